@@ -1,0 +1,100 @@
+//! Borrowed, contiguous, row-major arrays whose element type is known at run time.
+//!
+//! Primitives take these instead of generic slices, so that each kernel is compiled once, here.
+
+use crate::element::{DType, Element};
+use crate::error::{Error, Result};
+use crate::shape;
+
+/// An array that a primitive reads.
+#[derive(Debug, Clone, Copy)]
+pub struct Input<'a> {
+    dtype: DType,
+    shape: &'a [usize],
+    bytes: &'a [u8],
+}
+
+/// An array that a primitive overwrites entirely; what it held before is never read.
+#[derive(Debug)]
+pub struct Output<'a> {
+    dtype: DType,
+    shape: &'a [usize],
+    bytes: &'a mut [u8],
+}
+
+fn check_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
+    if shape::count(shape)?.checked_mul(dtype.size()) != Some(bytes.len()) {
+        let expected = format!("its memory holds {} elements", bytes.len() / dtype.size());
+        return Err(Error::shape("an array", shape, expected));
+    }
+    let align = crate::with_element!(dtype, T => align_of::<T>());
+    if !bytes.is_empty() && !bytes.as_ptr().addr().is_multiple_of(align) {
+        return Err(Error::dtype("an array", dtype, "its memory is not aligned for that type"));
+    }
+    Ok(())
+}
+
+fn check_type<T: Element>(dtype: DType) -> Result<()> {
+    if dtype == T::DTYPE {
+        return Ok(());
+    }
+    Err(Error::dtype("an array", dtype, format!("{} is needed", T::DTYPE)))
+}
+
+impl<'a> Input<'a> {
+    /// Views `data` with the given shape.
+    pub fn new<T: Element>(data: &'a [T], shape: &'a [usize]) -> Result<Self> {
+        Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(data))
+    }
+
+    /// Views `bytes` as elements of `dtype`.
+    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self> {
+        check_bytes(dtype, shape, bytes)?;
+        Ok(Self { dtype, shape, bytes })
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The shape.
+    pub fn shape(&self) -> &'a [usize] {
+        self.shape
+    }
+
+    /// The elements, if they are of type `T`.
+    pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
+        check_type::<T>(self.dtype)?;
+        Ok(if self.bytes.is_empty() { &[] } else { bytemuck::cast_slice(self.bytes) })
+    }
+}
+
+impl<'a> Output<'a> {
+    /// Views `data` with the given shape.
+    pub fn new<T: Element>(data: &'a mut [T], shape: &'a [usize]) -> Result<Self> {
+        Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice_mut(data))
+    }
+
+    /// Views `bytes` as elements of `dtype`.
+    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a mut [u8]) -> Result<Self> {
+        check_bytes(dtype, shape, bytes)?;
+        Ok(Self { dtype, shape, bytes })
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The shape.
+    pub fn shape(&self) -> &'a [usize] {
+        self.shape
+    }
+
+    /// The elements, if they are of type `T`.
+    pub fn into_slice<T: Element>(self) -> Result<&'a mut [T]> {
+        check_type::<T>(self.dtype)?;
+        Ok(if self.bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(self.bytes) })
+    }
+}

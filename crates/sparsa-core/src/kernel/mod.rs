@@ -1,0 +1,58 @@
+//! The numeric loops. Plans check shapes before they call these.
+
+pub mod block;
+pub mod dense;
+pub mod remap;
+pub mod rows;
+pub mod simd;
+pub mod softmax;
+pub mod sparse;
+pub mod winners;
+
+use std::borrow::Cow;
+
+use crate::element::Element;
+use crate::error::Result;
+use crate::executor::Context;
+use crate::indices::Indices;
+use crate::memory;
+use crate::pattern::Lanes;
+
+fn moving(slots: &Indices, gather: bool) -> remap::Move<'_> {
+    let (src, dst) = if gather { (Some(slots), None) } else { (None, Some(slots)) };
+    remap::Move { src, dst, spread: remap::Spread::Distinct, len: slots.len(), inner: 1 }
+}
+
+/// `values` in the order of the entries of `lanes`.
+fn in_lane_order<'a, T: Element>(
+    ctx: &Context,
+    lanes: &Lanes,
+    values: &'a [T],
+) -> Result<Cow<'a, [T]>> {
+    let Some(slots) = lanes.slots() else { return Ok(Cow::Borrowed(values)) };
+    let mut ordered = memory::zeroed(values.len())?;
+    remap::run(ctx, moving(slots, true), 1, values, &mut ordered)?;
+    Ok(Cow::Owned(ordered))
+}
+
+/// Lets `body` fill the lanes of `out`, `width` items for each entry, a run of lanes at a time.
+/// It is given the run and its entries' items in lane order; an entry costs `cost`.
+fn fill_by_lanes<T: Element>(
+    ctx: &Context,
+    lanes: &Lanes,
+    [width, cost]: [usize; 2],
+    out: &mut [T],
+    body: impl Fn(std::ops::Range<usize>, &mut [T]) -> Result<()> + Sync,
+) -> Result<()> {
+    let fill = |out: &mut [T]| {
+        let runs = lanes.split(ctx, cost);
+        let entries =
+            runs.iter().map(|run| lanes.offsets().at(run.start)..lanes.offsets().at(run.end));
+        let parts = crate::executor::parts(out, entries.collect(), width);
+        ctx.map(runs.iter().cloned().zip(parts), |(run, (_, part))| body(run, part)).map(drop)
+    };
+    let Some(slots) = lanes.slots() else { return fill(out) };
+    let mut ordered = memory::zeroed(out.len())?;
+    fill(&mut ordered)?;
+    remap::run(ctx, remap::Move { inner: width, ..moving(slots, false) }, 1, &ordered, out)
+}

@@ -1,0 +1,280 @@
+//! The instruction set, chosen at run time, and the vector operations that kernels use.
+#![allow(unsafe_code)]
+
+use pulp::{Arch, MemMask, Simd};
+
+use crate::element::{Complex32, Complex64, Scalar};
+
+/// An instruction set that this machine has.
+#[derive(Debug, Clone, Copy)]
+pub struct Isa(Arch);
+
+impl Isa {
+    /// Every instruction set of this machine, from plain scalar code to the widest vectors.
+    pub fn available() -> Vec<Self> {
+        let mut all = vec![Self(Arch::Scalar)];
+        #[cfg(target_arch = "x86_64")]
+        all.extend(pulp::x86::V3::try_new().map(|simd| Self(Arch::V3(simd))));
+        let widest = Self(Arch::new());
+        if all.iter().all(|isa| isa.name() != widest.name()) {
+            all.push(widest);
+        }
+        all
+    }
+
+    /// The one that `SPARSA_SIMD` names, if the machine has it, and otherwise the widest.
+    pub fn best() -> Self {
+        static BEST: std::sync::LazyLock<Isa> = std::sync::LazyLock::new(|| {
+            let asked = std::env::var("SPARSA_SIMD").unwrap_or_default();
+            let named = Isa::available().into_iter().find(|isa| isa.name() == asked);
+            named.unwrap_or_else(|| Isa(Arch::new()))
+        });
+        *BEST
+    }
+
+    /// `"avx512"`, `"avx2"`, `"neon"` or `"scalar"`.
+    pub fn name(self) -> &'static str {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            Arch::V4(_) => "avx512",
+            #[cfg(target_arch = "x86_64")]
+            Arch::V3(_) => "avx2",
+            #[cfg(target_arch = "aarch64")]
+            Arch::Neon(_) => "neon",
+            _ => "scalar",
+        }
+    }
+
+    /// Runs `op` with these instructions enabled. Only code inlined into it gets them.
+    #[inline(always)]
+    pub(crate) fn dispatch<Op: pulp::WithSimd>(self, op: Op) -> Op::Output {
+        self.0.dispatch(op)
+    }
+}
+
+/// A number type with its vectors under any instruction set.
+pub trait Vectorised: Scalar {
+    /// A vector register of these numbers.
+    type Vector<S: Simd>: Copy;
+    /// Which leading lanes of a vector exist.
+    type Mask<S: Simd>: Copy;
+    /// Whether the type is common enough to compile kernels for every tile width.
+    const TUNED: bool;
+
+    fn splat<S: Simd>(simd: S, value: Self) -> Self::Vector<S>;
+    fn add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
+    fn mul<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
+    /// `a * b + c`.
+    fn mul_add<S: Simd>(
+        simd: S,
+        a: Self::Vector<S>,
+        b: Self::Vector<S>,
+        c: Self::Vector<S>,
+    ) -> Self::Vector<S>;
+    fn sum<S: Simd>(simd: S, vector: Self::Vector<S>) -> Self;
+    fn mask<S: Simd>(simd: S, lanes: usize) -> Self::Mask<S>;
+
+    /// Reads the lanes of `mask`, and gives zero in the others.
+    ///
+    /// # Safety
+    /// Those lanes must be readable at `from`.
+    unsafe fn load_masked<S: Simd>(
+        simd: S,
+        mask: Self::Mask<S>,
+        from: *const Self,
+    ) -> Self::Vector<S>;
+
+    /// Writes the lanes of `mask`.
+    ///
+    /// # Safety
+    /// Those lanes must be writable at `to`.
+    unsafe fn store_masked<S: Simd>(
+        simd: S,
+        mask: Self::Mask<S>,
+        to: *mut Self,
+        vector: Self::Vector<S>,
+    );
+}
+
+/// How many numbers a vector holds.
+#[inline(always)]
+pub const fn lanes<T: Vectorised, S: Simd>() -> usize {
+    size_of::<T::Vector<S>>() / size_of::<T>()
+}
+
+macro_rules! vectorised {
+    ($($type:ty, $tuned:literal, $vector:ident, $mask:ident, $between:ident, $parts:literal,
+       $splat:ident, $add:ident, $mul:ident, $mul_add:ident, $sum:ident, $load:ident, $store:ident;)+) => {$(
+        impl Vectorised for $type {
+            type Vector<S: Simd> = S::$vector;
+            type Mask<S: Simd> = S::$mask;
+            const TUNED: bool = $tuned;
+
+            #[inline(always)]
+            fn splat<S: Simd>(simd: S, value: Self) -> S::$vector {
+                simd.$splat(value)
+            }
+            #[inline(always)]
+            fn add<S: Simd>(simd: S, a: S::$vector, b: S::$vector) -> S::$vector {
+                simd.$add(a, b)
+            }
+            #[inline(always)]
+            fn mul<S: Simd>(simd: S, a: S::$vector, b: S::$vector) -> S::$vector {
+                simd.$mul(a, b)
+            }
+            #[inline(always)]
+            fn mul_add<S: Simd>(simd: S, a: S::$vector, b: S::$vector, c: S::$vector) -> S::$vector {
+                simd.$mul_add(a, b, c)
+            }
+            #[inline(always)]
+            fn sum<S: Simd>(simd: S, vector: S::$vector) -> Self {
+                simd.$sum(vector)
+            }
+            #[inline(always)]
+            fn mask<S: Simd>(simd: S, lanes: usize) -> S::$mask {
+                simd.$between(0, ($parts * lanes) as _).mask()
+            }
+            #[inline(always)]
+            unsafe fn load_masked<S: Simd>(simd: S, mask: S::$mask, from: *const Self) -> S::$vector {
+                // SAFETY: the caller vouches for the lanes of the mask, and no other is touched.
+                unsafe { simd.$load(MemMask::new(mask), from) }
+            }
+            #[inline(always)]
+            unsafe fn store_masked<S: Simd>(simd: S, mask: S::$mask, to: *mut Self, vector: S::$vector) {
+                // SAFETY: the caller vouches for the lanes of the mask, and no other is touched.
+                unsafe { simd.$store(MemMask::new(mask), to, vector) }
+            }
+        }
+    )+};
+}
+
+vectorised! {
+    f32, true, f32s, m32s, mask_between_m32s, 1, splat_f32s, add_f32s, mul_f32s, mul_add_e_f32s,
+        reduce_sum_f32s, mask_load_ptr_f32s, mask_store_ptr_f32s;
+    f64, true, f64s, m64s, mask_between_m64s, 1, splat_f64s, add_f64s, mul_f64s, mul_add_e_f64s,
+        reduce_sum_f64s, mask_load_ptr_f64s, mask_store_ptr_f64s;
+    Complex32, false, c32s, m32s, mask_between_m32s, 2, splat_c32s, add_c32s, mul_e_c32s,
+        mul_add_e_c32s, reduce_sum_c32s, mask_load_ptr_c32s, mask_store_ptr_c32s;
+    Complex64, false, c64s, m64s, mask_between_m64s, 2, splat_c64s, add_c64s, mul_e_c64s,
+        mul_add_e_c64s, reduce_sum_c64s, mask_load_ptr_c64s, mask_store_ptr_c64s;
+}
+
+/// Integers use vectors of one lane.
+impl Vectorised for i64 {
+    type Vector<S: Simd> = Self;
+    type Mask<S: Simd> = ();
+    const TUNED: bool = false;
+
+    fn splat<S: Simd>(_: S, value: Self) -> Self {
+        value
+    }
+    fn add<S: Simd>(_: S, a: Self, b: Self) -> Self {
+        a.plus(b)
+    }
+    fn mul<S: Simd>(_: S, a: Self, b: Self) -> Self {
+        a.times(b)
+    }
+    fn mul_add<S: Simd>(_: S, a: Self, b: Self, c: Self) -> Self {
+        a.times(b).plus(c)
+    }
+    fn sum<S: Simd>(_: S, vector: Self) -> Self {
+        vector
+    }
+    fn mask<S: Simd>(_: S, _: usize) {}
+    unsafe fn load_masked<S: Simd>(_: S, (): (), from: *const Self) -> Self {
+        // SAFETY: the caller vouches for the one lane.
+        unsafe { from.read() }
+    }
+    unsafe fn store_masked<S: Simd>(_: S, (): (), to: *mut Self, vector: Self) {
+        // SAFETY: the caller vouches for the one lane.
+        unsafe { to.write(vector) }
+    }
+}
+
+/// A run of features that fills `W` vectors, the last perhaps in part.
+pub struct Tile<T: Vectorised, S: Simd, const W: usize> {
+    pub simd: S,
+    partial: bool,
+    mask: T::Mask<S>,
+}
+
+impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
+    /// The tile of `len` features, which must need exactly `W` vectors.
+    #[inline(always)]
+    pub fn new(simd: S, len: usize) -> Self {
+        assert_eq!(len.div_ceil(lanes::<T, S>()), W);
+        let last = len - (W - 1) * lanes::<T, S>();
+        Self { simd, partial: last < lanes::<T, S>(), mask: T::mask(simd, last) }
+    }
+
+    #[inline(always)]
+    pub fn zeros(&self) -> [T::Vector<S>; W] {
+        [T::splat(self.simd, T::ZERO); W]
+    }
+
+    /// Vector `v` of the tile that starts at `from`.
+    ///
+    /// # Safety
+    /// The tile's features must be readable at `from`, and `v` below `W`.
+    #[inline(always)]
+    pub unsafe fn vector(&self, from: *const T, v: usize) -> T::Vector<S> {
+        // SAFETY: every vector but a partial last one lies wholly inside the tile, and the mask
+        // keeps that one inside.
+        unsafe {
+            let from = from.add(v * lanes::<T, S>());
+            if v + 1 == W && lanes::<T, S>() > 1 && self.partial {
+                T::load_masked(self.simd, self.mask, from)
+            } else {
+                from.cast::<T::Vector<S>>().read_unaligned()
+            }
+        }
+    }
+
+    /// # Safety
+    /// The tile's features must be readable at `from`.
+    #[inline(always)]
+    pub unsafe fn load(&self, from: *const T) -> [T::Vector<S>; W] {
+        let mut vectors = self.zeros();
+        for (v, vector) in vectors.iter_mut().enumerate() {
+            // SAFETY: the caller vouches for the tile.
+            *vector = unsafe { self.vector(from, v) };
+        }
+        vectors
+    }
+
+    /// # Safety
+    /// The tile's features must be writable at `to`.
+    #[inline(always)]
+    pub unsafe fn store(&self, to: *mut T, vectors: [T::Vector<S>; W]) {
+        for (v, vector) in vectors.into_iter().enumerate() {
+            // SAFETY: as in `vector`.
+            unsafe {
+                let to = to.add(v * lanes::<T, S>());
+                if v + 1 == W && lanes::<T, S>() > 1 && self.partial {
+                    T::store_masked(self.simd, self.mask, to, vector);
+                } else {
+                    to.cast::<T::Vector<S>>().write_unaligned(vector);
+                }
+            }
+        }
+    }
+
+    /// `sums += scale * row`.
+    #[inline(always)]
+    pub fn add_scaled(&self, sums: &mut [T::Vector<S>; W], scale: T, row: &[T::Vector<S>; W]) {
+        let scale = T::splat(self.simd, scale);
+        for v in 0..W {
+            sums[v] = T::mul_add(self.simd, scale, row[v], sums[v]);
+        }
+    }
+
+    /// The products of two rows, summed down to one vector.
+    #[inline(always)]
+    pub fn products(&self, left: &[T::Vector<S>; W], right: &[T::Vector<S>; W]) -> T::Vector<S> {
+        let mut sum = T::mul(self.simd, left[0], right[0]);
+        for v in 1..W {
+            sum = T::mul_add(self.simd, left[v], right[v], sum);
+        }
+        sum
+    }
+}

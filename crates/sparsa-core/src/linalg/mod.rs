@@ -1,0 +1,5 @@
+//! Factorisations and solves.
+
+mod error;
+
+pub use error::SolverError;

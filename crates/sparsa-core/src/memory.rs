@@ -1,0 +1,163 @@
+//! Allocation that fails with an error instead of an abort, and reusable memory for results.
+#![allow(unsafe_code)]
+
+use std::alloc::{Layout, alloc_zeroed};
+use std::sync::{LazyLock, Mutex};
+
+use bytemuck::Pod;
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Results start on a cache line, so that no vector load of a full row straddles two.
+const ALIGN: usize = 64;
+/// The allocator recycles smaller blocks by itself; larger ones go back to the system, and
+/// faulting them in again can cost more than the kernel that fills them.
+const SMALLEST_POOLED: usize = 32 << 10;
+const POOL_BYTES: usize = 256 << 20;
+const POOL_BLOCKS: usize = 32;
+
+/// Only ever taken with `try_lock`: a child of `fork` may inherit it locked.
+static POOL: Mutex<Vec<Box<[u8]>>> = Mutex::new(Vec::new());
+
+/// With overcommit the allocator grants more than exists, and the process is killed later.
+static LIMIT: LazyLock<f64> = LazyLock::new(|| {
+    let container = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+        .iter()
+        .filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse::<f64>().ok());
+    container.chain(physical_memory()).fold(isize::MAX as f64, f64::min)
+});
+
+#[cfg(unix)]
+fn physical_memory() -> Option<f64> {
+    // SAFETY: `sysconf` only reads its integer argument.
+    let [pages, size] =
+        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|n| unsafe { libc::sysconf(n) });
+    (pages > 0 && size > 0).then_some(pages as f64 * size as f64)
+}
+
+#[cfg(not(unix))]
+fn physical_memory() -> Option<f64> {
+    None
+}
+
+fn exhausted(bytes: f64) -> Error {
+    ErrorKind::Memory { bytes }.into()
+}
+
+/// Refuses `count` items of `size` bytes if the machine cannot hold them.
+pub fn check(count: f64, size: usize) -> Result<()> {
+    let bytes = count * size as f64;
+    if bytes > *LIMIT { Err(exhausted(bytes)) } else { Ok(()) }
+}
+
+/// An empty vector with room for `capacity` items.
+pub fn reserved<T>(capacity: usize) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    reserve(&mut items, capacity)?;
+    Ok(items)
+}
+
+/// Makes room for `more` items.
+pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
+    if items.capacity() - items.len() >= more {
+        return Ok(());
+    }
+    let count = items.len() as f64 + more as f64;
+    check(count, size_of::<T>())?;
+    items.try_reserve(more).map_err(|_| exhausted(count * size_of::<T>() as f64))?;
+    prefer_huge_pages(items.as_mut_ptr().cast(), items.capacity() * size_of::<T>());
+    Ok(())
+}
+
+/// A vector of `len` zeros. Large ones come from the system already zeroed.
+pub fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
+    check(len as f64, size_of::<T>())?;
+    let refused = || exhausted(len as f64 * size_of::<T>() as f64);
+    let layout = Layout::array::<T>(len).map_err(|_| refused())?;
+    if layout.size() == 0 {
+        return Ok(vec![T::zeroed(); len]);
+    }
+    // SAFETY: the layout is not empty.
+    let start = unsafe { alloc_zeroed(layout) };
+    if start.is_null() {
+        return Err(refused());
+    }
+    prefer_huge_pages(start, layout.size());
+    // SAFETY: the block is from the global allocator with the layout of `len` items, and zero
+    // bytes are a valid `Pod`.
+    Ok(unsafe { Vec::from_raw_parts(start.cast(), len, len) })
+}
+
+#[cfg(target_os = "linux")]
+fn prefer_huge_pages(start: *mut u8, len: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if len >= 2 * HUGE_PAGE {
+        let skip = start.align_offset(HUGE_PAGE);
+        let whole = (len - skip) / HUGE_PAGE * HUGE_PAGE;
+        // SAFETY: the range lies in a live allocation, and this advice changes no contents.
+        unsafe { libc::madvise(start.add(skip).cast(), whole, libc::MADV_HUGEPAGE) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn prefer_huge_pages(_: *mut u8, _: usize) {}
+
+/// Aligned memory for a result. It starts with arbitrary contents, and is reused when dropped.
+#[derive(Debug)]
+pub struct Buffer {
+    block: Box<[u8]>,
+    len: usize,
+}
+
+impl Buffer {
+    /// Memory for `count` items of `size` bytes.
+    pub fn new(count: usize, size: usize) -> Result<Self> {
+        check(count as f64, size)?;
+        let len = count * size;
+        let needed = len + ALIGN;
+        let block = match Self::recycled(needed) {
+            Some(block) => block,
+            None => zeroed(needed)?.into_boxed_slice(),
+        };
+        Ok(Self { block, len })
+    }
+
+    /// The most recently freed block that fits without much waste: it is the warmest.
+    fn recycled(needed: usize) -> Option<Box<[u8]>> {
+        if needed < SMALLEST_POOLED {
+            return None;
+        }
+        let mut pool = POOL.try_lock().ok()?;
+        let fits = needed..=needed + needed / 8;
+        let found = pool.iter().rposition(|block| fits.contains(&block.len()))?;
+        Some(pool.remove(found))
+    }
+
+    fn start(&self) -> usize {
+        self.block.as_ptr().addr().wrapping_neg() % ALIGN
+    }
+
+    /// The contents as items of `T`.
+    pub fn as_slice<T: Pod>(&self) -> &[T] {
+        bytemuck::cast_slice(&self.block[self.start()..][..self.len])
+    }
+
+    /// The contents as items of `T`, to write.
+    pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
+        let start = self.start();
+        bytemuck::cast_slice_mut(&mut self.block[start..][..self.len])
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if !(SMALLEST_POOLED..=POOL_BYTES).contains(&self.block.len()) {
+            return;
+        }
+        let Ok(mut pool) = POOL.try_lock() else { return };
+        pool.push(std::mem::take(&mut self.block));
+        while pool.len() > POOL_BLOCKS || pool.iter().map(|b| b.len()).sum::<usize>() > POOL_BYTES {
+            pool.remove(0);
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Building one tensor from several.
+
+use super::builder::{Builder, Sparse, plan};
+use super::elementwise::paired;
+use super::regroup::{first_pattern, hull};
+use crate::error::{Error, Result};
+use crate::pattern::{Entries, Pattern};
+use crate::program::{Arithmetic, Program};
+use crate::shape;
+use crate::structure::Operand;
+
+/// Plans an operation on several tensors, of which dense ones count as storing everything.
+fn joining(
+    name: &'static str,
+    operands: &[Operand],
+    body: impl FnOnce(&mut Builder, Vec<Sparse>) -> Result<Sparse>,
+) -> Result<Program> {
+    plan(name, |b| {
+        if operands.is_empty() {
+            return Err(Error::value("tensors", "empty", "at least one is needed"));
+        }
+        let values: Vec<_> = operands.iter().map(|operand| b.operand(operand)).collect();
+        let first = first_pattern(&values)?;
+        let result = body(
+            b,
+            values.into_iter().map(|value| value.into_sparse(&first)).collect::<Result<_>>()?,
+        )?;
+        b.inherit(result, &first)
+    })
+}
+
+/// Joins tensors along a dimension.
+pub fn cat(operands: &[Operand], dim: i64) -> Result<Program> {
+    joining("cat", operands, |b, parts| {
+        let dim = shape::dim(dim, parts[0].structure.ndim())?;
+        b.join(parts, &[dim])
+    })
+}
+
+/// Joins tensors of one shape along a new dimension.
+pub fn stack(operands: &[Operand], dim: i64) -> Result<Program> {
+    joining("stack", operands, |b, parts| {
+        let (shape, dim) = (parts[0].shape(), shape::dim(dim, parts[0].structure.ndim() + 1)?);
+        if let Some(odd) = parts.iter().find(|part| part.shape() != shape) {
+            return Err(Error::mismatch(&shape, &odd.shape(), "they must be equal"));
+        }
+        let parts = parts.iter().map(|part| b.unsqueeze(part, dim)).collect::<Result<_>>()?;
+        b.join(parts, &[dim])
+    })
+}
+
+/// Places matrices along the diagonal of the last two dimensions. A vector counts as a row.
+pub fn block_diag(operands: &[Operand]) -> Result<Program> {
+    joining("block_diag", operands, |b, parts| {
+        let parts: Vec<_> = parts.into_iter().map(|part| part.padded(2)).collect();
+        let ndim = parts[0].structure.ndim();
+        b.join(parts, &[ndim - 2, ndim - 1])
+    })
+}
+
+/// The Kronecker product.
+pub fn kron(left: &Operand, right: &Operand) -> Result<Program> {
+    joining("kron", &[left.clone(), right.clone()], |b, parts| {
+        let ndim = parts[0].structure.ndim().max(parts[1].structure.ndim());
+        let parts = parts
+            .into_iter()
+            .map(|part| b.absorb(part.padded(ndim), 0..ndim))
+            .collect::<Result<Vec<_>>>()?;
+        let (left, right) = (parts[0].pattern(), parts[1].pattern());
+        let derived = left.derive("kron", &[], &[right], || {
+            let sizes = left.shape().iter().zip(right.shape());
+            let shape = sizes
+                .map(|(&l, &r)| shape::size(l as u128 * r as u128))
+                .collect::<Result<Vec<_>>>()?;
+            let grid = [left.nnz(), right.nnz()];
+            let pairs = Entries::from_numbers(&grid, shape::count(&grid)?, |k| k)?;
+            let (outer, inner) = (left.entries()?, right.entries()?);
+            let entries = Entries::from_fn(&shape, pairs.len(), |dim, k| {
+                outer.at(dim, pairs.at(0, k)) * right.shape()[dim] + inner.at(dim, pairs.at(1, k))
+            })?;
+            paired([left, right], [0, 1].map(|side| pairs.coords()[side].clone()), &entries)
+        })?;
+        let values = [
+            b.remap_values(&parts[0], &derived.plan[0])?,
+            b.remap_values(&parts[1], &derived.plan[1])?,
+        ];
+        Ok(parts[0].with(derived.pattern, b.arithmetic(Arithmetic::Mul, &values[0], &values[1])?))
+    })
+}
+
+impl Builder {
+    /// Places each part after the last in all of the consecutive `dims`.
+    fn join(&mut self, parts: Vec<Sparse>, dims: &[usize]) -> Result<Sparse> {
+        let mut shape = parts[0].shape();
+        let shapes: Vec<_> = parts.iter().map(Sparse::shape).collect();
+        let fits = |other: &[usize]| {
+            other.len() == shape.len()
+                && (0..shape.len()).all(|d| dims.contains(&d) || other[d] == shape[d])
+        };
+        if let Some(odd) = shapes.iter().find(|other| !fits(other)) {
+            return Err(Error::mismatch(&shape, odd, "they may differ only where they are joined"));
+        }
+        for &dim in dims {
+            shape[dim] = shape::size(shapes.iter().map(|shape| shape[dim] as u128).sum())?;
+        }
+
+        let (own, first) = (parts[0].structure.sparse_dims(), parts[0].pattern().clone());
+        if let [dim] = *dims
+            && !own.contains(&dim)
+            && parts
+                .iter()
+                .all(|part| *part.pattern() == first && part.structure.sparse_dims() == own)
+        {
+            let axis = if dim < own.start { dim } else { dim + 1 - own.len() };
+            let values = self.concat(&parts.iter().map(Sparse::flat).collect::<Vec<_>>(), axis)?;
+            return Ok(Sparse::new(first, &shape[..own.start], &shape[own.end..], values));
+        }
+
+        let joined = dims[0]..dims[dims.len() - 1] + 1;
+        let sparse = parts.iter().map(|part| part.structure.sparse_dims()).fold(joined, hull);
+        let parts = parts
+            .into_iter()
+            .map(|part| self.absorb(part, sparse.clone()))
+            .collect::<Result<Vec<_>>>()?;
+        let patterns: Vec<_> = parts.iter().map(Sparse::pattern).collect();
+        let dims: Vec<_> = dims.iter().map(|dim| dim - sparse.start).collect();
+        let derived = patterns[0].derive("join", &dims, &patterns[1..], || {
+            let entries =
+                patterns.iter().map(|pattern| pattern.entries()).collect::<Result<Vec<_>>>()?;
+            let mut corners = vec![vec![0; sparse.len()]];
+            for pattern in &patterns {
+                let mut next = corners[corners.len() - 1].clone();
+                dims.iter().for_each(|&dim| next[dim] += pattern.shape()[dim]);
+                corners.push(next);
+            }
+            let entries =
+                Entries::concat(&shape[sparse.clone()], &entries, |part, dim| corners[part][dim])?;
+            Pattern::from_entries(&entries, patterns[0].format().inherited(sparse.len()))
+        })?;
+        let values =
+            self.concat(&parts.iter().map(Sparse::flat).collect::<Vec<_>>(), sparse.start)?;
+        let (batch, dense) = (&shape[..sparse.start], &shape[sparse.end..]);
+        Ok(Sparse::new(
+            derived.pattern,
+            batch,
+            dense,
+            self.remap(&values, &derived.plan, [batch, dense])?,
+        ))
+    }
+}

@@ -1,0 +1,172 @@
+//! Elementwise arithmetic with broadcasting.
+
+use super::builder::{Array, Builder, Sparse, Value, plan};
+use super::regroup::first_pattern;
+use crate::error::{ErrorKind, Result};
+use crate::indices::{Indices, at_or_identity};
+use crate::pattern::{Derived, Entries, Lanes, Pattern};
+use crate::plan::Remap;
+use crate::program::{Arithmetic, Program, Typing};
+use crate::structure::{Operand, Structure};
+use crate::{memory, shape};
+
+/// `left op right`, of which at least one is sparse.
+pub fn arithmetic(op: Arithmetic, left: &Operand, right: &Operand) -> Result<Program> {
+    plan(["add", "sub", "mul", "div"][op as usize], |b| -> Result<Value> {
+        let operands = [b.operand(left), b.operand(right)];
+        let (first, shape) =
+            (first_pattern(&operands)?, shape::broadcast(&left.shape(), &right.shape())?);
+        let adds = matches!(op, Arithmetic::Add | Arithmetic::Sub);
+        if op == Arithmetic::Div {
+            b.typing = Typing::Fraction;
+        }
+        let result = match operands {
+            [_, Value::Sparse(_)] if op == Arithmetic::Div => {
+                return Err(ErrorKind::NotSparse.into());
+            }
+            [Value::Sparse(left), Value::Sparse(right)] => b.combine(op, left, right, &shape)?,
+            [Value::Sparse(sparse), Value::Dense(dense)]
+            | [Value::Dense(dense), Value::Sparse(sparse)]
+                if !adds =>
+            {
+                b.scale(op, sparse, &dense, &shape)?
+            }
+            operands => {
+                let [left, right] = operands.map(|operand| match operand {
+                    Value::Sparse(sparse) => b.densify(&sparse),
+                    Value::Dense(dense) => Ok(dense),
+                });
+                return Ok(b.arithmetic(op, &left?, &right?)?.into());
+            }
+        };
+        Ok(b.inherit(result, &first)?.into())
+    })
+}
+
+/// `values` on `pattern`, which takes the place of `like`'s in a tensor of shape `shape`.
+fn shaped(pattern: Pattern, like: &Structure, shape: &[usize], values: Array) -> Sparse {
+    let dims = like.sparse_dims();
+    Sparse::new(pattern, &shape[..dims.start], &shape[dims.end..], values)
+}
+
+impl Builder {
+    fn scale(
+        &mut self,
+        op: Arithmetic,
+        sparse: Sparse,
+        dense: &Array,
+        shape: &[usize],
+    ) -> Result<Sparse> {
+        let sparse = sparse.padded(shape.len());
+        let dims = sparse.structure.sparse_dims();
+        let sparse = self.spread(sparse, &shape[dims.clone()])?;
+        let own = shape::padded(&dense.shape, shape.len());
+        let factors = match own[dims.clone()].iter().all(|&size| size == 1) {
+            true if dense.shape.is_empty() => dense.clone(),
+            true => dense.reshaped([&own[..dims.start], &[1], &own[dims.end..]].concat()),
+            false => self.sample(&dense.reshaped(own), &sparse.structure)?,
+        };
+        let values = self.arithmetic(op, &sparse.flat(), &factors)?;
+        Ok(shaped(sparse.pattern().clone(), &sparse.structure, shape, values))
+    }
+
+    fn combine(
+        &mut self,
+        op: Arithmetic,
+        left: Sparse,
+        right: Sparse,
+        shape: &[usize],
+    ) -> Result<Sparse> {
+        let [mut left, mut right] = self.align(left, right)?;
+        let target = &shape[left.structure.sparse_dims()];
+        let joint = if op == Arithmetic::Mul {
+            intersection(left.pattern(), right.pattern(), target)?
+        } else {
+            (left, right) = (self.spread(left, target)?, self.spread(right, target)?);
+            union(left.pattern(), right.pattern())?
+        };
+        let values =
+            [self.remap_values(&left, &joint.plan[0])?, self.remap_values(&right, &joint.plan[1])?];
+        let values = self.arithmetic(op, &values[0], &values[1])?;
+        Ok(shaped(joint.pattern, &left.structure, shape, values))
+    }
+}
+
+/// Combines two patterns by `make`, unless they are equal.
+fn pair(
+    kind: &'static str,
+    left: &Pattern,
+    right: &Pattern,
+    make: impl FnOnce() -> Result<(Pattern, [Remap; 2])>,
+) -> Result<Derived<[Remap; 2]>> {
+    let same = || (left.clone(), [(); 2].map(|()| Remap::new(left.nnz(), None, left.nnz(), None)));
+    if left.id() == right.id() {
+        let (pattern, plan) = same();
+        return Ok(Derived { pattern, plan });
+    }
+    left.derive(kind, &[], &[right], || if left == right { Ok(same()) } else { make() })
+}
+
+/// The positions that either of two patterns of one shape stores, and each one's way there.
+pub(super) fn union(left: &Pattern, right: &Pattern) -> Result<Derived<[Remap; 2]>> {
+    pair("union", left, right, || {
+        let entries =
+            Entries::concat(left.shape(), &[left.entries()?, right.entries()?], |_, _| 0)?;
+        let (pattern, slots) = Pattern::with_slots(&entries, left.format().inherited(left.ndim()))?;
+        let part = |start: usize, len: usize| -> Result<Remap> {
+            let dst = Indices::from_fn(len, pattern.nnz(), |k| {
+                at_or_identity(slots.as_ref(), start + k)
+            })?;
+            Ok(Remap::new(len, None, pattern.nnz(), Some(dst)))
+        };
+        let plans = [part(0, left.nnz())?, part(left.nnz(), right.nnz())?];
+        Ok((pattern, plans))
+    })
+}
+
+/// The positions that both store, once broadcast to `shape`. Neither is expanded to find them.
+fn intersection(left: &Pattern, right: &Pattern, shape: &[usize]) -> Result<Derived<[Remap; 2]>> {
+    pair("intersection", left, right, || {
+        let entries = [left.entries()?, right.entries()?];
+        let src = matches(&entries[0], &entries[1])?;
+        let joint = Entries::from_fn(shape, src[0].len(), |dim, k| {
+            let side = usize::from(left.shape()[dim] != shape[dim]);
+            entries[side].at(dim, src[side].at(k))
+        })?;
+        paired([left, right], src, &joint)
+    })
+}
+
+/// The pattern of `entries`, each of which pairs the slots `src` of two patterns.
+pub(super) fn paired(
+    sources: [&Pattern; 2],
+    src: [Indices; 2],
+    entries: &Entries,
+) -> Result<(Pattern, [Remap; 2])> {
+    let (pattern, slots) =
+        Pattern::with_slots(entries, sources[0].format().inherited(entries.shape().len()))?;
+    let plans = [0, 1].map(|side| {
+        Remap::new(sources[side].nnz(), Some(src[side].clone()), pattern.nnz(), slots.clone())
+    });
+    Ok((pattern, plans))
+}
+
+/// Every pair of entries that agree in the dimensions where both lists have the same size.
+pub(super) fn matches(left: &Entries, right: &Entries) -> Result<[Indices; 2]> {
+    let shared: Vec<_> =
+        (0..left.shape().len()).filter(|&dim| left.shape()[dim] == right.shape()[dim]).collect();
+    let (numbering, keys) =
+        Entries::number_jointly(&[left.project(&shared), right.project(&shared)])?;
+    let (offsets, order) = Lanes::order(numbering.count, &keys[1])?;
+    let partners = |entry: usize| offsets.at(keys[0].at(entry))..offsets.at(keys[0].at(entry) + 1);
+    let count: f64 = (0..left.len()).map(|entry| partners(entry).len() as f64).sum();
+    memory::check(count, 32)?;
+    let pairs =
+        || (0..left.len()).flat_map(|entry| partners(entry).map(move |other| [entry, other]));
+    let (mut firsts, mut seconds) =
+        (pairs().map(|pair| pair[0]), pairs().map(|pair| at_or_identity(order.as_ref(), pair[1])));
+    Ok([
+        Indices::from_fn(count as usize, left.len(), |_| firsts.next().unwrap_or(0))?,
+        Indices::from_fn(count as usize, right.len(), |_| seconds.next().unwrap_or(0))?,
+    ])
+}

@@ -1,0 +1,110 @@
+//! Choosing which positions are stored.
+
+use std::borrow::Cow;
+
+use super::builder::{Sparse, Value, plan};
+use super::elementwise::{matches, union};
+use super::regroup::{absorbed, hull, rebuilt};
+use crate::error::{Error, Result};
+use crate::indices::Indices;
+use crate::pattern::{Derived, true_positions};
+use crate::plan::Remap;
+use crate::program::Program;
+use crate::structure::{Operand, Structure};
+use crate::{memory, shape};
+
+/// For flags of shape `[outer…, middle…, inner…]`, whether any is set at each middle position.
+pub(super) fn any_flag<'a>(flags: &'a [u8], parts: [&[usize]; 3]) -> Result<Cow<'a, [u8]>> {
+    let shape = parts.concat();
+    if shape::count(&shape)? != flags.len() {
+        return Err(Error::shape("the flags", &[flags.len()], format!("{shape:?} is needed")));
+    }
+    let (middle, inner) = (shape::count(parts[1])?, shape::count(parts[2])?);
+    if middle == flags.len() {
+        return Ok(flags.into());
+    }
+    let mut any = memory::zeroed::<u8>(middle)?;
+    for (place, item) in flags.chunks_exact(inner.max(1)).enumerate() {
+        any[place % middle] |= item.iter().fold(0, |any, flag| any | flag);
+    }
+    Ok(any.into())
+}
+
+/// Keeps the positions at which any flag of `keep`, one for each value, is set.
+pub fn prune(a: &Structure, keep: &[u8]) -> Result<Program> {
+    plan("prune", |b| {
+        let (sparse, pattern) = (b.sparse(a), &a.pattern);
+        let kept = true_positions(&any_flag(keep, [&a.batch, &[pattern.nnz()], &a.dense])?)?;
+        let format = pattern.format().inherited(pattern.ndim());
+        if kept.len() == pattern.nnz() {
+            return b.convert(sparse, format);
+        }
+        let kept = Indices::from_slice(&kept, pattern.nnz())?;
+        let entries = pattern.entries()?.take(&kept)?;
+        let (pattern, plan) = rebuilt(pattern, Some(kept), &entries, format)?;
+        b.moved(&sparse, Derived { pattern, plan })
+    })
+}
+
+/// The structure of `mask` for a tensor of this shape. Extra dimensions are dense if the shape
+/// starts with the mask's, and are otherwise a leading batch.
+fn fitted(mask: &Structure, shape: &[usize]) -> Result<Structure> {
+    let (own, mut fitted) = (mask.shape(), mask.clone());
+    if let Some(extra) = shape.strip_prefix(&own[..]) {
+        fitted.dense.extend(extra);
+        return Ok(fitted);
+    }
+    let full = shape::broadcast(shape, &own)?;
+    let Some(extra) = full.strip_suffix(&own[..]) else {
+        return Err(Error::mismatch(shape, &own, "the tensor must broadcast to the mask"));
+    };
+    fitted.batch = [extra, &mask.batch].concat();
+    Ok(fitted)
+}
+
+/// The elements of `x` at the stored positions of `mask`.
+pub fn sparse_mask(x: &Operand, mask: &Structure) -> Result<Program> {
+    plan("sparse_mask", |b| {
+        let mask = fitted(mask, &x.shape())?;
+        let (own, ndim) = (mask.sparse_dims(), mask.ndim());
+        let (values, dims) = match b.operand(x) {
+            Value::Dense(x) => (b.sample(&x.reshaped(shape::padded(&x.shape, ndim)), &mask)?, own),
+            Value::Sparse(x) => {
+                let x = x.padded(ndim);
+                let dims = hull(x.structure.sparse_dims(), own);
+                let (x, target) =
+                    (b.absorb(x, dims.clone())?, absorbed(&mask, dims.clone())?.0.pattern);
+                if *x.pattern() == target {
+                    return b.release(&x.flat(), &mask, dims);
+                }
+                let plan = x.pattern().cached("mask", &[], &[&target], || {
+                    let [src, dst] = matches(&x.pattern().entries()?, &target.entries()?)?;
+                    Ok(Remap::new(x.pattern().nnz(), Some(src), target.nnz(), Some(dst)))
+                })?;
+                (b.remap_values(&x, &plan)?, dims)
+            }
+        };
+        b.release(&values, &mask, dims)
+    })
+}
+
+/// Stores zeros at the positions of `other` that `a` lacks.
+pub fn extend(a: &Structure, other: &Structure) -> Result<Program> {
+    plan("extend", |b| -> Result<Sparse> {
+        let sparse = b.sparse(a);
+        let other =
+            match other.pattern.shape() == a.pattern.shape() && other.ndim() == a.pattern.ndim() {
+                true => Structure { pattern: other.pattern.clone(), ..a.clone() },
+                false => other.clone(),
+            };
+        if other.shape() != a.shape() {
+            return Err(Error::mismatch(&a.shape(), &other.shape(), "they must be equal"));
+        }
+        let dims = hull(a.sparse_dims(), other.sparse_dims());
+        let sparse = b.absorb(sparse, dims.clone())?;
+        let Derived { pattern, plan: [plan, _] } =
+            union(sparse.pattern(), &absorbed(&other, dims)?.0.pattern)?;
+        let extended = b.moved(&sparse, Derived { pattern, plan })?;
+        b.inherit(extended, &a.pattern)
+    })
+}

@@ -1,0 +1,32 @@
+//! The planners: every rule about shapes and patterns, once, for all front ends.
+//!
+//! Each takes its operands without their values and returns a [`Program`](crate::program::Program)
+//! whose first registers are those operands' arrays, in order. Masks have no register.
+
+mod build;
+mod builder;
+mod concat;
+mod convert;
+mod elementwise;
+mod index;
+mod mask;
+mod matmul;
+mod reduce;
+mod regroup;
+mod reshape;
+mod select;
+mod sparse_matmul;
+mod subscript;
+mod triangle;
+
+pub use build::{Assembly, diags};
+pub use concat::{block_diag, cat, kron, stack};
+pub use convert::{to_dense, to_flat_coo, to_format, to_sparse};
+pub use elementwise::arithmetic;
+pub use index::{index, index_select};
+pub use mask::{extend, prune, sparse_mask};
+pub use matmul::{Reduce, matmul, sampled_matmul};
+pub use reduce::{Reduction, reduce, softmax};
+pub use reshape::{permute, reshape, resolve_shape, squeeze, transpose, unsqueeze};
+pub use subscript::Subscript;
+pub use triangle::{diagonal, trace, tril, triu};

@@ -1,0 +1,289 @@
+//! Reductions and softmax, over any dimensions.
+
+use std::sync::Arc;
+
+use super::builder::{Array, Builder, Sparse, Value, plan};
+use super::regroup::{places, rebuilt};
+use crate::error::Result;
+use crate::indices::Indices;
+use crate::pattern::{Entries, Pattern};
+use crate::plan::{Extreme, Product, Remap, Role, Segments, Softmax, Winners};
+use crate::program::{Action, Arithmetic, Program, Typing};
+use crate::structure::Structure;
+use crate::{memory, shape};
+
+/// A reduction. With `stored`, it ranges over stored entries only instead of counting unstored
+/// positions as zeros.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Reduction {
+    Sum,
+    Mean { stored: bool },
+    Extreme { extreme: Extreme, stored: bool },
+    LogSumExp,
+}
+
+/// Which dimensions of a tensor are reduced, and where each stored position goes.
+struct Grouping<'a> {
+    a: &'a Structure,
+    reduced: Vec<bool>,
+    /// The result's pattern. Without one, each position of the kept sparse dimensions is a group.
+    pattern: Option<Pattern>,
+    key: Vec<usize>,
+    sums: Option<Remap>,
+}
+
+/// `None` and an empty list both mean every dimension.
+fn flags(a: &Structure, dims: Option<&[i64]>) -> Result<Vec<bool>> {
+    let dims =
+        dims.filter(|dims| !dims.is_empty()).map(|dims| shape::dims(dims, a.ndim())).transpose()?;
+    Ok((0..a.ndim()).map(|dim| dims.as_ref().is_none_or(|dims| dims.contains(&dim))).collect())
+}
+
+/// `sizes` after a reduction of those that are flagged.
+fn remaining(sizes: &[usize], reduced: &[bool], keepdim: bool) -> Vec<usize> {
+    let kept = sizes.iter().zip(reduced).filter(|(_, reduced)| keepdim || !**reduced);
+    kept.map(|(&size, &reduced)| if reduced { 1 } else { size }).collect()
+}
+
+impl<'a> Grouping<'a> {
+    fn new(a: &'a Structure, reduced: Vec<bool>, keepdim: bool, dense: bool) -> Result<Self> {
+        let (own, flags) = (&a.pattern, &reduced[a.sparse_dims()]);
+        let key: Vec<_> =
+            flags.iter().chain(&[keepdim, dense]).map(|&flag| usize::from(flag)).collect();
+        let (pattern, sums) = if dense {
+            (None, None)
+        } else if !flags.contains(&true) {
+            (Some(own.clone()), Some(Remap::new(own.nnz(), None, own.nnz(), None)))
+        } else {
+            let derived = own.derive("reduce", &key, &[], || {
+                let (old, shape) = (own.entries()?, remaining(own.shape(), flags, keepdim));
+                let dims: Vec<_> = (0..own.ndim()).filter(|&dim| keepdim || !flags[dim]).collect();
+                let entries = Entries::from_fn(&shape, old.len(), |k, entry| {
+                    if flags[dims[k]] { 0 } else { old.at(dims[k], entry) }
+                })?;
+                rebuilt(own, None, &entries, own.format().inherited(shape.len()))
+            })?;
+            (Some(derived.pattern), Some(derived.plan))
+        };
+        Ok(Self { a, reduced, pattern, key, sums })
+    }
+
+    fn sparse_flags(&self) -> &[bool] {
+        &self.reduced[self.a.sparse_dims()]
+    }
+
+    /// The remap that sums the stored positions of each group.
+    fn sums(&self) -> Result<Remap> {
+        let kept = remaining(self.a.pattern.shape(), self.sparse_flags(), true);
+        self.sums.clone().map_or_else(|| Ok(places(&self.a.pattern, &kept)?.transposed()), Ok)
+    }
+
+    /// The axes of the flat values before and after the stored one that are, or are not, reduced.
+    fn axes(&self, reduced: bool) -> [Vec<usize>; 2] {
+        let dims = self.a.sparse_dims();
+        let before = (0..dims.start).filter(|&dim| self.reduced[dim] == reduced);
+        let after = (dims.end..self.a.ndim()).filter(|&dim| self.reduced[dim] == reduced);
+        [before.collect(), after.map(|dim| dim + 1 - dims.len()).collect()]
+    }
+
+    /// How many elements lie before and after the stored axis, among the axes that are, or are
+    /// not, reduced.
+    fn counts(&self, reduced: bool) -> Result<[usize; 2]> {
+        let [before, after] = self
+            .axes(reduced)
+            .map(|axes| shape::count(&shape::select(&self.a.flat_shape(), &axes)));
+        Ok([before?, after?])
+    }
+
+    /// The order of the flat values' axes that puts all that is reduced around the stored axis.
+    fn order(&self) -> Vec<usize> {
+        let ([outer, inner], [before, after]) = (self.axes(false), self.axes(true));
+        [outer, before, vec![self.a.batch.len()], after, inner].concat()
+    }
+
+    /// How many positions, stored or not, each group has.
+    fn positions(&self) -> f64 {
+        let sizes = self.a.shape().into_iter().zip(&self.reduced).filter(|(_, reduced)| **reduced);
+        shape::volume(&sizes.map(|(size, _)| size).collect::<Vec<_>>())
+    }
+
+    fn cached<T: Clone + Send + Sync + 'static>(
+        &self,
+        kind: &'static str,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.a.pattern.cached(kind, &[&self.key[..], &self.counts(true)?].concat(), &[], make)
+    }
+
+    /// The groups as segments of the values in [`Self::order`].
+    fn segments(&self) -> Result<Segments> {
+        let (pattern, [before, after]) = (&self.a.pattern, self.counts(true)?);
+        self.cached("segments", || {
+            let by_column = pattern.layout().is_by_column();
+            let whole_lanes =
+                self.pattern.is_none() && self.sparse_flags() == [by_column, !by_column];
+            if let Some(lanes) = pattern.lanes().filter(|_| {
+                whole_lanes && [before, after] == [1, 1] && pattern.blocksize() == [1, 1]
+            }) {
+                return Ok(Segments::from_offsets(lanes.offsets().clone()));
+            }
+            let (sums, len) = (self.sums()?, shape::count(&[before, pattern.nnz(), after])?);
+            Segments::new(
+                sums.targets(),
+                Indices::from_fn(len, sums.targets(), |k| {
+                    sums.target_of(k / after % pattern.nnz())
+                })?,
+            )
+        })
+    }
+
+    /// A number for each group, from how many entries it stores.
+    fn per_group(&self, kind: &'static str, number: impl Fn(f64) -> f64) -> Result<Arc<Vec<f64>>> {
+        self.cached(kind, || {
+            let segments = self.segments()?;
+            let mut numbers = memory::reserved(segments.count())?;
+            numbers.extend((0..segments.count()).map(|group| number(segments.size(group) as f64)));
+            Ok(Arc::new(numbers))
+        })
+    }
+}
+
+/// Reduces `dims`, or all. The result is dense when at most one sparse dimension remains.
+pub fn reduce(
+    a: &Structure,
+    reduction: Reduction,
+    dims: Option<&[i64]>,
+    keepdim: bool,
+) -> Result<Program> {
+    let (name, typing) = match reduction {
+        Reduction::Sum => ("sum", Typing::Count),
+        Reduction::Mean { .. } => ("mean", Typing::Fraction),
+        Reduction::Extreme { extreme: Extreme::Max, .. } => ("amax", Typing::Accumulate),
+        Reduction::Extreme { extreme: Extreme::Min, .. } => ("amin", Typing::Accumulate),
+        Reduction::LogSumExp => ("logsumexp", Typing::Fraction),
+    };
+    plan(name, |b| -> Result<Value> {
+        let (sparse, reduced, own) = (b.sparse(a), flags(a, dims)?, a.sparse_dims());
+        (b.typing, b.real_only) =
+            (typing, !matches!(reduction, Reduction::Sum | Reduction::Mean { .. }));
+        let dense = reduction == Reduction::LogSumExp
+            || own.clone().filter(|&dim| !reduced[dim]).count() < 2;
+        let shape = remaining(&a.shape(), &reduced, keepdim);
+        if dense {
+            memory::check(shape::volume(&shape), 1)?;
+        }
+        let groups = Grouping::new(a, reduced, keepdim, dense)?;
+        let values = match reduction {
+            Reduction::Sum => b.total(&sparse, &groups)?,
+            Reduction::Mean { stored } => b.mean(&sparse, &groups, stored)?,
+            Reduction::Extreme { extreme, stored } => {
+                b.extreme(&sparse, &groups, extreme, stored)?
+            }
+            Reduction::LogSumExp => b.exponential(&sparse, &groups, Softmax::LogSumExp)?,
+        };
+        let Some(pattern) = groups.pattern else { return Ok(values.reshaped(shape).into()) };
+        let batch = remaining(&a.batch, &groups.reduced, keepdim);
+        Ok(Sparse::new(
+            pattern,
+            &batch,
+            &remaining(&a.dense, &groups.reduced[own.end..], keepdim),
+            values,
+        )
+        .into())
+    })
+}
+
+/// Softmax, or with `log` its logarithm, over the stored entries along `dims`.
+pub fn softmax(a: &Structure, dims: &[i64], log: bool) -> Result<Program> {
+    plan(if log { "log_softmax" } else { "softmax" }, |b| {
+        let (sparse, reduced) = (b.sparse(a), flags(a, Some(dims))?);
+        (b.typing, b.real_only) = (Typing::Fraction, true);
+        let kept = remaining(a.pattern.shape(), &reduced[a.sparse_dims()], false);
+        let groups = Grouping::new(a, reduced, false, Entries::is_crowded(&kept, a.pattern.nnz()))?;
+        let values =
+            b.exponential(&sparse, &groups, if log { Softmax::Log } else { Softmax::Plain })?;
+        let order = groups.order();
+        let values = b.permute(
+            &values.reshaped(shape::select(&a.flat_shape(), &order)),
+            &shape::inverse(&order),
+        );
+        Ok(sparse.with(a.pattern.clone(), values))
+    })
+}
+
+impl Builder {
+    /// The sums, as `[outer, groups, inner]`.
+    fn total(&mut self, sparse: &Sparse, groups: &Grouping) -> Result<Array> {
+        let (mut axes, [outer, inner]) = (groups.axes(true).concat(), groups.counts(false)?);
+        if groups.sparse_flags().iter().all(|&reduced| reduced) {
+            axes.push(groups.a.batch.len());
+            axes.sort_unstable();
+            return Ok(self.sum(&sparse.flat(), &axes).reshaped([outer, 1, inner]));
+        }
+        let (values, plan) = (self.sum(&sparse.flat(), &axes), groups.sums()?);
+        let shape = vec![outer, plan.targets(), inner];
+        if plan.is_identity() {
+            return Ok(values.reshaped(shape));
+        }
+        // The shape that the result most often has, which then needs no step of its own.
+        let held = if outer * inner == 1 { vec![plan.targets()] } else { shape.clone() };
+        Ok(self.copy(&values, &plan, [&[outer], &[inner]], held)?.reshaped(shape))
+    }
+
+    fn mean(&mut self, sparse: &Sparse, groups: &Grouping, stored: bool) -> Result<Array> {
+        let total = self.total(sparse, groups)?;
+        let counts = if stored {
+            groups.per_group("counts", |size| size.max(1.0))?
+        } else {
+            Arc::new(vec![groups.positions()])
+        };
+        let counts = self.constant(counts.clone(), vec![counts.len(), 1]);
+        self.arithmetic(Arithmetic::Div, &total, &counts)
+    }
+
+    /// The values as `[outer, entries, inner]`, with all that is reduced in the middle.
+    fn segmented(
+        &mut self,
+        sparse: &Sparse,
+        groups: &Grouping,
+        segments: &Segments,
+    ) -> Result<Array> {
+        let [outer, inner] = groups.counts(false)?;
+        Ok(self.permute(&sparse.flat(), &groups.order()).reshaped([
+            outer,
+            segments.entries(),
+            inner,
+        ]))
+    }
+
+    /// A maximum is the product over the winners of a matrix of ones, one row for each group.
+    fn extreme(
+        &mut self,
+        sparse: &Sparse,
+        groups: &Grouping,
+        extreme: Extreme,
+        stored: bool,
+    ) -> Result<Array> {
+        let (segments, positions) = (groups.segments()?, groups.positions());
+        let zeros =
+            if stored { None } else { Some(groups.per_group("zeros", |size| positions - size)?) };
+        let winners =
+            Winners { plan: groups.cached("incidence", || segments.incidence())?, extreme, zeros };
+        let values = self.segmented(sparse, groups, &segments)?;
+        let one = self.constant(Arc::new(vec![1.0]), vec![1, 1]);
+        let ones = self.expand(&one, &[1, segments.entries()]);
+        let shape = vec![values.shape[0], segments.count(), values.shape[2]];
+        Ok(self.step(Action::Product(Product::Winners(winners), Role::Y), &[&ones, &values], shape))
+    }
+
+    fn exponential(&mut self, sparse: &Sparse, groups: &Grouping, kind: Softmax) -> Result<Array> {
+        let segments = groups.segments()?;
+        let values = self.segmented(sparse, groups, &segments)?;
+        let mut shape = values.shape.clone();
+        if kind == Softmax::LogSumExp {
+            shape[1] = segments.count();
+        }
+        Ok(self.step(Action::Softmax(segments, kind), &[&values], shape))
+    }
+}

@@ -1,0 +1,218 @@
+//! Reordering, merging and splitting dimensions.
+
+use num_bigint::BigUint;
+use num_traits::{ToPrimitive, Zero};
+
+use super::builder::{Builder, Sparse, plan};
+use super::regroup::rebuilt;
+use crate::error::{Error, Result};
+use crate::indices::Indices;
+use crate::pattern::{Entries, Pattern};
+use crate::program::Program;
+use crate::structure::Structure;
+use crate::{memory, shape};
+
+/// Reorders the dimensions.
+pub fn permute(a: &Structure, dims: &[i64]) -> Result<Program> {
+    plan("permute", |b| {
+        let (sparse, order) = (b.sparse(a), shape::dims(dims, a.ndim())?);
+        if order.len() != a.ndim() {
+            return Err(Error::value(
+                "dims",
+                format!("{dims:?}"),
+                format!("all {} dimensions are needed", a.ndim()),
+            ));
+        }
+        b.reorder(&sparse, &order)
+    })
+}
+
+/// Swaps two dimensions.
+pub fn transpose(a: &Structure, first: i64, second: i64) -> Result<Program> {
+    plan("transpose", |b| {
+        let (sparse, mut order) = (b.sparse(a), (0..a.ndim()).collect::<Vec<_>>());
+        order.swap(shape::dim(first, a.ndim())?, shape::dim(second, a.ndim())?);
+        b.reorder(&sparse, &order)
+    })
+}
+
+fn volume(shape: &[usize]) -> BigUint {
+    shape.iter().map(|&size| BigUint::from(size)).product()
+}
+
+/// The shape that `wanted`, in which one size may be −1, names for the elements of `old`.
+pub fn resolve_shape(old: &[usize], wanted: &[i64]) -> Result<Vec<usize>> {
+    let refused = || {
+        Error::value(
+            "shape",
+            format!("{wanted:?}"),
+            format!("it must hold the elements of {old:?}, with at most one -1"),
+        )
+    };
+    let free = wanted.iter().position(|&size| size == -1);
+    let sizes = wanted
+        .iter()
+        .enumerate()
+        .map(|(dim, &size)| if Some(dim) == free { Ok(1) } else { usize::try_from(size) });
+    let mut new = sizes.collect::<Result<Vec<_>, _>>().map_err(|_| refused())?;
+    if let Some(free) = free {
+        let rest = Some(volume(&new)).filter(|rest| !rest.is_zero()).ok_or_else(refused)?;
+        new[free] = shape::size((volume(old) / rest).to_u128().unwrap_or(u128::MAX))?;
+    }
+    if volume(&new) == volume(old) { Ok(new) } else { Err(refused()) }
+}
+
+/// How many of `old` can stay, and how many of `new` they become: both are read from the outside
+/// inwards, and the two runs hold equally many elements.
+fn common_run(old: &[usize], new: &[usize]) -> [usize; 2] {
+    if new.starts_with(old) {
+        return [old.len(); 2];
+    }
+    let runs = (0..=old.len()).rev().filter(|&len| !old[..len].contains(&0));
+    let mut matched = runs.filter_map(|len| {
+        (0..=new.len())
+            .find(|&other| volume(&new[..other]) == volume(&old[..len]))
+            .map(|other| [len, other])
+    });
+    matched.next().unwrap_or([0, 0])
+}
+
+/// Gives the same elements, in row-major order, another shape. Batch and dense dimensions that do
+/// not mix with sparse ones stay what they are.
+pub fn reshape(a: &Structure, wanted: &[i64]) -> Result<Program> {
+    plan("reshape", |b| {
+        let (sparse, new) = (b.sparse(a), resolve_shape(&a.shape(), wanted)?);
+        let reversed = |sizes: &[usize]| sizes.iter().rev().copied().collect::<Vec<_>>();
+        let [old_batch, batch] = common_run(&a.batch, &new);
+        let [old_dense, dense] = common_run(&reversed(&a.dense), &reversed(&new[batch..]));
+        let [mut dims, mut new_dims] = [old_batch..a.ndim() - old_dense, batch..new.len() - dense];
+        // Empty tensors can agree in both runs and still differ between them.
+        if volume(&a.shape()[dims.clone()]) != volume(&new[new_dims.clone()]) {
+            (dims, new_dims) = (0..a.ndim(), 0..new.len());
+        }
+        let sparse = b.absorb(sparse, dims)?;
+        let result = b.regrid(
+            &sparse,
+            [&new[..new_dims.start], &new[new_dims.clone()], &new[new_dims.end..]],
+        )?;
+        b.inherit(result, &a.pattern)
+    })
+}
+
+/// Drops those of `dims`, or of all dimensions, whose size is 1.
+pub fn squeeze(a: &Structure, dims: Option<&[i64]>) -> Result<Program> {
+    plan("squeeze", |b| {
+        let sparse = b.sparse(a);
+        let dims =
+            dims.map_or_else(|| Ok((0..a.ndim()).collect()), |dims| shape::dims(dims, a.ndim()))?;
+        b.squeeze(&sparse, &dims)
+    })
+}
+
+/// Inserts a dimension of size 1.
+pub fn unsqueeze(a: &Structure, dim: i64) -> Result<Program> {
+    plan("unsqueeze", |b| {
+        let sparse = b.sparse(a);
+        b.unsqueeze(&sparse, shape::dim(dim, a.ndim() + 1)?)
+    })
+}
+
+impl Builder {
+    pub fn squeeze(&mut self, sparse: &Sparse, dims: &[usize]) -> Result<Sparse> {
+        let (shape, own) = (sparse.shape(), sparse.structure.sparse_dims());
+        let parts = [0..own.start, own.clone(), own.end..shape.len()].map(|part| {
+            part.filter(|dim| shape[*dim] != 1 || !dims.contains(dim))
+                .map(|dim| shape[dim])
+                .collect::<Vec<_>>()
+        });
+        self.regrid(sparse, parts.each_ref().map(Vec::as_slice))
+    }
+
+    /// The new dimension is sparse where it touches the sparse ones, unless it touches a batch.
+    pub fn unsqueeze(&mut self, sparse: &Sparse, dim: usize) -> Result<Sparse> {
+        let (mut shape, mut own) = (sparse.shape(), sparse.structure.sparse_dims());
+        shape.insert(dim, 1);
+        own.end += usize::from(dim <= own.end);
+        own.start += usize::from(dim <= own.start && own.start > 0);
+        self.regrid(sparse, [&shape[..own.start], &shape[own.clone()], &shape[own.end..]])
+    }
+
+    /// Reshapes the batch, sparse and dense parts, each on its own.
+    fn regrid(&mut self, sparse: &Sparse, [batch, new, dense]: [&[usize]; 3]) -> Result<Sparse> {
+        let pattern = sparse.pattern();
+        if pattern.shape() == new {
+            return Ok(Sparse::new(pattern.clone(), batch, dense, sparse.flat()));
+        }
+        let derived = pattern.derive("reshape", new, &[], || {
+            rebuilt(
+                pattern,
+                None,
+                &renumbered(&pattern.entries()?, new)?,
+                pattern.format().inherited(new.len()),
+            )
+        })?;
+        let values = self.remap_values(sparse, &derived.plan)?;
+        Ok(Sparse::new(derived.pattern, batch, dense, values))
+    }
+
+    /// Other dimensions become batch or dense by where they land, and sparse between sparse ones.
+    pub fn reorder(&mut self, sparse: &Sparse, order: &[usize]) -> Result<Sparse> {
+        let (own, shape) = (sparse.structure.sparse_dims(), sparse.shape());
+        let start = order.iter().position(|dim| own.contains(dim)).unwrap_or(0);
+        let end = order.iter().rposition(|dim| own.contains(dim)).map_or(0, |last| last + 1);
+        let others: Vec<_> = order.iter().copied().filter(|dim| !own.contains(dim)).collect();
+        let axis = |dim: usize| if dim < own.start { dim } else { dim + 1 - own.len() };
+        let mut axes: Vec<_> = others.iter().map(|&dim| axis(dim)).collect();
+        axes.insert(start, own.start);
+        let (values, sizes) = (self.permute(&sparse.flat(), &axes), shape::select(&shape, &others));
+        let moved = Sparse::new(sparse.pattern().clone(), &sizes[..start], &sizes[start..], values);
+        let moved = self.absorb(moved, start..end)?;
+
+        let present: Vec<_> = own.clone().chain(others[start..].iter().copied()).collect();
+        let inner: Vec<_> = order[start..end]
+            .iter()
+            .filter_map(|dim| present.iter().position(|at| at == dim))
+            .collect();
+        let pattern = moved.pattern();
+        if inner.is_sorted() {
+            return Ok(moved);
+        }
+        if pattern.walks().is_some() {
+            return self.flip(&moved);
+        }
+        let derived = pattern.derive("permute", &inner, &[], || {
+            Pattern::from_entries(&pattern.entries()?.project(&inner), pattern.format())
+        })?;
+        self.moved(&moved, derived)
+    }
+
+    /// Transposes a compressed matrix: only the insides of blocks move.
+    fn flip(&mut self, sparse: &Sparse) -> Result<Sparse> {
+        let Structure { pattern, batch, dense } = &sparse.structure;
+        let [rows, cols] = pattern.blocksize();
+        let blocks = shape::count(batch)? * (pattern.nnz() / (rows * cols));
+        let values = sparse.flat().reshaped([blocks, rows, cols, shape::count(dense)?]);
+        Ok(sparse.with(pattern.flipped()?, self.permute(&values, &[0, 2, 1, 3])))
+    }
+}
+
+/// The positions in `new` that have the same row-major numbers.
+fn renumbered(old: &Entries, new: &[usize]) -> Result<Entries> {
+    if shape::count(new).is_ok() {
+        let numbers = old.offsets_in(old.shape())?;
+        return Entries::from_numbers(new, old.len(), |entry| numbers.at(entry));
+    }
+    let mut coords =
+        new.iter().map(|_| memory::reserved(old.len())).collect::<Result<Vec<Vec<usize>>>>()?;
+    for entry in 0..old.len() {
+        let sizes = old.shape().iter().enumerate();
+        let mut number =
+            sizes.fold(BigUint::ZERO, |number, (dim, &size)| number * size + old.at(dim, entry));
+        for (coords, &size) in coords.iter_mut().zip(new).rev() {
+            coords.push((&number % size).to_usize().unwrap_or(0));
+            number /= size;
+        }
+    }
+    let coords = coords.iter().zip(new).map(|(coords, &size)| Indices::from_slice(coords, size));
+    Ok(Entries::new(new.to_vec(), coords.collect::<Result<_>>()?, old.len()))
+}

@@ -1,0 +1,246 @@
+//! Indexing a pattern, at a cost in proportion to the rows that are looked at and the result.
+
+use std::ops::Range;
+
+use super::regroup::rebuilt;
+use super::subscript::{Origin, Pick, Selection};
+use crate::error::Result;
+use crate::indices::{Indices, at_or_identity};
+use crate::pattern::{Derived, Entries, Lanes, Pattern};
+use crate::plan::Remap;
+use crate::{memory, shape};
+
+/// The pattern of `pattern[selection]`, where the pattern holds the dimensions `dims`.
+pub(super) fn select(
+    pattern: &Pattern,
+    selection: &Selection,
+    dims: Range<usize>,
+    origins: &[Origin],
+) -> Result<Derived<Remap>> {
+    let picks = &selection.picks[dims.clone()];
+    let local = |origin: &Origin| {
+        if let Origin::Range(dim) = origin { Some(dim - dims.start) } else { None }
+    };
+    let origins_here: Vec<_> = origins.iter().map(local).collect();
+    let shape = selection.sizes(origins);
+    pattern.derive("index", &key(picks, &origins_here, &shape), &[], || {
+        let joint = if origins.contains(&Origin::Joint) { &selection.joint[..] } else { &[] };
+        let (slots, entries) = if shape.contains(&0) {
+            (Indices::from_slice(&[], 0)?, Entries::from_fn(&shape, 0, |_, _| 0)?)
+        } else {
+            Search::new(pattern, picks, joint)?.run(&origins_here, &shape)?
+        };
+        rebuilt(pattern, Some(slots), &entries, pattern.format().inherited(shape.len()))
+    })
+}
+
+fn key(picks: &[Pick], origins: &[Option<usize>], shape: &[usize]) -> Vec<usize> {
+    let mut key = [&[shape.len(), origins.len()], shape].concat();
+    key.extend(origins.iter().map(|origin| origin.unwrap_or(usize::MAX)));
+    for pick in picks {
+        match pick {
+            &Pick::One(at) => key.extend([0, at]),
+            &Pick::Range { start, step, len } => key.extend([1, start, step as usize, len]),
+            Pick::Points { shape, points } => {
+                key.extend([2, shape.len()].iter().chain(shape).chain(points))
+            }
+        }
+    }
+    key
+}
+
+/// Index arrays that vary along the same joint axes, as a table from source positions to places.
+/// Keeping independent arrays apart means that `a[rows[:, None], cols]` lists no grid.
+struct Table {
+    dims: Vec<usize>,
+    /// The joint shape, with 1 along the axes that these arrays do not vary along.
+    grid: Vec<usize>,
+    distinct: Entries,
+    offsets: Indices,
+    places: Option<Indices>,
+}
+
+impl Table {
+    fn all(picks: &[Pick], sizes: &[usize]) -> Result<Vec<Self>> {
+        let mut groups: Vec<(Vec<usize>, Vec<usize>)> = Vec::new();
+        for (dim, pick) in picks.iter().enumerate() {
+            let Pick::Points { shape, .. } = pick else { continue };
+            let (mut dims, mut grid) = (vec![dim], shape.clone());
+            let meets = |other: &[usize]| other.iter().zip(shape).any(|(&a, &b)| a > 1 && b > 1);
+            for (other_dims, other) in groups.extract_if(.., |group| meets(&group.1)) {
+                dims.extend(other_dims);
+                grid = shape::broadcast(&grid, &other)?;
+            }
+            groups.push((dims, grid));
+        }
+        groups.into_iter().map(|(dims, grid)| Self::new(picks, sizes, dims, grid)).collect()
+    }
+
+    fn new(picks: &[Pick], sizes: &[usize], dims: Vec<usize>, grid: Vec<usize>) -> Result<Self> {
+        let arrays = dims.iter().filter_map(|&dim| match &picks[dim] {
+            Pick::Points { shape, points } => Some((shape::strides(shape), points)),
+            _ => None,
+        });
+        let arrays: Vec<_> = arrays.collect();
+        let point = |axis: usize, k| arrays[axis].1[shape::offset(k, &grid, &arrays[axis].0)];
+        let wanted = Entries::from_fn(&shape::select(sizes, &dims), shape::count(&grid)?, point)?;
+        let (distinct, rank) = wanted.distinct()?;
+        let rank = rank.map_or_else(|| Indices::from_fn(wanted.len(), wanted.len(), |k| k), Ok)?;
+        let (offsets, places) = Lanes::order(distinct.len(), &rank)?;
+        Ok(Self { dims, grid, distinct, offsets, places })
+    }
+
+    /// Where in `places` the position of `entry` is listed.
+    fn find(&self, entries: &Entries, entry: usize) -> Range<usize> {
+        let mut found = 0..self.distinct.len();
+        for (coords, &dim) in self.distinct.coords().iter().zip(&self.dims) {
+            found = within(coords, found, entries.at(dim, entry), entries.at(dim, entry));
+        }
+        self.offsets.at(found.start)..self.offsets.at(found.end)
+    }
+}
+
+/// The part of the sorted `range` of `coords` whose values lie from `low` to `high`.
+fn within(coords: &Indices, range: Range<usize>, low: usize, high: usize) -> Range<usize> {
+    let start = coords.lower_bound(range.clone(), low);
+    start..coords.lower_bound(start..range.end, high + 1)
+}
+
+/// Which step of a range reaches `at`, if one does.
+fn step_of(at: usize, start: usize, step: i64, len: usize) -> Option<usize> {
+    let distance = at as i64 - start as i64;
+    let steps = if step == 1 {
+        distance
+    } else if distance % step == 0 {
+        distance / step
+    } else {
+        return None;
+    };
+    usize::try_from(steps).ok().filter(|&steps| steps < len)
+}
+
+struct Search<'a> {
+    picks: &'a [Pick],
+    joint: &'a [usize],
+    tables: Vec<Table>,
+    /// The pattern's entries, sorted by the dimensions `order`, and their slots.
+    entries: Entries,
+    order: Vec<usize>,
+    slots: Option<Indices>,
+}
+
+impl<'a> Search<'a> {
+    fn new(pattern: &Pattern, picks: &'a [Pick], joint: &'a [usize]) -> Result<Self> {
+        let by_column = pattern.layout().is_by_column() && picks[0].is_all(pattern.shape()[0]);
+        let order: Vec<_> = if by_column { vec![1, 0] } else { (0..pattern.ndim()).collect() };
+        let (entries, slots) = pattern.cached("sorted", &order, &[], || {
+            let (sorted, rank) = pattern.entries()?.project(&order).distinct()?;
+            let slots = rank.map(|rank| Lanes::order(rank.len(), &rank)).transpose()?;
+            Ok((sorted.project(&order), slots.and_then(|slots| slots.1)))
+        })?;
+        Ok(Self {
+            picks,
+            joint,
+            tables: Table::all(picks, pattern.shape())?,
+            entries,
+            order,
+            slots,
+        })
+    }
+
+    /// Runs of entries that hold every match, found by bisection on the leading dimensions.
+    fn candidates(&self) -> Vec<Range<usize>> {
+        let mut range = 0..self.entries.len();
+        for &dim in &self.order {
+            let coords = &self.entries.coords()[dim];
+            let mut wanted = match &self.picks[dim] {
+                &Pick::One(at) => {
+                    range = within(coords, range, at, at);
+                    continue;
+                }
+                Pick::Points { points, .. } => points.clone(),
+                &Pick::Range { start, step, len } => {
+                    let at = |k: usize| (start as i64 + k as i64 * step) as usize;
+                    range = within(coords, range, start.min(at(len - 1)), start.max(at(len - 1)));
+                    if step.unsigned_abs() == 1 || len > range.len() {
+                        break;
+                    }
+                    (0..len).map(at).collect()
+                }
+            };
+            wanted.sort_unstable();
+            wanted.dedup();
+            return wanted.into_iter().map(|at| within(coords, range.clone(), at, at)).collect();
+        }
+        vec![range]
+    }
+
+    fn passes(&self, entry: usize) -> bool {
+        self.picks.iter().enumerate().all(|(dim, pick)| match *pick {
+            Pick::One(at) => self.entries.at(dim, entry) == at,
+            Pick::Range { start, step, len } => {
+                step_of(self.entries.at(dim, entry), start, step, len).is_some()
+            }
+            Pick::Points { .. } => true,
+        })
+    }
+
+    /// The source slot and the position of each entry of the result. `origins` name a dimension
+    /// for each range, and none for the joint dimensions.
+    fn run(&self, origins: &[Option<usize>], shape: &[usize]) -> Result<(Indices, Entries)> {
+        let (mut matched, mut found, mut total) = (Vec::new(), Vec::new(), 0.0);
+        for entry in self.candidates().into_iter().flatten().filter(|&entry| self.passes(entry)) {
+            found.extend(self.tables.iter().map(|table| table.find(&self.entries, entry)));
+            let start = found.len() - self.tables.len();
+            match found[start..].iter().map(|places| places.len() as f64).product() {
+                0.0 => found.truncate(start),
+                copies => {
+                    matched.push(entry);
+                    total += copies;
+                }
+            }
+        }
+        memory::check(total, 8 * (2 + shape.len()))?;
+        let mut sources = memory::reserved(total as usize)?;
+        let mut places = vec![Vec::new(); self.tables.len()];
+        for (k, &entry) in matched.iter().enumerate() {
+            let found = &found[k * self.tables.len()..][..self.tables.len()];
+            for mut copy in 0..found.iter().map(Range::len).product() {
+                sources.push(entry);
+                for ((table, range), places) in self.tables.iter().zip(found).zip(&mut places) {
+                    places.push(at_or_identity(
+                        table.places.as_ref(),
+                        range.start + copy % range.len(),
+                    ));
+                    copy /= range.len();
+                }
+            }
+        }
+
+        let len = sources.len();
+        let mut coords = Vec::new();
+        for &origin in origins {
+            if let Some((dim, &Pick::Range { start, step, len: size })) =
+                origin.map(|dim| (dim, &self.picks[dim]))
+            {
+                let steps = |k: usize| {
+                    step_of(self.entries.at(dim, sources[k]), start, step, size).unwrap_or(0)
+                };
+                coords.push(Indices::from_fn(len, size, steps)?);
+                continue;
+            }
+            for (axis, &size) in self.joint.iter().enumerate() {
+                let owner = self.tables.iter().zip(&places).find(|(table, _)| table.grid[axis] > 1);
+                let owner =
+                    owner.map(|(table, places)| (shape::strides(&table.grid)[axis], places));
+                coords.push(Indices::from_fn(len, size, |k| {
+                    owner.map_or(0, |(stride, places)| places[k] / stride % size)
+                })?);
+            }
+        }
+        let slots = Indices::from_fn(len, self.entries.len(), |k| {
+            at_or_identity(self.slots.as_ref(), sources[k])
+        })?;
+        Ok((slots, Entries::new(shape.to_vec(), coords, len)))
+    }
+}

@@ -1,0 +1,123 @@
+//! The symbolic phase of a product of two sparse tensors.
+
+use std::sync::Arc;
+
+use super::builder::{Builder, Sparse};
+use super::regroup::hull;
+use crate::error::Result;
+use crate::executor::Context;
+use crate::pattern::{Entries, Layout, Pattern};
+use crate::plan::{DensePlan, Product, Role, SparsePlan};
+use crate::program::Action;
+use crate::shape;
+use crate::structure::Structure;
+
+impl Builder {
+    /// The product of two matrices or batches, on the pattern that it reaches or on `mask`, whose
+    /// sparse dimensions then include all of theirs.
+    pub fn multiply(
+        &mut self,
+        ctx: &Context,
+        operands: [Sparse; 2],
+        mask: Option<&Structure>,
+    ) -> Result<Sparse> {
+        let ndim = operands[0].structure.ndim().max(operands[1].structure.ndim());
+        let [left, right] = operands.map(|operand| operand.padded(ndim));
+        let all = [&left.structure, &right.structure].into_iter().chain(mask);
+        let dims = all.map(Structure::sparse_dims).fold(ndim - 2..ndim, hull);
+        let (mut left, right) =
+            (self.absorb(left, dims.clone())?, self.absorb(right, dims.clone())?);
+        let (pattern, plan) = if let Some(Structure { pattern: mask, .. }) = mask {
+            // Where only the mask has a batch dimension, its members repeat the left operand.
+            let mut wide = left.pattern().shape().to_vec();
+            for dim in (0..dims.len() - 2).filter(|&dim| right.pattern().shape()[dim] == 1) {
+                wide[dim] = mask.shape()[dim];
+            }
+            left = self.spread(left, &wide)?;
+            let patterns = [left.pattern(), right.pattern(), mask];
+            (
+                mask.clone(),
+                patterns[0].cached("masked product", &[], &patterns[1..], || masked(patterns))?,
+            )
+        } else {
+            let derived =
+                left.pattern().derive("sparse product", &[], &[right.pattern()], || {
+                    full(ctx, left.pattern(), right.pattern())
+                })?;
+            (derived.pattern, derived.plan)
+        };
+        let batch = shape::broadcast(&left.structure.batch, &right.structure.batch)?;
+        let shape = [&batch[..], &[pattern.nnz()]].concat();
+        let values = self.step(
+            Action::Product(Product::Sparse(plan), Role::Y),
+            &[&left.flat(), &right.flat()],
+            shape,
+        );
+        Ok(Sparse::new(pattern, &batch, &[], values))
+    }
+}
+
+/// The dimensions behind the indices of `a(i, k) · x(k, j)`. Leading dimensions make the matrices
+/// block-diagonal: each joins the rows, or the columns if only the right operand has it.
+struct Dims {
+    i: Vec<usize>,
+    /// In the left operand and in the right.
+    k: [Vec<usize>; 2],
+    j: Vec<usize>,
+}
+
+impl Dims {
+    fn new(left: &[usize], right: &[usize]) -> Self {
+        let (row, col) = (left.len() - 2, left.len() - 1);
+        let shared = || (0..row).filter(|&dim| left[dim] == right[dim]);
+        let (mut j, mut i): (Vec<_>, Vec<_>) =
+            (0..row).partition(|&dim| left[dim] == 1 && right[dim] != 1);
+        i.push(row);
+        j.push(col);
+        Self { i, k: [shared().chain([col]).collect(), shared().chain([row]).collect()], j }
+    }
+}
+
+fn masked(patterns: [&Pattern; 3]) -> Result<Arc<SparsePlan>> {
+    let dims = Dims::new(patterns[0].shape(), patterns[1].shape());
+    let [a, x, y] = [patterns[0].entries()?, patterns[1].entries()?, patterns[2].entries()?];
+    let (i, i_of) = Entries::number_jointly(&[a.project(&dims.i), y.project(&dims.i)])?;
+    let (k, k_of) = Entries::number_jointly(&[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
+    let (j, j_of) = Entries::number_jointly(&[x.project(&dims.j), y.project(&dims.j)])?;
+    let matrices = [
+        DensePlan::from_coordinates([i.count, k.count], &i_of[0], &k_of[0])?,
+        DensePlan::from_coordinates([k.count, j.count], &k_of[1], &j_of[0])?,
+        DensePlan::from_coordinates([i.count, j.count], &i_of[1], &j_of[1])?,
+    ];
+    SparsePlan::new(matrices, true).map(Arc::new)
+}
+
+fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<SparsePlan>)> {
+    let format = left.format().inherited(left.ndim());
+    let sizes = [left.shape(), right.shape()].concat();
+    if format.layout() == Layout::Csr
+        && sizes.iter().all(|&size| Entries::is_crowded(&[size], left.nnz() + right.nnz()))
+    {
+        let (a, x) = (DensePlan::of_matrix(left)?, DensePlan::of_matrix(right)?);
+        let pattern =
+            Pattern::from_lanes(&[sizes[0], sizes[3]], format, SparsePlan::reach(ctx, &a, &x)?)?;
+        let plan = SparsePlan::new([a, x, DensePlan::of_matrix(&pattern)?], false)?;
+        return Ok((pattern, Arc::new(plan)));
+    }
+    let (dims, a, x) = (Dims::new(left.shape(), right.shape()), left.entries()?, right.entries()?);
+    let (i, j) = (a.project(&dims.i).number()?, x.project(&dims.j).number()?);
+    let (k, k_of) = Entries::number_jointly(&[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
+    let a = DensePlan::from_coordinates([i.count, k.count], &i.of_entry, &k_of[0])?;
+    let x = DensePlan::from_coordinates([k.count, j.count], &k_of[1], &j.of_entry)?;
+    let lanes = SparsePlan::reach(ctx, &a, &x)?;
+    let (rows, cols) = (i.positions(&lanes.lane_of_each()?)?, j.positions(lanes.indices())?);
+    let both = Entries::new(
+        [rows.shape(), cols.shape()].concat(),
+        [rows.coords(), cols.coords()].concat(),
+        lanes.len(),
+    );
+    let (pattern, slots) =
+        Pattern::with_slots(&both.project(&shape::inverse(&[dims.i, dims.j].concat())), format)?;
+    let y = DensePlan::from_rows(lanes.with_slots(slots));
+    Ok((pattern, Arc::new(SparsePlan::new([a, x, y], false)?)))
+}

@@ -1,0 +1,209 @@
+//! The stored positions of a sparse tensor.
+//!
+//! A *slot* is the place of one stored position in the values array. In a block layout the slots
+//! run through each block by rows, block after block. A *lane* is a row of CSR or a column of CSC.
+
+mod build;
+mod cache;
+mod entries;
+mod format;
+mod lanes;
+mod sort;
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+pub use build::IndexSlice;
+pub(crate) use build::true_positions;
+pub(crate) use cache::Derived;
+pub use entries::Entries;
+pub use format::{Format, Layout};
+pub use lanes::Lanes;
+pub(crate) use lanes::{Walks, expand_offsets, split_offsets};
+
+use crate::error::{Error, Result};
+use crate::indices::Indices;
+
+/// The stored positions of a sparse tensor: sorted, without duplicates, immutable and shared.
+///
+/// Cloning is cheap. Patterns are equal when their layout, shape and positions are. Structures
+/// derived from a pattern are cached in it and freed with it.
+#[derive(Clone)]
+pub struct Pattern(Arc<Inner>);
+
+struct Inner {
+    shape: Vec<usize>,
+    format: Format,
+    storage: Storage,
+    id: u64,
+    fingerprint: OnceLock<u64>,
+    /// The pattern of which this is the cached transpose.
+    transpose_of: Weak<Inner>,
+    /// How many caches lie between this pattern and one that no cache holds.
+    depth: AtomicUsize,
+    cache: cache::Cache,
+}
+
+#[derive(Clone)]
+enum Storage {
+    Coordinates(Entries),
+    Compressed(Arc<Walks>),
+}
+
+impl Pattern {
+    fn new(shape: Vec<usize>, format: Format, storage: Storage, transpose_of: Weak<Inner>) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self(Arc::new(Inner {
+            shape,
+            format,
+            storage,
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            fingerprint: OnceLock::new(),
+            transpose_of,
+            depth: AtomicUsize::new(0),
+            cache: cache::Cache::default(),
+        }))
+    }
+
+    /// The sizes of the sparse dimensions.
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// The number of sparse dimensions.
+    pub fn ndim(&self) -> usize {
+        self.0.shape.len()
+    }
+
+    /// The layout.
+    pub fn layout(&self) -> Layout {
+        self.0.format.layout()
+    }
+
+    /// The rows and columns of a block; `[1, 1]` outside the block layouts.
+    pub fn blocksize(&self) -> [usize; 2] {
+        self.0.format.blocksize()
+    }
+
+    /// The layout and block size.
+    pub fn format(&self) -> Format {
+        self.0.format
+    }
+
+    /// The number of stored positions, the padding of blocks included.
+    pub fn nnz(&self) -> usize {
+        match &self.0.storage {
+            Storage::Coordinates(entries) => entries.len(),
+            Storage::Compressed(walks) => walks.native().len() * self.0.format.block_len(),
+        }
+    }
+
+    /// The shape of one tensor's values: `[nnz]`, or `[blocks, rows, columns]` for blocks.
+    pub fn values_shape(&self) -> Vec<usize> {
+        let [rows, cols] = self.blocksize();
+        if self.layout().is_blocked() {
+            vec![self.nnz() / (rows * cols), rows, cols]
+        } else {
+            vec![self.nnz()]
+        }
+    }
+
+    /// A number that this pattern object shares with its clones and with no other, ever.
+    pub fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    /// The coordinates of every stored position, in the order of the values.
+    pub fn entries(&self) -> Result<Entries> {
+        let lanes = match &self.0.storage {
+            Storage::Coordinates(entries) => return Ok(entries.clone()),
+            Storage::Compressed(walks) => walks.native(),
+        };
+        let mut coords = vec![lanes.lane_of_each()?, lanes.indices().clone()];
+        if self.layout().is_by_column() {
+            coords.reverse();
+        }
+        Entries::new(self.0.shape.clone(), coords, lanes.len()).expand_blocks(self.blocksize())
+    }
+
+    /// The offsets and indices of a compressed layout, counted in blocks.
+    pub fn lanes(&self) -> Option<&Lanes> {
+        self.walks().map(|walks| walks.native())
+    }
+
+    /// Like [`Self::lanes`], for a layout compressed by columns or by rows as `by_column` says.
+    pub fn compressed(&self, by_column: bool) -> Result<&Lanes> {
+        self.lanes().filter(|_| self.layout().is_by_column() == by_column).ok_or_else(|| {
+            let needed = if by_column { "csc or bsc" } else { "csr or bsr" };
+            Error::value("layout", self.layout(), format!("{needed} is needed; use `to_sparse`"))
+        })
+    }
+
+    pub(crate) fn walks(&self) -> Option<&Arc<Walks>> {
+        match &self.0.storage {
+            Storage::Coordinates(_) => None,
+            Storage::Compressed(walks) => Some(walks),
+        }
+    }
+
+    /// The transpose of a compressed pattern, which shares its arrays.
+    pub(crate) fn flipped(&self) -> Result<Self> {
+        if let Some(original) = self.0.transpose_of.upgrade() {
+            return Ok(Self(original));
+        }
+        let derived = self.derive("transpose", &[], &[], || {
+            let shape = self.shape().iter().rev().copied().collect();
+            let (format, storage) = (self.format().transposed(), self.0.storage.clone());
+            Ok((Self::new(shape, format, storage, Arc::downgrade(&self.0)), ()))
+        })?;
+        Ok(derived.pattern)
+    }
+
+    fn arrays(&self) -> Vec<&Indices> {
+        match &self.0.storage {
+            Storage::Coordinates(entries) => entries.coords().iter().collect(),
+            Storage::Compressed(walks) => vec![walks.native().offsets(), walks.native().indices()],
+        }
+    }
+
+    /// A hash of the structure that is the same in every process and on every machine.
+    pub fn fingerprint(&self) -> u64 {
+        *self.0.fingerprint.get_or_init(|| {
+            let mix = |state: u64, word: usize| {
+                let state = (state ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+                state ^ (state >> 29)
+            };
+            let header = [self.layout() as usize, self.ndim(), self.nnz()];
+            let sizes = header.into_iter().chain(self.blocksize()).chain(self.0.shape.clone());
+            self.arrays()
+                .iter()
+                .fold(sizes.fold(1, mix), |state, array| array.iter().fold(state, mix))
+        })
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+            || (self.format() == other.format()
+                && self.shape() == other.shape()
+                && self.nnz() == other.nnz()
+                && self.arrays() == other.arrays())
+    }
+}
+
+impl Eq for Pattern {}
+
+impl Hash for Pattern {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.fingerprint());
+    }
+}
+
+impl fmt::Debug for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Pattern(shape={:?}, nnz={}, layout={})", self.shape(), self.nnz(), self.format())
+    }
+}

@@ -1,0 +1,152 @@
+//! The plan of a product between a sparse matrix and dense rows.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::indices::Indices;
+use crate::pattern::{Lanes, Pattern, Walks};
+use crate::{memory, shape};
+
+/// How a block lies across a lane.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Block {
+    /// How many rows of the lane's own operand it spans.
+    pub own: usize,
+    /// How many rows of the crossed operand it spans.
+    pub cross: usize,
+    pub own_stride: usize,
+    pub cross_stride: usize,
+}
+
+impl Block {
+    const UNIT: Self = Self { own: 1, cross: 1, own_stride: 1, cross_stride: 1 };
+
+    pub fn len(self) -> usize {
+        self.own * self.cross
+    }
+
+    fn crossed(self) -> Self {
+        let Self { own, cross, own_stride, cross_stride } = self;
+        Self { own: cross, cross: own, own_stride: cross_stride, cross_stride: own_stride }
+    }
+}
+
+/// One way through a matrix.
+#[derive(Clone, Copy)]
+pub(crate) struct Walk<'a> {
+    pub lanes: &'a Lanes,
+    pub block: Block,
+}
+
+/// A sparse matrix that can be walked by rows and by columns. It holds no pattern.
+#[derive(Debug, Clone)]
+pub struct DensePlan {
+    walks: Arc<Walks>,
+    /// As seen from the native lanes.
+    block: Block,
+    native_by_row: bool,
+}
+
+impl DensePlan {
+    pub(crate) fn from_rows(rows: Lanes) -> Self {
+        Self { walks: Arc::new(Walks::new(rows)), block: Block::UNIT, native_by_row: true }
+    }
+
+    /// The matrix of this shape with the given row and column for each slot.
+    pub(crate) fn from_coordinates(
+        shape: [usize; 2],
+        rows: &Indices,
+        cols: &Indices,
+    ) -> Result<Self> {
+        Ok(Self::from_rows(Lanes::group(shape[0], rows, shape[1], cols)?))
+    }
+
+    /// The plan of a pattern of two dimensions, entry by entry even if it has blocks.
+    pub fn of_matrix(pattern: &Pattern) -> Result<Self> {
+        let &[rows, cols] = pattern.shape() else {
+            return Err(crate::Error::shape("the pattern", pattern.shape(), "a matrix is needed"));
+        };
+        Self::over(pattern, &[rows, 1], &[1, cols], false)
+    }
+
+    /// The matrix whose rows and columns are places in dense arrays of the shapes `rows` and
+    /// `cols`, which broadcast to the pattern's. Blocks stay blocks if `blocks` allows.
+    pub(crate) fn over(
+        pattern: &Pattern,
+        rows: &[usize],
+        cols: &[usize],
+        blocks: bool,
+    ) -> Result<Self> {
+        if let Some(walks) = pattern.walks() {
+            let [height, width] = pattern.blocksize();
+            let plain = rows == [pattern.shape()[0], 1] && cols == [1, pattern.shape()[1]];
+            if plain && (blocks || height * width == 1) {
+                let by_row =
+                    Block { own: height, cross: width, own_stride: width, cross_stride: 1 };
+                let native_by_row = !pattern.layout().is_by_column();
+                let block = if native_by_row { by_row } else { by_row.crossed() };
+                return Ok(Self { walks: walks.clone(), block, native_by_row });
+            }
+        }
+        pattern.cached("product", &[rows, cols].concat(), &[], || {
+            let (entries, shape) = (pattern.entries()?, [shape::count(rows)?, shape::count(cols)?]);
+            Self::from_coordinates(shape, &entries.offsets_in(rows)?, &entries.offsets_in(cols)?)
+        })
+    }
+
+    /// The plan of the transposed matrix, on the same slots.
+    #[must_use]
+    pub fn transposed(&self) -> Self {
+        Self { native_by_row: !self.native_by_row, ..self.clone() }
+    }
+
+    /// The numbers of rows and columns.
+    pub fn shape(&self) -> [usize; 2] {
+        let lanes = self.walks.native();
+        let (own, cross) = (lanes.count() * self.block.own, lanes.extent() * self.block.cross);
+        if self.native_by_row { [own, cross] } else { [cross, own] }
+    }
+
+    /// The number of slots.
+    pub fn nnz(&self) -> usize {
+        self.walks.native().len() * self.block.len()
+    }
+
+    /// The walk that needs no second structure, and whether it goes by rows.
+    pub(crate) fn native(&self) -> (Walk<'_>, bool) {
+        (Walk { lanes: self.walks.native(), block: self.block }, self.native_by_row)
+    }
+
+    fn walk(&self, by_row: bool) -> Result<Walk<'_>> {
+        if by_row == self.native_by_row {
+            return Ok(self.native().0);
+        }
+        Ok(Walk { lanes: self.walks.crossed()?, block: self.block.crossed() })
+    }
+
+    pub(crate) fn by_row(&self) -> Result<Walk<'_>> {
+        self.walk(true)
+    }
+
+    pub(crate) fn by_column(&self) -> Result<Walk<'_>> {
+        self.walk(false)
+    }
+
+    /// The row and the column of each slot, for back ends that cannot run our kernels.
+    pub fn coordinates(&self) -> Result<[Vec<i64>; 2]> {
+        let (Walk { lanes, block }, by_row) = self.native();
+        let (mut own, mut cross) = (memory::zeroed(self.nnz())?, memory::zeroed(self.nnz())?);
+        for lane in 0..lanes.count() {
+            for (entry, inside) in
+                lanes.range(lane).flat_map(|e| (0..block.len()).map(move |k| (e, k)))
+            {
+                let (r, c) = (inside / block.cross, inside % block.cross);
+                let slot =
+                    lanes.slot(entry) * block.len() + r * block.own_stride + c * block.cross_stride;
+                own[slot] = (lane * block.own + r) as i64;
+                cross[slot] = (lanes.indices().at(entry) * block.cross + c) as i64;
+            }
+        }
+        Ok(if by_row { [own, cross] } else { [cross, own] })
+    }
+}

@@ -1,0 +1,18 @@
+//! The primitives: plans that say which numbers meet, and their entry points.
+//!
+//! The derivative of each primitive is written in primitives, so a front end that knows these few
+//! rules has derivatives of any order for every operation. No primitive conjugates.
+
+mod batch;
+mod dense;
+mod product;
+mod remap;
+mod segments;
+mod sparse;
+
+pub use dense::DensePlan;
+pub(crate) use dense::Walk;
+pub use product::{Extreme, Product, Role, Winners};
+pub use remap::Remap;
+pub use segments::{Segments, Softmax};
+pub use sparse::SparsePlan;

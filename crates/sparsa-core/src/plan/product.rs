@@ -1,0 +1,310 @@
+//! The trilinear primitives.
+
+use std::sync::Arc;
+
+use super::batch::over_members;
+use super::{DensePlan, SparsePlan};
+use crate::array::{Input, Output};
+use crate::element::{Complex32, Complex64, Scalar};
+use crate::error::{Error, Result};
+use crate::executor::{Context, parts};
+use crate::kernel::dense;
+use crate::kernel::simd::Vectorised;
+use crate::kernel::winners::{Contest, Ordered};
+use crate::{shape, with_element};
+
+/// An operand of `Σ a · x · y`. In the product `Y = A @ X` they are what their names say.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The values of the sparse matrix.
+    A,
+    /// The operand indexed by its columns.
+    X,
+    /// The operand indexed by its rows.
+    Y,
+}
+
+impl Role {
+    /// The roles in order.
+    pub const ALL: [Self; 3] = [Self::A, Self::X, Self::Y];
+
+    /// The other two roles, in order.
+    pub fn others(self) -> [Self; 2] {
+        match self {
+            Self::A => [Self::X, Self::Y],
+            Self::X => [Self::A, Self::Y],
+            Self::Y => [Self::A, Self::X],
+        }
+    }
+}
+
+/// Which terms win.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extreme {
+    /// The greatest.
+    Max,
+    /// The least.
+    Min,
+}
+
+/// A dense product in which, for each row and feature, only the extreme terms count, in equal
+/// shares. Which those are is decided by two constant *selectors*, in the roles `A` and `X`.
+#[derive(Debug, Clone)]
+pub struct Winners {
+    /// Without blocks.
+    pub(crate) plan: DensePlan,
+    pub(crate) extreme: Extreme,
+    /// How many unstored zeros compete in each row, if any do.
+    pub(crate) zeros: Option<Arc<Vec<f64>>>,
+}
+
+impl Winners {
+    /// The matrix.
+    pub fn plan(&self) -> &DensePlan {
+        &self.plan
+    }
+
+    /// Which terms win.
+    pub fn extreme(&self) -> Extreme {
+        self.extreme
+    }
+
+    /// How many unstored zeros compete in `row`.
+    pub fn zeros(&self, row: usize) -> f64 {
+        self.zeros.as_ref().map_or(0.0, |zeros| zeros[row])
+    }
+}
+
+/// A form `Σ a · x · y`, linear in each operand. Leaving one out gives an array shaped like it.
+///
+/// The derivative for an input is the same product with that input left out, and with the
+/// cotangent in the role of the output. Operands may have leading batch axes. These broadcast, and
+/// are summed where the output has size 1.
+#[derive(Debug, Clone)]
+pub enum Product {
+    /// `a` is `[nnz]`, `x` is `[columns, width]` and `y` is `[rows, width]`.
+    Dense(DensePlan),
+    /// Each operand is the `[nnz]` values of a sparse matrix.
+    Sparse(Arc<SparsePlan>),
+    /// Shaped like `Dense`. A program's step passes its own inputs, detached, as the selectors;
+    /// every derivative keeps those same selectors.
+    Winners(Winners),
+}
+
+/// An operand as members of a batch.
+struct Members<'a, T> {
+    batch: &'a [usize],
+    len: usize,
+    data: &'a [T],
+}
+
+impl<'a, T> Members<'a, T> {
+    fn get(&self, member: usize) -> &'a [T] {
+        &self.data[member * self.len..][..self.len]
+    }
+}
+
+impl Product {
+    /// The number of trailing axes that are not batch axes.
+    pub fn rank(&self, role: Role) -> usize {
+        if role == Role::A || matches!(self, Self::Sparse(_)) { 1 } else { 2 }
+    }
+
+    fn member_shape(&self, role: Role, width: usize) -> Vec<usize> {
+        match (self, role) {
+            (Self::Sparse(plan), _) => vec![plan.nnz(role)],
+            (Self::Dense(plan) | Self::Winners(Winners { plan, .. }), Role::A) => vec![plan.nnz()],
+            (Self::Dense(plan) | Self::Winners(Winners { plan, .. }), _) => {
+                vec![plan.shape()[usize::from(role == Role::X)], width]
+            }
+        }
+    }
+
+    fn batch_of<'a>(&self, role: Role, width: usize, found: &'a [usize]) -> Result<&'a [usize]> {
+        let member = self.member_shape(role, width);
+        let refused =
+            || Error::shape("an operand", found, format!("the plan needs {member:?} last"));
+        found.strip_suffix(&member[..]).ok_or_else(refused)
+    }
+
+    fn members<'a, T: Scalar>(
+        &self,
+        role: Role,
+        width: usize,
+        input: &Input<'a>,
+    ) -> Result<Members<'a, T>> {
+        let batch = self.batch_of(role, width, input.shape())?;
+        Ok(Members {
+            batch,
+            len: shape::count(&input.shape()[batch.len()..])?,
+            data: input.as_slice()?,
+        })
+    }
+
+    fn work(&self, width: usize) -> usize {
+        match self {
+            Self::Sparse(plan) => plan.term_count(),
+            Self::Dense(plan) | Self::Winners(Winners { plan, .. }) => {
+                (plan.nnz() + plan.shape()[0]).saturating_mul(dense::cost(width))
+            }
+        }
+    }
+
+    /// Computes the operand `omit`. `inputs` are the other two in the order of their roles, and
+    /// then the selectors of [`Product::Winners`]. All are of one accumulator type.
+    pub fn run(&self, ctx: &Context, omit: Role, inputs: &[Input], out: Output) -> Result<()> {
+        let needed = if matches!(self, Self::Winners(_)) { 4 } else { 2 };
+        if inputs.len() != needed {
+            return Err(Error::value(
+                "the number of operands",
+                inputs.len(),
+                format!("{needed} are needed"),
+            ));
+        }
+        let (dtype, width) = (out.dtype(), inputs[1].shape().last().copied().unwrap_or(0));
+        let refused =
+            || Err(Error::dtype("an operand", dtype, "this product has no kernel for it"));
+        match self {
+            Self::Winners(plan) => {
+                with_element!(dtype, T => self.winners::<T>(ctx, plan, omit, width, inputs, out),
+                [F32: f32, F64: f64, I64: i64], else refused())
+            }
+            _ => with_element!(dtype, T => self.plain::<T>(ctx, omit, width, inputs, out),
+                [F32: f32, F64: f64, C64: Complex32, C128: Complex64, I64: i64], else refused()),
+        }
+    }
+
+    fn over_batch<T: Scalar, const N: usize>(
+        &self,
+        ctx: &Context,
+        (omit, width): (Role, usize),
+        inputs: &[Input],
+        out: Output,
+        body: impl Fn(&Context, [&[T]; N], &mut [T]) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let roles = omit.others().into_iter().chain([Role::A, Role::X]);
+        let operands = roles.zip(inputs).map(|(role, input)| self.members::<T>(role, width, input));
+        let operands = operands.collect::<Result<Vec<_>>>()?;
+        let batches: Vec<_> = operands.iter().map(|operand| operand.batch).collect();
+        let batch = self.batch_of(omit, width, out.shape())?;
+        over_members(
+            ctx,
+            &batches,
+            batch,
+            self.work(width),
+            out.into_slice()?,
+            |ctx, numbers, out| {
+                body(ctx, std::array::from_fn(|k| operands[k].get(numbers[k])), out)
+            },
+        )
+    }
+
+    fn plain<T: Vectorised>(
+        &self,
+        ctx: &Context,
+        omit: Role,
+        width: usize,
+        inputs: &[Input],
+        out: Output,
+    ) -> Result<()> {
+        self.over_batch(ctx, (omit, width), inputs, out, |ctx, [first, second], out: &mut [T]| {
+            let plan = match self {
+                Self::Sparse(plan) => return plan.run(ctx, omit, [first, second], out),
+                Self::Dense(plan) | Self::Winners(Winners { plan, .. }) => plan,
+            };
+            match (omit, plan.native()) {
+                (Role::Y, _) => dense::sums(ctx, plan.by_row()?, width, first, second, out),
+                (Role::X, _) => dense::sums(ctx, plan.by_column()?, width, first, second, out),
+                (Role::A, (rows, true)) => dense::dots(ctx, rows, width, second, first, out),
+                (Role::A, (cols, false)) => dense::dots(ctx, cols, width, first, second, out),
+            }
+        })
+    }
+
+    fn winners<T: Ordered>(
+        &self,
+        ctx: &Context,
+        plan: &Winners,
+        omit: Role,
+        width: usize,
+        inputs: &[Input],
+        out: Output,
+    ) -> Result<()> {
+        self.over_batch(
+            ctx,
+            (omit, width),
+            inputs,
+            out,
+            |ctx, [first, second, values, cross], out: &mut [T]| {
+                Contest { plan, width, values, cross }.product(ctx, omit, [first, second], out)
+            },
+        )
+    }
+
+    /// Both gradients of `y = a @ x`: `[da, dx]` from `[a, x, dy]`, the first two conjugated by
+    /// the caller. A dense product that broadcasts nothing takes one pass over the entries.
+    pub fn gradients(
+        &self,
+        ctx: &Context,
+        [a, x, dy]: [Input; 3],
+        [da, dx]: [Output; 2],
+    ) -> Result<()> {
+        let width = x.shape().last().copied().unwrap_or(0);
+        let shapes = [a.shape(), x.shape(), dy.shape(), da.shape(), dx.shape()];
+        let roles = [Role::A, Role::X, Role::Y, Role::A, Role::X];
+        let batches =
+            roles.into_iter().zip(shapes).map(|(role, shape)| self.batch_of(role, width, shape));
+        let batches = batches.collect::<Result<Vec<_>>>()?;
+        if let Self::Dense(plan) = self
+            && batches.iter().all(|batch| *batch == batches[0])
+            && matches!(a.dtype(), crate::DType::F32 | crate::DType::F64)
+        {
+            let (members, inputs) = (shape::count(batches[0])?, [a, x, dy]);
+            return match a.dtype() {
+                crate::DType::F32 => {
+                    self.fused::<f32>(ctx, plan, [members, width], inputs, [da, dx])
+                }
+                _ => self.fused::<f64>(ctx, plan, [members, width], inputs, [da, dx]),
+            };
+        }
+        let selectors: &[Input] = if matches!(self, Self::Winners(_)) { &[a, x] } else { &[] };
+        self.run(ctx, Role::A, &[&[x, dy], selectors].concat(), da)?;
+        self.run(ctx, Role::X, &[&[a, dy], selectors].concat(), dx)
+    }
+
+    fn fused<T: Vectorised>(
+        &self,
+        ctx: &Context,
+        plan: &DensePlan,
+        [members, width]: [usize; 2],
+        inputs: [Input; 3],
+        [da, dx]: [Output; 2],
+    ) -> Result<()> {
+        let operand = |role: Role| self.members::<T>(role, width, &inputs[role as usize]);
+        let (a, x, dy, walk) =
+            (operand(Role::A)?, operand(Role::X)?, operand(Role::Y)?, plan.by_column()?);
+        let many = members >= 4 * ctx.executor.threads();
+        let ranges =
+            ctx.split(members, if many { members.saturating_mul(self.work(width)) } else { 0 });
+        let inside = if ranges.len() > 1 { ctx.serial() } else { *ctx };
+        let tasks = parts(da.into_slice::<T>()?, ranges.clone(), a.len).zip(parts(
+            dx.into_slice::<T>()?,
+            ranges,
+            x.len,
+        ));
+        ctx.map(tasks, |((range, da), (_, dx))| {
+            range.enumerate().try_for_each(|(k, member)| {
+                let (da, dx) = (&mut da[k * a.len..][..a.len], &mut dx[k * x.len..][..x.len]);
+                dense::both(
+                    &inside,
+                    walk,
+                    width,
+                    [a.get(member), dy.get(member), x.get(member)],
+                    dx,
+                    da,
+                )
+            })
+        })
+        .map(drop)
+    }
+}

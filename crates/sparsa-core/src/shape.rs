@@ -1,0 +1,94 @@
+//! Arithmetic on shapes and dimension numbers.
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// The largest size of one dimension: indices are exchanged as `i64`.
+pub const LARGEST: usize = isize::MAX as usize;
+
+/// The number of positions, as a float, since it may exceed every integer type.
+pub fn volume(shape: &[usize]) -> f64 {
+    if shape.contains(&0) { 0.0 } else { shape.iter().map(|&size| size as f64).product() }
+}
+
+/// The number of elements of a dense array of this shape, or a memory error.
+pub fn count(shape: &[usize]) -> Result<usize> {
+    if shape.contains(&0) {
+        return Ok(0);
+    }
+    let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+    let count = count.filter(|&count| count <= LARGEST);
+    count.ok_or_else(|| ErrorKind::Memory { bytes: volume(shape) }.into())
+}
+
+/// One dimension's size, computed in a wider type.
+pub fn size(size: u128) -> Result<usize> {
+    let fitting = usize::try_from(size).ok().filter(|&size| size <= LARGEST);
+    fitting.ok_or_else(|| Error::value("a size", size, format!("the largest is {LARGEST}")))
+}
+
+/// Row-major strides, with 0 for dimensions of size 1 so that they broadcast.
+pub fn strides(shape: &[usize]) -> Vec<usize> {
+    let mut strides = vec![0; shape.len()];
+    let mut step = 1usize;
+    for (stride, &size) in strides.iter_mut().zip(shape).rev() {
+        *stride = if size == 1 { 0 } else { step };
+        step = step.saturating_mul(size);
+    }
+    strides
+}
+
+/// The offset, under `strides`, of the position that comes `flat`-th in `shape`.
+pub fn offset(mut flat: usize, shape: &[usize], strides: &[usize]) -> usize {
+    let mut offset = 0;
+    for (&size, &stride) in shape.iter().zip(strides).rev() {
+        offset += flat % size * stride;
+        flat /= size;
+    }
+    offset
+}
+
+/// `shape` with leading ones, up to `ndim` dimensions.
+pub fn padded(shape: &[usize], ndim: usize) -> Vec<usize> {
+    [&vec![1; ndim.saturating_sub(shape.len())], shape].concat()
+}
+
+/// The shape to which two shapes broadcast.
+pub fn broadcast(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
+    let ndim = left.len().max(right.len());
+    let size = |sizes| match sizes {
+        (1, size) | (size, 1) => Ok(size),
+        (size, other) if size == other => Ok(size),
+        _ => Err(Error::mismatch(left, right, "sizes must be equal or 1 to broadcast")),
+    };
+    padded(left, ndim).into_iter().zip(padded(right, ndim)).map(size).collect()
+}
+
+/// The sizes of the dimensions `dims`.
+pub fn select(shape: &[usize], dims: &[usize]) -> Vec<usize> {
+    dims.iter().map(|&dim| shape[dim]).collect()
+}
+
+/// The permutation that undoes `order`.
+pub fn inverse(order: &[usize]) -> Vec<usize> {
+    let mut inverse = vec![0; order.len()];
+    for (position, &dim) in order.iter().enumerate() {
+        inverse[dim] = position;
+    }
+    inverse
+}
+
+/// Checks a dimension number, counting negative ones from the end.
+pub fn dim(dim: i64, ndim: usize) -> Result<usize> {
+    let counted = if dim < 0 { dim + ndim as i64 } else { dim };
+    let valid = usize::try_from(counted).ok().filter(|&counted| counted < ndim);
+    valid.ok_or_else(|| ErrorKind::Dim { dim, ndim }.into())
+}
+
+/// Checks several dimension numbers, none of which may repeat.
+pub fn dims(dims: &[i64], ndim: usize) -> Result<Vec<usize>> {
+    let checked = dims.iter().map(|&each| dim(each, ndim)).collect::<Result<Vec<_>>>()?;
+    if (1..checked.len()).any(|later| checked[..later].contains(&checked[later])) {
+        return Err(Error::value("dim", format!("{dims:?}"), "no dimension may appear twice"));
+    }
+    Ok(checked)
+}

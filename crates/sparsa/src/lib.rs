@@ -1,0 +1,1 @@
+//! Sparse tensors whose derivatives are right, stay sparse, and are fast on a CPU.
