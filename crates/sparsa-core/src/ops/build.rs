@@ -136,7 +136,11 @@ pub fn diags(
                 [shape::size(len as u128 + u128::from(offsets[0].unsigned_abs()))?; 2]
             }
             (None, found) => {
-                return Err(Error::shape("a diagonal", found, "without `shape` a vector is needed"));
+                return Err(Error::shape(
+                    "a diagonal",
+                    found,
+                    "without `shape` a vector is needed",
+                ));
             }
         };
         let (mut values, mut entries) = (Vec::new(), Vec::new());

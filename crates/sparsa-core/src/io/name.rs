@@ -1,0 +1,23 @@
+//! Choosing a format by the name of a file.
+
+use std::path::Path;
+
+use crate::error::{Error, Result};
+
+/// A file format.
+#[derive(Debug, Clone, Copy)]
+pub enum FileType {
+    Market,
+}
+
+impl FileType {
+    /// The format that the extension of `path` names, in any letter case.
+    pub fn of(path: &Path) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let stem = name.strip_suffix(".gz");
+        match stem.unwrap_or(&name).rsplit_once('.') {
+            Some((_, "mtx" | "mm")) => Ok(Self::Market),
+            _ => Err(Error::value("path", format!("{path:?}"), "it must end in .mtx or .mm")),
+        }
+    }
+}

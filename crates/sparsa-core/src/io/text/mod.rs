@@ -1,0 +1,12 @@
+//! What the text formats share: a header, then one line of indices and a value for each entry.
+
+mod cursor;
+mod decode;
+mod lines;
+mod number;
+mod table;
+
+pub use cursor::Cursor;
+pub use lines::Lines;
+pub use number::size;
+pub use table::{Columns, Field, Table};
