@@ -3,7 +3,7 @@
 use super::symmetry::Symmetry;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::io::fault::quoted;
+use crate::io::fault::{malformed, quoted};
 use crate::io::text::{self, Columns, Cursor, Field, Lines};
 use crate::memory;
 
@@ -108,7 +108,7 @@ impl Header {
         }
         let (passed, found) = suspect.unwrap_or((0, "nothing".into()));
         let reason = format!("a banner such as {EXAMPLE} must come first, but {found} was found");
-        Err(crate::io::fault::malformed(lines.path(), Some(passed + 1), reason))
+        Err(malformed(lines.path(), Some(passed + 1), reason))
     }
 
     fn from_banner(line: Cursor) -> Result<Self, String> {

@@ -5,11 +5,13 @@ mod symmetry;
 
 use std::path::Path;
 
-use super::Loaded;
-use super::text::{Lines, Table};
-use crate::error::Result;
+use super::text::{self, Field, Lines, Table};
+use super::{Loaded, flatten};
+use crate::array::Input;
+use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::Index;
+use crate::structure::Structure;
 use crate::{memory, with_width};
 use header::{Header, Storage};
 
@@ -42,4 +44,27 @@ fn array_coords<I: Index>(header: &Header) -> Result<Vec<Vec<I>>> {
         col += 1;
     }
     Ok([rows, cols].into_iter().take(header.shape.len()).collect())
+}
+
+/// Writes a matrix or a vector as general coordinates.
+pub fn write(
+    ctx: &Context,
+    path: &Path,
+    gzip: bool,
+    structure: &Structure,
+    values: Input,
+) -> Result<()> {
+    let shape = structure.shape();
+    let (object, sizes) = match shape[..] {
+        [len] => ("vector", len.to_string()),
+        [rows, cols] => ("matrix", format!("{rows} {cols}")),
+        _ => {
+            let expected = "Matrix Market holds one or two dimensions; use .tns or .npz";
+            return Err(Error::shape("the tensor", &shape, expected));
+        }
+    };
+    let entries = flatten::entries(structure)?;
+    let (field, count) = (Field::of(values.dtype()).name(), entries.len());
+    let header = format!("%%MatrixMarket {object} coordinate {field} general\n{sizes} {count}\n");
+    text::write(ctx, path, gzip, &header, &entries, values)
 }

@@ -4,9 +4,11 @@ mod cursor;
 mod decode;
 mod lines;
 mod number;
+mod print;
 mod table;
 
 pub use cursor::Cursor;
 pub use lines::Lines;
 pub use number::size;
+pub use print::write;
 pub use table::{Columns, Field, Table};

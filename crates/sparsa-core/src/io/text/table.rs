@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::cursor::Cursor;
 use super::lines::{Block, Lines};
-use crate::element::Complex64;
+use crate::element::{Complex64, DType};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::{Index, Indices};
@@ -24,6 +24,20 @@ pub enum Field {
 }
 
 impl Field {
+    /// The field that holds every value of `dtype`.
+    pub fn of(dtype: DType) -> Self {
+        match dtype {
+            _ if dtype.is_complex() => Self::Complex,
+            _ if dtype.is_float() => Self::Real,
+            _ => Self::Integer,
+        }
+    }
+
+    /// The name in a header.
+    pub fn name(self) -> &'static str {
+        ["pattern", "integer", "real", "complex"][self as usize]
+    }
+
     /// How many numbers one value has in the file.
     pub fn numbers(self) -> usize {
         match self {
