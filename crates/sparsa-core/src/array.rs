@@ -63,6 +63,11 @@ impl<'a> Input<'a> {
         self.shape
     }
 
+    /// The same elements in another shape.
+    pub fn reshaped(self, shape: &'a [usize]) -> Result<Self> {
+        Self::from_bytes(self.dtype, shape, self.bytes)
+    }
+
     /// The elements, if they are of type `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&'a [T]> {
         check_type::<T>(self.dtype)?;
@@ -90,6 +95,11 @@ impl<'a> Output<'a> {
     /// The shape.
     pub fn shape(&self) -> &'a [usize] {
         self.shape
+    }
+
+    /// The same elements in another shape.
+    pub fn reshaped(self, shape: &'a [usize]) -> Result<Self> {
+        Self::from_bytes(self.dtype, shape, self.bytes)
     }
 
     /// The elements, if they are of type `T`.

@@ -1,1 +1,34 @@
-//! The native module of the `sparsa` Python package.
+//! The native module of the `sparsa` Python package: `sparsa._core`.
+//!
+//! `python/sparsa/_core.pyi` states its interface.
+
+mod arrays;
+mod errors;
+mod kernel;
+mod pattern;
+mod planner;
+mod plans;
+mod program;
+mod subscript;
+mod threads;
+
+#[pyo3::pymodule(name = "_core")]
+mod module {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::{
+        kernel::Kernel,
+        pattern::{PyAssembly, PyPattern},
+        planner::plan,
+        plans::{PyProduct, PyRemap, PySegments},
+        program::PyProgram,
+        threads::{share_openmp, simd},
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        super::threads::remember_process();
+        module.add("__version__", env!("CARGO_PKG_VERSION"))
+    }
+}

@@ -63,10 +63,19 @@ impl DensePlan {
 
     /// The plan of a pattern of two dimensions, entry by entry even if it has blocks.
     pub fn of_matrix(pattern: &Pattern) -> Result<Self> {
+        Self::whole(pattern, false)
+    }
+
+    /// The plan of a pattern of two dimensions, block by block if it has blocks.
+    pub fn of_blocks(pattern: &Pattern) -> Result<Self> {
+        Self::whole(pattern, true)
+    }
+
+    fn whole(pattern: &Pattern, blocks: bool) -> Result<Self> {
         let &[rows, cols] = pattern.shape() else {
             return Err(crate::Error::shape("the pattern", pattern.shape(), "a matrix is needed"));
         };
-        Self::over(pattern, &[rows, 1], &[1, cols], false)
+        Self::over(pattern, &[rows, 1], &[1, cols], blocks)
     }
 
     /// The matrix whose rows and columns are places in dense arrays of the shapes `rows` and

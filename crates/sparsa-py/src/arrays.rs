@@ -1,0 +1,168 @@
+//! NumPy arrays in and out, without copies where their strides allow.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+
+use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use sparsa_core::indices::Indices;
+use sparsa_core::memory::{self, Buffer};
+use sparsa_core::pattern::IndexSlice;
+use sparsa_core::{DType, Input};
+
+use crate::errors::Raise;
+
+/// A contiguous, aligned array, kept alive while its memory is read.
+pub struct Array<'py> {
+    array: Bound<'py, PyUntypedArray>,
+    /// A copy, since another thread may reshape the array in place while the GIL is released.
+    shape: Vec<usize>,
+    pub dtype: DType,
+}
+
+/// Wider unsigned integers wrap exactly as the signed ones do. NumPy has no bfloat16 of its own:
+/// it arrives as an extension type, or from PyTorch as a two-byte void.
+fn element_type(descr: &Bound<PyArrayDescr>) -> Option<DType> {
+    if descr.is_native_byteorder() == Some(false) {
+        return None;
+    }
+    Some(match (descr.kind(), descr.itemsize()) {
+        (b'b', 1) => DType::Bool,
+        (b'u', 1) => DType::U8,
+        (b'i', 1) => DType::I8,
+        (b'i' | b'u', 2) => DType::I16,
+        (b'i' | b'u', 4) => DType::I32,
+        (b'i' | b'u', 8) => DType::I64,
+        (b'f', 2) => DType::F16,
+        (b'V', 2) => DType::BF16,
+        (b'f', 4) => DType::F32,
+        (b'f', 8) => DType::F64,
+        (b'c', 8) => DType::C64,
+        (b'c', 16) => DType::C128,
+        _ => return None,
+    })
+}
+
+impl<'py> FromPyObject<'_, 'py> for Array<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let mut array = object.cast::<PyUntypedArray>()?.to_owned();
+        let dtype = element_type(&array.dtype()).ok_or_else(|| {
+            PyTypeError::new_err(format!("the type {} is not supported", array.dtype()))
+        })?;
+        if !array.is_c_contiguous()
+            || !array.is_aligned()
+            || !data(&array).addr().is_multiple_of(dtype.size().min(8))
+        {
+            array = array.call_method0("copy")?.cast_into()?;
+        }
+        Ok(Self { shape: array.shape().to_vec(), array, dtype })
+    }
+}
+
+fn data(array: &Bound<PyUntypedArray>) -> *const u8 {
+    // SAFETY: the pointer is to a live array object.
+    unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
+}
+
+impl<'py> Array<'py> {
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    pub fn descr(&self) -> Bound<'py, PyArrayDescr> {
+        self.array.dtype()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        if self.shape.contains(&0) {
+            return &[];
+        }
+        let len = self.shape.iter().product::<usize>() * self.dtype.size();
+        // SAFETY: the array is contiguous and outlives the slice. Python code that writes to it
+        // meanwhile changes numbers, as it would for NumPy itself, but no index is trusted before
+        // it has been copied.
+        unsafe { std::slice::from_raw_parts(data(&self.array), len) }
+    }
+
+    pub fn input(&self) -> PyResult<Input<'_>> {
+        Input::from_bytes(self.dtype, &self.shape, self.bytes()).raise()
+    }
+
+    /// The `row`-th run of `len` indices.
+    pub fn indices(&self, row: usize, len: usize) -> PyResult<IndexSlice<'_>> {
+        let (input, range) = (self.input()?, row * len..(row + 1) * len);
+        match self.dtype {
+            DType::I32 => input.as_slice().map(|all| IndexSlice::I32(&all[range])),
+            _ => input.as_slice().map(|all| IndexSlice::I64(&all[range])),
+        }
+        .raise()
+    }
+}
+
+/// The owner of a result's memory.
+#[pyclass(frozen, module = "sparsa._core")]
+struct Memory(#[allow(dead_code)] Buffer);
+
+/// The array of this shape and type whose elements `buffer` holds.
+pub fn owned<'py>(
+    mut buffer: Buffer,
+    descr: Bound<'py, PyArrayDescr>,
+    shape: &[usize],
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, bytes) = (descr.py(), buffer.as_mut_slice::<u8>());
+    assert_eq!(
+        Ok(bytes.len()),
+        sparsa_core::shape::count(shape).map(|count| count * descr.itemsize())
+    );
+    let start = bytes.as_mut_ptr();
+    let owner = Bound::new(py, Memory(buffer))?;
+    let mut dims: Vec<_> = shape.iter().map(|&size| size as npy_intp).collect();
+    // SAFETY: the memory has the array's size, does not move with its buffer, and belongs to the
+    // array's base from here on. Both calls take over the reference that they are given.
+    unsafe {
+        let array = PY_ARRAY_API.PyArray_NewFromDescr(
+            py,
+            npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+            descr.into_dtype_ptr(),
+            dims.len() as c_int,
+            dims.as_mut_ptr(),
+            std::ptr::null_mut(),
+            start.cast(),
+            NPY_ARRAY_WRITEABLE,
+            std::ptr::null_mut(),
+        );
+        let array = Bound::from_owned_ptr_or_err(py, array)?;
+        match PY_ARRAY_API.PyArray_SetBaseObject(py, array.as_ptr().cast(), owner.into_ptr()) {
+            0 => Ok(array),
+            _ => Err(PyErr::fetch(py)),
+        }
+    }
+}
+
+/// A one-element array of `value` that keeps `owner` alive.
+pub fn tied<'py>(value: &i64, owner: Bound<'py, PyAny>) -> Bound<'py, PyArray1<i64>> {
+    // SAFETY: `value` is a field of the frozen `owner`, which the array holds.
+    unsafe {
+        PyArray1::borrow_from_array(&numpy::ndarray::aview1(std::slice::from_ref(value)), owner)
+    }
+}
+
+/// A fresh `int64` array of `values`.
+pub fn int64(
+    py: Python<'_>,
+    len: usize,
+    values: impl Iterator<Item = usize>,
+) -> PyResult<Bound<'_, PyArray1<i64>>> {
+    let mut array = memory::reserved(len).raise()?;
+    array.extend(values.map(|value| value as i64));
+    Ok(PyArray1::from_vec(py, array))
+}
+
+/// A fresh `int64` copy of `indices`.
+pub fn exported<'py>(py: Python<'py>, indices: &Indices) -> PyResult<Bound<'py, PyArray1<i64>>> {
+    int64(py, indices.len(), indices.iter())
+}

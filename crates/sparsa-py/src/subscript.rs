@@ -1,0 +1,54 @@
+//! Python's index expressions as the core's.
+
+use pyo3::exceptions::{PyIndexError, PyOverflowError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyInt, PySlice};
+use sparsa_core::DType;
+use sparsa_core::ops::Subscript;
+
+use crate::arrays::Array;
+use crate::errors::{Raise, argument};
+
+/// A bound of a slice, which may be any distance outside the dimension.
+fn bound(slice: &Bound<PyAny>, name: &str) -> PyResult<Option<i64>> {
+    let value = slice.getattr(name)?;
+    match value.extract::<Option<i64>>() {
+        Err(error) if error.is_instance_of::<PyOverflowError>(slice.py()) => {
+            Ok(Some(if value.lt(0)? { -i64::MAX - 1 } else { i64::MAX }))
+        }
+        _ => argument("index", name, &value),
+    }
+}
+
+pub fn subscript(item: &Bound<PyAny>) -> PyResult<Subscript> {
+    let py = item.py();
+    if item.is_none() {
+        return Ok(Subscript::NewAxis);
+    }
+    if item.is(py.Ellipsis()) {
+        return Ok(Subscript::Ellipsis);
+    }
+    if item.is_instance_of::<PyInt>() && !item.is_instance_of::<PyBool>() {
+        return argument("index", "an index", item).map(Subscript::At);
+    }
+    if item.is_instance_of::<PySlice>() {
+        let step = bound(item, "step")?.unwrap_or(1);
+        return Ok(Subscript::Slice {
+            start: bound(item, "start")?,
+            stop: bound(item, "stop")?,
+            step,
+        });
+    }
+    let converted = py.import("sparsa._indices")?.call_method1("subscript_array", (item,))?;
+    let array: Array = converted.extract()?;
+    let shape = array.shape().to_vec();
+    match array.dtype {
+        DType::Bool => Ok(Subscript::Mask { shape, flags: array.bytes().to_vec() }),
+        DType::I64 => {
+            Ok(Subscript::Array { shape, indices: array.input()?.as_slice().raise()?.to_vec() })
+        }
+        other => {
+            Err(PyIndexError::new_err(format!("index: an array of {other} cannot be an index")))
+        }
+    }
+}

@@ -1,0 +1,47 @@
+"""Sparse tensors whose derivatives are right, stay sparse, and are fast on a CPU.
+
+A `SparseTensor` is an immutable `Pattern` and an array of values from NumPy, PyTorch or JAX. That
+framework differentiates the values, and every gradient keeps the pattern.
+"""
+
+from ._build import (
+    Assembly,
+    bsc_tensor,
+    bsr_tensor,
+    coo_tensor,
+    csc_tensor,
+    csr_tensor,
+    diags,
+    eye,
+)
+from ._convert import to_sparse
+from ._core import __version__
+from ._functions import block_diag, cat, kron, matmul, sampled_matmul, sparse_mask, stack
+from ._gradcheck import gradcheck
+from ._pattern import Pattern
+from ._tensor import SparseTensor
+from ._vjp import vjp
+
+__all__ = [
+    "Assembly",
+    "Pattern",
+    "SparseTensor",
+    "__version__",
+    "block_diag",
+    "bsc_tensor",
+    "bsr_tensor",
+    "cat",
+    "coo_tensor",
+    "csc_tensor",
+    "csr_tensor",
+    "diags",
+    "eye",
+    "gradcheck",
+    "kron",
+    "matmul",
+    "sampled_matmul",
+    "sparse_mask",
+    "stack",
+    "to_sparse",
+    "vjp",
+]

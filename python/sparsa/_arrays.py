@@ -1,0 +1,113 @@
+"""Turning what users pass into arrays of one framework."""
+
+from __future__ import annotations
+
+import numbers
+import sys
+from typing import Any
+
+import numpy as np
+
+from ._backend import (
+    COMPLEX,
+    DTYPES,
+    INEXACT,
+    Array,
+    Backend,
+    Leaves,
+    backend_named,
+    backend_of,
+    dtype_name,
+)
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, (int, float, complex, np.bool_, numbers.Number))
+
+
+def is_foreign_sparse(value: Any) -> bool:
+    """Whether this is a sparse array of SciPy, PyTorch or JAX."""
+    if backend_of(value).name == "torch":
+        return bool(value.layout != sys.modules["torch"].strided)
+    return type(value).__module__.startswith(("scipy.sparse", "jax.experimental.sparse"))
+
+
+def _framework_of(value: object) -> Backend | None:
+    """The framework of the first array in nested sequences that is not NumPy's."""
+    if isinstance(value, (list, tuple)):
+        inner = (_framework_of(item) for item in value if not isinstance(item, (int, float)))
+        return next((backend for backend in inner if backend is not None), None)
+    backend = backend_of(value)
+    return None if backend.name == "numpy" else backend
+
+
+def as_array(operation: str, argument: str, value: Any) -> Array:
+    """A dense array of a supported type. Lists of a framework's arrays keep their derivatives."""
+    if is_foreign_sparse(value):
+        raise TypeError(
+            f"{operation}: {argument} is another library's sparse array; convert it with "
+            "`sparsa.to_sparse` first"
+        )
+    backend = _framework_of(value)
+    if backend is None:
+        try:
+            value = np.asarray(value)
+        except ValueError as error:
+            raise ValueError(f"{operation}: {argument} is not an array: {error}") from None
+        if dtype_name(value.dtype) not in DTYPES:
+            raise TypeError(f"{operation}: {argument} has the unsupported type {value.dtype}")
+        return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+    if isinstance(value, (list, tuple)):
+        items = unified(operation, [as_array(operation, argument, item) for item in value])[1]
+        return backend.module.stack(items)
+    return value
+
+
+def unified(operation: str, arrays: Leaves) -> tuple[Backend, Leaves]:
+    """The arrays' framework, and the arrays with NumPy's among them made constants of it."""
+    backends = [backend_of(array) for array in arrays]
+    names = [backend.name for backend in backends]
+    if names.count(names[0]) == len(names):
+        return backends[0], arrays
+    lead = next(k for k, name in enumerate(names) if name != "numpy")
+    if any(name not in ("numpy", names[lead]) for name in names):
+        raise TypeError(f"{operation}: operands of {names} cannot be mixed; use `to_backend`")
+    backend = backends[lead]
+    return backend, [
+        _constant(backend, array, arrays[lead]) if name == "numpy" else array
+        for name, array in zip(names, arrays, strict=True)
+    ]
+
+
+def _constant(backend: Backend, array: Any, like: Array) -> Array:
+    """A NumPy array on the device of `like`, and in its floating type if it is floating."""
+    constant = backend.from_numpy(array, backend.device(like))
+    own, other = backend.dtype(constant), backend.dtype(like)
+    if own not in INEXACT:
+        return constant
+    target = other if other in INEXACT else backend.default_float()
+    if own in COMPLEX and target not in COMPLEX:
+        target = "complex128" if target == "float64" else "complex64"
+    return backend.cast(constant, target)
+
+
+def as_values(operation: str, values: Any, dtype: Any, device: Any, requires_grad: bool) -> Array:
+    """The values of a new tensor, in the framework, type and place that the options ask for."""
+    array = as_array(operation, "values", values)
+    backend = backend_of(array)
+    if dtype is not None and dtype_name(dtype) not in DTYPES:
+        raise TypeError(f"{operation}: dtype is {dtype!r}, which is not supported")
+    options = [type(dtype).__module__, type(device).__module__]
+    on_accelerator = isinstance(device, (str, int)) and device != "cpu"
+    if backend.name == "numpy" and (requires_grad or on_accelerator or "torch" in options):
+        backend, own = backend_named("torch"), dtype_name(array.dtype)
+        # Python's numbers have no precision of their own, so they take PyTorch's default.
+        if dtype is None and not isinstance(values, np.ndarray):
+            if own in COMPLEX:
+                dtype = "complex128" if backend.default_float() == "float64" else "complex64"
+            elif own in INEXACT or requires_grad:
+                dtype = backend.default_float()
+        array = backend.from_numpy(array)
+    if requires_grad and backend.name != "torch":
+        raise TypeError(f"{operation}: requires_grad is for PyTorch, not for {backend.name} values")
+    return array if dtype is None and device is None else backend.to(array, dtype, device)

@@ -1,0 +1,189 @@
+"""What Sparsa needs from an array framework, and which framework an array belongs to."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from ._primitives import Primitive
+
+Array: TypeAlias = Any
+"""A dense array of any of the frameworks."""
+Shape: TypeAlias = tuple[int, ...]
+Leaves: TypeAlias = Sequence[Array]
+Pullback: TypeAlias = Callable[[Leaves], Leaves]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+HALF = ("float16", "bfloat16")
+FLOAT = (*HALF, "float32", "float64")
+COMPLEX = ("complex64", "complex128")
+INEXACT = (*FLOAT, *COMPLEX)
+DTYPES = (*INEXACT, "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+
+
+class Backend(ABC):
+    """An array framework. Element types are passed by name, as NumPy spells them."""
+
+    name: str
+    module: Any
+    """The namespace of its array functions, which the default methods call by NumPy's names."""
+
+    # Types and places
+
+    @abstractmethod
+    def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
+        """The framework's array of the same numbers; it may share memory with `array`."""
+
+    @abstractmethod
+    def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
+        """The numbers, with no derivative. Raises if a transform hides them."""
+
+    @abstractmethod
+    def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
+        """Converts to a type, named in any framework's way, or moves to a device."""
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array if self.dtype(array) == dtype else self.to(array, dtype)
+
+    def dtype(self, array: Array) -> str:
+        return dtype_name(array.dtype)
+
+    def device(self, array: Array) -> Any:
+        return "cpu"
+
+    def common_dtype(self, arrays: Leaves) -> str:
+        return dtype_name(self.module.result_type(*arrays))
+
+    def default_float(self) -> str:
+        return "float64"
+
+    def widest_int(self) -> str:
+        return "int64"
+
+    def product_dtype(self, array: Array, dtype: str) -> str:
+        """The type of a matrix product of operands of type `dtype`."""
+        return dtype
+
+    def is_plain_pair(self, first: Any, second: Any) -> bool:
+        """Whether both are dense arrays of this framework that a product takes as they are."""
+        return False
+
+    def threads(self) -> int:
+        """How many of the framework's threads the kernels use, or 0 for our own pool."""
+        return 0
+
+    # Dense operations
+
+    def permute(self, array: Array, order: Sequence[int]) -> Array:
+        return self.module.transpose(array, order)
+
+    def expand(self, array: Array, shape: Shape) -> Array:
+        return self.module.broadcast_to(array, shape)
+
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
+    def function(self, name: str) -> Callable[..., Array]:
+        """The elementwise function that PyTorch knows by `name`."""
+        module = self.module
+        special: dict[str, Callable[..., Array]] = {
+            "neg": module.negative,
+            "clamp": module.clip,
+            "relu": lambda x: module.where(x <= 0, module.zeros_like(x), x),
+            "leaky_relu": lambda x, slope: module.where(x > 0, x, x * slope),
+        }
+        inverse = name in ("asin", "asinh", "atan", "atanh")
+        return special.get(name) or getattr(module, f"arc{name[1:]}" if inverse else name)
+
+    # Derivatives
+
+    @abstractmethod
+    def call(self, primitive: Primitive, arrays: Leaves, shape: Shape) -> Array:
+        """Runs a primitive, so that the framework can differentiate and transform it."""
+
+    def detach(self, array: Array) -> Array:
+        return array
+
+    def has_derivative(self, array: Array) -> bool:
+        return False
+
+    def adjoint(self, array: Array) -> Array:
+        """What multiplies a cotangent where `array` multiplied the primal."""
+        return array
+
+    def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
+        """The outputs of `f`, and their pullback. It skips the outputs whose cotangent is None."""
+        raise TypeError(f"vjp: {self.name} has no derivatives; use `to_backend` first")
+
+    def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
+        """The derivatives of the outputs of `f` along `tangents`."""
+        raise TypeError(f"jvp: {self.name} has no derivatives; use `to_backend` first")
+
+
+_NAMES: dict[Any, str] = {}
+
+
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for a type of any framework."""
+    name = _NAMES.get(dtype)
+    if name is None:
+        text = str(dtype)
+        foreign = text.startswith("torch.") or text == "bfloat16"
+        name = _NAMES[dtype] = text.removeprefix("torch.") if foreign else np.dtype(dtype).name
+    return name
+
+
+def accumulator(backend: Backend, dtype: str) -> str:
+    """The type in which sums and products of `dtype` are computed."""
+    return "float32" if dtype in HALF else dtype if dtype in INEXACT else backend.widest_int()
+
+
+def backend_named(name: str) -> Backend:
+    """Loads a backend, and with it its framework."""
+    if name == "numpy":
+        import sparsa._numpy
+
+        return sparsa._numpy.BACKEND
+    if name == "torch":
+        import sparsa._torch
+
+        return sparsa._torch.BACKEND
+    raise ValueError(f"to_backend: backend is {name!r}, but it must be numpy or torch")
+
+
+def backend_of(array: object) -> Backend:
+    """The backend of an array. Anything that is no framework's array counts as NumPy's."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(array, torch.Tensor):
+        return backend_named("torch")
+    return backend_named("numpy")
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is reading the calling code, and so cannot enter native code."""
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+
+
+def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Marks a function that looks at data. Under `torch.compile` it breaks the graph."""
+
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        if is_compiling():
+            from ._torch.compile import outside_graph
+
+            result: _R = outside_graph(function, *args, **kwargs)
+            return result
+        return function(*args, **kwargs)
+
+    return wrapper

@@ -1,0 +1,51 @@
+"""Converting anything to a sparse tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ._arrays import as_array, is_foreign_sparse
+from ._backend import backend_of, uncompiled
+from ._indices import layout_name
+from ._tensor import SparseTensor
+
+
+def to_sparse(
+    x: Any,
+    sparse_dim: int | None = None,
+    *,
+    layout: Any = None,
+    blocksize: Sequence[int] | None = None,
+) -> SparseTensor:
+    """A sparse tensor from a dense array, or from a sparse one of SciPy, PyTorch or JAX.
+
+    A dense array keeps the positions of its first `sparse_dim` dimensions at which it is not all
+    zero, as COO by default, and those entries get the gradient. A sparse one keeps its stored
+    zeros, and by default its layout.
+    """
+    if not isinstance(x, SparseTensor):
+        if not is_foreign_sparse(x):
+            return _from_dense(x, sparse_dim, layout_name(layout), blocksize)
+        x = _from_foreign(x)
+    converted: SparseTensor = x.to_sparse(sparse_dim, layout=layout, blocksize=blocksize)
+    return converted
+
+
+@uncompiled
+def _from_dense(x: Any, *options: Any) -> SparseTensor:
+    array = as_array("to_sparse", "x", x)
+    nonzero = backend_of(array).to_numpy(array != 0, "to_sparse")
+    result: SparseTensor = SparseTensor._apply("to_sparse", [array], *options, nonzero)
+    return result
+
+
+@uncompiled
+def _from_foreign(x: Any) -> SparseTensor:
+    if backend_of(x).name == "torch":
+        from ._torch.convert import from_torch_sparse
+
+        return from_torch_sparse(x)
+    from ._scipy import from_scipy
+
+    return from_scipy(x)

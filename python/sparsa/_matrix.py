@@ -1,0 +1,67 @@
+"""Products of plain matrices, which skip the planner.
+
+They are the inner loop of training, where planning would cost as much as a small kernel. Under
+`torch.compile` they also take their pattern as an input, so that a new one needs no new graph.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._backend import Array, Backend, Shape, backend_of, is_compiling
+from ._pattern import Pattern
+from ._primitives import Product
+from ._stored import Stored
+
+# A taller matrix goes to the planner, which checks the result against memory before it plans.
+_TALLEST = 1 << 27
+
+
+def _backend_if_plain(first: Array, second: Array) -> Backend | None:
+    """The backend of two arrays that the kernel takes as they are."""
+    backend = backend_of(first)
+    if backend.name == "numpy" and is_compiling():
+        return None
+    return backend if backend.is_plain_pair(first, second) else None
+
+
+def _call(
+    xp: Backend, pattern: Pattern, form: tuple[bool, int], arrays: list[Array], shape: Shape
+) -> Array:
+    """`form` says whether the matrix is transposed, and which operand is computed."""
+    if is_compiling():
+        from ._torch.compile import product_in_graph
+
+        return product_in_graph(pattern, form, arrays, shape)
+    product = pattern._products.get(form)
+    if product is None:
+        product = pattern._products[form] = Product(pattern._native.product(form[0]), form[1])
+    return xp.call(product, arrays, shape)
+
+
+def plain_matmul(a: Stored, x: Any, from_left: bool) -> Array | None:
+    """`a @ x`, or `x @ a`, if `a` is a plain matrix and `x` a matrix or vector that fits it."""
+    pattern, values = a._pattern, a._values
+    if len(pattern._shape) != 2 or a._batch or a._dense:
+        return None
+    xp = _backend_if_plain(values, x)
+    if xp is None or values.shape != pattern._values_shape or x.ndim not in (1, 2):
+        return None
+    rows, cols = pattern._shape[::-1] if from_left else pattern._shape
+    if x.shape[-1 if from_left else 0] != cols or rows > _TALLEST:
+        return None
+    columns = x.reshape(cols, 1) if x.ndim == 1 else x.T if from_left else x
+    flat = values if values.ndim == 1 else values.reshape(-1)
+    y = _call(xp, pattern, (from_left, 2), [flat, columns], (rows, columns.shape[1]))
+    return y.reshape(rows) if x.ndim == 1 else y.T if from_left else y
+
+
+def plain_sampled_matmul(left: Any, right: Any, pattern: Pattern) -> Array | None:
+    """The values of `left @ right` on `pattern`, if those are matrices that fit it."""
+    xp = _backend_if_plain(left, right)
+    if xp is None or left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
+        return None
+    if (left.shape[0], right.shape[1]) != pattern._shape:
+        return None
+    values = _call(xp, pattern, (False, 0), [right.T, left], (pattern._nnz,))
+    return values if len(pattern._values_shape) == 1 else values.reshape(pattern._values_shape)

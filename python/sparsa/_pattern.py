@@ -1,0 +1,163 @@
+"""The stored positions of a sparse tensor."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._backend import Shape, uncompiled
+from ._indices import index_array
+
+PICKLE_VERSION = 1
+
+_WRAPPERS: weakref.WeakValueDictionary[int, Pattern] = weakref.WeakValueDictionary()
+_NATIVE: weakref.WeakValueDictionary[int, _core.Pattern] = weakref.WeakValueDictionary()
+
+
+class Pattern:
+    """The stored positions of a sparse tensor: sorted, distinct, immutable and shared.
+
+    Take one from a tensor's `pattern`. Patterns are hashable, and equal when their layout, shape
+    and positions are. Plans for the operations on a pattern are cached in it, and freed with it.
+    """
+
+    __module__ = "sparsa"
+
+    _native: _core.Pattern
+    _layout: str
+    _shape: Shape
+    _blocksize: tuple[int, int]
+    _nnz: int
+    _values_shape: Shape
+    # How a compiled graph refers to the pattern: by key if it is specialised to it, and otherwise
+    # by an array that is one of its inputs.
+    _key: str
+    _handle: NDArray[np.int64]
+    _products: dict[tuple[bool, int], Any]
+    _assembly: _core.Assembly
+
+    def __init__(self) -> None:
+        raise TypeError("Pattern: take one from a tensor, or from an Assembly")
+
+    def _adopt(self, native: _core.Pattern) -> None:
+        self._layout, self._shape, self._blocksize, self._nnz, self._values_shape = (
+            native.describe()
+        )
+        self._native, self._key, self._handle = native, str(native.id), native.handle()
+        self._products = {}
+        _WRAPPERS[native.id], _NATIVE[native.id] = self, native
+
+    @property
+    def shape(self) -> Shape:
+        """The sizes of the sparse dimensions."""
+        return self._shape
+
+    @property
+    def layout(self) -> str:
+        """`"coo"`, `"csr"`, `"csc"`, `"bsr"` or `"bsc"`."""
+        return self._layout
+
+    @property
+    def blocksize(self) -> tuple[int, int]:
+        """The rows and columns of a block; `(1, 1)` outside the block layouts."""
+        return self._blocksize
+
+    @property
+    def nnz(self) -> int:
+        """The number of stored positions, the padding of blocks included."""
+        return self._nnz
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Pattern) and _equal(self, other))
+
+    def __hash__(self) -> int:
+        return self._native.fingerprint()
+
+    def __repr__(self) -> str:
+        blocks = f", blocksize={self._blocksize}" if self._layout in ("bsr", "bsc") else ""
+        return f"Pattern(shape={self._shape}, nnz={self._nnz}, layout={self._layout!r}{blocks})"
+
+    def __copy__(self) -> Pattern:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Pattern:
+        return self
+
+    def _arrays(self) -> list[NDArray[np.int64]]:
+        """The coordinates of COO, or the offsets and indices of a compressed layout."""
+        if self._layout == "coo":
+            return [self._native.indices()]
+        by_column = self._layout in ("csc", "bsc")
+        return [self._native.compressed(by_column, offsets) for offsets in (True, False)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "version": PICKLE_VERSION,
+            "layout": self._layout,
+            "shape": self._shape,
+            "blocksize": self._blocksize,
+            "arrays": self._arrays(),
+        }
+
+    def __setstate__(self, state: object) -> None:
+        fields = unpickled("Pattern", state, "layout", "shape", "blocksize", "arrays")
+        self._adopt(restored(*fields))
+
+
+@uncompiled
+def _equal(left: Pattern, right: Pattern) -> bool:
+    return left._native.equals(right._native)
+
+
+def wrapped(native: _core.Pattern) -> Pattern:
+    """The one Python object for a pattern of the core."""
+    pattern = _WRAPPERS.get(native.id)
+    if pattern is None:
+        pattern = Pattern.__new__(Pattern)
+        pattern._adopt(native)
+    return pattern
+
+
+def with_key(key: str) -> Pattern:
+    return _WRAPPERS[int(key)]
+
+
+def native_with_id(number: int) -> _core.Pattern:
+    """The pattern whose handle holds `number`."""
+    return _NATIVE[number]
+
+
+def unpickled(kind: str, state: object, *names: str) -> list[Any]:
+    """The fields of a pickled state, once its version is known."""
+    version = state.get("version") if isinstance(state, dict) else None
+    if not isinstance(state, dict) or version != PICKLE_VERSION:
+        raise ValueError(
+            f"{kind}: the stored format version is {version!r}, but this Sparsa reads "
+            f"{PICKLE_VERSION}"
+        )
+    missing = [name for name in names if name not in state]
+    if missing:
+        raise ValueError(f"{kind}: the stored state lacks {missing}")
+    return [state[name] for name in names]
+
+
+def restored(layout: str, shape: Shape, blocksize: tuple[int, int], arrays: Any) -> _core.Pattern:
+    """The pattern with these stored arrays, which must be canonical: values follow their order."""
+    arrays = [index_array("Pattern", "an index array", array) for array in arrays]
+    if len(arrays) != (1 if layout == "coo" else 2):
+        raise ValueError(f"Pattern: the layout {layout!r} is stored with {len(arrays)} arrays")
+    if layout == "coo":
+        native = _core.Assembly.coordinates(False, arrays[0], shape, layout, blocksize).pattern
+        canonical = np.array_equal(native.indices(), arrays[0])
+    else:
+        values = (math.prod(arrays[1].shape), *blocksize)
+        native = _core.Assembly.compressed(layout, arrays, shape, values).pattern
+        canonical = np.array_equal(native.compressed(layout in ("csc", "bsc"), False), arrays[1])
+    if not canonical or native.describe()[1:3] != (tuple(shape), tuple(blocksize)):
+        raise ValueError("Pattern: the stored indices are not sorted and distinct in their shape")
+    return native

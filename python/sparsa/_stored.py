@@ -1,0 +1,131 @@
+"""The state of a sparse tensor, and how an operation is planned and run on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from . import _core
+from ._arrays import as_array, unified
+from ._backend import Array, Backend, Leaves, Shape, backend_of, is_compiling, uncompiled
+from ._pattern import Pattern, wrapped
+from ._program import run
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+Structure: TypeAlias = tuple[Pattern | None, Shape, Shape]
+"""A pattern with its batch and dense shapes. Without a pattern it is a dense array's shape."""
+
+
+class Stored:
+    """A pattern and its values. `SparseTensor` adds the operations."""
+
+    _pattern: Pattern
+    _values: Array
+    _batch: Shape
+    _dense: Shape
+
+    @classmethod
+    def _make(cls, pattern: Pattern, batch: Shape, dense: Shape, values: Array) -> Self:
+        """Checks nothing: transforms rebuild tensors around values with extra axes, or none."""
+        tensor = object.__new__(cls)
+        tensor._pattern, tensor._batch, tensor._dense = pattern, batch, dense
+        tensor._values = values
+        return tensor
+
+    @classmethod
+    def _around(cls, pattern: Pattern, values: Any, batch_dims: int) -> Self:
+        """Checks that `values` fit the pattern after `batch_dims` axes."""
+        values = as_array("with_values", "values", values)
+        shape, stored = tuple(values.shape), pattern._values_shape
+        # The comparison is one that a compiler can follow; the core says what is wrong.
+        fits = isinstance(batch_dims, int) and batch_dims >= 0
+        if fits and shape[batch_dims : batch_dims + len(stored)] == stored:
+            dense = shape[batch_dims + len(stored) :]
+        else:
+            dense = uncompiled(pattern._native.dense_shape)(shape, batch_dims)
+        return cls._make(pattern, shape[:batch_dims], dense, values)
+
+    def _like(self, values: Array) -> Self:
+        return self._make(self._pattern, self._batch, self._dense, values)
+
+    def _is_whole(self) -> bool:
+        expected = self._batch + self._pattern._values_shape + self._dense
+        return tuple(getattr(self._values, "shape", (None,))) == expected
+
+    def _checked(self, operation: str) -> Array:
+        """The values, if they have the shape that this tensor was made with."""
+        if not self._is_whole():
+            expected = self._batch + self._pattern._values_shape + self._dense
+            raise ValueError(
+                f"{operation}: a transform gave this tensor values of shape "
+                f"{tuple(getattr(self._values, 'shape', ()))} in place of {expected}, and it is "
+                "not known which axes are new; read `values()` and `pattern`, or name leading "
+                "axes with `with_values(v, batch_dims=...)`"
+            )
+        return self._values
+
+    @classmethod
+    def _apply(
+        cls, name: str, operands: Sequence[Any], *args: Any, mask: Structure | None = None
+    ) -> Any:
+        """Plans and runs the operation `name`. A mask lends its structure and no values."""
+        structures: list[Structure] = []
+        arrays = []
+        for operand in operands:
+            if isinstance(operand, Stored):
+                arrays.append(operand._checked(name))
+                structures.append((operand._pattern, operand._batch, operand._dense))
+            else:
+                arrays.append(as_array(name, "an operand", operand))
+                structures.append((None, (), tuple(arrays[-1].shape)))
+        if mask is not None:
+            structures.append(mask)
+        if not arrays:
+            raise ValueError(f"{name}: at least one tensor is needed")
+        backend, leaves = unified(name, arrays)
+        if is_compiling():
+            from ._torch.compile import apply_in_graph
+
+            result, values = apply_in_graph(backend, name, structures, args, leaves)
+        else:
+            result, values = planned_and_run(backend, name, structures, args, leaves)
+        return values if result is None else cls._make(*result, values)
+
+    def _do(self, name: str, *args: Any) -> Any:
+        return self._apply(name, [self], *args)
+
+    @property
+    def _backend(self) -> Backend:
+        return backend_of(self._values)
+
+
+def result_of(program: _core.Program) -> tuple[Pattern, Shape, Shape] | None:
+    result = program.result
+    return None if result is None else (wrapped(result[0]), result[1], result[2])
+
+
+def planned_and_run(
+    backend: Backend,
+    name: str,
+    structures: Sequence[Structure],
+    args: tuple[Any, ...],
+    arrays: Leaves,
+) -> tuple[tuple[Pattern, Shape, Shape] | None, Array]:
+    operands = [(pattern and pattern._native, batch, dense) for pattern, batch, dense in structures]
+    program = _core.plan(name, operands, args, backend.threads())
+    return result_of(program), run(backend, program, arrays)
+
+
+def mask_structure(operation: str, mask: object) -> Structure:
+    """The structure of a tensor or a pattern."""
+    if isinstance(mask, Pattern):
+        return mask, (), ()
+    if not isinstance(mask, Stored):
+        raise TypeError(
+            f"{operation}: the mask is a {type(mask).__name__}, but a SparseTensor or a Pattern is "
+            "needed; `sparsa.to_sparse` makes one"
+        )
+    mask._checked(operation)
+    return mask._pattern, mask._batch, mask._dense

@@ -1,0 +1,202 @@
+"""The sparse tensor."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ._backend import DTYPES, INEXACT, Array, backend_named, dtype_name, uncompiled
+from ._elementwise import Elementwise
+from ._indices import layout_name
+from ._matrix import plain_matmul
+from ._pattern import PICKLE_VERSION, Pattern, unpickled
+from ._reductions import Reductions
+from ._shaping import Shaping
+from ._stored import mask_structure
+
+
+class SparseTensor(Elementwise, Reductions, Shaping):
+    """A `Pattern` and an array of values, which it shares without a copy.
+
+    The first axis of `values` runs over the stored positions (three axes over the blocks of a block
+    layout), and any others become dense dimensions. Only the values are differentiated, so a
+    gradient has exactly this pattern.
+    """
+
+    __module__ = "sparsa"
+
+    def __init__(self, pattern: Pattern, values: Any) -> None:
+        if not isinstance(pattern, Pattern):
+            raise TypeError(
+                f"SparseTensor: pattern is a {type(pattern).__name__}, but a Pattern is needed; "
+                "`coo_tensor` builds a tensor from indices"
+            )
+        made = self._around(pattern, values, 0)
+        self._pattern, self._batch, self._dense = pattern, (), made._dense
+        self._values = made._values
+
+    # Products
+
+    def matmul(self, other: Any, reduce: str = "sum") -> Any:
+        """`self @ other`; see `sparsa.matmul`."""
+        plain = plain_matmul(self, other, False) if reduce == "sum" else None
+        return self._apply("matmul", [self, other], reduce) if plain is None else plain
+
+    def __matmul__(self, other: Any) -> Any:
+        return self.matmul(other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        plain = plain_matmul(self, other, True)
+        return self._apply("matmul", [other, self], "sum") if plain is None else plain
+
+    # The pattern
+
+    @uncompiled
+    def prune(self, threshold: float = 0) -> SparseTensor:
+        """Drops the positions at which no value is greater than `threshold` in magnitude.
+
+        NaN stays. Kept entries keep their gradient.
+        """
+        if not threshold >= 0:
+            raise ValueError(f"prune: threshold is {threshold!r}, but it cannot be negative")
+        xp = self._backend
+        values = xp.detach(self._checked("prune"))
+        if threshold == 0:
+            keep = values != 0
+        elif xp.dtype(values) in INEXACT:
+            keep = ~(abs(values) <= threshold)
+        else:
+            keep = (values > threshold) | (xp.cast(values, xp.widest_int()) < -threshold)
+        return self._shaped("prune", xp.to_numpy(keep, "prune"))
+
+    def extend(self, other: SparseTensor | Pattern) -> SparseTensor:
+        """Also stores zeros at the positions of `other`, so that they get a gradient."""
+        result: SparseTensor = self._apply("extend", [self], mask=mask_structure("extend", other))
+        return result
+
+    def coalesce(self) -> SparseTensor:
+        """Returns this tensor: every tensor is sorted and free of duplicates."""
+        return self
+
+    # Conversions
+
+    def to_dense(self) -> Array:
+        """The dense array."""
+        return self._do("to_dense")
+
+    def to_sparse(
+        self, sparse_dim: int | None = None, *, layout: Any = None, blocksize: Any = None
+    ) -> SparseTensor:
+        """The same tensor in another layout, or with another number of sparse dimensions.
+
+        What is not given stays, except that a new layout has blocks of 1 × 1 by default. If
+        nothing changes, this tensor is returned.
+        """
+        result = self._shaped("to_sparse", sparse_dim, layout_name(layout), blocksize)
+        return (
+            self if result._values is self._values and result._pattern is self._pattern else result
+        )
+
+    def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> SparseTensor:
+        """Converts the values to a type, or moves them to a device, or both."""
+        for target in targets:
+            if hasattr(target, "shape") and not isinstance(target, (type, np.dtype)):
+                dtype, device = target.dtype, getattr(target, "device", None)
+            elif _is_dtype(target):
+                dtype = target
+            else:
+                device = target
+        if dtype is not None and dtype_name(dtype) not in DTYPES:
+            raise TypeError(f"to: dtype is {dtype!r}, which is not supported")
+        values = self._backend.to(self._values, dtype, device)
+        return self if values is self._values else self._like(values)
+
+    @uncompiled
+    def to_backend(self, backend: str) -> SparseTensor:
+        """A copy with values of `"numpy"`, `"torch"` or `"jax"`, or this tensor if it has those.
+
+        Derivatives do not cross between frameworks, so values that carry one must be detached.
+        """
+        target = backend_named(backend)
+        if target is self._backend:
+            return self
+        return self._like(target.from_numpy(np.array(self._constant("to_backend"))))
+
+    def _constant(self, operation: str) -> Any:
+        """The values as a NumPy array, unless that would drop a derivative."""
+        values = self._checked(operation)
+        if self._backend.has_derivative(values):
+            raise ValueError(
+                f"{operation}: the values carry a derivative that would be lost; `detach` first"
+            )
+        return self._backend.to_numpy(values, operation)
+
+    def to_scipy(self) -> Any:
+        """A copy as a SciPy sparse array, in this layout where SciPy has it."""
+        from ._scipy import to_scipy
+
+        return to_scipy(self)
+
+    def to_torch_sparse(self) -> Any:
+        """A `torch.sparse` tensor in this layout. Gradients of first and second order pass."""
+        from ._torch.convert import to_torch_sparse
+
+        return to_torch_sparse(self.to_backend("torch"))
+
+    # Showing
+
+    def __repr__(self) -> str:
+        from ._display import describe
+
+        return describe(self)
+
+    # Protocols
+
+    __array_ufunc__ = None
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+        raise TypeError("a SparseTensor never becomes dense by itself; call `to_dense`")
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a SparseTensor has no truth value; look at its `nnz` or its `values()`")
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        from ._torch.overrides import dispatch
+
+        return dispatch(func, args, kwargs or {})
+
+    def __copy__(self) -> SparseTensor:
+        return self._like(self._values)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> SparseTensor:
+        return self._like(copy.deepcopy(self._values, memo))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "version": PICKLE_VERSION,
+            "pattern": self._pattern,
+            "batch_dims": len(self._batch),
+            "values": self._checked("pickle"),
+        }
+
+    def __setstate__(self, state: object) -> None:
+        pattern, count, values = unpickled("SparseTensor", state, "pattern", "batch_dims", "values")
+        if not isinstance(pattern, Pattern):
+            raise ValueError("SparseTensor: the stored state holds no Pattern")
+        self.__dict__.update(self._around(pattern, values, count).__dict__)
+
+
+def _is_dtype(target: Any) -> bool:
+    if isinstance(target, str):
+        return target in DTYPES
+    return isinstance(target, type) or "dtype" in type(target).__name__.lower()

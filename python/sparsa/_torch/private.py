@@ -1,0 +1,112 @@
+"""Every use of PyTorch's private interfaces."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.abc
+import importlib.util
+import operator
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils import _pytree
+
+from .._tensor import SparseTensor
+
+_C: Any = torch._C
+
+in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
+
+
+def in_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def has_tangent(tensor: torch.Tensor) -> bool:
+    return in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def forward_gradients_enabled() -> contextlib.AbstractContextManager[Any]:
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
+def is_intercepted() -> bool:
+    """Whether a tracer or a dispatch mode wants to see every operator."""
+    return bool(_C._len_torch_dispatch_stack() or _C._is_tracing())
+
+
+def is_recorded() -> bool:
+    """Whether operators are being written into a graph that will run later."""
+    return bool(_C._is_tracing() or _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY))
+
+
+def is_wrapped(tensor: torch.Tensor) -> bool:
+    """Whether a transform has wrapped the tensor, so that it has no memory of its own."""
+    functorch = _C._functorch
+    return bool(
+        functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor)
+    )
+
+
+def register_pytree() -> None:
+    """Makes the values the one leaf of a `SparseTensor`."""
+
+    def flatten(tensor: SparseTensor) -> tuple[list[Any], Any]:
+        return [tensor._values], (tensor._pattern, tensor._batch, tensor._dense)
+
+    def flatten_with_keys(tensor: SparseTensor) -> tuple[list[Any], Any]:
+        leaves, context = flatten(tensor)
+        return [(_pytree.GetAttrKey("_values"), leaves[0])], context
+
+    def unflatten(leaves: Any, context: Any) -> SparseTensor:
+        (values,) = leaves
+        return SparseTensor._make(context[0], context[1], context[2], values)
+
+    _pytree.register_pytree_node(
+        SparseTensor,
+        flatten,
+        unflatten,
+        serialized_type_name="sparsa.SparseTensor",
+        flatten_with_keys_fn=flatten_with_keys,
+    )
+
+
+def mend_reflected_matmul() -> None:
+    """Dynamo rewrites `A @ x` as a method of `x`, but knows no reflected `matmul`.
+
+    Unmended, it would compute `x @ A`.
+    """
+    table = getattr(sys.modules[_COMPILER], "BUILTIN_TO_TENSOR_RFN_MAP", None)
+    if table is not None:
+        table[operator.matmul] = table[operator.imatmul] = torch.Tensor.__rmatmul__
+        MATMUL_IS_MENDED.append(True)
+
+
+MATMUL_IS_MENDED: list[bool] = []
+_COMPILER = "torch._dynamo.variables.builtin"
+
+
+def when_compiler_loads(action: Callable[[], None]) -> None:
+    """Runs `action` once Dynamo is imported. That takes a second, so we never cause it."""
+    if _COMPILER in sys.modules:
+        return action()
+
+    class Watcher(importlib.abc.MetaPathFinder):
+        def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
+            if name != _COMPILER:
+                return None
+            sys.meta_path.remove(self)
+            spec: Any = importlib.util.find_spec(name)
+            execute = spec.loader.exec_module
+
+            def execute_then_act(module: Any) -> None:
+                execute(module)
+                action()
+
+            spec.loader.exec_module = execute_then_act
+            return spec
+
+    sys.meta_path.insert(0, Watcher())

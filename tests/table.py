@@ -1,0 +1,334 @@
+"""The one table of operations. Every generic test runs on every entry."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+import sparsa
+from operands import Dense, M, N, Operand, Sparse
+
+
+@dataclass(frozen=True)
+class Op:
+    """`oracle` gets dense PyTorch tensors, each sparse one with the mask `stored` attached.
+
+    Without an oracle, `ours` is spelled so that it runs on those too.
+    """
+
+    name: str
+    specs: tuple
+    ours: object
+    oracle: object = None
+    real_only: bool = False
+    # Whether an operand or the result is dense in a sparse shape, so that it cannot be huge.
+    dense: bool = False
+    # Whether the pattern depends on the values, which vmap and a full graph cannot follow.
+    reads_values: bool = False
+
+    def operands(self, layout, **options):
+        rng = np.random.default_rng(list(self.name.encode()))
+        return [Operand(spec, layout, rng, **options) for spec in self.specs]
+
+    def functions(self, operands):
+        """Ours and the oracle, as functions of the operands' values."""
+        masks = [None if operand.template is None else operand for operand in operands]
+
+        def ours(*values):
+            return self.ours(
+                *[operand.ours(v) for operand, v in zip(operands, values, strict=True)]
+            )
+
+        def oracle(*values):
+            twins = [operand.twin(v) for operand, v in zip(operands, values, strict=True)]
+            for twin, operand in zip(twins, masks, strict=True):
+                if operand is not None:
+                    twin.stored = operand.stored()
+            return (self.oracle or self.ours)(*twins)
+
+        return ours, oracle
+
+
+TABLE = []
+
+
+def op(name, specs, ours, oracle=None, **flags):
+    TABLE.append(Op(name, specs if isinstance(specs, tuple) else (specs,), ours, oracle, **flags))
+
+
+A = Sparse((N, M))
+POSITIVE = Sparse((N, M), positive=True)
+HYBRID = Sparse((N, M), dense=(2,))
+HEADS = Sparse((N, M), batch=(2,))
+CUBE = Sparse((2, N, M))
+VECTOR = Sparse((M,))
+
+
+def same(x):
+    return x
+
+
+# Conversions and patterns
+
+op("to_dense", A, lambda a: a.to_dense(), same, dense=True)
+op("to_dense batch hybrid", Sparse((N, M), (2,), (2,)), lambda a: a.to_dense(), same, dense=True)
+for layout in ("coo", "csr", "csc"):
+    op(f"to {layout}", HYBRID, lambda a, layout=layout: a.to_sparse(layout=layout), same)
+for layout in ("bsr", "bsc"):
+    op(f"to {layout}", A, lambda a, to=layout: a.to_sparse(layout=to, blocksize=(3, 2)), same)
+op("more sparse dims", HYBRID, lambda a: a.to_sparse(3), same)
+op("fewer sparse dims", A, lambda a: a.to_sparse(1), same)
+op("to_sparse", Dense((N, M)), sparsa.to_sparse, same, dense=True, reads_values=True)
+op("to_sparse hybrid", Dense((N, 3)), lambda x: sparsa.to_sparse(x, 1), same, reads_values=True)
+op("prune", A, lambda a: a.prune(0.5), lambda a: a * (a.abs() > 0.5), reads_values=True)
+op("extend", (A, A), lambda a, b: a.extend(b), lambda a, b: a)
+op("mask dense", (Dense((N, M)), A), sparsa.sparse_mask, lambda x, m: x * m.stored, dense=True)
+op("mask broadcast", (Dense((M,)), HEADS), sparsa.sparse_mask, lambda x, m: x * m.stored)
+op("mask sparse", (A, A), sparsa.sparse_mask, lambda x, m: x * m.stored)
+op("mask across forms", (CUBE, HEADS), sparsa.sparse_mask, lambda x, m: x * m.stored)
+op("map_values", A, lambda a: a.map_values(lambda v: v * v + 1), lambda a: (a * a + 1) * a.stored)
+
+INDICES = [[3, 0, 3, 1, 0], [1, 2, 1, 5, 0]]
+ASSEMBLY = sparsa.Assembly(INDICES, (4, 6), layout="csc")
+
+
+def scattered(values):
+    places = torch.nn.functional.one_hot(torch.tensor([19, 2, 19, 11, 0]), 24)
+    return (values @ places.to(values.dtype)).reshape(4, 6)
+
+
+op("Assembly", Dense((5,)), ASSEMBLY, scattered)
+op(
+    "diags",
+    (Dense((3,)), Dense((2,))),
+    lambda main, upper: sparsa.diags([main, upper], [0, 1]),
+    lambda main, upper: torch.diag(main) + torch.diag(upper, 1),
+)
+
+# Indexing. NumPy is the oracle for which elements are taken.
+
+
+def index(name, spec, key):
+    def oracle(a):
+        return a.reshape(-1)[torch.tensor(np.arange(a.numel()).reshape(a.shape)[key].copy())]
+
+    op(f"index {name}", spec, lambda a: a[key], oracle)
+
+
+index("row", A, 1)
+index("column", A, np.s_[:, -3])
+index("element", A, np.s_[0, 1])
+index("slices", A, np.s_[:5, 1:9:2])
+index("reversed", A, np.s_[::-1, ::-2])
+index("new axes", A, np.s_[None, ..., None])
+index("rows with repeats", A, [4, 0, 4, -1])
+index("points", A, np.s_[[0, 0, 1, 5], [1, 1, 3, 2]])
+index("grid", A, np.s_[[[0], [5], [0]], [1, 7, 1, 2]])
+index("mask", Sparse((6, M)), [True, False, True, False, True, True])
+index("dense dims", HYBRID, np.s_[:5, :, [1, 0, 1]])
+index("arrays apart", HYBRID, np.s_[[0, 1], :, [1, 0]])
+index("batch", HEADS, np.s_[1])
+index("batch and rows", HEADS, np.s_[[1, 0], [0, 5]])
+op("index_select", A, lambda a: a.index_select(1, [1, 1, 4]), lambda a: a[:, [1, 1, 4]])
+
+# Shapes
+
+op("T", A, lambda a: a.T)
+op("transpose", HYBRID, lambda a: a.transpose(1, 2))
+op("permute", CUBE, lambda a: a.permute(2, 0, 1))
+op("permute heads last", HEADS, lambda a: a.permute(2, 1, 0))
+op("reshape", A, lambda a: a.reshape(a.shape[1], -1))
+op("reshape flat", HYBRID, lambda a: a.reshape(-1))
+op("squeeze", Sparse((N, 1)), lambda a: a.squeeze())
+op("unsqueeze", A, lambda a: a.unsqueeze(1))
+op("diagonal", A, lambda a: a.diagonal(1))
+op("diagonal hybrid", HYBRID, lambda a: a.diagonal(-1, 1, 0))
+op("trace", A, lambda a: a.trace(), lambda a: a.diagonal().sum())
+op("tril", A, lambda a: a.tril(1))
+op("triu", HEADS, lambda a: a.triu())
+op("cat", (A, A), lambda a, b: sparsa.cat([a, b], 1), lambda a, b: torch.cat([a, b], 1))
+op("cat forms", (HEADS, CUBE), lambda a, b: sparsa.cat([a, b]), lambda a, b: torch.cat([a, b]))
+op("stack", (A, A), lambda a, b: sparsa.stack([a, b], 1), lambda a, b: torch.stack([a, b], 1))
+op(
+    "block_diag",
+    (A, Sparse((2, 3))),
+    sparsa.block_diag,
+    lambda a, b: (
+        torch.nn.functional.pad(a, (0, 3, 0, 2))
+        + torch.nn.functional.pad(b, (a.shape[1], 0, a.shape[0], 0))
+    ),
+)
+op("kron", (A, Sparse((2, 3))), sparsa.kron, torch.kron)
+op("kron dense", (Dense((2, 2)), A), sparsa.kron, torch.kron)
+
+# Elementwise
+
+
+def on_stored(f):
+    """Keeps the oracle's derivative away from unstored zeros, where it may be infinite."""
+    return lambda a: f(torch.where(a.stored, a, 0.5)) * a.stored
+
+
+for name in ["abs", "neg", "square", "sin", "sinh", "tan", "tanh", "asin", "asinh", "atan", "atanh", "log1p", "expm1", "conj"]:
+    op(name, A, lambda a, name=name: getattr(a, name)(), on_stored(getattr(torch, name)))
+for name in ["relu", "sign", "erf", "ceil", "floor", "round", "trunc", "deg2rad", "rad2deg"]:
+    op(name, A, lambda a, name=name: getattr(a, name)(), getattr(torch, name), real_only=True)
+op("sqrt", POSITIVE, lambda a: a.sqrt(), on_stored(torch.sqrt))
+op("pow", POSITIVE, lambda a: a**1.5, on_stored(lambda a: a**1.5))
+op("real", A, lambda a: a.real)
+op("clamp", A, lambda a: a.clamp(-0.5, 0.4), real_only=True)
+op(
+    "leaky_relu",
+    A,
+    lambda a: a.leaky_relu(0.2),
+    lambda a: torch.where(a > 0, a, a / 5),
+    real_only=True,
+)
+op("scalars", A, lambda a: 0 - 3 * a / 2)
+op("add", (A, A), lambda a, b: a + b)
+op("add one pattern", A, lambda a: a + a * a)
+op("sub broadcast", (A, Sparse((1, M))), lambda a, b: a - b)
+op("add forms", (HEADS, CUBE), lambda a, b: a + b)
+op("add dense", (A, Dense((M,))), lambda a, x: a + x, dense=True)
+op("dense sub", (A, Dense((N, M))), lambda a, x: x - a, dense=True)
+op("mul", (A, A), lambda a, b: a * b)
+op("mul broadcast", (A, Sparse((N, 1))), lambda a, b: a * b)
+op("mul outer", (Sparse((N, 1)), VECTOR), lambda a, b: a * b)
+op("mul dense", (A, Dense((N, 1))), lambda a, x: x * a)
+op("mul into batch", (A, Dense((2, 1, M))), lambda a, x: a * x)
+op("div dense", (HYBRID, Dense((M, 2))), lambda a, x: a / x)
+
+# Reductions
+
+
+def stored_mean(dim):
+    return lambda a: a.sum(dim) / a.stored.sum(dim).clamp(min=1)
+
+
+def stored_extreme(name, dim):
+    def oracle(a):
+        filled = torch.where(a.stored, a, -9.0 if name == "amax" else 9.0)
+        return getattr(filled, name)(dim) * a.stored.any(dim)
+
+    return oracle
+
+
+def stored_softmax(dim, log=False):
+    def oracle(a):
+        weights = a.exp() * a.stored
+        total = weights.sum(dim, keepdim=True) + ~a.stored.any(dim, keepdim=True)
+        return (a - total.log()) * a.stored if log else weights / total
+
+    return oracle
+
+
+def safe_norm(p, dim):
+    def oracle(a):
+        total = on_stored(lambda a: a.abs() ** p)(a).sum(dim)
+        return (total + (total == 0)) ** (1 / p) * (total != 0)
+
+    return oracle
+
+
+op("sum", A, lambda a: a.sum())
+op("sum rows", A, lambda a: a.sum(1))
+op("sum columns", HYBRID, lambda a: a.sum((0, 2), keepdim=True))
+op("sum heads", HEADS, lambda a: a.sum(0))
+op("sum stays sparse", CUBE, lambda a: a.sum(0, keepdim=True))
+op("mean", A, lambda a: a.mean(0))
+op("mean stored", HYBRID, lambda a: a.mean((1, 2), stored=True), stored_mean((1, 2)))
+op("amax", A, lambda a: a.amax(1), real_only=True)
+op("amin", CUBE, lambda a: a.amin(0), real_only=True)
+op("amax of all", HYBRID, lambda a: a.amax(), real_only=True)
+op(
+    "amax stored",
+    HEADS,
+    lambda a: a.amax(1, stored=True),
+    stored_extreme("amax", 1),
+    real_only=True,
+)
+op(
+    "amin stored",
+    HYBRID,
+    lambda a: a.amin(2, stored=True),
+    stored_extreme("amin", 2),
+    real_only=True,
+)
+op("softmax", A, lambda a: a.softmax(1), stored_softmax(1), real_only=True)
+op("softmax columns", HYBRID, lambda a: a.softmax(0), stored_softmax(0), real_only=True)
+op("softmax heads", HEADS, lambda a: a.softmax((0, 2)), stored_softmax((0, 2)), real_only=True)
+op("log_softmax", HEADS, lambda a: a.log_softmax(-1), stored_softmax(-1, True), real_only=True)
+op(
+    "logsumexp",
+    HEADS,
+    lambda a: a.logsumexp((1, 2)),
+    lambda a: (a.exp() * a.stored).sum((1, 2)).log(),
+    real_only=True,
+)
+op("norm", A, lambda a: a.norm(), safe_norm(2, (0, 1)))
+op("norm rows", A, lambda a: a.norm(3, 1), safe_norm(3, 1))
+op("norm inf", A, lambda a: a.norm(math.inf), lambda a: on_stored(torch.abs)(a).amax())
+
+# Products
+
+
+def product(a, b):
+    return a @ b
+
+
+def reduced(name):
+    def oracle(a, x):
+        terms = a[..., None] * x
+        terms.stored = a.stored[..., None].expand(terms.shape)
+        return (stored_mean(-2) if name == "mean" else stored_extreme(name, -2))(terms)
+
+    return oracle
+
+
+def sampled(x, y, mask):
+    return (x @ y) * mask.stored
+
+
+def attention(q, k, v, mask):
+    scores = q @ k
+    scores.stored = mask.stored.expand(scores.shape)
+    return stored_softmax(-1)(scores) @ v
+
+
+op("matmul", (A, Dense((M, 3))), product)
+op("matvec", (A, Dense((M,))), product)
+op("dense matmul", (Dense((3, N)), A), product)
+op("vecmat", (Dense((N,)), A), product)
+op("matmul dense batch", (A, Dense((2, M, 2))), product)
+op("dense batch matmul", (Dense((2, 2, N)), A), product)
+op("matmul heads", (HEADS, Dense((2, M, 2))), product)
+op("matmul heads broadcast", (HEADS, Dense((2, 1, M, 2))), product)
+op("matmul members", (CUBE, Dense((2, M, 2))), product)
+op("dense matmul members", (Dense((2, N)), CUBE), product)
+op("matmul hybrid", (Sparse((N,), dense=(3,)), Dense((3, 2))), product)
+op("sparse dot", (VECTOR, Dense((M,))), product)
+op("sparse matmul", (A, Sparse((M, N))), product)
+op("sparse matvec", (A, VECTOR), product)
+op("sparse matmul heads", (HEADS, Sparse((M, N))), product)
+op("sparse matmul members", (Sparse((M, N)), CUBE), product)
+for name in ("mean", "amax", "amin"):
+    op(
+        f"matmul {name}",
+        (HEADS if name == "amin" else A, Dense((M, 2))),
+        lambda a, x, name=name: sparsa.matmul(a, x, name),
+        reduced(name),
+        real_only=name != "mean",
+    )
+op("sampled", (Dense((N, 2)), Dense((2, M)), A), sparsa.sampled_matmul, sampled)
+op("sampled heads", (Dense((2, N, 2)), Dense((2, M)), A), sparsa.sampled_matmul, sampled)
+op("sampled members", (Dense((N, 2)), Dense((2, 2, M)), CUBE), sparsa.sampled_matmul, sampled)
+op("sampled sparse", (Sparse((N, N)), A, A), sparsa.sampled_matmul, sampled)
+op("sampled mixed", (Dense((N, 2)), Sparse((2, M)), A), sparsa.sampled_matmul, sampled)
+op(
+    "attention",
+    (Dense((2, N, 2)), Dense((2, 2, M)), Dense((2, M, 1)), A),
+    lambda q, k, v, mask: sparsa.sampled_matmul(q, k, mask).softmax(-1) @ v,
+    attention,
+    real_only=True,
+)
