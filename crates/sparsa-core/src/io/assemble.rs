@@ -1,4 +1,4 @@
-//! Putting the values of a file into canonical order.
+//! Putting the entries of a file into canonical order.
 
 use super::Loaded;
 use crate::array::{Input, Output};
@@ -6,8 +6,27 @@ use crate::element::{DType, Element, Scalar};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::memory::{self, Buffer};
-use crate::pattern::Pattern;
+use crate::pattern::{Entries, Lanes, Layout, Pattern};
 use crate::plan::Remap;
+use crate::with_indices;
+
+/// The COO pattern of `entries`, and the remap that sums a value for each into its slot.
+///
+/// Most published matrices are listed column by column, and mirror images, which are at most half
+/// of the entries, come last. Grouping such a list by rows sorts it in one pass.
+pub fn coo_pattern(entries: &Entries) -> Result<(Pattern, Remap)> {
+    let (shape, len) = (entries.shape(), entries.len());
+    if let [rows, cols] = entries.coords()
+        && Entries::is_crowded(&shape[..1], len)
+        && with_indices!(cols, cols => cols[..len / 2].is_sorted())
+        && let (_, Some(order)) = Lanes::order(shape[0], rows)?
+    {
+        let (pattern, slots) = Pattern::with_slots(&entries.take(&order)?, Layout::Coo.into())?;
+        let remap = Remap::new(len, Some(order), pattern.nnz(), slots);
+        return Ok((pattern, remap));
+    }
+    Pattern::from_entries(entries, Layout::Coo.into())
+}
 
 /// The tensor on `pattern` whose blocks `remap` sums from `values`. `overflow` makes the error for
 /// the block at which a sum of integers leaves their type.

@@ -18,6 +18,17 @@ fn entries_are_sorted_and_summed_and_zeros_stay() {
 }
 
 #[test]
+fn a_list_may_start_by_columns_and_go_on_in_any_order() {
+    let loaded =
+        market("matrix coordinate real general", "2 3 6|2 1 1|1 2 2|2 3 3|2 2 4|1 1 5|2 1 6");
+    assert_holds(
+        loaded,
+        [2, 3],
+        &[([0, 0], 5.), ([0, 1], 2.), ([1, 0], 7.), ([1, 1], 4.), ([1, 2], 3.)],
+    );
+}
+
+#[test]
 fn a_negative_zero_survives_duplicates_elsewhere() {
     let loaded = market("vector coordinate real general", "2 3|2 1|1 -0.0|2 1").unwrap();
     assert_eq!(loaded.values.as_slice::<u64>(), [(-0f64).to_bits(), 2f64.to_bits()]);
@@ -88,6 +99,7 @@ fn errors_give_the_line_and_the_cause() {
     let real = "matrix coordinate real general";
     for (kind, body, line, cause) in [
         ("matrix coordinate real", "1 1 0", 1, "a field and a symmetry"),
+        ("matrix coordinate real general lower", "1 1 0", 1, "\"lower\" follows"),
         ("tensor coordinate real general", "1 1 0", 1, "the object is \"tensor\""),
         ("matrix array pattern general", "1 1", 1, "cannot be a pattern"),
         ("matrix coordinate pattern skew-symmetric", "1 1 0", 1, "no signs"),

@@ -113,6 +113,12 @@ impl Header {
 
     fn from_banner(line: Cursor) -> Result<Self, String> {
         let words: Vec<_> = line.fields().take(5).collect();
+        if let Some(extra) = words.get(4) {
+            return Err(format!(
+                "the banner must end at the symmetry, but {} follows",
+                quoted(extra)
+            ));
+        }
         let [object, storage, field, symmetry] = words[..] else {
             return Err(format!(
                 "the banner must name an object, a format, a field and a symmetry, like {EXAMPLE}"

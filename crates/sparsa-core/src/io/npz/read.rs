@@ -10,7 +10,7 @@ use super::npy::Item;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Context;
-use crate::io::assemble::assemble;
+use crate::io::assemble::{assemble, coo_pattern};
 use crate::io::{Loaded, MOST_DIMS, fault};
 use crate::pattern::{Entries, Format, IndexSlice, Layout, Pattern};
 use crate::plan::Remap;
@@ -121,11 +121,7 @@ fn coordinates(archive: &mut Archive, shape: &[usize]) -> Result<Placement> {
     };
     let entries = Entries::validate(shape, &(0..shape.len()).map(along).collect::<Vec<_>>(), len)?;
     drop(arrays);
-    Ok(Placement {
-        data,
-        spans: None,
-        placed: Pattern::from_entries(&entries, Layout::Coo.into())?,
-    })
+    Ok(Placement { data, spans: None, placed: coo_pattern(&entries)? })
 }
 
 fn compressed(archive: &mut Archive, shape: &[usize], layout: Layout) -> Result<Placement> {
@@ -173,6 +169,6 @@ fn diagonals(archive: &mut Archive, rows: usize, cols: usize) -> Result<Placemen
     let slices = coords.each_ref().map(|coords| IndexSlice::I64(coords));
     let entries = Entries::validate(&[rows, cols], &slices, coords[0].len())?;
     drop(coords);
-    let placed = Pattern::from_entries(&entries, Layout::Coo.into())?;
+    let placed = coo_pattern(&entries)?;
     Ok(Placement { data, spans: Some(spans), placed })
 }

@@ -8,10 +8,10 @@ use crate::element::{Complex64, DType};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::{Index, Indices};
-use crate::io::assemble::assemble;
+use crate::io::assemble::{assemble, coo_pattern};
 use crate::io::{Loaded, fault};
 use crate::memory;
-use crate::pattern::{Entries, Layout, Pattern};
+use crate::pattern::Entries;
 
 /// The kind of value that ends each line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -253,7 +253,7 @@ impl<'a, I: Index> Table<'a, I> {
         };
         let coords = std::mem::take(&mut self.coords).into_iter().zip(shape).map(share);
         let entries = Entries::new(shape.to_vec(), coords.collect::<Result<_>>()?, self.len);
-        let placed = Pattern::from_entries(&entries, Layout::Coo.into())?;
+        let placed = coo_pattern(&entries)?;
         drop(entries);
         if field == Field::Pattern {
             memory::reserve(&mut self.words, self.len)?;
