@@ -134,6 +134,12 @@ op("index_select", A, lambda a: a.index_select(1, [1, 1, 4]), lambda a: a[:, [1,
 
 # Shapes
 
+
+def padded_blocks(a, b):
+    pad = torch.nn.functional.pad
+    return pad(a, (0, b.shape[1], 0, b.shape[0])) + pad(b, (a.shape[1], 0, a.shape[0], 0))
+
+
 op("T", A, lambda a: a.T)
 op("transpose", HYBRID, lambda a: a.transpose(1, 2))
 op("permute", CUBE, lambda a: a.permute(2, 0, 1))
@@ -150,15 +156,7 @@ op("triu", HEADS, lambda a: a.triu())
 op("cat", (A, A), lambda a, b: sparsa.cat([a, b], 1), lambda a, b: torch.cat([a, b], 1))
 op("cat forms", (HEADS, CUBE), lambda a, b: sparsa.cat([a, b]), lambda a, b: torch.cat([a, b]))
 op("stack", (A, A), lambda a, b: sparsa.stack([a, b], 1), lambda a, b: torch.stack([a, b], 1))
-op(
-    "block_diag",
-    (A, Sparse((2, 3))),
-    sparsa.block_diag,
-    lambda a, b: (
-        torch.nn.functional.pad(a, (0, 3, 0, 2))
-        + torch.nn.functional.pad(b, (a.shape[1], 0, a.shape[0], 0))
-    ),
-)
+op("block_diag", (A, Sparse((2, 3))), sparsa.block_diag, padded_blocks)
 op("kron", (A, Sparse((2, 3))), sparsa.kron, torch.kron)
 op("kron dense", (Dense((2, 2)), A), sparsa.kron, torch.kron)
 
@@ -170,7 +168,22 @@ def on_stored(f):
     return lambda a: f(torch.where(a.stored, a, 0.5)) * a.stored
 
 
-for name in ["abs", "neg", "square", "sin", "sinh", "tan", "tanh", "asin", "asinh", "atan", "atanh", "log1p", "expm1", "conj"]:
+for name in [
+    "abs",
+    "neg",
+    "square",
+    "sin",
+    "sinh",
+    "tan",
+    "tanh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "log1p",
+    "expm1",
+    "conj",
+]:
     op(name, A, lambda a, name=name: getattr(a, name)(), on_stored(getattr(torch, name)))
 for name in ["relu", "sign", "erf", "ceil", "floor", "round", "trunc", "deg2rad", "rad2deg"]:
     op(name, A, lambda a, name=name: getattr(a, name)(), getattr(torch, name), real_only=True)

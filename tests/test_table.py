@@ -87,14 +87,13 @@ def stacked(value):
 
 
 def vmap_each(f, values):
-    count = len(values)
-    return [
-        func.vmap(
-            loss(f) if count == 1 else lambda *xs: f(*xs) + xs[k].sum(),
-            tuple(-1 if j == k else None for j in range(count)),
-        )(*values[:k], stacked(values[k]), *values[k + 1 :])
-        for k in range(count)
-    ]
+    def batching(k):
+        def one(x):
+            return f(*values[:k], x, *values[k + 1 :]) + x.sum()
+
+        return func.vmap(one, -1)(stacked(values[k]))
+
+    return [batching(k) for k in range(len(values))]
 
 
 def origin():

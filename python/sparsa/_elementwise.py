@@ -17,6 +17,19 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _T = TypeVar("_T", bound="Elementwise")
+_REAL_ONLY = (
+    "relu",
+    "leaky_relu",
+    "clamp",
+    "sign",
+    "erf",
+    "ceil",
+    "floor",
+    "round",
+    "trunc",
+    "deg2rad",
+    "rad2deg",
+)
 
 
 def _keeps_zero(name: str, what: str) -> Callable[[_T], _T]:
@@ -59,6 +72,8 @@ class Elementwise(Stored):
         )
 
     def _map(self, name: str, *args: Any) -> Self:
+        if name in _REAL_ONLY and self._backend.dtype(self._values) in COMPLEX:
+            raise TypeError(f"{name}: the values have type {self.dtype}, but a real type is needed")
         return self._like(self._backend.function(name)(self._checked(name), *args))
 
     abs = _keeps_zero("abs", "The absolute value")

@@ -113,7 +113,7 @@ def _autocasts(device: str) -> bool:
     return bool(torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device))
 
 
-BACKEND = function.BACKEND = TorchBackend()
+BACKEND = TorchBackend()
 
 _core.share_openmp(torch._C.__file__)
 private.register_pytree()

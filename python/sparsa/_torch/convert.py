@@ -36,7 +36,7 @@ def _index_arrays(x: torch.Tensor) -> list[torch.Tensor]:
 
 
 def _imported(x: torch.Tensor, values: torch.Tensor | None = None) -> SparseTensor:
-    """`x`, or other values at its indices, with no derivative. A batch becomes sparse dimensions."""
+    """`x`, or other values at its indices, with no derivative. A batch becomes COO."""
     x = x.detach()
     indices = _index_arrays(x)
     if x.layout == torch.sparse_coo:

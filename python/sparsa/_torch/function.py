@@ -9,13 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
-from .._backend import Backend, Shape
+from .._backend import Shape, backend_named
 from .._errors import traced_pattern
 from .._primitives import Primitive, Saved
 from . import operators, private
-
-BACKEND: Backend
-"""What the rules compute with. The package sets it."""
 
 
 def call(primitive: Primitive, tensors: Sequence[torch.Tensor], shape: Shape) -> Any:
@@ -52,12 +49,13 @@ def _backward(ctx: Any, grad: torch.Tensor | None) -> tuple[Any, ...]:
     wanted = ctx.needs_input_grad[2:]
     grads: Sequence[Any] = ()
     if grad is not None:
+        xp = backend_named("torch")
         primitive, saved = _recalled(ctx, ctx.saved_tensors)
         if grad.layout != torch.strided:
             grad = grad.to_dense()
         last = not (torch.is_grad_enabled() or private.in_transform() or private.in_forward_mode())
-        fused = primitive.fused_vjp(BACKEND, saved, grad, wanted) if last else None
-        grads = operators.run(*fused) if fused else primitive.vjp(BACKEND, saved, grad, wanted)
+        fused = primitive.fused_vjp(xp, saved, grad, wanted) if last else None
+        grads = operators.run(*fused) if fused else primitive.vjp(xp, saved, grad, wanted)
     return None, None, *grads, *[None] * (len(wanted) - len(grads))
 
 
@@ -90,15 +88,16 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
+        xp = backend_named("torch")
         if not private.in_transform():
             primitive, saved = _recalled(ctx, ctx.saved_tensors)
-            return primitive.jvp(BACKEND, saved, tangents[2:])
+            return primitive.jvp(xp, saved, tangents[2:])
         # PyTorch runs this rule with forward mode off at every level, so an outer level would
         # take it for a constant. Only this level's tangents may be dropped.
         with private.forward_gradients_enabled():
             primals = [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
             primitive, saved = _recalled(ctx, primals)
-            return primitive.jvp(BACKEND, saved, tangents[2:])
+            return primitive.jvp(xp, saved, tangents[2:])
 
     @staticmethod
     def vmap(

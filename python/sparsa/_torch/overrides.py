@@ -9,6 +9,8 @@ import torch
 
 from .. import _functions, _tree
 from .._elementwise import Elementwise
+from .._reductions import Reductions
+from .._shaping import Shaping
 from .._tensor import SparseTensor
 from . import private
 
@@ -186,8 +188,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 _METHODS = frozenset(
-    [name for name in vars(Elementwise) if not name.startswith("_")]
-    + ["sum", "mean", "amax", "amin", "logsumexp", "norm", "transpose", "t", "squeeze", "unsqueeze", "diagonal", "trace", "tril", "triu", "index_select", "clone", "detach", "numel"]
+    name
+    for group in (Elementwise, Reductions, Shaping)
+    for name in [*vars(group), "clone", "detach", "numel"]
+    if not name.startswith("_")
 )
 
 # PyTorch's own functions that keep zero whatever their settings.
