@@ -112,15 +112,15 @@ def densified(result):
     return result.to_dense() if isinstance(result, sparsa.SparseTensor) else result
 
 
-def assert_close(found, expected, tolerance=1e-9):
+def assert_close(found, expected, tolerance=1e-9, note=""):
     """Compares trees of arrays of any framework."""
     if isinstance(expected, (tuple, list)) and isinstance(found, (tuple, list)):
         for pair in zip(found, expected, strict=True):
-            assert_close(*pair, tolerance)
+            assert_close(*pair, tolerance, note)
         return
     found, expected = (
         array.numpy(force=True) if isinstance(array, torch.Tensor) else np.asarray(array)
-        for array in (densified(found), expected)
+        for array in (densified(found), densified(expected))
     )
-    assert found.shape == expected.shape
-    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance)
+    assert found.shape == expected.shape, note
+    np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, err_msg=note)

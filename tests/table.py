@@ -27,6 +27,10 @@ class Op:
     # Whether the pattern depends on the values, which vmap and a full graph cannot follow.
     reads_values: bool = False
 
+    @property
+    def builds_pattern(self):
+        return self.reads_values or self.name == "diags"
+
     def operands(self, layout, **options):
         rng = np.random.default_rng(list(self.name.encode()))
         return [Operand(spec, layout, rng, **options) for spec in self.specs]

@@ -16,6 +16,7 @@ from ._build import (
 )
 from ._convert import to_sparse
 from ._core import __version__
+from ._files import load, save
 from ._functions import block_diag, cat, kron, matmul, sampled_matmul, sparse_mask, stack
 from ._gradcheck import gradcheck
 from ._pattern import Pattern
@@ -38,8 +39,10 @@ __all__ = [
     "eye",
     "gradcheck",
     "kron",
+    "load",
     "matmul",
     "sampled_matmul",
+    "save",
     "sparse_mask",
     "stack",
     "to_sparse",

@@ -153,6 +153,16 @@ class SparseTensor(Elementwise, Reductions, Shaping):
 
         return describe(self)
 
+    def spy(self, *, values: bool = False, ax: Any = None) -> Any:
+        """Draws the last two sparse dimensions with Matplotlib, and returns the axes.
+
+        With `values`, colour shows the value of greatest magnitude in each pixel, so
+        `A.grad.spy(values=True)` shows a gradient. Any size takes memory for the entries only.
+        """
+        from ._spy import spy
+
+        return spy(self, values, ax)
+
     # Protocols
 
     __array_ufunc__ = None

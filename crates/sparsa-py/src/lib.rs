@@ -4,6 +4,7 @@
 
 mod arrays;
 mod errors;
+mod files;
 mod kernel;
 mod pattern;
 mod planner;
@@ -18,6 +19,7 @@ mod module {
 
     #[pymodule_export]
     use super::{
+        files::{load, save},
         kernel::Kernel,
         pattern::{PyAssembly, PyPattern},
         planner::plan,

@@ -1,0 +1,166 @@
+"""`torch.compile`."""
+
+import gc
+import subprocess
+import sys
+
+import pytest
+import torch
+from operands import LAYOUTS, assert_close, densified
+from table import TABLE
+
+import sparsa
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def matrix(seed, layout="csr", count=None):
+    generator = torch.Generator().manual_seed(seed)
+    places = torch.randperm(16, generator=generator)[: count or 6]
+    values = torch.rand(len(places), generator=generator, dtype=torch.float64)
+    tensor = sparsa.coo_tensor([places // 4, places % 4], values, (4, 4))
+    return tensor.to_sparse(layout=layout).requires_grad_()
+
+
+X = torch.arange(16.0, dtype=torch.float64).reshape(4, 4).cos()
+
+
+def check_table(ops, layout, **options):
+    cases = []
+    for op in ops:
+        operands = op.operands(layout)
+        values = [torch.tensor(operand.values, requires_grad=True) for operand in operands]
+        inputs = [operand.ours(v) for operand, v in zip(operands, values, strict=True)]
+        cases.append((op, inputs, values, op.functions(operands)[1]))
+    functions = [op.ours for op in ops]
+
+    @torch.compile(**options)
+    def everything(inputs):
+        return [f(*given) for f, given in zip(functions, inputs, strict=True)]
+
+    results = [densified(result) for result in everything([case[1] for case in cases])]
+    sum(result.sin().sum() for result in results).backward()
+    for (op, _, values, oracle), result in zip(cases, results, strict=True):
+        expected = oracle(*values)
+        grads = torch.autograd.grad(expected.sin().sum(), values, materialize_grads=True)
+        found = [torch.zeros_like(v) if v.grad is None else v.grad for v in values]
+        assert_close([result, found], [expected, grads], note=op.name)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_table_in_one_full_graph_with_inductor(layout):
+    check_table([op for op in TABLE if not op.builds_pattern], layout, fullgraph=True)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_operations_that_build_a_pattern_break_the_graph_and_are_right(layout):
+    for op in TABLE:
+        if op.builds_pattern:
+            torch.compiler.reset()
+            check_table([op], layout, backend="aot_eager")
+
+
+def test_the_operands_of_matmul_are_not_swapped():
+    a = matrix(0)
+    found = torch.compile(lambda a, x: (a @ x, x @ a), fullgraph=True, backend="aot_eager")(a, X)
+    assert_close(found, (a.to_dense() @ X, X @ a.to_dense()))
+
+
+def test_matmul_is_mended_even_if_the_compiler_loads_after_us():
+    script = """if True:
+        import sys, torch, sparsa
+        a, x = sparsa.to_sparse(torch.tensor([[0.0, 1], [0, 0]])), torch.tensor([[1.0, 2], [3, 4]])
+        (a.requires_grad_() @ x).sum().backward()
+        assert "torch._dynamo" not in sys.modules
+        found = torch.compile(lambda a, x: a @ x, fullgraph=True, backend="eager")(a, x)
+        assert found.tolist() == [[3, 4], [0, 0]]
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_compiler_that_cannot_be_mended_raises(monkeypatch):
+    monkeypatch.setattr("sparsa._torch.private.MATMUL_IS_MENDED", [])
+    with pytest.raises(Exception, match="may swap the operands"):
+        torch.compile(lambda a, x: a @ x, backend="eager")(matrix(0), X)
+
+
+def test_products_need_no_new_graph_for_a_new_pattern():
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    def f(a, x):
+        return x @ sparsa.sampled_matmul(a.tanh() @ x, x, a)
+
+    compiled = torch.compile(f, fullgraph=True, backend=counting)
+    for seed in range(12):
+        a = matrix(seed, count=3 + seed)
+        found, expected = compiled(a, X), f(a, X)
+        assert_close(found, expected)
+        assert_close(*[torch.autograd.grad(y.sum(), a.values()) for y in (found, expected)])
+    assert len(graphs) <= 2
+
+
+def test_a_graph_never_serves_another_pattern_of_the_same_size():
+    def f(a):
+        return (a.T + a).softmax(1)[1:].sum(0), a.indices()
+
+    compiled = torch.compile(f, fullgraph=True, backend="aot_eager")
+    for seed in range(4):
+        assert_close(compiled(matrix(seed)), f(matrix(seed)))
+
+
+def test_dense_operands_may_change_shape():
+    a = matrix(0)
+    compiled = torch.compile(lambda x, k: (a @ x, a[k]), fullgraph=True, backend="aot_eager")
+    for size in (1, 2, 3):
+        x = X.expand(size, 4, 4)
+        assert_close(compiled(x, size), (a.to_dense() @ x, a.to_dense()[size]))
+
+
+def test_backward_works_after_the_pattern_is_gone():
+    a = matrix(0)
+    values, expected = a.values(), torch.func.grad(lambda a: (a @ X).sum())(a).values()
+    y = torch.compile(lambda a: (a @ X).sum(), fullgraph=True, backend="aot_eager")(a)
+    del a
+    gc.collect()
+    y.backward()
+    assert_close(values.grad, expected)
+
+
+def test_building_a_pattern_inside_gives_the_right_answer():
+    @torch.compile(backend="aot_eager")
+    def f(indices, values):
+        a = sparsa.coo_tensor(indices, values * 2, (4, 4))
+        return (a[indices[0]] @ X).sum() + sparsa.to_sparse(values).sum()
+
+    for indices in torch.tensor([[[0, 1], [2, 3]], [[3, 3], [0, 1]]]):
+        values = torch.tensor([1.0, 2.0], dtype=torch.float64, requires_grad=True)
+        dense = torch.zeros(4, 4, dtype=torch.float64).index_put(tuple(indices), values * 2)
+        outputs = f(indices, values), (dense[indices[0]] @ X).sum() + values.sum()
+        assert_close(*[(y, torch.autograd.grad(y, values)) for y in outputs])
+
+
+def test_transforms_and_torch_spellings_inside_a_graph():
+    def f(a, x):
+        gradient = torch.func.grad(lambda a: torch.sparse.sum(torch.sin(a)) + torch.mm(a, x).sum())
+        return gradient(a).values(), torch.func.vmap(lambda x: torch.sparse.mm(a, x))(x[..., None])
+
+    a = matrix(0).detach()
+    assert_close(torch.compile(f, fullgraph=True, backend="aot_eager")(a, X), f(a, X))
+
+
+def test_a_tensor_with_numpy_values_is_a_constant():
+    a = matrix(0).detach().to_backend("numpy")
+    found = torch.compile(lambda x: a @ x + a.T @ x, fullgraph=True, backend="aot_eager")(X)
+    assert_close(found, a @ X + a.T @ X)
+
+
+def test_bad_input_keeps_its_error():
+    with pytest.raises(ValueError, match="matmul: shapes"):
+        torch.compile(lambda a, x: a @ x, backend="eager")(matrix(0), X[:3])
