@@ -92,3 +92,36 @@ pub fn dims(dims: &[i64], ndim: usize) -> Result<Vec<usize>> {
     }
     Ok(checked)
 }
+
+/// Checks an order of all `ndim` dimensions.
+pub fn permutation(order: &[i64], ndim: usize) -> Result<Vec<usize>> {
+    let checked = dims(order, ndim)?;
+    if checked.len() != ndim {
+        let expected = format!("all {ndim} dimensions are needed");
+        return Err(Error::value("dims", format!("{order:?}"), expected));
+    }
+    Ok(checked)
+}
+
+/// The order of `ndim` dimensions in which two have changed places.
+pub fn swap(first: i64, second: i64, ndim: usize) -> Result<Vec<usize>> {
+    let mut order: Vec<_> = (0..ndim).collect();
+    order.swap(dim(first, ndim)?, dim(second, ndim)?);
+    Ok(order)
+}
+
+/// The shape of tensors, of which there is at least one, placed one after another in all of `dims`.
+pub fn joined(shapes: &[Vec<usize>], dims: &[usize]) -> Result<Vec<usize>> {
+    let mut shape = shapes[0].clone();
+    let fits = |other: &[usize]| {
+        other.len() == shape.len()
+            && (0..shape.len()).all(|d| dims.contains(&d) || other[d] == shape[d])
+    };
+    if let Some(odd) = shapes.iter().find(|other| !fits(other)) {
+        return Err(Error::mismatch(&shape, odd, "they may differ only where they are joined"));
+    }
+    for &dim in dims {
+        shape[dim] = size(shapes.iter().map(|shape| shape[dim] as u128).sum())?;
+    }
+    Ok(shape)
+}

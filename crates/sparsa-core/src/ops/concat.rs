@@ -91,19 +91,7 @@ pub fn kron(left: &Operand, right: &Operand) -> Result<Program> {
 impl Builder {
     /// Places each part after the last in all of the consecutive `dims`.
     fn join(&mut self, parts: Vec<Sparse>, dims: &[usize]) -> Result<Sparse> {
-        let mut shape = parts[0].shape();
-        let shapes: Vec<_> = parts.iter().map(Sparse::shape).collect();
-        let fits = |other: &[usize]| {
-            other.len() == shape.len()
-                && (0..shape.len()).all(|d| dims.contains(&d) || other[d] == shape[d])
-        };
-        if let Some(odd) = shapes.iter().find(|other| !fits(other)) {
-            return Err(Error::mismatch(&shape, odd, "they may differ only where they are joined"));
-        }
-        for &dim in dims {
-            shape[dim] = shape::size(shapes.iter().map(|shape| shape[dim] as u128).sum())?;
-        }
-
+        let shape = shape::joined(&parts.iter().map(Sparse::shape).collect::<Vec<_>>(), dims)?;
         let (own, first) = (parts[0].structure.sparse_dims(), parts[0].pattern().clone());
         if let [dim] = *dims
             && !own.contains(&dim)

@@ -46,7 +46,7 @@ impl FromStr for Reduce {
 }
 
 /// The batch shape of a product, once it is known that the operands fit.
-fn product_batch(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
+pub fn product_batch(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
     let refused = |rule| Err(Error::mismatch(left, right, rule));
     if left.is_empty() || right.is_empty() {
         return refused("each operand needs at least one dimension");

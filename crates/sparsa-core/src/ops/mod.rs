@@ -25,7 +25,7 @@ pub use convert::{to_dense, to_flat_coo, to_format, to_sparse};
 pub use elementwise::arithmetic;
 pub use index::{index, index_select};
 pub use mask::{extend, prune, sparse_mask};
-pub use matmul::{Reduce, matmul, sampled_matmul};
+pub use matmul::{Reduce, matmul, product_batch, sampled_matmul};
 pub use reduce::{Reduction, reduce, softmax};
 pub use reshape::{permute, reshape, resolve_shape, squeeze, transpose, unsqueeze};
 pub use subscript::Subscript;

@@ -23,6 +23,19 @@ pub enum Reduction {
     LogSumExp,
 }
 
+impl Reduction {
+    /// The name of the operation, and how it treats element types.
+    pub fn signature(self) -> (&'static str, Typing) {
+        match self {
+            Self::Sum => ("sum", Typing::Count),
+            Self::Mean { .. } => ("mean", Typing::Fraction),
+            Self::Extreme { extreme: Extreme::Max, .. } => ("amax", Typing::Accumulate),
+            Self::Extreme { extreme: Extreme::Min, .. } => ("amin", Typing::Accumulate),
+            Self::LogSumExp => ("logsumexp", Typing::Fraction),
+        }
+    }
+}
+
 /// Which dimensions of a tensor are reduced, and where each stored position goes.
 struct Grouping<'a> {
     a: &'a Structure,
@@ -156,13 +169,7 @@ pub fn reduce(
     dims: Option<&[i64]>,
     keepdim: bool,
 ) -> Result<Program> {
-    let (name, typing) = match reduction {
-        Reduction::Sum => ("sum", Typing::Count),
-        Reduction::Mean { .. } => ("mean", Typing::Fraction),
-        Reduction::Extreme { extreme: Extreme::Max, .. } => ("amax", Typing::Accumulate),
-        Reduction::Extreme { extreme: Extreme::Min, .. } => ("amin", Typing::Accumulate),
-        Reduction::LogSumExp => ("logsumexp", Typing::Fraction),
-    };
+    let (name, typing) = reduction.signature();
     plan(name, |b| -> Result<Value> {
         let (sparse, reduced, own) = (b.sparse(a), flags(a, dims)?, a.sparse_dims());
         (b.typing, b.real_only) =

@@ -15,24 +15,16 @@ use crate::{memory, shape};
 /// Reorders the dimensions.
 pub fn permute(a: &Structure, dims: &[i64]) -> Result<Program> {
     plan("permute", |b| {
-        let (sparse, order) = (b.sparse(a), shape::dims(dims, a.ndim())?);
-        if order.len() != a.ndim() {
-            return Err(Error::value(
-                "dims",
-                format!("{dims:?}"),
-                format!("all {} dimensions are needed", a.ndim()),
-            ));
-        }
-        b.reorder(&sparse, &order)
+        let sparse = b.sparse(a);
+        b.reorder(&sparse, &shape::permutation(dims, a.ndim())?)
     })
 }
 
 /// Swaps two dimensions.
 pub fn transpose(a: &Structure, first: i64, second: i64) -> Result<Program> {
     plan("transpose", |b| {
-        let (sparse, mut order) = (b.sparse(a), (0..a.ndim()).collect::<Vec<_>>());
-        order.swap(shape::dim(first, a.ndim())?, shape::dim(second, a.ndim())?);
-        b.reorder(&sparse, &order)
+        let sparse = b.sparse(a);
+        b.reorder(&sparse, &shape::swap(first, second, a.ndim())?)
     })
 }
 
