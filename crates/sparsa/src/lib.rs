@@ -1,1 +1,82 @@
 //! Sparse tensors whose derivatives are right, stay sparse, and are fast on a CPU.
+//!
+//! A [`SparseTensor`] is a shared [`Pattern`] and a dense [`Tensor`] of values. Every operation has
+//! derivatives of any order, in forward and reverse mode and in every [`Layout`]. The gradient of a
+//! sparse tensor has exactly its pattern, and nothing dense in the sparse shape is ever formed
+//! unless it is the result that you ask for.
+//!
+//! ```
+//! use sparsa::{SparseTensor, Tensor, grad};
+//!
+//! // [[2, ·],
+//! //  [·, 5]]
+//! let a = SparseTensor::csr(&[0, 1, 2], &[0, 1], &Tensor::new([2.0, 5.0])?, None)?;
+//! let x = Tensor::new([3.0, 7.0])?;
+//!
+//! let (da, dx) = grad(|(a, x)| a.matmul(x)?.sum(..), &(a.clone(), x))?;
+//! assert_eq!(da.pattern(), a.pattern());
+//! assert_eq!(da.values().to_vec::<f64>()?, [3.0, 7.0]);
+//! assert_eq!(dx.to_vec::<f64>()?, [2.0, 5.0]);
+//! # Ok::<(), sparsa::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | build a sparse tensor | [`SparseTensor::coo`], [`SparseTensor::csr`], [`Assembly`], [`Tensor::to_sparse`], [`load`] |
+//! | differentiate a function | [`grad`], [`vjp`], [`jvp`], [`jacobian`], [`hessian`], [`hvp`], over any [`Tree`] |
+//! | differentiate as in PyTorch | [`Tensor::requires_grad`], [`Tensor::backward`], [`no_grad`] |
+//! | train | [`optim`], [`Rng`], [`Tensor::dropout`], [`Tensor::cross_entropy`] |
+//! | add an operation | [`CustomOp`], [`gradcheck`] |
+//!
+//! Bad input is an [`Error`] that names the operation, the argument and the value; so is a
+//! derivative that cannot be given. Only the operators `+ - * /` panic, with the same message.
+//!
+//! Tensors are immutable, `Send` and `Sync`. Large operations use every core, or as many as the
+//! environment variable `SPARSA_NUM_THREADS` says, and give the same bits for any number of them.
+
+/// Calls a macro with the type parameters and field numbers of each tuple of up to six items.
+macro_rules! for_each_tuple {
+    ($each:ident) => {
+        $each!(A 0);
+        $each!(A 0, B 1);
+        $each!(A 0, B 1, C 2);
+        $each!(A 0, B 1, C 2, D 3);
+        $each!(A 0, B 1, C 2, D 3, E 4);
+        $each!(A 0, B 1, C 2, D 3, E 4, F 5);
+    };
+}
+
+mod array;
+mod dims;
+mod display;
+mod dtype;
+mod engine;
+mod index;
+mod interpret;
+mod norm;
+mod operand;
+mod operators;
+pub mod optim;
+mod primitive;
+mod random;
+mod sparse;
+mod tensor;
+mod transform;
+
+pub use dims::{Dims, KeepDim};
+pub use dtype::{Element, Integer};
+pub use engine::no_grad;
+pub use index::{Index, Indices};
+pub use ndarray;
+pub use operand::{AnyTensor, DenseOperand, Mask, Operand, TensorOperand};
+pub use primitive::CustomOp;
+pub use random::Rng;
+pub use sparsa_core::element::{Complex32, Complex64, bf16, f16};
+#[doc(inline)]
+pub use sparsa_core::{DType, Error, ErrorKind, Layout, Result, ops::Reduce};
+pub use sparse::{Assembly, Pattern, SparseTensor, load, save};
+pub use tensor::{Data, Gradients, Tensor};
+pub use transform::{
+    Gradcheck, Pullback, Tree, Walker, grad, gradcheck, hessian, hvp, jacobian, jvp,
+    value_and_grad, vjp,
+};

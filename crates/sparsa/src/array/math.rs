@@ -1,0 +1,300 @@
+//! Elementwise mathematics.
+
+use num_complex::Complex;
+use num_traits::{Float, One, Zero};
+use sparsa_core::element::{Flag, Scalar};
+use sparsa_core::plan::Extreme;
+use sparsa_core::{DType, with_element};
+
+use super::runs::{CHEAP, COSTLY};
+use super::{Array, no_kernel, with_accumulator, with_ordered};
+use crate::dtype::not_real;
+use crate::{Complex32, Complex64, Error, Result};
+
+/// A smooth function of one number.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Function {
+    Exp,
+    Expm1,
+    Log,
+    Log1p,
+    Sqrt,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Tanh,
+    Asinh,
+    Acosh,
+    Atanh,
+    Sigmoid,
+    Softplus,
+    Erf,
+}
+
+/// A function of one real number that is constant between its jumps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rounding {
+    Floor,
+    Ceil,
+    Round,
+    Trunc,
+    Sign,
+}
+
+/// A function of two numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Pow,
+    Extreme(Extreme),
+}
+
+/// The other two comparisons are these with their operands swapped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    Equal,
+    Unequal,
+    Less,
+    AtMost,
+}
+
+/// What the accumulator types do in their own ways. Integers wrap.
+trait Number: Scalar {
+    type Magnitude: Scalar;
+    fn negated(self) -> Self;
+    fn magnitude(self) -> Self::Magnitude;
+    fn over(self, divisor: Self) -> Self;
+    fn power(self, exponent: Self) -> Self;
+}
+
+macro_rules! numbers {
+    ($($type:ty, $real:ty: $negated:expr, $magnitude:expr, $over:expr, $power:expr;)+) => {$(
+        impl Number for $type {
+            type Magnitude = $real;
+            #[inline(always)]
+            fn negated(self) -> Self {
+                $negated(self)
+            }
+            #[inline(always)]
+            fn magnitude(self) -> $real {
+                $magnitude(self)
+            }
+            #[inline(always)]
+            fn over(self, divisor: Self) -> Self {
+                $over(self, divisor)
+            }
+            #[inline(always)]
+            fn power(self, exponent: Self) -> Self {
+                $power(self, exponent)
+            }
+        }
+    )+};
+}
+
+numbers! {
+    i64, i64: i64::wrapping_neg, i64::wrapping_abs, |x: i64, y| x.checked_div(y).unwrap_or(0), integer_power;
+    f32, f32: std::ops::Neg::neg, f32::abs, std::ops::Div::div, real_power;
+    f64, f64: std::ops::Neg::neg, f64::abs, std::ops::Div::div, real_power;
+    Complex32, f32: std::ops::Neg::neg, Complex::norm, complex_quotient, complex_power;
+    Complex64, f64: std::ops::Neg::neg, Complex::norm, complex_quotient, complex_power;
+}
+
+fn integer_power(base: i64, exponent: i64) -> i64 {
+    (0..i64::BITS - exponent.leading_zeros()).rev().fold(1, |power: i64, bit| {
+        power.times(power).times(if exponent >> bit & 1 == 1 { base } else { 1 })
+    })
+}
+
+fn real_power<T: Float>(base: T, exponent: T) -> T {
+    match exponent {
+        _ if exponent == T::one() => base,
+        _ if exponent == T::one() + T::one() => base * base,
+        _ => base.powf(exponent),
+    }
+}
+
+/// Scales the divisor first, so that its squared magnitude neither overflows nor underflows.
+fn complex_quotient<T: Float>(x: Complex<T>, y: Complex<T>) -> Complex<T> {
+    let scale = y.re.abs().max(y.im.abs());
+    if y.im.is_zero() { x.unscale(y.re) } else { x.unscale(scale) / y.unscale(scale) }
+}
+
+fn complex_power<T: Float>(base: Complex<T>, exponent: Complex<T>) -> Complex<T> {
+    let whole =
+        exponent.re.to_i16().filter(|_| exponent.im.is_zero() && exponent.re.fract().is_zero());
+    match whole {
+        Some(whole) => base.powi(whole.into()),
+        None if base.is_zero() && exponent.re > T::zero() => base,
+        None => (exponent * base.ln()).exp(),
+    }
+}
+
+#[inline(always)]
+pub(super) fn greater<T: PartialOrd>(x: T, y: T) -> T {
+    if x > y || x.partial_cmp(&x).is_none() { x } else { y }
+}
+
+#[inline(always)]
+pub(super) fn lesser<T: PartialOrd>(x: T, y: T) -> T {
+    if x < y || x.partial_cmp(&x).is_none() { x } else { y }
+}
+
+/// Matches a [`Function`] to the methods that real and complex numbers share, or else to `$rest`.
+macro_rules! functions {
+    ($function:expr, $type:ty, { $($rest:tt)+ }) => {
+        match $function {
+            Function::Exp => <$type>::exp,
+            Function::Log => <$type>::ln,
+            Function::Sqrt => <$type>::sqrt,
+            Function::Sin => <$type>::sin,
+            Function::Cos => <$type>::cos,
+            Function::Tan => <$type>::tan,
+            Function::Asin => <$type>::asin,
+            Function::Acos => <$type>::acos,
+            Function::Atan => <$type>::atan,
+            Function::Sinh => <$type>::sinh,
+            Function::Cosh => <$type>::cosh,
+            Function::Asinh => <$type>::asinh,
+            Function::Acosh => <$type>::acosh,
+            Function::Atanh => <$type>::atanh,
+            $($rest)+
+        }
+    };
+}
+
+/// Applies a function in double precision.
+fn precisely<T: Float>(x: T, f: fn(f64) -> f64) -> T {
+    x.to_f64().and_then(|x| T::from(f(x))).unwrap_or_else(T::nan)
+}
+
+fn real_function<T: Float>(function: Function) -> fn(T) -> T {
+    functions!(function, T, {
+        Function::Tanh => T::tanh,
+        Function::Expm1 => T::exp_m1,
+        Function::Log1p => T::ln_1p,
+        Function::Sigmoid => |x| (T::one() + (-x).exp()).recip(),
+        Function::Softplus => |x| x.max(T::zero()) + (-x.abs()).exp().ln_1p(),
+        Function::Erf => |x| precisely(x, libm::erf),
+    })
+}
+
+type ComplexFunction<T> = fn(Complex<T>) -> Complex<T>;
+
+fn complex_function<T: Float>(function: Function) -> Option<ComplexFunction<T>> {
+    Some(functions!(function, Complex<T>, {
+        // Far from the imaginary axis the usual formula divides infinities.
+        Function::Tanh => |z| match (z.re + z.re).cosh().is_infinite() {
+            true => z.re.signum().into(),
+            false => z.tanh(),
+        },
+        Function::Expm1 => |z| {
+            let half = (z.im / (T::one() + T::one())).sin();
+            Complex::new(z.re.exp_m1() * z.im.cos() - (half + half) * half, z.re.exp() * z.im.sin())
+        },
+        // The second factor undoes the rounding of the sum.
+        Function::Log1p => |z| match z + T::one() {
+            sum if sum.is_one() => z,
+            sum if sum - T::one() == z => sum.ln(),
+            sum => sum.ln() * complex_quotient(z, sum - T::one()),
+        },
+        Function::Sigmoid => |z| complex_quotient(Complex::one(), (-z).exp() + T::one()),
+        Function::Softplus | Function::Erf => return None,
+    }))
+}
+
+fn rounding_function<T: Float>(rounding: Rounding) -> fn(T) -> T {
+    match rounding {
+        Rounding::Floor => T::floor,
+        Rounding::Ceil => T::ceil,
+        Rounding::Round => |x| precisely(x, f64::round_ties_even),
+        Rounding::Trunc => T::trunc,
+        Rounding::Sign => |x| if x.is_zero() { x } else { x.signum() },
+    }
+}
+
+impl Array {
+    pub fn function(&self, function: Function) -> Result<Self> {
+        let dtype = self.dtype();
+        let complex = || {
+            with_element!(dtype, T => {
+                self.map(4 * COSTLY, complex_function::<T>(function).ok_or_else(|| not_real(dtype))?)
+            }, [C64: f32, C128: f64], else Err(no_kernel(dtype)))
+        };
+        with_element!(dtype, T => match function {
+            Function::Sqrt => self.map(2 * CHEAP, <T>::sqrt),
+            _ => self.map(COSTLY, real_function::<T>(function)),
+        }, [F32: f32, F64: f64], else complex())
+    }
+
+    pub fn round(&self, rounding: Rounding) -> Result<Self> {
+        match self.dtype() {
+            DType::I64 if rounding == Rounding::Sign => self.map(CHEAP, i64::signum),
+            DType::I64 => Ok(self.clone()),
+            dtype => {
+                with_element!(dtype, T => self.map(COSTLY / 4, rounding_function::<T>(rounding)),
+                [F32: f32, F64: f64], else Err(not_real(dtype)))
+            }
+        }
+    }
+
+    pub fn negate(&self) -> Result<Self> {
+        with_accumulator!(self.dtype(), T => self.map(CHEAP, <T as Number>::negated))
+    }
+
+    pub fn abs(&self) -> Result<Self> {
+        with_accumulator!(self.dtype(), T => self.map(CHEAP, <T as Number>::magnitude))
+    }
+
+    pub fn conj(&self) -> Result<Self> {
+        with_element!(self.dtype(), T => self.map(CHEAP, |z: T| z.conj()),
+            [C64: Complex32, C128: Complex64], else Ok(self.clone()))
+    }
+
+    pub fn binary(&self, op: Binary, other: &Self) -> Result<Self> {
+        let dtype = self.dtype();
+        if (op, dtype) == (Binary::Pow, DType::I64)
+            && let Some(negative) = other.slice::<i64>().iter().find(|&&exponent| exponent < 0)
+        {
+            return Err(Error::value("an exponent", negative, "integers have no negative powers"));
+        }
+        match op {
+            Binary::Add => with_accumulator!(dtype, T => self.zip(other, CHEAP, <T>::plus)),
+            Binary::Sub => {
+                with_accumulator!(dtype, T => self.zip(other, CHEAP, |x: T, y| x.plus(y.negated())))
+            }
+            Binary::Mul => with_accumulator!(dtype, T => self.zip(other, CHEAP, <T>::times)),
+            Binary::Div => with_accumulator!(dtype, T => self.zip(other, 2 * CHEAP, <T>::over)),
+            Binary::Pow => with_accumulator!(dtype, T => self.zip(other, COSTLY, <T>::power)),
+            Binary::Extreme(Extreme::Max) => {
+                with_ordered!(dtype, T => self.zip(other, CHEAP, greater::<T>))
+            }
+            Binary::Extreme(Extreme::Min) => {
+                with_ordered!(dtype, T => self.zip(other, CHEAP, lesser::<T>))
+            }
+        }
+    }
+
+    pub fn compare(&self, comparison: Comparison, other: &Self) -> Result<Self> {
+        let (dtype, flag) = (self.dtype(), |holds: bool| Flag(holds.into()));
+        match comparison {
+            Comparison::Equal | Comparison::Unequal => {
+                let wanted = comparison == Comparison::Equal;
+                with_accumulator!(dtype, T => self.zip(other, CHEAP, |x: T, y| flag((x == y) == wanted)))
+            }
+            Comparison::Less => {
+                with_ordered!(dtype, T => self.zip(other, CHEAP, |x: T, y| flag(x < y)))
+            }
+            Comparison::AtMost => {
+                with_ordered!(dtype, T => self.zip(other, CHEAP, |x: T, y| flag(x <= y)))
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Reverse mode: the recorded graph, and the pass back through it. Neither recurses.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use sparsa_core::plan::Remap;
+use sparsa_core::shape;
+
+use super::{Reverse, accumulate};
+use crate::primitive::{Linear, Movement};
+use crate::{Result, Tensor};
+
+/// A recorded operation, or without a rule a leaf.
+pub(crate) struct Node {
+    /// Greater than those of its parents.
+    id: u64,
+    parents: Vec<Option<Arc<Node>>>,
+    rule: Option<Reverse>,
+}
+
+impl Node {
+    pub(super) fn new(parents: Vec<Option<Arc<Self>>>, rule: Option<Reverse>) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), parents, rule })
+    }
+
+    pub fn leaf() -> Arc<Self> {
+        Self::new(Vec::new(), None)
+    }
+
+    pub fn is_leaf(&self) -> bool {
+        self.rule.is_none()
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let mut orphans = std::mem::take(&mut self.parents);
+        while let Some(parent) = orphans.pop() {
+            if let Some(mut node) = parent.and_then(Arc::into_inner) {
+                orphans.append(&mut node.parents);
+            }
+        }
+    }
+}
+
+/// One term of a tensor's cotangent.
+pub(crate) enum Cotangent {
+    Whole(Tensor),
+    /// Values that have yet to be moved into place.
+    Scattered(Movement, Tensor),
+}
+
+/// A scatter waits for others if its values are fewer than this part of its result.
+const DEFERRED_BELOW: usize = 8;
+
+/// A cotangent being summed. Small scatters wait and then run as one, since a full-size array for
+/// each row of a loop over rows would take quadratic time.
+#[derive(Default)]
+struct Sum {
+    whole: Option<Tensor>,
+    /// By the sizes around the remapped axis.
+    waiting: BTreeMap<[usize; 2], Vec<(Movement, Tensor)>>,
+    held: usize,
+}
+
+impl Sum {
+    fn add(&mut self, term: Cotangent) -> Result<()> {
+        let (movement, values) = match term {
+            Cotangent::Whole(term) => return accumulate(&mut self.whole, term),
+            Cotangent::Scattered(movement, values) => (movement, values),
+        };
+        let size = shape::count(&movement.shape)?;
+        if values.numel() >= size / DEFERRED_BELOW {
+            return accumulate(&mut self.whole, Linear::Move(movement).apply(&values)?);
+        }
+        self.held += values.numel();
+        self.waiting.entry(movement.around).or_default().push((movement, values));
+        if self.held >= size { self.scatter() } else { Ok(()) }
+    }
+
+    fn scatter(&mut self) -> Result<()> {
+        self.held = 0;
+        for ([outer, inner], terms) in std::mem::take(&mut self.waiting) {
+            let (mut movement, mut values) = terms[0].clone();
+            if terms.len() > 1 {
+                let plans: Vec<_> = terms.iter().map(|term| term.0.plan.clone()).collect();
+                let parts = terms.iter().map(|(movement, values)| {
+                    values.reshaped(&[outer, movement.plan.sources(), inner])
+                });
+                values = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)?;
+                movement.plan = Remap::joined(&plans)?;
+            }
+            accumulate(&mut self.whole, Linear::Move(movement).apply(&values)?)?;
+        }
+        Ok(())
+    }
+}
+
+/// The cotangents of the leaves that a pass reached.
+pub(crate) struct Leaves(HashMap<u64, Tensor>);
+
+impl Leaves {
+    /// The cotangent of `leaf`, which stands for `tensor`.
+    pub fn get(&self, leaf: &Node, tensor: &Tensor) -> Result<Tensor> {
+        self.0.get(&leaf.id).map_or_else(|| tensor.zeros_like(), |found| Ok(found.unchanged()))
+    }
+}
+
+/// Carries cotangents back to the leaves. Only nodes that a cotangent reaches are visited.
+pub(crate) fn propagate<'a>(seeds: impl IntoIterator<Item = (&'a Node, Tensor)>) -> Result<Leaves> {
+    type Frontier<'a> = BTreeMap<u64, (&'a Node, Sum)>;
+    fn send<'a>(frontier: &mut Frontier<'a>, node: &'a Node, term: Cotangent) -> Result<()> {
+        frontier.entry(node.id).or_insert_with(|| (node, Sum::default())).1.add(term)
+    }
+    let (mut frontier, mut leaves) = (Frontier::new(), HashMap::new());
+    for (node, seed) in seeds {
+        send(&mut frontier, node, Cotangent::Whole(seed))?;
+    }
+    while let Some((id, (node, mut sum))) = frontier.pop_last() {
+        sum.scatter()?;
+        let Some(cotangent) = sum.whole else { continue };
+        let Some(rule) = &node.rule else {
+            leaves.insert(id, cotangent);
+            continue;
+        };
+        for (parent, term) in node.parents.iter().zip(rule(&cotangent)?) {
+            if let (Some(parent), Some(term)) = (parent, term) {
+                send(&mut frontier, parent, term)?;
+            }
+        }
+    }
+    Ok(Leaves(leaves))
+}

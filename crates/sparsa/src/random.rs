@@ -1,0 +1,70 @@
+//! Random tensors.
+
+use std::f64::consts::{FRAC_1_SQRT_2, TAU};
+use std::ops::Range;
+
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use sparsa_core::error::named;
+
+use crate::array::Array;
+use crate::{DType, Error, Result, Tensor, dtype};
+
+/// A seeded source of random tensors. There is no global one: the same seed and calls give the
+/// same numbers. It is not fit for cryptography.
+#[derive(Debug, Clone)]
+pub struct Rng(Xoshiro256PlusPlus);
+
+impl Rng {
+    /// A source that starts from `seed`.
+    pub fn new(seed: u64) -> Self {
+        Self(Xoshiro256PlusPlus::seed_from_u64(seed))
+    }
+
+    /// Numbers spread evenly over `range`. Integer types get them rounded down, and complex types
+    /// get two for each element.
+    pub fn uniform(&mut self, shape: &[usize], range: Range<f64>, dtype: DType) -> Result<Tensor> {
+        named("uniform", || {
+            let (width, whole) = (range.end - range.start, !dtype::is_differentiable(dtype));
+            if !(width.is_finite() && width >= 0.0) {
+                let expected = "it must be finite and may not fall";
+                return Err(Error::value("range", format!("{range:?}"), expected));
+            }
+            self.draw(shape, dtype, |rng| {
+                let number = range.start + width * rng.fraction();
+                if whole { number.floor() } else { number }
+            })
+        })
+    }
+
+    /// Normally distributed numbers with mean 0 and variance 1.
+    pub fn normal(&mut self, shape: &[usize], dtype: DType) -> Result<Tensor> {
+        named("normal", || {
+            dtype::need_differentiable("the result", dtype)?;
+            let scale = if dtype.is_complex() { FRAC_1_SQRT_2 } else { 1.0 };
+            self.draw(shape, dtype, |rng| {
+                scale * (-2.0 * (1.0 - rng.fraction()).ln()).sqrt() * (TAU * rng.fraction()).cos()
+            })
+        })
+    }
+
+    /// A number from 0 up to, but without, 1.
+    pub(crate) fn fraction(&mut self) -> f64 {
+        self.0.random()
+    }
+
+    /// A tensor with `number` called for each element, or for each part of a complex one.
+    pub(crate) fn draw(
+        &mut self,
+        shape: &[usize],
+        dtype: DType,
+        number: impl Fn(&mut Self) -> f64,
+    ) -> Result<Tensor> {
+        let drawn = if dtype.is_complex() { DType::C128 } else { DType::F64 };
+        let array = Array::build(drawn, shape, |out: &mut [f64]| {
+            out.fill_with(|| number(self));
+            Ok(())
+        })?;
+        array.cast(dtype).map(Tensor::constant)
+    }
+}

@@ -1,0 +1,139 @@
+//! Constructors of sparse tensors.
+
+use std::borrow::Borrow;
+
+use sparsa_core::error::named;
+use sparsa_core::ops;
+use sparsa_core::pattern::IndexSlice;
+
+use crate::interpret::run;
+use crate::{DType, Integer, Layout, Pattern, Result, SparseTensor, Tensor};
+
+/// Indices that are validated and sorted once, for values that arrive again and again in one order,
+/// as in the assembly of a finite-element matrix. All its tensors share one pattern.
+///
+/// ```
+/// # use sparsa::{Assembly, Layout, Tensor};
+/// let assembly = Assembly::new(&[[1, 0, 1], [1, 0, 1]], Some(&[2, 2]), Layout::Csr)?;
+/// let a = assembly.assemble(&Tensor::new([1.0, 2.0, 4.0])?)?;
+/// assert_eq!(a.values().to_vec::<f64>()?, [2.0, 5.0]);
+/// # Ok::<(), sparsa::Error>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Assembly(ops::Assembly);
+
+impl Assembly {
+    /// Takes `indices` and `shape` as [`SparseTensor::coo`] does.
+    pub fn new<I: Integer>(
+        indices: &[impl AsRef<[I]>],
+        shape: Option<&[usize]>,
+        layout: Layout,
+    ) -> Result<Self> {
+        named("Assembly::new", || Self::sorted(indices, 0, shape, layout))
+    }
+
+    /// `fallback` is the number of entries if there is no sparse dimension to tell it.
+    fn sorted<I: Integer>(
+        indices: &[impl AsRef<[I]>],
+        fallback: usize,
+        shape: Option<&[usize]>,
+        layout: Layout,
+    ) -> Result<Self> {
+        let coords: Vec<_> = indices.iter().map(|coords| I::slice(coords.as_ref())).collect();
+        let len = indices.first().map_or(fallback, |coords| coords.as_ref().len());
+        ops::Assembly::coordinates(&coords, len, shape, layout.into()).map(Self)
+    }
+
+    /// The pattern of every tensor that this assembles.
+    pub fn pattern(&self) -> Pattern {
+        Pattern(self.0.pattern().clone())
+    }
+
+    /// The tensor with `values[k]` added at the `k`-th position.
+    pub fn assemble(&self, values: &Tensor) -> Result<SparseTensor> {
+        self.assemble_batched(values, 0)
+    }
+
+    /// Like [`assemble`](Self::assemble), for values with `batch_dims` leading dimensions.
+    pub fn assemble_batched(&self, values: &Tensor, batch_dims: usize) -> Result<SparseTensor> {
+        run(self.0.program("assemble", values.shape(), batch_dims)?, &[values])?.sparse()
+    }
+}
+
+macro_rules! compressed {
+    ($($(#[$doc:meta])+ $name:ident($offsets:ident, $indices:ident) = $layout:ident;)+) => {$(
+        $(#[$doc])+
+        pub fn $name<I: Integer>(
+            $offsets: &[I],
+            $indices: &[I],
+            values: &Tensor,
+            shape: Option<&[usize]>,
+        ) -> Result<Self> {
+            Self::compressed(Layout::$layout, [$offsets, $indices].map(I::slice), values, shape)
+        }
+    )+};
+}
+
+/// Constructors take entries in any order and sum duplicates, each of which gets the full gradient
+/// of its position. Dimensions of `values` after those of the entries are dense. Without a `shape`
+/// the tensor is the smallest that holds its indices.
+impl SparseTensor {
+    /// A COO tensor from one list of coordinates for each sparse dimension.
+    ///
+    /// ```
+    /// # use sparsa::{SparseTensor, Tensor};
+    /// let (rows, cols) = ([1, 0], [0, 2]);
+    /// let a = SparseTensor::coo(&[rows, cols], &Tensor::new([3, 4])?, None)?;
+    /// assert_eq!(a.to_dense()?.to_vec::<i32>()?, [0, 0, 4, 3, 0, 0]);
+    /// # Ok::<(), sparsa::Error>(())
+    /// ```
+    pub fn coo<I: Integer>(
+        indices: &[impl AsRef<[I]>],
+        values: &Tensor,
+        shape: Option<&[usize]>,
+    ) -> Result<Self> {
+        let len = values.shape().first().copied().unwrap_or(0);
+        named("coo", || Assembly::sorted(indices, len, shape, Layout::Coo)?.assemble(values))
+    }
+
+    compressed! {
+        /// A CSR matrix: row `i` holds the entries from `crow_indices[i]` up to the next offset.
+        csr(crow_indices, col_indices) = Csr;
+        /// A CSC matrix: column `j` holds the entries from `ccol_indices[j]` up to the next offset.
+        csc(ccol_indices, row_indices) = Csc;
+        /// Like [`csr`](Self::csr), for `values` of shape `[blocks, rows, columns]`.
+        bsr(crow_indices, col_indices) = Bsr;
+        /// Like [`csc`](Self::csc), for `values` of shape `[blocks, rows, columns]`.
+        bsc(ccol_indices, row_indices) = Bsc;
+    }
+
+    fn compressed(
+        layout: Layout,
+        arrays: [IndexSlice; 2],
+        values: &Tensor,
+        shape: Option<&[usize]>,
+    ) -> Result<Self> {
+        named(layout.name(), || {
+            Assembly(ops::Assembly::compressed(layout, arrays, shape, values.shape())?)
+                .assemble(values)
+        })
+    }
+
+    /// A matrix with ones on its main diagonal.
+    pub fn eye(rows: usize, cols: usize, dtype: DType, layout: Layout) -> Result<Self> {
+        named("eye", || Self::diags(&[Tensor::ones(&[], dtype)?], &[0], Some([rows, cols]), layout))
+    }
+
+    /// A matrix from its diagonals, each a vector of the right length or one number. Positive
+    /// `offsets` lie above the main diagonal. Without a `shape` it is square.
+    pub fn diags(
+        diagonals: &[impl Borrow<Tensor>],
+        offsets: &[i64],
+        shape: Option<[usize; 2]>,
+        layout: Layout,
+    ) -> Result<Self> {
+        let diagonals: Vec<&Tensor> = diagonals.iter().map(Borrow::borrow).collect();
+        let shapes: Vec<_> = diagonals.iter().map(|diagonal| diagonal.shape().to_vec()).collect();
+        run(ops::diags(&shapes, offsets, shape, layout.into())?, &diagonals)?.sparse()
+    }
+}

@@ -1,0 +1,98 @@
+//! Indexing, reshaping and joining sparse tensors.
+
+use sparsa_core::error::named;
+use sparsa_core::ops;
+
+use crate::interpret::{plan_and_run, run};
+use crate::operand::any_tensors;
+use crate::tensor::reversed_dims;
+use crate::{
+    AnyTensor, Dims, Indices, Integer, Result, SparseTensor, Tensor, TensorOperand, dtype,
+};
+
+impl SparseTensor {
+    /// Indexes by NumPy's rules; see [`Index`](crate::Index). The result is sparse until no sparse
+    /// dimension remains. Selecting rows of a CSR or COO tensor costs what those rows hold.
+    pub fn index(&self, indices: impl Indices) -> Result<AnyTensor> {
+        AnyTensor::from(self.clone()).index(indices.into_items())
+    }
+
+    /// The positions `indices` along `dim`, which may repeat.
+    pub fn index_select(&self, dim: i64, indices: &[impl Integer]) -> Result<Self> {
+        Self::storing_all(AnyTensor::from(self.clone()).index_select(dim, dtype::signed(indices))?)
+    }
+
+    /// Reverses the dimensions. Transposing a matrix swaps CSR with CSC, and BSR with BSC.
+    pub fn t(&self) -> Result<Self> {
+        named("t", || self.permute(&reversed_dims(self.ndim())))
+    }
+
+    /// Swaps two dimensions.
+    pub fn transpose(&self, first: i64, second: i64) -> Result<Self> {
+        self.planned(ops::transpose(&self.structure, first, second))
+    }
+
+    /// Reorders the dimensions.
+    pub fn permute(&self, dims: &[i64]) -> Result<Self> {
+        self.planned(ops::permute(&self.structure, dims))
+    }
+
+    /// The same elements in another shape, in which one size may be −1.
+    pub fn reshape(&self, shape: &[impl Integer]) -> Result<Self> {
+        self.planned(ops::reshape(&self.structure, &dtype::signed(shape)))
+    }
+
+    /// Drops those of `dims` whose size is 1; `..` names them all.
+    pub fn squeeze(&self, dims: impl Dims) -> Result<Self> {
+        let dims = dims.axes().dims;
+        self.planned(ops::squeeze(&self.structure, (!dims.is_empty()).then_some(&dims)))
+    }
+
+    /// Inserts a dimension of size 1.
+    pub fn unsqueeze(&self, dim: i64) -> Result<Self> {
+        self.planned(ops::unsqueeze(&self.structure, dim))
+    }
+
+    /// The diagonal `offset` of two dimensions, as a new last dimension. Positive offsets lie above
+    /// the main diagonal.
+    pub fn diagonal(&self, offset: i64, first: i64, second: i64) -> Result<Self> {
+        self.planned(ops::diagonal(&self.structure, offset, [first, second]))
+    }
+
+    /// The sum of the main diagonal of a matrix.
+    pub fn trace(&self) -> Result<Tensor> {
+        run(ops::trace(&self.structure)?, &[&self.values])?.dense()
+    }
+
+    /// The entries on and below the diagonal `offset` of the last two dimensions.
+    pub fn tril(&self, offset: i64) -> Result<Self> {
+        self.planned(ops::tril(&self.structure, offset))
+    }
+
+    /// The entries on and above the diagonal `offset` of the last two dimensions.
+    pub fn triu(&self, offset: i64) -> Result<Self> {
+        self.planned(ops::triu(&self.structure, offset))
+    }
+
+    /// Joins tensors along a dimension. To mix in dense ones, which then store every position,
+    /// pass each as an [`AnyTensor`].
+    pub fn cat(tensors: &[impl TensorOperand], dim: i64) -> Result<Self> {
+        plan_and_run(&any_tensors(tensors)?, |operands| ops::cat(operands, dim))?.sparse()
+    }
+
+    /// Joins tensors of one shape along a new dimension; see [`cat`](Self::cat).
+    pub fn stack(tensors: &[impl TensorOperand], dim: i64) -> Result<Self> {
+        plan_and_run(&any_tensors(tensors)?, |operands| ops::stack(operands, dim))?.sparse()
+    }
+
+    /// Places matrices along the diagonal of the last two dimensions; see [`cat`](Self::cat).
+    pub fn block_diag(tensors: &[impl TensorOperand]) -> Result<Self> {
+        plan_and_run(&any_tensors(tensors)?, ops::block_diag)?.sparse()
+    }
+
+    /// The Kronecker product, of which at least one operand is sparse.
+    pub fn kron(left: impl TensorOperand, right: impl TensorOperand) -> Result<Self> {
+        let operands = [left.value()?.tensor, right.value()?.tensor];
+        plan_and_run(&operands, |operands| ops::kron(&operands[0], &operands[1]))?.sparse()
+    }
+}
