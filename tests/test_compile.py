@@ -1,15 +1,16 @@
 """`torch.compile`."""
 
 import gc
+import operator
 import subprocess
 import sys
 
 import pytest
 import torch
-from operands import LAYOUTS, assert_close, densified
-from table import TABLE
 
 import sparsa
+from operands import LAYOUTS, assert_close, densified
+from table import TABLE
 
 
 @pytest.fixture(autouse=True)
@@ -50,9 +51,17 @@ def check_table(ops, layout, **options):
         assert_close([result, found], [expected, grads], note=op.name)
 
 
+TRACEABLE = [op for op in TABLE if not op.builds_pattern]
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_table_in_one_full_graph_with_inductor(layout):
-    check_table([op for op in TABLE if not op.builds_pattern], layout, fullgraph=True)
+def test_the_table_in_one_full_graph(layout):
+    """Inductor gets a fifth of the table in each layout: it sees only operators and shapes."""
+    generated = TRACEABLE[LAYOUTS.index(layout) :: len(LAYOUTS)]
+    check_table(generated, layout, fullgraph=True)
+    torch.compiler.reset()
+    others = [op for op in TRACEABLE if op not in generated]
+    check_table(others, layout, fullgraph=True, backend="aot_eager")
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -83,8 +92,9 @@ def test_matmul_is_mended_even_if_the_compiler_loads_after_us():
 
 def test_a_compiler_that_cannot_be_mended_raises(monkeypatch):
     monkeypatch.setattr("sparsa._torch.private.MATMUL_IS_MENDED", [])
+    monkeypatch.delitem(torch._dynamo.variables.builtin.BUILTIN_TO_TENSOR_RFN_MAP, operator.matmul)
     with pytest.raises(Exception, match="may swap the operands"):
-        torch.compile(lambda a, x: a @ x, backend="eager")(matrix(0), X)
+        torch.compile(lambda a, x: a @ x, backend="eager", fullgraph=True)(matrix(0), X)
 
 
 def test_products_need_no_new_graph_for_a_new_pattern():
@@ -153,6 +163,14 @@ def test_transforms_and_torch_spellings_inside_a_graph():
 
     a = matrix(0).detach()
     assert_close(torch.compile(f, fullgraph=True, backend="aot_eager")(a, X), f(a, X))
+
+
+def test_inference_mode():
+    with torch.inference_mode():
+        a = matrix(0).detach()
+        assert_close(
+            torch.compile(lambda a, x: a @ x, fullgraph=True, backend="aot_eager")(a, X), a @ X
+        )
 
 
 def test_a_tensor_with_numpy_values_is_a_constant():

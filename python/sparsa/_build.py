@@ -78,7 +78,7 @@ class Assembly:
             from ._torch.compile import assemble_in_graph
 
             result, array = assemble_in_graph(self._pattern, array, batch_dims)
-            return SparseTensor._make(*result, array)
+            return SparseTensor._make(result[0], result[1], result[2], array)
         return assembled(self._native, array, batch_dims)
 
 

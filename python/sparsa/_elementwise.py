@@ -73,7 +73,7 @@ class Elementwise(Stored):
 
     def _map(self, name: str, *args: Any) -> Self:
         if name in _REAL_ONLY and self._backend.dtype(self._values) in COMPLEX:
-            raise TypeError(f"{name}: the values have type {self.dtype}, but a real type is needed")
+            raise TypeError(f"{name}: the values are complex, but a real type is needed")
         return self._like(self._backend.function(name)(self._checked(name), *args))
 
     abs = _keeps_zero("abs", "The absolute value")

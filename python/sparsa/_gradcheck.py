@@ -34,8 +34,7 @@ def gradcheck(f: Callable[..., Any], inputs: Any, order: int = 2) -> bool:
 
     def flat(*arrays: Array) -> Leaves:
         output = f(*_tree.refilled(primals, arrays))
-        found: list[Any] = []
-        _tree.mapped(lambda leaf: isinstance(leaf, Stored) and found.append(leaf._pattern), output)
+        found = [leaf._pattern for leaf in _tree.leaves(output) if isinstance(leaf, Stored)]
         if patterns and patterns[0] != found:
             raise ValueError(
                 "gradcheck: the output's pattern changes with the input, so there is no "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ PICKLE_VERSION = 1
 
 _WRAPPERS: weakref.WeakValueDictionary[int, Pattern] = weakref.WeakValueDictionary()
 _NATIVE: weakref.WeakValueDictionary[int, _core.Pattern] = weakref.WeakValueDictionary()
+_HANDLE_MAKERS: list[Callable[[NDArray[np.int64]], Any]] = []
 
 
 class Pattern:
@@ -35,9 +37,9 @@ class Pattern:
     _nnz: int
     _values_shape: Shape
     # How a compiled graph refers to the pattern: by key if it is specialised to it, and otherwise
-    # by an array that is one of its inputs.
+    # by a tensor that is one of its inputs.
     _key: str
-    _handle: NDArray[np.int64]
+    _handle: Any
     _products: dict[tuple[bool, int], Any]
     _assembly: _core.Assembly
 
@@ -48,8 +50,9 @@ class Pattern:
         self._layout, self._shape, self._blocksize, self._nnz, self._values_shape = (
             native.describe()
         )
-        self._native, self._key, self._handle = native, str(native.id), native.handle()
-        self._products = {}
+        self._native, self._key, self._products = native, str(native.id), {}
+        for convert in _HANDLE_MAKERS:
+            self._handle = convert(native.handle())
         _WRAPPERS[native.id], _NATIVE[native.id] = self, native
 
     @property
@@ -121,6 +124,13 @@ def wrapped(native: _core.Pattern) -> Pattern:
         pattern = Pattern.__new__(Pattern)
         pattern._adopt(native)
     return pattern
+
+
+def give_handles(convert: Callable[[NDArray[np.int64]], Any]) -> None:
+    """Gives every pattern, present and future, its handle as a compiler's own kind of array."""
+    _HANDLE_MAKERS.append(convert)
+    for pattern in list(_WRAPPERS.values()):
+        pattern._handle = convert(pattern._native.handle())
 
 
 def with_key(key: str) -> Pattern:

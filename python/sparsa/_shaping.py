@@ -41,7 +41,7 @@ class Shaping(Inspection):
     @property
     def T(self) -> Self:
         """The dimensions in reverse. It swaps `csr` with `csc` and shares their values."""
-        return self.permute(*range(self.ndim - 1, -1, -1))
+        return self.permute(list(range(self.ndim))[::-1])
 
     @property
     def mT(self) -> Self:

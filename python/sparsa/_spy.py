@@ -28,7 +28,7 @@ def spy(tensor: SparseTensor, values: bool, ax: Any) -> Any:
     numbers = _strongest_values(tensor) if values else np.ones(tensor.nnz)
     # Where entries share a pixel the strongest shows, since the last assignment wins.
     order = np.argsort(np.abs(numbers), kind="stable")
-    image = np.ma.masked_all(bins)
+    image = np.full(bins, np.nan)
     image[pixels[0][order], pixels[1][order]] = numbers[order]
 
     ax = pyplot.subplots()[1] if ax is None else ax

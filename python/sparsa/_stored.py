@@ -91,7 +91,7 @@ class Stored:
             result, values = apply_in_graph(backend, name, structures, args, leaves)
         else:
             result, values = planned_and_run(backend, name, structures, args, leaves)
-        return values if result is None else cls._make(*result, values)
+        return values if result is None else cls._make(result[0], result[1], result[2], values)
 
     def _do(self, name: str, *args: Any) -> Any:
         return self._apply(name, [self], *args)
@@ -106,6 +106,7 @@ def result_of(program: _core.Program) -> tuple[Pattern, Shape, Shape] | None:
     return None if result is None else (wrapped(result[0]), result[1], result[2])
 
 
+@uncompiled
 def planned_and_run(
     backend: Backend,
     name: str,
@@ -113,7 +114,7 @@ def planned_and_run(
     args: tuple[Any, ...],
     arrays: Leaves,
 ) -> tuple[tuple[Pattern, Shape, Shape] | None, Array]:
-    operands = [(pattern and pattern._native, batch, dense) for pattern, batch, dense in structures]
+    operands = [(None if p is None else p._native, batch, dense) for p, batch, dense in structures]
     program = _core.plan(name, operands, args, backend.threads())
     return result_of(program), run(backend, program, arrays)
 

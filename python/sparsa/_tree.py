@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from ._backend import INEXACT, Array, backend_of
 from ._stored import Stored
 
@@ -21,14 +19,15 @@ def mapped(f: Callable[[Any], Any], tree: Any) -> Any:
     return f(tree)
 
 
+def leaves(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    mapped(found.append, tree)
+    return found
+
+
 def array_of(leaf: Any) -> Array:
     """The array that holds a leaf's numbers."""
     return leaf._values if isinstance(leaf, Stored) else leaf
-
-
-def is_array(leaf: Any) -> bool:
-    array = array_of(leaf)
-    return isinstance(array, (np.ndarray, np.generic)) or backend_of(array).name != "numpy"
 
 
 def is_differentiable(leaf: Any) -> bool:
@@ -39,9 +38,7 @@ def is_differentiable(leaf: Any) -> bool:
 
 def arrays(tree: Any, chosen: Callable[[Any], bool] = is_differentiable) -> list[Array]:
     """The arrays of the chosen leaves, in order."""
-    found: list[Array] = []
-    mapped(lambda leaf: found.append(array_of(leaf)) if chosen(leaf) else None, tree)
-    return found
+    return [array_of(leaf) for leaf in leaves(tree) if chosen(leaf)]
 
 
 def refilled(

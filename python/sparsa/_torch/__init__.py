@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from .. import _core
-from .._backend import DTYPES, Array, Backend, Leaves, Pullback, Shape, dtype_name
+from .._backend import DTYPES, Array, Backend, Leaves, Pullback, Shape, dtype_name, uncompiled
+from .._pattern import give_handles
 from .._primitives import Primitive
 from . import function, private, transforms
 
@@ -30,7 +31,7 @@ class TorchBackend(Backend):
             tensor = torch.from_numpy(array.astype(np.float32)).bfloat16()
         else:
             # PyTorch takes neither read-only memory nor negative strides.
-            tensor = torch.from_numpy(np.require(array, requirements="CW"))
+            tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor if device is None else tensor.to(device)
 
     def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
@@ -89,6 +90,7 @@ class TorchBackend(Backend):
         )
         return found
 
+    @uncompiled
     def call(self, primitive: Primitive, arrays: Leaves, shape: Shape) -> Array:
         return function.call(primitive, arrays, shape)
 
@@ -116,5 +118,6 @@ def _autocasts(device: str) -> bool:
 BACKEND = TorchBackend()
 
 _core.share_openmp(torch._C.__file__)
+give_handles(private.lasting_tensor)
 private.register_pytree()
-private.when_compiler_loads(private.mend_reflected_matmul)
+private.when_compiler_loads(private.mend_compiler)

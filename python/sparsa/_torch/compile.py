@@ -25,7 +25,7 @@ from . import BACKEND
 _PROGRAMS: list[_core.Program] = []
 
 
-@torch.compiler.disable  # type: ignore[no-untyped-call, untyped-decorator]
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def outside_graph(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     return function(*args, **kwargs)
 
@@ -108,10 +108,7 @@ def apply_in_graph(
         ]
         planned = _plan(name, _fixed(described), _fixed(args))
     if planned is None:
-        result: tuple[Any, Array] = outside_graph(
-            planned_and_run, backend, name, structures, args, arrays
-        )
-        return result
+        return planned_and_run(backend, name, structures, args, arrays)
     return _finished(planned, [structure[0] for structure in structures], arrays)
 
 
@@ -169,4 +166,4 @@ def _product(form: tuple[bool, int], shape: Shape, *tensors: torch.Tensor) -> An
 def product_in_graph(
     pattern: Pattern, form: tuple[bool, int], arrays: Leaves, shape: Shape
 ) -> Array:
-    return _product(form, shape, *arrays, torch.from_numpy(pattern._handle))
+    return _product(form, shape, *arrays, pattern._handle)

@@ -68,7 +68,7 @@ class _Values(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
-        return _Sparse.apply(grad, ctx.form), None  # type: ignore[no-untyped-call]
+        return _Sparse.apply(grad, ctx.form), None
 
 
 class _Sparse(torch.autograd.Function):
@@ -98,7 +98,7 @@ class _Sparse(torch.autograd.Function):
     def backward(ctx: Any, grad: torch.Tensor) -> Any:
         if grad.layout == torch.strided:
             return sparse_mask(grad, ctx.form().ours).values(), None
-        return _Values.apply(grad, ctx.form), None  # type: ignore[no-untyped-call]
+        return _Values.apply(grad, ctx.form), None
 
 
 def _form_of(ours: SparseTensor) -> _Form:
@@ -121,7 +121,7 @@ def from_torch_sparse(x: torch.Tensor) -> SparseTensor:
         indices = [array.clone() for array in _index_arrays(x.detach())]
         form = _Form(ours, x.layout, indices, (values.shape, places))
     # Behind a function, so that no transform takes the form's tensors for inputs.
-    return ours._like(_Values.apply(x, lambda: form))  # type: ignore[no-untyped-call]
+    return ours._like(_Values.apply(x, lambda: form))
 
 
 @uncompiled
@@ -129,4 +129,4 @@ def to_torch_sparse(tensor: SparseTensor) -> Any:
     if tensor._batch:
         tensor = tensor._shaped("to_flat_coo", True)
     form = _form_of(tensor)
-    return _Sparse.apply(tensor._checked("to_torch_sparse"), lambda: form)  # type: ignore[no-untyped-call]
+    return _Sparse.apply(tensor._checked("to_torch_sparse"), lambda: form)

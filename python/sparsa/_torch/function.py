@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
-from torch.autograd import forward_ad
 
 from .._backend import Shape, backend_named
 from .._errors import traced_pattern
@@ -18,11 +17,11 @@ from . import operators, private
 def call(primitive: Primitive, tensors: Sequence[torch.Tensor], shape: Shape) -> Any:
     """Takes the cheapest route that still records every derivative."""
     if private.in_transform() or private.in_forward_mode():
-        return _Transformable.apply(primitive, shape, *tensors)  # type: ignore[no-untyped-call]
+        return _Transformable.apply(primitive, shape, *tensors)
     if torch.is_grad_enabled():
         for tensor in tensors:
             if tensor.requires_grad:
-                return _Reverse.apply(primitive, shape, *tensors)  # type: ignore[no-untyped-call]
+                return _Reverse.apply(primitive, shape, *tensors)
     return operators.run(primitive, tensors, [shape])[0]
 
 
@@ -95,7 +94,7 @@ class _Transformable(torch.autograd.Function):
         # PyTorch runs this rule with forward mode off at every level, so an outer level would
         # take it for a constant. Only this level's tangents may be dropped.
         with private.forward_gradients_enabled():
-            primals = [forward_ad.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
+            primals = [private.unpack_dual(tensor).primal for tensor in ctx.saved_tensors]
             primitive, saved = _recalled(ctx, primals)
             return primitive.jvp(xp, saved, tangents[2:])
 
@@ -133,5 +132,5 @@ def read(tensor: torch.Tensor, operation: str) -> NDArray[Any]:
     if not private.in_transform() and not private.is_wrapped(tensor):
         return tensor.numpy(force=True)
     found: list[NDArray[Any]] = []
-    _Read.apply(tensor.detach(), operation, found.append)  # type: ignore[no-untyped-call]
+    _Read.apply(tensor.detach(), operation, found.append)
     return found[0]

@@ -19,6 +19,7 @@ from .._tensor import SparseTensor
 _C: Any = torch._C
 
 in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
+unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 
 
 def in_forward_mode() -> bool:
@@ -26,7 +27,7 @@ def in_forward_mode() -> bool:
 
 
 def has_tangent(tensor: torch.Tensor) -> bool:
-    return in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
+    return in_forward_mode() and unpack_dual(tensor).tangent is not None
 
 
 def forward_gradients_enabled() -> contextlib.AbstractContextManager[Any]:
@@ -49,6 +50,14 @@ def is_wrapped(tensor: torch.Tensor) -> bool:
     return bool(
         functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor)
     )
+
+
+def lasting_tensor(array: Any) -> torch.Tensor:
+    """A tensor on the array's memory that belongs to no transform or mode now active."""
+    if not (in_transform() or is_intercepted() or torch.is_inference_mode_enabled()):
+        return torch.from_numpy(array)
+    with torch.inference_mode(False), _C._DisableFuncTorch(), _C._DisableTorchDispatch():
+        return torch.from_numpy(array)
 
 
 def register_pytree() -> None:
@@ -74,19 +83,23 @@ def register_pytree() -> None:
     )
 
 
-def mend_reflected_matmul() -> None:
-    """Dynamo rewrites `A @ x` as a method of `x`, but knows no reflected `matmul`.
-
-    Unmended, it would compute `x @ A`.
-    """
-    table = getattr(sys.modules[_COMPILER], "BUILTIN_TO_TENSOR_RFN_MAP", None)
+def mend_compiler() -> None:
+    """Teaches Dynamo two things about classes with `__torch_function__`."""
+    variables = sys.modules[_COMPILER].variables
+    # It rewrites `A @ x` as a method of `x`, but knows no reflected `matmul`, and so would
+    # compute `x @ A`.
+    table = getattr(variables.builtin, "BUILTIN_TO_TENSOR_RFN_MAP", None)
     if table is not None:
         table[operator.matmul] = table[operator.imatmul] = torch.Tensor.__rmatmul__
         MATMUL_IS_MENDED.append(True)
+    # It breaks the graph at `torch.sparse` functions, which it does not know to be overridable.
+    overridable: set[Any] = getattr(variables.torch, "get_overridable_functions", set)()
+    names = ("mm", "sum", "addmm", "sampled_addmm", "softmax", "log_softmax")
+    overridable.update(getattr(torch.sparse, name) for name in names)
 
 
 MATMUL_IS_MENDED: list[bool] = []
-_COMPILER = "torch._dynamo.variables.builtin"
+_COMPILER = "torch._dynamo"
 
 
 def when_compiler_loads(action: Callable[[], None]) -> None:

@@ -18,7 +18,7 @@ def vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
         ends.extend([inputs, f(*inputs)])
         return torch.zeros(()), list(ends[1])
 
-    outputs = torch.func.vjp(recorded, *primals, has_aux=True)[-1]
+    outputs: Any = torch.func.vjp(recorded, *primals, has_aux=True)[-1]
     inputs, traced = ends
 
     def pullback(cotangents: Leaves) -> Leaves:

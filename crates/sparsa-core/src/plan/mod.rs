@@ -9,6 +9,8 @@ mod product;
 mod remap;
 mod segments;
 mod sparse;
+#[cfg(test)]
+mod tests;
 
 pub use dense::DensePlan;
 pub(crate) use dense::Walk;

@@ -1,0 +1,176 @@
+"""Times Sparsa beside its peers, and writes the tables and the chart of docs/performance.md."""
+
+import argparse
+import warnings
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+
+import inputs
+import machine
+import numpy as np
+import report
+import torch
+import workloads
+from inputs import Matrix
+from products import TUNED, Case
+from timing import OURS, Result, contest
+
+import sparsa
+
+DOCS = Path(__file__).parents[1] / "docs"
+WIDTHS = (1, 7, 16, 64, 100, 256)
+LARGE_WIDTHS = (1, 16, 64, 256)
+LARGE = 20_000_000
+# The multiplications above which a sparse product's result is too large for all contenders, and
+# those above which PyTorch's gradient of it takes minutes.
+MOST_TERMS, MOST_TERMS_WITH_GRADIENTS = 1e8, 3e7
+
+
+class Benchmark:
+    def __init__(self, only: list[str] | None, widths: list[int] | None) -> None:
+        self.only, self.widths = only, widths
+        self.timings: report.Timings = {}
+
+    def time(self, work: str, name: str, width: int, run: Callable[[], dict[str, Result]]) -> None:
+        if self.only and work not in self.only:
+            return
+        results = self.timings.setdefault(work, {})[name, width] = run()
+        shown = (
+            f"{who} {t if isinstance(t, str) else f'{1000 * t:.3g} ms'}"
+            for who, t in results.items()
+        )
+        print(
+            f"{work}, {name}{f', width {width}' if width else ''}: {'; '.join(shown)}", flush=True
+        )
+
+    def products(self, name: str, a: Matrix, width: int, large: bool) -> None:
+        case = Case(a, width)
+        self.time("step", name, width, lambda: contest(case.training()))
+        self.time("forward", name, width, lambda: contest(case.forward()))
+        self.time("relu", name, width, lambda: contest(case.against_tuned(relu=True)))
+        if width in ((16,) if large else LARGE_WIDTHS):
+            self.time("fresh", name, width, lambda: contest(case.fresh()))
+            self.time(
+                "f64", name, width, lambda: contest(Case(a, width, torch.float64).against_tuned())
+            )
+
+    def matrix(self, name: str, a: Matrix, large: bool = False) -> None:
+        for width in self.widths or (LARGE_WIDTHS if large else WIDTHS):
+            self.products(name, a, width, large)
+        self.time("construction", name, 0, lambda: workloads.construction(a))
+        self.time("softmax", name, 0, lambda: workloads.softmax(a))
+        terms = (np.bincount(a.indices).astype(float) ** 2).sum()
+        if terms <= MOST_TERMS:
+            self.time("sparse", name, 0, lambda: workloads.sparse_product(a))
+        if terms <= MOST_TERMS_WITH_GRADIENTS:
+            self.time("sparse gradients", name, 0, lambda: workloads.sparse_product_gradients(a))
+
+    def models(self, folder: Path | None) -> None:
+        cora = next(folder.rglob("cora"), None) if folder else None
+        self.time("gcn", "cora" if cora else "generated", 0, lambda: workloads.gcn_epoch(cora))
+        for shape in [(768, 768), (3072, 768), (1024, 4096)]:
+            self.time(
+                "layer", "{} × {}".format(*shape), 0, lambda s=shape: workloads.pruned_layer(*s)
+            )
+        tiny = Case(inputs.pruned(4, 4, 0.5), 4)
+        self.time(
+            "tiny", "tiny", 0, lambda: contest({OURS: tiny.ours, "torch.sparse.mm": tiny.sparse_mm})
+        )
+
+
+def machine_sections(large: dict[str, Matrix], timings: report.Timings) -> dict[str, str]:
+    peak, shares, scaling, settings = machine.bandwidth(), [], [], []
+    for name, a in large.items():
+        print(f"memory, threads and instruction sets, {name}", flush=True)
+        rates = [
+            machine.least_traffic(a, w) / float(timings["step"][name, w][OURS])
+            for w in LARGE_WIDTHS
+        ]
+        shares.append([name, *[f"{rate / 1e9:.1f} GB/s, {rate / peak:.0%}" for rate in rates]])
+        small = (inputs.mesh if "mesh" in name else inputs.power_law)(LARGE // 10)
+        options = [{}, {"OMP_NUM_THREADS": "1"}, {"SPARSA_SIMD": "avx2"}]
+        base, *others = (machine.in_child(small, 64, OURS, **each) for each in options)
+        settings.append(
+            [f"{name}, a tenth", *[f"{1000 * float(each[0]):.3g} ms" for each in (base, *others)]]
+        )
+        for label, matrix, (seconds, size) in [
+            (f"{name}, a tenth", small, base),
+            (name, a, machine.in_child(a, 64, OURS)),
+        ]:
+            peers = [
+                machine.in_child(matrix, 64, peer)
+                for peer in (TUNED, 'torch.sparse.mm "sum"', "gather and index_add")
+            ]
+            scaling.append(
+                [
+                    label,
+                    f"{matrix.nnz:,}",
+                    f"{1000 * seconds:.3g} ms",
+                    f"{size / 1e6:,.0f} MB, {size / machine.least_memory(matrix, 64):.2f}×",
+                    *[
+                        peer if isinstance(peer, str) else f"{peer[1] / 1e6:,.0f} MB"
+                        for peer in peers
+                    ],
+                ]
+            )
+    header = [
+        "Input",
+        "Entries",
+        "Time",
+        "Peak, and over the least",
+        TUNED,
+        '`torch.sparse.mm`, "sum"',
+        "gather",
+    ]
+    widths = [f"Width {width}" for width in LARGE_WIDTHS]
+    return {
+        "bandwidth": report.table([f"Of {peak / 1e9:.1f} GB/s", *widths], shares),
+        "memory": report.table(header, scaling),
+        "settings": report.table(["Input", "As above", "One thread", "AVX2"], settings),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        type=Path,
+        help="searched for Matrix Market files; by default some are generated",
+    )
+    parser.add_argument("--only", nargs="+", choices=sorted({row.work for row in report.ROWS}))
+    parser.add_argument("--widths", nargs="+", type=int)
+    parser.add_argument("--small", action="store_true", help="leave out the two large inputs")
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+
+    benchmark = Benchmark(options.only, options.widths)
+    for name, a in inputs.real_matrices(options.folder):
+        benchmark.matrix(name, a)
+    benchmark.models(options.folder)
+    large = (
+        {}
+        if options.small
+        else {"large mesh": inputs.mesh(LARGE), "large graph": inputs.power_law(LARGE)}
+    )
+    for name, a in large.items():
+        benchmark.matrix(name, a, large=True)
+
+    timings = benchmark.timings
+    sections = {"overview": report.overview(timings)}
+    if not (options.only or options.widths or options.small):
+        versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "scipy", "jax"))
+        sections |= {
+            "machine": f"{machine.processor()}, {torch.get_num_threads()} threads, {sparsa._core.simd()}; {versions}.",
+            "inputs": report.by_input(timings, report.ROWS[0]),
+            "absences": report.absences(timings),
+            **machine_sections(large, timings),
+        }
+        report.write(DOCS / "performance.md", sections)
+        report.chart(timings, DOCS / "performance.png")
+    print(*sections.values(), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""Turning timings into the tables and the chart of the performance page."""
+
+import re
+import statistics
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from products import BCOO, OURS_IN_JAX, TUNED
+from timing import OURS, Result
+
+Timings = dict[str, dict[tuple[str, int], dict[str, Result]]]
+"""By work, then by input and width (0 for none), then by contender."""
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    work: str
+    peer: str
+    target: float | None
+    peers: Sequence[str] = ()  # by default, all that ran
+    ours: str = OURS
+    widths: Callable[[int], bool] = lambda width: True
+
+    def ratios(self, timings: Timings) -> dict[tuple[str, int], float]:
+        """In each case, the best peer's time over ours."""
+        found = {}
+        for case, results in timings.get(self.work, {}).items():
+            names = self.peers or [name for name in results if not name.startswith(OURS)]
+            times = [time for name in names if isinstance(time := results[name], float)]
+            if times and self.widths(case[1]):
+                found[case] = min(times) / float(results[self.ours])
+        return found
+
+
+OTHERS = (
+    "torch.sparse.mm",
+    'torch.sparse.mm "sum"',
+    "torchsparsegradutils",
+    "gather and index_add",
+    BCOO,
+)
+BEST = "best of PyTorch, SciPy, optimised MKL"
+ROWS = [
+    Row("Product, forward and both gradients", "step", TUNED, 3, [TUNED]),
+    Row("The same", "step", "best of five libraries", 5, OTHERS),
+    Row("The same, in f64", "f64", TUNED, None),
+    Row("The same, then a dense `relu`", "relu", TUNED, 2),
+    Row("The same, on a new pattern", "fresh", "`torch.sparse`", 2),
+    Row("The same, in JAX", "step", "jitted BCOO", 8, [BCOO], OURS_IN_JAX),
+    Row("Product, forward, width above 1", "forward", BEST, 2.5, widths=lambda width: width > 1),
+    Row("Product, forward, width 1", "forward", BEST, 1, widths=lambda width: width == 1),
+    Row("Construction from shuffled triplets", "construction", "SciPy", 1.5),
+    Row(
+        "Sparse × sparse, first call",
+        "sparse",
+        "better of SciPy, PyTorch",
+        1.2,
+        ours="Sparsa, first call",
+    ),
+    Row("Sparse × sparse, repeated", "sparse", "better of SciPy, PyTorch", 3),
+    Row("Sparse × sparse with gradients", "sparse gradients", "`torch.sparse.mm`", 20),
+    Row("Softmax with gradient", "softmax", "`scatter_reduce` and `index_add`", 3),
+    Row("An epoch of GCN", "gcn", "`torch.sparse` CSR", 3),
+    Row("A 90%-pruned layer with gradients", "layer", "the dense layer", 2),
+    Row("A step on a 4 × 4 matrix", "tiny", "`torch.sparse` CSR", 1),
+]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    return "\n".join(
+        f"| {' | '.join(map(str, row))} |" for row in [header, ["---"] * len(header), *rows]
+    )
+
+
+def overview(timings: Timings) -> str:
+    lines = []
+    for row in ROWS:
+        if ratios := row.ratios(timings):
+            mean, (name, width) = (
+                statistics.geometric_mean(ratios.values()),
+                min(ratios, key=ratios.__getitem__),
+            )
+            target = (
+                ""
+                if row.target is None
+                else f"{row.target}×{'' if mean >= row.target else ', **missed**'}"
+            )
+            worst = f"{ratios[name, width]:.2f}× ({name}{f', width {width}' if width else ''})"
+            losses = f"{sum(ratio < 1 for ratio in ratios.values())} of {len(ratios)}"
+            lines.append([row.title, row.peer, f"**{mean:.2f}×**", target, worst, losses])
+    return table(["Work", "Peer", "Sparsa's speed", "Target", "Worst case", "Cases lost"], lines)
+
+
+def by_input(timings: Timings, row: Row) -> str:
+    """Our time in milliseconds, and the row's ratio, for each input and width."""
+    ratios, results = row.ratios(timings), timings[row.work]
+    names, widths = dict.fromkeys(case[0] for case in ratios), sorted({case[1] for case in ratios})
+
+    def cell(case: tuple[str, int]) -> str:
+        return (
+            f"{1000 * float(results[case][row.ours]):.3g} ({ratios[case]:.1f}×)"
+            if case in ratios
+            else ""
+        )
+
+    header = ["Input", *[f"Width {width}" if width else "ms" for width in widths]]
+    return table(header, ([name, *[cell((name, width)) for width in widths]] for name in names))
+
+
+def absences(timings: Timings) -> str:
+    counts = Counter(
+        (name, work, result)
+        for work, cases in timings.items()
+        for results in cases.values()
+        for name, result in results.items()
+        if isinstance(result, str)
+    )
+    rows = [
+        [name, work, why, f"{n} of {len(timings[work])}"] for (name, work, why), n in counts.items()
+    ]
+    return table(["Peer", "Work", "Why it did not run", "Cases"], rows)
+
+
+def chart(timings: Timings, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    rows = [(row, ratios) for row in ROWS[::-1] if (ratios := list(row.ratios(timings).values()))]
+    figure = Figure(figsize=(10, 6), layout="constrained")
+    axes = figure.subplots()
+    for place, (row, ratios) in enumerate(rows):
+        mean = statistics.geometric_mean(ratios)
+        axes.barh(place, mean - 1, left=1, color="#9ecae1" if mean >= 1 else "#fc9272")
+        axes.plot(ratios, [place] * len(ratios), ".", color="#08519c", markersize=3, alpha=0.5)
+        axes.plot(
+            [row.target] if row.target else [], [place] if row.target else [], "k|", markersize=16
+        )
+    axes.set_yticks(
+        range(len(rows)),
+        [f"{row.title}: {row.peer}".replace("`", "") for row, _ in rows],
+        fontsize=8,
+    )
+    axes.set_xscale("log", base=2)
+    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xlabel("Sparsa's speed (bar: geometric mean, dots: cases, tick: target)", fontsize=9)
+    figure.savefig(path, dpi=80)
+
+
+def write(page: Path, sections: dict[str, str]) -> None:
+    """Replaces what stands between `<!-- name -->` and the next `<!-- end -->`."""
+    text = page.read_text()
+    for name, body in sections.items():
+        block = f"<!-- {name} -->\n{body}\n<!-- end -->"
+        text = re.sub(
+            f"<!-- {name} -->.*?<!-- end -->", lambda _, block=block: block, text, flags=re.S
+        )
+    page.write_text(text)

@@ -1,0 +1,262 @@
+//! Every kernel, under every instruction set and thread split, against plain loops.
+
+use std::sync::Arc;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+use crate::element::{Complex32, Complex64, Scalar};
+use crate::executor::{Pool, Serial};
+use crate::indices::Indices;
+use crate::pattern::Lanes;
+use crate::{Context, Format, Input, Isa, Layout, Output, Pattern};
+
+const SHAPE: [usize; 2] = [60, 90];
+/// Around every multiple of a vector and of a tile.
+const WIDTHS: [usize; 20] =
+    [0, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 40, 50, 64, 72, 90, 100, 128, 129, 261];
+
+/// Empty, short and full rows, with more entries than one run of the kernel.
+fn pattern(layout: Layout, block: [usize; 2], shape: [usize; 2]) -> Pattern {
+    let mut rng = StdRng::seed_from_u64(1);
+    let density = |row: usize| [0.0, 0.03, 0.2, 0.9, 1.0][row / 3 % 5];
+    let mask: Vec<_> = (0..shape[0] * shape[1])
+        .map(|k| u8::from(rng.random_bool(density(k / shape[1]))))
+        .collect();
+    Pattern::from_mask(&shape, &mask, Format::new(layout, block).unwrap()).unwrap()
+}
+
+fn plans() -> Vec<DensePlan> {
+    let formats = [
+        (Layout::Csr, [1, 1]),
+        (Layout::Csc, [1, 1]),
+        (Layout::Bsr, [3, 2]),
+        (Layout::Bsc, [5, 6]),
+    ];
+    let mut plans: Vec<_> = formats
+        .map(|(layout, block)| DensePlan::of_blocks(&pattern(layout, block, SHAPE)).unwrap())
+        .into();
+    let rows = plans[0].native().0.lanes;
+    let wide =
+        |narrow: &Indices| Indices::Wide(Arc::new(narrow.iter().map(|at| at as u64).collect()));
+    plans.push(DensePlan::from_rows(Lanes::new(
+        wide(rows.offsets()),
+        wide(rows.indices()),
+        rows.extent(),
+    )));
+    plans
+}
+
+/// Calls `body` on the calling thread and cut into the smallest tasks, for each instruction set.
+/// The two must give the same bits. Returns each instruction set's result.
+fn everywhere<T: PartialEq + std::fmt::Debug>(body: impl Fn(&Context) -> T) -> Vec<T> {
+    let results = Isa::available().into_iter().map(|isa| {
+        let alone = body(&Context { isa, ..Context::new(&Serial) });
+        assert_eq!(
+            alone,
+            body(&Context { isa, grain: 1, ..Context::new(&Pool::new(3)) }),
+            "{}",
+            isa.name()
+        );
+        alone
+    });
+    results.collect()
+}
+
+/// An output that starts as garbage, since kernels may not rely on zeros.
+fn filled<T: Scalar>(shape: &[usize], run: impl FnOnce(Output) -> crate::Result<()>) -> Vec<T> {
+    let mut out = vec![T::ZERO; shape.iter().product()];
+    bytemuck::cast_slice_mut::<T, u8>(&mut out).fill(0x7b);
+    run(Output::new(&mut out, shape).unwrap()).unwrap();
+    out
+}
+
+/// All three roles and the fused gradients.
+fn products<T: Scalar>(
+    ctx: &Context,
+    product: &Product,
+    shapes: &[Vec<usize>; 3],
+    data: &[Vec<T>; 3],
+) -> [Vec<T>; 3] {
+    let input = |role: Role| Input::new(&data[role as usize], &shapes[role as usize]).unwrap();
+    let results = Role::ALL.map(|omit| {
+        filled(&shapes[omit as usize], |out| product.run(ctx, omit, &omit.others().map(input), out))
+    });
+    let mut dx = Vec::new();
+    let da: Vec<T> = filled(&shapes[0], |da| {
+        dx = filled(&shapes[1], |dx| product.gradients(ctx, Role::ALL.map(input), [da, dx]));
+        Ok(())
+    });
+    [da, dx, results[2].clone()]
+        .into_iter()
+        .zip(&results)
+        .for_each(|(fused, plain)| assert_eq!(&fused, plain));
+    results
+}
+
+/// The sums over `terms`, each of which names an element of every operand.
+fn by_terms<T: Scalar>(data: &[Vec<T>; 3], terms: impl Iterator<Item = [usize; 3]>) -> [Vec<T>; 3] {
+    let mut sums = data.each_ref().map(|operand| vec![T::ZERO; operand.len()]);
+    for term in terms {
+        for omit in Role::ALL {
+            let [p, q] = omit.others().map(|role| data[role as usize][term[role as usize]]);
+            let sum = &mut sums[omit as usize][term[omit as usize]];
+            *sum = sum.plus(p.times(q));
+        }
+    }
+    sums
+}
+
+fn random<T>(shapes: &[Vec<usize>; 3], number: impl Fn(&mut StdRng) -> T) -> [Vec<T>; 3] {
+    let mut rng = StdRng::seed_from_u64(2);
+    shapes.each_ref().map(|shape| (0..shape.iter().product()).map(|_| number(&mut rng)).collect())
+}
+
+/// Small integers, whose sums are exact in any order.
+fn small(rng: &mut StdRng) -> i8 {
+    rng.random_range(-4..=4)
+}
+
+fn check_dense<T: Scalar>(
+    plans: &[DensePlan],
+    widths: &[usize],
+    number: impl Fn(&mut StdRng) -> T,
+) {
+    for (plan, &width) in
+        plans.iter().flat_map(|plan| widths.iter().map(move |width| (plan, width)))
+    {
+        let shapes = [vec![plan.nnz()], vec![SHAPE[1], width], vec![SHAPE[0], width]];
+        let (data, [rows, cols]) = (random(&shapes, &number), plan.coordinates().unwrap());
+        let terms = (0..plan.nnz() * width).map(|t| (t / width, t % width));
+        let expected = by_terms(
+            &data,
+            terms.map(|(e, k)| [e, cols[e] as usize * width + k, rows[e] as usize * width + k]),
+        );
+        for found in everywhere(|ctx| products(ctx, &Product::Dense(plan.clone()), &shapes, &data))
+        {
+            assert!(found == expected, "{} at width {width}", T::DTYPE);
+        }
+    }
+}
+
+#[test]
+fn dense_products_of_f32() {
+    check_dense(&plans()[..1], &WIDTHS, |rng| f32::from(small(rng)));
+    check_dense(&plans()[1..], &[1, 5, 16, 70], |rng| f32::from(small(rng)));
+}
+
+#[test]
+fn dense_products_of_f64() {
+    check_dense(&plans()[1..2], &WIDTHS[..15], |rng| f64::from(small(rng)));
+    check_dense(&plans()[2..], &[1, 37], |rng| f64::from(small(rng)));
+}
+
+#[test]
+fn dense_products_of_other_types() {
+    let plans = &plans()[1..3];
+    check_dense(plans, &[1, 11], |rng| Complex32::new(small(rng).into(), small(rng).into()));
+    check_dense(plans, &[1, 5], |rng| Complex64::new(small(rng).into(), small(rng).into()));
+    check_dense(plans, &[1, 3], |rng| i64::from(small(rng)));
+}
+
+#[test]
+fn rounding_does_not_depend_on_threads_or_batches() {
+    for (plan, width) in plans().into_iter().zip([1, 16, 20, 3, 9]) {
+        // The values are shared by the batch, so their gradient is a sum over it.
+        let shapes = [vec![1, plan.nnz()], vec![13, SHAPE[1], width], vec![13, SHAPE[0], width]];
+        let data = random(&shapes, |rng| rng.random::<f32>());
+        let results =
+            everywhere(|ctx| products(ctx, &Product::Dense(plan.clone()), &shapes, &data));
+        for vectorised in &results[1..] {
+            let mut pairs = vectorised.iter().flatten().zip(results[0].iter().flatten());
+            assert!(pairs.all(|(found, scalar)| (found - scalar).abs() <= 1e-5 * scalar));
+        }
+    }
+}
+
+#[test]
+fn sparse_products_agree_with_their_exported_terms() {
+    let [a, x, mask] = [[20, 30], [30, 70], [20, 70]]
+        .map(|shape| DensePlan::of_matrix(&pattern(Layout::Csc, [1, 1], shape)).unwrap());
+    let reached = everywhere(|ctx| SparsePlan::reach(ctx, &a, &x).unwrap().indices().clone());
+    let full = DensePlan::from_rows(SparsePlan::reach(&Context::default(), &a, &x).unwrap());
+    assert_eq!(reached[0].len(), full.nnz());
+    for (y, masked) in [(full, false), (mask, true)] {
+        let plan = Arc::new(SparsePlan::new([a.clone(), x.clone(), y], masked).unwrap());
+        let (mut terms, mut entry) = (Vec::new(), 0);
+        while entry < a.nnz() {
+            let (slots, next) = plan.terms(entry, 500).unwrap();
+            assert!(slots[0].len() < 500 + 70);
+            terms.extend(
+                (0..slots[0].len()).map(|t| slots.each_ref().map(|slots| slots[t] as usize)),
+            );
+            entry = next;
+        }
+        assert!(masked || terms.len() == plan.term_count());
+        let shapes = Role::ALL.map(|role| vec![plan.nnz(role)]);
+        let data = random(&shapes, |rng| f64::from(small(rng)));
+        let expected = by_terms(&data, terms.into_iter());
+        let results =
+            everywhere(|ctx| products(ctx, &Product::Sparse(plan.clone()), &shapes, &data));
+        assert!(results.iter().all(|found| *found == expected));
+    }
+}
+
+#[test]
+fn remaps_in_both_directions() {
+    let sides = [|k| k * 7 % 50, |k| k / 9, |k| k * 3 % 11]
+        .map(|at: fn(usize) -> usize| Indices::from_fn(50, 50, at).unwrap());
+    let gathers = sides.iter().map(|side| Remap::gather(60, side.clone()));
+    let mixed = Remap::new(60, Some(sides[2].clone()), 7, Some(sides[1].clone()));
+    for plan in gathers.chain([mixed]).flat_map(|plan| [plan.transposed(), plan]) {
+        for [outer, inner] in [[1, 1], [1, 5], [4, 1], [3, 2]] {
+            let shapes = [plan.sources(), plan.targets()].map(|size| [outer, size, inner]);
+            let data: Vec<_> = (0..shapes[0].iter().product()).map(|k: usize| k as i16).collect();
+            let mut expected = vec![0; shapes[1].iter().product()];
+            for (k, (src, dst)) in
+                (0..outer * inner).flat_map(|k| plan.pairs().map(move |pair| (k, pair)))
+            {
+                let place = |size: usize, at: usize| (k / inner * size + at) * inner + k % inner;
+                expected[place(plan.targets(), dst)] += data[place(plan.sources(), src)];
+            }
+            let results = everywhere(|ctx| {
+                let mut out = vec![-1i16; expected.len()];
+                let (input, output) = (
+                    Input::new(&data, &shapes[0]).unwrap(),
+                    Output::new(&mut out, &shapes[1]).unwrap(),
+                );
+                plan.run(ctx, [outer, inner], input, output).unwrap();
+                out
+            });
+            assert_eq!(results[0], expected);
+        }
+    }
+}
+
+#[test]
+fn softmax_in_any_order_of_entries() {
+    let sorted = |k: usize| (k * k / 9000).min(30);
+    for (of_entry, inner) in [(sorted as fn(_) -> _, 1), (|k| k * k % 31, 1), (sorted, 2)] {
+        let segments = Segments::new(32, Indices::from_fn(600, 32, of_entry).unwrap()).unwrap();
+        let shape = [2, 600, inner];
+        let data: Vec<_> = (0..1200 * inner).map(|k| (k as f32).sin() * 8.0).collect();
+        let group = |k: usize| (k / (600 * inner), of_entry(k / inner % 600), k % inner);
+        let total = |k| {
+            (0..data.len())
+                .filter(|&j| group(j) == group(k))
+                .map(|j| f64::from(data[j]).exp())
+                .sum::<f64>()
+        };
+        let input = Input::new(&data, &shape).unwrap();
+        for found in everywhere(|ctx| {
+            filled::<f32>(&shape, |out| segments.softmax(ctx, Softmax::Plain, input, out))
+        }) {
+            for k in (0..data.len()).step_by(7) {
+                assert!(
+                    (f64::from(found[k]) * total(k) / f64::from(data[k]).exp() - 1.0).abs() < 1e-5
+                );
+            }
+        }
+    }
+}
