@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
+    from . import _core
     from ._primitives import Primitive
 
 Array: TypeAlias = Any
@@ -103,6 +104,36 @@ class Backend(ABC):
         }
         inverse = name in ("asin", "asinh", "atan", "atanh")
         return special.get(name) or getattr(module, f"arc{name[1:]}" if inverse else name)
+
+    # The portable path. Indices run along the last axis but one, and nothing is differentiated.
+
+    def resident(self, array: NDArray[Any], like: Array) -> Array:
+        """A plan's array as it is cached for the device of `like`: never a traced one."""
+        return array
+
+    def full(self, shape: Shape, value: float, like: Array) -> Array:
+        """A new array with the type and device of `like`."""
+        return self.module.full(shape, value, like.dtype)
+
+    def gather(self, array: Array, index: Array) -> Array:
+        """`array[..., index, :]`."""
+        return array[..., index, :]
+
+    def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
+        """Combines `terms` into `total[..., index, :]` by `"sum"`, `"amax"` or `"amin"`.
+
+        The other axes agree, an index may repeat, and NaN wins. `total` may be overwritten.
+        """
+        combine: Any = {"sum": np.add, "amax": np.maximum, "amin": np.minimum}[reduce]
+        combine.at(total, (..., index, slice(None)), terms)
+        return total
+
+    def library_product(self, plan: _core.Product, omit: int, first: Array, second: Array) -> Array:
+        """A dense product by the device's sparse library, or None to leave it to gathers.
+
+        The values of the matrix are a column, and batch axes broadcast but are not summed.
+        """
+        return None
 
     # Derivatives
 

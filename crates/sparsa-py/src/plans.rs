@@ -1,11 +1,31 @@
-//! The plans of the primitives.
+//! The plans of the primitives: their kernels, and their indices for the portable path.
 
+use std::sync::Arc;
+
+use numpy::PyArray1;
 use pyo3::prelude::*;
-use sparsa_core::plan::{Product, Remap, Role, Segments, Softmax};
+use pyo3::types::PyDict;
+use sparsa_core::plan::{DensePlan, Extreme, Memo, Product, Remap, Role, Segments, Softmax};
 use sparsa_core::{Error, Input, Output, Result, shape};
 
+use crate::arrays::exported;
 use crate::errors::Raise;
 use crate::kernel::Kernel;
+
+type Vector<'py, T = i64> = Bound<'py, PyArray1<T>>;
+
+/// The dictionary that lives as long as a plan.
+fn cache<'py>(py: Python<'py>, memo: &Memo) -> Bound<'py, PyDict> {
+    // Made first, since allocating may run Python code, which must not happen inside the lock.
+    let fresh = PyDict::new(py).unbind();
+    let kept = memo.get_or_init(|| Box::new(fresh)).downcast_ref::<Py<PyDict>>();
+    kept.expect("only this function fills a memo").bind(py).clone()
+}
+
+/// The same number for all wrappers of one plan, and for no other live plan.
+fn identity(memo: &Memo) -> usize {
+    Arc::as_ptr(memo).addr()
+}
 
 /// `out[dst[k]] += in[src[k]]`.
 #[pyclass(frozen, name = "Remap", module = "sparsa._core")]
@@ -13,6 +33,28 @@ pub struct PyRemap(pub Remap);
 
 #[pymethods]
 impl PyRemap {
+    #[getter]
+    fn cache<'py>(&self, py: Python<'py>) -> Bound<'py, PyDict> {
+        cache(py, &self.0.memo())
+    }
+
+    fn __hash__(&self) -> usize {
+        identity(&self.0.memo())
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.__hash__() == other.__hash__()
+    }
+
+    #[getter]
+    fn targets(&self) -> usize {
+        self.0.targets()
+    }
+
+    fn destinations<'py>(&self, py: Python<'py>) -> PyResult<Option<Vector<'py>>> {
+        self.0.destinations().map(|indices| exported(py, indices)).transpose()
+    }
+
     fn transposed(&self) -> Self {
         Self(self.0.transposed())
     }
@@ -27,8 +69,85 @@ impl PyRemap {
 #[pyclass(frozen, name = "Product", module = "sparsa._core")]
 pub struct PyProduct(pub Product);
 
+impl PyProduct {
+    fn dense(&self) -> PyResult<&DensePlan> {
+        match &self.0 {
+            Product::Dense(plan) => Ok(plan),
+            Product::Winners(winners) => Ok(winners.plan()),
+            Product::Sparse(_) => {
+                Err(Error::value("the product", "sparse", "it has no one matrix"))
+            }
+        }
+        .raise()
+    }
+}
+
 #[pymethods]
 impl PyProduct {
+    #[getter]
+    fn cache<'py>(&self, py: Python<'py>) -> Bound<'py, PyDict> {
+        cache(py, &self.0.memo())
+    }
+
+    fn __hash__(&self) -> usize {
+        identity(&self.0.memo())
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.__hash__() == other.__hash__()
+    }
+
+    #[getter]
+    fn kind(&self) -> &'static str {
+        match &self.0 {
+            Product::Dense(_) => "dense",
+            Product::Sparse(_) => "sparse",
+            Product::Winners(winners) if winners.extreme() == Extreme::Max => "amax",
+            Product::Winners(_) => "amin",
+        }
+    }
+
+    /// The plain product with the matrix, or with its transpose.
+    fn matrix(&self, transposed: bool) -> PyResult<Self> {
+        let plan = self.dense()?;
+        Ok(Self(Product::Dense(if transposed { plan.transposed() } else { plan.clone() })))
+    }
+
+    /// The numbers of rows and columns of the matrix.
+    #[getter]
+    fn shape(&self) -> PyResult<(usize, usize)> {
+        Ok(self.dense()?.shape().into())
+    }
+
+    /// The row of each slot of the matrix.
+    fn rows<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py>> {
+        let [rows, _] = self.dense()?.coordinates().raise()?;
+        Ok(PyArray1::from_vec(py, rows))
+    }
+
+    /// How many unstored zeros compete in each row.
+    fn zeros<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py, f64>> {
+        let Product::Winners(winners) = &self.0 else {
+            return Err(Error::value("the product", self.kind(), "it has no winners")).raise();
+        };
+        Ok(PyArray1::from_iter(py, (0..winners.plan().shape()[0]).map(|row| winners.zeros(row))))
+    }
+
+    /// The slots of about `budget` multiplications, and the `start` of the next ones.
+    fn terms<'py>(
+        &self,
+        py: Python<'py>,
+        start: usize,
+        budget: usize,
+    ) -> PyResult<([Vector<'py>; 3], Option<usize>)> {
+        let Product::Sparse(plan) = &self.0 else {
+            return Err(Error::value("the product", self.kind(), "it lists no terms")).raise();
+        };
+        let (slots, next) = py.detach(|| plan.terms(start, budget)).raise()?;
+        let next = (next < plan.nnz(Role::A)).then_some(next);
+        Ok((slots.map(|slots| PyArray1::from_vec(py, slots)), next))
+    }
+
     #[getter]
     fn has_selectors(&self) -> bool {
         matches!(self.0, Product::Winners(_))
@@ -76,6 +195,19 @@ fn with_merged(
 
 #[pymethods]
 impl PySegments {
+    #[getter]
+    fn cache<'py>(&self, py: Python<'py>) -> Bound<'py, PyDict> {
+        cache(py, &self.0.memo())
+    }
+
+    fn __hash__(&self) -> usize {
+        identity(&self.0.memo())
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.__hash__() == other.__hash__()
+    }
+
     #[getter]
     fn count(&self) -> usize {
         self.0.count()

@@ -14,7 +14,7 @@ from .. import _core
 from .._backend import DTYPES, Array, Backend, Leaves, Pullback, Shape, dtype_name, uncompiled
 from .._pattern import give_handles
 from .._primitives import Primitive
-from . import function, private, transforms
+from . import csr, function, private, transforms
 
 _DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
@@ -89,6 +89,23 @@ class TorchBackend(Backend):
             torch.nn.functional if name == "leaky_relu" else torch, name
         )
         return found
+
+    def resident(self, array: NDArray[Any], like: Array) -> Array:
+        return self.from_numpy(array, like.device)
+
+    def full(self, shape: Shape, value: float, like: Array) -> Array:
+        return like.new_full(shape, value)
+
+    def gather(self, array: Array, index: Array) -> Array:
+        return array.index_select(-2, index)
+
+    def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
+        if reduce == "sum":
+            return total.index_add_(-2, index, terms)
+        return total.scatter_reduce_(-2, index[:, None].expand(terms.shape), terms, reduce)
+
+    def library_product(self, plan: _core.Product, omit: int, first: Array, second: Array) -> Array:
+        return csr.product(plan, omit, first, second)
 
     @uncompiled
     def call(self, primitive: Primitive, arrays: Leaves, shape: Shape) -> Array:

@@ -5,6 +5,7 @@ Graphs and tensor subclasses see the operators, which refer to a primitive by a 
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import Sequence
@@ -12,9 +13,13 @@ from typing import Any
 
 import torch
 
-from .._backend import Shape
+from .. import _portable
+from .._backend import Shape, backend_named
 from .._primitives import Primitive
 from . import private
+
+PORTABLE_ON_CPU = False
+"""Sends CPU tensors down the path of other devices, so that it can be checked without one."""
 
 _PLAIN = (torch.Tensor, torch.nn.Parameter)
 _TOKENS = itertools.count()
@@ -50,6 +55,8 @@ def _kernel(
     first = tensors[0]
     if first.is_meta:
         return [first.new_empty(shape) for shape in shapes]
+    if (PORTABLE_ON_CPU or not first.is_cpu) and _portable.covers(primitive):
+        return _on_device(primitive, tensors, shapes)
     if first.dtype == torch.bfloat16:
         arrays = [
             tensor.detach().view(torch.int16).numpy(force=True).view("V2") for tensor in tensors
@@ -63,6 +70,19 @@ def _kernel(
         results = primitive.compute(arrays, shapes, torch.get_num_threads())
         outputs = [torch.from_numpy(result) for result in results]
     return outputs if first.is_cpu else [output.to(first.device) for output in outputs]
+
+
+def _on_device(
+    primitive: Primitive, tensors: Sequence[torch.Tensor], shapes: Sequence[Shape]
+) -> list[torch.Tensor]:
+    device = tensors[0].device.type
+    arrays = [tensor.detach().resolve_conj().resolve_neg() for tensor in tensors]
+    # The program has chosen the type already.
+    autocasts = torch.amp.is_autocast_available(device)
+    with torch.autocast(device, enabled=False) if autocasts else contextlib.nullcontext():
+        outputs = _portable.run(backend_named("torch"), primitive, arrays, shapes)
+    # Autograd forbids changing a function's output in place if it is a view.
+    return [output.contiguous().detach() for output in outputs]
 
 
 # The inputs are separate arguments because the fallback for batched gradients takes no list.

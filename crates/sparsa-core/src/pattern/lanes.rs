@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::{Index, Indices, at_or_identity};
+use crate::plan::Memos;
 use crate::{memory, with_indices, with_width};
 
 /// Entries grouped into lanes. Each has an index along its lane and a slot in the values.
@@ -187,11 +188,12 @@ pub(crate) fn split_offsets(ctx: &Context, offsets: &Indices, cost: usize) -> Ve
 pub(crate) struct Walks {
     native: Lanes,
     crossed: OnceLock<Lanes>,
+    pub memos: Memos,
 }
 
 impl Walks {
     pub fn new(native: Lanes) -> Self {
-        Self { native, crossed: OnceLock::new() }
+        Self { native, crossed: OnceLock::new(), memos: Memos::default() }
     }
 
     pub fn native(&self) -> &Lanes {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::{Extreme, Memo};
 use crate::error::Result;
 use crate::indices::Indices;
 use crate::pattern::{Lanes, Pattern, Walks};
@@ -119,6 +120,14 @@ impl DensePlan {
     /// The number of slots.
     pub fn nnz(&self) -> usize {
         self.walks.native().len() * self.block.len()
+    }
+
+    /// The memo of the product with this matrix, plain or over the `extreme` terms and `zeros`.
+    pub(super) fn memo(&self, extreme: Option<Extreme>, zeros: Option<&Arc<Vec<f64>>>) -> Memo {
+        let Block { own, cross, own_stride, cross_stride } = self.block;
+        let kind = extreme.map_or(0, |extreme| 1 + extreme as usize);
+        let key = [own, cross, own_stride, cross_stride, usize::from(self.native_by_row), kind];
+        self.walks.memos.get(&key, zeros)
     }
 
     /// The walk that needs no second structure, and whether it goes by rows.

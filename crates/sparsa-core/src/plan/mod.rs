@@ -5,6 +5,7 @@
 
 mod batch;
 mod dense;
+mod memo;
 mod product;
 mod remap;
 mod segments;
@@ -14,6 +15,8 @@ mod tests;
 
 pub use dense::DensePlan;
 pub(crate) use dense::Walk;
+pub use memo::Memo;
+pub(crate) use memo::Memos;
 pub use product::{Extreme, Product, Role, Winners};
 pub use remap::Remap;
 pub use segments::{Segments, Softmax};

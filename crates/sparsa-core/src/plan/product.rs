@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::batch::over_members;
-use super::{DensePlan, SparsePlan};
+use super::{DensePlan, Memo, SparsePlan};
 use crate::array::{Input, Output};
 use crate::element::{Complex32, Complex64, Scalar};
 use crate::error::{Error, Result};
@@ -108,6 +108,17 @@ impl Product {
     /// The number of trailing axes that are not batch axes.
     pub fn rank(&self, role: Role) -> usize {
         if role == Role::A || matches!(self, Self::Sparse(_)) { 1 } else { 2 }
+    }
+
+    /// What a front end keeps with this plan.
+    pub fn memo(&self) -> Memo {
+        match self {
+            Self::Dense(plan) => plan.memo(None, None),
+            Self::Sparse(plan) => plan.memo.clone(),
+            Self::Winners(Winners { plan, extreme, zeros }) => {
+                plan.memo(Some(*extreme), zeros.as_ref())
+            }
+        }
     }
 
     fn member_shape(&self, role: Role, width: usize) -> Vec<usize> {

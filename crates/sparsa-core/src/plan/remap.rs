@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::Memo;
 use crate::array::{Input, Output};
 use crate::error::{Error, Result};
 use crate::executor::Context;
@@ -22,6 +23,8 @@ struct Side {
     size: usize,
     indices: Option<Indices>,
     spread: OnceLock<Spread>,
+    /// Of the plan that writes to this side.
+    memo: OnceLock<Memo>,
 }
 
 impl Side {
@@ -54,7 +57,8 @@ impl Remap {
     ) -> Self {
         let len = src.as_ref().map_or(sources, Indices::len);
         debug_assert_eq!(len, dst.as_ref().map_or(targets, Indices::len));
-        let side = |size, indices| Side { size, indices, spread: OnceLock::new() };
+        let side =
+            |size, indices| Side { size, indices, spread: OnceLock::new(), memo: OnceLock::new() };
         Self { sides: Arc::new([side(sources, src), side(targets, dst)]), flipped: false, len }
     }
 
@@ -108,6 +112,16 @@ impl Remap {
     pub fn pairs(&self) -> impl ExactSizeIterator<Item = (usize, usize)> + '_ {
         let [src, dst] = [self.source(), self.target()].map(|side| side.indices.as_ref());
         (0..self.len).map(move |k| (at_or_identity(src, k), at_or_identity(dst, k)))
+    }
+
+    /// `dst`, unless it lists all targets in order.
+    pub fn destinations(&self) -> Option<&Indices> {
+        self.target().indices.as_ref()
+    }
+
+    /// What a front end keeps with this plan.
+    pub fn memo(&self) -> Memo {
+        self.target().memo.get_or_init(Memo::default).clone()
     }
 
     /// Whether it only copies its input.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{DensePlan, Remap};
+use super::{DensePlan, Memo, Remap};
 use crate::array::{Input, Output};
 use crate::error::{Error, Result};
 use crate::executor::{Context, parts};
@@ -35,6 +35,7 @@ struct Inner {
     /// The entries, segment by segment, unless that is their order already.
     order: Option<Indices>,
     sums: OnceLock<Remap>,
+    memo: Memo,
 }
 
 impl Segments {
@@ -42,12 +43,12 @@ impl Segments {
     pub(crate) fn new(count: usize, of_entry: Indices) -> Result<Self> {
         let (offsets, order) = Lanes::order(count, &of_entry)?;
         let sums = Remap::gather(count, of_entry).transposed().into();
-        Ok(Self(Arc::new(Inner { offsets, order, sums })))
+        Ok(Self(Arc::new(Inner { offsets, order, sums, memo: Memo::default() })))
     }
 
     /// Segments of consecutive entries.
     pub(crate) fn from_offsets(offsets: Indices) -> Self {
-        Self(Arc::new(Inner { offsets, order: None, sums: OnceLock::new() }))
+        Self(Arc::new(Inner { offsets, order: None, sums: OnceLock::new(), memo: Memo::default() }))
     }
 
     /// The number of segments.
@@ -58,6 +59,11 @@ impl Segments {
     /// The number of entries.
     pub fn entries(&self) -> usize {
         self.0.offsets.at(self.count())
+    }
+
+    /// What a front end keeps with this plan.
+    pub fn memo(&self) -> Memo {
+        self.0.memo.clone()
     }
 
     /// The number of entries in one segment.

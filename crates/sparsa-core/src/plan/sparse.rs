@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{DensePlan, Role};
+use super::{DensePlan, Memo, Role};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::Context;
@@ -19,6 +19,7 @@ pub struct SparsePlan {
     /// Whether `y` may leave out positions that the product of `a` and `x` reaches.
     masked: bool,
     terms: usize,
+    pub(super) memo: Memo,
 }
 
 /// How many multiplications the product of `left` and `right` has.
@@ -29,7 +30,7 @@ fn count_terms(left: &Lanes, right: &Lanes) -> usize {
 impl SparsePlan {
     pub(crate) fn new(matrices: [DensePlan; 3], masked: bool) -> Result<Self> {
         let terms = count_terms(matrices[0].by_row()?.lanes, matrices[1].by_row()?.lanes);
-        Ok(Self { matrices, masked, terms })
+        Ok(Self { matrices, masked, terms, memo: Memo::default() })
     }
 
     /// The sorted rows of the product's pattern.
