@@ -80,3 +80,7 @@ pub use transform::{
     Gradcheck, Pullback, Tree, Walker, grad, gradcheck, hessian, hvp, jacobian, jvp,
     value_and_grad, vjp,
 };
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust.md")]
+struct Guide;

@@ -1,0 +1,51 @@
+use sparsa::{Reduce, SparseTensor};
+
+use super::Arg::{Dense, Sparse};
+use super::{A, CUBE, Entry, M, N, X, entries};
+use crate::oracle::{Nd, Twin, kron, max, mean, min, sum};
+
+fn product(t: &[Twin]) -> Nd {
+    t[0].product(&t[1], sum)
+}
+
+fn sampled(t: &[Twin]) -> Nd {
+    t[2].sample(&product(t))
+}
+
+pub fn all() -> Vec<Vec<Entry>> {
+    vec![entries! {
+        [A, Dense(&[N, 3])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
+        [A, Dense(&[N])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
+        [Sparse(&[2, 9]), Dense(&[2, 9, 17])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
+        [A, Dense(&[2, N, 1])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
+        [CUBE, Dense(&[N, 2])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
+        [CUBE, Dense(&[2, N, 2])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
+        [Sparse(&[N]), Dense(&[N, 3])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
+        [Dense(&[3, M]), A] |a| a.d(0).matmul(a.s(1)) => |t| product(t);
+        [Dense(&[M]), CUBE] |a| a.d(0).matmul(a.s(1)) => |t| product(t);
+        [Dense(&[3, 1, 2, 2]), Sparse(&[2, 2, 9])] |a| a.d(0).matmul(a.s(1)) => |t| product(t);
+        [A, Sparse(&[N, M])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
+        [A, Sparse(&[N])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
+        [Sparse(&[N]), Sparse(&[N])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
+        [CUBE, Sparse(&[N, M])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
+        [A, Sparse(&[2, N, M])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
+        [CUBE, Sparse(&[2, N, M])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
+        [Sparse(&[N, N])] |a| a.s(0).matmul(a.s(0)) => |t| t[0].product(&t[0], sum);
+        [A, Dense(&[N, 2])] |a| a.s(0).matmul_reduce(&a.d(1), Reduce::Mean) => |t| t[0].product(&t[1], mean);
+        [A, Dense(&[N, 2])] |a| a.s(0).matmul_reduce(&a.d(1), Reduce::Amax) => |t| t[0].product(&t[1], max), real();
+        [CUBE, Dense(&[N])] |a| a.s(0).matmul_reduce(&a.d(1), Reduce::Amin) => |t| t[0].product(&t[1], min), real();
+        [Dense(&[M, 2]), Dense(&[2, N]), A] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &a.s(2)) => |t| sampled(t);
+        [Dense(&[2, M, 1]), Dense(&[2, 1, N]), A] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &a.s(2)) => |t| sampled(t);
+        [Dense(&[2, M, 1]), Dense(&[1, N]), CUBE] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &a.s(2)) => |t| sampled(t);
+        [A, Sparse(&[N, N]), A] |a| SparseTensor::sampled_matmul(a.s(0), a.s(1), &a.s(2)) => |t| sampled(t);
+        [Sparse(&[M, 2]), Dense(&[2, N]), A] |a| SparseTensor::sampled_matmul(a.s(0), a.d(1), &a.s(2)) => |t| sampled(t);
+        [A, Sparse(&[2, 3])] |a| SparseTensor::kron(a.s(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);
+        [Dense(&[2, 2]), A] |a| SparseTensor::kron(a.d(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);
+        [X, Dense(&[5, 2])] |a| a.d(0).matmul(a.d(1)) => |t| product(t);
+        [Dense(&[5]), Dense(&[5])] |a| a.d(0).matmul(a.d(1)) => |t| product(t);
+        [Dense(&[5]), Dense(&[2, 5, 3])] |a| a.d(0).matmul(a.d(1)) => |t| product(t);
+        [Dense(&[2, 3, 5]), Dense(&[5])] |a| a.d(0).matmul(a.d(1)) => |t| product(t);
+        [Dense(&[2, 1, 3, 5]), Dense(&[3, 5, 2])] |a| a.d(0).matmul(a.d(1)) => |t| product(t);
+        [Dense(&[3, 0]), Dense(&[0, 2])] |a| a.d(0).matmul(a.d(1)) => |t| product(t);
+    }]
+}
