@@ -93,7 +93,7 @@ impl Descent {
                 match gradient {
                     None => Ok(x.clone()),
                     Some(gradient) if x.is_leaf() => {
-                        x.need_no_transform().and(gradient.need_no_transform())?;
+                        gradient.need_no_transform()?;
                         self.update(&x.detach(), &gradient.detach(), memory, rule)?.requires_grad()
                     }
                     Some(gradient) => self.update(x, &gradient, memory, rule),

@@ -19,7 +19,7 @@ use sparsa_core::error::named;
 use sparsa_core::program::Program;
 
 use crate::interpret::run;
-use crate::{AnyTensor, DType, Error, Layout, Result, Tensor};
+use crate::{AnyTensor, DType, Layout, Result, Tensor};
 
 /// A shared [`Pattern`] of stored positions, and a dense [`Tensor`] of the values there. It is
 /// immutable, and cloning is cheap.
@@ -83,7 +83,7 @@ impl SparseTensor {
     pub fn batched(pattern: &Pattern, values: &Tensor, batch_dims: usize) -> Result<Self> {
         named("SparseTensor::batched", || {
             let structure = Structure::new(pattern.0.clone(), values.shape(), batch_dims)?;
-            Ok(Self::from_parts(structure, values.clone()))
+            Ok(Self::from_parts(structure, values.unchanged()))
         })
     }
 
@@ -102,7 +102,8 @@ impl SparseTensor {
     /// # Ok::<(), sparsa::Error>(())
     /// ```
     pub fn map_values(&self, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Self> {
-        self.with_values(&f(&self.values)?).map_err(|error: Error| error.during("map_values"))
+        let values = f(&self.values)?;
+        named("map_values", || self.with_values(&values))
     }
 
     /// The stored values, in the layout's order.

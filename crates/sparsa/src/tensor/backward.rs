@@ -42,9 +42,10 @@ impl Tensor {
         self.split(Level::base()).1?.node()
     }
 
-    /// Whether `requires_grad` made this tensor.
+    /// Whether `requires_grad` made this tensor, and no transform has taken it as an input.
     pub(crate) fn is_leaf(&self) -> bool {
-        self.base_node().is_some_and(|node| node.is_leaf())
+        self.open_level() == Some(Level::base())
+            && self.base_node().is_some_and(|node| node.is_leaf())
     }
 
     /// Refuses a tensor that a running transform would lose track of.

@@ -7,12 +7,14 @@ use sparsa::{AnyTensor, Complex64 as C, DType, Index, KeepDim, Reduce, Result, S
 use crate::oracle::{self, Nd, Twin, disagreement, logsumexp, max, mean, sum};
 use crate::sample::{Domain, Sampler, compare_derivatives, twins};
 
+type Binary<A, B, R> = Box<dyn Fn(&A, &B) -> R>;
+
 /// An operation on the chain's tensor and perhaps on a second operand.
 struct Step {
     name: String,
     operand: Option<AnyTensor>,
-    run: Box<dyn Fn(&SparseTensor, &AnyTensor) -> Result<AnyTensor>>,
-    oracle: Box<dyn Fn(&Twin, &Twin) -> Nd>,
+    run: Binary<SparseTensor, AnyTensor, Result<AnyTensor>>,
+    oracle: Binary<Twin, Twin, Nd>,
 }
 
 /// `step!([parameters] second operand, |a, b| operation => |t, u| oracle)`.

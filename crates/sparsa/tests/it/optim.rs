@@ -61,6 +61,8 @@ fn a_transform_differentiates_through_steps() -> Result<()> {
         Ok(w)
     };
     gradcheck(trained, &Tensor::new([0.3, 2.0])?)?;
+    let start = Tensor::new(0.3)?;
+    assert_near(&grad(trained, &start.requires_grad()?)?, &grad(trained, &start)?.to_vec()?);
     let mut leaf = Tensor::new(1.0)?.requires_grad()?;
     let hidden =
         grad(|g| Sgd::new(0.1).step(&mut leaf, g).map(|()| leaf.clone()), &Tensor::new(1.0)?);

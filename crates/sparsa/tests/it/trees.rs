@@ -16,13 +16,13 @@ fn assert_refused_at<T>(operation: &str, place: &str, result: Result<T>) {
 
 #[test]
 fn a_gradient_has_the_form_of_its_input() -> Result<()> {
+    type Input = (Vec<Option<SparseTensor>>, Box<[HashMap<i32, Tensor>; 1]>, ());
     let named: HashMap<_, _> = (0..20).map(|key| (key, Tensor::new(1.0).unwrap())).collect();
     let input = (vec![Some(matrix([[2.0, O]])?), None], Box::new([named]), ());
-    let f =
-        |(list, boxed, ()): &(Vec<Option<SparseTensor>>, Box<[HashMap<i32, Tensor>; 1]>, ())| {
-            let start = list[0].as_ref().unwrap().square()?.sum(..)?;
-            Ok(boxed[0].iter().fold(start, |total, (&key, x)| total + x * key))
-        };
+    let f = |(list, boxed, ()): &Input| {
+        let start = list[0].as_ref().unwrap().square()?.sum(..)?;
+        Ok(boxed[0].iter().fold(start, |total, (&key, x)| total + x * key))
+    };
     let (list, boxed, ()) = grad(f, &input)?;
     assert_near(list[0].as_ref().unwrap().values(), &[4.0]);
     assert!(list[1].is_none() && boxed[0].len() == 20);
