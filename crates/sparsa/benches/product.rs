@@ -4,7 +4,7 @@
 //!
 //! Without an argument it reads `$SPARSA_DATA/matrices`, and without that it generates matrices.
 //! Sparsa runs through its public API and allocates its result. The others write into memory that
-//! exists already, each in the better of its two arrangements, and faer may use every thread.
+//! exists already, each in the better of its two arrangements, and faer with or without threads.
 
 use std::hint::black_box;
 use std::path::PathBuf;
@@ -107,27 +107,30 @@ fn time_faer(
     x: ArrayView2<f32>,
     expected: ArrayView2<f32>,
 ) -> Fallible<f64> {
-    let ((rows, width), threads) = (expected.dim(), Par::rayon(0));
+    let ((rows, width), mut best) = (expected.dim(), f64::INFINITY);
     let by_columns = Mat::from_fn(x.nrows(), width, |i, j| x[[i, j]]);
     let flipped: Mat<f32> = MatRef::transpose(by_columns.as_ref()).to_owned();
     let (mut out, mut flipped_out) = (Mat::zeros(rows, width), Mat::zeros(width, rows));
     let (a, a_t) = (transpose.faer_transpose(), a.faer_transpose());
-    let direct = time(|| {
-        sparse_dense_matmul(out.as_mut(), Accum::Replace, a, by_columns.as_ref(), 1.0, threads)
-    });
-    let transposed = time(|| {
-        dense_sparse_matmul(
-            flipped_out.as_mut(),
-            Accum::Replace,
-            flipped.as_ref(),
-            a_t,
-            1.0,
-            threads,
-        )
-    });
-    check("faer", expected, |i, j| out[(i, j)])?;
-    check("faer", expected, |i, j| flipped_out[(j, i)])?;
-    Ok(direct.min(transposed))
+    for threads in [Par::Seq, Par::rayon(0)] {
+        let direct = time(|| {
+            sparse_dense_matmul(out.as_mut(), Accum::Replace, a, by_columns.as_ref(), 1.0, threads)
+        });
+        let transposed = time(|| {
+            dense_sparse_matmul(
+                flipped_out.as_mut(),
+                Accum::Replace,
+                flipped.as_ref(),
+                a_t,
+                1.0,
+                threads,
+            )
+        });
+        check("faer", expected, |i, j| out[(i, j)])?;
+        check("faer", expected, |i, j| flipped_out[(j, i)])?;
+        best = best.min(direct).min(transposed);
+    }
+    Ok(best)
 }
 
 /// Prints a line for each width, and returns how many times faster Sparsa is than sprs, than faer,
