@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.abc
-import importlib.util
 import operator
 import sys
 from collections.abc import Callable
@@ -14,6 +12,7 @@ import torch
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
+from .._imports import when_imported
 from .._tensor import SparseTensor
 
 _C: Any = torch._C
@@ -104,22 +103,4 @@ _COMPILER = "torch._dynamo"
 
 def when_compiler_loads(action: Callable[[], None]) -> None:
     """Runs `action` once Dynamo is imported. That takes a second, so we never cause it."""
-    if _COMPILER in sys.modules:
-        return action()
-
-    class Watcher(importlib.abc.MetaPathFinder):
-        def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-            if name != _COMPILER:
-                return None
-            sys.meta_path.remove(self)
-            spec: Any = importlib.util.find_spec(name)
-            execute = spec.loader.exec_module
-
-            def execute_then_act(module: Any) -> None:
-                execute(module)
-                action()
-
-            spec.loader.exec_module = execute_then_act
-            return spec
-
-    sys.meta_path.insert(0, Watcher())
+    when_imported(_COMPILER, action)
