@@ -10,3 +10,19 @@ def data():
     if not os.environ.get("SPARSA_DATA"):
         pytest.skip("SPARSA_DATA is not set")
     return Path(os.environ["SPARSA_DATA"])
+
+
+@pytest.fixture
+def x64():
+    """Gives JAX its 64-bit types."""
+    import jax
+
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(params=["kernels", "portable"])
+def lowering(request, monkeypatch):
+    """Runs a test of JAX on the CPU's kernels, and again on the path of other devices."""
+    monkeypatch.setattr("sparsa._jax.execution.PORTABLE_ON_CPU", request.param == "portable")
+    return request.param

@@ -4,6 +4,7 @@ A `SparseTensor` is an immutable `Pattern` and an array of values from NumPy, Py
 framework differentiates the values, and every gradient keeps the pattern.
 """
 
+from . import _imports, _jax
 from ._build import (
     Assembly,
     bsc_tensor,
@@ -48,3 +49,5 @@ __all__ = [
     "to_sparse",
     "vjp",
 ]
+
+_imports.when_imported("jax", _jax.register_pytree)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from abc import ABC, abstractmethod
@@ -37,6 +38,8 @@ class Backend(ABC):
     name: str
     module: Any
     """The namespace of its array functions, which the default methods call by NumPy's names."""
+    places_operands = False
+    """Whether the framework itself brings the operands of an operation to one device."""
 
     # Types and places
 
@@ -47,6 +50,10 @@ class Backend(ABC):
     @abstractmethod
     def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
         """The numbers, with no derivative. Raises if a transform hides them."""
+
+    def untraced(self) -> contextlib.AbstractContextManager[None]:
+        """A context in which operations on known numbers give known numbers, even when tracing."""
+        return contextlib.nullcontext()
 
     @abstractmethod
     def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
@@ -188,7 +195,11 @@ def backend_named(name: str) -> Backend:
         import sparsa._torch
 
         return sparsa._torch.BACKEND
-    raise ValueError(f"to_backend: backend is {name!r}, but it must be numpy or torch")
+    if name == "jax":
+        import sparsa._jax.backend
+
+        return sparsa._jax.backend.BACKEND
+    raise ValueError(f"to_backend: backend is {name!r}, but it must be numpy, torch or jax")
 
 
 def backend_of(array: object) -> Backend:
@@ -196,6 +207,9 @@ def backend_of(array: object) -> Backend:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(array, torch.Tensor):
         return backend_named("torch")
+    jax = None if is_compiling() else sys.modules.get("jax")
+    if jax is not None and isinstance(array, jax.Array):
+        return backend_named("jax")
     return backend_named("numpy")
 
 

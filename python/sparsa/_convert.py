@@ -35,7 +35,9 @@ def to_sparse(
 @uncompiled
 def _from_dense(x: Any, *options: Any) -> SparseTensor:
     array = as_array("to_sparse", "x", x)
-    nonzero = backend_of(array).to_numpy(array != 0, "to_sparse")
+    xp = backend_of(array)
+    with xp.untraced():
+        nonzero = xp.to_numpy(array != 0, "to_sparse")
     result: SparseTensor = SparseTensor._apply("to_sparse", [array], *options, nonzero)
     return result
 
@@ -46,6 +48,10 @@ def _from_foreign(x: Any) -> SparseTensor:
         from ._torch.convert import from_torch_sparse
 
         return from_torch_sparse(x)
+    if type(x).__module__.startswith("jax"):
+        from ._jax.convert import from_jax_sparse
+
+        return from_jax_sparse(x)
     from ._scipy import from_scipy
 
     return from_scipy(x)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def describe(tensor: SparseTensor) -> str:
     """The shape and layout, and the first and last entries. It never raises."""
     pattern, values, xp = tensor.pattern, tensor.values(), tensor._backend
-    if not tensor._is_whole():
+    if not tensor._is_whole() or not hasattr(values, "reshape"):
         shown = f"of shape {tuple(values.shape)}" if hasattr(values, "shape") else repr(values)
         return f"SparseTensor({pattern}, with transformed values {shown})"
     facts = [f"shape={tensor.shape}", f"nnz={pattern.nnz}", f"layout={pattern.layout!r}"]

@@ -72,7 +72,8 @@ class Reductions(Stored):
             # Squaring the absolute value would lose the second derivative at a stored zero.
             terms = values.real**2 + values.imag**2 if dtype in COMPLEX else values**2
         else:
-            terms = abs(values)
+            # JAX gives the absolute value a slope of 1 at 0.
+            terms = xp.module.where(values == 0, 0.0, abs(values))
             if order == 0:
                 terms = xp.module.sign(terms)
             elif order not in (1, math.inf):

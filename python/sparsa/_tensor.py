@@ -63,13 +63,14 @@ class SparseTensor(Elementwise, Reductions, Shaping):
         if not threshold >= 0:
             raise ValueError(f"prune: threshold is {threshold!r}, but it cannot be negative")
         xp = self._backend
-        values = xp.detach(self._checked("prune"))
-        if threshold == 0:
-            keep = values != 0
-        elif xp.dtype(values) in INEXACT:
-            keep = ~(abs(values) <= threshold)
-        else:
-            keep = (values > threshold) | (xp.cast(values, xp.widest_int()) < -threshold)
+        with xp.untraced():
+            values = xp.detach(self._checked("prune"))
+            if threshold == 0:
+                keep = values != 0
+            elif xp.dtype(values) in INEXACT:
+                keep = ~(abs(values) <= threshold)
+            else:
+                keep = (values > threshold) | (xp.cast(values, xp.widest_int()) < -threshold)
         return self._shaped("prune", xp.to_numpy(keep, "prune"))
 
     def extend(self, other: SparseTensor | Pattern) -> SparseTensor:
@@ -145,6 +146,12 @@ class SparseTensor(Elementwise, Reductions, Shaping):
         from ._torch.convert import to_torch_sparse
 
         return to_torch_sparse(self.to_backend("torch"))
+
+    def to_jax_sparse(self) -> Any:
+        """JAX's `BCSR` for `csr` with no batch, and otherwise its `BCOO`. Derivatives pass."""
+        from ._jax.convert import to_jax_sparse
+
+        return to_jax_sparse(self.to_backend("jax"))
 
     # Showing
 

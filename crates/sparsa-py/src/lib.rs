@@ -12,6 +12,7 @@ mod plans;
 mod program;
 mod subscript;
 mod threads;
+mod xla;
 
 #[pyo3::pymodule(name = "_core")]
 mod module {
@@ -26,6 +27,7 @@ mod module {
         plans::{PyProduct, PyRemap, PySegments},
         program::PyProgram,
         threads::{share_openmp, simd},
+        xla::{Ticket, xla_capsules},
     };
 
     #[pymodule_init]

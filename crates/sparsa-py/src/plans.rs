@@ -6,7 +6,7 @@ use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use sparsa_core::plan::{DensePlan, Extreme, Memo, Product, Remap, Role, Segments, Softmax};
-use sparsa_core::{Error, Input, Output, Result, shape};
+use sparsa_core::{DType, Error, Input, Output, Result, memory, shape};
 
 use crate::arrays::exported;
 use crate::errors::Raise;
@@ -159,7 +159,9 @@ impl PyProduct {
             .ok_or_else(|| Error::value("role", omit, "there are three"))
             .raise()?;
         let plan = self.0.clone();
-        Ok(Kernel::new(2, move |ctx, inputs, [out]| plan.run(ctx, omit, inputs, out)))
+        Ok(Kernel::new(2, move |ctx, inputs, [out]| {
+            with_wide_integers(inputs, out, |inputs, out| plan.run(ctx, omit, inputs, out))
+        }))
     }
 
     fn gradients(&self) -> Kernel {
@@ -168,6 +170,30 @@ impl PyProduct {
             plan.gradients(ctx, [inputs[0], inputs[1], inputs[2]], outputs)
         })
     }
+}
+
+/// Products of integers are computed in 64 bits, but by default JAX has no array that wide.
+fn with_wide_integers(
+    inputs: &[Input],
+    out: Output,
+    run: impl FnOnce(&[Input], Output) -> Result<()>,
+) -> Result<()> {
+    if out.dtype() != DType::I32 {
+        return run(inputs, out);
+    }
+    let widened = |input: &Input| {
+        let narrow = input.as_slice::<i32>()?;
+        let mut wide = memory::reserved(narrow.len())?;
+        wide.extend(narrow.iter().map(|&number| i64::from(number)));
+        Ok(wide)
+    };
+    let numbers = inputs.iter().map(widened).collect::<Result<Vec<_>>>()?;
+    let wide =
+        numbers.iter().zip(inputs).map(|(numbers, input)| Input::new(numbers, input.shape()));
+    let mut result = memory::zeroed::<i64>(shape::count(out.shape())?)?;
+    run(&wide.collect::<Result<Vec<_>>>()?, Output::new(&mut result, out.shape())?)?;
+    out.into_slice::<i32>()?.iter_mut().zip(result).for_each(|(out, wide)| *out = wide as i32);
+    Ok(())
 }
 
 /// Groups of entries.

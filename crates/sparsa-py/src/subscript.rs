@@ -1,6 +1,6 @@
 //! Python's index expressions as the core's.
 
-use pyo3::exceptions::{PyIndexError, PyOverflowError};
+use pyo3::exceptions::{PyIndexError, PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PySlice};
 use sparsa_core::DType;
@@ -9,6 +9,10 @@ use sparsa_core::ops::Subscript;
 use crate::arrays::Array;
 use crate::errors::{Raise, argument};
 
+fn as_array<'py>(item: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    item.py().import("sparsa._indices")?.call_method1("subscript_array", (item,))
+}
+
 /// A bound of a slice, which may be any distance outside the dimension.
 fn bound(slice: &Bound<PyAny>, name: &str) -> PyResult<Option<i64>> {
     let value = slice.getattr(name)?;
@@ -16,7 +20,12 @@ fn bound(slice: &Bound<PyAny>, name: &str) -> PyResult<Option<i64>> {
         Err(error) if error.is_instance_of::<PyOverflowError>(slice.py()) => {
             Ok(Some(if value.lt(0)? { -i64::MAX - 1 } else { i64::MAX }))
         }
-        _ => argument("index", name, &value),
+        // A traced number is refused in the same words as a traced array.
+        Err(_) => match as_array(&value) {
+            Err(error) if error.is_instance_of::<PyValueError>(slice.py()) => Err(error),
+            _ => argument("index", name, &value),
+        },
+        found => found,
     }
 }
 
@@ -39,7 +48,7 @@ pub fn subscript(item: &Bound<PyAny>) -> PyResult<Subscript> {
             step,
         });
     }
-    let converted = py.import("sparsa._indices")?.call_method1("subscript_array", (item,))?;
+    let converted = as_array(item)?;
     let array: Array = converted.extract()?;
     let shape = array.shape().to_vec();
     match array.dtype {
