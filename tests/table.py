@@ -349,3 +349,105 @@ op(
     attention,
     real_only=True,
 )
+
+# Linear algebra
+
+SQUARE = Sparse((N, N))
+SHIFT = sparsa.eye(6) * 5
+MIX = np.diag([-1.0, 1, 1, 1, 1, 1])[[0, 2, 3, 1, 4, 5]]
+SPARSE_MIX = sparsa.to_sparse(MIX)
+
+
+def invertible(a):
+    """With a heavy diagonal, in its own layout."""
+    if isinstance(a, torch.Tensor):
+        return a + 5 * torch.eye(6)
+    options = {"blocksize": a.pattern.blocksize} if a.layout[0] == "b" else {}
+    return (a + SHIFT).to_sparse(layout=a.layout, **options)
+
+
+def definite(a):
+    return invertible((a + a.transpose(-1, -2).conj()) / 2)
+
+
+def shuffled(a):
+    """Invertible, with a negative determinant and zeros on the diagonal."""
+    left = torch.tensor(MIX, dtype=a.dtype) if isinstance(a, torch.Tensor) else SPARSE_MIX
+    return left @ invertible(a)
+
+
+def linalg(name, specs, ours, oracle, make=invertible):
+    """The shift has a fixed size; `test_linalg` has the large cases."""
+    op(
+        name,
+        specs,
+        lambda a, *rest: ours(make(a), *rest),
+        lambda a, *rest: oracle(make(a), *rest),
+        dense=True,
+    )
+
+
+def solver(*args, **options):
+    return lambda a, b: sparsa.linalg.solve(a, b, *args, **options)
+
+
+def twice(a, b):
+    factors = sparsa.linalg.factorize(a)
+    return factors.solve(factors.solve(b))
+
+
+def weighted(parts):
+    return parts.sign * 3 + parts.logabsdet
+
+
+def solved(a, b):
+    """`torch.linalg.solve` mistakes the axes that vmap adds for a batch of vectors."""
+    return torch.linalg.inv(a) @ b
+
+
+RHS = Dense((N, 2))
+linalg("solve vector", (SQUARE, Dense((N,))), solver(), solved)
+linalg("solve lu", (SQUARE, RHS), solver("lu"), solved, shuffled)
+linalg("solve cholesky", (SQUARE, RHS), solver("cholesky"), solved, definite)
+linalg("solve cg", (SQUARE, RHS), solver("cg", rtol=1e-14), solved, definite)
+linalg("solve bicgstab", (SQUARE, RHS), solver("bicgstab", rtol=1e-14), solved)
+linalg("solve heads", (Sparse((N, N), batch=(2,)), Dense((2, 1, N, 1))), solver(), solved)
+linalg("solve members", (Sparse((2, N, N)), Dense((N,))), solver(), solved)
+linalg("factorize", (SQUARE, RHS), twice, lambda a, b: solved(a, solved(a, b)))
+linalg(
+    "solve_triangular",
+    (SQUARE, RHS),
+    lambda a, b: sparsa.linalg.solve_triangular(a, b, upper=True),
+    lambda a, b: solved(a.triu(), b),
+)
+linalg(
+    "solve_triangular unit",
+    (SQUARE, RHS),
+    lambda a, b: sparsa.linalg.solve_triangular(a, b, upper=False, unitriangular=True),
+    lambda a, b: solved(a.tril(-1) + torch.eye(6), b),
+)
+
+
+def determinant(a):
+    """By elimination in plain arithmetic, whose derivatives are right in every mode."""
+    product = 1
+    while a.shape[-1]:
+        product = product * a[..., 0, 0]
+        a = a[..., 1:, 1:] - a[..., 1:, :1] * a[..., :1, 1:] / a[..., :1, :1]
+    return product
+
+
+def log_determinant(a):
+    return determinant(a).log()
+
+
+linalg("logdet", SQUARE, sparsa.linalg.logdet, log_determinant)
+linalg("logdet definite", Sparse((N, N), (2,)), sparsa.linalg.logdet, log_determinant, definite)
+linalg("logdet members", Sparse((2, N, N)), sparsa.linalg.logdet, log_determinant)
+op(
+    "slogdet",
+    SQUARE,
+    lambda a: weighted(sparsa.linalg.slogdet(shuffled(a))),
+    lambda a: -determinant(invertible(a)).sgn() * 3 + log_determinant(invertible(a)).real,
+    dense=True,
+)

@@ -4,7 +4,7 @@ A `SparseTensor` is an immutable `Pattern` and an array of values from NumPy, Py
 framework differentiates the values, and every gradient keeps the pattern.
 """
 
-from . import _imports, _jax
+from . import _imports, _jax, linalg
 from ._build import (
     Assembly,
     bsc_tensor,
@@ -40,6 +40,7 @@ __all__ = [
     "eye",
     "gradcheck",
     "kron",
+    "linalg",
     "load",
     "matmul",
     "sampled_matmul",

@@ -31,6 +31,8 @@ class Primitive(ABC):
 
     keeps_inputs = False
     keeps_output = False
+    holds_factors = False
+    """Whether the plan holds memory that should be freed along with the kept arrays."""
 
     @abstractmethod
     def kernel(self) -> _core.Kernel: ...
@@ -58,7 +60,7 @@ class Primitive(ABC):
 
 
 class FirstOrder(Primitive):
-    """A fused gradient. It is used only where nothing will differentiate it."""
+    """A kernel, such as a fused gradient, that is used only where nothing differentiates it."""
 
     def jvp(self, xp: Backend, saved: Saved, tangents: Leaves) -> Array:
         raise NotImplementedError(f"{type(self).__name__} has no derivative")

@@ -8,6 +8,7 @@ from typing import Any
 from . import _core
 from ._backend import INEXACT, Array, Backend, Leaves, Shape, accumulator
 from ._primitives import Product, Remap, Softmax
+from ._solvers import run_linalg
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv)
 _PRODUCTS = ("matmul", "sampled_matmul")
@@ -54,6 +55,8 @@ def _step(xp: Backend, kind: str, settings: Any, inputs: list[Array], shape: Sha
         return xp.call(Product(*settings), inputs + selectors, shape)
     if kind == "softmax":
         return xp.call(Softmax(*settings), inputs, shape)
+    if kind == "linalg":
+        return run_linalg(xp, settings, inputs, shape)
     if kind == "arithmetic":
         return _ARITHMETIC[settings](*inputs)
     if kind == "permute":

@@ -68,9 +68,17 @@ class Stored:
 
     @classmethod
     def _apply(
-        cls, name: str, operands: Sequence[Any], *args: Any, mask: Structure | None = None
+        cls,
+        name: str,
+        operands: Sequence[Any],
+        *args: Any,
+        mask: Structure | None = None,
+        keep: list[_core.Program] | None = None,
     ) -> Any:
-        """Plans and runs the operation `name`. A mask lends its structure and no values."""
+        """Plans and runs the operation `name`. A mask lends its structure and no values.
+
+        The program replaces what is in `keep`, except in a compiled graph, which holds its own.
+        """
         structures: list[Structure] = []
         arrays = []
         for operand in operands:
@@ -90,7 +98,7 @@ class Stored:
 
             result, values = apply_in_graph(backend, name, structures, args, leaves)
         else:
-            result, values = planned_and_run(backend, name, structures, args, leaves)
+            result, values = planned_and_run(backend, name, structures, args, leaves, keep)
         return values if result is None else cls._make(result[0], result[1], result[2], values)
 
     def _do(self, name: str, *args: Any) -> Any:
@@ -113,10 +121,14 @@ def planned_and_run(
     structures: Sequence[Structure],
     args: tuple[Any, ...],
     arrays: Leaves,
+    keep: list[_core.Program] | None = None,
 ) -> tuple[tuple[Pattern, Shape, Shape] | None, Array]:
     operands = [(None if p is None else p._native, batch, dense) for p, batch, dense in structures]
     program = _core.plan(name, operands, args, backend.threads())
-    return result_of(program), run(backend, program, arrays)
+    values = run(backend, program, arrays)
+    if keep is not None:
+        keep[:] = [program]
+    return result_of(program), values
 
 
 def mask_structure(operation: str, mask: object) -> Structure:

@@ -146,6 +146,17 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// The contexts for a loop over `count` problems that cost `work` each, and for each problem.
+    /// Few large ones share the threads one after another; many take a thread each.
+    pub(crate) fn nest(&self, count: usize, work: usize) -> (Self, Self) {
+        let many = count >= self.executor.threads() || self.task_count(work) < 2;
+        if count > 1 && many && self.task_count(work.saturating_mul(count)) > 1 {
+            (*self, self.serial())
+        } else {
+            (self.serial(), *self)
+        }
+    }
+
     /// Cuts `0..len` into equal ranges, for `work` in all.
     pub fn split(&self, len: usize, work: usize) -> Vec<Range<usize>> {
         let tasks = self.task_count(work).min(len).max(1);

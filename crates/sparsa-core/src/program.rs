@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use crate::error::Result;
+use crate::linalg::Linalg;
 use crate::plan::{Product, Remap, Role, Segments, Softmax};
 use crate::structure::Operand;
 use crate::{memory, shape};
@@ -54,6 +55,8 @@ pub enum Action {
     Product(Product, Role),
     /// Runs over the segments of an input of shape `[outer, entries, inner]`.
     Softmax(Segments, Softmax),
+    /// Solves with, or takes the determinant of, the matrix whose values are the first input.
+    Linalg(Linalg),
 }
 
 /// One step of a [`Program`].

@@ -6,6 +6,7 @@ mod arrays;
 mod errors;
 mod files;
 mod kernel;
+mod linalg;
 mod pattern;
 mod planner;
 mod plans;
@@ -22,6 +23,7 @@ mod module {
     use super::{
         files::{load, save},
         kernel::Kernel,
+        linalg::PyLinalg,
         pattern::{PyAssembly, PyPattern},
         planner::plan,
         plans::{PyProduct, PyRemap, PySegments},

@@ -3,6 +3,7 @@
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
+use sparsa_core::linalg::{Method, Stopping};
 use sparsa_core::ops::{self, Reduction, Subscript};
 use sparsa_core::plan::Extreme;
 use sparsa_core::program::{Arithmetic, Program};
@@ -52,6 +53,11 @@ impl<'py> Call<'_, 'py> {
             .map(|name| name.parse())
             .transpose()
             .raise_in("to_sparse")
+    }
+
+    fn method(&self, operation: &'static str) -> PyResult<Method> {
+        let stopping = Stopping { rtol: self.arg(1, "rtol")?, maxiter: self.arg(2, "maxiter")? };
+        crate::linalg::method(&self.arg::<String>(0, "method")?, stopping).raise_in(operation)
     }
 
     fn operand(&self, position: usize) -> PyResult<&Operand> {
@@ -190,6 +196,17 @@ impl<'py> Call<'_, 'py> {
             "stack" => call!(dim = self.arg(0, "dim"); |_| ops::stack(all, dim)),
             "block_diag" => self.run(|_| ops::block_diag(all)),
             "kron" => call!(a = self.operand(0), b = self.operand(1); |_| ops::kron(a, b)),
+            "solve" => {
+                call!(a = self.sparse(0), b = self.operand(1), method = self.method("solve");
+                |_| ops::solve(a, b, method))
+            }
+            "factorize" => call!(a = self.sparse(0), method = self.method("factorize");
+                |_| ops::factorize(a, method)),
+            "solve_triangular" => call!(a = self.sparse(0), b = self.operand(1),
+                upper = self.arg(0, "upper"), unit = self.arg(1, "unitriangular");
+                |_| ops::solve_triangular(a, b, upper, unit)),
+            "logdet" => call!(a = self.sparse(0); |_| ops::logdet(a)),
+            "slogdet" => call!(a = self.sparse(0); |_| ops::slogdet(a)),
             other => Err(PyValueError::new_err(format!("there is no operation {other:?}"))),
         }
     }

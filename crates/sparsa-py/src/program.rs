@@ -8,6 +8,7 @@ use sparsa_core::program::{Action, Program, Step, Typing};
 use sparsa_core::{DType, Operand};
 
 use crate::errors::Raise;
+use crate::linalg::PyLinalg;
 use crate::pattern::PyPattern;
 use crate::plans::{PyProduct, PyRemap, PySegments, SOFTMAX_NAMES};
 
@@ -32,6 +33,7 @@ fn exported<'py>(py: Python<'py>, step: &Step) -> PyResult<Bound<'py, PyTuple>> 
         Action::Product(plan, omit) => {
             ("product", (PyProduct(plan.clone()), *omit as usize).into_bound_py_any(py)?)
         }
+        Action::Linalg(plan) => ("linalg", PyLinalg(plan.clone()).into_bound_py_any(py)?),
         Action::Softmax(plan, kind) => (
             "softmax",
             (PySegments(plan.clone()), SOFTMAX_NAMES[*kind as usize].1).into_bound_py_any(py)?,

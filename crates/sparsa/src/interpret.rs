@@ -6,7 +6,7 @@ use sparsa_core::program::{Action, Arithmetic, Program, Step};
 use sparsa_core::{DType, Operand};
 
 use crate::engine::apply;
-use crate::primitive::{Linear, Movement, SegmentSoftmax, Trilinear};
+use crate::primitive::{Linear, Movement, SegmentSoftmax, Solver, Trilinear};
 use crate::{AnyTensor, Result, SparseTensor, Tensor, dtype};
 
 /// Runs `program` on its operands' values, of which there is at least one.
@@ -63,6 +63,7 @@ fn perform(Step { action, shape, .. }: &Step, inputs: &[Tensor], dtype: DType) -
         Action::Product(product, omit) => {
             apply(&Trilinear::new(product, *omit, shape, inputs), inputs)
         }
+        Action::Linalg(plan) => Solver(plan.clone()).apply(inputs),
         Action::Softmax(segments, kind) => apply(&SegmentSoftmax(segments.clone(), *kind), inputs),
     }
 }

@@ -25,6 +25,7 @@
 //! | build a sparse tensor | [`SparseTensor::coo`], [`SparseTensor::csr`], [`Assembly`], [`Tensor::to_sparse`], [`load`] |
 //! | differentiate a function | [`grad`], [`vjp`], [`jvp`], [`jacobian`], [`hessian`], [`hvp`], over any [`Tree`] |
 //! | differentiate as in PyTorch | [`Tensor::requires_grad`], [`Tensor::backward`], [`no_grad`] |
+//! | solve a linear system | [`linalg`] |
 //! | train | [`optim`], [`Rng`], [`Tensor::dropout`], [`Tensor::cross_entropy`] |
 //! | add an operation | [`CustomOp`], [`gradcheck`] |
 //!
@@ -53,6 +54,7 @@ mod dtype;
 mod engine;
 mod index;
 mod interpret;
+pub mod linalg;
 mod norm;
 mod operand;
 mod operators;

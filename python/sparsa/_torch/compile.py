@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
+from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .. import _core
 from .._backend import Array, Backend, Leaves, Shape, backend_of
@@ -35,15 +36,17 @@ def _is_static(value: Any) -> bool:
         return all(_is_static(item) for item in value)
     if isinstance(value, slice):
         return _is_static((value.start, value.stop, value.step))
-    return value is None or value is Ellipsis or isinstance(value, (int, str))
+    return value is None or value is Ellipsis or isinstance(value, (int, float, str))
 
 
 def _fixed(value: Any) -> Any:
-    """`value` with its symbolic integers fixed, and so guarded on."""
+    """`value` with its symbolic numbers fixed, and so guarded on."""
     if isinstance(value, (tuple, list)):
         return tuple([_fixed(item) for item in value])
     if isinstance(value, slice):
         return slice(*_fixed((value.start, value.stop, value.step)))
+    if isinstance(value, float):
+        return guard_scalar(value)
     return (
         operator.index(value) if isinstance(value, int) and not isinstance(value, bool) else value
     )

@@ -55,6 +55,8 @@ def _backward(ctx: Any, grad: torch.Tensor | None) -> tuple[Any, ...]:
         last = not (torch.is_grad_enabled() or private.in_transform() or private.in_forward_mode())
         fused = primitive.fused_vjp(xp, saved, grad, wanted) if last else None
         grads = operators.run(*fused) if fused else primitive.vjp(xp, saved, grad, wanted)
+        if primitive.holds_factors and private.frees_graph():
+            del ctx.call
     return None, None, *grads, *[None] * (len(wanted) - len(grads))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from .. import _functions, _tree
+from .. import _functions, _tree, linalg
 from .._elementwise import Elementwise
 from .._reductions import Reductions
 from .._shaping import Shaping
@@ -184,6 +184,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "real": lambda input: input.real,
     "imag": lambda input: input.imag,
     "zeros_like": lambda input, **options: input._like(torch.zeros_like(input._values, **options)),
+    "linalg_solve": linalg.solve,
+    "linalg_solve_triangular": linalg.solve_triangular,
+    "logdet": linalg.logdet,
+    "slogdet": linalg.slogdet,
+    "linalg_slogdet": linalg.slogdet,
     "grad": _grad,
 }
 

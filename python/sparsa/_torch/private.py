@@ -29,6 +29,11 @@ def has_tangent(tensor: torch.Tensor) -> bool:
     return in_forward_mode() and unpack_dual(tensor).tangent is not None
 
 
+def frees_graph() -> bool:
+    """Whether the running backward pass is the last that its graph allows."""
+    return not _C._autograd._get_current_graph_task_keep_graph()
+
+
 def forward_gradients_enabled() -> contextlib.AbstractContextManager[Any]:
     return forward_ad._set_fwd_grad_enabled(True)
 

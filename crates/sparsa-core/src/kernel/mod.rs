@@ -37,7 +37,7 @@ fn in_lane_order<'a, T: Element>(
 
 /// Lets `body` fill the lanes of `out`, `width` items for each entry, a run of lanes at a time.
 /// It is given the run and its entries' items in lane order; an entry costs `cost`.
-fn fill_by_lanes<T: Element>(
+pub fn fill_by_lanes<T: Element>(
     ctx: &Context,
     lanes: &Lanes,
     [width, cost]: [usize; 2],

@@ -1,10 +1,117 @@
 //! Why a linear system cannot be solved.
 
+use sparsa_factor::Failure;
+
+use crate::error::{Error, ErrorKind};
+
 /// A numerical failure of a solver.
+///
+/// `member` is the matrix at fault in a batch, counted in row-major order.
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SolverError {
-    /// The matrix is singular.
-    #[error("the matrix is singular")]
-    Singular,
+    /// A stored value is infinite or NaN.
+    #[error("{} has a non-finite value at ({row}, {column})", matrix(*member))]
+    NotFinite {
+        /// The matrix at fault.
+        member: Option<usize>,
+        /// The row of the value.
+        row: usize,
+        /// Its column.
+        column: usize,
+    },
+    /// The matrix has no inverse.
+    #[error("{} is singular: {reason}", matrix(*member))]
+    Singular {
+        /// The matrix at fault.
+        member: Option<usize>,
+        /// How that showed.
+        reason: String,
+    },
+    /// The method needs a matrix that equals its conjugate transpose.
+    #[error(
+        "{} is not Hermitian (symmetric, if real): ({row}, {column}) does not mirror ({column}, \
+         {row}); store both triangles, or use the method lu or bicgstab",
+        matrix(*member)
+    )]
+    NotHermitian {
+        /// The matrix at fault.
+        member: Option<usize>,
+        /// The row of an entry that differs from its mirror image.
+        row: usize,
+        /// Its column.
+        column: usize,
+    },
+    /// The method needs a positive definite matrix.
+    #[error(
+        "{} is not positive definite: it is indefinite or singular; use the method lu or bicgstab",
+        matrix(*member)
+    )]
+    NotPositiveDefinite {
+        /// The matrix at fault.
+        member: Option<usize>,
+    },
+    /// The determinant of a real matrix has no real logarithm.
+    #[error("{} has a negative determinant; use `slogdet`", matrix(*member))]
+    NegativeDeterminant {
+        /// The matrix at fault.
+        member: Option<usize>,
+    },
+    /// Elimination amplified rounding errors until the factors were useless.
+    #[error(
+        "elimination is unstable for {}; use a wider type or the method bicgstab",
+        matrix(*member)
+    )]
+    Unstable {
+        /// The matrix at fault.
+        member: Option<usize>,
+    },
+    /// Finite inputs have a result that is too large for their type.
+    #[error("the result for {} overflows; it is nearly singular or badly scaled", matrix(*member))]
+    Overflow {
+        /// The matrix at fault.
+        member: Option<usize>,
+    },
+    /// An iteration stopped short of its tolerance.
+    #[error(
+        "{method} did not converge for {}{}: the relative residual is {residual:.2e} after \
+         {iterations} iterations, and rtol is {rtol:.2e}; raise maxiter or rtol, or use a direct \
+         method",
+        if *transposed { "the transpose (in a gradient) of " } else { "" },
+        matrix(*member)
+    )]
+    NotConverged {
+        /// The matrix at fault.
+        member: Option<usize>,
+        /// The name of the method.
+        method: &'static str,
+        /// Whether this was the transposed system that a gradient needs.
+        transposed: bool,
+        /// How many iterations were made.
+        iterations: usize,
+        /// `‖b − A x‖ / ‖b‖` at the end.
+        residual: f64,
+        /// What it had to reach.
+        rtol: f64,
+    },
+}
+
+fn matrix(member: Option<usize>) -> String {
+    member.map_or("the matrix".into(), |member| format!("matrix {member} of the batch"))
+}
+
+impl From<SolverError> for Error {
+    fn from(error: SolverError) -> Self {
+        ErrorKind::Solver(error).into()
+    }
+}
+
+pub(super) fn is_singular(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Solver(SolverError::Singular { .. }))
+}
+
+/// The error of a step on `entries` entries that can only fail for want of memory. The size that
+/// was refused is not known, so a lower bound stands for it.
+pub(super) fn exhausted(entries: usize) -> impl Fn(Failure) -> Error {
+    move |_| ErrorKind::Memory { bytes: 16.0 * entries as f64 }.into()
 }

@@ -77,7 +77,7 @@ impl Builder {
 
     /// Keeps the diagonals from `low` to `high` of the last two dimensions, and lets `finish`
     /// place them as the operation `name` does.
-    fn band(
+    pub(super) fn band(
         &mut self,
         name: &'static str,
         sparse: Sparse,

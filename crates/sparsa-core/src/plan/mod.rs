@@ -13,6 +13,7 @@ mod sparse;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use batch::over_members;
 pub use dense::DensePlan;
 pub(crate) use dense::Walk;
 pub use memo::Memo;

@@ -1,0 +1,57 @@
+//! Scaling a matrix to `R A C`, where the diagonal `R` and `C` bring its entries near 1.
+//!
+//! They hold powers of two, so scaling rounds nothing.
+
+use super::field::Field;
+use super::matrix::{Matrix, entries};
+use crate::error::Result;
+use crate::memory;
+
+/// The diagonals of `R` and `C`.
+#[derive(Clone)]
+pub(super) struct Scales(pub [Vec<f64>; 2]);
+
+/// The binary exponent of a positive number, kept inside the range that can be negated.
+pub(super) fn exponent(number: f64) -> i64 {
+    ((number.to_bits() >> 52) as i64 - 1023).clamp(-1022, 1022)
+}
+
+/// The power of two that brings a positive `size` near 1.
+pub(super) fn scale_for(size: f64) -> f64 {
+    f64::from_bits(((1023 - exponent(size)) as u64) << 52)
+}
+
+impl Scales {
+    /// Scales a positive definite matrix, given the square roots of its diagonal.
+    pub fn symmetric(mut roots: Vec<f64>) -> Self {
+        roots.iter_mut().for_each(|root| *root = scale_for(*root));
+        Self([roots.clone(), roots])
+    }
+
+    /// Scales each row by its largest entry, and then each column.
+    pub fn general<T: Field>(matrix: Matrix<T>) -> Result<Self> {
+        let mut scales = [Vec::new(), Vec::new()];
+        for (side, name) in ["row", "column"].into_iter().enumerate() {
+            let lanes = matrix.square.rows(side == 1)?;
+            let mut own = memory::reserved(lanes.count())?;
+            for lane in 0..lanes.count() {
+                let size = entries(lanes, lane).fold(0.0, |most, (row, slot)| {
+                    let scale = if side == 0 { 1.0 } else { scales[0][row] };
+                    f64::max(matrix.values[slot].size() * scale, most)
+                });
+                if size == 0.0 {
+                    return Err(matrix.singular(format!("{name} {lane} is zero")));
+                }
+                own.push(scale_for(size));
+            }
+            scales[side] = own;
+        }
+        Ok(Self(scales))
+    }
+
+    /// Scales the entry at a position.
+    #[inline(always)]
+    pub fn apply<T: Field>(&self, value: T, row: usize, column: usize) -> T {
+        T::from_complex(value.to_complex() * self.0[0][row] * self.0[1][column])
+    }
+}

@@ -1,0 +1,7 @@
+//! The primitives of linear algebra, against residuals and dense elimination. The planners' rules
+//! of shape and the derivatives are tested through the front ends.
+
+mod data;
+mod failures;
+mod matrix;
+mod values;
