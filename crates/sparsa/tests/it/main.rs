@@ -6,6 +6,7 @@ mod engine;
 mod errors;
 mod examples;
 mod files;
+mod linalg;
 mod operations;
 mod optim;
 mod oracle;

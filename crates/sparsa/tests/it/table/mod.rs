@@ -1,6 +1,7 @@
 //! The table of operations. Each entry gets every check in `operations`.
 
 mod elementwise;
+mod linalg;
 mod products;
 mod reductions;
 mod structure;
@@ -106,6 +107,7 @@ macro_rules! for_both {
 use for_both;
 
 pub fn all() -> Vec<Entry> {
-    let groups = [elementwise::all(), products::all(), reductions::all(), structure::all()];
+    let groups =
+        [elementwise::all(), products::all(), reductions::all(), structure::all(), linalg::all()];
     groups.into_iter().flatten().flatten().collect()
 }

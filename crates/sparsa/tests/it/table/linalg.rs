@@ -1,0 +1,86 @@
+use sparsa::linalg::{
+    Method, Stopping, Triangle, factorize, logdet, slogdet, solve, solve_triangular,
+};
+use sparsa::{Complex64 as C, DType, Layout, Result, SparseTensor, Tensor};
+
+use super::Arg::{Dense, Sparse};
+use super::{Arg, Entry, entries};
+use crate::oracle::{Nd, Twin, at, band, build, flag, reshape, sum};
+
+/// Outweighs the rest of a row of the matrices here.
+const SHIFT: f64 = 16.0;
+const SQUARE: Arg = Sparse(&[3, 3]);
+const STACK: Arg = Sparse(&[2, 3, 3]);
+const RHS: Arg = Dense(&[3, 2]);
+const TIGHT: Stopping = Stopping { rtol: Some(1e-14), maxiter: None };
+
+/// With a heavy diagonal. A matrix keeps its layout.
+fn shifted(a: SparseTensor) -> Result<SparseTensor> {
+    let sum = a.add(SparseTensor::eye(3, 3, DType::F32, Layout::Coo)?.mul(SHIFT)?)?;
+    match a.layout().is_blocked() && sum.sparse_dim() == 2 {
+        true => sum.to_sparse_blocks(a.layout(), a.pattern().blocksize()),
+        false => Ok(sum),
+    }
+}
+
+fn definite(a: SparseTensor) -> Result<SparseTensor> {
+    let a = shifted(a)?;
+    a.add(a.t()?.conj()?)
+}
+
+fn heavy(t: &Twin) -> Nd {
+    build(t.x.shape(), |p| at(&t.x, p) + flag(p[p.len() - 2] == p[p.len() - 1]) * SHIFT)
+}
+
+fn hermitian(t: &Twin) -> Nd {
+    heavy(t) + heavy(t).t().mapv(|z| z.conj())
+}
+
+/// A cofactor of the matrix of order 3 at the position `batch`.
+fn cofactor(a: &Nd, batch: &[usize], row: usize, col: usize) -> C {
+    let entry = |i: usize, j: usize| at(a, &[batch, &[(row + i) % 3, (col + j) % 3]].concat());
+    entry(1, 1) * entry(2, 2) - entry(1, 2) * entry(2, 1)
+}
+
+fn det(a: &Nd) -> Nd {
+    build(&a.shape()[..a.ndim() - 2], |p| {
+        (0..3).map(|k| at(a, &[p, &[0, k]].concat()) * cofactor(a, p, 0, k)).sum()
+    })
+}
+
+/// By Cramer's rule.
+fn solved(a: &Nd, b: &Nd) -> Nd {
+    let (lead, determinants) = (a.ndim() - 2, det(a));
+    let inverse = build(a.shape(), |p| {
+        cofactor(a, &p[..lead], p[lead + 1], p[lead]) / at(&determinants, &p[..lead])
+    });
+    let [inverse, b] = [inverse, b.clone()].map(|x| Twin { stored: x.mapv(|_| true), x });
+    inverse.product(&b, sum)
+}
+
+fn solved_twice(a: SparseTensor, b: Tensor) -> Result<Tensor> {
+    let factors = factorize(&a, Method::Auto)?;
+    factors.solve(factors.solve(b)?)
+}
+
+fn identity() -> Nd {
+    build(&[3, 3], |p| flag(p[0] == p[1]))
+}
+
+pub fn all() -> Vec<Vec<Entry>> {
+    vec![entries! {
+        [SQUARE, Dense(&[3])] |a| solve(&shifted(a.s(0))?, a.d(1), Method::Auto) => |t| solved(&heavy(&t[0]), &t[1].x);
+        [SQUARE, Sparse(&[3, 2])] |a| solve(&shifted(a.s(0))?, a.s(1), Method::Lu) => |t| solved(&heavy(&t[0]), &t[1].x);
+        [SQUARE, RHS] |a| solve(&definite(a.s(0))?, a.d(1), Method::Cholesky) => |t| solved(&hermitian(&t[0]), &t[1].x);
+        [SQUARE, RHS] |a| solve(&definite(a.s(0))?, a.d(1), Method::Cg(TIGHT)) => |t| solved(&hermitian(&t[0]), &t[1].x);
+        [SQUARE, RHS] |a| solve(&shifted(a.s(0))?, a.d(1), Method::Bicgstab(TIGHT)) => |t| solved(&heavy(&t[0]), &t[1].x);
+        [STACK, Dense(&[2, 1, 3, 1])] |a| solve(&shifted(a.s(0))?, a.d(1), Method::Auto) => |t| solved(&heavy(&t[0]), &t[1].x);
+        [STACK, Dense(&[2, 3])] |a| solve(&shifted(a.s(0))?, a.d(1), Method::Auto) => |t| reshape(&solved(&heavy(&t[0]), &reshape(&t[1].x, &[2, 3, 1])), &[2, 3]);
+        [SQUARE, RHS] |a| solved_twice(shifted(a.s(0))?, a.d(1)) => |t| solved(&heavy(&t[0]), &solved(&heavy(&t[0]), &t[1].x));
+        [STACK, RHS] |a| solve_triangular(&shifted(a.s(0))?, a.d(1), Triangle::Upper) => |t| solved(&band(&heavy(&t[0]), |k| k >= 0), &t[1].x);
+        [SQUARE, RHS] |a| solve_triangular(&a.s(0), a.d(1), Triangle::UnitLower) => |t| solved(&(band(&t[0].x, |k| k < 0) + identity()), &t[1].x);
+        [STACK] |a| logdet(&shifted(a.s(0))?) => |t| det(&heavy(&t[0])).mapv(C::ln);
+        [SQUARE] |a| logdet(&definite(a.s(0))?) => |t| det(&hermitian(&t[0])).mapv(C::ln);
+        [STACK] |a| slogdet(&shifted(a.s(0))?.neg()?).and_then(|(sign, log)| sign.mul(log)) => |t| det(&-heavy(&t[0])).mapv(|z| z / z.norm() * z.norm().ln());
+    }]
+}
