@@ -4,7 +4,7 @@ A `SparseTensor` is an immutable `Pattern` and an array of values from NumPy, Py
 framework differentiates the values, and every gradient keeps the pattern.
 """
 
-from . import _imports, _jax, linalg
+from . import _collate, _imports, _jax, linalg
 from ._build import (
     Assembly,
     bsc_tensor,
@@ -52,3 +52,13 @@ __all__ = [
 ]
 
 _imports.when_imported("jax", _jax.register_pytree)
+_imports.when_imported(_collate.MODULE, _collate.register)
+
+
+def __getattr__(name: str) -> object:
+    """Loads `sparsa.torch`, and with it PyTorch, when it is first used."""
+    if name == "torch":
+        import sparsa.torch
+
+        return sparsa.torch
+    raise AttributeError(f"module 'sparsa' has no attribute {name!r}")

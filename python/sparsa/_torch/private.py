@@ -64,6 +64,34 @@ def lasting_tensor(array: Any) -> torch.Tensor:
         return torch.from_numpy(array)
 
 
+def running_ddp() -> Any:
+    """The `DistributedDataParallel` whose forward pass is running, if one is."""
+    return torch.nn.parallel.DistributedDataParallel._active_ddp_module
+
+
+def ddp_syncs_buffers(wrapper: Any) -> bool:
+    """Whether each forward pass starts by overwriting the buffers with one rank's."""
+    return bool(wrapper.broadcast_buffers)
+
+
+def ddp_ranks_may_diverge(wrapper: Any) -> bool:
+    """Whether a rank may leave out a module, or a whole step, that another one runs."""
+    return bool(
+        wrapper.find_unused_parameters or wrapper.static_graph or wrapper._join_config.enable
+    )
+
+
+def resize_parameter(parameter: torch.Tensor, shape: torch.Size) -> None:
+    """Gives a parameter another shape, with undefined values. Optimisers go on holding it."""
+    if parameter.shape != shape:
+        resized, parameter.grad = parameter.new_empty(shape), None
+        # A live graph keeps the parameter's accumulator, which remembers the old shape. Only a
+        # change of type makes PyTorch replace it.
+        other = torch.float16 if parameter.dtype == torch.float32 else torch.float32
+        parameter.data = parameter.new_empty(0, dtype=other)
+        parameter.data = resized
+
+
 def register_pytree() -> None:
     """Makes the values the one leaf of a `SparseTensor`."""
 

@@ -1,0 +1,7 @@
+"""Sparse tensors in a PyTorch training job: modules, and many machines."""
+
+from ._linear import SparseLinear
+from ._parameter import SparseParameter
+from ._partition import PartitionedMatrix
+
+__all__ = ["PartitionedMatrix", "SparseLinear", "SparseParameter"]

@@ -1,0 +1,191 @@
+"""Trainable values on a pattern."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .._pattern import Pattern
+from .._tensor import SparseTensor
+from .._torch import private
+from . import _checkpoint, _rewire
+from ._checks import natural, sparse
+from ._collective import communicating, dissenter, from_all
+from ._replicas import Replicated
+
+
+class SparseParameter(Replicated):
+    """A module that holds a copy of a sparse tensor's values, and returns the tensor when called.
+
+    Its one parameter is `values`, an ordinary dense one, which any optimiser trains. Its
+    `state_dict` also holds the pattern, and loading one replaces the pattern. Call the module anew
+    for each step: a tensor that it returned is out of date once it has been rewired or loaded.
+    """
+
+    __module__ = "sparsa.torch"
+
+    values: torch.nn.Parameter
+    """The values, in the order of the pattern's layout."""
+
+    def __init__(self, tensor: SparseTensor, requires_grad: bool = True) -> None:
+        super().__init__()
+        own = sparse("SparseParameter", "tensor", tensor).detach().clone()
+        self.values = torch.nn.Parameter(own.requires_grad_(requires_grad).values(), requires_grad)
+        self._batch, self._dense = own._batch, own._dense
+        self._proposal: _rewire.Proposal | None = None
+        self._set_pattern(own.pattern)
+
+    def _set_pattern(self, pattern: Pattern) -> None:
+        self._pattern, self._proposal = pattern, None
+        self._pattern_was_set(self.values.device)
+
+    def _around(self, values: torch.Tensor) -> SparseTensor:
+        return SparseTensor._make(self._pattern, self._batch, self._dense, values)
+
+    @property
+    def pattern(self) -> Pattern:
+        """The stored positions, without any candidates."""
+        return self._pattern
+
+    @property
+    def grad(self) -> SparseTensor | None:
+        """The gradient of `values`, on the pattern."""
+        return None if self.values.grad is None else self._around(self.values.grad)
+
+    def forward(self) -> SparseTensor:
+        """The tensor. Between `propose` and `rewire` it also stores zeros at the candidates."""
+        self._check_ranks()
+        if self._proposal is None:
+            return self._around(self.values)
+        values = self._proposal.values(self.values, len(self._batch))
+        return SparseTensor._make(self._proposal.pattern, self._batch, self._dense, values)
+
+    def extra_repr(self) -> str:
+        shape = self._batch + self._pattern.shape + self._dense
+        return f"shape={shape}, nnz={self._pattern.nnz}, layout={self._pattern.layout!r}"
+
+    # Rewiring
+
+    def propose(
+        self, candidates: SparseTensor | Pattern | int, *, generator: torch.Generator | None = None
+    ) -> None:
+        """Names the positions at which `rewire` may grow. Backward passes sum their gradient.
+
+        A number draws that many at random: with `generator`, or else from a seed that the pattern
+        gives, so that ranks agree. Stored positions and repeats are left out, and earlier
+        candidates are forgotten. In a block layout a position stands for its block.
+        """
+        if not (self.values.is_floating_point() or self.values.is_complex()):
+            raise TypeError(f"propose: values of type {self.values.dtype} have no gradient")
+        positions = _rewire.candidate_positions(self._pattern, candidates, generator)
+        self._proposal = _rewire.proposed(self._pattern, positions, self.values, len(self._batch))
+
+    def rewire(self, count: int, optimizer: torch.optim.Optimizer | None) -> int:
+        """Drops the `count` smallest entries, and grows zeros at the steepest candidates.
+
+        `values` stays the same parameter with the same shape. Its gradient and the state in
+        `optimizer` follow the entries that stay. A block, or a position with dense or batch
+        dimensions, counts as one entry, whose size is the sum of its magnitudes. Returns how many
+        moved, which is less than `count` if too few candidates have a finite gradient.
+
+        Under `DistributedDataParallel` every rank must call it, and their gradients are summed.
+        """
+        count, proposal = natural("rewire", "count", count), self._proposal
+        group = None if optimizer is None else _rewire.group_of(optimizer, self.values)
+        if proposal is None:
+            raise ValueError("rewire: there are no candidates; call `propose`, then `backward`")
+        grad = self._candidates_gradient(proposal, count)
+        with torch.no_grad():
+            move = _rewire.chosen(proposal, self.values, grad, len(self._batch), count)
+            move.apply_(self.values)
+            if self.values.grad is not None:
+                move.apply_(self.values.grad)
+            if group is not None and len(move.grown):
+                _rewire.carry(optimizer, group, self.values, move)
+        self._set_pattern(move.pattern)
+        return len(move.grown)
+
+    def _candidates_gradient(self, proposal: _rewire.Proposal, count: int) -> torch.Tensor:
+        grad, wrapper, device = proposal.zeros.grad, self._wrapper(), self.values.device
+        table = [[grad is not None, hash(proposal.pattern), count]]
+        if wrapper is not None:
+            table = from_all("rewire", table[0], wrapper.process_group, device)
+        for column, name in ((1, "candidates"), (2, "counts")):
+            rank = dissenter(table, column)
+            if rank is not None:
+                raise ValueError(f"rewire: ranks 0 and {rank} have different {name}")
+        if not any(row[0] for row in table):
+            raise ValueError(
+                "rewire: the candidates have no gradient; run the model and call `backward` after "
+                "`propose`"
+            )
+        total = (torch.zeros_like(proposal.zeros) if grad is None else grad.clone()).to(device)
+        if wrapper is not None:
+            with communicating("rewire"):
+                dist.all_reduce(total, group=wrapper.process_group)
+        return total
+
+    # What PyTorch calls to convert, save and load a module
+
+    def _apply(self, fn: Callable[..., torch.Tensor], recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._stamp(self.values.device)
+        return self
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "pattern"] = _checkpoint.encoded(self._pattern, len(self._batch))
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        keys = prefix + "pattern", prefix + "values"
+        loaded = None
+        if any(key in state_dict for key in keys):
+            try:
+                loaded = self._stored_tensor(*[state_dict.get(key) for key in keys])
+            except (ValueError, TypeError, IndexError) as error:
+                error_msgs.append(f"SparseParameter: cannot load {keys}: {error}")
+                return
+            private.resize_parameter(self.values, loaded.values().shape)
+        elif strict:
+            missing_keys.append(keys[0])
+        others = {key: item for key, item in state_dict.items() if key != keys[0]}
+        super()._load_from_state_dict(
+            others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        if loaded is not None:
+            # An equal pattern stays, and with it the plans that it has cached.
+            same = loaded.pattern == self._pattern
+            if not same:
+                self.values.grad = None
+            self._set_pattern(self._pattern if same else loaded.pattern)
+
+    def _stored_tensor(self, stored: object, values: object) -> SparseTensor:
+        if stored is None or not isinstance(values, torch.Tensor):
+            raise ValueError("values mean nothing without their pattern, so both are needed")
+        pattern, batch_dims = _checkpoint.decoded(stored, values)
+        tensor = SparseTensor._around(pattern, values, batch_dims)
+        found = tensor._batch, pattern.shape, tensor._dense
+        own = self._batch, self._pattern.shape, self._dense
+        if found != own:
+            raise ValueError(
+                f"the batch, sparse and dense shapes are {found}, but the module has {own}"
+            )
+        # DDP would leave a resized parameter out of its average, and say nothing.
+        if values.shape != self.values.shape and self._wrapper() is not None:
+            raise ValueError(
+                f"the values have shape {tuple(values.shape)}, but DistributedDataParallel has "
+                f"laid out {tuple(self.values.shape)}; load before wrapping the model"
+            )
+        return tensor

@@ -1,0 +1,108 @@
+"""A matrix whose rows are spread over the ranks of `torch.distributed`."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from .._backend import uncompiled
+from .._tensor import SparseTensor
+from .._torch import BACKEND
+from . import _places
+from ._checks import natural, sparse
+from ._collective import Group, is_distributed
+from ._exchange import NAME, Exchange, exchanged, refusing_together
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class PartitionedMatrix:
+    """A sparse matrix of which each rank holds some consecutive rows, in the order of the ranks.
+
+    `rows` are this rank's, with all the columns; it may have none. The dense operand of a product
+    is spread likewise, and this rank holds `operand_rows` of its rows: by default as many as of the
+    matrix. The values of `rows` are shared, not copied, and get the gradient.
+
+    Every rank of `group` must build the matrix, and later make each product and each backward pass
+    through it, in the same order. The gradients are those of the sum of the ranks' losses.
+    """
+
+    __module__ = "sparsa.torch"
+
+    def __init__(
+        self, rows: SparseTensor, operand_rows: int | None = None, *, group: Group = None
+    ) -> None:
+        if not is_distributed():
+            raise RuntimeError(f"{NAME}: call `torch.distributed.init_process_group` first")
+        if dist.get_rank(group) < 0:
+            raise ValueError(f"{NAME}: rank {dist.get_rank()} is not a member of group")
+        device = torch.device(getattr(rows, "device", "cpu"))
+        with refusing_together(group, device):
+            rows = sparse(NAME, "rows", rows)
+            if rows.sparse_dim() != 2 or rows.dense_dim():
+                raise ValueError(
+                    f"{NAME}: rows has {rows.sparse_dim()} sparse and {rows.dense_dim()} dense "
+                    "dimensions, but a matrix is needed"
+                )
+            height, width = rows.pattern.shape
+            held = height if operand_rows is None else natural(NAME, "operand_rows", operand_rows)
+        # Numbering the needed columns in order leaves every value in its slot.
+        positions = rows.pattern._native.indices()
+        needed, positions[1] = np.unique(positions[1], return_inverse=True)
+        pattern = _places.holding(positions, rows.pattern, (height, len(needed)))
+        self._local = SparseTensor._make(pattern, rows._batch, (), rows.values())
+        self._exchange = Exchange(needed, held, width, group, device)
+
+    @property
+    def rows_received(self) -> int:
+        """How many rows of the dense operand this rank fetches from the others in a product."""
+        return sum(self._exchange.wanted) - self._exchange.wanted[self._exchange.rank]
+
+    @property
+    def rows_sent(self) -> int:
+        """How many it sends to them. The backward pass moves the same rows the other way."""
+        given = self._exchange.given
+        return sum(map(len, given)) - len(given[self._exchange.rank])
+
+    def with_values(self, values: torch.Tensor, batch_dims: int | None = None) -> Self:
+        """The same plan with other values for this rank's rows. Nothing is exchanged."""
+        other = copy.copy(self)
+        other._local = self._local.with_values(values, batch_dims=batch_dims)
+        return other
+
+    @uncompiled
+    def matmul(self, other: torch.Tensor, reduce: str = "sum") -> torch.Tensor:
+        """This rank's rows of the product, from its rows of the operand; see `sparsa.matmul`."""
+        exchange = self._exchange
+        with refusing_together(exchange.group, torch.device(self._local.device)):
+            self._check(other)
+        axis = max(other.ndim - 2, 0)
+        needed = exchanged(exchange, other.movedim(axis, 0)).movedim(0, axis)
+        product: torch.Tensor = self._local.matmul(needed, reduce)
+        return product
+
+    def __matmul__(self, other: torch.Tensor) -> torch.Tensor:
+        return self.matmul(other)
+
+    def _check(self, other: Any) -> None:
+        if not isinstance(other, torch.Tensor) or other.layout != torch.strided:
+            raise TypeError(
+                f"{NAME}: the operand is a {type(other).__name__}, but a dense tensor is needed"
+            )
+        BACKEND.dtype(other)
+        if other.ndim == 0 or other.shape[max(other.ndim - 2, 0)] != self._exchange.held:
+            raise ValueError(
+                f"{NAME}: the operand has shape {tuple(other.shape)}, but this rank holds "
+                f"{self._exchange.held} of its rows"
+            )
+
+    def __repr__(self) -> str:
+        return (
+            f"PartitionedMatrix(rows={self._local.pattern.shape[0]}, nnz={self._local.nnz}, "
+            f"rows_received={self.rows_received}, rows_sent={self.rows_sent})"
+        )

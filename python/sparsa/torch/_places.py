@@ -1,0 +1,49 @@
+"""Patterns as lists of places: a place is a stored position, or a block in a block layout."""
+
+from __future__ import annotations
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .. import _core
+from .._backend import Shape
+from .._pattern import Pattern, wrapped
+
+Integers: TypeAlias = NDArray[np.int64]
+
+
+def corners(pattern: Pattern) -> Integers:
+    """The first position of each place, in the order of the values."""
+    return pattern._native.indices()[:, :: math.prod(pattern.blocksize)]
+
+
+def holding(positions: Integers, like: Pattern, shape: Shape | None = None) -> Pattern:
+    """The pattern of the places in which these positions lie, in the layout of `like`."""
+    blocksize = like.blocksize if like.layout in ("bsr", "bsc") else None
+    shape = like.shape if shape is None else shape
+    return wrapped(
+        _core.Assembly.coordinates(False, positions, shape, like.layout, blocksize).pattern
+    )
+
+
+def seeded(generator: torch.Generator | None) -> np.random.Generator:
+    """NumPy's generator with a seed from PyTorch's, by default from the global one."""
+    device = "cpu" if generator is None else generator.device
+    return np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device=device)))
+
+
+def distinct(count: int, among: int, rng: np.random.Generator) -> Integers:
+    """`count` different numbers below `among`, in memory proportional to `count`."""
+    if 2 * count >= among:
+        return rng.permutation(among)[:count]
+    found = np.empty(0, np.int64)
+    while len(found) < count:
+        # A little more than the number of draws that is expected to give enough.
+        draws = math.ceil(-1.01 * among * math.log1p(-count / among)) + 16
+        found = np.sort(np.concatenate([found, rng.integers(among, size=draws)]))
+        found = found[np.diff(found, prepend=-1) != 0]
+    return np.delete(found, rng.choice(len(found), len(found) - count, replace=False))

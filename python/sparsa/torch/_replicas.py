@@ -1,0 +1,111 @@
+"""Making sure that the ranks of `DistributedDataParallel` hold one pattern.
+
+It averages values by their slots, so different patterns with equal counts would train silently
+wrong. Two checks prevent that. A buffer holds each pattern's hash, and when DDP overwrites it with
+rank 0's, a rank that differs notices without a message of its own. And the ranks compare hashes
+directly in the first training step, so that all of them raise; where DDP leaves buffers alone they
+do so again after every change.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+
+from .._backend import is_compiling
+from .._pattern import Pattern
+from .._torch import private
+from ._collective import dissenter, from_all, is_distributed
+
+_ADVICE = (
+    "so their gradients cannot be averaged; build the model from one seed, or load one checkpoint, "
+    "on every rank, and rewire on all of them"
+)
+
+# Each live wrapper, and whether its ranks have compared patterns.
+_WRAPPERS: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+
+def _note_wrapper(parent: torch.nn.Module, name: str, child: object) -> None:
+    if isinstance(parent, torch.nn.parallel.DistributedDataParallel):
+        _WRAPPERS.setdefault(parent, False)
+
+
+torch.nn.modules.module.register_module_module_registration_hook(_note_wrapper)
+
+
+class Replicated(torch.nn.Module):
+    """A module whose pattern must be the same on every rank."""
+
+    _pattern: Pattern
+    _hash: torch.Tensor
+    _own_hash: torch.Tensor
+
+    def _stamp(self, device: torch.device) -> None:
+        # Bytes are exact in every floating type, so they survive casts and running averages.
+        digits = list(hash(self._pattern).to_bytes(8, "little", signed=True))
+        with torch.inference_mode(False):
+            self._own_hash = torch.tensor(digits, dtype=torch.float32, device=device)
+            if "_hash" in self._buffers and self._hash.device == device:
+                # DDP holds on to the tensor that it first saw.
+                self._hash.data.copy_(self._own_hash)
+            else:
+                self.register_buffer("_hash", self._own_hash.clone(), persistent=False)
+
+    def _pattern_was_set(self, device: torch.device) -> None:
+        self._stamp(device)
+        wrapper = self._wrapper()
+        if wrapper is not None and not private.ddp_syncs_buffers(wrapper):
+            _WRAPPERS[wrapper] = False
+
+    def _wrapper(self) -> Any:
+        """The `DistributedDataParallel` around this module, if there is one."""
+        wrappers = list(_WRAPPERS) if is_distributed() else []
+        return next((each for each in wrappers if any(m is self for m in each.modules())), None)
+
+    def _check_ranks(self) -> None:
+        if not is_distributed():
+            return
+        if is_compiling():
+            torch.ops.sparsa.check_ranks(self._hash, self._own_hash, torch.is_grad_enabled())
+        elif not (private.in_transform() or self._hash.is_meta):
+            _check(self._hash, self._own_hash, torch.is_grad_enabled())
+
+
+def _check(buffer: torch.Tensor, own: torch.Tensor, training: bool) -> None:
+    wrapper = private.running_ddp()
+    if wrapper is not None and not _WRAPPERS.setdefault(wrapper, False) and training:
+        # Where a rank may skip the module, a message could go unanswered, and buffers suffice.
+        if not (private.ddp_syncs_buffers(wrapper) and private.ddp_ranks_may_diverge(wrapper)):
+            _compare(wrapper, buffer.device)
+        _WRAPPERS[wrapper] = True
+    if not torch.equal(buffer.float().round(), own):
+        raise ValueError(f"SparseParameter: the pattern is not that of rank 0, {_ADVICE}")
+
+
+def _compare(wrapper: Any, device: torch.device) -> None:
+    modules = {
+        name: module
+        for name, module in wrapper.module.named_modules()
+        if isinstance(module, Replicated)
+    }
+    hashes = [hash(module._pattern) for module in modules.values()]
+    table = from_all("SparseParameter", hashes, wrapper.process_group, device)
+    for column, name in enumerate(modules):
+        rank = dissenter(table, column)
+        if rank is not None:
+            raise ValueError(
+                f"SparseParameter: ranks 0 and {rank} have different patterns in {name!r}, "
+                + _ADVICE
+            )
+
+
+# In a compiled graph the check is an operator. Claiming to write to the buffer keeps it there.
+_LIBRARY = torch.library.Library("sparsa", "FRAGMENT")  # type: ignore[no-untyped-call]
+torch.library.define(
+    "sparsa::check_ranks", "(Tensor(a!) buffer, Tensor own, bool training) -> ()", lib=_LIBRARY
+)
+torch.library.impl("sparsa::check_ranks", "CompositeExplicitAutograd", _check, lib=_LIBRARY)
+torch.library.register_fake("sparsa::check_ranks", lambda *args: None, lib=_LIBRARY)

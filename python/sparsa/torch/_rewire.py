@@ -1,0 +1,132 @@
+"""Choosing which entries move, and moving an optimiser's state with them.
+
+Everything counts places, which lie along one `axis` of the values.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .._functions import sparse_mask
+from .._pattern import Pattern
+from .._tensor import SparseTensor
+from . import _places
+from ._checks import natural
+
+
+class Proposal(NamedTuple):
+    """A pattern extended by candidates."""
+
+    pattern: Pattern
+    source: torch.Tensor
+    """For each of its places, the number among the stored places and then the candidates."""
+    zeros: torch.Tensor
+    """The values of the candidates: a leaf, which collects their gradient."""
+
+    def values(self, stored: torch.Tensor, axis: int) -> torch.Tensor:
+        joined = torch.cat([stored, self.zeros.to(stored)], axis)
+        return joined.index_select(axis, self.source.to(stored.device))
+
+
+def candidate_positions(
+    pattern: Pattern, candidates: Any, generator: torch.Generator | None
+) -> _places.Integers:
+    """The positions of a mask, or that many random ones."""
+    if isinstance(candidates, (Pattern, SparseTensor)):
+        mask = candidates if isinstance(candidates, Pattern) else candidates.pattern
+        if mask.shape != pattern.shape:
+            raise ValueError(
+                f"propose: candidates have the sparse shape {mask.shape}, but the parameter has "
+                f"{pattern.shape}"
+            )
+        return mask._native.indices()
+    count = natural("propose", "candidates", candidates) if all(pattern.shape) else 0
+    # Ranks that hold one pattern draw the same candidates, whatever their own seeds.
+    rng = _places.seeded(generator) if generator else np.random.default_rng(abs(hash(pattern)))
+    sizes = np.array(pattern.shape, np.int64).reshape(-1, 1)
+    return rng.integers(sizes, size=(len(sizes), count))
+
+
+def proposed(
+    pattern: Pattern, positions: _places.Integers, values: torch.Tensor, axis: int
+) -> Proposal:
+    stored = _places.corners(pattern)
+    extended = _places.holding(np.concatenate([stored, positions], 1), pattern)
+    # Both patterns list their places in one order, so it only remains to tell the new ones.
+    marks = SparseTensor(pattern, np.ones(pattern._values_shape, bool))
+    is_stored = sparse_mask(marks, extended).values().ravel()[:: math.prod(pattern.blocksize)]
+    source = np.empty(len(is_stored), np.int64)
+    source[np.argsort(~is_stored, kind="stable")] = np.arange(len(source))
+    shape = list(values.shape)
+    shape[axis] = len(source) - shape[axis]
+    zeros = values.new_zeros(shape).requires_grad_()
+    return Proposal(extended, torch.from_numpy(source).to(values.device), zeros)
+
+
+def _magnitudes(array: torch.Tensor, axis: int) -> torch.Tensor:
+    wide = array.detach().abs().to(torch.promote_types(array.real.dtype, torch.float32))
+    return wide.movedim(axis, 0)[..., None].flatten(1).sum(1).cpu()
+
+
+class Move(NamedTuple):
+    """A new pattern with as many places as the old."""
+
+    pattern: Pattern
+    axis: int
+    source: torch.Tensor
+    """For each place, the old one that it was; any one if it is new."""
+    grown: torch.Tensor
+    """The places that are new."""
+
+    def apply_(self, array: torch.Tensor, fresh: float = 0) -> None:
+        moved = array.index_select(self.axis, self.source.to(array.device))
+        array.copy_(moved.index_fill_(self.axis, self.grown.to(array.device), fresh))
+
+
+def chosen(
+    proposal: Proposal, values: torch.Tensor, grad: torch.Tensor, axis: int, count: int
+) -> Move:
+    """Ties go to the earlier place, so that equal inputs give equal patterns."""
+    sizes, scores = _magnitudes(values, axis), _magnitudes(grad, axis)
+    finite = scores.isfinite()
+    count = min(count, len(sizes), int(finite.sum()))
+    keep = torch.cat([torch.ones_like(sizes, dtype=torch.bool), torch.zeros_like(finite)])
+    keep[sizes.argsort(stable=True)[:count]] = False
+    keep[len(sizes) + scores.where(finite, -1).argsort(descending=True, stable=True)[:count]] = True
+    source = proposal.source.cpu()
+    kept = keep[source]
+    pattern = _places.holding(_places.corners(proposal.pattern)[:, kept.numpy()], proposal.pattern)
+    is_new = source[kept] >= len(sizes)
+    return Move(pattern, axis, source[kept].masked_fill(is_new, 0), is_new.nonzero()[:, 0])
+
+
+def group_of(optimizer: Any, values: torch.Tensor) -> dict[str, Any]:
+    """The settings with which an optimiser trains `values`."""
+    if not isinstance(optimizer, torch.optim.Optimizer):
+        raise TypeError(
+            f"rewire: optimizer is a {type(optimizer).__name__}, but an Optimizer or None is needed"
+        )
+    for group in optimizer.param_groups:
+        if any(parameter is values for parameter in group["params"]):
+            return group
+    raise ValueError(
+        f"rewire: optimizer, a {type(optimizer).__name__}, does not hold the parameter"
+    )
+
+
+def carry(optimizer: Any, group: dict[str, Any], values: torch.Tensor, move: Move) -> None:
+    """Moves every part of the state that runs over the places. New places start as at step 0."""
+    # ZeroRedundancyOptimizer keeps this rank's share in an optimiser of its own.
+    optimizer = getattr(optimizer, "optim", optimizer)
+    if isinstance(optimizer, torch.optim.LBFGS):
+        # Its history describes the curvature of a function that is no longer the one minimised.
+        optimizer.state.clear()
+    fresh = {"sum": group.get("initial_accumulator_value", 0), "step_size": group.get("lr", 0)}
+    for name, state in optimizer.state.get(values, {}).items():
+        fits = isinstance(state, torch.Tensor) and state.ndim == values.ndim
+        if fits and state.shape[move.axis] == values.shape[move.axis]:
+            move.apply_(state, float(fresh.get(name, 0)))

@@ -1,0 +1,68 @@
+"""The examples and the benchmark of training."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from ranks import LOOPBACK, check_on_ranks
+
+ROOT = Path(__file__).parent.parent
+
+
+def output_of(*arguments):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK, "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, env=environment, check=True, stdout=subprocess.PIPE, text=True, timeout=600
+    ).stdout
+
+
+def test_rewiring_beats_a_fixed_pattern():
+    train = runpy.run_path(str(ROOT / "examples/rewire.py"))["train"]
+    assert train(True, 0) > train(False, 0) + 0.3
+
+
+def without_dropout(rank, size, folder):
+    """Dropout draws differently on each rank. Without it the two runs are one computation."""
+    sys.path.insert(0, str(ROOT / "examples"))
+    import gcn
+    import gcn_partitioned
+
+    torch.nn.functional.dropout = lambda x, *args: x
+    graph = gcn.load_graph(folder)
+    found = gcn_partitioned.train(graph, 0, epochs=60)
+    torch.manual_seed(0)
+    assert found == pytest.approx(gcn.train(graph, epochs=60), abs=1e-6)
+    assert found > 0.6
+
+
+def test_the_partitioned_network_learns_what_one_process_does():
+    check_on_ranks(3, without_dropout, None)
+
+
+def test_it_does_on_cora_too(data):
+    check_on_ranks(2, without_dropout, data / "graphs/cora")
+
+
+def test_torchrun_trains_on_cora(data):
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    script = [ROOT / "examples/gcn_partitioned.py", data / "graphs/cora"]
+    printed = output_of(*launch, "--nproc-per-node=3", *script)
+    assert float(re.search(r"test accuracy: ([\d.]+)", printed)[1]) > 0.79
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
+def test_the_benchmark_counts_less_than_an_all_gather():
+    printed = output_of(ROOT / "benchmarks/partition.py", "--side=240", "--ranks=4")
+    ours, gathered = (
+        [float(cell) for cell in line.split("|")[3:5]] for line in printed.splitlines()[2:]
+    )
+    assert ours[0] < gathered[0] and 0 < ours[1] < gathered[1] / 10
+    # Each rank sends its quarter of the operand, and of the gradient, to three others.
+    assert gathered[1] == pytest.approx(2 * 3 * 240**2 / 4 * 64 * 4 / 1e6, rel=0.01)
