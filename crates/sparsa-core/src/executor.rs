@@ -105,7 +105,7 @@ pub struct Context<'a> {
     /// The least work worth a task of its own, in units of roughly one stored entry of a narrow
     /// product. Less than two of these stays on the calling thread.
     pub grain: usize,
-    /// Polled by long computations on the calling thread; they stop when it returns true.
+    /// Polled often by long computations, on any of their threads; they stop when it returns true.
     pub interrupted: Option<&'a (dyn Fn() -> bool + Sync)>,
 }
 

@@ -8,6 +8,7 @@ use std::ffi::{c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use sparsa_core::executor::{Executor, Pool};
@@ -17,6 +18,8 @@ use crate::errors::Raise;
 
 type Parallel = unsafe extern "C" fn(extern "C" fn(*mut c_void), *mut c_void, c_uint, c_uint);
 type ThreadNumber = unsafe extern "C" fn() -> std::ffi::c_int;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 static OPENMP: OnceLock<(Parallel, ThreadNumber)> = OnceLock::new();
 /// OpenMP hangs in a child of `fork`, so it is used only in the process that imported us.
@@ -104,9 +107,24 @@ pub fn compute<T: Send>(
     threads: usize,
     body: impl FnOnce(&Context) -> sparsa_core::Result<T> + Send,
 ) -> PyResult<T> {
-    let raised = OnceLock::new();
-    let interrupted =
-        || Python::attach(|py| py.check_signals()).map_err(|error| raised.set(error)).is_err();
+    let (raised, caller) = (OnceLock::new(), std::thread::current().id());
+    let last_poll = Mutex::new(None);
+    // Only the caller can handle signals, and taking the GIL from a busy thread costs milliseconds.
+    let is_due = || {
+        std::thread::current().id() == caller
+            && last_poll.lock().is_ok_and(|mut last| {
+                let due = last.get_or_insert_with(Instant::now).elapsed() >= POLL_INTERVAL;
+                due && last.take().is_some()
+            })
+    };
+    let interrupted = || {
+        if is_due()
+            && let Err(error) = Python::attach(|py| py.check_signals())
+        {
+            raised.get_or_init(|| error);
+        }
+        raised.get().is_some()
+    };
     let host = Host(threads);
     let ctx = match threads {
         0 => Context::default(),
