@@ -2,9 +2,12 @@
 
 import copy
 import multiprocessing
+import runpy
+import signal
 import subprocess
 import sys
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -352,3 +355,30 @@ def test_threads_start_again_after_a_fork():
     child.start()
     child.join(120)
     assert child.exitcode == 0
+
+
+def test_a_signal_stops_a_long_computation():
+    def stop(*_):
+        raise TimeoutError
+
+    # Without its diagonal this needs one solve for each row, which would take hours.
+    ones = torch.ones(200_000, dtype=torch.float64)
+    a = sparsa.diags([ones[1:], ones[1:]], [-1, 1]).requires_grad_()
+    log = slogdet(a).logabsdet
+    previous = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    try:
+        with pytest.raises(TimeoutError):
+            log.backward()
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+
+
+def test_the_topology_example_stiffens_its_beam_with_the_same_material():
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/topology.py"))
+    beam, solid = example["Beam"](24, 8), torch.ones(24 * 8, dtype=torch.float64)
+    # Beam theory, with shear: the half beam is a cantilever of length 24 and depth 8.
+    assert beam.compliance(solid) == pytest.approx(4 * 3**3 + 1.2 * 2.6 * 3, rel=0.1)
+    density, history = example["optimise"](24, 8, steps=20, volume=0.5)
+    assert density.mean() == pytest.approx(0.5, abs=1e-4)
+    assert history[-1] < history[0] / 3
