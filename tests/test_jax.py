@@ -180,10 +180,30 @@ def test_a_failure_in_a_kernel_is_an_exception():
         jax.jit(misfit)(jnp.ones(3)).block_until_ready()
 
 
+def test_a_singular_matrix_is_an_exception(lowering):
+    def f(a):
+        return sparsa.linalg.solve(a, jnp.ones(4))
+
+    with pytest.raises(np.linalg.LinAlgError, match="singular"):
+        f(matrix())
+    compiled = jax.jit(f)
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="solve: .* singular"):
+        compiled(matrix()).block_until_ready()
+
+
+def test_a_compiled_solve_follows_the_values():
+    a = matrix(dense=DENSE + 9 * np.eye(4, dtype=np.float32))
+    scanned = jax.jit(lambda scales: jax.lax.map(lambda s: sparsa.linalg.solve(s * a, X), scales))
+    expected = np.linalg.solve(a.to_dense(), X)
+    assert_close(scanned(jnp.array([1.0, 2.0, 1.0])), [expected, expected / 2, expected])
+
+
 def test_an_executable_is_never_loaded_without_its_plans():
     compiled = jax.jit(loss).lower(matrix(), X).compile()
     with pytest.raises(TypeError, match="Ticket"):
         serialize_executable.serialize(compiled)
+    with pytest.raises(NotImplementedError, match="serialization"):
+        jax.export.export(jax.jit(loss))(matrix(), X)
     expired = np.int64(_core.Ticket(matrix().pattern._native.product(False).kernel(2)).number)
     call = jax.ffi.ffi_call("sparsa_kernel", jax.typeof(X))
     with pytest.raises(jax.errors.JaxRuntimeError, match="expired"):

@@ -209,6 +209,15 @@ def test_small_cases():
         assert_close(found, np.array(expected))
 
 
+def test_solve(run, lowering):
+    a, b = matrix([[2, 1], [0, 4]]), jnp.array([4.0, 8.0])
+    step = jax.value_and_grad(lambda a, b: sparsa.linalg.solve(a, b).sum(), (0, 1))
+    value, (grad, b_grad) = run(step)(a, b)
+    assert_close(value, 3)
+    assert_close(grad, (-1 / 2, -1, -1 / 4))
+    assert_close(b_grad, (1 / 2, 1 / 8))
+
+
 def test_optax(run):
     a, optimiser = matrix([[1, 0], [0, 2]]), optax.adam(0.1)
 

@@ -103,7 +103,8 @@ def check(op, everywhere, others):
         return [cases[key].found(mode, *given[key]) for key, mode in runs]
 
     arguments = [(case.values, case.directions) for case in cases.values()]
-    lowered = jax.jit(everything).lower(*arguments)
+    with jax.numpy_rank_promotion("raise"):
+        lowered = jax.jit(everything).lower(*arguments)
     for (key, mode), found in zip(runs, lowered.compile(QUICKLY)(*arguments), strict=True):
         compare(found, cases[key].expected(mode), f"{mode.__name__}, {key}")
     return lowered.as_text()
@@ -123,8 +124,9 @@ def test_every_layout_and_mode(op, monkeypatch):
 
 @table(lambda op: op.reads_values)
 def test_a_pattern_that_follows_the_values(op):
-    for number, mode in enumerate((first_order, *CONCRETE)):
-        for layout in dealt(op, 0) if number else layouts_of(op):
+    """Outside `jit` each step compiles for each shape, so the modes share one layout."""
+    for mode in (first_order, *CONCRETE):
+        for layout in layouts_of(op) if mode is first_order else dealt(op, 0):
             case = Case(op, layout)
             arguments = jax.tree.map(jnp.asarray, (case.values, case.directions))
             compare(case.found(mode, *arguments), case.expected(mode), f"{mode.__name__}, {layout}")

@@ -58,7 +58,11 @@ def _step(xp: Backend, kind: str, settings: Any, inputs: list[Array], shape: Sha
     if kind == "linalg":
         return run_linalg(xp, settings, inputs, shape)
     if kind == "arithmetic":
-        return _ARITHMETIC[settings](*inputs)
+        # JAX can be told to refuse broadcasting between ranks.
+        ranked = [
+            x[(None,) * (len(shape) - x.ndim)] if 0 < x.ndim < len(shape) else x for x in inputs
+        ]
+        return _ARITHMETIC[settings](*ranked)
     if kind == "permute":
         return xp.permute(inputs[0], settings)
     if kind == "sum":

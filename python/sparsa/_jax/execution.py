@@ -44,7 +44,8 @@ class Call:
         return self.primitive.compute([np.asarray(array) for array in arrays], self.shapes, 0)
 
     def portably(self, *arrays: Array) -> Leaves:
-        return _portable.run(backend_named("jax"), self.primitive, arrays, self.shapes)
+        with jax.numpy_rank_promotion("allow"):
+            return _portable.run(backend_named("jax"), self.primitive, arrays, self.shapes)
 
 
 def eagerly(*arrays: Array, call: Call) -> Leaves:
