@@ -143,6 +143,19 @@ def test_both_gradients_of_a_product_take_one_kernel_and_no_callback():
     assert_close(x_grad, DENSE.T @ DENSE @ X)
 
 
+def test_only_equal_calls_are_merged():
+    def f(a, x):
+        extremes = [sparsa.matmul(a, x, name) for name in ("amax", "amin")]
+        sums = [a.sum(0), a.sum(1), a.amax(1), a.amin(1), a.amin(1, stored=True)]
+        shares = [a.softmax(0).values(), a.softmax(1).values(), a.log_softmax(1).values()]
+        return [a @ x, a @ x, (x.T @ a).T, a.T @ x, *extremes, *sums, *shares]
+
+    for pair in zip(jax.jit(f)(matrix(), X), f(sparsa.to_sparse(DENSE), X), strict=True):
+        assert_close(*pair)
+    twice = jax.jit(lambda a: a.sum(0) * a.sum(0)).lower(matrix()).compile()
+    assert twice.as_text().count("sparsa_kernel") == 1
+
+
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_other_platforms_get_no_kernel(platform):
     step = jax.jit(jax.grad(lambda a, x: loss((a @ a).softmax(1), x), (0, 1)))
@@ -187,8 +200,18 @@ def test_a_singular_matrix_is_an_exception(lowering):
     with pytest.raises(np.linalg.LinAlgError, match="singular"):
         f(matrix())
     compiled = jax.jit(f)
-    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="solve: .* singular"):
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=r"solve: .* singular"):
         compiled(matrix()).block_until_ready()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+def test_a_solve_through_the_host_keeps_its_precision(dtype, monkeypatch):
+    monkeypatch.setattr(execution, "PORTABLE_ON_CPU", True)
+    with jax.enable_x64(True):
+        a = matrix(dense=np.diag([3, 7]).astype(dtype))
+        compiled = jax.jit(lambda a: sparsa.linalg.solve(a, np.ones(2))).lower(a).compile()
+    # It runs without 64-bit types, as it does on XLA's own threads.
+    np.testing.assert_allclose(np.asarray(compiled(a)), [1 / 3, 1 / 7], rtol=1e-14)
 
 
 def test_a_compiled_solve_follows_the_values():

@@ -43,6 +43,20 @@ class Call:
     def on_host(self, *arrays: Array) -> Leaves:
         return self.primitive.compute([np.asarray(array) for array in arrays], self.shapes, 0)
 
+    def through_host(self, *arrays: Array) -> Leaves:
+        # The callback may run on a thread where 64-bit types are off, and JAX would narrow them.
+        # So the numbers travel as words, and every type that accumulates is made of whole ones.
+        dtype, word = arrays[0].dtype, np.dtype(np.uint32)
+
+        def on_words(*inputs: Array) -> Leaves:
+            outputs = self.on_host(*[np.ascontiguousarray(each).view(dtype) for each in inputs])
+            return [output.view(word) for output in outputs]
+
+        words = dtype.itemsize // word.itemsize
+        types = [jax.ShapeDtypeStruct((*s[:-1], s[-1] * words), word) for s in self.shapes]
+        outputs = jax.pure_callback(on_words, types, *[array.view(word) for array in arrays])
+        return [output.view(dtype) for output in outputs]
+
     def portably(self, *arrays: Array) -> Leaves:
         with jax.numpy_rank_promotion("allow"):
             return _portable.run(backend_named("jax"), self.primitive, arrays, self.shapes)
@@ -88,12 +102,7 @@ def _register_handler() -> None:
 
 
 def lowered_portably(ctx: mlir.LoweringRuleContext, *operands: Any, call: Call) -> Any:
-    def through_host(*arrays: Array) -> Sequence[Array]:
-        types = [jax.ShapeDtypeStruct(shape, arrays[0].dtype) for shape in call.shapes]
-        outputs: Leaves = jax.pure_callback(call.on_host, types, *arrays)
-        return outputs
-
-    form = call.portably if _fits_in_a_program(call.primitive) else through_host
+    form = call.portably if _fits_in_a_program(call.primitive) else call.through_host
     return mlir.lower_fun(form)(ctx, *operands)
 
 
