@@ -161,8 +161,9 @@ def main() -> None:
     sections = {"overview": report.overview(timings)}
     if not (options.only or options.widths or options.small):
         versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "scipy", "jax"))
+        threads = f"{torch.get_num_threads()} threads, {sparsa._core.simd()}"
         sections |= {
-            "machine": f"{machine.processor()}, {torch.get_num_threads()} threads, {sparsa._core.simd()}; {versions}.",
+            "machine": f"{machine.processor()}, {threads}; {versions}.",
             "inputs": report.by_input(timings, report.ROWS[0]),
             "absences": report.absences(timings),
             **machine_sections(large, timings),

@@ -50,7 +50,7 @@ class Program:
 @final
 class Kernel:
     def __call__(
-        self, arrays: Sequence[NDArray[Any]], shapes: Sequence[Sequence[int]], threads: int
+        self, operands: Sequence[NDArray[Any]], shapes: Sequence[Sequence[int]], threads: int
     ) -> list[NDArray[Any]]: ...
 
 @final

@@ -4,6 +4,9 @@
 
 use crate::element::{DType, Element};
 use crate::error::{Error, Result};
+use crate::executor::Context;
+use crate::kernel::transpose::transpose;
+use crate::memory::Buffer;
 use crate::shape;
 
 /// An array that a primitive reads.
@@ -66,6 +69,19 @@ impl<'a> Input<'a> {
     /// The same elements in another shape.
     pub fn reshaped(self, shape: &'a [usize]) -> Result<Self> {
         Self::from_bytes(self.dtype, shape, self.bytes)
+    }
+
+    /// A copy with the last two axes swapped.
+    pub fn transposed(&self, ctx: &Context) -> Result<Buffer> {
+        let &[.., rows, cols] = self.shape else {
+            return Err(Error::shape("an array", self.shape, "two dimensions are needed"));
+        };
+        let mut out = Buffer::new(self.bytes.len(), 1)?;
+        crate::with_element!(self.dtype, T => {
+            let input = bytemuck::cast_slice::<T, [u8; size_of::<T>()]>(self.as_slice()?);
+            transpose(ctx, [rows, cols], input, out.as_mut_slice())?;
+        });
+        Ok(out)
     }
 
     /// The elements, if they are of type `T`.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use numpy::{PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use sparsa_core::memory::Buffer;
 use sparsa_core::{Context, Error, Input, Output, Result, shape};
@@ -30,15 +31,28 @@ impl Kernel {
     }
 }
 
+/// Whether the array's matrices lie by columns, for which NumPy's own copy is slow.
+fn is_by_columns(array: &Bound<PyUntypedArray>) -> bool {
+    matches!(*array.strides(), [.., rows, cols] if 0 < rows && rows < cols)
+        && !array.is_c_contiguous()
+}
+
 #[pymethods]
 impl Kernel {
     fn __call__<'py>(
         &self,
         py: Python<'py>,
-        arrays: Vec<Array<'py>>,
+        operands: Vec<Bound<'py, PyUntypedArray>>,
         shapes: Vec<Vec<usize>>,
         threads: usize,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let swapped: Vec<_> = operands.iter().map(is_by_columns).collect();
+        let arrays = operands.iter().zip(&swapped).map(|(operand, &swapped)| match swapped {
+            true => operand.call_method1("swapaxes", (-1, -2))?.extract(),
+            false => operand.extract::<Array>(),
+        });
+        let arrays = arrays.collect::<PyResult<Vec<_>>>()?;
+        let given: Vec<_> = operands.iter().map(|operand| operand.shape().to_vec()).collect();
         let first = arrays
             .first()
             .ok_or_else(|| Error::value("arrays", "empty", "one is needed"))
@@ -46,6 +60,17 @@ impl Kernel {
         let (inputs, dtype) =
             (arrays.iter().map(Array::input).collect::<PyResult<Vec<_>>>()?, first.dtype);
         let buffers = compute(py, threads, |ctx| {
+            let copies = inputs
+                .iter()
+                .zip(&swapped)
+                .map(|(input, &swapped)| swapped.then(|| input.transposed(ctx)).transpose());
+            let copies = copies.collect::<Result<Vec<_>>>()?;
+            let inputs = inputs.iter().zip(&copies).zip(&given).map(|((input, copy), shape)| {
+                copy.as_ref().map_or(Ok(*input), |copy| {
+                    Input::from_bytes(input.dtype(), shape, copy.as_slice())
+                })
+            });
+            let inputs = inputs.collect::<Result<Vec<_>>>()?;
             let buffers =
                 shapes.iter().map(|shape| Buffer::new(shape::count(shape)?, dtype.size()));
             let mut buffers = buffers.collect::<Result<Vec<_>>>()?;

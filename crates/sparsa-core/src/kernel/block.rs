@@ -6,7 +6,8 @@ use std::ops::Range;
 use pulp::{Simd, WithSimd};
 
 use super::dense::cost;
-use super::simd::{Tile, Vectorised, lanes};
+use super::simd::{Vectorised, lanes};
+use super::tile::Tile;
 use crate::error::Result;
 use crate::executor::{Context, parts};
 use crate::plan::Walk;

@@ -7,6 +7,8 @@ pub mod rows;
 pub mod simd;
 pub mod softmax;
 pub mod sparse;
+mod tile;
+pub mod transpose;
 pub mod winners;
 
 use std::borrow::Cow;

@@ -74,6 +74,17 @@ pub trait Vectorised: Scalar {
     fn sum<S: Simd>(simd: S, vector: Self::Vector<S>) -> Self;
     fn mask<S: Simd>(simd: S, lanes: usize) -> Self::Mask<S>;
 
+    /// The sum of each of four vectors.
+    #[inline(always)]
+    fn sum_four<S: Simd>(simd: S, [a, b, c, d]: [Self::Vector<S>; 4]) -> [Self; 4] {
+        #[cfg(target_arch = "x86_64")]
+        if const { matches!(Self::DTYPE, crate::DType::F32) && lanes::<Self, S>() >= 8 } {
+            // SAFETY: these are vectors of 8 or 16 `f32`, which exist only under AVX or AVX-512.
+            return unsafe { std::mem::transmute_copy(&transposing_sum([a, b, c, d])) };
+        }
+        [Self::sum(simd, a), Self::sum(simd, b), Self::sum(simd, c), Self::sum(simd, d)]
+    }
+
     /// Reads the lanes of `mask`, and gives zero in the others.
     ///
     /// # Safety
@@ -94,6 +105,39 @@ pub trait Vectorised: Scalar {
         to: *mut Self,
         vector: Self::Vector<S>,
     );
+}
+
+/// Sums four vectors by folding them into each other, in a third of the instructions.
+///
+/// # Safety
+/// `V` must be a vector of 8 or 16 `f32`, on a machine that has such.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn transposing_sum<V>(vectors: [V; 4]) -> std::arch::x86_64::__m128 {
+    use std::arch::x86_64::*;
+    macro_rules! fold {
+        ($vector:ty, $add:ident, $low:ident, $high:ident, $shuffle:ident) => {{
+            let [a, b, c, d]: [$vector; 4] = std::mem::transmute_copy(&vectors);
+            let (left, right) = ($add($low(a, b), $high(a, b)), $add($low(c, d), $high(c, d)));
+            $add($shuffle::<0x44>(left, right), $shuffle::<0xee>(left, right))
+        }};
+    }
+    // SAFETY: the caller vouches for the type and for the instructions.
+    unsafe {
+        let halves = if const { size_of::<V>() == 64 } {
+            let all = fold!(
+                __m512,
+                _mm512_add_ps,
+                _mm512_unpacklo_ps,
+                _mm512_unpackhi_ps,
+                _mm512_shuffle_ps
+            );
+            _mm256_add_ps(_mm512_castps512_ps256(all), _mm512_extractf32x8_ps::<1>(all))
+        } else {
+            fold!(__m256, _mm256_add_ps, _mm256_unpacklo_ps, _mm256_unpackhi_ps, _mm256_shuffle_ps)
+        };
+        _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves))
+    }
 }
 
 /// How many numbers a vector holds.
@@ -188,93 +232,5 @@ impl Vectorised for i64 {
     unsafe fn store_masked<S: Simd>(_: S, (): (), to: *mut Self, vector: Self) {
         // SAFETY: the caller vouches for the one lane.
         unsafe { to.write(vector) }
-    }
-}
-
-/// A run of features that fills `W` vectors, the last perhaps in part.
-pub struct Tile<T: Vectorised, S: Simd, const W: usize> {
-    pub simd: S,
-    partial: bool,
-    mask: T::Mask<S>,
-}
-
-impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
-    /// The tile of `len` features, which must need exactly `W` vectors.
-    #[inline(always)]
-    pub fn new(simd: S, len: usize) -> Self {
-        assert_eq!(len.div_ceil(lanes::<T, S>()), W);
-        let last = len - (W - 1) * lanes::<T, S>();
-        Self { simd, partial: last < lanes::<T, S>(), mask: T::mask(simd, last) }
-    }
-
-    #[inline(always)]
-    pub fn zeros(&self) -> [T::Vector<S>; W] {
-        [T::splat(self.simd, T::ZERO); W]
-    }
-
-    /// Vector `v` of the tile that starts at `from`.
-    ///
-    /// # Safety
-    /// The tile's features must be readable at `from`, and `v` below `W`.
-    #[inline(always)]
-    pub unsafe fn vector(&self, from: *const T, v: usize) -> T::Vector<S> {
-        // SAFETY: every vector but a partial last one lies wholly inside the tile, and the mask
-        // keeps that one inside.
-        unsafe {
-            let from = from.add(v * lanes::<T, S>());
-            if v + 1 == W && lanes::<T, S>() > 1 && self.partial {
-                T::load_masked(self.simd, self.mask, from)
-            } else {
-                from.cast::<T::Vector<S>>().read_unaligned()
-            }
-        }
-    }
-
-    /// # Safety
-    /// The tile's features must be readable at `from`.
-    #[inline(always)]
-    pub unsafe fn load(&self, from: *const T) -> [T::Vector<S>; W] {
-        let mut vectors = self.zeros();
-        for (v, vector) in vectors.iter_mut().enumerate() {
-            // SAFETY: the caller vouches for the tile.
-            *vector = unsafe { self.vector(from, v) };
-        }
-        vectors
-    }
-
-    /// # Safety
-    /// The tile's features must be writable at `to`.
-    #[inline(always)]
-    pub unsafe fn store(&self, to: *mut T, vectors: [T::Vector<S>; W]) {
-        for (v, vector) in vectors.into_iter().enumerate() {
-            // SAFETY: as in `vector`.
-            unsafe {
-                let to = to.add(v * lanes::<T, S>());
-                if v + 1 == W && lanes::<T, S>() > 1 && self.partial {
-                    T::store_masked(self.simd, self.mask, to, vector);
-                } else {
-                    to.cast::<T::Vector<S>>().write_unaligned(vector);
-                }
-            }
-        }
-    }
-
-    /// `sums += scale * row`.
-    #[inline(always)]
-    pub fn add_scaled(&self, sums: &mut [T::Vector<S>; W], scale: T, row: &[T::Vector<S>; W]) {
-        let scale = T::splat(self.simd, scale);
-        for v in 0..W {
-            sums[v] = T::mul_add(self.simd, scale, row[v], sums[v]);
-        }
-    }
-
-    /// The products of two rows, summed down to one vector.
-    #[inline(always)]
-    pub fn products(&self, left: &[T::Vector<S>; W], right: &[T::Vector<S>; W]) -> T::Vector<S> {
-        let mut sum = T::mul(self.simd, left[0], right[0]);
-        for v in 1..W {
-            sum = T::mul_add(self.simd, left[v], right[v], sum);
-        }
-        sum
     }
 }

@@ -4,9 +4,9 @@ use std::sync::{Arc, Weak};
 
 use super::{Entries, Format, Lanes, Layout, Pattern, Storage, Walks, expand_offsets};
 use crate::error::{Error, ErrorKind, Result};
-use crate::indices::{Indices, at_or_identity};
+use crate::indices::{Index, Indices, at_or_identity};
 use crate::plan::Remap;
-use crate::{memory, shape, with_indices};
+use crate::{memory, shape, with_indices, with_width};
 
 /// Indices as a user holds them, not yet validated.
 #[derive(Debug, Clone, Copy)]
@@ -48,20 +48,19 @@ impl IndexSlice<'_> {
         most.map_or(0, |most| most.saturating_add(1).max(0) as usize)
     }
 
-    /// A copy, if every index is inside dimension `dim` of `size`. Each value is read once for
-    /// both purposes, so the copy is valid even if a foreign owner writes to the source meanwhile.
+    /// A copy, if every index is inside dimension `dim` of `size`. It is the copy that is
+    /// checked, so it is valid even if a foreign owner writes to the source meanwhile.
     fn validated(&self, dim: usize, size: usize) -> Result<Indices> {
-        let mut most = 0;
-        let copy = with_values!(self, values => Indices::from_fn(values.len(), size, |k| {
-            let value = signed(values[k]) as usize;
-            most = most.max(value);
-            value
-        }))?;
-        if most < size || copy.is_empty() {
-            Ok(copy)
-        } else {
-            Err(ErrorKind::Index { index: most as i64, dim, size }.into())
-        }
+        with_width!(size, I => {
+            // An index that is negative or too wide becomes the greatest, which no dimension holds.
+            let mut copy = memory::reserved::<I>(self.len())?;
+            with_values!(self, values => copy.extend(values.iter().map(|&at| at.try_into().unwrap_or(I::MAX))));
+            if copy.iter().fold(true, |valid, &at| valid & (at < size as I)) {
+                return Ok(I::share(copy));
+            }
+            let position = copy.iter().position(|&at| at >= size as I).unwrap_or(0);
+            Err(ErrorKind::Index { index: self.at(position), dim, size }.into())
+        })
     }
 
     /// A copy, if these are the offsets of `lanes` lanes with `len` entries in all.
@@ -110,7 +109,10 @@ impl Pattern {
     /// The pattern of `entries`, and the remap that sums a value for each into its slot.
     pub fn from_entries(entries: &Entries, format: Format) -> Result<(Self, Remap)> {
         let (pattern, slots) = Self::with_slots(entries, format)?;
-        let remap = Remap::new(entries.len(), None, pattern.nnz(), slots);
+        let remap = match format.block_len() {
+            1 => Remap::onto(entries.len(), pattern.nnz(), slots),
+            _ => Remap::new(entries.len(), None, pattern.nnz(), slots),
+        };
         Ok((pattern, remap))
     }
 
@@ -198,7 +200,7 @@ impl Pattern {
 /// Whether every lane is strictly increasing: indices fail to rise only where a lane starts.
 fn is_canonical(lanes: &Lanes) -> bool {
     with_indices!(lanes.indices(), indices => {
-        let falls = indices.iter().zip(indices.iter().skip(1)).filter(|(a, b)| a >= b).count();
+        let falls = indices.iter().zip(indices.get(1..).unwrap_or(&[])).map(|(a, b)| usize::from(a >= b)).sum::<usize>();
         let ranges = (0..lanes.count()).map(|lane| lanes.range(lane));
         let later = ranges.filter(|range| !range.is_empty() && range.start > 0);
         falls == later.filter(|range| indices[range.start - 1] >= indices[range.start]).count()

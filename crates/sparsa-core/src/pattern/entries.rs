@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use super::sort;
 use crate::error::Result;
 use crate::indices::Indices;
-use crate::{memory, shape};
+use crate::{memory, shape, with_indices};
 
 /// Positions in a shape, one array for each dimension. They may be unsorted and may repeat.
 #[derive(Debug, Clone)]
@@ -140,10 +140,24 @@ impl Entries {
         })
     }
 
+    fn is_increasing(&self) -> bool {
+        const CHUNK: usize = 512;
+        (1..self.len).step_by(CHUNK).all(|start| {
+            // Dimension by dimension from the last, so that the comparisons vectorise.
+            let (end, mut rises) = (self.len.min(start + CHUNK), [false; CHUNK]);
+            for coords in self.coords.iter().rev() {
+                with_indices!(coords, at => for ((rises, a), b) in rises.iter_mut().zip(&at[start - 1..]).zip(&at[start..end]) {
+                    *rises = (a < b) | ((a == b) & *rises);
+                });
+            }
+            !rises[..end - start].contains(&false)
+        })
+    }
+
     /// The distinct positions in row-major order, and which of them each entry is, unless the
     /// entries are already just that.
     pub(crate) fn distinct(&self) -> Result<(Self, Option<Indices>)> {
-        if (1..self.len).all(|entry| self.compare(entry - 1, entry).is_lt()) {
+        if self.is_increasing() {
             return Ok((self.clone(), None));
         }
         sort::distinct(self).map(|(distinct, rank)| (distinct, Some(rank)))

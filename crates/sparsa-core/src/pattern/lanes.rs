@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use super::profile::Profile;
 use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::{Index, Indices, at_or_identity};
@@ -19,18 +20,20 @@ pub struct Lanes {
     indices: Indices,
     slots: Option<Indices>,
     extent: usize,
+    profile: OnceLock<Profile>,
 }
 
 /// Offsets of the lanes of entries with the lane numbers `lane_of`.
-fn offsets_of<I: Index>(count: usize, lane_of: &Indices) -> Result<Vec<I>> {
+fn offsets_of<I: Index>(count: usize, lane_of: &Indices, sorted: bool) -> Result<Vec<I>> {
     let mut offsets = memory::zeroed::<I>(count.saturating_add(1))?;
-    with_indices!(lane_of, lanes => for lane in lanes {
-        let length = &mut offsets[lane.get() + 1];
-        *length = I::new(length.get() + 1);
+    // Sorted entries need only mark where each lane ends, and no store then waits for the last.
+    with_indices!(lane_of, lanes => for (entry, lane) in lanes.iter().enumerate() {
+        let end = &mut offsets[lane.get() + 1];
+        *end = I::new(if sorted { entry } else { end.get() } + 1);
     });
     let mut total = 0;
     for offset in &mut offsets {
-        total += offset.get();
+        total = if sorted { total.max(offset.get()) } else { total + offset.get() };
         *offset = I::new(total);
     }
     Ok(offsets)
@@ -39,7 +42,7 @@ fn offsets_of<I: Index>(count: usize, lane_of: &Indices) -> Result<Vec<I>> {
 impl Lanes {
     /// Entries that are already in slot order and meet the invariants.
     pub(crate) fn new(offsets: Indices, indices: Indices, extent: usize) -> Self {
-        Self { offsets, indices, slots: None, extent }
+        Self { offsets, indices, slots: None, extent, profile: OnceLock::new() }
     }
 
     /// The same entries in other slots.
@@ -56,14 +59,15 @@ impl Lanes {
     ) -> Result<Self> {
         let (offsets, slots) = Self::order(count, lane_of)?;
         let indices = slots.as_ref().map_or(Ok(indices.clone()), |slots| indices.take(slots))?;
-        Ok(Self { offsets, indices, slots, extent })
+        Ok(Self::new(offsets, indices, extent).with_slots(slots))
     }
 
     /// The offsets of `count` lanes, and the entries in lane order unless they are so already.
     pub(crate) fn order(count: usize, lane_of: &Indices) -> Result<(Indices, Option<Indices>)> {
         with_width!(lane_of.len(), I => {
-            let offsets = offsets_of::<I>(count, lane_of)?;
-            if lane_of.is_sorted() {
+            let sorted = lane_of.is_sorted();
+            let offsets = offsets_of::<I>(count, lane_of, sorted)?;
+            if sorted {
                 return Ok((I::share(offsets), None));
             }
             let mut next = memory::reserved(count)?;
@@ -132,12 +136,16 @@ impl Lanes {
     /// The entries of one lane.
     #[inline(always)]
     pub fn range(&self, lane: usize) -> Range<usize> {
-        self.offsets.at(lane)..self.offsets.at(lane + 1)
+        with_indices!(&self.offsets, offsets => offsets[lane].get()..offsets[lane + 1].get())
     }
 
     /// The lane of each entry.
     pub fn lane_of_each(&self) -> Result<Indices> {
         expand_offsets(&self.offsets)
+    }
+
+    pub(crate) fn profile(&self) -> &Profile {
+        self.profile.get_or_init(|| Profile::new(self))
     }
 
     /// Cuts the lanes into runs of equal work, where an entry costs `cost`.

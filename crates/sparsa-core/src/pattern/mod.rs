@@ -8,6 +8,7 @@ mod cache;
 mod entries;
 mod format;
 mod lanes;
+mod profile;
 mod sort;
 
 use std::fmt;
@@ -22,6 +23,7 @@ pub use entries::Entries;
 pub use format::{Format, Layout};
 pub use lanes::Lanes;
 pub(crate) use lanes::{Walks, expand_offsets, split_offsets};
+pub(crate) use profile::WINDOW;
 
 use crate::error::{Error, Result};
 use crate::indices::Indices;

@@ -253,7 +253,7 @@ impl Product {
     }
 
     /// Both gradients of `y = a @ x`: `[da, dx]` from `[a, x, dy]`, the first two conjugated by
-    /// the caller. A dense product that broadcasts nothing takes one pass over the entries.
+    /// the caller. A large dense product that broadcasts nothing takes one pass over the entries.
     pub fn gradients(
         &self,
         ctx: &Context,
@@ -269,6 +269,7 @@ impl Product {
         if let Self::Dense(plan) = self
             && batches.iter().all(|batch| *batch == batches[0])
             && matches!(a.dtype(), crate::DType::F32 | crate::DType::F64)
+            && dense::fusing_pays(plan.by_column()?, width * a.dtype().size())
         {
             let (members, inputs) = (shape::count(batches[0])?, [a, x, dy]);
             return match a.dtype() {

@@ -62,6 +62,15 @@ impl Remap {
         Self { sides: Arc::new([side(sources, src), side(targets, dst)]), flipped: false, len }
     }
 
+    /// `out[dst[k]] += in[k]`, where `dst` is known to reach every one of `targets` outputs.
+    pub(crate) fn onto(sources: usize, targets: usize, dst: Option<Indices>) -> Self {
+        let remap = Self::new(sources, None, targets, dst);
+        if sources == targets {
+            remap.target().spread.get_or_init(|| Spread::Distinct);
+        }
+        remap
+    }
+
     /// `out[k] = in[src[k]]`.
     pub(crate) fn gather(sources: usize, src: Indices) -> Self {
         let len = src.len();

@@ -9,7 +9,7 @@ use super::*;
 use crate::element::{Complex32, Complex64, Scalar};
 use crate::executor::{Pool, Serial};
 use crate::indices::Indices;
-use crate::pattern::Lanes;
+use crate::pattern::{Entries, IndexSlice, Lanes};
 use crate::{Context, Format, Input, Isa, Layout, Output, Pattern};
 
 const SHAPE: [usize; 2] = [60, 90];
@@ -126,7 +126,7 @@ fn check_dense<T: Scalar>(
     for (plan, &width) in
         plans.iter().flat_map(|plan| widths.iter().map(move |width| (plan, width)))
     {
-        let shapes = [vec![plan.nnz()], vec![SHAPE[1], width], vec![SHAPE[0], width]];
+        let shapes = [vec![plan.nnz()], vec![plan.shape()[1], width], vec![plan.shape()[0], width]];
         let (data, [rows, cols]) = (random(&shapes, &number), plan.coordinates().unwrap());
         let terms = (0..plan.nnz() * width).map(|t| (t / width, t % width));
         let expected = by_terms(
@@ -144,6 +144,46 @@ fn check_dense<T: Scalar>(
 fn dense_products_of_f32() {
     check_dense(&plans()[..1], &WIDTHS, |rng| f32::from(small(rng)));
     check_dense(&plans()[1..], &[1, 5, 16, 70], |rng| f32::from(small(rng)));
+}
+
+#[test]
+fn large_products_reorder_lanes_prefetch_and_fuse() {
+    let (mut rng, size) = (StdRng::seed_from_u64(3), 2100);
+    let [rows, cols] =
+        [(); 2].map(|()| Indices::from_fn(4000, size, |_| rng.random_range(0..size)).unwrap());
+    let plan = DensePlan::from_coordinates([size; 2], &rows, &cols).unwrap();
+    let columns = plan.by_column().unwrap();
+    assert!(columns.lanes.profile().order.is_some() && columns.lanes.profile().scattered);
+    assert!(crate::kernel::dense::fusing_pays(columns, 4 * 255));
+    check_dense(&[plan], &[1, 9, 255], |rng| f32::from(small(rng)));
+}
+
+#[test]
+fn sorting_in_one_bucket_in_many_and_by_comparison() {
+    let mut rng = StdRng::seed_from_u64(4);
+    for (len, size) in
+        [(3000, 40), (3000, 5000), (140_000, 300), (140_000, 1 << 23), (500, 1 << 40)]
+    {
+        let coords =
+            [(); 2].map(|()| (0..len).map(|_| rng.random_range(0..size)).collect::<Vec<usize>>());
+        let entries =
+            Entries::validate(&[size; 2], &coords.each_ref().map(|at| IndexSlice::Usize(at)), len)
+                .unwrap();
+        let (pattern, remap) = Pattern::from_entries(&entries, Layout::Coo.into()).unwrap();
+        let (sorted, position) =
+            (pattern.entries().unwrap(), |of: &Entries, k| [of.at(0, k), of.at(1, k)]);
+        assert!((1..sorted.len()).all(|k| position(&sorted, k - 1) < position(&sorted, k)));
+        assert!(remap.pairs().all(|(src, dst)| position(&entries, src) == position(&sorted, dst)));
+    }
+}
+
+#[test]
+fn transposed_copies() {
+    let (shape, data) = ([2, 37, 50], (0..3700).collect::<Vec<i16>>());
+    let found = everywhere(|ctx| {
+        Input::new(&data, &shape).unwrap().transposed(ctx).unwrap().as_slice::<i16>().to_vec()
+    });
+    assert!((0..3700).all(|k| found[0][k] == data[k / 1850 * 1850 + k % 37 * 50 + k % 1850 / 37]));
 }
 
 #[test]

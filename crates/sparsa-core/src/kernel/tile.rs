@@ -1,0 +1,106 @@
+//! A few vectors of consecutive features, held in registers.
+#![allow(unsafe_code)]
+
+use pulp::Simd;
+
+use super::simd::{Vectorised, lanes};
+
+/// A run of features that fills `W` vectors, the last perhaps in part.
+pub struct Tile<T: Vectorised, S: Simd, const W: usize> {
+    pub simd: S,
+    partial: bool,
+    mask: T::Mask<S>,
+}
+
+impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
+    /// The tile of `len` features, which must need exactly `W` vectors.
+    #[inline(always)]
+    pub fn new(simd: S, len: usize) -> Self {
+        assert_eq!(len.div_ceil(lanes::<T, S>()), W);
+        let last = len - (W - 1) * lanes::<T, S>();
+        Self { simd, partial: last < lanes::<T, S>(), mask: T::mask(simd, last) }
+    }
+
+    #[inline(always)]
+    pub fn zeros(&self) -> [T::Vector<S>; W] {
+        [T::splat(self.simd, T::ZERO); W]
+    }
+
+    /// Vector `v` of the tile that starts at `from`.
+    ///
+    /// # Safety
+    /// The tile's features must be readable at `from`, and `v` below `W`.
+    #[inline(always)]
+    pub unsafe fn vector(&self, from: *const T, v: usize) -> T::Vector<S> {
+        // SAFETY: every vector but a partial last one lies wholly inside the tile, and the mask
+        // keeps that one inside.
+        unsafe {
+            let from = from.add(v * lanes::<T, S>());
+            if v + 1 == W && lanes::<T, S>() > 1 && self.partial {
+                T::load_masked(self.simd, self.mask, from)
+            } else {
+                from.cast::<T::Vector<S>>().read_unaligned()
+            }
+        }
+    }
+
+    /// # Safety
+    /// The tile's features must be readable at `from`.
+    #[inline(always)]
+    pub unsafe fn load(&self, from: *const T) -> [T::Vector<S>; W] {
+        let mut vectors = self.zeros();
+        for (v, vector) in vectors.iter_mut().enumerate() {
+            // SAFETY: the caller vouches for the tile.
+            *vector = unsafe { self.vector(from, v) };
+        }
+        vectors
+    }
+
+    /// # Safety
+    /// The tile's features must be writable at `to`.
+    #[inline(always)]
+    pub unsafe fn store(&self, to: *mut T, vectors: [T::Vector<S>; W]) {
+        for (v, vector) in vectors.into_iter().enumerate() {
+            // SAFETY: as in `vector`.
+            unsafe {
+                let to = to.add(v * lanes::<T, S>());
+                if v + 1 == W && lanes::<T, S>() > 1 && self.partial {
+                    T::store_masked(self.simd, self.mask, to, vector);
+                } else {
+                    to.cast::<T::Vector<S>>().write_unaligned(vector);
+                }
+            }
+        }
+    }
+
+    /// Starts to bring the tile at `from` into the cache.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    pub fn prefetch(&self, from: *const T) {
+        #[cfg(target_arch = "x86_64")]
+        for line in 0..(W * size_of::<T::Vector<S>>()).div_ceil(64) {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: every x86-64 has the instruction, and it never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(from.cast::<i8>().wrapping_add(64 * line)) };
+        }
+    }
+
+    /// `sums += scale * row`.
+    #[inline(always)]
+    pub fn add_scaled(&self, sums: &mut [T::Vector<S>; W], scale: T, row: &[T::Vector<S>; W]) {
+        let scale = T::splat(self.simd, scale);
+        for v in 0..W {
+            sums[v] = T::mul_add(self.simd, scale, row[v], sums[v]);
+        }
+    }
+
+    /// The products of two rows, summed down to one vector.
+    #[inline(always)]
+    pub fn products(&self, left: &[T::Vector<S>; W], right: &[T::Vector<S>; W]) -> T::Vector<S> {
+        let mut sum = T::mul(self.simd, left[0], right[0]);
+        for v in 1..W {
+            sum = T::mul_add(self.simd, left[v], right[v], sum);
+        }
+        sum
+    }
+}
