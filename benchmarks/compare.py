@@ -127,6 +127,7 @@ def machine_sections(large: dict[str, Matrix], timings: report.Timings) -> dict[
     return {
         "bandwidth": report.table([f"Of {peak / 1e9:.1f} GB/s", *widths], shares),
         "memory": report.table(header, scaling),
+        "identity": f"Measured: {machine.identity_memory_in_child() / 1e6:.0f} MB.",
         "settings": report.table(["Input", "As above", "One thread", "AVX2"], settings),
     }
 

@@ -17,6 +17,8 @@ from inputs import Matrix
 from products import Case
 from timing import OURS, Unavailable, burst
 
+import sparsa
+
 
 def processor() -> str:
     info = Path("/proc/cpuinfo")
@@ -61,10 +63,23 @@ def in_child(
     return (float(words[0]), float(words[1])) if printed[0].isdigit() else printed.strip()
 
 
+def identity_memory_in_child() -> int:
+    return int(subprocess.check_output([sys.executable, __file__]))
+
+
 def resident(field: str) -> int:
     status = Path("/proc/self/status")
     lines = status.read_text().splitlines() if status.exists() else []
     return next((1024 * int(line.split()[1]) for line in lines if line.startswith(field)), 0)
+
+
+def identity_memory() -> int:
+    """The bytes that it takes to differentiate the identity of order 200,000 times 8 columns."""
+    for order in (8, 200_000):
+        before = resident("VmRSS")
+        a = sparsa.eye(order, layout="csr", requires_grad=True)
+        (a @ torch.ones(order, 8)).sum().backward()
+    return resident("VmHWM") - before
 
 
 def measure(path: str, width: int, contender: str) -> str:
@@ -84,4 +99,6 @@ def measure(path: str, width: int, contender: str) -> str:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print(measure(sys.argv[1], int(sys.argv[2]), sys.argv[3]))
+    print(
+        measure(sys.argv[1], int(sys.argv[2]), sys.argv[3]) if sys.argv[1:] else identity_memory()
+    )

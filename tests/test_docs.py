@@ -1,0 +1,63 @@
+"""The examples: those in the manual, and the scripts."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+BLOCKS = {
+    page: re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+}
+
+
+@pytest.mark.parametrize("page", [page for page in BLOCKS if BLOCKS[page]], ids=lambda p: p.name)
+def test_the_code_on_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for block in BLOCKS[page]:
+        exec(compile(block, page.name, "exec"), namespace)
+    assert "sparsa" in namespace
+
+
+def test_the_table_of_operations_names_every_public_one():
+    import sparsa
+
+    manual = "".join(page.read_text() for page in BLOCKS)
+    names = [*sparsa.__all__, *dir(sparsa.SparseTensor)]
+    assert [n for n in names if n[0] != "_" and not re.search(rf"`[^`\n]*\b{n}\b", manual)] == []
+
+
+@pytest.fixture
+def example(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    torch.manual_seed(0)
+    return lambda name: runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
+
+
+def test_the_five_scenarios(example, capsys):
+    example("scenarios")
+    assert capsys.readouterr().out.splitlines() == [
+        "indexing: [0.0, -6.0, 10.0]",
+        "conversion: [2.0, -1.0]",
+        "pattern: [3.0, 7.0]",
+        "extended: [3.0, 7.0, 3.0, 7.0]",
+        "mask: [8.0, 0.0, 12.0]",
+        "gradcheck: True",
+        "transform: (9, 5) -> (10, 3)",
+    ]
+
+
+@pytest.mark.parametrize("name", ["gcn", "gat"])
+def test_graph_networks_learn_a_generated_graph(example, name):
+    script = example(name)
+    assert script["train"](script["load_graph"](None), epochs=50) > 0.85
+
+
+@pytest.mark.parametrize("name", ["gcn", "gat"])
+def test_graph_networks_learn_cora(example, name, data):
+    script = example(name)
+    assert script["train"](script["load_graph"](data / "graphs/cora")) > 0.8
