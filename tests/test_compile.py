@@ -182,3 +182,30 @@ def test_a_tensor_with_numpy_values_is_a_constant():
 def test_bad_input_keeps_its_error():
     with pytest.raises(ValueError, match="matmul: shapes"):
         torch.compile(lambda a, x: a @ x, backend="eager")(matrix(0), X[:3])
+
+
+def test_vjp_runs_outside_the_graph():
+    def f(a):
+        return sparsa.vjp(lambda a: a @ X, a)[1](X)[0] * 2
+
+    assert_close(torch.compile(f, backend="aot_eager")(matrix(0)), f(matrix(0)))
+
+
+def test_augmented_assignments_compile():
+    def f(a):
+        a += a
+        a *= X
+        a /= 2
+        a -= X
+        return a
+
+    assert_close(torch.compile(f, backend="aot_eager", fullgraph=True)(matrix(0)), f(matrix(0)))
+
+
+def test_numpy_operands_stay_in_the_graph():
+    constant = X.numpy()
+
+    def f(a):
+        return (a * constant) @ constant
+
+    assert_close(torch.compile(f, backend="aot_eager", fullgraph=True)(matrix(0)), f(matrix(0)))

@@ -171,3 +171,21 @@ def test_bad_files(tmp_path):
     )
     with pytest.raises(ValueError, match="line 3"):
         sparsa.load(tmp_path / "bad.mtx")
+
+
+def test_a_subclass_of_a_scipy_array_converts():
+    class Graph(scipy.sparse.csr_array):
+        pass
+
+    assert_close(sparsa.to_sparse(Graph(np.eye(2))), np.eye(2))
+
+
+@every_layout
+@pytest.mark.parametrize("indices", [[[3, 0, 3, 1], [2, 1, 2, 0]], [[0, 1], [0, 1]], [[], []]])
+def test_an_assembly_is_pickled_and_copied(layout, indices):
+    blocksize = (2, 3) if layout[0] == "b" else None
+    assembly = sparsa.Assembly(indices, (4, 6), layout=layout, blocksize=blocksize)
+    values = 2.0 ** np.arange(len(indices[0]))
+    for restored in (pickle.loads(pickle.dumps(assembly)), copy.deepcopy(assembly)):
+        assert restored.pattern == assembly.pattern
+        assert_close(restored(values), sparsa.coo_tensor(indices, values, (4, 6)).to_dense())

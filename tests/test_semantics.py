@@ -1,6 +1,7 @@
 """Rules of pattern, layout and type, and inputs at the edges."""
 
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -263,3 +264,21 @@ def test_repr_and_spy():
     assert len(repr(sparsa.eye(10**5)).splitlines()) == 10
     assert A.spy(values=True).images[0].get_array().tolist() == [[None, 2, None], [-3, None, 5]]
     assert sparsa.eye(10**5).spy().images[0].get_array().count() == 512
+
+
+@pytest.mark.parametrize("other", [0, np.zeros((6, 12)), torch.zeros(6, 12), example("csr")])
+def test_comparing_is_an_error_and_not_a_test_of_identity(other):
+    a = example("csr")
+    for compare in (lambda: a == other, lambda: a != other, lambda: other != a):
+        with pytest.raises(TypeError, match="not compared"):
+            compare()
+    assert a not in (None, "auto")
+    assert {a: 1}[a] == 1
+
+
+def test_odd_operands_and_shapes():
+    with pytest.raises(TypeError, match="unsupported type"):
+        example("csr") * Fraction(1, 2)
+    with pytest.raises(ValueError, match="coo_tensor: values is not an array"):
+        sparsa.coo_tensor([[0, 1]], [torch.ones(2), torch.ones(3)])
+    assert sparsa.coo_tensor([], [], np.array([3, 4])).shape == (3, 4)

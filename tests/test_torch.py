@@ -1,6 +1,7 @@
 """Living inside PyTorch: its spellings, its traps, and its threads."""
 
 import multiprocessing
+import operator
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -245,3 +246,85 @@ def test_imports_are_lazy_and_pytorch_lends_its_threads():
         assert len(names()) == before + 2 and not any("sparsa" in name for name in names())
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_changing_a_numpy_constant_does_not_change_the_gradient():
+    a, buffer = matrix(), np.ones(3)
+    y = a @ buffer
+    buffer[:] = 5
+    y.sum().backward()
+    assert a.grad.values().tolist() == [1] * a.nnz
+
+    constant, x = sparsa.to_sparse(DENSE.numpy()), X[0].clone().requires_grad_()
+    y = constant @ x
+    constant.values()[:] = 0
+    y.sum().backward()
+    assert_close(x.grad, DENSE.sum(0))
+
+
+def test_a_constructor_that_requires_grad_keeps_the_tangent():
+    with torch.autograd.forward_ad.dual_level():
+        dual = torch.autograd.forward_ad.make_dual(X[0], X[1])
+        a = sparsa.coo_tensor([[0, 1, 2]], dual, requires_grad=True)
+        assert a.requires_grad
+        assert_close(torch.autograd.forward_ad.unpack_dual(a.values()).tangent, X[1])
+
+
+def derivative_by(mode, f, x):
+    return func.grad(f)(x) if mode == "reverse" else func.jvp(f, (x,), (torch.ones_like(x),))[1]
+
+
+@pytest.mark.parametrize("inner", ["reverse", "forward"])
+@pytest.mark.parametrize("outer", ["reverse", "forward"])
+def test_leaving_pytorch_refuses_to_drop_an_outer_derivative(outer, inner):
+    def nested(prepare):
+        def f(a):
+            def g(w):
+                b = prepare(sparsa.to_sparse(DENSE) * a)
+                return w * a * float(b.to_backend("numpy").sum())
+
+            return derivative_by(inner, g, X[0, 0])
+
+        return derivative_by(outer, f, X[0, 1])
+
+    with pytest.raises(ValueError, match="derivative that would be lost"):
+        nested(lambda b: b)
+    assert_close(nested(lambda b: b.detach()), DENSE.sum() * X[0, 1])
+
+
+def test_settings_that_have_no_derivative_refuse_tensors():
+    one = torch.ones((), requires_grad=True)
+    for call in (lambda a: a.add(a, alpha=one), lambda a: a.sub(a, alpha=one)):
+        with pytest.raises(TypeError, match="alpha is a Tensor"):
+            call(matrix())
+    with pytest.raises(TypeError, match="p is a Tensor"):
+        matrix().norm(2 * one)
+
+
+@pytest.mark.parametrize("step", [operator.iadd, operator.isub, operator.imul, operator.itruediv])
+def test_an_augmented_assignment_never_pretends_to_update_a_leaf(step):
+    a = matrix()
+    with torch.no_grad(), pytest.raises(TypeError, match=r"values\(\)"):
+        step(a, X)
+    assert_close(step(a, X), step(DENSE.clone(), X))
+    assert_close(step(a.detach(), X), step(DENSE.clone(), X))
+    assert_close(a, DENSE)
+
+
+def test_backward_takes_sparse_outputs_inputs_and_cotangents():
+    a, x = matrix(), X.clone().requires_grad_()
+    with pytest.raises(TypeError, match="leaves in a list"):
+        (a @ x).sum().backward(inputs=a)
+    (a @ x).sum().backward(inputs=[a])
+    assert x.grad is None
+    assert_close(a.grad, X.sum(1) * (DENSE != 0))
+    a.grad = None
+    torch.autograd.backward(a * a, X)
+    assert_close(a.grad, 2 * DENSE * X)
+    assert_close(torch.autograd.grad(a @ x, [a, x], a.detach())[1], DENSE.T @ DENSE)
+
+
+def test_to_takes_other_tensors_and_non_blocking():
+    assert matrix().to("cpu", torch.float32, non_blocking=True).dtype == torch.float32
+    assert matrix().to(np.dtype("float32")).dtype == torch.float32
+    assert matrix().to(sparsa.eye(2, dtype="float32")).dtype == torch.float32

@@ -1,5 +1,7 @@
 """`sparsa.vjp` and `sparsa.gradcheck`."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -143,3 +145,10 @@ def test_gradcheck_finds_a_detached_factor_in_any_precision():
 def test_gradcheck_refuses_a_pattern_that_moves():
     with pytest.raises(ValueError, match="pattern changes"):
         sparsa.gradcheck(sparsa.to_sparse, 0 * ONES)
+
+
+def test_a_cotangent_for_an_output_that_is_no_tree_is_an_error():
+    _, pullback = sparsa.vjp(lambda x: (SimpleNamespace(y=x * x), 2 * x, 3), ONES)
+    with pytest.raises(TypeError, match=r"cotangent\[0\] belongs to a SimpleNamespace"):
+        pullback((SimpleNamespace(y=ONES), ONES, 1))
+    assert_close(pullback((None, ONES, 1))[0], 2 * ONES)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import sys
 from typing import Any
 
@@ -18,18 +17,20 @@ from ._backend import (
     backend_named,
     backend_of,
     dtype_name,
+    is_compiling,
 )
 
 
 def is_scalar(value: object) -> bool:
-    return isinstance(value, (int, float, complex, np.bool_, numbers.Number))
+    return isinstance(value, (int, float, complex, np.bool_, np.number))
 
 
 def is_foreign_sparse(value: Any) -> bool:
     """Whether this is a sparse array of SciPy, PyTorch or JAX."""
     if backend_of(value).name == "torch":
         return bool(value.layout != sys.modules["torch"].strided)
-    return type(value).__module__.startswith(("scipy.sparse", "jax.experimental.sparse"))
+    libraries = ("scipy.sparse", "jax.experimental.sparse")
+    return any(kind.__module__.startswith(libraries) for kind in type(value).__mro__)
 
 
 def _framework_of(value: object) -> Backend | None:
@@ -50,6 +51,9 @@ def as_array(operation: str, argument: str, value: Any) -> Array:
         )
     backend = _framework_of(value)
     if backend is None:
+        # Dynamo cannot read the type of a NumPy array, and traces only those of PyTorch's types.
+        if is_compiling() and isinstance(value, np.ndarray):
+            return value
         try:
             value = np.asarray(value)
         except ValueError as error:
@@ -59,6 +63,9 @@ def as_array(operation: str, argument: str, value: Any) -> Array:
         return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
     if isinstance(value, (list, tuple)):
         items = unified(operation, [as_array(operation, argument, item) for item in value])[1]
+        shapes = [tuple(item.shape) for item in items]
+        if any(shape != shapes[0] for shape in shapes):
+            raise ValueError(f"{operation}: {argument} is not an array: its items have {shapes=}")
         return backend.module.stack(items)
     return value
 
@@ -88,7 +95,8 @@ def _constant(backend: Backend, array: Any, like: Array) -> Array:
     target = other if other in INEXACT else backend.default_float()
     if own in COMPLEX and target not in COMPLEX:
         target = "complex128" if target == "float64" else "complex64"
-    return backend.cast(constant, target)
+    # The backward pass may read it, and no framework notices a change made through NumPy.
+    return backend.copy(constant) if own == target else backend.cast(constant, target)
 
 
 def as_values(operation: str, values: Any, dtype: Any, device: Any, requires_grad: bool) -> Array:

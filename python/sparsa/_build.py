@@ -9,7 +9,8 @@ from . import _core
 from ._arrays import as_array, as_values, is_scalar
 from ._backend import Array, backend_of, is_compiling, uncompiled
 from ._indices import index_array, layout_name
-from ._pattern import Pattern, wrapped
+from ._pattern import PICKLE_VERSION, Pattern, unpickled, wrapped
+from ._primitives import Remap
 from ._program import run
 from ._stored import result_of
 from ._tensor import SparseTensor
@@ -24,23 +25,27 @@ def assembled(assembly: _core.Assembly, values: Array, batch_dims: int = 0) -> S
 
 def _finished(tensor: SparseTensor, requires_grad: bool) -> SparseTensor:
     """A leaf if one is asked for. Values that already have a history keep it."""
-    if requires_grad and tensor.requires_grad:
+    if not requires_grad:
+        return tensor
+    if tensor.requires_grad:
         tensor.values().retain_grad()
-    elif requires_grad:
-        tensor = tensor.detach().requires_grad_()
-    return tensor
+        return tensor
+    # Detaching would drop a tangent of forward mode.
+    has_tangent = tensor._backend.has_derivative(tensor.values())
+    return (tensor.clone() if has_tangent else tensor.detach()).requires_grad_()
 
 
 def _coordinates(
     reusable: bool, indices: Any, shape: Any, layout: Any, blocksize: Any
-) -> _core.Assembly:
+) -> tuple[_core.Assembly, int]:
+    """The assembly, and how many values it takes."""
     array = index_array("Assembly" if reusable else "coo_tensor", "indices", indices)
     if array.ndim == 1:
         # A flat list is one sparse dimension, but an empty one fits every dimension of the shape.
-        array = array.reshape(len(shape) if shape and not array.size else 1, array.size)
-    return _core.Assembly.coordinates(
-        reusable, array, shape, layout_name(layout) or "coo", blocksize
-    )
+        count = 1 if shape is None or array.size else max(len(shape), 1)
+        array = array.reshape(count, array.size)
+    layout = layout_name(layout) or "coo"
+    return _core.Assembly.coordinates(reusable, array, shape, layout, blocksize), array.shape[1]
 
 
 class Assembly:
@@ -61,7 +66,7 @@ class Assembly:
         layout: Any = None,
         blocksize: Sequence[int] | None = None,
     ) -> None:
-        self._native = _coordinates(True, indices, shape, layout, blocksize)
+        self._native, self._count = _coordinates(True, indices, shape, layout, blocksize)
         self._pattern = wrapped(self._native.pattern)
         # A compiled graph finds the assembly through its pattern, which no other one has.
         self._pattern._assembly = self._native
@@ -81,6 +86,32 @@ class Assembly:
             return SparseTensor._make(result[0], result[1], result[2], array)
         return assembled(self._native, array, batch_dims)
 
+    def __copy__(self) -> Assembly:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Assembly:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Running the plan backwards takes each position's coordinates to the values summed there.
+        steps = self._native.program((self._count,), 0).steps("int64")
+        (plan,) = (settings[0] for kind, settings, _, _ in steps if kind == "remap")
+        stored = self._pattern._native.indices()
+        back = Remap(plan.transposed(), len(stored), 1)
+        return {
+            "version": PICKLE_VERSION,
+            "indices": backend_of(stored).call(back, [stored], (len(stored), self._count)),
+            "shape": self._pattern.shape,
+            "layout": self._pattern.layout,
+            "blocksize": self._pattern.blocksize,
+        }
+
+    def __setstate__(self, state: object) -> None:
+        indices, shape, layout, blocksize = unpickled(
+            "Assembly", state, "indices", "shape", "layout", "blocksize"
+        )
+        Assembly.__init__(self, indices, shape, layout=layout, blocksize=blocksize)
+
 
 @uncompiled
 def coo_tensor(
@@ -99,7 +130,7 @@ def coo_tensor(
     """
     array = as_values("coo_tensor", values, dtype, device, requires_grad)
     return _finished(
-        assembled(_coordinates(False, indices, shape, None, None), array), requires_grad
+        assembled(_coordinates(False, indices, shape, None, None)[0], array), requires_grad
     )
 
 

@@ -48,7 +48,7 @@ def _from_foreign(x: Any) -> SparseTensor:
         from ._torch.convert import from_torch_sparse
 
         return from_torch_sparse(x)
-    if type(x).__module__.startswith("jax"):
+    if any(kind.__module__.startswith("jax") for kind in type(x).__mro__):
         from ._jax.convert import from_jax_sparse
 
         return from_jax_sparse(x)

@@ -53,6 +53,32 @@ def _number(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _scaled(operation: str, operand: Any, alpha: Any) -> Any:
+    """`alpha * operand`, which costs nothing for the number 1."""
+    if not is_scalar(alpha):
+        raise TypeError(
+            f"{operation}: alpha is a {type(alpha).__name__}, but a number is needed; multiply "
+            "the operand by it instead"
+        )
+    return operand if alpha == 1 else operand * alpha
+
+
+def _augmented(symbol: str, combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """An augmented assignment, which binds the name to a new tensor."""
+
+    def method(self: Any, other: Any) -> Any:
+        result = combine(self, other)
+        # This is an optimiser's step, which would leave the trained values as they were.
+        if self.requires_grad and not result.requires_grad and self._values.is_leaf:
+            raise TypeError(
+                f"{symbol}: a SparseTensor cannot be changed in place; to update a leaf, change "
+                "its `values()`, as in `A.values().sub_(rate * A.grad.values())`"
+            )
+        return result
+
+    return method
+
+
 class Elementwise(Stored):
     def map_values(self, f: Callable[[Array], Array]) -> Self:
         """Applies `f` to the array of stored values; unstored positions stay zero.
@@ -161,11 +187,11 @@ class Elementwise(Stored):
 
     def add(self, other: Any, *, alpha: float = 1) -> Any:
         """`self + alpha * other`: on the union of two patterns, or dense if `other` is."""
-        return self._add("add", self, other if alpha == 1 else other * alpha)
+        return self._add("add", self, _scaled("add", other, alpha))
 
     def sub(self, other: Any, *, alpha: float = 1) -> Any:
         """`self - alpha * other`: on the union of two patterns, or dense if `other` is."""
-        return self._add("sub", self, other if alpha == 1 else other * alpha)
+        return self._add("sub", self, _scaled("sub", other, alpha))
 
     def _scale(self, name: str, combine: Callable[[Any, Any], Array], other: Any) -> Self:
         if is_scalar(other):
@@ -210,6 +236,11 @@ class Elementwise(Stored):
 
     def __rpow__(self, base: Any) -> NoReturn:
         raise not_sparse("pow")
+
+    __iadd__ = _augmented("+=", lambda a, b: a.add(b))
+    __isub__ = _augmented("-=", lambda a, b: a.sub(b))
+    __imul__ = _augmented("*=", lambda a, b: a.mul(b))
+    __itruediv__ = _augmented("/=", lambda a, b: a.div(b))
 
     def __neg__(self) -> Self:
         return self.neg()

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from ._arrays import is_scalar
 from ._backend import COMPLEX, INEXACT, Array, Backend, accumulator
 from ._stored import Stored
 
@@ -61,6 +62,8 @@ class Reductions(Stored):
     def norm(self, p: float | str = 2, dim: Dims = None, keepdim: bool = False) -> Any:
         """The vector `p`-norm, for `p` from 0 to `inf`, or `"fro"`. Its gradient at 0 is 0."""
         order = 2 if p == "fro" or p is None else p
+        if not (isinstance(order, str) or is_scalar(order)):
+            raise TypeError(f"norm: p is a {type(p).__name__}, but a number or 'fro' is needed")
         if isinstance(order, str) or not order >= 0:
             raise ValueError(
                 f"norm: p is {p!r}, but it must be 'fro' or a number that is not negative"

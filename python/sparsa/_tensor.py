@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ._arrays import is_scalar
 from ._backend import DTYPES, INEXACT, Array, backend_named, dtype_name, uncompiled
 from ._elementwise import Elementwise
 from ._indices import layout_name
@@ -101,8 +102,13 @@ class SparseTensor(Elementwise, Reductions, Shaping):
             self if result._values is self._values and result._pattern is self._pattern else result
         )
 
-    def to(self, *targets: Any, dtype: Any = None, device: Any = None) -> SparseTensor:
-        """Converts the values to a type, or moves them to a device, or both."""
+    def to(
+        self, *targets: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False
+    ) -> SparseTensor:
+        """Converts the values to a type, or moves them to a device, or both.
+
+        `non_blocking` is accepted as in PyTorch, but the copy always finishes first.
+        """
         for target in targets:
             if hasattr(target, "shape") and not isinstance(target, (type, np.dtype)):
                 dtype, device = target.dtype, getattr(target, "device", None)
@@ -179,6 +185,17 @@ class SparseTensor(Elementwise, Reductions, Shaping):
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a SparseTensor has no truth value; look at its `nnz` or its `values()`")
+
+    def __eq__(self, other: object) -> bool:
+        # Python's answer, by identity, would pass for a mask in `A[A != 0]` or `A * (A == B)`.
+        if is_scalar(other) or hasattr(other, "shape"):
+            raise TypeError(
+                "==, !=: a SparseTensor is not compared; compare its `pattern` and `values()`, or "
+                "call `prune` to drop its zeros"
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
 
     @classmethod
     def __torch_function__(

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from numbers import Number
 from typing import Any
+
+import numpy as np
 
 from . import _tree
 from ._arrays import as_array, unified
@@ -82,8 +85,13 @@ def _paired(output: Any, cotangent: Any, path: str, strict: bool) -> list[Array]
         )
     elif _is_framework_array(output):
         return [_leaf(output, cotangent, path, strict) if _tree.is_differentiable(output) else None]
-    else:
+    elif isinstance(output, SparseTensor | np.ndarray | np.generic | Number | str | None):
         return []
+    else:
+        raise TypeError(
+            f"vjp: {path} belongs to a {type(output).__name__}, whose arrays cannot be reached; "
+            "return dictionaries, lists or tuples, or give None for it"
+        )
     return [
         array
         for key, item, given in pairs

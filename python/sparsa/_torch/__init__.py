@@ -39,7 +39,9 @@ class TorchBackend(Backend):
 
     def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
         if dtype is not None and not isinstance(dtype, torch.dtype):
-            dtype = _DTYPES[dtype if dtype in DTYPES else dtype_name(dtype)]
+            dtype = _DTYPES[
+                dtype if isinstance(dtype, str) and dtype in DTYPES else dtype_name(dtype)
+            ]
         return array.to(device=device, dtype=dtype)
 
     def dtype(self, array: Array) -> str:
@@ -115,14 +117,15 @@ class TorchBackend(Backend):
         return array.detach()
 
     def has_derivative(self, array: Array) -> bool:
-        recorded = array.requires_grad and torch.is_grad_enabled()
-        return bool(recorded or private.has_tangent(array))
+        return private.has_derivative(array)
 
     def adjoint(self, array: Array) -> Array:
         return array.conj() if array.is_complex() else array
 
     def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
-        return transforms.vjp(f, primals)
+        # The ends of the recorded graph outlive their transform, which no compiled graph allows.
+        outputs, pullback = private.hidden_from_compiler(transforms.vjp)(f, primals)
+        return outputs, lambda cotangents: private.hidden_from_compiler(pullback)(cotangents)
 
     def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
         return transforms.jvp(f, primals, tangents)

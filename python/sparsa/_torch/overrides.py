@@ -110,18 +110,45 @@ def _extreme(name: str) -> Callable[..., Any]:
     return apply
 
 
+def _listed(items: Any) -> list[Any]:
+    return [items] if isinstance(items, (torch.Tensor, SparseTensor)) else list(items)
+
+
+def _arrays(items: Any) -> list[Any] | None:
+    return None if items is None else [_tree.array_of(item) for item in _listed(items)]
+
+
+def _seed(output: Any, grad: Any) -> Any:
+    """The cotangent of an output's array."""
+    if isinstance(output, SparseTensor) and grad is not None:
+        return _functions.sparse_mask(grad, output).values()
+    return grad.to_dense() if isinstance(grad, SparseTensor) else grad
+
+
+def _seeds(outputs: Any, grads: Any) -> list[Any] | None:
+    if grads is None:
+        return None
+    return [_seed(*pair) for pair in zip(_listed(outputs), _listed(grads), strict=True)]
+
+
+def _backward(tensors: Any, inputs: Any = None, **options: Any) -> None:
+    """`Tensor.backward` and `torch.autograd.backward`, which name their cotangents differently."""
+    inputs = None if inputs is None else _listed(inputs)
+    # PyTorch splits a lone sparse input into its rows, which belong to no graph.
+    if any(isinstance(input, SparseTensor) and not input._values.is_leaf for input in inputs or ()):
+        raise TypeError(
+            "backward: sparse inputs must be leaves in a list, as in `inputs=[A]`; for any other, "
+            "give its `values()`"
+        )
+    seeds = _seeds(tensors, options.pop("gradient", options.pop("grad_tensors", None)))
+    call: Callable[..., None] = torch.autograd.backward
+    call(_arrays(tensors), seeds, inputs=_arrays(inputs), **options)
+
+
 def _grad(outputs: Any, inputs: Any, grad_outputs: Any = None, **options: Any) -> Any:
     """`torch.autograd.grad`, with sparse tensors among the outputs and the inputs."""
-    if grad_outputs is not None:
-        given = grad_outputs if isinstance(grad_outputs, (tuple, list)) else [grad_outputs]
-        grad_outputs = [
-            _functions.sparse_mask(grad, output).values()
-            if isinstance(output, SparseTensor) and grad is not None
-            else grad
-            for output, grad in zip(outputs, given, strict=True)
-        ]
-    flat = [[_tree.array_of(item) for item in items] for items in (outputs, inputs)]
-    grads = torch.autograd.grad(flat[0], flat[1], grad_outputs, **options)
+    call: Callable[..., Any] = torch.autograd.grad
+    grads = call(_arrays(outputs), _arrays(inputs), _seeds(outputs, grad_outputs), **options)
     return tuple(
         input._like(grad) if isinstance(input, SparseTensor) and grad is not None else grad
         for input, grad in zip(inputs, grads, strict=True)
@@ -190,6 +217,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "slogdet": linalg.slogdet,
     "linalg_slogdet": linalg.slogdet,
     "grad": _grad,
+    "backward": _backward,
 }
 
 _METHODS = frozenset(

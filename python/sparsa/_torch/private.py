@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._functorch import pyfunctorch
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
@@ -25,8 +26,20 @@ def in_forward_mode() -> bool:
     return bool(forward_ad._current_level >= 0)
 
 
-def has_tangent(tensor: torch.Tensor) -> bool:
-    return in_forward_mode() and unpack_dual(tensor).tangent is not None
+def has_derivative(tensor: torch.Tensor) -> bool:
+    """Whether autograd or any active transform, however far out, differentiates the tensor."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    transform = pyfunctorch.retrieve_current_functorch_interpreter() if in_transform() else None
+    batches = isinstance(transform, pyfunctorch.VmapInterpreter)
+    if in_forward_mode() and not batches and unpack_dual(tensor).tangent is not None:
+        return True
+    if transform is None:
+        return False
+    if _C._functorch.maybe_get_level(tensor) == transform.level():
+        tensor = _C._functorch.get_unwrapped(tensor)
+    with transform.lower():
+        return has_derivative(tensor)
 
 
 def frees_graph() -> bool:
@@ -132,6 +145,12 @@ def mend_compiler() -> None:
 
 MATMUL_IS_MENDED: list[bool] = []
 _COMPILER = "torch._dynamo"
+
+
+def hidden_from_compiler(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, such that Dynamo compiles neither it nor anything that it calls."""
+    disable: Callable[..., Callable[..., Any]] = torch.compiler.disable
+    return disable(function) if _COMPILER in sys.modules else function
 
 
 def when_compiler_loads(action: Callable[[], None]) -> None:
