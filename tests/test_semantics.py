@@ -239,6 +239,7 @@ BAD_INPUT = [
     (lambda: A.sum(2), IndexError, "sum: dim 2"),
     (lambda: A.sum((0, -2)), ValueError, "twice"),
     (lambda: A.sum("a"), TypeError, "sum: dim"),
+    (lambda: abs(A).to("uint64").amax(), TypeError, "amax: extremes of uint64"),
     (lambda: A.reshape(4, -1), ValueError, "reshape"),
     (lambda: A.to_sparse(layout="ell"), ValueError, "layout"),
     (lambda: A.to_sparse(layout="bsr", blocksize=(2, 2)), ValueError, "multiple"),

@@ -6,6 +6,25 @@ from numpy.typing import NDArray
 
 _Shape: TypeAlias = tuple[int, ...]
 
+__all__ = [
+    "Assembly",
+    "Kernel",
+    "Linalg",
+    "Pattern",
+    "Product",
+    "Program",
+    "Remap",
+    "Segments",
+    "Ticket",
+    "__version__",
+    "load",
+    "plan",
+    "save",
+    "share_openmp",
+    "simd",
+    "xla_capsules",
+]
+
 __version__: str
 
 @final

@@ -24,6 +24,9 @@ def run(xp: Backend, program: _core.Program, arrays: Leaves) -> Array:
         raise TypeError("sub: booleans cannot be subtracted")
     working = result if typing == "same" else accumulator(xp, result)
     steps = program.steps(working)
+    # Sums and products wrap alike with or without a sign, but the order of numbers differs.
+    if result == f"u{working}" and any(s[0] == "product" and s[1][0].has_selectors for s in steps):
+        raise TypeError(f"{name}: extremes of {result} are not supported; convert with `to` first")
     registers = [xp.cast(array, working) for array in arrays]
     for kind, settings, inputs, shape in steps:
         operands = [registers[register] for register in inputs]

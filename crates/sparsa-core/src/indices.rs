@@ -1,5 +1,6 @@
 //! Shared index arrays, 32-bit where the values fit and 64-bit otherwise.
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
@@ -17,6 +18,8 @@ pub trait Index: Pod + Ord + Send + Sync {
     fn get(self) -> usize;
     /// Shares a vector.
     fn share(values: Vec<Self>) -> Indices;
+    /// The values at this width, at which they are known to fit.
+    fn view(indices: &Indices) -> Cow<'_, [Self]>;
 }
 
 /// An immutable index array; cloning shares it. Arrays are equal when their values are.
@@ -41,6 +44,12 @@ macro_rules! index_types {
             }
             fn share(values: Vec<Self>) -> Indices {
                 Indices::$variant(Arc::new(values))
+            }
+            fn view(indices: &Indices) -> Cow<'_, [Self]> {
+                match indices {
+                    Indices::$variant(values) => Cow::Borrowed(values),
+                    _ => indices.iter().map(Self::new).collect(),
+                }
             }
         }
     )+};

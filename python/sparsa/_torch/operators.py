@@ -66,7 +66,11 @@ def _kernel(
             torch.from_numpy(result.view("i2")).view(torch.bfloat16).detach() for result in results
         ]
     else:
-        arrays = [tensor.numpy(force=True) for tensor in tensors]
+        try:
+            arrays = [tensor.numpy() for tensor in tensors]
+        except (RuntimeError, TypeError):
+            # Another device, or a conjugation that is still pending. Forcing always is slower.
+            arrays = [tensor.numpy(force=True) for tensor in tensors]
         results = primitive.compute(arrays, shapes, torch.get_num_threads())
         outputs = [torch.from_numpy(result) for result in results]
     return outputs if first.is_cpu else [output.to(first.device) for output in outputs]

@@ -18,6 +18,9 @@ pub fn over_members<T: Scalar>(
     out: &mut [T],
     body: impl Fn(&Context, &[usize], &mut [T]) -> Result<()> + Sync,
 ) -> Result<()> {
+    if output.is_empty() && inputs.iter().all(|input| input.is_empty()) && !out.is_empty() {
+        return body(ctx, &vec![0; inputs.len()], out);
+    }
     let full =
         inputs.iter().try_fold(output.to_vec(), |full, input| shape::broadcast(&full, input))?;
     let output = shape::padded(output, full.len());

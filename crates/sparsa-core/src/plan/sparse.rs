@@ -1,15 +1,11 @@
 //! The plan of a product of two sparse matrices.
 
-use std::ops::Range;
-
 use super::{DensePlan, Memo, Role};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::indices::{Index, Indices};
-use crate::kernel::sparse::{contract, expand};
+use crate::kernel::sparse::{contract, count_terms, expand, reach};
 use crate::pattern::Lanes;
-use crate::{memory, with_indices, with_width};
 
 /// `Σ a(i, k) · x(k, j) · y(i, j)` over the positions that all three matrices store.
 #[derive(Debug, Clone)]
@@ -22,11 +18,6 @@ pub struct SparsePlan {
     pub(super) memo: Memo,
 }
 
-/// How many multiplications the product of `left` and `right` has.
-fn count_terms(left: &Lanes, right: &Lanes) -> usize {
-    left.indices().iter().fold(0, |terms, k| terms.saturating_add(right.range(k).len()))
-}
-
 impl SparsePlan {
     pub(crate) fn new(matrices: [DensePlan; 3], masked: bool) -> Result<Self> {
         let terms = count_terms(matrices[0].by_row()?.lanes, matrices[1].by_row()?.lanes);
@@ -35,24 +26,7 @@ impl SparsePlan {
 
     /// The sorted rows of the product's pattern.
     pub(crate) fn reach(ctx: &Context, left: &DensePlan, right: &DensePlan) -> Result<Lanes> {
-        let (left, right) = (left.by_row()?.lanes, right.by_row()?.lanes);
-        // Each row of the result holds the longest row that it reaches, so this much is certain.
-        let longest = |row| left.range(row).map(|e| right.range(left.indices().at(e)).len()).max();
-        memory::check((0..left.count()).filter_map(longest).map(|len| len as f64).sum(), 8)?;
-        let runs = left.split(ctx, 1 + count_terms(left, right) / left.len().max(1));
-        with_width!(right.extent(), I => {
-            let share = runs.len();
-            let parts = ctx.map(runs, |run| reach_rows::<I>(left, right, run, share))?;
-            let total = parts.iter().map(|part| part.1.len()).sum();
-            let (mut lengths, mut end) = (std::iter::once(&0).chain(parts.iter().flat_map(|part| &part.0)), 0);
-            let offsets = Indices::from_fn(left.count() + 1, total, |_| {
-                end += lengths.next().unwrap_or(&0);
-                end
-            })?;
-            let mut indices = memory::reserved(total)?;
-            parts.into_iter().for_each(|part| indices.extend(part.1));
-            Ok(Lanes::new(offsets, I::share(indices), right.extent()))
-        })
+        reach(ctx, left.by_row()?.lanes, right.by_row()?.lanes)
     }
 
     /// The number of values of the operand with this role.
@@ -109,49 +83,10 @@ impl SparsePlan {
         };
         let [first_role, second_role] = omit.others();
         let (first, second) = ((lanes(first_role)?, first), (lanes(second_role)?, second));
+        let work = (self.terms, self.masked);
         match omit {
-            Role::Y => expand(ctx, self.terms, first, second, lanes(omit)?, out),
-            _ if self.masked => {
-                contract::<T, true>(ctx, self.terms, second, first, lanes(omit)?, out)
-            }
-            _ => contract::<T, false>(ctx, self.terms, second, first, lanes(omit)?, out),
+            Role::Y => expand(ctx, work, [first, second], lanes(omit)?, out),
+            _ => contract(ctx, work, [second, first], lanes(omit)?, out),
         }
     }
-}
-
-/// The length of each row in `run`, and their sorted indices. The run is one of `share`.
-fn reach_rows<I: Index>(
-    left: &Lanes,
-    right: &Lanes,
-    run: Range<usize>,
-    share: usize,
-) -> Result<(Vec<usize>, Vec<I>)> {
-    // A bit for each column, and the list of words that are in use: only that list needs sorting.
-    let mut seen = memory::zeroed::<u64>(right.extent().div_ceil(64))?;
-    let mut words = memory::zeroed::<I>(seen.len() + 1)?;
-    let (mut lengths, mut indices) = (memory::reserved(run.len())?, Vec::new());
-    for row in run {
-        let mut used = 0;
-        for entry in left.range(row) {
-            with_indices!(right.indices(), at => for j in &at[right.range(left.indices().at(entry))] {
-                let word = &mut seen[j.get() / 64];
-                words[used] = I::new(j.get() / 64);
-                used += usize::from(*word == 0);
-                *word |= 1 << (j.get() % 64);
-            });
-        }
-        words[..used].sort_unstable();
-        let len = words[..used].iter().map(|word| seen[word.get()].count_ones() as usize).sum();
-        memory::check((indices.len() + len) as f64, share.min(4) * size_of::<I>())?;
-        memory::reserve(&mut indices, len)?;
-        for word in &words[..used] {
-            let mut bits = std::mem::take(&mut seen[word.get()]);
-            while bits != 0 {
-                indices.push(I::new(word.get() * 64 + bits.trailing_zeros() as usize));
-                bits &= bits - 1;
-            }
-        }
-        lengths.push(len);
-    }
-    Ok((lengths, indices))
 }
