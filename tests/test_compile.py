@@ -64,6 +64,7 @@ def test_the_table_in_one_full_graph(layout):
     check_table(others, layout, fullgraph=True, backend="aot_eager")
 
 
+@pytest.mark.filterwarnings("error:Dynamo does not know")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_operations_that_build_a_pattern_break_the_graph_and_are_right(layout):
     for op in TABLE:
@@ -163,6 +164,14 @@ def test_transforms_and_torch_spellings_inside_a_graph():
 
     a = matrix(0).detach()
     assert_close(torch.compile(f, fullgraph=True, backend="aot_eager")(a, X), f(a, X))
+
+
+def test_a_pattern_planned_inside_can_be_inspected():
+    def f(a):
+        b = a + a.T
+        return b.sum() / (b.nnz + b.shape[0] + b.pattern.blocksize[0] + len(b.layout))
+
+    assert_close(torch.compile(f, fullgraph=True, backend="aot_eager")(matrix(0)), f(matrix(0)))
 
 
 def test_inference_mode():

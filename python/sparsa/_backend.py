@@ -224,7 +224,9 @@ def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     @functools.wraps(function)
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if is_compiling():
+        # Dynamo may run this frame as it is, and still pick up the frames that it calls.
+        private = sys.modules.get("sparsa._torch.private")
+        if is_compiling() or (private is not None and private.frame_hook()):
             from ._torch.compile import outside_graph
 
             result: _R = outside_graph(function, *args, **kwargs)

@@ -42,12 +42,12 @@ def _call(
 def plain_matmul(a: Stored, x: Any, from_left: bool) -> Array | None:
     """`a @ x`, or `x @ a`, if `a` is a plain matrix and `x` a matrix or vector that fits it."""
     pattern, values = a._pattern, a._values
-    if len(pattern._shape) != 2 or a._batch or a._dense:
+    if len(pattern.shape) != 2 or a._batch or a._dense:
         return None
     xp = _backend_if_plain(values, x)
     if xp is None or values.shape != pattern._values_shape or x.ndim not in (1, 2):
         return None
-    rows, cols = pattern._shape[::-1] if from_left else pattern._shape
+    rows, cols = pattern.shape[::-1] if from_left else pattern.shape
     if x.shape[-1 if from_left else 0] != cols or rows > _TALLEST:
         return None
     columns = x.reshape(cols, 1) if x.ndim == 1 else x.T if from_left else x
@@ -61,7 +61,7 @@ def plain_sampled_matmul(left: Any, right: Any, pattern: Pattern) -> Array | Non
     xp = _backend_if_plain(left, right)
     if xp is None or left.ndim != 2 or right.ndim != 2 or left.shape[1] != right.shape[0]:
         return None
-    if (left.shape[0], right.shape[1]) != pattern._shape:
+    if (left.shape[0], right.shape[1]) != pattern.shape:
         return None
-    values = _call(xp, pattern, (False, 0), [right.T, left], (pattern._nnz,))
+    values = _call(xp, pattern, (False, 0), [right.T, left], (pattern.nnz,))
     return values if len(pattern._values_shape) == 1 else values.reshape(pattern._values_shape)

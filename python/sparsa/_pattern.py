@@ -30,11 +30,17 @@ class Pattern:
 
     __module__ = "sparsa"
 
+    # Plain attributes, since Dynamo cannot read a property of a pattern planned while it traces.
+    shape: Shape
+    """The sizes of the sparse dimensions."""
+    layout: str
+    """`"coo"`, `"csr"`, `"csc"`, `"bsr"` or `"bsc"`."""
+    blocksize: tuple[int, int]
+    """The rows and columns of a block; `(1, 1)` outside the block layouts."""
+    nnz: int
+    """The number of stored positions, the padding of blocks included."""
+
     _native: _core.Pattern
-    _layout: str
-    _shape: Shape
-    _blocksize: tuple[int, int]
-    _nnz: int
     _values_shape: Shape
     # How a compiled graph refers to the pattern: by key if it is specialised to it, and otherwise
     # by a tensor that is one of its inputs.
@@ -47,33 +53,17 @@ class Pattern:
         raise TypeError("Pattern: take one from a tensor, or from an Assembly")
 
     def _adopt(self, native: _core.Pattern) -> None:
-        self._layout, self._shape, self._blocksize, self._nnz, self._values_shape = (
-            native.describe()
-        )
-        self._native, self._key, self._products = native, str(native.id), {}
+        names = ("layout", "shape", "blocksize", "nnz", "_values_shape")
+        self.__dict__.update(zip(names, native.describe(), strict=True))
+        self.__dict__.update(_native=native, _key=str(native.id), _products={})
         for convert in _HANDLE_MAKERS:
             self._handle = convert(native.handle())
         _WRAPPERS[native.id], _NATIVE[native.id] = self, native
 
-    @property
-    def shape(self) -> Shape:
-        """The sizes of the sparse dimensions."""
-        return self._shape
-
-    @property
-    def layout(self) -> str:
-        """`"coo"`, `"csr"`, `"csc"`, `"bsr"` or `"bsc"`."""
-        return self._layout
-
-    @property
-    def blocksize(self) -> tuple[int, int]:
-        """The rows and columns of a block; `(1, 1)` outside the block layouts."""
-        return self._blocksize
-
-    @property
-    def nnz(self) -> int:
-        """The number of stored positions, the padding of blocks included."""
-        return self._nnz
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"Pattern: {name} cannot be set; a pattern never changes")
+        self.__dict__[name] = value
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Pattern) and _equal(self, other))
@@ -82,8 +72,8 @@ class Pattern:
         return self._native.fingerprint()
 
     def __repr__(self) -> str:
-        blocks = f", blocksize={self._blocksize}" if self._layout in ("bsr", "bsc") else ""
-        return f"Pattern(shape={self._shape}, nnz={self._nnz}, layout={self._layout!r}{blocks})"
+        blocks = f", blocksize={self.blocksize}" if self.layout in ("bsr", "bsc") else ""
+        return f"Pattern(shape={self.shape}, nnz={self.nnz}, layout={self.layout!r}{blocks})"
 
     def __copy__(self) -> Pattern:
         return self
@@ -93,17 +83,17 @@ class Pattern:
 
     def _arrays(self) -> list[NDArray[np.int64]]:
         """The coordinates of COO, or the offsets and indices of a compressed layout."""
-        if self._layout == "coo":
+        if self.layout == "coo":
             return [self._native.indices()]
-        by_column = self._layout in ("csc", "bsc")
+        by_column = self.layout in ("csc", "bsc")
         return [self._native.compressed(by_column, offsets) for offsets in (True, False)]
 
     def __getstate__(self) -> dict[str, Any]:
         return {
             "version": PICKLE_VERSION,
-            "layout": self._layout,
-            "shape": self._shape,
-            "blocksize": self._blocksize,
+            "layout": self.layout,
+            "shape": self.shape,
+            "blocksize": self.blocksize,
             "arrays": self._arrays(),
         }
 

@@ -19,6 +19,7 @@ from .._tensor import SparseTensor
 _C: Any = torch._C
 
 in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
+frame_hook: Callable[[], Any] = _C._dynamo.eval_frame.get_eval_frame_callback
 unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
 
 
