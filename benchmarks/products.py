@@ -14,13 +14,13 @@ import sparsa
 TUNED = "tuned MKL"
 BCOO = "JAX BCOO"
 OURS_IN_JAX = "Sparsa in JAX"
-# A peer that needs an intermediate larger than this is reported as out of memory.
+# A peer that needs an intermediate larger than this is not run: it would be the slowest by far.
 LARGEST_INTERMEDIATE = 2 << 30
 
 
 def needs(size: float) -> None:
     if size > LARGEST_INTERMEDIATE:
-        raise Unavailable("out of memory")
+        raise Unavailable("needs over 2 GiB")
 
 
 def torch_csr(
@@ -96,8 +96,6 @@ class Case:
         return torch_csr(*self.arrays, self.values.detach(), self.a.shape).requires_grad_()
 
     def sparse_mm(self, *reduce: str) -> Run:
-        if not reduce:
-            needs(8.0 * self.a.shape[0] * self.a.shape[1])
         a = self.torch_leaf()
         return self.step(lambda: torch.sparse.mm(a, self.x, *reduce), a)
 

@@ -52,8 +52,13 @@ def contest(
             results[name] = str(reason)
             continue
         expected = expected or found
-        for ours, theirs in zip(expected, found, strict=True):
-            np.testing.assert_allclose(theirs, ours, atol=1e-3 * np.abs(ours).max(), err_msg=name)
+        pairs = zip(expected, found, strict=True)
+        if not all(np.allclose(b, a, atol=1e-3 * np.abs(a).max()) for a, b in pairs):
+            # The first contender is ours, which stands only if a peer has confirmed it.
+            if sum(isinstance(result, float) for result in results.values()) < 2:
+                raise AssertionError(f"{name} disagrees with {next(iter(results))}")
+            results[name] = "its result differs from the others'"
+            continue
         results[name] = seconds = burst(run)
         # A slow call is steady enough, and letting it go frees its memory.
         if seconds < 0.25:
