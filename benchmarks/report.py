@@ -121,7 +121,7 @@ def absences(timings: Timings) -> str:
     rows = [
         [name, work, why, f"{n} of {len(timings[work])}"] for (name, work, why), n in counts.items()
     ]
-    return table(["Peer", "Work", "Why it did not run", "Cases"], rows)
+    return table(["Peer", "Work", "Why it is left out", "Cases"], rows)
 
 
 def chart(timings: Timings, path: Path) -> None:

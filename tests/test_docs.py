@@ -23,7 +23,7 @@ def test_the_code_on_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch)
     assert "sparsa" in namespace
 
 
-def test_the_table_of_operations_names_every_public_one():
+def test_the_manual_names_everything_public():
     import sparsa
 
     manual = "".join(page.read_text() for page in BLOCKS)
