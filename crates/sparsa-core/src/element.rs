@@ -30,9 +30,9 @@ pub enum DType {
     F32,
     /// Double precision.
     F64,
-    /// Complex numbers of two `f32`.
+    /// Complex numbers of two `f32`, which Rust calls `Complex32`.
     C64,
-    /// Complex numbers of two `f64`.
+    /// Complex numbers of two `f64`, which Rust calls `Complex64`.
     C128,
 }
 
@@ -75,6 +75,7 @@ const NAMES: [(DType, &str); 12] = [
 
 impl DType {
     /// The type that NumPy and PyTorch know by `name`.
+    #[doc(hidden)]
     pub fn from_name(name: &str) -> Option<Self> {
         NAMES.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
     }
@@ -90,6 +91,7 @@ impl DType {
     }
 
     /// The type in which sums and products of this type are computed.
+    #[doc(hidden)]
     pub fn accumulator(self) -> Self {
         with_element!(self, T => <T as Element>::Accumulator::DTYPE)
     }

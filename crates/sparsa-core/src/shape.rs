@@ -26,6 +26,11 @@ pub fn size(size: u128) -> Result<usize> {
     fitting.ok_or_else(|| Error::value("a size", size, format!("the largest is {LARGEST}")))
 }
 
+/// Refuses a shape with a size above [`LARGEST`].
+pub fn check(shape: &[usize]) -> Result<()> {
+    shape.iter().try_for_each(|&each| size(each as u128).map(drop))
+}
+
 /// Row-major strides, with 0 for dimensions of size 1 so that they broadcast.
 pub fn strides(shape: &[usize]) -> Vec<usize> {
     let mut strides = vec![0; shape.len()];

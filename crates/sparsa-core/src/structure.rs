@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::pattern::Pattern;
 
 /// A sparse tensor without its values. Its shape is `batch`, then the pattern's, then `dense`.
@@ -86,14 +86,6 @@ impl Operand {
         match self {
             Self::Dense(shape) => shape.clone(),
             Self::Sparse(structure) => structure.values_shape(),
-        }
-    }
-
-    /// The structure, or an error that `argument` must be sparse.
-    pub fn sparse(&self, argument: &'static str) -> Result<&Structure> {
-        match self {
-            Self::Sparse(structure) => Ok(structure),
-            Self::Dense(_) => Err(ErrorKind::Operand { argument, expected: "sparse" }.into()),
         }
     }
 }

@@ -56,7 +56,8 @@ impl<'py> Call<'_, 'py> {
     }
 
     fn method(&self, operation: &'static str) -> PyResult<Method> {
-        let stopping = Stopping { rtol: self.arg(1, "rtol")?, maxiter: self.arg(2, "maxiter")? };
+        let mut stopping = Stopping::new();
+        (stopping.rtol, stopping.maxiter) = (self.arg(1, "rtol")?, self.arg(2, "maxiter")?);
         crate::linalg::method(&self.arg::<String>(0, "method")?, stopping).raise_in(operation)
     }
 

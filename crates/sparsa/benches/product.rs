@@ -143,7 +143,7 @@ fn compare(name: &str, a: &SparseTensor) -> Fallible<Vec<[f64; 3]>> {
         let product = a.matmul(&x)?;
         let ours = time(|| drop(black_box(a.matmul(&x))));
         let (x, product) =
-            (x.view()?.into_dimensionality()?, product.view()?.into_dimensionality()?);
+            (x.as_ndarray()?.into_dimensionality()?, product.as_ndarray()?.into_dimensionality()?);
         let (sprs, faer) =
             (time_sprs(&arrays, x, product)?, time_faer([&arrays, &transpose], x, product)?);
         let ratios = [sprs, faer, sprs.min(faer)].map(|theirs| theirs / ours);

@@ -147,7 +147,10 @@ fn functional_transforms() -> Result<()> {
         [(vec![], points.zeros_like()?), (vec![99], points.zeros_like()?), (vec![6], part)]
     {
         let partial: BTreeMap<_, _> = keys.iter().map(|&kind| (kind, ones.clone())).collect();
-        assert_eq!(pullback.apply_lenient(&partial)?.view::<f64>()?, expected.view::<f64>()?);
+        assert_eq!(
+            pullback.apply_lenient(&partial)?.as_ndarray::<f64>()?,
+            expected.as_ndarray::<f64>()?
+        );
         println!(
             "  keys {keys:?} are accepted leniently; strictly, {}",
             pullback.apply(&partial).unwrap_err()

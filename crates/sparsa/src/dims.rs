@@ -9,7 +9,8 @@ use crate::{AnyTensor, Result, Tensor};
 pub(crate) use sealed::Axes;
 
 /// The dimensions to reduce: `..` for all, one number, or several in an array or slice. Negative
-/// numbers count from the end, and an empty list means all. Wrap any of these in [`KeepDim`].
+/// numbers count from the end, and reducing an empty list reduces all. Wrap any of these in
+/// [`KeepDim`].
 pub trait Dims: sealed::Dims {
     /// What reducing a sparse tensor gives: a [`Tensor`] for `..`, and otherwise an [`AnyTensor`],
     /// which is dense when at most one sparse dimension remains.
@@ -25,15 +26,22 @@ mod sealed {
     pub struct Axes {
         /// Empty for all.
         pub dims: Vec<i64>,
+        /// Whether they were listed, and not given as `..`.
+        pub listed: bool,
         pub keepdim: bool,
     }
 
     pub trait Dims {
+        #[doc(hidden)]
         fn axes(&self) -> Axes;
     }
 }
 
 impl Axes {
+    fn list(dims: &[i64]) -> Self {
+        Self { dims: dims.to_vec(), listed: true, keepdim: false }
+    }
+
     /// The shape after reducing `sizes` with the dimensions kept, and as it was asked for.
     pub(crate) fn shapes(&self, sizes: &[usize]) -> Result<[Vec<usize>; 2]> {
         let dims = shape::dims(&self.dims, sizes.len())?;
@@ -45,23 +53,23 @@ impl Axes {
 }
 
 macro_rules! dims {
-    ($([$($generics:tt)*] $type:ty => $reduced:ty, |$this:pat_param| $dims:expr, $keepdim:expr;)+) => {$(
+    ($([$($generics:tt)*] $type:ty => $reduced:ty, |$this:pat_param| $axes:expr;)+) => {$(
         impl<$($generics)*> Dims for $type {
             type Reduced = $reduced;
         }
         impl<$($generics)*> sealed::Dims for $type {
             fn axes(&self) -> Axes {
                 let $this = self;
-                Axes { dims: $dims, keepdim: $keepdim }
+                $axes
             }
         }
     )+};
 }
 
 dims! {
-    [] RangeFull => Tensor, |_| Vec::new(), false;
-    [] i64 => AnyTensor, |dim| vec![*dim], false;
-    [const N: usize] [i64; N] => AnyTensor, |dims| dims.to_vec(), false;
-    [] &[i64] => AnyTensor, |dims| dims.to_vec(), false;
-    [D: Dims] KeepDim<D> => D::Reduced, |KeepDim(dims)| dims.axes().dims, true;
+    [] RangeFull => Tensor, |_| Axes { listed: false, ..Axes::list(&[]) };
+    [] i64 => AnyTensor, |dim| Axes::list(&[*dim]);
+    [const N: usize] [i64; N] => AnyTensor, |dims| Axes::list(dims);
+    [] &[i64] => AnyTensor, |dims| Axes::list(dims);
+    [D: Dims] KeepDim<D> => D::Reduced, |KeepDim(dims)| Axes { keepdim: true, ..dims.axes() };
 }

@@ -12,24 +12,28 @@ const DEFAULT_FLOAT: DType = DType::F32;
 
 /// A Rust type that tensors can hold: `bool`, `u8`, `i8`, `i16`, `i32`, `i64`, [`f16`](struct@f16),
 /// [`bf16`], `f32`, `f64`, [`Complex32`] or [`Complex64`].
-pub trait Element: sealed::Element {}
+pub trait Element: sealed::Element {
+    /// The run-time name of this type.
+    const DTYPE: DType;
+}
 
 /// A Rust type for indices and sizes: `i32`, `i64` or `usize`.
 pub trait Integer: sealed::Integer {}
 
 pub(crate) mod sealed {
-    use super::{DType, IndexSlice};
+    use super::IndexSlice;
 
     pub trait Element:
         bytemuck::NoUninit + bytemuck::CheckedBitPattern + std::fmt::Display
     {
-        const DTYPE: DType;
     }
 
     pub trait Integer: Copy + TryInto<i64> {
+        #[doc(hidden)]
         fn slice(values: &[Self]) -> IndexSlice<'_>;
 
         /// Saturates, so that what does not fit is out of every range.
+        #[doc(hidden)]
         fn signed(self) -> i64 {
             self.try_into().unwrap_or(i64::MAX)
         }
@@ -38,8 +42,8 @@ pub(crate) mod sealed {
 
 macro_rules! elements {
     ($($type:ty: $name:ident),+) => {$(
-        impl Element for $type {}
-        impl sealed::Element for $type {
+        impl sealed::Element for $type {}
+        impl Element for $type {
             const DTYPE: DType = DType::$name;
         }
     )+};
@@ -65,6 +69,14 @@ integers! { i32: I32, i64: I64, usize: Usize }
 
 pub(crate) fn signed(values: &[impl Integer]) -> Vec<i64> {
     values.iter().map(|value| value.signed()).collect()
+}
+
+/// The sizes of a shape that may hold −1. Unlike an index, a size must not saturate.
+pub(crate) fn sizes<I: Integer>(shape: &[I]) -> Result<Vec<i64>> {
+    if let IndexSlice::Usize(sizes) = I::slice(shape) {
+        sparsa_core::shape::check(sizes)?;
+    }
+    Ok(signed(shape))
 }
 
 /// Types of a later kind can stand for those of an earlier one.

@@ -116,18 +116,25 @@ conversions! {
 
 /// An index expression: anything that converts to an [`Index`], a tuple of up to six such items,
 /// or a `Vec<Index>`.
-pub trait Indices {
-    /// The items, one for each place between NumPy's brackets.
-    fn into_items(self) -> Vec<Index>;
+pub trait Indices: sealed::Indices {}
+
+impl<T: sealed::Indices> Indices for T {}
+
+mod sealed {
+    pub trait Indices {
+        /// The items, one for each place between NumPy's brackets.
+        #[doc(hidden)]
+        fn into_items(self) -> Vec<super::Index>;
+    }
 }
 
-impl<T: Into<Index>> Indices for T {
+impl<T: Into<Index>> sealed::Indices for T {
     fn into_items(self) -> Vec<Index> {
         vec![self.into()]
     }
 }
 
-impl Indices for Vec<Index> {
+impl sealed::Indices for Vec<Index> {
     fn into_items(self) -> Vec<Index> {
         self
     }
@@ -135,7 +142,7 @@ impl Indices for Vec<Index> {
 
 macro_rules! tuple {
     ($($item:ident $place:tt),+) => {
-        impl<$($item: Into<Index>),+> Indices for ($($item,)+) {
+        impl<$($item: Into<Index>),+> sealed::Indices for ($($item,)+) {
             fn into_items(self) -> Vec<Index> {
                 vec![$(self.$place.into()),+]
             }

@@ -61,6 +61,7 @@ mod operators;
 pub mod optim;
 mod primitive;
 mod random;
+mod setting;
 mod sparse;
 mod tensor;
 mod transform;

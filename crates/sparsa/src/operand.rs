@@ -2,9 +2,7 @@
 
 use sparsa_core::{Operand as Planned, Structure};
 
-use crate::{
-    Complex32, Complex64, DType, Error, ErrorKind, Pattern, Result, SparseTensor, Tensor, dtype,
-};
+use crate::{Complex32, Complex64, DType, Error, Pattern, Result, SparseTensor, Tensor, dtype};
 use sealed::Value;
 
 /// A tensor that is dense or sparse, as only the run-time arguments of an operation could tell.
@@ -26,7 +24,7 @@ pub enum AnyTensor {
 }
 
 fn wrong_kind(expected: &'static str) -> Error {
-    Error::from(ErrorKind::Operand { argument: "the tensor", expected }).during(expected)
+    Error::operand("the tensor", expected).during(expected)
 }
 
 impl AnyTensor {
@@ -130,14 +128,17 @@ pub(crate) mod sealed {
     }
 
     pub trait Operand {
+        #[doc(hidden)]
         fn value(&self) -> Result<Value>;
     }
 
     pub trait Outcome: Sized {
+        #[doc(hidden)]
         fn from_any(tensor: AnyTensor) -> Result<Self>;
     }
 
     pub trait Mask {
+        #[doc(hidden)]
         fn structure(&self) -> Structure;
     }
 }

@@ -20,6 +20,7 @@
 use sparsa_core::Operand;
 use sparsa_core::error::named;
 
+use crate::setting::need_below;
 use crate::transform::{Fit, Flat};
 use crate::{Error, Result, Tensor, Tree};
 
@@ -41,14 +42,6 @@ struct Descent {
     /// The shapes and patterns of the parameters, once a step has been taken.
     forms: Option<Vec<Operand>>,
     memories: Vec<Memory>,
-}
-
-/// Refuses a setting that is negative, or not below `limit`.
-fn check(name: &str, value: f64, limit: f64) -> Result<()> {
-    if (0.0..limit).contains(&value) {
-        return Ok(());
-    }
-    Err(Error::value(name, value, format!("it must be at least 0 and below {limit}")))
 }
 
 impl Descent {
@@ -75,8 +68,8 @@ impl Descent {
         gradients: Vec<Option<Tensor>>,
         rule: Rule,
     ) -> Result<Vec<Tensor>> {
-        check("rate", self.rate, f64::INFINITY)?;
-        check("weight_decay", self.weight_decay, f64::INFINITY)?;
+        need_below("rate", self.rate, f64::INFINITY)?;
+        need_below("weight_decay", self.weight_decay, f64::INFINITY)?;
         let forms: Vec<_> = flat.leaves.iter().map(|leaf| leaf.planned()).collect();
         if self.forms.as_ref().is_some_and(|earlier| *earlier != forms) {
             let expected = "their shapes and patterns must stay the same; start a new optimiser";
@@ -181,7 +174,7 @@ impl Sgd {
             _ => memory.accumulate(0, momentum, gradient),
         };
         named("Sgd::step", || {
-            check("momentum", momentum, f64::INFINITY)?;
+            need_below("momentum", momentum, f64::INFINITY)?;
             self.descent.step(parameters, gradients, &rule)
         })
     }
@@ -227,8 +220,8 @@ impl Adam {
             average(0, gradient.clone())?.div(average(1, gradient.square()?)?.sqrt()?.add(eps)?)
         };
         named("Adam::step", || {
-            betas.iter().try_for_each(|&beta| check("a beta", beta, 1.0))?;
-            check("eps", eps, f64::INFINITY)?;
+            betas.iter().try_for_each(|&beta| need_below("a beta", beta, 1.0))?;
+            need_below("eps", eps, f64::INFINITY)?;
             self.descent.step(parameters, gradients, &rule)
         })
     }

@@ -21,13 +21,19 @@ impl Rng {
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
-    /// Numbers spread evenly over `range`. Integer types get them rounded down, and complex types
-    /// get two for each element.
+    /// Numbers spread evenly over `range`. Integer types, which must hold the range, get them
+    /// rounded down. Other types get them rounded to the nearest, which may be the range's end, and
+    /// complex types get two for each element.
     pub fn uniform(&mut self, shape: &[usize], range: Range<f64>, dtype: DType) -> Result<Tensor> {
         named("uniform", || {
             let (width, whole) = (range.end - range.start, !dtype::is_differentiable(dtype));
             if !(width.is_finite() && width >= 0.0) {
                 let expected = "it must be finite and may not fall";
+                return Err(Error::value("range", format!("{range:?}"), expected));
+            }
+            let ends = [range.start.floor(), (range.end.ceil() - 1.0).max(range.start.floor())];
+            if whole && Tensor::new(ends)?.to_dtype(dtype)?.to_vec::<f64>()? != ends {
+                let expected = format!("{dtype} cannot hold all of it");
                 return Err(Error::value("range", format!("{range:?}"), expected));
             }
             self.draw(shape, dtype, |rng| {

@@ -12,6 +12,7 @@ use crate::error::{Error, ErrorKind};
 pub enum SolverError {
     /// A stored value is infinite or NaN.
     #[error("{} has a non-finite value at ({row}, {column})", matrix(*member))]
+    #[non_exhaustive]
     NotFinite {
         /// The matrix at fault.
         member: Option<usize>,
@@ -22,6 +23,7 @@ pub enum SolverError {
     },
     /// The matrix has no inverse.
     #[error("{} is singular: {reason}", matrix(*member))]
+    #[non_exhaustive]
     Singular {
         /// The matrix at fault.
         member: Option<usize>,
@@ -34,6 +36,7 @@ pub enum SolverError {
          {row}); store both triangles, or use the method lu or bicgstab",
         matrix(*member)
     )]
+    #[non_exhaustive]
     NotHermitian {
         /// The matrix at fault.
         member: Option<usize>,
@@ -47,12 +50,14 @@ pub enum SolverError {
         "{} is not positive definite: it is indefinite or singular; use the method lu or bicgstab",
         matrix(*member)
     )]
+    #[non_exhaustive]
     NotPositiveDefinite {
         /// The matrix at fault.
         member: Option<usize>,
     },
     /// The determinant of a real matrix has no real logarithm.
     #[error("{} has a negative determinant; use `slogdet`", matrix(*member))]
+    #[non_exhaustive]
     NegativeDeterminant {
         /// The matrix at fault.
         member: Option<usize>,
@@ -62,12 +67,14 @@ pub enum SolverError {
         "elimination is unstable for {}; use a wider type or the method bicgstab",
         matrix(*member)
     )]
+    #[non_exhaustive]
     Unstable {
         /// The matrix at fault.
         member: Option<usize>,
     },
     /// Finite inputs have a result that is too large for their type.
     #[error("the result for {} overflows; it is nearly singular or badly scaled", matrix(*member))]
+    #[non_exhaustive]
     Overflow {
         /// The matrix at fault.
         member: Option<usize>,
@@ -80,6 +87,7 @@ pub enum SolverError {
         if *transposed { "the transpose (in a gradient) of " } else { "" },
         matrix(*member)
     )]
+    #[non_exhaustive]
     NotConverged {
         /// The matrix at fault.
         member: Option<usize>,

@@ -21,14 +21,34 @@ pub enum Method {
     Bicgstab(Stopping),
 }
 
-/// When an iteration ends.
+/// When an iteration ends, as in `Stopping::new().rtol(1e-8).maxiter(500)`.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
+#[non_exhaustive]
 pub struct Stopping {
     /// It succeeds once `‖b − A x‖ ≤ rtol · ‖b‖`. By default 1e-10 in double precision, and
     /// otherwise 1e-6.
     pub rtol: Option<f64>,
     /// It fails after this many iterations. By default ten for each row, and at least 100.
     pub maxiter: Option<usize>,
+}
+
+impl Stopping {
+    /// The defaults.
+    pub const fn new() -> Self {
+        Self { rtol: None, maxiter: None }
+    }
+
+    /// Sets the tolerance, which must lie between 0 and 1.
+    #[must_use]
+    pub const fn rtol(self, rtol: f64) -> Self {
+        Self { rtol: Some(rtol), ..self }
+    }
+
+    /// Sets the most iterations.
+    #[must_use]
+    pub const fn maxiter(self, maxiter: usize) -> Self {
+        Self { maxiter: Some(maxiter), ..self }
+    }
 }
 
 impl FromStr for Method {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::builder::{Array, Builder, Sparse, Value};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::indices::Indices;
 use crate::pattern::{Entries, Format, Layout, Pattern};
 use crate::plan::Remap;
@@ -176,7 +176,5 @@ pub(super) fn first_pattern(operands: &[Value]) -> Result<Pattern> {
         Value::Sparse(sparse) => Some(sparse.pattern().clone()),
         Value::Dense(_) => None,
     });
-    first.ok_or_else(|| {
-        crate::ErrorKind::Operand { argument: "an operand", expected: "sparse" }.into()
-    })
+    first.ok_or_else(|| Error::operand("an operand", "sparse"))
 }

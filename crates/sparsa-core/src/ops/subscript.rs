@@ -1,6 +1,6 @@
 //! NumPy's indexing rules, resolved against a shape.
 
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::pattern::true_positions;
 use crate::shape;
 
@@ -101,12 +101,12 @@ fn position(index: i64, dim: usize, size: usize) -> Result<usize> {
     usize::try_from(counted)
         .ok()
         .filter(|&at| at < size)
-        .ok_or_else(|| ErrorKind::Index { index, dim, size }.into())
+        .ok_or_else(|| Error::index(index, dim, size))
 }
 
 fn range(start: Option<i64>, stop: Option<i64>, step: i64, size: usize) -> Result<Pick> {
     if step == 0 {
-        return Err(crate::Error::value("a slice's step", 0, "it cannot be zero"));
+        return Err(Error::value("a slice's step", 0, "it cannot be zero"));
     }
     let (size, stride) = (size as i128, i128::from(step));
     let (low, high) = if step > 0 { (0, size) } else { (-1, size - 1) };

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use super::{Entries, Format, Lanes, Layout, Pattern, Storage, Walks, expand_offsets};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::indices::{Index, Indices, at_or_identity};
 use crate::plan::Remap;
 use crate::{memory, shape, with_indices, with_width};
@@ -59,7 +59,7 @@ impl IndexSlice<'_> {
                 return Ok(I::share(copy));
             }
             let position = copy.iter().position(|&at| at >= size as I).unwrap_or(0);
-            Err(ErrorKind::Index { index: self.at(position), dim, size }.into())
+            Err(Error::index(self.at(position), dim, size))
         })
     }
 
@@ -86,14 +86,10 @@ impl IndexSlice<'_> {
     }
 }
 
-fn check_sizes(shape: &[usize]) -> Result<()> {
-    shape.iter().try_for_each(|&size| shape::size(size as u128).map(drop))
-}
-
 impl Entries {
     /// Checks and copies one array of `len` coordinates for each dimension of `shape`.
     pub fn validate(shape: &[usize], coords: &[IndexSlice], len: usize) -> Result<Self> {
-        check_sizes(shape)?;
+        shape::check(shape)?;
         let lengths: Vec<_> = coords.iter().map(IndexSlice::len).collect();
         if lengths != vec![len; shape.len()] {
             let expected = format!("{} arrays of length {len} are needed", shape.len());
@@ -167,7 +163,7 @@ impl Pattern {
         offsets: IndexSlice,
         indices: IndexSlice,
     ) -> Result<(Self, Remap)> {
-        check_sizes(shape)?;
+        shape::check(shape)?;
         let (name, dim) = match format.layout() {
             Layout::Coo => return Err(Error::value("layout", "coo", "it must be compressed")),
             Layout::Csr | Layout::Bsr => ("crow_indices", 1),

@@ -36,7 +36,7 @@ impl Layout {
         matches!(self, Self::Bsr | Self::Bsc)
     }
 
-    /// Whether the lanes are columns.
+    /// Whether it is compressed by columns.
     pub fn is_by_column(self) -> bool {
         matches!(self, Self::Csc | Self::Bsc)
     }

@@ -10,8 +10,8 @@ use sparsa_core::{Context, DType, ErrorKind, Input, Layout, Output, Result};
 
 use crate::matrix::{Matrix, TYPES, assert_close};
 
-const CG: Method = Method::Cg(Stopping { rtol: None, maxiter: None });
-const BICGSTAB: Method = Method::Bicgstab(Stopping { rtol: None, maxiter: None });
+const CG: Method = Method::Cg(Stopping::new());
+const BICGSTAB: Method = Method::Bicgstab(Stopping::new());
 
 #[track_caller]
 fn assert_fails<T: Debug>(result: Result<T>, cause: &str) {
@@ -119,8 +119,8 @@ fn growth_in_elimination_gives_an_error_or_a_right_answer() {
 #[test]
 fn an_iteration_that_stops_short_fails_in_both_directions() {
     let matrix = Matrix::dominant(50, 3, true, DType::F64);
-    let limited = Stopping { rtol: None, maxiter: Some(2) };
-    let unreachable = Stopping { rtol: Some(1e-30), maxiter: Some(usize::MAX) };
+    let limited = Stopping::new().maxiter(2);
+    let unreachable = Stopping::new().rtol(1e-30).maxiter(usize::MAX);
     for method in
         [limited, unreachable].into_iter().flat_map(|s| [Method::Cg(s), Method::Bicgstab(s)])
     {

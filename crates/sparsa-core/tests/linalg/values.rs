@@ -55,7 +55,7 @@ fn direct_solves_have_small_residuals() {
 #[test]
 fn iterations_reach_their_tolerance() {
     for (order, degree, dtype) in cases() {
-        let stopping = Stopping { rtol: Some(tolerance(dtype) / 10.0), maxiter: None };
+        let stopping = Stopping::new().rtol(tolerance(dtype) / 10.0);
         for (method, hermitian) in
             [(Method::Cg(stopping), true), (Method::Bicgstab(stopping), false)]
         {

@@ -58,6 +58,8 @@ impl Array {
         write: impl FnOnce(&mut [T]) -> Result<()>,
     ) -> Result<Self> {
         let mut data = Buffer::new(shape::count(shape)?, dtype.size())?;
+        // An empty array takes no memory, whatever its other sizes.
+        shape::check(shape)?;
         write(data.as_mut_slice())?;
         Ok(Self::new(dtype, shape, data))
     }

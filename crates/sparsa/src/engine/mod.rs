@@ -19,7 +19,7 @@ pub(crate) use tape::{Cotangent, Leaves, Node, propagate};
 
 use crate::array::Array;
 use crate::dtype::is_differentiable;
-use crate::{Error, ErrorKind, Result, Tensor};
+use crate::{Result, Tensor};
 
 /// An operation with a kernel and derivative rules of its own.
 ///
@@ -82,10 +82,6 @@ fn accumulate(sum: &mut Option<Tensor>, term: Tensor) -> Result<()> {
         None => term,
     });
     Ok(())
-}
-
-pub(crate) fn no_derivative(reason: impl Into<String>) -> Error {
-    ErrorKind::NoDerivative { reason: reason.into() }.into()
 }
 
 /// How a tensor depends on the inputs of one level.

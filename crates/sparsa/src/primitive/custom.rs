@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sparsa_core::error::named;
 
 use crate::array::Array;
-use crate::engine::{Call, Cotangent, Primitive, Reverse, apply, no_derivative};
+use crate::engine::{Call, Cotangent, Primitive, Reverse, apply};
 use crate::{Error, Result, Tensor};
 
 /// An operation with its own derivative rules. Run it with [`Tensor::custom`], and check it with
@@ -13,7 +13,8 @@ use crate::{Error, Result, Tensor};
 /// [`values`](crate::SparseTensor::values).
 ///
 /// A mode for which it has no rule is an error, never a zero. So is differentiating the rules,
-/// unless [`has_differentiable_rules`](Self::has_differentiable_rules) allows it.
+/// unless [`has_differentiable_rules`](Self::has_differentiable_rules) allows it. To refuse an
+/// input, return [`Error::custom`].
 ///
 /// ```
 /// use sparsa::{CustomOp, Result, Tensor, grad};
@@ -26,7 +27,7 @@ use crate::{Error, Result, Tensor};
 ///     }
 ///
 ///     fn forward(&self, inputs: &[Tensor]) -> Result<Tensor> {
-///         Tensor::new(inputs[0].view::<f64>()?.mapv(|x| x * x * x))
+///         Tensor::new(inputs[0].as_ndarray::<f64>()?.mapv(|x| x * x * x))
 ///     }
 ///
 ///     fn vjp(&self, inputs: &[Tensor], _: &Tensor, g: &Tensor) -> Result<Vec<Option<Tensor>>> {
@@ -53,7 +54,7 @@ pub trait CustomOp: Send + Sync + 'static {
         cotangent: &Tensor,
     ) -> Result<Vec<Option<Tensor>>> {
         let _ = (inputs, output, cotangent);
-        Err(no_derivative("it has no `vjp` rule for reverse mode"))
+        Err(Error::no_derivative("it has no `vjp` rule for reverse mode"))
     }
 
     /// Forward mode: the output's tangent, from one for each input, where `None` is zero.
@@ -64,7 +65,7 @@ pub trait CustomOp: Send + Sync + 'static {
         tangents: &[Option<Tensor>],
     ) -> Result<Tensor> {
         let _ = (inputs, output, tangents);
-        Err(no_derivative("it has no `jvp` rule for forward mode"))
+        Err(Error::no_derivative("it has no `jvp` rule for forward mode"))
     }
 
     /// Return `true` to promise that the rules use tensor operations only, and never read numbers
@@ -111,7 +112,9 @@ impl Primitive for Custom {
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         let output = self.0.forward(&inputs.iter().map(Tensor::detach).collect::<Vec<_>>())?;
         if !output.is_constant() {
-            return Err(no_derivative("it uses a tracked tensor that is not among its inputs"));
+            return Err(Error::no_derivative(
+                "it uses a tracked tensor that is not among its inputs",
+            ));
         }
         Ok(output.array)
     }
@@ -149,8 +152,10 @@ struct Opaque {
 }
 
 fn refusal(name: &'static str) -> Error {
-    no_derivative("its rules are not declared differentiable, so it has first derivatives only")
-        .during(name)
+    Error::no_derivative(
+        "its rules are not declared differentiable, so it has first derivatives only",
+    )
+    .during(name)
 }
 
 impl Primitive for Opaque {

@@ -9,8 +9,8 @@ use sparsa_core::{Context, shape};
 
 use super::{Linear, Movement, Trilinear};
 use crate::array::Array;
-use crate::engine::{Call, Cotangent, Primitive, Reverse, apply, no_derivative, sum_of_terms};
-use crate::{Result, Tensor};
+use crate::engine::{Call, Cotangent, Primitive, Reverse, apply, sum_of_terms};
+use crate::{Error, Result, Tensor};
 
 /// A function of a matrix, whose values are the first input. All inputs have one batch shape.
 #[derive(Clone)]
@@ -54,7 +54,7 @@ impl Solver {
                 };
                 (0..cycle.len()).map(|k| wanted[k].then(|| each(k)).transpose()).collect()
             }
-            Quantity::Sign => Err(no_derivative("the sign of a determinant is a constant")),
+            Quantity::Sign => Err(Error::no_derivative("the sign of a determinant is a constant")),
         }
     }
 }
@@ -99,7 +99,7 @@ impl Primitive for Solver {
                     _ => spliced(input - 1, input),
                 }
             }
-            Quantity::Sign => Err(no_derivative("the sign of a determinant is a constant")),
+            Quantity::Sign => Err(Error::no_derivative("the sign of a determinant is a constant")),
         })?;
         // The terms of a solve make one right-hand side.
         if self.0.quantity() == Quantity::Solve {

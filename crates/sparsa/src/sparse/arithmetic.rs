@@ -24,6 +24,15 @@ pub(crate) fn matmul(operands: [AnyTensor; 2], reduce: Reduce) -> Result<AnyTens
     plan_and_run(&operands, |x| ops::matmul(&Context::default(), &x[0], &x[1], reduce))
 }
 
+/// A number or a tensor with no dimension.
+fn one_number(argument: &'static str, operand: &dyn Sealed) -> Result<Tensor> {
+    let given = operand.value()?.tensor.dense()?;
+    if given.ndim() > 0 {
+        return Err(Error::shape(argument, given.shape(), "one number is needed"));
+    }
+    Ok(given)
+}
+
 macro_rules! zero_keeping {
     ($($name:ident)+) => {$(
         #[doc = concat!("[`Tensor::", stringify!($name), "`] of the stored values.")]
@@ -70,19 +79,28 @@ impl SparseTensor {
     /// Each element to a power, which must be a positive number or a real tensor with no dimension.
     pub fn pow(&self, exponent: impl DenseOperand) -> Result<Self> {
         named("pow", || {
-            let given = exponent.value()?.tensor.dense()?;
-            if given.ndim() > 0 {
-                return Err(Error::shape("the exponent", given.shape(), "one number is needed"));
-            } else if !given.gt(0)?.item::<bool>()? {
+            if !one_number("the exponent", &exponent)?.gt(0)?.item::<bool>()? {
                 return Err(ErrorKind::NotSparse.into());
             }
             self.map_values(|values| values.pow(&exponent))
         })
     }
 
+    /// [`Tensor::clamp`] between two numbers, which must have 0 between them. An infinite one sets
+    /// no limit.
+    pub fn clamp(&self, low: impl DenseOperand, high: impl DenseOperand) -> Result<Self> {
+        named("clamp", || {
+            let holds_zero = one_number("low", &low)?.le(0)?.mul(one_number("high", &high)?.ge(0)?);
+            if !holds_zero?.item::<bool>()? {
+                return Err(ErrorKind::NotSparse.into());
+            }
+            self.map_values(|values| values.clamp(&low, &high))
+        })
+    }
+
     zero_keeping! {
         neg abs sign square sqrt expm1 log1p sin tan asin atan sinh tanh asinh atanh erf
-        floor ceil round trunc relu elu silu gelu conj real imag isnan isinf
+        floor ceil round trunc relu elu silu gelu deg2rad rad2deg conj real imag angle isnan isinf
     }
 
     /// [`Tensor::leaky_relu`] of the stored values.

@@ -69,6 +69,12 @@ impl SparseTensor {
         self.planned(ops::to_format(&self.structure, Some(sparse_dim), Some(Layout::Coo), None))
     }
 
+    /// This tensor, since every tensor is sorted and free of duplicates.
+    #[must_use]
+    pub fn coalesce(&self) -> Self {
+        self.replaced(self.values.unchanged())
+    }
+
     /// Converts the values; see [`Tensor::to_dtype`].
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         Ok(self.replaced(self.values.to_dtype(dtype)?))
@@ -88,8 +94,8 @@ impl SparseTensor {
     /// Drops the positions at which no value has a magnitude above `threshold`. NaN stays.
     pub fn prune(&self, threshold: f64) -> Result<Self> {
         named("prune", || {
-            if threshold.is_nan() {
-                return Err(Error::value("threshold", threshold, "a number is needed"));
+            if threshold.is_nan() || threshold < 0.0 {
+                return Err(Error::value("threshold", threshold, "it must be at least 0"));
             }
             // The most negative integer has no magnitude in its own type.
             let exact = if crate::dtype::is_differentiable(self.dtype()) {

@@ -151,6 +151,11 @@ impl SparseTensor {
         self.structure.pattern.layout()
     }
 
+    /// The rows and columns of a block; `[1, 1]` outside the block layouts.
+    pub fn blocksize(&self) -> [usize; 2] {
+        self.structure.pattern.blocksize()
+    }
+
     /// The number of stored positions of the pattern, the padding of blocks included.
     pub fn nnz(&self) -> usize {
         self.structure.pattern.nnz()

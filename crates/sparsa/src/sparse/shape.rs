@@ -27,6 +27,11 @@ impl SparseTensor {
         named("t", || self.permute(&reversed_dims(self.ndim())))
     }
 
+    /// Swaps the last two dimensions.
+    pub fn mt(&self) -> Result<Self> {
+        named("mt", || self.transpose(-2, -1))
+    }
+
     /// Swaps two dimensions.
     pub fn transpose(&self, first: i64, second: i64) -> Result<Self> {
         self.planned(ops::transpose(&self.structure, first, second))
@@ -39,13 +44,13 @@ impl SparseTensor {
 
     /// The same elements in another shape, in which one size may be −1.
     pub fn reshape(&self, shape: &[impl Integer]) -> Result<Self> {
-        self.planned(ops::reshape(&self.structure, &dtype::signed(shape)))
+        named("reshape", || self.planned(ops::reshape(&self.structure, &dtype::sizes(shape)?)))
     }
 
     /// Drops those of `dims` whose size is 1; `..` names them all.
     pub fn squeeze(&self, dims: impl Dims) -> Result<Self> {
-        let dims = dims.axes().dims;
-        self.planned(ops::squeeze(&self.structure, (!dims.is_empty()).then_some(&dims)))
+        let axes = dims.axes();
+        self.planned(ops::squeeze(&self.structure, axes.listed.then_some(&axes.dims)))
     }
 
     /// Inserts a dimension of size 1.

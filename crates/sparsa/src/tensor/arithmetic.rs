@@ -139,11 +139,11 @@ impl Tensor {
     }
 
     /// The elements limited to the range from `low` to `high`. One that lies on a bound keeps its
-    /// derivative.
+    /// derivative. A NaN, in an element or a bound, gives NaN.
     pub fn clamp(&self, low: impl DenseOperand, high: impl DenseOperand) -> Result<Self> {
         named("clamp", || {
-            let raised = self.lt(&low)?.if_else(&low, self)?;
-            raised.gt(&high)?.if_else(&high, &raised)
+            let raised = self.ge(&low)?.add(self.isnan()?)?.if_else(self, &low)?;
+            raised.le(&high)?.add(raised.isnan()?)?.if_else(&raised, &high)
         })
     }
 

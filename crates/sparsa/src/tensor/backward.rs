@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use sparsa_core::error::named;
 
-use crate::engine::{Leaves, Level, Link, Node, no_derivative, no_grad, propagate};
+use crate::engine::{Leaves, Level, Link, Node, no_grad, propagate};
 use crate::transform::Flat;
 use crate::{Error, Result, Tensor, Tree, dtype};
 
@@ -21,7 +21,7 @@ impl Gradients {
             let gradient = |tensor: &Tensor| match tensor.base_node().filter(|node| node.is_leaf())
             {
                 Some(leaf) => self.0.get(&leaf, tensor),
-                None => Err(no_derivative("a tensor is not a leaf made by `requires_grad`")),
+                None => Err(Error::no_derivative("a tensor is not a leaf made by `requires_grad`")),
             };
             Ok(Flat::rebuild(
                 leaves,
@@ -53,7 +53,9 @@ impl Tensor {
         if self.open_level().is_none_or(|level| level == Level::base()) {
             return Ok(());
         }
-        Err(no_derivative("it would hide a tensor from the enclosing transform; use `grad` there"))
+        Err(Error::no_derivative(
+            "it would hide a tensor from the enclosing transform; use `grad` there",
+        ))
     }
 
     pub(crate) fn need_real_scalar(&self) -> Result<()> {
@@ -73,7 +75,9 @@ impl Tensor {
             match self.base_node() {
                 None => Ok(self.detach().traced(Level::base(), Link::Node(Node::leaf()))),
                 Some(node) if node.is_leaf() => Ok(self.clone()),
-                Some(_) => Err(no_derivative("the tensor depends on leaves; `detach` it first")),
+                Some(_) => {
+                    Err(Error::no_derivative("the tensor depends on leaves; `detach` it first"))
+                }
             }
         })
     }
@@ -106,7 +110,7 @@ impl Tensor {
         let node = named("backward", || {
             self.need_real_scalar()?;
             self.need_no_transform()?;
-            self.base_node().ok_or_else(|| no_derivative("the loss depends on no leaf"))
+            self.base_node().ok_or_else(|| Error::no_derivative("the loss depends on no leaf"))
         })?;
         no_grad(|| propagate([(&*node, self.ones_like()?)])).map(Gradients)
     }

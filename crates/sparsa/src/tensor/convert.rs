@@ -17,11 +17,15 @@ mod sealed {
     use crate::{Element, Result};
 
     pub trait Data {
+        #[doc(hidden)]
         type Item: Element;
         /// The least number of dimensions, which is all that an empty list can tell.
+        #[doc(hidden)]
         const NDIM: usize;
+        #[doc(hidden)]
         fn shape(&self) -> Vec<usize>;
         /// Appends the elements in row-major order, if they have this shape.
+        #[doc(hidden)]
         fn append(&self, shape: &[usize], out: &mut Vec<Self::Item>) -> Result<()>;
     }
 }
@@ -144,8 +148,10 @@ impl Tensor {
     }
 
     /// An `ndarray` view of the elements, which must be of type `T`.
-    pub fn view<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
-        named("view", || self.for_ndarray(ArrayViewD::from_shape(self.shape(), self.as_slice()?)))
+    pub fn as_ndarray<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
+        named("as_ndarray", || {
+            self.for_ndarray(ArrayViewD::from_shape(self.shape(), self.as_slice()?))
+        })
     }
 
     /// A copy of the elements in row-major order, converted to `T`.

@@ -1,6 +1,6 @@
 //! Functions of each element of a dense tensor.
 
-use std::f64::consts::FRAC_1_SQRT_2;
+use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 use sparsa_core::error::named;
 use sparsa_core::program::Typing;
@@ -137,6 +137,33 @@ impl Tensor {
     pub fn gelu(&self) -> Result<Self> {
         self.typed("gelu", Typing::Fraction, |x| {
             x.mul(FRAC_1_SQRT_2)?.erf()?.add(1)?.mul(0.5)?.mul(x)
+        })
+    }
+
+    /// Real angles in degrees as radians.
+    pub fn deg2rad(&self) -> Result<Self> {
+        self.rescaled("deg2rad", PI / 180.0)
+    }
+
+    /// Real angles in radians as degrees.
+    pub fn rad2deg(&self) -> Result<Self> {
+        self.rescaled("rad2deg", 180.0 / PI)
+    }
+
+    fn rescaled(&self, name: &'static str, factor: f64) -> Result<Self> {
+        self.typed(name, Typing::Fraction, |x| {
+            dtype::need_real(x.dtype())?;
+            x.mul(factor)
+        })
+    }
+
+    /// The complex argument, from −π to π. At zero it is zero, and so is its derivative.
+    pub fn angle(&self) -> Result<Self> {
+        named("angle", || {
+            let [working, result] = dtype::typed(Typing::Fraction, self.dtype());
+            let z = self.to_dtype(dtype::complex(working))?;
+            let angle = z.eq(0)?.if_else(1, z)?.log()?.imag()?;
+            angle.to_dtype(dtype::real(result))
         })
     }
 

@@ -5,9 +5,7 @@ use sparsa_core::pattern::IndexSlice;
 use sparsa_core::{ops, shape};
 
 use crate::interpret::run;
-use crate::{
-    AnyTensor, DType, Error, ErrorKind, Index, Indices, Integer, Layout, Result, Tensor, dtype,
-};
+use crate::{AnyTensor, DType, Error, Index, Indices, Integer, Layout, Result, Tensor, dtype};
 
 impl Tensor {
     /// Indexes by NumPy's rules; see [`Index`].
@@ -42,7 +40,7 @@ impl Tensor {
                 return Err(Error::mismatch(self.shape(), index.shape(), rule));
             }
             if let Some(index) = index.positions()?.into_iter().find(|&position| position < 0) {
-                return Err(ErrorKind::Index { index, dim, size: self.shape()[dim] }.into());
+                return Err(Error::index(index, dim, self.shape()[dim]));
             }
             let item = |axis| if axis == dim { Ok(index.clone()) } else { index.counting(axis) };
             let items = (0..self.ndim()).map(|axis| item(axis).map(Index::Tensor));

@@ -103,8 +103,8 @@ impl Tensor {
         self.array.dtype()
     }
 
-    /// Converts the elements. Complex numbers lose their imaginary part on the way to a real type;
-    /// integers and booleans are constants.
+    /// Converts the elements. Complex numbers lose their imaginary part on the way to a real type.
+    /// Integer types drop fractions and wrap around; they and booleans are constants.
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         named("to_dtype", || Linear::Cast(dtype).apply(self))
     }

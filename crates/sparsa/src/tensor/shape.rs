@@ -27,7 +27,7 @@ impl Tensor {
     /// The same elements in another shape, in which one size may be −1. Nothing is copied.
     pub fn reshape(&self, shape: &[impl Integer]) -> Result<Self> {
         named("reshape", || {
-            self.reshaped(&ops::resolve_shape(self.shape(), &dtype::signed(shape))?)
+            self.reshaped(&ops::resolve_shape(self.shape(), &dtype::sizes(shape)?)?)
         })
     }
 
@@ -52,9 +52,10 @@ impl Tensor {
     /// Drops those of `dims` whose size is 1; `..` names them all.
     pub fn squeeze(&self, dims: impl crate::Dims) -> Result<Self> {
         named("squeeze", || {
-            let dims = shape::dims(&dims.axes().dims, self.ndim())?;
+            let axes = dims.axes();
+            let dims = shape::dims(&axes.dims, self.ndim())?;
             let stays =
-                |dim: &usize| self.shape()[*dim] != 1 || !(dims.is_empty() || dims.contains(dim));
+                |dim: &usize| self.shape()[*dim] != 1 || (axes.listed && !dims.contains(dim));
             let kept: Vec<_> = (0..self.ndim()).filter(stays).collect();
             self.reshaped(&shape::select(self.shape(), &kept))
         })
@@ -82,6 +83,11 @@ impl Tensor {
     /// Reverses the dimensions, which transposes a matrix.
     pub fn t(&self) -> Result<Self> {
         named("t", || self.permute(&reversed_dims(self.ndim())))
+    }
+
+    /// Swaps the last two dimensions.
+    pub fn mt(&self) -> Result<Self> {
+        named("mt", || self.transpose(-2, -1))
     }
 
     /// Joins tensors along a dimension.

@@ -4,8 +4,8 @@ use sparsa_core::error::named;
 
 use super::{Flat, differentiable, jvp, vjp};
 use crate::dtype::{self, is_differentiable};
-use crate::engine::no_derivative;
-use crate::{Complex64, DType, Error, ErrorKind, Result, Rng, Tensor, Tree, no_grad};
+use crate::setting::need_below;
+use crate::{Complex64, DType, Error, Result, Rng, Tensor, Tree, no_grad};
 
 /// Checks the first and second derivatives of `f` at `input`, in forward and reverse mode and every
 /// mix of them. See [`Gradcheck`] for the method and its settings.
@@ -30,7 +30,7 @@ pub fn gradcheck<X: Tree, Y: Tree>(f: impl Fn(&X) -> Result<Y>, input: &X) -> Re
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Gradcheck {
-    /// The highest order to check; 2 by default.
+    /// The highest order to check, from 1 to 8; 2 by default.
     pub order: usize,
     /// Whether to check forward mode; true by default.
     pub forward: bool,
@@ -54,12 +54,16 @@ impl Default for Gradcheck {
 
 type Function<'a> = &'a dyn Fn(&Vec<Tensor>) -> Result<Vec<Tensor>>;
 
-fn refused(error: impl Into<Error>) -> Error {
-    error.into().during("gradcheck")
+/// Each order costs several times the one before, and takes more stack.
+const HIGHEST_ORDER: usize = 8;
+
+fn refused(error: Error) -> Error {
+    error.during("gradcheck")
 }
 
 impl Gradcheck {
-    /// Checks `f` at `input`. A disagreement is an [`ErrorKind::Gradcheck`].
+    /// Checks `f` at `input`. A disagreement is an
+    /// [`ErrorKind::Gradcheck`](crate::ErrorKind::Gradcheck).
     pub fn run<X: Tree, Y: Tree>(&self, f: impl Fn(&X) -> Result<Y>, input: &X) -> Result<()> {
         let outputs = |x: &X| f(x).and_then(|y| named("gradcheck", || Flat::of(&y)));
         let flat = differentiable("gradcheck", input)?;
@@ -72,20 +76,34 @@ impl Gradcheck {
             let expected = "finite differences need float64 or complex128";
             return Err(refused(Error::dtype("an input", coarse.dtype(), expected)));
         }
-        if self.order == 0 || !(self.forward || self.reverse) {
-            let expected = "an order of at least 1 and a mode are needed";
-            return Err(refused(Error::value("the check", "empty", expected)));
-        }
+        self.check_settings().map_err(refused)?;
         let forms = |outputs: &Flat| outputs.leaves.iter().map(|y| y.planned()).collect::<Vec<_>>();
         let usual = forms(&f(&x)?);
         let values = |x: &Vec<Tensor>| {
             let outputs = f(x)?;
             if forms(&outputs) != usual {
-                return Err(refused(no_derivative("an output's pattern changes near the input")));
+                return Err(refused(Error::no_derivative(
+                    "an output's pattern changes near the input",
+                )));
             }
             Ok(outputs.values().filter(|y| is_differentiable(y.dtype())).cloned().collect())
         };
         self.check(&values, &x, self.order, "", &mut Rng::new(self.seed))
+    }
+
+    fn check_settings(&self) -> Result<()> {
+        if !(1..=HIGHEST_ORDER).contains(&self.order) {
+            let expected = format!("it must be from 1 to {HIGHEST_ORDER}");
+            return Err(Error::value("order", self.order, expected));
+        }
+        if !(self.forward || self.reverse) {
+            return Err(Error::value("the check", "empty", "a mode is needed"));
+        }
+        if !(self.step > 0.0 && self.step.is_finite()) {
+            return Err(Error::value("step", self.step, "it must be positive and finite"));
+        }
+        need_below("atol", self.atol, f64::INFINITY)?;
+        need_below("rtol", self.rtol, f64::INFINITY)
     }
 
     /// `inner` names the modes by which `f` came from the user's function.
@@ -161,7 +179,7 @@ impl Gradcheck {
         {
             return Ok(());
         }
-        Err(refused(ErrorKind::Gradcheck { check: check(), found, expected }))
+        Err(refused(Error::gradcheck(check(), found, expected)))
     }
 }
 

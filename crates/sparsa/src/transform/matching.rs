@@ -6,7 +6,7 @@ use std::mem::discriminant;
 use sparsa_core::shape;
 
 use super::tree::{Flat, Key, Outline};
-use crate::{AnyTensor, Error, ErrorKind, Result, Tensor, Tree, dtype};
+use crate::{AnyTensor, Error, Result, Tensor, Tree, dtype};
 
 /// How closely two trees must agree. `None` stands for zero under all of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,7 +67,7 @@ impl<'a> Pairing<'a> {
     fn refuse(&self, last: Option<&Key>, reason: impl Into<String>) -> Error {
         let steps = self.path.iter().copied().chain(last).map(Key::to_string);
         let path = self.root.to_string() + &steps.collect::<String>();
-        ErrorKind::Tree { path, reason: reason.into() }.into()
+        Error::tree(path, reason)
     }
 
     fn visit(&mut self, own: &'a Outline, given: &'a Outline) -> Result<()> {

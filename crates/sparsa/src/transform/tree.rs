@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::{self, Debug, Display};
 use std::hash::{BuildHasher, Hash};
 
-use crate::{AnyTensor, ErrorKind, Result, SparseTensor, Tensor};
+use crate::{AnyTensor, Error, Result, SparseTensor, Tensor};
 
 /// A tensor, or a container of trees: a tuple, array, `Vec`, `Option`, `BTreeMap`, `HashMap`, or a
 /// struct of your own.
@@ -137,7 +137,7 @@ impl Flat {
         tree.walk(&mut walker);
         if walker.ambiguous || walker.outline.repeats_a_key() {
             let reason = "each child must go through `field`, with a key of its own, or `item`";
-            return Err(ErrorKind::Tree { path: "a tree".into(), reason: reason.into() }.into());
+            return Err(Error::tree("a tree", reason));
         }
         Ok(Self { outline: walker.outline, leaves: walker.leaves })
     }

@@ -1,6 +1,10 @@
 //! Bad input is a typed error that names the operation.
 
-use sparsa::{AnyTensor, DType, Index, Layout, Result, Rng, SparseTensor, Tensor};
+use sparsa::linalg::{Method, Stopping, solve};
+use sparsa::optim::{Adam, Sgd};
+use sparsa::{
+    AnyTensor, DType, Error, Gradcheck, Index, Layout, Result, Rng, SparseTensor, Tensor, grad,
+};
 
 use crate::{O, assert_refused, matrix};
 
@@ -18,7 +22,7 @@ fn dense_operations_refuse_bad_input() -> Result<()> {
         "new" Shape Tensor::new([vec![1], vec![]]);
         "from_slice" Shape Tensor::from_slice(&[1, 2, 3], &[2, 2]);
         "item" Shape x.item::<f64>();
-        "view" Type x.view::<f32>();
+        "as_ndarray" Type x.as_ndarray::<f32>();
         "as_slice" Type x.as_slice::<i64>();
         "mul" Mismatch x.mul(x.t()?);
         "pow" Value whole.pow(-1);
@@ -55,6 +59,12 @@ fn dense_operations_refuse_bad_input() -> Result<()> {
         "view_as_complex" Shape x.view_as_complex();
         "uniform" Value rng.uniform(&[1], 0.0..f64::INFINITY, DType::F32);
         "normal" Type rng.normal(&[1], DType::I32);
+        "uniform" Value rng.uniform(&[1], 0.0..256.5, DType::U8);
+        "uniform" Value rng.uniform(&[1], -0.5..1.0, DType::U8);
+        "zeros" Value Tensor::zeros(&[0, usize::MAX], DType::F32);
+        "expand" Value whole.narrow(0, 0, 0)?.expand(&[0, usize::MAX]);
+        "reshape" Value whole.narrow(0, 0, 0)?.reshape(&[0, usize::MAX]);
+        "mt" Dim x.flatten()?.mt();
         "arange" Memory Tensor::arange(usize::MAX, DType::F32);
     }
     Ok(())
@@ -82,6 +92,11 @@ fn sparse_operations_refuse_bad_input() -> Result<()> {
         "sparse_mask" Mismatch values.sparse_mask(&a);
         "extend" Mismatch a.extend(&a.t()?);
         "prune" Value a.prune(f64::NAN);
+        "prune" Value a.prune(-1.0);
+        "reshape" Value a.index(..0)?.sparse()?.reshape(&[0, usize::MAX]);
+        "clamp" NotSparse a.clamp(1, 2);
+        "clamp" NotSparse a.clamp(-1, f64::NAN);
+        "clamp" Shape a.clamp(0, &values);
         "add" Mismatch a.add(a.t()?);
         "pow" NotSparse a.pow(0);
         "pow" NotSparse a.pow(f64::NAN);
@@ -98,5 +113,40 @@ fn sparse_operations_refuse_bad_input() -> Result<()> {
         "dense" Operand a.index(0)?.dense();
         "sparse" Operand a.sum(0)?.sparse();
     }
+    Ok(())
+}
+
+#[test]
+fn settings_must_be_numbers_in_range() -> Result<()> {
+    let (a, x) = (matrix([[1.0]])?, Tensor::new([1.0])?);
+    let check = |change: &dyn Fn(&mut Gradcheck)| {
+        let mut settings = Gradcheck::default();
+        change(&mut settings);
+        settings.run(Tensor::square, &x)
+    };
+    for bad in [f64::NAN, f64::INFINITY, -1.0] {
+        assert_all_refused! {
+            "Sgd::step" Value Sgd::new(bad).step(&mut x.clone(), &x);
+            "Sgd::step" Value Sgd::new(0.1).momentum(bad).step(&mut x.clone(), &x);
+            "Adam::step" Value Adam::new(0.1).weight_decay(bad).step(&mut x.clone(), &x);
+            "Adam::step" Value Adam::new(0.1).betas(0.9, bad).step(&mut x.clone(), &x);
+            "Adam::step" Value Adam::new(0.1).eps(bad).step(&mut x.clone(), &x);
+            "dropout" Value a.dropout(bad, &mut Rng::new(0));
+            "solve" Value solve(&a, &x, Method::Bicgstab(Stopping::new().rtol(bad)));
+            "gradcheck" Value check(&|settings| settings.step = bad);
+            "gradcheck" Value check(&|settings| settings.atol = bad);
+            "gradcheck" Value check(&|settings| settings.rtol = bad);
+        }
+    }
+    assert_refused!("gradcheck", Value, check(&|settings| settings.order = usize::MAX));
+    assert!(x.clamp(f64::NAN, 2)?.item::<f64>()?.is_nan());
+    assert!(x.clamp(0, f64::NAN)?.item::<f64>()?.is_nan());
+    Ok(())
+}
+
+#[test]
+fn an_error_of_the_caller_passes_through_a_transform() -> Result<()> {
+    let error = grad(|_| Err(Error::custom("no data").during("loader")), &Tensor::new(1.0)?);
+    assert_eq!(error.unwrap_err().to_string(), "loader: no data");
     Ok(())
 }

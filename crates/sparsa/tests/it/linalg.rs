@@ -43,7 +43,7 @@ fn failures_name_the_operation_and_the_cause() -> Result<()> {
 
     assert_refused!("logdet", Shape, logdet(&matrix([[1.0, 2.0]])?));
     assert_refused!("solve", Mismatch, solve(&singular, Tensor::new([1.0])?, Method::Auto));
-    let stopping = Stopping { rtol: Some(-1.0), maxiter: None };
+    let stopping = Stopping::new().rtol(-1.0);
     assert_refused!("solve", Value, solve(&singular, &b, Method::Cg(stopping)));
     Ok(())
 }
@@ -51,7 +51,7 @@ fn failures_name_the_operation_and_the_cause() -> Result<()> {
 #[test]
 fn an_iteration_can_fail_in_the_backward_pass_alone() -> Result<()> {
     let a = matrix([[4.0, 1.0, O], [1.0, 3.0, 1.0], [O, 1.0, 2.0]])?;
-    let method = Method::Cg(Stopping { rtol: None, maxiter: Some(1) });
+    let method = Method::Cg(Stopping::new().maxiter(1));
     let x = solve(&a, Tensor::zeros(&[3], DType::F64)?.requires_grad()?, method)?;
     let error = x.sum(..)?.backward().unwrap_err();
     let expected = matches!(

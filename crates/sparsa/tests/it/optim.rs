@@ -105,8 +105,8 @@ fn random_tensors_have_their_moments_and_repeat_with_their_seed() -> Result<()> 
         assert!((x.abs()?.square()?.mean(..)?.item::<f64>()? / square - 1.0).abs() < 0.04);
     }
     assert_eq!(
-        Rng::new(7).uniform(&shape, -1.0..3.0, DType::F32)?.view::<f32>()?,
-        drawn[0].0.view::<f32>()?
+        Rng::new(7).uniform(&shape, -1.0..3.0, DType::F32)?.as_ndarray::<f32>()?,
+        drawn[0].0.as_ndarray::<f32>()?
     );
 
     let a = matrix([[1.0, O, 2.0]])?;

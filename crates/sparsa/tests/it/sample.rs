@@ -84,7 +84,8 @@ impl Sampler {
             Domain::Positive if !whole => 0.5..2.0,
             Domain::Positive | Domain::AboveOne => 1.2..3.0,
         };
-        self.numbers.uniform(shape, range, self.dtype)
+        let drawn = if whole { DType::I64 } else { self.dtype };
+        self.numbers.uniform(shape, range, drawn)?.to_dtype(self.dtype)
     }
 
     /// A tensor that stores about half of the positions of its first corner, of shape `corner`.

@@ -149,17 +149,17 @@ fn large_dense_kernels_agree_with_ndarray() -> Result<()> {
     let mut rng = Rng::new(0);
     let mut draw = |shape: &[usize]| rng.uniform(shape, -4.0..4.0, DType::I8)?.to_dtype(DType::F32);
     let (x, column, weights) = (draw(&[3, 1031, 173])?, draw(&[1031, 1])?, draw(&[173, 9])?);
-    let (nx, ncolumn) = (x.view::<f32>()?, column.view::<f32>()?);
-    assert_eq!((&x * &column).view::<f32>()?, &nx * &ncolumn);
-    assert_eq!(x.relu()?.view::<f32>()?, nx.mapv(|x| x.max(0.0)));
-    assert_eq!(x.permute(&[2, 0, 1])?.view::<f32>()?, nx.view().permuted_axes(vec![2, 0, 1]));
-    assert_eq!(x.transpose(1, 2)?.view::<f32>()?, nx.view().permuted_axes(vec![0, 2, 1]));
+    let (nx, ncolumn) = (x.as_ndarray::<f32>()?, column.as_ndarray::<f32>()?);
+    assert_eq!((&x * &column).as_ndarray::<f32>()?, &nx * &ncolumn);
+    assert_eq!(x.relu()?.as_ndarray::<f32>()?, nx.mapv(|x| x.max(0.0)));
+    assert_eq!(x.permute(&[2, 0, 1])?.as_ndarray::<f32>()?, nx.view().permuted_axes(vec![2, 0, 1]));
+    assert_eq!(x.transpose(1, 2)?.as_ndarray::<f32>()?, nx.view().permuted_axes(vec![0, 2, 1]));
     for dim in 0..3 {
-        assert_eq!(x.sum(dim as i64)?.view::<f32>()?, nx.sum_axis(Axis(dim)));
+        assert_eq!(x.sum(dim as i64)?.as_ndarray::<f32>()?, nx.sum_axis(Axis(dim)));
     }
-    let matrix = weights.view::<f32>()?.into_dimensionality::<Ix2>().unwrap();
+    let matrix = weights.as_ndarray::<f32>()?.into_dimensionality::<Ix2>().unwrap();
     let product = nx.to_shape((3 * 1031, 173)).unwrap().dot(&matrix);
     let product: Array3<f32> = product.to_shape((3, 1031, 9)).unwrap().into_owned();
-    assert_eq!(x.matmul(&weights)?.view::<f32>()?, product.into_dyn());
+    assert_eq!(x.matmul(&weights)?.as_ndarray::<f32>()?, product.into_dyn());
     Ok(())
 }

@@ -197,7 +197,7 @@ fn operators_panic_with_the_message_of_the_error() {
 fn ndarray_arrays_go_in_and_out() -> Result<()> {
     let array = ndarray::array![[1, 2, 3], [4, 5, 6]];
     let x = Tensor::new(array.t())?;
-    assert_eq!(x.view::<i32>()?, array.t().into_dyn());
+    assert_eq!(x.as_ndarray::<i32>()?, array.t().into_dyn());
     assert_eq!(x.to_ndarray::<f64>()?, array.t().mapv(f64::from).into_dyn());
     Ok(())
 }

@@ -57,6 +57,10 @@ pub fn all() -> Vec<Vec<Entry>> {
         &[M, N], |a| a.conj() => |t| t.map(|z| z.conj());
         &[M, N], |a| a.real() => |t| t.map(|z| z.re.into());
         &[M, N], |a| a.imag() => |t| t.map(|z| z.im.into());
+        &[M, N], |a| a.angle() => |t| t.map(|z| if z == C::ZERO { z } else { z.arg().into() });
+        &[M, N], |a| a.deg2rad() => |t| t.map(real(f64::to_radians)), real();
+        &[M, N], |a| a.rad2deg() => |t| t.map(real(f64::to_degrees)), real();
+        &[M, N], |a| a.clamp(-0.5, 1) => |t| t.map(real(|x| x.clamp(-0.5, 1.0))), real();
         &[M, N], |a| a.isnan() => |t| t.map(|z| flag(z.is_nan()));
         &[M, N], |a| a.isinf() => |t| t.map(|z| flag(z.is_infinite()));
         &[M, N], |a| a.pow(3) => |t| t.map(|z| z * z * z);
@@ -67,6 +71,7 @@ pub fn all() -> Vec<Vec<Entry>> {
         &[M, N], |a| a.to_dtype(sparsa::DType::C128) => |t| t.x.clone();
     };
     let sparse = entries! {
+        [A] |a| Ok(a.s(0).coalesce()) => |t| t[0].x.clone();
         [A] |a| a.s(0).map_values(Tensor::exp) => |t| t[0].map(C::exp);
         [A, Dense(&[])] |a| a.s(0).pow(a.d(1).real()?) => |t| t[0].map(|z| z.powf(t[1].x[[]].re)), within(Positive);
         [A, A] |a| a.s(0).add(a.s(1)) => |t| &t[0].x + &t[1].x;
@@ -98,7 +103,6 @@ pub fn all() -> Vec<Vec<Entry>> {
         [X] |a| a.d(0).softplus() => |t| t[0].map(|z| (z.exp() + 1.0).ln()), real();
         [X] |a| a.d(0).reciprocal() => |t| t[0].map(|z| 1.0 / z), within(Positive);
         [X] |a| a.d(0).logical_not() => |t| t[0].map(|z| flag(z == C::ZERO));
-        [X] |a| a.d(0).clamp(-0.5, 1) => |t| t[0].map(real(|x| x.clamp(-0.5, 1.0))), real();
         [X] |a| a.d(0).dropout(0.25, &mut Rng::new(1))
             => |t| build(&[3, 5], |i| t[0].x[i] * kept()[5 * i[0] + i[1]] / 0.75);
         [X, Dense(&[5])] |a| a.d(0).add(a.d(1)) => |t| &t[0].x + &t[1].x;

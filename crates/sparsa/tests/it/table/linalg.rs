@@ -12,7 +12,7 @@ const SHIFT: f64 = 16.0;
 const SQUARE: Arg = Sparse(&[3, 3]);
 const STACK: Arg = Sparse(&[2, 3, 3]);
 const RHS: Arg = Dense(&[3, 2]);
-const TIGHT: Stopping = Stopping { rtol: Some(1e-14), maxiter: None };
+const TIGHT: Stopping = Stopping::new().rtol(1e-14);
 
 /// With a heavy diagonal. A matrix keeps its layout.
 fn shifted(a: SparseTensor) -> Result<SparseTensor> {

@@ -89,11 +89,13 @@ pub fn all() -> Vec<Vec<Entry>> {
     let shapes = for_both! {
         &[M, N], |a| a.t() => |t| t.x.t().to_owned();
         &[2, M, N], |a| a.transpose(-1, 1) => |t| t.x.clone().permuted_axes(vec![0, 2, 1]);
+        &[2, M, N], |a| a.mt() => |t| t.x.clone().permuted_axes(vec![0, 2, 1]);
         &[2, M, N], |a| a.permute(&[2, 0, 1]) => |t| t.x.clone().permuted_axes(vec![2, 0, 1]);
         &[M, N], |a| a.reshape(&[-1]) => |t| reshape(&t.x, &[24]);
         &[2, M, N], |a| a.reshape(&[3, -1, 2]) => |t| reshape(&t.x, &[3, 8, 2]);
         &[M, 1, N], |a| a.squeeze(..) => |t| reshape(&t.x, &[M, N]);
         &[1, M, 1], |a| a.squeeze([1, 2]) => |t| reshape(&t.x, &[1, M]);
+        &[1, M], |a| a.squeeze([]) => |t| t.x.clone();
         &[M, N], |a| a.unsqueeze(1) => |t| reshape(&t.x, &[M, 1, N]);
     };
     let others = entries! {
