@@ -202,8 +202,9 @@ impl Linalg {
             }
         };
         if out.is_empty() {
-            // A matrix is checked even if nothing is asked of it.
-            return (0..values.1 * count).try_for_each(|number| one(ctx, number, &[&[]], &mut []));
+            // A matrix is checked even if nothing is asked of it. Those without values are alike.
+            let members = if data[0].is_empty() { values.1.min(1) } else { values.1 };
+            return (0..members * count).try_for_each(|number| one(ctx, number, &[&[]], &mut []));
         }
         let ranges: Vec<_> = (0..count).map(|square| self.part(square, *width)).collect();
         let (len, work) = (ranges[count - 1].end, solver.stack.whole.nnz().saturating_mul(16));

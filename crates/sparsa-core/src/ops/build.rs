@@ -143,6 +143,7 @@ pub fn diags(
                 ));
             }
         };
+        shape::check(&shape)?;
         let (mut values, mut entries) = (Vec::new(), Vec::new());
         for (array, &offset) in arrays.iter().zip(offsets) {
             let [row, col, len] = diagonal_extent(shape, offset);

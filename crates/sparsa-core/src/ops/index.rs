@@ -177,8 +177,9 @@ fn gather(
                 _ => {}
             }
         }
-        offsets =
-            offsets.iter().flat_map(|offset| steps.iter().map(move |step| offset + step)).collect();
+        let mut finer = memory::reserved(offsets.len() * steps.len())?;
+        offsets.iter().for_each(|offset| finer.extend(steps.iter().map(|step| offset + step)));
+        offsets = finer;
     }
     Ok(Remap::gather(sources, Indices::from_slice(&offsets, sources)?))
 }

@@ -202,7 +202,8 @@ impl<'a> Search<'a> {
         }
         memory::check(total, 8 * (2 + shape.len()))?;
         let mut sources = memory::reserved(total as usize)?;
-        let mut places = vec![Vec::new(); self.tables.len()];
+        let places = self.tables.iter().map(|_| memory::reserved(total as usize));
+        let mut places = places.collect::<Result<Vec<_>>>()?;
         for (k, &entry) in matched.iter().enumerate() {
             let found = &found[k * self.tables.len()..][..self.tables.len()];
             for mut copy in 0..found.iter().map(Range::len).product() {

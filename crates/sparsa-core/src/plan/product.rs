@@ -198,6 +198,10 @@ impl Product {
         let operands = operands.collect::<Result<Vec<_>>>()?;
         let batches: Vec<_> = operands.iter().map(|operand| operand.batch).collect();
         let batch = self.batch_of(omit, width, out.shape())?;
+        // Empty operands take no memory, so their batch may be too long to walk.
+        if operands.iter().any(|operand| operand.data.is_empty()) {
+            return out.into_slice().map(|out| out.fill(T::ZERO));
+        }
         over_members(
             ctx,
             &batches,
@@ -269,6 +273,7 @@ impl Product {
         if let Self::Dense(plan) = self
             && batches.iter().all(|batch| *batch == batches[0])
             && matches!(a.dtype(), crate::DType::F32 | crate::DType::F64)
+            && [a, x, dy].iter().all(|operand| !operand.shape().contains(&0))
             && dense::fusing_pays(plan.by_column()?, width * a.dtype().size())
         {
             let (members, inputs) = (shape::count(batches[0])?, [a, x, dy]);

@@ -110,6 +110,10 @@ impl Leaves {
 
 /// Carries cotangents back to the leaves. Only nodes that a cotangent reaches are visited.
 pub(crate) fn propagate<'a>(seeds: impl IntoIterator<Item = (&'a Node, Tensor)>) -> Result<Leaves> {
+    walk_back(seeds).map_err(|error| error.or_during("backward"))
+}
+
+fn walk_back<'a>(seeds: impl IntoIterator<Item = (&'a Node, Tensor)>) -> Result<Leaves> {
     type Frontier<'a> = BTreeMap<u64, (&'a Node, Sum)>;
     fn send<'a>(frontier: &mut Frontier<'a>, node: &'a Node, term: Cotangent) -> Result<()> {
         frontier.entry(node.id).or_insert_with(|| (node, Sum::default())).1.add(term)

@@ -5,6 +5,7 @@ mod chains;
 mod engine;
 mod errors;
 mod examples;
+mod extremes;
 mod files;
 mod linalg;
 mod operations;
