@@ -115,7 +115,7 @@ fn structures() -> impl Strategy<Value = Structure> {
 }
 
 proptest! {
-    #![proptest_config(seeded(150))]
+    #![proptest_config(crate::seeded(150))]
 
     #[test]
     fn any_structure_returns(structure in structures()) {

@@ -3,19 +3,14 @@
 use std::io::{Cursor, Write};
 use std::path::{Path, PathBuf};
 
-use proptest::test_runner::{Config, RngSeed};
 use sparsa_core::io::{self, Loaded};
 use sparsa_core::pattern::{Entries, IndexSlice};
 use sparsa_core::{Context, Element, ErrorKind, Format, Input, Pattern, Result, Structure};
 
 pub const REAL: &str = "%%MatrixMarket matrix coordinate real general\n";
 
-pub fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() }
-}
-
 pub fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/io/fixtures").join(name)
+    Path::new(crate::FIXTURES).join(name)
 }
 
 pub fn load_with(ctx: &Context, name: &str, contents: impl AsRef<[u8]>) -> Result<Loaded> {
