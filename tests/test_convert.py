@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -115,13 +114,6 @@ def test_pickle_and_deepcopy(layout, backend):
         assert (first.pattern, hash(first.pattern)) == (a.pattern, hash(a.pattern))
         assert first.values() is not a.values() and first.requires_grad == a.requires_grad
         assert_close(first, a)
-
-
-def test_a_pickle_of_format_1_opens():
-    tensors = pickle.loads((Path(__file__).parent / "stored" / "tensors-1.pickle").read_bytes())
-    assert [a.layout for a in tensors] == list(LAYOUTS)
-    for a in tensors:
-        assert a.to_dense().tolist() == [[0, 2, 0], [-3, 0, 5]]
 
 
 @pytest.mark.parametrize(

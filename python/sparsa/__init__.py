@@ -4,7 +4,7 @@ A `SparseTensor` is an immutable `Pattern` and an array of values from NumPy, Py
 framework differentiates the values, and every gradient keeps the pattern.
 """
 
-from . import _collate, _imports, _jax, linalg
+from . import _imports, _jax, _torch_hooks, linalg
 from ._build import (
     Assembly,
     bsc_tensor,
@@ -51,8 +51,9 @@ __all__ = [
     "vjp",
 ]
 
+_imports.publish(__name__)
 _imports.when_imported("jax", _jax.register_pytree)
-_imports.when_imported(_collate.MODULE, _collate.register)
+_imports.when_imported("torch", _torch_hooks.register)
 
 
 def __getattr__(name: str) -> object:

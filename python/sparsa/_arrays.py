@@ -21,10 +21,6 @@ from ._backend import (
 )
 
 
-def is_scalar(value: object) -> bool:
-    return isinstance(value, (int, float, complex, np.bool_, np.number))
-
-
 def is_foreign_sparse(value: Any) -> bool:
     """Whether this is a sparse array of SciPy, PyTorch or JAX."""
     if backend_of(value).name == "torch":
@@ -54,10 +50,13 @@ def as_array(operation: str, argument: str, value: Any) -> Array:
         # Dynamo cannot read the type of a NumPy array, and traces only those of PyTorch's types.
         if is_compiling() and isinstance(value, np.ndarray):
             return value
+        if type(value).__module__.startswith("numpy.ma"):
+            raise TypeError(f"{operation}: {argument} is a masked array; call its `filled` first")
         try:
             value = np.asarray(value)
-        except ValueError as error:
-            raise ValueError(f"{operation}: {argument} is not an array: {error}") from None
+        except (ValueError, TypeError) as error:
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(f"{operation}: {argument} is not an array: {error}") from None
         if dtype_name(value.dtype) not in DTYPES:
             raise TypeError(f"{operation}: {argument} has the unsupported type {value.dtype}")
         return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
@@ -67,6 +66,12 @@ def as_array(operation: str, argument: str, value: Any) -> Array:
         if any(shape != shapes[0] for shape in shapes):
             raise ValueError(f"{operation}: {argument} is not an array: its items have {shapes=}")
         return backend.module.stack(items)
+    if backend.name == "torch" and value.is_nested:
+        raise TypeError(f"{operation}: {argument} is a nested tensor, which has no one shape")
+    try:
+        backend.dtype(value)
+    except TypeError:
+        raise TypeError(f"{operation}: {argument} has the unsupported type {value.dtype}") from None
     return value
 
 
@@ -103,8 +108,8 @@ def as_values(operation: str, values: Any, dtype: Any, device: Any, requires_gra
     """The values of a new tensor, in the framework, type and place that the options ask for."""
     array = as_array(operation, "values", values)
     backend = backend_of(array)
-    if dtype is not None and dtype_name(dtype) not in DTYPES:
-        raise TypeError(f"{operation}: dtype is {dtype!r}, which is not supported")
+    if not isinstance(requires_grad, (int, np.bool_)):
+        raise TypeError(f"{operation}: requires_grad is {requires_grad!r}, but a bool is needed")
     options = [type(dtype).__module__, type(device).__module__]
     on_accelerator = isinstance(device, (str, int)) and device != "cpu"
     if backend.name == "numpy" and (requires_grad or on_accelerator or "torch" in options):
@@ -118,4 +123,23 @@ def as_values(operation: str, values: Any, dtype: Any, device: Any, requires_gra
         array = backend.from_numpy(array)
     if requires_grad and backend.name != "torch":
         raise TypeError(f"{operation}: requires_grad is for PyTorch, not for {backend.name} values")
-    return array if dtype is None and device is None else backend.to(array, dtype, device)
+    return converted(operation, array, dtype, device)
+
+
+def converted(operation: str, array: Array, dtype: Any, device: Any = None) -> Array:
+    """The array in the type and on the device that a user has named, if any."""
+    if dtype is None and device is None:
+        return array
+    backend = backend_of(array)
+    try:
+        known = dtype is None or dtype_name(dtype) in DTYPES
+    except (TypeError, ValueError, SyntaxError):
+        known = False
+    if not known:
+        raise TypeError(f"{operation}: dtype is {dtype!r}, which is not supported")
+    if backend.name == "torch" and device is not None:
+        try:
+            backend.module.device(device)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(f"{operation}: device is {device!r}: {error}") from None
+    return backend.to(array, dtype, device)

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from . import _core
-from ._arrays import as_array, as_values, is_scalar
+from ._arrays import as_array, as_values
 from ._backend import Array, backend_of, is_compiling, uncompiled
+from ._checks import is_scalar
+from ._errors import blaming
 from ._indices import index_array, layout_name
-from ._pattern import PICKLE_VERSION, Pattern, unpickled, wrapped
+from ._pattern import Pattern, wrapped
+from ._pickling import packed, pickled, unpacked, unpickled
 from ._primitives import Remap
 from ._program import run
 from ._stored import result_of
@@ -55,8 +58,6 @@ class Assembly:
     is given. Every result shares `pattern`, and with it the plans cached there.
     """
 
-    __module__ = "sparsa"
-
     @uncompiled
     def __init__(
         self,
@@ -98,18 +99,18 @@ class Assembly:
         (plan,) = (settings[0] for kind, settings, _, _ in steps if kind == "remap")
         stored = self._pattern._native.indices()
         back = Remap(plan.transposed(), len(stored), 1)
-        return {
-            "version": PICKLE_VERSION,
-            "indices": backend_of(stored).call(back, [stored], (len(stored), self._count)),
-            "shape": self._pattern.shape,
-            "layout": self._pattern.layout,
-            "blocksize": self._pattern.blocksize,
-        }
+        return pickled(
+            indices=packed(backend_of(stored).call(back, [stored], (len(stored), self._count))),
+            shape=self._pattern.shape,
+            layout=self._pattern.layout,
+            blocksize=self._pattern.blocksize,
+        )
 
     def __setstate__(self, state: object) -> None:
-        indices, shape, layout, blocksize = unpickled(
-            "Assembly", state, "indices", "shape", "layout", "blocksize"
+        stored, shape, layout, blocksize = unpickled(
+            "Assembly", state, indices=dict, shape=tuple, layout=str, blocksize=tuple
         )
+        indices = unpacked("Assembly", stored)
         Assembly.__init__(self, indices, shape, layout=layout, blocksize=blocksize)
 
 
@@ -231,11 +232,16 @@ def diags(
     if places.ndim == 0:
         nested = isinstance(diagonals, (list, tuple)) and len(diagonals) == 1
         diagonals = diagonals if nested and not is_scalar(diagonals[0]) else [diagonals]
+    if not hasattr(diagonals, "__len__") or getattr(diagonals, "shape", None) == ():
+        raise TypeError(f"diags: diagonals is {diagonals!r}, but a sequence is needed")
+    if len(diagonals) != places.size:
+        raise ValueError(f"diags: there are {len(diagonals)} diagonals for {places.size} offsets")
     arrays = [as_values("diags", each, dtype, device, requires_grad) for each in diagonals]
     options = (places.ravel().tolist(), shape, layout_name(layout) or "coo", blocksize)
     return _finished(SparseTensor._apply("diags", arrays, *options), requires_grad)
 
 
+@blaming("eye")
 def eye(
     n: int,
     m: int | None = None,

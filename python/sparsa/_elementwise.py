@@ -6,11 +6,9 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-import numpy as np
-
-from ._arrays import is_scalar
 from ._backend import COMPLEX, Array
-from ._errors import not_sparse
+from ._checks import checked_function, is_scalar, python_number, real_number
+from ._errors import OutOfRangeError, not_sparse
 from ._stored import Stored
 
 if TYPE_CHECKING:
@@ -48,11 +46,6 @@ def _fills(name: str) -> Callable[[Any], NoReturn]:
     return method
 
 
-def _number(value: Any) -> Any:
-    """Python's own number, which takes the type of the array that it meets."""
-    return value.item() if isinstance(value, np.generic) else value
-
-
 def _scaled(operation: str, operand: Any, alpha: Any) -> Any:
     """`alpha * operand`, which costs nothing for the number 1."""
     if not is_scalar(alpha):
@@ -85,7 +78,8 @@ class Elementwise(Stored):
 
         `f` may change the dense dimensions.
         """
-        return self.with_values(f(self._checked("map_values")), len(self._batch))
+        values = checked_function("map_values", f)(self._checked("map_values"))
+        return self._around("map_values", self._pattern, values, len(self._batch))
 
     def with_values(self, values: Any, batch_dims: int | None = None) -> Self:
         """Other values on the same pattern, without a copy.
@@ -94,13 +88,26 @@ class Elementwise(Stored):
         are as many as this tensor has. Axes after the pattern's become dense dimensions.
         """
         return self._around(
-            self._pattern, values, len(self._batch) if batch_dims is None else batch_dims
+            "with_values",
+            self._pattern,
+            values,
+            len(self._batch) if batch_dims is None else batch_dims,
         )
 
     def _map(self, name: str, *args: Any) -> Self:
         if name in _REAL_ONLY and self._backend.dtype(self._values) in COMPLEX:
             raise TypeError(f"{name}: the values are complex, but a real type is needed")
-        return self._like(self._backend.function(name)(self._checked(name), *args))
+        return self._computed(name, self._backend.function(name), *args)
+
+    def _computed(self, name: str, function: Callable[..., Array], *args: Any) -> Self:
+        """The framework's function of the values, with its refusals as our errors."""
+        values = self._checked(name)
+        try:
+            return self._like(function(values, *args))
+        except OverflowError as error:
+            raise OutOfRangeError(f"{name}: a number is out of range: {error}") from None
+        except (NotImplementedError, TypeError) as error:
+            raise TypeError(f"{name}: the values have type {values.dtype}: {error}") from None
 
     abs = _keeps_zero("abs", "The absolute value")
     neg = _keeps_zero("neg", "The negation")
@@ -156,26 +163,24 @@ class Elementwise(Stored):
 
     def leaky_relu(self, negative_slope: float = 0.01) -> Self:
         """`x` where it is positive, and `negative_slope * x` elsewhere."""
-        return self._map("leaky_relu", negative_slope)
+        return self._map("leaky_relu", real_number("leaky_relu", "negative_slope", negative_slope))
 
     def clamp(self, min: float | None = None, max: float | None = None) -> Self:
         """Limits each element to an interval, which must hold 0."""
         if min is None and max is None:
             raise ValueError("clamp: min or max is needed")
-        if (min is not None and min > 0) or (max is not None and max < 0):
+        min = None if min is None else real_number("clamp", "min", min)
+        max = None if max is None else real_number("clamp", "max", max)
+        if not ((min is None or min <= 0) and (max is None or max >= 0)):
             raise not_sparse("clamp")
         return self._map("clamp", min, max)
 
     def pow(self, exponent: float) -> Self:
         """Raises each element to a positive power."""
-        if not is_scalar(exponent) or isinstance(exponent, complex):
-            raise TypeError(
-                f"pow: exponent is a {type(exponent).__name__}, but a real number is needed; use "
-                "`map_values` or `to_dense` for others"
-            )
+        exponent = real_number("pow", "exponent", exponent)
         if not exponent > 0:
             raise not_sparse("pow")
-        return self._like(self._checked("pow") ** _number(exponent))
+        return self._computed("pow", operator.pow, exponent)
 
     def _add(self, name: str, left: Any, right: Any) -> Any:
         other = right if left is self else left
@@ -195,7 +200,7 @@ class Elementwise(Stored):
 
     def _scale(self, name: str, combine: Callable[[Any, Any], Array], other: Any) -> Self:
         if is_scalar(other):
-            return self._like(combine(self._checked(name), _number(other)))
+            return self._computed(name, combine, python_number(name, "other", other))
         result: Self = self._apply(name, [self, other])
         return result
 

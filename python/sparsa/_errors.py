@@ -1,11 +1,39 @@
 """Errors that more than one module raises."""
 
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
 
 class OutOfRangeError(IndexError, ValueError):
     """An index or a dimension number is out of range.
 
     Other libraries raise either of the two bases for this, so ported code may catch either.
     """
+
+
+def blaming(operation: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Makes a function's errors name `operation`, and not the operations that it is built from."""
+
+    def decorator(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        @functools.wraps(function)
+        def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            try:
+                return function(*args, **kwargs)
+            except (ValueError, IndexError, TypeError, MemoryError) as error:
+                if len(error.args) == 1:
+                    error.args = (re.sub(r"^\w+: ", f"{operation}: ", str(error)),)
+                raise
+
+        return wrapper
+
+    return decorator
 
 
 def not_sparse(operation: str) -> ValueError:

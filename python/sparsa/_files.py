@@ -12,6 +12,14 @@ from ._pattern import wrapped
 from ._tensor import SparseTensor
 
 
+def _text(operation: str, path: str | os.PathLike[str]) -> str:
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        raise TypeError(
+            f"{operation}: path is a {type(path).__name__}, but a file's name is needed"
+        )
+    return os.fsdecode(path)
+
+
 @uncompiled
 def load(path: str | os.PathLike[str]) -> SparseTensor:
     """Reads a tensor with NumPy values, in the format that the extension names.
@@ -19,7 +27,7 @@ def load(path: str | os.PathLike[str]) -> SparseTensor:
     That is `.mtx` or `.mm` (Matrix Market) or `.tns` (FROSTT), each optionally `.gz`, or `.npz`
     (SciPy), in any letter case. A file without values gives ones.
     """
-    pattern, values = _core.load(os.fsdecode(path))
+    pattern, values = _core.load(_text("load", path))
     return SparseTensor(wrapped(pattern), values)
 
 
@@ -33,4 +41,4 @@ def save(path: str | os.PathLike[str], tensor: SparseTensor) -> None:
         if values.size and values.max() > np.iinfo(np.int64).max:
             raise ValueError(f"save: the value {values.max()} is beyond the largest, 2**63 - 1")
         values = values.astype(np.int64)
-    _core.save(os.fsdecode(path), tensor._pattern._native, len(tensor._batch), values)
+    _core.save(_text("save", path), tensor._pattern._native, len(tensor._batch), values)

@@ -16,6 +16,15 @@ def _sparse(name: str, operands: list[Any], *args: Any, mask: Any = None) -> Spa
     return result
 
 
+def _listed(operation: str, tensors: Iterable[Any]) -> list[Any]:
+    # One tensor is iterable too, and would be taken for its rows.
+    if hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
+        raise TypeError(
+            f"{operation}: tensors is a {type(tensors).__name__}, but a list of tensors is needed"
+        )
+    return list(tensors)
+
+
 def matmul(input: Any, other: Any, reduce: str = "sum") -> Any:
     """`input @ other` by the rules of `numpy.matmul`: sparse if both are, and otherwise dense.
 
@@ -55,12 +64,12 @@ def sparse_mask(x: Any, mask: SparseTensor | Pattern) -> SparseTensor:
 
 def cat(tensors: Iterable[Any], dim: int = 0) -> SparseTensor:
     """Joins tensors along `dim`. A dense one among them is stored in full."""
-    return _sparse("cat", list(tensors), dim)
+    return _sparse("cat", _listed("cat", tensors), dim)
 
 
 def stack(tensors: Iterable[Any], dim: int = 0) -> SparseTensor:
     """Joins tensors of one shape along a new dimension. Their patterns may differ."""
-    return _sparse("stack", list(tensors), dim)
+    return _sparse("stack", _listed("stack", tensors), dim)
 
 
 def block_diag(*tensors: Any) -> SparseTensor:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from . import _tree
 from ._backend import COMPLEX, HALF, Array, Backend, Leaves
+from ._checks import checked_function
 from ._stored import Stored
 from ._vjp import common_backend
 
@@ -28,6 +29,7 @@ def gradcheck(f: Callable[..., Any], inputs: Any, order: int = 2) -> bool:
     """
     if not isinstance(order, int) or order < 1:
         raise ValueError(f"gradcheck: order is {order!r}, but it must be at least 1")
+    checked_function("gradcheck", f)
     primals = tuple(inputs) if isinstance(inputs, (tuple, list)) else (inputs,)
     backend, leaves = common_backend("gradcheck", primals)
     patterns: list[list[Any]] = []

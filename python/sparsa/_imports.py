@@ -1,11 +1,37 @@
-"""Waiting for another library to be imported, without importing it."""
+"""What happens on import: ours, and that of the frameworks, which we wait for and never cause."""
 
 from __future__ import annotations
 
 import importlib.abc
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
+
+OLDEST = {"torch": (2, 6), "jax": (0, 10)}
+"""The oldest release of each framework that has been tested."""
+
+
+def publish(module: str) -> None:
+    """Makes `module` the home of what it exports, so that no pickle names a private module."""
+    names = vars(sys.modules[module])
+    for name in names["__all__"]:
+        if callable(names[name]):
+            names[name].__module__ = module
+
+
+def is_supported(framework: str) -> bool:
+    release = re.findall(r"\d+", getattr(sys.modules[framework], "__version__", ""))[:2]
+    return tuple(map(int, release)) >= OLDEST[framework]
+
+
+def require_supported(framework: str) -> None:
+    """The derivative rules rest on private interfaces, so an older release could be wrong."""
+    if not is_supported(framework):
+        raise ImportError(
+            f"Sparsa needs {framework} {'.'.join(map(str, OLDEST[framework]))} or later, but "
+            f"{sys.modules[framework].__version__} is installed"
+        )
 
 
 def when_imported(module: str, action: Callable[[], None]) -> None:

@@ -6,6 +6,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from ._backend import INEXACT, Array, Shape, is_compiling
+from ._checks import integer
+from ._errors import OutOfRangeError
 from ._pattern import Pattern
 from ._stored import Stored
 
@@ -31,7 +33,10 @@ class Inspection(Stored):
 
     def size(self, dim: int | None = None) -> Any:
         """The shape, or the size of one dimension."""
-        return self.shape if dim is None else self.shape[dim]
+        shape = self.shape
+        if dim is not None and not -len(shape) <= integer("size", "dim", dim) < len(shape):
+            raise OutOfRangeError(f"size: dim {dim} is out of range for {len(shape)} dimensions")
+        return shape if dim is None else shape[dim]
 
     def numel(self) -> int:
         """The number of positions, stored or not."""
@@ -141,9 +146,14 @@ class Inspection(Stored):
 
     @grad.setter
     def grad(self, grad: Self | None) -> None:
+        if self._backend.name != "torch":
+            raise TypeError(f"grad: the values are {self._backend.name}'s, which hold no gradient")
         if grad is not None and not (isinstance(grad, Stored) and grad._pattern == self._pattern):
             raise ValueError("grad: it must be None, or a SparseTensor with this tensor's pattern")
-        self._values.grad = None if grad is None else grad._values
+        try:
+            self._values.grad = None if grad is None else grad._values
+        except (RuntimeError, TypeError) as error:
+            raise ValueError(f"grad: {error}") from None
 
     def detach(self) -> Self:
         """The same numbers as a constant."""

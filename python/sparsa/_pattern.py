@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._backend import Shape, uncompiled
+from ._errors import blaming
 from ._indices import index_array
-
-PICKLE_VERSION = 1
+from ._pickling import packed, pickled, unpacked, unpickled
 
 _WRAPPERS: weakref.WeakValueDictionary[int, Pattern] = weakref.WeakValueDictionary()
 _NATIVE: weakref.WeakValueDictionary[int, _core.Pattern] = weakref.WeakValueDictionary()
@@ -27,8 +27,6 @@ class Pattern:
     Take one from a tensor's `pattern`. Patterns are hashable, and equal when their layout, shape
     and positions are. Plans for the operations on a pattern are cached in it, and freed with it.
     """
-
-    __module__ = "sparsa"
 
     # Plain attributes, since Dynamo cannot read a property of a pattern planned while it traces.
     shape: Shape
@@ -89,17 +87,17 @@ class Pattern:
         return [self._native.compressed(by_column, offsets) for offsets in (True, False)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "version": PICKLE_VERSION,
-            "layout": self.layout,
-            "shape": self.shape,
-            "blocksize": self.blocksize,
-            "arrays": self._arrays(),
-        }
+        arrays = [packed(array) for array in self._arrays()]
+        return pickled(
+            layout=self.layout, shape=self.shape, blocksize=self.blocksize, arrays=arrays
+        )
 
     def __setstate__(self, state: object) -> None:
-        fields = unpickled("Pattern", state, "layout", "shape", "blocksize", "arrays")
-        self._adopt(restored(*fields))
+        layout, shape, blocksize, arrays = unpickled(
+            "Pattern", state, layout=str, shape=tuple, blocksize=tuple, arrays=list
+        )
+        arrays = [unpacked("Pattern", array) for array in arrays]
+        self._adopt(restored(layout, shape, blocksize, arrays))
 
 
 @uncompiled
@@ -132,20 +130,7 @@ def native_with_id(number: int) -> _core.Pattern:
     return _NATIVE[number]
 
 
-def unpickled(kind: str, state: object, *names: str) -> list[Any]:
-    """The fields of a pickled state, once its version is known."""
-    version = state.get("version") if isinstance(state, dict) else None
-    if not isinstance(state, dict) or version != PICKLE_VERSION:
-        raise ValueError(
-            f"{kind}: the stored format version is {version!r}, but this Sparsa reads "
-            f"{PICKLE_VERSION}"
-        )
-    missing = [name for name in names if name not in state]
-    if missing:
-        raise ValueError(f"{kind}: the stored state lacks {missing}")
-    return [state[name] for name in names]
-
-
+@blaming("Pattern")
 def restored(layout: str, shape: Shape, blocksize: tuple[int, int], arrays: Any) -> _core.Pattern:
     """The pattern with these stored arrays, which must be canonical: values follow their order."""
     arrays = [index_array("Pattern", "an index array", array) for array in arrays]

@@ -42,7 +42,9 @@ def run(xp: Backend, program: _core.Program, arrays: Leaves) -> Array:
 
 def _common_dtype(xp: Backend, name: str, arrays: Leaves) -> str:
     # As in PyTorch, a single number may live on the host.
-    devices = {str(xp.device(array)) for array in arrays if array.ndim}
+    devices = {
+        str(xp.device(array)) for array in arrays if array.ndim or str(xp.device(array)) != "cpu"
+    }
     if len(devices) > 1 and not xp.places_operands:
         raise ValueError(f"{name}: the operands are on different devices, {sorted(devices)}")
     return xp.common_dtype(arrays)

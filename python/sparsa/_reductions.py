@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ._arrays import is_scalar
 from ._backend import COMPLEX, INEXACT, Array, Backend, accumulator
+from ._checks import real_number
+from ._errors import blaming
 from ._stored import Stored
 
 if TYPE_CHECKING:
@@ -22,32 +23,79 @@ def _power(xp: Backend, array: Array, exponent: float) -> Array:
     return xp.module.where(zero, 0.0, xp.module.where(zero, 1.0, array) ** exponent)
 
 
+def _range(
+    operation: str, dim: Dims, keepdim: bool, axis: Dims, keepdims: bool
+) -> tuple[Dims, bool]:
+    """`dim` and `keepdim`, by either spelling."""
+    if dim is not None and axis is not None:
+        raise TypeError(f"{operation}: dim and axis are one argument, but both are given")
+    return axis if dim is None else dim, keepdim if keepdims is False else keepdims
+
+
 class Reductions(Stored):
-    """A reduction is dense when at most one sparse dimension remains, and otherwise sparse."""
+    """A reduction is dense when at most one sparse dimension remains, and otherwise sparse.
 
-    def sum(self, dim: Dims = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    As in PyTorch, NumPy's `axis` and `keepdims` may stand for `dim` and `keepdim`.
+    """
+
+    def sum(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        dtype: Any = None,
+        axis: Dims = None,
+        keepdims: bool = False,
+    ) -> Any:
         """The sum over `dim`, or over everything, after an optional conversion to `dtype`."""
-        typed = self if dtype is None else self._like(self._backend.to(self._values, dtype))
-        return typed._do("sum", dim, keepdim)
+        return self._to("sum", dtype)._do("sum", *_range("sum", dim, keepdim, axis, keepdims))
 
-    def mean(self, dim: Dims = None, keepdim: bool = False, *, stored: bool = False) -> Any:
+    def mean(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        stored: bool = False,
+        dtype: Any = None,
+        axis: Dims = None,
+        keepdims: bool = False,
+    ) -> Any:
         """The mean. With `stored` it ranges over stored entries only, and is 0 if there is none."""
-        return self._do("mean", dim, keepdim, stored)
+        over = _range("mean", dim, keepdim, axis, keepdims)
+        return self._to("mean", dtype)._do("mean", *over, stored)
 
-    def amax(self, dim: Dims = None, keepdim: bool = False, *, stored: bool = False) -> Any:
+    def amax(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        stored: bool = False,
+        axis: Dims = None,
+        keepdims: bool = False,
+    ) -> Any:
         """The maximum. With `stored` it ranges over stored entries only, and is 0 with none.
 
         Ties share the gradient equally, and the share of unstored zeros is dropped.
         """
-        return self._do("amax", dim, keepdim, stored)
+        return self._do("amax", *_range("amax", dim, keepdim, axis, keepdims), stored)
 
-    def amin(self, dim: Dims = None, keepdim: bool = False, *, stored: bool = False) -> Any:
+    def amin(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        stored: bool = False,
+        axis: Dims = None,
+        keepdims: bool = False,
+    ) -> Any:
         """The minimum, by the rules of `amax`."""
-        return self._do("amin", dim, keepdim, stored)
+        return self._do("amin", *_range("amin", dim, keepdim, axis, keepdims), stored)
 
-    def logsumexp(self, dim: Dims = None, keepdim: bool = False) -> Array:
+    def logsumexp(
+        self, dim: Dims = None, keepdim: bool = False, *, axis: Dims = None, keepdims: bool = False
+    ) -> Array:
         """`log(sum(exp(x)))` over stored entries: always dense, and −inf where there is none."""
-        return self._do("logsumexp", dim, keepdim)
+        return self._do("logsumexp", *_range("logsumexp", dim, keepdim, axis, keepdims))
 
     def softmax(self, dim: int | Sequence[int]) -> Self:
         """The softmax over the stored entries along `dim`, on the same pattern."""
@@ -59,11 +107,20 @@ class Reductions(Stored):
         result: Self = self._do("log_softmax", dim)
         return result
 
-    def norm(self, p: float | str = 2, dim: Dims = None, keepdim: bool = False) -> Any:
+    @blaming("norm")
+    def norm(
+        self,
+        p: float | str = 2,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        axis: Dims = None,
+        keepdims: bool = False,
+    ) -> Any:
         """The vector `p`-norm, for `p` from 0 to `inf`, or `"fro"`. Its gradient at 0 is 0."""
-        order = 2 if p == "fro" or p is None else p
-        if not (isinstance(order, str) or is_scalar(order)):
-            raise TypeError(f"norm: p is a {type(p).__name__}, but a number or 'fro' is needed")
+        dim, keepdim = _range("norm", dim, keepdim, axis, keepdims)
+        order = 2 if p is None or (isinstance(p, str) and p == "fro") else p
+        order = order if isinstance(order, str) else real_number("norm", "p", order)
         if isinstance(order, str) or not order >= 0:
             raise ValueError(
                 f"norm: p is {p!r}, but it must be 'fro' or a number that is not negative"

@@ -14,13 +14,15 @@ from ._tensor import SparseTensor
 def from_scipy(x: Any) -> SparseTensor:
     if x.format in ("csr", "csc", "bsr") and x.ndim == 2:
         # SciPy allows spare room after the last entry.
-        end = max(int(x.indptr[-1]), 0)
+        end = int(x.indptr[-1:].max(initial=0))
         return compressed_tensor(x.format, (x.indptr, x.indices[:end], x.data[:end]), x.shape)
     coo = x.tocoo()
     return coo_tensor(np.stack(coo.coords), coo.data, coo.shape)
 
 
 def to_scipy(tensor: SparseTensor) -> Any:
+    if not tensor.ndim:
+        raise ValueError("to_scipy: the tensor has no dimensions, but SciPy needs at least one")
     tensor = tensor._like(tensor._constant("to_scipy"))
     if tensor.layout == "bsc":
         tensor = tensor.to_sparse(layout="bsr", blocksize=tensor.blocksize)

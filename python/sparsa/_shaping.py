@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ._backend import Array
+from ._errors import blaming
 from ._inspect import Inspection
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Shaping(Inspection):
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
 
+    @blaming("index_select")
     def index_select(self, dim: int, index: Any) -> Self:
         """The positions `index`, which may repeat, along `dim`."""
         return self._shaped("index_select", dim, index)

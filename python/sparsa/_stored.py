@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _core
-from ._arrays import as_array, unified
+from ._arrays import as_array, converted, unified
 from ._backend import Array, Backend, Leaves, Shape, backend_of, is_compiling, uncompiled
+from ._errors import blaming
 from ._pattern import Pattern, wrapped
 from ._program import run
 
@@ -35,20 +36,24 @@ class Stored:
         return tensor
 
     @classmethod
-    def _around(cls, pattern: Pattern, values: Any, batch_dims: int) -> Self:
+    def _around(cls, operation: str, pattern: Pattern, values: Any, batch_dims: int) -> Self:
         """Checks that `values` fit the pattern after `batch_dims` axes."""
-        values = as_array("with_values", "values", values)
+        values = as_array(operation, "values", values)
         shape, stored = tuple(values.shape), pattern._values_shape
         # The comparison is one that a compiler can follow; the core says what is wrong.
         fits = isinstance(batch_dims, int) and batch_dims >= 0
         if fits and shape[batch_dims : batch_dims + len(stored)] == stored:
             dense = shape[batch_dims + len(stored) :]
         else:
-            dense = uncompiled(pattern._native.dense_shape)(shape, batch_dims)
+            dense = _dense_shape(operation, pattern, shape, batch_dims)
         return cls._make(pattern, shape[:batch_dims], dense, values)
 
     def _like(self, values: Array) -> Self:
         return self._make(self._pattern, self._batch, self._dense, values)
+
+    def _to(self, operation: str, dtype: Any, device: Any = None) -> Self:
+        values = converted(operation, self._values, dtype, device)
+        return self if values is self._values else self._like(values)
 
     def _is_whole(self) -> bool:
         expected = self._batch + self._pattern._values_shape + self._dense
@@ -107,6 +112,11 @@ class Stored:
     @property
     def _backend(self) -> Backend:
         return backend_of(self._values)
+
+
+@uncompiled
+def _dense_shape(operation: str, pattern: Pattern, shape: Shape, batch_dims: int) -> Shape:
+    return blaming(operation)(pattern._native.dense_shape)(shape, batch_dims)
 
 
 def result_of(program: _core.Program) -> tuple[Pattern, Shape, Shape] | None:

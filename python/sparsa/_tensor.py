@@ -8,12 +8,13 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ._arrays import is_scalar
-from ._backend import DTYPES, INEXACT, Array, backend_named, dtype_name, uncompiled
+from ._backend import DTYPES, INEXACT, Array, backend_named, uncompiled
+from ._checks import is_scalar, real_number
 from ._elementwise import Elementwise
 from ._indices import layout_name
 from ._matrix import plain_matmul
-from ._pattern import PICKLE_VERSION, Pattern, unpickled
+from ._pattern import Pattern
+from ._pickling import pickled, unpickled
 from ._reductions import Reductions
 from ._shaping import Shaping
 from ._stored import mask_structure
@@ -27,15 +28,13 @@ class SparseTensor(Elementwise, Reductions, Shaping):
     gradient has exactly this pattern.
     """
 
-    __module__ = "sparsa"
-
     def __init__(self, pattern: Pattern, values: Any) -> None:
         if not isinstance(pattern, Pattern):
             raise TypeError(
                 f"SparseTensor: pattern is a {type(pattern).__name__}, but a Pattern is needed; "
                 "`coo_tensor` builds a tensor from indices"
             )
-        made = self._around(pattern, values, 0)
+        made = self._around("SparseTensor", pattern, values, 0)
         self._pattern, self._batch, self._dense = pattern, (), made._dense
         self._values = made._values
 
@@ -61,6 +60,7 @@ class SparseTensor(Elementwise, Reductions, Shaping):
 
         NaN stays. Kept entries keep their gradient.
         """
+        threshold = real_number("prune", "threshold", threshold)
         if not threshold >= 0:
             raise ValueError(f"prune: threshold is {threshold!r}, but it cannot be negative")
         xp = self._backend
@@ -110,16 +110,17 @@ class SparseTensor(Elementwise, Reductions, Shaping):
         `non_blocking` is accepted as in PyTorch, but the copy always finishes first.
         """
         for target in targets:
-            if hasattr(target, "shape") and not isinstance(target, (type, np.dtype)):
+            if (
+                hasattr(target, "dtype")
+                and hasattr(target, "ndim")
+                and not isinstance(target, type)
+            ):
                 dtype, device = target.dtype, getattr(target, "device", None)
             elif _is_dtype(target):
                 dtype = target
             else:
                 device = target
-        if dtype is not None and dtype_name(dtype) not in DTYPES:
-            raise TypeError(f"to: dtype is {dtype!r}, which is not supported")
-        values = self._backend.to(self._values, dtype, device)
-        return self if values is self._values else self._like(values)
+        return self._to("to", dtype, device)
 
     @uncompiled
     def to_backend(self, backend: str) -> SparseTensor:
@@ -180,8 +181,20 @@ class SparseTensor(Elementwise, Reductions, Shaping):
 
     __array_ufunc__ = None
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NoReturn:
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError("a SparseTensor never becomes dense by itself; call `to_dense`")
+
+    # Without these `torch.as_tensor` would read the elements one by one, and drop their gradient.
+    __dlpack__ = __dlpack_device__ = __array__
+
+    @property
+    def _is_param(self) -> bool:
+        return False
+
+    @_is_param.setter
+    def _is_param(self, marked: bool) -> None:
+        # `torch.nn.Parameter` marks a tensor so, but no module would register or train it.
+        raise TypeError("Parameter: a SparseTensor needs `sparsa.torch.SparseParameter` instead")
 
     def __bool__(self) -> NoReturn:
         raise TypeError("a SparseTensor has no truth value; look at its `nnz` or its `values()`")
@@ -216,18 +229,14 @@ class SparseTensor(Elementwise, Reductions, Shaping):
         return self._like(copy.deepcopy(self._values, memo))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "version": PICKLE_VERSION,
-            "pattern": self._pattern,
-            "batch_dims": len(self._batch),
-            "values": self._checked("pickle"),
-        }
+        values = self._checked("pickle")
+        return pickled(pattern=self._pattern, batch_dims=len(self._batch), values=values)
 
     def __setstate__(self, state: object) -> None:
-        pattern, count, values = unpickled("SparseTensor", state, "pattern", "batch_dims", "values")
-        if not isinstance(pattern, Pattern):
-            raise ValueError("SparseTensor: the stored state holds no Pattern")
-        self.__dict__.update(self._around(pattern, values, count).__dict__)
+        pattern, count, values = unpickled(
+            "SparseTensor", state, pattern=Pattern, batch_dims=int, values=object
+        )
+        self.__dict__.update(self._around("SparseTensor", pattern, values, count).__dict__)
 
 
 def _is_dtype(target: Any) -> bool:

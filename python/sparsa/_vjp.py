@@ -11,6 +11,7 @@ import numpy as np
 from . import _tree
 from ._arrays import as_array, unified
 from ._backend import COMPLEX, Array, Backend, Leaves, backend_of
+from ._checks import checked_function
 from ._functions import sparse_mask
 from ._tensor import SparseTensor
 
@@ -45,6 +46,7 @@ def vjp(
     """
     backend, leaves = common_backend("vjp", primals)
     traced: list[Any] = []
+    checked_function("vjp", f)
 
     def flat(*arrays: Array) -> Leaves:
         traced.append(f(*_tree.refilled(primals, arrays)))

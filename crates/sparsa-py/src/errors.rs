@@ -4,7 +4,8 @@ use pyo3::exceptions::{
     PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyOverflowError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
-use sparsa_core::{Error, ErrorKind};
+use pyo3::types::PyInt;
+use sparsa_core::{Error, ErrorKind, memory};
 
 pyo3::import_exception!(sparsa._errors, OutOfRangeError);
 pyo3::import_exception!(numpy.linalg, LinAlgError);
@@ -47,6 +48,13 @@ pub fn argument<'py, T: FromPyObjectOwned<'py>>(
     name: &str,
     value: &Bound<'py, PyAny>,
 ) -> PyResult<T> {
+    // A sequence is converted by first reserving its length, which a `range` need not have room for.
+    if !(value.is_none() || value.is_instance_of::<PyInt>())
+        && let Ok(len) = value.len()
+        && memory::reserved::<i64>(len).is_err()
+    {
+        return Err(PyValueError::new_err(format!("{operation}: {name} cannot have {len} items")));
+    }
     value.extract().map_err(|error: T::Error| {
         let (error, py): (PyErr, _) = (error.into(), value.py());
         let shown = value.repr().map(|shown| shown.to_string()).unwrap_or_default();

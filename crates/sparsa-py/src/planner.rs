@@ -126,7 +126,7 @@ impl<'py> Call<'_, 'py> {
                 call!(a = self.sparse(0), other = self.sparse(1); |_| ops::extend(a, other))
             }
             "prune" => {
-                let (a, keep) = (self.sparse(0)?, self.arg::<Array>(0, "flags")?);
+                let (a, keep) = (self.sparse(0)?, self.args.get_item(0)?.extract::<Array>()?);
                 let keep = keep.bytes();
                 self.run(|_| ops::prune(a, keep))
             }
@@ -140,7 +140,7 @@ impl<'py> Call<'_, 'py> {
                 let Operand::Dense(shape) = self.operand(0)? else {
                     return call!(a = self.sparse(0); |_| ops::to_format(a, count, layout, block));
                 };
-                let nonzero = self.arg::<Array>(3, "flags")?;
+                let nonzero = self.args.get_item(3)?.extract::<Array>()?;
                 let nonzero = nonzero.bytes();
                 self.run(|_| ops::to_sparse(shape, nonzero, count, layout, block))
             }

@@ -3,14 +3,20 @@
 use pyo3::exceptions::{PyIndexError, PyOverflowError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyInt, PySlice};
-use sparsa_core::DType;
 use sparsa_core::ops::Subscript;
+use sparsa_core::{DType, memory};
 
 use crate::arrays::Array;
 use crate::errors::{Raise, argument};
 
 fn as_array<'py>(item: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     item.py().import("sparsa._indices")?.call_method1("subscript_array", (item,))
+}
+
+fn copied<T: Copy>(items: &[T]) -> PyResult<Vec<T>> {
+    let mut copy = memory::reserved(items.len()).raise_in("index")?;
+    copy.extend_from_slice(items);
+    Ok(copy)
 }
 
 /// A bound of a slice, which may be any distance outside the dimension.
@@ -52,9 +58,9 @@ pub fn subscript(item: &Bound<PyAny>) -> PyResult<Subscript> {
     let array: Array = converted.extract()?;
     let shape = array.shape().to_vec();
     match array.dtype {
-        DType::Bool => Ok(Subscript::Mask { shape, flags: array.bytes().to_vec() }),
+        DType::Bool => Ok(Subscript::Mask { shape, flags: copied(array.bytes())? }),
         DType::I64 => {
-            Ok(Subscript::Array { shape, indices: array.input()?.as_slice().raise()?.to_vec() })
+            Ok(Subscript::Array { shape, indices: copied(array.input()?.as_slice().raise()?)? })
         }
         other => {
             Err(PyIndexError::new_err(format!("index: an array of {other} cannot be an index")))

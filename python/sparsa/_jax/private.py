@@ -7,6 +7,9 @@ from typing import Any, TypeVar
 from jax._src import core, util
 
 from .._backend import Array, Leaves
+from .._imports import require_supported
+
+require_supported("jax")
 
 _C = TypeVar("_C", bound=type)
 

@@ -35,6 +35,8 @@ class TorchBackend(Backend):
         return tensor if device is None else tensor.to(device)
 
     def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
+        if array.is_meta:
+            raise ValueError(f"{operation}: a tensor is on the meta device, so it has no numbers")
         return function.read(array.float() if array.dtype == torch.bfloat16 else array, operation)
 
     def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:

@@ -126,6 +126,8 @@ def from_torch_sparse(x: torch.Tensor) -> SparseTensor:
 
 @uncompiled
 def to_torch_sparse(tensor: SparseTensor) -> Any:
+    if tensor.numel() >= 2**63:
+        raise ValueError(f"to_torch_sparse: the shape {tensor.shape} is too large for PyTorch")
     if tensor._batch:
         tensor = tensor._shaped("to_flat_coo", True)
     form = _form_of(tensor)

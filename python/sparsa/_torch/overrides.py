@@ -25,7 +25,9 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         )
     # PyTorch's Python wrappers pass their defaults on.
     kwargs = {
-        key: value for key, value in kwargs.items() if value is not None and key != "_stacklevel"
+        _KEYWORDS.get(key, key): value
+        for key, value in kwargs.items()
+        if value is not None and key != "_stacklevel"
     }
     if kwargs.pop("inplace", False) or "out" in kwargs:
         raise TypeError(f"torch.{name}: a SparseTensor cannot be changed in place")
@@ -155,6 +157,8 @@ def _grad(outputs: Any, inputs: Any, grad_outputs: Any = None, **options: Any) -
     )
 
 
+_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
 _ALIASES = {
     **dict.fromkeys(["__matmul__", "linalg_matmul"], "matmul"),
     **dict.fromkeys(["mv", "bmm", "_sparse_mm", "spmm", "dsmm", "smm", "hspmm"], "mm"),
@@ -166,6 +170,7 @@ _ALIASES = {
     **dict.fromkeys(["subtract", "__sub__"], "sub"),
     **dict.fromkeys(["__rdiv__", "__rtruediv__"], "rdiv"),
     **{f"arc{name}": f"a{name}" for name in ("sin", "sinh", "tan", "tanh", "cos", "cosh")},
+    "_spsolve": "linalg_solve",
     "absolute": "abs",
     "negative": "neg",
     "clip": "clamp",

@@ -13,8 +13,10 @@ from torch._functorch import pyfunctorch
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
-from .._imports import when_imported
+from .._imports import require_supported, when_imported
 from .._tensor import SparseTensor
+
+require_supported("torch")
 
 _C: Any = torch._C
 

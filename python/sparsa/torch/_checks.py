@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import operator
 from typing import Any
 
+from .._checks import integer
 from .._tensor import SparseTensor
 
 
 def natural(operation: str, argument: str, value: Any) -> int:
-    """An integer that is not negative."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{operation}: {argument} is {value!r}, but an integer is needed") from None
-    if number < 0:
-        raise ValueError(f"{operation}: {argument} is {number}, but it cannot be negative")
+    """An integer that is not negative, and that an index can hold."""
+    number = integer(operation, argument, value)
+    if not 0 <= number < 2**63:
+        raise ValueError(f"{operation}: {argument} is {number}, but it must be from 0 to 2**63 - 1")
     return number
 
 

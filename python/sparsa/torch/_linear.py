@@ -29,8 +29,6 @@ class SparseLinear(torch.nn.Module):
     outputs vary as much as those of a new dense layer.
     """
 
-    __module__ = "sparsa.torch"
-
     weight: SparseParameter
     """The matrix of shape `(out_features, in_features)`."""
     bias: torch.nn.Parameter | None

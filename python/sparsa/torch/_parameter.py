@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from .._pattern import Pattern
+from .._pickling import pickled, unpickled
 from .._tensor import SparseTensor
 from .._torch import private
 from . import _checkpoint, _rewire
@@ -24,8 +25,6 @@ class SparseParameter(Replicated):
     `state_dict` also holds the pattern, and loading one replaces the pattern. Call the module anew
     for each step: a tensor that it returned is out of date once it has been rewired or loaded.
     """
-
-    __module__ = "sparsa.torch"
 
     values: torch.nn.Parameter
     """The values, in the order of the pattern's layout."""
@@ -135,6 +134,29 @@ class SparseParameter(Replicated):
         self._stamp(self.values.device)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        module = super().__getstate__()  # type: ignore[no-untyped-call]
+        for name in ("_pattern", "_batch", "_dense", "_proposal", "_own_hash"):
+            del module[name]
+        # Another release may hash patterns differently.
+        module["_buffers"] = {key: item for key, item in self._buffers.items() if key != "_hash"}
+        return pickled(
+            module=module,
+            pattern=self._pattern,
+            batch_dims=len(self._batch),
+            candidates=tuple(self._proposal or ()),
+        )
+
+    def __setstate__(self, state: object) -> None:
+        module, pattern, batch_dims, candidates = unpickled(
+            "SparseParameter", state, module=dict, pattern=Pattern, batch_dims=int, candidates=tuple
+        )
+        super().__setstate__(module)  # type: ignore[no-untyped-call]
+        tensor = SparseTensor._around("SparseParameter", pattern, self.values, batch_dims)
+        self._batch, self._dense = tensor._batch, tensor._dense
+        self._set_pattern(pattern)
+        self._proposal = _rewire.Proposal(*candidates) if candidates else None
+
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         destination[prefix + "pattern"] = _checkpoint.encoded(self._pattern, len(self._batch))
@@ -175,7 +197,7 @@ class SparseParameter(Replicated):
         if stored is None or not isinstance(values, torch.Tensor):
             raise ValueError("values mean nothing without their pattern, so both are needed")
         pattern, batch_dims = _checkpoint.decoded(stored, values)
-        tensor = SparseTensor._around(pattern, values, batch_dims)
+        tensor = SparseTensor._around("SparseParameter", pattern, values, batch_dims)
         found = tensor._batch, pattern.shape, tensor._dense
         own = self._batch, self._pattern.shape, self._dense
         if found != own:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import torch
@@ -31,8 +31,6 @@ class PartitionedMatrix:
     Every rank of `group` must build the matrix, and later make each product and each backward pass
     through it, in the same order. The gradients are those of the sum of the ranks' losses.
     """
-
-    __module__ = "sparsa.torch"
 
     def __init__(
         self, rows: SparseTensor, operand_rows: int | None = None, *, group: Group = None
@@ -71,9 +69,24 @@ class PartitionedMatrix:
 
     def with_values(self, values: torch.Tensor, batch_dims: int | None = None) -> Self:
         """The same plan with other values for this rank's rows. Nothing is exchanged."""
-        other = copy.copy(self)
-        other._local = self._local.with_values(values, batch_dims=batch_dims)
+        return self._with_local(self._local.with_values(values, batch_dims=batch_dims))
+
+    def _with_local(self, local: SparseTensor) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _local=local)
         return other
+
+    def __copy__(self) -> Self:
+        return self._with_local(self._local)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self._with_local(copy.deepcopy(self._local, memo))
+
+    def __getstate__(self) -> NoReturn:
+        raise TypeError(
+            f"{NAME}: its plan holds for these ranks only, so it cannot be pickled; save each "
+            "rank's rows, and build it again"
+        )
 
     @uncompiled
     def matmul(self, other: torch.Tensor, reduce: str = "sum") -> torch.Tensor:

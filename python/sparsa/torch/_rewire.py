@@ -36,6 +36,8 @@ def candidate_positions(
     pattern: Pattern, candidates: Any, generator: torch.Generator | None
 ) -> _places.Integers:
     """The positions of a mask, or that many random ones."""
+    if generator is not None and not isinstance(generator, torch.Generator):
+        raise TypeError(f"propose: generator is {generator!r}, but a torch.Generator is needed")
     if isinstance(candidates, (Pattern, SparseTensor)):
         mask = candidates if isinstance(candidates, Pattern) else candidates.pattern
         if mask.shape != pattern.shape:
