@@ -33,7 +33,7 @@ species = torch.tensor([1, 6, 1, 8, 6, 1, 1, 8, 6, 1])
 
 
 def features(points: torch.Tensor) -> sparsa.SparseTensor:
-    present = species.unique().tolist()
+    present = [int(kind) for kind in species.unique()]
     radii = [points[species == kind].norm(dim=1, keepdim=True) for kind in present]
     rows = [(radius * torch.arange(1, 6)).sin().sum(0) for radius in radii]
     return sparsa.coo_tensor([present], torch.stack(rows))

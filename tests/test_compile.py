@@ -93,8 +93,12 @@ def test_matmul_is_mended_even_if_the_compiler_loads_after_us():
 
 def test_a_compiler_that_cannot_be_mended_raises(monkeypatch):
     monkeypatch.setattr("sparsa._torch.private.MATMUL_IS_MENDED", [])
-    monkeypatch.delitem(torch._dynamo.variables.builtin.BUILTIN_TO_TENSOR_RFN_MAP, operator.matmul)
-    with pytest.raises(Exception, match="may swap the operands"):
+    for home in (torch._dynamo.variables.builtin, torch._dynamo.variables.torch_function):
+        table = getattr(home, "BUILTIN_TO_TENSOR_RFN_MAP", {})
+        monkeypatch.delitem(table, operator.matmul, raising=False)
+    # An older Dynamo reports that an exception was raised, but not its text.
+    message = "may swap the operands" if torch.__version__ >= "2.9" else "Observed exception"
+    with pytest.raises(Exception, match=message):
         torch.compile(lambda a, x: a @ x, backend="eager", fullgraph=True)(matrix(0), X)
 
 

@@ -43,6 +43,7 @@ def test_every_scipy_format(format):
         assert_close(sparsa.to_sparse(kind(dense).asformat(format)), dense)
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(scipy.__version__) < "1.15.0", reason="matrices only")
 def test_scipy_beyond_matrices():
     a = example("csr", batch=(2,), dense=(3,))
     assert_close(sparsa.to_sparse(a.to_scipy()), a)

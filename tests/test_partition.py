@@ -1,6 +1,8 @@
 """The row-partitioned product, against the dense one in a single process."""
 
+import copy
 import os
+import pickle
 import signal
 
 import pytest
@@ -106,6 +108,9 @@ def transforms(rank, size, split):
     assert_close(func.jacfwd(func.jacfwd(ours))(t), func.jacfwd(func.jacfwd(whole))(t))
     assert_close(func.vmap(ours)(t), func.vmap(whole)(t))
     assert_close(torch.compile(ours, backend="aot_eager")(t), whole(t))
+    assert_close(copy.deepcopy(matrix) @ x[held], matrix @ x[held])
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(matrix)
     narrow = matrix.with_values(a[rows].values().bfloat16()) @ x[held].bfloat16()
     assert torch.equal(narrow, (a.to(torch.bfloat16) @ x.bfloat16())[rows])
 

@@ -34,6 +34,12 @@ SPELLINGS = [
     lambda a: [F.gelu(a), F.elu(a), F.dropout(a, 0.5, False), torch.clamp(a, max=0.3)],
     lambda a: [torch.sum(a), torch.sum(a, dim=0), torch.mean(a, 1, True), torch.amax(a, 0)],
     lambda a: [torch.max(a), torch.norm(a), torch.linalg.norm(a), torch.linalg.vector_norm(a, 1)],
+    lambda a: [a.sum(axis=0), a.mean(axis=1, keepdims=True), a.amin(axis=0), a.amax(axis=1)],
+    lambda a: [
+        torch.sum(a, axis=1),
+        torch.cat([a, a], axis=1),
+        a.to(torch.half).mean(dtype=X.dtype),
+    ],
     lambda a: [torch.t(a), torch.transpose(a, 0, 1), torch.permute(a, (1, 0)), torch.trace(a)],
     lambda a: [torch.reshape(a, (9,)), torch.unsqueeze(a, 0), torch.squeeze(a), torch.clone(a)],
     lambda a: [torch.tril(a), torch.triu(a, 1), torch.diagonal(a), torch.kron(a, a)],
@@ -54,12 +60,22 @@ def test_torch_sparse_spellings():
         assert_close(softmax(a, dim=1), a.softmax(1))
     assert_close(torch.sparse.mm(a, X, "amax"), sparsa.matmul(a, X, "amax"))
     assert_close(torch.sparse.sampled_addmm(a, X, X), DENSE + X @ X * (DENSE != 0))
+    assert_close(torch.sparse.spsolve(a, X[0]), torch.linalg.solve(DENSE, X[0]))
     assert_close(X.sparse_mask(a), X * (DENSE != 0))
     assert a.to_sparse(layout=torch.sparse_bsc).layout == "bsc"
 
 
 @pytest.mark.parametrize(
-    "call", [torch.cumsum, torch.linalg.inv, torch.exp, torch.sigmoid, F.softplus, np.asarray]
+    "call",
+    [
+        torch.cumsum,
+        torch.linalg.inv,
+        torch.exp,
+        torch.sigmoid,
+        F.softplus,
+        np.asarray,
+        torch.as_tensor,
+    ],
 )
 def test_nothing_densifies_in_silence(call):
     with pytest.raises((TypeError, ValueError), match="to_dense"):
@@ -150,6 +166,18 @@ def test_awkward_gradients_and_strides():
             assert_close(found, expected * (DENSE != 0))
     backwards = X.numpy()[::-1, ::-1]
     assert_close(matrix() @ backwards, DENSE.numpy() @ backwards)
+
+
+def test_zeros_that_have_no_memory_are_read_as_zeros():
+    a, x = matrix(), X.clone().requires_grad_()
+    (zeros,) = torch.autograd.grad(x.sgn().sum(), x)
+    for product in (lambda: a @ x, lambda: x @ a, lambda: a.sum(0), lambda: a @ zeros):
+        y = product()
+        # NumPy would hand out this block again.
+        np.full(y.shape, 7.0)
+        assert not torch.autograd.grad(y.sgn().sum(), a.values())[0].any()
+    np.full(zeros.shape, 7.0)
+    assert not (a @ zeros).any()
 
 
 def test_a_sparse_gradient_from_torch_is_accepted():
@@ -311,14 +339,18 @@ def test_an_augmented_assignment_never_pretends_to_update_a_leaf(step):
     assert_close(a, DENSE)
 
 
-def test_backward_takes_sparse_outputs_inputs_and_cotangents():
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="an older PyTorch refuses sparse `inputs`")
+def test_backward_takes_sparse_inputs():
     a, x = matrix(), X.clone().requires_grad_()
     with pytest.raises(TypeError, match="leaves in a list"):
         (a @ x).sum().backward(inputs=a)
     (a @ x).sum().backward(inputs=[a])
     assert x.grad is None
     assert_close(a.grad, X.sum(1) * (DENSE != 0))
-    a.grad = None
+
+
+def test_backward_takes_sparse_outputs_and_cotangents():
+    a, x = matrix(), X.clone().requires_grad_()
     torch.autograd.backward(a * a, X)
     assert_close(a.grad, 2 * DENSE * X)
     assert_close(torch.autograd.grad(a @ x, [a, x], a.detach())[1], DENSE.T @ DENSE)

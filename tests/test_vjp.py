@@ -19,7 +19,7 @@ def by_species(x, species=SPECIES):
     scales = torch.arange(1, 6)
     return {
         kind: (x[species == kind].norm(dim=1, keepdim=True) * scales).sin().sum(0)
-        for kind in species.unique().tolist()
+        for kind in map(int, species.unique())
     }
 
 

@@ -23,6 +23,8 @@ from ._backend import (
 
 def is_foreign_sparse(value: Any) -> bool:
     """Whether this is a sparse array of SciPy, PyTorch or JAX."""
+    if isinstance(value, np.ndarray):
+        return False
     if backend_of(value).name == "torch":
         return bool(value.layout != sys.modules["torch"].strided)
     libraries = ("scipy.sparse", "jax.experimental.sparse")
@@ -79,7 +81,7 @@ def unified(operation: str, arrays: Leaves) -> tuple[Backend, Leaves]:
     """The arrays' framework, and the arrays with NumPy's among them made constants of it."""
     backends = [backend_of(array) for array in arrays]
     names = [backend.name for backend in backends]
-    if names.count(names[0]) == len(names):
+    if len(set(names)) == 1:
         return backends[0], arrays
     lead = next(k for k, name in enumerate(names) if name != "numpy")
     if any(name not in ("numpy", names[lead]) for name in names):

@@ -216,7 +216,11 @@ def backend_of(array: object) -> Backend:
 def is_compiling() -> bool:
     """Whether `torch.compile` is reading the calling code, and so cannot enter native code."""
     torch = sys.modules.get("torch")
-    return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+    try:
+        return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+    except AttributeError:
+        # It is too old for our backend, which says so when it is loaded.
+        return False
 
 
 def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:

@@ -232,10 +232,12 @@ def diags(
     if places.ndim == 0:
         nested = isinstance(diagonals, (list, tuple)) and len(diagonals) == 1
         diagonals = diagonals if nested and not is_scalar(diagonals[0]) else [diagonals]
-    if not hasattr(diagonals, "__len__") or getattr(diagonals, "shape", None) == ():
-        raise TypeError(f"diags: diagonals is {diagonals!r}, but a sequence is needed")
-    if len(diagonals) != places.size:
-        raise ValueError(f"diags: there are {len(diagonals)} diagonals for {places.size} offsets")
+    try:
+        count = len(diagonals)
+    except TypeError:
+        raise TypeError(f"diags: diagonals is {diagonals!r}, but a sequence is needed") from None
+    if count != places.size:
+        raise ValueError(f"diags: there are {count} diagonals for {places.size} offsets")
     arrays = [as_values("diags", each, dtype, device, requires_grad) for each in diagonals]
     options = (places.ravel().tolist(), shape, layout_name(layout) or "coo", blocksize)
     return _finished(SparseTensor._apply("diags", arrays, *options), requires_grad)

@@ -117,7 +117,7 @@ class _Read(torch.autograd.Function):
 
     @staticmethod
     def forward(tensor: torch.Tensor, operation: str, receive: Any) -> torch.Tensor:
-        receive(tensor.numpy(force=True))
+        receive(private.numpy_of(tensor, force=True))
         return torch.zeros((), dtype=torch.bool)
 
     @staticmethod
@@ -132,7 +132,7 @@ class _Read(torch.autograd.Function):
 def read(tensor: torch.Tensor, operation: str) -> NDArray[Any]:
     """The numbers of a tensor, under any transform that does not batch it."""
     if not private.in_transform() and not private.is_wrapped(tensor):
-        return tensor.numpy(force=True)
+        return private.numpy_of(tensor, force=True)
     found: list[NDArray[Any]] = []
     _Read.apply(tensor.detach(), operation, found.append)
     return found[0]

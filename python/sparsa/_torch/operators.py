@@ -59,7 +59,8 @@ def _kernel(
         return _on_device(primitive, tensors, shapes)
     if first.dtype == torch.bfloat16:
         arrays = [
-            tensor.detach().view(torch.int16).numpy(force=True).view("V2") for tensor in tensors
+            private.numpy_of(tensor.detach().view(torch.int16), force=True).view("V2")
+            for tensor in tensors
         ]
         results = primitive.compute(arrays, shapes, torch.get_num_threads())
         outputs = [
@@ -67,10 +68,10 @@ def _kernel(
         ]
     else:
         try:
-            arrays = [tensor.numpy() for tensor in tensors]
+            arrays = [private.numpy_of(tensor) for tensor in tensors]
         except (RuntimeError, TypeError):
             # Another device, or a conjugation that is still pending. Forcing always is slower.
-            arrays = [tensor.numpy(force=True) for tensor in tensors]
+            arrays = [private.numpy_of(tensor, force=True) for tensor in tensors]
         results = primitive.compute(arrays, shapes, torch.get_num_threads())
         outputs = [torch.from_numpy(result) for result in results]
     return outputs if first.is_cpu else [output.to(first.device) for output in outputs]

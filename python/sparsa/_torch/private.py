@@ -9,11 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch._functorch import pyfunctorch
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
-from .._imports import require_supported, when_imported
+from .._imports import release, require_supported, when_imported
 from .._tensor import SparseTensor
 
 require_supported("torch")
@@ -23,6 +24,16 @@ _C: Any = torch._C
 in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 frame_hook: Callable[[], Any] = _C._dynamo.eval_frame.get_eval_frame_callback
 unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
+
+
+def _numpy_with_zeros(tensor: torch.Tensor, *, force: bool = False) -> Any:
+    return (tensor.clone() if tensor._is_zerotensor() else tensor).numpy(force=force)
+
+
+numpy_of: Callable[..., NDArray[Any]] = (
+    torch.Tensor.numpy if release("torch") >= (2, 16) else _numpy_with_zeros
+)
+"""`Tensor.numpy`, which older releases answer with garbage for autograd's zeros without memory."""
 
 
 def in_forward_mode() -> bool:
@@ -136,10 +147,11 @@ def mend_compiler() -> None:
     variables = sys.modules[_COMPILER].variables
     # It rewrites `A @ x` as a method of `x`, but knows no reflected `matmul`, and so would
     # compute `x @ A`.
-    table = getattr(variables.builtin, "BUILTIN_TO_TENSOR_RFN_MAP", None)
-    if table is not None:
-        table[operator.matmul] = table[operator.imatmul] = torch.Tensor.__rmatmul__
-        MATMUL_IS_MENDED.append(True)
+    for home in (variables.builtin, variables.torch_function):
+        table = getattr(home, "BUILTIN_TO_TENSOR_RFN_MAP", None)
+        if table is not None:
+            table[operator.matmul] = table[operator.imatmul] = torch.Tensor.__rmatmul__
+            MATMUL_IS_MENDED.append(True)
     # It breaks the graph at `torch.sparse` functions, which it does not know to be overridable.
     overridable: set[Any] = getattr(variables.torch, "get_overridable_functions", set)()
     names = ("mm", "sum", "addmm", "sampled_addmm", "softmax", "log_softmax")
