@@ -2,6 +2,7 @@
 
 pub mod block;
 pub mod dense;
+pub mod reach;
 pub mod remap;
 pub mod rows;
 pub mod simd;

@@ -9,7 +9,7 @@ use super::{fill_by_lanes, in_lane_order};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::indices::{Index, Indices};
+use crate::indices::Index;
 use crate::pattern::Lanes;
 use crate::{memory, with_width};
 
@@ -17,26 +17,26 @@ use crate::{memory, with_width};
 pub type Matrix<'a, T> = (&'a Lanes, &'a [T]);
 
 /// Lanes at one width, so that the loops need not ask for it.
-struct Rows<'a, I: Clone> {
+pub(super) struct Rows<'a, I: Clone> {
     offsets: Cow<'a, [I]>,
     indices: Cow<'a, [I]>,
 }
 
 impl<'a, I: Index> Rows<'a, I> {
-    fn new(lanes: &'a Lanes) -> Self {
+    pub fn new(lanes: &'a Lanes) -> Self {
         Self { offsets: I::view(lanes.offsets()), indices: I::view(lanes.indices()) }
     }
 
     /// The entries of a row, and their indices.
     #[inline(always)]
-    fn row(&self, row: usize) -> (Range<usize>, &[I]) {
+    pub fn row(&self, row: usize) -> (Range<usize>, &[I]) {
         let range = self.offsets[row].get()..self.offsets[row + 1].get();
         (range.clone(), &self.indices[range])
     }
 }
 
 /// The greatest number in the offsets and indices of all.
-fn greatest(all: &[&Lanes]) -> usize {
+pub(super) fn greatest(all: &[&Lanes]) -> usize {
     all.iter().map(|lanes| lanes.len().max(lanes.extent())).max().unwrap_or(0)
 }
 
@@ -122,75 +122,4 @@ pub fn count_terms(left: &Lanes, right: &Lanes) -> usize {
     crate::with_indices!(left.indices(), middles => {
         middles.iter().fold(0usize, |terms, k| terms.saturating_add(right.range(k.get()).len()))
     })
-}
-
-/// The sorted rows of the pattern of `left @ right`.
-pub fn reach(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<Lanes> {
-    let terms = count_terms(left, right);
-    if memory::check(terms as f64, 8).is_err() {
-        // Each row of the result holds the longest row that it reaches, so this much is certain.
-        let longest = |row| left.range(row).map(|e| right.range(left.indices().at(e)).len()).max();
-        memory::check((0..left.count()).filter_map(longest).map(|len| len as f64).sum(), 8)?;
-    }
-    let (runs, extent) = (left.split(ctx, 1 + terms / left.len().max(1)), right.extent());
-    with_width!(greatest(&[left, right]), I => {
-        let (rows, share) = ([left, right].map(Rows::<I>::new), runs.len().min(4));
-        let parts = ctx.map(runs, |run| reach_rows(&rows, extent, run, share))?;
-        let total = parts.iter().map(|part| part.1.len()).sum();
-        let (mut lengths, mut end) = ([0].iter().chain(parts.iter().flat_map(|part| &part.0)), 0);
-        let offsets = Indices::from_fn(left.count() + 1, total, |_| {
-            end += lengths.next().unwrap_or(&0);
-            end
-        })?;
-        let mut indices = memory::reserved(total)?;
-        parts.into_iter().for_each(|part| indices.extend(part.1));
-        Ok(Lanes::new(offsets, I::share(indices), extent))
-    })
-}
-
-/// The length of each row in `run`, and their sorted indices. About `share` runs grow at once.
-fn reach_rows<I: Index>(
-    [left, right]: &[Rows<I>; 2],
-    extent: usize,
-    run: Range<usize>,
-    share: usize,
-) -> Result<(Vec<usize>, Vec<I>)> {
-    // A bit for each column, and the list of words that are in use: only that list needs sorting.
-    let mut seen = memory::zeroed::<u64>(extent.div_ceil(64))?;
-    let mut words = memory::zeroed::<I>(seen.len() + 1)?;
-    let (mut lengths, mut indices) = (memory::reserved(run.len())?, Vec::new());
-    for row in run {
-        let mut used = 0;
-        for k in left.row(row).1 {
-            for j in right.row(k.get()).1 {
-                let word = &mut seen[j.get() / 64];
-                words[used] = I::new(j.get() / 64);
-                used += usize::from(*word == 0);
-                *word |= 1 << (j.get() % 64);
-            }
-        }
-        if 12 * used < seen.len() {
-            words[..used].sort_unstable();
-        } else {
-            used = 0;
-            for (place, &word) in seen.iter().enumerate() {
-                words[used] = I::new(place);
-                used += usize::from(word != 0);
-            }
-        }
-        let before = indices.len();
-        if indices.capacity() - before < 64 * used {
-            memory::check((before + 64 * used) as f64, share * size_of::<I>())?;
-            memory::reserve(&mut indices, 64 * used)?;
-        }
-        for place in &words[..used] {
-            let mut word = std::mem::take(&mut seen[place.get()]);
-            while word != 0 {
-                indices.push(I::new(place.get() * 64 + word.trailing_zeros() as usize));
-                word &= word - 1;
-            }
-        }
-        lengths.push(indices.len() - before);
-    }
-    Ok((lengths, indices))
 }

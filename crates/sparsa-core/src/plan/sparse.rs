@@ -4,7 +4,8 @@ use super::{DensePlan, Memo, Role};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::kernel::sparse::{contract, count_terms, expand, reach};
+use crate::kernel::reach::reach;
+use crate::kernel::sparse::{contract, count_terms, expand};
 use crate::pattern::Lanes;
 
 /// `Σ a(i, k) · x(k, j) · y(i, j)` over the positions that all three matrices store.
