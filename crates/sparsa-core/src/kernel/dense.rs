@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::block;
-use super::rows::{Pace, Run};
+use super::run::{Pace, Run};
 use super::simd::Vectorised;
 use crate::error::Result;
 use crate::executor::{Context, parts};
@@ -19,22 +19,37 @@ use crate::with_indices;
 const RUN: usize = 2048;
 /// About the size of a core's own cache.
 const NEAR: usize = 1 << 20;
+/// Rows of up to this many bytes cost less than the branch that ends a short lane.
+const NARROW: usize = 128;
 /// How many bytes of rows are fetched ahead of their use.
 const IN_FLIGHT: usize = 16 << 10;
 
-/// Whether [`both`] beats [`sums`] and [`dots`] apart, for rows of `row` bytes. It
-/// reads each row once, but must scatter the
-/// dots, which costs more than reading a short row or one that is near.
+/// Whether [`both`] beats [`sums`] and [`dots`] apart, for rows of `row` bytes. It reads each row
+/// once, but must scatter the dots, which costs more than reading a short row or one that is near.
 pub fn fusing_pays(walk: Walk, row: usize) -> bool {
     walk.block.len() == 1 && row >= 64 && walk.lanes.extent() * row > NEAR
 }
 
-fn pace<T>(lanes: &Lanes, width: usize) -> Pace<'_> {
+fn pace<T>(lanes: &Lanes, width: usize, sums_only: bool) -> Pace<'_> {
     let (profile, row) = (lanes.profile(), width * size_of::<T>());
-    let far = profile.scattered && lanes.extent() * row > 2 * NEAR && width > 1;
-    Pace {
-        order: profile.order.as_deref().filter(|_| !far && row <= 128),
-        ahead: if far { (IN_FLIGHT / row).clamp(4, 32) } else { 0 },
+    let size = lanes.extent() * row;
+    // A fetch costs the same whether or not the row was near, so it must often be far. Wide rows
+    // are also met by surprise if each is read only a few times, or a tile at a time.
+    let far = match row {
+        _ if width == 1 => false,
+        ..=NARROW => profile.scattered && size > 2 * NEAR,
+        _ if profile.scattered => size > NEAR / 2,
+        _ => size > 2 * NEAR && (lanes.len() < 6 * lanes.extent() || row > 4 * NARROW),
+    };
+    let ahead = if far { (IN_FLIGHT / row).clamp(4, 32) } else { 0 };
+    match &profile.trios {
+        Some([trios, others]) if sums_only => {
+            Pace { order: Some(others), trios: Some(trios), ahead }
+        }
+        _ => {
+            let order = profile.by_length.as_ref().filter(|_| !far && row <= NARROW);
+            Pace { order, trios: None, ahead }
+        }
     }
 }
 
@@ -108,14 +123,18 @@ fn drive<T: Vectorised, const SUM: bool, const DOT: bool>(
     assert!((!DOT || dots.len() == lanes.len()) && (!SUM || values.len() == lanes.len()));
     let dots = &Shared(dots.as_mut_ptr(), PhantomData);
     let sum_width = if SUM { width } else { 0 };
-    let pace = pace::<T>(lanes, width);
+    let pace = pace::<T>(lanes, width, !DOT);
     let unit = if pace.order.is_some() { WINDOW } else { 1 };
     let rounded = |lane: usize| lane.next_multiple_of(unit).min(lanes.count());
     let tasks = lanes.split(ctx, cost(width) * (usize::from(SUM) + usize::from(DOT)));
     let tasks = tasks.into_iter().map(|task| rounded(task.start)..rounded(task.end)).collect();
+    // Narrow rows take one pass, so they need runs only to bound the values that are gathered.
+    let one_pass = width * size_of::<T>() <= NARROW && lanes.slots().is_none();
+    let mean = lanes.len() / lanes.count().max(1) + 1;
+    let step = (if one_pass { 32 * RUN } else { RUN }).div_ceil(mean).next_multiple_of(unit);
     ctx.map(parts(sums, tasks, sum_width), |(task, sums)| {
         let (mut gathered, mut unplaced) = (Vec::new(), Vec::new());
-        for (range, sums) in parts(sums, runs(lanes, task, rounded), sum_width) {
+        for (range, sums) in parts(sums, runs(task, step), sum_width) {
             let entries = lanes.offsets().at(range.start)..lanes.offsets().at(range.end);
             let own = if DOT { &own[range.start * width..range.end * width] } else { own };
             let Some(slots) = lanes.slots() else {
@@ -149,15 +168,7 @@ fn drive<T: Vectorised, const SUM: bool, const DOT: bool>(
     .map(drop)
 }
 
-/// Cuts a task into runs of whole lanes, with about [`RUN`] entries each.
-fn runs(lanes: &Lanes, task: Range<usize>, rounded: impl Fn(usize) -> usize) -> Vec<Range<usize>> {
-    let (mut runs, mut start) = (Vec::new(), task.start);
-    while start < task.end {
-        let end = rounded(
-            lanes.offsets().lower_bound(start + 1..task.end, lanes.offsets().at(start) + RUN),
-        );
-        runs.push(start..end);
-        start = end;
-    }
-    runs
+/// Cuts a task into runs of `step` lanes.
+fn runs(task: Range<usize>, step: usize) -> Vec<Range<usize>> {
+    task.clone().step_by(step).map(|start| start..task.end.min(start + step)).collect()
 }

@@ -4,12 +4,14 @@ pub mod block;
 pub mod dense;
 pub mod reach;
 pub mod remap;
-pub mod rows;
+mod rows;
+mod run;
 pub mod simd;
 pub mod softmax;
 pub mod sparse;
 mod tile;
 pub mod transpose;
+mod trios;
 pub mod winners;
 
 use std::borrow::Cow;

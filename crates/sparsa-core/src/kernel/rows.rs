@@ -1,4 +1,4 @@
-//! The inner loops of the dense product, over a run of lanes.
+//! The inner loops of the dense product, a lane at a time.
 //!
 //! Each entry names a row of the `cross` operand. One visit to that row serves both things that can
 //! be asked: the lane's sum of rows weighted by the values, and the entry's dot product with the
@@ -9,158 +9,53 @@ use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 
-use super::simd::{Isa, Vectorised, lanes};
-use super::tile::Tile;
-use crate::indices::{Index, Indices};
-use crate::pattern::{Lanes, WINDOW};
-use crate::with_indices;
+use super::run::Checked;
+use super::simd::{Vectorised, lanes};
+use super::tile::{Tile, for_each_tile};
+use crate::element::Scalar;
+use crate::indices::Index;
 
-/// How a run goes through memory. None of it changes a result.
-#[derive(Clone, Copy)]
-pub struct Pace<'a> {
-    /// The order in which to take the lanes of each window. Runs are then whole windows.
-    pub order: Option<&'a [u8]>,
-    /// How many entries ahead to fetch rows of `cross`, or 0.
-    pub ahead: usize,
-}
-
-/// One run of lanes. Slices other than `cross` cover just that run, and are empty if unused.
-pub struct Run<'a, T> {
-    pub lanes: &'a Lanes,
-    pub range: Range<usize>,
-    pub width: usize,
-    pub pace: Pace<'a>,
-    pub cross: &'a [T],
-    /// In lane order.
-    pub values: &'a [T],
-    pub sums: &'a mut [T],
-    pub own: &'a [T],
-    /// In lane order.
-    pub dots: &'a mut [T],
-}
-
-impl<T: Vectorised> Run<'_, T> {
-    /// Fills `sums` if `SUM`, and `dots` if `DOT`.
-    pub fn compute<const SUM: bool, const DOT: bool>(self, isa: Isa) {
-        let (offsets, Range { start, end }) = (self.lanes.offsets(), self.range.clone());
-        let (entries, rows) = (offsets.at(start)..offsets.at(end), self.range.len() * self.width);
-        // The unchecked accesses below rest on these facts and on the invariants of `Lanes`.
-        assert_eq!(self.cross.len(), self.lanes.extent() * self.width);
-        assert!(!SUM || (self.values.len() == entries.len() && self.sums.len() == rows));
-        assert!(!DOT || (self.dots.len() == entries.len() && self.own.len() == rows));
-        let whole = start % WINDOW == 0 && (end % WINDOW == 0 || end == self.lanes.count());
-        assert!(self.pace.order.is_none() || whole);
-        let order = self.pace.order.map(|order| &order[start..end]);
-        match (offsets, self.lanes.indices()) {
-            (Indices::Narrow(offsets), Indices::Narrow(indices)) => {
-                let turns = Turns { offsets: &offsets[start..=end], order };
-                isa.dispatch(Kernel::<_, _, _, SUM, DOT> { run: self, turns, indices });
-            }
-            (_, indices) => with_indices!(indices, indices => {
-                let offsets: Vec<_> = (start..=end).map(|lane| offsets.at(lane) as u64).collect();
-                let turns = Turns { offsets: &offsets, order };
-                isa.dispatch(Kernel::<_, _, _, SUM, DOT> { run: self, turns, indices });
-            }),
-        }
-    }
-}
-
-/// The lanes of a run, in the order in which they are taken.
-#[derive(Clone, Copy)]
-struct Turns<'a, O> {
-    offsets: &'a [O],
-    order: Option<&'a [u8]>,
-}
-
-impl<O: Index> Turns<'_, O> {
-    /// The row, within the run, that comes `turn`-th, and its entries.
-    ///
-    /// # Safety
-    /// `turn` must be below the number of lanes in the run.
-    #[inline(always)]
-    unsafe fn lane(self, turn: usize) -> (usize, Range<usize>) {
-        // SAFETY: the run is whole windows, each of which `order` permutes, and `offsets` has one
-        // item more than it has lanes.
-        unsafe {
-            let row = match self.order {
-                Some(order) => turn / WINDOW * WINDOW + usize::from(*order.get_unchecked(turn)),
-                None => turn,
-            };
-            (row, self.offsets.get_unchecked(row).get()..self.offsets.get_unchecked(row + 1).get())
-        }
-    }
-}
-
-struct Kernel<'a, T, O, I, const SUM: bool, const DOT: bool> {
-    run: Run<'a, T>,
-    turns: Turns<'a, O>,
-    /// Of the whole matrix.
-    indices: &'a [I],
-}
+/// Fills the lanes' sums if `SUM`, and their entries' dots if `DOT`.
+pub struct Rows<'a, T, O, I, const SUM: bool, const DOT: bool>(pub Checked<'a, T, O, I>);
 
 impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool> WithSimd
-    for Kernel<'_, T, O, I, SUM, DOT>
+    for Rows<'_, T, O, I, SUM, DOT>
 {
     type Output = ();
 
     #[inline(always)]
-    fn with_simd<S: Simd>(mut self, simd: S) {
-        if self.run.width == 1 {
+    fn with_simd<S: Simd>(self, simd: S) {
+        if self.0.width == 1 {
             return self.single();
         }
-        let mut start = 0;
-        while start < self.run.width {
-            let vectors = (self.run.width - start).div_ceil(lanes::<T, S>());
-            // The widest tile whose sums, or own row, or both, take at most half the registers.
-            macro_rules! widest {
-                ($($w:literal)+) => {
-                    $(if const {
-                        T::TUNED && size_of::<O>() == 4 && !S::IS_SCALAR
-                            && 2 * $w * (SUM as usize + DOT as usize) <= S::REGISTER_COUNT
-                    } {
-                        if vectors >= $w {
-                            start += self.tile::<S, $w>(simd, start);
-                            continue;
-                        }
-                    })+
-                };
-            }
-            widest!(16 8 4 3 2);
-            start += self.tile::<S, 1>(simd, start);
-        }
+        // The sums, or the own row, may take all registers but a few. If both are needed, the own
+        // row can be read again from the nearest cache.
+        for_each_tile!(
+            self.0.width,
+            at most if SUM && DOT { 8 } else { S::REGISTER_COUNT - 3 },
+            |W, features| self.tile::<S, W>(simd, features)
+        );
     }
 }
 
 impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
-    Kernel<'_, T, O, I, SUM, DOT>
+    Rows<'_, T, O, I, SUM, DOT>
 {
-    /// The values and the dots, as if they covered the whole matrix.
     #[inline(always)]
-    fn by_entry(&mut self) -> (*const T, *mut T) {
-        let first = self.turns.offsets[0].get();
-        (
-            self.run.values.as_ptr().wrapping_sub(first),
-            self.run.dots.as_mut_ptr().wrapping_sub(first),
-        )
-    }
-
-    /// Does up to `W` vectors of features from `start`, and returns how many features that was.
-    #[inline(always)]
-    fn tile<S: Simd, const W: usize>(&mut self, simd: S, start: usize) -> usize {
-        let Run { width, pace: Pace { ahead, .. }, .. } = self.run;
-        let len = (width - start).min(W * lanes::<T, S>());
-        let tile = Tile::<T, S, W>::new(simd, len);
-        let (indices, last) = (self.indices.as_ptr(), self.indices.len().saturating_sub(1));
-        let ((values, dots), turns) = (self.by_entry(), self.turns);
-        let [cross, owns] =
-            [self.run.cross, self.run.own].map(|rows| rows.as_ptr().wrapping_add(start));
-        let out = self.run.sums.as_mut_ptr().wrapping_add(start);
-        for turn in 0..self.run.range.len() {
-            // SAFETY: `compute` checked that each slice in use has an item for every entry or a
-            // row for every lane; indices are below the extent, and the tile is inside a row.
+    fn tile<S: Simd, const W: usize>(&self, simd: S, features: Range<usize>) {
+        let (run, start) = (self.0, features.start);
+        let Checked { width, ahead, values, dots, .. } = run;
+        let tile = Tile::<T, S, W>::new(simd, features.len());
+        let (indices, last) = (run.indices.as_ptr(), run.indices.len().saturating_sub(1));
+        let [cross, owns] = [run.cross, run.own].map(|rows| rows.wrapping_add(start));
+        let out = run.sums.wrapping_add(start);
+        for turn in 0..run.turns {
+            // SAFETY: each array in use has an item for every entry or a row for every lane of the
+            // run; indices are below the extent, and the tile is inside a row.
             unsafe {
-                let (row, Range { start: mut entry, end }) = turns.lane(turn);
-                let own = if DOT { tile.load(owns.add(row * width)) } else { tile.zeros() };
+                let (lane, Range { start: mut entry, end }) = run.lane(turn);
+                let own =
+                    if DOT { tile.load(owns.wrapping_add(lane * width)) } else { tile.zeros() };
                 macro_rules! fetch_ahead {
                     ($count:expr) => {
                         if ahead != 0 {
@@ -183,8 +78,10 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                 let mut sums = tile.zeros();
                 // Four entries at a time share the work of reducing their dot products, and keep a
                 // narrow tile from waiting on one chain of additions.
-                if const { T::TUNED && size_of::<O>() == 4 && (W <= 2 || (W <= 4 && !SUM)) } {
-                    let (mut more, any) = ([tile.zeros(); 3], entry + 4 <= end);
+                if const { T::TUNED && size_of::<O>() == 4 && (W <= 2 || (W <= 8 && !SUM)) }
+                    && entry + 4 <= end
+                {
+                    let mut more = [tile.zeros(); 3];
                     while entry + 4 <= end {
                         fetch_ahead!(4);
                         let products = [
@@ -194,10 +91,8 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                             visit!(entry + 3, more[2]),
                         ];
                         if DOT {
-                            let (mut four, to) = (
-                                T::sum_four(simd, products),
-                                dots.wrapping_add(entry).cast::<[T; 4]>(),
-                            );
+                            let mut four = T::sum_four(simd, products);
+                            let to = dots.wrapping_add(entry).cast::<[T; 4]>();
                             if start != 0 {
                                 four = std::array::from_fn(|k| four[k].plus((*to)[k]));
                             }
@@ -205,7 +100,7 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                         }
                         entry += 4;
                     }
-                    for v in (0..W).filter(|_| any) {
+                    for v in 0..W {
                         sums[v] = T::add(
                             simd,
                             T::add(simd, sums[v], more[0][v]),
@@ -224,46 +119,84 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                     entry += 1;
                 }
                 if SUM {
-                    tile.store(out.add(row * width), sums);
+                    tile.store(out.wrapping_add(lane * width), sums);
                 }
             }
         }
-        len
     }
 
-    /// Width 1, where there are no features to vectorise over. Vector gathers are no faster here.
+    /// Width 1, where there are no features to vectorise over, so four entries make a vector.
     #[inline(always)]
-    fn single(&mut self) {
-        let ((values, dots), turns, indices) = (self.by_entry(), self.turns, self.indices.as_ptr());
-        let (cross, owns, out) = (self.run.cross.as_ptr(), self.run.own, &mut *self.run.sums);
-        for turn in 0..self.run.range.len() {
-            // SAFETY: the turn is in the run.
-            let (row, Range { start: mut entry, end }) = unsafe { turns.lane(turn) };
-            let own = if DOT { owns[row] } else { T::ZERO };
+    fn single(&self) {
+        let run @ Checked { cross, values, dots, .. } = self.0;
+        let indices = run.indices.as_ptr();
+        for turn in 0..run.turns {
             // SAFETY: as in `tile`.
-            let visit = |entry: usize, sum: &mut T| unsafe {
-                let other = *cross.add((*indices.add(entry)).get());
+            unsafe {
+                let (lane, Range { start: mut entry, end }) = run.lane(turn);
+                let own = if DOT { *run.own.wrapping_add(lane) } else { T::ZERO };
+                let mut sum = T::ZERO;
+                if entry + 4 <= end {
+                    let mut sums = [T::ZERO; 4];
+                    while entry + 4 <= end {
+                        let others = gather(cross, indices.add(entry));
+                        if SUM {
+                            add_products(&mut sums, *values.wrapping_add(entry).cast(), others);
+                        }
+                        if DOT {
+                            *dots.wrapping_add(entry).cast() = others.map(|x| own.times(x));
+                        }
+                        entry += 4;
+                    }
+                    sum = total(sums);
+                }
+                for k in 0..3 {
+                    if entry + k == end {
+                        break;
+                    }
+                    let other = *cross.add((*indices.add(entry + k)).get());
+                    if SUM {
+                        sum = sum.plus(other.times(*values.wrapping_add(entry + k)));
+                    }
+                    if DOT {
+                        *dots.wrapping_add(entry + k) = own.times(other);
+                    }
+                }
                 if SUM {
-                    *sum = sum.plus(other.times(*values.wrapping_add(entry)));
+                    *run.sums.wrapping_add(lane) = sum;
                 }
-                if DOT {
-                    *dots.wrapping_add(entry) = own.times(other);
-                }
-            };
-            let mut sums = [T::ZERO; 4];
-            while entry + 4 <= end {
-                (0..4).for_each(|k| visit(entry + k, &mut sums[k]));
-                entry += 4;
-            }
-            for k in 0..3 {
-                if entry + k == end {
-                    break;
-                }
-                visit(entry + k, &mut sums[0]);
-            }
-            if SUM {
-                out[row] = sums[0].plus(sums[1]).plus(sums[2].plus(sums[3]));
             }
         }
     }
+}
+
+/// The numbers that four indices name. Loads are the bottleneck, so narrow indices are read in
+/// pairs; the processor's own gather is slower still.
+///
+/// # Safety
+/// Four indices must be readable, and what they name in `from`.
+#[inline(always)]
+pub unsafe fn gather<T: Copy, I: Index>(from: *const T, indices: *const I) -> [T; 4] {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        let [a, b, c, d] = if const { size_of::<I>() == 4 && cfg!(target_endian = "little") } {
+            let [a, b] = indices.cast::<[u64; 2]>().read_unaligned();
+            [a as u32 as usize, (a >> 32) as usize, b as u32 as usize, (b >> 32) as usize]
+        } else {
+            indices.cast::<[I; 4]>().read().map(I::get)
+        };
+        [*from.add(a), *from.add(b), *from.add(c), *from.add(d)]
+    }
+}
+
+#[inline(always)]
+pub fn add_products<T: Scalar>(sums: &mut [T; 4], left: [T; 4], right: [T; 4]) {
+    for k in 0..4 {
+        sums[k] = sums[k].plus(left[k].times(right[k]));
+    }
+}
+
+#[inline(always)]
+pub fn total<T: Scalar>([a, b, c, d]: [T; 4]) -> T {
+    a.plus(c).plus(b.plus(d))
 }

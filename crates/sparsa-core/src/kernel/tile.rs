@@ -5,9 +5,38 @@ use pulp::Simd;
 
 use super::simd::{Vectorised, lanes};
 
+/// Cuts `$width` features into tiles of at most `$most` vectors, and evaluates `$body` for each
+/// with its number of vectors as a constant. Every pass over the entries has a price, so the tiles
+/// are few. It needs the caller's `T`, `S` and offset type `O`: rare ones get tiles of one vector.
+macro_rules! for_each_tile {
+    ($width:expr, at most $most:expr, |$W:ident, $features:ident| $body:expr) => {
+        for_each_tile!(@[16 13 12 11 10 9 8 7 6 5 4 3 2 1] $width, $most, $W, $features, $body)
+    };
+    (@[$($w:literal)+] $width:expr, $most:expr, $W:ident, $features:ident, $body:expr) => {{
+        let mut start = 0;
+        while start < $width {
+            let left = ($width - start).div_ceil(lanes::<T, S>());
+            $(if const { $w == 1 || (T::TUNED && size_of::<O>() == 4 && !S::IS_SCALAR && $w <= $most) } {
+                // A tile that leaves features over ends on a cache line.
+                if left == $w || (left > $w && usize::is_power_of_two($w)) {
+                    const $W: usize = $w;
+                    let $features = start..$width.min(start + $w * lanes::<T, S>());
+                    start = $features.end;
+                    $body;
+                    continue;
+                }
+            })+
+        }
+    }};
+}
+
+pub(super) use for_each_tile;
+
 /// A run of features that fills `W` vectors, the last perhaps in part.
 pub struct Tile<T: Vectorised, S: Simd, const W: usize> {
     pub simd: S,
+    /// How many features the last vector holds.
+    last: usize,
     partial: bool,
     mask: T::Mask<S>,
 }
@@ -18,7 +47,7 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
     pub fn new(simd: S, len: usize) -> Self {
         assert_eq!(len.div_ceil(lanes::<T, S>()), W);
         let last = len - (W - 1) * lanes::<T, S>();
-        Self { simd, partial: last < lanes::<T, S>(), mask: T::mask(simd, last) }
+        Self { simd, last, partial: last < lanes::<T, S>(), mask: T::mask(simd, last) }
     }
 
     #[inline(always)]
@@ -64,10 +93,12 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
             // SAFETY: as in `vector`.
             unsafe {
                 let to = to.add(v * lanes::<T, S>());
-                if v + 1 == W && lanes::<T, S>() > 1 && self.partial {
+                if v + 1 < W || lanes::<T, S>() == 1 || !self.partial {
+                    to.cast::<T::Vector<S>>().write_unaligned(vector);
+                } else if size_of_val(&vector) > 32 {
                     T::store_masked(self.simd, self.mask, to, vector);
                 } else {
-                    to.cast::<T::Vector<S>>().write_unaligned(vector);
+                    copy_short((&raw const vector).cast(), to.cast(), self.last * size_of::<T>());
                 }
             }
         }
@@ -102,5 +133,28 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
             sum = T::mul_add(self.simd, left[v], right[v], sum);
         }
         sum
+    }
+}
+
+/// Copies 4 to 32 bytes in two pieces that may overlap. Below AVX-512 a masked store can cost as
+/// much as a short lane.
+///
+/// # Safety
+/// `len` bytes must be readable at `from` and writable at `to`.
+#[inline(always)]
+unsafe fn copy_short(from: *const u8, to: *mut u8, len: usize) {
+    macro_rules! ends {
+        ($size:literal) => {
+            // SAFETY: both pieces lie within `len` bytes.
+            unsafe {
+                to.copy_from_nonoverlapping(from, $size);
+                to.add(len - $size).copy_from_nonoverlapping(from.add(len - $size), $size);
+            }
+        };
+    }
+    match len {
+        16.. => ends!(16),
+        8.. => ends!(8),
+        _ => ends!(4),
     }
 }

@@ -23,7 +23,7 @@ pub use entries::Entries;
 pub use format::{Format, Layout};
 pub use lanes::Lanes;
 pub(crate) use lanes::{Walks, expand_offsets, split_offsets};
-pub(crate) use profile::WINDOW;
+pub(crate) use profile::{Schedule, WINDOW};
 
 use crate::error::{Error, Result};
 use crate::indices::Indices;

@@ -1,28 +1,51 @@
 //! What a kernel can learn about lanes before it walks them.
 
+use std::ops::Range;
+
 use super::Lanes;
+use crate::with_indices;
 
 /// Lanes are reordered only within windows of this many, which keeps their entries close together.
-pub(crate) const WINDOW: usize = 128;
+pub(crate) const WINDOW: usize = 96;
 
-/// Facts that choose how the dense product goes through memory, and never what it computes.
+/// Facts that choose how the dense product goes through memory. They depend on the pattern alone.
 #[derive(Debug, Clone)]
 pub(crate) struct Profile {
-    /// For each window, its lanes in order of length, if lengths are short and irregular. In that
-    /// order the processor predicts where each lane ends; otherwise it pays as much for that
-    /// branch as for twenty entries.
-    pub order: Option<Vec<u8>>,
+    /// The lanes in order of length, if lengths are short and irregular. In that order the
+    /// processor predicts where each lane ends; otherwise it pays as much for that branch as for
+    /// twenty entries.
+    pub by_length: Option<Schedule>,
+    /// If most entries lie in three neighbouring lanes with the same indices, as in finite elements
+    /// with several unknowns at a node: the first lane of each such trio, and the other lanes.
+    pub trios: Option<[Schedule; 2]>,
     /// Whether entries jump about, so that the processor cannot guess which row comes next.
     pub scattered: bool,
 }
 
-impl Profile {
-    pub fn new(lanes: &Lanes) -> Self {
-        Self { order: by_length(lanes), scattered: is_scattered(lanes) }
+/// Distinct lanes, window by window.
+#[derive(Debug, Clone)]
+pub(crate) struct Schedule(Vec<u32>);
+
+impl Schedule {
+    /// Those in the windows that `range` is made of.
+    pub fn within(&self, range: &Range<usize>) -> &[u32] {
+        let before = |end: usize| self.0.partition_point(|&lane| (lane as usize) < end);
+        &self.0[before(range.start)..before(range.end)]
     }
 }
 
-fn by_length(lanes: &Lanes) -> Option<Vec<u8>> {
+impl Profile {
+    pub fn new(lanes: &Lanes) -> Self {
+        let listable = u32::try_from(lanes.count()).is_ok();
+        Self {
+            by_length: listable.then(|| by_length(lanes)).flatten(),
+            trios: listable.then(|| trios(lanes)).flatten(),
+            scattered: is_scattered(lanes),
+        }
+    }
+}
+
+fn by_length(lanes: &Lanes) -> Option<Schedule> {
     const LONG: usize = 32;
     let count = lanes.count();
     if count < 8 * WINDOW || lanes.len() > LONG * count {
@@ -33,17 +56,48 @@ fn by_length(lanes: &Lanes) -> Option<Vec<u8>> {
         return None;
     }
     let mut order = vec![0; count];
-    for (order, lengths) in order.chunks_mut(WINDOW).zip(lengths.chunks(WINDOW)) {
+    for (window, (order, lengths)) in
+        order.chunks_mut(WINDOW).zip(lengths.chunks(WINDOW)).enumerate()
+    {
         let mut next = [0u8; LONG + 1];
         lengths.iter().for_each(|&length| next[usize::from(length)] += 1);
         next.iter_mut().fold(0, |total, place| total + std::mem::replace(place, total));
         for (lane, &length) in lengths.iter().enumerate() {
             let place = &mut next[usize::from(length)];
-            order[usize::from(*place)] = lane as u8;
+            order[usize::from(*place)] = (window * WINDOW + lane) as u32;
             *place += 1;
         }
     }
-    Some(order)
+    Some(Schedule(order))
+}
+
+fn trios(lanes: &Lanes) -> Option<[Schedule; 2]> {
+    if lanes.len() < 8 * lanes.count() {
+        return None;
+    }
+    let repeats = |lane: usize| {
+        with_indices!(lanes.indices(), indices => {
+            indices[lanes.range(lane)] == indices[lanes.range(lane - 1)]
+        })
+    };
+    // Most patterns have none, which a sample shows.
+    let sample = (1..lanes.count()).step_by(lanes.count() / 384 * 6 + 1);
+    if 4 * sample.clone().filter(|&lane| repeats(lane)).count() < sample.len() {
+        return None;
+    }
+    let ([mut firsts, mut others], mut lane, mut covered) = ([Vec::new(), Vec::new()], 0, 0);
+    while lane < lanes.count() {
+        let fits = lane % WINDOW + 3 <= WINDOW && lane + 3 <= lanes.count();
+        if fits && repeats(lane + 1) && repeats(lane + 2) {
+            firsts.push(lane as u32);
+            covered += 3 * lanes.range(lane).len();
+            lane += 3;
+        } else {
+            others.push(lane as u32);
+            lane += 1;
+        }
+    }
+    (2 * covered > lanes.len()).then_some([firsts, others].map(Schedule))
 }
 
 /// Plays a sample of the entries against a small cache of groups of neighbouring rows.

@@ -14,8 +14,8 @@ use crate::{Context, Format, Input, Isa, Layout, Output, Pattern};
 
 const SHAPE: [usize; 2] = [60, 90];
 /// Around every multiple of a vector and of a tile.
-const WIDTHS: [usize; 20] =
-    [0, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 40, 50, 64, 72, 90, 100, 128, 129, 261];
+const WIDTHS: [usize; 23] =
+    [0, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 40, 45, 50, 64, 72, 77, 88, 90, 100, 128, 129, 261];
 
 /// Empty, short and full rows, with more entries than one run of the kernel.
 fn pattern(layout: Layout, block: [usize; 2], shape: [usize; 2]) -> Pattern {
@@ -153,9 +153,26 @@ fn large_products_reorder_lanes_prefetch_and_fuse() {
         [(); 2].map(|()| Indices::from_fn(4000, size, |_| rng.random_range(0..size)).unwrap());
     let plan = DensePlan::from_coordinates([size; 2], &rows, &cols).unwrap();
     let columns = plan.by_column().unwrap();
-    assert!(columns.lanes.profile().order.is_some() && columns.lanes.profile().scattered);
+    assert!(columns.lanes.profile().by_length.is_some() && columns.lanes.profile().scattered);
     assert!(crate::kernel::dense::fusing_pays(columns, 4 * 255));
     check_dense(&[plan], &[1, 9, 255], |rng| f32::from(small(rng)));
+}
+
+#[test]
+fn lanes_with_the_same_indices_are_summed_together() {
+    // Nodes with one to seven unknowns, some of which straddle a window.
+    let node: Vec<_> =
+        (0..60).flat_map(|node| vec![node; [3, 6, 4, 1, 7, 3, 2][node % 7]]).collect();
+    let meet = |i: usize, j: usize| u8::from((node[i] + node[j]) % 9 == 0 && node[i] != 7);
+    let mask: Vec<_> =
+        (0..node.len().pow(2)).map(|k| meet(k / node.len(), k % node.len())).collect();
+    let pattern = Pattern::from_mask(&[node.len(); 2], &mask, Layout::Csr.into()).unwrap();
+    let plans = [DensePlan::of_matrix(&pattern).unwrap()];
+    for walk in [plans[0].by_row(), plans[0].by_column()] {
+        assert!(walk.unwrap().lanes.profile().trios.is_some());
+    }
+    check_dense(&plans, &[1, 3, 16, 23, 70], |rng| f32::from(small(rng)));
+    check_dense(&plans, &[1, 5], |rng| Complex32::new(small(rng).into(), small(rng).into()));
 }
 
 #[test]

@@ -1,0 +1,129 @@
+//! A run of lanes of the dense product, and the checks on which its inner loops rest.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use super::rows::Rows;
+use super::simd::{Isa, Vectorised};
+use super::trios::Trios;
+use crate::indices::{Index, Indices};
+use crate::pattern::{Lanes, Schedule, WINDOW};
+use crate::with_indices;
+
+/// How a run goes through memory.
+#[derive(Clone, Copy)]
+pub struct Pace<'a> {
+    /// The lanes that are taken one at a time, unless that is all in their own order. Runs are then
+    /// whole windows.
+    pub order: Option<&'a Schedule>,
+    /// The trios that make up the rest. They serve sums only.
+    pub trios: Option<&'a Schedule>,
+    /// How many entries ahead to fetch rows of `cross`, or 0.
+    pub ahead: usize,
+}
+
+/// One run of lanes. Slices other than `cross` cover just that run, and are empty if unused.
+pub struct Run<'a, T> {
+    pub lanes: &'a Lanes,
+    pub range: Range<usize>,
+    pub width: usize,
+    pub pace: Pace<'a>,
+    pub cross: &'a [T],
+    /// In lane order.
+    pub values: &'a [T],
+    pub sums: &'a mut [T],
+    pub own: &'a [T],
+    /// In lane order.
+    pub dots: &'a mut [T],
+}
+
+/// A checked run as the loops see it: every array as if it covered the whole matrix. Only the
+/// lanes that [`Self::lane`] gives, and their entries, may be reached through it.
+#[derive(Clone, Copy)]
+pub struct Checked<'a, T, O, I> {
+    pub width: usize,
+    pub ahead: usize,
+    pub indices: &'a [I],
+    pub cross: *const T,
+    pub values: *const T,
+    pub sums: *mut T,
+    pub own: *const T,
+    pub dots: *mut T,
+    /// How many lanes are taken.
+    pub turns: usize,
+    first: usize,
+    order: Option<&'a [u32]>,
+    offsets: *const O,
+}
+
+impl<T, O: Index, I> Checked<'_, T, O, I> {
+    /// The lane that comes `turn`-th, and its entries.
+    ///
+    /// # Safety
+    /// `turn` must be below `turns`.
+    #[inline(always)]
+    pub unsafe fn lane(&self, turn: usize) -> (usize, Range<usize>) {
+        // SAFETY: an order has `turns` lanes, all in the run, whose start and end are in `offsets`.
+        unsafe {
+            let lane = self.order.map_or(self.first + turn, |o| *o.get_unchecked(turn) as usize);
+            let offset = self.offsets.wrapping_add(lane);
+            (lane, (*offset).get()..(*offset.add(1)).get())
+        }
+    }
+}
+
+impl<T: Vectorised> Run<'_, T> {
+    /// Fills `sums` if `SUM`, and `dots` if `DOT`.
+    pub fn compute<const SUM: bool, const DOT: bool>(self, isa: Isa) {
+        let (offsets, Range { start, end }) = (self.lanes.offsets(), self.range.clone());
+        let (entries, rows) = (offsets.at(start)..offsets.at(end), self.range.len() * self.width);
+        // The unchecked accesses of the loops rest on these facts and on the invariants of `Lanes`.
+        assert_eq!(self.cross.len(), self.lanes.extent() * self.width);
+        assert!(!SUM || (self.values.len() == entries.len() && self.sums.len() == rows));
+        assert!(!DOT || (self.dots.len() == entries.len() && self.own.len() == rows));
+        let whole = start % WINDOW == 0 && (end % WINDOW == 0 || end == self.lanes.count());
+        assert!(self.pace.order.is_none() || whole);
+        assert!(self.pace.trios.is_none() || (SUM && !DOT && self.pace.order.is_some()));
+        match (offsets, self.lanes.indices()) {
+            (Indices::Narrow(offsets), Indices::Narrow(indices)) => {
+                self.dispatch::<_, _, SUM, DOT>(isa, &offsets[start..=end], indices);
+            }
+            (_, indices) => with_indices!(indices, indices => {
+                let offsets: Vec<_> = (start..=end).map(|lane| offsets.at(lane) as u64).collect();
+                self.dispatch::<_, _, SUM, DOT>(isa, &offsets, indices);
+            }),
+        }
+    }
+
+    fn dispatch<O: Index, I: Index, const SUM: bool, const DOT: bool>(
+        self,
+        isa: Isa,
+        offsets: &[O],
+        indices: &[I],
+    ) {
+        let Self { range, width, pace, .. } = self;
+        let (entry, row) = (offsets[0].get(), range.start * width);
+        let all = Checked {
+            width,
+            ahead: pace.ahead,
+            indices,
+            cross: self.cross.as_ptr(),
+            values: self.values.as_ptr().wrapping_sub(entry),
+            sums: self.sums.as_mut_ptr().wrapping_sub(row),
+            own: self.own.as_ptr().wrapping_sub(row),
+            dots: self.dots.as_mut_ptr().wrapping_sub(entry),
+            turns: range.len(),
+            first: range.start,
+            order: None,
+            offsets: offsets.as_ptr().wrapping_sub(range.start),
+        };
+        let following = |order| Checked { turns: <[u32]>::len(order), order: Some(order), ..all };
+        let singles = pace.order.map_or(all, |order| following(order.within(&range)));
+        isa.dispatch(Rows::<_, _, _, SUM, DOT>(singles));
+        if const { SUM && !DOT }
+            && let Some(trios) = pace.trios
+        {
+            isa.dispatch(Trios(following(trios.within(&range))));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The sums of three lanes with the same indices, which read each row of `cross` once for all.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use pulp::{Simd, WithSimd};
+
+use super::rows::{add_products, gather, total};
+use super::run::Checked;
+use super::simd::{Vectorised, lanes};
+use super::tile::{Tile, for_each_tile};
+use crate::indices::Index;
+
+/// A run whose turns are the first lanes of trios.
+pub struct Trios<'a, T, O, I>(pub Checked<'a, T, O, I>);
+
+impl<T: Vectorised, O: Index, I: Index> WithSimd for Trios<'_, T, O, I> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(self, simd: S) {
+        if self.0.width == 1 {
+            return self.single();
+        }
+        for_each_tile!(
+            self.0.width,
+            at most S::REGISTER_COUNT / 4,
+            |W, features| self.tile::<S, W>(simd, features)
+        );
+    }
+}
+
+impl<T: Vectorised, O: Index, I: Index> Trios<'_, T, O, I> {
+    #[inline(always)]
+    fn tile<S: Simd, const W: usize>(&self, simd: S, features: Range<usize>) {
+        let run @ Checked { width, values, .. } = self.0;
+        let tile = Tile::<T, S, W>::new(simd, features.len());
+        let cross = run.cross.wrapping_add(features.start);
+        for turn in 0..run.turns {
+            // SAFETY: a trio lies in one window, so in the run, and its lanes are equally long and
+            // follow each other. Indices are below the extent, and the tile is inside a row.
+            unsafe {
+                let (first, entries) = run.lane(turn);
+                let (mut sums, len) = ([tile.zeros(); 3], entries.len());
+                for entry in entries {
+                    let row = cross.add(run.indices.get_unchecked(entry).get() * width);
+                    let scale = |k: usize| *values.wrapping_add(entry + k * len);
+                    let scales = [scale(0), scale(1), scale(2)];
+                    for v in 0..W {
+                        let other = tile.vector(row, v);
+                        for (sums, scale) in sums.iter_mut().zip(scales) {
+                            sums[v] = T::mul_add(simd, T::splat(simd, scale), other, sums[v]);
+                        }
+                    }
+                }
+                for (k, sums) in sums.into_iter().enumerate() {
+                    tile.store(run.sums.wrapping_add((first + k) * width + features.start), sums);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn single(&self) {
+        let run @ Checked { cross, values, .. } = self.0;
+        for turn in 0..run.turns {
+            // SAFETY: as in `tile`.
+            unsafe {
+                let (first, Range { start: mut entry, end }) = run.lane(turn);
+                let (mut fours, len) = ([[T::ZERO; 4]; 3], end - entry);
+                while entry + 4 <= end {
+                    let others = gather(cross, run.indices.as_ptr().add(entry));
+                    for (k, sums) in fours.iter_mut().enumerate() {
+                        add_products(sums, *values.wrapping_add(entry + k * len).cast(), others);
+                    }
+                    entry += 4;
+                }
+                let mut sums = fours.map(total);
+                for entry in entry..end {
+                    let other = *cross.add(run.indices.get_unchecked(entry).get());
+                    for (k, sum) in sums.iter_mut().enumerate() {
+                        *sum = sum.plus(other.times(*values.wrapping_add(entry + k * len)));
+                    }
+                }
+                *run.sums.wrapping_add(first).cast() = sums;
+            }
+        }
+    }
+}
