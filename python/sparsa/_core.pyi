@@ -8,6 +8,7 @@ _Shape: TypeAlias = tuple[int, ...]
 
 __all__ = [
     "Assembly",
+    "Eager",
     "Kernel",
     "Linalg",
     "Pattern",
@@ -71,6 +72,19 @@ class Kernel:
     def __call__(
         self, operands: Sequence[NDArray[Any]], shapes: Sequence[Sequence[int]], threads: int
     ) -> list[NDArray[Any]]: ...
+
+@final
+class Eager:
+    @staticmethod
+    def of(types: Sequence[type]) -> Eager | None: ...
+    def multiply(self, product: Product, values: object, x: object, threads: int) -> Any: ...
+    def gradients(
+        self,
+        product: Product,
+        tensors: tuple[object, object, object],
+        wanted: tuple[bool, bool],
+        threads: int,
+    ) -> tuple[Any, Any] | None: ...
 
 @final
 class Ticket:

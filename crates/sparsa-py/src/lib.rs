@@ -3,6 +3,8 @@
 //! `python/sparsa/_core.pyi` states its interface.
 
 mod arrays;
+mod dlpack;
+mod eager;
 mod errors;
 mod files;
 mod kernel;
@@ -21,6 +23,7 @@ mod module {
 
     #[pymodule_export]
     use super::{
+        eager::Eager,
         files::{load, save},
         kernel::Kernel,
         linalg::PyLinalg,

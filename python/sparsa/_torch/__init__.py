@@ -14,7 +14,7 @@ from .. import _core
 from .._backend import DTYPES, Array, Backend, Leaves, Pullback, Shape, dtype_name, uncompiled
 from .._pattern import give_handles
 from .._primitives import Primitive
-from . import csr, function, private, transforms
+from . import csr, eager, function, private, transforms
 
 _DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
@@ -140,6 +140,7 @@ def _autocasts(device: str) -> bool:
 BACKEND = TorchBackend()
 
 _core.share_openmp(torch._C.__file__)
+eager.install()
 give_handles(private.lasting_tensor)
 private.register_pytree()
 private.when_compiler_loads(private.mend_compiler)

@@ -21,7 +21,7 @@ from . import private
 PORTABLE_ON_CPU = False
 """Sends CPU tensors down the path of other devices, so that it can be checked without one."""
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
+PLAIN = (torch.Tensor, torch.nn.Parameter)
 _TOKENS = itertools.count()
 _PRIMITIVES: weakref.WeakValueDictionary[int, Primitive] = weakref.WeakValueDictionary()
 # A graph outlives the call that traced it, and nothing tells us when it dies.
@@ -34,7 +34,7 @@ def run(
     """The outputs, with no derivative."""
     if not private.is_intercepted():
         for tensor in tensors:
-            if type(tensor) not in _PLAIN or private.is_wrapped(tensor):
+            if type(tensor) not in PLAIN or private.is_wrapped(tensor):
                 break
         else:
             return _kernel(primitive, tensors, shapes)

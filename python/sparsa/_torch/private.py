@@ -70,6 +70,16 @@ def is_intercepted() -> bool:
     return bool(_C._len_torch_dispatch_stack() or _C._is_tracing())
 
 
+def is_watched() -> bool:
+    """Whether anything but reverse mode has a say in an operation."""
+    return bool(
+        in_transform()
+        or forward_ad._current_level >= 0
+        or is_intercepted()
+        or torch.is_autocast_enabled("cpu")
+    )
+
+
 def is_recorded() -> bool:
     """Whether operators are being written into a graph that will run later."""
     return bool(_C._is_tracing() or _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY))
