@@ -1,6 +1,7 @@
 """Times Sparsa beside its peers, and writes the tables and the chart of docs/performance.md."""
 
 import argparse
+import tempfile
 import warnings
 from collections.abc import Callable
 from importlib.metadata import version
@@ -65,6 +66,10 @@ class Benchmark:
             self.time("sparse", name, 0, lambda: workloads.sparse_product(a))
         if terms <= MOST_TERMS_WITH_GRADIENTS:
             self.time("sparse gradients", name, 0, lambda: workloads.sparse_product_gradients(a))
+
+    def file(self, name: str, path: Path) -> None:
+        self.time("read", name, 0, lambda: workloads.reading(path, ".mtx"))
+        self.time("read gzip", name, 0, lambda: workloads.reading(path, ".mtx.gz"))
 
     def models(self, folder: Path | None) -> None:
         cora = next(folder.rglob("cora"), None) if folder else None
@@ -147,8 +152,12 @@ def main() -> None:
     warnings.simplefilter("ignore")
 
     benchmark = Benchmark(options.only, options.widths)
-    for name, a in inputs.real_matrices(options.folder):
-        benchmark.matrix(name, a)
+    with tempfile.TemporaryDirectory() as scratch:
+        if options.folder is None:
+            inputs.generate(Path(scratch))
+        for name, path, a in inputs.real_matrices(options.folder or Path(scratch)):
+            benchmark.matrix(name, a)
+            benchmark.file(name, path)
     benchmark.models(options.folder)
     large = (
         {}

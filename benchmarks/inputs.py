@@ -40,12 +40,15 @@ def pruned(rows: int, cols: int, density: float) -> Matrix:
     return with_values(Matrix(np.random.default_rng(0).random((rows, cols)) < density))
 
 
-def real_matrices(folder: Path | None) -> Iterator[tuple[str, Matrix]]:
-    """The real-valued matrices and the graphs under `folder`, or three generated ones."""
-    if folder is None:
-        yield from [("mesh", mesh(300_000)), ("graph", power_law(300_000))]
-        yield "pruned", pruned(1024, 2048, 0.1)
-        return
+def generate(folder: Path) -> None:
+    """Writes three matrices, for a run that is given none."""
+    made = {"mesh": mesh(300_000), "graph": power_law(300_000), "pruned": pruned(1024, 2048, 0.1)}
+    for name, a in made.items():
+        sparsa.save(folder / f"{name}.mtx.gz", sparsa.to_sparse(a))
+
+
+def real_matrices(folder: Path) -> Iterator[tuple[str, Path, Matrix]]:
+    """The real-valued matrices and the graphs under `folder`, with their names and files."""
     for path in sorted(folder.rglob("*")):
         name, _, extension = path.name.lower().rpartition(".mtx")
         if not name or extension not in ("", ".gz") or name.startswith("features"):
@@ -57,5 +60,6 @@ def real_matrices(folder: Path | None) -> Iterator[tuple[str, Matrix]]:
         if tensor.ndim == 2 and tensor.nnz >= 1000 and tensor.dtype.kind != "c":
             yield (
                 path.parent.name if name == "adjacency" else name,
+                path,
                 with_values(tensor.to_scipy().tocsr()),
             )

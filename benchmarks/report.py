@@ -65,6 +65,8 @@ ROWS = [
     Row("Softmax with gradient", "softmax", "`scatter_reduce` and `index_add`", 3),
     Row("An epoch of GCN", "gcn", "`torch.sparse` CSR", 3),
     Row("A 90%-pruned layer with gradients", "layer", "the dense layer", 2),
+    Row("Reading Matrix Market", "read", "`scipy.io.mmread`", 1),
+    Row("The same, compressed", "read gzip", "`scipy.io.mmread`", 1),
     Row("A step on a 4 × 4 matrix", "tiny", "`torch.sparse` CSR", 1),
 ]
 

@@ -1,10 +1,13 @@
 """The work other than one sparse-dense product. Each function times one case."""
 
+import gzip
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy.io
 import scipy.sparse
 import torch
 import torch.nn.functional as F
@@ -38,6 +41,24 @@ def sorted_values(result: Any) -> list[Any]:
     """Peers leave the entries of a row in any order."""
     values = result.data if scipy.sparse.issparse(result) else result.values()
     return [np.sort(np.asarray(values))]
+
+
+def reading(source: Path, suffix: str) -> Results:
+    """The text of `source`, plain or compressed. Ours is also sorted; the peer's is not."""
+    text = source.read_bytes()
+    text = gzip.decompress(text) if source.suffix.lower() == ".gz" else text
+
+    def canonical(result: Any) -> list[Any]:
+        return [(result if scipy.sparse.issparse(result) else result.to_scipy()).tocsr().data]
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"matrix{suffix}")
+        path.write_bytes(gzip.compress(text, 6) if suffix.endswith(".gz") else text)
+        contenders = {
+            OURS: lambda: lambda: sparsa.load(path),
+            "mmread": lambda: lambda: scipy.io.mmread(path),
+        }
+        return contest(contenders, canonical)
 
 
 def sparse_product(a: Matrix) -> Results:
