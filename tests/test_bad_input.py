@@ -84,6 +84,7 @@ T = A.to_backend("torch")
 REFUSED = [
     (lambda: sparsa.cat(A), TypeError, "cat: tensors is a SparseTensor"),
     (lambda: sparsa.diags(range(2**60), [0, 1]), ValueError, "diagonals for 2 offsets"),
+    (lambda: sparsa.eye(3, 2**63), ValueError, "eye: a size is 9223372036854775808"),
     (lambda: A.sum(range(2**60)), ValueError, "sum: dim cannot have"),
     (lambda: A.sum(0, axis=1), TypeError, "sum: dim and axis"),
     (lambda: A.mean(dtype="real"), TypeError, "mean: dtype is 'real'"),

@@ -175,9 +175,12 @@ def test_zeros_that_have_no_memory_are_read_as_zeros():
         y = product()
         # NumPy would hand out this block again.
         np.full(y.shape, 7.0)
-        assert not torch.autograd.grad(y.sgn().sum(), a.values())[0].any()
+        # The second gradient is a view that starts inside the memory which is not there.
+        for whole in (y, torch.cat([torch.ones_like(y), y])):
+            (grad,) = torch.autograd.grad(whole.sgn().sum(), a.values(), retain_graph=True)
+            assert not grad.any()
     np.full(zeros.shape, 7.0)
-    assert not (a @ zeros).any()
+    assert not (a @ zeros).any() and not (a @ zeros[1]).any()
 
 
 def test_a_sparse_gradient_from_torch_is_accepted():
