@@ -42,9 +42,9 @@ def _matmul(a: Stored, x: torch.Tensor) -> torch.Tensor | None:
 
 
 def _is_as_stored(*tensors: Any) -> bool:
-    """Whether these are plain tensors, with no negation pending that their memory does not show."""
+    """Whether these are plain tensors whose memory exists, and has no negation pending."""
     for tensor in tensors:  # noqa: SIM110, since a generator would take longer than the checks
-        if type(tensor) not in operators.PLAIN or tensor.is_neg():
+        if type(tensor) not in operators.PLAIN or tensor.is_neg() or private.is_zeros(tensor):
             return False
     return True
 

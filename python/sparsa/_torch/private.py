@@ -24,16 +24,18 @@ _C: Any = torch._C
 in_transform: Callable[[], bool] = _C._are_functorch_transforms_active
 frame_hook: Callable[[], Any] = _C._dynamo.eval_frame.get_eval_frame_callback
 unpack_dual: Callable[[torch.Tensor], Any] = forward_ad.unpack_dual
+is_zeros: Callable[[torch.Tensor], bool] = _C.TensorBase._is_zerotensor
+"""Whether this is one of autograd's zeros, which have no memory even if their address is not 0."""
 
 
 def _numpy_with_zeros(tensor: torch.Tensor, *, force: bool = False) -> Any:
-    return (tensor.clone() if tensor._is_zerotensor() else tensor).numpy(force=force)
+    return (tensor.clone() if is_zeros(tensor) else tensor).numpy(force=force)
 
 
 numpy_of: Callable[..., NDArray[Any]] = (
     torch.Tensor.numpy if release("torch") >= (2, 16) else _numpy_with_zeros
 )
-"""`Tensor.numpy`, which older releases answer with garbage for autograd's zeros without memory."""
+"""`Tensor.numpy`, which older releases answer with garbage for such zeros."""
 
 
 def in_forward_mode() -> bool:
