@@ -9,21 +9,19 @@ use crate::kernel::transpose::transpose;
 use crate::memory::Buffer;
 use crate::shape;
 
-/// An array that a primitive reads.
+/// Borrowed `bytes` that hold exactly the elements of a type and a shape, aligned.
 #[derive(Debug, Clone, Copy)]
-pub struct Input<'a> {
+pub struct View<'a, B> {
     dtype: DType,
     shape: &'a [usize],
-    bytes: &'a [u8],
+    bytes: B,
 }
 
+/// An array that a primitive reads.
+pub type Input<'a> = View<'a, &'a [u8]>;
+
 /// An array that a primitive overwrites entirely; what it held before is never read.
-#[derive(Debug)]
-pub struct Output<'a> {
-    dtype: DType,
-    shape: &'a [usize],
-    bytes: &'a mut [u8],
-}
+pub type Output<'a> = View<'a, &'a mut [u8]>;
 
 fn check_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
     if shape::count(shape)?.checked_mul(dtype.size()) != Some(bytes.len()) {
@@ -44,15 +42,10 @@ fn check_type<T: Element>(dtype: DType) -> Result<()> {
     Err(Error::dtype("an array", dtype, format!("{} is needed", T::DTYPE)))
 }
 
-impl<'a> Input<'a> {
-    /// Views `data` with the given shape.
-    pub fn new<T: Element>(data: &'a [T], shape: &'a [usize]) -> Result<Self> {
-        Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(data))
-    }
-
+impl<'a, B: AsRef<[u8]>> View<'a, B> {
     /// Views `bytes` as elements of `dtype`.
-    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a [u8]) -> Result<Self> {
-        check_bytes(dtype, shape, bytes)?;
+    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: B) -> Result<Self> {
+        check_bytes(dtype, shape, bytes.as_ref())?;
         Ok(Self { dtype, shape, bytes })
     }
 
@@ -69,6 +62,13 @@ impl<'a> Input<'a> {
     /// The same elements in another shape.
     pub fn reshaped(self, shape: &'a [usize]) -> Result<Self> {
         Self::from_bytes(self.dtype, shape, self.bytes)
+    }
+}
+
+impl<'a> Input<'a> {
+    /// Views `data` with the given shape.
+    pub fn new<T: Element>(data: &'a [T], shape: &'a [usize]) -> Result<Self> {
+        Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(data))
     }
 
     /// A copy with the last two axes swapped.
@@ -95,27 +95,6 @@ impl<'a> Output<'a> {
     /// Views `data` with the given shape.
     pub fn new<T: Element>(data: &'a mut [T], shape: &'a [usize]) -> Result<Self> {
         Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice_mut(data))
-    }
-
-    /// Views `bytes` as elements of `dtype`.
-    pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: &'a mut [u8]) -> Result<Self> {
-        check_bytes(dtype, shape, bytes)?;
-        Ok(Self { dtype, shape, bytes })
-    }
-
-    /// The element type.
-    pub fn dtype(&self) -> DType {
-        self.dtype
-    }
-
-    /// The shape.
-    pub fn shape(&self) -> &'a [usize] {
-        self.shape
-    }
-
-    /// The same elements in another shape.
-    pub fn reshaped(self, shape: &'a [usize]) -> Result<Self> {
-        Self::from_bytes(self.dtype, shape, self.bytes)
     }
 
     /// The elements, if they are of type `T`.
