@@ -1,5 +1,7 @@
 //! Constructors.
 
+use std::collections::HashSet;
+
 use super::builder::{Array, Builder, Sparse, plan};
 use crate::error::{Error, Result};
 use crate::pattern::{Entries, Format, IndexSlice, Layout, Pattern};
@@ -125,7 +127,7 @@ pub fn diags(
 ) -> Result<Program> {
     plan("diags", |b| {
         let arrays: Vec<_> = diagonals.iter().map(|diagonal| b.dense(diagonal)).collect();
-        let repeats = (1..offsets.len()).any(|later| offsets[..later].contains(&offsets[later]));
+        let repeats = offsets.iter().collect::<HashSet<_>>().len() < offsets.len();
         if arrays.is_empty() || arrays.len() != offsets.len() || repeats {
             let expected = format!("each of the {} diagonals needs one of its own", arrays.len());
             return Err(Error::value("offsets", format!("{offsets:?}"), expected));

@@ -26,8 +26,9 @@ use crate::{DType, DenseOperand, Result, dtype};
 /// A dense, immutable array whose element type is chosen at run time. Cloning is cheap and shares
 /// the elements.
 ///
-/// Operations broadcast and promote types as PyTorch's do, and return a [`Result`]. The operators
-/// `+ - * /` do the same as the methods, and panic where those fail.
+/// Operations broadcast and promote types as PyTorch's do, except that the type of a tensor with no
+/// dimension counts like any other. They return a [`Result`]. The operators `+ - * /` do the same
+/// as the methods, and panic where those fail.
 ///
 /// ```
 /// # use sparsa::Tensor;
