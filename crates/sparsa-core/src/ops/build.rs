@@ -133,7 +133,7 @@ pub fn diags(
             return Err(Error::value("offsets", format!("{offsets:?}"), expected));
         }
         let shape = match (shape, &diagonals[0][..]) {
-            (Some([rows, cols]), _) => [shape::size(rows as u128)?, shape::size(cols as u128)?],
+            (Some(shape), _) => shape,
             (None, &[len]) => {
                 [shape::size(len as u128 + u128::from(offsets[0].unsigned_abs()))?; 2]
             }
