@@ -11,6 +11,7 @@ use crate::{fuzz, seeded};
 const TEXTS: &[&str] = &[
     "real.mtx",
     "plain.mtx",
+    "symmetric.mtx",
     "hermitian.mtx",
     "skew.mtx",
     "vector.mtx",

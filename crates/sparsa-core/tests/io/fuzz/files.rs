@@ -14,10 +14,17 @@ use crate::support::{self, Arrays, REAL, fixture, listed, load, saved, zipped};
 pub fn market(bytes: &[u8]) {
     let loaded = checked("a.mtx", bytes);
     let plain = || {
-        let (sizes, body) = str::from_utf8(bytes).ok()?.strip_prefix(REAL)?.split_once('\n')?;
+        let text = str::from_utf8(bytes).ok()?;
+        let symmetric = text.strip_prefix(&REAL.replace("general", "symmetric"));
+        let (sizes, body) = symmetric.or(text.strip_prefix(REAL))?.split_once('\n')?;
         let sizes: Vec<_> = sizes.split(' ').map(size).collect::<Option<_>>()?;
         let [rows, cols, count] = sizes[..] else { return None };
-        let entries = plain_entries(body, 2).filter(|_| body.lines().count() == count)?;
+        let mut entries = plain_entries(body, 2).filter(|_| body.lines().count() == count)?;
+        if symmetric.is_some() {
+            (rows == cols && entries.keys().all(|at| at[0] >= at[1])).then_some(())?;
+            let lower = entries.clone();
+            entries.extend(lower.into_iter().map(|(at, value)| (vec![at[1], at[0]], value)));
+        }
         entries.keys().all(|at| at[0] < rows && at[1] < cols).then_some(entries)
     };
     assert_reads_as(loaded, plain());
