@@ -21,10 +21,7 @@ def real_number(operation: str, argument: str, value: Any) -> Any:
         raise TypeError(
             f"{operation}: {argument} is a {type(value).__name__}, but a real number is needed"
         )
-    number = python_number(operation, argument, value)
-    if isinstance(number, int) and not -(2**63) <= number < 2**63:
-        raise OutOfRangeError(f"{operation}: {argument} is {number}, which is out of range")
-    return number
+    return python_number(operation, argument, value)
 
 
 def python_number(operation: str, argument: str, value: Any) -> Any:
@@ -32,6 +29,8 @@ def python_number(operation: str, argument: str, value: Any) -> Any:
     number = value.item() if isinstance(value, np.generic) else value
     if isinstance(number, np.generic) or isinstance(value, np.timedelta64):
         raise TypeError(f"{operation}: {argument} has the unsupported type {value.dtype}")
+    if isinstance(number, int) and not -(2**63) <= number < 2**63:
+        raise OutOfRangeError(f"{operation}: {argument} is {number}, which is out of range")
     return number
 
 

@@ -20,14 +20,9 @@ def publish(module: str) -> None:
             names[name].__module__ = module
 
 
-def release(framework: str) -> tuple[int, ...]:
-    """The major and minor version of a framework that has been imported."""
-    version = getattr(sys.modules[framework], "__version__", "")
-    return tuple(map(int, re.findall(r"\d+", version)[:2]))
-
-
 def is_supported(framework: str) -> bool:
-    return release(framework) >= OLDEST[framework]
+    version = getattr(sys.modules[framework], "__version__", "")
+    return tuple(map(int, re.findall(r"\d+", version)[:2])) >= OLDEST[framework]
 
 
 def require_supported(framework: str) -> None:

@@ -43,7 +43,7 @@ def _matmul(a: Stored, x: torch.Tensor) -> torch.Tensor | None:
 
 def _is_as_stored(*tensors: Any) -> bool:
     """Whether these are plain tensors whose memory exists, and has no negation pending."""
-    for tensor in tensors:  # noqa: SIM110, since a generator would take longer than the checks
+    for tensor in tensors:
         if type(tensor) not in operators.PLAIN or tensor.is_neg() or private.is_zeros(tensor):
             return False
     return True

@@ -14,7 +14,7 @@ from torch._functorch import pyfunctorch
 from torch.autograd import forward_ad
 from torch.utils import _pytree
 
-from .._imports import release, require_supported, when_imported
+from .._imports import require_supported, when_imported
 from .._tensor import SparseTensor
 
 require_supported("torch")
@@ -28,14 +28,9 @@ is_zeros: Callable[[torch.Tensor], bool] = _C.TensorBase._is_zerotensor
 """Whether this is one of autograd's zeros, which have no memory even if their address is not 0."""
 
 
-def _numpy_with_zeros(tensor: torch.Tensor, *, force: bool = False) -> Any:
+def numpy_of(tensor: torch.Tensor, *, force: bool = False) -> NDArray[Any]:
+    """`Tensor.numpy`, which by itself may crash on such zeros or answer with garbage."""
     return (tensor.clone() if is_zeros(tensor) else tensor).numpy(force=force)
-
-
-numpy_of: Callable[..., NDArray[Any]] = (
-    torch.Tensor.numpy if release("torch") >= (2, 16) else _numpy_with_zeros
-)
-"""`Tensor.numpy`, which older releases answer with garbage for such zeros."""
 
 
 def in_forward_mode() -> bool:
