@@ -12,13 +12,13 @@ use crate::with_indices;
 
 /// The COO pattern of `entries`, and the remap that sums a value for each into its slot.
 ///
-/// Most published matrices are listed column by column, and mirror images, which are at most half
-/// of the entries, come last. Grouping such a list by rows sorts it in one pass.
+/// Most published matrices are listed by columns or by rows, and mirror images, which are at most
+/// half of the entries, come last. Grouping such a list by rows sorts it in one pass.
 pub fn coo_pattern(entries: &Entries) -> Result<(Pattern, Remap)> {
     let (shape, len) = (entries.shape(), entries.len());
     if let [rows, cols] = entries.coords()
         && Entries::is_crowded(&shape[..1], len)
-        && with_indices!(cols, cols => cols[..len / 2].is_sorted())
+        && [cols, rows].into_iter().any(|at| with_indices!(at, at => at[..len / 2].is_sorted()))
         && let (_, Some(order)) = Lanes::order(shape[0], rows)?
     {
         let (pattern, slots) = Pattern::with_slots(&entries.take(&order)?, Layout::Coo.into())?;

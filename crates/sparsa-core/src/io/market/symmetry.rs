@@ -49,33 +49,42 @@ pub fn complete<I: Index>(table: &mut Table<I>, header: &Header) -> Result<Vec<u
         return Ok(Vec::new());
     }
     check_pairs(table)?;
-    let numbers = field.numbers();
-    let mut mirrored = memory::reserved(table.len)?;
-    table.coords.iter_mut().try_for_each(|coords| memory::reserve(coords, table.len))?;
-    memory::reserve(&mut table.words, table.len * numbers)?;
-    for entry in 0..table.len {
-        let (row, col) = (table.coords[0][entry], table.coords[1][entry]);
-        for part in 0..numbers {
-            let (word, negates) = (table.words[entry * numbers + part], symmetry.negates(part));
-            if row != col {
-                let image = if negates { negated(field, word) } else { Some(word) };
-                let overflow = || table.fault(entry, "the negated value is too large for int64");
-                let image = image.ok_or_else(overflow)?;
-                table.words.push(image);
-            } else if negates && !is_zero(field, word) {
-                let reason = match symmetry {
-                    Symmetry::Skew => "the diagonal of a skew-symmetric matrix must be zero",
-                    _ => "the diagonal of a Hermitian matrix must be real",
-                };
-                return Err(table.fault(entry, reason));
-            }
+    let (numbers, [rows, cols]) = (field.numbers(), [0, 1].map(|dim| &table.coords[dim]));
+    let (mut mirrored, mut count) = (memory::zeroed(table.len)?, 0);
+    for (entry, (row, col)) in rows.iter().zip(cols).enumerate() {
+        mirrored[count] = entry;
+        count += usize::from(row != col);
+    }
+    mirrored.truncate(count);
+    let mut images = memory::zeroed(count * numbers)?;
+    for part in 0..numbers {
+        let word = |entry: usize| table.words[entry * numbers + part];
+        let images = images.iter_mut().skip(part).step_by(numbers).zip(&mirrored);
+        if !symmetry.negates(part) {
+            images.for_each(|(image, &entry)| *image = word(entry));
+            continue;
         }
-        if row != col {
-            table.coords[0].push(col);
-            table.coords[1].push(row);
-            mirrored.push(entry);
+        if let Some(entry) =
+            (0..table.len).find(|&entry| rows[entry] == cols[entry] && !is_zero(field, word(entry)))
+        {
+            let reason = match symmetry {
+                Symmetry::Skew => "the diagonal of a skew-symmetric matrix must be zero",
+                _ => "the diagonal of a Hermitian matrix must be real",
+            };
+            return Err(table.fault(entry, reason));
+        }
+        for (image, &entry) in images {
+            let overflow = || table.fault(entry, "the negated value is too large for int64");
+            *image = negated(field, word(entry)).ok_or_else(overflow)?;
         }
     }
+    memory::reserve(&mut table.words, images.len())?;
+    table.words.extend(images);
+    let [rows, cols] = &mut table.coords[..] else { unreachable!("only a matrix has symmetry") };
+    memory::reserve(rows, count)?;
+    memory::reserve(cols, count)?;
+    rows.extend(mirrored.iter().map(|&entry| cols[entry]));
+    cols.extend(mirrored.iter().map(|&entry| rows[entry]));
     table.len += mirrored.len();
     Ok(mirrored)
 }

@@ -8,12 +8,32 @@ use crate::io::fault::quoted;
 /// Digits alone, too few to overflow.
 #[inline(always)]
 pub fn plain_integer(text: &[u8]) -> Option<(i64, usize)> {
+    if let Some(short) = text.first_chunk().and_then(|&bytes| short_integer(bytes)) {
+        return Some(short);
+    }
     let (mut value, mut len) = (0, 0);
     while let Some(digit @ b'0'..=b'9') = text.get(len).filter(|_| len < 18) {
         value = value * 10 + i64::from(digit - b'0');
         len += 1;
     }
     (len > 0).then_some((value, len))
+}
+
+/// One to seven digits, read in one word, so that no branch depends on how many there are.
+#[inline(always)]
+fn short_integer(bytes: [u8; 8]) -> Option<(i64, usize)> {
+    const EACH: u64 = u64::MAX / 0xff;
+    let digits = u64::from_le_bytes(bytes) ^ (EACH * u64::from(b'0'));
+    let others = (digits.wrapping_add(EACH * (0x80 - 10)) | digits) & (EACH * 0x80);
+    let len = others.trailing_zeros() as usize / 8;
+    if !(1..8).contains(&len) {
+        return None;
+    }
+    // Behind leading zeros, neighbours join into pairs, then fours, then all eight.
+    let digits = digits << (64 - 8 * len);
+    let pairs = (digits.wrapping_mul(10) + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
+    let fours = (pairs.wrapping_mul(100) + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
+    Some((i64::from(fours as u32 * 10_000 + (fours >> 32) as u32), len))
 }
 
 /// A finite number as C prints it, correctly rounded.
