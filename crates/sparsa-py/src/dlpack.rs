@@ -89,7 +89,12 @@ impl Tensors {
         let table = capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()?.cast::<Table>();
         // SAFETY: a capsule of this name holds a table that lives for ever and starts with its
         // version. The rest is read only if the major version is ours.
-        let table = unsafe { (table.cast::<u32>().read() == VERSION[0]).then(|| table.as_ref())? };
+        let table = unsafe {
+            if table.cast::<u32>().read() != VERSION[0] {
+                return None;
+            }
+            table.as_ref()
+        };
         let types = types.into_iter().map(Bound::unbind).collect();
         Some(Self { types, adopt: table.adopt?, describe: table.describe? })
     }

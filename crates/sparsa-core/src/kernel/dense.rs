@@ -25,9 +25,11 @@ const NARROW: usize = 128;
 const IN_FLIGHT: usize = 16 << 10;
 
 /// Whether [`both`] beats [`sums`] and [`dots`] apart, for rows of `row` bytes. It reads each row
-/// once, but must scatter the dots, which costs more than reading a short row or one that is near.
+/// once, but must scatter the dots, which costs more than reading a row that is short, near or
+/// foreseen.
 pub fn fusing_pays(walk: Walk, row: usize) -> bool {
-    walk.block.len() == 1 && row >= 64 && walk.lanes.extent() * row > NEAR
+    let reach = if walk.lanes.profile().scattered { NEAR } else { 32 * NEAR };
+    walk.block.len() == 1 && row >= 64 && walk.lanes.extent() * row > reach
 }
 
 fn pace<T>(lanes: &Lanes, width: usize, sums_only: bool) -> Pace<'_> {

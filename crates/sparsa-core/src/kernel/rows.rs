@@ -28,11 +28,10 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool> WithSi
         if self.0.width == 1 {
             return self.single();
         }
-        // The sums, or the own row, may take all registers but a few. If both are needed, the own
-        // row can be read again from the nearest cache.
+        // The sums, or the own row, may take all registers but a few; both together take half.
         for_each_tile!(
             self.0.width,
-            at most if SUM && DOT { 8 } else { S::REGISTER_COUNT - 3 },
+            at most if SUM && DOT { S::REGISTER_COUNT / 4 } else { S::REGISTER_COUNT - 3 },
             |W, features| self.tile::<S, W>(simd, features)
         );
     }
@@ -78,18 +77,20 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                 let mut sums = tile.zeros();
                 // Four entries at a time share the work of reducing their dot products, and keep a
                 // narrow tile from waiting on one chain of additions.
-                if const { T::TUNED && size_of::<O>() == 4 && (W <= 2 || (W <= 8 && !SUM)) }
-                    && entry + 4 <= end
+                if const { T::TUNED && size_of::<O>() == 4 && (W <= 2 || DOT) } && entry + 4 <= end
                 {
                     let mut more = [tile.zeros(); 3];
                     while entry + 4 <= end {
                         fetch_ahead!(4);
-                        let products = [
-                            visit!(entry, sums),
-                            visit!(entry + 1, more[0]),
-                            visit!(entry + 2, more[1]),
-                            visit!(entry + 3, more[2]),
-                        ];
+                        macro_rules! later {
+                            ($k:literal) => {
+                                visit!(
+                                    entry + $k,
+                                    *if W <= 2 { &mut more[$k - 1] } else { &mut sums }
+                                )
+                            };
+                        }
+                        let products = [visit!(entry, sums), later!(1), later!(2), later!(3)];
                         if DOT {
                             let mut four = T::sum_four(simd, products);
                             let to = dots.wrapping_add(entry).cast::<[T; 4]>();
@@ -100,7 +101,7 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                         }
                         entry += 4;
                     }
-                    for v in 0..W {
+                    for v in 0..if W <= 2 { W } else { 0 } {
                         sums[v] = T::add(
                             simd,
                             T::add(simd, sums[v], more[0][v]),

@@ -1,6 +1,8 @@
 //! A few vectors of consecutive features, held in registers.
 #![allow(unsafe_code)]
 
+use std::mem::transmute_copy;
+
 use pulp::Simd;
 
 use super::simd::{Vectorised, lanes};
@@ -32,22 +34,39 @@ macro_rules! for_each_tile {
 
 pub(super) use for_each_tile;
 
-/// A run of features that fills `W` vectors, the last perhaps in part.
+/// A run of features that needs `W` vectors. If it does not fill them, a lone vector is masked, and
+/// the last of several moves back to overlap the one before it, which needs no branch in a loop.
 pub struct Tile<T: Vectorised, S: Simd, const W: usize> {
     pub simd: S,
-    /// How many features the last vector holds.
-    last: usize,
-    partial: bool,
+    len: usize,
+    /// The features of a lone vector.
     mask: T::Mask<S>,
+    /// All bits of the features that only the last vector holds.
+    unshared: T::Vector<S>,
 }
 
 impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
     /// The tile of `len` features, which must need exactly `W` vectors.
     #[inline(always)]
     pub fn new(simd: S, len: usize) -> Self {
+        const STEP: [[u8; 64]; 2] = [[0; 64], [u8::MAX; 64]];
         assert_eq!(len.div_ceil(lanes::<T, S>()), W);
-        let last = len - (W - 1) * lanes::<T, S>();
-        Self { simd, last, partial: last < lanes::<T, S>(), mask: T::mask(simd, last) }
+        let shared = (W * lanes::<T, S>() - len) * size_of::<T>();
+        let bits = &STEP.as_flattened()[64 - shared..][..size_of::<T::Vector<S>>()];
+        // SAFETY: the bytes are as many as a vector has, and any bits are a vector.
+        let unshared = unsafe { bits.as_ptr().cast::<T::Vector<S>>().read_unaligned() };
+        Self { simd, len, mask: T::mask(simd, len.min(lanes::<T, S>())), unshared }
+    }
+
+    #[inline(always)]
+    fn is_masked(&self) -> bool {
+        W == 1 && lanes::<T, S>() > 1 && self.len < lanes::<T, S>()
+    }
+
+    /// The first feature of vector `v`.
+    #[inline(always)]
+    fn start(&self, v: usize) -> usize {
+        if W > 1 && v + 1 == W { self.len - lanes::<T, S>() } else { v * lanes::<T, S>() }
     }
 
     #[inline(always)]
@@ -61,11 +80,10 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
     /// The tile's features must be readable at `from`, and `v` below `W`.
     #[inline(always)]
     pub unsafe fn vector(&self, from: *const T, v: usize) -> T::Vector<S> {
-        // SAFETY: every vector but a partial last one lies wholly inside the tile, and the mask
-        // keeps that one inside.
+        // SAFETY: a vector lies wholly inside the tile, or its mask keeps it there.
         unsafe {
-            let from = from.add(v * lanes::<T, S>());
-            if v + 1 == W && lanes::<T, S>() > 1 && self.partial {
+            let from = from.add(self.start(v));
+            if self.is_masked() {
                 T::load_masked(self.simd, self.mask, from)
             } else {
                 from.cast::<T::Vector<S>>().read_unaligned()
@@ -92,13 +110,13 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
         for (v, vector) in vectors.into_iter().enumerate() {
             // SAFETY: as in `vector`.
             unsafe {
-                let to = to.add(v * lanes::<T, S>());
-                if v + 1 < W || lanes::<T, S>() == 1 || !self.partial {
+                let to = to.add(self.start(v));
+                if !self.is_masked() {
                     to.cast::<T::Vector<S>>().write_unaligned(vector);
                 } else if size_of_val(&vector) > 32 {
                     T::store_masked(self.simd, self.mask, to, vector);
                 } else {
-                    copy_short((&raw const vector).cast(), to.cast(), self.last * size_of::<T>());
+                    copy_short((&raw const vector).cast(), to.cast(), self.len * size_of::<T>());
                 }
             }
         }
@@ -128,8 +146,15 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
     /// The products of two rows, summed down to one vector.
     #[inline(always)]
     pub fn products(&self, left: &[T::Vector<S>; W], right: &[T::Vector<S>; W]) -> T::Vector<S> {
-        let mut sum = T::mul(self.simd, left[0], right[0]);
-        for v in 1..W {
+        let mut sum = T::mul(self.simd, left[W - 1], right[W - 1]);
+        if const { W > 1 && lanes::<T, S>() > 1 } {
+            // SAFETY: vectors of several numbers are one register, whatever their type.
+            sum = unsafe {
+                let [sum, kept] = [transmute_copy(&sum), transmute_copy(&self.unshared)];
+                transmute_copy(&self.simd.and_u32s(sum, kept))
+            };
+        }
+        for v in 0..W - 1 {
             sum = T::mul_add(self.simd, left[v], right[v], sum);
         }
         sum

@@ -176,6 +176,20 @@ fn lanes_with_the_same_indices_are_summed_together() {
 }
 
 #[test]
+fn an_infinity_counts_once_where_vectors_overlap() {
+    let plan = plans().swap_remove(0);
+    let product = Product::Dense(plan.clone());
+    for width in [11, 19, 35] {
+        let shapes = [vec![plan.nnz()], vec![SHAPE[1], width], vec![SHAPE[0], width]];
+        let mut data = random(&shapes, |_| 1f32);
+        data[1].iter_mut().skip(width - 4).step_by(width).for_each(|x| *x = f32::INFINITY);
+        for [dots, ..] in everywhere(|ctx| products(ctx, &product, &shapes, &data)) {
+            assert!(dots.iter().all(|&dot| dot == f32::INFINITY));
+        }
+    }
+}
+
+#[test]
 fn sorting_in_one_bucket_in_many_and_by_comparison() {
     let mut rng = StdRng::seed_from_u64(4);
     for (len, size) in
