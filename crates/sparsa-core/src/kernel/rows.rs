@@ -30,6 +30,7 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool> WithSi
         }
         // The sums, or the own row, may take all registers but a few; both together take half.
         for_each_tile!(
+            simd,
             self.0.width,
             at most if SUM && DOT { S::REGISTER_COUNT / 4 } else { S::REGISTER_COUNT - 3 },
             |W, features| self.tile::<S, W>(simd, features)

@@ -11,10 +11,10 @@ use super::simd::{Vectorised, lanes};
 /// with its number of vectors as a constant. Every pass over the entries has a price, so the tiles
 /// are few. It needs the caller's `T`, `S` and offset type `O`: rare ones get tiles of one vector.
 macro_rules! for_each_tile {
-    ($width:expr, at most $most:expr, |$W:ident, $features:ident| $body:expr) => {
-        for_each_tile!(@[16 13 12 11 10 9 8 7 6 5 4 3 2 1] $width, $most, $W, $features, $body)
+    ($simd:ident, $width:expr, at most $most:expr, |$W:ident, $features:ident| $body:expr) => {
+        for_each_tile!(@[16 13 12 11 10 9 8 7 6 5 4 3 2 1] $simd, $width, $most, $W, $features, $body)
     };
-    (@[$($w:literal)+] $width:expr, $most:expr, $W:ident, $features:ident, $body:expr) => {{
+    (@[$($w:literal)+] $simd:ident, $width:expr, $most:expr, $W:ident, $features:ident, $body:expr) => {{
         let mut start = 0;
         while start < $width {
             let left = ($width - start).div_ceil(lanes::<T, S>());
@@ -24,7 +24,8 @@ macro_rules! for_each_tile {
                     const $W: usize = $w;
                     let $features = start..$width.min(start + $w * lanes::<T, S>());
                     start = $features.end;
-                    $body;
+                    // A function each, or an unoptimised build needs a stack for all at once.
+                    $simd.vectorize(#[inline(always)] || $body);
                     continue;
                 }
             })+

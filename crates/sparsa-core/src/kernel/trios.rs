@@ -23,6 +23,7 @@ impl<T: Vectorised, O: Index, I: Index> WithSimd for Trios<'_, T, O, I> {
             return self.single();
         }
         for_each_tile!(
+            simd,
             self.0.width,
             at most S::REGISTER_COUNT / 4,
             |W, features| self.tile::<S, W>(simd, features)
