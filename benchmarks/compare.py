@@ -86,6 +86,9 @@ class Benchmark:
 
 def machine_sections(large: dict[str, Matrix], timings: report.Timings) -> dict[str, str]:
     peak, shares, scaling, settings = machine.bandwidth(), [], [], []
+    options = {"As above": {}, "One thread": {"OMP_NUM_THREADS": "1"}}
+    narrower = {"avx512": ["avx2", "scalar"], "scalar": []}.get(sparsa._core.simd(), ["scalar"])
+    options |= {f"`{simd}`": {"SPARSA_SIMD": simd} for simd in narrower}
     for name, a in large.items():
         print(f"memory, threads and instruction sets, {name}", flush=True)
         rates = [
@@ -94,8 +97,7 @@ def machine_sections(large: dict[str, Matrix], timings: report.Timings) -> dict[
         ]
         shares.append([name, *[f"{rate / 1e9:.1f} GB/s, {rate / peak:.0%}" for rate in rates]])
         small = (inputs.mesh if "mesh" in name else inputs.power_law)(LARGE // 10)
-        options = [{}, {"OMP_NUM_THREADS": "1"}, {"SPARSA_SIMD": "avx2"}]
-        base, *others = (machine.in_child(small, 64, OURS, **each) for each in options)
+        base, *others = (machine.in_child(small, 64, OURS, **each) for each in options.values())
         settings.append(
             [f"{name}, a tenth", *[f"{1000 * float(each[0]):.3g} ms" for each in (base, *others)]]
         )
@@ -133,7 +135,7 @@ def machine_sections(large: dict[str, Matrix], timings: report.Timings) -> dict[
         "bandwidth": report.table([f"Of {peak / 1e9:.1f} GB/s", *widths], shares),
         "memory": report.table(header, scaling),
         "identity": f"Measured: {machine.identity_memory_in_child() / 1e6:.0f} MB.",
-        "settings": report.table(["Input", "As above", "One thread", "AVX2"], settings),
+        "settings": report.table(["Input", *options], settings),
     }
 
 

@@ -1,5 +1,7 @@
 """The product of a sparse and a dense matrix, in Sparsa and in each peer."""
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -92,11 +94,17 @@ class Case:
         structure = (self.arrays, arrays[:2], arrays[2], self.a.shape)
         return self.step(lambda: Tuned.apply(self.values, self.x, structure), self.values, relu)
 
-    def torch_leaf(self) -> torch.Tensor:
-        return torch_csr(*self.arrays, self.values.detach(), self.a.shape).requires_grad_()
+    def torch_leaf(self, wide: bool = False) -> torch.Tensor:
+        arrays = self.wide_arrays if wide else self.arrays
+        return torch_csr(*arrays, self.values.detach(), self.a.shape).requires_grad_()
+
+    @functools.cached_property
+    def wide_arrays(self) -> list[torch.Tensor]:
+        return [array.long() for array in self.arrays]
 
     def sparse_mm(self, *reduce: str) -> Run:
-        a = self.torch_leaf()
+        # With `reduce`, the gradient of `x` is wrong once a position overflows the index type.
+        a = self.torch_leaf(wide=bool(reduce) and math.prod(self.a.shape) >= 2**31)
         return self.step(lambda: torch.sparse.mm(a, self.x, *reduce), a)
 
     def gradutils(self) -> Run:
