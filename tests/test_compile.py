@@ -40,7 +40,7 @@ def check_table(ops, layout, **options):
 
     @torch.compile(**options)
     def everything(inputs):
-        return [f(*given) for f, given in zip(functions, inputs, strict=True)]
+        return [f(*inputs[k]) for k, f in enumerate(functions)]
 
     results = [densified(result) for result in everything([case[1] for case in cases])]
     sum(result.sin().sum() for result in results).backward()
@@ -58,10 +58,12 @@ TRACEABLE = [op for op in TABLE if not op.builds_pattern]
 def test_the_table_in_one_full_graph(layout):
     """Inductor gets a fifth of the table in each layout: it sees only operators and shapes."""
     generated = TRACEABLE[LAYOUTS.index(layout) :: len(LAYOUTS)]
-    check_table(generated, layout, fullgraph=True)
+    # An older Dynamo breaks the graph at `@` between two sparse tensors.
+    whole = torch.__version__ >= "2.16"
+    check_table(generated, layout, fullgraph=whole)
     torch.compiler.reset()
     others = [op for op in TRACEABLE if op not in generated]
-    check_table(others, layout, fullgraph=True, backend="aot_eager")
+    check_table(others, layout, fullgraph=whole, backend="aot_eager")
 
 
 @pytest.mark.filterwarnings("error:Dynamo does not know")
@@ -93,12 +95,8 @@ def test_matmul_is_mended_even_if_the_compiler_loads_after_us():
 
 def test_a_compiler_that_cannot_be_mended_raises(monkeypatch):
     monkeypatch.setattr("sparsa._torch.private.MATMUL_IS_MENDED", [])
-    for home in (torch._dynamo.variables.builtin, torch._dynamo.variables.torch_function):
-        table = getattr(home, "BUILTIN_TO_TENSOR_RFN_MAP", {})
-        monkeypatch.delitem(table, operator.matmul, raising=False)
-    # An older Dynamo reports that an exception was raised, but not its text.
-    message = "may swap the operands" if torch.__version__ >= "2.9" else "Observed exception"
-    with pytest.raises(Exception, match=message):
+    monkeypatch.delitem(torch._dynamo.variables.builtin.BUILTIN_TO_TENSOR_RFN_MAP, operator.matmul)
+    with pytest.raises(Exception, match="may swap the operands"):
         torch.compile(lambda a, x: a @ x, backend="eager", fullgraph=True)(matrix(0), X)
 
 

@@ -342,20 +342,21 @@ def test_an_augmented_assignment_never_pretends_to_update_a_leaf(step):
     assert_close(a, DENSE)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.16", reason="an older PyTorch refuses sparse `inputs`")
-def test_backward_takes_sparse_inputs():
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="an older PyTorch does not pass it on to us")
+def test_backward_takes_sparse_outputs_and_inputs():
     a, x = matrix(), X.clone().requires_grad_()
     with pytest.raises(TypeError, match="leaves in a list"):
         (a @ x).sum().backward(inputs=a)
     (a @ x).sum().backward(inputs=[a])
     assert x.grad is None
     assert_close(a.grad, X.sum(1) * (DENSE != 0))
-
-
-def test_backward_takes_sparse_outputs_and_cotangents():
-    a, x = matrix(), X.clone().requires_grad_()
+    a.grad = None
     torch.autograd.backward(a * a, X)
     assert_close(a.grad, 2 * DENSE * X)
+
+
+def test_grad_takes_sparse_inputs_and_cotangents():
+    a, x = matrix(), X.clone().requires_grad_()
     assert_close(torch.autograd.grad(a @ x, [a, x], a.detach())[1], DENSE.T @ DENSE)
 
 

@@ -8,8 +8,11 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-OLDEST = {"torch": (2, 6), "jax": (0, 10)}
-"""The oldest release of each framework that has been tested."""
+OLDEST = {"torch": (2, 9), "jax": (0, 10)}
+"""The oldest release of each framework that has been tested.
+
+PyTorch 2.6 drops a reference in each call of `private.frame_hook`, which ends in a crash.
+"""
 
 
 def publish(module: str) -> None:

@@ -154,11 +154,10 @@ def mend_compiler() -> None:
     variables = sys.modules[_COMPILER].variables
     # It rewrites `A @ x` as a method of `x`, but knows no reflected `matmul`, and so would
     # compute `x @ A`.
-    for home in (variables.builtin, variables.torch_function):
-        table = getattr(home, "BUILTIN_TO_TENSOR_RFN_MAP", None)
-        if table is not None:
-            table[operator.matmul] = table[operator.imatmul] = torch.Tensor.__rmatmul__
-            MATMUL_IS_MENDED.append(True)
+    table = getattr(variables.builtin, "BUILTIN_TO_TENSOR_RFN_MAP", None)
+    if table is not None:
+        table[operator.matmul] = table[operator.imatmul] = torch.Tensor.__rmatmul__
+        MATMUL_IS_MENDED.append(True)
     # It breaks the graph at `torch.sparse` functions, which it does not know to be overridable.
     overridable: set[Any] = getattr(variables.torch, "get_overridable_functions", set)()
     names = ("mm", "sum", "addmm", "sampled_addmm", "softmax", "log_softmax")
