@@ -60,9 +60,9 @@ def test_torchrun_trains_on_cora(data):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 def test_the_benchmark_counts_less_than_an_all_gather():
     printed = output_of(ROOT / "benchmarks/partition.py", "--side=240", "--ranks=4")
-    ours, gathered = (
-        [float(cell) for cell in line.split("|")[3:5]] for line in printed.splitlines()[2:]
-    )
+    # Some releases of gloo print lines of their own.
+    rows = [line for line in printed.splitlines() if line.startswith("|")][2:]
+    ours, gathered = ([float(cell) for cell in row.split("|")[3:5]] for row in rows)
     assert ours[0] < gathered[0] and 0 < ours[1] < gathered[1] / 10
     # Each rank sends its quarter of the operand, and of the gradient, to three others.
     assert gathered[1] == pytest.approx(2 * 3 * 240**2 / 4 * 64 * 4 / 1e6, rel=0.01)
