@@ -121,7 +121,7 @@ impl Default for Context<'static> {
 impl<'a> Context<'a> {
     /// Runs on `executor` with the best instruction set.
     pub fn new(executor: &'a dyn Executor) -> Self {
-        Self { executor, isa: Isa::best(), grain: 1 << 13, interrupted: None }
+        Self { executor, isa: Isa::best(), grain: 1 << 12, interrupted: None }
     }
 
     /// The same, on the calling thread alone.

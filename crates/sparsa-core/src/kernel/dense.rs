@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::block;
 use super::run::{Pace, Run};
-use super::simd::Vectorised;
+use super::simd::{Isa, Vectorised};
 use crate::error::Result;
 use crate::executor::{Context, parts};
 use crate::indices::Index;
@@ -25,11 +25,13 @@ const NARROW: usize = 128;
 const IN_FLIGHT: usize = 16 << 10;
 
 /// Whether [`both`] beats [`sums`] and [`dots`] apart, for rows of `row` bytes. It reads each row
-/// once, but must scatter the dots, which costs more than reading a row that is short, near or
-/// foreseen.
-pub fn fusing_pays(walk: Walk, row: usize) -> bool {
-    let reach = if walk.lanes.profile().scattered { NEAR } else { 32 * NEAR };
-    walk.block.len() == 1 && row >= 64 && walk.lanes.extent() * row > reach
+/// once, but must scatter the dots and has half the registers. That pays only for rows that come
+/// from main memory, or that come by surprise and still take one pass.
+pub fn fusing_pays(isa: Isa, walk: Walk, row: usize) -> bool {
+    let size = walk.lanes.extent().saturating_mul(row);
+    let one_pass = row <= isa.register_bytes() / 4;
+    let far = size > 48 * NEAR || (size > NEAR && one_pass && walk.lanes.profile().scattered);
+    walk.block.len() == 1 && row >= 64 && far
 }
 
 fn pace<T>(lanes: &Lanes, width: usize, sums_only: bool) -> Pace<'_> {

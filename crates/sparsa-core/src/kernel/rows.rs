@@ -193,6 +193,15 @@ pub unsafe fn gather<T: Copy, I: Index>(from: *const T, indices: *const I) -> [T
 
 #[inline(always)]
 pub fn add_products<T: Scalar>(sums: &mut [T; 4], left: [T; 4], right: [T; 4]) {
+    // Left to itself, the compiler makes two vectors of two.
+    #[cfg(target_arch = "x86_64")]
+    if const { matches!(T::DTYPE, crate::DType::F32) } {
+        use std::arch::x86_64::{_mm_add_ps, _mm_mul_ps};
+        use std::mem::transmute_copy as cast;
+        // SAFETY: four `f32` are a vector, and every x86-64 has these instructions.
+        *sums = unsafe { cast(&_mm_add_ps(cast(sums), _mm_mul_ps(cast(&left), cast(&right)))) };
+        return;
+    }
     for k in 0..4 {
         sums[k] = sums[k].plus(left[k].times(right[k]));
     }

@@ -45,6 +45,18 @@ impl Isa {
         }
     }
 
+    /// The size of all its vector registers together.
+    pub(crate) fn register_bytes(self) -> usize {
+        struct Size;
+        impl pulp::WithSimd for Size {
+            type Output = usize;
+            fn with_simd<S: Simd>(self, _: S) -> usize {
+                S::REGISTER_COUNT * size_of::<S::f64s>()
+            }
+        }
+        self.dispatch(Size)
+    }
+
     /// Runs `op` with these instructions enabled. Only code inlined into it gets them.
     #[inline(always)]
     pub(crate) fn dispatch<Op: pulp::WithSimd>(self, op: Op) -> Op::Output {

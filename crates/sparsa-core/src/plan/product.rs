@@ -274,7 +274,7 @@ impl Product {
             && batches.iter().all(|batch| *batch == batches[0])
             && matches!(a.dtype(), crate::DType::F32 | crate::DType::F64)
             && [a, x, dy].iter().all(|operand| !operand.shape().contains(&0))
-            && dense::fusing_pays(plan.by_column()?, width * a.dtype().size())
+            && dense::fusing_pays(ctx.isa, plan.by_column()?, width * a.dtype().size())
         {
             let (members, inputs) = (shape::count(batches[0])?, [a, x, dy]);
             return match a.dtype() {

@@ -9,6 +9,8 @@ use super::*;
 use crate::element::{Complex32, Complex64, Scalar};
 use crate::executor::{Pool, Serial};
 use crate::indices::Indices;
+use crate::kernel::dense;
+use crate::kernel::simd::Vectorised;
 use crate::pattern::{Entries, IndexSlice, Lanes};
 use crate::{Context, Format, Input, Isa, Layout, Output, Pattern};
 
@@ -118,7 +120,7 @@ fn small(rng: &mut StdRng) -> i8 {
     rng.random_range(-4..=4)
 }
 
-fn check_dense<T: Scalar>(
+fn check_dense<T: Vectorised>(
     plans: &[DensePlan],
     widths: &[usize],
     number: impl Fn(&mut StdRng) -> T,
@@ -137,6 +139,16 @@ fn check_dense<T: Scalar>(
         {
             assert!(found == expected, "{} at width {width}", T::DTYPE);
         }
+        // The product itself would fuse the gradients of large operands only.
+        let columns = plan.by_column().unwrap();
+        if columns.block.len() == 1 {
+            let fused = everywhere(|ctx| {
+                let ([a, x, dy], [mut da, mut dx, _]) = (&data, data.clone());
+                dense::both(ctx, columns, width, [a, dy, x], &mut dx, &mut da).unwrap();
+                [da, dx]
+            });
+            assert!(fused.iter().all(|found| *found == expected[..2]), "fused at width {width}");
+        }
     }
 }
 
@@ -148,14 +160,18 @@ fn dense_products_of_f32() {
 
 #[test]
 fn large_products_reorder_lanes_prefetch_and_fuse() {
-    let (mut rng, size) = (StdRng::seed_from_u64(3), 2100);
-    let [rows, cols] =
-        [(); 2].map(|()| Indices::from_fn(4000, size, |_| rng.random_range(0..size)).unwrap());
-    let plan = DensePlan::from_coordinates([size; 2], &rows, &cols).unwrap();
-    let columns = plan.by_column().unwrap();
-    assert!(columns.lanes.profile().by_length.is_some() && columns.lanes.profile().scattered);
-    assert!(crate::kernel::dense::fusing_pays(columns, 4 * 255));
-    check_dense(&[plan], &[1, 9, 255], |rng| f32::from(small(rng)));
+    let mut rng = StdRng::seed_from_u64(3);
+    let mut scattered = |size: usize| {
+        let [rows, cols] =
+            [(); 2].map(|()| Indices::from_fn(4000, size, |_| rng.random_range(0..size)).unwrap());
+        [DensePlan::from_coordinates([size; 2], &rows, &cols).unwrap()]
+    };
+    let (crowded, wide) = (scattered(2100), scattered(17_000));
+    assert!(crowded[0].by_column().unwrap().lanes.profile().by_length.is_some());
+    check_dense(&crowded, &[1, 9, 70], |rng| f32::from(small(rng)));
+    let fuses = |isa| dense::fusing_pays(isa, wide[0].by_column().unwrap(), 4 * 31);
+    assert!(Isa::available().into_iter().all(|isa| fuses(isa) || isa.name() == "scalar"));
+    check_dense(&wide, &[31], |rng| f32::from(small(rng)));
 }
 
 #[test]
