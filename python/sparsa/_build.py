@@ -47,8 +47,8 @@ def _coordinates(
         # A flat list is one sparse dimension, but an empty one fits every dimension of the shape.
         count = 1 if shape is None or array.size else max(len(shape), 1)
         array = array.reshape(count, array.size)
-    layout = layout_name(layout) or "coo"
-    return _core.Assembly.coordinates(reusable, array, shape, layout, blocksize), array.shape[1]
+    options = (shape, layout_name(layout) or "coo", blocksize, backend_of(indices).threads())
+    return _core.Assembly.coordinates(reusable, array, *options), array.shape[1]
 
 
 class Assembly:

@@ -45,7 +45,12 @@ class Pattern:
 class Assembly:
     @staticmethod
     def coordinates(
-        reusable: bool, indices: NDArray[Any], shape: object, layout: str, blocksize: object
+        reusable: bool,
+        indices: NDArray[Any],
+        shape: object,
+        layout: str,
+        blocksize: object,
+        threads: int = 1,
     ) -> Assembly: ...
     @staticmethod
     def compressed(

@@ -110,6 +110,7 @@ pub struct PyAssembly {
 #[pymethods]
 impl PyAssembly {
     #[staticmethod]
+    #[pyo3(signature = (reusable, indices, shape, layout, blocksize, threads=1))]
     fn coordinates(
         py: Python,
         reusable: bool,
@@ -117,6 +118,7 @@ impl PyAssembly {
         shape: &Bound<PyAny>,
         layout: &str,
         blocksize: &Bound<PyAny>,
+        threads: usize,
     ) -> PyResult<Self> {
         let name = if reusable { "Assembly" } else { "coo_tensor" };
         let shape: Option<Vec<usize>> = argument(name, "shape", shape)?;
@@ -127,8 +129,11 @@ impl PyAssembly {
         };
         let coords =
             (0..ndim).map(|dim| indices.indices(dim, len)).collect::<PyResult<Vec<_>>>()?;
-        let assembly = py.detach(|| Assembly::coordinates(&coords, len, shape.as_deref(), format));
-        Ok(Self { assembly: assembly.raise_in(name)?, name })
+        let assembly = compute(py, threads, |ctx| {
+            Assembly::coordinates(ctx, &coords, len, shape.as_deref(), format)
+                .map_err(|error| error.during(name))
+        })?;
+        Ok(Self { assembly, name })
     }
 
     #[staticmethod]

@@ -105,11 +105,12 @@ impl Move<'_> {
         if self.len * self.inner < out.len() {
             out.fill(T::zeroed());
         }
-        with_indices!(dst, dst => for (k, to) in dst.iter().enumerate() {
-            match self.inner {
-                1 => out[to.get()] = input[at_or_identity(self.src, k)],
-                inner => out[to.get() * inner..][..inner].copy_from_slice(self.item(input, k)),
-            }
+        with_indices!(dst, dst => match (self.src, self.inner) {
+            (None, 1) => dst.iter().zip(input).for_each(|(to, &item)| out[to.get()] = item),
+            (Some(src), 1) => dst.iter().zip(src.iter()).for_each(|(to, k)| out[to.get()] = input[k]),
+            (_, inner) => for (k, to) in dst.iter().enumerate() {
+                out[to.get() * inner..][..inner].copy_from_slice(self.item(input, k));
+            },
         });
     }
 

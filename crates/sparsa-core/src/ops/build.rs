@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::builder::{Array, Builder, Sparse, plan};
 use crate::error::{Error, Result};
+use crate::executor::Context;
 use crate::pattern::{Entries, Format, IndexSlice, Layout, Pattern};
 use crate::plan::Remap;
 use crate::program::Program;
@@ -37,6 +38,7 @@ fn split_shape(
 impl Assembly {
     /// From one array of `len` coordinates for each sparse dimension.
     pub fn coordinates(
+        ctx: &Context,
         coords: &[IndexSlice],
         len: usize,
         shape: Option<&[usize]>,
@@ -45,7 +47,7 @@ impl Assembly {
         let (sparse, dense) =
             split_shape(shape, coords.len(), || coords.iter().map(IndexSlice::extent).collect())?;
         let (pattern, plan) =
-            Pattern::from_entries(&Entries::validate(&sparse, coords, len)?, format)?;
+            Pattern::from_entries_on(ctx, &Entries::validate(&sparse, coords, len)?, format)?;
         Ok(Self { pattern, plan, item: Vec::new(), dense })
     }
 

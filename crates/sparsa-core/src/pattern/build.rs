@@ -4,6 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::{Entries, Format, Lanes, Layout, Pattern, Storage, Walks, expand_offsets};
 use crate::error::{Error, Result};
+use crate::executor::{Context, Serial};
 use crate::indices::{Index, Indices, at_or_identity};
 use crate::plan::Remap;
 use crate::{memory, shape, with_indices, with_width};
@@ -104,7 +105,16 @@ impl Entries {
 impl Pattern {
     /// The pattern of `entries`, and the remap that sums a value for each into its slot.
     pub fn from_entries(entries: &Entries, format: Format) -> Result<(Self, Remap)> {
-        let (pattern, slots) = Self::with_slots(entries, format)?;
+        Self::from_entries_on(&Context::new(&Serial), entries, format)
+    }
+
+    /// The same, sorting on the threads of `ctx`.
+    pub(crate) fn from_entries_on(
+        ctx: &Context,
+        entries: &Entries,
+        format: Format,
+    ) -> Result<(Self, Remap)> {
+        let (pattern, slots) = Self::sorted(ctx, entries, format)?;
         let remap = match format.block_len() {
             1 => Remap::onto(entries.len(), pattern.nnz(), slots),
             _ => Remap::new(entries.len(), None, pattern.nnz(), slots),
@@ -114,20 +124,24 @@ impl Pattern {
 
     /// The pattern of `entries`, and the slot of each unless they are in slot order.
     pub(crate) fn with_slots(entries: &Entries, format: Format) -> Result<(Self, Option<Indices>)> {
+        Self::sorted(&Context::new(&Serial), entries, format)
+    }
+
+    fn sorted(ctx: &Context, entries: &Entries, format: Format) -> Result<(Self, Option<Indices>)> {
         let shape = entries.shape();
         if format.layout() == Layout::Coo {
-            let (distinct, slots) = entries.distinct()?;
+            let (distinct, slots) = entries.distinct_on(ctx)?;
             let storage = Storage::Coordinates(distinct);
             return Ok((Self::new(shape.to_vec(), format, storage, Weak::new()), slots));
         }
         let (grid, block) = (format.grid(shape)?, format.blocksize());
         let dims = if format.layout().is_by_column() { [1, 0] } else { [0, 1] };
         if format.block_len() == 1 {
-            return Self::from_blocks(shape, format, &entries.project(&dims));
+            return Self::from_blocks(ctx, shape, format, &entries.project(&dims));
         }
         let block_of = |axis: usize, entry| entries.at(dims[axis], entry) / block[dims[axis]];
         let blocks = Entries::from_fn(&grid, entries.len(), block_of)?;
-        let (pattern, block_slots) = Self::from_blocks(shape, format, &blocks)?;
+        let (pattern, block_slots) = Self::from_blocks(ctx, shape, format, &blocks)?;
         let slots = Indices::from_fn(entries.len(), pattern.nnz(), |entry| {
             let inside =
                 entries.at(0, entry) % block[0] * block[1] + entries.at(1, entry) % block[1];
@@ -138,11 +152,12 @@ impl Pattern {
 
     /// `blocks` holds the lane of each block and its index along that lane.
     fn from_blocks(
+        ctx: &Context,
         shape: &[usize],
         format: Format,
         blocks: &Entries,
     ) -> Result<(Self, Option<Indices>)> {
-        let (distinct, slots) = blocks.distinct()?;
+        let (distinct, slots) = blocks.distinct_on(ctx)?;
         let (grid, coords) = (distinct.shape(), distinct.coords());
         let lanes = Lanes::group(grid[0], &coords[0], grid[1], &coords[1])?;
         Ok((Self::from_lanes(shape, format, lanes)?, slots))
@@ -176,7 +191,12 @@ impl Pattern {
             (Self::from_lanes(shape, format, lanes)?, None)
         } else {
             let coords = vec![expand_offsets(lanes.offsets())?, lanes.indices().clone()];
-            Self::from_blocks(shape, format, &Entries::new(vec![count, extent], coords, len))?
+            Self::from_blocks(
+                &Context::new(&Serial),
+                shape,
+                format,
+                &Entries::new(vec![count, extent], coords, len),
+            )?
         };
         let remap = Remap::new(len, None, pattern.nnz() / format.block_len(), slots);
         Ok((pattern, remap))

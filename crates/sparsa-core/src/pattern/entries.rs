@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::sort;
 use crate::error::Result;
+use crate::executor::{Context, Serial};
 use crate::indices::Indices;
 use crate::{memory, shape, with_indices};
 
@@ -157,10 +158,15 @@ impl Entries {
     /// The distinct positions in row-major order, and which of them each entry is, unless the
     /// entries are already just that.
     pub(crate) fn distinct(&self) -> Result<(Self, Option<Indices>)> {
+        self.distinct_on(&Context::new(&Serial))
+    }
+
+    /// The same, sorting on the threads of `ctx`.
+    pub(super) fn distinct_on(&self, ctx: &Context) -> Result<(Self, Option<Indices>)> {
         if self.is_increasing() {
             return Ok((self.clone(), None));
         }
-        sort::distinct(self).map(|(distinct, rank)| (distinct, Some(rank)))
+        sort::distinct(ctx, self).map(|(distinct, rank)| (distinct, Some(rank)))
     }
 
     /// Numbers every position of the shape.

@@ -1,7 +1,10 @@
 //! Sorting positions into row-major order and merging duplicates.
 
+use std::ops::Range;
+
 use super::Entries;
 use crate::error::Result;
+use crate::executor::{Context, parts};
 use crate::indices::{Index, Indices};
 use crate::memory::{self, Buffer};
 use crate::{with_indices, with_width};
@@ -9,16 +12,16 @@ use crate::{with_indices, with_width};
 /// The widest digit of a radix pass: its counters and write positions stay in the nearest cache.
 const DIGIT: u32 = 11;
 /// Up to this many keys are sorted together; more are first dealt into buckets.
-const BUCKET_BITS: u32 = 16;
+const BUCKET_BITS: u32 = 13;
 
 /// The distinct positions in row-major order, and which of them each entry is.
-pub(super) fn distinct(entries: &Entries) -> Result<(Entries, Indices)> {
+pub(super) fn distinct(ctx: &Context, entries: &Entries) -> Result<(Entries, Indices)> {
     let bits: Vec<u32> = entries.shape().iter().map(|&size| bits_below(size)).collect();
     let (position_bits, entry_bits) = (bits.iter().sum::<u32>(), bits_below(entries.len()));
     // A bucket's keys leave out the leading bits that they share.
     let shared = entry_bits.saturating_sub(BUCKET_BITS).min(position_bits).min(DIGIT);
     if position_bits < u64::BITS && position_bits - shared + entry_bits < u64::BITS {
-        with_width!(entries.len(), I => by_keys::<I>(entries, &bits, position_bits - shared))
+        with_width!(entries.len(), I => by_keys::<I>(ctx, entries, &bits, position_bits - shared))
     } else {
         with_width!(entries.len(), I => by_comparison::<I>(entries))
     }
@@ -33,7 +36,12 @@ fn low(word: u64, bits: u32) -> u64 {
 }
 
 /// Packs the last `key_bits` of each position and its entry's number into a word, and sorts those.
-fn by_keys<I: Index>(entries: &Entries, bits: &[u32], key_bits: u32) -> Result<(Entries, Indices)> {
+fn by_keys<I: Index>(
+    ctx: &Context,
+    entries: &Entries,
+    bits: &[u32],
+    key_bits: u32,
+) -> Result<(Entries, Indices)> {
     let (len, entry_bits) = (entries.len(), bits_below(entries.len()));
     let mut memory = [Buffer::new(len, 8)?, Buffer::new(len, 8)?];
     let [positions, keys] = memory.each_mut().map(Buffer::as_mut_slice::<u64>);
@@ -62,51 +70,105 @@ fn by_keys<I: Index>(entries: &Entries, bits: &[u32], key_bits: u32) -> Result<(
         }
     }
 
-    // From here `positions` holds the distinct ones, and is scratch space after those.
-    let mut rank = memory::zeroed::<I>(len)?;
-    let (mut start, mut count, mut previous) = (0, 0, u64::MAX);
-    for (bucket, &end) in ends.iter().enumerate() {
-        let keys = &mut keys[std::mem::replace(&mut start, end)..end];
-        radix_sort(keys, &mut positions[count..][..keys.len()], entry_bits, key_bits);
-        for &key in &*keys {
-            let position = (bucket as u64) << key_bits | key >> entry_bits;
-            count += usize::from(position != previous);
-            (positions[count - 1], previous) = (position, position);
-            rank[low(key, entry_bits) as usize] = I::new(count - 1);
+    let starts = std::iter::once(0).chain(ends.iter().copied());
+    let buckets: Vec<_> = starts.zip(&ends).map(|(start, &end)| start..end).collect();
+    let sorters = if ctx.task_count(len) > 1 { *ctx } else { ctx.serial() };
+    let tasks = parts(keys, buckets.clone(), 1).zip(parts(positions, buckets.clone(), 1));
+    sorters.map(tasks, |((_, keys), (_, spare))| {
+        radix_sort(keys, spare, entry_bits, key_bits);
+        Ok(())
+    })?;
+
+    let sorted = Sorted { keys, buckets: &buckets, key_bits, entry_bits };
+    // The coordinates and the ranks do not need each other, so each is a task.
+    let mut found = sorters.map([Some(positions), None], |spare| match spare {
+        Some(spare) => sorted.coordinates(entries.shape(), bits, spare),
+        None => sorted.ranks::<I>().map(|ranks| vec![ranks]),
+    })?;
+    let (ranks, coords) = (found.remove(1).remove(0), found.remove(0));
+    let count = coords.first().map_or(len.min(1), Indices::len);
+    Ok((Entries::new(entries.shape().to_vec(), coords, count), ranks))
+}
+
+/// Keys in order, bucket by bucket.
+struct Sorted<'a> {
+    keys: &'a [u64],
+    buckets: &'a [Range<usize>],
+    key_bits: u32,
+    entry_bits: u32,
+}
+
+impl Sorted<'_> {
+    /// Visits each entry with its position and that position's rank, and counts the positions.
+    #[inline(always)]
+    fn visit(&self, mut visit: impl FnMut(usize, u64, usize)) -> usize {
+        let (mut count, mut previous) = (0, u64::MAX);
+        for (bucket, range) in self.buckets.iter().enumerate() {
+            for &key in &self.keys[range.clone()] {
+                let position = (bucket as u64) << self.key_bits | key >> self.entry_bits;
+                count += usize::from(std::mem::replace(&mut previous, position) != position);
+                visit(low(key, self.entry_bits) as usize, position, count - 1);
+            }
         }
+        count
     }
-    let coords = entries.shape().iter().enumerate().map(|(dim, &size)| {
-        let (shift, bits) = (bits[dim + 1..].iter().sum::<u32>(), bits[dim]);
-        Indices::from_fn(count, size, |k| low(positions[k] >> shift, bits) as usize)
-    });
-    Ok((
-        Entries::new(entries.shape().to_vec(), coords.collect::<Result<_>>()?, count),
-        I::share(rank),
-    ))
+
+    fn ranks<I: Index>(&self) -> Result<Indices> {
+        let mut ranks = memory::zeroed::<I>(self.keys.len())?;
+        self.visit(|entry, _, rank| ranks[entry] = I::new(rank));
+        Ok(I::share(ranks))
+    }
+
+    /// Those of the distinct positions, of which each dimension takes `bits`.
+    fn coordinates(
+        &self,
+        shape: &[usize],
+        bits: &[u32],
+        spare: &mut [u64],
+    ) -> Result<Vec<Indices>> {
+        let count = self.visit(|_, position, rank| spare[rank] = position);
+        let along = |(dim, &size): (usize, &usize)| {
+            let (shift, bits) = (bits[dim + 1..].iter().sum::<u32>(), bits[dim]);
+            with_width!(size, I => {
+                let mut coords = memory::reserved(count)?;
+                coords.extend(spare[..count].iter().map(|at| I::new(low(at >> shift, bits) as usize)));
+                Ok(I::share(coords))
+            })
+        };
+        shape.iter().enumerate().map(along).collect()
+    }
 }
 
 /// Sorts by `bits` bits from the bit `first` on, least significant digit first.
 fn radix_sort<'a>(mut keys: &'a mut [u64], mut spare: &'a mut [u64], first: u32, bits: u32) {
-    if keys.len() < 1 << 10 || keys.len() > u32::MAX as usize || bits == 0 || keys.is_sorted() {
+    if keys.len() < 1 << 8 || keys.len() > u32::MAX as usize || bits == 0 || keys.is_sorted() {
         return keys.sort_unstable();
     }
-    let passes = bits.div_ceil(DIGIT);
+    let passes = bits.div_ceil(DIGIT.min(keys.len().ilog2()));
     let width = bits.div_ceil(passes);
-    for shift in (first..first + bits).step_by(width as usize) {
-        let digit = |key: u64| low(key >> shift, width) as usize % (1 << DIGIT);
-        let mut next = [0u32; 1 << DIGIT];
-        keys.iter().for_each(|&key| next[digit(key)] += 1);
+    let digit = |key: u64, pass: u32| {
+        low(key.unbounded_shr(first + pass * width), width) as usize % (1 << DIGIT)
+    };
+    let mut counters = [[0u32; 1 << DIGIT]; 2];
+    let [mut next, mut counts] = counters.each_mut();
+    keys.iter().for_each(|&key| next[digit(key, 0)] += 1);
+    for pass in 0..passes {
         next[..1 << width]
             .iter_mut()
             .fold(0, |total, place| total + std::mem::replace(place, total));
+        counts[..1 << width].fill(0);
         for &key in &*keys {
-            let place = &mut next[digit(key)];
+            let place = &mut next[digit(key, pass)];
             spare[*place as usize] = key;
             *place += 1;
+            if pass + 1 < passes {
+                counts[digit(key, pass + 1)] += 1;
+            }
         }
         std::mem::swap(&mut keys, &mut spare);
+        std::mem::swap(&mut next, &mut counts);
     }
-    if bits.div_ceil(width) % 2 == 1 {
+    if passes % 2 == 1 {
         spare.copy_from_slice(keys);
     }
 }

@@ -216,7 +216,10 @@ fn sorting_in_one_bucket_in_many_and_by_comparison() {
         let entries =
             Entries::validate(&[size; 2], &coords.each_ref().map(|at| IndexSlice::Usize(at)), len)
                 .unwrap();
-        let (pattern, remap) = Pattern::from_entries(&entries, Layout::Coo.into()).unwrap();
+        let threads = Pool::new(3);
+        let (pattern, remap) =
+            Pattern::from_entries_on(&Context::new(&threads), &entries, Layout::Coo.into())
+                .unwrap();
         let (sorted, position) =
             (pattern.entries().unwrap(), |of: &Entries, k| [of.at(0, k), of.at(1, k)]);
         assert!((1..sorted.len()).all(|k| position(&sorted, k - 1) < position(&sorted, k)));

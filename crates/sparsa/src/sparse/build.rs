@@ -3,8 +3,8 @@
 use std::borrow::Borrow;
 
 use sparsa_core::error::named;
-use sparsa_core::ops;
 use sparsa_core::pattern::IndexSlice;
+use sparsa_core::{Context, ops};
 
 use crate::interpret::run;
 use crate::{DType, Integer, Layout, Pattern, Result, SparseTensor, Tensor};
@@ -41,7 +41,8 @@ impl Assembly {
     ) -> Result<Self> {
         let coords: Vec<_> = indices.iter().map(|coords| I::slice(coords.as_ref())).collect();
         let len = indices.first().map_or(fallback, |coords| coords.as_ref().len());
-        ops::Assembly::coordinates(&coords, len, shape, layout.into()).map(Self)
+        ops::Assembly::coordinates(&Context::default(), &coords, len, shape, layout.into())
+            .map(Self)
     }
 
     /// The pattern of every tensor that this assembles.

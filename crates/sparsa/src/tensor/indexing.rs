@@ -2,7 +2,7 @@
 
 use sparsa_core::error::named;
 use sparsa_core::pattern::IndexSlice;
-use sparsa_core::{ops, shape};
+use sparsa_core::{Context, ops, shape};
 
 use crate::interpret::run;
 use crate::{AnyTensor, DType, Error, Index, Indices, Integer, Layout, Result, Tensor, dtype};
@@ -61,8 +61,13 @@ impl Tensor {
             let dim = shape::dim(dim, self.ndim())?;
             let (coords, shape) = (dtype::signed(indices), Some(&self.shape()[dim..]));
             let coords = [IndexSlice::I64(&coords)];
-            let places =
-                ops::Assembly::coordinates(&coords, indices.len(), shape, Layout::Coo.into());
+            let places = ops::Assembly::coordinates(
+                &Context::default(),
+                &coords,
+                indices.len(),
+                shape,
+                Layout::Coo.into(),
+            );
             let addend = run(places?.program("index_add", source.shape(), dim)?, &[source])?;
             if addend.shape() != self.shape() {
                 let rule = "they may differ only along `dim`";
