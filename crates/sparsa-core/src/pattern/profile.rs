@@ -47,8 +47,10 @@ impl Profile {
 
 fn by_length(lanes: &Lanes) -> Option<Schedule> {
     const LONG: usize = 32;
+    // More entries come from main memory, which is quick only when they are read in order.
+    const MOST: usize = 1 << 21;
     let count = lanes.count();
-    if count < 8 * WINDOW || lanes.len() > LONG * count {
+    if count < 8 * WINDOW || lanes.len() > MOST.min(LONG * count) {
         return None;
     }
     let lengths: Vec<u8> = (0..count).map(|lane| lanes.range(lane).len().min(LONG) as u8).collect();

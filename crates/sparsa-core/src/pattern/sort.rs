@@ -10,16 +10,18 @@ use crate::memory::{self, Buffer};
 use crate::{with_indices, with_width};
 
 /// The widest digit of a radix pass: its counters and write positions stay in the nearest cache.
-const DIGIT: u32 = 11;
+const DIGIT: u32 = 12;
 /// Up to this many keys are sorted together; more are first dealt into buckets.
 const BUCKET_BITS: u32 = 13;
+/// How many positions are put together while they are in the nearest cache.
+const PIECE: usize = 2048;
 
 /// The distinct positions in row-major order, and which of them each entry is.
 pub(super) fn distinct(ctx: &Context, entries: &Entries) -> Result<(Entries, Indices)> {
     let bits: Vec<u32> = entries.shape().iter().map(|&size| bits_below(size)).collect();
     let (position_bits, entry_bits) = (bits.iter().sum::<u32>(), bits_below(entries.len()));
     // A bucket's keys leave out the leading bits that they share.
-    let shared = entry_bits.saturating_sub(BUCKET_BITS).min(position_bits).min(DIGIT);
+    let shared = entry_bits.saturating_sub(BUCKET_BITS).min(position_bits).min(DIGIT - 1);
     if position_bits < u64::BITS && position_bits - shared + entry_bits < u64::BITS {
         with_width!(entries.len(), I => by_keys::<I>(ctx, entries, &bits, position_bits - shared))
     } else {
@@ -45,34 +47,8 @@ fn by_keys<I: Index>(
     let (len, entry_bits) = (entries.len(), bits_below(entries.len()));
     let mut memory = [Buffer::new(len, 8)?, Buffer::new(len, 8)?];
     let [positions, keys] = memory.each_mut().map(Buffer::as_mut_slice::<u64>);
-    positions.fill(0);
-    for (coords, &bits) in entries.coords().iter().zip(bits) {
-        with_indices!(coords, coords => for (position, at) in positions.iter_mut().zip(coords) {
-            *position = *position << bits | at.get() as u64;
-        });
-    }
-
-    let mut ends = vec![0; 1 << (bits.iter().sum::<u32>() - key_bits)];
-    let key = |entry: usize, position: u64| low(position, key_bits) << entry_bits | entry as u64;
-    if let [end] = &mut ends[..] {
-        keys.iter_mut()
-            .zip(&*positions)
-            .enumerate()
-            .for_each(|(entry, (to, &at))| *to = key(entry, at));
-        *end = len;
-    } else {
-        positions.iter().for_each(|position| ends[(position >> key_bits) as usize] += 1);
-        ends.iter_mut().fold(0, |total, end| total + std::mem::replace(end, total));
-        for (entry, &position) in positions.iter().enumerate() {
-            let end = &mut ends[(position >> key_bits) as usize];
-            keys[*end] = key(entry, position);
-            *end += 1;
-        }
-    }
-
-    let starts = std::iter::once(0).chain(ends.iter().copied());
-    let buckets: Vec<_> = starts.zip(&ends).map(|(start, &end)| start..end).collect();
     let sorters = if ctx.task_count(len) > 1 { *ctx } else { ctx.serial() };
+    let buckets = deal(&sorters, entries, bits, [key_bits, entry_bits], positions, keys)?;
     let tasks = parts(keys, buckets.clone(), 1).zip(parts(positions, buckets.clone(), 1));
     sorters.map(tasks, |((_, keys), (_, spare))| {
         radix_sort(keys, spare, entry_bits, key_bits);
@@ -88,6 +64,50 @@ fn by_keys<I: Index>(
     let (ranks, coords) = (found.remove(1).remove(0), found.remove(0));
     let count = coords.first().map_or(len.min(1), Indices::len);
     Ok((Entries::new(entries.shape().to_vec(), coords, count), ranks))
+}
+
+/// Writes the keys bucket by bucket, in the order of their entries, and returns the buckets.
+fn deal(
+    ctx: &Context,
+    entries: &Entries,
+    bits: &[u32],
+    [key_bits, entry_bits]: [u32; 2],
+    positions: &mut [u64],
+    mut keys: &mut [u64],
+) -> Result<Vec<Range<usize>>> {
+    let count = 1 << (bits.iter().sum::<u32>() - key_bits);
+    let shares = ctx.split(entries.len(), ctx.executor.threads() * ctx.grain);
+    let sizes = ctx.map(parts(positions, shares.clone(), 1), |(share, positions)| {
+        let mut sizes = vec![0; count];
+        for (start, positions) in share.step_by(PIECE).zip(positions.chunks_mut(PIECE)) {
+            positions.fill(0);
+            for (coords, &bits) in entries.coords().iter().zip(bits) {
+                with_indices!(coords, coords => for (position, at) in positions.iter_mut().zip(&coords[start..]) {
+                    *position = *position << bits | at.get() as u64;
+                });
+            }
+            positions.iter().for_each(|position| sizes[(position >> key_bits) as usize] += 1);
+        }
+        Ok(sizes)
+    })?;
+    // Each share of the entries gets its own part of every bucket.
+    let mut places: Vec<_> = shares.iter().map(|_| Vec::with_capacity(count)).collect();
+    let mut buckets = Vec::with_capacity(count);
+    for bucket in 0..count {
+        let start = entries.len() - keys.len();
+        for (places, sizes) in places.iter_mut().zip(&sizes) {
+            places.push(keys.split_off_mut(..sizes[bucket]).unwrap_or_default().iter_mut());
+        }
+        buckets.push(start..entries.len() - keys.len());
+    }
+    ctx.map(shares.into_iter().zip(places), |(share, mut places)| {
+        for (entry, &position) in share.clone().zip(&positions[share]) {
+            let place = places[(position >> key_bits) as usize].next();
+            *place.expect("it was counted") = low(position, key_bits) << entry_bits | entry as u64;
+        }
+        Ok(())
+    })?;
+    Ok(buckets)
 }
 
 /// Keys in order, bucket by bucket.
@@ -144,7 +164,7 @@ fn radix_sort<'a>(mut keys: &'a mut [u64], mut spare: &'a mut [u64], first: u32,
     if keys.len() < 1 << 8 || keys.len() > u32::MAX as usize || bits == 0 || keys.is_sorted() {
         return keys.sort_unstable();
     }
-    let passes = bits.div_ceil(DIGIT.min(keys.len().ilog2()));
+    let passes = bits.div_ceil(DIGIT.min(keys.len().ilog2() + 1));
     let width = bits.div_ceil(passes);
     let digit = |key: u64, pass: u32| {
         low(key.unbounded_shr(first + pass * width), width) as usize % (1 << DIGIT)
