@@ -154,8 +154,15 @@ impl PyAssembly {
                 .raise_in(name),
         });
         let arrays = [offsets?, indices?];
-        let assembly =
-            py.detach(|| Assembly::compressed(layout, arrays, shape.as_deref(), &values));
+        let assembly = py.detach(|| {
+            Assembly::compressed(
+                &sparsa_core::Context::default().serial(),
+                layout,
+                arrays,
+                shape.as_deref(),
+                &values,
+            )
+        });
         Ok(Self { assembly: assembly.raise_in(name)?, name })
     }
 
@@ -166,6 +173,7 @@ impl PyAssembly {
 
     fn program(&self, values: Vec<usize>, batch_dims: &Bound<PyAny>) -> PyResult<PyProgram> {
         let (py, batch_dims) = (batch_dims.py(), argument(self.name, "batch_dims", batch_dims)?);
-        compute(py, 0, |_| self.assembly.program(self.name, &values, batch_dims)).map(PyProgram)
+        compute(py, 0, |ctx| self.assembly.program(ctx, self.name, &values, batch_dims))
+            .map(PyProgram)
     }
 }

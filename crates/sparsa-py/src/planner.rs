@@ -91,13 +91,12 @@ impl<'py> Call<'_, 'py> {
             }};
         }
         let all = &self.operands[..];
-        let arithmetic =
-            |op| call!(a = self.operand(0), b = self.operand(1); |_| ops::arithmetic(op, a, b));
+        let arithmetic = |op| call!(a = self.operand(0), b = self.operand(1); |ctx| ops::arithmetic(ctx, op, a, b));
         let reduce = |reduction| {
             call!(a = self.sparse(0), dims = self.dims(0), keepdim = self.arg(1, "keepdim");
-                |_| ops::reduce(a, reduction, dims.as_deref(), keepdim))
+                |ctx| ops::reduce(ctx, a, reduction, dims.as_deref(), keepdim))
         };
-        let softmax = |log| call!(a = self.sparse(0), dims = self.dims(0); |_| ops::softmax(a, &dims.unwrap_or_default(), log));
+        let softmax = |log| call!(a = self.sparse(0), dims = self.dims(0); |ctx| ops::softmax(ctx, a, &dims.unwrap_or_default(), log));
         let stored = || self.arg(2, "stored");
         match self.name {
             "add" => arithmetic(Arithmetic::Add),
@@ -120,39 +119,39 @@ impl<'py> Call<'_, 'py> {
                 |ctx| ops::sampled_matmul(ctx, a, b, mask))
             }
             "sparse_mask" => {
-                call!(x = self.operand(0), mask = self.sparse(1); |_| ops::sparse_mask(x, mask))
+                call!(x = self.operand(0), mask = self.sparse(1); |ctx| ops::sparse_mask(ctx, x, mask))
             }
             "extend" => {
-                call!(a = self.sparse(0), other = self.sparse(1); |_| ops::extend(a, other))
+                call!(a = self.sparse(0), other = self.sparse(1); |ctx| ops::extend(ctx, a, other))
             }
             "prune" => {
                 let (a, keep) = (self.sparse(0)?, self.args.get_item(0)?.extract::<Array>()?);
                 let keep = keep.bytes();
-                self.run(|_| ops::prune(a, keep))
+                self.run(|ctx| ops::prune(ctx, a, keep))
             }
-            "to_dense" => call!(a = self.sparse(0); |_| ops::to_dense(a)),
+            "to_dense" => call!(a = self.sparse(0); |ctx| ops::to_dense(ctx, a)),
             "to_flat_coo" => {
-                call!(a = self.sparse(0), hybrid = self.arg(0, "hybrid"); |_| ops::to_flat_coo(a, hybrid))
+                call!(a = self.sparse(0), hybrid = self.arg(0, "hybrid"); |ctx| ops::to_flat_coo(ctx, a, hybrid))
             }
             "to_sparse" => {
                 let (count, layout, block) =
                     (self.arg(0, "sparse_dim")?, self.layout(1)?, self.arg(2, "blocksize")?);
                 let Operand::Dense(shape) = self.operand(0)? else {
-                    return call!(a = self.sparse(0); |_| ops::to_format(a, count, layout, block));
+                    return call!(a = self.sparse(0); |ctx| ops::to_format(ctx, a, count, layout, block));
                 };
                 let nonzero = self.args.get_item(3)?.extract::<Array>()?;
                 let nonzero = nonzero.bytes();
-                self.run(|_| ops::to_sparse(shape, nonzero, count, layout, block))
+                self.run(|ctx| ops::to_sparse(ctx, shape, nonzero, count, layout, block))
             }
             "diags" => {
                 let shapes: Vec<_> = all.iter().map(Operand::shape).collect();
                 call!(offsets = self.arg::<Vec<i64>>(0, "offsets"), shape = self.arg(1, "shape"),
                     format = format(&self.arg::<String>(2, "layout")?, self.arg(3, "blocksize")?).raise_in("diags");
-                    |_| ops::diags(&shapes, &offsets, shape, format))
+                    |ctx| ops::diags(ctx, &shapes, &offsets, shape, format))
             }
             "index" => {
                 call!(a = self.operand(0), items = self.args.iter().map(|item| subscript(&item)).collect::<PyResult<Vec<_>>>();
-                |_| ops::index(a, &items))
+                |ctx| ops::index(ctx, a, &items))
             }
             "index_select" => {
                 let indices = match subscript(&self.args.get_item(1)?)? {
@@ -164,50 +163,50 @@ impl<'py> Call<'_, 'py> {
                         ));
                     }
                 };
-                call!(a = self.operand(0), dim = self.arg(0, "dim"); |_| ops::index_select(a, dim, indices))
+                call!(a = self.operand(0), dim = self.arg(0, "dim"); |ctx| ops::index_select(ctx, a, dim, indices))
             }
             "permute" => {
-                call!(a = self.sparse(0), dims = self.arg::<Vec<i64>>(0, "dims"); |_| ops::permute(a, &dims))
+                call!(a = self.sparse(0), dims = self.arg::<Vec<i64>>(0, "dims"); |ctx| ops::permute(ctx, a, &dims))
             }
             "transpose" => {
                 call!(a = self.sparse(0), first = self.arg(0, "dim0"), second = self.arg(1, "dim1");
-                |_| ops::transpose(a, first, second))
+                |ctx| ops::transpose(ctx, a, first, second))
             }
             "reshape" => {
-                call!(a = self.sparse(0), shape = self.arg::<Vec<i64>>(0, "shape"); |_| ops::reshape(a, &shape))
+                call!(a = self.sparse(0), shape = self.arg::<Vec<i64>>(0, "shape"); |ctx| ops::reshape(ctx, a, &shape))
             }
             "squeeze" => {
-                call!(a = self.sparse(0), dims = self.dims(0); |_| ops::squeeze(a, dims.as_deref()))
+                call!(a = self.sparse(0), dims = self.dims(0); |ctx| ops::squeeze(ctx, a, dims.as_deref()))
             }
             "unsqueeze" => {
-                call!(a = self.sparse(0), dim = self.arg(0, "dim"); |_| ops::unsqueeze(a, dim))
+                call!(a = self.sparse(0), dim = self.arg(0, "dim"); |ctx| ops::unsqueeze(ctx, a, dim))
             }
             "diagonal" => {
                 call!(a = self.sparse(0), offset = self.arg(0, "offset"), first = self.arg(1, "dim1"), second = self.arg(2, "dim2");
-                |_| ops::diagonal(a, offset, [first, second]))
+                |ctx| ops::diagonal(ctx, a, offset, [first, second]))
             }
-            "trace" => call!(a = self.sparse(0); |_| ops::trace(a)),
+            "trace" => call!(a = self.sparse(0); |ctx| ops::trace(ctx, a)),
             "tril" => {
-                call!(a = self.sparse(0), offset = self.arg(0, "diagonal"); |_| ops::tril(a, offset))
+                call!(a = self.sparse(0), offset = self.arg(0, "diagonal"); |ctx| ops::tril(ctx, a, offset))
             }
             "triu" => {
-                call!(a = self.sparse(0), offset = self.arg(0, "diagonal"); |_| ops::triu(a, offset))
+                call!(a = self.sparse(0), offset = self.arg(0, "diagonal"); |ctx| ops::triu(ctx, a, offset))
             }
-            "cat" => call!(dim = self.arg(0, "dim"); |_| ops::cat(all, dim)),
-            "stack" => call!(dim = self.arg(0, "dim"); |_| ops::stack(all, dim)),
-            "block_diag" => self.run(|_| ops::block_diag(all)),
-            "kron" => call!(a = self.operand(0), b = self.operand(1); |_| ops::kron(a, b)),
+            "cat" => call!(dim = self.arg(0, "dim"); |ctx| ops::cat(ctx, all, dim)),
+            "stack" => call!(dim = self.arg(0, "dim"); |ctx| ops::stack(ctx, all, dim)),
+            "block_diag" => self.run(|ctx| ops::block_diag(ctx, all)),
+            "kron" => call!(a = self.operand(0), b = self.operand(1); |ctx| ops::kron(ctx, a, b)),
             "solve" => {
                 call!(a = self.sparse(0), b = self.operand(1), method = self.method("solve");
-                |_| ops::solve(a, b, method))
+                |ctx| ops::solve(ctx, a, b, method))
             }
             "factorize" => call!(a = self.sparse(0), method = self.method("factorize");
-                |_| ops::factorize(a, method)),
+                |ctx| ops::factorize(ctx, a, method)),
             "solve_triangular" => call!(a = self.sparse(0), b = self.operand(1),
                 upper = self.arg(0, "upper"), unit = self.arg(1, "unitriangular");
-                |_| ops::solve_triangular(a, b, upper, unit)),
-            "logdet" => call!(a = self.sparse(0); |_| ops::logdet(a)),
-            "slogdet" => call!(a = self.sparse(0); |_| ops::slogdet(a)),
+                |ctx| ops::solve_triangular(ctx, a, b, upper, unit)),
+            "logdet" => call!(a = self.sparse(0); |ctx| ops::logdet(ctx, a)),
+            "slogdet" => call!(a = self.sparse(0); |ctx| ops::slogdet(ctx, a)),
             other => Err(PyValueError::new_err(format!("there is no operation {other:?}"))),
         }
     }

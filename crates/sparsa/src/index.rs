@@ -2,6 +2,7 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
+use sparsa_core::Context;
 use sparsa_core::error::named;
 use sparsa_core::ops::{self, Subscript};
 
@@ -78,12 +79,16 @@ impl AnyTensor {
     pub(crate) fn index(self, items: Vec<Index>) -> Result<Self> {
         named("index", || {
             let subscripts = items.into_iter().map(Index::subscript).collect::<Result<Vec<_>>>()?;
-            plan_and_run(&[self], |operands| ops::index(&operands[0], &subscripts))
+            plan_and_run(&[self], |operands| {
+                ops::index(&Context::default(), &operands[0], &subscripts)
+            })
         })
     }
 
     pub(crate) fn index_select(self, dim: i64, indices: Vec<i64>) -> Result<Self> {
-        plan_and_run(&[self], |operands| ops::index_select(&operands[0], dim, indices))
+        plan_and_run(&[self], |operands| {
+            ops::index_select(&Context::default(), &operands[0], dim, indices)
+        })
     }
 }
 

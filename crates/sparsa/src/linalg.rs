@@ -28,7 +28,7 @@ use std::fmt;
 #[doc(inline)]
 pub use sparsa_core::linalg::{Method, SolverError, Stopping};
 use sparsa_core::program::Program;
-use sparsa_core::{Operand, ops};
+use sparsa_core::{Context, Operand, ops};
 
 use crate::interpret::run;
 use crate::{Complex64, Result, SparseTensor, Tensor, TensorOperand};
@@ -60,7 +60,7 @@ fn solved(
 /// `b` holds vectors if it has one dimension, or the shape of `a` without its last; otherwise it
 /// holds matrices. Batch dimensions broadcast.
 pub fn solve(a: &SparseTensor, b: impl TensorOperand, method: Method) -> Result<Tensor> {
-    solved(a, b, |b| ops::solve(&a.structure, b, method))
+    solved(a, b, |b| ops::solve(&Context::default(), &a.structure, b, method))
 }
 
 /// Like [`solve`], by substitution in one triangle of `a`.
@@ -71,7 +71,7 @@ pub fn solve_triangular(
 ) -> Result<Tensor> {
     let upper = matches!(triangle, Triangle::Upper | Triangle::UnitUpper);
     let unit = matches!(triangle, Triangle::UnitLower | Triangle::UnitUpper);
-    solved(a, b, |b| ops::solve_triangular(&a.structure, b, upper, unit))
+    solved(a, b, |b| ops::solve_triangular(&Context::default(), &a.structure, b, upper, unit))
 }
 
 /// A matrix with its factors, which [`factorize`] makes. Cloning shares them.
@@ -95,7 +95,7 @@ pub struct Factorization {
 /// # Ok::<(), sparsa::Error>(())
 /// ```
 pub fn factorize(a: &SparseTensor, method: Method) -> Result<Factorization> {
-    let program = ops::factorize(&a.structure, method)?;
+    let program = ops::factorize(&Context::default(), &a.structure, method)?;
     run(program.clone(), &[a.detach().values()])?;
     Ok(Factorization { matrix: a.clone(), method, _holder: program })
 }
@@ -118,14 +118,14 @@ impl fmt::Debug for Factorization {
 ///
 /// A singular matrix, and a real one with a negative determinant, are errors; see [`slogdet`].
 pub fn logdet(a: &SparseTensor) -> Result<Tensor> {
-    run(ops::logdet(&a.structure)?, &[a.values()])?.dense()
+    run(ops::logdet(&Context::default(), &a.structure)?, &[a.values()])?.dense()
 }
 
 /// The sign of the determinant, of modulus 1, and the logarithm of its modulus.
 ///
 /// A singular matrix gives 0 and −∞, and asking for its derivative is an error.
 pub fn slogdet(a: &SparseTensor) -> Result<(Tensor, Tensor)> {
-    let both = run(ops::slogdet(&a.structure)?, &[a.values()])?.dense()?;
+    let both = run(ops::slogdet(&Context::default(), &a.structure)?, &[a.values()])?.dense()?;
     let (sign, log) = (both.detach().index(0)?, both.index(1)?);
     if !both.dtype().is_complex() {
         return Ok((sign, log));

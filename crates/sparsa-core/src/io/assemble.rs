@@ -4,7 +4,7 @@ use super::Loaded;
 use crate::array::{Input, Output};
 use crate::element::{DType, Element, Scalar};
 use crate::error::{Error, Result};
-use crate::executor::Context;
+use crate::executor::{Context, Serial};
 use crate::memory::{self, Buffer};
 use crate::pattern::{Entries, Lanes, Layout, Pattern};
 use crate::plan::Remap;
@@ -15,17 +15,19 @@ use crate::with_indices;
 /// Most published matrices are listed by columns or by rows, and mirror images, which are at most
 /// half of the entries, come last. Grouping such a list by rows sorts it in one pass.
 pub fn coo_pattern(entries: &Entries) -> Result<(Pattern, Remap)> {
+    let ctx = &Context::new(&Serial);
     let (shape, len) = (entries.shape(), entries.len());
     if let [rows, cols] = entries.coords()
         && Entries::is_crowded(&shape[..1], len)
         && [cols, rows].into_iter().any(|at| with_indices!(at, at => at[..len / 2].is_sorted()))
         && let (_, Some(order)) = Lanes::order(shape[0], rows)?
     {
-        let (pattern, slots) = Pattern::with_slots(&entries.take(&order)?, Layout::Coo.into())?;
+        let (pattern, slots) =
+            Pattern::with_slots(ctx, &entries.take(&order)?, Layout::Coo.into())?;
         let remap = Remap::new(len, Some(order), pattern.nnz(), slots);
         return Ok((pattern, remap));
     }
-    Pattern::from_entries(entries, Layout::Coo.into())
+    Pattern::from_entries(ctx, entries, Layout::Coo.into())
 }
 
 /// The tensor on `pattern` whose blocks `remap` sums from `values`. `overflow` makes the error for

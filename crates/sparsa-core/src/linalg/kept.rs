@@ -93,7 +93,8 @@ mod tests {
 
     #[test]
     fn factors_are_shared_while_a_plan_holds_them_and_freed_with_it() {
-        let pattern = Pattern::from_mask(&[2, 2], &[1; 4], Layout::Csr.into()).unwrap();
+        let pattern =
+            Pattern::from_mask(&Context::default(), &[2, 2], &[1; 4], Layout::Csr.into()).unwrap();
         let plan = |algorithm| Solver::new("test", &pattern, algorithm).unwrap();
         let factors = |solver: &Solver, values: [f64; 4]| {
             Arc::downgrade(&solver.factors(&Context::default(), (&values, 1)).unwrap().unwrap())

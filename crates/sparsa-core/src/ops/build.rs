@@ -47,12 +47,13 @@ impl Assembly {
         let (sparse, dense) =
             split_shape(shape, coords.len(), || coords.iter().map(IndexSlice::extent).collect())?;
         let (pattern, plan) =
-            Pattern::from_entries_on(ctx, &Entries::validate(&sparse, coords, len)?, format)?;
+            Pattern::from_entries(ctx, &Entries::validate(&sparse, coords, len)?, format)?;
         Ok(Self { pattern, plan, item: Vec::new(), dense })
     }
 
     /// From the arrays of a compressed layout. The block size is read from the values' shape.
     pub fn compressed(
+        ctx: &Context,
         layout: Layout,
         [offsets, indices]: [IndexSlice; 2],
         shape: Option<&[usize]>,
@@ -73,7 +74,7 @@ impl Assembly {
                 .map(|(count, size)| count.saturating_mul(size))
                 .collect()
         })?;
-        let (pattern, plan) = Pattern::from_compressed(&sparse, format, offsets, indices)?;
+        let (pattern, plan) = Pattern::from_compressed(ctx, &sparse, format, offsets, indices)?;
         Ok(Self { pattern, plan, item, dense })
     }
 
@@ -85,11 +86,12 @@ impl Assembly {
     /// Copies values of this shape into place, summing duplicates.
     pub fn program(
         &self,
+        ctx: &Context,
         name: &'static str,
         values: &[usize],
         batch_dims: usize,
     ) -> Result<Program> {
-        plan(name, |b| {
+        plan(ctx, name, |b| {
             let values = b.dense(values);
             self.assemble(b, &values, batch_dims)
         })
@@ -122,12 +124,13 @@ pub(super) fn diagonal_extent([rows, cols]: [usize; 2], offset: i64) -> [usize; 
 /// A matrix from its diagonals, each a vector of the right length or one number. Without a
 /// `shape` it is square, and just holds the first.
 pub fn diags(
+    ctx: &Context,
     diagonals: &[Vec<usize>],
     offsets: &[i64],
     shape: Option<[usize; 2]>,
     format: Format,
 ) -> Result<Program> {
-    plan("diags", |b| {
+    plan(ctx, "diags", |b| {
         let arrays: Vec<_> = diagonals.iter().map(|diagonal| b.dense(diagonal)).collect();
         let repeats = offsets.iter().collect::<HashSet<_>>().len() < offsets.len();
         if arrays.is_empty() || arrays.len() != offsets.len() || repeats {
@@ -165,7 +168,7 @@ pub fn diags(
             entries.push(Entries::from_fn(&shape, len, |dim, k| [row, col][dim] + k)?);
         }
         let (pattern, plan) =
-            Pattern::from_entries(&Entries::concat(&shape, &entries, |_, _| 0)?, format)?;
+            Pattern::from_entries(ctx, &Entries::concat(&shape, &entries, |_, _| 0)?, format)?;
         let values = b.concat(&values, 0)?;
         Assembly { pattern, plan, item: Vec::new(), dense: None }.assemble(b, &values, 0)
     })

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::error::{Result, named};
+use crate::executor::Context;
 use crate::pattern::{Derived, Pattern};
 use crate::plan::Remap;
 use crate::program::{Action, Arithmetic, Program, Step, Typing};
@@ -97,7 +98,8 @@ impl From<Sparse> for Value {
     }
 }
 
-pub(super) struct Builder {
+pub(super) struct Builder<'a> {
+    pub ctx: &'a Context<'a>,
     operands: usize,
     steps: Vec<Step>,
     pub typing: Typing,
@@ -106,12 +108,13 @@ pub(super) struct Builder {
 
 /// Plans the operation `name`. `body` declares the operands, in order, before any step.
 pub(super) fn plan<V: Into<Value>>(
+    ctx: &Context,
     name: &'static str,
     body: impl FnOnce(&mut Builder) -> Result<V>,
 ) -> Result<Program> {
     named(name, || {
         let mut b =
-            Builder { operands: 0, steps: Vec::new(), typing: Typing::Same, real_only: false };
+            Builder { ctx, operands: 0, steps: Vec::new(), typing: Typing::Same, real_only: false };
         let (result, array) = match body(&mut b)?.into() {
             Value::Dense(array) => (Operand::Dense(array.shape.clone()), array),
             Value::Sparse(sparse) => (Operand::Sparse(sparse.structure), sparse.values),
@@ -128,7 +131,7 @@ pub(super) fn plan<V: Into<Value>>(
     })
 }
 
-impl Builder {
+impl Builder<'_> {
     pub fn dense(&mut self, shape: &[usize]) -> Array {
         debug_assert!(self.steps.is_empty());
         self.operands += 1;

@@ -4,6 +4,7 @@ use super::builder::{Builder, Sparse, plan};
 use super::elementwise::paired;
 use super::regroup::{first_pattern, hull};
 use crate::error::{Error, Result};
+use crate::executor::Context;
 use crate::pattern::{Entries, Pattern};
 use crate::program::{Arithmetic, Program};
 use crate::shape;
@@ -11,11 +12,12 @@ use crate::structure::Operand;
 
 /// Plans an operation on several tensors, of which dense ones count as storing everything.
 fn joining(
+    ctx: &Context,
     name: &'static str,
     operands: &[Operand],
     body: impl FnOnce(&mut Builder, Vec<Sparse>) -> Result<Sparse>,
 ) -> Result<Program> {
-    plan(name, |b| {
+    plan(ctx, name, |b| {
         if operands.is_empty() {
             return Err(Error::value("tensors", "empty", "at least one is needed"));
         }
@@ -23,23 +25,26 @@ fn joining(
         let first = first_pattern(&values)?;
         let result = body(
             b,
-            values.into_iter().map(|value| value.into_sparse(&first)).collect::<Result<_>>()?,
+            values
+                .into_iter()
+                .map(|value| value.into_sparse(ctx, &first))
+                .collect::<Result<_>>()?,
         )?;
         b.inherit(result, &first)
     })
 }
 
 /// Joins tensors along a dimension.
-pub fn cat(operands: &[Operand], dim: i64) -> Result<Program> {
-    joining("cat", operands, |b, parts| {
+pub fn cat(ctx: &Context, operands: &[Operand], dim: i64) -> Result<Program> {
+    joining(ctx, "cat", operands, |b, parts| {
         let dim = shape::dim(dim, parts[0].structure.ndim())?;
         b.join(parts, &[dim])
     })
 }
 
 /// Joins tensors of one shape along a new dimension.
-pub fn stack(operands: &[Operand], dim: i64) -> Result<Program> {
-    joining("stack", operands, |b, parts| {
+pub fn stack(ctx: &Context, operands: &[Operand], dim: i64) -> Result<Program> {
+    joining(ctx, "stack", operands, |b, parts| {
         let (shape, dim) = (parts[0].shape(), shape::dim(dim, parts[0].structure.ndim() + 1)?);
         if let Some(odd) = parts.iter().find(|part| part.shape() != shape) {
             return Err(Error::mismatch(&shape, &odd.shape(), "they must be equal"));
@@ -50,8 +55,8 @@ pub fn stack(operands: &[Operand], dim: i64) -> Result<Program> {
 }
 
 /// Places matrices along the diagonal of the last two dimensions. A vector counts as a row.
-pub fn block_diag(operands: &[Operand]) -> Result<Program> {
-    joining("block_diag", operands, |b, parts| {
+pub fn block_diag(ctx: &Context, operands: &[Operand]) -> Result<Program> {
+    joining(ctx, "block_diag", operands, |b, parts| {
         let parts: Vec<_> = parts.into_iter().map(|part| part.padded(2)).collect();
         let ndim = parts[0].structure.ndim();
         b.join(parts, &[ndim - 2, ndim - 1])
@@ -59,8 +64,8 @@ pub fn block_diag(operands: &[Operand]) -> Result<Program> {
 }
 
 /// The Kronecker product.
-pub fn kron(left: &Operand, right: &Operand) -> Result<Program> {
-    joining("kron", &[left.clone(), right.clone()], |b, parts| {
+pub fn kron(ctx: &Context, left: &Operand, right: &Operand) -> Result<Program> {
+    joining(ctx, "kron", &[left.clone(), right.clone()], |b, parts| {
         let ndim = parts[0].structure.ndim().max(parts[1].structure.ndim());
         let parts = parts
             .into_iter()
@@ -78,7 +83,7 @@ pub fn kron(left: &Operand, right: &Operand) -> Result<Program> {
             let entries = Entries::from_fn(&shape, pairs.len(), |dim, k| {
                 outer.at(dim, pairs.at(0, k)) * right.shape()[dim] + inner.at(dim, pairs.at(1, k))
             })?;
-            paired([left, right], [0, 1].map(|side| pairs.coords()[side].clone()), &entries)
+            paired(ctx, [left, right], [0, 1].map(|side| pairs.coords()[side].clone()), &entries)
         })?;
         let values = [
             b.remap_values(&parts[0], &derived.plan[0])?,
@@ -88,7 +93,7 @@ pub fn kron(left: &Operand, right: &Operand) -> Result<Program> {
     })
 }
 
-impl Builder {
+impl Builder<'_> {
     /// Places each part after the last in all of the consecutive `dims`.
     fn join(&mut self, parts: Vec<Sparse>, dims: &[usize]) -> Result<Sparse> {
         let shape = shape::joined(&parts.iter().map(Sparse::shape).collect::<Vec<_>>(), dims)?;
@@ -123,7 +128,7 @@ impl Builder {
             }
             let entries =
                 Entries::concat(&shape[sparse.clone()], &entries, |part, dim| corners[part][dim])?;
-            Pattern::from_entries(&entries, patterns[0].format().inherited(sparse.len()))
+            Pattern::from_entries(self.ctx, &entries, patterns[0].format().inherited(sparse.len()))
         })?;
         let values =
             self.concat(&parts.iter().map(Sparse::flat).collect::<Vec<_>>(), sparse.start)?;

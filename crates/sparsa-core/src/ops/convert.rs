@@ -2,6 +2,7 @@
 
 use super::builder::{Builder, Sparse, plan};
 use crate::error::{Error, Result};
+use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Format, Layout, Pattern};
 use crate::plan::Remap;
@@ -10,8 +11,8 @@ use crate::shape;
 use crate::structure::Structure;
 
 /// The dense array.
-pub fn to_dense(a: &Structure) -> Result<Program> {
-    plan("to_dense", |b| {
+pub fn to_dense(ctx: &Context, a: &Structure) -> Result<Program> {
+    plan(ctx, "to_dense", |b| {
         let a = b.sparse(a);
         b.densify(&a)
     })
@@ -27,13 +28,14 @@ fn check_sparse_dim(sparse_dim: usize, most: usize) -> Result<usize> {
 /// Stores the positions of a dense array at which any flag of `nonzero`, one for each element, is
 /// set. The layout defaults to COO, with every dimension sparse.
 pub fn to_sparse(
+    ctx: &Context,
     shape: &[usize],
     nonzero: &[u8],
     sparse_dim: Option<usize>,
     layout: Option<Layout>,
     blocksize: Option<[usize; 2]>,
 ) -> Result<Program> {
-    plan("to_sparse", |b| {
+    plan(ctx, "to_sparse", |b| {
         let array = b.dense(shape);
         let format = Format::new(layout.unwrap_or(Layout::Coo), blocksize.unwrap_or([1, 1]))?;
         let usual = if format.layout() == Layout::Coo { shape.len() } else { shape.len().min(2) };
@@ -41,7 +43,7 @@ pub fn to_sparse(
             shape.split_at(check_sparse_dim(sparse_dim.unwrap_or(usual), shape.len())?);
         let kept = super::mask::any_flag(nonzero, [&[], sparse, dense])?;
         let structure = Structure {
-            pattern: Pattern::from_mask(sparse, &kept, format)?,
+            pattern: Pattern::from_mask(ctx, sparse, &kept, format)?,
             batch: Vec::new(),
             dense: dense.to_vec(),
         };
@@ -53,12 +55,13 @@ pub fn to_sparse(
 /// Changes the layout, the block size or the number of sparse dimensions. What is not given stays,
 /// except that a new layout starts with blocks of 1 × 1.
 pub fn to_format(
+    ctx: &Context,
     a: &Structure,
     sparse_dim: Option<usize>,
     layout: Option<Layout>,
     blocksize: Option<[usize; 2]>,
 ) -> Result<Program> {
-    plan("to_sparse", |b| {
+    plan(ctx, "to_sparse", |b| {
         let (sparse, own, dims) = (b.sparse(a), a.pattern.format(), a.sparse_dims());
         let matrix = sparse_dim.is_none_or(|count| count == 2);
         let layout = layout.unwrap_or(if matrix { own.layout() } else { Layout::Coo });
@@ -78,23 +81,26 @@ pub fn to_format(
 }
 
 /// COO with no batch dimensions, and with no dense ones unless `hybrid`: what other libraries take.
-pub fn to_flat_coo(a: &Structure, hybrid: bool) -> Result<Program> {
-    plan("to_sparse", |b| {
+pub fn to_flat_coo(ctx: &Context, a: &Structure, hybrid: bool) -> Result<Program> {
+    plan(ctx, "to_sparse", |b| {
         let sparse = b.sparse(a);
         let sparse = b.absorb(sparse, 0..if hybrid { 0 } else { a.ndim() })?;
         b.convert(sparse, Layout::Coo.into())
     })
 }
 
-impl Builder {
+impl Builder<'_> {
     /// Keeps `count` sparse dimensions, and makes the others dense.
     fn shorten(&mut self, sparse: &Sparse, count: usize) -> Result<Sparse> {
         let Structure { pattern, batch, dense } = &sparse.structure;
         let tail = &pattern.shape()[count..];
         let derived = pattern.derive("shorten", &[count], &[], || {
             let (entries, dims) = (pattern.entries()?, (0..pattern.ndim()).collect::<Vec<_>>());
-            let (heads, slots) =
-                Pattern::with_slots(&entries.project(&dims[..count]), Layout::Coo.into())?;
+            let (heads, slots) = Pattern::with_slots(
+                self.ctx,
+                &entries.project(&dims[..count]),
+                Layout::Coo.into(),
+            )?;
             let (inside, each) =
                 (entries.project(&dims[count..]).offsets_in(tail)?, shape::count(tail)?);
             let total = shape::count(&[heads.nnz(), each])?;

@@ -3,6 +3,7 @@
 use super::builder::{Array, Builder, Sparse, Value, plan};
 use super::regroup::first_pattern;
 use crate::error::{ErrorKind, Result};
+use crate::executor::Context;
 use crate::indices::{Indices, at_or_identity};
 use crate::pattern::{Derived, Entries, Lanes, Pattern};
 use crate::plan::Remap;
@@ -11,8 +12,13 @@ use crate::structure::{Operand, Structure};
 use crate::{memory, shape};
 
 /// `left op right`, of which at least one is sparse.
-pub fn arithmetic(op: Arithmetic, left: &Operand, right: &Operand) -> Result<Program> {
-    plan(["add", "sub", "mul", "div"][op as usize], |b| -> Result<Value> {
+pub fn arithmetic(
+    ctx: &Context,
+    op: Arithmetic,
+    left: &Operand,
+    right: &Operand,
+) -> Result<Program> {
+    plan(ctx, ["add", "sub", "mul", "div"][op as usize], |b| -> Result<Value> {
         let operands = [b.operand(left), b.operand(right)];
         let (first, shape) =
             (first_pattern(&operands)?, shape::broadcast(&left.shape(), &right.shape())?);
@@ -49,7 +55,7 @@ fn shaped(pattern: Pattern, like: &Structure, shape: &[usize], values: Array) ->
     Sparse::new(pattern, &shape[..dims.start], &shape[dims.end..], values)
 }
 
-impl Builder {
+impl Builder<'_> {
     fn scale(
         &mut self,
         op: Arithmetic,
@@ -80,10 +86,10 @@ impl Builder {
         let [mut left, mut right] = self.align(left, right)?;
         let target = &shape[left.structure.sparse_dims()];
         let joint = if op == Arithmetic::Mul {
-            intersection(left.pattern(), right.pattern(), target)?
+            intersection(self.ctx, left.pattern(), right.pattern(), target)?
         } else {
             (left, right) = (self.spread(left, target)?, self.spread(right, target)?);
-            union(left.pattern(), right.pattern())?
+            union(self.ctx, left.pattern(), right.pattern())?
         };
         let values =
             [self.remap_values(&left, &joint.plan[0])?, self.remap_values(&right, &joint.plan[1])?];
@@ -108,11 +114,12 @@ fn pair(
 }
 
 /// The positions that either of two patterns of one shape stores, and each one's way there.
-pub(super) fn union(left: &Pattern, right: &Pattern) -> Result<Derived<[Remap; 2]>> {
+pub(super) fn union(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<Derived<[Remap; 2]>> {
     pair("union", left, right, || {
         let entries =
             Entries::concat(left.shape(), &[left.entries()?, right.entries()?], |_, _| 0)?;
-        let (pattern, slots) = Pattern::with_slots(&entries, left.format().inherited(left.ndim()))?;
+        let (pattern, slots) =
+            Pattern::with_slots(ctx, &entries, left.format().inherited(left.ndim()))?;
         let part = |start: usize, len: usize| -> Result<Remap> {
             let dst = Indices::from_fn(len, pattern.nnz(), |k| {
                 at_or_identity(slots.as_ref(), start + k)
@@ -125,26 +132,32 @@ pub(super) fn union(left: &Pattern, right: &Pattern) -> Result<Derived<[Remap; 2
 }
 
 /// The positions that both store, once broadcast to `shape`. Neither is expanded to find them.
-fn intersection(left: &Pattern, right: &Pattern, shape: &[usize]) -> Result<Derived<[Remap; 2]>> {
+fn intersection(
+    ctx: &Context,
+    left: &Pattern,
+    right: &Pattern,
+    shape: &[usize],
+) -> Result<Derived<[Remap; 2]>> {
     pair("intersection", left, right, || {
         let entries = [left.entries()?, right.entries()?];
-        let src = matches(&entries[0], &entries[1])?;
+        let src = matches(ctx, &entries[0], &entries[1])?;
         let joint = Entries::from_fn(shape, src[0].len(), |dim, k| {
             let side = usize::from(left.shape()[dim] != shape[dim]);
             entries[side].at(dim, src[side].at(k))
         })?;
-        paired([left, right], src, &joint)
+        paired(ctx, [left, right], src, &joint)
     })
 }
 
 /// The pattern of `entries`, each of which pairs the slots `src` of two patterns.
 pub(super) fn paired(
+    ctx: &Context,
     sources: [&Pattern; 2],
     src: [Indices; 2],
     entries: &Entries,
 ) -> Result<(Pattern, [Remap; 2])> {
     let (pattern, slots) =
-        Pattern::with_slots(entries, sources[0].format().inherited(entries.shape().len()))?;
+        Pattern::with_slots(ctx, entries, sources[0].format().inherited(entries.shape().len()))?;
     let plans = [0, 1].map(|side| {
         Remap::new(sources[side].nnz(), Some(src[side].clone()), pattern.nnz(), slots.clone())
     });
@@ -152,11 +165,11 @@ pub(super) fn paired(
 }
 
 /// Every pair of entries that agree in the dimensions where both lists have the same size.
-pub(super) fn matches(left: &Entries, right: &Entries) -> Result<[Indices; 2]> {
+pub(super) fn matches(ctx: &Context, left: &Entries, right: &Entries) -> Result<[Indices; 2]> {
     let shared: Vec<_> =
         (0..left.shape().len()).filter(|&dim| left.shape()[dim] == right.shape()[dim]).collect();
     let (numbering, keys) =
-        Entries::number_jointly(&[left.project(&shared), right.project(&shared)])?;
+        Entries::number_jointly(ctx, &[left.project(&shared), right.project(&shared)])?;
     let (offsets, order) = Lanes::order(numbering.count, &keys[1])?;
     let partners = |entry: usize| offsets.at(keys[0].at(entry))..offsets.at(keys[0].at(entry) + 1);
     let count: f64 = (0..left.len()).map(|entry| partners(entry).len() as f64).sum();

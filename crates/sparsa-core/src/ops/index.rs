@@ -7,6 +7,7 @@ use super::regroup::hull;
 use super::select::select;
 use super::subscript::{Origin, Pick, Selection, Subscript};
 use crate::error::Result;
+use crate::executor::Context;
 use crate::indices::Indices;
 use crate::plan::Remap;
 use crate::program::Program;
@@ -14,20 +15,20 @@ use crate::structure::Operand;
 use crate::{memory, shape};
 
 /// `a[subscripts]` by NumPy's rules. The result is sparse until no sparse dimension remains.
-pub fn index(a: &Operand, subscripts: &[Subscript]) -> Result<Program> {
-    plan("index", |b| b.index(a, subscripts))
+pub fn index(ctx: &Context, a: &Operand, subscripts: &[Subscript]) -> Result<Program> {
+    plan(ctx, "index", |b| b.index(a, subscripts))
 }
 
 /// The positions `indices` along `dim`.
-pub fn index_select(a: &Operand, dim: i64, indices: Vec<i64>) -> Result<Program> {
-    plan("index_select", |b| {
+pub fn index_select(ctx: &Context, a: &Operand, dim: i64, indices: Vec<i64>) -> Result<Program> {
+    plan(ctx, "index_select", |b| {
         let mut subscripts = vec![Subscript::ALL; shape::dim(dim, a.shape().len())?];
         subscripts.push(Subscript::Array { shape: vec![indices.len()], indices });
         b.index(a, &subscripts)
     })
 }
 
-impl Builder {
+impl Builder<'_> {
     fn index(&mut self, a: &Operand, subscripts: &[Subscript]) -> Result<Value> {
         let (value, shape) = (self.operand(a), a.shape());
         let selection = Selection::new(&shape, subscripts)?;
@@ -86,7 +87,7 @@ impl Builder {
         let mut sparse = self.absorb(sparse, dims.clone())?;
         let whole = dims.clone().all(|dim| selection.picks[dim].is_all(shape[dim]));
         if !whole || selection.sizes(&origins[1]).len() != dims.len() {
-            let derived = select(sparse.pattern(), selection, dims.clone(), &origins[1])?;
+            let derived = select(self.ctx, sparse.pattern(), selection, dims.clone(), &origins[1])?;
             sparse = self.moved(&sparse, derived)?;
         }
         let (batch, dense) = (selection.sizes(&origins[0]), selection.sizes(&origins[2]));

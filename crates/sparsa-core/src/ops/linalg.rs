@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::builder::{Array, Builder, Sparse, Value, plan};
 use crate::error::{Error, Result};
+use crate::executor::Context;
 use crate::linalg::{Algorithm, Linalg, Method, Quantity, Solver};
 use crate::program::{Action, Program, Typing};
 use crate::shape;
@@ -21,8 +22,8 @@ fn matrices(a: &Structure) -> Result<(Vec<usize>, usize)> {
 ///
 /// `rhs` holds vectors if it has one dimension, or the shape of `a` without its last; otherwise it
 /// holds matrices. Batch dimensions broadcast.
-pub fn solve(a: &Structure, rhs: &Operand, method: Method) -> Result<Program> {
-    plan("solve", |b| {
+pub fn solve(ctx: &Context, a: &Structure, rhs: &Operand, method: Method) -> Result<Program> {
+    plan(ctx, "solve", |b| {
         let (a, rhs) = (b.sparse(a), b.operand(rhs));
         let a = b.matrices(a)?;
         b.solve(&Solver::new("solve", a.pattern(), Algorithm::Solve(method.checked()?))?, &a, rhs)
@@ -32,8 +33,8 @@ pub fn solve(a: &Structure, rhs: &Operand, method: Method) -> Result<Program> {
 /// Factorises `a`, or says why it cannot. The result is empty.
 ///
 /// For as long as a program that has run is kept, [`solve`] finds its factors.
-pub fn factorize(a: &Structure, method: Method) -> Result<Program> {
-    plan("factorize", |b| {
+pub fn factorize(ctx: &Context, a: &Structure, method: Method) -> Result<Program> {
+    plan(ctx, "factorize", |b| {
         let (sparse, (batch, order)) = (b.sparse(a), matrices(a)?);
         let a = b.matrices(sparse)?;
         let solver = Solver::new("factorize", a.pattern(), Algorithm::Solve(method.checked()?))?;
@@ -44,9 +45,15 @@ pub fn factorize(a: &Structure, method: Method) -> Result<Program> {
 }
 
 /// Like [`solve`], reading only one triangle of `a`, and not its diagonal if that is `unit`.
-pub fn solve_triangular(a: &Structure, rhs: &Operand, upper: bool, unit: bool) -> Result<Program> {
+pub fn solve_triangular(
+    ctx: &Context,
+    a: &Structure,
+    rhs: &Operand,
+    upper: bool,
+    unit: bool,
+) -> Result<Program> {
     const NAME: &str = "solve_triangular";
-    plan(NAME, |b| {
+    plan(ctx, NAME, |b| {
         let (sparse, rhs) = (b.sparse(a), b.operand(rhs));
         let (sparse, gap) = (b.matrices(sparse)?, i64::from(unit));
         let band = if upper { [gap, i64::MAX] } else { [i64::MIN, -gap] };
@@ -57,8 +64,8 @@ pub fn solve_triangular(a: &Structure, rhs: &Operand, upper: bool, unit: bool) -
 }
 
 /// The logarithm of the determinant of each matrix. It is an error if there is none.
-pub fn logdet(a: &Structure) -> Result<Program> {
-    plan("logdet", |b| {
+pub fn logdet(ctx: &Context, a: &Structure) -> Result<Program> {
+    plan(ctx, "logdet", |b| {
         let (solver, values) = b.determinants("logdet", a)?;
         let log = b.linalg(Linalg::new(&solver, Quantity::LogDet, true), &[&values])?;
         Ok(log.reshaped(matrices(a)?.0))
@@ -69,8 +76,8 @@ pub fn logdet(a: &Structure) -> Result<Program> {
 ///
 /// For a complex type the front end moves the angle: the results are `sign · exp(i · Im log)` and
 /// `Re log`.
-pub fn slogdet(a: &Structure) -> Result<Program> {
-    plan("slogdet", |b| {
+pub fn slogdet(ctx: &Context, a: &Structure) -> Result<Program> {
+    plan(ctx, "slogdet", |b| {
         let (solver, values) = b.determinants("slogdet", a)?;
         let row = [&[1][..], &matrices(a)?.0].concat();
         let mut part = |quantity| {
@@ -82,7 +89,7 @@ pub fn slogdet(a: &Structure) -> Result<Program> {
     })
 }
 
-impl Builder {
+impl Builder<'_> {
     /// Checks that `a` is square, and makes its last two dimensions sparse.
     fn matrices(&mut self, a: Sparse) -> Result<Sparse> {
         let lead = matrices(&a.structure)?.0.len();

@@ -6,6 +6,7 @@ use super::builder::{Sparse, Value, plan};
 use super::elementwise::{matches, union};
 use super::regroup::{absorbed, hull, rebuilt};
 use crate::error::{Error, Result};
+use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Derived, true_positions};
 use crate::plan::Remap;
@@ -31,8 +32,8 @@ pub(super) fn any_flag<'a>(flags: &'a [u8], parts: [&[usize]; 3]) -> Result<Cow<
 }
 
 /// Keeps the positions at which any flag of `keep`, one for each value, is set.
-pub fn prune(a: &Structure, keep: &[u8]) -> Result<Program> {
-    plan("prune", |b| {
+pub fn prune(ctx: &Context, a: &Structure, keep: &[u8]) -> Result<Program> {
+    plan(ctx, "prune", |b| {
         let (sparse, pattern) = (b.sparse(a), &a.pattern);
         let kept = true_positions(&any_flag(keep, [&a.batch, &[pattern.nnz()], &a.dense])?)?;
         let format = pattern.format().inherited(pattern.ndim());
@@ -41,7 +42,7 @@ pub fn prune(a: &Structure, keep: &[u8]) -> Result<Program> {
         }
         let kept = Indices::from_slice(&kept, pattern.nnz())?;
         let entries = pattern.entries()?.take(&kept)?;
-        let (pattern, plan) = rebuilt(pattern, Some(kept), &entries, format)?;
+        let (pattern, plan) = rebuilt(ctx, pattern, Some(kept), &entries, format)?;
         b.moved(&sparse, Derived { pattern, plan })
     })
 }
@@ -63,8 +64,8 @@ fn fitted(mask: &Structure, shape: &[usize]) -> Result<Structure> {
 }
 
 /// The elements of `x` at the stored positions of `mask`.
-pub fn sparse_mask(x: &Operand, mask: &Structure) -> Result<Program> {
-    plan("sparse_mask", |b| {
+pub fn sparse_mask(ctx: &Context, x: &Operand, mask: &Structure) -> Result<Program> {
+    plan(ctx, "sparse_mask", |b| {
         let mask = fitted(mask, &x.shape())?;
         let (own, ndim) = (mask.sparse_dims(), mask.ndim());
         let (values, dims) = match b.operand(x) {
@@ -73,12 +74,12 @@ pub fn sparse_mask(x: &Operand, mask: &Structure) -> Result<Program> {
                 let x = x.padded(ndim);
                 let dims = hull(x.structure.sparse_dims(), own);
                 let (x, target) =
-                    (b.absorb(x, dims.clone())?, absorbed(&mask, dims.clone())?.0.pattern);
+                    (b.absorb(x, dims.clone())?, absorbed(ctx, &mask, dims.clone())?.0.pattern);
                 if *x.pattern() == target {
                     return b.release(&x.flat(), &mask, dims);
                 }
                 let plan = x.pattern().cached("mask", &[], &[&target], || {
-                    let [src, dst] = matches(&x.pattern().entries()?, &target.entries()?)?;
+                    let [src, dst] = matches(ctx, &x.pattern().entries()?, &target.entries()?)?;
                     Ok(Remap::new(x.pattern().nnz(), Some(src), target.nnz(), Some(dst)))
                 })?;
                 (b.remap_values(&x, &plan)?, dims)
@@ -89,8 +90,8 @@ pub fn sparse_mask(x: &Operand, mask: &Structure) -> Result<Program> {
 }
 
 /// Stores zeros at the positions of `other` that `a` lacks.
-pub fn extend(a: &Structure, other: &Structure) -> Result<Program> {
-    plan("extend", |b| -> Result<Sparse> {
+pub fn extend(ctx: &Context, a: &Structure, other: &Structure) -> Result<Program> {
+    plan(ctx, "extend", |b| -> Result<Sparse> {
         let sparse = b.sparse(a);
         let other =
             match other.pattern.shape() == a.pattern.shape() && other.ndim() == a.pattern.ndim() {
@@ -103,7 +104,7 @@ pub fn extend(a: &Structure, other: &Structure) -> Result<Program> {
         let dims = hull(a.sparse_dims(), other.sparse_dims());
         let sparse = b.absorb(sparse, dims.clone())?;
         let Derived { pattern, plan: [plan, _] } =
-            union(sparse.pattern(), &absorbed(&other, dims)?.0.pattern)?;
+            union(ctx, sparse.pattern(), &absorbed(ctx, &other, dims)?.0.pattern)?;
         let extended = b.moved(&sparse, Derived { pattern, plan })?;
         b.inherit(extended, &a.pattern)
     })

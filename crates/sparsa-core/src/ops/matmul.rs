@@ -60,7 +60,7 @@ pub fn product_batch(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
 
 /// `left @ right`, of which at least one is sparse. The result is sparse if both are.
 pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) -> Result<Program> {
-    plan("matmul", |b| -> Result<Value> {
+    plan(ctx, "matmul", |b| -> Result<Value> {
         let operands = [b.operand(left), b.operand(right)];
         let (first, batch) =
             (first_pattern(&operands)?, product_batch(&left.shape(), &right.shape())?);
@@ -83,8 +83,10 @@ pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) ->
                 ));
             }
             (left, right) => {
-                let product =
-                    b.multiply(ctx, [left.into_sparse(&first)?, right.into_sparse(&first)?], None)?;
+                let product = b.multiply(
+                    [left.into_sparse(ctx, &first)?, right.into_sparse(ctx, &first)?],
+                    None,
+                )?;
                 let product = b.squeeze(&product, &dropped)?;
                 return Ok(match product.structure.ndim() {
                     0 => b.densify(&product)?.into(),
@@ -104,7 +106,7 @@ pub fn sampled_matmul(
     right: &Operand,
     mask: &Structure,
 ) -> Result<Program> {
-    plan("sampled_matmul", |b| {
+    plan(ctx, "sampled_matmul", |b| {
         let (operands, left, right) =
             ([b.operand(left), b.operand(right)], left.shape(), right.shape());
         b.typing = Typing::Accumulate;
@@ -129,23 +131,23 @@ pub fn sampled_matmul(
         let mut dims = hull(result.sparse_dims(), ndim - 2..ndim);
         let values = match operands {
             [Value::Dense(left), Value::Dense(right)] => {
-                b.sampled(&left, &right, &absorbed(&result, dims.clone())?.0)?
+                b.sampled(&left, &right, &absorbed(ctx, &result, dims.clone())?.0)?
             }
             [left, right] => {
                 let operands = [
-                    left.into_sparse(&mask.pattern)?.padded(ndim),
-                    right.into_sparse(&mask.pattern)?.padded(ndim),
+                    left.into_sparse(ctx, &mask.pattern)?.padded(ndim),
+                    right.into_sparse(ctx, &mask.pattern)?.padded(ndim),
                 ];
                 dims =
                     operands.iter().map(|operand| operand.structure.sparse_dims()).fold(dims, hull);
-                b.multiply(ctx, operands, Some(&absorbed(&result, dims.clone())?.0))?.flat()
+                b.multiply(operands, Some(&absorbed(ctx, &result, dims.clone())?.0))?.flat()
             }
         };
         b.release(&values, &result, dims)
     })
 }
 
-impl Builder {
+impl Builder<'_> {
     /// A vector with a dimension of size 1 inserted at `dim`; anything else as it is.
     fn as_matrix(&mut self, value: Value, dim: usize) -> Result<Value> {
         Ok(match value {

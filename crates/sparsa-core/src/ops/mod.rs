@@ -2,6 +2,7 @@
 //!
 //! Each takes its operands without their values and returns a [`Program`](crate::program::Program)
 //! whose first registers are those operands' arrays, in order. Masks have no register.
+//! The first argument is a [`Context`](crate::Context), on whose threads new patterns are sorted.
 
 mod build;
 mod builder;

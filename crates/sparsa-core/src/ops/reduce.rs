@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::builder::{Array, Builder, Sparse, Value, plan};
 use super::regroup::{places, rebuilt};
 use crate::error::Result;
+use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Entries, Pattern};
 use crate::plan::{Extreme, Product, Remap, Role, Segments, Softmax, Winners};
@@ -60,7 +61,13 @@ fn remaining(sizes: &[usize], reduced: &[bool], keepdim: bool) -> Vec<usize> {
 }
 
 impl<'a> Grouping<'a> {
-    fn new(a: &'a Structure, reduced: Vec<bool>, keepdim: bool, dense: bool) -> Result<Self> {
+    fn new(
+        ctx: &Context,
+        a: &'a Structure,
+        reduced: Vec<bool>,
+        keepdim: bool,
+        dense: bool,
+    ) -> Result<Self> {
         let (own, flags) = (&a.pattern, &reduced[a.sparse_dims()]);
         let key: Vec<_> =
             flags.iter().chain(&[keepdim, dense]).map(|&flag| usize::from(flag)).collect();
@@ -75,7 +82,7 @@ impl<'a> Grouping<'a> {
                 let entries = Entries::from_fn(&shape, old.len(), |k, entry| {
                     if flags[dims[k]] { 0 } else { old.at(dims[k], entry) }
                 })?;
-                rebuilt(own, None, &entries, own.format().inherited(shape.len()))
+                rebuilt(ctx, own, None, &entries, own.format().inherited(shape.len()))
             })?;
             (Some(derived.pattern), Some(derived.plan))
         };
@@ -164,13 +171,14 @@ impl<'a> Grouping<'a> {
 
 /// Reduces `dims`, or all. The result is dense when at most one sparse dimension remains.
 pub fn reduce(
+    ctx: &Context,
     a: &Structure,
     reduction: Reduction,
     dims: Option<&[i64]>,
     keepdim: bool,
 ) -> Result<Program> {
     let (name, typing) = reduction.signature();
-    plan(name, |b| -> Result<Value> {
+    plan(ctx, name, |b| -> Result<Value> {
         let (sparse, reduced, own) = (b.sparse(a), flags(a, dims)?, a.sparse_dims());
         (b.typing, b.real_only) =
             (typing, !matches!(reduction, Reduction::Sum | Reduction::Mean { .. }));
@@ -180,7 +188,7 @@ pub fn reduce(
         if dense {
             memory::check(shape::volume(&shape), 1)?;
         }
-        let groups = Grouping::new(a, reduced, keepdim, dense)?;
+        let groups = Grouping::new(ctx, a, reduced, keepdim, dense)?;
         let values = match reduction {
             Reduction::Sum => b.total(&sparse, &groups)?,
             Reduction::Mean { stored } => b.mean(&sparse, &groups, stored)?,
@@ -202,12 +210,13 @@ pub fn reduce(
 }
 
 /// Softmax, or with `log` its logarithm, over the stored entries along `dims`.
-pub fn softmax(a: &Structure, dims: &[i64], log: bool) -> Result<Program> {
-    plan(if log { "log_softmax" } else { "softmax" }, |b| {
+pub fn softmax(ctx: &Context, a: &Structure, dims: &[i64], log: bool) -> Result<Program> {
+    plan(ctx, if log { "log_softmax" } else { "softmax" }, |b| {
         let (sparse, reduced) = (b.sparse(a), flags(a, Some(dims))?);
         (b.typing, b.real_only) = (Typing::Fraction, true);
         let kept = remaining(a.pattern.shape(), &reduced[a.sparse_dims()], false);
-        let groups = Grouping::new(a, reduced, false, Entries::is_crowded(&kept, a.pattern.nnz()))?;
+        let groups =
+            Grouping::new(ctx, a, reduced, false, Entries::is_crowded(&kept, a.pattern.nnz()))?;
         let values =
             b.exponential(&sparse, &groups, if log { Softmax::Log } else { Softmax::Plain })?;
         let order = groups.order();
@@ -219,7 +228,7 @@ pub fn softmax(a: &Structure, dims: &[i64], log: bool) -> Result<Program> {
     })
 }
 
-impl Builder {
+impl Builder<'_> {
     /// The sums, as `[outer, groups, inner]`.
     fn total(&mut self, sparse: &Sparse, groups: &Grouping) -> Result<Array> {
         let (mut axes, [outer, inner]) = (groups.axes(true).concat(), groups.counts(false)?);

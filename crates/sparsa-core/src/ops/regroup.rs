@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::builder::{Array, Builder, Sparse, Value};
 use crate::error::{Error, Result};
+use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Entries, Format, Layout, Pattern};
 use crate::plan::Remap;
@@ -12,12 +13,13 @@ use crate::structure::Structure;
 
 /// The pattern of `entries`, whose values come from the slots `src` of `source`, or from all.
 pub(super) fn rebuilt(
+    ctx: &Context,
     source: &Pattern,
     src: Option<Indices>,
     entries: &Entries,
     format: Format,
 ) -> Result<(Pattern, Remap)> {
-    let (pattern, slots) = Pattern::with_slots(entries, format)?;
+    let (pattern, slots) = Pattern::with_slots(ctx, entries, format)?;
     let remap = Remap::new(source.nnz(), src, pattern.nnz(), slots);
     Ok((pattern, remap))
 }
@@ -37,7 +39,11 @@ pub(super) fn hull(left: Range<usize>, right: Range<usize>) -> Range<usize> {
 }
 
 /// The same tensor with the dimensions `dims` sparse as well, and the permutation of its values.
-pub(super) fn absorbed(structure: &Structure, dims: Range<usize>) -> Result<(Structure, Remap)> {
+pub(super) fn absorbed(
+    ctx: &Context,
+    structure: &Structure,
+    dims: Range<usize>,
+) -> Result<(Structure, Remap)> {
     let Structure { pattern, batch, dense } = structure;
     let own = structure.sparse_dims();
     let dims = hull(dims, own.clone());
@@ -61,7 +67,7 @@ pub(super) fn absorbed(structure: &Structure, dims: Range<usize>) -> Result<(Str
                     _ => copies.at(dim - last + first + 1, k),
                 },
             )?;
-            Pattern::from_entries(&entries, Layout::Coo.into())
+            Pattern::from_entries(ctx, &entries, Layout::Coo.into())
         })?;
     Ok((
         Structure { pattern: derived.pattern, batch: batch.to_vec(), dense: dense.to_vec() },
@@ -69,22 +75,23 @@ pub(super) fn absorbed(structure: &Structure, dims: Range<usize>) -> Result<(Str
     ))
 }
 
-impl Builder {
+impl Builder<'_> {
     /// Makes the dimensions `dims` sparse as well.
     pub fn absorb(&mut self, sparse: Sparse, dims: Range<usize>) -> Result<Sparse> {
-        let (Structure { pattern, batch, dense }, plan) = absorbed(&sparse.structure, dims)?;
+        let (Structure { pattern, batch, dense }, plan) =
+            absorbed(self.ctx, &sparse.structure, dims)?;
         let values = self.remap(&sparse.flat(), &plan, [&batch, &dense])?;
         Ok(Sparse::new(pattern, &batch, &dense, values))
     }
 
-    /// Takes values that are in the order of `absorbed(structure, dims)` back to `structure`.
+    /// Takes values that are in the order of `absorbed(self.ctx, structure, dims)` back to `structure`.
     pub fn release(
         &mut self,
         values: &Array,
         structure: &Structure,
         dims: Range<usize>,
     ) -> Result<Sparse> {
-        let (wider, plan) = absorbed(structure, dims)?;
+        let (wider, plan) = absorbed(self.ctx, structure, dims)?;
         let values = self.expand(values, &wider.flat_shape());
         let values = self.remap(&values, &plan.transposed(), [&wider.batch, &wider.dense])?;
         Ok(Sparse::new(structure.pattern.clone(), &structure.batch, &structure.dense, values))
@@ -115,7 +122,13 @@ impl Builder {
             let entries = Entries::from_fn(target, copies.len(), |dim, k| {
                 copies.at(dim, k) + old.at(dim, src.at(k))
             })?;
-            rebuilt(pattern, Some(src.clone()), &entries, pattern.format().inherited(target.len()))
+            rebuilt(
+                self.ctx,
+                pattern,
+                Some(src.clone()),
+                &entries,
+                pattern.format().inherited(target.len()),
+            )
         })?;
         self.moved(&sparse, derived)
     }
@@ -126,7 +139,7 @@ impl Builder {
             return Ok(sparse);
         }
         let derived = pattern.derive("format", &format.key(), &[], || {
-            Pattern::from_entries(&pattern.entries()?, format)
+            Pattern::from_entries(self.ctx, &pattern.entries()?, format)
         })?;
         self.moved(&sparse, derived)
     }
@@ -158,11 +171,11 @@ impl Builder {
 impl Value {
     /// A dense array counts as a tensor that stores everything, in no sparse dimension. What is
     /// derived from that pattern is cached in `owner`.
-    pub fn into_sparse(self, owner: &Pattern) -> Result<Sparse> {
+    pub fn into_sparse(self, ctx: &Context, owner: &Pattern) -> Result<Sparse> {
         match self {
             Self::Sparse(sparse) => Ok(sparse),
             Self::Dense(array) => {
-                let point = || Ok((Pattern::from_mask(&[], &[1], Layout::Coo.into())?, ()));
+                let point = || Ok((Pattern::from_mask(ctx, &[], &[1], Layout::Coo.into())?, ()));
                 let pattern = owner.derive("point", &[], &[], point)?.pattern;
                 Ok(Sparse::new(pattern, &[], &array.shape.clone(), array))
             }

@@ -6,6 +6,7 @@ use num_traits::{ToPrimitive, Zero};
 use super::builder::{Builder, Sparse, plan};
 use super::regroup::rebuilt;
 use crate::error::{Error, Result};
+use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Entries, Pattern};
 use crate::program::Program;
@@ -13,16 +14,16 @@ use crate::structure::Structure;
 use crate::{memory, shape};
 
 /// Reorders the dimensions.
-pub fn permute(a: &Structure, dims: &[i64]) -> Result<Program> {
-    plan("permute", |b| {
+pub fn permute(ctx: &Context, a: &Structure, dims: &[i64]) -> Result<Program> {
+    plan(ctx, "permute", |b| {
         let sparse = b.sparse(a);
         b.reorder(&sparse, &shape::permutation(dims, a.ndim())?)
     })
 }
 
 /// Swaps two dimensions.
-pub fn transpose(a: &Structure, first: i64, second: i64) -> Result<Program> {
-    plan("transpose", |b| {
+pub fn transpose(ctx: &Context, a: &Structure, first: i64, second: i64) -> Result<Program> {
+    plan(ctx, "transpose", |b| {
         let sparse = b.sparse(a);
         b.reorder(&sparse, &shape::swap(first, second, a.ndim())?)
     })
@@ -71,8 +72,8 @@ fn common_run(old: &[usize], new: &[usize]) -> [usize; 2] {
 
 /// Gives the same elements, in row-major order, another shape. Batch and dense dimensions that do
 /// not mix with sparse ones stay what they are.
-pub fn reshape(a: &Structure, wanted: &[i64]) -> Result<Program> {
-    plan("reshape", |b| {
+pub fn reshape(ctx: &Context, a: &Structure, wanted: &[i64]) -> Result<Program> {
+    plan(ctx, "reshape", |b| {
         let (sparse, new) = (b.sparse(a), resolve_shape(&a.shape(), wanted)?);
         let reversed = |sizes: &[usize]| sizes.iter().rev().copied().collect::<Vec<_>>();
         let [old_batch, batch] = common_run(&a.batch, &new);
@@ -92,8 +93,8 @@ pub fn reshape(a: &Structure, wanted: &[i64]) -> Result<Program> {
 }
 
 /// Drops those of `dims`, or of all dimensions, whose size is 1.
-pub fn squeeze(a: &Structure, dims: Option<&[i64]>) -> Result<Program> {
-    plan("squeeze", |b| {
+pub fn squeeze(ctx: &Context, a: &Structure, dims: Option<&[i64]>) -> Result<Program> {
+    plan(ctx, "squeeze", |b| {
         let sparse = b.sparse(a);
         let dims =
             dims.map_or_else(|| Ok((0..a.ndim()).collect()), |dims| shape::dims(dims, a.ndim()))?;
@@ -102,14 +103,14 @@ pub fn squeeze(a: &Structure, dims: Option<&[i64]>) -> Result<Program> {
 }
 
 /// Inserts a dimension of size 1.
-pub fn unsqueeze(a: &Structure, dim: i64) -> Result<Program> {
-    plan("unsqueeze", |b| {
+pub fn unsqueeze(ctx: &Context, a: &Structure, dim: i64) -> Result<Program> {
+    plan(ctx, "unsqueeze", |b| {
         let sparse = b.sparse(a);
         b.unsqueeze(&sparse, shape::dim(dim, a.ndim() + 1)?)
     })
 }
 
-impl Builder {
+impl Builder<'_> {
     pub fn squeeze(&mut self, sparse: &Sparse, dims: &[usize]) -> Result<Sparse> {
         let (shape, own) = (sparse.shape(), sparse.structure.sparse_dims());
         let parts = [0..own.start, own.clone(), own.end..shape.len()].map(|part| {
@@ -137,6 +138,7 @@ impl Builder {
         }
         let derived = pattern.derive("reshape", new, &[], || {
             rebuilt(
+                self.ctx,
                 pattern,
                 None,
                 &renumbered(&pattern.entries()?, new)?,
@@ -173,7 +175,7 @@ impl Builder {
             return self.flip(&moved);
         }
         let derived = pattern.derive("permute", &inner, &[], || {
-            Pattern::from_entries(&pattern.entries()?.project(&inner), pattern.format())
+            Pattern::from_entries(self.ctx, &pattern.entries()?.project(&inner), pattern.format())
         })?;
         self.moved(&moved, derived)
     }

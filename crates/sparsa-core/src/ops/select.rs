@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::regroup::rebuilt;
 use super::subscript::{Origin, Pick, Selection};
 use crate::error::Result;
+use crate::executor::Context;
 use crate::indices::{Indices, at_or_identity};
 use crate::pattern::{Derived, Entries, Lanes, Pattern};
 use crate::plan::Remap;
@@ -12,6 +13,7 @@ use crate::{memory, shape};
 
 /// The pattern of `pattern[selection]`, where the pattern holds the dimensions `dims`.
 pub(super) fn select(
+    ctx: &Context,
     pattern: &Pattern,
     selection: &Selection,
     dims: Range<usize>,
@@ -28,9 +30,9 @@ pub(super) fn select(
         let (slots, entries) = if shape.contains(&0) {
             (Indices::from_slice(&[], 0)?, Entries::from_fn(&shape, 0, |_, _| 0)?)
         } else {
-            Search::new(pattern, picks, joint)?.run(&origins_here, &shape)?
+            Search::new(ctx, pattern, picks, joint)?.run(&origins_here, &shape)?
         };
-        rebuilt(pattern, Some(slots), &entries, pattern.format().inherited(shape.len()))
+        rebuilt(ctx, pattern, Some(slots), &entries, pattern.format().inherited(shape.len()))
     })
 }
 
@@ -61,7 +63,7 @@ struct Table {
 }
 
 impl Table {
-    fn all(picks: &[Pick], sizes: &[usize]) -> Result<Vec<Self>> {
+    fn all(ctx: &Context, picks: &[Pick], sizes: &[usize]) -> Result<Vec<Self>> {
         let mut groups: Vec<(Vec<usize>, Vec<usize>)> = Vec::new();
         for (dim, pick) in picks.iter().enumerate() {
             let Pick::Points { shape, .. } = pick else { continue };
@@ -73,10 +75,16 @@ impl Table {
             }
             groups.push((dims, grid));
         }
-        groups.into_iter().map(|(dims, grid)| Self::new(picks, sizes, dims, grid)).collect()
+        groups.into_iter().map(|(dims, grid)| Self::new(ctx, picks, sizes, dims, grid)).collect()
     }
 
-    fn new(picks: &[Pick], sizes: &[usize], dims: Vec<usize>, grid: Vec<usize>) -> Result<Self> {
+    fn new(
+        ctx: &Context,
+        picks: &[Pick],
+        sizes: &[usize],
+        dims: Vec<usize>,
+        grid: Vec<usize>,
+    ) -> Result<Self> {
         let arrays = dims.iter().filter_map(|&dim| match &picks[dim] {
             Pick::Points { shape, points } => Some((shape::strides(shape), points)),
             _ => None,
@@ -84,7 +92,7 @@ impl Table {
         let arrays: Vec<_> = arrays.collect();
         let point = |axis: usize, k| arrays[axis].1[shape::offset(k, &grid, &arrays[axis].0)];
         let wanted = Entries::from_fn(&shape::select(sizes, &dims), shape::count(&grid)?, point)?;
-        let (distinct, rank) = wanted.distinct()?;
+        let (distinct, rank) = wanted.distinct(ctx)?;
         let rank = rank.map_or_else(|| Indices::from_fn(wanted.len(), wanted.len(), |k| k), Ok)?;
         let (offsets, places) = Lanes::order(distinct.len(), &rank)?;
         Ok(Self { dims, grid, distinct, offsets, places })
@@ -130,18 +138,23 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(pattern: &Pattern, picks: &'a [Pick], joint: &'a [usize]) -> Result<Self> {
+    fn new(
+        ctx: &Context,
+        pattern: &Pattern,
+        picks: &'a [Pick],
+        joint: &'a [usize],
+    ) -> Result<Self> {
         let by_column = pattern.layout().is_by_column() && picks[0].is_all(pattern.shape()[0]);
         let order: Vec<_> = if by_column { vec![1, 0] } else { (0..pattern.ndim()).collect() };
         let (entries, slots) = pattern.cached("sorted", &order, &[], || {
-            let (sorted, rank) = pattern.entries()?.project(&order).distinct()?;
+            let (sorted, rank) = pattern.entries()?.project(&order).distinct(ctx)?;
             let slots = rank.map(|rank| Lanes::order(rank.len(), &rank)).transpose()?;
             Ok((sorted.project(&order), slots.and_then(|slots| slots.1)))
         })?;
         Ok(Self {
             picks,
             joint,
-            tables: Table::all(picks, pattern.shape())?,
+            tables: Table::all(ctx, picks, pattern.shape())?,
             entries,
             order,
             slots,

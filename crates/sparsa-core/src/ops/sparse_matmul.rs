@@ -12,15 +12,10 @@ use crate::program::Action;
 use crate::shape;
 use crate::structure::Structure;
 
-impl Builder {
+impl Builder<'_> {
     /// The product of two matrices or batches, on the pattern that it reaches or on `mask`, whose
     /// sparse dimensions then include all of theirs.
-    pub fn multiply(
-        &mut self,
-        ctx: &Context,
-        operands: [Sparse; 2],
-        mask: Option<&Structure>,
-    ) -> Result<Sparse> {
+    pub fn multiply(&mut self, operands: [Sparse; 2], mask: Option<&Structure>) -> Result<Sparse> {
         let ndim = operands[0].structure.ndim().max(operands[1].structure.ndim());
         let [left, right] = operands.map(|operand| operand.padded(ndim));
         let all = [&left.structure, &right.structure].into_iter().chain(mask);
@@ -37,12 +32,13 @@ impl Builder {
             let patterns = [left.pattern(), right.pattern(), mask];
             (
                 mask.clone(),
-                patterns[0].cached("masked product", &[], &patterns[1..], || masked(patterns))?,
+                patterns[0]
+                    .cached("masked product", &[], &patterns[1..], || masked(self.ctx, patterns))?,
             )
         } else {
             let derived =
                 left.pattern().derive("sparse product", &[], &[right.pattern()], || {
-                    full(ctx, left.pattern(), right.pattern())
+                    full(self.ctx, left.pattern(), right.pattern())
                 })?;
             (derived.pattern, derived.plan)
         };
@@ -78,12 +74,12 @@ impl Dims {
     }
 }
 
-fn masked(patterns: [&Pattern; 3]) -> Result<Arc<SparsePlan>> {
+fn masked(ctx: &Context, patterns: [&Pattern; 3]) -> Result<Arc<SparsePlan>> {
     let dims = Dims::new(patterns[0].shape(), patterns[1].shape());
     let [a, x, y] = [patterns[0].entries()?, patterns[1].entries()?, patterns[2].entries()?];
-    let (i, i_of) = Entries::number_jointly(&[a.project(&dims.i), y.project(&dims.i)])?;
-    let (k, k_of) = Entries::number_jointly(&[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
-    let (j, j_of) = Entries::number_jointly(&[x.project(&dims.j), y.project(&dims.j)])?;
+    let (i, i_of) = Entries::number_jointly(ctx, &[a.project(&dims.i), y.project(&dims.i)])?;
+    let (k, k_of) = Entries::number_jointly(ctx, &[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
+    let (j, j_of) = Entries::number_jointly(ctx, &[x.project(&dims.j), y.project(&dims.j)])?;
     let matrices = [
         DensePlan::from_coordinates([i.count, k.count], &i_of[0], &k_of[0])?,
         DensePlan::from_coordinates([k.count, j.count], &k_of[1], &j_of[0])?,
@@ -105,8 +101,8 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
         return Ok((pattern, Arc::new(plan)));
     }
     let (dims, a, x) = (Dims::new(left.shape(), right.shape()), left.entries()?, right.entries()?);
-    let (i, j) = (a.project(&dims.i).number()?, x.project(&dims.j).number()?);
-    let (k, k_of) = Entries::number_jointly(&[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
+    let (i, j) = (a.project(&dims.i).number(ctx)?, x.project(&dims.j).number(ctx)?);
+    let (k, k_of) = Entries::number_jointly(ctx, &[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
     let a = DensePlan::from_coordinates([i.count, k.count], &i.of_entry, &k_of[0])?;
     let x = DensePlan::from_coordinates([k.count, j.count], &k_of[1], &j.of_entry)?;
     let lanes = SparsePlan::reach(ctx, &a, &x)?;
@@ -116,8 +112,11 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
         [rows.coords(), cols.coords()].concat(),
         lanes.len(),
     );
-    let (pattern, slots) =
-        Pattern::with_slots(&both.project(&shape::inverse(&[dims.i, dims.j].concat())), format)?;
+    let (pattern, slots) = Pattern::with_slots(
+        ctx,
+        &both.project(&shape::inverse(&[dims.i, dims.j].concat())),
+        format,
+    )?;
     let y = DensePlan::from_rows(lanes.with_slots(slots));
     Ok((pattern, Arc::new(SparsePlan::new([a, x, y], false)?)))
 }

@@ -4,6 +4,7 @@ use super::build::diagonal_extent;
 use super::builder::{Builder, Sparse, plan};
 use super::regroup::rebuilt;
 use crate::error::{Error, Result};
+use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::Entries;
 use crate::program::{Program, Typing};
@@ -19,17 +20,17 @@ fn need_matrices(a: &Structure) -> Result<()> {
 }
 
 /// Keeps the entries on and below the diagonal `offset` of the last two dimensions.
-pub fn tril(a: &Structure, offset: i64) -> Result<Program> {
-    band("tril", a, [i64::MIN, offset])
+pub fn tril(ctx: &Context, a: &Structure, offset: i64) -> Result<Program> {
+    band(ctx, "tril", a, [i64::MIN, offset])
 }
 
 /// Keeps the entries on and above the diagonal `offset` of the last two dimensions.
-pub fn triu(a: &Structure, offset: i64) -> Result<Program> {
-    band("triu", a, [offset, i64::MAX])
+pub fn triu(ctx: &Context, a: &Structure, offset: i64) -> Result<Program> {
+    band(ctx, "triu", a, [offset, i64::MAX])
 }
 
-fn band(name: &'static str, a: &Structure, offsets: [i64; 2]) -> Result<Program> {
-    plan(name, |b| {
+fn band(ctx: &Context, name: &'static str, a: &Structure, offsets: [i64; 2]) -> Result<Program> {
+    plan(ctx, name, |b| {
         let sparse = b.sparse(a);
         need_matrices(a)?;
         let result = b.band(name, sparse, offsets, |entries| entries)?;
@@ -38,8 +39,8 @@ fn band(name: &'static str, a: &Structure, offsets: [i64; 2]) -> Result<Program>
 }
 
 /// The diagonal of two dimensions, as a new last dimension.
-pub fn diagonal(a: &Structure, offset: i64, dims: [i64; 2]) -> Result<Program> {
-    plan("diagonal", |b| {
+pub fn diagonal(ctx: &Context, a: &Structure, offset: i64, dims: [i64; 2]) -> Result<Program> {
+    plan(ctx, "diagonal", |b| {
         let sparse = b.sparse(a);
         need_matrices(a)?;
         let result = b.diagonal(&sparse, offset, &shape::dims(&dims, a.ndim())?)?;
@@ -48,8 +49,8 @@ pub fn diagonal(a: &Structure, offset: i64, dims: [i64; 2]) -> Result<Program> {
 }
 
 /// The sum of the main diagonal of a matrix.
-pub fn trace(a: &Structure) -> Result<Program> {
-    plan("trace", |b| {
+pub fn trace(ctx: &Context, a: &Structure) -> Result<Program> {
+    plan(ctx, "trace", |b| {
         let sparse = b.sparse(a);
         if a.ndim() != 2 {
             return Err(Error::shape("the tensor", &a.shape(), "a matrix is needed"));
@@ -60,7 +61,7 @@ pub fn trace(a: &Structure) -> Result<Program> {
     })
 }
 
-impl Builder {
+impl Builder<'_> {
     fn diagonal(&mut self, sparse: &Sparse, offset: i64, dims: &[usize]) -> Result<Sparse> {
         let others = (0..sparse.structure.ndim()).filter(|dim| !dims.contains(dim));
         let moved =
@@ -95,6 +96,7 @@ impl Builder {
             let kept = Indices::from_slice(&kept, entries.len())?;
             let entries = finish(entries.take(&kept)?);
             rebuilt(
+                self.ctx,
                 pattern,
                 Some(kept),
                 &entries,

@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::{Entries, Format, Lanes, Layout, Pattern, Storage, Walks, expand_offsets};
 use crate::error::{Error, Result};
-use crate::executor::{Context, Serial};
+use crate::executor::Context;
 use crate::indices::{Index, Indices, at_or_identity};
 use crate::plan::Remap;
 use crate::{memory, shape, with_indices, with_width};
@@ -104,17 +104,8 @@ impl Entries {
 
 impl Pattern {
     /// The pattern of `entries`, and the remap that sums a value for each into its slot.
-    pub fn from_entries(entries: &Entries, format: Format) -> Result<(Self, Remap)> {
-        Self::from_entries_on(&Context::new(&Serial), entries, format)
-    }
-
-    /// The same, sorting on the threads of `ctx`.
-    pub(crate) fn from_entries_on(
-        ctx: &Context,
-        entries: &Entries,
-        format: Format,
-    ) -> Result<(Self, Remap)> {
-        let (pattern, slots) = Self::sorted(ctx, entries, format)?;
+    pub fn from_entries(ctx: &Context, entries: &Entries, format: Format) -> Result<(Self, Remap)> {
+        let (pattern, slots) = Self::with_slots(ctx, entries, format)?;
         let remap = match format.block_len() {
             1 => Remap::onto(entries.len(), pattern.nnz(), slots),
             _ => Remap::new(entries.len(), None, pattern.nnz(), slots),
@@ -123,14 +114,14 @@ impl Pattern {
     }
 
     /// The pattern of `entries`, and the slot of each unless they are in slot order.
-    pub(crate) fn with_slots(entries: &Entries, format: Format) -> Result<(Self, Option<Indices>)> {
-        Self::sorted(&Context::new(&Serial), entries, format)
-    }
-
-    fn sorted(ctx: &Context, entries: &Entries, format: Format) -> Result<(Self, Option<Indices>)> {
+    pub(crate) fn with_slots(
+        ctx: &Context,
+        entries: &Entries,
+        format: Format,
+    ) -> Result<(Self, Option<Indices>)> {
         let shape = entries.shape();
         if format.layout() == Layout::Coo {
-            let (distinct, slots) = entries.distinct_on(ctx)?;
+            let (distinct, slots) = entries.distinct(ctx)?;
             let storage = Storage::Coordinates(distinct);
             return Ok((Self::new(shape.to_vec(), format, storage, Weak::new()), slots));
         }
@@ -157,7 +148,7 @@ impl Pattern {
         format: Format,
         blocks: &Entries,
     ) -> Result<(Self, Option<Indices>)> {
-        let (distinct, slots) = blocks.distinct_on(ctx)?;
+        let (distinct, slots) = blocks.distinct(ctx)?;
         let (grid, coords) = (distinct.shape(), distinct.coords());
         let lanes = Lanes::group(grid[0], &coords[0], grid[1], &coords[1])?;
         Ok((Self::from_lanes(shape, format, lanes)?, slots))
@@ -173,6 +164,7 @@ impl Pattern {
     /// The pattern of a compressed layout, and the remap that sums the given blocks into its own.
     /// Indices may be in any order within a lane, and may repeat.
     pub fn from_compressed(
+        ctx: &Context,
         shape: &[usize],
         format: Format,
         offsets: IndexSlice,
@@ -191,25 +183,20 @@ impl Pattern {
             (Self::from_lanes(shape, format, lanes)?, None)
         } else {
             let coords = vec![expand_offsets(lanes.offsets())?, lanes.indices().clone()];
-            Self::from_blocks(
-                &Context::new(&Serial),
-                shape,
-                format,
-                &Entries::new(vec![count, extent], coords, len),
-            )?
+            Self::from_blocks(ctx, shape, format, &Entries::new(vec![count, extent], coords, len))?
         };
         let remap = Remap::new(len, None, pattern.nnz() / format.block_len(), slots);
         Ok((pattern, remap))
     }
 
     /// The positions at which the row-major `mask` is not zero.
-    pub fn from_mask(shape: &[usize], mask: &[u8], format: Format) -> Result<Self> {
+    pub fn from_mask(ctx: &Context, shape: &[usize], mask: &[u8], format: Format) -> Result<Self> {
         if shape::count(shape)? != mask.len() {
             return Err(Error::shape("mask", &[mask.len()], format!("{shape:?} is needed")));
         }
         let kept = true_positions(mask)?;
         let entries = Entries::from_numbers(shape, kept.len(), |entry| kept[entry])?;
-        Ok(Self::with_slots(&entries, format)?.0)
+        Ok(Self::with_slots(ctx, &entries, format)?.0)
     }
 }
 

@@ -114,11 +114,11 @@ impl Pattern {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Layout;
+    use crate::{Context, Layout};
 
     fn diagonal(size: usize) -> Pattern {
         let mask: Vec<_> = (0..size * size).map(|k| u8::from(k % (size + 1) == 0)).collect();
-        Pattern::from_mask(&[size, size], &mask, Layout::Csr.into()).unwrap()
+        Pattern::from_mask(&Context::default(), &[size, size], &mask, Layout::Csr.into()).unwrap()
     }
 
     #[test]

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::sort;
 use crate::error::Result;
-use crate::executor::{Context, Serial};
+use crate::executor::Context;
 use crate::indices::Indices;
 use crate::{memory, shape, with_indices};
 
@@ -157,12 +157,7 @@ impl Entries {
 
     /// The distinct positions in row-major order, and which of them each entry is, unless the
     /// entries are already just that.
-    pub(crate) fn distinct(&self) -> Result<(Self, Option<Indices>)> {
-        self.distinct_on(&Context::new(&Serial))
-    }
-
-    /// The same, sorting on the threads of `ctx`.
-    pub(super) fn distinct_on(&self, ctx: &Context) -> Result<(Self, Option<Indices>)> {
+    pub(crate) fn distinct(&self, ctx: &Context) -> Result<(Self, Option<Indices>)> {
         if self.is_increasing() {
             return Ok((self.clone(), None));
         }
@@ -176,19 +171,19 @@ impl Entries {
     }
 
     /// Numbers the positions that occur.
-    pub(crate) fn number_occupied(&self) -> Result<Numbering> {
-        let (distinct, rank) = self.distinct()?;
+    pub(crate) fn number_occupied(&self, ctx: &Context) -> Result<Numbering> {
+        let (distinct, rank) = self.distinct(ctx)?;
         let of_entry = rank.map_or_else(|| Indices::from_fn(self.len, self.len, |k| k), Ok)?;
         let (count, shape) = (distinct.len, self.shape.clone());
         Ok(Numbering { of_entry, count, shape, occupied: Some(distinct) })
     }
 
     /// Numbers every position where that is cheap, and otherwise those that occur.
-    pub(crate) fn number(&self) -> Result<Numbering> {
+    pub(crate) fn number(&self, ctx: &Context) -> Result<Numbering> {
         if Self::is_crowded(&self.shape, self.len) {
             self.number_all()
         } else {
-            self.number_occupied()
+            self.number_occupied(ctx)
         }
     }
 
@@ -198,13 +193,16 @@ impl Entries {
     }
 
     /// Numbers the entries of several lists of one shape together, and returns each list's part.
-    pub(crate) fn number_jointly(parts: &[Self]) -> Result<(Numbering, Vec<Indices>)> {
+    pub(crate) fn number_jointly(
+        ctx: &Context,
+        parts: &[Self],
+    ) -> Result<(Numbering, Vec<Indices>)> {
         let shape = &parts[0].shape;
         if Self::is_crowded(shape, parts.iter().map(Self::len).sum()) {
             let numbers = parts.iter().map(|part| part.offsets_in(shape)).collect::<Result<_>>()?;
             return Ok((parts[0].number_all()?, numbers));
         }
-        let numbering = Self::concat(shape, parts, |_, _| 0)?.number_occupied()?;
+        let numbering = Self::concat(shape, parts, |_, _| 0)?.number_occupied(ctx)?;
         let mut end = 0;
         let numbers = parts.iter().map(|part| {
             let start = end;

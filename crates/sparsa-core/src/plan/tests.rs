@@ -26,7 +26,8 @@ fn pattern(layout: Layout, block: [usize; 2], shape: [usize; 2]) -> Pattern {
     let mask: Vec<_> = (0..shape[0] * shape[1])
         .map(|k| u8::from(rng.random_bool(density(k / shape[1]))))
         .collect();
-    Pattern::from_mask(&shape, &mask, Format::new(layout, block).unwrap()).unwrap()
+    Pattern::from_mask(&Context::default(), &shape, &mask, Format::new(layout, block).unwrap())
+        .unwrap()
 }
 
 fn plans() -> Vec<DensePlan> {
@@ -182,7 +183,9 @@ fn lanes_with_the_same_indices_are_summed_together() {
     let meet = |i: usize, j: usize| u8::from((node[i] + node[j]) % 9 == 0 && node[i] != 7);
     let mask: Vec<_> =
         (0..node.len().pow(2)).map(|k| meet(k / node.len(), k % node.len())).collect();
-    let pattern = Pattern::from_mask(&[node.len(); 2], &mask, Layout::Csr.into()).unwrap();
+    let pattern =
+        Pattern::from_mask(&Context::default(), &[node.len(); 2], &mask, Layout::Csr.into())
+            .unwrap();
     let plans = [DensePlan::of_matrix(&pattern).unwrap()];
     for walk in [plans[0].by_row(), plans[0].by_column()] {
         assert!(walk.unwrap().lanes.profile().trios.is_some());
@@ -218,8 +221,7 @@ fn sorting_in_one_bucket_in_many_and_by_comparison() {
                 .unwrap();
         let threads = Pool::new(3);
         let (pattern, remap) =
-            Pattern::from_entries_on(&Context::new(&threads), &entries, Layout::Coo.into())
-                .unwrap();
+            Pattern::from_entries(&Context::new(&threads), &entries, Layout::Coo.into()).unwrap();
         let (sorted, position) =
             (pattern.entries().unwrap(), |of: &Entries, k| [of.at(0, k), of.at(1, k)]);
         assert!((1..sorted.len()).all(|k| position(&sorted, k - 1) < position(&sorted, k)));

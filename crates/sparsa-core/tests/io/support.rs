@@ -37,7 +37,7 @@ pub fn pattern(shape: &[usize], positions: &[Vec<usize>], format: impl Into<Form
     let coords: Vec<Vec<usize>> = (0..shape.len()).map(along).collect();
     let slices: Vec<_> = coords.iter().map(|coords| IndexSlice::Usize(coords)).collect();
     let entries = Entries::validate(shape, &slices, positions.len()).unwrap();
-    Pattern::from_entries(&entries, format.into()).unwrap().0
+    Pattern::from_entries(&Context::default(), &entries, format.into()).unwrap().0
 }
 
 pub fn positions(pattern: &Pattern) -> Vec<Vec<usize>> {

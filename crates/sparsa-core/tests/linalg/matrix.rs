@@ -86,7 +86,8 @@ impl Matrix {
         let (rows, cols): (Vec<_>, Vec<_>) = entries.iter().map(|e| (e.0, e.1)).unzip();
         let coords = [IndexSlice::Usize(&rows), IndexSlice::Usize(&cols)];
         let positions = Entries::validate(&[order; 2], &coords, entries.len()).unwrap();
-        let (pattern, slots) = Pattern::from_entries(&positions, layout.into()).unwrap();
+        let (pattern, slots) =
+            Pattern::from_entries(&Context::default(), &positions, layout.into()).unwrap();
         let mut values = vec![C::ZERO; pattern.nnz()];
         slots.pairs().for_each(|(entry, slot)| values[slot] += entries[entry].2);
         Self { pattern, values, dtype }
@@ -136,7 +137,7 @@ impl Matrix {
 
     pub fn solver(&self, method: Method) -> Result<Linalg> {
         let rhs = Operand::Dense(vec![self.order()]);
-        Ok(primitive(&ops::solve(&self.pattern.clone().into(), &rhs, method)?))
+        Ok(primitive(&ops::solve(&Context::default(), &self.pattern.clone().into(), &rhs, method)?))
     }
 
     pub fn apply(&self, solver: &Linalg, b: &[C]) -> Result<Vec<C>> {
@@ -149,12 +150,13 @@ impl Matrix {
     }
 
     pub fn slogdet(&self) -> Result<[C; 2]> {
-        let parts: Vec<_> = primitives(&ops::slogdet(&self.pattern.clone().into())?).collect();
+        let parts: Vec<_> =
+            primitives(&ops::slogdet(&Context::default(), &self.pattern.clone().into())?).collect();
         Ok([self.scalar(&parts[0])?, self.scalar(&parts[1])?])
     }
 
     pub fn logdet(&self) -> Result<C> {
-        self.scalar(&primitive(&ops::logdet(&self.pattern.clone().into())?))
+        self.scalar(&primitive(&ops::logdet(&Context::default(), &self.pattern.clone().into())?))
     }
 
     fn scalar(&self, primitive: &Linalg) -> Result<C> {

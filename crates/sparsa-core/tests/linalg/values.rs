@@ -3,7 +3,7 @@
 use sparsa_core::element::Complex64 as C;
 use sparsa_core::linalg::{Method, Stopping};
 use sparsa_core::pattern::{Entries, IndexSlice};
-use sparsa_core::{DType, Layout, Operand, Pattern, ops};
+use sparsa_core::{Context, DType, Layout, Operand, Pattern, ops};
 
 use crate::matrix::{Matrix, TYPES, assert_close, primitive, random, run, tolerance};
 
@@ -72,7 +72,8 @@ fn substitution_has_small_residuals() {
         let matrix = Matrix::dominant(order, degree, false, dtype)
             .map(|entry| (entry.0 == entry.1 || (entry.0 < entry.1) == upper).then_some(entry));
         let (a, b) = (matrix.pattern.clone().into(), Operand::Dense(vec![order]));
-        let solver = primitive(&ops::solve_triangular(&a, &b, upper, false).unwrap());
+        let solver =
+            primitive(&ops::solve_triangular(&Context::default(), &a, &b, upper, false).unwrap());
         assert!(matrix.backward_error(&solver, 3) < tolerance(dtype) / 100.0);
     }
 }
@@ -84,7 +85,9 @@ fn determinants_and_inverses_match_dense_elimination() {
             let ((inverse, expected), [sign, log]) =
                 (matrix.eliminate(), matrix.slogdet().unwrap());
             assert_close(&[sign * (log - expected).exp()], &[C::ONE], 10.0 * tolerance(dtype));
-            let logdet = primitive(&ops::logdet(&matrix.pattern.clone().into()).unwrap());
+            let logdet = primitive(
+                &ops::logdet(&Context::default(), &matrix.pattern.clone().into()).unwrap(),
+            );
             let found = run(&logdet.inverse(), dtype, &[(&matrix.values, &[matrix.values.len()])]);
             let sampled: Vec<_> = matrix.entries().iter().map(|e| inverse[e.1][e.0]).collect();
             assert_close(&found.unwrap(), &sampled, tolerance(dtype));
@@ -159,13 +162,18 @@ fn batches_broadcast_over_matrices_of_different_patterns() {
     // diag(a, b) and [[·, c], [d, ·]].
     let coords = [[0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 1, 0]];
     let entries = Entries::validate(&[2; 3], &coords.each_ref().map(|c| IndexSlice::Usize(c)), 4);
-    let a = Pattern::from_entries(&entries.unwrap(), Layout::Coo.into()).unwrap().0.into();
+    let a = Pattern::from_entries(&Context::default(), &entries.unwrap(), Layout::Coo.into())
+        .unwrap()
+        .0
+        .into();
     let values = [1.0, 2.0, 4.0, 8.0, 2.0, 4.0, 0.0, 1.0].map(C::from);
-    let sign = ops::slogdet(&a).unwrap();
+    let sign = ops::slogdet(&Context::default(), &a).unwrap();
     let signs = run(&primitive(&sign), DType::F64, &[(&values, &[2, 4])]);
     assert_eq!(signs.unwrap(), [1.0, -1.0, 1.0, 0.0].map(C::from));
 
-    let solver = primitive(&ops::solve(&a, &Operand::Dense(vec![2, 2]), Method::Auto).unwrap());
+    let solver = primitive(
+        &ops::solve(&Context::default(), &a, &Operand::Dense(vec![2, 2]), Method::Auto).unwrap(),
+    );
     let b = [8.0, 8.0, 8.0, 8.0, 1.0, 2.0, 4.0, 16.0].map(C::from);
     let x = run(&solver, DType::F64, &[(&values[..4], &[1, 4]), (&b, &[2, 4, 1])]);
     assert_close(&x.unwrap(), &[8.0, 4.0, 1.0, 2.0, 1.0, 1.0, 2.0, 1.0].map(C::from), 1e-15);

@@ -16,7 +16,9 @@ use crate::{
 
 /// `left op right`, of which at least one is sparse.
 pub(crate) fn arithmetic(op: Arithmetic, operands: [AnyTensor; 2]) -> Result<AnyTensor> {
-    plan_and_run(&operands, |operands| ops::arithmetic(op, &operands[0], &operands[1]))
+    plan_and_run(&operands, |operands| {
+        ops::arithmetic(&Context::default(), op, &operands[0], &operands[1])
+    })
 }
 
 /// `left @ right`, of which at least one is sparse.

@@ -57,7 +57,11 @@ impl Assembly {
 
     /// Like [`assemble`](Self::assemble), for values with `batch_dims` leading dimensions.
     pub fn assemble_batched(&self, values: &Tensor, batch_dims: usize) -> Result<SparseTensor> {
-        run(self.0.program("assemble", values.shape(), batch_dims)?, &[values])?.sparse()
+        run(
+            self.0.program(&Context::default(), "assemble", values.shape(), batch_dims)?,
+            &[values],
+        )?
+        .sparse()
     }
 }
 
@@ -115,8 +119,14 @@ impl SparseTensor {
         shape: Option<&[usize]>,
     ) -> Result<Self> {
         named(layout.name(), || {
-            Assembly(ops::Assembly::compressed(layout, arrays, shape, values.shape())?)
-                .assemble(values)
+            Assembly(ops::Assembly::compressed(
+                &Context::default(),
+                layout,
+                arrays,
+                shape,
+                values.shape(),
+            )?)
+            .assemble(values)
         })
     }
 
@@ -135,6 +145,7 @@ impl SparseTensor {
     ) -> Result<Self> {
         let diagonals: Vec<&Tensor> = diagonals.iter().map(Borrow::borrow).collect();
         let shapes: Vec<_> = diagonals.iter().map(|diagonal| diagonal.shape().to_vec()).collect();
-        run(ops::diags(&shapes, offsets, shape, layout.into())?, &diagonals)?.sparse()
+        run(ops::diags(&Context::default(), &shapes, offsets, shape, layout.into())?, &diagonals)?
+            .sparse()
     }
 }

@@ -1,14 +1,15 @@
 //! Conversions between dense tensors, layouts and patterns.
 
 use sparsa_core::error::named;
-use sparsa_core::{Structure, ops};
+use sparsa_core::{Context, Structure, ops};
 
 use crate::interpret::{plan_and_run, run};
 use crate::{AnyTensor, DType, Error, Layout, Mask, Result, SparseTensor, Tensor};
 
 impl AnyTensor {
     pub(crate) fn sparse_mask(self, mask: &Structure) -> Result<SparseTensor> {
-        plan_and_run(&[self], |operands| ops::sparse_mask(&operands[0], mask))?.sparse()
+        plan_and_run(&[self], |operands| ops::sparse_mask(&Context::default(), &operands[0], mask))?
+            .sparse()
     }
 }
 
@@ -37,8 +38,14 @@ impl Tensor {
         blocksize: Option<[usize; 2]>,
     ) -> Result<SparseTensor> {
         let nonzero = named("to_sparse", || self.array.cast(DType::Bool))?;
-        let program =
-            ops::to_sparse(self.shape(), nonzero.slice(), sparse_dim, Some(layout), blocksize);
+        let program = ops::to_sparse(
+            &Context::default(),
+            self.shape(),
+            nonzero.slice(),
+            sparse_dim,
+            Some(layout),
+            blocksize,
+        );
         run(program?, &[self])?.sparse()
     }
 
@@ -51,22 +58,34 @@ impl Tensor {
 impl SparseTensor {
     /// The dense tensor.
     pub fn to_dense(&self) -> Result<Tensor> {
-        run(ops::to_dense(&self.structure)?, &[&self.values])?.dense()
+        run(ops::to_dense(&Context::default(), &self.structure)?, &[&self.values])?.dense()
     }
 
     /// The same tensor in `layout`. If it has that layout already, nothing is copied.
     pub fn to_sparse(&self, layout: Layout) -> Result<Self> {
-        self.planned(ops::to_format(&self.structure, None, Some(layout), None))
+        self.planned(ops::to_format(&Context::default(), &self.structure, None, Some(layout), None))
     }
 
     /// The same tensor in a block layout with blocks of this size, padded with stored zeros.
     pub fn to_sparse_blocks(&self, layout: Layout, blocksize: [usize; 2]) -> Result<Self> {
-        self.planned(ops::to_format(&self.structure, None, Some(layout), Some(blocksize)))
+        self.planned(ops::to_format(
+            &Context::default(),
+            &self.structure,
+            None,
+            Some(layout),
+            Some(blocksize),
+        ))
     }
 
     /// The same tensor in COO with `sparse_dim` sparse dimensions.
     pub fn to_sparse_dim(&self, sparse_dim: usize) -> Result<Self> {
-        self.planned(ops::to_format(&self.structure, Some(sparse_dim), Some(Layout::Coo), None))
+        self.planned(ops::to_format(
+            &Context::default(),
+            &self.structure,
+            Some(sparse_dim),
+            Some(Layout::Coo),
+            None,
+        ))
     }
 
     /// This tensor, since every tensor is sorted and free of duplicates.
@@ -88,7 +107,7 @@ impl SparseTensor {
     /// Stores zeros at the positions of `other` that this tensor lacks, so that they can have a
     /// gradient.
     pub fn extend(&self, other: &impl Mask) -> Result<Self> {
-        self.planned(ops::extend(&self.structure, &other.structure()))
+        self.planned(ops::extend(&Context::default(), &self.structure, &other.structure()))
     }
 
     /// Drops the positions at which no value has a magnitude above `threshold`. NaN stays.
@@ -104,7 +123,7 @@ impl SparseTensor {
                 DType::F64
             };
             let keep = self.values.detach().to_dtype(exact)?.abs()?.le(threshold)?.logical_not()?;
-            self.planned(ops::prune(&self.structure, keep.array.slice()))
+            self.planned(ops::prune(&Context::default(), &self.structure, keep.array.slice()))
         })
     }
 }

@@ -14,6 +14,7 @@ pub(crate) use arithmetic::{arithmetic, matmul};
 pub use build::Assembly;
 pub use file::{load, save};
 pub use pattern::Pattern;
+use sparsa_core::Context;
 use sparsa_core::Structure;
 use sparsa_core::error::named;
 use sparsa_core::program::Program;
@@ -68,7 +69,8 @@ impl SparseTensor {
     /// A dense tensor as a sparse one with no sparse dimension, and a sparse one as it is.
     pub(crate) fn storing_all(tensor: AnyTensor) -> Result<Self> {
         let AnyTensor::Dense(dense) = tensor else { return tensor.sparse() };
-        let point = sparsa_core::Pattern::from_mask(&[], &[1], Layout::Coo.into())?;
+        let point =
+            sparsa_core::Pattern::from_mask(&Context::default(), &[], &[1], Layout::Coo.into())?;
         Self::new(&Pattern(point), &dense.unsqueeze(0)?)
     }
 

@@ -1,5 +1,6 @@
 //! Reductions of sparse tensors, and softmax.
 
+use sparsa_core::Context;
 use sparsa_core::ops::{self, Reduction};
 use sparsa_core::plan::Extreme;
 
@@ -21,7 +22,13 @@ macro_rules! reductions {
 impl SparseTensor {
     pub(crate) fn reduce(&self, reduction: Reduction, axes: &Axes) -> Result<AnyTensor> {
         run(
-            ops::reduce(&self.structure, reduction, Some(&axes.dims), axes.keepdim)?,
+            ops::reduce(
+                &Context::default(),
+                &self.structure,
+                reduction,
+                Some(&axes.dims),
+                axes.keepdim,
+            )?,
             &[&self.values],
         )
     }
@@ -56,11 +63,11 @@ impl SparseTensor {
 
     /// Softmax over the stored entries along `dims`, on the same pattern.
     pub fn softmax(&self, dims: impl Dims) -> Result<Self> {
-        self.planned(ops::softmax(&self.structure, &dims.axes().dims, false))
+        self.planned(ops::softmax(&Context::default(), &self.structure, &dims.axes().dims, false))
     }
 
     /// The logarithm of [`softmax`](Self::softmax) at the stored entries.
     pub fn log_softmax(&self, dims: impl Dims) -> Result<Self> {
-        self.planned(ops::softmax(&self.structure, &dims.axes().dims, true))
+        self.planned(ops::softmax(&Context::default(), &self.structure, &dims.axes().dims, true))
     }
 }

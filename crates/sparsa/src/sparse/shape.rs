@@ -1,7 +1,7 @@
 //! Indexing, reshaping and joining sparse tensors.
 
 use sparsa_core::error::named;
-use sparsa_core::ops;
+use sparsa_core::{Context, ops};
 
 use crate::interpret::{plan_and_run, run};
 use crate::operand::any_tensors;
@@ -34,70 +34,88 @@ impl SparseTensor {
 
     /// Swaps two dimensions.
     pub fn transpose(&self, first: i64, second: i64) -> Result<Self> {
-        self.planned(ops::transpose(&self.structure, first, second))
+        self.planned(ops::transpose(&Context::default(), &self.structure, first, second))
     }
 
     /// Reorders the dimensions.
     pub fn permute(&self, dims: &[i64]) -> Result<Self> {
-        self.planned(ops::permute(&self.structure, dims))
+        self.planned(ops::permute(&Context::default(), &self.structure, dims))
     }
 
     /// The same elements in another shape, in which one size may be −1.
     pub fn reshape(&self, shape: &[impl Integer]) -> Result<Self> {
-        named("reshape", || self.planned(ops::reshape(&self.structure, &dtype::sizes(shape)?)))
+        named("reshape", || {
+            self.planned(ops::reshape(&Context::default(), &self.structure, &dtype::sizes(shape)?))
+        })
     }
 
     /// Drops those of `dims` whose size is 1; `..` names them all.
     pub fn squeeze(&self, dims: impl Dims) -> Result<Self> {
         let axes = dims.axes();
-        self.planned(ops::squeeze(&self.structure, axes.listed.then_some(&axes.dims)))
+        self.planned(ops::squeeze(
+            &Context::default(),
+            &self.structure,
+            axes.listed.then_some(&axes.dims),
+        ))
     }
 
     /// Inserts a dimension of size 1.
     pub fn unsqueeze(&self, dim: i64) -> Result<Self> {
-        self.planned(ops::unsqueeze(&self.structure, dim))
+        self.planned(ops::unsqueeze(&Context::default(), &self.structure, dim))
     }
 
     /// The diagonal `offset` of two dimensions, as a new last dimension. Positive offsets lie above
     /// the main diagonal.
     pub fn diagonal(&self, offset: i64, first: i64, second: i64) -> Result<Self> {
-        self.planned(ops::diagonal(&self.structure, offset, [first, second]))
+        self.planned(ops::diagonal(&Context::default(), &self.structure, offset, [first, second]))
     }
 
     /// The sum of the main diagonal of a matrix.
     pub fn trace(&self) -> Result<Tensor> {
-        run(ops::trace(&self.structure)?, &[&self.values])?.dense()
+        run(ops::trace(&Context::default(), &self.structure)?, &[&self.values])?.dense()
     }
 
     /// The entries on and below the diagonal `offset` of the last two dimensions.
     pub fn tril(&self, offset: i64) -> Result<Self> {
-        self.planned(ops::tril(&self.structure, offset))
+        self.planned(ops::tril(&Context::default(), &self.structure, offset))
     }
 
     /// The entries on and above the diagonal `offset` of the last two dimensions.
     pub fn triu(&self, offset: i64) -> Result<Self> {
-        self.planned(ops::triu(&self.structure, offset))
+        self.planned(ops::triu(&Context::default(), &self.structure, offset))
     }
 
     /// Joins tensors along a dimension. To mix in dense ones, which then store every position,
     /// pass each as an [`AnyTensor`].
     pub fn cat(tensors: &[impl TensorOperand], dim: i64) -> Result<Self> {
-        plan_and_run(&any_tensors(tensors)?, |operands| ops::cat(operands, dim))?.sparse()
+        plan_and_run(&any_tensors(tensors)?, |operands| {
+            ops::cat(&Context::default(), operands, dim)
+        })?
+        .sparse()
     }
 
     /// Joins tensors of one shape along a new dimension; see [`cat`](Self::cat).
     pub fn stack(tensors: &[impl TensorOperand], dim: i64) -> Result<Self> {
-        plan_and_run(&any_tensors(tensors)?, |operands| ops::stack(operands, dim))?.sparse()
+        plan_and_run(&any_tensors(tensors)?, |operands| {
+            ops::stack(&Context::default(), operands, dim)
+        })?
+        .sparse()
     }
 
     /// Places matrices along the diagonal of the last two dimensions; see [`cat`](Self::cat).
     pub fn block_diag(tensors: &[impl TensorOperand]) -> Result<Self> {
-        plan_and_run(&any_tensors(tensors)?, ops::block_diag)?.sparse()
+        plan_and_run(&any_tensors(tensors)?, |operands| {
+            ops::block_diag(&Context::default(), operands)
+        })?
+        .sparse()
     }
 
     /// The Kronecker product, of which at least one operand is sparse.
     pub fn kron(left: impl TensorOperand, right: impl TensorOperand) -> Result<Self> {
         let operands = [left.value()?.tensor, right.value()?.tensor];
-        plan_and_run(&operands, |operands| ops::kron(&operands[0], &operands[1]))?.sparse()
+        plan_and_run(&operands, |operands| {
+            ops::kron(&Context::default(), &operands[0], &operands[1])
+        })?
+        .sparse()
     }
 }

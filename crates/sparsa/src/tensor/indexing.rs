@@ -68,7 +68,10 @@ impl Tensor {
                 shape,
                 Layout::Coo.into(),
             );
-            let addend = run(places?.program("index_add", source.shape(), dim)?, &[source])?;
+            let addend = run(
+                places?.program(&Context::default(), "index_add", source.shape(), dim)?,
+                &[source],
+            )?;
             if addend.shape() != self.shape() {
                 let rule = "they may differ only along `dim`";
                 return Err(Error::mismatch(self.shape(), source.shape(), rule));

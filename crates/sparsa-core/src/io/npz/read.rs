@@ -9,7 +9,7 @@ use super::archive::{Archive, Member};
 use super::npy::Item;
 use crate::element::Element;
 use crate::error::{Error, ErrorKind, Result};
-use crate::executor::Context;
+use crate::executor::{Context, Serial};
 use crate::io::assemble::{assemble, coo_pattern};
 use crate::io::{Loaded, MOST_DIMS, fault};
 use crate::pattern::{Entries, Format, IndexSlice, Layout, Pattern};
@@ -134,6 +134,7 @@ fn compressed(archive: &mut Archive, shape: &[usize], layout: Layout) -> Result<
     let offsets = archive.member("indptr", &[Some(format.grid(shape)?[0].saturating_add(1))])?;
     let (offsets, indices) = (archive.integers(&offsets)?, archive.integers(&indices)?);
     let placed = Pattern::from_compressed(
+        &Context::new(&Serial),
         shape,
         format,
         IndexSlice::I64(&offsets),
@@ -146,7 +147,11 @@ fn compressed(archive: &mut Archive, shape: &[usize], layout: Layout) -> Result<
 fn compressed_vector(archive: &mut Archive, len: usize) -> Result<Placement> {
     let Placement { data, spans, placed: (row, remap) } =
         compressed(archive, &[1, len], Layout::Csr)?;
-    let (vector, _) = Pattern::from_entries(&row.entries()?.project(&[1]), Layout::Coo.into())?;
+    let (vector, _) = Pattern::from_entries(
+        &Context::new(&Serial),
+        &row.entries()?.project(&[1]),
+        Layout::Coo.into(),
+    )?;
     Ok(Placement { data, spans, placed: (vector, remap) })
 }
 

@@ -78,7 +78,7 @@ impl Writer<'_> {
 
     fn blocks_by_row(&mut self, pattern: &Pattern, values: Input) -> Result<()> {
         let format = Format::new(Layout::Bsr, pattern.blocksize())?;
-        let (pattern, remap) = Pattern::from_entries(&pattern.entries()?, format)?;
+        let (pattern, remap) = Pattern::from_entries(self.ctx, &pattern.entries()?, format)?;
         let (dtype, shape) = (values.dtype(), values.shape());
         let mut moved = Buffer::new(pattern.nnz(), dtype.size())?;
         remap.run(

@@ -25,7 +25,7 @@ pub fn coordinates(bytes: &[u8]) {
 
     let slices: Vec<_> = coords.iter().map(|coords| IndexSlice::I64(coords)).collect();
     let built = Entries::validate(&shape, &slices, len)
-        .and_then(|entries| Pattern::from_entries(&entries, format));
+        .and_then(|entries| Pattern::from_entries(&Context::default(), &entries, format));
     let given = (0..len).map(|k| coords.iter().map(|coords| coords[k].into()).collect());
     assert_agrees(built, (&shape, format), Some(given.collect()), 1);
 }
@@ -75,6 +75,7 @@ fn lanes(mut choices: Choices, layouts: [Layout; 2]) {
     }
 
     let built = Pattern::from_compressed(
+        &Context::default(),
         &shape,
         format,
         IndexSlice::I64(&offsets),
