@@ -32,7 +32,7 @@ impl Eager {
         product: &Product,
         [a, x]: [&'a Tensor; 2],
     ) -> Option<(View<'a>, View<'a>, [usize; 2])> {
-        let Product::Dense(plan) = product else { return None };
+        let Product::Spmm(plan) = product else { return None };
         let (a, x, [rows, cols]) = (self.0.view(a)?, self.0.view(x)?, plan.shape());
         let fits = a.is_vector && a.shape[0] == plan.nnz() && x.shape[0] == cols;
         (fits && a.dtype == x.dtype).then_some((a, x, [rows, x.shape[1]]))

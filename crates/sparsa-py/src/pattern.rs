@@ -4,7 +4,7 @@ use numpy::{PyArray1, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use sparsa_core::ops::Assembly;
-use sparsa_core::plan::{DensePlan, Product};
+use sparsa_core::plan::{Product, SpmmPlan};
 use sparsa_core::{Error, Format, Layout, Pattern, Structure};
 
 use crate::arrays::{Array, exported, int64, tied};
@@ -90,8 +90,8 @@ impl PyPattern {
 
     /// The product with this matrix, or with its transpose.
     fn product(&self, py: Python, transposed: bool) -> PyResult<PyProduct> {
-        let plan = py.detach(|| DensePlan::of_blocks(&self.pattern)).raise_in("matmul")?;
-        Ok(PyProduct(Product::Dense(if transposed { plan.transposed() } else { plan })))
+        let plan = py.detach(|| SpmmPlan::of_blocks(&self.pattern)).raise_in("matmul")?;
+        Ok(PyProduct(Product::Spmm(if transposed { plan.transposed() } else { plan })))
     }
 }
 

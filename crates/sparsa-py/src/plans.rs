@@ -5,7 +5,7 @@ use std::sync::Arc;
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use sparsa_core::plan::{DensePlan, Extreme, Memo, Product, Remap, Role, Segments, Softmax};
+use sparsa_core::plan::{Extreme, Memo, Product, Remap, Role, Segments, Softmax, SpmmPlan};
 use sparsa_core::{DType, Error, Input, Output, Result, memory, shape};
 
 use crate::arrays::exported;
@@ -70,11 +70,11 @@ impl PyRemap {
 pub struct PyProduct(pub Product);
 
 impl PyProduct {
-    fn dense(&self) -> PyResult<&DensePlan> {
+    fn dense(&self) -> PyResult<&SpmmPlan> {
         match &self.0 {
-            Product::Dense(plan) => Ok(plan),
-            Product::Winners(winners) => Ok(winners.plan()),
-            Product::Sparse(_) => {
+            Product::Spmm(plan) => Ok(plan),
+            Product::Argmax(winners) => Ok(winners.plan()),
+            Product::Spgemm(_) => {
                 Err(Error::value("the product", "sparse", "it has no one matrix"))
             }
         }
@@ -100,17 +100,17 @@ impl PyProduct {
     #[getter]
     fn kind(&self) -> &'static str {
         match &self.0 {
-            Product::Dense(_) => "dense",
-            Product::Sparse(_) => "sparse",
-            Product::Winners(winners) if winners.extreme() == Extreme::Max => "amax",
-            Product::Winners(_) => "amin",
+            Product::Spmm(_) => "dense",
+            Product::Spgemm(_) => "sparse",
+            Product::Argmax(winners) if winners.extreme() == Extreme::Max => "amax",
+            Product::Argmax(_) => "amin",
         }
     }
 
     /// The plain product with the matrix, or with its transpose.
     fn matrix(&self, transposed: bool) -> PyResult<Self> {
         let plan = self.dense()?;
-        Ok(Self(Product::Dense(if transposed { plan.transposed() } else { plan.clone() })))
+        Ok(Self(Product::Spmm(if transposed { plan.transposed() } else { plan.clone() })))
     }
 
     /// The numbers of rows and columns of the matrix.
@@ -127,7 +127,7 @@ impl PyProduct {
 
     /// How many unstored zeros compete in each row.
     fn zeros<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py, f64>> {
-        let Product::Winners(winners) = &self.0 else {
+        let Product::Argmax(winners) = &self.0 else {
             return Err(Error::value("the product", self.kind(), "it has no winners")).raise();
         };
         Ok(PyArray1::from_iter(py, (0..winners.plan().shape()[0]).map(|row| winners.zeros(row))))
@@ -140,7 +140,7 @@ impl PyProduct {
         start: usize,
         budget: usize,
     ) -> PyResult<([Vector<'py>; 3], Option<usize>)> {
-        let Product::Sparse(plan) = &self.0 else {
+        let Product::Spgemm(plan) = &self.0 else {
             return Err(Error::value("the product", self.kind(), "it lists no terms")).raise();
         };
         let (slots, next) = py.detach(|| plan.terms(start, budget)).raise()?;
@@ -150,7 +150,7 @@ impl PyProduct {
 
     #[getter]
     fn has_selectors(&self) -> bool {
-        matches!(self.0, Product::Winners(_))
+        matches!(self.0, Product::Argmax(_))
     }
 
     fn kernel(&self, omit: usize) -> PyResult<Kernel> {

@@ -1,18 +1,13 @@
 //! The numeric loops. Plans check shapes before they call these.
 
-pub mod block;
-pub mod dense;
-pub mod reach;
+pub mod argmax;
 pub mod remap;
-mod rows;
-mod run;
+pub mod sddmm;
 pub mod simd;
 pub mod softmax;
-pub mod sparse;
-mod tile;
+pub mod spgemm;
+pub mod spmm;
 pub mod transpose;
-mod trios;
-pub mod winners;
 
 use std::borrow::Cow;
 

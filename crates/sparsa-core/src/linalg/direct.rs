@@ -12,7 +12,7 @@ use super::scales::{Scales, exponent, scale_for};
 use crate::element::Complex64;
 use crate::error::{ErrorKind, Result};
 use crate::executor::{Context, Pool, parts};
-use crate::kernel::dense;
+use crate::kernel::spmm;
 use crate::memory;
 
 /// Right-hand sides that pass through the factors together.
@@ -220,9 +220,9 @@ impl<T: Field> Factored<T> {
             return Ok(());
         }
         let (plan, width) = (&matrix.square.plan, b.len() / matrix.square.order());
-        let walk = if transposed { plan.by_column()? } else { plan.by_row()? };
+        let view = if transposed { plan.by_column()? } else { plan.by_row()? };
         let (mut residual, mut change) = (memory::zeroed(b.len())?, memory::zeroed(b.len())?);
-        dense::sums(ctx, walk, width, matrix.values, x, &mut residual)?;
+        spmm::spmm(ctx, view, width, matrix.values, x, &mut residual)?;
         residual.iter_mut().zip(b).for_each(|(product, &b)| *product = b - *product);
         self.substitute(ctx, transposed, &residual, &mut change)?;
         x.iter_mut().zip(change).for_each(|(x, change)| *x += change);

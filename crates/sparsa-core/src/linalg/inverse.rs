@@ -5,7 +5,7 @@ use super::field::Field;
 use super::matrix::Matrix;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::kernel::{dense, fill_by_lanes};
+use crate::kernel::{fill_by_lanes, spmm};
 use crate::memory;
 
 /// Writes `(A⁻¹ V₁ A⁻¹ ⋯ Vₘ A⁻¹)ᵀ` on the pattern of `A`, which the `directions` share.
@@ -22,8 +22,8 @@ pub(super) fn sample<T: Field>(
     if directions.is_empty() && factored.selected_inverse(ctx, matrix, out)? {
         return Ok(());
     }
-    let (walk, order, serial) = (matrix.square.plan.by_row()?, matrix.square.order(), ctx.serial());
-    let rows = walk.lanes;
+    let (view, order, serial) = (matrix.square.plan.by_row()?, matrix.square.order(), ctx.serial());
+    let rows = view.lanes;
     fill_by_lanes(ctx, rows, [1, order], out, |run, out| {
         let len = order * BLOCK.min(run.len());
         let (mut b, mut x) = (memory::zeroed::<T>(len)?, memory::zeroed::<T>(len)?);
@@ -35,7 +35,7 @@ pub(super) fn sample<T: Field>(
             (0..width).for_each(|k| b[(first + k) * width + k] = T::one());
             factored.solve(&serial, (matrix, false), b, x)?;
             for direction in directions.iter().rev() {
-                dense::sums(&serial, walk, width, direction, x, b)?;
+                spmm::spmm(&serial, view, width, direction, x, b)?;
                 factored.solve(&serial, (matrix, false), b, x)?;
             }
             for k in 0..width {

@@ -10,9 +10,9 @@ use super::method::Stopping;
 use crate::element::Complex64;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::kernel::dense;
+use crate::kernel::spmm;
 use crate::memory;
-use crate::plan::Walk;
+use crate::plan::CsrView;
 
 /// Restarts in a row that may fail to halve the residual.
 const PATIENCE: usize = 4;
@@ -30,7 +30,7 @@ pub(super) enum Krylov {
 struct System<'a, W> {
     krylov: Krylov,
     /// Without slots: `values` are in its order.
-    walk: Walk<'a>,
+    view: CsrView<'a>,
     values: Vec<W>,
     /// The preconditioner: the inverse of the diagonal, with ones in place of its zeros.
     jacobi: Vec<W>,
@@ -70,7 +70,7 @@ pub(super) fn solve<T: Field>(
     let inverse = |value: T| if value == T::ZERO { one } else { one.over(shrunk(value, size)) };
     let system = System {
         krylov,
-        walk: Walk { lanes: &lanes, ..matrix.square.plan.native().0 },
+        view: CsrView { lanes: &lanes, ..matrix.square.plan.native().0 },
         values,
         jacobi: matrix.diagonal()?.into_iter().map(inverse).collect(),
         rtol: stopping.rtol.unwrap_or(if T::EPSILON > f64::EPSILON { 1e-6 } else { 1e-10 }),
@@ -107,7 +107,7 @@ impl<W: Field> System<'_, W> {
     }
 
     fn apply(&self, ctx: &Context, vector: &[W], out: &mut [W]) -> Result<()> {
-        dense::sums(ctx, self.walk, 1, &self.values, vector, out)
+        spmm::spmm(ctx, self.view, 1, &self.values, vector, out)
     }
 
     fn precondition(&self, vector: &[W], out: &mut [W]) {

@@ -13,7 +13,7 @@ use crate::executor::Context;
 use crate::indices::Indices;
 use crate::memory;
 use crate::pattern::Lanes;
-use crate::plan::DensePlan;
+use crate::plan::SpmmPlan;
 
 /// How far mirrored entries may differ, in units of rounding of the diagonal. Assembling a
 /// symmetric matrix leaves such differences, and Cholesky's own errors are as large.
@@ -23,7 +23,7 @@ const ASYMMETRY: f64 = 16.0;
 #[derive(Debug)]
 pub(super) struct Square {
     /// Entry by entry, and sorted within each lane.
-    pub plan: DensePlan,
+    pub plan: SpmmPlan,
     /// Where its values lie among those of the whole pattern.
     pub slots: Range<usize>,
     mirror: OnceLock<Mirror>,
@@ -101,7 +101,7 @@ fn to_vec(numbers: impl ExactSizeIterator<Item = usize>) -> Result<Vec<usize>> {
 }
 
 impl Square {
-    pub fn new(plan: DensePlan, slots: Range<usize>) -> Self {
+    pub fn new(plan: SpmmPlan, slots: Range<usize>) -> Self {
         let (mirror, symmetric, lu) = Default::default();
         Self { plan, slots, mirror, symmetric, lu }
     }

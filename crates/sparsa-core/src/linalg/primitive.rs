@@ -92,7 +92,7 @@ impl Linalg {
     /// The product with the matrix that a solve inverts.
     pub fn product(&self) -> Product {
         let whole = &self.solver.stack.whole;
-        Product::Dense(if self.transposed { whole.transposed() } else { whole.clone() })
+        Product::Spmm(if self.transposed { whole.transposed() } else { whole.clone() })
     }
 
     /// The remap that gives each slot the number that belongs to its matrix.

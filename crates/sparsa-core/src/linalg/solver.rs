@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::Pattern;
-use crate::plan::{DensePlan, Remap};
+use crate::plan::{Remap, SpmmPlan};
 use crate::{memory, shape};
 
 /// What a [`Solver`] does with values.
@@ -42,7 +42,7 @@ pub(super) struct Stack {
     /// The order of each.
     pub order: usize,
     /// The matrix that has them along its diagonal.
-    pub whole: DensePlan,
+    pub whole: SpmmPlan,
     /// Gathers, for each slot, the number that belongs to its matrix.
     pub owners: Remap,
     register: Register,
@@ -54,9 +54,9 @@ impl Stack {
         let (order, count, nnz) = (matrix[0], shape::count(lead)?, pattern.nnz());
         let (rows, cols) = ([lead, &[order, 1]].concat(), [lead, &[1, order]].concat());
         let (whole, mut squares) =
-            (DensePlan::over(pattern, &rows, &cols, true)?, memory::reserved(count)?);
+            (SpmmPlan::over(pattern, &rows, &cols, true)?, memory::reserved(count)?);
         let owners = if count == 1 {
-            squares.push(Square::new(DensePlan::over(pattern, &rows, &cols, false)?, 0..nnz));
+            squares.push(Square::new(SpmmPlan::over(pattern, &rows, &cols, false)?, 0..nnz));
             Indices::from_fn(nnz, 0, |_| 0)?
         } else {
             // Only COO has leading dimensions, so each matrix has a run of slots.
@@ -67,7 +67,7 @@ impl Stack {
                 let along =
                     |dim| Indices::from_fn(end - start, order, |k| entries.at(dim, start + k));
                 let (rows, cols) = (along(lead.len())?, along(lead.len() + 1)?);
-                let plan = DensePlan::from_coordinates([order; 2], &rows, &cols)?;
+                let plan = SpmmPlan::from_coordinates([order; 2], &rows, &cols)?;
                 squares.push(Square::new(plan, start..end));
             }
             owners

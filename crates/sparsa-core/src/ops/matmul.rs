@@ -7,7 +7,7 @@ use super::builder::{Array, Builder, Sparse, Value, plan};
 use super::regroup::{absorbed, first_pattern, hull};
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::plan::{DensePlan, Extreme, Product, Role, Winners};
+use crate::plan::{ArgmaxPlan, Extreme, Product, Role, SpmmPlan};
 use crate::program::{Action, Arithmetic, Program, Typing};
 use crate::structure::{Operand, Structure};
 use crate::{memory, shape};
@@ -197,7 +197,7 @@ impl Builder<'_> {
         let mut result = [batch, &[0, 0]].concat();
         (result[contracted], result[free]) = (own[contracted], given[free]);
         memory::check(shape::volume(&result), 1)?;
-        let plan = DensePlan::over(
+        let plan = SpmmPlan::over(
             a.pattern(),
             &rows,
             &cols,
@@ -214,13 +214,17 @@ impl Builder<'_> {
             .reshaped(with_members(&given, &[depth, width]));
         let values = a.flat().reshaped(with_members(&own, &[plan.nnz()]));
         let product = match reduce {
-            Reduce::Sum | Reduce::Mean => Product::Dense(plan.clone()),
-            Reduce::Amax => {
-                Product::Winners(Winners { plan: plan.clone(), extreme: Extreme::Max, zeros: None })
-            }
-            Reduce::Amin => {
-                Product::Winners(Winners { plan: plan.clone(), extreme: Extreme::Min, zeros: None })
-            }
+            Reduce::Sum | Reduce::Mean => Product::Spmm(plan.clone()),
+            Reduce::Amax => Product::Argmax(ArgmaxPlan {
+                plan: plan.clone(),
+                extreme: Extreme::Max,
+                zeros: None,
+            }),
+            Reduce::Amin => Product::Argmax(ArgmaxPlan {
+                plan: plan.clone(),
+                extreme: Extreme::Min,
+                zeros: None,
+            }),
         };
         let mut y = self.step(
             Action::Product(product, Role::Y),
@@ -247,22 +251,22 @@ impl Builder<'_> {
             self.permute(&right, &(0..ndim - 2).chain([ndim - 1, ndim - 2]).collect::<Vec<_>>());
         let rows = [&left.shape[start..ndim - 1], &[1]].concat();
         let cols = [&right.shape[start..ndim - 2], &[1, right.shape[ndim - 2]]].concat();
-        let plan = DensePlan::over(&mask.pattern, &rows, &cols, true)?;
+        let plan = SpmmPlan::over(&mask.pattern, &rows, &cols, true)?;
         let [y, x] = [(&left, 0), (&right, 1)].map(|(array, side)| {
             array.reshaped(
                 [&array.shape[..start], &[plan.shape()[side], array.shape[ndim - 1]]].concat(),
             )
         });
-        Ok(self.step(Action::Product(Product::Dense(plan), Role::A), &[&x, &y], mask.flat_shape()))
+        Ok(self.step(Action::Product(Product::Spmm(plan), Role::A), &[&x, &y], mask.flat_shape()))
     }
 }
 
 /// How many entries each row stores, but at least 1.
-fn row_lengths(plan: &DensePlan) -> Result<Arc<Vec<f64>>> {
-    let (walk, rows) = (plan.by_row()?, plan.shape()[0]);
+fn row_lengths(plan: &SpmmPlan) -> Result<Arc<Vec<f64>>> {
+    let (view, rows) = (plan.by_row()?, plan.shape()[0]);
     let mut lengths = memory::reserved(rows)?;
     lengths.extend((0..rows).map(|row| {
-        (walk.lanes.range(row / walk.block.own).len() * walk.block.cross).max(1) as f64
+        (view.lanes.range(row / view.block.rows).len() * view.block.cols).max(1) as f64
     }));
     Ok(Arc::new(lengths))
 }

@@ -8,7 +8,7 @@ use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Entries, Pattern};
-use crate::plan::{Extreme, Product, Remap, Role, Segments, Softmax, Winners};
+use crate::plan::{ArgmaxPlan, Extreme, Product, Remap, Role, Segments, Softmax};
 use crate::program::{Action, Arithmetic, Program, Typing};
 use crate::structure::Structure;
 use crate::{memory, shape};
@@ -284,13 +284,16 @@ impl Builder<'_> {
         let (segments, positions) = (groups.segments()?, groups.positions());
         let zeros =
             if stored { None } else { Some(groups.per_group("zeros", |size| positions - size)?) };
-        let winners =
-            Winners { plan: groups.cached("incidence", || segments.incidence())?, extreme, zeros };
+        let argmax = ArgmaxPlan {
+            plan: groups.cached("incidence", || segments.incidence())?,
+            extreme,
+            zeros,
+        };
         let values = self.segmented(sparse, groups, &segments)?;
         let one = self.constant(Arc::new(vec![1.0]), vec![1, 1]);
         let ones = self.expand(&one, &[1, segments.entries()]);
         let shape = vec![values.shape[0], segments.count(), values.shape[2]];
-        Ok(self.step(Action::Product(Product::Winners(winners), Role::Y), &[&ones, &values], shape))
+        Ok(self.step(Action::Product(Product::Argmax(argmax), Role::Y), &[&ones, &values], shape))
     }
 
     fn exponential(&mut self, sparse: &Sparse, groups: &Grouping, kind: Softmax) -> Result<Array> {

@@ -171,7 +171,7 @@ impl Builder<'_> {
         if inner.is_sorted() {
             return Ok(moved);
         }
-        if pattern.walks().is_some() {
+        if pattern.orientations().is_some() {
             return self.flip(&moved);
         }
         let derived = pattern.derive("permute", &inner, &[], || {

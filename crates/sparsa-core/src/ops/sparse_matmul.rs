@@ -7,7 +7,7 @@ use super::regroup::hull;
 use crate::error::Result;
 use crate::executor::Context;
 use crate::pattern::{Entries, Layout, Pattern};
-use crate::plan::{DensePlan, Product, Role, SparsePlan};
+use crate::plan::{Product, Role, SpgemmPlan, SpmmPlan};
 use crate::program::Action;
 use crate::shape;
 use crate::structure::Structure;
@@ -45,7 +45,7 @@ impl Builder<'_> {
         let batch = shape::broadcast(&left.structure.batch, &right.structure.batch)?;
         let shape = [&batch[..], &[pattern.nnz()]].concat();
         let values = self.step(
-            Action::Product(Product::Sparse(plan), Role::Y),
+            Action::Product(Product::Spgemm(plan), Role::Y),
             &[&left.flat(), &right.flat()],
             shape,
         );
@@ -74,38 +74,38 @@ impl Dims {
     }
 }
 
-fn masked(ctx: &Context, patterns: [&Pattern; 3]) -> Result<Arc<SparsePlan>> {
+fn masked(ctx: &Context, patterns: [&Pattern; 3]) -> Result<Arc<SpgemmPlan>> {
     let dims = Dims::new(patterns[0].shape(), patterns[1].shape());
     let [a, x, y] = [patterns[0].entries()?, patterns[1].entries()?, patterns[2].entries()?];
     let (i, i_of) = Entries::number_jointly(ctx, &[a.project(&dims.i), y.project(&dims.i)])?;
     let (k, k_of) = Entries::number_jointly(ctx, &[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
     let (j, j_of) = Entries::number_jointly(ctx, &[x.project(&dims.j), y.project(&dims.j)])?;
     let matrices = [
-        DensePlan::from_coordinates([i.count, k.count], &i_of[0], &k_of[0])?,
-        DensePlan::from_coordinates([k.count, j.count], &k_of[1], &j_of[0])?,
-        DensePlan::from_coordinates([i.count, j.count], &i_of[1], &j_of[1])?,
+        SpmmPlan::from_coordinates([i.count, k.count], &i_of[0], &k_of[0])?,
+        SpmmPlan::from_coordinates([k.count, j.count], &k_of[1], &j_of[0])?,
+        SpmmPlan::from_coordinates([i.count, j.count], &i_of[1], &j_of[1])?,
     ];
-    SparsePlan::new(matrices, true).map(Arc::new)
+    SpgemmPlan::new(matrices, true).map(Arc::new)
 }
 
-fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<SparsePlan>)> {
+fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<SpgemmPlan>)> {
     let format = left.format().inherited(left.ndim());
     let sizes = [left.shape(), right.shape()].concat();
     if format.layout() == Layout::Csr
         && sizes.iter().all(|&size| Entries::is_crowded(&[size], left.nnz() + right.nnz()))
     {
-        let (a, x) = (DensePlan::of_matrix(left)?, DensePlan::of_matrix(right)?);
+        let (a, x) = (SpmmPlan::of_matrix(left)?, SpmmPlan::of_matrix(right)?);
         let pattern =
-            Pattern::from_lanes(&[sizes[0], sizes[3]], format, SparsePlan::reach(ctx, &a, &x)?)?;
-        let plan = SparsePlan::new([a, x, DensePlan::of_matrix(&pattern)?], false)?;
+            Pattern::from_lanes(&[sizes[0], sizes[3]], format, SpgemmPlan::symbolic(ctx, &a, &x)?)?;
+        let plan = SpgemmPlan::new([a, x, SpmmPlan::of_matrix(&pattern)?], false)?;
         return Ok((pattern, Arc::new(plan)));
     }
     let (dims, a, x) = (Dims::new(left.shape(), right.shape()), left.entries()?, right.entries()?);
     let (i, j) = (a.project(&dims.i).number(ctx)?, x.project(&dims.j).number(ctx)?);
     let (k, k_of) = Entries::number_jointly(ctx, &[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
-    let a = DensePlan::from_coordinates([i.count, k.count], &i.of_entry, &k_of[0])?;
-    let x = DensePlan::from_coordinates([k.count, j.count], &k_of[1], &j.of_entry)?;
-    let lanes = SparsePlan::reach(ctx, &a, &x)?;
+    let a = SpmmPlan::from_coordinates([i.count, k.count], &i.of_entry, &k_of[0])?;
+    let x = SpmmPlan::from_coordinates([k.count, j.count], &k_of[1], &j.of_entry)?;
+    let lanes = SpgemmPlan::symbolic(ctx, &a, &x)?;
     let (rows, cols) = (i.positions(&lanes.lane_of_each()?)?, j.positions(lanes.indices())?);
     let both = Entries::new(
         [rows.shape(), cols.shape()].concat(),
@@ -117,6 +117,6 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
         &both.project(&shape::inverse(&[dims.i, dims.j].concat())),
         format,
     )?;
-    let y = DensePlan::from_rows(lanes.with_slots(slots));
-    Ok((pattern, Arc::new(SparsePlan::new([a, x, y], false)?)))
+    let y = SpmmPlan::from_rows(lanes.with_slots(slots));
+    Ok((pattern, Arc::new(SpgemmPlan::new([a, x, y], false)?)))
 }

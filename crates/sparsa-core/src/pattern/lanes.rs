@@ -83,13 +83,14 @@ impl Lanes {
     }
 
     /// The same entries grouped the other way.
-    fn crossed(&self) -> Result<Self> {
-        let crossed = Self::group(self.extent, &self.indices, self.count(), &self.lane_of_each()?)?;
-        let slots = match (&self.slots, crossed.slots) {
+    fn transposed(&self) -> Result<Self> {
+        let transposed =
+            Self::group(self.extent, &self.indices, self.count(), &self.lane_of_each()?)?;
+        let slots = match (&self.slots, transposed.slots) {
             (Some(slots), Some(order)) => Some(slots.take(&order)?),
             (slots, order) => order.or_else(|| slots.clone()),
         };
-        Ok(Self { slots, ..crossed })
+        Ok(Self { slots, ..transposed })
     }
 
     /// The number of lanes.
@@ -193,26 +194,26 @@ pub(crate) fn split_offsets(ctx: &Context, offsets: &Indices, cost: usize) -> Ve
 
 /// Lanes as stored, and the lanes that cross them, built when first needed.
 #[derive(Debug)]
-pub(crate) struct Walks {
+pub(crate) struct Orientations {
     native: Lanes,
-    crossed: OnceLock<Lanes>,
+    transposed: OnceLock<Lanes>,
     pub memos: Memos,
 }
 
-impl Walks {
+impl Orientations {
     pub fn new(native: Lanes) -> Self {
-        Self { native, crossed: OnceLock::new(), memos: Memos::default() }
+        Self { native, transposed: OnceLock::new(), memos: Memos::default() }
     }
 
     pub fn native(&self) -> &Lanes {
         &self.native
     }
 
-    pub fn crossed(&self) -> Result<&Lanes> {
-        if let Some(crossed) = self.crossed.get() {
-            return Ok(crossed);
+    pub fn transposed(&self) -> Result<&Lanes> {
+        if let Some(transposed) = self.transposed.get() {
+            return Ok(transposed);
         }
-        let crossed = self.native.crossed()?;
-        Ok(self.crossed.get_or_init(|| crossed))
+        let transposed = self.native.transposed()?;
+        Ok(self.transposed.get_or_init(|| transposed))
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use cache::Derived;
 pub use entries::Entries;
 pub use format::{Format, Layout};
 pub use lanes::Lanes;
-pub(crate) use lanes::{Walks, expand_offsets, split_offsets};
+pub(crate) use lanes::{Orientations, expand_offsets, split_offsets};
 pub(crate) use profile::{Schedule, WINDOW};
 
 use crate::error::{Error, Result};
@@ -51,7 +51,7 @@ struct Inner {
 #[derive(Clone)]
 enum Storage {
     Coordinates(Entries),
-    Compressed(Arc<Walks>),
+    Compressed(Arc<Orientations>),
 }
 
 impl Pattern {
@@ -98,7 +98,9 @@ impl Pattern {
     pub fn nnz(&self) -> usize {
         match &self.0.storage {
             Storage::Coordinates(entries) => entries.len(),
-            Storage::Compressed(walks) => walks.native().len() * self.0.format.block_len(),
+            Storage::Compressed(orientations) => {
+                orientations.native().len() * self.0.format.block_len()
+            }
         }
     }
 
@@ -121,7 +123,7 @@ impl Pattern {
     pub fn entries(&self) -> Result<Entries> {
         let lanes = match &self.0.storage {
             Storage::Coordinates(entries) => return Ok(entries.clone()),
-            Storage::Compressed(walks) => walks.native(),
+            Storage::Compressed(orientations) => orientations.native(),
         };
         let mut coords = vec![lanes.lane_of_each()?, lanes.indices().clone()];
         if self.layout().is_by_column() {
@@ -132,7 +134,7 @@ impl Pattern {
 
     /// The offsets and indices of a compressed layout, counted in blocks.
     pub fn lanes(&self) -> Option<&Lanes> {
-        self.walks().map(|walks| walks.native())
+        self.orientations().map(|orientations| orientations.native())
     }
 
     /// Like [`Self::lanes`], for a layout compressed by columns or by rows as `by_column` says.
@@ -143,10 +145,10 @@ impl Pattern {
         })
     }
 
-    pub(crate) fn walks(&self) -> Option<&Arc<Walks>> {
+    pub(crate) fn orientations(&self) -> Option<&Arc<Orientations>> {
         match &self.0.storage {
             Storage::Coordinates(_) => None,
-            Storage::Compressed(walks) => Some(walks),
+            Storage::Compressed(orientations) => Some(orientations),
         }
     }
 
@@ -166,7 +168,9 @@ impl Pattern {
     fn arrays(&self) -> Vec<&Indices> {
         match &self.0.storage {
             Storage::Coordinates(entries) => entries.coords().iter().collect(),
-            Storage::Compressed(walks) => vec![walks.native().offsets(), walks.native().indices()],
+            Storage::Compressed(orientations) => {
+                vec![orientations.native().offsets(), orientations.native().indices()]
+            }
         }
     }
 

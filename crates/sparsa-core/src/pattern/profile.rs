@@ -17,7 +17,7 @@ pub(crate) struct Profile {
     pub by_length: Option<Schedule>,
     /// If most entries lie in three neighbouring lanes with the same indices, as in finite elements
     /// with several unknowns at a node: the first lane of each such trio, and the other lanes.
-    pub trios: Option<[Schedule; 2]>,
+    pub supernodes: Option<[Schedule; 2]>,
     /// Whether entries jump about, so that the processor cannot guess which row comes next.
     pub scattered: bool,
 }
@@ -39,7 +39,7 @@ impl Profile {
         let listable = u32::try_from(lanes.count()).is_ok();
         Self {
             by_length: listable.then(|| by_length(lanes)).flatten(),
-            trios: listable.then(|| trios(lanes)).flatten(),
+            supernodes: listable.then(|| supernodes(lanes)).flatten(),
             scattered: is_scattered(lanes),
         }
     }
@@ -73,7 +73,7 @@ fn by_length(lanes: &Lanes) -> Option<Schedule> {
     Some(Schedule(order))
 }
 
-fn trios(lanes: &Lanes) -> Option<[Schedule; 2]> {
+fn supernodes(lanes: &Lanes) -> Option<[Schedule; 2]> {
     if lanes.len() < 8 * lanes.count() {
         return None;
     }

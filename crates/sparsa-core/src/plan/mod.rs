@@ -4,21 +4,21 @@
 //! rules has derivatives of any order for every operation. No primitive conjugates.
 
 mod batch;
-mod dense;
 mod memo;
 mod product;
 mod remap;
 mod segments;
-mod sparse;
+mod spgemm;
+mod spmm;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use batch::over_members;
-pub use dense::DensePlan;
-pub(crate) use dense::Walk;
 pub use memo::Memo;
 pub(crate) use memo::Memos;
-pub use product::{Extreme, Product, Role, Winners};
+pub use product::{ArgmaxPlan, Extreme, Product, Role};
 pub use remap::Remap;
 pub use segments::{Segments, Softmax};
-pub use sparse::SparsePlan;
+pub use spgemm::SpgemmPlan;
+pub(crate) use spmm::CsrView;
+pub use spmm::SpmmPlan;

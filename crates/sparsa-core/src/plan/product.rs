@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use super::batch::over_members;
-use super::{DensePlan, Memo, SparsePlan};
+use super::{Memo, SpgemmPlan, SpmmPlan};
 use crate::array::{Input, Output};
 use crate::element::{Complex32, Complex64, Scalar};
 use crate::error::{Error, Result};
 use crate::executor::{Context, parts};
-use crate::kernel::dense;
+use crate::kernel::argmax::{Ordered, Selectors};
+use crate::kernel::sddmm::sddmm;
 use crate::kernel::simd::Vectorised;
-use crate::kernel::winners::{Contest, Ordered};
+use crate::kernel::spmm;
 use crate::{shape, with_element};
 
 /// An operand of `Σ a · x · y`. In the product `Y = A @ X` they are what their names say.
@@ -47,20 +48,20 @@ pub enum Extreme {
     Min,
 }
 
-/// A dense product in which, for each row and feature, only the extreme terms count, in equal
+/// An SpMM in which, for each row and feature, only the extreme terms count, in equal
 /// shares. Which those are is decided by two constant *selectors*, in the roles `A` and `X`.
 #[derive(Debug, Clone)]
-pub struct Winners {
+pub struct ArgmaxPlan {
     /// Without blocks.
-    pub(crate) plan: DensePlan,
+    pub(crate) plan: SpmmPlan,
     pub(crate) extreme: Extreme,
     /// How many unstored zeros compete in each row, if any do.
     pub(crate) zeros: Option<Arc<Vec<f64>>>,
 }
 
-impl Winners {
+impl ArgmaxPlan {
     /// The matrix.
-    pub fn plan(&self) -> &DensePlan {
+    pub fn plan(&self) -> &SpmmPlan {
         &self.plan
     }
 
@@ -83,12 +84,12 @@ impl Winners {
 #[derive(Debug, Clone)]
 pub enum Product {
     /// `a` is `[nnz]`, `x` is `[columns, width]` and `y` is `[rows, width]`.
-    Dense(DensePlan),
+    Spmm(SpmmPlan),
     /// Each operand is the `[nnz]` values of a sparse matrix.
-    Sparse(Arc<SparsePlan>),
-    /// Shaped like `Dense`. A program's step passes its own inputs, detached, as the selectors;
+    Spgemm(Arc<SpgemmPlan>),
+    /// Shaped like `Spmm`. A program's step passes its own inputs, detached, as the selectors;
     /// every derivative keeps those same selectors.
-    Winners(Winners),
+    Argmax(ArgmaxPlan),
 }
 
 /// An operand as members of a batch.
@@ -107,15 +108,15 @@ impl<'a, T> Members<'a, T> {
 impl Product {
     /// The number of trailing axes that are not batch axes.
     pub fn rank(&self, role: Role) -> usize {
-        if role == Role::A || matches!(self, Self::Sparse(_)) { 1 } else { 2 }
+        if role == Role::A || matches!(self, Self::Spgemm(_)) { 1 } else { 2 }
     }
 
     /// What a front end keeps with this plan.
     pub fn memo(&self) -> Memo {
         match self {
-            Self::Dense(plan) => plan.memo(None, None),
-            Self::Sparse(plan) => plan.memo.clone(),
-            Self::Winners(Winners { plan, extreme, zeros }) => {
+            Self::Spmm(plan) => plan.memo(None, None),
+            Self::Spgemm(plan) => plan.memo.clone(),
+            Self::Argmax(ArgmaxPlan { plan, extreme, zeros }) => {
                 plan.memo(Some(*extreme), zeros.as_ref())
             }
         }
@@ -123,9 +124,9 @@ impl Product {
 
     fn member_shape(&self, role: Role, width: usize) -> Vec<usize> {
         match (self, role) {
-            (Self::Sparse(plan), _) => vec![plan.nnz(role)],
-            (Self::Dense(plan) | Self::Winners(Winners { plan, .. }), Role::A) => vec![plan.nnz()],
-            (Self::Dense(plan) | Self::Winners(Winners { plan, .. }), _) => {
+            (Self::Spgemm(plan), _) => vec![plan.nnz(role)],
+            (Self::Spmm(plan) | Self::Argmax(ArgmaxPlan { plan, .. }), Role::A) => vec![plan.nnz()],
+            (Self::Spmm(plan) | Self::Argmax(ArgmaxPlan { plan, .. }), _) => {
                 vec![plan.shape()[usize::from(role == Role::X)], width]
             }
         }
@@ -154,17 +155,17 @@ impl Product {
 
     fn work(&self, width: usize) -> usize {
         match self {
-            Self::Sparse(plan) => plan.term_count(),
-            Self::Dense(plan) | Self::Winners(Winners { plan, .. }) => {
-                (plan.nnz() + plan.shape()[0]).saturating_mul(dense::cost(width))
+            Self::Spgemm(plan) => plan.term_count(),
+            Self::Spmm(plan) | Self::Argmax(ArgmaxPlan { plan, .. }) => {
+                (plan.nnz() + plan.shape()[0]).saturating_mul(spmm::cost(width))
             }
         }
     }
 
     /// Computes the operand `omit`. `inputs` are the other two in the order of their roles, and
-    /// then the selectors of [`Product::Winners`]. All are of one accumulator type.
+    /// then the selectors of [`Product::Argmax`]. All are of one accumulator type.
     pub fn run(&self, ctx: &Context, omit: Role, inputs: &[Input], out: Output) -> Result<()> {
-        let needed = if matches!(self, Self::Winners(_)) { 4 } else { 2 };
+        let needed = if matches!(self, Self::Argmax(_)) { 4 } else { 2 };
         if inputs.len() != needed {
             return Err(Error::value(
                 "the number of operands",
@@ -176,8 +177,8 @@ impl Product {
         let refused =
             || Err(Error::dtype("an operand", dtype, "this product has no kernel for it"));
         match self {
-            Self::Winners(plan) => {
-                with_element!(dtype, T => self.winners::<T>(ctx, plan, omit, width, inputs, out),
+            Self::Argmax(plan) => {
+                with_element!(dtype, T => self.argmax::<T>(ctx, plan, omit, width, inputs, out),
                 [F32: f32, F64: f64, I64: i64], else refused())
             }
             _ => with_element!(dtype, T => self.plain::<T>(ctx, omit, width, inputs, out),
@@ -224,22 +225,22 @@ impl Product {
     ) -> Result<()> {
         self.over_batch(ctx, (omit, width), inputs, out, |ctx, [first, second], out: &mut [T]| {
             let plan = match self {
-                Self::Sparse(plan) => return plan.run(ctx, omit, [first, second], out),
-                Self::Dense(plan) | Self::Winners(Winners { plan, .. }) => plan,
+                Self::Spgemm(plan) => return plan.run(ctx, omit, [first, second], out),
+                Self::Spmm(plan) | Self::Argmax(ArgmaxPlan { plan, .. }) => plan,
             };
             match (omit, plan.native()) {
-                (Role::Y, _) => dense::sums(ctx, plan.by_row()?, width, first, second, out),
-                (Role::X, _) => dense::sums(ctx, plan.by_column()?, width, first, second, out),
-                (Role::A, (rows, true)) => dense::dots(ctx, rows, width, second, first, out),
-                (Role::A, (cols, false)) => dense::dots(ctx, cols, width, first, second, out),
+                (Role::Y, _) => spmm::spmm(ctx, plan.by_row()?, width, first, second, out),
+                (Role::X, _) => spmm::spmm(ctx, plan.by_column()?, width, first, second, out),
+                (Role::A, (rows, true)) => sddmm(ctx, rows, width, second, first, out),
+                (Role::A, (cols, false)) => sddmm(ctx, cols, width, first, second, out),
             }
         })
     }
 
-    fn winners<T: Ordered>(
+    fn argmax<T: Ordered>(
         &self,
         ctx: &Context,
-        plan: &Winners,
+        plan: &ArgmaxPlan,
         omit: Role,
         width: usize,
         inputs: &[Input],
@@ -250,14 +251,14 @@ impl Product {
             (omit, width),
             inputs,
             out,
-            |ctx, [first, second, values, cross], out: &mut [T]| {
-                Contest { plan, width, values, cross }.product(ctx, omit, [first, second], out)
+            |ctx, [first, second, values, x], out: &mut [T]| {
+                Selectors { plan, width, values, x }.product(ctx, omit, [first, second], out)
             },
         )
     }
 
     /// Both gradients of `y = a @ x`: `[da, dx]` from `[a, x, dy]`, the first two conjugated by
-    /// the caller. A large dense product that broadcasts nothing takes one pass over the entries.
+    /// the caller. A large SpMM that broadcasts nothing takes one pass over the entries.
     pub fn gradients(
         &self,
         ctx: &Context,
@@ -270,11 +271,11 @@ impl Product {
         let batches =
             roles.into_iter().zip(shapes).map(|(role, shape)| self.batch_of(role, width, shape));
         let batches = batches.collect::<Result<Vec<_>>>()?;
-        if let Self::Dense(plan) = self
+        if let Self::Spmm(plan) = self
             && batches.iter().all(|batch| *batch == batches[0])
             && matches!(a.dtype(), crate::DType::F32 | crate::DType::F64)
             && [a, x, dy].iter().all(|operand| !operand.shape().contains(&0))
-            && dense::fusing_pays(ctx.isa, plan.by_column()?, width * a.dtype().size())
+            && spmm::fusing_pays(ctx.isa, plan.by_column()?, width * a.dtype().size())
         {
             let (members, inputs) = (shape::count(batches[0])?, [a, x, dy]);
             return match a.dtype() {
@@ -284,7 +285,7 @@ impl Product {
                 _ => self.fused::<f64>(ctx, plan, [members, width], inputs, [da, dx]),
             };
         }
-        let selectors: &[Input] = if matches!(self, Self::Winners(_)) { &[a, x] } else { &[] };
+        let selectors: &[Input] = if matches!(self, Self::Argmax(_)) { &[a, x] } else { &[] };
         self.run(ctx, Role::A, &[&[x, dy], selectors].concat(), da)?;
         self.run(ctx, Role::X, &[&[a, dy], selectors].concat(), dx)
     }
@@ -292,13 +293,13 @@ impl Product {
     fn fused<T: Vectorised>(
         &self,
         ctx: &Context,
-        plan: &DensePlan,
+        plan: &SpmmPlan,
         [members, width]: [usize; 2],
         inputs: [Input; 3],
         [da, dx]: [Output; 2],
     ) -> Result<()> {
         let operand = |role: Role| self.members::<T>(role, width, &inputs[role as usize]);
-        let (a, x, dy, walk) =
+        let (a, x, dy, view) =
             (operand(Role::A)?, operand(Role::X)?, operand(Role::Y)?, plan.by_column()?);
         let many = members >= 4 * ctx.executor.threads();
         let ranges =
@@ -312,9 +313,9 @@ impl Product {
         ctx.map(tasks, |((range, da), (_, dx))| {
             range.enumerate().try_for_each(|(k, member)| {
                 let (da, dx) = (&mut da[k * a.len..][..a.len], &mut dx[k * x.len..][..x.len]);
-                dense::both(
+                spmm::spmm_sddmm(
                     &inside,
-                    walk,
+                    view,
                     width,
                     [a.get(member), dy.get(member), x.get(member)],
                     dx,

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{DensePlan, Memo, Remap};
+use super::{Memo, Remap, SpmmPlan};
 use crate::array::{Input, Output};
 use crate::error::{Error, Result};
 use crate::executor::{Context, parts};
@@ -81,10 +81,10 @@ impl Segments {
     }
 
     /// The matrix with a row for each segment and a column for each entry.
-    pub(crate) fn incidence(&self) -> Result<DensePlan> {
+    pub(crate) fn incidence(&self) -> Result<SpmmPlan> {
         let len = self.entries();
         let members = self.0.order.clone().map_or_else(|| Indices::from_fn(len, len, |k| k), Ok)?;
-        Ok(DensePlan::from_rows(Lanes::new(self.0.offsets.clone(), members, len)))
+        Ok(SpmmPlan::from_rows(Lanes::new(self.0.offsets.clone(), members, len)))
     }
 
     /// Runs on an input of shape `[outer, entries, inner]`. The output has the same shape, or

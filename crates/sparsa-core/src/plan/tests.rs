@@ -9,8 +9,8 @@ use super::*;
 use crate::element::{Complex32, Complex64, Scalar};
 use crate::executor::{Pool, Serial};
 use crate::indices::Indices;
-use crate::kernel::dense;
 use crate::kernel::simd::Vectorised;
+use crate::kernel::spmm;
 use crate::pattern::{Entries, IndexSlice, Lanes};
 use crate::{Context, Format, Input, Isa, Layout, Output, Pattern};
 
@@ -30,7 +30,7 @@ fn pattern(layout: Layout, block: [usize; 2], shape: [usize; 2]) -> Pattern {
         .unwrap()
 }
 
-fn plans() -> Vec<DensePlan> {
+fn plans() -> Vec<SpmmPlan> {
     let formats = [
         (Layout::Csr, [1, 1]),
         (Layout::Csc, [1, 1]),
@@ -38,12 +38,12 @@ fn plans() -> Vec<DensePlan> {
         (Layout::Bsc, [5, 6]),
     ];
     let mut plans: Vec<_> = formats
-        .map(|(layout, block)| DensePlan::of_blocks(&pattern(layout, block, SHAPE)).unwrap())
+        .map(|(layout, block)| SpmmPlan::of_blocks(&pattern(layout, block, SHAPE)).unwrap())
         .into();
     let rows = plans[0].native().0.lanes;
     let wide =
         |narrow: &Indices| Indices::Wide(Arc::new(narrow.iter().map(|at| at as u64).collect()));
-    plans.push(DensePlan::from_rows(Lanes::new(
+    plans.push(SpmmPlan::from_rows(Lanes::new(
         wide(rows.offsets()),
         wide(rows.indices()),
         rows.extent(),
@@ -121,8 +121,8 @@ fn small(rng: &mut StdRng) -> i8 {
     rng.random_range(-4..=4)
 }
 
-fn check_dense<T: Vectorised>(
-    plans: &[DensePlan],
+fn check_spmm<T: Vectorised>(
+    plans: &[SpmmPlan],
     widths: &[usize],
     number: impl Fn(&mut StdRng) -> T,
 ) {
@@ -136,8 +136,7 @@ fn check_dense<T: Vectorised>(
             &data,
             terms.map(|(e, k)| [e, cols[e] as usize * width + k, rows[e] as usize * width + k]),
         );
-        for found in everywhere(|ctx| products(ctx, &Product::Dense(plan.clone()), &shapes, &data))
-        {
+        for found in everywhere(|ctx| products(ctx, &Product::Spmm(plan.clone()), &shapes, &data)) {
             assert!(found == expected, "{} at width {width}", T::DTYPE);
         }
         // The product itself would fuse the gradients of large operands only.
@@ -145,7 +144,7 @@ fn check_dense<T: Vectorised>(
         if columns.block.len() == 1 {
             let fused = everywhere(|ctx| {
                 let ([a, x, dy], [mut da, mut dx, _]) = (&data, data.clone());
-                dense::both(ctx, columns, width, [a, dy, x], &mut dx, &mut da).unwrap();
+                spmm::spmm_sddmm(ctx, columns, width, [a, dy, x], &mut dx, &mut da).unwrap();
                 [da, dx]
             });
             assert!(fused.iter().all(|found| *found == expected[..2]), "fused at width {width}");
@@ -154,9 +153,9 @@ fn check_dense<T: Vectorised>(
 }
 
 #[test]
-fn dense_products_of_f32() {
-    check_dense(&plans()[..1], &WIDTHS, |rng| f32::from(small(rng)));
-    check_dense(&plans()[1..], &[1, 5, 16, 70], |rng| f32::from(small(rng)));
+fn spmm_of_f32() {
+    check_spmm(&plans()[..1], &WIDTHS, |rng| f32::from(small(rng)));
+    check_spmm(&plans()[1..], &[1, 5, 16, 70], |rng| f32::from(small(rng)));
 }
 
 #[test]
@@ -165,14 +164,14 @@ fn large_products_reorder_lanes_prefetch_and_fuse() {
     let mut scattered = |size: usize| {
         let [rows, cols] =
             [(); 2].map(|()| Indices::from_fn(4000, size, |_| rng.random_range(0..size)).unwrap());
-        [DensePlan::from_coordinates([size; 2], &rows, &cols).unwrap()]
+        [SpmmPlan::from_coordinates([size; 2], &rows, &cols).unwrap()]
     };
     let (crowded, wide) = (scattered(2100), scattered(17_000));
     assert!(crowded[0].by_column().unwrap().lanes.profile().by_length.is_some());
-    check_dense(&crowded, &[1, 9, 70], |rng| f32::from(small(rng)));
-    let fuses = |isa| dense::fusing_pays(isa, wide[0].by_column().unwrap(), 4 * 31);
+    check_spmm(&crowded, &[1, 9, 70], |rng| f32::from(small(rng)));
+    let fuses = |isa| spmm::fusing_pays(isa, wide[0].by_column().unwrap(), 4 * 31);
     assert!(Isa::available().into_iter().all(|isa| fuses(isa) || isa.name() == "scalar"));
-    check_dense(&wide, &[31], |rng| f32::from(small(rng)));
+    check_spmm(&wide, &[31], |rng| f32::from(small(rng)));
 }
 
 #[test]
@@ -186,18 +185,18 @@ fn lanes_with_the_same_indices_are_summed_together() {
     let pattern =
         Pattern::from_mask(&Context::default(), &[node.len(); 2], &mask, Layout::Csr.into())
             .unwrap();
-    let plans = [DensePlan::of_matrix(&pattern).unwrap()];
-    for walk in [plans[0].by_row(), plans[0].by_column()] {
-        assert!(walk.unwrap().lanes.profile().trios.is_some());
+    let plans = [SpmmPlan::of_matrix(&pattern).unwrap()];
+    for view in [plans[0].by_row(), plans[0].by_column()] {
+        assert!(view.unwrap().lanes.profile().supernodes.is_some());
     }
-    check_dense(&plans, &[1, 3, 16, 23, 70], |rng| f32::from(small(rng)));
-    check_dense(&plans, &[1, 5], |rng| Complex32::new(small(rng).into(), small(rng).into()));
+    check_spmm(&plans, &[1, 3, 16, 23, 70], |rng| f32::from(small(rng)));
+    check_spmm(&plans, &[1, 5], |rng| Complex32::new(small(rng).into(), small(rng).into()));
 }
 
 #[test]
 fn an_infinity_counts_once_where_vectors_overlap() {
     let plan = plans().swap_remove(0);
-    let product = Product::Dense(plan.clone());
+    let product = Product::Spmm(plan.clone());
     for width in [11, 19, 35] {
         let shapes = [vec![plan.nnz()], vec![SHAPE[1], width], vec![SHAPE[0], width]];
         let mut data = random(&shapes, |_| 1f32);
@@ -239,17 +238,17 @@ fn transposed_copies() {
 }
 
 #[test]
-fn dense_products_of_f64() {
-    check_dense(&plans()[1..2], &WIDTHS[..15], |rng| f64::from(small(rng)));
-    check_dense(&plans()[2..], &[1, 37], |rng| f64::from(small(rng)));
+fn spmm_of_f64() {
+    check_spmm(&plans()[1..2], &WIDTHS[..15], |rng| f64::from(small(rng)));
+    check_spmm(&plans()[2..], &[1, 37], |rng| f64::from(small(rng)));
 }
 
 #[test]
-fn dense_products_of_other_types() {
+fn spmm_of_other_types() {
     let plans = &plans()[1..3];
-    check_dense(plans, &[1, 11], |rng| Complex32::new(small(rng).into(), small(rng).into()));
-    check_dense(plans, &[1, 5], |rng| Complex64::new(small(rng).into(), small(rng).into()));
-    check_dense(plans, &[1, 3], |rng| i64::from(small(rng)));
+    check_spmm(plans, &[1, 11], |rng| Complex32::new(small(rng).into(), small(rng).into()));
+    check_spmm(plans, &[1, 5], |rng| Complex64::new(small(rng).into(), small(rng).into()));
+    check_spmm(plans, &[1, 3], |rng| i64::from(small(rng)));
 }
 
 #[test]
@@ -258,8 +257,7 @@ fn rounding_does_not_depend_on_threads_or_batches() {
         // The values are shared by the batch, so their gradient is a sum over it.
         let shapes = [vec![1, plan.nnz()], vec![13, SHAPE[1], width], vec![13, SHAPE[0], width]];
         let data = random(&shapes, |rng| rng.random::<f32>());
-        let results =
-            everywhere(|ctx| products(ctx, &Product::Dense(plan.clone()), &shapes, &data));
+        let results = everywhere(|ctx| products(ctx, &Product::Spmm(plan.clone()), &shapes, &data));
         for vectorised in &results[1..] {
             let mut pairs = vectorised.iter().flatten().zip(results[0].iter().flatten());
             assert!(pairs.all(|(found, scalar)| (found - scalar).abs() <= 1e-5 * scalar));
@@ -270,12 +268,12 @@ fn rounding_does_not_depend_on_threads_or_batches() {
 #[test]
 fn sparse_products_agree_with_their_exported_terms() {
     let [a, x, mask] = [[20, 30], [30, 70], [20, 70]]
-        .map(|shape| DensePlan::of_matrix(&pattern(Layout::Csc, [1, 1], shape)).unwrap());
-    let reached = everywhere(|ctx| SparsePlan::reach(ctx, &a, &x).unwrap().indices().clone());
-    let full = DensePlan::from_rows(SparsePlan::reach(&Context::default(), &a, &x).unwrap());
+        .map(|shape| SpmmPlan::of_matrix(&pattern(Layout::Csc, [1, 1], shape)).unwrap());
+    let reached = everywhere(|ctx| SpgemmPlan::symbolic(ctx, &a, &x).unwrap().indices().clone());
+    let full = SpmmPlan::from_rows(SpgemmPlan::symbolic(&Context::default(), &a, &x).unwrap());
     assert_eq!(reached[0].len(), full.nnz());
     for (y, masked) in [(full, false), (mask, true)] {
-        let plan = Arc::new(SparsePlan::new([a.clone(), x.clone(), y], masked).unwrap());
+        let plan = Arc::new(SpgemmPlan::new([a.clone(), x.clone(), y], masked).unwrap());
         let (mut terms, mut entry) = (Vec::new(), 0);
         while entry < a.nnz() {
             let (slots, next) = plan.terms(entry, 500).unwrap();
@@ -290,7 +288,7 @@ fn sparse_products_agree_with_their_exported_terms() {
         let data = random(&shapes, |rng| f64::from(small(rng)));
         let expected = by_terms(&data, terms.into_iter());
         let results =
-            everywhere(|ctx| products(ctx, &Product::Sparse(plan.clone()), &shapes, &data));
+            everywhere(|ctx| products(ctx, &Product::Spgemm(plan.clone()), &shapes, &data));
         assert!(results.iter().all(|found| *found == expected));
     }
 }

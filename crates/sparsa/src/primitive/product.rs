@@ -80,7 +80,7 @@ pub(crate) struct Trilinear {
 impl Trilinear {
     /// `inputs` are those of a program's step.
     pub fn new(product: &Product, omit: Role, shape: &[usize], inputs: &[Tensor]) -> Self {
-        let selecting = if matches!(product, Product::Winners(_)) { inputs } else { &[] };
+        let selecting = if matches!(product, Product::Argmax(_)) { inputs } else { &[] };
         let selectors = selecting.iter().map(|input| input.array.clone()).collect();
         Self { product: product.clone(), omit, shape: shape.to_vec(), selectors }
     }

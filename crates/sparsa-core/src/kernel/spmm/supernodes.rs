@@ -7,14 +7,14 @@ use pulp::{Simd, WithSimd};
 
 use super::rows::{add_products, gather, total};
 use super::run::Checked;
-use super::simd::{Vectorised, lanes};
 use super::tile::{Tile, for_each_tile};
 use crate::indices::Index;
+use crate::kernel::simd::{Vectorised, lanes};
 
 /// A run whose turns are the first lanes of trios.
-pub struct Trios<'a, T, O, I>(pub Checked<'a, T, O, I>);
+pub struct Supernodes<'a, T, O, I>(pub Checked<'a, T, O, I>);
 
-impl<T: Vectorised, O: Index, I: Index> WithSimd for Trios<'_, T, O, I> {
+impl<T: Vectorised, O: Index, I: Index> WithSimd for Supernodes<'_, T, O, I> {
     type Output = ();
 
     #[inline(always)]
@@ -31,20 +31,20 @@ impl<T: Vectorised, O: Index, I: Index> WithSimd for Trios<'_, T, O, I> {
     }
 }
 
-impl<T: Vectorised, O: Index, I: Index> Trios<'_, T, O, I> {
+impl<T: Vectorised, O: Index, I: Index> Supernodes<'_, T, O, I> {
     #[inline(always)]
     fn tile<S: Simd, const W: usize>(&self, simd: S, features: Range<usize>) {
         let run @ Checked { width, values, .. } = self.0;
         let tile = Tile::<T, S, W>::new(simd, features.len());
-        let cross = run.cross.wrapping_add(features.start);
-        for turn in 0..run.turns {
+        let x = run.x.wrapping_add(features.start);
+        for nth in 0..run.count {
             // SAFETY: a trio lies in one window, so in the run, and its lanes are equally long and
             // follow each other. Indices are below the extent, and the tile is inside a row.
             unsafe {
-                let (first, entries) = run.lane(turn);
+                let (first, entries) = run.lane(nth);
                 let (mut sums, len) = ([tile.zeros(); 3], entries.len());
                 for entry in entries {
-                    let row = cross.add(run.indices.get_unchecked(entry).get() * width);
+                    let row = x.add(run.indices.get_unchecked(entry).get() * width);
                     let scale = |k: usize| *values.wrapping_add(entry + k * len);
                     let scales = [scale(0), scale(1), scale(2)];
                     for v in 0..W {
@@ -55,7 +55,10 @@ impl<T: Vectorised, O: Index, I: Index> Trios<'_, T, O, I> {
                     }
                 }
                 for (k, sums) in sums.into_iter().enumerate() {
-                    tile.store(run.sums.wrapping_add((first + k) * width + features.start), sums);
+                    tile.store(
+                        run.spmm_out.wrapping_add((first + k) * width + features.start),
+                        sums,
+                    );
                 }
             }
         }
@@ -63,14 +66,14 @@ impl<T: Vectorised, O: Index, I: Index> Trios<'_, T, O, I> {
 
     #[inline(always)]
     fn single(&self) {
-        let run @ Checked { cross, values, .. } = self.0;
-        for turn in 0..run.turns {
+        let run @ Checked { x, values, .. } = self.0;
+        for nth in 0..run.count {
             // SAFETY: as in `tile`.
             unsafe {
-                let (first, Range { start: mut entry, end }) = run.lane(turn);
+                let (first, Range { start: mut entry, end }) = run.lane(nth);
                 let (mut fours, len) = ([[T::ZERO; 4]; 3], end - entry);
                 while entry + 4 <= end {
-                    let others = gather(cross, run.indices.as_ptr().add(entry));
+                    let others = gather(x, run.indices.as_ptr().add(entry));
                     for (k, sums) in fours.iter_mut().enumerate() {
                         add_products(sums, *values.wrapping_add(entry + k * len).cast(), others);
                     }
@@ -78,12 +81,12 @@ impl<T: Vectorised, O: Index, I: Index> Trios<'_, T, O, I> {
                 }
                 let mut sums = fours.map(total);
                 for entry in entry..end {
-                    let other = *cross.add(run.indices.get_unchecked(entry).get());
+                    let other = *x.add(run.indices.get_unchecked(entry).get());
                     for (k, sum) in sums.iter_mut().enumerate() {
                         *sum = sum.plus(other.times(*values.wrapping_add(entry + k * len)));
                     }
                 }
-                *run.sums.wrapping_add(first).cast() = sums;
+                *run.spmm_out.wrapping_add(first).cast() = sums;
             }
         }
     }

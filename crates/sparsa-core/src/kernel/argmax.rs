@@ -1,16 +1,16 @@
 //! The product over the entries that win a maximum or a minimum.
 //!
-//! Winners are found again from the selecting operands whenever they are needed, since a list of
+//! ArgmaxPlan are found again from the selecting operands whenever they are needed, since a list of
 //! them, ties included, could be as long as the list of all multiplications.
 
-use super::dense::cost;
 use super::fill_by_lanes;
+use super::spmm::cost;
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::{Context, parts};
 use crate::memory;
 use crate::pattern::Lanes;
-use crate::plan::{Extreme, Role, Winners};
+use crate::plan::{ArgmaxPlan, Extreme, Role};
 
 /// A real number type.
 pub trait Ordered: Scalar + PartialOrd {
@@ -41,14 +41,14 @@ fn wins<T: Ordered>(term: T, best: T) -> bool {
 }
 
 /// The operands that select the winners.
-pub struct Contest<'a, T> {
-    pub plan: &'a Winners,
+pub struct Selectors<'a, T> {
+    pub plan: &'a ArgmaxPlan,
     pub width: usize,
     pub values: &'a [T],
-    pub cross: &'a [T],
+    pub x: &'a [T],
 }
 
-impl<T: Ordered> Contest<'_, T> {
+impl<T: Ordered> Selectors<'_, T> {
     fn row<'a>(&self, array: &'a [T], row: usize) -> &'a [T] {
         &array[row * self.width..][..self.width]
     }
@@ -56,7 +56,7 @@ impl<T: Ordered> Contest<'_, T> {
     /// The terms of the entry in `slot`, which lies in column `col`.
     fn terms(&self, slot: usize, col: usize) -> impl Iterator<Item = T> + '_ {
         let value = self.values[slot];
-        self.row(self.cross, col).iter().map(move |&other| value.times(other))
+        self.row(self.x, col).iter().map(move |&other| value.times(other))
     }
 
     /// Fills `out` with `body(lane, row)` for every lane.
@@ -130,7 +130,7 @@ impl<T: Ordered> Contest<'_, T> {
         let rows = self.plan.plan.by_row()?.lanes;
         let same =
             |a: &[T], b: &[T]| bytemuck::cast_slice::<_, u8>(a) == bytemuck::cast_slice::<_, u8>(b);
-        if omit == Role::Y && same(first, self.values) && same(second, self.cross) {
+        if omit == Role::Y && same(first, self.values) && same(second, self.x) {
             // The mean of the winners is their common value, which this way is not rounded.
             return self.best(ctx, rows, out);
         }
@@ -140,9 +140,10 @@ impl<T: Ordered> Contest<'_, T> {
         self.shares(ctx, rows, &best, &mut shares)?;
         // The weighted terms `scale · other[k]` of one entry; zero for losers, even times infinity.
         let add = |[slot, row, col]: [usize; 3], scale: T, other: &[T], sums: &mut [T]| {
-            let contest =
+            let candidates =
                 self.terms(slot, col).zip(self.row(&best, row)).zip(self.row(&shares, row));
-            for ((sum, &other), ((term, &best), &share)) in sums.iter_mut().zip(other).zip(contest)
+            for ((sum, &other), ((term, &best), &share)) in
+                sums.iter_mut().zip(other).zip(candidates)
             {
                 *sum = sum.plus(if wins(term, best) {
                     scale.times(other).times(share)

@@ -10,16 +10,16 @@ use std::ops::Range;
 use pulp::{Simd, WithSimd};
 
 use super::run::Checked;
-use super::simd::{Vectorised, lanes};
 use super::tile::{Tile, for_each_tile};
 use crate::element::Scalar;
 use crate::indices::Index;
+use crate::kernel::simd::{Vectorised, lanes};
 
-/// Fills the lanes' sums if `SUM`, and their entries' dots if `DOT`.
-pub struct Rows<'a, T, O, I, const SUM: bool, const DOT: bool>(pub Checked<'a, T, O, I>);
+/// Fills the lanes' sums if `SPMM`, and their entries' dots if `SDDMM`.
+pub struct Rows<'a, T, O, I, const SPMM: bool, const SDDMM: bool>(pub Checked<'a, T, O, I>);
 
-impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool> WithSimd
-    for Rows<'_, T, O, I, SUM, DOT>
+impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool> WithSimd
+    for Rows<'_, T, O, I, SPMM, SDDMM>
 {
     type Output = ();
 
@@ -32,35 +32,34 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool> WithSi
         for_each_tile!(
             simd,
             self.0.width,
-            at most if SUM && DOT { S::REGISTER_COUNT / 4 } else { S::REGISTER_COUNT - 3 },
+            at most if SPMM && SDDMM { S::REGISTER_COUNT / 4 } else { S::REGISTER_COUNT - 3 },
             |W, features| self.tile::<S, W>(simd, features)
         );
     }
 }
 
-impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
-    Rows<'_, T, O, I, SUM, DOT>
+impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
+    Rows<'_, T, O, I, SPMM, SDDMM>
 {
     #[inline(always)]
     fn tile<S: Simd, const W: usize>(&self, simd: S, features: Range<usize>) {
         let (run, start) = (self.0, features.start);
-        let Checked { width, ahead, values, dots, .. } = run;
+        let Checked { width, ahead, values, sddmm_out, .. } = run;
         let tile = Tile::<T, S, W>::new(simd, features.len());
         let (indices, last) = (run.indices.as_ptr(), run.indices.len().saturating_sub(1));
-        let [cross, owns] = [run.cross, run.own].map(|rows| rows.wrapping_add(start));
-        let out = run.sums.wrapping_add(start);
-        for turn in 0..run.turns {
+        let [x, ys] = [run.x, run.y].map(|rows| rows.wrapping_add(start));
+        let out = run.spmm_out.wrapping_add(start);
+        for nth in 0..run.count {
             // SAFETY: each array in use has an item for every entry or a row for every lane of the
             // run; indices are below the extent, and the tile is inside a row.
             unsafe {
-                let (lane, Range { start: mut entry, end }) = run.lane(turn);
-                let own =
-                    if DOT { tile.load(owns.wrapping_add(lane * width)) } else { tile.zeros() };
+                let (lane, Range { start: mut entry, end }) = run.lane(nth);
+                let y = if SDDMM { tile.load(ys.wrapping_add(lane * width)) } else { tile.zeros() };
                 macro_rules! fetch_ahead {
                     ($count:expr) => {
                         if ahead != 0 {
                             for later in (0..$count).map(|k| last.min(entry + ahead + k)) {
-                                tile.prefetch(cross.add((*indices.add(later)).get() * width));
+                                tile.prefetch(x.add((*indices.add(later)).get() * width));
                             }
                         }
                     };
@@ -68,17 +67,18 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                 // Adds an entry's row to the sums, and gives its products with the own row.
                 macro_rules! visit {
                     ($entry:expr, $sums:expr) => {{
-                        let other = tile.load(cross.add((*indices.add($entry)).get() * width));
-                        if SUM {
+                        let other = tile.load(x.add((*indices.add($entry)).get() * width));
+                        if SPMM {
                             tile.add_scaled(&mut $sums, *values.wrapping_add($entry), &other);
                         }
-                        if DOT { tile.products(&own, &other) } else { other[0] }
+                        if SDDMM { tile.products(&y, &other) } else { other[0] }
                     }};
                 }
                 let mut sums = tile.zeros();
                 // Four entries at a time share the work of reducing their dot products, and keep a
                 // narrow tile from waiting on one chain of additions.
-                if const { T::TUNED && size_of::<O>() == 4 && (W <= 2 || DOT) } && entry + 4 <= end
+                if const { T::TUNED && size_of::<O>() == 4 && (W <= 2 || SDDMM) }
+                    && entry + 4 <= end
                 {
                     let mut more = [tile.zeros(); 3];
                     while entry + 4 <= end {
@@ -92,9 +92,9 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                             };
                         }
                         let products = [visit!(entry, sums), later!(1), later!(2), later!(3)];
-                        if DOT {
+                        if SDDMM {
                             let mut four = T::sum_four(simd, products);
-                            let to = dots.wrapping_add(entry).cast::<[T; 4]>();
+                            let to = sddmm_out.wrapping_add(entry).cast::<[T; 4]>();
                             if start != 0 {
                                 four = std::array::from_fn(|k| four[k].plus((*to)[k]));
                             }
@@ -113,14 +113,14 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                 while entry < end {
                     fetch_ahead!(1);
                     let products = visit!(entry, sums);
-                    if DOT {
+                    if SDDMM {
                         let dot = T::sum(simd, products);
-                        *dots.wrapping_add(entry) =
-                            if start == 0 { dot } else { dot.plus(*dots.wrapping_add(entry)) };
+                        *sddmm_out.wrapping_add(entry) =
+                            if start == 0 { dot } else { dot.plus(*sddmm_out.wrapping_add(entry)) };
                     }
                     entry += 1;
                 }
-                if SUM {
+                if SPMM {
                     tile.store(out.wrapping_add(lane * width), sums);
                 }
             }
@@ -130,23 +130,24 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
     /// Width 1, where there are no features to vectorise over, so four entries make a vector.
     #[inline(always)]
     fn single(&self) {
-        let run @ Checked { cross, values, dots, .. } = self.0;
+        let run @ Checked { x, values, sddmm_out, .. } = self.0;
         let indices = run.indices.as_ptr();
-        for turn in 0..run.turns {
+        for nth in 0..run.count {
             // SAFETY: as in `tile`.
             unsafe {
-                let (lane, Range { start: mut entry, end }) = run.lane(turn);
-                let own = if DOT { *run.own.wrapping_add(lane) } else { T::ZERO };
+                let (lane, Range { start: mut entry, end }) = run.lane(nth);
+                let y = if SDDMM { *run.y.wrapping_add(lane) } else { T::ZERO };
                 let mut sum = T::ZERO;
                 if entry + 4 <= end {
                     let mut sums = [T::ZERO; 4];
                     while entry + 4 <= end {
-                        let others = gather(cross, indices.add(entry));
-                        if SUM {
+                        let others = gather(x, indices.add(entry));
+                        if SPMM {
                             add_products(&mut sums, *values.wrapping_add(entry).cast(), others);
                         }
-                        if DOT {
-                            *dots.wrapping_add(entry).cast() = others.map(|x| own.times(x));
+                        if SDDMM {
+                            *sddmm_out.wrapping_add(entry).cast() =
+                                others.map(|other| y.times(other));
                         }
                         entry += 4;
                     }
@@ -156,16 +157,16 @@ impl<T: Vectorised, O: Index, I: Index, const SUM: bool, const DOT: bool>
                     if entry + k == end {
                         break;
                     }
-                    let other = *cross.add((*indices.add(entry + k)).get());
-                    if SUM {
+                    let other = *x.add((*indices.add(entry + k)).get());
+                    if SPMM {
                         sum = sum.plus(other.times(*values.wrapping_add(entry + k)));
                     }
-                    if DOT {
-                        *dots.wrapping_add(entry + k) = own.times(other);
+                    if SDDMM {
+                        *sddmm_out.wrapping_add(entry + k) = y.times(other);
                     }
                 }
-                if SUM {
-                    *run.sums.wrapping_add(lane) = sum;
+                if SPMM {
+                    *run.spmm_out.wrapping_add(lane) = sum;
                 }
             }
         }

@@ -5,7 +5,7 @@ use std::mem::transmute_copy;
 
 use pulp::Simd;
 
-use super::simd::{Vectorised, lanes};
+use crate::kernel::simd::{Vectorised, lanes};
 
 /// Cuts `$width` features into tiles of at most `$most` vectors, and evaluates `$body` for each
 /// with its number of vectors as a constant. Every pass over the entries has a price, so the tiles

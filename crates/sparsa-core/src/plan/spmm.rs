@@ -5,52 +5,56 @@ use std::sync::Arc;
 use super::{Extreme, Memo};
 use crate::error::Result;
 use crate::indices::Indices;
-use crate::pattern::{Lanes, Pattern, Walks};
+use crate::pattern::{Lanes, Orientations, Pattern};
 use crate::{memory, shape};
 
 /// How a block lies across a lane.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Block {
     /// How many rows of the lane's own operand it spans.
-    pub own: usize,
+    pub rows: usize,
     /// How many rows of the crossed operand it spans.
-    pub cross: usize,
-    pub own_stride: usize,
-    pub cross_stride: usize,
+    pub cols: usize,
+    pub row_stride: usize,
+    pub col_stride: usize,
 }
 
 impl Block {
-    const UNIT: Self = Self { own: 1, cross: 1, own_stride: 1, cross_stride: 1 };
+    const UNIT: Self = Self { rows: 1, cols: 1, row_stride: 1, col_stride: 1 };
 
     pub fn len(self) -> usize {
-        self.own * self.cross
+        self.rows * self.cols
     }
 
-    fn crossed(self) -> Self {
-        let Self { own, cross, own_stride, cross_stride } = self;
-        Self { own: cross, cross: own, own_stride: cross_stride, cross_stride: own_stride }
+    fn transposed(self) -> Self {
+        let Self { rows, cols, row_stride, col_stride } = self;
+        Self { rows: cols, cols: rows, row_stride: col_stride, col_stride: row_stride }
     }
 }
 
 /// One way through a matrix.
 #[derive(Clone, Copy)]
-pub(crate) struct Walk<'a> {
+pub(crate) struct CsrView<'a> {
     pub lanes: &'a Lanes,
     pub block: Block,
 }
 
 /// A sparse matrix that can be walked by rows and by columns. It holds no pattern.
 #[derive(Debug, Clone)]
-pub struct DensePlan {
-    walks: Arc<Walks>,
+pub struct SpmmPlan {
+    orientations: Arc<Orientations>,
     /// As seen from the native lanes.
     block: Block,
     native_by_row: bool,
 }
 
-impl DensePlan {
+impl SpmmPlan {
     pub(crate) fn from_rows(rows: Lanes) -> Self {
-        Self { walks: Arc::new(Walks::new(rows)), block: Block::UNIT, native_by_row: true }
+        Self {
+            orientations: Arc::new(Orientations::new(rows)),
+            block: Block::UNIT,
+            native_by_row: true,
+        }
     }
 
     /// The matrix of this shape with the given row and column for each slot.
@@ -87,15 +91,14 @@ impl DensePlan {
         cols: &[usize],
         blocks: bool,
     ) -> Result<Self> {
-        if let Some(walks) = pattern.walks() {
+        if let Some(orientations) = pattern.orientations() {
             let [height, width] = pattern.blocksize();
             let plain = rows == [pattern.shape()[0], 1] && cols == [1, pattern.shape()[1]];
             if plain && (blocks || height * width == 1) {
-                let by_row =
-                    Block { own: height, cross: width, own_stride: width, cross_stride: 1 };
+                let by_row = Block { rows: height, cols: width, row_stride: width, col_stride: 1 };
                 let native_by_row = !pattern.layout().is_by_column();
-                let block = if native_by_row { by_row } else { by_row.crossed() };
-                return Ok(Self { walks: walks.clone(), block, native_by_row });
+                let block = if native_by_row { by_row } else { by_row.transposed() };
+                return Ok(Self { orientations: orientations.clone(), block, native_by_row });
             }
         }
         pattern.cached("product", &[rows, cols].concat(), &[], || {
@@ -112,59 +115,59 @@ impl DensePlan {
 
     /// The numbers of rows and columns.
     pub fn shape(&self) -> [usize; 2] {
-        let lanes = self.walks.native();
-        let (own, cross) = (lanes.count() * self.block.own, lanes.extent() * self.block.cross);
-        if self.native_by_row { [own, cross] } else { [cross, own] }
+        let lanes = self.orientations.native();
+        let (rows, cols) = (lanes.count() * self.block.rows, lanes.extent() * self.block.cols);
+        if self.native_by_row { [rows, cols] } else { [cols, rows] }
     }
 
     /// The number of slots.
     pub fn nnz(&self) -> usize {
-        self.walks.native().len() * self.block.len()
+        self.orientations.native().len() * self.block.len()
     }
 
     /// The memo of the product with this matrix, plain or over the `extreme` terms and `zeros`.
     pub(super) fn memo(&self, extreme: Option<Extreme>, zeros: Option<&Arc<Vec<f64>>>) -> Memo {
-        let Block { own, cross, own_stride, cross_stride } = self.block;
+        let Block { rows, cols, row_stride, col_stride } = self.block;
         let kind = extreme.map_or(0, |extreme| 1 + extreme as usize);
-        let key = [own, cross, own_stride, cross_stride, usize::from(self.native_by_row), kind];
-        self.walks.memos.get(&key, zeros)
+        let key = [rows, cols, row_stride, col_stride, usize::from(self.native_by_row), kind];
+        self.orientations.memos.get(&key, zeros)
     }
 
     /// The walk that needs no second structure, and whether it goes by rows.
-    pub(crate) fn native(&self) -> (Walk<'_>, bool) {
-        (Walk { lanes: self.walks.native(), block: self.block }, self.native_by_row)
+    pub(crate) fn native(&self) -> (CsrView<'_>, bool) {
+        (CsrView { lanes: self.orientations.native(), block: self.block }, self.native_by_row)
     }
 
-    fn walk(&self, by_row: bool) -> Result<Walk<'_>> {
+    fn view(&self, by_row: bool) -> Result<CsrView<'_>> {
         if by_row == self.native_by_row {
             return Ok(self.native().0);
         }
-        Ok(Walk { lanes: self.walks.crossed()?, block: self.block.crossed() })
+        Ok(CsrView { lanes: self.orientations.transposed()?, block: self.block.transposed() })
     }
 
-    pub(crate) fn by_row(&self) -> Result<Walk<'_>> {
-        self.walk(true)
+    pub(crate) fn by_row(&self) -> Result<CsrView<'_>> {
+        self.view(true)
     }
 
-    pub(crate) fn by_column(&self) -> Result<Walk<'_>> {
-        self.walk(false)
+    pub(crate) fn by_column(&self) -> Result<CsrView<'_>> {
+        self.view(false)
     }
 
     /// The row and the column of each slot, for back ends that cannot run our kernels.
     pub fn coordinates(&self) -> Result<[Vec<i64>; 2]> {
-        let (Walk { lanes, block }, by_row) = self.native();
-        let (mut own, mut cross) = (memory::zeroed(self.nnz())?, memory::zeroed(self.nnz())?);
+        let (CsrView { lanes, block }, by_row) = self.native();
+        let (mut rows, mut cols) = (memory::zeroed(self.nnz())?, memory::zeroed(self.nnz())?);
         for lane in 0..lanes.count() {
             for (entry, inside) in
                 lanes.range(lane).flat_map(|e| (0..block.len()).map(move |k| (e, k)))
             {
-                let (r, c) = (inside / block.cross, inside % block.cross);
+                let (r, c) = (inside / block.cols, inside % block.cols);
                 let slot =
-                    lanes.slot(entry) * block.len() + r * block.own_stride + c * block.cross_stride;
-                own[slot] = (lane * block.own + r) as i64;
-                cross[slot] = (lanes.indices().at(entry) * block.cross + c) as i64;
+                    lanes.slot(entry) * block.len() + r * block.row_stride + c * block.col_stride;
+                rows[slot] = (lane * block.rows + r) as i64;
+                cols[slot] = (lanes.indices().at(entry) * block.cols + c) as i64;
             }
         }
-        Ok(if by_row { [own, cross] } else { [cross, own] })
+        Ok(if by_row { [rows, cols] } else { [cols, rows] })
     }
 }

@@ -4,20 +4,20 @@
 use std::ops::Range;
 
 use super::rows::Rows;
-use super::simd::{Isa, Vectorised};
-use super::trios::Trios;
+use super::supernodes::Supernodes;
 use crate::indices::{Index, Indices};
+use crate::kernel::simd::{Isa, Vectorised};
 use crate::pattern::{Lanes, Schedule, WINDOW};
 use crate::with_indices;
 
 /// How a run goes through memory.
 #[derive(Clone, Copy)]
-pub struct Pace<'a> {
+pub struct Traversal<'a> {
     /// The lanes that are taken one at a time, unless that is all in their own order. Runs are then
     /// whole windows.
     pub order: Option<&'a Schedule>,
     /// The trios that make up the rest. They serve sums only.
-    pub trios: Option<&'a Schedule>,
+    pub supernodes: Option<&'a Schedule>,
     /// How many entries ahead to fetch rows of `cross`, or 0.
     pub ahead: usize,
 }
@@ -27,14 +27,14 @@ pub struct Run<'a, T> {
     pub lanes: &'a Lanes,
     pub range: Range<usize>,
     pub width: usize,
-    pub pace: Pace<'a>,
-    pub cross: &'a [T],
+    pub traversal: Traversal<'a>,
+    pub x: &'a [T],
     /// In lane order.
     pub values: &'a [T],
-    pub sums: &'a mut [T],
-    pub own: &'a [T],
+    pub spmm_out: &'a mut [T],
+    pub y: &'a [T],
     /// In lane order.
-    pub dots: &'a mut [T],
+    pub sddmm_out: &'a mut [T],
 }
 
 /// A checked run as the loops see it: every array as if it covered the whole matrix. Only the
@@ -44,13 +44,13 @@ pub struct Checked<'a, T, O, I> {
     pub width: usize,
     pub ahead: usize,
     pub indices: &'a [I],
-    pub cross: *const T,
+    pub x: *const T,
     pub values: *const T,
-    pub sums: *mut T,
-    pub own: *const T,
-    pub dots: *mut T,
+    pub spmm_out: *mut T,
+    pub y: *const T,
+    pub sddmm_out: *mut T,
     /// How many lanes are taken.
-    pub turns: usize,
+    pub count: usize,
     first: usize,
     order: Option<&'a [u32]>,
     offsets: *const O,
@@ -62,10 +62,10 @@ impl<T, O: Index, I> Checked<'_, T, O, I> {
     /// # Safety
     /// `turn` must be below `turns`.
     #[inline(always)]
-    pub unsafe fn lane(&self, turn: usize) -> (usize, Range<usize>) {
+    pub unsafe fn lane(&self, nth: usize) -> (usize, Range<usize>) {
         // SAFETY: an order has `turns` lanes, all in the run, whose start and end are in `offsets`.
         unsafe {
-            let lane = self.order.map_or(self.first + turn, |o| *o.get_unchecked(turn) as usize);
+            let lane = self.order.map_or(self.first + nth, |o| *o.get_unchecked(nth) as usize);
             let offset = self.offsets.wrapping_add(lane);
             (lane, (*offset).get()..(*offset.add(1)).get())
         }
@@ -73,57 +73,60 @@ impl<T, O: Index, I> Checked<'_, T, O, I> {
 }
 
 impl<T: Vectorised> Run<'_, T> {
-    /// Fills `sums` if `SUM`, and `dots` if `DOT`.
-    pub fn compute<const SUM: bool, const DOT: bool>(self, isa: Isa) {
+    /// Fills `sums` if `SPMM`, and `dots` if `SDDMM`.
+    pub fn compute<const SPMM: bool, const SDDMM: bool>(self, isa: Isa) {
         let (offsets, Range { start, end }) = (self.lanes.offsets(), self.range.clone());
         let (entries, rows) = (offsets.at(start)..offsets.at(end), self.range.len() * self.width);
         // The unchecked accesses of the loops rest on these facts and on the invariants of `Lanes`.
-        assert_eq!(self.cross.len(), self.lanes.extent() * self.width);
-        assert!(!SUM || (self.values.len() == entries.len() && self.sums.len() == rows));
-        assert!(!DOT || (self.dots.len() == entries.len() && self.own.len() == rows));
+        assert_eq!(self.x.len(), self.lanes.extent() * self.width);
+        assert!(!SPMM || (self.values.len() == entries.len() && self.spmm_out.len() == rows));
+        assert!(!SDDMM || (self.sddmm_out.len() == entries.len() && self.y.len() == rows));
         let whole = start % WINDOW == 0 && (end % WINDOW == 0 || end == self.lanes.count());
-        assert!(self.pace.order.is_none() || whole);
-        assert!(self.pace.trios.is_none() || (SUM && !DOT && self.pace.order.is_some()));
+        assert!(self.traversal.order.is_none() || whole);
+        assert!(
+            self.traversal.supernodes.is_none()
+                || (SPMM && !SDDMM && self.traversal.order.is_some())
+        );
         match (offsets, self.lanes.indices()) {
             (Indices::Narrow(offsets), Indices::Narrow(indices)) => {
-                self.dispatch::<_, _, SUM, DOT>(isa, &offsets[start..=end], indices);
+                self.dispatch::<_, _, SPMM, SDDMM>(isa, &offsets[start..=end], indices);
             }
             (_, indices) => with_indices!(indices, indices => {
                 let offsets: Vec<_> = (start..=end).map(|lane| offsets.at(lane) as u64).collect();
-                self.dispatch::<_, _, SUM, DOT>(isa, &offsets, indices);
+                self.dispatch::<_, _, SPMM, SDDMM>(isa, &offsets, indices);
             }),
         }
     }
 
-    fn dispatch<O: Index, I: Index, const SUM: bool, const DOT: bool>(
+    fn dispatch<O: Index, I: Index, const SPMM: bool, const SDDMM: bool>(
         self,
         isa: Isa,
         offsets: &[O],
         indices: &[I],
     ) {
-        let Self { range, width, pace, .. } = self;
+        let Self { range, width, traversal, .. } = self;
         let (entry, row) = (offsets[0].get(), range.start * width);
         let all = Checked {
             width,
-            ahead: pace.ahead,
+            ahead: traversal.ahead,
             indices,
-            cross: self.cross.as_ptr(),
+            x: self.x.as_ptr(),
             values: self.values.as_ptr().wrapping_sub(entry),
-            sums: self.sums.as_mut_ptr().wrapping_sub(row),
-            own: self.own.as_ptr().wrapping_sub(row),
-            dots: self.dots.as_mut_ptr().wrapping_sub(entry),
-            turns: range.len(),
+            spmm_out: self.spmm_out.as_mut_ptr().wrapping_sub(row),
+            y: self.y.as_ptr().wrapping_sub(row),
+            sddmm_out: self.sddmm_out.as_mut_ptr().wrapping_sub(entry),
+            count: range.len(),
             first: range.start,
             order: None,
             offsets: offsets.as_ptr().wrapping_sub(range.start),
         };
-        let following = |order| Checked { turns: <[u32]>::len(order), order: Some(order), ..all };
-        let singles = pace.order.map_or(all, |order| following(order.within(&range)));
-        isa.dispatch(Rows::<_, _, _, SUM, DOT>(singles));
-        if const { SUM && !DOT }
-            && let Some(trios) = pace.trios
+        let following = |order| Checked { count: <[u32]>::len(order), order: Some(order), ..all };
+        let singles = traversal.order.map_or(all, |order| following(order.within(&range)));
+        isa.dispatch(Rows::<_, _, _, SPMM, SDDMM>(singles));
+        if const { SPMM && !SDDMM }
+            && let Some(supernodes) = traversal.supernodes
         {
-            isa.dispatch(Trios(following(trios.within(&range))));
+            isa.dispatch(Supernodes(following(supernodes.within(&range))));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 
-use super::sparse::{Rows, count_terms, greatest};
+use super::{Rows, count_terms, greatest};
 use crate::error::Result;
 use crate::executor::{Context, parts};
 use crate::indices::{Index, Indices};
@@ -18,7 +18,7 @@ use crate::{memory, with_width};
 const BITS: usize = u64::BITS as usize;
 
 /// The sorted rows of the pattern of `left @ right`.
-pub fn reach(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<Lanes> {
+pub fn symbolic(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<Lanes> {
     let terms = count_terms(left, right);
     if memory::check(terms as f64, 8).is_err() {
         // Each row of the result holds the longest row that it reaches, so this much is certain.

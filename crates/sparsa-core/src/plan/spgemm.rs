@@ -1,33 +1,34 @@
 //! The plan of a product of two sparse matrices.
 
-use super::{DensePlan, Memo, Role};
+use super::{Memo, Role, SpmmPlan};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::kernel::reach::reach;
-use crate::kernel::sparse::{contract, count_terms, expand};
+use crate::kernel::spgemm::count_terms;
+use crate::kernel::spgemm::numeric::{gustavson, inner_products};
+use crate::kernel::spgemm::symbolic::symbolic;
 use crate::pattern::Lanes;
 
 /// `Σ a(i, k) · x(k, j) · y(i, j)` over the positions that all three matrices store.
 #[derive(Debug, Clone)]
-pub struct SparsePlan {
+pub struct SpgemmPlan {
     /// By role, without blocks.
-    matrices: [DensePlan; 3],
+    matrices: [SpmmPlan; 3],
     /// Whether `y` may leave out positions that the product of `a` and `x` reaches.
     masked: bool,
     terms: usize,
     pub(super) memo: Memo,
 }
 
-impl SparsePlan {
-    pub(crate) fn new(matrices: [DensePlan; 3], masked: bool) -> Result<Self> {
+impl SpgemmPlan {
+    pub(crate) fn new(matrices: [SpmmPlan; 3], masked: bool) -> Result<Self> {
         let terms = count_terms(matrices[0].by_row()?.lanes, matrices[1].by_row()?.lanes);
         Ok(Self { matrices, masked, terms, memo: Memo::default() })
     }
 
     /// The sorted rows of the product's pattern.
-    pub(crate) fn reach(ctx: &Context, left: &DensePlan, right: &DensePlan) -> Result<Lanes> {
-        reach(ctx, left.by_row()?.lanes, right.by_row()?.lanes)
+    pub(crate) fn symbolic(ctx: &Context, left: &SpmmPlan, right: &SpmmPlan) -> Result<Lanes> {
+        symbolic(ctx, left.by_row()?.lanes, right.by_row()?.lanes)
     }
 
     /// The number of values of the operand with this role.
@@ -43,7 +44,7 @@ impl SparsePlan {
     /// The slots of `a`, `x` and `y` in about `budget` multiplications, from the `start`-th entry
     /// of `a` on, and the entry at which to go on. For back ends that cannot run our kernels.
     pub fn terms(&self, start: usize, budget: usize) -> Result<([Vec<i64>; 3], usize)> {
-        let rows = |role: usize| self.matrices[role].by_row().map(|walk| walk.lanes);
+        let rows = |role: usize| self.matrices[role].by_row().map(|view| view.lanes);
         let (a, x, y) = (rows(0)?, rows(1)?, rows(2)?);
         let (mut slots, mut entry) = ([const { Vec::new() }; 3], start.min(a.len()));
         let mut row = a.offsets().lower_bound(0..a.count(), entry + 1).saturating_sub(1);
@@ -80,14 +81,14 @@ impl SparsePlan {
         let lanes = |role: Role| {
             let matrix = &self.matrices[role as usize];
             if omit == Role::X { matrix.by_column() } else { matrix.by_row() }
-                .map(|walk| walk.lanes)
+                .map(|view| view.lanes)
         };
         let [first_role, second_role] = omit.others();
         let (first, second) = ((lanes(first_role)?, first), (lanes(second_role)?, second));
         let work = (self.terms, self.masked);
         match omit {
-            Role::Y => expand(ctx, work, [first, second], lanes(omit)?, out),
-            _ => contract(ctx, work, [second, first], lanes(omit)?, out),
+            Role::Y => gustavson(ctx, work, [first, second], lanes(omit)?, out),
+            _ => inner_products(ctx, work, [second, first], lanes(omit)?, out),
         }
     }
 }

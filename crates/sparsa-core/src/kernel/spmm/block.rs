@@ -5,62 +5,63 @@ use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 
-use super::dense::cost;
-use super::simd::{Vectorised, lanes};
+use super::cost;
 use super::tile::Tile;
 use crate::error::Result;
 use crate::executor::{Context, parts};
-use crate::plan::Walk;
+use crate::kernel::fill_by_lanes;
+use crate::kernel::simd::{Vectorised, lanes};
+use crate::plan::CsrView;
 
 /// Rows of a block that are held in registers together.
 const ROWS: usize = 4;
 
-/// See [`super::dense::sums`].
-pub fn sums<T: Vectorised>(
+/// See [`super::spmm`].
+pub fn spmm<T: Vectorised>(
     ctx: &Context,
-    walk: Walk,
+    view: CsrView,
     width: usize,
     values: &[T],
-    cross: &[T],
+    x: &[T],
     out: &mut [T],
 ) -> Result<()> {
-    let tasks = walk.lanes.split(ctx, cost(width) * walk.block.len());
-    ctx.map(parts(out, tasks, walk.block.own * width), |(range, out)| {
-        ctx.isa.dispatch(Task::<T, true> { walk, range, width, given: values, cross, out });
+    let tasks = view.lanes.split(ctx, cost(width) * view.block.len());
+    ctx.map(parts(out, tasks, view.block.rows * width), |(range, out)| {
+        ctx.isa.dispatch(Task::<T, true> { view, range, width, given: values, x, out });
         Ok(())
     })
     .map(drop)
 }
 
-/// See [`super::dense::dots`].
-pub fn dots<T: Vectorised>(
+/// See [`crate::kernel::sddmm::sddmm`].
+pub fn sddmm<T: Vectorised>(
     ctx: &Context,
-    walk: Walk,
+    view: CsrView,
     width: usize,
-    own: &[T],
-    cross: &[T],
+    y: &[T],
+    x: &[T],
     out: &mut [T],
 ) -> Result<()> {
-    let len = walk.block.len();
-    super::fill_by_lanes(ctx, walk.lanes, [len, cost(width) * len], out, |range, out| {
+    let len = view.block.len();
+    fill_by_lanes(ctx, view.lanes, [len, cost(width) * len], out, |range, out| {
         out.fill(T::ZERO);
-        ctx.isa.dispatch(Task::<T, false> { walk, range, width, given: own, cross, out });
+        ctx.isa.dispatch(Task::<T, false> { view, range, width, given: y, x, out });
         Ok(())
     })
 }
 
-/// With `SUM`, `given` is the values and `out` the run's rows. Without, `given` is the own rows
+/// With `SPMM`, `given` is the values and `out` the run's rows. Without, `given` is the own rows
 /// and `out` the run's blocks.
-struct Task<'a, T, const SUM: bool> {
-    walk: Walk<'a>,
+struct Task<'a, T, const SPMM: bool> {
+    view: CsrView<'a>,
     range: Range<usize>,
     width: usize,
     given: &'a [T],
-    cross: &'a [T],
+    x: &'a [T],
     out: &'a mut [T],
 }
 
-impl<T: Vectorised, const SUM: bool> WithSimd for Task<'_, T, SUM> {
+impl<T: Vectorised, const SPMM: bool> WithSimd for Task<'_, T, SPMM> {
     type Output = ();
 
     #[inline(always)]
@@ -83,14 +84,14 @@ impl<T: Vectorised, const SUM: bool> WithSimd for Task<'_, T, SUM> {
     }
 }
 
-impl<T: Vectorised, const SUM: bool> Task<'_, T, SUM> {
+impl<T: Vectorised, const SPMM: bool> Task<'_, T, SPMM> {
     /// Does up to `W` vectors of features from `start`, and returns how many features that was.
     #[inline(always)]
     fn tile<S: Simd, const W: usize>(&mut self, simd: S, lane: usize, start: usize) -> usize {
         let features = start..self.width.min(start + W * lanes::<T, S>());
         let tile = Tile::<T, S, W>::new(simd, features.len());
-        for first in (0..self.walk.block.own).step_by(ROWS) {
-            match self.walk.block.own - first {
+        for first in (0..self.view.block.rows).step_by(ROWS) {
+            match self.view.block.rows - first {
                 1 => self.rows::<S, W, 1>(&tile, &features, lane, first),
                 2 => self.rows::<S, W, 2>(&tile, &features, lane, first),
                 3 => self.rows::<S, W, 3>(&tile, &features, lane, first),
@@ -109,27 +110,28 @@ impl<T: Vectorised, const SUM: bool> Task<'_, T, SUM> {
         lane: usize,
         first: usize,
     ) {
-        let (Walk { lanes, block }, width) = (self.walk, self.width);
+        let (CsrView { lanes, block }, width) = (self.view, self.width);
         let of_row = |row: usize| row * width + features.start..row * width + features.end;
         let mut held = [tile.zeros(); R];
-        if !SUM {
+        if !SPMM {
             for (r, held) in held.iter_mut().enumerate() {
                 // SAFETY: the slice is the tile.
-                *held =
-                    unsafe { tile.load(self.given[of_row(lane * block.own + first + r)].as_ptr()) };
+                *held = unsafe {
+                    tile.load(self.given[of_row(lane * block.rows + first + r)].as_ptr())
+                };
             }
         }
         let first_entry = lanes.offsets().at(self.range.start);
         for entry in lanes.range(lane) {
-            let number = if SUM { lanes.slot(entry) } else { entry - first_entry };
-            let corner = number * block.len() + first * block.own_stride;
-            let first_cross = lanes.indices().at(entry) * block.cross;
-            for c in 0..block.cross {
+            let number = if SPMM { lanes.slot(entry) } else { entry - first_entry };
+            let corner = number * block.len() + first * block.row_stride;
+            let first_col = lanes.indices().at(entry) * block.cols;
+            for c in 0..block.cols {
                 // SAFETY: the slice is the tile.
-                let other = unsafe { tile.load(self.cross[of_row(first_cross + c)].as_ptr()) };
+                let other = unsafe { tile.load(self.x[of_row(first_col + c)].as_ptr()) };
                 for (r, held) in held.iter_mut().enumerate() {
-                    let slot = corner + r * block.own_stride + c * block.cross_stride;
-                    if SUM {
+                    let slot = corner + r * block.row_stride + c * block.col_stride;
+                    if SPMM {
                         tile.add_scaled(held, self.given[slot], &other);
                     } else {
                         self.out[slot] =
@@ -138,9 +140,9 @@ impl<T: Vectorised, const SUM: bool> Task<'_, T, SUM> {
                 }
             }
         }
-        if SUM {
+        if SPMM {
             for (r, held) in held.into_iter().enumerate() {
-                let row = (lane - self.range.start) * block.own + first + r;
+                let row = (lane - self.range.start) * block.rows + first + r;
                 // SAFETY: the slice is the tile.
                 unsafe { tile.store(self.out[of_row(row)].as_mut_ptr(), held) };
             }

@@ -1,0 +1,25 @@
+//! SDDMM, the product of two dense matrices sampled at the entries of a sparse one:
+//! `out(i, j) = y[i] · x[j]` for each stored `(i, j)`.
+//!
+//! It reads the same rows of `x` as SpMM does, so it shares the loops in [`super::spmm`].
+
+use super::simd::Vectorised;
+use super::spmm::{block, drive};
+use crate::error::Result;
+use crate::executor::Context;
+use crate::plan::CsrView;
+
+/// Writes `y[i] · x[j]` to the slot of each entry `(i, j)`, for rows of `width` features.
+pub fn sddmm<T: Vectorised>(
+    ctx: &Context,
+    view: CsrView,
+    width: usize,
+    y: &[T],
+    x: &[T],
+    out: &mut [T],
+) -> Result<()> {
+    if view.block.len() > 1 {
+        return block::sddmm(ctx, view, width, y, x, out);
+    }
+    drive::<T, false, true>(ctx, view.lanes, width, [&[], x, y], &mut [], out)
+}
