@@ -1,7 +1,12 @@
-//! The product over the entries that win a maximum or a minimum.
+//! SpMM with a maximum or minimum in place of the sum, `out(i, f) = maxⱼ A(i, j) · x(j, f)`, and
+//! its derivatives.
 //!
-//! ArgmaxPlan are found again from the selecting operands whenever they are needed, since a list of
-//! them, ties included, could be as long as the list of all multiplications.
+//! For each `(i, f)`, the terms that attain the extreme, its argmax, *win*. With a weight `w` of
+//! `1 / ties` for winners and 0 for the rest, the form `Σ w(i, j, f) · a(i, j) · x(j, f) · y(i, f)`
+//! is linear in each operand, and leaving one out gives the result or a derivative.
+//!
+//! The argmax is recomputed whenever it is needed, since a list of it, ties included, could be as
+//! long as the list of all terms.
 
 use super::fill_by_lanes;
 use super::spmm::cost;
@@ -34,13 +39,13 @@ fn is_nan<T: PartialOrd>(value: T) -> bool {
     value.partial_cmp(&value).is_none()
 }
 
-/// A NaN beats every number, and ties with another.
+/// Whether `term` attains the extreme `best`. A NaN beats every number, and ties with another.
 #[inline(always)]
 fn wins<T: Ordered>(term: T, best: T) -> bool {
     term == best || is_nan(term)
 }
 
-/// The operands that select the winners.
+/// The operands `A` and `x` of the forward product, which decide the argmax.
 pub struct Selectors<'a, T> {
     pub plan: &'a ArgmaxPlan,
     pub width: usize,
@@ -74,6 +79,7 @@ impl<T: Ordered> Selectors<'_, T> {
         .map(drop)
     }
 
+    /// The extreme term of each row and feature, counting the plan's unstored zeros.
     fn best(&self, ctx: &Context, rows: &Lanes, out: &mut [T]) -> Result<()> {
         let greatest = self.plan.extreme == Extreme::Max;
         self.each_lane(ctx, rows, out, |row, best| {

@@ -1,4 +1,9 @@
 //! The numeric loops. Plans check shapes before they call these.
+//!
+//! A sparse matrix arrives as [`Lanes`], which are CSR arrays: a *lane* is a row, or a column if
+//! the product is with the transpose. A *slot* is an entry's place in the values array, which may
+//! be in another order than the lanes. Dense operands are row-major, with `width` *features* in a
+//! row.
 
 pub mod argmax;
 pub mod remap;
@@ -18,6 +23,7 @@ use crate::indices::Indices;
 use crate::memory;
 use crate::pattern::Lanes;
 
+/// The permutation from slot order to lane order if `gather`, and otherwise its inverse.
 fn moving(slots: &Indices, gather: bool) -> remap::Move<'_> {
     let (src, dst) = if gather { (Some(slots), None) } else { (None, Some(slots)) };
     remap::Move { src, dst, spread: remap::Spread::Distinct, len: slots.len(), inner: 1 }
@@ -35,8 +41,9 @@ fn in_lane_order<'a, T: Element>(
     Ok(Cow::Owned(ordered))
 }
 
-/// Lets `body` fill the lanes of `out`, `width` items for each entry, a run of lanes at a time.
-/// It is given the run and its entries' items in lane order; an entry costs `cost`.
+/// Computes `width` items of `out` for each entry, on all threads. `body` gets a range of lanes and
+/// writes their entries' items in lane order; they are then permuted into slot order. `cost` is the
+/// work for one entry.
 pub fn fill_by_lanes<T: Element>(
     ctx: &Context,
     lanes: &Lanes,

@@ -1,4 +1,4 @@
-//! Gathering, scattering and summing along one axis.
+//! Gathering, scattering and summing along one axis: `out[dst[k]] += in[src[k]]`, into zeros.
 
 use std::ops::Range;
 
@@ -8,12 +8,12 @@ use crate::executor::{Context, parts};
 use crate::indices::{Index, Indices, at_or_identity};
 use crate::{memory, with_indices};
 
-/// How the targets of a remap fall.
+/// What is known about the targets `dst`, which decides the loop.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Spread {
     /// No target repeats, so values are copied bit for bit.
     Distinct,
-    /// Targets are sorted.
+    /// Targets are sorted, so each is the sum of one segment.
     Runs,
     /// Nothing is known.
     Any,
@@ -53,6 +53,7 @@ pub fn run<T: Element>(
 }
 
 impl Move<'_> {
+    /// One of the `outer` parts. Scatters to unsorted targets run on one thread.
     fn member<T: Element>(
         &self,
         ctx: &Context,

@@ -1,4 +1,5 @@
-//! The instruction set, chosen at run time, and the vector operations that kernels use.
+//! The instruction set, chosen at run time, and the vector operations that kernels use. In this
+//! module a *lane* is an element of a SIMD vector, not a row of a matrix.
 #![allow(unsafe_code)]
 
 use pulp::{Arch, MemMask, Simd};

@@ -1,4 +1,5 @@
-//! Softmax and its relatives over consecutive segments.
+//! Softmax, `exp(x − max x) / Σ exp(x − max x)`, its logarithm and logsumexp, over consecutive
+//! segments of an array, such as the rows of a CSR matrix.
 //!
 //! Segments are often shorter than a vector, so the exponential runs over many of them at once.
 

@@ -1,11 +1,11 @@
-//! Transposing dense matrices, for operands that arrive by columns.
+//! Transposing dense matrices, `out(j, i) = in(i, j)`, for operands that arrive column-major.
 
 use bytemuck::Pod;
 
 use crate::error::Result;
 use crate::executor::{Context, parts};
 
-/// The side of the squares in which both matrices use whole cache lines.
+/// The side of a cache block, within which both reads and writes use whole cache lines.
 const SIDE: usize = 16;
 
 /// Writes the transpose of each `rows` × `cols` matrix of `input` to `out`.

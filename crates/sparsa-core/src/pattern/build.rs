@@ -1,4 +1,4 @@
-//! Validating index arrays and turning them into canonical patterns.
+//! Validating index arrays and turning them into canonical patterns: sorted, without duplicates.
 
 use std::sync::{Arc, Weak};
 
@@ -200,7 +200,8 @@ impl Pattern {
     }
 }
 
-/// Whether every lane is strictly increasing: indices fail to rise only where a lane starts.
+/// Whether every lane is strictly increasing. It counts the descents in the whole index array, a
+/// loop that vectorises, and compares that with the descents at the starts of lanes.
 fn is_canonical(lanes: &Lanes) -> bool {
     with_indices!(lanes.indices(), indices => {
         let falls = indices.iter().zip(indices.get(1..).unwrap_or(&[])).map(|(a, b)| usize::from(a >= b)).sum::<usize>();

@@ -1,4 +1,4 @@
-//! Lists of positions in any order: the form in which planners transform patterns.
+//! Coordinate lists (COO) in any order: the form in which planners transform patterns.
 
 use std::cmp::Ordering;
 
@@ -16,7 +16,8 @@ pub struct Entries {
     len: usize,
 }
 
-/// A number for each entry, equal for equal positions and rising in row-major order.
+/// Flattens several dimensions into one index: a number for each entry, equal for equal positions
+/// and rising in row-major order. All numbers are below `count`.
 pub(crate) struct Numbering {
     pub of_entry: Indices,
     pub count: usize,
@@ -155,8 +156,8 @@ impl Entries {
         })
     }
 
-    /// The distinct positions in row-major order, and which of them each entry is, unless the
-    /// entries are already just that.
+    /// Sorts and merges duplicates: the distinct positions in row-major order, and which of them
+    /// each entry is, or `None` if the entries were already sorted and distinct.
     pub(crate) fn distinct(&self, ctx: &Context) -> Result<(Self, Option<Indices>)> {
         if self.is_increasing() {
             return Ok((self.clone(), None));
@@ -187,7 +188,7 @@ impl Entries {
         }
     }
 
-    /// Whether a table over all of `shape` is in proportion to `len` entries.
+    /// Whether an array with an element for every position of `shape` takes O(`len`) memory.
     pub(crate) fn is_crowded(shape: &[usize], len: usize) -> bool {
         shape::volume(shape) <= 4.0 * len as f64 + 1024.0
     }

@@ -103,7 +103,8 @@ impl Format {
         Self { layout, blocksize: [self.blocksize[1], self.blocksize[0]] }
     }
 
-    /// The format of a new pattern of `ndim` dimensions whose first operand had this one.
+    /// The format of a result with `ndim` sparse dimensions whose first operand had this one: CSR
+    /// and CSC stay for a matrix, and all else becomes COO.
     pub(crate) fn inherited(self, ndim: usize) -> Self {
         match self.layout {
             Layout::Csr | Layout::Csc if ndim == 2 => self,

@@ -1,4 +1,5 @@
-//! Entries grouped by row or by column: what the kernels walk.
+//! The CSR or CSC arrays that the kernels read: lane `i`, a row or a column, holds the entries
+//! `offsets[i]..offsets[i + 1]`.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -23,10 +24,11 @@ pub struct Lanes {
     profile: OnceLock<Profile>,
 }
 
-/// Offsets of the lanes of entries with the lane numbers `lane_of`.
+/// The offsets of `count` lanes, given the lane of each entry and whether those are `sorted`.
 fn offsets_of<I: Index>(count: usize, lane_of: &Indices, sorted: bool) -> Result<Vec<I>> {
     let mut offsets = memory::zeroed::<I>(count.saturating_add(1))?;
-    // Sorted entries need only mark where each lane ends, and no store then waits for the last.
+    // Sorted entries record where each lane ends instead of counting, so that no store depends on
+    // the one before.
     with_indices!(lane_of, lanes => for (entry, lane) in lanes.iter().enumerate() {
         let end = &mut offsets[lane.get() + 1];
         *end = I::new(if sorted { entry } else { end.get() } + 1);
@@ -62,7 +64,8 @@ impl Lanes {
         Ok(Self::new(offsets, indices, extent).with_slots(slots))
     }
 
-    /// The offsets of `count` lanes, and the entries in lane order unless they are so already.
+    /// A stable counting sort by lane: the offsets of `count` lanes, and the permutation that lists
+    /// the entries in lane order, unless they are so already.
     pub(crate) fn order(count: usize, lane_of: &Indices) -> Result<(Indices, Option<Indices>)> {
         with_width!(lane_of.len(), I => {
             let sorted = lane_of.is_sorted();
@@ -82,7 +85,7 @@ impl Lanes {
         })
     }
 
-    /// The same entries grouped the other way.
+    /// The transpose, as from CSR to CSC. Each entry keeps its slot.
     fn transposed(&self) -> Result<Self> {
         let transposed =
             Self::group(self.extent, &self.indices, self.count(), &self.lane_of_each()?)?;
@@ -98,7 +101,7 @@ impl Lanes {
         self.offsets.len() - 1
     }
 
-    /// The length of a full lane.
+    /// The size of the dimension along a lane: the number of columns, if lanes are rows.
     pub fn extent(&self) -> usize {
         self.extent
     }
@@ -192,7 +195,8 @@ pub(crate) fn split_offsets(ctx: &Context, offsets: &Indices, cost: usize) -> Ve
     runs.filter(|run| !run.is_empty()).collect()
 }
 
-/// Lanes as stored, and the lanes that cross them, built when first needed.
+/// A matrix in both orientations: its native lanes, as stored, and their transpose, which is built
+/// when first needed.
 #[derive(Debug)]
 pub(crate) struct Orientations {
     native: Lanes,

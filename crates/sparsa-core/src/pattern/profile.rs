@@ -1,4 +1,5 @@
-//! What a kernel can learn about lanes before it walks them.
+//! Statistics of a pattern, computed once, from which SpMM and SDDMM choose the order of the lanes
+//! and whether to prefetch.
 
 use std::ops::Range;
 
@@ -8,26 +9,27 @@ use crate::with_indices;
 /// Lanes are reordered only within windows of this many, which keeps their entries close together.
 pub(crate) const WINDOW: usize = 96;
 
-/// Facts that choose how the dense product goes through memory. They depend on the pattern alone.
+/// The statistics. They depend on the pattern alone, never on values or threads.
 #[derive(Debug, Clone)]
 pub(crate) struct Profile {
-    /// The lanes in order of length, if lengths are short and irregular. In that order the
-    /// processor predicts where each lane ends; otherwise it pays as much for that branch as for
-    /// twenty entries.
+    /// The lanes sorted by length within each window, if lengths are short and irregular. In that
+    /// order the processor predicts where each lane ends; a misprediction costs as much as twenty
+    /// entries.
     pub by_length: Option<Schedule>,
-    /// If most entries lie in three neighbouring lanes with the same indices, as in finite elements
-    /// with several unknowns at a node: the first lane of each such trio, and the other lanes.
+    /// The first lane of each supernode, and the lanes outside them, if supernodes hold most
+    /// entries. A supernode is three consecutive lanes of one window with the same indices, as in
+    /// finite elements with several unknowns at a node.
     pub supernodes: Option<[Schedule; 2]>,
-    /// Whether entries jump about, so that the processor cannot guess which row comes next.
+    /// Whether indices have so little locality that the hardware cannot prefetch the dense rows.
     pub scattered: bool,
 }
 
-/// Distinct lanes, window by window.
+/// An order in which to visit lanes. None repeats, and those of one window precede the next's.
 #[derive(Debug, Clone)]
 pub(crate) struct Schedule(Vec<u32>);
 
 impl Schedule {
-    /// Those in the windows that `range` is made of.
+    /// The scheduled lanes in `range`, which must consist of whole windows.
     pub fn within(&self, range: &Range<usize>) -> &[u32] {
         let before = |end: usize| self.0.partition_point(|&lane| (lane as usize) < end);
         &self.0[before(range.start)..before(range.end)]
@@ -102,7 +104,8 @@ fn supernodes(lanes: &Lanes) -> Option<[Schedule; 2]> {
     (2 * covered > lanes.len()).then_some([firsts, others].map(Schedule))
 }
 
-/// Plays a sample of the entries against a small cache of groups of neighbouring rows.
+/// Simulates a small direct-mapped cache, with four dense rows to a line, on a sample of the
+/// indices, and says whether most of them miss.
 fn is_scattered(lanes: &Lanes) -> bool {
     let sample = lanes.len() / 2..lanes.len().min(lanes.len() / 2 + 2048);
     let mut recent = [usize::MAX; 128];

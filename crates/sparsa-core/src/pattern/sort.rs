@@ -1,4 +1,9 @@
-//! Sorting positions into row-major order and merging duplicates.
+//! Sorting coordinates into row-major order and merging duplicates.
+//!
+//! An entry's coordinates are packed into the bits of one integer, its *position*. The leading bits
+//! choose a bucket; the others, followed by the entry's number, make a 64-bit *key*, and each
+//! bucket is radix sorted by one task. Shapes too large for that are sorted by comparison. The
+//! *rank* of an entry is the number of its position among the distinct ones.
 
 use std::ops::Range;
 
@@ -11,9 +16,9 @@ use crate::{with_indices, with_width};
 
 /// The widest digit of a radix pass: its counters and write positions stay in the nearest cache.
 const DIGIT: u32 = 12;
-/// Up to this many keys are sorted together; more are first dealt into buckets.
+/// Buckets aim at `2^BUCKET_BITS` keys, so that each is sorted in the cache.
 const BUCKET_BITS: u32 = 13;
-/// How many positions are put together while they are in the nearest cache.
+/// How many positions are packed at a time, so that they stay in the L1 cache meanwhile.
 const PIECE: usize = 2048;
 
 /// The distinct positions in row-major order, and which of them each entry is.
@@ -66,7 +71,8 @@ fn by_keys<I: Index>(
     Ok((Entries::new(entries.shape().to_vec(), coords, count), ranks))
 }
 
-/// Writes the keys bucket by bucket, in the order of their entries, and returns the buckets.
+/// Partitions the keys into buckets, stably and in parallel, and returns the range of each bucket.
+/// `positions` is scratch space.
 fn deal(
     ctx: &Context,
     entries: &Entries,
@@ -139,7 +145,7 @@ impl Sorted<'_> {
         Ok(I::share(ranks))
     }
 
-    /// Those of the distinct positions, of which each dimension takes `bits`.
+    /// The coordinates of the distinct positions, in which dimension `dim` takes `bits[dim]` bits.
     fn coordinates(
         &self,
         shape: &[usize],

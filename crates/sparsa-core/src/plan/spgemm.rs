@@ -1,4 +1,5 @@
-//! The plan of a product of two sparse matrices.
+//! The plan of SpGEMM, `y = a · x` for sparse matrices, and of its gradients `y · xᵀ` on the
+//! pattern of `a` and `aᵀ · y` on that of `x`.
 
 use super::{Memo, Role, SpmmPlan};
 use crate::element::Scalar;
@@ -12,9 +13,9 @@ use crate::pattern::Lanes;
 /// `Σ a(i, k) · x(k, j) · y(i, j)` over the positions that all three matrices store.
 #[derive(Debug, Clone)]
 pub struct SpgemmPlan {
-    /// By role, without blocks.
+    /// The patterns of `a`, `x` and `y`, without blocks.
     matrices: [SpmmPlan; 3],
-    /// Whether `y` may leave out positions that the product of `a` and `x` reaches.
+    /// Whether `y` is a mask, which may lack positions of the product's pattern.
     masked: bool,
     terms: usize,
     pub(super) memo: Memo,
@@ -36,13 +37,13 @@ impl SpgemmPlan {
         self.matrices[role as usize].nnz()
     }
 
-    /// The number of pairs of an entry of `a` and an entry of `x` that meet.
+    /// The number of multiplications `a(i, k) · x(k, j)`, before any mask.
     pub fn term_count(&self) -> usize {
         self.terms
     }
 
-    /// The slots of `a`, `x` and `y` in about `budget` multiplications, from the `start`-th entry
-    /// of `a` on, and the entry at which to go on. For back ends that cannot run our kernels.
+    /// Lists about `budget` terms as their slots in `a`, `x` and `y`, from the `start`-th entry of
+    /// `a` on, and returns the entry at which to resume. For back ends that cannot run our kernels.
     pub fn terms(&self, start: usize, budget: usize) -> Result<([Vec<i64>; 3], usize)> {
         let rows = |role: usize| self.matrices[role].by_row().map(|view| view.lanes);
         let (a, x, y) = (rows(0)?, rows(1)?, rows(2)?);
@@ -71,6 +72,8 @@ impl SpgemmPlan {
         Ok((slots, entry))
     }
 
+    /// The numeric phase: computes the operand `omit` from the other two, in the order of their
+    /// roles.
     pub(super) fn run<T: Scalar>(
         &self,
         ctx: &Context,

@@ -1,4 +1,7 @@
-//! The plan of a product between a sparse matrix and dense rows.
+//! The plan of SpMM and SDDMM: a sparse matrix `A` without its values, as the kernels read it.
+//!
+//! It serves all three products of the form `Σ A(i, j) · x(j, f) · y(i, f)`: `A · x` by rows,
+//! `Aᵀ · y` by columns, and the SDDMM of `y` and `x` in the orientation that is stored.
 
 use std::sync::Arc;
 
@@ -8,12 +11,13 @@ use crate::indices::Indices;
 use crate::pattern::{Lanes, Orientations, Pattern};
 use crate::{memory, shape};
 
-/// How a block lies across a lane.
+/// The shape of a block in a [`CsrView`]. Its element `(r, c)` is the value number
+/// `r · row_stride + c · col_stride` of the block.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Block {
-    /// How many rows of the lane's own operand it spans.
+    /// Its height, when lanes are seen as rows.
     pub rows: usize,
-    /// How many rows of the crossed operand it spans.
+    /// Its width.
     pub cols: usize,
     pub row_stride: usize,
     pub col_stride: usize,
@@ -32,18 +36,19 @@ impl Block {
     }
 }
 
-/// One way through a matrix.
+/// A matrix or its transpose, in CSR or BSR form: the lanes are its rows, or its rows of blocks.
 #[derive(Clone, Copy)]
 pub(crate) struct CsrView<'a> {
     pub lanes: &'a Lanes,
     pub block: Block,
 }
 
-/// A sparse matrix that can be walked by rows and by columns. It holds no pattern.
+/// A sparse matrix that can be read by rows and by columns. It holds no [`Pattern`], so a pattern
+/// can cache it without a cycle.
 #[derive(Debug, Clone)]
 pub struct SpmmPlan {
     orientations: Arc<Orientations>,
-    /// As seen from the native lanes.
+    /// The block shape in the view of the native lanes.
     block: Block,
     native_by_row: bool,
 }
@@ -83,8 +88,9 @@ impl SpmmPlan {
         Self::over(pattern, &[rows, 1], &[1, cols], blocks)
     }
 
-    /// The matrix whose rows and columns are places in dense arrays of the shapes `rows` and
-    /// `cols`, which broadcast to the pattern's. Blocks stay blocks if `blocks` allows.
+    /// Flattens a pattern of any rank into a matrix. An entry's row is its row-major offset in a
+    /// dense array of shape `rows`, and its column that in one of shape `cols`; both shapes
+    /// broadcast to the pattern's. Blocks stay blocks if `blocks` allows.
     pub(crate) fn over(
         pattern: &Pattern,
         rows: &[usize],
@@ -125,7 +131,7 @@ impl SpmmPlan {
         self.orientations.native().len() * self.block.len()
     }
 
-    /// The memo of the product with this matrix, plain or over the `extreme` terms and `zeros`.
+    /// The memo of the SpMM with this matrix, or of the argmax product with `extreme` and `zeros`.
     pub(super) fn memo(&self, extreme: Option<Extreme>, zeros: Option<&Arc<Vec<f64>>>) -> Memo {
         let Block { rows, cols, row_stride, col_stride } = self.block;
         let kind = extreme.map_or(0, |extreme| 1 + extreme as usize);
@@ -133,7 +139,7 @@ impl SpmmPlan {
         self.orientations.memos.get(&key, zeros)
     }
 
-    /// The walk that needs no second structure, and whether it goes by rows.
+    /// The view that is stored and so needs no transposing, and whether its lanes are the rows.
     pub(crate) fn native(&self) -> (CsrView<'_>, bool) {
         (CsrView { lanes: self.orientations.native(), block: self.block }, self.native_by_row)
     }

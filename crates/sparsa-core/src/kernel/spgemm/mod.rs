@@ -12,7 +12,7 @@ use std::ops::Range;
 use crate::indices::Index;
 use crate::pattern::Lanes;
 
-/// Lanes at one width, so that the loops need not ask for it.
+/// CSR arrays converted to one index type, so that the loops need not branch on it.
 struct Rows<'a, I: Clone> {
     offsets: Cow<'a, [I]>,
     indices: Cow<'a, [I]>,
@@ -31,7 +31,7 @@ impl<'a, I: Index> Rows<'a, I> {
     }
 }
 
-/// The greatest number in the offsets and indices of all.
+/// A bound on every offset and index of `all`, which decides the index type.
 fn greatest(all: &[&Lanes]) -> usize {
     all.iter().map(|lanes| lanes.len().max(lanes.extent())).max().unwrap_or(0)
 }

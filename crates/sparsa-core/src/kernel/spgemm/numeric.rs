@@ -1,5 +1,6 @@
-//! Products of two sparse matrices, a lane at a time through a dense workspace. Individual
-//! multiplications are never listed.
+//! The numeric phase of SpGEMM: values on a pattern that is already known, a row at a time through
+//! a dense accumulator. [`gustavson`] computes `A · B`, and [`inner_products`] computes `A · Bᵀ`,
+//! which is the form of both gradients. The terms are never listed.
 #![allow(unsafe_code)]
 
 use super::{Rows, greatest};
@@ -11,11 +12,12 @@ use crate::kernel::{fill_by_lanes, in_lane_order};
 use crate::pattern::Lanes;
 use crate::{memory, with_width};
 
-/// A matrix, walked one way, with its values in slot order.
+/// A matrix by rows or by columns, with its values in slot order.
 pub type Matrix<'a, T> = (&'a Lanes, &'a [T]);
 
-/// `out(i, j) = Σ left(i, k) · right(k, j)` on the entries of `target`, with `terms` in all.
-/// Unless `masked`, `target` stores every `(i, j)` that is reached.
+/// `out(i, j) = Σₖ left(i, k) · right(k, j)` on the entries of `target`, by Gustavson's algorithm:
+/// scaled rows of `right` are added into the accumulator. `terms` estimates the work. Unless
+/// `masked`, `target` stores the whole pattern of the product.
 pub fn gustavson<T: Scalar>(
     ctx: &Context,
     (terms, masked): (usize, bool),
@@ -52,8 +54,9 @@ pub fn gustavson<T: Scalar>(
     })
 }
 
-/// `out(i, k) = Σ left(i, j) · right(k, j)` on the entries of `target`, with `terms` in all.
-/// Unless `masked`, `left` stores every `(i, j)` that is reached.
+/// `out(i, k) = Σⱼ left(i, j) · right(k, j)` on the entries of `target`: row `i` of `left` is
+/// scattered into a dense vector, and multiplied with rows of `right`. `terms` estimates the work.
+/// Unless `masked`, `left` stores `(i, j)` wherever `target` stores `(i, k)` and `right` `(k, j)`.
 pub fn inner_products<T: Scalar>(
     ctx: &Context,
     (terms, masked): (usize, bool),

@@ -1,8 +1,9 @@
-//! The pattern of a product of two sparse matrices.
+//! The symbolic phase of SpGEMM: the pattern of `left @ right`, whose row `i` is the union of the
+//! rows `k` of `right` for which `left` stores `(i, k)`.
 //!
-//! A row of the result is the union of some rows of the right operand. Those are held as words of
-//! bits, so that neighbouring columns join in one step and come out sorted. One pass counts each
-//! row, and a second writes it in place.
+//! Those rows are compressed into 64-bit words of column flags, so that neighbouring columns join
+//! in one step and come out sorted. One pass counts each row of the result, and a second writes it
+//! in place.
 
 use std::ops::Range;
 
@@ -21,7 +22,8 @@ const BITS: usize = u64::BITS as usize;
 pub fn symbolic(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<Lanes> {
     let terms = count_terms(left, right);
     if memory::check(terms as f64, 8).is_err() {
-        // Each row of the result holds the longest row that it reaches, so this much is certain.
+        // The number of terms only bounds the result from above. Refuse early if the lower bound
+        // does not fit either: each row is as long as the longest row in its union.
         let longest = |row| left.range(row).map(|e| right.range(left.indices().at(e)).len()).max();
         memory::check((0..left.count()).filter_map(longest).map(|len| len as f64).sum(), 8)?;
     }
@@ -50,7 +52,8 @@ pub fn symbolic(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<Lanes> {
     })
 }
 
-/// Rows as words of bits, each with its place among the words of a full row.
+/// Rows as sparse bit sets: each word flags the columns `64 · place..64 · (place + 1)` of its row,
+/// and words of zeros are left out.
 struct Packed<I> {
     offsets: Vec<I>,
     places: Vec<I>,
@@ -84,7 +87,7 @@ struct Product<'a, I: Clone> {
 }
 
 impl<I: Index> Product<'_, I> {
-    /// Visits the places and words whose union is a row of the result.
+    /// Visits each `(place, word)` of the rows of `right` whose union is `row` of the result.
     #[inline(always)]
     fn visit(&self, row: usize, mut visit: impl FnMut(usize, u64)) {
         let Packed { offsets, places, words, .. } = &self.right;
@@ -96,14 +99,15 @@ impl<I: Index> Product<'_, I> {
         }
     }
 
-    /// Whether a row of the left operand is like the one before it, as in finite elements with
-    /// several unknowns at each node.
+    /// Whether a row of `left` has the same columns as the one before it, and so the same result.
+    /// That is common in finite elements with several unknowns at each node.
     #[inline(always)]
     fn repeats(&self, row: usize, run: &Range<usize>) -> bool {
         row > run.start && self.left.row(row).1.iter().eq(self.left.row(row - 1).1)
     }
 }
 
+/// The first pass: the length of each row of the result in `run`.
 struct Count<'a, I: Clone> {
     product: &'a Product<'a, I>,
     run: Range<usize>,
@@ -116,7 +120,7 @@ impl<I: Index> WithSimd for Count<'_, I> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) -> Result<()> {
         let Self { product, run, lengths } = self;
-        // Each word names the row that wrote it last, so that none needs clearing.
+        // Each word is stamped with the row that wrote it last, so that none needs clearing.
         let mut seen = memory::zeroed::<[u64; 2]>(product.right.width)?;
         let mut len = 0;
         for (row, length) in run.clone().zip(lengths) {
@@ -135,6 +139,7 @@ impl<I: Index> WithSimd for Count<'_, I> {
     }
 }
 
+/// The second pass: the sorted columns of those rows, one row after another.
 struct Fill<'a, I: Clone> {
     product: &'a Product<'a, I>,
     run: Range<usize>,
@@ -147,8 +152,9 @@ impl<I: Index> WithSimd for Fill<'_, I> {
     #[inline(always)]
     fn with_simd<S: Simd>(self, _: S) -> Result<()> {
         let Self { product, run, out } = self;
-        // A bit for each column, a bit for each word of those, and a list of the groups of words
-        // that are in use. Only that list needs sorting.
+        // A bit set in two levels: `words` has a bit for each column, and `groups` a bit for each
+        // word that is not zero. `used` lists the groups that are not zero, and only it needs
+        // sorting.
         let mut words = memory::zeroed::<u64>(product.right.width)?;
         let mut groups = memory::zeroed::<u64>(words.len().div_ceil(BITS))?;
         let mut used = memory::zeroed::<I>(groups.len() + 1)?;
@@ -182,10 +188,12 @@ impl<I: Index> WithSimd for Fill<'_, I> {
     }
 }
 
+/// By how much [`list`] is unrolled.
 const BURST: usize = 4;
 
-/// Writes the positions of the bits of `word`, counted from `first`, and returns their number.
-/// Up to a burst of rubbish follows them where there is room: it spares a mispredicted branch.
+/// Writes `first` plus the position of each set bit of `word`, and returns their number. Where
+/// `out` has room, it writes on to a multiple of [`BURST`], which spares a mispredicted branch; the
+/// caller overwrites or ignores the excess.
 #[inline(always)]
 fn list<I: Index>(mut word: u64, first: usize, out: &mut [I]) -> usize {
     let count = word.count_ones() as usize;

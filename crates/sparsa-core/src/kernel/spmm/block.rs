@@ -1,4 +1,4 @@
-//! The dense product for block layouts: a row loaded once serves several rows of a block.
+//! SpMM and SDDMM for BSR and BSC: a row of `x`, loaded once, serves several rows of a block.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -16,7 +16,7 @@ use crate::plan::CsrView;
 /// Rows of a block that are held in registers together.
 const ROWS: usize = 4;
 
-/// See [`super::spmm`].
+/// [`super::spmm`] on a matrix of blocks.
 pub fn spmm<T: Vectorised>(
     ctx: &Context,
     view: CsrView,
@@ -33,7 +33,7 @@ pub fn spmm<T: Vectorised>(
     .map(drop)
 }
 
-/// See [`crate::kernel::sddmm::sddmm`].
+/// [`crate::kernel::sddmm::sddmm`] on a matrix of blocks.
 pub fn sddmm<T: Vectorised>(
     ctx: &Context,
     view: CsrView,
@@ -50,8 +50,8 @@ pub fn sddmm<T: Vectorised>(
     })
 }
 
-/// With `SPMM`, `given` is the values and `out` the run's rows. Without, `given` is the own rows
-/// and `out` the run's blocks.
+/// The lanes `range` of a product. For SpMM, `given` is the values and `out` those lanes' rows of
+/// the result. For SDDMM, `given` is `y` and `out` those lanes' blocks.
 struct Task<'a, T, const SPMM: bool> {
     view: CsrView<'a>,
     range: Range<usize>,
@@ -112,6 +112,7 @@ impl<T: Vectorised, const SPMM: bool> Task<'_, T, SPMM> {
     ) {
         let (CsrView { lanes, block }, width) = (self.view, self.width);
         let of_row = |row: usize| row * width + features.start..row * width + features.end;
+        // The rows that stay in registers: sums for SpMM, and rows of `y` for SDDMM.
         let mut held = [tile.zeros(); R];
         if !SPMM {
             for (r, held) in held.iter_mut().enumerate() {

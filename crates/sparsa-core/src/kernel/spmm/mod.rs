@@ -1,4 +1,14 @@
-//! The dense product: cutting it into tasks, and bringing values into the order of a walk.
+//! SpMM, a sparse matrix times a dense one: `out[i] = Σⱼ A(i, j) · x[j]`, where `x[j]` is a row.
+//!
+//! SDDMM, `y[i] · x[j]` for each stored `(i, j)`, reads the same rows of `x`, so one set of loops
+//! computes either or both, as the constants `SPMM` and `SDDMM` say. The work is cut three times:
+//!
+//! - into *tasks*, ranges of lanes with about equally many entries, for the threads;
+//! - each task into *runs* of lanes, whose indices and values fit the L1 cache ([`run`]);
+//! - the features into *tiles* that fit the registers ([`tile`]), with a pass over the run for
+//!   each.
+//!
+//! The inner loops are in [`rows`], [`supernodes`] and, for BSR and BSC, [`block`].
 #![allow(unsafe_code)]
 
 pub(super) mod block;
@@ -22,16 +32,17 @@ use crate::with_indices;
 /// Entries in one run of lanes: its values and indices stay in the first-level cache while every
 /// tile of features passes over them.
 const RUN: usize = 2048;
-/// About the size of a core's own cache.
+/// About the size of a core's L2 cache, in bytes.
 const NEAR: usize = 1 << 20;
-/// Rows of up to this many bytes cost less than the branch that ends a short lane.
+/// A row of `x` of up to this many bytes costs less than mispredicting the end of a lane.
 const NARROW: usize = 128;
-/// How many bytes of rows are fetched ahead of their use.
+/// How many bytes of `x` are prefetched ahead of their use.
 const IN_FLIGHT: usize = 16 << 10;
 
-/// Whether [`both`] beats [`sums`] and [`dots`] apart, for rows of `row` bytes. It reads each row
-/// once, but must scatter the dots and has half the registers. That pays only for rows that come
-/// from main memory, or that come by surprise and still take one pass.
+/// Whether [`spmm_sddmm`] beats separate SpMM and SDDMM, for rows of `x` of `row` bytes. It reads
+/// each row once, but must scatter the SDDMM's results, and has half the registers for each
+/// product. That pays only if `x` comes from main memory, or if it is read at random beyond the L2
+/// cache and a row still fits one tile.
 pub fn fusing_pays(isa: Isa, view: CsrView, row: usize) -> bool {
     let size = view.lanes.extent().saturating_mul(row);
     let one_pass = row <= isa.register_bytes() / 4;
@@ -39,11 +50,13 @@ pub fn fusing_pays(isa: Isa, view: CsrView, row: usize) -> bool {
     view.block.len() == 1 && row >= 64 && far
 }
 
+/// Chooses the order of the lanes and the prefetch distance from the pattern's profile.
 fn traversal<T>(lanes: &Lanes, width: usize, spmm_only: bool) -> Traversal<'_> {
     let (profile, row) = (lanes.profile(), width * size_of::<T>());
     let size = lanes.extent() * row;
-    // A fetch costs the same whether or not the row was near, so it must often be far. Wide rows
-    // are also met by surprise if each is read only a few times, or a tile at a time.
+    // A prefetch costs as much for a row that is cached, so it pays only where misses are common.
+    // Wide rows also miss in a regular pattern, if each is read only a few times or needs several
+    // tiles.
     let far = match row {
         _ if width == 1 => false,
         ..=NARROW => profile.scattered && size > 2 * NEAR,
@@ -62,7 +75,7 @@ fn traversal<T>(lanes: &Lanes, width: usize, spmm_only: bool) -> Traversal<'_> {
     }
 }
 
-/// `out[lane] = Σ value · cross[index]`, for rows of `width` features.
+/// `out[i] = Σⱼ A(i, j) · x[j]`, for rows of `width` features. `values` are in slot order.
 pub fn spmm<T: Vectorised>(
     ctx: &Context,
     view: CsrView,
@@ -77,7 +90,8 @@ pub fn spmm<T: Vectorised>(
     drive::<T, true, false>(ctx, view.lanes, width, [values, x, &[]], out, &mut [])
 }
 
-/// [`sums`] and [`dots`] together, without blocks, reading each row of `cross` once for both.
+/// Fused SpMM and SDDMM, without blocks, reading each row of `x` once for both. On the transpose of
+/// a matrix, these are the two gradients of a product with it.
 pub fn spmm_sddmm<T: Vectorised>(
     ctx: &Context,
     view: CsrView,
@@ -102,6 +116,8 @@ struct Shared<'a, T>(*mut T, PhantomData<&'a mut [T]>);
 // touch one element.
 unsafe impl<T: Send> Sync for Shared<'_, T> {}
 
+/// Cuts a product without blocks into tasks and runs. If slots are not in lane order, each run
+/// gathers its values first and scatters its SDDMM results afterwards. Unused operands are empty.
 pub(super) fn drive<T: Vectorised, const SPMM: bool, const SDDMM: bool>(
     ctx: &Context,
     lanes: &Lanes,
@@ -122,7 +138,8 @@ pub(super) fn drive<T: Vectorised, const SPMM: bool, const SDDMM: bool>(
     let rounded = |lane: usize| lane.next_multiple_of(unit).min(lanes.count());
     let tasks = lanes.split(ctx, cost(width) * (usize::from(SPMM) + usize::from(SDDMM)));
     let tasks = tasks.into_iter().map(|task| rounded(task.start)..rounded(task.end)).collect();
-    // Narrow rows take one pass, so they need runs only to bound the values that are gathered.
+    // Narrow rows take one pass, so a run need not stay in the cache and can be longer, unless its
+    // values have to be gathered.
     let one_pass = width * size_of::<T>() <= NARROW && lanes.slots().is_none();
     let mean = lanes.len() / lanes.count().max(1) + 1;
     let step = (if one_pass { 32 * RUN } else { RUN }).div_ceil(mean).next_multiple_of(unit);

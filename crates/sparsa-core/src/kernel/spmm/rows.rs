@@ -1,8 +1,7 @@
-//! The inner loops of the dense product, a lane at a time.
+//! The inner loops of SpMM and SDDMM, a lane at a time.
 //!
-//! Each entry names a row of the `cross` operand. One visit to that row serves both things that can
-//! be asked: the lane's sum of rows weighted by the values, and the entry's dot product with the
-//! lane's `own` row.
+//! For an entry `(i, j)`, one load of the row `x[j]` serves both `spmm_out[i] += A(i, j) · x[j]`
+//! and `sddmm_out(i, j) = y[i] · x[j]`.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -15,7 +14,7 @@ use crate::element::Scalar;
 use crate::indices::Index;
 use crate::kernel::simd::{Vectorised, lanes};
 
-/// Fills the lanes' sums if `SPMM`, and their entries' dots if `SDDMM`.
+/// Computes a run's SpMM if `SPMM`, and its SDDMM if `SDDMM`.
 pub struct Rows<'a, T, O, I, const SPMM: bool, const SDDMM: bool>(pub Checked<'a, T, O, I>);
 
 impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool> WithSimd
@@ -28,7 +27,8 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool> Wit
         if self.0.width == 1 {
             return self.single();
         }
-        // The sums, or the own row, may take all registers but a few; both together take half.
+        // SpMM keeps a tile of sums in registers, and SDDMM a tile of `y[i]`. One alone may take
+        // all registers but a few; fused, each takes a quarter.
         for_each_tile!(
             simd,
             self.0.width,
@@ -41,6 +41,8 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool> Wit
 impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
     Rows<'_, T, O, I, SPMM, SDDMM>
 {
+    /// One pass over the run, for `features` that need `W` vectors. Each tile after the first adds
+    /// its part of the dot products to what is in `sddmm_out`.
     #[inline(always)]
     fn tile<S: Simd, const W: usize>(&self, simd: S, features: Range<usize>) {
         let (run, start) = (self.0, features.start);
@@ -64,7 +66,8 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
                         }
                     };
                 }
-                // Adds an entry's row to the sums, and gives its products with the own row.
+                // Loads `x[j]`, adds its multiple to the sums, and gives the vector whose elements
+                // add up to `y[i] · x[j]`.
                 macro_rules! visit {
                     ($entry:expr, $sums:expr) => {{
                         let other = tile.load(x.add((*indices.add($entry)).get() * width));
@@ -75,8 +78,8 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
                     }};
                 }
                 let mut sums = tile.zeros();
-                // Four entries at a time share the work of reducing their dot products, and keep a
-                // narrow tile from waiting on one chain of additions.
+                // Unrolled by four: the dot products share one horizontal reduction, and a narrow
+                // tile gets four independent accumulators to hide the latency of addition.
                 if const { T::TUNED && size_of::<O>() == 4 && (W <= 2 || SDDMM) }
                     && entry + 4 <= end
                 {
@@ -127,7 +130,7 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
         }
     }
 
-    /// Width 1, where there are no features to vectorise over, so four entries make a vector.
+    /// Width 1, as in SpMV. With no features to vectorise over, four entries make a vector.
     #[inline(always)]
     fn single(&self) {
         let run @ Checked { x, values, sddmm_out, .. } = self.0;
@@ -173,11 +176,11 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
     }
 }
 
-/// The numbers that four indices name. Loads are the bottleneck, so narrow indices are read in
-/// pairs; the processor's own gather is slower still.
+/// `from[indices[k]]` for `k` below 4. Loads are the bottleneck, so 32-bit indices are read in
+/// pairs; the processor's gather instruction is slower still.
 ///
 /// # Safety
-/// Four indices must be readable, and what they name in `from`.
+/// Four indices must be readable, and the elements of `from` at those indices.
 #[inline(always)]
 pub unsafe fn gather<T: Copy, I: Index>(from: *const T, indices: *const I) -> [T; 4] {
     // SAFETY: the caller vouches for both.
@@ -192,6 +195,7 @@ pub unsafe fn gather<T: Copy, I: Index>(from: *const T, indices: *const I) -> [T
     }
 }
 
+/// `sums[k] += left[k] · right[k]`.
 #[inline(always)]
 pub fn add_products<T: Scalar>(sums: &mut [T; 4], left: [T; 4], right: [T; 4]) {
     // Left to itself, the compiler makes two vectors of two.
@@ -208,6 +212,7 @@ pub fn add_products<T: Scalar>(sums: &mut [T; 4], left: [T; 4], right: [T; 4]) {
     }
 }
 
+/// Adds four partial sums, in a fixed order.
 #[inline(always)]
 pub fn total<T: Scalar>([a, b, c, d]: [T; 4]) -> T {
     a.plus(c).plus(b.plus(d))

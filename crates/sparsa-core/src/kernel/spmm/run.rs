@@ -1,4 +1,5 @@
-//! A run of lanes of the dense product, and the checks on which its inner loops rest.
+//! SpMM and SDDMM on one run of consecutive lanes: checks every length once, so that the inner
+//! loops need no bounds checks, and then dispatches to those loops.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -10,19 +11,20 @@ use crate::kernel::simd::{Isa, Vectorised};
 use crate::pattern::{Lanes, Schedule, WINDOW};
 use crate::with_indices;
 
-/// How a run goes through memory.
+/// The order in which a run visits its lanes, and how far it prefetches.
 #[derive(Clone, Copy)]
 pub struct Traversal<'a> {
-    /// The lanes that are taken one at a time, unless that is all in their own order. Runs are then
-    /// whole windows.
+    /// The lanes for [`Rows`], in order; `None` means all, in their natural order. With a schedule,
+    /// a run must consist of whole windows of [`WINDOW`] lanes.
     pub order: Option<&'a Schedule>,
-    /// The trios that make up the rest. They serve sums only.
+    /// The first lane of each supernode, for [`Supernodes`]; `order` then lists only the lanes
+    /// outside them. For SpMM alone.
     pub supernodes: Option<&'a Schedule>,
-    /// How many entries ahead to fetch rows of `cross`, or 0.
+    /// How many entries ahead to prefetch rows of `x`, or 0 for no prefetching.
     pub ahead: usize,
 }
 
-/// One run of lanes. Slices other than `cross` cover just that run, and are empty if unused.
+/// The operands of one run. All slices but `x` cover just that run, and are empty if unused.
 pub struct Run<'a, T> {
     pub lanes: &'a Lanes,
     pub range: Range<usize>,
@@ -37,8 +39,9 @@ pub struct Run<'a, T> {
     pub sddmm_out: &'a mut [T],
 }
 
-/// A checked run as the loops see it: every array as if it covered the whole matrix. Only the
-/// lanes that [`Self::lane`] gives, and their entries, may be reached through it.
+/// A run whose lengths have been checked. Its pointers are shifted back so that they take the lane
+/// and entry numbers of the whole matrix, but they are valid only for the lanes that [`Self::lane`]
+/// gives and for their entries.
 #[derive(Clone, Copy)]
 pub struct Checked<'a, T, O, I> {
     pub width: usize,
@@ -49,7 +52,7 @@ pub struct Checked<'a, T, O, I> {
     pub spmm_out: *mut T,
     pub y: *const T,
     pub sddmm_out: *mut T,
-    /// How many lanes are taken.
+    /// How many lanes, or supernodes, to visit.
     pub count: usize,
     first: usize,
     order: Option<&'a [u32]>,
@@ -57,13 +60,13 @@ pub struct Checked<'a, T, O, I> {
 }
 
 impl<T, O: Index, I> Checked<'_, T, O, I> {
-    /// The lane that comes `turn`-th, and its entries.
+    /// The `nth` lane to visit, and its entries.
     ///
     /// # Safety
-    /// `turn` must be below `turns`.
+    /// `nth` must be below `count`.
     #[inline(always)]
     pub unsafe fn lane(&self, nth: usize) -> (usize, Range<usize>) {
-        // SAFETY: an order has `turns` lanes, all in the run, whose start and end are in `offsets`.
+        // SAFETY: an order has `count` lanes, all in the run, whose start and end are in `offsets`.
         unsafe {
             let lane = self.order.map_or(self.first + nth, |o| *o.get_unchecked(nth) as usize);
             let offset = self.offsets.wrapping_add(lane);
@@ -73,7 +76,7 @@ impl<T, O: Index, I> Checked<'_, T, O, I> {
 }
 
 impl<T: Vectorised> Run<'_, T> {
-    /// Fills `sums` if `SPMM`, and `dots` if `SDDMM`.
+    /// Fills `spmm_out` if `SPMM`, and `sddmm_out` if `SDDMM`.
     pub fn compute<const SPMM: bool, const SDDMM: bool>(self, isa: Isa) {
         let (offsets, Range { start, end }) = (self.lanes.offsets(), self.range.clone());
         let (entries, rows) = (offsets.at(start)..offsets.at(end), self.range.len() * self.width);

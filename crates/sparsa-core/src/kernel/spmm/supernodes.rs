@@ -1,4 +1,6 @@
-//! The sums of three lanes with the same indices, which read each row of `cross` once for all.
+//! SpMM on supernodes: groups of three consecutive lanes with the same indices, as in finite
+//! elements with three unknowns at a node. For an index `j`, one load of `x[j]` serves
+//! `spmm_out[i + k] += A(i + k, j) · x[j]` for all `k` below 3.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -11,7 +13,7 @@ use super::tile::{Tile, for_each_tile};
 use crate::indices::Index;
 use crate::kernel::simd::{Vectorised, lanes};
 
-/// A run whose turns are the first lanes of trios.
+/// Computes the SpMM of a run's supernodes. [`Checked::lane`] gives the first lane of each.
 pub struct Supernodes<'a, T, O, I>(pub Checked<'a, T, O, I>);
 
 impl<T: Vectorised, O: Index, I: Index> WithSimd for Supernodes<'_, T, O, I> {
@@ -38,8 +40,8 @@ impl<T: Vectorised, O: Index, I: Index> Supernodes<'_, T, O, I> {
         let tile = Tile::<T, S, W>::new(simd, features.len());
         let x = run.x.wrapping_add(features.start);
         for nth in 0..run.count {
-            // SAFETY: a trio lies in one window, so in the run, and its lanes are equally long and
-            // follow each other. Indices are below the extent, and the tile is inside a row.
+            // SAFETY: a supernode lies in one window, so in the run, and its lanes are equally long
+            // and consecutive. Indices are below the extent, and the tile is inside a row.
             unsafe {
                 let (first, entries) = run.lane(nth);
                 let (mut sums, len) = ([tile.zeros(); 3], entries.len());
@@ -64,6 +66,7 @@ impl<T: Vectorised, O: Index, I: Index> Supernodes<'_, T, O, I> {
         }
     }
 
+    /// Width 1, with four entries to a vector.
     #[inline(always)]
     fn single(&self) {
         let run @ Checked { x, values, .. } = self.0;

@@ -1,4 +1,5 @@
-//! A few vectors of consecutive features, held in registers.
+//! Register tiling: a tile is a few SIMD vectors of consecutive features of one dense row, which
+//! stay in registers while a lane's entries pass by.
 #![allow(unsafe_code)]
 
 use std::mem::transmute_copy;
@@ -35,14 +36,16 @@ macro_rules! for_each_tile {
 
 pub(super) use for_each_tile;
 
-/// A run of features that needs `W` vectors. If it does not fill them, a lone vector is masked, and
-/// the last of several moves back to overlap the one before it, which needs no branch in a loop.
+/// Consecutive features that need `W` vectors. If they do not fill them, a single vector is masked,
+/// and the last of several is moved back to overlap the one before, which needs no branch in a
+/// loop.
 pub struct Tile<T: Vectorised, S: Simd, const W: usize> {
     pub simd: S,
     len: usize,
-    /// The features of a lone vector.
+    /// Which elements exist, if `W` is 1.
     mask: T::Mask<S>,
-    /// All bits of the features that only the last vector holds.
+    /// A bit mask that clears the elements of the last vector that overlap the one before, so that
+    /// a dot product counts them once.
     unshared: T::Vector<S>,
 }
 
@@ -144,7 +147,7 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
         }
     }
 
-    /// The products of two rows, summed down to one vector.
+    /// The elementwise products of two rows, added into one vector whose sum is their dot product.
     #[inline(always)]
     pub fn products(&self, left: &[T::Vector<S>; W], right: &[T::Vector<S>; W]) -> T::Vector<S> {
         let mut sum = T::mul(self.simd, left[W - 1], right[W - 1]);
