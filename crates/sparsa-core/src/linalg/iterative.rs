@@ -66,7 +66,7 @@ pub(super) fn solve<T: Field>(
     let shrunk = |value: T, size: f64| T::Double::from_complex(value.to_complex() / size);
     let mut values = memory::reserved(rows.len())?;
     values.extend((0..rows.len()).map(|entry| shrunk(matrix.values[rows.slot(entry)], size)));
-    let (one, lanes) = (1.0.cast::<T::Double>(), rows.clone().with_slots(None));
+    let (one, lanes) = (1.0.cast::<T::Double>(), rows.clone().without_slots());
     let inverse = |value: T| if value == T::ZERO { one } else { one.over(shrunk(value, size)) };
     let system = System {
         krylov,

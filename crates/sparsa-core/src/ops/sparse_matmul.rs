@@ -112,11 +112,8 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
         [rows.coords(), cols.coords()].concat(),
         lanes.len(),
     );
-    let (pattern, slots) = Pattern::with_slots(
-        ctx,
-        &both.project(&shape::inverse(&[dims.i, dims.j].concat())),
-        format,
-    )?;
-    let y = SpmmPlan::from_rows(lanes.with_slots(slots));
+    let positions = both.project(&shape::inverse(&[dims.i, dims.j].concat()));
+    let (pattern, lanes) = lanes.placed_at(ctx, &positions, format)?;
+    let y = SpmmPlan::from_rows(lanes);
     Ok((pattern, Arc::new(SpgemmPlan::new([a, x, y], false)?)))
 }

@@ -51,7 +51,7 @@ impl IndexSlice<'_> {
 
     /// A copy, if every index is inside dimension `dim` of `size`. It is the copy that is
     /// checked, so it is valid even if a foreign owner writes to the source meanwhile.
-    fn validated(&self, dim: usize, size: usize) -> Result<Indices> {
+    pub(super) fn validated(&self, dim: usize, size: usize) -> Result<Indices> {
         with_width!(size, I => {
             // An index that is negative or too wide becomes the greatest, which no dimension holds.
             let mut copy = memory::reserved::<I>(self.len())?;
@@ -65,7 +65,12 @@ impl IndexSlice<'_> {
     }
 
     /// A copy, if these are the offsets of `lanes` lanes with `len` entries in all.
-    fn validated_offsets(&self, name: &'static str, lanes: usize, len: usize) -> Result<Indices> {
+    pub(super) fn validated_offsets(
+        &self,
+        name: &'static str,
+        lanes: usize,
+        len: usize,
+    ) -> Result<Indices> {
         if self.len() != lanes + 1 {
             return Err(Error::shape(name, &[self.len()], format!("{} are needed", lanes + 1)));
         }
@@ -177,8 +182,7 @@ impl Pattern {
             Layout::Csc | Layout::Bsc => ("ccol_indices", 0),
         };
         let ([count, extent], len) = (format.grid(shape)?, indices.len());
-        let offsets = offsets.validated_offsets(name, count, len)?;
-        let lanes = Lanes::new(offsets, indices.validated(dim, extent)?, extent);
+        let lanes = Lanes::validate([count, extent], (name, offsets), (dim, indices))?;
         let (pattern, slots) = if is_canonical(&lanes) {
             (Self::from_lanes(shape, format, lanes)?, None)
         } else {

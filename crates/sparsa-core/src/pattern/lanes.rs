@@ -1,11 +1,13 @@
 //! The CSR or CSC arrays that the kernels read: lane `i`, a row or a column, holds the entries
 //! `offsets[i]..offsets[i + 1]`.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::profile::Profile;
-use crate::error::Result;
+use super::{Entries, Format, IndexSlice, Pattern};
+use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::{Index, Indices, at_or_identity};
 use crate::plan::Memos;
@@ -14,7 +16,8 @@ use crate::{memory, with_indices, with_width};
 /// Entries grouped into lanes. Each has an index along its lane and a slot in the values.
 ///
 /// Kernels rely on these invariants for memory safety: offsets rise from 0 to the number of
-/// entries, every index is below `extent`, and the slots are a permutation.
+/// entries, every index is below `extent`, and the slots are a permutation. Every constructor
+/// establishes them, or is `unsafe`.
 #[derive(Debug, Clone)]
 pub struct Lanes {
     offsets: Indices,
@@ -41,15 +44,73 @@ fn offsets_of<I: Index>(count: usize, lane_of: &Indices, sorted: bool) -> Result
     Ok(offsets)
 }
 
+fn broken(rule: &str) -> Error {
+    Error::value("the index structure", "inconsistent", rule)
+}
+
+fn check_indices(indices: &Indices, extent: usize) -> Result<()> {
+    // With no early exit, the loop vectorises.
+    let most = with_indices!(indices, indices => indices.iter().copied().fold(0, Ord::max).get());
+    if most < extent || indices.is_empty() {
+        return Ok(());
+    }
+    Err(broken("every index must be inside its dimension"))
+}
+
 impl Lanes {
-    /// Entries that are already in slot order and meet the invariants.
-    pub(crate) fn new(offsets: Indices, indices: Indices, extent: usize) -> Self {
+    /// Entries in slot order, if they meet the invariants.
+    pub(crate) fn new(offsets: Indices, indices: Indices, extent: usize) -> Result<Self> {
+        let ends = (offsets.iter().next(), offsets.iter().next_back());
+        if ends != (Some(0), Some(indices.len())) || !offsets.is_sorted() {
+            return Err(broken("offsets must rise from 0 to the number of indices"));
+        }
+        check_indices(&indices, extent)?;
+        // SAFETY: both conditions have just been checked.
+        Ok(unsafe { Self::new_unchecked(offsets, indices, extent) })
+    }
+
+    /// Entries in slot order, without a pass over them.
+    ///
+    /// # Safety
+    /// `offsets` must start at 0, never fall, and end at `indices.len()`. Every index must be below
+    /// `extent`.
+    pub(crate) unsafe fn new_unchecked(offsets: Indices, indices: Indices, extent: usize) -> Self {
         Self { offsets, indices, slots: None, extent, profile: OnceLock::new() }
     }
 
-    /// The same entries in other slots.
-    pub(crate) fn with_slots(self, slots: Option<Indices>) -> Self {
-        Self { slots, ..self }
+    /// A copy of a user's arrays for `count` lanes, checked while it is made. Errors call the offsets
+    /// `name`, and the dimension of the indices `dim`.
+    pub(super) fn validate(
+        [count, extent]: [usize; 2],
+        (name, offsets): (&'static str, IndexSlice),
+        (dim, indices): (usize, IndexSlice),
+    ) -> Result<Self> {
+        let offsets = offsets.validated_offsets(name, count, indices.len())?;
+        let indices = indices.validated(dim, extent)?;
+        // SAFETY: the two validations check exactly these conditions.
+        Ok(unsafe { Self::new_unchecked(offsets, indices, extent) })
+    }
+
+    /// The same entries, for values that are in lane order.
+    pub(crate) fn without_slots(self) -> Self {
+        Self { slots: None, ..self }
+    }
+
+    /// The pattern of `positions`, which are distinct and one for each entry in lane order, and these
+    /// lanes with the slots that the entries have in it.
+    pub(crate) fn placed_at(
+        self,
+        ctx: &Context,
+        positions: &Entries,
+        format: Format,
+    ) -> Result<(Pattern, Self)> {
+        let (pattern, slots) = Pattern::with_slots(ctx, positions, format)?;
+        // Without blocks, the sort gives each slot to at least one position. If there are as many
+        // slots as positions, they are therefore a permutation.
+        if format.block_len() != 1 || [positions.len(), pattern.nnz()] != [self.len(); 2] {
+            return Err(broken("every entry needs a position of its own"));
+        }
+        Ok((pattern, Self { slots, ..self }))
     }
 
     /// Groups entries, given in slot order, into `count` lanes. Their order within a lane stays.
@@ -59,9 +120,25 @@ impl Lanes {
         extent: usize,
         indices: &Indices,
     ) -> Result<Self> {
+        if lane_of.len() != indices.len() {
+            return Err(broken("every entry needs a lane and an index"));
+        }
+        check_indices(indices, extent)?;
+        // SAFETY: both conditions have just been checked.
+        unsafe { Self::group_unchecked(count, lane_of, extent, indices) }
+    }
+
+    /// # Safety
+    /// `indices` must be as many as `lane_of`, and all below `extent`.
+    unsafe fn group_unchecked(
+        count: usize,
+        lane_of: &Indices,
+        extent: usize,
+        indices: &Indices,
+    ) -> Result<Self> {
         let (offsets, slots) = Self::order(count, lane_of)?;
         let indices = slots.as_ref().map_or(Ok(indices.clone()), |slots| indices.take(slots))?;
-        Ok(Self::new(offsets, indices, extent).with_slots(slots))
+        Ok(Self { offsets, indices, slots, extent, profile: OnceLock::new() })
     }
 
     /// A stable counting sort by lane: the offsets of `count` lanes, and the permutation that lists
@@ -87,8 +164,10 @@ impl Lanes {
 
     /// The transpose, as from CSR to CSC. Each entry keeps its slot.
     fn transposed(&self) -> Result<Self> {
+        let lane_of = self.lane_of_each()?;
+        // SAFETY: there is a lane number for each entry, and each is below the number of lanes.
         let transposed =
-            Self::group(self.extent, &self.indices, self.count(), &self.lane_of_each()?)?;
+            unsafe { Self::group_unchecked(self.extent, &self.indices, self.count(), &lane_of)? };
         let slots = match (&self.slots, transposed.slots) {
             (Some(slots), Some(order)) => Some(slots.take(&order)?),
             (slots, order) => order.or_else(|| slots.clone()),
@@ -219,5 +298,46 @@ impl Orientations {
         }
         let transposed = self.native.transposed()?;
         Ok(self.transposed.get_or_init(|| transposed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Layout;
+
+    fn list(values: &[usize]) -> Indices {
+        Indices::from_slice(values, 9).unwrap()
+    }
+
+    #[test]
+    fn broken_offsets_and_indices_are_refused() {
+        let new = |offsets, indices, extent| Lanes::new(list(offsets), list(indices), extent);
+        assert!(new(&[0, 0, 2], &[2, 0], 3).is_ok());
+        assert!(new(&[0], &[], 0).is_ok());
+        for offsets in [&[][..], &[1, 2], &[0, 1], &[0, 3], &[0, 3, 2]] {
+            assert!(new(offsets, &[2, 0], 3).is_err(), "{offsets:?}");
+        }
+        assert!(new(&[0, 2], &[3, 0], 3).is_err());
+        assert!(new(&[0, 1], &[0], 0).is_err());
+
+        let group = |indices| Lanes::group(2, &list(&[1, 0]), 3, &list(indices));
+        assert!(group(&[2, 0]).is_ok());
+        assert!(group(&[3, 0]).is_err());
+        assert!(group(&[2, 0, 1]).is_err());
+    }
+
+    #[test]
+    fn slots_that_are_no_permutation_are_refused() {
+        let place = |cols: &[usize], format| {
+            let lanes = Lanes::new(list(&[0, 2]), list(&[0, 1]), 2).unwrap();
+            let positions = Entries::from_numbers(&[1, 4], cols.len(), |k| cols[k]).unwrap();
+            lanes.placed_at(&Context::default(), &positions, format).map(|placed| placed.1.slots)
+        };
+        assert_eq!(place(&[3, 1], Layout::Csr.into()), Ok(Some(list(&[1, 0]))));
+        for cols in [&[1][..], &[1, 1], &[3, 1, 1], &[3, 1, 0]] {
+            assert!(place(cols, Layout::Csr.into()).is_err(), "{cols:?}");
+        }
+        assert!(place(&[1, 1], Format::new(Layout::Bsr, [1, 2]).unwrap()).is_err());
     }
 }

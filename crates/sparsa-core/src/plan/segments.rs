@@ -84,7 +84,7 @@ impl Segments {
     pub(crate) fn incidence(&self) -> Result<SpmmPlan> {
         let len = self.entries();
         let members = self.0.order.clone().map_or_else(|| Indices::from_fn(len, len, |k| k), Ok)?;
-        Ok(SpmmPlan::from_rows(Lanes::new(self.0.offsets.clone(), members, len)))
+        Ok(SpmmPlan::from_rows(Lanes::new(self.0.offsets.clone(), members, len)?))
     }
 
     /// Runs on an input of shape `[outer, entries, inner]`. The output has the same shape, or

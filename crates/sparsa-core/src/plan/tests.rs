@@ -43,11 +43,9 @@ fn plans() -> Vec<SpmmPlan> {
     let rows = plans[0].native().0.lanes;
     let wide =
         |narrow: &Indices| Indices::Wide(Arc::new(narrow.iter().map(|at| at as u64).collect()));
-    plans.push(SpmmPlan::from_rows(Lanes::new(
-        wide(rows.offsets()),
-        wide(rows.indices()),
-        rows.extent(),
-    )));
+    plans.push(SpmmPlan::from_rows(
+        Lanes::new(wide(rows.offsets()), wide(rows.indices()), rows.extent()).unwrap(),
+    ));
     plans
 }
 

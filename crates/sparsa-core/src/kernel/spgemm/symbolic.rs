@@ -4,6 +4,7 @@
 //! Those rows are compressed into 64-bit words of column flags, so that neighbouring columns join
 //! in one step and come out sorted. One pass counts each row of the result, and a second writes it
 //! in place.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -48,7 +49,10 @@ pub fn symbolic(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<Lanes> {
             ctx.check_interrupt()?;
             ctx.isa.dispatch(Fill { product, run, out })
         })?;
-        Ok(Lanes::new(Indices::from_slice(&offsets, total)?, I::share(indices), right.extent()))
+        let offsets = Indices::from_slice(&offsets, total)?;
+        // SAFETY: the offsets are running sums from 0 to `total`, the number of indices. `Fill`
+        // writes as many indices as `Count` found, and each is a column of `right`.
+        Ok(unsafe { Lanes::new_unchecked(offsets, I::share(indices), right.extent()) })
     })
 }
 
