@@ -6,7 +6,7 @@ use std::ops::Range;
 use pulp::{Simd, WithSimd};
 
 use super::cost;
-use super::tile::Tile;
+use super::tile::{Tile, for_each_tile};
 use crate::error::Result;
 use crate::executor::{Context, parts};
 use crate::kernel::fill_by_lanes;
@@ -67,28 +67,23 @@ impl<T: Vectorised, const SPMM: bool> WithSimd for Task<'_, T, SPMM> {
     #[inline(always)]
     fn with_simd<S: Simd>(mut self, simd: S) {
         for lane in self.range.clone() {
-            let mut start = 0;
-            while start < self.width {
-                let vectors = (self.width - start).div_ceil(lanes::<T, S>());
-                start += match vectors {
-                    4.. if const { T::TUNED && !S::IS_SCALAR && S::REGISTER_COUNT >= 32 } => {
-                        self.tile::<S, 4>(simd, lane, start)
-                    }
-                    2.. if const { T::TUNED && !S::IS_SCALAR } => {
-                        self.tile::<S, 2>(simd, lane, start)
-                    }
-                    _ => self.tile::<S, 1>(simd, lane, start),
-                };
-            }
+            // The sums of `ROWS` rows take half the registers. SDDMM rounds tile by tile, so its
+            // last bits depend on these sizes.
+            for_each_tile!(
+                simd,
+                self.width,
+                among [4 2 1],
+                at most if S::REGISTER_COUNT >= 32 { 4 } else { 2 },
+                |W, features| self.tile::<S, W>(simd, lane, features)
+            );
         }
     }
 }
 
 impl<T: Vectorised, const SPMM: bool> Task<'_, T, SPMM> {
-    /// Does up to `W` vectors of features from `start`, and returns how many features that was.
+    /// One pass over `lane`, for `features` that need `W` vectors.
     #[inline(always)]
-    fn tile<S: Simd, const W: usize>(&mut self, simd: S, lane: usize, start: usize) -> usize {
-        let features = start..self.width.min(start + W * lanes::<T, S>());
+    fn tile<S: Simd, const W: usize>(&mut self, simd: S, lane: usize, features: Range<usize>) {
         let tile = Tile::<T, S, W>::new(simd, features.len());
         for first in (0..self.view.block.rows).step_by(ROWS) {
             match self.view.block.rows - first {
@@ -98,7 +93,6 @@ impl<T: Vectorised, const SPMM: bool> Task<'_, T, SPMM> {
                 _ => self.rows::<S, W, ROWS>(&tile, &features, lane, first),
             }
         }
-        features.len()
     }
 
     /// The rows `first..first + R` of every block of `lane`.

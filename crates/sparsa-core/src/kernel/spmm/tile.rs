@@ -8,24 +8,34 @@ use pulp::Simd;
 
 use crate::kernel::simd::{Vectorised, lanes};
 
-/// Cuts `$width` features into tiles of at most `$most` vectors, and evaluates `$body` for each
-/// with its number of vectors as a constant. Every pass over the entries has a price, so the tiles
-/// are few. It needs the caller's `T`, `S` and offset type `O`: rare ones get tiles of one vector.
+/// Cuts `$width` features into tiles of at most `$most` vectors, and evaluates `$body` for each,
+/// with its number of vectors as the constant `$W`. Each tile costs a pass over the entries, so
+/// they are as wide as can be. `among` lists the sizes to compile, falling to 1.
+///
+/// It uses the caller's `T` and `S`, and without `among` its offset type `O`. To limit the size of
+/// the code, rare types get tiles of one vector.
 macro_rules! for_each_tile {
     ($simd:ident, $width:expr, at most $most:expr, |$W:ident, $features:ident| $body:expr) => {
-        for_each_tile!(@[16 13 12 11 10 9 8 7 6 5 4 3 2 1] $simd, $width, $most, $W, $features, $body)
+        for_each_tile!(
+            $simd,
+            $width,
+            among [16 13 12 11 10 9 8 7 6 5 4 3 2 1],
+            at most if size_of::<O>() == 4 { $most } else { 1 },
+            |$W, $features| $body
+        )
     };
-    (@[$($w:literal)+] $simd:ident, $width:expr, $most:expr, $W:ident, $features:ident, $body:expr) => {{
+    ($simd:ident, $width:expr, among [$($w:literal)+], at most $most:expr, |$W:ident, $features:ident| $body:expr) => {{
         let mut start = 0;
         while start < $width {
             let left = ($width - start).div_ceil(lanes::<T, S>());
-            $(if const { $w == 1 || (T::TUNED && size_of::<O>() == 4 && !S::IS_SCALAR && $w <= $most) } {
+            $(if const { $w == 1 || (T::TUNED && !S::IS_SCALAR && $w <= $most) } {
                 // A tile that leaves features over ends on a cache line.
                 if left == $w || (left > $w && usize::is_power_of_two($w)) {
                     const $W: usize = $w;
                     let $features = start..$width.min(start + $w * lanes::<T, S>());
                     start = $features.end;
-                    // A function each, or an unoptimised build needs a stack for all at once.
+                    // Each size is a function of its own, or an unoptimised build would need stack
+                    // space for all of them at once.
                     $simd.vectorize(#[inline(always)] || $body);
                     continue;
                 }
