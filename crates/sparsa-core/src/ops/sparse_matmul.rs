@@ -85,7 +85,7 @@ fn masked(ctx: &Context, patterns: [&Pattern; 3]) -> Result<Arc<SpgemmPlan>> {
         SpmmPlan::from_coordinates([k.count, j.count], &k_of[1], &j_of[0])?,
         SpmmPlan::from_coordinates([i.count, j.count], &i_of[1], &j_of[1])?,
     ];
-    SpgemmPlan::new(matrices, true).map(Arc::new)
+    SpgemmPlan::masked(matrices).map(Arc::new)
 }
 
 fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<SpgemmPlan>)> {
@@ -95,9 +95,9 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
         && sizes.iter().all(|&size| Entries::is_crowded(&[size], left.nnz() + right.nnz()))
     {
         let (a, x) = (SpmmPlan::of_matrix(left)?, SpmmPlan::of_matrix(right)?);
-        let pattern =
-            Pattern::from_lanes(&[sizes[0], sizes[3]], format, SpgemmPlan::symbolic(ctx, &a, &x)?)?;
-        let plan = SpgemmPlan::new([a, x, SpmmPlan::of_matrix(&pattern)?], false)?;
+        let (lanes, terms) = SpgemmPlan::symbolic(ctx, &a, &x)?;
+        let pattern = Pattern::from_lanes(&[sizes[0], sizes[3]], format, lanes)?;
+        let plan = SpgemmPlan::new([a, x, SpmmPlan::of_matrix(&pattern)?], terms);
         return Ok((pattern, Arc::new(plan)));
     }
     let (dims, a, x) = (Dims::new(left.shape(), right.shape()), left.entries()?, right.entries()?);
@@ -105,7 +105,7 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
     let (k, k_of) = Entries::number_jointly(ctx, &[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
     let a = SpmmPlan::from_coordinates([i.count, k.count], &i.of_entry, &k_of[0])?;
     let x = SpmmPlan::from_coordinates([k.count, j.count], &k_of[1], &j.of_entry)?;
-    let lanes = SpgemmPlan::symbolic(ctx, &a, &x)?;
+    let (lanes, terms) = SpgemmPlan::symbolic(ctx, &a, &x)?;
     let (rows, cols) = (i.positions(&lanes.lane_of_each()?)?, j.positions(lanes.indices())?);
     let both = Entries::new(
         [rows.shape(), cols.shape()].concat(),
@@ -115,5 +115,5 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
     let positions = both.project(&shape::inverse(&[dims.i, dims.j].concat()));
     let (pattern, lanes) = lanes.placed_at(ctx, &positions, format)?;
     let y = SpmmPlan::from_rows(lanes);
-    Ok((pattern, Arc::new(SpgemmPlan::new([a, x, y], false)?)))
+    Ok((pattern, Arc::new(SpgemmPlan::new([a, x, y], terms))))
 }

@@ -22,13 +22,23 @@ pub struct SpgemmPlan {
 }
 
 impl SpgemmPlan {
-    pub(crate) fn new(matrices: [SpmmPlan; 3], masked: bool) -> Result<Self> {
-        let terms = count_terms(matrices[0].by_row()?.lanes, matrices[1].by_row()?.lanes);
-        Ok(Self { matrices, masked, terms, memo: Memo::default() })
+    /// A product on its whole pattern, with the number of `terms` that [`Self::symbolic`] found.
+    pub(crate) fn new(matrices: [SpmmPlan; 3], terms: usize) -> Self {
+        Self { matrices, masked: false, terms, memo: Memo::default() }
     }
 
-    /// The sorted rows of the product's pattern.
-    pub(crate) fn symbolic(ctx: &Context, left: &SpmmPlan, right: &SpmmPlan) -> Result<Lanes> {
+    /// A product on any pattern of `y`, which needs no symbolic phase.
+    pub(crate) fn masked(matrices: [SpmmPlan; 3]) -> Result<Self> {
+        let terms = count_terms(matrices[0].by_row()?.lanes, matrices[1].by_row()?.lanes);
+        Ok(Self { masked: true, ..Self::new(matrices, terms) })
+    }
+
+    /// The symbolic phase: the sorted rows of the product's pattern, and its number of terms.
+    pub(crate) fn symbolic(
+        ctx: &Context,
+        left: &SpmmPlan,
+        right: &SpmmPlan,
+    ) -> Result<(Lanes, usize)> {
         symbolic(ctx, left.by_row()?.lanes, right.by_row()?.lanes)
     }
 

@@ -267,11 +267,16 @@ fn rounding_does_not_depend_on_threads_or_batches() {
 fn sparse_products_agree_with_their_exported_terms() {
     let [a, x, mask] = [[20, 30], [30, 70], [20, 70]]
         .map(|shape| SpmmPlan::of_matrix(&pattern(Layout::Csc, [1, 1], shape)).unwrap());
-    let reached = everywhere(|ctx| SpgemmPlan::symbolic(ctx, &a, &x).unwrap().indices().clone());
-    let full = SpmmPlan::from_rows(SpgemmPlan::symbolic(&Context::default(), &a, &x).unwrap());
+    let reached = everywhere(|ctx| SpgemmPlan::symbolic(ctx, &a, &x).unwrap().0.indices().clone());
+    let (lanes, count) = SpgemmPlan::symbolic(&Context::default(), &a, &x).unwrap();
+    let full = SpmmPlan::from_rows(lanes);
     assert_eq!(reached[0].len(), full.nnz());
     for (y, masked) in [(full, false), (mask, true)] {
-        let plan = Arc::new(SpgemmPlan::new([a.clone(), x.clone(), y], masked).unwrap());
+        let matrices = [a.clone(), x.clone(), y];
+        let plan = Arc::new(match masked {
+            true => SpgemmPlan::masked(matrices).unwrap(),
+            false => SpgemmPlan::new(matrices, count),
+        });
         let (mut terms, mut entry) = (Vec::new(), 0);
         while entry < a.nnz() {
             let (slots, next) = plan.terms(entry, 500).unwrap();

@@ -19,8 +19,8 @@ use crate::{memory, with_width};
 
 const BITS: usize = u64::BITS as usize;
 
-/// The sorted rows of the pattern of `left @ right`.
-pub fn symbolic(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<Lanes> {
+/// The sorted rows of the pattern of `left @ right`, and the product's number of terms.
+pub fn symbolic(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<(Lanes, usize)> {
     let terms = count_terms(left, right);
     if memory::check(terms as f64, 8).is_err() {
         // The number of terms only bounds the result from above. Refuse early if the lower bound
@@ -52,7 +52,7 @@ pub fn symbolic(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<Lanes> {
         let offsets = Indices::from_slice(&offsets, total)?;
         // SAFETY: the offsets are running sums from 0 to `total`, the number of indices. `Fill`
         // writes as many indices as `Count` found, and each is a column of `right`.
-        Ok(unsafe { Lanes::new_unchecked(offsets, I::share(indices), right.extent()) })
+        Ok((unsafe { Lanes::new_unchecked(offsets, I::share(indices), right.extent()) }, terms))
     })
 }
 
