@@ -84,7 +84,7 @@ impl Builder<'_> {
         Ok(Sparse::new(pattern, &batch, &dense, values))
     }
 
-    /// Takes values that are in the order of `absorbed(self.ctx, structure, dims)` back to `structure`.
+    /// Takes values that are in the order of `absorbed(structure, dims)` back to `structure`.
     pub fn release(
         &mut self,
         values: &Array,

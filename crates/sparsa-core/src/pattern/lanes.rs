@@ -78,8 +78,8 @@ impl Lanes {
         Self { offsets, indices, slots: None, extent, profile: OnceLock::new() }
     }
 
-    /// A copy of a user's arrays for `count` lanes, checked while it is made. Errors call the offsets
-    /// `name`, and the dimension of the indices `dim`.
+    /// A copy of a user's arrays for `count` lanes, checked while it is made. Errors call the
+    /// offsets `name`, and the dimension of the indices `dim`.
     pub(super) fn validate(
         [count, extent]: [usize; 2],
         (name, offsets): (&'static str, IndexSlice),
@@ -96,8 +96,8 @@ impl Lanes {
         Self { slots: None, ..self }
     }
 
-    /// The pattern of `positions`, which are distinct and one for each entry in lane order, and these
-    /// lanes with the slots that the entries have in it.
+    /// The pattern of `positions`, which are distinct and one for each entry in lane order, and
+    /// these lanes with the slots that the entries have in it.
     pub(crate) fn placed_at(
         self,
         ctx: &Context,

@@ -152,10 +152,12 @@ pub(super) fn drive<T: Vectorised, const SPMM: bool, const SDDMM: bool>(
                 let values = if SPMM { &values[entries.clone()] } else { values };
                 let sddmm_out = match SDDMM {
                     // SAFETY: these entries are in bounds, and belong to this task alone.
-                    true => unsafe { std::slice::from_raw_parts_mut(sddmm_out.0.add(entries.start), entries.len()) },
+                    true => unsafe {
+std::slice::from_raw_parts_mut(sddmm_out.0.add(entries.start), entries.len()) },
                     false => &mut [],
                 };
-                Run { lanes, range, width, traversal, x, values, spmm_out, y, sddmm_out }.compute::<SPMM, SDDMM>(ctx.isa);
+                let run = Run { lanes, range, width, traversal, x, values, spmm_out, y, sddmm_out };
+                run.compute::<SPMM, SDDMM>(ctx.isa);
                 continue;
             };
             with_indices!(slots, slots => {
