@@ -243,6 +243,15 @@ impl Error {
         ErrorKind::Tree { path: path.into(), reason: reason.into() }.into()
     }
 
+    pub fn io(path: impl Display, error: &std::io::Error) -> Self {
+        let (kind, message) = (error.kind(), error.to_string());
+        ErrorKind::Io { path: path.to_string(), kind, message }.into()
+    }
+
+    pub fn parse(path: impl Display, line: Option<usize>, reason: impl Into<String>) -> Self {
+        ErrorKind::Parse { path: path.to_string(), line, reason: reason.into() }.into()
+    }
+
     pub fn gradcheck(check: String, found: f64, expected: f64) -> Self {
         ErrorKind::Gradcheck { check, found, expected }.into()
     }

@@ -12,7 +12,6 @@ pub mod element;
 pub mod error;
 pub mod executor;
 pub mod indices;
-pub mod io;
 mod kernel;
 pub mod linalg;
 pub mod memory;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
-use sparsa_core::{Structure, io};
+use sparsa_core::Structure;
 
 use crate::arrays::{Array, owned};
 use crate::errors::Raise;
@@ -14,7 +14,8 @@ use crate::threads::compute;
 /// The pattern and the values in a file.
 #[pyfunction]
 pub fn load(py: Python<'_>, path: PathBuf) -> PyResult<(PyPattern, Bound<'_, PyAny>)> {
-    let io::Loaded { structure, dtype, values } = compute(py, 0, |ctx| io::load(ctx, &path))?;
+    let sparsa_io::Loaded { structure, dtype, values } =
+        compute(py, 0, |ctx| sparsa_io::load(ctx, &path))?;
     let values = owned(values, PyArrayDescr::new(py, dtype.name())?, &structure.values_shape())?;
     Ok((structure.pattern.into(), values))
 }
@@ -31,5 +32,5 @@ pub fn save(
     let structure =
         Structure::new(pattern.pattern.clone(), values.shape(), batch_dims).raise_in("save")?;
     let values = values.input()?;
-    compute(py, 0, |ctx| io::save(ctx, &path, &structure, values))
+    compute(py, 0, |ctx| sparsa_io::save(ctx, &path, &structure, values))
 }

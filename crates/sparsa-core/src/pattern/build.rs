@@ -123,7 +123,7 @@ impl Pattern {
     }
 
     /// The pattern of `entries`, and the slot of each unless they are in slot order.
-    pub(crate) fn with_slots(entries: &Entries, format: Format) -> Result<(Self, Option<Indices>)> {
+    pub fn with_slots(entries: &Entries, format: Format) -> Result<(Self, Option<Indices>)> {
         Self::sorted(&Context::new(&Serial), entries, format)
     }
 

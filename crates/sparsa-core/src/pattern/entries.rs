@@ -27,13 +27,13 @@ pub(crate) struct Numbering {
 
 impl Entries {
     /// Each array has `len` values, all inside their dimension.
-    pub(crate) fn new(shape: Vec<usize>, coords: Vec<Indices>, len: usize) -> Self {
+    pub fn new(shape: Vec<usize>, coords: Vec<Indices>, len: usize) -> Self {
         debug_assert!(shape.len() == coords.len() && coords.iter().all(|c| c.len() == len));
         Self { shape, coords, len }
     }
 
     /// `len` entries whose coordinates are `coordinate(dim, entry)`.
-    pub(crate) fn from_fn(
+    pub fn from_fn(
         shape: &[usize],
         len: usize,
         coordinate: impl Fn(usize, usize) -> usize,
@@ -100,13 +100,13 @@ impl Entries {
     }
 
     /// The same entries, seen in the dimensions `dims` only.
-    pub(crate) fn project(&self, dims: &[usize]) -> Self {
+    pub fn project(&self, dims: &[usize]) -> Self {
         let coords = dims.iter().map(|&dim| self.coords[dim].clone()).collect();
         Self::new(shape::select(&self.shape, dims), coords, self.len)
     }
 
     /// The entries with the given numbers.
-    pub(crate) fn take(&self, chosen: &Indices) -> Result<Self> {
+    pub fn take(&self, chosen: &Indices) -> Result<Self> {
         let coords = self.coords.iter().map(|coords| coords.take(chosen)).collect::<Result<_>>()?;
         Ok(Self::new(self.shape.clone(), coords, chosen.len()))
     }
@@ -193,7 +193,7 @@ impl Entries {
     }
 
     /// Whether a table over all of `shape` is in proportion to `len` entries.
-    pub(crate) fn is_crowded(shape: &[usize], len: usize) -> bool {
+    pub fn is_crowded(shape: &[usize], len: usize) -> bool {
         shape::volume(shape) <= 4.0 * len as f64 + 1024.0
     }
 

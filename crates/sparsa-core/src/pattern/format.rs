@@ -88,7 +88,8 @@ impl Format {
         self.blocksize
     }
 
-    pub(crate) fn block_len(self) -> usize {
+    /// The number of elements in one block.
+    pub fn block_len(self) -> usize {
         self.blocksize[0] * self.blocksize[1]
     }
 
@@ -112,7 +113,7 @@ impl Format {
     }
 
     /// The number of lanes and their length, in blocks, of a compressed pattern of this shape.
-    pub(crate) fn grid(self, shape: &[usize]) -> Result<[usize; 2]> {
+    pub fn grid(self, shape: &[usize]) -> Result<[usize; 2]> {
         let &[rows, cols] = shape else {
             let expected = format!("the layout {} needs two sparse dimensions", self.layout);
             return Err(Error::shape("the sparse part", shape, expected));

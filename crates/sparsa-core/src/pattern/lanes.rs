@@ -63,7 +63,7 @@ impl Lanes {
     }
 
     /// The offsets of `count` lanes, and the entries in lane order unless they are so already.
-    pub(crate) fn order(count: usize, lane_of: &Indices) -> Result<(Indices, Option<Indices>)> {
+    pub fn order(count: usize, lane_of: &Indices) -> Result<(Indices, Option<Indices>)> {
         with_width!(lane_of.len(), I => {
             let sorted = lane_of.is_sorted();
             let offsets = offsets_of::<I>(count, lane_of, sorted)?;

@@ -49,12 +49,7 @@ impl Side {
 
 impl Remap {
     /// `src` indexes `sources` inputs and `dst` indexes `targets` outputs; `None` lists them all.
-    pub(crate) fn new(
-        sources: usize,
-        src: Option<Indices>,
-        targets: usize,
-        dst: Option<Indices>,
-    ) -> Self {
+    pub fn new(sources: usize, src: Option<Indices>, targets: usize, dst: Option<Indices>) -> Self {
         let len = src.as_ref().map_or(sources, Indices::len);
         debug_assert_eq!(len, dst.as_ref().map_or(targets, Indices::len));
         let side =

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use sparsa_core::element::Complex64 as C;
 use sparsa_core::linalg::{Method, Stopping};
-use sparsa_core::{Context, DType, io};
+use sparsa_core::{Context, DType};
 
 use crate::matrix::Matrix;
 
@@ -17,7 +17,8 @@ fn load(name: &str) -> Option<Matrix> {
         return None;
     };
     let path = Path::new(&folder).join(format!("matrices/{name}.mtx.gz"));
-    let io::Loaded { structure, dtype, values } = io::load(&Context::default(), &path).unwrap();
+    let sparsa_io::Loaded { structure, dtype, values } =
+        sparsa_io::load(&Context::default(), &path).unwrap();
     let values = match dtype {
         DType::C128 => values.as_slice().to_vec(),
         _ => values.as_slice::<f64>().iter().map(C::from).collect(),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use sparsa_core::Context;
-use sparsa_core::io::{self, Loaded};
+use sparsa_io::Loaded;
 
 use crate::array::Array;
 use crate::{Result, SparseTensor, Tensor};
@@ -14,12 +14,17 @@ use crate::{Result, SparseTensor, Tensor};
 /// Text formats give COO, with `f64`, `i64` or complex values; a file that holds only a pattern
 /// gives `f64` ones.
 pub fn load(path: impl AsRef<Path>) -> Result<SparseTensor> {
-    let Loaded { structure, dtype, values } = io::load(&Context::default(), path.as_ref())?;
+    let Loaded { structure, dtype, values } = sparsa_io::load(&Context::default(), path.as_ref())?;
     let values = Tensor::constant(Array::new(dtype, &structure.values_shape(), values));
     Ok(SparseTensor::from_parts(structure, values))
 }
 
 /// Writes a sparse tensor in the format that the extension names; see [`load`].
 pub fn save(path: impl AsRef<Path>, tensor: &SparseTensor) -> Result<()> {
-    io::save(&Context::default(), path.as_ref(), &tensor.structure, tensor.values.array.input()?)
+    sparsa_io::save(
+        &Context::default(),
+        path.as_ref(),
+        &tensor.structure,
+        tensor.values.array.input()?,
+    )
 }

@@ -1,0 +1,73 @@
+//! Putting the entries of a file into canonical order.
+
+use super::Loaded;
+use sparsa_core::array::{Input, Output};
+use sparsa_core::element::{DType, Element, Scalar};
+use sparsa_core::error::{Error, Result};
+use sparsa_core::executor::Context;
+use sparsa_core::memory::{self, Buffer};
+use sparsa_core::pattern::{Entries, Lanes, Layout, Pattern};
+use sparsa_core::plan::Remap;
+use sparsa_core::with_indices;
+
+/// The COO pattern of `entries`, and the remap that sums a value for each into its slot.
+///
+/// Most published matrices are listed by columns or by rows, and mirror images, which are at most
+/// half of the entries, come last. Grouping such a list by rows sorts it in one pass.
+pub fn coo_pattern(entries: &Entries) -> Result<(Pattern, Remap)> {
+    let (shape, len) = (entries.shape(), entries.len());
+    if let [rows, cols] = entries.coords()
+        && Entries::is_crowded(&shape[..1], len)
+        && [cols, rows].into_iter().any(|at| with_indices!(at, at => at[..len / 2].is_sorted()))
+        && let (_, Some(order)) = Lanes::order(shape[0], rows)?
+    {
+        let (pattern, slots) = Pattern::with_slots(&entries.take(&order)?, Layout::Coo.into())?;
+        let remap = Remap::new(len, Some(order), pattern.nnz(), slots);
+        return Ok((pattern, remap));
+    }
+    Pattern::from_entries(entries, Layout::Coo.into())
+}
+
+/// The tensor on `pattern` whose blocks `remap` sums from `values`. `overflow` makes the error for
+/// the block at which a sum of integers leaves their type.
+pub fn assemble<T: Element>(
+    ctx: &Context,
+    (pattern, remap): (Pattern, Remap),
+    values: &[T],
+    overflow: impl Fn(usize, String) -> Error,
+) -> Result<Loaded> {
+    ctx.check_interrupt()?;
+    let area = pattern.format().block_len();
+    let mut buffer = Buffer::new(pattern.nnz(), size_of::<T>())?;
+    let out = buffer.as_mut_slice::<T>();
+    if remap.sources() == remap.targets() {
+        let (from, to) = ([values.len()], [out.len()]);
+        remap.run(ctx, [1, area], Input::new(values, &from)?, Output::new(out, &to)?)?;
+    } else {
+        // The kernel adds into zeros, which loses the sign of a zero, and lets integers wrap.
+        let mut seen = memory::zeroed::<u8>(remap.targets())?;
+        for (source, target) in remap.pairs() {
+            let (block, sums) =
+                (&values[source * area..][..area], &mut out[target * area..][..area]);
+            if std::mem::replace(&mut seen[target], 1) == 0 {
+                sums.copy_from_slice(block);
+                continue;
+            }
+            for (sum, &value) in sums.iter_mut().zip(block) {
+                *sum = checked_sum(*sum, value).ok_or_else(|| {
+                    overflow(source, format!("the sum of duplicate entries overflows {}", T::DTYPE))
+                })?;
+            }
+        }
+    }
+    Ok(Loaded { structure: pattern.into(), dtype: T::DTYPE, values: buffer })
+}
+
+fn checked_sum<T: Element>(left: T, right: T) -> Option<T> {
+    let sum = T::narrow(left.widen().plus(right.widen()));
+    if T::Accumulator::DTYPE != DType::I64 || T::DTYPE == DType::Bool {
+        return Some(sum);
+    }
+    let integer = |value: T| bytemuck::cast::<_, i64>(value.widen());
+    (integer(left).checked_add(integer(right)) == Some(integer(sum))).then_some(sum)
+}

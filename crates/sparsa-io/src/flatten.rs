@@ -1,0 +1,29 @@
+//! Batch and dense dimensions as sparse ones, since no file format has them.
+
+use sparsa_core::error::Result;
+use sparsa_core::pattern::Entries;
+use sparsa_core::shape;
+use sparsa_core::structure::Structure;
+
+/// The position in the whole tensor of each element of the values, in their order.
+pub fn entries(structure: &Structure) -> Result<Entries> {
+    let Structure { pattern, batch, dense } = structure;
+    let stored = pattern.entries()?;
+    if batch.is_empty() && dense.is_empty() {
+        return Ok(stored);
+    }
+    let (axes, sparse) = (structure.flat_shape(), structure.sparse_dims());
+    let strides = shape::strides(&axes);
+    let along = |axis: usize, element: usize| {
+        element.checked_div(strides[axis]).map_or(0, |above| above % axes[axis])
+    };
+    Entries::from_fn(&structure.shape(), shape::count(&axes)?, |dim, element| {
+        if dim < sparse.start {
+            along(dim, element)
+        } else if dim < sparse.end {
+            stored.at(dim - sparse.start, along(sparse.start, element))
+        } else {
+            along(dim + 1 - sparse.len(), element)
+        }
+    })
+}

@@ -1,0 +1,76 @@
+//! Reading and writing sparse tensors: Matrix Market, FROSTT and SciPy's `.npz`.
+//!
+//! No size that a file states is believed until it has been compared with the length of the file
+//! and with the machine's memory.
+
+mod assemble;
+mod fault;
+mod flatten;
+mod frostt;
+mod market;
+mod name;
+mod npz;
+mod replace;
+mod text;
+
+use std::path::Path;
+
+use name::FileType;
+use sparsa_core::array::Input;
+use sparsa_core::element::DType;
+use sparsa_core::error::{Error, Result, named};
+use sparsa_core::executor::Context;
+use sparsa_core::memory::Buffer;
+use sparsa_core::structure::Structure;
+
+/// Deflate, which gzip and zip use, cannot shrink data by more than this factor.
+const DEFLATE_RATIO: u64 = 1032;
+/// The most dimensions that a file may have, which is also the limit of NumPy.
+const MOST_DIMS: usize = 64;
+
+/// A tensor that was read from a file: canonical, with duplicates summed and stored zeros kept.
+#[derive(Debug)]
+pub struct Loaded {
+    /// The stored positions. There are no batch or dense dimensions.
+    pub structure: Structure,
+    /// The element type of the values.
+    pub dtype: DType,
+    /// The values, of shape [`Structure::values_shape`].
+    pub values: Buffer,
+}
+
+/// Reads the tensor in the file at `path`, whose extension names the format.
+///
+/// Text formats give COO, with float64, int64 or complex128 values. An `.npz` file keeps its
+/// element type, and its layout if that is CSR, CSC or BSR.
+pub fn load(ctx: &Context, path: &Path) -> Result<Loaded> {
+    named("load", || match FileType::of(path)? {
+        FileType::Market { .. } => market::read(ctx, path),
+        FileType::Frostt { .. } => frostt::read(ctx, path),
+        FileType::Npz => npz::read(ctx, path),
+    })
+}
+
+/// Writes the tensor with this `structure` and these `values` in the format that the extension of
+/// `path` names. If that fails, a file that was at `path` stays as it was.
+///
+/// Batch and dense dimensions are written as sparse ones. Every value is written exactly, except
+/// that text keeps only the sign of a NaN.
+pub fn save(ctx: &Context, path: &Path, structure: &Structure, values: Input) -> Result<()> {
+    named("save", || {
+        let file_type = FileType::of(path)?;
+        let needed = structure.values_shape();
+        if values.shape() != needed {
+            return Err(Error::shape("values", values.shape(), format!("{needed:?} is needed")));
+        }
+        if structure.ndim() > MOST_DIMS {
+            let expected = format!("a file holds at most {MOST_DIMS} dimensions");
+            return Err(Error::shape("the tensor", &structure.shape(), expected));
+        }
+        match file_type {
+            FileType::Market { gzip } => market::write(ctx, path, gzip, structure, values),
+            FileType::Frostt { gzip } => frostt::write(ctx, path, gzip, structure, values),
+            FileType::Npz => npz::write(ctx, path, structure, values),
+        }
+    })
+}
