@@ -1,12 +1,21 @@
 //! The header of one NumPy array.
 //!
-//! The header is a Python dictionary. Only the flat form that describes an array of plain numbers
-//! is understood, so nothing is evaluated or unpickled and no input can nest.
+//! The header is a Python dictionary, such as
+//!
+//! ```text
+//! {'descr': '<f8', 'fortran_order': False, 'shape': (3,), }
+//! ```
+//!
+//! `npyz` writes it and interprets the type code, but its reader is not safe on untrusted files: it
+//! allocates whatever length the header claims, takes exponential time on nested brackets, and
+//! overflows on large shapes. It also refuses the `3L` of Python 2. So the three values are picked
+//! out of the text here, and nothing is evaluated or unpickled.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
 use crate::MOST_DIMS;
 use crate::fault::quoted;
+use npyz::{TypeChar, TypeStr, WriteOptions, WriterBuilder};
 use sparsa_core::element::DType;
 
 const MAGIC: &[u8; 6] = b"\x93NUMPY";
@@ -15,7 +24,7 @@ const LONGEST_HEADER: u32 = 1 << 16;
 /// The element type of an array.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Item {
-    /// One of our own types.
+    /// A type that tensors can have.
     Number(DType),
     /// Unsigned integers of 2, 4 or 8 bytes.
     Unsigned(usize),
@@ -23,37 +32,29 @@ pub enum Item {
     Text(usize),
 }
 
-/// The letter that precedes the size in NumPy's code for a type.
-fn letter(dtype: DType) -> char {
+/// NumPy's class for a type. With the size, it makes the code: `f8` is a float of 8 bytes.
+fn class(dtype: DType) -> TypeChar {
     match dtype {
-        DType::Bool => 'b',
-        DType::U8 => 'u',
-        _ if dtype.is_complex() => 'c',
-        _ if dtype.is_float() => 'f',
-        _ => 'i',
+        DType::Bool => TypeChar::Bool,
+        DType::U8 => TypeChar::Uint,
+        _ if dtype.is_complex() => TypeChar::Complex,
+        _ if dtype.is_float() => TypeChar::Float,
+        _ => TypeChar::Int,
     }
 }
 
 impl Item {
+    /// The type of a `code` that has no byte order.
     fn from_code(code: &str) -> Option<Self> {
         use DType::*;
-        let (kind, size) = code.split_at_checked(1)?;
-        match (kind, usize::from(size.parse::<u8>().ok()?)) {
-            ("u", size @ (2 | 4 | 8)) => Some(Self::Unsigned(size)),
-            ("S", len) => Some(Self::Text(len)),
-            ("U", len) => Some(Self::Text(4 * len)),
-            (_, size) => [Bool, U8, I8, I16, I32, I64, F16, F32, F64, C64, C128]
+        let code: TypeStr = format!("{NATIVE}{code}").parse().ok()?;
+        match (code.type_char(), code.num_bytes()?) {
+            (TypeChar::Uint, size @ 2..) => Some(Self::Unsigned(size)),
+            (TypeChar::ByteStr | TypeChar::UnicodeStr, size @ ..1024) => Some(Self::Text(size)),
+            found => [Bool, U8, I8, I16, I32, I64, F16, F32, F64, C64, C128]
                 .into_iter()
-                .find(|&dtype| kind.starts_with(letter(dtype)) && dtype.size() == size)
+                .find(|&dtype| found == (class(dtype), dtype.size()))
                 .map(Self::Number),
-        }
-    }
-
-    fn code(self) -> String {
-        match self {
-            Self::Number(dtype) => format!("{}{}", letter(dtype), dtype.size()),
-            Self::Unsigned(size) => format!("u{size}"),
-            Self::Text(len) => format!("S{len}"),
         }
     }
 
@@ -97,7 +98,7 @@ pub fn read_dictionary(source: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
 }
 
 impl Header {
-    /// Parses a dictionary. The error is a predicate for the array's name.
+    /// Parses a dictionary. The error completes a sentence that starts "the array `name` ".
     pub fn parse(dictionary: &[u8]) -> Result<Self, String> {
         let text =
             String::from_utf8_lossy(dictionary).replace(char::is_whitespace, "").replace('"', "'");
@@ -127,14 +128,15 @@ impl Header {
     }
 }
 
-/// The header of a row-major array in this machine's byte order.
-pub fn header_bytes(item: Item, shape: &[usize]) -> Vec<u8> {
-    const PREFIX: usize = MAGIC.len() + 4;
-    let sizes: String = shape.iter().map(|size| format!("{size},")).collect();
-    let code = item.code();
-    let dictionary =
-        format!("{{'descr': '{NATIVE}{code}', 'fortran_order': False, 'shape': ({sizes}), }}");
-    let len = (PREFIX + dictionary.len() + 1).next_multiple_of(64) - PREFIX;
-    let padded = format!("{dictionary:width$}\n", width = len - 1);
-    [&MAGIC[..], &[1, 0], &(len as u16).to_le_bytes(), padded.as_bytes()].concat()
+/// Writes the header of a row-major array in this machine's byte order.
+pub fn write_header(sink: impl Write, item: Item, shape: &[usize]) -> io::Result<()> {
+    let class = match item {
+        Item::Number(dtype) => class(dtype),
+        Item::Unsigned(_) => TypeChar::Uint,
+        Item::Text(_) => TypeChar::ByteStr,
+    };
+    let code = format!("{NATIVE}{class}{}", item.size()).parse().map_err(io::Error::other)?;
+    let shape: Vec<_> = shape.iter().map(|&size| size as u64).collect();
+    let options = WriteOptions::new_header_only().dtype(npyz::DType::Plain(code)).shape(&shape);
+    options.writer(sink).write_header_only().map(drop)
 }

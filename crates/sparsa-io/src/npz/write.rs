@@ -138,12 +138,14 @@ impl Writer<'_> {
     }
 
     fn start(&mut self, name: &str, item: Item, shape: &[usize]) -> Result<()> {
-        // Well below the 4 GiB of a plain zip member, since packing can add to the size.
+        // A member of 4 GiB needs ZIP64, which must be chosen before writing. Deflate can make data
+        // longer, so the switch is at half of that.
         let large = shape::volume(shape) * item.size() as f64 > f64::from(i32::MAX);
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
         let started = self.zip.start_file(format!("{name}.npy"), options.large_file(large));
         started.map_err(|error| fault::system(self.path, error.into()))?;
-        self.put(&npy::header_bytes(item, shape))
+        npy::write_header(&mut self.zip, item, shape)
+            .map_err(|error| fault::system(self.path, error))
     }
 
     fn put(&mut self, bytes: &[u8]) -> Result<()> {

@@ -1,11 +1,13 @@
 //! Numbers as programs in C, Fortran and Python print them.
 //!
-//! The `plain` functions read the usual spelling from the start of a text, and return its length.
-//! The others take a whole field in any spelling, and say what is wrong with it.
+//! Each type has a fast path and a general one. The fast path, `plain_*`, reads the usual spelling
+//! from the start of a text and returns its length too. The general one takes a whole field in any
+//! spelling, and says what is wrong with it.
 
 use crate::fault::quoted;
 
-/// Digits alone, too few to overflow.
+/// Up to 18 digits with no sign, which cannot overflow. Indices are most of a file, and `atoi_simd`
+/// takes a tenth longer over them.
 #[inline(always)]
 pub fn plain_integer(text: &[u8]) -> Option<(i64, usize)> {
     if let Some(short) = text.first_chunk().and_then(|&bytes| short_integer(bytes)) {
@@ -19,17 +21,20 @@ pub fn plain_integer(text: &[u8]) -> Option<(i64, usize)> {
     (len > 0).then_some((value, len))
 }
 
-/// One to seven digits, read in one word, so that no branch depends on how many there are.
+/// One to seven digits, read as the bytes of one `u64`, so that no branch depends on how many
+/// there are.
 #[inline(always)]
 fn short_integer(bytes: [u8; 8]) -> Option<(i64, usize)> {
     const EACH: u64 = u64::MAX / 0xff;
+    // The byte of a digit becomes its value, and `others` marks the bytes that are 10 or more.
     let digits = u64::from_le_bytes(bytes) ^ (EACH * u64::from(b'0'));
     let others = (digits.wrapping_add(EACH * (0x80 - 10)) | digits) & (EACH * 0x80);
     let len = others.trailing_zeros() as usize / 8;
     if !(1..8).contains(&len) {
         return None;
     }
-    // Behind leading zeros, neighbours join into pairs, then fours, then all eight.
+    // The shift pads to eight digits with leading zeros. Neighbours then join into numbers of two
+    // digits, of four, and of eight.
     let digits = digits << (64 - 8 * len);
     let pairs = (digits.wrapping_mul(10) + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
     let fours = (pairs.wrapping_mul(100) + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
@@ -42,7 +47,7 @@ pub fn plain_real(text: &[u8]) -> Option<(f64, usize)> {
     fast_float2::parse_partial::<f64, _>(text).ok().filter(|(value, _)| value.is_finite())
 }
 
-/// A number in decimal notation.
+/// A number in decimal notation, cut into its parts: `-12.5D+3` has the digits `12` and `5`.
 struct Decimal<'a> {
     negative: bool,
     whole: &'a [u8],
@@ -95,27 +100,22 @@ impl<'a> Decimal<'a> {
         if negative { -power } else { power }
     }
 
+    /// The nearest float64, unless that is infinite.
     fn to_real(&self) -> Option<f64> {
-        use std::io::Write;
-        // Ordinary fields fit on the stack.
-        let (mut small, mut large) = ([0; 96], Vec::new());
-        let needed = self.whole.len() + self.fraction.len() + 16;
-        if needed > small.len() {
-            large.resize(needed, 0);
-        }
-        let text = if large.is_empty() { &mut small[..] } else { &mut large };
-        let mut free = &mut *text;
-        [self.whole, b".", self.fraction].iter().try_for_each(|part| free.write_all(part)).ok()?;
-        write!(free, "e{}", self.power()).ok()?;
-        plain_real(text).map(|(value, _)| if self.negative { -value } else { value })
+        let (shrinks, digits) = split_sign(self.exponent);
+        let letter: &[u8] = if shrinks { b"e-" } else { b"e" };
+        let (value, _) = plain_real(&[self.whole, b".", self.fraction, letter, digits].concat())?;
+        Some(if self.negative { -value } else { value })
     }
 
+    /// Works on the digits, since a float64 would round integers above 2⁵³.
     fn to_integer(&self) -> Result<i64, &'static str> {
         let digits = || self.whole.iter().chain(self.fraction);
         let point = (self.whole.len() as i64 + self.power()).max(0) as usize;
         if digits().skip(point).any(|&digit| digit != b'0') {
             return Err("is not an integer");
         }
+        // Twenty zeros overflow any number but zero.
         let padding = point.saturating_sub(self.whole.len() + self.fraction.len()).min(20);
         let mut digits = digits().take(point).chain(std::iter::repeat_n(&b'0', padding));
         let magnitude = digits.try_fold(0, append_digit).map(i128::from);

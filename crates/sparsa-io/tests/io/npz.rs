@@ -94,3 +94,18 @@ fn a_changed_value_fails_the_checksum() {
     bytes[value] ^= 1;
     assert_malformed(load("a.npz", bytes), None, "damaged");
 }
+
+#[test]
+fn hostile_array_headers_are_refused() {
+    let nested = format!("{}{}", "[".repeat(30_000), "]".repeat(30_000));
+    for (descr, shape, cause) in [
+        ("<f8", &nested[..], "not a plain array"),
+        ("<f8", "(9223372036854775807, 9223372036854775807)", "has shape"),
+        ("<f8", "(99999999999999999999999,)", "not a plain array"),
+        ("<U9223372036854775807", "(3,)", "NumPy type"),
+        ("<é8", "(3,)", "NumPy type"),
+        ("", "(3,)", "NumPy type"),
+    ] {
+        assert_malformed(changed(vec![("data", npy(descr, shape, &[0; 24]))]), None, cause);
+    }
+}

@@ -126,3 +126,17 @@ fn doubtful_numbers_are_refused() {
     assert_malformed(single("integer", "1e19"), 3, "too large for int64");
     assert_malformed(single("integer", "1e-30"), 3, "not an integer");
 }
+
+#[test]
+fn integers_of_every_length_read_exactly() {
+    for len in 1..=19 {
+        let digits = &"1234567890123456789"[..len];
+        let value: i64 = digits.parse().unwrap();
+        for text in [digits.to_owned(), format!("{digits} % note\n"), format!("{digits:0>30}\n")] {
+            assert_holds(single("integer", &text), [1], &[([0], value)]);
+        }
+    }
+    for text in ["9223372036854775808", "18446744073709551617", &"9".repeat(40)] {
+        assert_malformed(single("integer", text), 3, "too large for int64");
+    }
+}
