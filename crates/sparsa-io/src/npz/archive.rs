@@ -23,6 +23,7 @@ pub struct Archive<'a> {
     ctx: &'a Context<'a>,
     path: &'a Path,
     zip: ZipArchive<BufReader<File>>,
+    /// The length of the file.
     stored: u64,
     /// The size of all arrays found so far, which will be in memory together.
     promised: f64,
@@ -33,6 +34,9 @@ pub struct Member {
     name: &'static str,
     index: usize,
     pub header: Header,
+    /// How many slices along the first axis are in use, unless all are. The rest is padding, which
+    /// may hold anything.
+    pub used: Option<usize>,
 }
 
 fn refused(path: &Path, error: ZipError) -> Error {
@@ -78,6 +82,7 @@ impl<'a> Archive<'a> {
         let missing = || wrong("is missing, so this is not a sparse array as SciPy saves it");
         let index = self.index(name).ok_or_else(missing)?;
         let entry = self.zip.by_index(index).map_err(|error| refused(path, error))?;
+        // The directory's sizes are claims too, so they are capped by what the file can unpack to.
         let most = entry.compressed_size().min(self.stored).saturating_mul(DEFLATE_RATIO);
         let size = entry.size().min(most);
         let mut entry = entry.take(size);
@@ -105,13 +110,13 @@ impl<'a> Archive<'a> {
             )));
         }
         self.promised += held as f64;
-        // The tensor is a checked copy of the arrays.
+        // Twice the size, since the tensor is built as a copy of the arrays.
         memory::check(self.promised, 2)?;
-        Ok(Member { name, index, header })
+        Ok(Member { name, index, header, used: None })
     }
 
-    /// The elements in row-major order, as items of their own size. Memory is taken only as the
-    /// data arrives.
+    /// The elements in row-major order. `T` has the size of one, or is `u8` for a string. Memory is
+    /// taken only as the data arrives.
     pub fn elements<T: Pod>(&mut self, member: &Member) -> Result<Vec<T>> {
         let (path, header) = (self.path, &member.header);
         let damaged = |error| fault::unreadable(path, error);
@@ -126,7 +131,7 @@ impl<'a> Archive<'a> {
             items.resize(start + more, T::zeroed());
             entry.read_exact(bytemuck::cast_slice_mut(&mut items[start..])).map_err(damaged)?;
         }
-        // Reading at the end is what compares the checksum.
+        // `zip` verifies the checksum only when a read reaches the end of the member.
         if entry.read(&mut [0]).map_err(damaged)? != 0 {
             return Err(damaged(io::Error::other("an array is longer than its shape")));
         }
@@ -140,10 +145,12 @@ impl<'a> Archive<'a> {
             bytes.chunks_exact_mut(size_of::<T>() / parts).for_each(<[u8]>::reverse);
         }
         if header.column_major && header.shape.len() > 1 {
-            row_major(&items, &header.shape)
-        } else {
-            Ok(items)
+            items = row_major(&items, &header.shape)?;
         }
+        if let Some(used) = member.used.filter(|&used| used < header.shape[0]) {
+            items.truncate(count / header.shape[0] * used);
+        }
+        Ok(items)
     }
 
     /// The elements of an array of any integer type.

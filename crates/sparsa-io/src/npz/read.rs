@@ -19,8 +19,9 @@ use sparsa_core::{memory, with_element};
 /// Where the values of a file go.
 struct Placement {
     data: Member,
-    /// The parts of `data` that are values, unless it all is.
+    /// For DIA, the ranges of `data` that lie inside the matrix.
     spans: Option<Vec<Range<usize>>>,
+    /// The pattern, and the map from the file's values to its slots.
     placed: (Pattern, Remap),
 }
 
@@ -37,7 +38,7 @@ pub fn read(ctx: &Context, path: &Path) -> Result<Loaded> {
     }
 }
 
-/// What a constructor finds wrong with its arguments is wrong with the file.
+/// Restates the error of a pattern's constructor as one in the file, with SciPy's names for arrays.
 fn blame_file(archive: &Archive, error: Error) -> Error {
     match error.kind() {
         kind @ (ErrorKind::Index { .. } | ErrorKind::Shape { .. } | ErrorKind::Value { .. }) => {
@@ -125,14 +126,19 @@ fn coordinates(archive: &mut Archive, shape: &[usize]) -> Result<Placement> {
 }
 
 fn compressed(archive: &mut Archive, shape: &[usize], layout: Layout) -> Result<Placement> {
-    let data = archive.member("data", if layout.is_blocked() { &[None; 3] } else { &[None] })?;
+    let mut data =
+        archive.member("data", if layout.is_blocked() { &[None; 3] } else { &[None] })?;
     let format = match data.header.shape[..] {
         [_, height, width] => Format::new(layout, [height, width])?,
         _ => layout.into(),
     };
-    let indices = archive.member("indices", &[Some(data.header.shape[0])])?;
+    let mut indices = archive.member("indices", &[Some(data.header.shape[0])])?;
     let offsets = archive.member("indptr", &[Some(format.grid(shape)?[0].saturating_add(1))])?;
-    let (offsets, indices) = (archive.integers(&offsets)?, archive.integers(&indices)?);
+    let offsets = archive.integers(&offsets)?;
+    // SciPy ignores whatever the arrays hold beyond the last offset.
+    let used = offsets.last().and_then(|&end| usize::try_from(end).ok());
+    (data.used, indices.used) = (used, used);
+    let indices = archive.integers(&indices)?;
     let placed = Pattern::from_compressed(
         shape,
         format,

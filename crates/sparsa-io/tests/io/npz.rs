@@ -109,3 +109,35 @@ fn hostile_array_headers_are_refused() {
         assert_malformed(changed(vec![("data", npy(descr, shape, &[0; 24]))]), None, cause);
     }
 }
+
+#[test]
+fn what_follows_the_last_offset_is_ignored() {
+    let padded = |changes: Arrays| {
+        let mut arrays = vec![("indices", int64(&[0, 2, -99]))];
+        arrays.extend(changes);
+        changed(arrays)
+    };
+    let two = || ("indptr", int64(&[0, 1, 2]));
+    assert_holds(padded(vec![two()]), [2, 3], &[([0, 0], 7i64), ([1, 2], 8)]);
+    assert_holds::<i64, 2>(padded(vec![("indptr", int64(&[0, 0, 0]))]), [2, 3], &[]);
+
+    let unsigned = ("data", npy("<u8", "(3,)", &[7, 8, u64::MAX].map(u64::to_le_bytes).concat()));
+    assert_holds(padded(vec![two(), unsigned]), [2, 3], &[([0, 0], 7i64), ([1, 2], 8)]);
+
+    let csc = vec![two(), ("format", npy("|S3", "()", b"csc")), ("shape", int64(&[3, 2]))];
+    assert_holds(padded(csc), [3, 2], &[([0, 0], 7i64), ([2, 1], 8)]);
+
+    let vector = vec![("indptr", int64(&[0, 2])), ("shape", int64(&[3]))];
+    assert_holds(padded(vector), [3], &[([0], 7i64), ([2], 8)]);
+
+    let bsr = vec![
+        two(),
+        ("format", npy("|S3", "()", b"bsr")),
+        ("shape", int64(&[2, 6])),
+        ("data", npy("|i1", "(3, 1, 2)", &[1, 2, 3, 4, 5, 6])),
+    ];
+    assert_holds(padded(bsr), [2, 6], &[([0, 0], 1i8), ([0, 1], 2), ([1, 4], 3), ([1, 5], 4)]);
+
+    assert_malformed(changed(vec![("indptr", int64(&[0, 2, 4]))]), None, "indptr[2] is 4");
+    assert_malformed(changed(vec![("indptr", int64(&[0, 2, -1]))]), None, "indptr[2] is -1");
+}
