@@ -12,8 +12,9 @@ use sparsa_core::with_indices;
 
 /// The COO pattern of `entries`, and the remap that sums a value for each into its slot.
 ///
-/// Most published matrices are listed by columns or by rows, and mirror images, which are at most
-/// half of the entries, come last. Grouping such a list by rows sorts it in one pass.
+/// Most published matrices are listed by columns or by rows, and one stable pass that groups such a
+/// list by rows leaves it sorted. Only the first half is tested for that order, since the mirror
+/// images of a symmetric file come last. The test only affects speed: any order gives the same result.
 pub fn coo_pattern(entries: &Entries) -> Result<(Pattern, Remap)> {
     let (shape, len) = (entries.shape(), entries.len());
     if let [rows, cols] = entries.coords()
@@ -44,7 +45,8 @@ pub fn assemble<T: Element>(
         let (from, to) = ([values.len()], [out.len()]);
         remap.run(ctx, [1, area], Input::new(values, &from)?, Output::new(out, &to)?)?;
     } else {
-        // The kernel adds into zeros, which loses the sign of a zero, and lets integers wrap.
+        // Duplicates are summed here: `Remap::run` adds into zeros, which would turn -0.0 into 0.0,
+        // and lets integers wrap.
         let mut seen = memory::zeroed::<u8>(remap.targets())?;
         for (source, target) in remap.pairs() {
             let (block, sums) =
@@ -63,6 +65,7 @@ pub fn assemble<T: Element>(
     Ok(Loaded { structure: pattern.into(), dtype: T::DTYPE, values: buffer })
 }
 
+/// The sum, unless it overflows an integer type.
 fn checked_sum<T: Element>(left: T, right: T) -> Option<T> {
     let sum = T::narrow(left.widen().plus(right.widen()));
     if T::Accumulator::DTYPE != DType::I64 || T::DTYPE == DType::Bool {

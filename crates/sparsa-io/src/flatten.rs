@@ -12,6 +12,7 @@ pub fn entries(structure: &Structure) -> Result<Entries> {
     if batch.is_empty() && dense.is_empty() {
         return Ok(stored);
     }
+    // The values have the batch axes, then one axis over the stored entries, then the dense axes.
     let (axes, sparse) = (structure.flat_shape(), structure.sparse_dims());
     let strides = shape::strides(&axes);
     let along = |axis: usize, element: usize| {

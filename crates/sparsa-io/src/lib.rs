@@ -1,5 +1,7 @@
 //! Reading and writing sparse tensors: Matrix Market, FROSTT and SciPy's `.npz`.
 //!
+//! This crate serves the `sparsa` crate and the Python package; it is not a stable API.
+//!
 //! No size that a file states is believed until it has been compared with the length of the file
 //! and with the machine's memory.
 

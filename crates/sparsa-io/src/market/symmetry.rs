@@ -42,7 +42,8 @@ fn is_zero(field: Field, word: u64) -> bool {
     if field == Field::Integer { word == 0 } else { f64::from_bits(word) == 0.0 }
 }
 
-/// Appends the mirror image of each entry off the diagonal, and returns those entries.
+/// Appends the mirror image of each entry off the diagonal. Returns, for each image, the number of
+/// the entry that it mirrors.
 pub fn complete<I: Index>(table: &mut Table<I>, header: &Header) -> Result<Vec<usize>> {
     let &Header { symmetry, field, .. } = header;
     if symmetry == Symmetry::General {
@@ -51,6 +52,7 @@ pub fn complete<I: Index>(table: &mut Table<I>, header: &Header) -> Result<Vec<u
     check_pairs(table)?;
     let (numbers, [rows, cols]) = (field.numbers(), [0, 1].map(|dim| &table.coords[dim]));
     let (mut mirrored, mut count) = (memory::zeroed(table.len)?, 0);
+    // Lists the entries off the diagonal with no branch: one on the diagonal gets overwritten.
     for (entry, (row, col)) in rows.iter().zip(cols).enumerate() {
         mirrored[count] = entry;
         count += usize::from(row != col);

@@ -1,6 +1,7 @@
 //! Undoing the compression and the wide encodings of a text file.
 //!
 //! Both are recognised by the first bytes, since browsers unpack a download and keep its name.
+//! `encoding_rs` cannot stand in for this: it has no UTF-32, and needs a mark to recognise UTF-16.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
@@ -39,7 +40,8 @@ impl Decoder {
             let packed = BufReader::with_capacity(64 << 10, stream);
             (start, stream) = peek(Box::new(MultiGzDecoder::new(packed)))?;
         }
-        // Without a mark, the zero bytes of the first character, which is ASCII, tell the same.
+        // The byte order mark gives the encoding. Without one, the first character is ASCII, so the
+        // places of its zero bytes do.
         let (width, big_endian) = match start[..] {
             [0xff, 0xfe, 0, 0] | [1..=0x7f, 0, 0, 0] => (4, false),
             [0, 0, 0xfe, 0xff] | [0, 0, 0, 1..=0x7f] => (4, true),

@@ -209,3 +209,13 @@ fn overwriting_keeps_links_and_permissions() {
     assert_eq!(fs::metadata(&target).unwrap().permissions().mode() & 0o777, 0o640);
     assert_holds(sparsa_io::load(&ctx, &target), [2], &[([0], 4.0)]);
 }
+
+#[test]
+fn subnormals_return_from_every_thread() {
+    const LEN: usize = 400_000;
+    let (structure, values) = (vector(LEN), vec![1e-40f32; LEN]);
+    let loaded = load("a.mtx", saved("a.mtx", &structure, &values).unwrap()).unwrap();
+    // Bits, since a thread that flushes subnormals also finds them equal to zero.
+    let widened = const { (1e-40f32 as f64).to_bits() };
+    assert!(loaded.values.as_slice::<u64>() == vec![widened; LEN]);
+}
