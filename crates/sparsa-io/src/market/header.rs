@@ -20,7 +20,9 @@ const STORAGES: &[(&str, Storage)] =
 const FIELDS: &[(&str, Field)] = &[
     ("real", Field::Real),
     ("double", Field::Real),
+    ("float", Field::Real),
     ("integer", Field::Integer),
+    ("int", Field::Integer),
     ("unsigned-integer", Field::Integer),
     ("complex", Field::Complex),
     ("pattern", Field::Pattern),
@@ -41,6 +43,8 @@ pub struct Header {
     pub shape: Vec<usize>,
     /// How many entries the file lists.
     pub count: usize,
+    /// How messages refer to the banner.
+    banner: String,
 }
 
 fn choose<T: Copy>(what: &str, word: &[u8], choices: &[(&str, T)]) -> Result<T, String> {
@@ -55,22 +59,18 @@ impl Header {
     /// Reads up to and including the size line.
     pub fn read(ctx: &Context, lines: &mut Lines) -> Result<Self> {
         let mut header = Self::find_banner(ctx, lines)?;
-        let sizes = loop {
-            lines.advance();
-            let Some(mut line) = lines.current(ctx)? else {
-                return Err(lines.fault("the file ends before its size line"));
-            };
-            if line.has_field() {
-                break header.read_sizes(line);
-            }
+        lines.advance();
+        let count = match lines.next_filled(ctx)? {
+            Some(line) => header.read_sizes(line),
+            None => Err("the file ends before its size line".into()),
         };
-        let count = sizes.map_err(|reason| lines.fault(reason))?;
+        let count = count.map_err(|reason| lines.fault(reason))?;
         if count > header.columns().most_in(lines.decoder().longest()) as u128 {
             let reason = format!("the header promises {count} entries, but the file is too short");
             return Err(lines.fault(reason));
         }
         header.count = count as usize;
-        // Indices, a value, and the room to sort them.
+        // About 40 bytes for each entry: its indices, its value, and the room to sort them.
         memory::check(count as f64, 40)?;
         lines.advance();
         Ok(header)
@@ -79,11 +79,12 @@ impl Header {
     /// What each line of the body holds.
     pub fn columns(&self) -> Columns<'_> {
         let sizes = if self.storage == Storage::Array { &[] } else { &self.shape[..] };
-        Columns { sizes, field: self.field, count: Some(self.count) }
+        Columns { sizes, field: self.field, count: Some(self.count), basis: &self.banner }
     }
 
     /// Stops at the banner, which only comments and blank lines may precede.
     fn find_banner(ctx: &Context, lines: &mut Lines) -> Result<Self> {
+        // If there is no banner, the error points at the first line that could be a misspelt one.
         let mut suspect = None;
         while let Some(mut line) = lines.current(ctx)? {
             if line.has_field() {
@@ -92,7 +93,7 @@ impl Header {
                 break;
             }
             let marks = line.enter_comment();
-            // "% MatrixMarket file from ..." is a comment.
+            // Blanks may follow "%%", but not "%": "% MatrixMarket file from ..." is a comment.
             if marks == b"%%" {
                 line.has_field();
             }
@@ -130,6 +131,7 @@ impl Header {
             field: choose("field", field, FIELDS)?,
             symmetry: choose("symmetry", symmetry, SYMMETRIES)?,
             count: 0,
+            banner: format!("the banner's {}", quoted(&[storage, field].join(&b' '))),
         };
         match (header.shape.len(), header.storage, header.field, header.symmetry) {
             (_, Storage::Array, Field::Pattern, _) => Err("an array cannot be a pattern".into()),
@@ -150,7 +152,10 @@ impl Header {
             let shape = if rank == 2 { "rows, columns" } else { "length" };
             let count = if self.storage == Storage::Coordinate { ", entries" } else { "" };
             let found = line.fields().count();
-            return Err(format!("the size line must be ({shape}{count}), but has {found} fields"));
+            return Err(format!(
+                "according to {}, the size line must be ({shape}{count}), but it has {found} fields",
+                self.banner
+            ));
         }
         self.shape = sizes[..rank].to_vec();
         let (rows, cols) = (sizes[0] as u128, self.shape.get(1).map_or(1, |&cols| cols as u128));

@@ -19,7 +19,7 @@ pub fn is_line_end(byte: u8) -> bool {
 fn after_blank(text: &[u8]) -> Option<&[u8]> {
     match text {
         [b'!'..=b'~', ..] => None,
-        // With the vertical tab, the form feed and the end-of-file mark of DOS.
+        // The last three are the vertical tab, the form feed and the end-of-file mark of DOS.
         [b' ' | b'\t' | 0x0b | 0x0c | 0x1a, rest @ ..] => Some(rest),
         // The no-break space of text pasted from a web page, and the byte order mark.
         [0xc2, 0xa0, rest @ ..] | [0xef, 0xbb, 0xbf, rest @ ..] => Some(rest),
@@ -86,6 +86,16 @@ impl<'a> Cursor<'a> {
         std::iter::from_fn(move || self.has_field().then(|| self.word()))
     }
 
+    /// The lines from here on that are neither blank nor comments.
+    pub fn filled_lines(mut self) -> impl Iterator<Item = Self> {
+        let lines = std::iter::from_fn(move || {
+            let line = self;
+            self.next_line();
+            (line.remaining() > 0).then_some(line)
+        });
+        lines.filter(|line| line.fields().next().is_some())
+    }
+
     /// Takes the field that starts here as an integer.
     #[inline(always)]
     pub fn integer(&mut self) -> Result<i64, String> {
@@ -98,7 +108,8 @@ impl<'a> Cursor<'a> {
         self.number(number::plain_real(self.rest), number::real)
     }
 
-    /// The `plain` reading and its length if that is the whole field, or else the `general` one.
+    /// Takes a field as a number. `plain` is what the fast path read, and its length; unless that
+    /// covers the whole field, `general` reads the field again.
     #[inline(always)]
     fn number<T>(
         &mut self,

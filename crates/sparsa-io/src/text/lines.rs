@@ -18,7 +18,7 @@ const LONGEST_LINE: usize = 16 << 20;
 pub enum Block {
     /// Whole lines.
     Lines(Vec<u8>),
-    /// The start of a line that is too long to keep. Nothing follows it.
+    /// The start of a line that is too long to keep. Reading cannot get past it.
     Overlong,
 }
 
@@ -36,8 +36,9 @@ impl Block {
 pub struct Lines<'a> {
     path: &'a Path,
     decoder: Decoder,
+    /// Whether the decoder may have more text.
     more: bool,
-    /// What was read beyond the last block.
+    /// The unfinished line that was read with the last block, and starts the next.
     carry: Vec<u8>,
     /// The block that is being read by lines, and where the current line starts in it.
     block: Vec<u8>,
@@ -85,6 +86,26 @@ impl<'a> Lines<'a> {
         Ok(Some(Cursor::new(&self.block[self.start..])))
     }
 
+    /// Passes blank lines and comments, and gives the first other line, unless the file ends.
+    pub fn next_filled(&mut self, ctx: &Context) -> Result<Option<Cursor<'_>>> {
+        while self.current(ctx)?.is_some_and(|mut line| !line.has_field()) {
+            self.advance();
+        }
+        self.current(ctx)
+    }
+
+    /// The text from the current line to the end of the next block, and whether the file ends
+    /// there. No line is passed.
+    pub fn look_ahead(&mut self) -> Result<(Cursor<'_>, bool)> {
+        let mut text = self.block.split_off(self.start);
+        if let Some(Block::Lines(next)) = self.next_block()? {
+            memory::reserve(&mut text, next.len())?;
+            text.extend(next);
+        }
+        (self.block, self.start) = (text, 0);
+        Ok((Cursor::new(&self.block), !self.more))
+    }
+
     /// Passes the line that [`Self::current`] gave.
     pub fn advance(&mut self) {
         let mut cursor = Cursor::new(&self.block[self.start..]);
@@ -93,7 +114,7 @@ impl<'a> Lines<'a> {
         self.passed += 1;
     }
 
-    /// The next lines, which are never empty, unless the file has ended.
+    /// The next block, which has at least one line, or `None` at the end of the file.
     pub fn next_block(&mut self) -> Result<Option<Block>> {
         if self.start < self.block.len() {
             return Ok(Some(Block::Lines(self.block.split_off(self.start))));
@@ -102,7 +123,7 @@ impl<'a> Lines<'a> {
         while self.more {
             let searched = text.len().saturating_sub(1);
             if searched > LONGEST_LINE {
-                self.more = false;
+                self.carry = text;
                 return Ok(Some(Block::Overlong));
             }
             memory::reserve(&mut text, BLOCK)?;

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::cursor::Cursor;
 use super::lines::{Block, Lines};
+use super::number;
 use crate::assemble::{assemble, coo_pattern};
 use crate::{Loaded, fault};
 use sparsa_core::element::{Complex64, DType};
@@ -55,6 +56,9 @@ pub struct Columns<'a> {
     pub field: Field,
     /// How many entries the header promises.
     pub count: Option<usize>,
+    /// The part of the file that set these columns. When a line disagrees, either may be wrong, so
+    /// the message names both.
+    pub basis: &'a str,
 }
 
 impl Columns<'_> {
@@ -67,6 +71,18 @@ impl Columns<'_> {
         (len / (2 * self.width().max(1) as u64) + 1).try_into().unwrap_or(usize::MAX)
     }
 
+    /// Why `line` is no entry, given the `reason` that its parsing stopped for. A line of numbers
+    /// that is too short has its value where an index belongs, and then its length is the cause.
+    #[cold]
+    fn cause(&self, line: Cursor, reason: String) -> String {
+        let numbers = line.fields().all(|field| number::real(field).is_ok());
+        if numbers && line.fields().count() < self.width() {
+            self.wrong_width(line)
+        } else {
+            reason
+        }
+    }
+
     #[cold]
     fn wrong_width(&self, line: Cursor) -> String {
         let value = ["no value", "a value", "a real and an imaginary part"][self.field.numbers()];
@@ -76,8 +92,17 @@ impl Columns<'_> {
             rank => format!("{rank} indices and {value}"),
         };
         let (needed, found) = (self.width(), line.fields().count());
-        format!("an entry is {parts}, so the number of fields must be {needed}, not {found}")
+        format!(
+            "according to {}, an entry is {parts}, so the number of fields must be {needed}, not \
+             {found}",
+            self.basis
+        )
     }
+}
+
+#[cold]
+fn wrong_integer(reason: String) -> String {
+    format!("the header declares integer values, but {reason}")
 }
 
 #[cold]
@@ -93,15 +118,17 @@ pub struct Table<'a, I> {
     path: &'a Path,
     /// The indices along each dimension, counted from 0.
     pub coords: Vec<Vec<I>>,
-    /// The bits of each `i64` or `f64` in the values.
+    /// The values, as the bits of an `i64` or an `f64`. A complex value takes two.
     pub words: Vec<u64>,
     pub len: usize,
-    /// Each entry that is not on the line after its predecessor, and how many lines precede it.
+    /// Where each run of entries on consecutive lines starts: its first entry, and how many lines
+    /// precede that. This gives any entry's line for a message, without storing one for each.
     jumps: Vec<(usize, usize)>,
+    /// How many lines have been read, with the header, comments and blank lines.
     lines: usize,
 }
 
-/// One of the things that threads do side by side.
+/// The work of one thread in a round: to read the next round's blocks, or to parse one block.
 enum Task<'a, 'p> {
     Read(&'a mut Lines<'p>, &'a mut Result<Vec<Block>>),
     Parse(Block),
@@ -123,6 +150,7 @@ impl<'a, I: Index> Table<'a, I> {
     /// thread reads and decompresses the next.
     pub fn read(ctx: &Context, mut lines: Lines<'a>, columns: &Columns) -> Result<Self> {
         let path = lines.path();
+        // The header's count reserves no more than the file's length makes plausible.
         let plausible = columns.most_in(lines.decoder().stored_len().unwrap_or(0));
         let mut table =
             Self::with_capacity(path, columns, columns.count.unwrap_or(0).min(plausible))?;
@@ -131,6 +159,7 @@ impl<'a, I: Index> Table<'a, I> {
         let mut blocks = read_blocks(&mut lines, 1)?;
         while !blocks.is_empty() {
             ctx.check_interrupt()?;
+            // Rounds start small and grow, so that an early error is found without reading far.
             let (mut next, wanted) = (Ok(Vec::new()), round.min(4 * blocks.len()));
             let small = matches!(&blocks[..], [Block::Lines(text)] if text.len() < ctx.grain);
             let reading = std::iter::once(Task::Read(&mut lines, &mut next));
@@ -172,7 +201,8 @@ impl<'a, I: Index> Table<'a, I> {
         while cursor.remaining() > 0 {
             if cursor.has_field() {
                 if let Err(reason) = part.parse_entry(columns, &mut cursor) {
-                    return Ok((part, Some(reason)));
+                    let line = Cursor::new(&text).filled_lines().nth(part.len).unwrap_or(cursor);
+                    return Ok((part, Some(columns.cause(line, reason))));
                 }
                 if std::mem::take(&mut jumped) {
                     part.jumps.push((part.len, part.lines));
@@ -205,7 +235,7 @@ impl<'a, I: Index> Table<'a, I> {
                 return Err(columns.wrong_width(line));
             }
             self.words.push(match columns.field {
-                Field::Integer => cursor.integer()? as u64,
+                Field::Integer => cursor.integer().map_err(wrong_integer)? as u64,
                 _ => cursor.real()?.to_bits(),
             });
         }
@@ -238,8 +268,8 @@ impl<'a, I: Index> Table<'a, I> {
         fault::malformed(self.path, Some(self.line_of(entry)), reason)
     }
 
-    /// The COO tensor of these entries, which lie inside `shape`. `origin` gives the entry of the
-    /// file that each one comes from.
+    /// The COO tensor of these entries, which lie inside `shape`. For messages, `origin` maps an
+    /// entry that was added after reading, such as a mirror image, to the entry that it came from.
     pub fn into_tensor(
         mut self,
         ctx: &Context,

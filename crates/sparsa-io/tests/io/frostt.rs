@@ -39,3 +39,89 @@ fn errors_give_the_line_and_the_cause() {
         assert_malformed(load("a.tns", text), line, cause);
     }
 }
+
+/// The header of each program that writes one, for `count` entries.
+fn headers(shape: &[usize], count: usize) -> [String; 6] {
+    let rank = shape.len();
+    let sizes: String = shape.iter().map(|size| format!("{size} ")).collect();
+    [
+        format!("{rank}\n{sizes}\n"),
+        format!("{rank} {count}\n{sizes}\n"),
+        format!("# extended FROSTT format\n{rank} {count}\n{sizes}\n"),
+        format!("; extended FROSTT format\n{rank} {count}\n{sizes}\n"),
+        format!("sptensor\n{rank}\n{sizes}\n{count}\n"),
+        format!("{rank}\n{sizes}\n{count}\n"),
+    ]
+}
+
+#[test]
+fn headers_give_the_shape() {
+    for header in headers(&[2, 3, 4], 2) {
+        let loaded = load("a.tns", header + "1 1 1 0.5\n2 2 3 7\n");
+        assert_holds(loaded, [2, 3, 4], &[([0, 0, 0], 0.5), ([1, 1, 2], 7.0)]);
+    }
+}
+
+#[test]
+fn headers_read_in_every_rank_and_among_comments() {
+    for rank in [1, 2, 3, 4, 5, 64] {
+        let shape: Vec<_> = (3..3 + rank).collect();
+        let entries = format!("{}5\n{}7\n", "1 ".repeat(rank), "2 ".repeat(rank));
+        for header in headers(&shape, 2) {
+            for end in ["\n", "\r\n\r\n", " # note\n# 1 2 3\n"] {
+                let text = format!("# title\n{header}{entries}").replace('\n', end);
+                let loaded = load("a.tns", &text).unwrap();
+                assert_eq!(loaded.structure.shape(), shape, "{text}");
+                assert_eq!(listed(&loaded), [(vec![0; rank], 5.0), (vec![1; rank], 7.0)]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_header_may_straddle_two_blocks() {
+    for len in (128 << 10) - 20..128 << 10 {
+        let text = format!("#{}\n2 1\n3 4\n1 2 5\n", "x".repeat(len));
+        assert_holds(load("a.tns", text), [3, 4], &[([0, 1], 5.0)]);
+    }
+}
+
+#[test]
+fn a_count_of_zero_gives_an_empty_tensor() {
+    assert_holds::<f64, 1>(load("a.tns", "1 0\n5\n"), [5], &[]);
+    assert_holds::<f64, 2>(load("a.tns", "# extended FROSTT format\n2 0\n3 4\n"), [3, 4], &[]);
+    assert_holds::<f64, 3>(load("a.tns", "3 0\n2 3 4\n"), [2, 3, 4], &[]);
+    assert_holds::<f64, 2>(load("a.tns", "sptensor\n2\n3 4\n0\n"), [3, 4], &[]);
+}
+
+#[test]
+fn entries_that_resemble_a_header_stay_entries() {
+    assert_holds(load("a.tns", "3 2\n"), [3], &[([2], 2.0)]);
+    assert_holds(load("a.tns", "1 1\n5 2\n"), [5], &[([0], 1.0), ([4], 2.0)]);
+    assert_holds(load("a.tns", "2 1\n3 4\n"), [3], &[([1], 1.0), ([2], 4.0)]);
+    assert_holds(load("a.tns", "2 0\n3 4\n1 5\n"), [3], &[([0], 5.0), ([1], 0.0), ([2], 4.0)]);
+    for text in ["2 0.0\n3 4\n", "# sparsa: shape 3\n2 0\n3 4\n"] {
+        assert_holds(load("a.tns", text), [3], &[([1], 0.0), ([2], 4.0)]);
+    }
+}
+
+#[test]
+fn doubtful_and_broken_headers_are_refused() {
+    for (text, line, cause) in [
+        ("# title\n2 0\n3 4\n", 2, "either MLIR's header for an empty matrix or two entries"),
+        ("# extended FROSTT format\n2 1\n3 4\n", 3, "after 0 of its 1 entries"),
+        ("3 2\n2 3 4\n1 1 1 5\n", 3, "after 1 of its 2 entries"),
+        ("2 1\n3 4\n1 1 5\n2 2 5\n", 4, "more entries than the 1"),
+        ("3 9223372036854775807\n2 3 4\n", 2, "after 0 of its"),
+        ("3\n2 3 4\n1 4 1 5\n", 3, "out of range for size 3"),
+        ("3\n2 3 4\n1 1 5\n", 3, "according to the header on line 1"),
+        ("3\n\n2 3\n1 1 1 5\n", 3, "header of rank 3"),
+        ("3 1\n2 3\n1 1 1 5\n", 2, "header of rank 3"),
+        ("3\n", 2, "the shape must follow"),
+        ("3\n2 -3 4\n1 1 1 5\n", 2, "in the header, \"-3\""),
+        ("65\n", 1, "a rank from 1 to 64"),
+        ("1,1,0.5\n", 1, "separated by spaces"),
+    ] {
+        assert_malformed(load("a.tns", text), line, cause);
+    }
+}

@@ -146,3 +146,31 @@ fn many_blocks_read_alike_on_any_number_of_threads() {
         assert_malformed(load_with(&ctx, "a.mtx", short), 3 + 60_000, "more entries");
     }
 }
+
+#[test]
+fn other_programs_names_for_fields_read() {
+    for field in ["float", "Float", "DOUBLE"] {
+        let loaded = market(&format!("matrix coordinate {field} general"), "1 2 1|1 2 0.1");
+        assert_holds(loaded, [1, 2], &[([0, 1], 0.1)]);
+    }
+    assert_holds(market("vector array float general", "1|0.1"), [1], &[([0], 0.1)]);
+    assert_holds(market("matrix coordinate int general", "1 2 1|1 2 3"), [1, 2], &[([0, 1], 3i64)]);
+}
+
+#[test]
+fn lines_that_contradict_the_banner_name_it() {
+    for (kind, body, line) in [
+        ("coordinate pattern", "2 2 1|1 2 0.5", 3),
+        ("coordinate pattern", "2 2 2|1 2|2 2 1 0", 4),
+        ("coordinate real", "2 2 1|1 2", 3),
+        ("coordinate real", "2 2 1|1 2 3 4", 3),
+        ("coordinate complex", "2 2 1|1 2 3", 3),
+        ("coordinate real", "1 1|5", 2),
+        ("array real", "2 2 1|1 2 3", 2),
+    ] {
+        let loaded = market(&format!("matrix {kind} general"), body);
+        assert_malformed(loaded, line, &format!("according to the banner's {kind:?}"));
+    }
+    let loaded = market("matrix coordinate integer general", "2 2 1|1 2 0.5");
+    assert_malformed(loaded, 3, "declares integer values, but \"0.5\"");
+}

@@ -17,6 +17,8 @@ const TEXTS: &[&str] = &[
     "vector.mtx",
     "integer.tns",
     "real.tns",
+    "mlir.tns",
+    "parti.tns",
 ];
 const ARCHIVES: &[&str] = &["coo.npz", "csr.npz", "bsr.npz", "cube.npz", "dia.npz", "vector.npz"];
 const PIECES: &[&str] = &[

@@ -36,6 +36,11 @@ pub fn frostt(bytes: &[u8]) {
     let plain = || {
         let text = str::from_utf8(bytes).ok()?;
         let rank = text.lines().next()?.matches(' ').count();
+        // These two lines could be MLIR's header for an empty matrix as well, and are refused.
+        let fields: Vec<_> = text.split_ascii_whitespace().map(size).collect();
+        if let [Some(2), Some(0), Some(_), Some(_)] = fields[..] {
+            return None;
+        }
         plain_entries(text, rank).filter(|_| (1..=64).contains(&rank))
     };
     assert_reads_as(loaded, plain());
