@@ -119,7 +119,7 @@ impl Pattern {
     }
 
     /// The pattern of `entries`, and the slot of each unless they are in slot order.
-    pub(crate) fn with_slots(
+    pub fn with_slots(
         ctx: &Context,
         entries: &Entries,
         format: Format,
