@@ -5,6 +5,14 @@ from pathlib import Path
 import pytest
 
 
+def pytest_ignore_collect(collection_path):
+    if collection_path.name == "test_cuda.py":
+        import torch
+
+        return not torch.cuda.is_available() or None
+    return None
+
+
 def pytest_collection_finish():
     """Spares the collector from walking the frameworks and the tables again and again."""
     gc.freeze()
@@ -31,5 +39,7 @@ def x64():
 @pytest.fixture(params=["kernels", "portable"])
 def lowering(request, monkeypatch):
     """Runs a test of JAX on the CPU's kernels, and again on the path of other devices."""
-    monkeypatch.setattr("sparsa._jax.execution.PORTABLE_ON_CPU", request.param == "portable")
+    monkeypatch.setattr(
+        "sparsa._backends.jax.execution.PORTABLE_ON_CPU", request.param == "portable"
+    )
     return request.param

@@ -142,4 +142,4 @@ def test_a_release_older_than_the_package_declares_is_refused(framework, monkeyp
     A.to_backend(framework)
     monkeypatch.setattr(f"{framework}.__version__", "0.4.1")
     with pytest.raises(ImportError, match=f"needs {framework} {oldest} or later, but 0.4.1"):
-        runpy.run_module(f"sparsa._{framework}.private")
+        runpy.run_module(f"sparsa._backends.{framework}.private")

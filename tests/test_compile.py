@@ -94,7 +94,6 @@ def test_matmul_is_mended_even_if_the_compiler_loads_after_us():
 
 
 def test_a_compiler_that_cannot_be_mended_raises(monkeypatch):
-    monkeypatch.setattr("sparsa._torch.private.MATMUL_IS_MENDED", [])
     monkeypatch.delitem(torch._dynamo.variables.builtin.BUILTIN_TO_TENSOR_RFN_MAP, operator.matmul)
     with pytest.raises(Exception, match="may swap the operands"):
         torch.compile(lambda a, x: a @ x, backend="eager", fullgraph=True)(matrix(0), X)

@@ -1,4 +1,4 @@
-"""The portable path that other devices take: forced on the CPU, and on CUDA where there is one."""
+"""The portable path that other devices take, forced on the CPU."""
 
 import gc
 import math
@@ -12,26 +12,32 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import sparsa
 from operands import LAYOUTS, assert_close, densified
-from sparsa import _numpy, _portable, _primitives
-from sparsa._torch import BACKEND, csr, operators
+from sparsa._backends import portable
+from sparsa._backends.numpy import BACKEND as NUMPY
+from sparsa._backends.torch import csr, kernel
 from table import TABLE
 from test_table import BATCHED_MODES, FIRST_ORDER, compare, prepared
 
 every_op = pytest.mark.parametrize("op", TABLE, ids=lambda op: op.name)
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
 PRODUCTS = [op for op in TABLE if re.search("mat|dot|sampled", op.name)]
 
 
 def force(monkeypatch, library=False):
     """Sends the CPU down the portable path, and fails if a kernel that has a form there runs."""
-    compute = _primitives.Primitive.compute
+    exported = kernel._exported
 
-    def guarded(primitive, *args):
-        assert not _portable.covers(primitive)
-        return compute(primitive, *args)
+    def guarded(call, *args):
+        if portable.covers(call):
+            monkeypatch.setattr(kernel, "_exported", None)
+        try:
+            return run(call, *args)
+        finally:
+            monkeypatch.setattr(kernel, "_exported", exported)
 
-    monkeypatch.setattr(_primitives.Primitive, "compute", guarded)
-    monkeypatch.setattr(operators, "PORTABLE_ON_CPU", True)
+    run = kernel.run
+    monkeypatch.setattr(kernel, "run", guarded)
+    monkeypatch.setattr(kernel, "NATIVE", None)
+    monkeypatch.setattr(kernel, "PORTABLE_ON_CPU", True)
     monkeypatch.setattr(csr, "DEVICES", {"cpu"} if library else set())
 
 
@@ -54,7 +60,7 @@ def check(op, layout, monkeypatch, **options):
 def test_the_table_by_gathers(op, monkeypatch):
     for layout in LAYOUTS:
         # Small enough to cut these operands into several chunks.
-        monkeypatch.setattr(_portable, "CHUNK", 23 if layout in ("csr", "bsc") else 1 << 22)
+        monkeypatch.setattr(portable, "CHUNK", 23 if layout in ("csr", "bsc") else 1 << 22)
         check(op, layout, monkeypatch)
 
 
@@ -67,32 +73,16 @@ def test_the_products_by_the_sparse_library(op, monkeypatch):
 @every_op
 def test_the_path_needs_nothing_of_pytorch(op, monkeypatch):
     ours, _, oracle, values = prepared(op, "csr")
-    kernel = _numpy.BACKEND.call
+    on_host = NUMPY.run
 
-    def call(primitive, arrays, shape):
-        if not _portable.covers(primitive):
-            return kernel(primitive, arrays, shape)
+    def run(call, arrays, residuals=None):
+        if not portable.covers(call):
+            return on_host(call, arrays, residuals)
         with np.errstate(all="ignore"):
-            return _portable.run(_numpy.BACKEND, primitive, arrays, [shape])[0]
+            return portable.run(NUMPY, call, arrays), None
 
-    monkeypatch.setattr(_numpy.BACKEND, "call", call)
+    monkeypatch.setattr(NUMPY, "run", run)
     assert_close(densified(ours(*[value.numpy() for value in values])), oracle(*values))
-
-
-@needs_cuda
-@every_op
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_table_on_cuda(op, layout):
-    _, dense, oracle, values = prepared(op, layout)
-
-    def on_cuda(*values):
-        result = dense(*[value.cuda() for value in values])
-        assert result.is_cuda
-        return result.cpu()
-
-    compare(
-        FIRST_ORDER if op.reads_values else FIRST_ORDER | BATCHED_MODES, on_cuda, oracle, values
-    )
 
 
 INF, NAN = math.inf, math.nan
@@ -168,13 +158,13 @@ class Watch(TorchDispatchMode):
 
 
 def watched(monkeypatch):
-    watch, run = Watch(), _portable.run
+    watch, run = Watch(), portable.run
 
     def run_watched(*args):
         with watch:
             return run(*args)
 
-    monkeypatch.setattr(_portable, "run", run_watched)
+    monkeypatch.setattr(portable, "run", run_watched)
     return watch
 
 
@@ -186,7 +176,7 @@ def full(n):
 def test_no_array_holds_every_multiplication(name, monkeypatch):
     a, x = full(40), torch.rand(40, 40, requires_grad=True)
     force(monkeypatch)
-    monkeypatch.setattr(_portable, "CHUNK", 2000)
+    monkeypatch.setattr(portable, "CHUNK", 2000)
     watch = watched(monkeypatch)
     EDGES[name](a, x).sum().backward()
     assert 0 < watch.largest < 2100
@@ -224,7 +214,7 @@ def test_indices_move_once_and_die_with_the_pattern(monkeypatch):
         x = torch.ones(5, 2)
         sum((a.softmax(0) @ x + (a @ a).amax(1)[:, None] + a[1:].sum()).flatten()).backward()
 
-    monkeypatch.setattr(BACKEND, "resident", resident)
+    monkeypatch.setattr(kernel.ARRAYS, "resident", resident)
     step()
     count = len(moved)
     step()

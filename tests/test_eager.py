@@ -1,11 +1,10 @@
-"""The shortcut for a plain `A @ x`, and the tensors that it must leave to the general route."""
+"""The shortcut for plain tensors, and the tensors that it must leave to the general route."""
 
 import pytest
 import torch
 
 import sparsa
-from sparsa._matrix import SHORTCUTS
-from sparsa._torch import private  # noqa: F401, which installs the shortcut
+from sparsa._backends.torch import autograd, kernel
 
 DENSE = torch.tensor([[0.0, 2.0, 0.0], [-3.0, 0.0, 5.0], [0.0, 0.0, 0.0], [1.0, 4.0, 0.0]])
 
@@ -67,10 +66,12 @@ def test_gradients_of_any_kind():
         a @ x.detach().to_sparse()
 
 
-@pytest.mark.skipif(not SHORTCUTS, reason="this PyTorch has no table of DLPack functions")
-def test_the_shortcut_is_taken_and_its_result_is_an_ordinary_tensor():
+@pytest.mark.skipif(kernel.NATIVE is None, reason="this PyTorch has no table of DLPack functions")
+def test_the_shortcut_is_taken_and_its_result_is_an_ordinary_tensor(monkeypatch):
     a = sparsa.to_sparse(DENSE).requires_grad_()
-    y = a @ torch.ones(3)
+    with monkeypatch.context() as patch:
+        patch.delattr(autograd, "run")
+        y = a @ torch.ones(3)
     assert "Record" in y.grad_fn.name() and y.is_contiguous()
     y.mul_(2).sum().backward()
     assert a.grad.values().tolist() == [2.0] * a.nnz

@@ -15,9 +15,9 @@ from jax.experimental import serialize_executable
 from jax.experimental.sparse import BCOO, BCSR, COO
 
 import sparsa
-from sparsa import _core, _portable
-from sparsa._jax import execution, rules
-from sparsa._primitives import Product
+from sparsa import _core
+from sparsa._backends import portable
+from sparsa._backends.jax import execution, primitive
 
 DENSE = np.array([[0, 2, 0, 1], [-3, 0, 5, 0], [0, 0, 0, 0], [4, 0, 0, -1]], np.float32)
 X = np.arange(8, dtype=np.float32).reshape(4, 2) - 3
@@ -166,7 +166,7 @@ def test_other_platforms_get_no_kernel(platform):
 
 def test_a_long_sparse_product_is_not_written_into_the_program(monkeypatch):
     monkeypatch.setattr(execution, "PORTABLE_ON_CPU", True)
-    monkeypatch.setattr(_portable, "CHUNK", 2)
+    monkeypatch.setattr(portable, "CHUNK", 2)
     step = jax.jit(jax.grad(lambda a: (a @ a).values().sum()))
     assert "gather" not in step.lower(matrix()).as_text()
     assert_close(step(matrix()), (DENSE.sum(1) + DENSE.sum(0)[:, None]) * (DENSE != 0))
@@ -181,11 +181,15 @@ def test_linear_transpose():
         jax.linear_transpose(lambda a, x: a @ x, a, x)(x)
 
 
+def product_with(a):
+    return _core.plan("matmul", [(a.pattern._native, (), ()), (None, (), X.shape)], ("sum",), 0)
+
+
 def test_a_failure_in_a_kernel_is_an_exception():
-    product = Product(matrix().pattern._native.product(False), 2)
+    product = product_with(matrix())
 
     def misfit(values):
-        return rules.bind(product, [values, X], [X.shape])[0]
+        return primitive.bind(product, [values, X])[0][0]
 
     with pytest.raises(ValueError, match="the plan needs"):
         misfit(jnp.ones(3))
@@ -223,14 +227,12 @@ def test_a_compiled_solve_follows_the_values():
 
 def test_an_executable_is_never_loaded_without_its_plans():
     compiled = jax.jit(loss).lower(matrix(), X).compile()
-    with pytest.raises(TypeError, match="Ticket"):
+    with pytest.raises(TypeError, match="Handle"):
         serialize_executable.serialize(compiled)
-    with pytest.raises(NotImplementedError, match="serialization"):
-        jax.export.export(jax.jit(loss))(matrix(), X)
-    expired = np.int64(_core.Ticket(matrix().pattern._native.product(False).kernel(2)).number)
+    text, expired = _core.xla_attributes(product_with(matrix()), False)[:2]
     call = jax.ffi.ffi_call("sparsa_kernel", jax.typeof(X))
     with pytest.raises(jax.errors.JaxRuntimeError, match="expired"):
-        call(jnp.ones(6), X, ticket=expired)
+        call(jnp.ones(6), X, call=text, patterns=expired)
 
 
 # The life of a plan

@@ -18,7 +18,7 @@ import torch
 import sparsa
 from jax_modes import CONCRETE, JAX, TORCH, TRACED, first_order, pulled, vjp, vjp_of_vmap, vmap
 from operands import HUGE, LAYOUTS, assert_close
-from sparsa._jax import execution
+from sparsa._backends.jax import execution
 from table import TABLE
 
 EXHAUSTIVE = bool(os.environ.get("SPARSA_EXHAUSTIVE"))

@@ -303,11 +303,11 @@ def test_a_factorization_follows_values_that_change_in_place():
 
 def test_factors_are_let_go_with_the_rest_of_the_graph():
     x = solve(matrix([[2, 1], [1, 3]]), torch.ones(2, 1, dtype=torch.float64))
-    primitive = weakref.ref(x.grad_fn.call[0])
+    factors = weakref.ref(x.grad_fn.saved_tensors[0].untyped_storage())
     x.sum().backward(retain_graph=True)
-    assert primitive() is not None
+    assert factors() is not None
     x.sum().backward()
-    assert primitive() is None
+    assert factors() is None
     with pytest.raises(RuntimeError, match="second time"):
         x.sum().backward()
 

@@ -142,11 +142,11 @@ def test_index_tensors_are_read_under_transforms():
 
 
 def test_vmap_reaches_the_kernel_once(monkeypatch):
-    from sparsa._primitives import Primitive
+    from sparsa._backends.torch import kernel
 
-    calls, compute = [], Primitive.compute
+    calls, compute = [], kernel.run
     a = matrix()
-    monkeypatch.setattr(Primitive, "compute", lambda *args: calls.append(1) or compute(*args))
+    monkeypatch.setattr(kernel, "run", lambda *args: calls.append(1) or compute(*args))
     assert_close(
         func.vmap(func.vmap(lambda x: a @ x))(X.expand(7, 3, 3)), X.expand(7, 3, 3) @ DENSE.T
     )

@@ -4,8 +4,16 @@ A `SparseTensor` is an immutable `Pattern` and an array of values from NumPy, Py
 framework differentiates the values, and every gradient keeps the pattern.
 """
 
-from . import _imports, _jax, _torch_hooks, linalg
-from ._build import (
+from . import _imports, linalg
+from ._autodiff.gradcheck import gradcheck
+from ._autodiff.vjp import vjp
+from ._caches import cache_info, clear_caches, set_cache_budget
+from ._core import __version__
+from ._engine.pattern import Pattern
+from ._interop import bridge as _bridge
+from ._interop import hooks as _hooks
+from ._interop.convert import to_sparse
+from ._tensor.build import (
     Assembly,
     bsc_tensor,
     bsr_tensor,
@@ -15,14 +23,9 @@ from ._build import (
     diags,
     eye,
 )
-from ._convert import to_sparse
-from ._core import __version__
-from ._files import load, save
-from ._functions import block_diag, cat, kron, matmul, sampled_matmul, sparse_mask, stack
-from ._gradcheck import gradcheck
-from ._pattern import Pattern
-from ._tensor import SparseTensor
-from ._vjp import vjp
+from ._tensor.files import load, save
+from ._tensor.functions import block_diag, cat, kron, matmul, sampled_matmul, sparse_mask, stack
+from ._tensor.tensor import SparseTensor
 
 __all__ = [
     "Assembly",
@@ -32,7 +35,9 @@ __all__ = [
     "block_diag",
     "bsc_tensor",
     "bsr_tensor",
+    "cache_info",
     "cat",
+    "clear_caches",
     "coo_tensor",
     "csc_tensor",
     "csr_tensor",
@@ -45,6 +50,7 @@ __all__ = [
     "matmul",
     "sampled_matmul",
     "save",
+    "set_cache_budget",
     "sparse_mask",
     "stack",
     "to_sparse",
@@ -52,8 +58,8 @@ __all__ = [
 ]
 
 _imports.publish(__name__)
-_imports.when_imported("jax", _jax.register_pytree)
-_imports.when_imported("torch", _torch_hooks.register)
+SparseTensor._interop = _bridge
+_hooks.install()
 
 
 def __getattr__(name: str) -> object:

@@ -1,11 +1,10 @@
-"""What happens on import: ours, and that of the frameworks, which we wait for and never cause."""
+"""The names that we export, and the releases of the frameworks that we can work with."""
 
 from __future__ import annotations
 
-import importlib.abc
+import pkgutil
 import re
 import sys
-from collections.abc import Callable
 from typing import Any
 
 OLDEST = {"torch": (2, 9), "jax": (0, 10)}
@@ -23,48 +22,23 @@ def publish(module: str) -> None:
             names[name].__module__ = module
 
 
-def is_supported(framework: str) -> bool:
-    version = getattr(sys.modules[framework], "__version__", "")
-    return tuple(map(int, re.findall(r"\d+", version)[:2])) >= OLDEST[framework]
-
-
 def require_supported(framework: str) -> None:
-    """The derivative rules rest on private interfaces, so an older release could be wrong."""
-    if not is_supported(framework):
-        raise ImportError(
-            f"Sparsa needs {framework} {'.'.join(map(str, OLDEST[framework]))} or later, but "
-            f"{sys.modules[framework].__version__} is installed"
-        )
+    """Running a call rests on private interfaces, so on an older release it could be wrong."""
+    version = getattr(sys.modules[framework], "__version__", "")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST[framework]:
+        oldest = ".".join(map(str, OLDEST[framework]))
+        raise ImportError(f"Sparsa needs {framework} {oldest} or later, but {version} is installed")
 
 
-def when_imported(module: str, action: Callable[[], None]) -> None:
-    """Runs `action` once `module` has been imported, which may be now."""
-    if sys.modules.get(module) is not None:
-        action()
-    else:
-        sys.meta_path.insert(0, _Watcher(module, action))
-
-
-class _Watcher(importlib.abc.MetaPathFinder):
-    def __init__(self, module: str, action: Callable[[], None]) -> None:
-        self.module, self.action = module, action
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name != self.module:
-            return None
-        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        specs = (finder.find_spec(name, path, target) for finder in later)
-        spec: Any = next((spec for spec in specs if spec is not None), None)
-        if spec is None or spec.loader is None:
-            return spec
-        execute = spec.loader.exec_module
-
-        # A look for the module need not be followed by its import, and a loader may serve others.
-        def execute_then_act(module: Any) -> None:
-            execute(module)
-            if module.__name__ == name and self in sys.meta_path:
-                sys.meta_path.remove(self)
-                self.action()
-
-        spec.loader.exec_module = execute_then_act
-        return spec
+def private_name(path: str, having: str = "") -> Any:
+    """What a framework keeps at a private `path`, with the attributes that `having` lists."""
+    framework, found = path.partition(".")[0], []
+    for wanted in [path, *[f"{path}.{name}" for name in having.split()]]:
+        try:
+            found.append(pkgutil.resolve_name(wanted))
+        except (ImportError, AttributeError) as error:
+            raise ImportError(
+                f"Sparsa needs `{wanted}`, which {framework} {sys.modules[framework].__version__} "
+                f"lacks; upgrade Sparsa, or install an older {framework}"
+            ) from error
+    return found[0]

@@ -9,7 +9,7 @@ converge, raise `numpy.linalg.LinAlgError`.
 """
 
 from . import _imports
-from ._linalg import (
+from ._tensor.linalg import (
     Factorization,
     SlogdetResult,
     factorize,

@@ -4,9 +4,6 @@
 
 use crate::element::{DType, Element};
 use crate::error::{Error, Result};
-use crate::executor::Context;
-use crate::kernel::transpose::transpose;
-use crate::memory::Buffer;
 use crate::shape;
 
 /// Borrowed `bytes` that hold exactly the elements of a type and a shape, aligned.
@@ -58,11 +55,6 @@ impl<'a, B: AsRef<[u8]>> View<'a, B> {
     pub fn shape(&self) -> &'a [usize] {
         self.shape
     }
-
-    /// The same elements in another shape.
-    pub fn reshaped(self, shape: &'a [usize]) -> Result<Self> {
-        Self::from_bytes(self.dtype, shape, self.bytes)
-    }
 }
 
 impl<'a> Input<'a> {
@@ -71,17 +63,9 @@ impl<'a> Input<'a> {
         Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(data))
     }
 
-    /// A copy with the last two axes swapped.
-    pub fn transposed(&self, ctx: &Context) -> Result<Buffer> {
-        let &[.., rows, cols] = self.shape else {
-            return Err(Error::shape("an array", self.shape, "two dimensions are needed"));
-        };
-        let mut out = Buffer::new(self.bytes.len(), 1)?;
-        crate::with_element!(self.dtype, T => {
-            let input = bytemuck::cast_slice::<T, [u8; size_of::<T>()]>(self.as_slice()?);
-            transpose(ctx, [rows, cols], input, out.as_mut_slice())?;
-        });
-        Ok(out)
+    /// The memory.
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
     }
 
     /// The elements, if they are of type `T`.
@@ -95,6 +79,11 @@ impl<'a> Output<'a> {
     /// Views `data` with the given shape.
     pub fn new<T: Element>(data: &'a mut [T], shape: &'a [usize]) -> Result<Self> {
         Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice_mut(data))
+    }
+
+    /// The memory.
+    pub fn into_bytes(self) -> &'a mut [u8] {
+        self.bytes
     }
 
     /// The elements, if they are of type `T`.

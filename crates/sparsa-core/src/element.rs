@@ -134,6 +134,8 @@ pub trait Element: Pod + Debug + PartialEq + Send + Sync {
 pub trait Scalar: Element {
     /// Zero.
     const ZERO: Self;
+    /// The number nearest to `value`.
+    fn from_real(value: f64) -> Self;
     /// `self + other`.
     fn plus(self, other: Self) -> Self;
     /// `self * other`.
@@ -173,9 +175,13 @@ elements! {
 }
 
 macro_rules! scalars {
-    ($($type:ty, $zero:expr, $plus:path, $times:path;)+) => {$(
+    ($($type:ty, $zero:expr, $real:expr, $plus:path, $times:path;)+) => {$(
         impl Scalar for $type {
             const ZERO: Self = $zero;
+            #[inline(always)]
+            fn from_real(value: f64) -> Self {
+                $real(value)
+            }
             #[inline(always)]
             fn plus(self, other: Self) -> Self {
                 $plus(self, other)
@@ -189,9 +195,9 @@ macro_rules! scalars {
 }
 
 scalars! {
-    i64, 0, i64::wrapping_add, i64::wrapping_mul;
-    f32, 0.0, std::ops::Add::add, std::ops::Mul::mul;
-    f64, 0.0, std::ops::Add::add, std::ops::Mul::mul;
-    Complex32, Complex32::ZERO, std::ops::Add::add, std::ops::Mul::mul;
-    Complex64, Complex64::ZERO, std::ops::Add::add, std::ops::Mul::mul;
+    i64, 0, |x| x as i64, i64::wrapping_add, i64::wrapping_mul;
+    f32, 0.0, |x| x as f32, std::ops::Add::add, std::ops::Mul::mul;
+    f64, 0.0, f64::from, std::ops::Add::add, std::ops::Mul::mul;
+    Complex32, Complex32::ZERO, |x| Complex32::from(x as f32), std::ops::Add::add, std::ops::Mul::mul;
+    Complex64, Complex64::ZERO, Complex64::from, std::ops::Add::add, std::ops::Mul::mul;
 }

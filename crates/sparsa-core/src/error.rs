@@ -101,6 +101,10 @@ pub enum ErrorKind {
         /// The kind of tensor that the operation needs.
         expected: &'static str,
     },
+    /// An argument from a dynamically typed caller has the wrong type, or is `out_of_range` of it.
+    #[doc(hidden)]
+    #[error("{message}")]
+    Argument { message: String, out_of_range: bool },
     /// The function does not send zero to zero, so its result is not sparse.
     #[error(
         "the result would be non-zero at unstored positions; use `map_values` to change the \

@@ -50,9 +50,7 @@ impl Pool {
     /// The rayon pool itself, for libraries that need one, unless threads cannot be started.
     pub fn rayon(&self) -> Option<Arc<rayon::ThreadPool>> {
         static SHARED: Mutex<Option<(u32, Arc<rayon::ThreadPool>)>> = Mutex::new(None);
-        // A child of `fork` may inherit the lock taken, so waiting for it has an end.
-        let mut shared = (0..1000)
-            .find_map(|_| SHARED.try_lock().inspect_err(|_| std::thread::yield_now()).ok())?;
+        let mut shared = crate::memory::lock_briefly(&SHARED)?;
         let process = std::process::id();
         match shared.take() {
             Some((owner, pool)) if owner != process => std::mem::forget(pool),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::memory;
 
@@ -151,6 +152,22 @@ impl Indices {
 #[inline(always)]
 pub fn at_or_identity(indices: Option<&Indices>, position: usize) -> usize {
     indices.map_or(position, |indices| indices.at(position))
+}
+
+/// One step of a hash that is the same in every process and on every machine.
+#[inline(always)]
+pub(crate) fn mix(state: u64, word: usize) -> u64 {
+    let state = (state ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    state ^ (state >> 29)
+}
+
+impl Weigh for Indices {
+    fn weigh(&self, scale: &mut Scale) {
+        match self {
+            Self::Narrow(values) => values.weigh(scale),
+            Self::Wide(values) => values.weigh(scale),
+        }
+    }
 }
 
 impl PartialEq for Indices {

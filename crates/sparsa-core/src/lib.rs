@@ -1,13 +1,16 @@
-//! Patterns, plans and kernels behind Sparsa, with no autodiff and no Python.
+//! Patterns, plans and kernels behind Sparsa, with no tape and no Python.
 //!
 //! This crate serves the `sparsa` crate and the Python package; it is not a stable API.
 //!
 //! A sparse tensor is a shared [`Pattern`] and a dense array of values. The planners in [`ops`]
-//! look at patterns and shapes alone and return a [`Program`](program::Program): a few steps over
-//! value arrays, each either plain dense arithmetic or one of the primitives in [`plan`]. A front
-//! end runs the steps on its own arrays, and so inherits every derivative from the primitives.
+//! look at patterns and shapes alone, and return a [`Program`](program::Program) of
+//! [primitives](primitive). The derivatives and the batched form of a program are programs too, so
+//! a front end only runs programs. A [`Call`](call::Call) names one in a way that a graph can store.
 
 pub mod array;
+pub mod cache;
+pub mod call;
+pub mod dense;
 pub mod element;
 pub mod error;
 pub mod executor;
@@ -18,9 +21,11 @@ pub mod memory;
 pub mod ops;
 pub mod pattern;
 pub mod plan;
+pub mod primitive;
 pub mod program;
 pub mod shape;
 pub mod structure;
+pub mod typing;
 
 pub use array::{Input, Output};
 pub use element::{DType, Element};

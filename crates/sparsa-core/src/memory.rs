@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{Layout, alloc_zeroed};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use bytemuck::Pod;
 
@@ -13,10 +13,9 @@ const ALIGN: usize = 64;
 /// The allocator recycles smaller blocks by itself; larger ones go back to the system, and
 /// faulting them in again can cost more than the kernel that fills them.
 const SMALLEST_POOLED: usize = 32 << 10;
-const POOL_BYTES: usize = 256 << 20;
 const POOL_BLOCKS: usize = 32;
 
-/// Only ever taken with `try_lock`: a child of `fork` may inherit it locked.
+/// Freed results, the oldest first. Never waited for: a child of `fork` may inherit it locked.
 static POOL: Mutex<Vec<Box<[u8]>>> = Mutex::new(Vec::new());
 
 /// With overcommit the allocator grants more than exists, and the process is killed later.
@@ -38,6 +37,25 @@ fn physical_memory() -> Option<f64> {
 #[cfg(not(unix))]
 fn physical_memory() -> Option<f64> {
     None
+}
+
+/// The bytes of the machine's memory, or of its container's.
+pub(crate) fn limit() -> f64 {
+    *LIMIT
+}
+
+/// Takes a global lock. A child of `fork` may inherit it taken, so waiting for it has an end.
+pub fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
+    (0..100_000).find_map(|_| mutex.try_lock().inspect_err(|_| std::thread::yield_now()).ok())
+}
+
+/// Asks the allocator to give back the memory that it holds for reuse.
+pub(crate) fn return_to_system() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: it touches no memory that is in use.
+    unsafe {
+        libc::malloc_trim(0);
+    }
 }
 
 fn exhausted(bytes: f64) -> Error {
@@ -151,13 +169,31 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        if !(SMALLEST_POOLED..=POOL_BYTES).contains(&self.block.len()) {
+        if self.block.len() < SMALLEST_POOLED || self.block.len() > crate::cache::pool_share() {
             return;
         }
         let Ok(mut pool) = POOL.try_lock() else { return };
         pool.push(std::mem::take(&mut self.block));
-        while pool.len() > POOL_BLOCKS || pool.iter().map(|b| b.len()).sum::<usize>() > POOL_BYTES {
-            pool.remove(0);
-        }
+        trim(&mut pool, crate::cache::pool_share());
     }
+}
+
+fn bytes_of(pool: &[Box<[u8]>]) -> usize {
+    pool.iter().map(|block| block.len()).sum()
+}
+
+fn trim(pool: &mut Vec<Box<[u8]>>, most: usize) {
+    while pool.len() > POOL_BLOCKS || bytes_of(pool) > most {
+        pool.remove(0);
+    }
+}
+
+/// Frees results that wait for reuse, until they take at `most` this many bytes.
+pub(crate) fn trim_pool(most: usize) {
+    lock_briefly(&POOL).into_iter().for_each(|mut pool| trim(&mut pool, most));
+}
+
+/// The bytes of the results that wait for reuse.
+pub(crate) fn pooled_bytes() -> usize {
+    lock_briefly(&POOL).map_or(0, |pool| bytes_of(&pool))
 }

@@ -42,6 +42,16 @@ pub fn strides(shape: &[usize]) -> Vec<usize> {
     strides
 }
 
+/// `strides`, or else row-major ones, with none that is 0: those of memory that may be written.
+pub fn distinct_strides(shape: &[usize], strides: Option<&[usize]>) -> Vec<usize> {
+    let (mut all, mut step) = (vec![0; shape.len()], 1usize);
+    for (axis, stride) in all.iter_mut().enumerate().rev() {
+        *stride = strides.map(|given| given[axis]).filter(|&given| given > 0).unwrap_or(step);
+        step = step.saturating_mul(shape[axis].max(1)).min(LARGEST);
+    }
+    all
+}
+
 /// The offset, under `strides`, of the position that comes `flat`-th in `shape`.
 pub fn offset(mut flat: usize, shape: &[usize], strides: &[usize]) -> usize {
     let mut offset = 0;

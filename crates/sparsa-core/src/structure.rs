@@ -73,6 +73,11 @@ pub enum Operand {
 }
 
 impl Operand {
+    /// The pattern of a sparse tensor.
+    pub fn pattern(&self) -> Option<&Pattern> {
+        if let Self::Sparse(structure) = self { Some(&structure.pattern) } else { None }
+    }
+
     /// The shape of the tensor.
     pub fn shape(&self) -> Vec<usize> {
         match self {

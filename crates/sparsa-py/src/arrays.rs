@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -10,9 +11,10 @@ use pyo3::prelude::*;
 use sparsa_core::indices::Indices;
 use sparsa_core::memory::{self, Buffer};
 use sparsa_core::pattern::IndexSlice;
-use sparsa_core::{DType, Input};
+use sparsa_core::{DType, Input, program};
 
 use crate::errors::Raise;
+use crate::handle::Handle;
 
 /// A contiguous, aligned array, kept alive while its memory is read.
 pub struct Array<'py> {
@@ -53,14 +55,15 @@ impl<'py> FromPyObject<'_, 'py> for Array<'py> {
         let dtype = element_type(&array.dtype()).ok_or_else(|| {
             PyTypeError::new_err(format!("the type {} is not supported", array.dtype()))
         })?;
-        if !array.is_c_contiguous()
-            || !array.is_aligned()
-            || !data(&array).addr().is_multiple_of(dtype.size().min(8))
-        {
+        if !array.is_c_contiguous() || !is_aligned(&array, dtype) {
             array = array.call_method0("copy")?.cast_into()?;
         }
         Ok(Self { shape: array.shape().to_vec(), array, dtype })
     }
+}
+
+fn is_aligned(array: &Bound<PyUntypedArray>, dtype: DType) -> bool {
+    array.is_aligned() && data(array).addr().is_multiple_of(dtype.size().min(8))
 }
 
 fn data(array: &Bound<PyUntypedArray>) -> *const u8 {
@@ -68,13 +71,9 @@ fn data(array: &Bound<PyUntypedArray>) -> *const u8 {
     unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data.cast() }
 }
 
-impl<'py> Array<'py> {
+impl Array<'_> {
     pub fn shape(&self) -> &[usize] {
         &self.shape
-    }
-
-    pub fn descr(&self) -> Bound<'py, PyArrayDescr> {
-        self.array.dtype()
     }
 
     pub fn bytes(&self) -> &[u8] {
@@ -103,15 +102,76 @@ impl<'py> Array<'py> {
     }
 }
 
-/// The owner of a result's memory.
-#[pyclass(frozen, module = "sparsa._core")]
-struct Memory(#[allow(dead_code)] Buffer);
+/// An array at any strides that are not negative, kept alive while its memory is read.
+pub struct Strided<'py> {
+    array: Bound<'py, PyUntypedArray>,
+    shape: Vec<usize>,
+    /// In elements.
+    strides: Vec<usize>,
+    pub dtype: DType,
+}
 
-/// The array of this shape and type whose elements `buffer` holds.
+impl<'py> FromPyObject<'_, 'py> for Strided<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let array = object.cast::<PyUntypedArray>()?.to_owned();
+        let usable = element_type(&array.dtype())
+            .filter(|&dtype| is_aligned(&array, dtype))
+            .and_then(|dtype| {
+                let elements = |&bytes: &isize| {
+                    usize::try_from(bytes).ok().filter(|bytes| bytes % dtype.size() == 0)
+                };
+                let strides =
+                    array.strides().iter().map(|bytes| Some(elements(bytes)? / dtype.size()));
+                Some((dtype, strides.collect::<Option<_>>()?))
+            });
+        if let Some((dtype, strides)) = usable {
+            return Ok(Self { shape: array.shape().to_vec(), array, strides, dtype });
+        }
+        let Array { array, shape, dtype } = object.extract()?;
+        Ok(Self { array, strides: sparsa_core::shape::strides(&shape), shape, dtype })
+    }
+}
+
+impl<'py> Strided<'py> {
+    pub fn descr(&self) -> Bound<'py, PyArrayDescr> {
+        self.array.dtype()
+    }
+
+    pub fn array(&self) -> program::Array<'_> {
+        let bytes = match program::Array::span(&self.shape, &self.strides) * self.dtype.size() {
+            0 => &[],
+            // SAFETY: the elements lie in one allocation, whose array outlives the slice. Python
+            // code that writes to it meanwhile changes numbers, as it would for NumPy itself.
+            len => unsafe { std::slice::from_raw_parts(data(&self.array), len) },
+        };
+        program::Array::strided(self.dtype, self.shape.clone(), self.strides.clone(), bytes)
+    }
+}
+
+/// The owner of an array's memory, and of what its numbers refer to.
+#[pyclass(frozen, name = "Handle", module = "sparsa._core")]
+struct Memory {
+    _buffer: Option<Buffer>,
+    _handle: Option<Arc<Handle>>,
+}
+
+/// The array of this shape and type whose elements fill `buffer`, at `strides` or by rows.
 pub fn owned<'py>(
-    mut buffer: Buffer,
+    buffer: Buffer,
     descr: Bound<'py, PyArrayDescr>,
     shape: &[usize],
+    strides: Option<&[usize]>,
+) -> PyResult<Bound<'py, PyAny>> {
+    wrapped((buffer, None), descr, shape, strides)
+}
+
+fn wrapped<'py>(
+    (mut buffer, handle): (Buffer, Option<Arc<Handle>>),
+    descr: Bound<'py, PyArrayDescr>,
+    shape: &[usize],
+    strides: Option<&[usize]>,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, bytes) = (descr.py(), buffer.as_mut_slice::<u8>());
     assert_eq!(
@@ -119,7 +179,10 @@ pub fn owned<'py>(
         sparsa_core::shape::count(shape).map(|count| count * descr.itemsize())
     );
     let start = bytes.as_mut_ptr();
-    let owner = Bound::new(py, Memory(buffer))?;
+    let owner = Bound::new(py, Memory { _buffer: Some(buffer), _handle: handle })?;
+    let steps = strides.map(|strides| sparsa_core::shape::distinct_strides(shape, Some(strides)));
+    let mut steps: Option<Vec<_>> =
+        steps.map(|steps| steps.iter().map(|step| (step * descr.itemsize()) as npy_intp).collect());
     let mut dims: Vec<_> = shape.iter().map(|&size| size as npy_intp).collect();
     // SAFETY: the memory has the array's size, does not move with its buffer, and belongs to the
     // array's base from here on. Both calls take over the reference that they are given.
@@ -130,7 +193,7 @@ pub fn owned<'py>(
             descr.into_dtype_ptr(),
             dims.len() as c_int,
             dims.as_mut_ptr(),
-            std::ptr::null_mut(),
+            steps.as_mut().map_or(std::ptr::null_mut(), Vec::as_mut_ptr),
             start.cast(),
             NPY_ARRAY_WRITEABLE,
             std::ptr::null_mut(),
@@ -143,12 +206,16 @@ pub fn owned<'py>(
     }
 }
 
-/// A one-element array of `value` that keeps `owner` alive.
-pub fn tied<'py>(value: &i64, owner: Bound<'py, PyAny>) -> Bound<'py, PyArray1<i64>> {
-    // SAFETY: `value` is a field of the frozen `owner`, which the array holds.
-    unsafe {
-        PyArray1::borrow_from_array(&numpy::ndarray::aview1(std::slice::from_ref(value)), owner)
-    }
+/// An object that keeps `handle` alive, and cannot be pickled.
+pub fn owner(py: Python<'_>, handle: Arc<Handle>) -> PyResult<Bound<'_, PyAny>> {
+    Ok(Bound::new(py, Memory { _buffer: None, _handle: Some(handle) })?.into_any())
+}
+
+/// The reference to `handle`, in an array that keeps it alive.
+pub fn reference(py: Python<'_>, handle: Arc<Handle>) -> PyResult<Bound<'_, PyAny>> {
+    let (words, mut buffer) = (handle.reference(), Buffer::new(3, 8).raise()?);
+    buffer.as_mut_slice().copy_from_slice(&words);
+    wrapped((buffer, Some(handle)), numpy::dtype::<i64>(py), &[3], None)
 }
 
 /// A fresh `int64` array of `values`.

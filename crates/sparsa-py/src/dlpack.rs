@@ -2,181 +2,160 @@
 //! NumPy costs several microseconds more for each tensor.
 #![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
-use std::ptr;
+use std::mem::MaybeUninit;
+use std::{ptr, slice};
 
-use pyo3::ffi::PyObject;
+use dlpk::sys::{
+    DLDataType, DLDataTypeCode as Code, DLDevice, DLDeviceType, DLManagedTensorVersioned,
+    DLPackExchangeAPI, DLPackVersion, DLTensor,
+};
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyType};
 use sparsa_core::memory::Buffer;
-use sparsa_core::{DType, Input};
+use sparsa_core::program::Array;
+use sparsa_core::{DType, shape};
 
-const VERSION: [u32; 2] = [1, 0];
-const HOST: [i32; 2] = [1, 0];
-const FLOAT: u8 = 2;
+use crate::call::Fresh;
 
-#[repr(C)]
-struct Described {
-    data: *mut u8,
-    device: [i32; 2],
-    ndim: i32,
-    kind: u8,
-    bits: u8,
-    lanes: u16,
-    shape: *const i64,
-    strides: *const i64,
-    byte_offset: u64,
+const VERSION: DLPackVersion = DLPackVersion { major: 1, minor: 0 };
+
+const TYPES: [(DType, Code); 12] = [
+    (DType::F32, Code::kDLFloat),
+    (DType::F64, Code::kDLFloat),
+    (DType::F16, Code::kDLFloat),
+    (DType::BF16, Code::kDLBfloat),
+    (DType::C64, Code::kDLComplex),
+    (DType::C128, Code::kDLComplex),
+    (DType::I64, Code::kDLInt),
+    (DType::I32, Code::kDLInt),
+    (DType::I16, Code::kDLInt),
+    (DType::I8, Code::kDLInt),
+    (DType::U8, Code::kDLUInt),
+    (DType::Bool, Code::kDLBool),
+];
+
+fn described((dtype, code): (DType, Code)) -> DLDataType {
+    DLDataType { code, bits: 8 * dtype.size() as u8, lanes: 1 }
 }
 
-/// DLPack's managed tensor, followed by what it points to.
+/// A managed tensor, followed by what it points to.
 #[repr(C)]
 struct Owned {
-    version: [u32; 2],
-    context: *mut c_void,
-    free: unsafe extern "C" fn(*mut Owned),
-    flags: u64,
-    tensor: Described,
-    shape: [i64; 2],
-    strides: [i64; 2],
-    buffer: Buffer,
+    managed: DLManagedTensorVersioned,
+    /// The sizes, and then the strides.
+    _axes: Vec<i64>,
+    _buffer: Buffer,
 }
 
-unsafe extern "C" fn free(owned: *mut Owned) {
-    // SAFETY: the framework calls this once, with the box that `Tensors::adopt` gave it.
-    drop(unsafe { Box::from_raw(owned) });
-}
-
-type Adopt = unsafe extern "C" fn(*mut Owned, *mut *mut PyObject) -> c_int;
-type Describe = unsafe extern "C" fn(*mut PyObject, *mut Described) -> c_int;
-
-#[repr(C)]
-struct Table {
-    version: [u32; 2],
-    unused: [*const c_void; 3],
-    adopt: Option<Adopt>,
-    describe: Option<Describe>,
-}
-
-/// A vector or a row-major matrix of `f32` or `f64` in the host's memory.
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub dtype: DType,
-    pub is_vector: bool,
-    /// A vector is one column.
-    pub shape: [usize; 2],
-    bytes: &'a [u8],
-}
-
-impl View<'_> {
-    /// The first `rank` dimensions, unless the memory is misaligned or those are not all of it.
-    pub fn input(&self, rank: usize) -> Option<Input<'_>> {
-        Input::from_bytes(self.dtype, &self.shape[..rank], self.bytes).ok()
-    }
+unsafe extern "C" fn free(managed: *mut DLManagedTensorVersioned) {
+    // SAFETY: the framework calls this once, with the start of the box that `adopt` gave it.
+    drop(unsafe { Box::from_raw(managed.cast::<Owned>()) });
 }
 
 /// The way to and from tensors of some types.
-pub struct Tensors {
+pub struct Exchange {
     types: Vec<Py<PyType>>,
-    adopt: Adopt,
-    describe: Describe,
+    adopt: unsafe extern "C" fn(*mut DLManagedTensorVersioned, *mut *mut std::ffi::c_void) -> i32,
+    describe: unsafe extern "C" fn(*mut std::ffi::c_void, *mut DLTensor) -> i32,
 }
 
-impl Tensors {
+impl Exchange {
     /// The table that all `types` share, if they have one that we know.
     pub fn of(types: Vec<Bound<PyType>>) -> Option<Self> {
         let capsule = types.first()?.getattr("__dlpack_c_exchange_api__").ok()?;
         let capsule = capsule.cast::<PyCapsule>().ok()?;
-        let table = capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()?.cast::<Table>();
+        let table = capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()?;
         // SAFETY: a capsule of this name holds a table that lives for ever and starts with its
         // version. The rest is read only if the major version is ours.
         let table = unsafe {
-            if table.cast::<u32>().read() != VERSION[0] {
+            if table.cast::<DLPackVersion>().read().major != VERSION.major {
                 return None;
             }
-            table.as_ref()
+            table.cast::<DLPackExchangeAPI>().as_ref()
         };
-        let types = types.into_iter().map(Bound::unbind).collect();
-        Some(Self { types, adopt: table.adopt?, describe: table.describe? })
+        let (adopt, describe) =
+            (table.managed_tensor_to_py_object_no_sync?, table.dltensor_from_py_object_no_sync?);
+        Some(Self { types: types.into_iter().map(Bound::unbind).collect(), adopt, describe })
     }
 
-    /// The memory of `tensor`, if it is of one of the types and lies as a [`View`] must.
-    pub fn view<'a>(&self, tensor: &'a Bound<PyAny>) -> Option<View<'a>> {
-        self.types.iter().find(|kind| kind.as_ptr() == tensor.get_type_ptr().cast())?;
-        // SAFETY: zeros are a valid description, and the object is of the table's type. The sizes
-        // and strides that it fills in stay valid while the GIL is held.
-        let (found, sizes, strides) = unsafe {
-            let mut found: Described = std::mem::zeroed();
-            if (self.describe)(tensor.as_ptr(), &mut found) != 0 {
+    /// Whether `object` is of one of the types.
+    pub fn takes(&self, object: &Bound<PyAny>) -> bool {
+        self.types.iter().any(|kind| kind.as_ptr() == object.get_type_ptr().cast())
+    }
+
+    /// The elements of `tensor`, if they are aligned, of a type of ours, and in the host's memory.
+    pub fn view<'a>(&self, tensor: &'a Bound<PyAny>) -> Option<Array<'a>> {
+        if !self.takes(tensor) {
+            return None;
+        }
+        let mut found = MaybeUninit::<DLTensor>::zeroed();
+        // SAFETY: the object is of the table's type. Its device and type codes may be newer than
+        // our enums, so they are compared as numbers first. The sizes and strides stay valid while
+        // the GIL is held.
+        let (found, shape, strides) = unsafe {
+            if (self.describe)(tensor.as_ptr().cast(), found.as_mut_ptr()) != 0 {
                 drop(PyErr::take(tensor.py()));
                 return None;
             }
-            if !matches!(found.ndim, 1 | 2) || found.strides.is_null() {
+            let device = (&raw const (*found.as_ptr()).device.device_type).cast::<u32>().read();
+            let code = (&raw const (*found.as_ptr()).dtype.code).cast::<u8>().read();
+            if device != DLDeviceType::kDLCPU as u32 || code > Code::kDLBool as u8 {
                 return None;
             }
-            let axes = |first| std::slice::from_raw_parts(first, found.ndim as usize);
-            let (sizes, strides) = (axes(found.shape), axes(found.strides));
-            (found, sizes, strides)
+            let found = found.assume_init();
+            let axes = |first: *mut i64| match found.ndim as usize {
+                0 => Some(Vec::new()),
+                _ if first.is_null() => None,
+                ndim => {
+                    slice::from_raw_parts(first, ndim).iter().map(|&n| n.try_into().ok()).collect()
+                }
+            };
+            (found, axes(found.shape)?, axes(found.strides)?)
         };
-        let dtype = match (found.device[0] == HOST[0], found.kind, found.bits, found.lanes) {
-            (true, FLOAT, 32, 1) => DType::F32,
-            (true, FLOAT, 64, 1) => DType::F64,
-            _ => return None,
+        let dtype = TYPES.into_iter().find(|&entry| described(entry) == found.dtype)?.0;
+        let start = found.data.cast::<u8>().wrapping_add(found.byte_offset as usize);
+        let bytes = match Array::span(&shape, &strides) * dtype.size() {
+            0 => &[],
+            _ if found.data.is_null() || !start.addr().is_multiple_of(dtype.size().min(8)) => {
+                return None;
+            }
+            // SAFETY: the elements lie in one allocation, whose tensor outlives the slice. As for
+            // the framework's own kernels, no other thread may resize it meanwhile.
+            len => unsafe { slice::from_raw_parts(start, len) },
         };
-        let shape = [sizes[0], sizes.get(1).copied().unwrap_or(1)];
-        let mut axes = sizes.iter().zip(strides).zip([shape[1], 1]);
-        if found.data.is_null()
-            || !axes.all(|((&size, &found), needed)| size == 1 || found == needed)
-        {
-            return None;
-        }
-        let shape = shape.map(|size| size as usize);
-        let len = shape[0] * shape[1] * dtype.size();
-        // SAFETY: the elements are contiguous, and the tensor that holds them outlives the slice.
-        // As for the framework's own kernels, no other thread may resize it meanwhile.
-        let bytes =
-            unsafe { std::slice::from_raw_parts(found.data.add(found.byte_offset as usize), len) };
-        Some(View { dtype, is_vector: sizes.len() == 1, shape, bytes })
+        Some(Array::strided(dtype, shape, strides, bytes))
     }
 
-    /// The tensor with the type and rank of `like`, and `rows` rows, that `buffer` holds.
-    pub fn adopt<'py>(
-        &self,
-        py: Python<'py>,
-        mut buffer: Buffer,
-        like: &View,
-        rows: usize,
-    ) -> PyResult<Bound<'py, PyAny>> {
-        let (bytes, width) = (buffer.as_mut_slice::<u8>(), like.shape[1]);
-        assert_eq!(bytes.len(), rows * width * like.dtype.size());
-        let tensor = Described {
-            data: bytes.as_mut_ptr(),
-            device: HOST,
-            ndim: if like.is_vector { 1 } else { 2 },
-            kind: FLOAT,
-            bits: 8 * like.dtype.size() as u8,
-            lanes: 1,
-            shape: ptr::null(),
-            strides: ptr::null(),
+    /// The tensor that owns `output`.
+    pub fn adopt<'py>(&self, py: Python<'py>, output: Fresh) -> PyResult<Bound<'py, PyAny>> {
+        let Fresh { dtype, shape, strides, mut buffer } = output;
+        let strides = shape::distinct_strides(&shape, strides.as_deref());
+        let mut axes: Vec<_> = shape.iter().chain(&strides).map(|&number| number as i64).collect();
+        let dl_tensor = DLTensor {
+            data: buffer.as_mut_slice::<u8>().as_mut_ptr().cast(),
+            device: DLDevice { device_type: DLDeviceType::kDLCPU, device_id: 0 },
+            ndim: shape.len() as i32,
+            dtype: described(
+                TYPES.into_iter().find(|entry| entry.0 == dtype).expect("every type is listed"),
+            ),
+            shape: axes.as_mut_ptr(),
+            strides: axes.as_mut_ptr().wrapping_add(shape.len()),
             byte_offset: 0,
         };
-        let owned = Box::into_raw(Box::new(Owned {
+        let managed = DLManagedTensorVersioned {
             version: VERSION,
-            context: ptr::null_mut(),
-            free,
+            manager_ctx: ptr::null_mut(),
+            deleter: Some(free),
             flags: 0,
-            tensor,
-            shape: [rows as i64, width as i64],
-            strides: [width.max(1) as i64, 1],
-            buffer,
-        }));
-        let mut object = ptr::null_mut();
-        // SAFETY: all that the description points to lives in the box, or does not move with it.
+            dl_tensor,
+        };
+        let (owned, mut object) =
+            (Box::new(Owned { managed, _axes: axes, _buffer: buffer }), ptr::null_mut());
+        // SAFETY: all that the description points to belongs to the box, and does not move with it.
         // The framework takes the box over, and gives a new reference or sets an exception.
         unsafe {
-            (*owned).tensor.shape = (&raw const (*owned).shape).cast();
-            (*owned).tensor.strides = (&raw const (*owned).strides).cast();
-            match (self.adopt)(owned, &mut object) {
-                0 => Bound::from_owned_ptr_or_err(py, object),
+            match (self.adopt)(Box::into_raw(owned).cast(), &mut object) {
+                0 => Bound::from_owned_ptr_or_err(py, object.cast()),
                 _ => Err(PyErr::fetch(py)),
             }
         }

@@ -16,7 +16,8 @@ use crate::threads::compute;
 pub fn load(py: Python<'_>, path: PathBuf) -> PyResult<(PyPattern, Bound<'_, PyAny>)> {
     let sparsa_io::Loaded { structure, dtype, values } =
         compute(py, 0, |ctx| sparsa_io::load(ctx, &path))?;
-    let values = owned(values, PyArrayDescr::new(py, dtype.name())?, &structure.values_shape())?;
+    let values =
+        owned(values, PyArrayDescr::new(py, dtype.name())?, &structure.values_shape(), None)?;
     Ok((structure.pattern.into(), values))
 }
 

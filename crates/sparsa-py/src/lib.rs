@@ -2,37 +2,37 @@
 //!
 //! `python/sparsa/_core.pyi` states its interface.
 
+mod arguments;
 mod arrays;
+mod caches;
+mod call;
 mod dlpack;
-mod eager;
 mod errors;
 mod files;
-mod kernel;
-mod linalg;
+mod graph;
+mod handle;
 mod pattern;
-mod planner;
 mod plans;
-mod program;
-mod subscript;
+mod tensors;
 mod threads;
 mod xla;
 
-#[pyo3::pymodule(name = "_core")]
+// Tensors are described, and arrays borrowed, on the promise that the GIL keeps them as they are.
+#[pyo3::pymodule(name = "_core", gil_used = true)]
 mod module {
     use pyo3::prelude::*;
 
     #[pymodule_export]
     use super::{
-        eager::Eager,
+        caches::{cache_info, clear_caches, set_cache_budget},
+        call::{PyCall, plan},
         files::{load, save},
-        kernel::Kernel,
-        linalg::PyLinalg,
-        pattern::{PyAssembly, PyPattern},
-        planner::plan,
+        graph::{infer, restore},
+        pattern::{PyAssembly, PyPattern, serve_compiler},
         plans::{PyProduct, PyRemap, PySegments},
-        program::PyProgram,
+        tensors::Tensors,
         threads::{share_openmp, simd},
-        xla::{Ticket, xla_capsules},
+        xla::{xla_attributes, xla_capsules},
     };
 
     #[pymodule_init]

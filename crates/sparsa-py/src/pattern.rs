@@ -2,28 +2,56 @@
 
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyList, PyTuple};
+use sparsa_core::call::Call;
 use sparsa_core::ops::Assembly;
+use sparsa_core::pattern::IndexSlice;
 use sparsa_core::plan::{Product, SpmmPlan};
-use sparsa_core::{Error, Format, Layout, Pattern, Structure};
+use sparsa_core::{Context, Error, Format, Layout, Pattern, Structure};
 
-use crate::arrays::{Array, exported, int64, tied};
-use crate::errors::{Raise, argument};
+use crate::arguments::argument;
+use crate::arrays::{self, Array, exported, int64};
+use crate::call::PyCall;
+use crate::errors::Raise;
+use crate::handle::Handle;
 use crate::plans::PyProduct;
-use crate::program::PyProgram;
 use crate::threads::compute;
+
+/// Gives a pattern its public wrapper.
+static WRAP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+/// Makes a compiler's own kind of array from one of NumPy's.
+static CONVERT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+
+/// Says how the attributes that only a compiler reads are made. It evaluates a native attribute in
+/// each call of a graph, where it would trace a Python property once.
+#[pyfunction]
+pub fn serve_compiler(py: Python, wrap: Py<PyAny>, convert: Py<PyAny>) {
+    WRAP.get_or_init(py, || wrap);
+    CONVERT.get_or_init(py, || convert);
+}
+
+fn through<'py>(
+    py: Python<'py>,
+    function: &PyOnceLock<Py<PyAny>>,
+    value: impl IntoPyObject<'py>,
+) -> PyResult<Py<PyAny>> {
+    let function = function
+        .get(py)
+        .ok_or_else(|| pyo3::exceptions::PyAttributeError::new_err("no compiler is loaded"))?;
+    function.call1(py, (value,))
+}
 
 /// The stored positions of a sparse tensor.
 #[pyclass(frozen, weakref, name = "Pattern", module = "sparsa._core")]
 pub struct PyPattern {
     pub pattern: Pattern,
-    #[pyo3(get)]
-    id: i64,
+    handle: PyOnceLock<Py<PyAny>>,
 }
 
 impl From<Pattern> for PyPattern {
     fn from(pattern: Pattern) -> Self {
-        Self { id: pattern.id() as i64, pattern }
+        Self { pattern, handle: PyOnceLock::new() }
     }
 }
 
@@ -40,9 +68,88 @@ impl PyPattern {
         (pattern.layout().name(), shape, (rows, cols), pattern.nnz(), stored).into_pyobject(py)
     }
 
-    /// The id in an array that keeps this pattern alive.
-    fn handle<'py>(this: &Bound<'py, Self>) -> Vector<'py> {
-        tied(&this.get().id, this.clone().into_any())
+    #[getter]
+    fn id(&self) -> u64 {
+        self.pattern.id()
+    }
+
+    /// Its reference, in an array that keeps it alive.
+    fn reference<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        arrays::reference(py, Handle::of_pattern(&self.pattern))
+    }
+
+    /// All of it, as a saved graph holds it.
+    fn in_full<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py>> {
+        Ok(PyArray1::from_vec(py, Handle::in_full(&self.pattern).raise()?))
+    }
+
+    /// The pattern from either of those, and an object that keeps it findable.
+    #[staticmethod]
+    fn resolve<'py>(
+        py: Python<'py>,
+        words: &Bound<'py, PyAny>,
+    ) -> PyResult<(Self, Bound<'py, PyAny>)> {
+        let (array, list): (Option<Array>, Vec<i64>) = match words.cast::<PyList>() {
+            Ok(list) => (None, list.extract()?),
+            Err(_) => (Some(words.extract()?), Vec::new()),
+        };
+        let words =
+            array.as_ref().map_or(Ok(&list[..]), |array| array.input()?.as_slice().raise())?;
+        let (pattern, handle) = compute(py, 1, |ctx| Handle::resolve(ctx, words))?;
+        Ok((pattern.into(), arrays::owner(py, handle)?))
+    }
+
+    /// Its reference as the compiler's array.
+    #[getter]
+    fn handle(&self, py: Python) -> PyResult<&Py<PyAny>> {
+        self.handle.get_or_try_init(py, || through(py, &CONVERT, self.reference(py)?))
+    }
+
+    /// The public wrapper of its transpose.
+    #[getter]
+    fn transposed(&self, py: Python) -> PyResult<Py<PyAny>> {
+        through(py, &WRAP, Self::from(compute(py, 1, |ctx| self.pattern.transposed(ctx))?))
+    }
+
+    /// The vector that a checkpoint holds.
+    fn encoded<'py>(&self, py: Python<'py>, batch_dims: usize) -> PyResult<Vector<'py>> {
+        Ok(PyArray1::from_vec(py, self.pattern.encoded(batch_dims).raise()?))
+    }
+
+    /// The pattern and the number of batch axes from such a vector, for values of this shape.
+    #[staticmethod]
+    fn decoded(py: Python, words: Array, values: Vec<usize>) -> PyResult<(Self, usize)> {
+        let words = words.input()?.as_slice().raise()?;
+        let decoded = compute(py, 1, |ctx| {
+            Pattern::decoded(ctx, words, &values).map_err(|error| error.during("Pattern"))
+        })?;
+        Ok((decoded.0.into(), decoded.1))
+    }
+
+    /// The pattern with the coordinates, or else the offsets and indices, that a pickle holds.
+    #[staticmethod]
+    fn restored(
+        layout: &str,
+        shape: &Bound<PyAny>,
+        blocksize: &Bound<PyAny>,
+        arrays: Vec<Array>,
+    ) -> PyResult<Self> {
+        const NAME: &str = "Pattern";
+        let (py, shape) = (shape.py(), argument::<Vec<usize>>(NAME, "shape", shape)?);
+        let format = format(layout, argument(NAME, "blocksize", blocksize)?).raise_in(NAME)?;
+        let (slices, count) = match (format.layout(), &arrays[..]) {
+            (Layout::Coo, [coordinates]) => rows(NAME, coordinates)?,
+            (Layout::Coo, _) => {
+                return Err(Error::value("the number of index arrays", arrays.len(), "coo has one"))
+                    .raise_in(NAME);
+            }
+            _ => (arrays.iter().map(|array| vector(NAME, array)).collect::<PyResult<_>>()?, 0),
+        };
+        let restored = |ctx: &Context| {
+            Pattern::restored(ctx, &shape, format, &slices, count)
+                .map_err(|error| error.during(NAME))
+        };
+        compute(py, 1, restored).map(Self::from)
     }
 
     fn fingerprint(&self, py: Python) -> u64 {
@@ -96,8 +203,26 @@ impl PyPattern {
 }
 
 /// The format with this layout name and block size.
-pub fn format(layout: &str, blocksize: Option<[usize; 2]>) -> sparsa_core::Result<Format> {
+fn format(layout: &str, blocksize: Option<[usize; 2]>) -> sparsa_core::Result<Format> {
     Format::new(layout.parse()?, blocksize.unwrap_or([1, 1]))
+}
+
+/// The coordinates along each dimension, and their number.
+fn rows<'a>(name: &'static str, indices: &'a Array) -> PyResult<(Vec<IndexSlice<'a>>, usize)> {
+    let &[ndim, len] = indices.shape() else {
+        return Err(Error::shape("indices", indices.shape(), "[sparse_dim, nnz] is needed"))
+            .raise_in(name);
+    };
+    Ok(((0..ndim).map(|dim| indices.indices(dim, len)).collect::<PyResult<_>>()?, len))
+}
+
+fn vector<'a>(name: &'static str, array: &'a Array) -> PyResult<IndexSlice<'a>> {
+    match *array.shape() {
+        [len] => array.indices(0, len),
+        _ => {
+            Err(Error::shape("an index array", array.shape(), "a vector is needed")).raise_in(name)
+        }
+    }
 }
 
 /// Sorted indices that wait for values.
@@ -105,12 +230,12 @@ pub fn format(layout: &str, blocksize: Option<[usize; 2]>) -> sparsa_core::Resul
 pub struct PyAssembly {
     assembly: Assembly,
     name: &'static str,
+    incidence: PyOnceLock<Py<PyAny>>,
 }
 
 #[pymethods]
 impl PyAssembly {
     #[staticmethod]
-    #[pyo3(signature = (reusable, indices, shape, layout, blocksize, threads=1))]
     fn coordinates(
         py: Python,
         reusable: bool,
@@ -123,17 +248,12 @@ impl PyAssembly {
         let name = if reusable { "Assembly" } else { "coo_tensor" };
         let shape: Option<Vec<usize>> = argument(name, "shape", shape)?;
         let format = format(layout, argument(name, "blocksize", blocksize)?).raise_in(name)?;
-        let &[ndim, len] = indices.shape() else {
-            return Err(Error::shape("indices", indices.shape(), "[sparse_dim, nnz] is needed"))
-                .raise_in(name);
-        };
-        let coords =
-            (0..ndim).map(|dim| indices.indices(dim, len)).collect::<PyResult<Vec<_>>>()?;
+        let (coords, len) = rows(name, &indices)?;
         let assembly = compute(py, threads, |ctx| {
             Assembly::coordinates(ctx, &coords, len, shape.as_deref(), format)
                 .map_err(|error| error.during(name))
         })?;
-        Ok(Self { assembly, name })
+        Ok(Self { assembly, name, incidence: PyOnceLock::new() })
     }
 
     #[staticmethod]
@@ -143,27 +263,18 @@ impl PyAssembly {
         arrays: [Array; 2],
         shape: &Bound<PyAny>,
         values: Vec<usize>,
+        threads: usize,
     ) -> PyResult<Self> {
         let layout: Layout = layout.parse().raise()?;
         let name =
             ["coo_tensor", "csr_tensor", "csc_tensor", "bsr_tensor", "bsc_tensor"][layout as usize];
         let shape: Option<Vec<usize>> = argument(name, "shape", shape)?;
-        let [offsets, indices] = arrays.each_ref().map(|array| match *array.shape() {
-            [len] => array.indices(0, len),
-            _ => Err(Error::shape("an index array", array.shape(), "a vector is needed"))
-                .raise_in(name),
-        });
-        let arrays = [offsets?, indices?];
-        let assembly = py.detach(|| {
-            Assembly::compressed(
-                &sparsa_core::Context::default().serial(),
-                layout,
-                arrays,
-                shape.as_deref(),
-                &values,
-            )
-        });
-        Ok(Self { assembly: assembly.raise_in(name)?, name })
+        let arrays = [vector(name, &arrays[0])?, vector(name, &arrays[1])?];
+        let assembly = compute(py, threads, |ctx| {
+            Assembly::compressed(ctx, layout, arrays, shape.as_deref(), &values)
+                .map_err(|error| error.during(name))
+        })?;
+        Ok(Self { assembly, name, incidence: PyOnceLock::new() })
     }
 
     #[getter]
@@ -171,9 +282,27 @@ impl PyAssembly {
         self.assembly.pattern().clone().into()
     }
 
-    fn program(&self, values: Vec<usize>, batch_dims: &Bound<PyAny>) -> PyResult<PyProgram> {
+    /// The public wrapper of the matrix that says where each value goes.
+    #[getter]
+    fn incidence(&self, py: Python) -> PyResult<&Py<PyAny>> {
+        let made = || compute(py, 1, |ctx| self.assembly.incidence(ctx));
+        self.incidence.get_or_try_init(py, || through(py, &WRAP, PyPattern::from(made()?)))
+    }
+
+    /// The dense dimensions, unless the values decide them.
+    #[getter]
+    fn dense<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        self.assembly.settings().1.map(|dense| PyTuple::new(py, dense)).transpose()
+    }
+
+    /// The slot to which each value goes.
+    fn slots<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py>> {
+        exported(py, &compute(py, 1, |ctx| self.assembly.incidence(ctx)?.entries())?.coords()[1])
+    }
+
+    fn call(&self, values: Vec<usize>, batch_dims: &Bound<PyAny>) -> PyResult<PyCall> {
         let (py, batch_dims) = (batch_dims.py(), argument(self.name, "batch_dims", batch_dims)?);
-        compute(py, 0, |ctx| self.assembly.program(ctx, self.name, &values, batch_dims))
-            .map(PyProgram)
+        compute(py, 1, |ctx| Call::assembly(ctx, &self.assembly, self.name, &values, batch_dims))
+            .map(PyCall)
     }
 }

@@ -1,24 +1,65 @@
-//! The plans of the primitives: their kernels, and their indices for the portable path.
+//! Programs step by step, and the indices of their plans, for devices that cannot run our kernels.
 
 use std::sync::Arc;
 
 use numpy::PyArray1;
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
-use sparsa_core::plan::{Extreme, Memo, Product, Remap, Role, Segments, Softmax, SpmmPlan};
-use sparsa_core::{DType, Error, Input, Output, Result, memory, shape};
+use pyo3::types::{PyDict, PyTuple};
+use sparsa_core::Error;
+use sparsa_core::plan::{Extreme, Memo, Product, Remap, Role, Segments, SpmmPlan};
+use sparsa_core::primitive::{Concat, Constant, Contraction, Permute, SegmentSoftmax, Split};
+use sparsa_core::program::{Program, Step};
 
 use crate::arrays::exported;
 use crate::errors::Raise;
-use crate::kernel::Kernel;
 
 type Vector<'py, T = i64> = Bound<'py, PyArray1<T>>;
+
+/// The steps, and the registers of the outputs. A step is the name of its primitive, its settings,
+/// the registers that it reads, the first that it fills, and the shapes of those that it fills.
+pub type Listed<'py> = (Vec<Bound<'py, PyTuple>>, Vec<usize>);
+
+pub fn listed<'py>(py: Python<'py>, program: &Program) -> PyResult<Listed<'py>> {
+    let plain = program.unfused().raise()?;
+    let steps = plain.steps.iter().map(|step| {
+        let shapes =
+            plain.types[step.outputs.clone()].iter().map(|kind| PyTuple::new(py, kind.shape()));
+        let shapes = shapes.collect::<PyResult<Vec<_>>>()?;
+        (step.primitive.name(), settings(py, step)?, &step.inputs, step.outputs.start, shapes)
+            .into_pyobject(py)
+    });
+    Ok((steps.collect::<PyResult<_>>()?, plain.outputs))
+}
+
+/// What the portable form of a primitive needs to know. One without such a form needs no line.
+fn settings<'py>(py: Python<'py>, step: &Step) -> PyResult<Bound<'py, PyAny>> {
+    if let Some(Permute(order)) = step.as_primitive() {
+        order.into_bound_py_any(py)
+    } else if let Some(after) = step
+        .as_primitive()
+        .map(|Concat(after)| after)
+        .or(step.as_primitive().map(|Split(after)| after))
+    {
+        (-1 - *after as isize).into_bound_py_any(py)
+    } else if let Some(Constant(numbers)) = step.as_primitive() {
+        Ok(PyArray1::from_slice(py, numbers).into_any())
+    } else if let Some(remap) = step.as_primitive::<Remap>() {
+        PyRemap(remap.clone()).into_bound_py_any(py)
+    } else if let Some(Contraction { product, omit }) = step.as_primitive() {
+        (PyProduct(Product::clone(product)), *omit as usize).into_bound_py_any(py)
+    } else if let Some(SegmentSoftmax { segments, .. }) = step.as_primitive() {
+        PySegments(segments.clone()).into_bound_py_any(py)
+    } else {
+        Ok(py.None().into_bound(py))
+    }
+}
 
 /// The dictionary that lives as long as a plan.
 fn cache<'py>(py: Python<'py>, memo: &Memo) -> Bound<'py, PyDict> {
     // Made first, since allocating may run Python code, which must not happen inside the lock.
     let fresh = PyDict::new(py).unbind();
-    let kept = memo.get_or_init(|| Box::new(fresh)).downcast_ref::<Py<PyDict>>();
+    let kept = memo.content.get_or_init(|| Box::new(fresh)).downcast_ref::<Py<PyDict>>();
     kept.expect("only this function fills a memo").bind(py).clone()
 }
 
@@ -36,6 +77,11 @@ impl PyRemap {
     #[getter]
     fn cache<'py>(&self, py: Python<'py>) -> Bound<'py, PyDict> {
         cache(py, &self.0.memo())
+    }
+
+    /// Counts what has been put in the cache against the budget.
+    fn grew(&self, bytes: usize) {
+        self.0.memo().grew(bytes);
     }
 
     fn __hash__(&self) -> usize {
@@ -57,11 +103,6 @@ impl PyRemap {
 
     fn transposed(&self) -> Self {
         Self(self.0.transposed())
-    }
-
-    fn kernel(&self, outer: usize, inner: usize) -> Kernel {
-        let plan = self.0.clone();
-        Kernel::new(1, move |ctx, inputs, [out]| plan.run(ctx, [outer, inner], inputs[0], out))
     }
 }
 
@@ -89,6 +130,11 @@ impl PyProduct {
         cache(py, &self.0.memo())
     }
 
+    /// Counts what has been put in the cache against the budget.
+    fn grew(&self, bytes: usize) {
+        self.0.memo().grew(bytes);
+    }
+
     fn __hash__(&self) -> usize {
         identity(&self.0.memo())
     }
@@ -100,8 +146,8 @@ impl PyProduct {
     #[getter]
     fn kind(&self) -> &'static str {
         match &self.0 {
-            Product::Spmm(_) => "dense",
-            Product::Spgemm(_) => "sparse",
+            Product::Spmm(_) => "spmm",
+            Product::Spgemm(_) => "spgemm",
             Product::Argmax(winners) if winners.extreme() == Extreme::Max => "amax",
             Product::Argmax(_) => "amin",
         }
@@ -147,83 +193,22 @@ impl PyProduct {
         let next = (next < plan.nnz(Role::A)).then_some(next);
         Ok((slots.map(|slots| PyArray1::from_vec(py, slots)), next))
     }
-
-    #[getter]
-    fn has_selectors(&self) -> bool {
-        matches!(self.0, Product::Argmax(_))
-    }
-
-    fn kernel(&self, omit: usize) -> PyResult<Kernel> {
-        let omit = *Role::ALL
-            .get(omit)
-            .ok_or_else(|| Error::value("role", omit, "there are three"))
-            .raise()?;
-        let plan = self.0.clone();
-        Ok(Kernel::new(2, move |ctx, inputs, [out]| {
-            with_wide_integers(inputs, out, |inputs, out| plan.run(ctx, omit, inputs, out))
-        }))
-    }
-
-    fn gradients(&self) -> Kernel {
-        let plan = self.0.clone();
-        Kernel::new(3, move |ctx, inputs, outputs| {
-            plan.gradients(ctx, [inputs[0], inputs[1], inputs[2]], outputs)
-        })
-    }
-}
-
-/// Products of integers are computed in 64 bits, but by default JAX has no array that wide.
-fn with_wide_integers(
-    inputs: &[Input],
-    out: Output,
-    run: impl FnOnce(&[Input], Output) -> Result<()>,
-) -> Result<()> {
-    if out.dtype() != DType::I32 {
-        return run(inputs, out);
-    }
-    let widened = |input: &Input| {
-        let narrow = input.as_slice::<i32>()?;
-        let mut wide = memory::reserved(narrow.len())?;
-        wide.extend(narrow.iter().map(|&number| i64::from(number)));
-        Ok(wide)
-    };
-    let numbers = inputs.iter().map(widened).collect::<Result<Vec<_>>>()?;
-    let wide =
-        numbers.iter().zip(inputs).map(|(numbers, input)| Input::new(numbers, input.shape()));
-    let mut result = memory::zeroed::<i64>(shape::count(out.shape())?)?;
-    run(&wide.collect::<Result<Vec<_>>>()?, Output::new(&mut result, out.shape())?)?;
-    out.into_slice::<i32>()?.iter_mut().zip(result).for_each(|(out, wide)| *out = wide as i32);
-    Ok(())
 }
 
 /// Groups of entries.
 #[pyclass(frozen, name = "Segments", module = "sparsa._core")]
 pub struct PySegments(pub Segments);
 
-pub const SOFTMAX_NAMES: [(Softmax, &str); 3] =
-    [(Softmax::Plain, "softmax"), (Softmax::Log, "log_softmax"), (Softmax::LogSumExp, "logsumexp")];
-
-/// The shape with all axes before the last two merged, since transforms add leading ones.
-fn merged(sizes: &[usize]) -> Result<Vec<usize>> {
-    let (outer, rest) = sizes.split_at(sizes.len().saturating_sub(2));
-    Ok([&[shape::count(outer)?], rest].concat())
-}
-
-fn with_merged(
-    inputs: &[Input],
-    out: Output,
-    run: impl FnOnce(&[Input], Output) -> Result<()>,
-) -> Result<()> {
-    let (each, result) = (merged(inputs[0].shape())?, merged(out.shape())?);
-    let inputs = inputs.iter().map(|input| input.reshaped(&each)).collect::<Result<Vec<_>>>()?;
-    run(&inputs, out.reshaped(&result)?)
-}
-
 #[pymethods]
 impl PySegments {
     #[getter]
     fn cache<'py>(&self, py: Python<'py>) -> Bound<'py, PyDict> {
         cache(py, &self.0.memo())
+    }
+
+    /// Counts what has been put in the cache against the budget.
+    fn grew(&self, bytes: usize) {
+        self.0.memo().grew(bytes);
     }
 
     fn __hash__(&self) -> usize {
@@ -241,25 +226,5 @@ impl PySegments {
 
     fn sums(&self) -> PyResult<PyRemap> {
         self.0.sums().map(PyRemap).raise()
-    }
-
-    fn kernel(&self, kind: &str) -> PyResult<Kernel> {
-        let found = SOFTMAX_NAMES.iter().find(|entry| entry.1 == kind);
-        let (plan, kind) = (
-            self.0.clone(),
-            found.ok_or_else(|| Error::value("kind", kind, "it is unknown")).raise()?.0,
-        );
-        Ok(Kernel::new(1, move |ctx, inputs, [out]| {
-            with_merged(inputs, out, |inputs, out| plan.softmax(ctx, kind, inputs[0], out))
-        }))
-    }
-
-    fn gradient(&self) -> Kernel {
-        let plan = self.0.clone();
-        Kernel::new(2, move |ctx, inputs, [out]| {
-            with_merged(inputs, out, |inputs, out| {
-                plan.softmax_gradient(ctx, inputs[0], inputs[1], out)
-            })
-        })
     }
 }

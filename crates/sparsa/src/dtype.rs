@@ -3,12 +3,10 @@
 use sparsa_core::DType;
 use sparsa_core::element::{Complex32, Complex64, bf16, f16};
 use sparsa_core::pattern::IndexSlice;
-use sparsa_core::program::Typing;
+use sparsa_core::typing::{Conventions, Typing};
+pub(crate) use sparsa_core::typing::{Kind, kind};
 
 use crate::{Error, Result};
-
-/// What integers become when an operation needs fractions.
-const DEFAULT_FLOAT: DType = DType::F32;
 
 /// A Rust type that tensors can hold: `bool`, `u8`, `i8`, `i16`, `i32`, `i64`, [`f16`](struct@f16),
 /// [`bf16`], `f32`, `f64`, [`Complex32`] or [`Complex64`].
@@ -79,24 +77,6 @@ pub(crate) fn sizes<I: Integer>(shape: &[I]) -> Result<Vec<i64>> {
     Ok(signed(shape))
 }
 
-/// Types of a later kind can stand for those of an earlier one.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Kind {
-    Boolean,
-    Integer,
-    Real,
-    Complex,
-}
-
-pub(crate) fn kind(dtype: DType) -> Kind {
-    match dtype {
-        DType::Bool => Kind::Boolean,
-        _ if dtype.is_float() => Kind::Real,
-        _ if dtype.is_complex() => Kind::Complex,
-        _ => Kind::Integer,
-    }
-}
-
 pub(crate) fn is_differentiable(dtype: DType) -> bool {
     kind(dtype) >= Kind::Real
 }
@@ -146,17 +126,12 @@ pub(crate) fn promote_number(tensor: DType, number: DType) -> DType {
     match kind(number) {
         of_number if of_number <= kind(tensor) => tensor,
         Kind::Complex => complex(tensor),
-        Kind::Real => DEFAULT_FLOAT,
+        Kind::Real => Conventions::TORCH.default_float,
         _ => DType::I64,
     }
 }
 
 /// The type in which an operation on `dtype` runs, and the type of its result.
 pub(crate) fn typed(typing: Typing, dtype: DType) -> [DType; 2] {
-    let result = match typing {
-        Typing::Count if !is_differentiable(dtype) => DType::I64,
-        Typing::Fraction if !is_differentiable(dtype) => DEFAULT_FLOAT,
-        _ => dtype,
-    };
-    [if typing == Typing::Same { result } else { result.accumulator() }, result]
+    typing.resolve(dtype, Conventions::TORCH)
 }

@@ -7,7 +7,7 @@ use sparsa_core::error::named;
 use sparsa_core::ops::{self, Subscript};
 
 use crate::dtype::{self, Kind};
-use crate::interpret::plan_and_run;
+use crate::planned::plan_and_run;
 use crate::{AnyTensor, Error, Integer, Result, Tensor};
 
 /// One item of an index expression, with NumPy's meaning. Most convert from plain Rust.

@@ -48,17 +48,18 @@ macro_rules! for_each_tuple {
 }
 
 mod array;
+mod caches;
 mod dims;
 mod display;
 mod dtype;
 mod engine;
 mod index;
-mod interpret;
 pub mod linalg;
 mod norm;
 mod operand;
 mod operators;
 pub mod optim;
+mod planned;
 mod primitive;
 mod random;
 mod setting;
@@ -66,6 +67,7 @@ mod sparse;
 mod tensor;
 mod transform;
 
+pub use caches::{CacheInfo, cache_info, clear_caches, set_cache_budget};
 pub use dims::{Dims, KeepDim};
 pub use dtype::{Element, Integer};
 pub use engine::no_grad;

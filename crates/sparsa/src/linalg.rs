@@ -27,10 +27,11 @@ use std::fmt;
 
 #[doc(inline)]
 pub use sparsa_core::linalg::{Method, SolverError, Stopping};
-use sparsa_core::program::Program;
+use sparsa_core::ops::Planned;
+use sparsa_core::program::Residuals;
 use sparsa_core::{Context, Operand, ops};
 
-use crate::interpret::run;
+use crate::planned::{run, run_with};
 use crate::{Complex64, Result, SparseTensor, Tensor, TensorOperand};
 
 /// The part of a matrix that [`solve_triangular`] reads. The rest gets a zero gradient.
@@ -49,10 +50,11 @@ pub enum Triangle {
 fn solved(
     a: &SparseTensor,
     b: impl TensorOperand,
-    plan: impl FnOnce(&Operand) -> Result<Program>,
+    factors: &Residuals,
+    plan: impl FnOnce(&Operand) -> Result<Planned>,
 ) -> Result<Tensor> {
     let b = b.value()?.tensor;
-    run(plan(&b.planned())?, &[a.values(), b.values()])?.dense()
+    run_with(plan(&b.planned())?, &[a.values(), b.values()], factors)?.0.dense()
 }
 
 /// The dense `x` with `a @ x = b`.
@@ -60,7 +62,9 @@ fn solved(
 /// `b` holds vectors if it has one dimension, or the shape of `a` without its last; otherwise it
 /// holds matrices. Batch dimensions broadcast.
 pub fn solve(a: &SparseTensor, b: impl TensorOperand, method: Method) -> Result<Tensor> {
-    solved(a, b, |b| ops::solve(&Context::default(), &a.structure, b, method))
+    solved(a, b, &Residuals::default(), |b| {
+        ops::solve(&Context::default(), &a.structure, b, method)
+    })
 }
 
 /// Like [`solve`], by substitution in one triangle of `a`.
@@ -71,7 +75,9 @@ pub fn solve_triangular(
 ) -> Result<Tensor> {
     let upper = matches!(triangle, Triangle::Upper | Triangle::UnitUpper);
     let unit = matches!(triangle, Triangle::UnitLower | Triangle::UnitUpper);
-    solved(a, b, |b| ops::solve_triangular(&Context::default(), &a.structure, b, upper, unit))
+    solved(a, b, &Residuals::default(), |b| {
+        ops::solve_triangular(&Context::default(), &a.structure, b, upper, unit)
+    })
 }
 
 /// A matrix with its factors, which [`factorize`] makes. Cloning shares them.
@@ -79,8 +85,7 @@ pub fn solve_triangular(
 pub struct Factorization {
     matrix: SparseTensor,
     method: Method,
-    /// A solve finds the factors by the matrix's values, for as long as this holds them.
-    _holder: Program,
+    factors: Residuals,
 }
 
 /// Factorises `a` now, for any number of solves.
@@ -96,15 +101,18 @@ pub struct Factorization {
 /// ```
 pub fn factorize(a: &SparseTensor, method: Method) -> Result<Factorization> {
     let program = ops::factorize(&Context::default(), &a.structure, method)?;
-    run(program.clone(), &[a.detach().values()])?;
-    Ok(Factorization { matrix: a.clone(), method, _holder: program })
+    let factors = run_with(program, &[a.detach().values()], &Residuals::default())?.1;
+    Ok(Factorization { matrix: a.clone(), method, factors })
 }
 
 impl Factorization {
     /// As [`solve`], and differentiable in both the matrix and `b`. If `b` has a wider type than
     /// the matrix, the matrix is factorised again in that type.
     pub fn solve(&self, b: impl TensorOperand) -> Result<Tensor> {
-        solve(&self.matrix, b, self.method)
+        let a = &self.matrix;
+        solved(a, b, &self.factors, |b| {
+            ops::solve(&Context::default(), &a.structure, b, self.method)
+        })
     }
 }
 

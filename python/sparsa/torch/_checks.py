@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._checks import integer
-from .._tensor import SparseTensor
+from .._arguments.checks import integer
+from .._tensor.tensor import SparseTensor
 
 
 def natural(operation: str, argument: str, value: Any) -> int:

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from .._backend import DTYPES
-from .._torch import BACKEND, private
+from .._backends.base import DTYPES
+from .._backends.torch import private
+from .._backends.torch.backend import BACKEND
 from ._collective import Group, communicating, dissenter, from_all
 from ._places import Integers
 

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from .._build import coo_tensor
-from .._convert import to_sparse
-from .._functions import sparse_mask
-from .._tensor import SparseTensor
+from .._interop.convert import to_sparse
+from .._tensor.build import coo_tensor
+from .._tensor.functions import sparse_mask
+from .._tensor.tensor import SparseTensor
 from . import _places
 from ._checks import natural
 from ._parameter import SparseParameter

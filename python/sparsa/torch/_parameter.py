@@ -8,10 +8,10 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .._pattern import Pattern
+from .._backends.torch import private
+from .._engine.pattern import Pattern
 from .._pickling import pickled, unpickled
-from .._tensor import SparseTensor
-from .._torch import private
+from .._tensor.tensor import SparseTensor
 from . import _checkpoint, _rewire
 from ._checks import natural, sparse
 from ._collective import communicating, dissenter, from_all

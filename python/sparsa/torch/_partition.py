@@ -9,9 +9,9 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from .._backend import uncompiled
-from .._tensor import SparseTensor
-from .._torch import BACKEND
+from .._backends.base import uncompiled
+from .._backends.torch.backend import BACKEND
+from .._tensor.tensor import SparseTensor
 from . import _places
 from ._checks import natural, sparse
 from ._collective import Group, is_distributed

@@ -10,8 +10,8 @@ import torch
 from numpy.typing import NDArray
 
 from .. import _core
-from .._backend import Shape
-from .._pattern import Pattern, wrapped
+from .._backends.base import Shape
+from .._engine.pattern import Pattern, wrapped
 
 Integers: TypeAlias = NDArray[np.int64]
 
@@ -26,7 +26,9 @@ def holding(positions: Integers, like: Pattern, shape: Shape | None = None) -> P
     blocksize = like.blocksize if like.layout in ("bsr", "bsc") else None
     shape = like.shape if shape is None else shape
     return wrapped(
-        _core.Assembly.coordinates(False, positions, shape, like.layout, blocksize).pattern
+        _core.Assembly.coordinates(
+            False, positions, shape, like.layout, blocksize, torch.get_num_threads()
+        ).pattern
     )
 
 

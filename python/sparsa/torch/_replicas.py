@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from .._backend import is_compiling
-from .._pattern import Pattern
-from .._torch import private
+from .._backends.base import is_compiling
+from .._backends.torch import private
+from .._engine.pattern import Pattern
 from ._collective import dissenter, from_all, is_distributed
 
 _ADVICE = (

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._functions import sparse_mask
-from .._pattern import Pattern
-from .._tensor import SparseTensor
+from .._engine.pattern import Pattern
+from .._tensor.functions import sparse_mask
+from .._tensor.tensor import SparseTensor
 from . import _places
 from ._checks import natural
 

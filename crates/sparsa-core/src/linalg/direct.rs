@@ -147,6 +147,15 @@ impl<T: Field> Factored<T> {
         }
     }
 
+    /// About how many numbers the factors of a matrix with `entries` entries hold. faer does not
+    /// tell the fill of partial pivoting, so that is a guess.
+    pub fn len(&self, entries: usize) -> usize {
+        match self.pivots {
+            Pivots::Diagonal(len) => 2 * len,
+            Pivots::Partial => 16 * entries,
+        }
+    }
+
     pub fn is_on_diagonal(&self) -> bool {
         self.pivots != Pivots::Partial
     }

@@ -8,6 +8,7 @@ use sparsa_factor::{Columns, LuAnalysis, SymmetricAnalysis};
 use super::error::{SolverError, exhausted};
 use super::field::{Field, all_finite};
 use super::matching::has_full_rank;
+use crate::cache::{Scale, Weigh};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::Indices;
@@ -232,5 +233,18 @@ impl<T: Field> Matrix<'_, T> {
             return Err(self.not_positive_definite());
         }
         Ok((upper, roots))
+    }
+}
+
+impl Weigh for Square {
+    fn weigh(&self, scale: &mut Scale) {
+        self.plan.weigh(scale);
+        // An analysis holds a few words for each entry.
+        let analyses =
+            [self.mirror.get().is_some(), self.symmetric.get().is_some(), self.lu.get().is_some()];
+        scale.add(
+            size_of::<Self>()
+                + 24 * self.slots.len() * analyses.iter().filter(|&&made| made).count(),
+        );
     }
 }

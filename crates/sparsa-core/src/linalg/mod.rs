@@ -1,22 +1,22 @@
-//! Solves and determinants: the primitives, and the algorithms behind them.
+//! Solves and determinants: the algorithms behind their [primitives](crate::primitive).
 //!
 //! The planners are [`ops::solve`](crate::ops::solve) and its neighbours.
 
 mod direct;
 mod error;
+mod factors;
 mod field;
 mod inverse;
 mod iterative;
-mod kept;
 mod matching;
 mod matrix;
 mod method;
-mod primitive;
+mod quantity;
 mod scales;
 mod solver;
 mod triangular;
 
 pub use error::SolverError;
 pub use method::{Method, Stopping};
-pub use primitive::{Linalg, Quantity};
+pub use quantity::{Linalg, Quantity};
 pub(crate) use solver::{Algorithm, Solver};

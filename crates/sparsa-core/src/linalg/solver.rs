@@ -1,20 +1,24 @@
-//! The plan that the primitives share: a pattern, an algorithm, and the latest factors.
+//! The plan that the primitives share: a pattern and an algorithm.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use super::direct::Factored;
 use super::error::is_singular;
+use super::factors::{Factors, Recipe, Register};
 use super::field::Field;
-use super::kept::{Erased, Kept, Recipe, Register};
 use super::matrix::{Matrix, Square};
 use super::method::Method;
 use super::triangular::Triangle;
-use crate::error::Result;
+use crate::array::Input;
+use crate::cache::{self, Scale, Weigh};
+use crate::element::{Complex32, Complex64};
+use crate::error::{Error, Result, named};
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::Pattern;
 use crate::plan::{Remap, SpmmPlan};
-use crate::{memory, shape};
+use crate::program::{Residuals, State};
+use crate::{memory, shape, with_element};
 
 /// What a [`Solver`] does with values.
 #[derive(Debug, Clone, Copy)]
@@ -45,6 +49,8 @@ pub(super) struct Stack {
     pub whole: SpmmPlan,
     /// Gathers, for each slot, the number that belongs to its matrix.
     pub owners: Remap,
+    /// The id of the pattern.
+    pattern: u64,
     register: Register,
 }
 
@@ -73,26 +79,24 @@ impl Stack {
             owners
         };
         let (owners, register) = (Remap::gather(count, owners), Register::default());
-        Ok(Self { squares, order, whole, owners, register })
+        Ok(Self { squares, order, whole, owners, pattern: pattern.id(), register })
     }
 }
 
-/// One use of a pattern. It holds the factors of the values that it saw last, so a derivative that
-/// holds the plan reuses them, and they go when it does. Meanwhile other plans find them too.
+/// One use of a pattern.
 #[derive(Debug)]
 pub(crate) struct Solver {
     /// The operation that the user called.
     pub(super) name: &'static str,
     pub(super) stack: Arc<Stack>,
     pub(super) algorithm: Algorithm,
-    kept: Mutex<Option<Arc<Erased>>>,
 }
 
 impl Solver {
     /// The last two dimensions of `pattern` must be equal.
     pub fn new(name: &'static str, pattern: &Pattern, algorithm: Algorithm) -> Result<Arc<Self>> {
         let stack = pattern.cached("solver", &[], &[], || Stack::new(pattern).map(Arc::new))?;
-        Ok(Arc::new(Self { name, stack, algorithm, kept: Mutex::new(None) }))
+        Ok(Arc::new(Self { name, stack, algorithm }))
     }
 
     /// The matrix that comes `number`-th in `values`, which holds `members` arrays of slots.
@@ -107,16 +111,26 @@ impl Solver {
         Matrix { square, values, member: (members * squares.len() > 1).then_some(number) }
     }
 
-    fn hold(&self, kept: Option<Arc<Erased>>) {
-        *self.kept.lock().unwrap_or_else(PoisonError::into_inner) = kept;
+    /// The factors of the matrices with these values, as a state. They are `given` ones, or others
+    /// that are still alive, if those belong to the same values.
+    pub fn factorize(&self, ctx: &Context, values: Input, given: &Residuals) -> Result<Residuals> {
+        let members = shape::count(&values.shape()[..values.shape().len() - 1])?;
+        named(self.name, || {
+            with_element!(values.dtype(), T => {
+                let factors = self.factors::<T>(ctx, (values.as_slice()?, members), given)?;
+                Ok(factors.map(|factors| factors as Arc<dyn State>).into())
+            }, [F32: f32, F64: f64, C64: Complex32, C128: Complex64],
+            else Err(Error::dtype("an operand", values.dtype(), "solvers have no kernel for it")))
+        })
     }
 
     /// The factors of each matrix of `values`, unless the algorithm has none.
-    pub(super) fn factors<T: Field>(
+    fn factors<T: Field>(
         &self,
         ctx: &Context,
         (values, members): (&[T], usize),
-    ) -> Result<Option<Arc<Kept<T>>>> {
+        given: &Residuals,
+    ) -> Result<Option<Arc<Factors<T>>>> {
         let recipe = match self.algorithm {
             Algorithm::Solve(Method::Auto) => Recipe::Auto,
             Algorithm::Solve(Method::Cholesky) => Recipe::Cholesky,
@@ -127,11 +141,14 @@ impl Solver {
             }
         };
         let count = shape::count(&[members, self.stack.squares.len()])?;
-        if let Some(kept) = self.stack.register.find(recipe, values, count) {
-            self.hold(Some(kept.clone()));
-            return Ok(Some(kept));
+        if count == 0 || self.stack.order == 0 {
+            return Ok(None);
         }
-        self.hold(None);
+        let mut given = given.of_type::<Factors<T>>().filter(|f| f.pattern == self.stack.pattern);
+        let found = given.find(|factors| factors.serves(recipe, values, count));
+        if let Some(factors) = found.or_else(|| self.stack.register.find(recipe, values, count)) {
+            return Ok(Some(factors));
+        }
         memory::check(count as f64, size_of::<Factored<T>>())?;
         let mut copy = memory::reserved(values.len())?;
         copy.extend_from_slice(values);
@@ -146,9 +163,25 @@ impl Solver {
             };
             if factored.as_ref().is_err_and(is_singular) { Ok(factored) } else { factored.map(Ok) }
         })?;
-        let kept = Arc::new(Kept { recipe, values: copy, factors });
-        self.stack.register.add(&kept);
-        self.hold(Some(kept.clone()));
-        Ok(Some(kept))
+        let factors =
+            Arc::new(Factors { pattern: self.stack.pattern, recipe, values: copy, factors });
+        self.stack.register.add(&factors);
+        // The first factorisation has also made an analysis.
+        cache::grew(48 * self.stack.whole.nnz());
+        Ok(Some(factors))
+    }
+}
+
+impl Weigh for Stack {
+    fn weigh(&self, scale: &mut Scale) {
+        self.squares.weigh(scale);
+        self.whole.weigh(scale);
+        self.owners.weigh(scale);
+    }
+}
+
+impl Weigh for Solver {
+    fn weigh(&self, scale: &mut Scale) {
+        self.stack.weigh(scale);
     }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
-use super::builder::{Array, Builder, Sparse, plan};
+use super::Planned;
+use super::builder::{Builder, Sparse, plan};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::pattern::{Entries, Format, IndexSlice, Layout, Pattern};
 use crate::plan::Remap;
-use crate::program::Program;
+use crate::program::Var;
 use crate::shape;
 
 /// Validated, sorted indices, ready for values that arrive in the order in which they were given.
@@ -83,6 +84,49 @@ impl Assembly {
         &self.pattern
     }
 
+    /// The matrix with an entry in row `k` at the place to which the `k`-th value goes. With the
+    /// pattern it says all about the assembly, in the form that a graph can store.
+    pub fn incidence(&self, ctx: &Context) -> Result<Pattern> {
+        let shape = [self.plan.sources(), self.plan.targets()];
+        let place = |dim, k| if dim == 0 { k } else { self.plan.target_of(k) };
+        Ok(Pattern::with_slots(
+            ctx,
+            &Entries::from_fn(&shape, shape[0], place)?,
+            Layout::Coo.into(),
+        )?
+        .0)
+    }
+
+    /// Whether each index stands for a block, and the dense dimensions if they are fixed.
+    pub fn settings(&self) -> (bool, Option<&[usize]>) {
+        (!self.item.is_empty(), self.dense.as_deref())
+    }
+
+    /// The assembly with this pattern, [incidence](Self::incidence) and [settings](Self::settings).
+    pub fn restored(
+        pattern: &Pattern,
+        incidence: &Pattern,
+        blocks: bool,
+        dense: Option<Vec<usize>>,
+    ) -> Result<Self> {
+        let item = if blocks { pattern.blocksize().to_vec() } else { Vec::new() };
+        let (entries, targets) = (incidence.entries()?, pattern.nnz() / shape::count(&item)?);
+        let plan = match (entries.shape(), entries.coords()) {
+            (&[count, size], [rows, places]) if size == targets || pattern.is_surrogate() => {
+                let is_whole = rows.iter().eq(0..count);
+                Remap::new(count, (!is_whole).then(|| rows.clone()), targets, Some(places.clone()))
+            }
+            (found, _) => {
+                return Err(Error::shape(
+                    "the incidence",
+                    found,
+                    format!("{targets} columns are needed"),
+                ));
+            }
+        };
+        Ok(Self { pattern: pattern.clone(), plan, item, dense })
+    }
+
     /// Copies values of this shape into place, summing duplicates.
     pub fn program(
         &self,
@@ -90,14 +134,14 @@ impl Assembly {
         name: &'static str,
         values: &[usize],
         batch_dims: usize,
-    ) -> Result<Program> {
+    ) -> Result<Planned> {
         plan(ctx, name, |b| {
             let values = b.dense(values);
             self.assemble(b, &values, batch_dims)
         })
     }
 
-    fn assemble(&self, b: &mut Builder, values: &Array, batch_dims: usize) -> Result<Sparse> {
+    fn assemble(&self, b: &mut Builder, values: &Var, batch_dims: usize) -> Result<Sparse> {
         let given = [&[self.plan.sources()], &self.item[..]].concat();
         let dense = values.shape.get(batch_dims..).and_then(|rest| rest.strip_prefix(&given[..]));
         let Some(dense) =
@@ -129,7 +173,7 @@ pub fn diags(
     offsets: &[i64],
     shape: Option<[usize; 2]>,
     format: Format,
-) -> Result<Program> {
+) -> Result<Planned> {
     plan(ctx, "diags", |b| {
         let arrays: Vec<_> = diagonals.iter().map(|diagonal| b.dense(diagonal)).collect();
         let repeats = offsets.iter().collect::<HashSet<_>>().len() < offsets.len();

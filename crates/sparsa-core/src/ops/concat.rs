@@ -1,12 +1,13 @@
 //! Building one tensor from several.
 
+use super::Planned;
 use super::builder::{Builder, Sparse, plan};
 use super::elementwise::paired;
 use super::regroup::{first_pattern, hull};
+use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::pattern::{Entries, Pattern};
-use crate::program::{Arithmetic, Program};
 use crate::shape;
 use crate::structure::Operand;
 
@@ -16,7 +17,7 @@ fn joining(
     name: &'static str,
     operands: &[Operand],
     body: impl FnOnce(&mut Builder, Vec<Sparse>) -> Result<Sparse>,
-) -> Result<Program> {
+) -> Result<Planned> {
     plan(ctx, name, |b| {
         if operands.is_empty() {
             return Err(Error::value("tensors", "empty", "at least one is needed"));
@@ -35,7 +36,7 @@ fn joining(
 }
 
 /// Joins tensors along a dimension.
-pub fn cat(ctx: &Context, operands: &[Operand], dim: i64) -> Result<Program> {
+pub fn cat(ctx: &Context, operands: &[Operand], dim: i64) -> Result<Planned> {
     joining(ctx, "cat", operands, |b, parts| {
         let dim = shape::dim(dim, parts[0].structure.ndim())?;
         b.join(parts, &[dim])
@@ -43,7 +44,7 @@ pub fn cat(ctx: &Context, operands: &[Operand], dim: i64) -> Result<Program> {
 }
 
 /// Joins tensors of one shape along a new dimension.
-pub fn stack(ctx: &Context, operands: &[Operand], dim: i64) -> Result<Program> {
+pub fn stack(ctx: &Context, operands: &[Operand], dim: i64) -> Result<Planned> {
     joining(ctx, "stack", operands, |b, parts| {
         let (shape, dim) = (parts[0].shape(), shape::dim(dim, parts[0].structure.ndim() + 1)?);
         if let Some(odd) = parts.iter().find(|part| part.shape() != shape) {
@@ -55,7 +56,7 @@ pub fn stack(ctx: &Context, operands: &[Operand], dim: i64) -> Result<Program> {
 }
 
 /// Places matrices along the diagonal of the last two dimensions. A vector counts as a row.
-pub fn block_diag(ctx: &Context, operands: &[Operand]) -> Result<Program> {
+pub fn block_diag(ctx: &Context, operands: &[Operand]) -> Result<Planned> {
     joining(ctx, "block_diag", operands, |b, parts| {
         let parts: Vec<_> = parts.into_iter().map(|part| part.padded(2)).collect();
         let ndim = parts[0].structure.ndim();
@@ -64,7 +65,7 @@ pub fn block_diag(ctx: &Context, operands: &[Operand]) -> Result<Program> {
 }
 
 /// The Kronecker product.
-pub fn kron(ctx: &Context, left: &Operand, right: &Operand) -> Result<Program> {
+pub fn kron(ctx: &Context, left: &Operand, right: &Operand) -> Result<Planned> {
     joining(ctx, "kron", &[left.clone(), right.clone()], |b, parts| {
         let ndim = parts[0].structure.ndim().max(parts[1].structure.ndim());
         let parts = parts

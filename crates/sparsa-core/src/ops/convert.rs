@@ -1,17 +1,17 @@
 //! Conversions between dense arrays and the sparse layouts.
 
+use super::Planned;
 use super::builder::{Builder, Sparse, plan};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Format, Layout, Pattern};
 use crate::plan::Remap;
-use crate::program::Program;
 use crate::shape;
 use crate::structure::Structure;
 
 /// The dense array.
-pub fn to_dense(ctx: &Context, a: &Structure) -> Result<Program> {
+pub fn to_dense(ctx: &Context, a: &Structure) -> Result<Planned> {
     plan(ctx, "to_dense", |b| {
         let a = b.sparse(a);
         b.densify(&a)
@@ -34,7 +34,7 @@ pub fn to_sparse(
     sparse_dim: Option<usize>,
     layout: Option<Layout>,
     blocksize: Option<[usize; 2]>,
-) -> Result<Program> {
+) -> Result<Planned> {
     plan(ctx, "to_sparse", |b| {
         let array = b.dense(shape);
         let format = Format::new(layout.unwrap_or(Layout::Coo), blocksize.unwrap_or([1, 1]))?;
@@ -60,7 +60,7 @@ pub fn to_format(
     sparse_dim: Option<usize>,
     layout: Option<Layout>,
     blocksize: Option<[usize; 2]>,
-) -> Result<Program> {
+) -> Result<Planned> {
     plan(ctx, "to_sparse", |b| {
         let (sparse, own, dims) = (b.sparse(a), a.pattern.format(), a.sparse_dims());
         let matrix = sparse_dim.is_none_or(|count| count == 2);
@@ -81,7 +81,7 @@ pub fn to_format(
 }
 
 /// COO with no batch dimensions, and with no dense ones unless `hybrid`: what other libraries take.
-pub fn to_flat_coo(ctx: &Context, a: &Structure, hybrid: bool) -> Result<Program> {
+pub fn to_flat_coo(ctx: &Context, a: &Structure, hybrid: bool) -> Result<Planned> {
     plan(ctx, "to_sparse", |b| {
         let sparse = b.sparse(a);
         let sparse = b.absorb(sparse, 0..if hybrid { 0 } else { a.ndim() })?;

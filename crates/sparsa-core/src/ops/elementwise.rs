@@ -1,14 +1,17 @@
 //! Elementwise arithmetic with broadcasting.
 
-use super::builder::{Array, Builder, Sparse, Value, plan};
+use super::Planned;
+use super::builder::{Builder, Sparse, Value, plan};
 use super::regroup::first_pattern;
+use crate::dense::Arithmetic;
 use crate::error::{ErrorKind, Result};
 use crate::executor::Context;
 use crate::indices::{Indices, at_or_identity};
 use crate::pattern::{Derived, Entries, Lanes, Pattern};
 use crate::plan::Remap;
-use crate::program::{Arithmetic, Program, Typing};
+use crate::program::Var;
 use crate::structure::{Operand, Structure};
+use crate::typing::Typing;
 use crate::{memory, shape};
 
 /// `left op right`, of which at least one is sparse.
@@ -17,8 +20,8 @@ pub fn arithmetic(
     op: Arithmetic,
     left: &Operand,
     right: &Operand,
-) -> Result<Program> {
-    plan(ctx, ["add", "sub", "mul", "div"][op as usize], |b| -> Result<Value> {
+) -> Result<Planned> {
+    plan(ctx, op.name(), |b| -> Result<Value> {
         let operands = [b.operand(left), b.operand(right)];
         let (first, shape) =
             (first_pattern(&operands)?, shape::broadcast(&left.shape(), &right.shape())?);
@@ -50,7 +53,7 @@ pub fn arithmetic(
 }
 
 /// `values` on `pattern`, which takes the place of `like`'s in a tensor of shape `shape`.
-fn shaped(pattern: Pattern, like: &Structure, shape: &[usize], values: Array) -> Sparse {
+fn shaped(pattern: Pattern, like: &Structure, shape: &[usize], values: Var) -> Sparse {
     let dims = like.sparse_dims();
     Sparse::new(pattern, &shape[..dims.start], &shape[dims.end..], values)
 }
@@ -60,7 +63,7 @@ impl Builder<'_> {
         &mut self,
         op: Arithmetic,
         sparse: Sparse,
-        dense: &Array,
+        dense: &Var,
         shape: &[usize],
     ) -> Result<Sparse> {
         let sparse = sparse.padded(shape.len());

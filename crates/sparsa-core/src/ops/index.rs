@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::builder::{Array, Builder, Sparse, Value, plan};
+use super::Planned;
+use super::builder::{Builder, Sparse, Value, plan};
 use super::regroup::hull;
 use super::select::select;
 use super::subscript::{Origin, Pick, Selection, Subscript};
@@ -10,17 +11,17 @@ use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::plan::Remap;
-use crate::program::Program;
+use crate::program::Var;
 use crate::structure::Operand;
 use crate::{memory, shape};
 
 /// `a[subscripts]` by NumPy's rules. The result is sparse until no sparse dimension remains.
-pub fn index(ctx: &Context, a: &Operand, subscripts: &[Subscript]) -> Result<Program> {
+pub fn index(ctx: &Context, a: &Operand, subscripts: &[Subscript]) -> Result<Planned> {
     plan(ctx, "index", |b| b.index(a, subscripts))
 }
 
 /// The positions `indices` along `dim`.
-pub fn index_select(ctx: &Context, a: &Operand, dim: i64, indices: Vec<i64>) -> Result<Program> {
+pub fn index_select(ctx: &Context, a: &Operand, dim: i64, indices: Vec<i64>) -> Result<Planned> {
     plan(ctx, "index_select", |b| {
         let mut subscripts = vec![Subscript::ALL; shape::dim(dim, a.shape().len())?];
         subscripts.push(Subscript::Array { shape: vec![indices.len()], indices });
@@ -116,13 +117,13 @@ impl Builder<'_> {
     /// Indexes the dimensions `dims` of `shape`, which lie in `array` between `outer` and `inner`.
     fn take(
         &mut self,
-        array: &Array,
+        array: &Var,
         [outer, inner]: [&[usize]; 2],
         shape: &[usize],
         selection: &Selection,
         all: Range<usize>,
         mut origins: &[Origin],
-    ) -> Result<Array> {
+    ) -> Result<Var> {
         let result = [outer, &selection.sizes(origins), inner].concat();
         let untouched = |dim: usize, origin: Option<&Origin>| {
             selection.picks[dim].is_all(shape[dim]) && origin == Some(&Origin::Range(dim))

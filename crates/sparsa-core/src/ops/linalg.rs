@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use super::builder::{Array, Builder, Sparse, Value, plan};
+use super::Planned;
+use super::builder::{Builder, Sparse, Value, plan};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::linalg::{Algorithm, Linalg, Method, Quantity, Solver};
-use crate::program::{Action, Program, Typing};
+use crate::program::Var;
 use crate::shape;
 use crate::structure::{Operand, Structure};
+use crate::typing::Typing;
 
 /// The shape of the batch of matrices that `a` is, and their order.
 fn matrices(a: &Structure) -> Result<(Vec<usize>, usize)> {
@@ -22,7 +24,7 @@ fn matrices(a: &Structure) -> Result<(Vec<usize>, usize)> {
 ///
 /// `rhs` holds vectors if it has one dimension, or the shape of `a` without its last; otherwise it
 /// holds matrices. Batch dimensions broadcast.
-pub fn solve(ctx: &Context, a: &Structure, rhs: &Operand, method: Method) -> Result<Program> {
+pub fn solve(ctx: &Context, a: &Structure, rhs: &Operand, method: Method) -> Result<Planned> {
     plan(ctx, "solve", |b| {
         let (a, rhs) = (b.sparse(a), b.operand(rhs));
         let a = b.matrices(a)?;
@@ -32,8 +34,8 @@ pub fn solve(ctx: &Context, a: &Structure, rhs: &Operand, method: Method) -> Res
 
 /// Factorises `a`, or says why it cannot. The result is empty.
 ///
-/// For as long as a program that has run is kept, [`solve`] finds its factors.
-pub fn factorize(ctx: &Context, a: &Structure, method: Method) -> Result<Program> {
+/// The residuals of its run are the factors, for the runs of [`solve`].
+pub fn factorize(ctx: &Context, a: &Structure, method: Method) -> Result<Planned> {
     plan(ctx, "factorize", |b| {
         let (sparse, (batch, order)) = (b.sparse(a), matrices(a)?);
         let a = b.matrices(sparse)?;
@@ -51,7 +53,7 @@ pub fn solve_triangular(
     rhs: &Operand,
     upper: bool,
     unit: bool,
-) -> Result<Program> {
+) -> Result<Planned> {
     const NAME: &str = "solve_triangular";
     plan(ctx, NAME, |b| {
         let (sparse, rhs) = (b.sparse(a), b.operand(rhs));
@@ -64,10 +66,10 @@ pub fn solve_triangular(
 }
 
 /// The logarithm of the determinant of each matrix. It is an error if there is none.
-pub fn logdet(ctx: &Context, a: &Structure) -> Result<Program> {
+pub fn logdet(ctx: &Context, a: &Structure) -> Result<Planned> {
     plan(ctx, "logdet", |b| {
         let (solver, values) = b.determinants("logdet", a)?;
-        let log = b.linalg(Linalg::new(&solver, Quantity::LogDet, true), &[&values])?;
+        let log = b.linalg(Linalg::new(&solver, Quantity::LogDet, true), &values)?;
         Ok(log.reshaped(matrices(a)?.0))
     })
 }
@@ -76,12 +78,12 @@ pub fn logdet(ctx: &Context, a: &Structure) -> Result<Program> {
 ///
 /// For a complex type the front end moves the angle: the results are `sign · exp(i · Im log)` and
 /// `Re log`.
-pub fn slogdet(ctx: &Context, a: &Structure) -> Result<Program> {
+pub fn slogdet(ctx: &Context, a: &Structure) -> Result<Planned> {
     plan(ctx, "slogdet", |b| {
         let (solver, values) = b.determinants("slogdet", a)?;
         let row = [&[1][..], &matrices(a)?.0].concat();
         let mut part = |quantity| {
-            let part = b.linalg(Linalg::new(&solver, quantity, false), &[&values]);
+            let part = b.linalg(Linalg::new(&solver, quantity, false), &values);
             part.map(|part| part.reshaped(row.clone()))
         };
         let parts = [part(Quantity::Sign)?, part(Quantity::LogDet)?];
@@ -97,20 +99,20 @@ impl Builder<'_> {
         self.absorb(a, lead..lead + 2)
     }
 
-    /// Declares the operand `a`, and gives its plan and its values.
-    fn determinants(&mut self, name: &'static str, a: &Structure) -> Result<(Arc<Solver>, Array)> {
+    /// Declares the operand `a`, and gives its plan, and its factors with its values.
+    fn determinants(
+        &mut self,
+        name: &'static str,
+        a: &Structure,
+    ) -> Result<(Arc<Solver>, [Var; 2])> {
         let a = self.sparse(a);
         let a = self.matrices(a)?;
-        Ok((Solver::new(name, a.pattern(), Algorithm::Determinant)?, a.flat()))
+        let solver = Solver::new(name, a.pattern(), Algorithm::Determinant)?;
+        let factors = self.factorize(&solver, &a.flat());
+        Ok((solver, [factors, a.flat()]))
     }
 
-    fn linalg(&mut self, primitive: Linalg, inputs: &[&Array]) -> Result<Array> {
-        let shapes: Vec<_> = inputs.iter().map(|input| &input.shape[..]).collect();
-        let shape = primitive.output_shape(&shapes)?;
-        Ok(self.step(Action::Linalg(primitive), inputs, shape))
-    }
-
-    fn solve(&mut self, solver: &Arc<Solver>, a: &Sparse, rhs: Value) -> Result<Array> {
+    fn solve(&mut self, solver: &Arc<Solver>, a: &Sparse, rhs: Value) -> Result<Var> {
         let (shape, given, (own, order)) = (a.shape(), rhs.shape(), matrices(&a.structure)?);
         let is_vector = given.len() == 1 || given == shape[..shape.len() - 1];
         let columns = [&given[..], if is_vector { &[1] } else { &[] }].concat();
@@ -142,7 +144,8 @@ impl Builder<'_> {
         let rhs = self.expand(&rhs.reshaped(columns.clone()), &result);
         let rhs = self.permute(&rhs, &axes).reshaped([&members[..], &member].concat());
         let values = a.flat().reshaped([&members[..], &[a.pattern().nnz()]].concat());
-        let x = self.linalg(Linalg::new(solver, Quantity::Solve, false), &[&values, &rhs])?;
+        let inputs = [self.factorize(solver, &values), values, rhs];
+        let x = self.linalg(Linalg::new(solver, Quantity::Solve, false), &inputs)?;
         let x = self.permute(&x.reshaped(shape::select(&result, &axes)), &shape::inverse(&axes));
         Ok(x.reshaped(&result[..result.len() - usize::from(is_vector)]))
     }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::Planned;
 use super::builder::{Sparse, Value, plan};
 use super::elementwise::{matches, union};
 use super::regroup::{absorbed, hull, rebuilt};
@@ -10,7 +11,6 @@ use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Derived, true_positions};
 use crate::plan::Remap;
-use crate::program::Program;
 use crate::structure::{Operand, Structure};
 use crate::{memory, shape};
 
@@ -32,7 +32,7 @@ pub(super) fn any_flag<'a>(flags: &'a [u8], parts: [&[usize]; 3]) -> Result<Cow<
 }
 
 /// Keeps the positions at which any flag of `keep`, one for each value, is set.
-pub fn prune(ctx: &Context, a: &Structure, keep: &[u8]) -> Result<Program> {
+pub fn prune(ctx: &Context, a: &Structure, keep: &[u8]) -> Result<Planned> {
     plan(ctx, "prune", |b| {
         let (sparse, pattern) = (b.sparse(a), &a.pattern);
         let kept = true_positions(&any_flag(keep, [&a.batch, &[pattern.nnz()], &a.dense])?)?;
@@ -64,7 +64,7 @@ fn fitted(mask: &Structure, shape: &[usize]) -> Result<Structure> {
 }
 
 /// The elements of `x` at the stored positions of `mask`.
-pub fn sparse_mask(ctx: &Context, x: &Operand, mask: &Structure) -> Result<Program> {
+pub fn sparse_mask(ctx: &Context, x: &Operand, mask: &Structure) -> Result<Planned> {
     plan(ctx, "sparse_mask", |b| {
         let mask = fitted(mask, &x.shape())?;
         let (own, ndim) = (mask.sparse_dims(), mask.ndim());
@@ -90,7 +90,7 @@ pub fn sparse_mask(ctx: &Context, x: &Operand, mask: &Structure) -> Result<Progr
 }
 
 /// Stores zeros at the positions of `other` that `a` lacks.
-pub fn extend(ctx: &Context, a: &Structure, other: &Structure) -> Result<Program> {
+pub fn extend(ctx: &Context, a: &Structure, other: &Structure) -> Result<Planned> {
     plan(ctx, "extend", |b| -> Result<Sparse> {
         let sparse = b.sparse(a);
         let other =

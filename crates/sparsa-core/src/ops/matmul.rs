@@ -3,13 +3,16 @@
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::builder::{Array, Builder, Sparse, Value, plan};
+use super::Planned;
+use super::builder::{Builder, Sparse, Value, plan};
 use super::regroup::{absorbed, first_pattern, hull};
+use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::plan::{ArgmaxPlan, Extreme, Product, Role, SpmmPlan};
-use crate::program::{Action, Arithmetic, Program, Typing};
+use crate::program::Var;
 use crate::structure::{Operand, Structure};
+use crate::typing::Typing;
 use crate::{memory, shape};
 
 /// How a product combines the terms of the stored entries of a row. A row with none gives 0.
@@ -59,7 +62,7 @@ pub fn product_batch(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
 }
 
 /// `left @ right`, of which at least one is sparse. The result is sparse if both are.
-pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) -> Result<Program> {
+pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) -> Result<Planned> {
     plan(ctx, "matmul", |b| -> Result<Value> {
         let operands = [b.operand(left), b.operand(right)];
         let (first, batch) =
@@ -105,7 +108,7 @@ pub fn sampled_matmul(
     left: &Operand,
     right: &Operand,
     mask: &Structure,
-) -> Result<Program> {
+) -> Result<Planned> {
     plan(ctx, "sampled_matmul", |b| {
         let (operands, left, right) =
             ([b.operand(left), b.operand(right)], left.shape(), right.shape());
@@ -166,11 +169,11 @@ impl Builder<'_> {
     fn apply(
         &mut self,
         a: Sparse,
-        x: &Array,
+        x: &Var,
         batch: &[usize],
         from_left: bool,
         reduce: Reduce,
-    ) -> Result<Array> {
+    ) -> Result<Var> {
         let (lead, ndim) = (batch.len(), batch.len() + 2);
         let a = self.absorb(a.padded(ndim), lead..ndim)?;
         let (own, start, given) =
@@ -226,11 +229,8 @@ impl Builder<'_> {
                 zeros: None,
             }),
         };
-        let mut y = self.step(
-            Action::Product(product, Role::Y),
-            &[&values, &x],
-            with_members(batch, &[height, width]),
-        );
+        let mut y =
+            self.product(product, Role::Y, [&values, &x], with_members(batch, &[height, width]));
         if reduce == Reduce::Mean {
             let key = [&rows[..], &cols, &[usize::from(from_left)]].concat();
             let counts = self.constant(
@@ -243,7 +243,7 @@ impl Builder<'_> {
     }
 
     /// The product of dense matrices on `mask`, whose last two dimensions are sparse.
-    fn sampled(&mut self, left: &Array, right: &Array, mask: &Structure) -> Result<Array> {
+    fn sampled(&mut self, left: &Var, right: &Var, mask: &Structure) -> Result<Var> {
         let (ndim, start) = (mask.ndim(), mask.batch.len());
         let [left, right] =
             [left, right].map(|array| array.reshaped(shape::padded(&array.shape, ndim)));
@@ -257,7 +257,7 @@ impl Builder<'_> {
                 [&array.shape[..start], &[plan.shape()[side], array.shape[ndim - 1]]].concat(),
             )
         });
-        Ok(self.step(Action::Product(Product::Spmm(plan), Role::A), &[&x, &y], mask.flat_shape()))
+        Ok(self.product(Product::Spmm(plan), Role::A, [&x, &y], mask.flat_shape()))
     }
 }
 

@@ -1,7 +1,7 @@
 //! The planners: every rule about shapes and patterns, once, for all front ends.
 //!
-//! Each takes its operands without their values and returns a [`Program`](crate::program::Program)
-//! whose first registers are those operands' arrays, in order. Masks have no register.
+//! Each takes its operands without their values and returns a [`Planned`] operation, whose program
+//! takes those operands' arrays in order. A mask has no array.
 //! The first argument is a [`Context`](crate::Context), on whose threads new patterns are sorted.
 
 mod build;
@@ -13,6 +13,7 @@ mod index;
 mod linalg;
 mod mask;
 mod matmul;
+mod planned;
 mod reduce;
 mod regroup;
 mod reshape;
@@ -29,6 +30,7 @@ pub use index::{index, index_select};
 pub use linalg::{factorize, logdet, slogdet, solve, solve_triangular};
 pub use mask::{extend, prune, sparse_mask};
 pub use matmul::{Reduce, matmul, product_batch, sampled_matmul};
+pub use planned::Planned;
 pub use reduce::{Reduction, reduce, softmax};
 pub use reshape::{permute, reshape, resolve_shape, squeeze, transpose, unsqueeze};
 pub use subscript::Subscript;

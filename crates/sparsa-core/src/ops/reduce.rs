@@ -2,15 +2,19 @@
 
 use std::sync::Arc;
 
-use super::builder::{Array, Builder, Sparse, Value, plan};
+use super::Planned;
+use super::builder::{Builder, Sparse, Value, plan};
 use super::regroup::{places, rebuilt};
+use crate::cache::Cacheable;
+use crate::dense::Arithmetic;
 use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Entries, Pattern};
 use crate::plan::{ArgmaxPlan, Extreme, Product, Remap, Role, Segments, Softmax};
-use crate::program::{Action, Arithmetic, Program, Typing};
+use crate::program::Var;
 use crate::structure::Structure;
+use crate::typing::Typing;
 use crate::{memory, shape};
 
 /// A reduction. With `stored`, it ranges over stored entries only instead of counting unstored
@@ -128,7 +132,7 @@ impl<'a> Grouping<'a> {
         shape::volume(&sizes.map(|(size, _)| size).collect::<Vec<_>>())
     }
 
-    fn cached<T: Clone + Send + Sync + 'static>(
+    fn cached<T: Cacheable + Clone>(
         &self,
         kind: &'static str,
         make: impl FnOnce() -> Result<T>,
@@ -176,7 +180,7 @@ pub fn reduce(
     reduction: Reduction,
     dims: Option<&[i64]>,
     keepdim: bool,
-) -> Result<Program> {
+) -> Result<Planned> {
     let (name, typing) = reduction.signature();
     plan(ctx, name, |b| -> Result<Value> {
         let (sparse, reduced, own) = (b.sparse(a), flags(a, dims)?, a.sparse_dims());
@@ -210,7 +214,7 @@ pub fn reduce(
 }
 
 /// Softmax, or with `log` its logarithm, over the stored entries along `dims`.
-pub fn softmax(ctx: &Context, a: &Structure, dims: &[i64], log: bool) -> Result<Program> {
+pub fn softmax(ctx: &Context, a: &Structure, dims: &[i64], log: bool) -> Result<Planned> {
     plan(ctx, if log { "log_softmax" } else { "softmax" }, |b| {
         let (sparse, reduced) = (b.sparse(a), flags(a, Some(dims))?);
         (b.typing, b.real_only) = (Typing::Fraction, true);
@@ -230,7 +234,7 @@ pub fn softmax(ctx: &Context, a: &Structure, dims: &[i64], log: bool) -> Result<
 
 impl Builder<'_> {
     /// The sums, as `[outer, groups, inner]`.
-    fn total(&mut self, sparse: &Sparse, groups: &Grouping) -> Result<Array> {
+    fn total(&mut self, sparse: &Sparse, groups: &Grouping) -> Result<Var> {
         let (mut axes, [outer, inner]) = (groups.axes(true).concat(), groups.counts(false)?);
         if groups.sparse_flags().iter().all(|&reduced| reduced) {
             axes.push(groups.a.batch.len());
@@ -239,15 +243,13 @@ impl Builder<'_> {
         }
         let (values, plan) = (self.sum(&sparse.flat(), &axes), groups.sums()?);
         let shape = vec![outer, plan.targets(), inner];
-        if plan.is_identity() {
+        if plan.is_identity() && !groups.a.pattern.is_surrogate() {
             return Ok(values.reshaped(shape));
         }
-        // The shape that the result most often has, which then needs no step of its own.
-        let held = if outer * inner == 1 { vec![plan.targets()] } else { shape.clone() };
-        Ok(self.copy(&values, &plan, [&[outer], &[inner]], held)?.reshaped(shape))
+        self.copy(&values, &plan, [&[outer], &[inner]], shape)
     }
 
-    fn mean(&mut self, sparse: &Sparse, groups: &Grouping, stored: bool) -> Result<Array> {
+    fn mean(&mut self, sparse: &Sparse, groups: &Grouping, stored: bool) -> Result<Var> {
         let total = self.total(sparse, groups)?;
         let counts = if stored {
             groups.per_group("counts", |size| size.max(1.0))?
@@ -264,7 +266,7 @@ impl Builder<'_> {
         sparse: &Sparse,
         groups: &Grouping,
         segments: &Segments,
-    ) -> Result<Array> {
+    ) -> Result<Var> {
         let [outer, inner] = groups.counts(false)?;
         Ok(self.permute(&sparse.flat(), &groups.order()).reshaped([
             outer,
@@ -280,7 +282,7 @@ impl Builder<'_> {
         groups: &Grouping,
         extreme: Extreme,
         stored: bool,
-    ) -> Result<Array> {
+    ) -> Result<Var> {
         let (segments, positions) = (groups.segments()?, groups.positions());
         let zeros =
             if stored { None } else { Some(groups.per_group("zeros", |size| positions - size)?) };
@@ -290,19 +292,14 @@ impl Builder<'_> {
             zeros,
         };
         let values = self.segmented(sparse, groups, &segments)?;
-        let one = self.constant(Arc::new(vec![1.0]), vec![1, 1]);
-        let ones = self.expand(&one, &[1, segments.entries()]);
+        let ones = self.full(1.0, &[1, segments.entries()]);
         let shape = vec![values.shape[0], segments.count(), values.shape[2]];
-        Ok(self.step(Action::Product(Product::Argmax(argmax), Role::Y), &[&ones, &values], shape))
+        Ok(self.product(Product::Argmax(argmax), Role::Y, [&ones, &values], shape))
     }
 
-    fn exponential(&mut self, sparse: &Sparse, groups: &Grouping, kind: Softmax) -> Result<Array> {
+    fn exponential(&mut self, sparse: &Sparse, groups: &Grouping, kind: Softmax) -> Result<Var> {
         let segments = groups.segments()?;
         let values = self.segmented(sparse, groups, &segments)?;
-        let mut shape = values.shape.clone();
-        if kind == Softmax::LogSumExp {
-            shape[1] = segments.count();
-        }
-        Ok(self.step(Action::Softmax(segments, kind), &[&values], shape))
+        Ok(self.softmax(&segments, kind, &values))
     }
 }

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
-use super::builder::{Array, Builder, Sparse, Value};
+use super::builder::{Builder, Sparse, Value};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Entries, Format, Layout, Pattern};
 use crate::plan::Remap;
+use crate::program::Var;
 use crate::shape;
 use crate::structure::Structure;
 
@@ -78,6 +79,9 @@ pub(super) fn absorbed(
 impl Builder<'_> {
     /// Makes the dimensions `dims` sparse as well.
     pub fn absorb(&mut self, sparse: Sparse, dims: Range<usize>) -> Result<Sparse> {
+        if hull(dims.clone(), sparse.structure.sparse_dims()) == sparse.structure.sparse_dims() {
+            return Ok(sparse);
+        }
         let (Structure { pattern, batch, dense }, plan) =
             absorbed(self.ctx, &sparse.structure, dims)?;
         let values = self.remap(&sparse.flat(), &plan, [&batch, &dense])?;
@@ -87,7 +91,7 @@ impl Builder<'_> {
     /// Takes values that are in the order of `absorbed(structure, dims)` back to `structure`.
     pub fn release(
         &mut self,
-        values: &Array,
+        values: &Var,
         structure: &Structure,
         dims: Range<usize>,
     ) -> Result<Sparse> {
@@ -153,7 +157,7 @@ impl Builder<'_> {
         self.convert(result, format)
     }
 
-    pub fn densify(&mut self, sparse: &Sparse) -> Result<Array> {
+    pub fn densify(&mut self, sparse: &Sparse) -> Result<Var> {
         let Structure { pattern, batch, dense } = &sparse.structure;
         let plan = places(pattern, pattern.shape())?.transposed();
         self.copy(&sparse.flat(), &plan, [batch, dense], sparse.shape())
@@ -161,7 +165,7 @@ impl Builder<'_> {
 
     /// The elements of `array`, which has the rank of `structure` and broadcasts against it, at
     /// the stored positions: `[batch…, nnz, dense…]`, with the array's own batch and dense sizes.
-    pub fn sample(&mut self, array: &Array, structure: &Structure) -> Result<Array> {
+    pub fn sample(&mut self, array: &Var, structure: &Structure) -> Result<Var> {
         let (dims, shape) = (structure.sparse_dims(), &array.shape);
         let plan = places(&structure.pattern, &shape[dims.clone()])?;
         self.remap(array, &plan, [&shape[..dims.start], &shape[dims.end..]])

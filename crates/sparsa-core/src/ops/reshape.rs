@@ -3,18 +3,18 @@
 use num_bigint::BigUint;
 use num_traits::{ToPrimitive, Zero};
 
+use super::Planned;
 use super::builder::{Builder, Sparse, plan};
 use super::regroup::rebuilt;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Entries, Pattern};
-use crate::program::Program;
 use crate::structure::Structure;
 use crate::{memory, shape};
 
 /// Reorders the dimensions.
-pub fn permute(ctx: &Context, a: &Structure, dims: &[i64]) -> Result<Program> {
+pub fn permute(ctx: &Context, a: &Structure, dims: &[i64]) -> Result<Planned> {
     plan(ctx, "permute", |b| {
         let sparse = b.sparse(a);
         b.reorder(&sparse, &shape::permutation(dims, a.ndim())?)
@@ -22,11 +22,19 @@ pub fn permute(ctx: &Context, a: &Structure, dims: &[i64]) -> Result<Program> {
 }
 
 /// Swaps two dimensions.
-pub fn transpose(ctx: &Context, a: &Structure, first: i64, second: i64) -> Result<Program> {
+pub fn transpose(ctx: &Context, a: &Structure, first: i64, second: i64) -> Result<Planned> {
     plan(ctx, "transpose", |b| {
         let sparse = b.sparse(a);
         b.reorder(&sparse, &shape::swap(first, second, a.ndim())?)
     })
+}
+
+impl Pattern {
+    /// The pattern of the transpose of a matrix on this one.
+    pub fn transposed(&self, ctx: &Context) -> Result<Self> {
+        let planned = permute(ctx, &self.clone().into(), &[1, 0])?;
+        Ok(planned.result.pattern().unwrap_or(self).clone())
+    }
 }
 
 fn volume(shape: &[usize]) -> BigUint {
@@ -72,7 +80,7 @@ fn common_run(old: &[usize], new: &[usize]) -> [usize; 2] {
 
 /// Gives the same elements, in row-major order, another shape. Batch and dense dimensions that do
 /// not mix with sparse ones stay what they are.
-pub fn reshape(ctx: &Context, a: &Structure, wanted: &[i64]) -> Result<Program> {
+pub fn reshape(ctx: &Context, a: &Structure, wanted: &[i64]) -> Result<Planned> {
     plan(ctx, "reshape", |b| {
         let (sparse, new) = (b.sparse(a), resolve_shape(&a.shape(), wanted)?);
         let reversed = |sizes: &[usize]| sizes.iter().rev().copied().collect::<Vec<_>>();
@@ -93,7 +101,7 @@ pub fn reshape(ctx: &Context, a: &Structure, wanted: &[i64]) -> Result<Program> 
 }
 
 /// Drops those of `dims`, or of all dimensions, whose size is 1.
-pub fn squeeze(ctx: &Context, a: &Structure, dims: Option<&[i64]>) -> Result<Program> {
+pub fn squeeze(ctx: &Context, a: &Structure, dims: Option<&[i64]>) -> Result<Planned> {
     plan(ctx, "squeeze", |b| {
         let sparse = b.sparse(a);
         let dims =
@@ -103,7 +111,7 @@ pub fn squeeze(ctx: &Context, a: &Structure, dims: Option<&[i64]>) -> Result<Pro
 }
 
 /// Inserts a dimension of size 1.
-pub fn unsqueeze(ctx: &Context, a: &Structure, dim: i64) -> Result<Program> {
+pub fn unsqueeze(ctx: &Context, a: &Structure, dim: i64) -> Result<Planned> {
     plan(ctx, "unsqueeze", |b| {
         let sparse = b.sparse(a);
         b.unsqueeze(&sparse, shape::dim(dim, a.ndim() + 1)?)
@@ -171,7 +179,7 @@ impl Builder<'_> {
         if inner.is_sorted() {
             return Ok(moved);
         }
-        if pattern.orientations().is_some() {
+        if pattern.lanes().is_some() {
             return self.flip(&moved);
         }
         let derived = pattern.derive("permute", &inner, &[], || {

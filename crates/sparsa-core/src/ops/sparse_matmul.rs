@@ -8,7 +8,6 @@ use crate::error::Result;
 use crate::executor::Context;
 use crate::pattern::{Entries, Layout, Pattern};
 use crate::plan::{Product, Role, SpgemmPlan, SpmmPlan};
-use crate::program::Action;
 use crate::shape;
 use crate::structure::Structure;
 
@@ -44,11 +43,8 @@ impl Builder<'_> {
         };
         let batch = shape::broadcast(&left.structure.batch, &right.structure.batch)?;
         let shape = [&batch[..], &[pattern.nnz()]].concat();
-        let values = self.step(
-            Action::Product(Product::Spgemm(plan), Role::Y),
-            &[&left.flat(), &right.flat()],
-            shape,
-        );
+        let values =
+            self.product(Product::Spgemm(plan), Role::Y, [&left.flat(), &right.flat()], shape);
         Ok(Sparse::new(pattern, &batch, &[], values))
     }
 }

@@ -1,5 +1,6 @@
 //! Diagonals and triangles.
 
+use super::Planned;
 use super::build::diagonal_extent;
 use super::builder::{Builder, Sparse, plan};
 use super::regroup::rebuilt;
@@ -7,9 +8,9 @@ use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::Entries;
-use crate::program::{Program, Typing};
 use crate::shape;
 use crate::structure::Structure;
+use crate::typing::Typing;
 
 fn need_matrices(a: &Structure) -> Result<()> {
     if a.ndim() < 2 {
@@ -20,16 +21,16 @@ fn need_matrices(a: &Structure) -> Result<()> {
 }
 
 /// Keeps the entries on and below the diagonal `offset` of the last two dimensions.
-pub fn tril(ctx: &Context, a: &Structure, offset: i64) -> Result<Program> {
+pub fn tril(ctx: &Context, a: &Structure, offset: i64) -> Result<Planned> {
     band(ctx, "tril", a, [i64::MIN, offset])
 }
 
 /// Keeps the entries on and above the diagonal `offset` of the last two dimensions.
-pub fn triu(ctx: &Context, a: &Structure, offset: i64) -> Result<Program> {
+pub fn triu(ctx: &Context, a: &Structure, offset: i64) -> Result<Planned> {
     band(ctx, "triu", a, [offset, i64::MAX])
 }
 
-fn band(ctx: &Context, name: &'static str, a: &Structure, offsets: [i64; 2]) -> Result<Program> {
+fn band(ctx: &Context, name: &'static str, a: &Structure, offsets: [i64; 2]) -> Result<Planned> {
     plan(ctx, name, |b| {
         let sparse = b.sparse(a);
         need_matrices(a)?;
@@ -39,7 +40,7 @@ fn band(ctx: &Context, name: &'static str, a: &Structure, offsets: [i64; 2]) -> 
 }
 
 /// The diagonal of two dimensions, as a new last dimension.
-pub fn diagonal(ctx: &Context, a: &Structure, offset: i64, dims: [i64; 2]) -> Result<Program> {
+pub fn diagonal(ctx: &Context, a: &Structure, offset: i64, dims: [i64; 2]) -> Result<Planned> {
     plan(ctx, "diagonal", |b| {
         let sparse = b.sparse(a);
         need_matrices(a)?;
@@ -49,7 +50,7 @@ pub fn diagonal(ctx: &Context, a: &Structure, offset: i64, dims: [i64; 2]) -> Re
 }
 
 /// The sum of the main diagonal of a matrix.
-pub fn trace(ctx: &Context, a: &Structure) -> Result<Program> {
+pub fn trace(ctx: &Context, a: &Structure) -> Result<Planned> {
     plan(ctx, "trace", |b| {
         let sparse = b.sparse(a);
         if a.ndim() != 2 {

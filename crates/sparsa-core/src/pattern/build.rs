@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use super::{Entries, Format, Lanes, Layout, Orientations, Pattern, Storage, expand_offsets};
+use super::{Compressed, Entries, Format, Lanes, Layout, Pattern, Storage, expand_offsets};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::{Index, Indices, at_or_identity};
@@ -162,7 +162,8 @@ impl Pattern {
     /// `lanes` are in slot order, and each is strictly increasing.
     pub(crate) fn from_lanes(shape: &[usize], format: Format, lanes: Lanes) -> Result<Self> {
         memory::check(lanes.len() as f64, format.block_len())?;
-        let storage = Storage::Compressed(Arc::new(Orientations::new(lanes)));
+        let storage =
+            Storage::Compressed(Arc::new(Compressed { lanes, orientations: Default::default() }));
         Ok(Self::new(shape.to_vec(), format, storage, Weak::new()))
     }
 

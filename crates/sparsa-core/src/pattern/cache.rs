@@ -1,63 +1,17 @@
-//! The bounded cache of structures derived from a pattern.
+//! Caching what is derived from a pattern, in that pattern.
 //!
-//! Cached values never hold their owner or another operand, so no cycle can form.
+//! A cached value holds no pattern but those that are newer than its owner, so no cycle can form.
 
-use std::any::Any;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
 
 use super::{Inner, Pattern};
+use crate::cache::{Cache, Cacheable, Key, Scale, Weigh};
 use crate::error::Result;
 
-/// Entries for each kind of structure, so that a stream of fresh subscripts evicts only
-/// subscripts.
-const PER_KIND: usize = 8;
 /// A cached pattern has a cache of its own. A loop such as `A = A.extend(B)` would keep its whole
 /// history alive through the first `A`, so chains end here.
 const DEEPEST: usize = 16;
-
-struct Entry {
-    kind: &'static str,
-    key: Vec<usize>,
-    others: Vec<Weak<Inner>>,
-    value: Arc<dyn Any + Send + Sync>,
-}
-
-/// Entries from the least to the most recently used.
-#[derive(Default)]
-pub(super) struct Cache(Mutex<Vec<Entry>>);
-
-impl Cache {
-    fn lock(&self) -> MutexGuard<'_, Vec<Entry>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn find<T: Any + Clone>(&self, kind: &str, key: &[usize], others: &[&Pattern]) -> Option<T> {
-        let mut entries = self.lock();
-        entries.retain(|entry| entry.others.iter().all(|other| other.strong_count() > 0));
-        let found = entries.iter().rposition(|entry| {
-            let wanted = others.iter().map(|other| Arc::as_ptr(&other.0));
-            entry.kind == kind
-                && entry.key == key
-                && entry.others.iter().map(Weak::as_ptr).eq(wanted)
-        })?;
-        entries[found..].rotate_left(1);
-        entries.last()?.value.downcast_ref().cloned()
-    }
-
-    fn insert<T>(&self, kind: &'static str, key: &[usize], others: &[&Pattern], value: T)
-    where
-        T: Any + Send + Sync,
-    {
-        let others = others.iter().map(|other| Arc::downgrade(&other.0)).collect();
-        let mut entries = self.lock();
-        let same_kind: Vec<_> = (0..entries.len()).filter(|&k| entries[k].kind == kind).collect();
-        if same_kind.len() >= PER_KIND {
-            entries.remove(same_kind[0]);
-        }
-        entries.push(Entry { kind, key: key.to_vec(), others, value: Arc::new(value) });
-    }
-}
 
 /// A pattern computed from others, and the plan that moves values onto it.
 #[derive(Clone)]
@@ -66,43 +20,103 @@ pub(crate) struct Derived<T> {
     pub plan: T,
 }
 
+/// A pattern as a cached value may hold it.
+#[derive(Clone)]
+pub(crate) struct Held {
+    weak: Weak<Inner>,
+    strong: Option<Pattern>,
+}
+
+impl Held {
+    /// `pattern` in the cache of the first of `operands`.
+    pub fn new(pattern: &Pattern, operands: &[&Pattern]) -> Self {
+        let is_new = operands.iter().all(|operand| operand.id() < pattern.id());
+        let strong = (is_new && pattern.0.depth.load(Relaxed) > 0).then(|| pattern.clone());
+        Self { weak: Arc::downgrade(&pattern.0), strong }
+    }
+
+    pub fn get(&self) -> Option<Pattern> {
+        self.weak.upgrade().map(Pattern)
+    }
+}
+
+impl Weigh for Held {
+    fn weigh(&self, scale: &mut Scale) {
+        self.strong.weigh(scale);
+    }
+}
+
+fn words(key: &[usize], others: &[&Pattern]) -> Vec<usize> {
+    let ids = others.iter().map(|other| other.id() as usize);
+    ids.chain(key.iter().copied()).chain([others.len()]).collect()
+}
+
 impl Pattern {
-    /// The value that `make` computes from this pattern, `key` and `others`, computed once.
-    /// It must hold no pattern, and be cheap to clone.
-    pub(crate) fn cached<T: Any + Clone + Send + Sync>(
+    /// The cache that lives as long as this pattern.
+    pub fn cache(&self) -> &Cache {
+        &self.0.cache
+    }
+
+    pub(crate) fn find<T: Cacheable + Clone>(
         &self,
         kind: &'static str,
         key: &[usize],
-        others: &[&Pattern],
+        others: &[&Self],
+    ) -> Option<T> {
+        self.0.cache.find(Key { kind, words: &words(key, others) })
+    }
+
+    pub(crate) fn insert(
+        &self,
+        kind: &'static str,
+        key: &[usize],
+        others: &[&Self],
+        value: impl Cacheable,
+    ) {
+        let weak = |pattern: &Self| Arc::downgrade(&pattern.0) as Weak<dyn Cacheable>;
+        // The indices of a pattern that no cache holds are its user's.
+        let free = (self.0.depth.load(Relaxed) == 0).then(|| weak(self));
+        let (key, needs) =
+            (Key { kind, words: &words(key, others) }, others.iter().copied().map(weak));
+        self.0.cache.insert(key, Arc::new(value), needs.collect(), free, false);
+    }
+
+    /// The value that `make` computes from this pattern, `key` and `others`, computed once.
+    /// It must hold no pattern, and be cheap to clone.
+    pub(crate) fn cached<T: Cacheable + Clone>(
+        &self,
+        kind: &'static str,
+        key: &[usize],
+        others: &[&Self],
         make: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        if let Some(value) = self.0.cache.find(kind, key, others) {
+        if let Some(value) = self.find(kind, key, others) {
             return Ok(value);
         }
         let value = make()?;
-        self.0.cache.insert(kind, key, others, value.clone());
+        self.insert(kind, key, others, value.clone());
         Ok(value)
     }
 
     /// Like [`Self::cached`] for a newly built pattern with its plan. A result that equals this
     /// pattern is replaced by it.
-    pub(crate) fn derive<T: Any + Clone + Send + Sync>(
+    pub(crate) fn derive<T: Cacheable + Clone>(
         &self,
         kind: &'static str,
         key: &[usize],
-        others: &[&Pattern],
-        make: impl FnOnce() -> Result<(Pattern, T)>,
+        others: &[&Self],
+        make: impl FnOnce() -> Result<(Self, T)>,
     ) -> Result<Derived<T>> {
-        let found = self.0.cache.find::<(Option<Pattern>, T)>(kind, key, others);
-        let (pattern, plan) = match found {
+        let (pattern, plan) = match self.find::<(Option<Self>, T)>(kind, key, others) {
             Some(found) => found,
             None => {
                 let (pattern, plan) = make()?;
+                pattern.0.surrogate.fetch_or(self.is_surrogate(), Relaxed);
                 let pattern = (pattern != *self).then_some(pattern);
-                let depth = self.0.depth.load(Ordering::Relaxed) + 1;
+                let depth = self.0.depth.load(Relaxed) + 1;
                 if depth <= DEEPEST || pattern.is_none() {
-                    pattern.iter().for_each(|new| new.0.depth.store(depth, Ordering::Relaxed));
-                    self.0.cache.insert(kind, key, others, (pattern.clone(), plan.clone()));
+                    pattern.iter().for_each(|new| new.0.depth.store(depth, Relaxed));
+                    self.insert(kind, key, others, (pattern.clone(), plan.clone()));
                 }
                 (pattern, plan)
             }
@@ -121,16 +135,30 @@ mod tests {
         Pattern::from_mask(&Context::default(), &[size, size], &mask, Layout::Csr.into()).unwrap()
     }
 
+    fn numbers(value: usize) -> Result<Vec<usize>> {
+        Ok(vec![value])
+    }
+
     #[test]
-    fn each_kind_is_bounded_and_keeps_what_is_in_use() {
-        let pattern = diagonal(2);
-        pattern.cached("other", &[], &[], || Ok(7)).unwrap();
+    fn a_stream_of_entries_is_bounded_and_keeps_what_is_in_use() {
+        let (pattern, witness) = (diagonal(2), Arc::new(vec![0usize]));
         for key in 1..100 {
-            assert_eq!(pattern.cached("kind", &[0], &[], || Ok(key)), Ok(1));
-            pattern.cached("kind", &[key], &[], || Ok(key)).unwrap();
+            assert_eq!(pattern.cached("kind", &[0], &[], || numbers(key)), numbers(1));
+            pattern.cached("kind", &[key], &[], || Ok(witness.clone())).unwrap();
         }
-        assert_eq!(pattern.0.cache.lock().len(), PER_KIND + 1);
-        assert_eq!(pattern.cached("other", &[], &[], || Ok(8)), Ok(7));
+        assert!(Arc::strong_count(&witness) <= 33);
+    }
+
+    #[test]
+    fn a_loop_over_many_entries_keeps_them_from_its_second_pass() {
+        let pattern = diagonal(2);
+        let pass = |number| {
+            let found = (0..100).map(|key| pattern.cached("kind", &[key], &[], || numbers(number)));
+            found.filter(|found| *found == numbers(number)).count()
+        };
+        // The memory of evicted entries is shared and lossy, so a few may need another pass.
+        let misses = [0, 1, 2].map(pass);
+        assert!(misses[0] == 100 && misses[2] < 10, "{misses:?}");
     }
 
     #[test]

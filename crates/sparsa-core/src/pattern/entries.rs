@@ -3,6 +3,7 @@
 use std::cmp::Ordering;
 
 use super::sort;
+use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::Indices;
@@ -225,5 +226,11 @@ impl Numbering {
             }
             None => Entries::from_numbers(&self.shape, numbers.len(), |k| numbers.at(k)),
         }
+    }
+}
+
+impl Weigh for Entries {
+    fn weigh(&self, scale: &mut Scale) {
+        self.coords.weigh(scale);
     }
 }

@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use super::profile::Profile;
 use super::{Entries, Format, IndexSlice, Pattern};
+use crate::cache::{Scale, Weigh};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::{Index, Indices, at_or_identity};
@@ -297,7 +298,26 @@ impl Orientations {
             return Ok(transposed);
         }
         let transposed = self.native.transposed()?;
-        Ok(self.transposed.get_or_init(|| transposed))
+        let transposed = self.transposed.get_or_init(|| transposed);
+        crate::cache::grew(8 * (transposed.len() + transposed.count()));
+        Ok(transposed)
+    }
+}
+
+impl Weigh for Lanes {
+    fn weigh(&self, scale: &mut Scale) {
+        self.offsets.weigh(scale);
+        self.indices.weigh(scale);
+        self.slots.weigh(scale);
+        self.profile.weigh(scale);
+    }
+}
+
+impl Weigh for Orientations {
+    fn weigh(&self, scale: &mut Scale) {
+        self.native.weigh(scale);
+        self.transposed.weigh(scale);
+        self.memos.weigh(scale);
     }
 }
 

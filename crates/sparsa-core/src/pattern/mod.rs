@@ -5,6 +5,7 @@
 
 mod build;
 mod cache;
+mod encoding;
 mod entries;
 mod format;
 mod lanes;
@@ -13,20 +14,22 @@ mod sort;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 pub use build::IndexSlice;
 pub(crate) use build::true_positions;
-pub(crate) use cache::Derived;
+pub(crate) use cache::{Derived, Held};
 pub use entries::Entries;
 pub use format::{Format, Layout};
 pub use lanes::Lanes;
 pub(crate) use lanes::{Orientations, expand_offsets, split_offsets};
 pub(crate) use profile::{Schedule, WINDOW};
 
+use crate::cache::{Cache, Scale, Weigh};
 use crate::error::{Error, Result};
-use crate::indices::Indices;
+use crate::executor::Context;
+use crate::indices::{Indices, mix};
 
 /// The stored positions of a sparse tensor: sorted, without duplicates, immutable and shared.
 ///
@@ -45,13 +48,37 @@ struct Inner {
     transpose_of: Weak<Inner>,
     /// How many caches lie between this pattern and one that no cache holds.
     depth: AtomicUsize,
-    cache: cache::Cache,
+    /// See [`Pattern::surrogate`].
+    surrogate: AtomicBool,
+    cache: Cache,
 }
 
 #[derive(Clone)]
 enum Storage {
     Coordinates(Entries),
-    Compressed(Arc<Orientations>),
+    Compressed(Arc<Compressed>),
+}
+
+/// What a compressed pattern shares with its transpose.
+struct Compressed {
+    lanes: Lanes,
+    /// The plans on these lanes, for as long as a cache or a program holds them.
+    orientations: Mutex<Weak<Orientations>>,
+}
+
+impl Weigh for Inner {
+    fn weigh(&self, scale: &mut Scale) {
+        match &self.storage {
+            Storage::Coordinates(entries) => entries.weigh(scale),
+            Storage::Compressed(compressed) => compressed.lanes.weigh(scale),
+        }
+    }
+}
+
+impl Weigh for Pattern {
+    fn weigh(&self, scale: &mut Scale) {
+        self.0.weigh(scale);
+    }
 }
 
 impl Pattern {
@@ -65,8 +92,22 @@ impl Pattern {
             fingerprint: OnceLock::new(),
             transpose_of,
             depth: AtomicUsize::new(0),
-            cache: cache::Cache::default(),
+            surrogate: AtomicBool::new(false),
+            cache: Cache::default(),
         }))
+    }
+
+    /// A pattern that stands for any of its shape and format, to ask a planner what holds for all of
+    /// them. It stores nothing, and equals no other pattern, not even one derived from it.
+    pub fn surrogate(ctx: &Context, shape: &[usize], format: Format) -> Result<Self> {
+        let nothing = Entries::validate(shape, &vec![IndexSlice::Usize(&[]); shape.len()], 0)?;
+        let (pattern, _) = Self::with_slots(ctx, &nothing, format)?;
+        pattern.0.surrogate.store(true, Ordering::Relaxed);
+        Ok(pattern)
+    }
+
+    pub(crate) fn is_surrogate(&self) -> bool {
+        self.0.surrogate.load(Ordering::Relaxed)
     }
 
     /// The sizes of the sparse dimensions.
@@ -98,9 +139,7 @@ impl Pattern {
     pub fn nnz(&self) -> usize {
         match &self.0.storage {
             Storage::Coordinates(entries) => entries.len(),
-            Storage::Compressed(orientations) => {
-                orientations.native().len() * self.0.format.block_len()
-            }
+            Storage::Compressed(compressed) => compressed.lanes.len() * self.0.format.block_len(),
         }
     }
 
@@ -123,7 +162,7 @@ impl Pattern {
     pub fn entries(&self) -> Result<Entries> {
         let lanes = match &self.0.storage {
             Storage::Coordinates(entries) => return Ok(entries.clone()),
-            Storage::Compressed(orientations) => orientations.native(),
+            Storage::Compressed(compressed) => &compressed.lanes,
         };
         let mut coords = vec![lanes.lane_of_each()?, lanes.indices().clone()];
         if self.layout().is_by_column() {
@@ -134,7 +173,10 @@ impl Pattern {
 
     /// The offsets and indices of a compressed layout, counted in blocks.
     pub fn lanes(&self) -> Option<&Lanes> {
-        self.orientations().map(|orientations| orientations.native())
+        match &self.0.storage {
+            Storage::Coordinates(_) => None,
+            Storage::Compressed(compressed) => Some(&compressed.lanes),
+        }
     }
 
     /// Like [`Self::lanes`], for a layout compressed by columns or by rows as `by_column` says.
@@ -145,11 +187,18 @@ impl Pattern {
         })
     }
 
-    pub(crate) fn orientations(&self) -> Option<&Arc<Orientations>> {
-        match &self.0.storage {
-            Storage::Coordinates(_) => None,
-            Storage::Compressed(orientations) => Some(orientations),
-        }
+    /// The lanes of a compressed layout with room for their transpose, which its own transpose shares.
+    pub(crate) fn orientations(&self) -> Result<Option<Arc<Orientations>>> {
+        let Storage::Compressed(compressed) = &self.0.storage else { return Ok(None) };
+        let shared = || {
+            let mut shared = compressed.orientations.lock().unwrap_or_else(PoisonError::into_inner);
+            let found = shared
+                .upgrade()
+                .unwrap_or_else(|| Orientations::new(compressed.lanes.clone()).into());
+            *shared = Arc::downgrade(&found);
+            Ok(found)
+        };
+        self.cached("orientations", &[], &[], shared).map(Some)
     }
 
     /// The transpose of a compressed pattern, which shares its arrays.
@@ -168,8 +217,8 @@ impl Pattern {
     fn arrays(&self) -> Vec<&Indices> {
         match &self.0.storage {
             Storage::Coordinates(entries) => entries.coords().iter().collect(),
-            Storage::Compressed(orientations) => {
-                vec![orientations.native().offsets(), orientations.native().indices()]
+            Storage::Compressed(compressed) => {
+                vec![compressed.lanes.offsets(), compressed.lanes.indices()]
             }
         }
     }
@@ -177,10 +226,6 @@ impl Pattern {
     /// A hash of the structure that is the same in every process and on every machine.
     pub fn fingerprint(&self) -> u64 {
         *self.0.fingerprint.get_or_init(|| {
-            let mix = |state: u64, word: usize| {
-                let state = (state ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-                state ^ (state >> 29)
-            };
             let header = [self.layout() as usize, self.ndim(), self.nnz()];
             let sizes = header.into_iter().chain(self.blocksize()).chain(self.0.shape.clone());
             self.arrays()
@@ -193,7 +238,8 @@ impl Pattern {
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
         self.id() == other.id()
-            || (self.format() == other.format()
+            || (!self.is_surrogate()
+                && self.format() == other.format()
                 && self.shape() == other.shape()
                 && self.nnz() == other.nnz()
                 && self.arrays() == other.arrays())

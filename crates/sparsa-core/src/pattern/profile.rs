@@ -4,6 +4,7 @@
 use std::ops::Range;
 
 use super::Lanes;
+use crate::cache::{Scale, Weigh};
 use crate::with_indices;
 
 /// Lanes are reordered only within windows of this many, which keeps their entries close together.
@@ -113,4 +114,13 @@ fn is_scattered(lanes: &Lanes) -> bool {
     let misses =
         groups.filter(|&group| std::mem::replace(&mut recent[group % 128], group) != group);
     misses.count() > sample.len() / 2
+}
+
+impl Weigh for Profile {
+    fn weigh(&self, scale: &mut Scale) {
+        self.by_length
+            .iter()
+            .chain(self.supernodes.iter().flatten())
+            .for_each(|lanes| lanes.0.weigh(scale));
+    }
 }

@@ -1,13 +1,38 @@
 //! What a front end keeps with a plan, such as its indices on another device.
 
 use std::any::Any;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+
+use crate::cache::{self, Scale, Weigh};
 
 /// A slot that all copies of one plan share, and that is freed with the last of them.
 ///
 /// Two live plans with the same slot compute the same thing, so its address identifies them. Its
 /// content must not hold the plan.
-pub type Memo = Arc<OnceLock<Box<dyn Any + Send + Sync>>>;
+pub type Memo = Arc<Slot>;
+
+/// See [`Memo`].
+#[derive(Debug, Default)]
+pub struct Slot {
+    /// What the front end keeps.
+    pub content: OnceLock<Box<dyn Any + Send + Sync>>,
+    bytes: AtomicUsize,
+}
+
+impl Slot {
+    /// Counts more of the content's memory against the budget.
+    pub fn grew(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, Ordering::Relaxed);
+        cache::grew(bytes);
+    }
+}
+
+impl Weigh for Slot {
+    fn weigh(&self, scale: &mut Scale) {
+        scale.add(self.bytes.load(Ordering::Relaxed));
+    }
+}
 
 #[derive(Debug)]
 struct Variant {
@@ -34,5 +59,12 @@ impl Memos {
             variants.push(Variant { key: key.to_vec(), numbers, memo: memo.clone() });
             memo
         })
+    }
+}
+
+impl Weigh for Memos {
+    fn weigh(&self, scale: &mut Scale) {
+        let variants = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        variants.iter().for_each(|variant| variant.memo.weigh(scale));
     }
 }

@@ -1,7 +1,7 @@
-//! The primitives: plans that say which numbers meet, and their entry points.
+//! Plans: the index structures that say which numbers meet, with the entry points of their kernels.
 //!
-//! The derivative of each primitive is written in primitives, so a front end that knows these few
-//! rules has derivatives of any order for every operation. No primitive conjugates.
+//! A plan holds no pattern, so a pattern can cache it. The [primitives](crate::primitive) add the
+//! derivative rules.
 
 mod batch;
 mod memo;

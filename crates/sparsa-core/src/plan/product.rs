@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::batch::over_members;
 use super::{Memo, SpgemmPlan, SpmmPlan};
 use crate::array::{Input, Output};
+use crate::cache::{Scale, Weigh};
 use crate::element::{Complex32, Complex64, Scalar};
 use crate::error::{Error, Result};
 use crate::executor::{Context, parts};
@@ -78,17 +79,14 @@ impl ArgmaxPlan {
 
 /// A form `Σ a · x · y`, linear in each operand. Leaving one out gives an array shaped like it.
 ///
-/// The derivative for an input is the same product with that input left out, and with the
-/// cotangent in the role of the output. Operands may have leading batch axes. These broadcast, and
-/// are summed where the output has size 1.
+/// Operands may have leading batch axes. These broadcast, and are summed where the output has size 1.
 #[derive(Debug, Clone)]
 pub enum Product {
     /// `a` is `[nnz]`, `x` is `[columns, width]` and `y` is `[rows, width]`.
     Spmm(SpmmPlan),
     /// Each operand is the `[nnz]` values of a sparse matrix.
     Spgemm(Arc<SpgemmPlan>),
-    /// Shaped like `Spmm`. A program's step passes its own inputs, detached, as the selectors;
-    /// every derivative keeps those same selectors.
+    /// Shaped like `Spmm`, and followed by the selectors.
     Argmax(ArgmaxPlan),
 }
 
@@ -106,11 +104,6 @@ impl<'a, T> Members<'a, T> {
 }
 
 impl Product {
-    /// The number of trailing axes that are not batch axes.
-    pub fn rank(&self, role: Role) -> usize {
-        if role == Role::A || matches!(self, Self::Spgemm(_)) { 1 } else { 2 }
-    }
-
     /// What a front end keeps with this plan.
     pub fn memo(&self) -> Memo {
         match self {
@@ -257,8 +250,8 @@ impl Product {
         )
     }
 
-    /// Both gradients of `y = a @ x`: `[da, dx]` from `[a, x, dy]`, the first two conjugated by
-    /// the caller. A large SpMM that broadcasts nothing takes one pass over the entries.
+    /// Both gradients of `y = a @ x`: `[da, dx]` from `[a, x, dy]`.
+    /// A large SpMM that broadcasts nothing takes one pass over the entries.
     pub fn gradients(
         &self,
         ctx: &Context,
@@ -324,5 +317,17 @@ impl Product {
             })
         })
         .map(drop)
+    }
+}
+
+impl Weigh for Product {
+    fn weigh(&self, scale: &mut Scale) {
+        match self {
+            Self::Spmm(plan) => plan.weigh(scale),
+            Self::Spgemm(plan) => plan.weigh(scale),
+            Self::Argmax(ArgmaxPlan { plan, zeros, .. }) => {
+                (plan.clone(), zeros.clone()).weigh(scale)
+            }
+        }
     }
 }

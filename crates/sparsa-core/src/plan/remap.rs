@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::Memo;
 use crate::array::{Input, Output};
+use crate::cache::{Scale, Weigh};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::{Indices, at_or_identity};
@@ -166,5 +167,18 @@ impl Remap {
             inner,
         };
         with_element!(input.dtype(), T => remap::run::<T>(ctx, plan, outer, input.as_slice()?, out.into_slice()?))
+    }
+}
+
+impl Weigh for Side {
+    fn weigh(&self, scale: &mut Scale) {
+        self.indices.weigh(scale);
+        self.memo.weigh(scale);
+    }
+}
+
+impl Weigh for Remap {
+    fn weigh(&self, scale: &mut Scale) {
+        self.sides.weigh(scale);
     }
 }

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::{Memo, Remap, SpmmPlan};
 use crate::array::{Input, Output};
+use crate::cache::{Scale, Weigh};
 use crate::error::{Error, Result};
 use crate::executor::{Context, parts};
 use crate::indices::Indices;
@@ -12,9 +13,6 @@ use crate::pattern::{Lanes, expand_offsets, split_offsets};
 use crate::{memory, with_element};
 
 /// The members of the softmax family.
-///
-/// With `S` for [`Segments::sums`], `B` for its transpose and `p` for the softmax of the input,
-/// their Jacobians send `t` to `p·(t − B S (p·t))`, `t − B S (p·t)` and `S (p·t)`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Softmax {
     /// Softmax.
@@ -77,7 +75,9 @@ impl Segments {
             return Ok(sums.clone());
         }
         let sums = Remap::gather(self.count(), expand_offsets(&self.0.offsets)?).transposed();
-        Ok(self.0.sums.get_or_init(|| sums).clone())
+        let sums = self.0.sums.get_or_init(|| sums).clone();
+        crate::cache::grew(4 * self.entries());
+        Ok(sums)
     }
 
     /// The matrix with a row for each segment and a column for each entry.
@@ -87,8 +87,8 @@ impl Segments {
         Ok(SpmmPlan::from_rows(Lanes::new(self.0.offsets.clone(), members, len)?))
     }
 
-    /// Runs on an input of shape `[outer, entries, inner]`. The output has the same shape, or
-    /// `[outer, count, inner]` for `LogSumExp`.
+    /// Runs on an input of shape `[…, entries, inner]`. The output has the same shape, or
+    /// `[…, count, inner]` for `LogSumExp`.
     pub fn softmax(&self, ctx: &Context, kind: Softmax, input: Input, out: Output) -> Result<()> {
         let reduces = kind == Softmax::LogSumExp;
         let inner = self.check(&[input], &out, reduces)?;
@@ -123,9 +123,9 @@ impl Segments {
     fn check(&self, inputs: &[Input], out: &Output, reduces: bool) -> Result<usize> {
         let size = if reduces { self.count() } else { self.entries() };
         match *inputs[0].shape() {
-            [outer, entries, inner]
+            [ref outer @ .., entries, inner]
                 if entries == self.entries()
-                    && out.shape() == [outer, size, inner]
+                    && out.shape().strip_prefix(outer) == Some(&[size, inner])
                     && inputs.iter().all(|input| input.shape() == inputs[0].shape()) =>
             {
                 Ok(inner)
@@ -187,4 +187,19 @@ impl Segments {
 
 fn not_real(input: Input) -> Error {
     Error::dtype("the input", input.dtype(), "float32 or float64 is needed")
+}
+
+impl Weigh for Inner {
+    fn weigh(&self, scale: &mut Scale) {
+        self.offsets.weigh(scale);
+        self.order.weigh(scale);
+        self.sums.weigh(scale);
+        self.memo.weigh(scale);
+    }
+}
+
+impl Weigh for Segments {
+    fn weigh(&self, scale: &mut Scale) {
+        self.0.weigh(scale);
+    }
 }

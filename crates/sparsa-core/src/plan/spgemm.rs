@@ -2,6 +2,7 @@
 //! pattern of `a` and `aᵀ · y` on that of `x`.
 
 use super::{Memo, Role, SpmmPlan};
+use crate::cache::{Scale, Weigh};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::Context;
@@ -103,5 +104,12 @@ impl SpgemmPlan {
             Role::Y => gustavson(ctx, work, [first, second], lanes(omit)?, out),
             _ => inner_products(ctx, work, [second, first], lanes(omit)?, out),
         }
+    }
+}
+
+impl Weigh for SpgemmPlan {
+    fn weigh(&self, scale: &mut Scale) {
+        self.matrices.weigh(scale);
+        self.memo.weigh(scale);
     }
 }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::{Extreme, Memo};
+use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::indices::Indices;
 use crate::pattern::{Lanes, Orientations, Pattern};
@@ -97,14 +98,14 @@ impl SpmmPlan {
         cols: &[usize],
         blocks: bool,
     ) -> Result<Self> {
-        if let Some(orientations) = pattern.orientations() {
+        if let Some(orientations) = pattern.orientations()? {
             let [height, width] = pattern.blocksize();
             let plain = rows == [pattern.shape()[0], 1] && cols == [1, pattern.shape()[1]];
             if plain && (blocks || height * width == 1) {
                 let by_row = Block { rows: height, cols: width, row_stride: width, col_stride: 1 };
                 let native_by_row = !pattern.layout().is_by_column();
                 let block = if native_by_row { by_row } else { by_row.transposed() };
-                return Ok(Self { orientations: orientations.clone(), block, native_by_row });
+                return Ok(Self { orientations, block, native_by_row });
             }
         }
         pattern.cached("product", &[rows, cols].concat(), &[], || {
@@ -175,5 +176,11 @@ impl SpmmPlan {
             }
         }
         Ok(if by_row { [rows, cols] } else { [cols, rows] })
+    }
+}
+
+impl Weigh for SpmmPlan {
+    fn weigh(&self, scale: &mut Scale) {
+        self.orientations.weigh(scale);
     }
 }

@@ -228,9 +228,12 @@ fn sorting_in_one_bucket_in_many_and_by_comparison() {
 
 #[test]
 fn transposed_copies() {
-    let (shape, data) = ([2, 37, 50], (0..3700).collect::<Vec<i16>>());
+    let (shape, data) = ([2, 50, 37], (0..3700).collect::<Vec<i16>>());
     let found = everywhere(|ctx| {
-        Input::new(&data, &shape).unwrap().transposed(ctx).unwrap().as_slice::<i16>().to_vec()
+        let (mut out, strides) = (vec![0i16; 3700], vec![1850, 1, 50]);
+        let into = Output::new(&mut out, &shape).unwrap();
+        crate::dense::copy(ctx, bytemuck::cast_slice(&data), strides, into).unwrap();
+        out
     });
     assert!((0..3700).all(|k| found[0][k] == data[k / 1850 * 1850 + k % 37 * 50 + k % 1850 / 37]));
 }

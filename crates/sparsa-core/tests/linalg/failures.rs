@@ -137,7 +137,10 @@ fn a_solve_can_be_interrupted() {
     for method in [Method::Auto, CG] {
         let (solver, mut x) = (Matrix::full([[1.0]]).solver(method).unwrap(), [0.0]);
         let inputs = [Input::new(&[1.0], &[1]).unwrap(), Input::new(&[1.0], &[1, 1]).unwrap()];
-        let error = solver.run(&ctx, &inputs, Output::new(&mut x, &[1, 1]).unwrap()).unwrap_err();
+        let (factors, out) =
+            (solver.factorize(&ctx, inputs[0]), Output::new(&mut x, &[1, 1]).unwrap());
+        let error =
+            factors.and_then(|factors| solver.run(&ctx, &factors, &inputs, out)).unwrap_err();
         assert_eq!(error.kind(), &ErrorKind::Interrupted);
     }
 }

@@ -4,8 +4,8 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use sparsa_core::element::{Complex32, Complex64 as C};
 use sparsa_core::linalg::{Linalg, Method};
+use sparsa_core::ops::Planned;
 use sparsa_core::pattern::{Entries, IndexSlice};
-use sparsa_core::program::{Action, Program};
 use sparsa_core::{Context, DType, Element, Input, Layout, Operand, Output, Pattern, Result, ops};
 
 pub const TYPES: [DType; 4] = [DType::F32, DType::F64, DType::C64, DType::C128];
@@ -31,15 +31,12 @@ pub fn assert_close(found: &[C], expected: &[C], tolerance: f64) {
     assert!(gap <= tolerance * largest(expected.iter().copied()), "off by {gap:e}");
 }
 
-pub fn primitives(program: &Program) -> impl Iterator<Item = Linalg> {
-    program.steps.iter().filter_map(|step| match &step.action {
-        Action::Linalg(primitive) => Some(primitive.clone()),
-        _ => None,
-    })
+pub fn primitives(planned: &Planned) -> impl Iterator<Item = Linalg> {
+    planned.program.steps().iter().filter_map(|step| step.as_primitive::<Linalg>().cloned())
 }
 
-pub fn primitive(program: &Program) -> Linalg {
-    primitives(program).next().unwrap()
+pub fn primitive(planned: &Planned) -> Linalg {
+    primitives(planned).next().unwrap()
 }
 
 /// Runs `primitive` in `dtype` on inputs that come with their shapes.
@@ -57,7 +54,9 @@ pub fn run(primitive: &Linalg, dtype: DType, inputs: &[(&[C], &[usize])]) -> Res
         let mut out = vec![narrow(&C::from(f64::NAN)); shape.iter().product()];
         // A small grain makes even small problems take the threaded paths.
         let ctx = Context { grain: 64, ..Context::default() };
-        primitive.run(&ctx, &views.collect::<Vec<_>>(), Output::new(&mut out, &shape)?)?;
+        let views: Vec<_> = views.collect();
+        let factors = primitive.factorize(&ctx, views[0])?;
+        primitive.run(&ctx, &factors, &views, Output::new(&mut out, &shape)?)?;
         Ok(out.into_iter().map(widen).collect())
     }
     match dtype {

@@ -9,7 +9,7 @@ pub const VERSION: [c_int; 2] = [0, 3];
 
 pub const METADATA_EXTENSION: c_int = 1;
 pub const INSTANTIATE: c_int = 0;
-pub const SCALAR_ATTRIBUTE: c_int = 3;
+pub const STRING_ATTRIBUTE: c_int = 4;
 
 pub const INVALID_ARGUMENT: c_int = 3;
 pub const RESOURCE_EXHAUSTED: c_int = 8;
@@ -98,9 +98,9 @@ pub struct Buffers {
 }
 
 #[repr(C)]
-pub struct Scalar {
-    pub dtype: c_int,
-    pub value: *const c_void,
+pub struct ByteSpan {
+    pub start: *const u8,
+    pub len: usize,
 }
 
 #[repr(C)]
@@ -141,6 +141,13 @@ pub struct State {
 }
 
 #[repr(C)]
+pub struct RunId {
+    pub header: Header,
+    pub context: *mut c_void,
+    pub id: i64,
+}
+
+#[repr(C)]
 pub struct Api {
     header: Header,
     version: Version,
@@ -149,4 +156,6 @@ pub struct Api {
     unused: [*const c_void; 6],
     pub set_state: unsafe extern "C" fn(*mut State) -> Status,
     pub get_state: unsafe extern "C" fn(*mut State) -> Status,
+    more_unused: [*const c_void; 7],
+    pub run_id: unsafe extern "C" fn(*mut RunId) -> Status,
 }

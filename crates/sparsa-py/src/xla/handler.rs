@@ -8,10 +8,10 @@ use std::{ptr, slice};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use sparsa_core::{Context, DType, Error, ErrorKind, Input, Output, Result, shape};
+use sparsa_core::{DType, Error, ErrorKind, Input, Output, Result, shape};
 
 use super::abi::{self, CallFrame, Header, Status};
-use crate::kernel::Kernel;
+use super::site::Site;
 
 /// XLA writes the number that it gives to our state's type here.
 static STATE_TYPE: AtomicI64 = AtomicI64::new(0);
@@ -42,14 +42,12 @@ pub fn xla_capsules(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     Ok(capsules)
 }
 
-/// Gives the executable that is being built its share in the kernel.
+/// Gives the executable that is being built its plan.
 unsafe extern "C" fn instantiate(frame: *mut CallFrame) -> Status {
     let body = |frame: &CallFrame| {
         // SAFETY: the frame is XLA's.
-        let number = unsafe { ticket_number(&frame.attributes) }?;
-        let kernel = super::issued().get(&number).cloned();
-        let kernel = kernel.ok_or_else(|| Error::value("the ticket", number, "it has expired"))?;
-        let mut state = state_of(frame, Box::into_raw(Box::new(kernel)));
+        let [call, patterns] = unsafe { texts(&frame.attributes) }?;
+        let mut state = state_of(frame, Box::into_raw(Box::new(Site::new(call, patterns)?)));
         // SAFETY: the state has the type that was registered. XLA hands it to `release` once.
         Ok(unsafe { ((*frame.api).set_state)(&mut state) })
     };
@@ -59,20 +57,25 @@ unsafe extern "C" fn instantiate(frame: *mut CallFrame) -> Status {
 
 unsafe extern "C" fn release(state: *mut c_void) {
     // SAFETY: `instantiate` made this box, and its executable has no run left.
-    drop(unsafe { Box::from_raw(state.cast::<Kernel>()) });
+    drop(unsafe { Box::from_raw(state.cast::<Site>()) });
 }
 
 unsafe extern "C" fn execute(frame: *mut CallFrame) -> Status {
     let body = |frame: &CallFrame| {
         let mut state = state_of(frame, ptr::null_mut());
+        let mut run =
+            abi::RunId { header: Header::of::<abi::RunId>(), context: frame.context, id: 0 };
         // SAFETY: the table of functions lives as long as XLA does.
-        let status = unsafe { ((*frame.api).get_state)(&mut state) };
+        let status = unsafe {
+            let status = ((*frame.api).get_state)(&mut state);
+            if status.is_null() { ((*frame.api).run_id)(&mut run) } else { status }
+        };
         if !status.is_null() {
             return Ok(status);
         }
-        // SAFETY: `instantiate` stored a kernel, which outlives the run, as the buffers do.
-        let (kernel, arguments, results) = unsafe {
-            (&*state.state.cast::<Kernel>(), views(&frame.arguments)?, views(&frame.results)?)
+        // SAFETY: `instantiate` stored a site, which outlives the run, as the buffers do.
+        let (site, arguments, results) = unsafe {
+            (&*state.state.cast::<Site>(), views(&frame.arguments)?, views(&frame.results)?)
         };
         let inputs = arguments.iter().map(|view| {
             // SAFETY: nothing writes to an argument during the call.
@@ -83,21 +86,20 @@ unsafe extern "C" fn execute(frame: *mut CallFrame) -> Status {
             // writes every byte before it reads it.
             Output::from_bytes(view.dtype, &view.shape, unsafe { &mut *view.bytes })
         });
-        let inputs = inputs.collect::<Result<Vec<_>>>()?;
-        (kernel.0)(&Context::default(), &inputs, outputs.collect::<Result<_>>()?)?;
+        site.run(run.id, inputs.collect::<Result<_>>()?, outputs.collect::<Result<_>>()?)?;
         Ok(ptr::null_mut())
     };
     // SAFETY: XLA passes a valid frame.
     unsafe { answer(frame, 0, body) }
 }
 
-fn state_of(frame: &CallFrame, kernel: *mut Kernel) -> abi::State {
+fn state_of(frame: &CallFrame, site: *mut Site) -> abi::State {
     abi::State {
         header: Header::of::<abi::State>(),
         context: frame.context,
         stage: abi::INSTANTIATE,
         type_id: STATE_TYPE.as_ptr(),
-        state: kernel.cast(),
+        state: site.cast(),
     }
 }
 
@@ -142,19 +144,19 @@ fn code_of(error: &Error) -> c_int {
     }
 }
 
+/// The two attributes, which XLA lists in the order of their names.
+///
 /// # Safety
 /// `attributes` belongs to the frame of the running call.
-unsafe fn ticket_number(attributes: &abi::Attributes) -> Result<i64> {
-    // SAFETY: each pointer is followed only once the count, kind and type before it are known.
+unsafe fn texts(attributes: &abi::Attributes) -> Result<[&[u8]; 2]> {
+    // SAFETY: each pointer is followed only once the count and kind before it are known.
     unsafe {
-        if attributes.len == 1 && *attributes.kinds == abi::SCALAR_ATTRIBUTE {
-            let scalar = &*(*attributes.items).cast::<abi::Scalar>();
-            if abi::element_type(scalar.dtype) == Some(DType::I64) {
-                return Ok(*scalar.value.cast::<i64>());
-            }
+        if items(attributes.kinds, attributes.len) == [abi::STRING_ATTRIBUTE; 2] {
+            let spans = [0, 1].map(|k| &*(*attributes.items.add(k)).cast::<abi::ByteSpan>());
+            return Ok(spans.map(|span| items(span.start, span.len as i64)));
         }
     }
-    Err(Error::value("the number of attributes", attributes.len, "one 64-bit ticket is needed"))
+    Err(Error::value("the number of attributes", attributes.len, "two strings are needed"))
 }
 
 /// A row-major buffer of XLA's.

@@ -3,9 +3,9 @@
 use sparsa_core::element::Flag;
 use sparsa_core::{DType, Element, with_element};
 
-use super::runs::CHEAP;
 use super::{Array, with_accumulator};
 use crate::{Complex32, Complex64, Result};
+use sparsa_core::dense::CHEAP;
 
 /// An accumulator type as a complex number in double precision.
 trait Convert: Element {

@@ -4,12 +4,12 @@ use num_complex::Complex;
 use num_traits::{Float, One, Zero};
 use sparsa_core::element::{Flag, Scalar};
 use sparsa_core::plan::Extreme;
-use sparsa_core::{DType, with_element};
+use sparsa_core::{Context, DType, shape, with_element};
 
-use super::runs::{CHEAP, COSTLY};
 use super::{Array, no_kernel, with_accumulator, with_ordered};
 use crate::dtype::not_real;
 use crate::{Complex32, Complex64, Error, Result};
+use sparsa_core::dense::{self, Arithmetic, CHEAP, COSTLY, complex_quotient};
 
 /// A smooth function of one number.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,27 +69,17 @@ pub(crate) enum Comparison {
 /// What the accumulator types do in their own ways. Integers wrap.
 trait Number: Scalar {
     type Magnitude: Scalar;
-    fn negated(self) -> Self;
     fn magnitude(self) -> Self::Magnitude;
-    fn over(self, divisor: Self) -> Self;
     fn power(self, exponent: Self) -> Self;
 }
 
 macro_rules! numbers {
-    ($($type:ty, $real:ty: $negated:expr, $magnitude:expr, $over:expr, $power:expr;)+) => {$(
+    ($($type:ty, $real:ty: $magnitude:expr, $power:expr;)+) => {$(
         impl Number for $type {
             type Magnitude = $real;
             #[inline(always)]
-            fn negated(self) -> Self {
-                $negated(self)
-            }
-            #[inline(always)]
             fn magnitude(self) -> $real {
                 $magnitude(self)
-            }
-            #[inline(always)]
-            fn over(self, divisor: Self) -> Self {
-                $over(self, divisor)
             }
             #[inline(always)]
             fn power(self, exponent: Self) -> Self {
@@ -100,11 +90,11 @@ macro_rules! numbers {
 }
 
 numbers! {
-    i64, i64: i64::wrapping_neg, i64::wrapping_abs, |x: i64, y| x.checked_div(y).unwrap_or(0), integer_power;
-    f32, f32: std::ops::Neg::neg, f32::abs, std::ops::Div::div, real_power;
-    f64, f64: std::ops::Neg::neg, f64::abs, std::ops::Div::div, real_power;
-    Complex32, f32: std::ops::Neg::neg, Complex::norm, complex_quotient, complex_power;
-    Complex64, f64: std::ops::Neg::neg, Complex::norm, complex_quotient, complex_power;
+    i64, i64: i64::wrapping_abs, integer_power;
+    f32, f32: f32::abs, real_power;
+    f64, f64: f64::abs, real_power;
+    Complex32, f32: Complex::norm, complex_power;
+    Complex64, f64: Complex::norm, complex_power;
 }
 
 fn integer_power(base: i64, exponent: i64) -> i64 {
@@ -119,12 +109,6 @@ fn real_power<T: Float>(base: T, exponent: T) -> T {
         _ if exponent == T::one() + T::one() => base * base,
         _ => base.powf(exponent),
     }
-}
-
-/// Scales the divisor first, so that its squared magnitude neither overflows nor underflows.
-fn complex_quotient<T: Float>(x: Complex<T>, y: Complex<T>) -> Complex<T> {
-    let scale = y.re.abs().max(y.im.abs());
-    if y.im.is_zero() { x.unscale(y.re) } else { x.unscale(scale) / y.unscale(scale) }
 }
 
 fn complex_power<T: Float>(base: Complex<T>, exponent: Complex<T>) -> Complex<T> {
@@ -246,7 +230,9 @@ impl Array {
     }
 
     pub fn negate(&self) -> Result<Self> {
-        with_accumulator!(self.dtype(), T => self.map(CHEAP, <T as Number>::negated))
+        Self::compute(self.dtype(), self.shape(), |out| {
+            dense::negate(&Context::default(), self.input()?, out)
+        })
     }
 
     pub fn abs(&self) -> Result<Self> {
@@ -258,6 +244,14 @@ impl Array {
             [C64: Complex32, C128: Complex64], else Ok(self.clone()))
     }
 
+    fn arithmetic(&self, op: Arithmetic, other: &Self) -> Result<Self> {
+        let (shape, inputs) =
+            (shape::broadcast(self.shape(), other.shape())?, [self.input()?, other.input()?]);
+        Self::compute(self.dtype(), &shape, |out| {
+            dense::arithmetic(&Context::default(), op, inputs, out)
+        })
+    }
+
     pub fn binary(&self, op: Binary, other: &Self) -> Result<Self> {
         let dtype = self.dtype();
         if (op, dtype) == (Binary::Pow, DType::I64)
@@ -266,12 +260,10 @@ impl Array {
             return Err(Error::value("an exponent", negative, "integers have no negative powers"));
         }
         match op {
-            Binary::Add => with_accumulator!(dtype, T => self.zip(other, CHEAP, <T>::plus)),
-            Binary::Sub => {
-                with_accumulator!(dtype, T => self.zip(other, CHEAP, |x: T, y| x.plus(y.negated())))
-            }
-            Binary::Mul => with_accumulator!(dtype, T => self.zip(other, CHEAP, <T>::times)),
-            Binary::Div => with_accumulator!(dtype, T => self.zip(other, 2 * CHEAP, <T>::over)),
+            Binary::Add => self.arithmetic(Arithmetic::Add, other),
+            Binary::Sub => self.arithmetic(Arithmetic::Sub, other),
+            Binary::Mul => self.arithmetic(Arithmetic::Mul, other),
+            Binary::Div => self.arithmetic(Arithmetic::Div, other),
             Binary::Pow => with_accumulator!(dtype, T => self.zip(other, COSTLY, <T>::power)),
             Binary::Extreme(Extreme::Max) => {
                 with_ordered!(dtype, T => self.zip(other, CHEAP, greater::<T>))

@@ -1,18 +1,18 @@
 //! Dense arrays and their kernels. Nothing here knows about derivatives.
 //!
-//! Arithmetic is compiled for the accumulator types only, and data movement once per element size.
+//! Functions are compiled for the accumulator types only. The loops are those of the core.
 
 mod cast;
-mod fold;
+mod elements;
 mod math;
 mod matmul;
 mod movement;
-mod runs;
 
 use std::sync::Arc;
 
 use bytemuck::Pod;
 use sparsa_core::memory::Buffer;
+use sparsa_core::{Context, program};
 use sparsa_core::{DType, Input, Output, shape};
 
 pub(crate) use math::{Binary, Comparison, Function, Rounding};
@@ -119,6 +119,15 @@ impl Array {
 
     pub fn input(&self) -> Result<Input<'_>> {
         Input::from_bytes(self.dtype, &self.shape, self.slice())
+    }
+
+    pub fn for_program(&self) -> program::Array<'static> {
+        program::Array::shared(self.dtype, &self.shape, self.data.clone())
+    }
+
+    pub fn from_program(ctx: &Context, array: program::Array) -> Result<Self> {
+        let (dtype, shape) = (array.dtype(), array.shape().into());
+        Ok(Self { dtype, shape, data: array.into_shared(ctx)? })
     }
 
     /// The same memory under another type and shape, which must cover it exactly.

@@ -6,15 +6,18 @@
 //! written in tensor operations, which the older levels trace in turn: that gives every order in
 //! every mix of modes, and no level ever sees another's perturbation.
 //!
-//! To add a primitive, implement [`Primitive`] and pass it to [`apply`].
+//! The primitives here are those of dense tensors. Operations on sparse ones are programs of the
+//! core, which has their rules: see [`apply_program`].
 
 mod level;
+mod program;
 mod tape;
 
 use std::sync::Arc;
 
 pub use level::no_grad;
 pub(crate) use level::{Level, Mode, Scope};
+pub(crate) use program::apply_program;
 pub(crate) use tape::{Cotangent, Leaves, Node, propagate};
 
 use crate::array::Array;
@@ -23,8 +26,7 @@ use crate::{Result, Tensor};
 
 /// An operation with a kernel and derivative rules of its own.
 ///
-/// Rules must use differentiable tensor operations; a kernel may stand in for them only when every
-/// tensor that it reads [is constant](Tensor::is_constant).
+/// Rules must use differentiable tensor operations.
 pub(crate) trait Primitive {
     /// Computes the result from the inputs' numbers.
     fn run(&self, inputs: &[Tensor]) -> Result<Array>;
@@ -153,10 +155,13 @@ impl Tensor {
     }
 }
 
+fn newest_level(inputs: &[Tensor]) -> Option<&Level> {
+    inputs.iter().filter_map(Tensor::newest_visible).map(|trace| &trace.level).max()
+}
+
 /// Applies a primitive, and traces it at every level that an input depends on.
 pub(crate) fn apply(op: &dyn Primitive, inputs: &[Tensor]) -> Result<Tensor> {
-    let levels = inputs.iter().filter_map(Tensor::newest_visible).map(|trace| &trace.level);
-    let Some(level) = levels.max() else { return op.run(inputs).map(Tensor::constant) };
+    let Some(level) = newest_level(inputs) else { return op.run(inputs).map(Tensor::constant) };
     let (primals, links): (Vec<_>, Vec<_>) = inputs.iter().map(|input| input.split(level)).unzip();
     let output = apply(op, &primals)?;
     if !is_differentiable(output.dtype()) {

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use sparsa_core::plan::Remap;
 use sparsa_core::shape;
 
+use super::program::Movement;
 use super::{Reverse, accumulate};
-use crate::primitive::{Linear, Movement};
 use crate::{Result, Tensor};
 
 /// A recorded operation, or without a rule a leaf.
@@ -73,7 +73,7 @@ impl Sum {
         };
         let size = shape::count(&movement.shape)?;
         if values.numel() >= size / DEFERRED_BELOW {
-            return accumulate(&mut self.whole, Linear::Move(movement).apply(&values)?);
+            return accumulate(&mut self.whole, movement.apply(&values)?);
         }
         self.held += values.numel();
         self.waiting.entry(movement.around).or_default().push((movement, values));
@@ -92,7 +92,7 @@ impl Sum {
                 values = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)?;
                 movement.plan = Remap::joined(&plans)?;
             }
-            accumulate(&mut self.whole, Linear::Move(movement).apply(&values)?)?;
+            accumulate(&mut self.whole, movement.apply(&values)?)?;
         }
         Ok(())
     }

@@ -1,21 +1,10 @@
 //! Linear primitives. Each is its own tangent rule, and its reverse rule is its adjoint.
 
-use sparsa_core::plan::Remap;
-use sparsa_core::{Context, DType, shape};
+use sparsa_core::{DType, shape};
 
 use crate::array::Array;
-use crate::engine::{Call, Cotangent, Primitive, Reverse, apply, per_input, sum_of_terms};
+use crate::engine::{Call, Primitive, Reverse, apply, per_input, sum_of_terms};
 use crate::{Result, Tensor, dtype};
-
-/// A remap of the middle axis of `[outer, _, inner]`.
-#[derive(Clone)]
-pub(crate) struct Movement {
-    pub plan: Remap,
-    /// `[outer, inner]`.
-    pub around: [usize; 2],
-    /// The shape of the result.
-    pub shape: Vec<usize>,
-}
 
 /// A function of one tensor that is linear over the real numbers.
 #[derive(Clone)]
@@ -26,7 +15,6 @@ pub(crate) enum Linear {
     Expand(Vec<usize>),
     /// Sums over the axes at which a shape of the same rank has size 1.
     Sum(Vec<usize>),
-    Move(Movement),
     Cast(DType),
     Negate,
     Conjugate,
@@ -54,9 +42,6 @@ impl Linear {
             Self::Permute(order) => Self::Permute(shape::inverse(order)),
             Self::Expand(_) => Self::Sum(shape()),
             Self::Sum(_) => Self::Expand(shape()),
-            Self::Move(Movement { plan, around, .. }) => {
-                Self::Move(Movement { plan: plan.transposed(), around: *around, shape: shape() })
-            }
             Self::Cast(_) => Self::Cast(input.dtype()),
             Self::Negate | Self::Conjugate => self.clone(),
             Self::AsReal => Self::AsComplex,
@@ -73,12 +58,9 @@ impl Primitive for Linear {
             Self::Reshape(shape) => input.viewed(own, shape),
             Self::Permute(order) => input.permute(order),
             Self::Expand(shape) => input.expand(shape),
-            Self::Sum(shape) => input.cast(own.accumulator())?.sum_to(shape)?.cast(own),
-            Self::Move(Movement { plan, around, shape }) => Array::compute(own, shape, |out| {
-                plan.run(&Context::default(), *around, input.input()?, out)
-            }),
+            Self::Sum(shape) => input.sum_to(shape),
             Self::Cast(dtype) => input.cast(*dtype),
-            Self::Negate => input.cast(own.accumulator())?.negate()?.cast(own),
+            Self::Negate => input.negate(),
             Self::Conjugate => input.conj(),
             Self::AsReal => input.viewed(dtype::real(own), &[sizes, &[2]].concat()),
             Self::AsComplex => input.viewed(dtype::complex(own), &sizes[..sizes.len() - 1]),
@@ -90,12 +72,8 @@ impl Primitive for Linear {
     }
 
     fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
-        match self.adjoint(&call.inputs[0]) {
-            Self::Move(movement) => Box::new(move |cotangent| {
-                Ok(vec![Some(Cotangent::Scattered(movement.clone(), cotangent.clone()))])
-            }),
-            adjoint => per_input(wanted, move |_, cotangent| adjoint.apply(cotangent)),
-        }
+        let adjoint = self.adjoint(&call.inputs[0]);
+        per_input(wanted, move |_, cotangent| adjoint.apply(cotangent))
     }
 }
 

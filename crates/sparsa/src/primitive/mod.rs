@@ -1,17 +1,14 @@
-//! The operations that have derivative rules. Every other operation is composed of these.
+//! The operations on dense tensors that have derivative rules. Every other one is composed of these,
+//! or is a program of the core.
 
 mod choice;
 mod custom;
 mod elementwise;
-mod linalg;
 mod linear;
-mod product;
-mod softmax;
+mod matmul;
 
 pub(crate) use choice::{Best, Select};
 pub use custom::CustomOp;
 pub(crate) use elementwise::Abs;
-pub(crate) use linalg::Solver;
-pub(crate) use linear::{Concat, Linear, Movement};
-pub(crate) use product::{Matmul, Trilinear};
-pub(crate) use softmax::SegmentSoftmax;
+pub(crate) use linear::{Concat, Linear};
+pub(crate) use matmul::Matmul;

@@ -1,13 +1,13 @@
 //! Elementwise operations and products of sparse tensors.
 
 use sparsa_core::Context;
+use sparsa_core::dense::Arithmetic;
 use sparsa_core::error::named;
 use sparsa_core::ops::{self, Reduce};
-use sparsa_core::program::Arithmetic;
 
 use crate::array::Binary;
-use crate::interpret::plan_and_run;
 use crate::operand::sealed::{Operand as Sealed, Outcome};
+use crate::planned::plan_and_run;
 use crate::tensor::binary;
 use crate::{
     AnyTensor, DenseOperand, Error, ErrorKind, Mask, Operand, Result, Rng, SparseTensor, Tensor,

@@ -6,7 +6,7 @@ use sparsa_core::error::named;
 use sparsa_core::pattern::IndexSlice;
 use sparsa_core::{Context, ops};
 
-use crate::interpret::run;
+use crate::planned::run;
 use crate::{DType, Integer, Layout, Pattern, Result, SparseTensor, Tensor};
 
 /// Indices that are validated and sorted once, for values that arrive again and again in one order,

@@ -3,7 +3,7 @@
 use sparsa_core::error::named;
 use sparsa_core::{Context, Structure, ops};
 
-use crate::interpret::{plan_and_run, run};
+use crate::planned::{plan_and_run, run};
 use crate::{AnyTensor, DType, Error, Layout, Mask, Result, SparseTensor, Tensor};
 
 impl AnyTensor {

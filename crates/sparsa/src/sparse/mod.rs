@@ -17,9 +17,9 @@ pub use pattern::Pattern;
 use sparsa_core::Context;
 use sparsa_core::Structure;
 use sparsa_core::error::named;
-use sparsa_core::program::Program;
+use sparsa_core::ops::Planned;
 
-use crate::interpret::run;
+use crate::planned::run;
 use crate::{AnyTensor, DType, Layout, Result, Tensor};
 
 /// A shared [`Pattern`] of stored positions, and a dense [`Tensor`] of the values there. It is
@@ -62,7 +62,7 @@ impl SparseTensor {
     }
 
     /// Runs a program whose only operand is this tensor, and whose result is sparse.
-    fn planned(&self, program: Result<Program>) -> Result<Self> {
+    fn planned(&self, program: Result<Planned>) -> Result<Self> {
         run(program?, &[&self.values])?.sparse()
     }
 

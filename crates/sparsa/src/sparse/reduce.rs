@@ -5,8 +5,8 @@ use sparsa_core::ops::{self, Reduction};
 use sparsa_core::plan::Extreme;
 
 use crate::dims::Axes;
-use crate::interpret::run;
 use crate::operand::sealed::Outcome;
+use crate::planned::run;
 use crate::{AnyTensor, Dims, Result, SparseTensor};
 
 macro_rules! reductions {

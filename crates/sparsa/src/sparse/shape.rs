@@ -3,8 +3,8 @@
 use sparsa_core::error::named;
 use sparsa_core::{Context, ops};
 
-use crate::interpret::{plan_and_run, run};
 use crate::operand::any_tensors;
+use crate::planned::{plan_and_run, run};
 use crate::tensor::reversed_dims;
 use crate::{
     AnyTensor, Dims, Indices, Integer, Result, SparseTensor, Tensor, TensorOperand, dtype,

@@ -3,7 +3,7 @@
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
 use sparsa_core::error::named;
-use sparsa_core::program::Typing;
+use sparsa_core::typing::Typing;
 
 use crate::array::{Function, Rounding};
 use crate::engine::apply;

@@ -4,7 +4,7 @@ use sparsa_core::error::named;
 use sparsa_core::pattern::IndexSlice;
 use sparsa_core::{Context, ops, shape};
 
-use crate::interpret::run;
+use crate::planned::run;
 use crate::{AnyTensor, DType, Error, Index, Indices, Integer, Layout, Result, Tensor, dtype};
 
 impl Tensor {

@@ -16,7 +16,7 @@ pub use backward::Gradients;
 pub use convert::Data;
 pub(crate) use shape::reversed_dims;
 use sparsa_core::error::named;
-use sparsa_core::program::Typing;
+use sparsa_core::typing::Typing;
 
 use crate::array::Array;
 use crate::engine::Trace;

@@ -3,8 +3,8 @@
 use sparsa_core::error::named;
 use sparsa_core::ops::Reduction;
 use sparsa_core::plan::Extreme;
-use sparsa_core::program::Typing;
 use sparsa_core::shape;
+use sparsa_core::typing::Typing;
 
 use crate::dims::Axes;
 use crate::engine::apply;

@@ -1,0 +1,14 @@
+//! Caches. Each belongs to an owner, usually a pattern, and all share one budget in bytes.
+//!
+//! An entry dies with its owner, or when the budget needs its room. The least recently used go
+//! first, and those that were never needed a second time get only a small share. Nothing that is
+//! cached ever changes a result.
+
+mod budget;
+mod table;
+mod weigh;
+
+pub(crate) use budget::pool_share;
+pub use budget::{budget, clear, grew, set_budget, size};
+pub use table::{Cache, Cacheable, Key};
+pub use weigh::{Scale, Weigh};

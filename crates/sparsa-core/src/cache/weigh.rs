@@ -1,0 +1,93 @@
+//! Measuring how much memory a cached value keeps alive.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+/// Adds up bytes, and counts what is shared once.
+#[derive(Debug, Default)]
+pub struct Scale {
+    bytes: usize,
+    seen: HashSet<usize>,
+    /// What has been seen since the last [`Self::take`].
+    recent: Vec<usize>,
+}
+
+impl Scale {
+    /// Adds memory that has one owner.
+    pub fn add(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+
+    /// The bytes since the last call, if `accept` takes them. Otherwise they are forgotten, so that
+    /// whatever shares them later counts them again.
+    pub(super) fn take(&mut self, accept: impl FnOnce(usize) -> bool) -> Option<usize> {
+        let bytes = Some(std::mem::take(&mut self.bytes)).filter(|&bytes| accept(bytes));
+        for address in self.recent.drain(..).filter(|_| bytes.is_none()) {
+            self.seen.remove(&address);
+        }
+        bytes
+    }
+}
+
+/// A value whose memory counts against the budget. Small parts may be left out.
+pub trait Weigh {
+    /// Puts what it holds on the scale.
+    fn weigh(&self, scale: &mut Scale);
+}
+
+impl<T: Weigh + ?Sized> Weigh for Arc<T> {
+    fn weigh(&self, scale: &mut Scale) {
+        let address = Self::as_ptr(self).addr();
+        if scale.seen.insert(address) {
+            scale.recent.push(address);
+            (**self).weigh(scale);
+        }
+    }
+}
+
+macro_rules! numbers {
+    ($($type:ty),+) => {$(
+        impl Weigh for Vec<$type> {
+            fn weigh(&self, scale: &mut Scale) {
+                scale.add(self.capacity() * size_of::<$type>());
+            }
+        }
+    )+};
+}
+
+numbers!(u32, u64, usize, f64);
+
+impl<T: Weigh> Weigh for [T] {
+    fn weigh(&self, scale: &mut Scale) {
+        self.iter().for_each(|item| item.weigh(scale));
+    }
+}
+
+impl<T: Weigh, const N: usize> Weigh for [T; N] {
+    fn weigh(&self, scale: &mut Scale) {
+        self[..].weigh(scale);
+    }
+}
+
+impl<T: Weigh> Weigh for Option<T> {
+    fn weigh(&self, scale: &mut Scale) {
+        self.as_slice().weigh(scale);
+    }
+}
+
+impl<T: Weigh> Weigh for OnceLock<T> {
+    fn weigh(&self, scale: &mut Scale) {
+        self.get().into_iter().for_each(|item| item.weigh(scale));
+    }
+}
+
+impl<A: Weigh, B: Weigh> Weigh for (A, B) {
+    fn weigh(&self, scale: &mut Scale) {
+        self.0.weigh(scale);
+        self.1.weigh(scale);
+    }
+}
+
+impl Weigh for () {
+    fn weigh(&self, _: &mut Scale) {}
+}

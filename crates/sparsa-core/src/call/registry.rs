@@ -1,0 +1,177 @@
+//! The operations by name. A new one is a planner and a line here.
+//!
+//! Exported graphs store these names with their arguments in this order, so a line may gain
+//! arguments at its end, which are `None` where they are missing, and never changes otherwise.
+
+use super::argument::{Argument, Dims, FromArgument};
+use crate::dense::Arithmetic;
+use crate::error::{Error, Result};
+use crate::executor::Context;
+use crate::linalg::{Method, Stopping};
+use crate::ops::{self, Assembly, Planned, Reduction, Subscript};
+use crate::pattern::Format;
+use crate::plan::Extreme;
+use crate::structure::{Operand, Structure};
+
+pub(super) type Planner = fn(&Request) -> Result<Planned>;
+
+#[rustfmt::skip]
+const OPERATIONS: &[(&str, Planner)] = &[
+    ("matmul", |r| ops::matmul(r.ctx, r.operand(0)?, r.operand(1)?, r.arg::<String>(0, "reduce")?.parse()?)),
+    ("sampled_matmul", |r| ops::sampled_matmul(r.ctx, r.operand(0)?, r.operand(1)?, r.sparse(2)?)),
+    ("add", |r| r.arithmetic(Arithmetic::Add)),
+    ("sub", |r| r.arithmetic(Arithmetic::Sub)),
+    ("mul", |r| r.arithmetic(Arithmetic::Mul)),
+    ("div", |r| r.arithmetic(Arithmetic::Div)),
+    ("sum", |r| r.reduce(Reduction::Sum)),
+    ("mean", |r| r.reduce(Reduction::Mean { stored: r.arg(2, "stored")? })),
+    ("amax", |r| r.reduce(Reduction::Extreme { extreme: Extreme::Max, stored: r.arg(2, "stored")? })),
+    ("amin", |r| r.reduce(Reduction::Extreme { extreme: Extreme::Min, stored: r.arg(2, "stored")? })),
+    ("logsumexp", |r| r.reduce(Reduction::LogSumExp)),
+    ("softmax", |r| ops::softmax(r.ctx, r.sparse(0)?, &r.dims(0)?.unwrap_or_default(), false)),
+    ("log_softmax", |r| ops::softmax(r.ctx, r.sparse(0)?, &r.dims(0)?.unwrap_or_default(), true)),
+    ("sparse_mask", |r| ops::sparse_mask(r.ctx, r.operand(0)?, r.sparse(1)?)),
+    ("extend", |r| ops::extend(r.ctx, r.sparse(0)?, r.sparse(1)?)),
+    ("prune", |r| ops::prune(r.ctx, r.sparse(0)?, r.flags(0)?)),
+    ("to_dense", |r| ops::to_dense(r.ctx, r.sparse(0)?)),
+    ("to_flat_coo", |r| ops::to_flat_coo(r.ctx, r.sparse(0)?, r.arg(0, "hybrid")?)),
+    ("to_sparse", to_sparse),
+    ("assemble", assemble),
+    ("diags", diags),
+    ("index", index),
+    ("index_select", index_select),
+    ("permute", |r| ops::permute(r.ctx, r.sparse(0)?, &r.arg::<Vec<_>>(0, "dims")?)),
+    ("transpose", |r| ops::transpose(r.ctx, r.sparse(0)?, r.arg(0, "dim0")?, r.arg(1, "dim1")?)),
+    ("reshape", |r| ops::reshape(r.ctx, r.sparse(0)?, &r.arg::<Vec<_>>(0, "shape")?)),
+    ("squeeze", |r| ops::squeeze(r.ctx, r.sparse(0)?, r.dims(0)?.as_deref())),
+    ("unsqueeze", |r| ops::unsqueeze(r.ctx, r.sparse(0)?, r.arg(0, "dim")?)),
+    ("diagonal", |r| ops::diagonal(r.ctx, r.sparse(0)?, r.arg(0, "offset")?, [r.arg(1, "dim1")?, r.arg(2, "dim2")?])),
+    ("trace", |r| ops::trace(r.ctx, r.sparse(0)?)),
+    ("tril", |r| ops::tril(r.ctx, r.sparse(0)?, r.arg(0, "diagonal")?)),
+    ("triu", |r| ops::triu(r.ctx, r.sparse(0)?, r.arg(0, "diagonal")?)),
+    ("cat", |r| ops::cat(r.ctx, r.operands, r.arg(0, "dim")?)),
+    ("stack", |r| ops::stack(r.ctx, r.operands, r.arg(0, "dim")?)),
+    ("block_diag", |r| ops::block_diag(r.ctx, r.operands)),
+    ("kron", |r| ops::kron(r.ctx, r.operand(0)?, r.operand(1)?)),
+    ("solve", |r| ops::solve(r.ctx, r.sparse(0)?, r.operand(1)?, r.method()?)),
+    ("factorize", |r| ops::factorize(r.ctx, r.sparse(0)?, r.method()?)),
+    ("solve_triangular", |r| ops::solve_triangular(r.ctx, r.sparse(0)?, r.operand(1)?, r.arg(0, "upper")?, r.arg(1, "unitriangular")?)),
+    ("logdet", |r| ops::logdet(r.ctx, r.sparse(0)?)),
+    ("slogdet", |r| ops::slogdet(r.ctx, r.sparse(0)?)),
+];
+
+/// The name, as it lives for ever, and the planner of an operation.
+pub(super) fn find(name: &str) -> Result<(&'static str, Planner)> {
+    let found = OPERATIONS.iter().find(|entry| entry.0 == name).copied();
+    found.ok_or_else(|| Error::value("the operation", name, "this Sparsa has none of that name"))
+}
+
+/// What a planner is asked. The masks are the last operands.
+pub(super) struct Request<'a> {
+    pub ctx: &'a Context<'a>,
+    pub operands: &'a [Operand],
+    pub arguments: &'a [Argument],
+}
+
+impl Request<'_> {
+    fn arg<T: FromArgument>(&self, position: usize, name: &str) -> Result<T> {
+        self.arguments.get(position).unwrap_or(&Argument::None).to(name)
+    }
+
+    fn dims(&self, position: usize) -> Result<Option<Vec<i64>>> {
+        Ok(self.arg::<Option<Dims>>(position, "dim")?.map(|dims| dims.0))
+    }
+
+    fn flags(&self, position: usize) -> Result<&[u8]> {
+        match self.arguments.get(position) {
+            Some(Argument::Mask { items, .. }) => Ok(items),
+            _ => Err(Error::operand("the mask", "an array of booleans")),
+        }
+    }
+
+    fn operand(&self, position: usize) -> Result<&Operand> {
+        self.operands.get(position).ok_or_else(|| Error::operand("every operand", "given"))
+    }
+
+    fn sparse(&self, position: usize) -> Result<&Structure> {
+        let names = ["operand 1", "operand 2", "operand 3"];
+        match self.operand(position)? {
+            Operand::Sparse(structure) => Ok(structure),
+            Operand::Dense(_) => {
+                Err(Error::operand(names.get(position).unwrap_or(&"an operand"), "sparse"))
+            }
+        }
+    }
+
+    fn arithmetic(&self, op: Arithmetic) -> Result<Planned> {
+        ops::arithmetic(self.ctx, op, self.operand(0)?, self.operand(1)?)
+    }
+
+    fn reduce(&self, reduction: Reduction) -> Result<Planned> {
+        ops::reduce(
+            self.ctx,
+            self.sparse(0)?,
+            reduction,
+            self.dims(0)?.as_deref(),
+            self.arg(1, "keepdim")?,
+        )
+    }
+
+    fn method(&self) -> Result<Method> {
+        let stopping = Stopping { rtol: self.arg(1, "rtol")?, maxiter: self.arg(2, "maxiter")? };
+        let name: String = self.arg(0, "method")?;
+        match name.parse()? {
+            Method::Cg(_) => Ok(Method::Cg(stopping)),
+            Method::Bicgstab(_) => Ok(Method::Bicgstab(stopping)),
+            direct if stopping == Stopping::default() => Ok(direct),
+            _ => Err(Error::value(
+                "method",
+                format!("{name:?}"),
+                "rtol and maxiter need cg or bicgstab",
+            )),
+        }
+    }
+}
+
+fn to_sparse(r: &Request) -> Result<Planned> {
+    let (count, layout, block) =
+        (r.arg(0, "sparse_dim")?, r.arg(1, "layout")?, r.arg(2, "blocksize")?);
+    match r.operand(0)? {
+        Operand::Dense(shape) => ops::to_sparse(r.ctx, shape, r.flags(3)?, count, layout, block),
+        Operand::Sparse(a) => ops::to_format(r.ctx, a, count, layout, block),
+    }
+}
+
+/// The operands are the values, and as masks the pattern and the incidence.
+fn assemble(r: &Request) -> Result<Planned> {
+    let (pattern, incidence) = (&r.sparse(1)?.pattern, &r.sparse(2)?.pattern);
+    let assembly = Assembly::restored(pattern, incidence, r.arg(1, "blocks")?, r.arg(2, "dense")?)?;
+    assembly.program(r.ctx, "Assembly", &r.operand(0)?.shape(), r.arg(0, "batch_dims")?)
+}
+
+fn diags(r: &Request) -> Result<Planned> {
+    let (offsets, shape) = (r.arg::<Vec<_>>(0, "offsets")?, r.arg(1, "shape")?);
+    let format =
+        Format::new(r.arg(2, "layout")?, r.arg::<Option<_>>(3, "blocksize")?.unwrap_or([1, 1]))?;
+    ops::diags(
+        r.ctx,
+        &r.operands.iter().map(Operand::shape).collect::<Vec<_>>(),
+        &offsets,
+        shape,
+        format,
+    )
+}
+
+fn index(r: &Request) -> Result<Planned> {
+    let items = r.arguments.iter().map(|item| item.to("an index")).collect::<Result<Vec<_>>>()?;
+    ops::index(r.ctx, r.operand(0)?, &items)
+}
+
+fn index_select(r: &Request) -> Result<Planned> {
+    let indices = match r.arg(1, "index")? {
+        Subscript::At(index) => vec![index],
+        Subscript::Array { shape, indices } if shape.len() < 2 => indices,
+        _ => return Err(Error::custom("index must be a vector of integers")),
+    };
+    ops::index_select(r.ctx, r.operand(0)?, r.arg(0, "dim")?, indices)
+}

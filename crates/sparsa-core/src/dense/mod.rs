@@ -1,0 +1,11 @@
+//! Kernels on dense arrays: the plain steps of programs, and the Rust API's dense tensors.
+
+mod arithmetic;
+mod fold;
+mod movement;
+mod runs;
+
+pub use arithmetic::{Arithmetic, arithmetic, complex_quotient, negate};
+pub use fold::{fold, sum};
+pub use movement::{concat, copy, split};
+pub use runs::{CHEAP, COSTLY, Runs, map, zip};

@@ -1,0 +1,78 @@
+//! Kernels that move elements without reading them.
+
+use bytemuck::Pod;
+
+use super::runs::{Axis, CHEAP, Runs};
+use crate::array::{Input, Output};
+use crate::error::Result;
+use crate::executor::Context;
+use crate::kernel::transpose::transpose;
+use crate::{shape, with_element};
+
+/// Fills `out` with the elements that lie in `input` at `strides`, one for each axis of `out`.
+pub fn copy(ctx: &Context, input: &[u8], strides: Vec<usize>, out: Output) -> Result<()> {
+    let (runs, dtype, out) = (Runs::new(out.shape(), [strides]), out.dtype(), out.into_bytes());
+    // Arrays of bytes, so that the loops are compiled once for each size of element.
+    with_element!(dtype, T => {
+        let (input, out) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(out));
+        gather::<[u8; size_of::<T>()]>(ctx, &runs, input, out)
+    })
+}
+
+fn gather<T: Pod + Send + Sync>(
+    ctx: &Context,
+    runs: &Runs<1>,
+    input: &[T],
+    out: &mut [T],
+) -> Result<()> {
+    if let [Axis { size: rows, steps: [step] }, Axis { size: cols, steps: [1] }, ref batch @ ..] =
+        runs.axes[..]
+        && step == cols
+        && batch.len() < 2
+        && batch.iter().all(|axis| axis.steps == [rows * cols])
+    {
+        return transpose(ctx, [rows, cols], input, out);
+    }
+    let [step] = runs.steps();
+    runs.fill(ctx, out, CHEAP, &|[start], out: &mut [T]| match step {
+        0 => out.fill(input[start]),
+        1 => out.copy_from_slice(&input[start..][..out.len()]),
+        _ => out.iter_mut().zip(input[start..].iter().step_by(step)).for_each(|(o, &x)| *o = x),
+    })
+}
+
+/// Joins `parts`, which have the type of `out` and its sizes except along `axis`.
+pub fn concat(parts: &[Input], axis: usize, out: Output) -> Result<()> {
+    let (shape, out) = (out.shape(), out.into_bytes());
+    if out.is_empty() {
+        return Ok(());
+    }
+    let rows = shape::count(&shape[..axis])?;
+    let (width, mut start) = (out.len() / rows, 0);
+    for bytes in parts.iter().map(Input::bytes).filter(|bytes| !bytes.is_empty()) {
+        let own = bytes.len() / rows;
+        for (out, row) in out.chunks_exact_mut(width).zip(bytes.chunks_exact(own)) {
+            out[start..start + own].copy_from_slice(row);
+        }
+        start += own;
+    }
+    Ok(())
+}
+
+/// Undoes [`concat`].
+pub fn split(whole: Input, axis: usize, parts: Vec<Output>) -> Result<()> {
+    let bytes = whole.bytes();
+    if bytes.is_empty() {
+        return Ok(());
+    }
+    let rows = shape::count(&whole.shape()[..axis])?;
+    let (width, mut start) = (bytes.len() / rows, 0);
+    for out in parts.into_iter().map(Output::into_bytes).filter(|out| !out.is_empty()) {
+        let own = out.len() / rows;
+        for (out, row) in out.chunks_exact_mut(own).zip(bytes.chunks_exact(width)) {
+            out.copy_from_slice(&row[start..start + own]);
+        }
+        start += own;
+    }
+    Ok(())
+}

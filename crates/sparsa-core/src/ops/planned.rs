@@ -1,0 +1,59 @@
+//! What a planner returns.
+
+use std::sync::Arc;
+
+use crate::element::DType;
+use crate::error::{Error, Result, named};
+use crate::program::Program;
+use crate::structure::Operand;
+use crate::typing::{Conventions, Typing};
+use crate::{memory, shape};
+
+/// An operation whose symbolic phase is done.
+#[derive(Debug, Clone)]
+pub struct Planned {
+    /// The numeric phase, from the operands' arrays to the result's.
+    pub program: Arc<Program>,
+    /// What the result is.
+    pub result: Operand,
+    /// How it treats element types.
+    pub typing: Typing,
+    /// Whether it compares values, and so refuses complex ones.
+    pub real_only: bool,
+}
+
+impl Planned {
+    /// The type to which operands of the type `common` are converted, and the type of the result.
+    /// `None` stands for `common` itself.
+    ///
+    /// It refuses, before anything is allocated, a type on which the program cannot run. The wider
+    /// `unsigned` types come as the signed ones of their size, since those wrap alike.
+    pub fn types(
+        &self,
+        common: DType,
+        unsigned: bool,
+        conventions: Conventions,
+    ) -> Result<[Option<DType>; 2]> {
+        let (name, [working, result]) =
+            (self.program.name(), self.typing.resolve(common, conventions));
+        named(name, || {
+            if self.real_only && working.is_complex() {
+                return Err(Error::dtype("the input", working, "a real type is needed"));
+            }
+            if self.real_only && unsigned && working == common {
+                let message =
+                    format!("extremes of u{common} are not supported; convert with `to` first");
+                return Err(crate::ErrorKind::Argument { message, out_of_range: false }.into());
+            }
+            if name == "sub" && common == DType::Bool {
+                return Err(Error::dtype("the input", common, "booleans cannot be subtracted"));
+            }
+            let sizes = self.program.types().iter().skip(self.program.inputs().len());
+            let largest = sizes.map(|kind| shape::volume(kind.shape())).fold(0.0, f64::max);
+            memory::check(largest, working.size())?;
+            let is_kept = |dtype| dtype == common && !(unsigned && self.typing == Typing::Count);
+            let is_working = working == common && !(unsigned && self.typing != Typing::Same);
+            Ok([(!is_working).then_some(working), (!is_kept(result)).then_some(result)])
+        })
+    }
+}

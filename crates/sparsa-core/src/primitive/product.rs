@@ -1,0 +1,175 @@
+//! SpMM, SDDMM, SpGEMM and their argmax forms: one operand of a [`Product`] from the other two.
+//!
+//! The form `Σ a · x · y` is linear in each operand. So the cotangent of an input is the same form
+//! with that input left out, and with the given cotangent in the role of the output.
+
+use std::sync::Arc;
+
+use super::{Fusion, Inputs, Primitive, Site, filling, per_input, sum_of_terms};
+use crate::array::{Input, Output};
+use crate::cache::{Scale, Weigh};
+use crate::element::DType;
+use crate::error::Result;
+use crate::executor::Context;
+use crate::plan::{Product, Role};
+use crate::program::{Builder, Residuals, Step, Type, Var};
+use crate::{memory, shape};
+
+/// Computes the operand `omit`. Its inputs are the other two in the order of their roles, and then
+/// the selectors of an argmax product, which are constants.
+#[derive(Debug, Clone)]
+pub struct Contraction {
+    /// The form.
+    pub product: Arc<Product>,
+    /// The operand that it computes.
+    pub omit: Role,
+}
+
+impl Contraction {
+    fn of(&self, b: &mut Builder, pair: [&Var; 2], selectors: &[Var], like: &Var) -> Var {
+        let inputs: Vec<_> = pair.into_iter().chain(selectors).collect();
+        b.step(self.clone(), &inputs, like.shape.clone())
+    }
+
+    fn omitting(&self, omit: Role) -> Self {
+        Self { product: self.product.clone(), omit }
+    }
+
+    /// Integers are multiplied in 64 bits, but by default JAX has no array that wide.
+    fn run_widened(&self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
+        let widened = |input: &Input| {
+            let narrow = input.as_slice::<i32>()?;
+            let mut wide = memory::reserved(narrow.len())?;
+            wide.extend(narrow.iter().map(|&number| i64::from(number)));
+            Ok(wide)
+        };
+        let numbers = inputs.iter().map(widened).collect::<Result<Vec<_>>>()?;
+        let wide =
+            numbers.iter().zip(inputs).map(|(numbers, input)| Input::new(numbers, input.shape()));
+        let (wide, shape) = (wide.collect::<Result<Vec<_>>>()?, out.shape());
+        let mut result = memory::zeroed::<i64>(shape::count(shape)?)?;
+        self.product.run(ctx, self.omit, &wide, Output::new(&mut result, shape)?)?;
+        out.into_slice::<i32>()?.iter_mut().zip(result).for_each(|(out, wide)| *out = wide as i32);
+        Ok(())
+    }
+}
+
+impl Primitive for Contraction {
+    fn name(&self) -> &'static str {
+        match *self.product {
+            Product::Spmm(_) => "spmm",
+            Product::Spgemm(_) => "spgemm",
+            Product::Argmax(_) => "argmax",
+        }
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        filling(outputs, |out| match out.dtype() {
+            DType::I32 => self.run_widened(ctx, inputs.arrays, out),
+            _ => self.product.run(ctx, self.omit, inputs.arrays, out),
+        })
+    }
+
+    fn jvp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        tangents: &[Option<Var>],
+    ) -> Result<Vec<Option<Var>>> {
+        let sum = sum_of_terms(b, &tangents[..2], |b, input, tangent| {
+            let mut pair = [&site.inputs[0], &site.inputs[1]];
+            pair[input] = tangent;
+            Ok(self.of(b, pair, &site.inputs[2..], &site.outputs[0]))
+        });
+        Ok(vec![sum?])
+    }
+
+    fn vjp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        given: &[Option<Var>],
+        wanted: &[bool],
+    ) -> Result<Vec<Option<Var>>> {
+        per_input(given, &wanted[..2], |input, given| {
+            let (omit, mut pair) = (self.omit.others()[input], [given, &site.inputs[1 - input]]);
+            if omit.others()[0] != self.omit {
+                pair.reverse();
+            }
+            Ok(self.omitting(omit).of(b, pair, &site.inputs[2..], &site.inputs[input]))
+        })
+    }
+
+    fn fused(&self, own: &Step, next: &Step) -> Option<Fusion> {
+        let other = next
+            .as_primitive::<Self>()
+            .filter(|other| Arc::ptr_eq(&self.product, &other.product))?;
+        let [da, dx] = match (&*self.product, self.omit, other.omit) {
+            (Product::Spmm(_), Role::A, Role::X) => [own, next],
+            (Product::Spmm(_), Role::X, Role::A) => [next, own],
+            _ => return None,
+        };
+        (da.inputs[1] == dx.inputs[1]).then(|| Fusion {
+            primitive: Arc::new(Gradients(self.clone())),
+            inputs: vec![dx.inputs[0], da.inputs[0], da.inputs[1]],
+            outputs: vec![da.outputs.start, dx.outputs.start],
+        })
+    }
+
+    fn broadcasts(&self) -> bool {
+        true
+    }
+
+    fn weigh(&self, scale: &mut Scale) {
+        self.product.weigh(scale);
+    }
+}
+
+/// Both gradients of an SpMM, `[da, dx]` from `[a, x, dy]`, in one pass over the entries.
+#[derive(Debug)]
+struct Gradients(Contraction);
+
+impl Primitive for Gradients {
+    fn name(&self) -> &'static str {
+        "spmm_sddmm"
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        if let (&[a, x, dy], Ok(outputs)) = (inputs.arrays, outputs.try_into()) {
+            self.0.product.gradients(ctx, [a, x, dy], outputs)?;
+            return Ok(Residuals::default());
+        }
+        unreachable!("a fusion has three inputs and two outputs")
+    }
+
+    fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
+        let [a, x, dy] = [0, 1, 2].map(|input| &site.inputs[input]);
+        let da = self.0.omitting(Role::A).of(b, [x, dy], &[], &site.outputs[0]);
+        let dx = self.0.omitting(Role::X).of(b, [a, dy], &[], &site.outputs[1]);
+        Ok(Some(vec![da, dx]))
+    }
+
+    fn broadcasts(&self) -> bool {
+        true
+    }
+
+    fn weigh(&self, scale: &mut Scale) {
+        self.0.weigh(scale);
+    }
+}
+
+impl Builder {
+    /// The operand `omit` of `product`, from the other two. They also select an argmax's terms.
+    pub fn product(
+        &mut self,
+        product: Product,
+        omit: Role,
+        pair: [&Var; 2],
+        shape: Vec<usize>,
+    ) -> Var {
+        let count = if matches!(product, Product::Argmax(_)) { 4 } else { 2 };
+        let inputs: Vec<_> = pair.into_iter().cycle().take(count).cloned().collect();
+        let contraction = Arc::new(Contraction { product: Arc::new(product), omit });
+        self.call(contraction, &inputs, vec![Type::Values(shape)]).remove(0)
+    }
+}

@@ -1,0 +1,49 @@
+//! The [`Remap`] as a primitive, from `[…, sources, inner]` to `[…, targets, inner]`.
+
+use super::{Inputs, Primitive, Site, filling, unary};
+use crate::array::Output;
+use crate::cache::{Scale, Weigh};
+use crate::error::Result;
+use crate::executor::Context;
+use crate::plan::Remap;
+use crate::program::{Builder, Residuals, Var};
+use crate::shape;
+
+impl Primitive for Remap {
+    fn name(&self) -> &'static str {
+        "remap"
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        let input = inputs.arrays[0];
+        let (outer, last) = input.shape().split_at(input.shape().len() - 2);
+        filling(outputs, |out| Self::run(self, ctx, [shape::count(outer)?, last[1]], input, out))
+    }
+
+    fn jvp(&self, b: &mut Builder, _: Site, tangents: &[Option<Var>]) -> Result<Vec<Option<Var>>> {
+        unary(tangents, |tangent| Ok(b.remapped(self, tangent)))
+    }
+
+    fn vjp(
+        &self,
+        b: &mut Builder,
+        _: Site,
+        given: &[Option<Var>],
+        _: &[bool],
+    ) -> Result<Vec<Option<Var>>> {
+        unary(given, |given| Ok(b.remapped(&self.transposed(), given)))
+    }
+
+    fn weigh(&self, scale: &mut Scale) {
+        Weigh::weigh(self, scale);
+    }
+}
+
+impl Builder {
+    /// Remaps the last axis but one.
+    pub fn remapped(&mut self, plan: &Remap, input: &Var) -> Var {
+        let mut shape = input.shape.clone();
+        shape[input.shape.len() - 2] = plan.targets();
+        self.step(plan.clone(), &[input], shape)
+    }
+}

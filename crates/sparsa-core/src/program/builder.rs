@@ -1,0 +1,180 @@
+//! Recording the steps of a program: how planners and derivative rules are written.
+
+use std::sync::Arc;
+
+use super::{Program, Step, Type};
+use crate::error::Result;
+use crate::primitive::{Primitive, Reshape, Site};
+
+/// A register of the program that is being built. Reshaping is free until a step needs the new
+/// shape.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Var {
+    register: usize,
+    /// The shape in which it is read.
+    pub shape: Vec<usize>,
+}
+
+impl Var {
+    /// The same elements in another shape.
+    #[must_use]
+    pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
+        Self { register: self.register, shape: shape.into() }
+    }
+}
+
+/// A program so far. Each primitive adds the methods that call it.
+#[derive(Debug, Default)]
+pub struct Builder {
+    inputs: usize,
+    types: Vec<Type>,
+    steps: Vec<Step>,
+    /// The reshapes made so far. Steps fuse only if they read the same register.
+    settled: Vec<(Var, usize)>,
+}
+
+impl Builder {
+    fn var(&self, register: usize) -> Var {
+        Var { register, shape: self.types[register].shape().to_vec() }
+    }
+
+    /// Declares the next input. All come before the first step.
+    pub fn input(&mut self, kind: Type) -> Var {
+        assert!(self.steps.is_empty() && kind != Type::State);
+        self.inputs += 1;
+        self.types.push(kind);
+        self.var(self.inputs - 1)
+    }
+
+    /// The type of `var` in its present shape.
+    pub fn type_of(&self, var: &Var) -> Type {
+        self.types[var.register].with_shape(var.shape.clone())
+    }
+
+    /// A register that holds `var` in its present shape.
+    fn settle(&mut self, var: &Var) -> usize {
+        if self.types[var.register].shape() == var.shape {
+            return var.register;
+        }
+        if let Some((_, register)) = self.settled.iter().find(|(known, _)| known == var) {
+            return *register;
+        }
+        self.settled.push((var.clone(), self.types.len()));
+        let outputs = self.types.len()..self.types.len() + 1;
+        self.types.push(self.type_of(var));
+        self.steps.push(Step { primitive: Arc::new(Reshape), inputs: vec![var.register], outputs });
+        self.types.len() - 1
+    }
+
+    /// Adds a step with outputs of these types.
+    pub fn call(
+        &mut self,
+        primitive: Arc<dyn Primitive>,
+        inputs: &[Var],
+        outputs: Vec<Type>,
+    ) -> Vec<Var> {
+        let inputs = inputs.iter().map(|input| self.settle(input)).collect();
+        let registers = self.types.len()..self.types.len() + outputs.len();
+        self.types.extend(outputs);
+        self.steps.push(Step { primitive, inputs, outputs: registers.clone() });
+        registers.map(|register| self.var(register)).collect()
+    }
+
+    /// Adds a step with one output, in the working type.
+    pub fn step(&mut self, primitive: impl Primitive, inputs: &[&Var], shape: Vec<usize>) -> Var {
+        let inputs: Vec<_> = inputs.iter().copied().cloned().collect();
+        self.call(Arc::new(primitive), &inputs, vec![Type::Values(shape)]).remove(0)
+    }
+
+    /// The program with these outputs. It leaves out the steps that they do not need, and joins
+    /// neighbours that have a fused kernel.
+    pub fn finish(self, name: &'static str, outputs: &[Var]) -> Program {
+        let all = vec![true; self.inputs];
+        self.finish_pruned(name, outputs, &all).0
+    }
+
+    /// The same, also without the inputs that are neither needed nor `kept`. It says which stay.
+    pub(super) fn finish_pruned(
+        mut self,
+        name: &'static str,
+        outputs: &[Var],
+        kept: &[bool],
+    ) -> (Program, Vec<bool>) {
+        let outputs: Vec<_> = outputs.iter().map(|output| self.settle(output)).collect();
+        let mut live = kept.to_vec();
+        live.resize(self.types.len(), false);
+        outputs.iter().for_each(|&register| live[register] = true);
+        let mut needed: Vec<(Step, Vec<usize>)> = Vec::new();
+        for step in self.steps.into_iter().rev() {
+            if !live[step.outputs.clone()].contains(&true) {
+                continue;
+            }
+            step.inputs.iter().for_each(|&register| live[register] = true);
+            let next = needed
+                .last()
+                .filter(|next| !next.0.inputs.iter().any(|r| step.outputs.contains(r)));
+            match next.and_then(|next| step.primitive.fused(&step, &next.0)) {
+                Some(fusion) => {
+                    let fused =
+                        Step { primitive: fusion.primitive, inputs: fusion.inputs, outputs: 0..0 };
+                    needed.pop();
+                    needed.push((fused, fusion.outputs));
+                }
+                None => needed.push((step.clone(), step.outputs.collect())),
+            }
+        }
+
+        let (mut numbers, mut types) = (vec![usize::MAX; self.types.len()], Vec::new());
+        let mut renumber = |numbers: &mut [usize], register: usize| {
+            numbers[register] = types.len();
+            types.push(self.types[register].clone());
+            types.len()
+        };
+        live.truncate(self.inputs);
+        let staying = (0..self.inputs).filter(|&register| live[register]);
+        let inputs = staying.fold(0, |_, register| renumber(&mut numbers, register));
+        let (mut steps, mut end) = (Vec::with_capacity(needed.len()), inputs);
+        for (step, filled) in needed.into_iter().rev() {
+            let (inputs, start) = (step.inputs.iter().map(|&r| numbers[r]).collect(), end);
+            end = filled.into_iter().fold(end, |_, register| renumber(&mut numbers, register));
+            steps.push(Step { primitive: step.primitive, inputs, outputs: start..end });
+        }
+        let outputs = outputs.iter().map(|&register| numbers[register]).collect();
+        (Program { name, inputs, types, steps, outputs, transformed: Default::default() }, live)
+    }
+}
+
+impl Program {
+    /// The same function without fused kernels: each is replaced by its definition.
+    pub fn unfused(&self) -> Result<Unfused> {
+        let mut b = Builder::default();
+        let mut vars: Vec<_> = self.inputs().iter().map(|kind| b.input(kind.clone())).collect();
+        for step in &self.steps {
+            let inputs: Vec<_> =
+                step.inputs.iter().map(|&register| vars[register].clone()).collect();
+            let outputs =
+                b.call(step.primitive.clone(), &inputs, self.types[step.outputs.clone()].to_vec());
+            let call = b.steps.len() - 1;
+            match step.primitive.definition(&mut b, Site { inputs: &inputs, outputs: &outputs })? {
+                Some(defined) => {
+                    b.steps.remove(call);
+                    vars.extend(defined);
+                }
+                None => vars.extend(outputs),
+            }
+        }
+        let outputs = self.outputs.iter().map(|&register| b.settle(&vars[register])).collect();
+        Ok(Unfused { types: b.types, steps: b.steps, outputs })
+    }
+}
+
+/// The steps of a program without its fused kernels. No step fills the registers that those did.
+#[derive(Debug)]
+pub struct Unfused {
+    /// The type of each register. The inputs are those of the program.
+    pub types: Vec<Type>,
+    /// The steps in order.
+    pub steps: Vec<Step>,
+    /// The register of each output.
+    pub outputs: Vec<usize>,
+}

@@ -1,0 +1,185 @@
+//! Differentiating a program, by the rules of its primitives.
+//!
+//! A derivative starts from the program's inputs and outputs, and computes again whichever other
+//! registers its rules read. Those are moves of values; what is costly to compute again is an
+//! output, or a [`State`](super::State) and so among the residuals.
+
+use super::transform::check_flags;
+use super::{Builder, Mode, Program, Signature, Step, Type, Unfused, Var};
+use crate::error::{Error, Result};
+use crate::primitive::Site;
+
+/// An array for each register, where `None` is zero.
+type Linear = Vec<Option<Var>>;
+
+fn flagged(flags: &[bool]) -> impl Iterator<Item = usize> {
+    (0..flags.len()).filter(|&place| flags[place])
+}
+
+impl Program {
+    pub(super) fn derivative(
+        &self,
+        mode: &Mode,
+        signature: Option<&Signature>,
+    ) -> Result<(Self, Signature)> {
+        let plain = self.unfused()?;
+        let (inputs, outputs) = ((0..self.inputs).collect::<Vec<_>>(), &plain.outputs);
+        let ends = [&inputs[..], outputs].concat();
+        // Derivatives flow from the seeds among `sources` to the `targets`.
+        let (sources, seeds, targets, moving) = match mode {
+            Mode::Jvp { moving } => (&inputs, moving, outputs, moving),
+            Mode::Vjp { wanted, given } => (outputs, given, &inputs, wanted),
+        };
+        check_flags(seeds, sources.len())?;
+        check_flags(moving, self.inputs)?;
+        let fits = |places: &[usize], len: usize| {
+            places.is_sorted_by(|a, b| a < b) && places.iter().all(|&place| place < len)
+        };
+        if signature
+            .is_some_and(|s| !(fits(&s.reads, ends.len()) && fits(&s.yields, targets.len())))
+        {
+            return Err(Error::value(
+                "a derivative's signature",
+                "damaged",
+                "the plan needs another",
+            ));
+        }
+        let known =
+            |place: usize| signature.is_none_or(|signature| signature.reads.contains(&place));
+
+        let mut b = Builder::default();
+        let given: Vec<_> =
+            ends.iter().map(|&register| b.input(plain.types[register].clone())).collect();
+        let seeds: Vec<_> = flagged(seeds)
+            .map(|k| (sources[k], b.input(plain.types[sources[k]].clone())))
+            .collect();
+        let mut kept: Vec<_> = (0..ends.len()).map(|k| signature.is_some() && known(k)).collect();
+        kept.resize(ends.len() + seeds.len(), true);
+
+        let mut primals: Linear = vec![None; plain.types.len()];
+        let offered = (0..ends.len()).filter(|&place| known(place));
+        offered.rev().for_each(|place| primals[ends[place]] = Some(given[place].clone()));
+        let primals = plain.replay(&mut b, primals, &given[..self.inputs]);
+        let mut linear: Linear = vec![None; plain.types.len()];
+        for (register, seed) in seeds {
+            b.accumulate(&mut linear[register], seed)?;
+        }
+        match mode {
+            Mode::Jvp { .. } => plain.push_forward(&mut b, &primals, &mut linear)?,
+            Mode::Vjp { wanted, .. } => plain.pull_back(&mut b, &primals, wanted, &mut linear)?,
+        }
+
+        let found = |place: usize| match mode {
+            Mode::Vjp { wanted, .. } if !wanted[place] => None,
+            _ => linear[targets[place]].clone(),
+        };
+        let nonzero: Vec<_> = (0..targets.len()).filter(|&place| found(place).is_some()).collect();
+        let yields = signature.map_or(nonzero, |signature| signature.yields.clone());
+        let results = yields.iter().map(|&place| {
+            found(place).unwrap_or_else(|| b.full(0.0, plain.types[targets[place]].shape()))
+        });
+        let results: Vec<_> = results.collect();
+        let (program, staying) = b.finish_pruned(self.name, &results, &kept);
+        let reads: Vec<_> = flagged(&staying[..ends.len()]).collect();
+        if !reads.iter().all(|&place| known(place)) {
+            return Err(Error::no_derivative("an operand that it needs was not kept"));
+        }
+        Ok((program, Signature { reads, yields }))
+    }
+}
+
+impl Unfused {
+    /// Every register of the original run, from those that are `known` and otherwise from `inputs`.
+    fn replay(&self, b: &mut Builder, mut known: Linear, inputs: &[Var]) -> Linear {
+        // A view is undone by its own transpose, so an output also gives what it is a view of.
+        for step in self.steps.iter().rev().filter(|step| step.primitive.view().is_some()) {
+            let (input, output) = (step.inputs[0], known[step.outputs.start].clone());
+            if let (None, Some(output), true) = (&known[input], output, input >= inputs.len()) {
+                known[input] = step
+                    .primitive
+                    .view()
+                    .map(|view| view.undo(b, &output, self.types[input].shape()));
+            }
+        }
+        for (known, input) in known.iter_mut().zip(inputs) {
+            known.get_or_insert_with(|| input.clone());
+        }
+        for step in &self.steps {
+            let types = self.types[step.outputs.clone()].to_vec();
+            let outputs =
+                b.call(step.primitive.clone(), &vars(&known, step.inputs.iter().copied()), types);
+            for (known, output) in known[step.outputs.clone()].iter_mut().zip(outputs) {
+                known.get_or_insert(output);
+            }
+        }
+        known
+    }
+
+    fn is_differentiable(&self, step: &Step) -> bool {
+        self.types[step.outputs.clone()].iter().any(|kind| matches!(kind, Type::Values(_)))
+    }
+
+    fn push_forward(&self, b: &mut Builder, primals: &Linear, tangents: &mut Linear) -> Result<()> {
+        for step in self.steps.iter().filter(|step| self.is_differentiable(step)) {
+            let given: Linear =
+                step.inputs.iter().map(|&register| tangents[register].clone()).collect();
+            if given.iter().any(Option::is_some) {
+                let (inputs, outputs) = site(primals, step);
+                let found =
+                    step.primitive.jvp(b, Site { inputs: &inputs, outputs: &outputs }, &given)?;
+                for ((slot, tangent), output) in
+                    tangents[step.outputs.clone()].iter_mut().zip(found).zip(&outputs)
+                {
+                    *slot = tangent.map(|tangent| b.expand(&tangent, &output.shape));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn pull_back(
+        &self,
+        b: &mut Builder,
+        primals: &Linear,
+        wanted: &[bool],
+        cotangents: &mut Linear,
+    ) -> Result<()> {
+        let mut active = wanted.to_vec();
+        active.resize(self.types.len(), false);
+        for step in &self.steps {
+            let reached = step.inputs.iter().any(|&register| active[register]);
+            for register in step.outputs.clone() {
+                active[register] = reached && matches!(self.types[register], Type::Values(_));
+            }
+        }
+        for step in self.steps.iter().rev() {
+            let given = cotangents[step.outputs.clone()].to_vec();
+            let wanted: Vec<_> = step.inputs.iter().map(|&register| active[register]).collect();
+            if !(given.iter().any(Option::is_some) && wanted.contains(&true)) {
+                continue;
+            }
+            let (inputs, outputs) = site(primals, step);
+            let found = step.primitive.vjp(
+                b,
+                Site { inputs: &inputs, outputs: &outputs },
+                &given,
+                &wanted,
+            )?;
+            for ((&register, cotangent), input) in step.inputs.iter().zip(found).zip(&inputs) {
+                if let Some(cotangent) = cotangent.filter(|_| active[register]) {
+                    let cotangent = b.sum_to(&cotangent, &input.shape);
+                    b.accumulate(&mut cotangents[register], cotangent)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn vars(known: &Linear, registers: impl Iterator<Item = usize>) -> Vec<Var> {
+    registers.map(|r| known[r].clone().expect("a register is filled before it is read")).collect()
+}
+
+fn site(primals: &Linear, step: &Step) -> (Vec<Var>, Vec<Var>) {
+    (vars(primals, step.inputs.iter().copied()), vars(primals, step.outputs.clone()))
+}

@@ -1,0 +1,106 @@
+//! Programs: short lists of [primitives](crate::primitive) over numbered registers.
+//!
+//! A planner returns a program, and so does every transform of one: its derivative in either mode,
+//! and its batched form. A front end therefore only runs programs, and knows no rule.
+//!
+//! The inputs fill the first registers, and the outputs of each step take the next. A program has
+//! no element type of its own: it runs in the *working type*, which is that of its inputs.
+
+mod batch;
+mod builder;
+mod derivative;
+mod run;
+#[cfg(test)]
+mod tests;
+mod transform;
+mod value;
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use builder::{Builder, Unfused, Var};
+pub use transform::{Mode, Signature, Transform, Transformed};
+pub use value::{Array, Residuals, State, Type};
+
+use crate::cache::{Scale, Weigh};
+use crate::primitive::{Primitive, View};
+
+/// One use of a primitive.
+#[derive(Debug, Clone)]
+pub struct Step {
+    /// What it computes.
+    pub primitive: Arc<dyn Primitive>,
+    /// The registers that it reads.
+    pub inputs: Vec<usize>,
+    /// The registers that it fills.
+    pub outputs: Range<usize>,
+}
+
+impl Step {
+    /// The primitive, if it is a `P`.
+    pub fn as_primitive<P: Primitive>(&self) -> Option<&P> {
+        (&*self.primitive as &dyn Any).downcast_ref()
+    }
+}
+
+/// A function from arrays to arrays. Every step is needed for some output.
+#[derive(Debug)]
+pub struct Program {
+    name: &'static str,
+    inputs: usize,
+    types: Vec<Type>,
+    steps: Vec<Step>,
+    outputs: Vec<usize>,
+    transformed: transform::Recent,
+}
+
+impl Program {
+    /// The operation that it belongs to, for error messages.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// The type of each input.
+    pub fn inputs(&self) -> &[Type] {
+        &self.types[..self.inputs]
+    }
+
+    /// The type of each register.
+    pub fn types(&self) -> &[Type] {
+        &self.types
+    }
+
+    /// The steps in order.
+    pub fn steps(&self) -> &[Step] {
+        &self.steps
+    }
+
+    /// The register of each output. It may be an input's, and may repeat.
+    pub fn outputs(&self) -> &[usize] {
+        &self.outputs
+    }
+
+    /// Whether it computes nothing, so that its outputs can share the memory of its inputs.
+    pub fn is_view(&self) -> bool {
+        self.steps.iter().all(|step| step.primitive.view().is_some())
+    }
+
+    /// Whether a run leaves [`Residuals`] that spare its derivatives some work.
+    pub fn has_residuals(&self) -> bool {
+        self.types.contains(&Type::State)
+    }
+
+    /// Its steps, apart from those that only change a shape.
+    pub fn moving_steps(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| !matches!(step.primitive.view(), Some(View::Reshape)))
+    }
+}
+
+impl Weigh for Program {
+    fn weigh(&self, scale: &mut Scale) {
+        scale.add(size_of::<Self>() + 160 * self.types.len());
+        self.steps.iter().for_each(|step| step.primitive.weigh(scale));
+        self.transformed.weigh(scale);
+    }
+}

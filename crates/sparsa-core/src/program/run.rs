@@ -1,0 +1,217 @@
+//! Running a program on the CPU.
+
+use std::sync::Arc;
+
+use super::{Array, Program, Residuals, State, Step, Type};
+use crate::array::Output;
+use crate::element::DType;
+use crate::error::{Error, Result};
+use crate::executor::Context;
+use crate::memory::Buffer;
+use crate::primitive::{Inputs, View};
+use crate::shape;
+
+enum Value<'a> {
+    Array(Array<'a>),
+    State(Option<Arc<dyn State>>),
+    /// Nothing reads it any more.
+    Freed,
+}
+
+struct Machine<'a, 'p> {
+    program: &'p Program,
+    ctx: &'p Context<'p>,
+    working: DType,
+    registers: Vec<Value<'a>>,
+    /// The caller's memory for the registers that end up as outputs, by register.
+    destinations: Vec<(usize, Option<&'a mut [u8]>)>,
+    given: &'p Residuals,
+    left: Residuals,
+}
+
+impl Program {
+    /// The outputs, and the residuals of this run. `residuals` are those of an earlier run of this
+    /// program, or of the one of which it is a derivative.
+    pub fn run<'a>(
+        &self,
+        ctx: &Context,
+        inputs: Vec<Array<'a>>,
+        residuals: &Residuals,
+    ) -> Result<(Vec<Array<'a>>, Residuals)> {
+        let run = || {
+            let mut machine = Machine::new(self, ctx, inputs, residuals)?;
+            machine.run()?;
+            let outputs = self.outputs.iter().map(|&register| machine.array(register).clone());
+            Ok((outputs.collect(), machine.left))
+        };
+        run().map_err(|error: Error| error.or_during(self.name))
+    }
+
+    /// Like [`Self::run`], into memory of the caller's. Where it can, a kernel writes there itself.
+    pub fn run_into<'a>(
+        &self,
+        ctx: &Context,
+        inputs: Vec<Array<'a>>,
+        residuals: &Residuals,
+        outputs: Vec<Output<'a>>,
+    ) -> Result<Residuals> {
+        let run = || {
+            let mut machine = Machine::new(self, ctx, inputs, residuals)?;
+            let types = self.outputs.iter().map(|&register| &self.types[register]);
+            let expected = types.map(|kind| (kind.dtype(machine.working), kind.shape()));
+            if !expected.eq(outputs.iter().map(|out| (out.dtype(), out.shape()))) {
+                return Err(Error::value(
+                    "the outputs",
+                    "of other types",
+                    "the plan needs its own",
+                ));
+            }
+            let places = self.outputs.iter().zip(outputs);
+            machine.destinations = places
+                .map(|(&register, out)| (self.origin(register), Some(out.into_bytes())))
+                .collect();
+            machine.run()?;
+            for (&register, (_, bytes)) in
+                self.outputs.iter().zip(std::mem::take(&mut machine.destinations))
+            {
+                let (array, Some(bytes)) = (machine.array(register), bytes) else { continue };
+                array.copy_to(ctx, Output::from_bytes(array.dtype(), array.shape(), bytes)?)?;
+            }
+            Ok(machine.left)
+        };
+        run().map_err(|error: Error| error.or_during(self.name))
+    }
+
+    /// The register whose elements `register` holds in another shape.
+    fn origin(&self, register: usize) -> usize {
+        self.steps.iter().rev().fold(register, |register, step| match step.primitive.view() {
+            Some(View::Reshape) if step.outputs.start == register => step.inputs[0],
+            _ => register,
+        })
+    }
+}
+
+impl<'a, 'p> Machine<'a, 'p> {
+    fn new(
+        program: &'p Program,
+        ctx: &'p Context<'p>,
+        inputs: Vec<Array<'a>>,
+        given: &'p Residuals,
+    ) -> Result<Self> {
+        let types = program.inputs();
+        let mut values = types.iter().zip(&inputs).filter(|pair| matches!(pair.0, Type::Values(_)));
+        let (Some((_, first)), true) = (values.next(), inputs.len() == types.len()) else {
+            let expected = format!("the plan needs {}", types.len());
+            return Err(Error::value("the number of operands", inputs.len(), expected));
+        };
+        let working = first.dtype();
+        for (kind, input) in types.iter().zip(&inputs) {
+            if input.shape() != kind.shape() {
+                let expected = format!("the plan needs {:?}", kind.shape());
+                return Err(Error::shape("an operand", input.shape(), expected));
+            }
+            if input.dtype() != kind.dtype(working) {
+                let expected = format!("the plan needs {}", kind.dtype(working));
+                return Err(Error::dtype("an operand", input.dtype(), expected));
+            }
+        }
+        let mut registers = Vec::with_capacity(program.types.len());
+        registers.extend(inputs.into_iter().map(Value::Array));
+        let (destinations, left) = Default::default();
+        Ok(Self { program, ctx, working, registers, destinations, given, left })
+    }
+
+    fn array(&self, register: usize) -> &Array<'a> {
+        match &self.registers[register] {
+            Value::Array(array) => array,
+            _ => unreachable!("the builder checks that this register holds an array"),
+        }
+    }
+
+    fn run(&mut self) -> Result<()> {
+        let Program { types, steps, outputs, .. } = self.program;
+        let mut readers = vec![0usize; types.len()];
+        steps.iter().flat_map(|step| &step.inputs).chain(outputs).for_each(|&r| readers[r] += 1);
+        for step in steps {
+            match step.primitive.view() {
+                Some(view) => {
+                    let (input, shape) =
+                        (self.array(step.inputs[0]), types[step.outputs.start].shape());
+                    self.registers.push(Value::Array(match view {
+                        View::Reshape => input.reshaped(self.ctx, shape)?,
+                        View::Permute(order) => input.permuted(order),
+                    }));
+                }
+                None => self.compute(step)?,
+            }
+            for &register in &step.inputs {
+                readers[register] -= 1;
+                if readers[register] == 0 {
+                    self.registers[register] = Value::Freed;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn compute(&mut self, step: &Step) -> Result<()> {
+        enum Place<'a> {
+            Fresh(Buffer),
+            Given(&'a mut [u8]),
+            None,
+        }
+        let (types, working) = (&self.program.types[step.outputs.clone()], self.working);
+        for &register in &step.inputs {
+            if let Value::Array(array) = &mut self.registers[register] {
+                array.make_row_major(self.ctx)?;
+            }
+        }
+        let (mut arrays, mut states) =
+            (Vec::with_capacity(step.inputs.len()), Residuals::default());
+        for &register in &step.inputs {
+            match &self.registers[register] {
+                Value::State(state) => states.0.extend(state.clone()),
+                Value::Array(array) => arrays.push(array.input()?),
+                Value::Freed => unreachable!("a register is freed after its last reader"),
+            }
+        }
+        let mut places = Vec::with_capacity(types.len());
+        for (register, kind) in step.outputs.clone().zip(types) {
+            let destination = self.destinations.iter_mut().find(|entry| entry.0 == register);
+            places.push(match destination.and_then(|entry| entry.1.take()) {
+                _ if *kind == Type::State => Place::None,
+                Some(bytes) => Place::Given(bytes),
+                None => Place::Fresh(Buffer::new(
+                    shape::count(kind.shape())?,
+                    kind.dtype(working).size(),
+                )?),
+            });
+        }
+        let outputs = places.iter_mut().zip(types).filter_map(|(place, kind)| {
+            let bytes = match place {
+                Place::Fresh(buffer) => buffer.as_mut_slice(),
+                Place::Given(bytes) => &mut **bytes,
+                Place::None => return None,
+            };
+            Some(Output::from_bytes(kind.dtype(working), kind.shape(), bytes))
+        });
+        let inputs = Inputs { arrays: &arrays, states: &states, residuals: self.given };
+        let made = step.primitive.run(self.ctx, inputs, outputs.collect::<Result<_>>()?)?;
+        self.left.0.extend(made.0.iter().cloned());
+        let mut made = made.0.into_iter();
+        for (place, kind) in places.into_iter().zip(types) {
+            let (dtype, shape) = (kind.dtype(working), kind.shape());
+            self.registers.push(match place {
+                Place::Fresh(buffer) => Value::Array(Array::shared(dtype, shape, buffer.into())),
+                Place::Given(bytes) => Value::Array(Array::strided(
+                    dtype,
+                    shape.to_vec(),
+                    shape::strides(shape),
+                    bytes,
+                )),
+                Place::None => Value::State(made.next()),
+            });
+        }
+        Ok(())
+    }
+}

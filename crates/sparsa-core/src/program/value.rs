@@ -1,0 +1,231 @@
+//! What a register holds.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::array::{Input, Output};
+use crate::cache::{Scale, Weigh};
+use crate::element::DType;
+use crate::error::{Error, Result};
+use crate::executor::Context;
+use crate::memory::Buffer;
+use crate::{dense, shape};
+
+/// The type of a register.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Type {
+    /// An array of this shape in the working type. Only these have derivatives.
+    Values(Vec<usize>),
+    /// An array with an element type of its own, such as indices or a mask.
+    Fixed(DType, Vec<usize>),
+    /// A [`State`].
+    State,
+}
+
+impl Type {
+    /// The shape of an array. A state has none.
+    pub fn shape(&self) -> &[usize] {
+        match self {
+            Self::Values(shape) | Self::Fixed(_, shape) => shape,
+            Self::State => &[],
+        }
+    }
+
+    /// The element type of an array, in a run whose working type is `working`.
+    pub fn dtype(&self, working: DType) -> DType {
+        if let Self::Fixed(dtype, _) = self { *dtype } else { working }
+    }
+
+    pub(super) fn with_shape(&self, shape: Vec<usize>) -> Self {
+        match self {
+            Self::Values(_) => Self::Values(shape),
+            Self::Fixed(dtype, _) => Self::Fixed(*dtype, shape),
+            Self::State => Self::State,
+        }
+    }
+}
+
+/// An output of a primitive that is no array, such as the factors of a matrix.
+pub trait State: Any + Weigh + Send + Sync {}
+
+/// The states of one run, which a front end hands on to the runs of its derivatives.
+///
+/// They are never needed for a right result. A primitive checks that a state belongs to its inputs,
+/// and otherwise computes it again.
+#[derive(Clone, Default)]
+pub struct Residuals(pub(super) Vec<Arc<dyn State>>);
+
+impl Residuals {
+    /// The states of type `S`.
+    pub fn of_type<S: State>(&self) -> impl Iterator<Item = Arc<S>> {
+        self.0
+            .iter()
+            .filter_map(|state| (state.clone() as Arc<dyn Any + Send + Sync>).downcast().ok())
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl From<Option<Arc<dyn State>>> for Residuals {
+    fn from(state: Option<Arc<dyn State>>) -> Self {
+        Self(state.into_iter().collect())
+    }
+}
+
+impl Weigh for Residuals {
+    fn weigh(&self, scale: &mut Scale) {
+        self.0.weigh(scale);
+    }
+}
+
+#[derive(Debug, Clone)]
+enum Memory<'a> {
+    Borrowed(&'a [u8]),
+    Shared(Arc<Buffer>),
+}
+
+/// An input or output of a program. Its elements may lie at any strides, so that a transposed input
+/// is copied only if a kernel needs that, and a transposed output not at all.
+#[derive(Debug, Clone)]
+pub struct Array<'a> {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// In elements, unless it is in row-major order.
+    strides: Option<Vec<usize>>,
+    memory: Memory<'a>,
+}
+
+impl<'a> From<Input<'a>> for Array<'a> {
+    fn from(input: Input<'a>) -> Self {
+        let memory = Memory::Borrowed(input.bytes());
+        Self { dtype: input.dtype(), shape: input.shape().to_vec(), strides: None, memory }
+    }
+}
+
+impl<'a> Array<'a> {
+    /// How many elements lie from the first to the last of an array with these strides.
+    pub fn span(shape: &[usize], strides: &[usize]) -> usize {
+        let last = shape.iter().zip(strides).map(|(size, stride)| (size - 1) * stride);
+        if shape.contains(&0) { 0 } else { 1 + last.sum::<usize>() }
+    }
+
+    /// The elements at `strides` in `bytes`, which end with the last of them.
+    pub fn strided(dtype: DType, shape: Vec<usize>, strides: Vec<usize>, bytes: &'a [u8]) -> Self {
+        assert_eq!(bytes.len(), Self::span(&shape, &strides) * dtype.size());
+        Self { dtype, shape, strides: Some(strides), memory: Memory::Borrowed(bytes) }.simplified()
+    }
+
+    /// The row-major elements that fill `buffer`.
+    pub fn shared(dtype: DType, shape: &[usize], buffer: Arc<Buffer>) -> Self {
+        Self { dtype, shape: shape.to_vec(), strides: None, memory: Memory::Shared(buffer) }
+    }
+
+    /// The element type.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// The shape.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match &self.memory {
+            Memory::Borrowed(bytes) => bytes,
+            Memory::Shared(buffer) => buffer.as_slice(),
+        }
+    }
+
+    fn strides(&self) -> Vec<usize> {
+        self.strides.clone().unwrap_or_else(|| shape::strides(&self.shape))
+    }
+
+    /// Forgets strides that only say row-major order.
+    fn simplified(mut self) -> Self {
+        let Some(strides) = &self.strides else { return self };
+        let mut axes = self.shape.iter().zip(strides).rev().filter(|axis| *axis.0 != 1);
+        let whole = axes.try_fold(1, |step, (size, &stride)| {
+            (stride == step).then(|| size.saturating_mul(step))
+        });
+        if whole.is_some() || self.shape.contains(&0) {
+            self.strides = None;
+        }
+        self
+    }
+
+    /// With the last axes in the order `order`.
+    pub(super) fn permuted(&self, order: &[usize]) -> Self {
+        let lead = self.shape.len() - order.len();
+        let order: Vec<_> = (0..lead).chain(order.iter().map(|axis| lead + axis)).collect();
+        let (shape, strides) = (&self.shape, &self.strides());
+        let (shape, strides) = (shape::select(shape, &order), shape::select(strides, &order));
+        Self { shape, strides: Some(strides), ..self.clone() }.simplified()
+    }
+
+    /// In another shape. Only axes of size 1 come and go without row-major order.
+    pub(super) fn reshaped(&self, ctx: &Context, shape: &[usize]) -> Result<Self> {
+        let long = |size: &&usize| **size != 1;
+        let (mut array, mut strides) = (self.clone(), None);
+        if let Some(own) = &self.strides
+            && self.shape.iter().filter(long).eq(shape.iter().filter(long))
+        {
+            let mut own = self.shape.iter().zip(own).filter(|axis| long(&axis.0));
+            let mut next = |size| if size == 1 { 0 } else { own.next().map_or(0, |axis| *axis.1) };
+            strides = Some(shape.iter().copied().map(&mut next).collect());
+        } else {
+            array.make_row_major(ctx)?;
+        }
+        Ok(Self { shape: shape.to_vec(), strides, ..array })
+    }
+
+    pub(super) fn make_row_major(&mut self, ctx: &Context) -> Result<()> {
+        if self.strides.is_some() {
+            (self.memory, self.strides) = (Memory::Shared(self.copied(ctx)?.into()), None);
+        }
+        Ok(())
+    }
+
+    /// The view that a kernel takes, once the elements are in row-major order.
+    pub(super) fn input(&self) -> Result<Input<'_>> {
+        debug_assert!(self.strides.is_none());
+        Input::from_bytes(self.dtype, &self.shape, self.bytes())
+    }
+
+    fn copied(&self, ctx: &Context) -> Result<Buffer> {
+        let mut buffer = Buffer::new(shape::count(&self.shape)?, self.dtype.size())?;
+        self.copy_to(ctx, Output::from_bytes(self.dtype, &self.shape, buffer.as_mut_slice())?)?;
+        Ok(buffer)
+    }
+
+    pub(super) fn copy_to(&self, ctx: &Context, out: Output) -> Result<()> {
+        if (out.dtype(), out.shape()) != (self.dtype, &self.shape) {
+            let expected = format!("{} {:?} is needed", self.dtype, self.shape);
+            return Err(Error::shape("an output", out.shape(), expected));
+        }
+        dense::copy(ctx, self.bytes(), self.strides(), out)
+    }
+
+    /// The elements in row-major order, in memory that an input or another output may share.
+    pub fn into_shared(mut self, ctx: &Context) -> Result<Arc<Buffer>> {
+        self.make_row_major(ctx)?;
+        match self.memory {
+            Memory::Shared(buffer) => Ok(buffer),
+            Memory::Borrowed(_) => self.copied(ctx).map(Arc::new),
+        }
+    }
+
+    /// The elements in memory of their own, with their strides unless they are in row-major order.
+    pub fn into_owned(mut self, ctx: &Context) -> Result<(Buffer, Option<Vec<usize>>)> {
+        if let Memory::Shared(buffer) = self.memory {
+            match Arc::try_unwrap(buffer) {
+                Ok(buffer) => return Ok((buffer, self.strides)),
+                Err(buffer) => self.memory = Memory::Shared(buffer),
+            }
+        }
+        Ok((self.copied(ctx)?, None))
+    }
+}

@@ -1,0 +1,67 @@
+//! Type promotion: in which element type an operation runs, and which its result has.
+
+use crate::element::DType;
+
+/// Types of a later kind can stand for those of an earlier one.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Kind {
+    Boolean,
+    Integer,
+    Real,
+    Complex,
+}
+
+/// The kind of a type.
+pub fn kind(dtype: DType) -> Kind {
+    match dtype {
+        DType::Bool => Kind::Boolean,
+        _ if dtype.is_float() => Kind::Real,
+        _ if dtype.is_complex() => Kind::Complex,
+        _ => Kind::Integer,
+    }
+}
+
+/// How an operation treats the common type of its operands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Typing {
+    /// Runs in that type.
+    Same,
+    /// Runs in its accumulator, and the result is converted back.
+    Accumulate,
+    /// Like `Accumulate`, but a result of integers or booleans stays in the widest integer.
+    Count,
+    /// Like `Accumulate`, with integers and booleans first converted to the default float.
+    Fraction,
+}
+
+/// The choices in which frameworks differ.
+#[derive(Debug, Clone, Copy)]
+pub struct Conventions {
+    /// What integers become when an operation needs fractions.
+    pub default_float: DType,
+    /// The type in which integers are summed.
+    pub widest_integer: DType,
+}
+
+impl Conventions {
+    /// PyTorch's defaults, which the Rust API follows.
+    pub const TORCH: Self = Self { default_float: DType::F32, widest_integer: DType::I64 };
+}
+
+impl Typing {
+    /// The type in which an operation on `common` runs, and the type of its result.
+    pub fn resolve(self, common: DType, conventions: Conventions) -> [DType; 2] {
+        let is_exact = |dtype| kind(dtype) < Kind::Real;
+        let result = match self {
+            Self::Count if is_exact(common) => conventions.widest_integer,
+            Self::Fraction if is_exact(common) => conventions.default_float,
+            _ => common,
+        };
+        match self {
+            Self::Same => [result; 2],
+            _ if is_exact(result) => [conventions.widest_integer, result],
+            _ => [result.accumulator(), result],
+        }
+    }
+}

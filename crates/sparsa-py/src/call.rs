@@ -1,0 +1,231 @@
+//! Calls: planning them, transforming them, and running them on NumPy's arrays.
+
+use std::sync::Arc;
+
+use numpy::PyArrayDescr;
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+use sparsa_core::cache::Key;
+use sparsa_core::call::{Call, Request};
+use sparsa_core::memory::Buffer;
+use sparsa_core::program::{Array, Mode, Residuals, Transform};
+use sparsa_core::typing::Conventions;
+use sparsa_core::{Context, DType, Operand, Result};
+
+use crate::arguments::{self, Described};
+use crate::arrays::{self, Strided};
+use crate::errors::Raise;
+use crate::handle::Handle;
+use crate::pattern::PyPattern;
+use crate::plans::{self, Listed};
+use crate::threads::compute;
+
+/// A program, with the operation and the transforms that made it. Calls are equal when they share
+/// their program.
+#[pyclass(frozen, name = "Call", module = "sparsa._core")]
+pub struct PyCall(pub Call);
+
+/// Plans the operation `name`.
+#[pyfunction]
+pub fn plan(
+    name: &str,
+    operands: Vec<Described>,
+    args: &Bound<PyTuple>,
+    threads: usize,
+) -> PyResult<PyCall> {
+    let operands = operands.into_iter().map(arguments::operand).collect();
+    let request = Request::new(name, operands, arguments::all(args)?).raise()?;
+    request
+        .cached()
+        .or_else(|request| compute(args.py(), threads, |ctx| request.plan(ctx)))
+        .map(PyCall)
+}
+
+/// An output in memory of its own.
+pub struct Fresh {
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// In elements, unless it is in row-major order.
+    pub strides: Option<Vec<usize>>,
+    pub buffer: Buffer,
+}
+
+/// Runs a call. The handle is that of its residuals, if it has any.
+pub fn run(
+    ctx: &Context,
+    call: &Call,
+    inputs: Vec<Array>,
+    given: &Residuals,
+) -> Result<(Vec<Fresh>, Option<Arc<Handle>>)> {
+    let (outputs, left) = call.program().run(ctx, inputs, given)?;
+    let outputs = outputs.into_iter().map(|output| {
+        let (dtype, shape) = (output.dtype(), output.shape().to_vec());
+        let (buffer, strides) = output.into_owned(ctx)?;
+        Ok(Fresh { dtype, shape, strides, buffer })
+    });
+    Ok((
+        outputs.collect::<Result<_>>()?,
+        call.program().has_residuals().then(|| Handle::of_residuals(left)),
+    ))
+}
+
+/// What running a call gives to Python: the outputs, and the reference to the residuals.
+pub type Ran<'py> = (Vec<Bound<'py, PyAny>>, Option<Bound<'py, PyAny>>);
+
+fn dtype_named(name: &str) -> PyResult<DType> {
+    let found = DType::from_name(name).or_else(|| DType::from_name(name.strip_prefix('u')?));
+    found.ok_or_else(|| PyTypeError::new_err(format!("values of type {name} are not supported")))
+}
+
+impl PyCall {
+    fn transformed(&self, transform: Transform) -> PyResult<Self> {
+        self.0.transformed(transform).map(Self).raise()
+    }
+}
+
+#[pymethods]
+impl PyCall {
+    fn __hash__(&self) -> usize {
+        Arc::as_ptr(self.0.program()).addr()
+    }
+
+    fn __eq__(&self, other: &Self) -> bool {
+        self.__hash__() == other.__hash__()
+    }
+
+    #[getter]
+    fn name(&self) -> &'static str {
+        self.0.program().name()
+    }
+
+    /// The pattern, batch shape and dense shape of the operation's result, if that is sparse.
+    #[getter]
+    fn result<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let Operand::Sparse(result) = &self.0.planned().result else { return Ok(None) };
+        let (batch, dense) = (PyTuple::new(py, &result.batch)?, PyTuple::new(py, &result.dense)?);
+        (PyPattern::from(result.pattern.clone()), batch, dense).into_pyobject(py).map(Some)
+    }
+
+    /// The shape of each output.
+    #[getter]
+    fn shapes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyTuple>>> {
+        let program = self.0.program();
+        program
+            .outputs()
+            .iter()
+            .map(|&output| PyTuple::new(py, program.types()[output].shape()))
+            .collect()
+    }
+
+    #[getter]
+    fn is_view(&self) -> bool {
+        self.0.program().is_view()
+    }
+
+    /// Whether it has steps that read a pattern. A framework can do the others itself.
+    #[getter]
+    fn is_sparse(&self) -> bool {
+        self.0.program().steps().iter().any(|step| !step.primitive.is_dense())
+    }
+
+    #[getter]
+    fn has_residuals(&self) -> bool {
+        self.0.program().has_residuals()
+    }
+
+    #[getter]
+    fn reads(&self) -> Vec<usize> {
+        self.0.signature().map(|signature| signature.reads.clone()).unwrap_or_default()
+    }
+
+    #[getter]
+    fn yields(&self) -> Vec<usize> {
+        self.0.signature().map(|signature| signature.yields.clone()).unwrap_or_default()
+    }
+
+    /// The names of the type to which the operands are converted, and of the result's.
+    fn types<'a>(
+        &self,
+        common: &'a str,
+        default_float: &str,
+        widest_int: &str,
+    ) -> PyResult<(&'a str, &'a str)> {
+        let conventions = Conventions {
+            default_float: dtype_named(default_float)?,
+            widest_integer: dtype_named(widest_int)?,
+        };
+        let dtype = dtype_named(common)?;
+        let types = self.0.planned().types(dtype, dtype.name() != common, conventions).raise()?;
+        Ok(types.map(|found| found.map_or(common, |dtype| dtype.name())).into())
+    }
+
+    fn jvp(&self, moving: Vec<bool>) -> PyResult<Self> {
+        self.transformed(Transform::Derivative(Mode::Jvp { moving }, None))
+    }
+
+    fn vjp(&self, wanted: Vec<bool>, given: Vec<bool>) -> PyResult<Self> {
+        self.transformed(Transform::Derivative(Mode::Vjp { wanted, given }, None))
+    }
+
+    fn vmap(&self, size: usize, batched: Vec<bool>) -> PyResult<Self> {
+        self.transformed(Transform::Vmap { size, batched })
+    }
+
+    /// The transpose of a call that is linear in some inputs, with the inputs that it reads and
+    /// those whose cotangents it yields. There is none if it is not linear in them.
+    fn transposed(
+        &self,
+        linear: Vec<bool>,
+        given: Vec<bool>,
+    ) -> PyResult<Option<(Self, Vec<usize>, Vec<usize>)>> {
+        let found = self.0.transposed(&linear, &given).raise()?;
+        Ok(found.map(|(call, signature)| (Self(call), signature.reads, signature.yields)))
+    }
+
+    /// The text that a graph holds, with the sizes and the patterns that go beside it.
+    fn describe(&self, py: Python) -> PyResult<(String, Vec<usize>, Vec<PyPattern>)> {
+        let (description, sizes, patterns) = compute(py, 1, |ctx| self.0.describe(ctx))?;
+        Ok((
+            description.to_json().raise()?,
+            sizes,
+            patterns.into_iter().map(PyPattern::from).collect(),
+        ))
+    }
+
+    /// Its steps without fused kernels, and the registers of its outputs.
+    fn listed<'py>(&self, py: Python<'py>) -> PyResult<Listed<'py>> {
+        plans::listed(py, self.0.program())
+    }
+
+    /// Keeps residuals with the first pattern, until the next ones come or the budget needs room.
+    fn keep(&self, reference: Vec<i64>) {
+        let key = Key { kind: "latest residuals", words: &[] };
+        self.0
+            .owner()
+            .into_iter()
+            .for_each(|owner| owner.cache().keep(key, Handle::residuals_of(&reference)));
+    }
+
+    fn run<'py>(
+        &self,
+        py: Python<'py>,
+        arrays: Vec<Strided<'py>>,
+        residuals: Vec<i64>,
+        threads: usize,
+    ) -> PyResult<Ran<'py>> {
+        let inputs = arrays.iter().map(Strided::array).collect();
+        let given = Handle::residuals_of(&residuals);
+        let (outputs, left) = compute(py, threads, |ctx| run(ctx, &self.0, inputs, &given))?;
+        let outputs = outputs.into_iter().map(|output| {
+            // The first input knows which of the types that the core takes for one is meant.
+            let like = arrays.iter().find(|array| array.dtype == output.dtype).map(Strided::descr);
+            let descr = like.map_or_else(|| PyArrayDescr::new(py, output.dtype.name()), Ok)?;
+            arrays::owned(output.buffer, descr, &output.shape, output.strides.as_deref())
+        });
+        Ok((
+            outputs.collect::<PyResult<_>>()?,
+            left.map(|handle| arrays::reference(py, handle)).transpose()?,
+        ))
+    }
+}

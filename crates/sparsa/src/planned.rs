@@ -1,0 +1,47 @@
+//! Runs the operations that the core has planned.
+
+use sparsa_core::error::named;
+use sparsa_core::ops::Planned;
+use sparsa_core::program::Residuals;
+use sparsa_core::typing::Conventions;
+use sparsa_core::{DType, Operand};
+
+use crate::engine::apply_program;
+use crate::{AnyTensor, Result, SparseTensor, Tensor, dtype};
+
+/// Runs an operation on its operands' values, of which there is at least one.
+pub(crate) fn run(planned: Planned, operands: &[&Tensor]) -> Result<AnyTensor> {
+    Ok(run_with(planned, operands, &Residuals::default())?.0)
+}
+
+/// The same with the residuals of an earlier run. It also returns its own.
+pub(crate) fn run_with(
+    planned: Planned,
+    operands: &[&Tensor],
+    given: &Residuals,
+) -> Result<(AnyTensor, Residuals)> {
+    named(planned.program.name(), || {
+        let common =
+            operands.iter().map(|operand| operand.dtype()).fold(DType::Bool, dtype::promote);
+        let [working, result] =
+            planned.types(common, false, Conventions::TORCH)?.map(|dtype| dtype.unwrap_or(common));
+        let inputs = operands.iter().map(|operand| operand.to_dtype(working));
+        let (outputs, left) =
+            apply_program(&planned.program, &inputs.collect::<Result<Vec<_>>>()?, given)?;
+        let values = outputs[0].to_dtype(result)?;
+        let result = match planned.result {
+            Operand::Dense(_) => values.into(),
+            Operand::Sparse(structure) => SparseTensor::from_parts(structure, values).into(),
+        };
+        Ok((result, left))
+    })
+}
+
+/// Plans an operation on several tensors, and runs it.
+pub(crate) fn plan_and_run(
+    operands: &[AnyTensor],
+    plan: impl FnOnce(&[Operand]) -> Result<Planned>,
+) -> Result<AnyTensor> {
+    let planned: Vec<_> = operands.iter().map(AnyTensor::planned).collect();
+    run(plan(&planned)?, &operands.iter().map(AnyTensor::values).collect::<Vec<_>>())
+}

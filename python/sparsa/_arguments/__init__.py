@@ -1,0 +1,1 @@
+"""Checks and coercion of what users pass."""

@@ -1,0 +1,146 @@
+"""Turning what users pass into arrays of one framework."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._backends.base import (
+    COMPLEX,
+    DTYPES,
+    INEXACT,
+    Array,
+    Backend,
+    Leaves,
+    dtype_name,
+    is_compiling,
+)
+from .._backends.select import backend_named, backend_of
+
+
+def is_foreign_sparse(value: Any) -> bool:
+    """Whether this is a sparse array of SciPy, PyTorch or JAX."""
+    if isinstance(value, np.ndarray):
+        return False
+    if backend_of(value).name == "torch":
+        return bool(value.layout != sys.modules["torch"].strided)
+    libraries = ("scipy.sparse", "jax.experimental.sparse")
+    return any(kind.__module__.startswith(libraries) for kind in type(value).__mro__)
+
+
+def _framework_of(value: object) -> Backend | None:
+    """The framework of the first array in nested sequences that is not NumPy's."""
+    if isinstance(value, (list, tuple)):
+        inner = (_framework_of(item) for item in value if not isinstance(item, (int, float)))
+        return next((backend for backend in inner if backend is not None), None)
+    backend = backend_of(value)
+    return None if backend.name == "numpy" else backend
+
+
+def as_array(operation: str, argument: str, value: Any) -> Array:
+    """A dense array of a supported type. Lists of a framework's arrays keep their derivatives."""
+    if is_foreign_sparse(value):
+        raise TypeError(
+            f"{operation}: {argument} is another library's sparse array; convert it with "
+            "`sparsa.to_sparse` first"
+        )
+    backend = _framework_of(value)
+    if backend is None:
+        # Dynamo cannot read the type of a NumPy array, and traces only those of PyTorch's types.
+        if is_compiling() and isinstance(value, np.ndarray):
+            return value
+        if type(value).__module__.startswith("numpy.ma"):
+            raise TypeError(f"{operation}: {argument} is a masked array; call its `filled` first")
+        try:
+            value = np.asarray(value)
+        except (ValueError, TypeError) as error:
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(f"{operation}: {argument} is not an array: {error}") from None
+        if dtype_name(value.dtype) not in DTYPES:
+            raise TypeError(f"{operation}: {argument} has the unsupported type {value.dtype}")
+        return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+    if isinstance(value, (list, tuple)):
+        items = unified(operation, [as_array(operation, argument, item) for item in value])[1]
+        shapes = [tuple(item.shape) for item in items]
+        if any(shape != shapes[0] for shape in shapes):
+            raise ValueError(f"{operation}: {argument} is not an array: its items have {shapes=}")
+        return backend.module.stack(items)
+    if backend.name == "torch" and value.is_nested:
+        raise TypeError(f"{operation}: {argument} is a nested tensor, which has no one shape")
+    try:
+        backend.dtype(value)
+    except TypeError:
+        raise TypeError(f"{operation}: {argument} has the unsupported type {value.dtype}") from None
+    return value
+
+
+def unified(operation: str, arrays: Leaves) -> tuple[Backend, Leaves]:
+    """The arrays' framework, and the arrays with NumPy's among them made constants of it."""
+    backends = [backend_of(array) for array in arrays]
+    names = [backend.name for backend in backends]
+    if len(set(names)) == 1:
+        return backends[0], arrays
+    lead = next(k for k, name in enumerate(names) if name != "numpy")
+    if any(name not in ("numpy", names[lead]) for name in names):
+        raise TypeError(f"{operation}: operands of {names} cannot be mixed; use `to_backend`")
+    backend = backends[lead]
+    return backend, [
+        _constant(backend, array, arrays[lead]) if name == "numpy" else array
+        for name, array in zip(names, arrays, strict=True)
+    ]
+
+
+def _constant(backend: Backend, array: Any, like: Array) -> Array:
+    """A NumPy array on the device of `like`, and in its floating type if it is floating."""
+    constant = backend.from_numpy(array, backend.device(like))
+    own, other = backend.dtype(constant), backend.dtype(like)
+    if own not in INEXACT:
+        return constant
+    target = other if other in INEXACT else backend.default_float()
+    if own in COMPLEX and target not in COMPLEX:
+        target = "complex128" if target == "float64" else "complex64"
+    # The backward pass may read it, and no framework notices a change made through NumPy.
+    return backend.copy(constant) if own == target else backend.cast(constant, target)
+
+
+def as_values(operation: str, values: Any, dtype: Any, device: Any, requires_grad: bool) -> Array:
+    """The values of a new tensor, in the framework, type and place that the options ask for."""
+    array = as_array(operation, "values", values)
+    backend = backend_of(array)
+    if not isinstance(requires_grad, (int, np.bool_)):
+        raise TypeError(f"{operation}: requires_grad is {requires_grad!r}, but a bool is needed")
+    options = [type(dtype).__module__, type(device).__module__]
+    on_accelerator = isinstance(device, (str, int)) and device != "cpu"
+    if backend.name == "numpy" and (requires_grad or on_accelerator or "torch" in options):
+        backend, own = backend_named("torch"), dtype_name(array.dtype)
+        # Python's numbers have no precision of their own, so they take PyTorch's default.
+        if dtype is None and not isinstance(values, np.ndarray):
+            if own in COMPLEX:
+                dtype = "complex128" if backend.default_float() == "float64" else "complex64"
+            elif own in INEXACT or requires_grad:
+                dtype = backend.default_float()
+        array = backend.from_numpy(array)
+    if requires_grad and backend.name != "torch":
+        raise TypeError(f"{operation}: requires_grad is for PyTorch, not for {backend.name} values")
+    return converted(operation, array, dtype, device)
+
+
+def converted(operation: str, array: Array, dtype: Any, device: Any = None) -> Array:
+    """The array in the type and on the device that a user has named, if any."""
+    if dtype is None and device is None:
+        return array
+    backend = backend_of(array)
+    try:
+        known = dtype is None or dtype_name(dtype) in DTYPES
+    except (TypeError, ValueError, SyntaxError):
+        known = False
+    if not known:
+        raise TypeError(f"{operation}: dtype is {dtype!r}, which is not supported")
+    if backend.name == "torch" and device is not None:
+        try:
+            backend.module.device(device)
+        except (RuntimeError, TypeError, ValueError) as error:
+            raise ValueError(f"{operation}: device is {device!r}: {error}") from None
+    return backend.to(array, dtype, device)

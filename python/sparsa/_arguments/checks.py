@@ -1,0 +1,47 @@
+"""Checks of the arguments that are not arrays and do not reach the core."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._errors import OutOfRangeError
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, (int, float, complex, np.bool_, np.number))
+
+
+def real_number(operation: str, argument: str, value: Any) -> Any:
+    """A setting, which has no derivative and so cannot be an array."""
+    if not is_scalar(value) or isinstance(value, (complex, np.complexfloating)):
+        raise TypeError(
+            f"{operation}: {argument} is a {type(value).__name__}, but a real number is needed"
+        )
+    return python_number(operation, argument, value)
+
+
+def python_number(operation: str, argument: str, value: Any) -> Any:
+    """Python's own number, which takes the type of the array that it meets."""
+    number = value.item() if isinstance(value, np.generic) else value
+    if isinstance(number, np.generic) or isinstance(value, np.timedelta64):
+        raise TypeError(f"{operation}: {argument} has the unsupported type {value.dtype}")
+    if isinstance(number, int) and not -(2**63) <= number < 2**63:
+        raise OutOfRangeError(f"{operation}: {argument} is {number}, which is out of range")
+    return number
+
+
+def integer(operation: str, argument: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{operation}: {argument} is {value!r}, but an integer is needed") from None
+
+
+def checked_function(operation: str, f: Callable[..., Any]) -> Callable[..., Any]:
+    if not callable(f):
+        raise TypeError(f"{operation}: f is a {type(f).__name__}, but a function is needed")
+    return f

@@ -1,0 +1,71 @@
+"""Index arrays and layout names as the core takes them."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._backends.select import backend_of
+from .._errors import OutOfRangeError
+from .arrays import as_array
+
+
+def _read(operation: str, argument: str, value: Any) -> NDArray[Any]:
+    """Signed integers of 32 or 64 bits for any integers, and other arrays as they are."""
+    array = as_array(operation, argument, value)
+    host = backend_of(array).to_numpy(array, operation)
+    if host.size == 0 and host.dtype != bool:
+        return host.astype(np.int64)
+    if host.dtype.kind not in "iu" or host.dtype in (np.int32, np.int64):
+        return host
+    if host.max() > np.iinfo(np.int64).max:
+        raise OutOfRangeError(f"{operation}: {argument} holds {host.max()}, which is out of range")
+    return host.astype(np.int64)
+
+
+def index_array(operation: str, argument: str, value: Any) -> NDArray[Any]:
+    """The indices that a constructor is given."""
+    array = _read(operation, argument, value)
+    if array.dtype.kind != "i" and array.size:
+        raise TypeError(f"{operation}: {argument} has type {array.dtype}, but integers are needed")
+    return array
+
+
+def subscript(item: Any) -> Any:
+    """An item between brackets as one of Python's constants, or else as an array."""
+    if isinstance(item, slice):
+        return slice(*[_bound(name, getattr(item, name)) for name in ("start", "stop", "step")])
+    is_integer = isinstance(item, int) and not isinstance(item, bool)
+    return item if is_integer or item is None or item is Ellipsis else _subscript_array(item)
+
+
+def _bound(name: str, value: Any) -> int | None:
+    try:
+        return None if value is None else operator.index(value)
+    except (TypeError, RuntimeError):
+        # A traced number is refused in the same words as a traced array.
+        with contextlib.suppress(IndexError):
+            _subscript_array(value)
+        raise TypeError(f"index: {name} cannot be {value!r}: an integer is needed") from None
+
+
+def _subscript_array(item: Any) -> NDArray[Any]:
+    """An item between brackets that is an array: booleans or 64-bit integers."""
+    try:
+        array = _read("index", "an index", item)
+    except TypeError as error:
+        raise IndexError(str(error)) from None
+    if array.dtype.kind not in "ib":
+        raise IndexError(f"index: an index has type {array.dtype}, but integers are needed")
+    return array.astype(np.int64, copy=False) if array.dtype.kind == "i" else array
+
+
+def layout_name(layout: Any) -> str | None:
+    """A layout's name, from that name or from one of PyTorch's layouts."""
+    if layout is None or isinstance(layout, str):
+        return layout
+    return str(layout).removeprefix("torch.sparse_")

@@ -1,0 +1,1 @@
+"""Transforms of functions on trees of dense and sparse tensors."""

@@ -1,0 +1,222 @@
+"""What Sparsa needs from an array framework."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+
+Array: TypeAlias = Any
+"""A dense array of any of the frameworks."""
+Shape: TypeAlias = tuple[int, ...]
+Leaves: TypeAlias = Sequence[Array]
+Ran: TypeAlias = tuple[Leaves, Array]
+"""The outputs of a call, and an array that keeps its residuals alive, or None."""
+Pullback: TypeAlias = Callable[[Leaves], Leaves]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+HALF = ("float16", "bfloat16")
+FLOAT = (*HALF, "float32", "float64")
+COMPLEX = ("complex64", "complex128")
+INEXACT = (*FLOAT, *COMPLEX)
+DTYPES = (*INEXACT, "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
+
+
+class Arrays(ABC):
+    """The dense arrays of a framework. Element types are passed by name, as NumPy spells them."""
+
+    name: str
+    module: Any
+    """The namespace of its array functions, which the default methods call by NumPy's names."""
+    places_operands = False
+    """Whether the framework itself brings the operands of an operation to one device."""
+
+    # Types and places
+
+    @abstractmethod
+    def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
+        """The framework's array of the same numbers; it may share memory with `array`."""
+
+    @abstractmethod
+    def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
+        """The numbers, with no derivative. Raises if a transform hides them."""
+
+    def untraced(self) -> contextlib.AbstractContextManager[None]:
+        """A context in which operations on known numbers give known numbers, even when tracing."""
+        return contextlib.nullcontext()
+
+    @abstractmethod
+    def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
+        """Converts to a type, named in any framework's way, or moves to a device."""
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array if self.dtype(array) == dtype else self.to(array, dtype)
+
+    def dtype(self, array: Array) -> str:
+        return dtype_name(array.dtype)
+
+    def device(self, array: Array) -> Any:
+        return "cpu"
+
+    def common_dtype(self, arrays: Leaves) -> str:
+        return dtype_name(self.module.result_type(*arrays))
+
+    def default_float(self) -> str:
+        return "float64"
+
+    def widest_int(self) -> str:
+        return "int64"
+
+    def accumulator(self, dtype: str) -> str:
+        """The type in which sums and products of `dtype` are computed."""
+        return "float32" if dtype in HALF else dtype if dtype in INEXACT else self.widest_int()
+
+    def product_dtype(self, array: Array, dtype: str) -> str:
+        """The type of a matrix product of operands of type `dtype`."""
+        return dtype
+
+    # Dense operations
+
+    def permute(self, array: Array, order: Sequence[int]) -> Array:
+        return self.module.transpose(array, order)
+
+    def expand(self, array: Array, shape: Shape) -> Array:
+        return self.module.broadcast_to(array, shape)
+
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
+    def function(self, name: str) -> Callable[..., Array]:
+        """The elementwise function that PyTorch knows by `name`."""
+        module = self.module
+        special: dict[str, Callable[..., Array]] = {
+            "neg": module.negative,
+            "clamp": module.clip,
+            "relu": lambda x: module.where(x <= 0, module.zeros_like(x), x),
+            "leaky_relu": lambda x, slope: module.where(x > 0, x, x * slope),
+        }
+        inverse = name in ("asin", "asinh", "atan", "atanh")
+        return special.get(name) or getattr(module, f"arc{name[1:]}" if inverse else name)
+
+    # The portable path. Indices run along the last axis but one, and nothing is differentiated.
+
+    def resident(self, array: NDArray[Any], like: Array) -> Array:
+        """A plan's array as it is cached for the device of `like`: never a traced one."""
+        return array
+
+    def full(self, shape: Shape, value: float, like: Array) -> Array:
+        """A new array with the type and device of `like`."""
+        return self.module.full(shape, value, like.dtype)
+
+    def gather(self, array: Array, index: Array) -> Array:
+        """`array[..., index, :]`."""
+        return array[..., index, :]
+
+    def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
+        """Combines `terms` into `total[..., index, :]` by `"sum"`, `"amax"` or `"amin"`.
+
+        The other axes agree, an index may repeat, and NaN wins. `total` may be overwritten.
+        """
+        combine: Any = {"sum": np.add, "amax": np.maximum, "amin": np.minimum}[reduce]
+        combine.at(total, (..., index, slice(None)), terms)
+        return total
+
+    def library_product(self, plan: _core.Product, omit: int, first: Array, second: Array) -> Array:
+        """A dense product by the device's sparse library, or None to leave it to gathers.
+
+        The values of the matrix are a column, and batch axes broadcast but are not summed.
+        """
+        return None
+
+
+class Backend(Arrays):
+    """An array framework with its derivatives."""
+
+    def threads(self) -> int:
+        """How many of the framework's threads the kernels use, or 0 for our own pool."""
+        return 0
+
+    def is_symbolic(self, shapes: Iterable[Shape]) -> bool:
+        """Whether a tracer wants a graph that holds for other sizes than these."""
+        return False
+
+    @abstractmethod
+    def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
+        """Runs a call, so that the framework can differentiate and transform it.
+
+        `residuals` are those of an earlier call, which this one may reuse.
+        """
+
+    def shortcut(
+        self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
+    ) -> tuple[_core.Call, Array] | None:
+        """A whole operation in one native call, or None to leave it to the general route."""
+        return None
+
+    def detach(self, array: Array) -> Array:
+        return array
+
+    def has_derivative(self, array: Array) -> bool:
+        return False
+
+    def adjoint(self, array: Array) -> Array:
+        """What multiplies a cotangent where `array` multiplied the primal."""
+        return array
+
+    def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
+        """The outputs of `f`, and their pullback. It skips the outputs whose cotangent is None."""
+        raise TypeError(f"vjp: {self.name} has no derivatives; use `to_backend` first")
+
+    def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
+        """The derivatives of the outputs of `f` along `tangents`."""
+        raise TypeError(f"jvp: {self.name} has no derivatives; use `to_backend` first")
+
+
+_NAMES: dict[Any, str] = {}
+
+
+def dtype_name(dtype: Any) -> str:
+    """NumPy's name for a type of any framework."""
+    name = _NAMES.get(dtype)
+    if name is None:
+        text = str(dtype)
+        foreign = text.startswith("torch.") or text == "bfloat16"
+        name = _NAMES[dtype] = text.removeprefix("torch.") if foreign else np.dtype(dtype).name
+    return name
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is reading the calling code, and so cannot enter native code."""
+    torch = sys.modules.get("torch")
+    try:
+        return torch is not None and bool(torch.compiler.is_dynamo_compiling())
+    except AttributeError:
+        # It is too old for our backend, which says so when it is loaded.
+        return False
+
+
+def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Marks a function that looks at data. Under `torch.compile` it breaks the graph."""
+
+    @functools.wraps(function)
+    def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        # Dynamo may run this frame as it is, and still pick up the frames that it calls.
+        private = sys.modules.get("sparsa._backends.torch.private")
+        if is_compiling() or (private is not None and private.frame_hook()):
+            from .torch.dynamo import outside_graph
+
+            result: _R = outside_graph(function, *args, **kwargs)
+            return result
+        return function(*args, **kwargs)
+
+    return wrapper

@@ -1,0 +1,114 @@
+"""JAX's dense arrays."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from numpy.typing import NDArray
+
+from ..._errors import OutOfRangeError, traced_pattern
+from ..base import DTYPES, Array, Arrays, Shape, dtype_name
+from . import private
+
+_SCATTERS = {"sum": lax.scatter_add, "amax": lax.scatter_max, "amin": lax.scatter_min}
+_TRUSTED = lax.GatherScatterMode.PROMISE_IN_BOUNDS
+
+
+class JaxArrays(Arrays):
+    name = "jax"
+    module = jnp
+    places_operands = True
+
+    def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
+        # With no device of its own, a constant goes wherever the operand that it meets is. JAX may
+        # read it much later, so it gets a copy.
+        with self.untraced():
+            return jax.device_put(_narrowed(array))
+
+    def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
+        numbers = private.concrete(array)
+        if numbers is None:
+            raise traced_pattern(operation, "JAX")
+        return np.asarray(numbers)
+
+    def untraced(self) -> contextlib.AbstractContextManager[None]:
+        return jax.ensure_compile_time_eval()
+
+    def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
+        if dtype is not None and array.dtype.name != dtype_name(dtype):
+            array = array.astype(dtype_name(dtype))
+        if device is None or device == self.device(array):
+            return array
+        return jax.device_put(array, _device_named(device) if isinstance(device, str) else device)
+
+    def dtype(self, array: Array) -> str:
+        dtype = array.dtype
+        # Random keys and `float0` may sit in a tree beside the arrays that we compute with.
+        if not isinstance(dtype, np.dtype):
+            return str(dtype)
+        name = dtype_name(dtype)
+        if name not in DTYPES and dtype != jax.float0:
+            raise TypeError(f"values of type {name} are not supported")
+        return name
+
+    def device(self, array: Array) -> Any:
+        return None if isinstance(array, jax.core.Tracer) else array.device
+
+    def default_float(self) -> str:
+        return dtype_name(jax.dtypes.canonicalize_dtype(np.float64))
+
+    def widest_int(self) -> str:
+        return dtype_name(jax.dtypes.canonicalize_dtype(np.int64))
+
+    def function(self, name: str) -> Callable[..., Array]:
+        return jax.scipy.special.erf if name == "erf" else super().function(name)
+
+    def resident(self, array: NDArray[Any], like: Array) -> Array:
+        return self.from_numpy(array)
+
+    def gather(self, array: Array, index: Array) -> Array:
+        *batch, size, width = array.shape
+        if not size:
+            return jnp.zeros_like(array)
+        dims = lax.GatherDimensionNumbers(*_indexed_axes(array))
+        return lax.gather(array, index[:, None], dims, (*batch, 1, width), mode=_TRUSTED)
+
+    def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
+        if not terms.size:
+            return total
+        dims = lax.ScatterDimensionNumbers(*_indexed_axes(total))
+        return _SCATTERS[reduce](total, index[:, None], terms, dims, mode=_TRUSTED)
+
+
+def _indexed_axes(array: Array) -> tuple[Shape, Shape, Shape]:
+    """How XLA is told that an index runs along the last axis but one."""
+    axis = array.ndim - 2
+    return (*range(axis), axis + 1), (axis,), (axis,)
+
+
+def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
+    """A copy in the type that JAX has for it. JAX itself would let integers wrap around."""
+    narrow = np.array(array, jax.dtypes.canonicalize_dtype(array.dtype))
+    if array.dtype.kind in "iu" and narrow.dtype != array.dtype and (narrow != array).any():
+        raise OutOfRangeError(
+            f"the integer {array[narrow != array][0]} does not fit JAX's {narrow.dtype}; turn on "
+            "`jax_enable_x64`"
+        )
+    return narrow
+
+
+def _device_named(name: str) -> Any:
+    platform, _, number = name.partition(":")
+    try:
+        return jax.local_devices(backend=platform)[int(number or 0)]
+    except (RuntimeError, IndexError, ValueError):
+        raise ValueError(f"to: JAX has no device {name!r}") from None
+
+
+ARRAYS = JaxArrays()

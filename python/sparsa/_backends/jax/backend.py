@@ -1,0 +1,38 @@
+"""JAX behind the backend interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import jax
+from jax import lax
+
+from ... import _core
+from .. import portable
+from ..base import Array, Backend, Leaves, Pullback, Ran
+from . import primitive, private, transforms
+from .arrays import JaxArrays
+
+
+class JaxBackend(JaxArrays, Backend):
+    def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
+        # XLA can fuse and shard its own operations.
+        if not call.is_sparse:
+            return portable.run(self, call, arrays), None
+        return primitive.bind(call, arrays, residuals, keep=call.name == "factorize")
+
+    def detach(self, array: Array) -> Array:
+        return lax.stop_gradient(array)
+
+    def has_derivative(self, array: Array) -> bool:
+        # The only tracers that show their numbers are those of differentiation.
+        return isinstance(array, jax.core.Tracer) and private.concrete(array) is not None
+
+    def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
+        return transforms.vjp(f, primals)
+
+    def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
+        return transforms.jvp(f, primals, tangents)
+
+
+BACKEND = JaxBackend()

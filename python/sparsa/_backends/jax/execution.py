@@ -1,0 +1,127 @@
+"""Running a call on JAX's arrays, at once or as part of a compiled program."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.interpreters import mlir
+
+from ... import _core
+from .. import portable
+from ..base import Array, Leaves
+from . import private
+from .arrays import ARRAYS
+
+PORTABLE_ON_CPU = False
+"""Sends CPU arrays down the path of other devices, so that it can be checked without one."""
+
+RESIDUALS = jax.ShapeDtypeStruct((6,), np.uint32)
+"""A reference to residuals."""
+
+_TARGET = "sparsa_kernel"
+
+
+@private.held_weakly
+@dataclass(frozen=True, repr=False)
+class Bound:
+    """A call as JAX's primitive holds it. XLA runs equal calls on equal inputs once."""
+
+    call: _core.Call
+    takes_residuals: bool
+    """Whether the last input is the residuals of an earlier call."""
+    keeps_residuals: bool
+    """Whether the last output is its own."""
+
+    def __repr__(self) -> str:
+        return self.call.name
+
+    def split(self, arrays: Leaves) -> tuple[Leaves, Array]:
+        """The inputs, and the residuals or None."""
+        return (arrays[:-1], arrays[-1]) if self.takes_residuals else (arrays, None)
+
+    def _without_residuals(self, outputs: Leaves) -> Leaves:
+        return [*outputs, *[np.zeros(RESIDUALS.shape, RESIDUALS.dtype)] * self.keeps_residuals]
+
+    def portably(self, *arrays: Array) -> Leaves:
+        with jax.numpy_rank_promotion("allow"):
+            return self._without_residuals(portable.run(ARRAYS, self.call, self.split(arrays)[0]))
+
+    def through_host(self, *arrays: Array) -> Leaves:
+        # The callback may run on a thread where 64-bit types are off, and JAX would narrow them.
+        # So the numbers travel as words, and every type that accumulates is made of whole ones.
+        inputs, word = self.split(arrays)[0], np.dtype(np.uint32)
+        dtype, shapes, latest = inputs[0].dtype, [array.shape for array in inputs], [np.zeros(0)]
+
+        def on_words(*given: Array) -> Leaves:
+            pairs = zip(given, shapes, strict=True)
+            typed = [np.ascontiguousarray(each).view(dtype).reshape(shape) for each, shape in pairs]
+            outputs, left = self.call.run(typed, latest[0].tolist(), 0)
+            latest[:] = latest if left is None else [left]
+            return [output.ravel().view(word) for output in outputs]
+
+        words = dtype.itemsize // word.itemsize
+        types = [jax.ShapeDtypeStruct((math.prod(s) * words,), word) for s in self.call.shapes]
+        outputs = jax.pure_callback(on_words, types, *[x.ravel().view(word) for x in inputs])
+        pairs = zip(outputs, self.call.shapes, strict=True)
+        return self._without_residuals(
+            [output.view(dtype).reshape(shape) for output, shape in pairs]
+        )
+
+
+def eagerly(*arrays: Array, bound: Bound) -> Leaves:
+    """Compiles no kernel, so that a new pattern costs nothing and an error keeps its type."""
+    inputs, residuals = bound.split(arrays)
+    placed = [array.sharding for array in inputs if private.is_committed(array)]
+    devices = {device for array in inputs for device in getattr(array, "devices", tuple)()}
+    on_cpu = not PORTABLE_ON_CPU and all(device.platform == "cpu" for device in devices)
+    if not on_cpu and portable.covers(bound.call):
+        return [*map(jax.numpy.asarray, bound.portably(*map(jax.numpy.asarray, arrays)))]
+    where = _whole(max(placed, key=lambda sharding: sharding.num_devices)) if placed else None
+    given = [] if residuals is None else np.asarray(residuals).view(np.int64).tolist()
+    found, left = bound.call.run([np.asarray(array) for array in inputs], given, 0)
+    outputs = [jax.device_put(output, where) for output in found]
+    if bound.keeps_residuals and left is not None:
+        outputs.append(jax.device_put(left.view(RESIDUALS.dtype).copy(), where))
+        # JAX's array owns nothing, so this keeps the residuals for as long as it lives.
+        weakref.finalize(outputs[-1], id, left)
+    return outputs
+
+
+def _whole(sharding: Any) -> Any:
+    """The placement with a whole copy on each device of `sharding`."""
+    named = isinstance(sharding, jax.NamedSharding)
+    return sharding.update(spec=jax.P()) if named else sharding
+
+
+def lowered_for_cpu(ctx: mlir.LoweringRuleContext, *operands: Any, bound: Bound) -> Any:
+    if PORTABLE_ON_CPU:
+        return lowered_portably(ctx, *operands, bound=bound)
+    call, patterns, handles = _core.xla_attributes(bound.call, private.is_exporting(ctx))
+    # Unless the program is exported, it refers to patterns, and these keep them until XLA has built
+    # the executable. They also stop that from being pickled.
+    for handle in handles:
+        ctx.module_context.add_keepalive(handle)
+    return jax.ffi.ffi_lowering(_TARGET)(ctx, *operands, call=call, patterns=patterns)
+
+
+def lowered_portably(ctx: mlir.LoweringRuleContext, *operands: Any, bound: Bound) -> Any:
+    form = bound.portably if portable.fits_in_a_program(bound.call) else bound.through_host
+    return mlir.lower_fun(form)(ctx, *operands)
+
+
+def _register_handler() -> None:
+    """It happens on import, since a program that was exported elsewhere may run first."""
+    capsules = _core.xla_capsules()
+    state: Any = {name: capsules[name] for name in ("type_id", "type_info")}
+    jax.ffi.register_ffi_type(_TARGET, state)
+    jax.ffi.register_ffi_target(
+        _TARGET, {stage: capsules[stage] for stage in ("instantiate", "execute")}
+    )
+
+
+_register_handler()

@@ -1,0 +1,35 @@
+"""`vjp` and `jvp` on flat lists of arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from ..base import Leaves, Pullback
+
+
+def vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
+    # The pullback of `jax.vjp` needs a cotangent for every output, and a zero still runs its
+    # branch, where it may meet an infinity. So we transpose only the outputs that have one.
+    outputs, linear = jax.linearize(lambda *arrays: list(f(*arrays)), *primals)
+
+    def pullback(cotangents: Leaves) -> Leaves:
+        used = [k for k, given in enumerate(cotangents) if given is not None]
+        if not used:
+            return [jnp.zeros_like(primal) for primal in primals]
+
+        def chosen(*tangents: jax.Array) -> Leaves:
+            derivatives = linear(*tangents)
+            return [derivatives[k] for k in used]
+
+        grads: Leaves = jax.linear_transpose(chosen, *primals)([cotangents[k] for k in used])
+        return grads
+
+    return outputs, pullback
+
+
+def jvp(f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
+    derivatives: Leaves = jax.jvp(lambda *xs: list(f(*xs)), tuple(primals), tuple(tangents))[1]
+    return derivatives

@@ -1,0 +1,48 @@
+"""The NumPy backend, which has no derivatives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from . import portable
+from .base import Array, Backend, Leaves, Ran, Shape, dtype_name
+
+
+class NumpyBackend(Backend):
+    name = "numpy"
+    module = np
+
+    def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
+        return self.to(array, device=device)
+
+    def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
+        if device is not None and str(device) != "cpu":
+            raise ValueError(f"to: NumPy has no device {device!r}; use `to_backend` first")
+        return np.asarray(array, None if dtype is None else dtype_name(dtype))
+
+    def expand(self, array: Array, shape: Shape) -> Array:
+        # A broadcast view is read-only, and may become the values of a result.
+        return np.broadcast_to(array, shape).copy()
+
+    def function(self, name: str) -> Callable[..., Array]:
+        if name == "erf":
+            return lambda x: np.vectorize(math.erf, otypes=[np.result_type(x, np.float16)])(x)
+        return super().function(name)
+
+    def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
+        if call.is_view:
+            return portable.run(self, call, arrays), None
+        given = [] if residuals is None else residuals.tolist()
+        return call.run([np.asarray(array) for array in arrays], given, 0)
+
+
+BACKEND = NumpyBackend()

@@ -1,0 +1,50 @@
+"""Which framework an array belongs to. A backend is loaded when it is first needed."""
+
+from __future__ import annotations
+
+import sys
+
+import numpy as np
+
+from .base import Backend, is_compiling
+from .numpy import BACKEND as NUMPY
+
+_BY_TYPE: dict[type, Backend] = {np.ndarray: NUMPY}
+
+
+def backend_named(name: str) -> Backend:
+    """Loads a backend, and with it its framework."""
+    if name == "numpy":
+        return NUMPY
+    # The framework comes first, since importing it may itself load the backend.
+    if name == "torch":
+        import torch  # noqa: F401
+
+        from .torch.backend import BACKEND as TORCH
+
+        return TORCH
+    if name == "jax":
+        import jax  # noqa: F401
+
+        from .jax.backend import BACKEND as JAX
+
+        return JAX
+    raise ValueError(f"to_backend: backend is {name!r}, but it must be numpy, torch or jax")
+
+
+def backend_of(array: object) -> Backend:
+    """The backend of an array. Anything that is no framework's array counts as NumPy's."""
+    torch = sys.modules.get("torch")
+    is_tensor = torch is not None and isinstance(array, torch.Tensor)
+    if is_compiling():
+        return backend_named("torch") if is_tensor else NUMPY
+    backend = _BY_TYPE.get(type(array))
+    if backend is None:
+        jax = sys.modules.get("jax")
+        if not (is_tensor or (jax is not None and isinstance(array, jax.Array))):
+            return NUMPY
+        backend = backend_named("torch" if is_tensor else "jax")
+        # Whether a tracer of JAX is an array depends on its value, and a subclass may be short-lived.
+        if type(array).__name__ in ("Tensor", "Parameter", "ArrayImpl"):
+            _BY_TYPE[type(array)] = backend
+    return backend

@@ -1,0 +1,134 @@
+"""PyTorch's dense tensors."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ... import _core
+from ..._errors import traced_pattern
+from ..base import DTYPES, Array, Arrays, Leaves, Shape, dtype_name
+from . import csr, private
+
+_DTYPES = {name: getattr(torch, name) for name in DTYPES}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+
+
+class TorchArrays(Arrays):
+    name = "torch"
+    module = torch
+
+    def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
+        if torch.compiler.is_dynamo_compiling():
+            tensor = torch.from_numpy(array)
+        elif array.dtype.name == "bfloat16":
+            tensor = torch.from_numpy(array.astype(np.float32)).bfloat16()
+        else:
+            # PyTorch takes neither read-only memory nor negative strides.
+            tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+        return tensor if device is None else tensor.to(device)
+
+    def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
+        if array.is_meta:
+            raise ValueError(f"{operation}: a tensor is on the meta device, so it has no numbers")
+        return read(array.float() if array.dtype == torch.bfloat16 else array, operation)
+
+    def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
+        if dtype is not None and not isinstance(dtype, torch.dtype):
+            dtype = _DTYPES[
+                dtype if isinstance(dtype, str) and dtype in DTYPES else dtype_name(dtype)
+            ]
+        return array.to(device=device, dtype=dtype)
+
+    def dtype(self, array: Array) -> str:
+        if array.dtype not in _NAMES:
+            raise TypeError(f"values of type {array.dtype} are not supported")
+        return _NAMES[array.dtype]
+
+    def device(self, array: Array) -> Any:
+        return array.device
+
+    def common_dtype(self, arrays: Leaves) -> str:
+        if len(arrays) == 2 and (arrays[0].ndim == 0) != (arrays[1].ndim == 0):
+            return _NAMES[_with_scalar(*[a.dtype for a in sorted(arrays, key=lambda a: -a.ndim)])]
+        return _NAMES[functools.reduce(torch.promote_types, [array.dtype for array in arrays])]
+
+    def default_float(self) -> str:
+        return _NAMES[torch.get_default_dtype()]
+
+    def product_dtype(self, array: Array, dtype: str) -> str:
+        device = array.device.type
+        if dtype in ("float32", "float16", "bfloat16") and _autocasts(device):
+            return _NAMES[torch.get_autocast_dtype(device)]
+        return dtype
+
+    def permute(self, array: Array, order: Any) -> Array:
+        return array.permute(order)
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
+    def function(self, name: str) -> Callable[..., Array]:
+        found: Callable[..., Array] = getattr(
+            torch.nn.functional if name == "leaky_relu" else torch, name
+        )
+        return found
+
+    def resident(self, array: NDArray[Any], like: Array) -> Array:
+        return self.from_numpy(array, like.device)
+
+    def full(self, shape: Shape, value: float, like: Array) -> Array:
+        return like.new_full(shape, value)
+
+    def gather(self, array: Array, index: Array) -> Array:
+        return array.index_select(-2, index)
+
+    def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
+        if reduce == "sum":
+            return total.index_add_(-2, index, terms)
+        return total.scatter_reduce_(-2, index[:, None].expand(terms.shape), terms, reduce)
+
+    def library_product(self, plan: _core.Product, omit: int, first: Array, second: Array) -> Array:
+        return csr.product(plan, omit, first, second)
+
+
+def _autocasts(device: str) -> bool:
+    return bool(torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device))
+
+
+@private.constant_while_compiling
+def _with_scalar(array: torch.dtype, scalar: torch.dtype) -> torch.dtype:
+    """The common type of a tensor and one without dimensions."""
+    pair = torch.empty(1, dtype=array, device="meta"), torch.empty((), dtype=scalar, device="meta")
+    return torch.result_type(*pair)
+
+
+class _Read(torch.autograd.Function):
+    """Under a transform only a function's forward sees tensors that have memory."""
+
+    @staticmethod
+    def forward(tensor: torch.Tensor, operation: str, receive: Any) -> torch.Tensor:
+        receive(private.numpy_of(tensor))
+        return torch.zeros((), dtype=torch.bool)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: torch.Tensor) -> None:
+        pass
+
+    @staticmethod
+    def vmap(info: Any, in_dims: Any, tensor: torch.Tensor, operation: str, receive: Any) -> Any:
+        raise traced_pattern(operation, "vmap")
+
+
+def read(tensor: torch.Tensor, operation: str) -> NDArray[Any]:
+    """The numbers of a tensor, under any transform that does not batch it."""
+    if not private.in_transform() and not private.is_wrapped(tensor):
+        return private.numpy_of(tensor)
+    found: list[NDArray[Any]] = []
+    _Read.apply(tensor.detach(), operation, found.append)
+    return found[0]

@@ -1,0 +1,61 @@
+"""PyTorch behind the backend interface."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+
+from ... import _core
+from ..base import Array, Backend, Leaves, Pullback, Ran, Shape
+from . import autograd, kernel, private, transforms
+from .arrays import TorchArrays
+
+
+class TorchBackend(TorchArrays, Backend):
+    def threads(self) -> int:
+        return torch.get_num_threads()
+
+    def is_symbolic(self, shapes: Iterable[Shape]) -> bool:
+        return private.is_intercepted() and any(
+            isinstance(size, torch.SymInt) for shape in shapes for size in shape
+        )
+
+    def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
+        return autograd.run(call, arrays, residuals)
+
+    def shortcut(
+        self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
+    ) -> tuple[_core.Call, Array] | None:
+        # On a small matrix the general route costs more than the kernel.
+        if kernel.NATIVE is None or kernel.PORTABLE_ON_CPU or private.is_watched():
+            return None
+        found = kernel.NATIVE.apply(name, operands, args, mask, torch.get_num_threads())
+        if found is None:
+            return None
+        call, tensors, (outputs, left) = found
+        left = None if left is None else torch.from_numpy(left)
+        return call, autograd.recorded(call, tensors, outputs, left)[0]
+
+    def detach(self, array: Array) -> Array:
+        return array.detach()
+
+    def has_derivative(self, array: Array) -> bool:
+        return private.has_derivative(array)
+
+    def adjoint(self, array: Array) -> Array:
+        return autograd.adjoint(array)
+
+    def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
+        # The ends of the recorded graph outlive their transform, which no compiled graph allows.
+        outputs, pullback = private.hidden_from_compiler(transforms.vjp)(f, primals)
+        return outputs, lambda cotangents: private.hidden_from_compiler(pullback)(cotangents)
+
+    def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
+        return transforms.jvp(f, primals, tangents)
+
+
+BACKEND = TorchBackend()
+
+_core.share_openmp(private.LIBRARY)

@@ -1,0 +1,41 @@
+"""Talking to Dynamo from the code that it is reading. Importing this loads Dynamo."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import private
+
+_NOTED = threading.local()
+_COMPTIME = private.find("torch._dynamo.comptime.comptime")
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def outside_graph(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+def _note(context: Any) -> None:
+    size = context.get_local("size")
+    _NOTED.size = size.as_python_constant() if size.is_python_constant() else size.as_fake()
+
+
+def _described(size: Any) -> tuple[int, bool]:
+    return private.example_size(size), private.is_symbolic(size)
+
+
+@private.constant_while_compiling
+def _noted() -> tuple[int, bool]:
+    return _described(vars(_NOTED).pop("size"))
+
+
+def example(size: int) -> tuple[int, bool]:
+    """The value of a size in the example, and whether it is symbolic. It adds no guard."""
+    if not torch.compiler.is_dynamo_compiling():
+        return _described(size)
+    _COMPTIME(_note)
+    return _noted()

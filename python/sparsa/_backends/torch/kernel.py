@@ -1,0 +1,67 @@
+"""Running a call on tensors that have memory, with no derivative."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from ... import _core
+from .. import portable
+from ..base import Array, Leaves, Ran
+from . import private
+from .arrays import TorchArrays
+
+PORTABLE_ON_CPU = False
+"""Sends CPU tensors down the path of other devices, so that it can be checked without one."""
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+NATIVE = _core.Tensors.of(PLAIN, [torch.Tensor.is_neg, torch.Tensor.is_conj, private.is_zeros])
+"""The way into native code without NumPy, unless PyTorch is too old for it."""
+
+ARRAYS = TorchArrays()
+
+
+def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
+    first, threads = tensors[0], torch.get_num_threads()
+    if first.is_meta:
+        return [first.new_empty(shape) for shape in call.shapes], None
+    if (PORTABLE_ON_CPU or not first.is_cpu) and portable.covers(call):
+        return _on_device(call, tensors), None
+    given = [] if residuals is None or residuals.is_meta else residuals.tolist()
+    ran = None if NATIVE is None else NATIVE.run(call, tensors, given, threads)
+    if ran is None:
+        arrays, left = call.run([_exported(tensor) for tensor in tensors], given, threads)
+        ran = [_imported(array).to(first.device) for array in arrays], left
+    return ran[0], None if ran[1] is None else torch.from_numpy(ran[1])
+
+
+def _exported(tensor: torch.Tensor) -> NDArray[Any]:
+    # NumPy has no bfloat16.
+    if tensor.dtype == torch.bfloat16:
+        return private.numpy_of(tensor.detach().resolve_neg().view(torch.int16)).view("V2")
+    return private.numpy_of(tensor)
+
+
+def _imported(array: NDArray[Any]) -> torch.Tensor:
+    if array.dtype.kind == "V":
+        return torch.from_numpy(array.view("i2")).view(torch.bfloat16).detach()
+    return torch.from_numpy(array)
+
+
+def _on_device(call: _core.Call, tensors: Leaves) -> Leaves:
+    device = tensors[0].device.type
+    arrays = [tensor.detach().resolve_conj().resolve_neg() for tensor in tensors]
+    # The program has chosen the type already.
+    autocasts = torch.amp.is_autocast_available(device)
+    with torch.autocast(device, enabled=False) if autocasts else contextlib.nullcontext():
+        outputs = portable.run(ARRAYS, call, arrays)
+    # Autograd takes each output for new memory, and forbids changing a view of any in place.
+    storages = [array.untyped_storage() for array in arrays]
+    for place, output in enumerate(outputs):
+        is_shared = any(output.untyped_storage() is storage for storage in storages)
+        outputs[place] = (output.clone() if is_shared else output).contiguous().detach()
+        storages.append(outputs[place].untyped_storage())
+    return outputs

@@ -1,0 +1,339 @@
+"""Every use of PyTorch's private interfaces. One that a release lacks is an `ImportError`."""
+
+from __future__ import annotations
+
+import contextlib
+import operator
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ..._imports import private_name, require_supported
+
+require_supported("torch")
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+COMPILER = "torch._dynamo"
+find = private_name
+
+LIBRARY: str = find("torch._C.__file__")
+KEYS_BEFORE_TRANSFORMS = ("Autograd", "FuncTorchDynamicLayerFrontMode")
+"""The dispatch keys at which an operator is seen before any derivative or batching."""
+
+SingleLevelFunction: Any = find("torch.autograd.function._SingleLevelFunction")
+"""`autograd.Function` without its own handling of `torch.func`."""
+below_autograd: Callable[[], Any] = find("torch._C._AutoDispatchBelowAutograd")
+frame_hook: Callable[[], Any] = find("torch._C._dynamo.eval_frame.get_eval_frame_callback")
+in_transform: Callable[[], bool] = find("torch._C._are_functorch_transforms_active")
+is_jit_tracing: Callable[[], bool] = find("torch._C._is_tracing")
+is_zeros: Callable[[torch.Tensor], bool] = find("torch._C.TensorBase._is_zerotensor")
+"""Whether this is one of autograd's zeros, which have no memory even if their address is not 0."""
+unwrap_if_dead: Callable[[torch.Tensor], torch.Tensor] = find("torch._C._functorch.unwrap_if_dead")
+
+collate_functions: dict[Any, Any] = find("torch.utils.data._utils.collate.default_collate_fn_map")
+register_pytree_node: Callable[..., None] = find("torch.utils._pytree.register_pytree_node")
+GetAttrKey: Callable[[str], Any] = find("torch.utils._pytree.GetAttrKey")
+
+_FORWARD = sys.modules["torch.autograd.forward_ad"]
+find("torch.autograd.forward_ad._current_level")
+_set_forward_gradients = find("torch.autograd.forward_ad._set_fwd_grad_enabled")
+_dispatch_modes = find("torch._C._len_torch_dispatch_stack")
+_modes_before_dispatch = find("torch._ops._len_torch_dispatch_stack_pre_dispatch")
+_without_transforms = find("torch._C._DisableFuncTorch")
+_without_dispatch = find("torch._C._DisableTorchDispatch")
+_add_legacy_batch = find("torch._add_batch_dim")
+_remove_legacy_batch = find("torch._remove_batch_dim")
+_enter_legacy_vmap = find("torch._C._vmapmode_increment_nesting")
+_leave_legacy_vmap = find("torch._C._vmapmode_decrement_nesting")
+_FUNCTORCH = find(
+    "torch._C._functorch",
+    having="""
+        CGradInterpreterPtr CJvpInterpreterPtr TransformType _add_batch_dim _unwrap_batched
+        _unwrap_for_grad _unwrap_functional_tensor _wrap_for_grad _wrap_functional_tensor
+        get_single_level_autograd_function_allowed get_unwrapped is_functorch_wrapped_tensor
+        is_legacy_batchedtensor maybe_get_level peek_interpreter_stack pop_dynamic_layer_stack
+        push_dynamic_layer_stack set_single_level_autograd_function_allowed
+    """,
+)
+_sync = find("torch._sync")
+_KINDS = {
+    getattr(_FUNCTORCH.TransformType, name): name.lower()
+    for name in ("Grad", "Jvp", "Vmap", "Functionalize")
+}
+
+
+def numpy_of(tensor: torch.Tensor) -> NDArray[Any]:
+    """The numbers on the host, without a copy where that is possible.
+
+    `Tensor.numpy` would crash on autograd's zeros, and stop the storage from ever being resized.
+    """
+    tensor = (tensor.clone() if is_zeros(tensor) else tensor).detach()
+    return np.from_dlpack(tensor.resolve_conj().resolve_neg().cpu())
+
+
+# Transforms
+
+
+def in_forward_mode() -> bool:
+    return bool(_FORWARD._current_level >= 0)
+
+
+def forward_gradients_enabled(enabled: bool = True) -> contextlib.AbstractContextManager[Any]:
+    manager: contextlib.AbstractContextManager[Any] = _set_forward_gradients(enabled)
+    return manager
+
+
+def primal(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor without the tangent of the innermost transform."""
+    found: torch.Tensor = _FORWARD.unpack_dual(tensor).primal if in_transform() else tensor
+    return found
+
+
+class single_level_functions:
+    """Allows a `SingleLevelFunction` under a transform."""
+
+    def __enter__(self) -> None:
+        self.before = _FUNCTORCH.get_single_level_autograd_function_allowed()
+        _FUNCTORCH.set_single_level_autograd_function_allowed(True)
+
+    def __exit__(self, *error: object) -> None:
+        _FUNCTORCH.set_single_level_autograd_function_allowed(self.before)
+
+
+class Transform:
+    """The innermost transform of `torch.func`. As a context, it leaves only the outer ones active."""
+
+    def __init__(self, interpreter: Any) -> None:
+        self.kind, self.level = _KINDS[interpreter.key()], interpreter.level()
+        # The views below point into it, and do not keep it alive.
+        self._owner = interpreter
+        # What the outer transforms see may be less than this one has turned on for itself.
+        self._mode: Any = None
+        if self.kind == "grad":
+            self._interpreter = _FUNCTORCH.CGradInterpreterPtr(interpreter)
+            self._mode = None if self._interpreter.prevGradMode() else torch.no_grad()
+        elif self.kind == "jvp":
+            self._interpreter = _FUNCTORCH.CJvpInterpreterPtr(interpreter)
+            self._was_enabled = self._interpreter.prevFwdGradMode()
+
+    def lift(self, tensor: torch.Tensor) -> Any:
+        return tensor if self.kind == "functionalize" else self._interpreter.lift(tensor)
+
+    def unwrap(self, tensor: torch.Tensor) -> Any:
+        """The tensor as the outer transforms see it; under vmap, with its batch axis or None."""
+        if self.kind == "vmap":
+            return _FUNCTORCH._unwrap_batched(tensor, self.level)
+        if self.kind != "functionalize":
+            return _FUNCTORCH._unwrap_for_grad(tensor, self.level)
+        if _FUNCTORCH.maybe_get_level(tensor) != self.level:
+            return tensor
+        _sync(tensor)
+        return _FUNCTORCH._unwrap_functional_tensor(tensor, True)
+
+    def wrap(self, tensor: torch.Tensor) -> Any:
+        """Undoes `unwrap`; under vmap, for a batch along the first axis."""
+        if self.kind == "vmap":
+            return _FUNCTORCH._add_batch_dim(tensor, 0, self.level)
+        if self.kind == "functionalize":
+            return _FUNCTORCH._wrap_functional_tensor(tensor, self.level)
+        return _FUNCTORCH._wrap_for_grad(tensor, self.level)
+
+    def __enter__(self) -> None:
+        if self.kind == "jvp" and not self._was_enabled:
+            self._mode = _set_forward_gradients(False)
+        if self._mode is not None:
+            self._mode.__enter__()
+        self._layer = _FUNCTORCH.pop_dynamic_layer_stack()
+
+    def __exit__(self, *error: object) -> None:
+        _FUNCTORCH.push_dynamic_layer_stack(self._layer)
+        if self._mode is not None:
+            self._mode.__exit__(*error)
+
+
+class LegacyVmap(contextlib.nullcontext[None]):
+    """The older vmap, behind `is_grads_batched` and `vectorize`, with the methods of `Transform`."""
+
+    kind = "vmap"
+
+    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+        super().__init__()
+        # It tells neither its level nor its size, but taking a level from a tensor that lacks it
+        # makes an axis of the size that is asked for.
+        deepest = _enter_legacy_vmap() - 1
+        _leave_legacy_vmap()
+        levels = range(deepest, 0, -1) or range(1, 64)
+        self.level = next(k for k in levels if any(self._has(tensor, k) for tensor in tensors))
+
+    @staticmethod
+    def _has(tensor: torch.Tensor, level: int) -> bool:
+        sizes = [_remove_legacy_batch(tensor, level, size, 0).shape[0] for size in (1, 2)]
+        return sizes != [1, 2]
+
+    def unwrap(self, tensor: torch.Tensor) -> Any:
+        if not self._has(tensor, self.level):
+            return tensor, None
+        return _remove_legacy_batch(tensor, self.level, 1, 0), 0
+
+    def wrap(self, tensor: torch.Tensor) -> Any:
+        return _add_legacy_batch(tensor, 0, self.level)
+
+
+def innermost_transform(tensors: Sequence[torch.Tensor]) -> Any:
+    """The transform that sees an operation on these tensors first, if there is one."""
+    for tensor in tensors:
+        if _FUNCTORCH.is_legacy_batchedtensor(tensor):
+            return LegacyVmap(tensors)
+    return Transform(_FUNCTORCH.peek_interpreter_stack()) if in_transform() else None
+
+
+def has_derivative(tensor: torch.Tensor) -> bool:
+    """Whether autograd or any active transform, however far out, differentiates the tensor."""
+    if tensor.requires_grad and torch.is_grad_enabled():
+        return True
+    transform = innermost_transform([])
+    batches = transform is not None and transform.kind == "vmap"
+    if in_forward_mode() and not batches and _FORWARD.unpack_dual(tensor).tangent is not None:
+        return True
+    if transform is None:
+        return False
+    if _FUNCTORCH.maybe_get_level(tensor) == transform.level:
+        tensor = _FUNCTORCH.get_unwrapped(tensor)
+    with transform:
+        return has_derivative(tensor)
+
+
+def is_wrapped(tensor: torch.Tensor) -> bool:
+    """Whether a transform has wrapped the tensor, so that it has no memory of its own."""
+    return bool(
+        _FUNCTORCH.is_functorch_wrapped_tensor(tensor) or _FUNCTORCH.is_legacy_batchedtensor(tensor)
+    )
+
+
+def without_transforms(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor inside all its wrappers, with an axis for each vmap."""
+    while _FUNCTORCH.is_functorch_wrapped_tensor(tensor):
+        tensor = _FUNCTORCH.get_unwrapped(tensor)
+    return tensor
+
+
+# Tracers
+
+
+def is_intercepted() -> bool:
+    """Whether a tracer or a dispatch mode wants to see every operator."""
+    return bool(_dispatch_modes() or is_jit_tracing() or _modes_before_dispatch())
+
+
+def is_watched() -> bool:
+    """Whether anything but reverse mode has a say in an operation."""
+    return bool(
+        in_transform()
+        or _FORWARD._current_level >= 0
+        or frame_hook()
+        or is_intercepted()
+        or torch.is_autocast_enabled("cpu")
+    )
+
+
+def is_recorded() -> bool:
+    """Whether operators are being written into a graph that will run later."""
+    tracer = "torch.fx.experimental.proxy_tensor"
+    return tracer in sys.modules and find(f"{tracer}.get_proxy_mode")() is not None
+
+
+def is_symbolic(size: Any) -> bool:
+    return isinstance(size, torch.SymInt) and size.node.maybe_as_int() is None
+
+
+def example_size(size: Any) -> int:
+    """The value of a size in the example that is being traced, with no guard if it has one."""
+    hint = size.node.hint if isinstance(size, torch.SymInt) else size
+    return operator.index(size if hint is None else hint)
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """A context in which no transform, tracer or mode sees an operator."""
+    with torch.inference_mode(False), _without_transforms(), _without_dispatch():
+        yield
+
+
+def lasting_tensor(array: Any) -> torch.Tensor:
+    """A tensor on the array's memory that belongs to no transform or mode now active."""
+    if not (in_transform() or is_intercepted() or torch.is_inference_mode_enabled()):
+        return torch.from_numpy(array)
+    with unobserved():
+        return torch.from_numpy(array)
+
+
+# Dynamo. Importing it takes a second, so we never cause that.
+
+
+def constant_while_compiling(function: _F) -> _F:
+    """`torch.compiler.assume_constant_result`, which would import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def hidden_from_compiler(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, such that Dynamo compiles neither it nor anything that it calls."""
+    disable: Callable[..., Callable[..., Any]] = torch.compiler.disable
+    return disable(function) if COMPILER in sys.modules else function
+
+
+def _reflected_operators() -> dict[Any, Any]:
+    return getattr(sys.modules[COMPILER].variables.builtin, "BUILTIN_TO_TENSOR_RFN_MAP", {})
+
+
+def mend_compiler() -> None:
+    """Teaches Dynamo two things about classes with `__torch_function__`."""
+    # It rewrites `A @ x` as a method of `x`, but knows no reflected `matmul`, and so would
+    # compute `x @ A`.
+    matmuls = (operator.matmul, operator.imatmul)
+    _reflected_operators().update(dict.fromkeys(matmuls, torch.Tensor.__rmatmul__))
+    # It breaks the graph at `torch.sparse` functions, which it does not know to be overridable.
+    overridable = getattr(sys.modules[COMPILER].variables.torch, "get_overridable_functions", set)()
+    names = ("mm", "sum", "addmm", "sampled_addmm", "softmax", "log_softmax")
+    overridable.update(getattr(torch.sparse, name) for name in names)
+
+
+@constant_while_compiling
+def compiler_keeps_operand_order() -> bool:
+    """Whether the `@` that Dynamo is tracing has its operands as they were written."""
+    return operator.matmul in _reflected_operators()
+
+
+# Distributed training
+
+
+def running_ddp() -> Any:
+    """The `DistributedDataParallel` whose forward pass is running, if one is."""
+    return torch.nn.parallel.DistributedDataParallel._active_ddp_module
+
+
+def ddp_syncs_buffers(wrapper: Any) -> bool:
+    """Whether each forward pass starts by overwriting the buffers with one rank's."""
+    return bool(wrapper.broadcast_buffers)
+
+
+def ddp_ranks_may_diverge(wrapper: Any) -> bool:
+    """Whether a rank may leave out a module, or a whole step, that another one runs."""
+    return bool(
+        wrapper.find_unused_parameters or wrapper.static_graph or wrapper._join_config.enable
+    )
+
+
+def resize_parameter(parameter: torch.Tensor, shape: torch.Size) -> None:
+    """Gives a parameter another shape, with undefined values. Optimisers go on holding it."""
+    if parameter.shape != shape:
+        resized, parameter.grad = parameter.new_empty(shape), None
+        # A live graph keeps the parameter's accumulator, which remembers the old shape. Only a
+        # change of type makes PyTorch replace it.
+        other = torch.float16 if parameter.dtype == torch.float32 else torch.float32
+        parameter.data = parameter.new_empty(0, dtype=other)
+        parameter.data = resized

@@ -1,0 +1,31 @@
+"""The general route of an operation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._arguments.arrays import unified
+from .._backends.base import Array, Leaves, is_compiling
+from . import eager
+from .eager import Result, Structure
+
+
+def apply(
+    name: str,
+    structures: Sequence[Structure],
+    args: tuple[Any, ...],
+    arrays: Leaves,
+    residuals: Array = None,
+) -> Result:
+    """Runs the operation `name` on `arrays`. Any further structures are those of masks."""
+    if not arrays:
+        raise ValueError(f"{name}: at least one tensor is needed")
+    xp, arrays = unified(name, arrays)
+    if is_compiling() or xp.is_symbolic(array.shape for array in arrays):
+        from .graph import apply_in_graph
+
+        result = apply_in_graph(name, structures, args, arrays, residuals)
+        if result is not None:
+            return result
+    return eager.apply(xp, name, structures, args, arrays, residuals)

@@ -1,0 +1,75 @@
+"""Planning an operation on its real patterns and sizes, and running it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+from .. import _core
+from .._arguments.indices import subscript
+from .._backends.base import Array, Backend, Leaves, Shape, uncompiled
+from .pattern import Pattern, wrapped
+
+Structure: TypeAlias = tuple[Pattern | None, Shape, Shape]
+"""A pattern with its batch and dense shapes. Without a pattern it is a dense array's shape."""
+Result: TypeAlias = tuple[tuple[Pattern, Shape, Shape] | None, Array, Array]
+"""The structure of a sparse result, the result's array, and the residuals."""
+
+_PRODUCTS = ("matmul", "sampled_matmul")
+
+
+def converted(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The arguments, with those that index as the core takes them."""
+    if name == "index":
+        return tuple([subscript(item) for item in args])
+    return (args[0], subscript(args[1])) if name == "index_select" else args
+
+
+def plan(
+    xp: Backend, name: str, structures: Sequence[Structure], args: tuple[Any, ...]
+) -> _core.Call:
+    operands = [(None if p is None else p._native, batch, dense) for p, batch, dense in structures]
+    return _core.plan(name, operands, converted(name, args), xp.threads())
+
+
+def result_of(call: _core.Call) -> tuple[Pattern, Shape, Shape] | None:
+    result = call.result
+    return None if result is None else (wrapped(result[0]), result[1], result[2])
+
+
+def together(xp: Backend, name: str, arrays: Leaves) -> tuple[Leaves, str]:
+    """The arrays on one device, and their common type."""
+    if len(arrays) == 1:
+        return arrays, xp.dtype(arrays[0])
+    devices = [] if xp.places_operands else [xp.device(array) for array in arrays]
+    if any(device != devices[0] for device in devices):
+        # As in PyTorch, a single number may live on the host.
+        pairs = zip(arrays, devices, strict=True)
+        found = sorted({str(device) for x, device in pairs if x.ndim or str(device) != "cpu"})
+        if len(found) > 1:
+            raise ValueError(f"{name}: the operands are on different devices, {found}")
+        arrays = [xp.to(array, device=found[0]) for array in arrays]
+    return arrays, xp.common_dtype(arrays)
+
+
+def finished(xp: Backend, name: str, output: Array, dtype: str) -> Array:
+    return xp.cast(output, xp.product_dtype(output, dtype) if name in _PRODUCTS else dtype)
+
+
+def run(xp: Backend, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Result:
+    arrays, common = together(xp, call.name, arrays)
+    working, dtype = call.types(common, xp.default_float(), xp.widest_int())
+    outputs, left = xp.run(call, [xp.cast(array, working) for array in arrays], residuals)
+    return result_of(call), finished(xp, call.name, outputs[0], dtype), left
+
+
+@uncompiled
+def apply(
+    xp: Backend,
+    name: str,
+    structures: Sequence[Structure],
+    args: tuple[Any, ...],
+    arrays: Leaves,
+    residuals: Array,
+) -> Result:
+    return run(xp, plan(xp, name, structures, args), arrays, residuals)

@@ -1,0 +1,215 @@
+"""How an operation enters a PyTorch graph that must hold for other patterns or sizes.
+
+Dynamo reads this code, and cannot enter the core. So the core is asked while tracing, through
+functions whose results count as constants, and the graph gets one operator.
+
+Where the core can say what the result is for every pattern, the patterns are inputs of the graph.
+Otherwise the result has a pattern of its own, and the graph is guarded on those of the operands.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+from .. import _core
+from .._backends.base import Array, Leaves, Shape
+from .._backends.select import backend_of
+from .._backends.torch import dynamo, private
+from .._backends.torch.backend import BACKEND
+from .._backends.torch.operator import flattened, in_full
+from . import eager
+from .eager import Result, Structure
+from .pattern import Pattern, with_id, wrapped
+
+_core.serve_compiler(wrapped, private.lasting_tensor)
+
+_REFUSALS = (ValueError, IndexError, TypeError, MemoryError)
+
+
+def _is_static(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return all(_is_static(item) for item in value)
+    if isinstance(value, slice):
+        return _is_static((value.start, value.stop, value.step))
+    return value is None or value is Ellipsis or isinstance(value, (int, float, str, torch.SymInt))
+
+
+def _fixed(value: Any) -> Any:
+    """`value` with its symbolic numbers fixed, and so guarded on."""
+    if isinstance(value, (tuple, list)):
+        return tuple([_fixed(item) for item in value])
+    if isinstance(value, slice):
+        return slice(*_fixed((value.start, value.stop, value.step)))
+    if isinstance(value, float):
+        return guard_scalar(value)
+    is_size = isinstance(value, (int, torch.SymInt)) and not isinstance(value, bool)
+    return operator.index(value) if is_size else value
+
+
+class _Node(NamedTuple):
+    """What the graph needs to know of a call."""
+
+    text: str
+    working: str
+    dtype: str
+    has_residuals: bool
+    is_reshape: bool
+
+
+def _node(call: _core.Call, common: str) -> tuple[Any, ...]:
+    types = call.types(common, BACKEND.default_float(), BACKEND.widest_int())
+    is_reshape = all(step[0] == "reshape" for step in call.listed()[0])
+    return call.describe()[0], *types, call.has_residuals, is_reshape
+
+
+@private.constant_while_compiling
+def _inferred(name: str, forms: Any, args: Any, examples: Any, common: str) -> Any:
+    sizes, symbolic = [size for size, _ in examples], [flag for _, flag in examples]
+    try:
+        found = _core.infer(name, forms, eager.converted(name, args), sizes, symbolic)
+        return found and (_node(found[0], common), *found[1:])
+    except _REFUSALS:
+        return None
+
+
+class _Planned:
+    """A call on real patterns. Dynamo keeps this, and with it the result's pattern."""
+
+    def __init__(self, call: _core.Call, common: str, ids: Sequence[str | None]) -> None:
+        self.node, self.shape, self.result = (
+            _node(call, common),
+            call.shapes[0],
+            eager.result_of(call),
+        )
+        own = self.result and self.result[0]._id
+        self.same_as = ids.index(own) if own and own in ids else None
+
+
+@private.constant_while_compiling
+def _planned(name: str, described: Any, args: Any, common: str) -> _Planned | None:
+    structures = [(id and with_id(id), batch, dense) for id, batch, dense in described]
+    try:
+        call = eager.plan(BACKEND, name, structures, args)
+        return _Planned(call, common, [id for id, _, _ in described])
+    except _REFUSALS:
+        # Planning again outside the graph raises it with its own type.
+        return None
+
+
+@private.constant_while_compiling
+def _in_full(id: str) -> torch.Tensor:
+    return in_full(with_id(id)._native)
+
+
+def _tensor_of(pattern: Pattern) -> torch.Tensor:
+    if torch.compiler.is_exporting() or not torch.compiler.is_dynamo_compiling():
+        return _in_full(pattern._id)
+    handle: torch.Tensor = pattern._native.handle
+    return handle
+
+
+def _described(structures: Sequence[Structure]) -> tuple[list[Pattern], tuple[Any, ...], list[int]]:
+    """The distinct patterns, the forms of the operands, and their sizes."""
+    patterns: list[Pattern] = []
+    forms: list[Any] = []
+    sizes: list[int] = []
+    for pattern, batch, dense in structures:
+        if pattern is None:
+            forms.append(len(dense))
+            sizes.extend(dense)
+            continue
+        same = [k for k, known in enumerate(patterns) if known is pattern]
+        if not same:
+            patterns.append(pattern)
+        ranks = len(batch), len(pattern.shape), len(dense)
+        forms.append(
+            (
+                same[0] if same else len(patterns) - 1,
+                pattern.layout,
+                _fixed(pattern.blocksize),
+                ranks,
+            )
+        )
+        sizes.extend([*batch, *pattern.shape, *dense])
+    return patterns, tuple(forms), sizes
+
+
+def _for_any_pattern(
+    inferred: Any, structures: Sequence[Structure], sizes: list[int]
+) -> tuple[Any, Shape]:
+    """The structure of the result and the shape of its array, under the guards that they need."""
+    _, operand, transposed, before, after, compared, is_static = inferred
+    if is_static:
+        _fixed(sizes)
+    for first, second in compared:
+        if sizes[first] == sizes[second]:
+            pass
+    batch, dense = [tuple([sizes[~k] if k < 0 else k for k in part]) for part in (before, after)]
+    if operand is None:
+        return None, batch
+    pattern: Any = structures[operand][0]
+    pattern = pattern._native.transposed if transposed else pattern
+    return (pattern, batch, dense), batch + pattern._values_shape + dense
+
+
+def apply_in_graph(
+    name: str,
+    structures: Sequence[Structure],
+    args: tuple[Any, ...],
+    arrays: Leaves,
+    residuals: Array,
+) -> Result | None:
+    """None if the operation must run outside the graph."""
+    if not _is_static(args):
+        return None
+    # Dynamo holds NumPy's arrays as tensors too.
+    is_numpy = backend_of(arrays[0]).name == "numpy"
+    arrays, common = eager.together(
+        BACKEND, name, [torch.from_numpy(x) if is_numpy else x for x in arrays]
+    )
+    args, (patterns, forms, sizes) = _fixed(args), _described(structures)
+    inferred = _inferred(name, forms, args, tuple([dynamo.example(size) for size in sizes]), common)
+    if inferred is not None:
+        node, (result, shape) = _Node(*inferred[0]), _for_any_pattern(inferred, structures, sizes)
+    else:
+        described = [(None if p is None else p._id, batch, dense) for p, batch, dense in structures]
+        planned = _planned(name, _fixed(described), args, common)
+        if planned is None:
+            return None
+        node, result, shape = _Node(*planned.node), planned.result, _fixed(planned.shape)
+        if planned.same_as is not None:
+            result = structures[planned.same_as][0], result[1], result[2]
+
+    inputs, keep = [BACKEND.cast(array, node.working) for array in arrays], name == "factorize"
+    if node.is_reshape and len(inputs) == 1:
+        outputs = [inputs[0] if inputs[0].shape == shape else inputs[0].reshape(shape)]
+    else:
+        tensors = [_tensor_of(pattern) for pattern in patterns]
+        given = residuals if node.has_residuals and isinstance(residuals, torch.Tensor) else None
+        outputs = torch.ops.sparsa.call.default(
+            node.text, sizes, flattened([shape]), tensors, inputs, given, keep
+        )
+    values = eager.finished(BACKEND, name, outputs[0], node.dtype)
+    return (
+        result,
+        values.numpy() if is_numpy else values,
+        outputs[1] if keep and not is_numpy else None,
+    )
+
+
+@private.constant_while_compiling
+def _index_array(id: str, which: tuple[bool, ...]) -> torch.Tensor:
+    native = with_id(id)._native
+    return private.lasting_tensor(native.compressed(*which) if which else native.indices())
+
+
+def index_array_in_graph(pattern: Pattern, which: tuple[bool, ...], values: Array) -> Array:
+    array = _index_array(pattern._id, which)
+    if backend_of(values).name == "numpy":
+        return array.clone().numpy()
+    return array.to(values.device, copy=True)

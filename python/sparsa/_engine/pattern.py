@@ -1,0 +1,107 @@
+"""The stored positions of a sparse tensor."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._arguments.indices import index_array
+from .._backends.base import Shape, uncompiled
+from .._pickling import packed, pickled, unpacked, unpickled
+
+_WRAPPERS: weakref.WeakValueDictionary[int, Pattern] = weakref.WeakValueDictionary()
+
+
+class Pattern:
+    """The stored positions of a sparse tensor: sorted, distinct, immutable and shared.
+
+    Take one from a tensor's `pattern`. Patterns are hashable, and equal when their layout, shape
+    and positions are. Plans for the operations on a pattern are cached in it, and freed with it.
+    """
+
+    # Plain attributes, since Dynamo cannot read a property of a pattern planned while it traces.
+    shape: Shape
+    """The sizes of the sparse dimensions."""
+    layout: str
+    """`"coo"`, `"csr"`, `"csc"`, `"bsr"` or `"bsc"`."""
+    blocksize: tuple[int, int]
+    """The rows and columns of a block; `(1, 1)` outside the block layouts."""
+    nnz: int
+    """The number of stored positions, the padding of blocks included."""
+
+    _native: _core.Pattern
+    _values_shape: Shape
+    # A compiled graph that holds for this pattern alone is guarded on this text.
+    _id: str
+
+    def __init__(self) -> None:
+        raise TypeError("Pattern: take one from a tensor, or from an Assembly")
+
+    def _adopt(self, native: _core.Pattern) -> None:
+        names = ("layout", "shape", "blocksize", "nnz", "_values_shape")
+        self.__dict__.update(zip(names, native.describe(), strict=True))
+        self.__dict__.update(_native=native, _id=str(native.id))
+        _WRAPPERS[native.id] = self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not name.startswith("_"):
+            raise AttributeError(f"Pattern: {name} cannot be set; a pattern never changes")
+        self.__dict__[name] = value
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Pattern) and _equal(self, other))
+
+    def __hash__(self) -> int:
+        return self._native.fingerprint()
+
+    def __repr__(self) -> str:
+        blocks = f", blocksize={self.blocksize}" if self.layout in ("bsr", "bsc") else ""
+        return f"Pattern(shape={self.shape}, nnz={self.nnz}, layout={self.layout!r}{blocks})"
+
+    def __copy__(self) -> Pattern:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Pattern:
+        return self
+
+    def _arrays(self) -> list[NDArray[np.int64]]:
+        """The coordinates of COO, or the offsets and indices of a compressed layout."""
+        if self.layout == "coo":
+            return [self._native.indices()]
+        by_column = self.layout in ("csc", "bsc")
+        return [self._native.compressed(by_column, offsets) for offsets in (True, False)]
+
+    def __getstate__(self) -> dict[str, Any]:
+        arrays = [packed(array) for array in self._arrays()]
+        return pickled(
+            layout=self.layout, shape=self.shape, blocksize=self.blocksize, arrays=arrays
+        )
+
+    def __setstate__(self, state: object) -> None:
+        layout, shape, blocksize, arrays = unpickled(
+            "Pattern", state, layout=str, shape=tuple, blocksize=tuple, arrays=list
+        )
+        arrays = [index_array("Pattern", "an index array", unpacked("Pattern", x)) for x in arrays]
+        self._adopt(_core.Pattern.restored(layout, shape, blocksize, arrays))
+
+
+@uncompiled
+def _equal(left: Pattern, right: Pattern) -> bool:
+    return left._native.equals(right._native)
+
+
+def wrapped(native: _core.Pattern) -> Pattern:
+    """The one Python object for a pattern of the core."""
+    pattern = _WRAPPERS.get(native.id)
+    if pattern is None:
+        pattern = Pattern.__new__(Pattern)
+        pattern._adopt(native)
+    return pattern
+
+
+def with_id(id: str) -> Pattern:
+    return _WRAPPERS[int(id)]

@@ -1,0 +1,1 @@
+"""Other libraries' sparse arrays, and what the frameworks are told about ours."""

@@ -1,0 +1,32 @@
+"""The methods of `SparseTensor` that need another library. Each imports it when first used."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from .._tensor.tensor import SparseTensor
+
+
+def to_scipy(tensor: SparseTensor) -> Any:
+    from .scipy import to_scipy
+
+    return to_scipy(tensor)
+
+
+def to_torch_sparse(tensor: SparseTensor) -> Any:
+    from .torch_sparse import to_torch_sparse
+
+    return to_torch_sparse(tensor)
+
+
+def to_jax_sparse(tensor: SparseTensor) -> Any:
+    from .jax_sparse import to_jax_sparse
+
+    return to_jax_sparse(tensor)
+
+
+def torch_function(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from .torch_functions import dispatch
+
+    return dispatch(func, args, kwargs)

@@ -1,0 +1,29 @@
+"""What JAX is told as soon as it is imported."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import jax
+
+from .._backends.select import backend_named
+from .._tensor.tensor import SparseTensor
+from . import structure
+
+
+def _flatten_with_keys(tensor: SparseTensor) -> tuple[list[Any], Any]:
+    return [(jax.tree_util.GetAttrKey("_values"), tensor._values)], structure.flatten(tensor)[1]
+
+
+def register() -> None:
+    jax.tree_util.register_pytree_with_keys(
+        SparseTensor, _flatten_with_keys, structure.unflatten, structure.flatten
+    )
+    # The backend registers the custom call, which an exported program needs.
+    backend_named("jax")
+    jax.export.register_pytree_node_serialization(
+        SparseTensor,
+        serialized_name=structure.NAME,
+        serialize_auxdata=lambda context: structure.dumps(context).encode(),
+        deserialize_auxdata=structure.loads,
+    )

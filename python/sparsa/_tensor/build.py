@@ -1,0 +1,259 @@
+"""Constructors. They copy their arguments, accept any order, and sum duplicates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import _core
+from .._arguments.arrays import as_array, as_values
+from .._arguments.checks import is_scalar
+from .._arguments.indices import index_array, layout_name
+from .._backends.base import Array, is_compiling, uncompiled
+from .._backends.select import backend_of
+from .._engine import eager
+from .._engine.pattern import Pattern, wrapped
+from .._errors import blaming
+from .._pickling import packed, pickled, unpacked, unpickled
+from .tensor import SparseTensor
+
+
+def assembled(assembly: _core.Assembly, values: Array, batch_dims: int = 0) -> SparseTensor:
+    call = assembly.call(values.shape, batch_dims)
+    tensor: SparseTensor = SparseTensor._wrapped(eager.run(backend_of(values), call, [values]))
+    return tensor
+
+
+def _finished(tensor: SparseTensor, requires_grad: bool) -> SparseTensor:
+    """A leaf if one is asked for. Values that already have a history keep it."""
+    if not requires_grad:
+        return tensor
+    if tensor.requires_grad:
+        tensor.values().retain_grad()
+        return tensor
+    # Detaching would drop a tangent of forward mode.
+    has_tangent = tensor._backend.has_derivative(tensor.values())
+    return (tensor.clone() if has_tangent else tensor.detach()).requires_grad_()
+
+
+def _coordinates(
+    reusable: bool, indices: Any, shape: Any, layout: Any, blocksize: Any
+) -> _core.Assembly:
+    array = index_array("Assembly" if reusable else "coo_tensor", "indices", indices)
+    if array.ndim == 1:
+        # A flat list is one sparse dimension, but an empty one fits every dimension of the shape.
+        count = 1 if shape is None or array.size else max(len(shape), 1)
+        array = array.reshape(count, array.size)
+    options = (shape, layout_name(layout) or "coo", blocksize, backend_of(indices).threads())
+    return _core.Assembly.coordinates(reusable, array, *options)
+
+
+class Assembly:
+    """Indices that are sorted once, for values that arrive again and again in their order.
+
+    `Assembly(indices, shape)(values)` is `coo_tensor(indices, values, shape)`, in `layout` if one
+    is given. Every result shares `pattern`, and with it the plans cached there.
+    """
+
+    @uncompiled
+    def __init__(
+        self,
+        indices: Any,
+        shape: Sequence[int] | None = None,
+        *,
+        layout: Any = None,
+        blocksize: Sequence[int] | None = None,
+    ) -> None:
+        self._native = _coordinates(True, indices, shape, layout, blocksize)
+        self._pattern, self._dense = wrapped(self._native.pattern), self._native.dense
+
+    @property
+    def pattern(self) -> Pattern:
+        """The pattern of every result."""
+        return self._pattern
+
+    def __call__(self, values: Any, batch_dims: int = 0) -> SparseTensor:
+        """Sums `values` into place. Their first `batch_dims` axes become a batch."""
+        array = as_array("Assembly", "values", values)
+        if is_compiling():
+            masks = [(mask, (), ()) for mask in (self._pattern, self._native.incidence)]
+            result = SparseTensor._run("assemble", [array], (batch_dims, False, self._dense), masks)
+            tensor: SparseTensor = SparseTensor._wrapped(result)
+            return tensor
+        return assembled(self._native, array, batch_dims)
+
+    def __copy__(self) -> Assembly:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Assembly:
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled(
+            indices=packed(self._pattern._native.indices()[:, self._native.slots()]),
+            shape=self._pattern.shape,
+            layout=self._pattern.layout,
+            blocksize=self._pattern.blocksize,
+        )
+
+    def __setstate__(self, state: object) -> None:
+        stored, shape, layout, blocksize = unpickled(
+            "Assembly", state, indices=dict, shape=tuple, layout=str, blocksize=tuple
+        )
+        indices = unpacked("Assembly", stored)
+        Assembly.__init__(self, indices, shape, layout=layout, blocksize=blocksize)
+
+
+@uncompiled
+def coo_tensor(
+    indices: Any,
+    values: Any,
+    shape: Sequence[int] | None = None,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """A tensor from `indices` of shape `(sparse_dim, nnz)` and `values` of shape `(nnz, *dense)`.
+
+    `shape` includes the dense dimensions, and by default just holds the indices. The result is
+    differentiable in `values`, and each duplicate gets the full gradient of its entry.
+    """
+    array = as_values("coo_tensor", values, dtype, device, requires_grad)
+    return _finished(
+        assembled(_coordinates(False, indices, shape, None, None), array), requires_grad
+    )
+
+
+@uncompiled
+def compressed_tensor(
+    layout: str,
+    arrays: tuple[Any, Any, Any],
+    shape: Sequence[int] | None,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    name = f"{layout}_tensor"
+    names = ("ccol_indices", "row_indices") if layout[2] == "c" else ("crow_indices", "col_indices")
+    values = as_values(name, arrays[2], dtype, device, requires_grad)
+    indices = [index_array(name, names[k], arrays[k]) for k in range(2)]
+    assembly = _core.Assembly.compressed(
+        layout, indices, shape, values.shape, backend_of(values).threads()
+    )
+    return _finished(assembled(assembly, values), requires_grad)
+
+
+def csr_tensor(
+    crow_indices: Any,
+    col_indices: Any,
+    values: Any,
+    shape: Sequence[int] | None = None,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """A matrix from row offsets, column indices and values; otherwise as `coo_tensor`."""
+    arrays = (crow_indices, col_indices, values)
+    return compressed_tensor("csr", arrays, shape, dtype, device, requires_grad)
+
+
+def csc_tensor(
+    ccol_indices: Any,
+    row_indices: Any,
+    values: Any,
+    shape: Sequence[int] | None = None,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """A matrix from column offsets, row indices and values; otherwise as `coo_tensor`."""
+    arrays = (ccol_indices, row_indices, values)
+    return compressed_tensor("csc", arrays, shape, dtype, device, requires_grad)
+
+
+def bsr_tensor(
+    crow_indices: Any,
+    col_indices: Any,
+    values: Any,
+    shape: Sequence[int] | None = None,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """As `csr_tensor`, with indices of blocks and `values` of shape `(blocks, rows, cols)`."""
+    arrays = (crow_indices, col_indices, values)
+    return compressed_tensor("bsr", arrays, shape, dtype, device, requires_grad)
+
+
+def bsc_tensor(
+    ccol_indices: Any,
+    row_indices: Any,
+    values: Any,
+    shape: Sequence[int] | None = None,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """As `csc_tensor`, with indices of blocks and `values` of shape `(blocks, rows, cols)`."""
+    arrays = (ccol_indices, row_indices, values)
+    return compressed_tensor("bsc", arrays, shape, dtype, device, requires_grad)
+
+
+@uncompiled
+def diags(
+    diagonals: Any,
+    offsets: int | Sequence[int] = 0,
+    shape: Sequence[int] | None = None,
+    *,
+    layout: Any = None,
+    blocksize: Sequence[int] | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """A matrix from one diagonal and its offset, or from sequences of both, as in SciPy.
+
+    Given a `shape`, a diagonal may be one number. Without one the matrix is square.
+    """
+    places = index_array("diags", "offsets", offsets)
+    if places.ndim == 0:
+        nested = isinstance(diagonals, (list, tuple)) and len(diagonals) == 1
+        diagonals = diagonals if nested and not is_scalar(diagonals[0]) else [diagonals]
+    try:
+        count = len(diagonals)
+    except TypeError:
+        raise TypeError(f"diags: diagonals is {diagonals!r}, but a sequence is needed") from None
+    if count != places.size:
+        raise ValueError(f"diags: there are {count} diagonals for {places.size} offsets")
+    arrays = [as_values("diags", each, dtype, device, requires_grad) for each in diagonals]
+    options = (places.ravel().tolist(), shape, layout_name(layout) or "coo", blocksize)
+    return _finished(SparseTensor._apply("diags", arrays, *options), requires_grad)
+
+
+@blaming("eye")
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    layout: Any = None,
+    blocksize: Sequence[int] | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """The `n` × `m` matrix, square by default, with ones on its diagonal."""
+    return diags(
+        1.0,
+        0,
+        (n, n if m is None else m),
+        layout=layout,
+        blocksize=blocksize,
+        dtype=dtype,
+        device=device,
+        requires_grad=requires_grad,
+    )

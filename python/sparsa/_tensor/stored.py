@@ -1,0 +1,143 @@
+"""The state of a sparse tensor, and how an operation is planned and run on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._arguments.arrays import as_array, converted
+from .._backends.base import Array, Backend, Shape, is_compiling, uncompiled
+from .._backends.select import backend_of
+from .._engine.apply import apply
+from .._engine.eager import Result, Structure, result_of
+from .._engine.pattern import Pattern
+from .._errors import blaming
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+
+class Stored:
+    """A pattern and its values. `SparseTensor` adds the operations."""
+
+    _pattern: Pattern
+    _values: Array
+    _batch: Shape
+    _dense: Shape
+
+    @classmethod
+    def _make(cls, pattern: Pattern, batch: Shape, dense: Shape, values: Array) -> Self:
+        """Checks nothing: transforms rebuild tensors around values with extra axes, or none."""
+        tensor = object.__new__(cls)
+        tensor._pattern, tensor._batch, tensor._dense = pattern, batch, dense
+        tensor._values = values
+        return tensor
+
+    @classmethod
+    def _around(cls, operation: str, pattern: Pattern, values: Any, batch_dims: int) -> Self:
+        """Checks that `values` fit the pattern after `batch_dims` axes."""
+        values = as_array(operation, "values", values)
+        shape, stored = tuple(values.shape), pattern._values_shape
+        # The comparison is one that a compiler can follow; the core says what is wrong.
+        fits = isinstance(batch_dims, int) and batch_dims >= 0
+        if fits and shape[batch_dims : batch_dims + len(stored)] == stored:
+            dense = shape[batch_dims + len(stored) :]
+        else:
+            dense = _dense_shape(operation, pattern, shape, batch_dims)
+        return cls._make(pattern, shape[:batch_dims], dense, values)
+
+    def _like(self, values: Array) -> Self:
+        return self._make(self._pattern, self._batch, self._dense, values)
+
+    def _to(self, operation: str, dtype: Any, device: Any = None) -> Self:
+        values = converted(operation, self._values, dtype, device)
+        return self if values is self._values else self._like(values)
+
+    def _is_whole(self) -> bool:
+        expected = self._batch + self._pattern._values_shape + self._dense
+        return tuple(getattr(self._values, "shape", (None,))) == expected
+
+    def _checked(self, operation: str) -> Array:
+        """The values, if they have the shape that this tensor was made with."""
+        if not self._is_whole():
+            expected = self._batch + self._pattern._values_shape + self._dense
+            raise ValueError(
+                f"{operation}: a transform gave this tensor values of shape "
+                f"{tuple(getattr(self._values, 'shape', ()))} in place of {expected}, and it is "
+                "not known which axes are new; read `values()` and `pattern`, or name leading "
+                "axes with `with_values(v, batch_dims=...)`"
+            )
+        return self._values
+
+    @classmethod
+    def _apply(
+        cls, name: str, operands: Sequence[Any], *args: Any, mask: Structure | None = None
+    ) -> Any:
+        """Plans and runs the operation `name`. A mask lends its structure and no values."""
+        if operands and not is_compiling():
+            native = mask and (mask[0] and mask[0]._native, mask[1], mask[2])
+            first = operands[0]._values if isinstance(operands[0], Stored) else operands[0]
+            found = backend_of(first).shortcut(name, operands, args, native)
+            if found is not None:
+                result = result_of(found[0])
+                return found[1] if result is None else cls._make(*result, found[1])
+        return cls._wrapped(cls._run(name, operands, args, [] if mask is None else [mask]))
+
+    @staticmethod
+    def _run(
+        name: str,
+        operands: Sequence[Any],
+        args: tuple[Any, ...],
+        masks: Sequence[Structure] = (),
+        residuals: Array = None,
+    ) -> Result:
+        """The general route, which also takes and gives residuals."""
+        structures: list[Structure] = []
+        arrays = []
+        for operand in operands:
+            if isinstance(operand, Stored):
+                arrays.append(operand._checked(name))
+                structures.append((operand._pattern, operand._batch, operand._dense))
+            else:
+                arrays.append(as_array(name, "an operand", operand))
+                structures.append((None, (), tuple(arrays[-1].shape)))
+        return apply(name, [*structures, *masks], args, arrays, residuals)
+
+    @classmethod
+    def _wrapped(cls, result: Result) -> Any:
+        structure, values, _ = result
+        return (
+            values
+            if structure is None
+            else cls._make(structure[0], structure[1], structure[2], values)
+        )
+
+    def _do(self, name: str, *args: Any) -> Any:
+        return self._apply(name, [self], *args)
+
+    @property
+    def _backend(self) -> Backend:
+        return backend_of(self._values)
+
+
+@uncompiled
+def _dense_shape(operation: str, pattern: Pattern, shape: Shape, batch_dims: int) -> Shape:
+    return blaming(operation)(pattern._native.dense_shape)(shape, batch_dims)
+
+
+def mask_structure(operation: str, mask: object) -> Structure:
+    """The structure of a tensor or a pattern."""
+    if isinstance(mask, Pattern):
+        return mask, (), ()
+    if not isinstance(mask, Stored):
+        raise TypeError(
+            f"{operation}: the mask is a {type(mask).__name__}, but a SparseTensor or a Pattern is "
+            "needed; `sparsa.to_sparse` makes one"
+        )
+    mask._checked(operation)
+    return mask._pattern, mask._batch, mask._dense
+
+
+def array_of(leaf: Any) -> Array:
+    """The array that holds the numbers of a dense or sparse tensor."""
+    return leaf._values if isinstance(leaf, Stored) else leaf

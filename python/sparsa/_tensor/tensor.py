@@ -1,0 +1,236 @@
+"""The sparse tensor."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from .._arguments.checks import is_scalar, real_number
+from .._arguments.indices import layout_name
+from .._backends.base import DTYPES, INEXACT, Array, uncompiled
+from .._backends.select import backend_named
+from .._engine.pattern import Pattern
+from .._pickling import pickled, unpickled
+from .display import describe
+from .elementwise import Elementwise
+from .reductions import Reductions
+from .shaping import Shaping
+from .spy import spy
+from .stored import mask_structure
+
+
+class SparseTensor(Elementwise, Reductions, Shaping):
+    """A `Pattern` and an array of values, which it shares without a copy.
+
+    The first axis of `values` runs over the stored positions (three axes over the blocks of a block
+    layout), and any others become dense dimensions. Only the values are differentiated, so a
+    gradient has exactly this pattern.
+    """
+
+    # The layer above, which `import sparsa` puts here.
+    _interop: ClassVar[Any]
+
+    def __init__(self, pattern: Pattern, values: Any) -> None:
+        if not isinstance(pattern, Pattern):
+            raise TypeError(
+                f"SparseTensor: pattern is a {type(pattern).__name__}, but a Pattern is needed; "
+                "`coo_tensor` builds a tensor from indices"
+            )
+        made = self._around("SparseTensor", pattern, values, 0)
+        self._pattern, self._batch, self._dense = pattern, (), made._dense
+        self._values = made._values
+
+    # Products
+
+    def matmul(self, other: Any, reduce: str = "sum") -> Any:
+        """`self @ other`; see `sparsa.matmul`."""
+        return self._apply("matmul", [self, other], reduce)
+
+    def __matmul__(self, other: Any) -> Any:
+        return self._apply("matmul", [self, other], "sum")
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return self._apply("matmul", [other, self], "sum")
+
+    # The pattern
+
+    @uncompiled
+    def prune(self, threshold: float = 0) -> SparseTensor:
+        """Drops the positions at which no value is greater than `threshold` in magnitude.
+
+        NaN stays. Kept entries keep their gradient.
+        """
+        threshold = real_number("prune", "threshold", threshold)
+        if not threshold >= 0:
+            raise ValueError(f"prune: threshold is {threshold!r}, but it cannot be negative")
+        xp = self._backend
+        with xp.untraced():
+            values = xp.detach(self._checked("prune"))
+            if threshold == 0:
+                keep = values != 0
+            elif xp.dtype(values) in INEXACT:
+                keep = ~(abs(values) <= threshold)
+            else:
+                keep = (values > threshold) | (xp.cast(values, xp.widest_int()) < -threshold)
+        return self._shaped("prune", xp.to_numpy(keep, "prune"))
+
+    def extend(self, other: SparseTensor | Pattern) -> SparseTensor:
+        """Also stores zeros at the positions of `other`, so that they get a gradient."""
+        result: SparseTensor = self._apply("extend", [self], mask=mask_structure("extend", other))
+        return result
+
+    def coalesce(self) -> SparseTensor:
+        """Returns this tensor: every tensor is sorted and free of duplicates."""
+        return self
+
+    # Conversions
+
+    def to_dense(self) -> Array:
+        """The dense array."""
+        return self._do("to_dense")
+
+    def to_sparse(
+        self, sparse_dim: int | None = None, *, layout: Any = None, blocksize: Any = None
+    ) -> SparseTensor:
+        """The same tensor in another layout, or with another number of sparse dimensions.
+
+        What is not given stays, except that a new layout has blocks of 1 × 1 by default. If
+        nothing changes, this tensor is returned.
+        """
+        result = self._shaped("to_sparse", sparse_dim, layout_name(layout), blocksize)
+        return (
+            self if result._values is self._values and result._pattern is self._pattern else result
+        )
+
+    def to(
+        self, *targets: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False
+    ) -> SparseTensor:
+        """Converts the values to a type, or moves them to a device, or both.
+
+        `non_blocking` is accepted as in PyTorch, but the copy always finishes first.
+        """
+        for target in targets:
+            if (
+                hasattr(target, "dtype")
+                and hasattr(target, "ndim")
+                and not isinstance(target, type)
+            ):
+                dtype, device = target.dtype, getattr(target, "device", None)
+            elif _is_dtype(target):
+                dtype = target
+            else:
+                device = target
+        return self._to("to", dtype, device)
+
+    @uncompiled
+    def to_backend(self, backend: str) -> SparseTensor:
+        """A copy with values of `"numpy"`, `"torch"` or `"jax"`, or this tensor if it has those.
+
+        Derivatives do not cross between frameworks, so values that carry one must be detached.
+        """
+        target = backend_named(backend)
+        if target is self._backend:
+            return self
+        return self._like(target.from_numpy(np.array(self._constant("to_backend"))))
+
+    def _constant(self, operation: str) -> Any:
+        """The values as a NumPy array, unless that would drop a derivative."""
+        values = self._checked(operation)
+        if self._backend.has_derivative(values):
+            raise ValueError(
+                f"{operation}: the values carry a derivative that would be lost; `detach` first"
+            )
+        return self._backend.to_numpy(values, operation)
+
+    def to_scipy(self) -> Any:
+        """A copy as a SciPy sparse array, in this layout where SciPy has it."""
+        return self._interop.to_scipy(self)
+
+    def to_torch_sparse(self) -> Any:
+        """A `torch.sparse` tensor in this layout. Gradients of first and second order pass."""
+        return self._interop.to_torch_sparse(self.to_backend("torch"))
+
+    def to_jax_sparse(self) -> Any:
+        """JAX's `BCSR` for `csr` with no batch, and otherwise its `BCOO`. Derivatives pass."""
+        return self._interop.to_jax_sparse(self.to_backend("jax"))
+
+    # Showing
+
+    def __repr__(self) -> str:
+        return describe(self)
+
+    def spy(self, *, values: bool = False, ax: Any = None) -> Any:
+        """Draws the last two sparse dimensions with Matplotlib, and returns the axes.
+
+        With `values`, colour shows the value of greatest magnitude in each pixel, so
+        `A.grad.spy(values=True)` shows a gradient. Any size takes memory for the entries only.
+        """
+        return spy(self, values, ax)
+
+    # Protocols
+
+    __array_ufunc__ = None
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError("a SparseTensor never becomes dense by itself; call `to_dense`")
+
+    # Without these `torch.as_tensor` would read the elements one by one, and drop their gradient.
+    __dlpack__ = __dlpack_device__ = __array__
+
+    @property
+    def _is_param(self) -> bool:
+        return False
+
+    @_is_param.setter
+    def _is_param(self, marked: bool) -> None:
+        # `torch.nn.Parameter` marks a tensor so, but no module would register or train it.
+        raise TypeError("Parameter: a SparseTensor needs `sparsa.torch.SparseParameter` instead")
+
+    def __bool__(self) -> NoReturn:
+        raise TypeError("a SparseTensor has no truth value; look at its `nnz` or its `values()`")
+
+    def __eq__(self, other: object) -> bool:
+        # Python's answer, by identity, would pass for a mask in `A[A != 0]` or `A * (A == B)`.
+        if is_scalar(other) or hasattr(other, "shape"):
+            raise TypeError(
+                "==, !=: a SparseTensor is not compared; compare its `pattern` and `values()`, or "
+                "call `prune` to drop its zeros"
+            )
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
+    @classmethod
+    def __torch_function__(
+        cls,
+        func: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        return cls._interop.torch_function(func, args, kwargs or {})
+
+    def __copy__(self) -> SparseTensor:
+        return self._like(self._values)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> SparseTensor:
+        return self._like(copy.deepcopy(self._values, memo))
+
+    def __getstate__(self) -> dict[str, Any]:
+        values = self._checked("pickle")
+        return pickled(pattern=self._pattern, batch_dims=len(self._batch), values=values)
+
+    def __setstate__(self, state: object) -> None:
+        pattern, count, values = unpickled(
+            "SparseTensor", state, pattern=Pattern, batch_dims=int, values=object
+        )
+        self.__dict__.update(self._around("SparseTensor", pattern, values, count).__dict__)
+
+
+def _is_dtype(target: Any) -> bool:
+    if isinstance(target, str):
+        return target in DTYPES
+    return isinstance(target, type) or "dtype" in type(target).__name__.lower()
