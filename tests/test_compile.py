@@ -2,13 +2,12 @@
 
 import gc
 import operator
-import subprocess
-import sys
 
 import pytest
 import torch
 
 import sparsa
+from fresh import run_fresh
 from operands import LAYOUTS, assert_close, densified
 from table import TABLE
 
@@ -82,15 +81,14 @@ def test_the_operands_of_matmul_are_not_swapped():
 
 
 def test_matmul_is_mended_even_if_the_compiler_loads_after_us():
-    script = """if True:
-        import sys, torch, sparsa
-        a, x = sparsa.to_sparse(torch.tensor([[0.0, 1], [0, 0]])), torch.tensor([[1.0, 2], [3, 4]])
-        (a.requires_grad_() @ x).sum().backward()
-        assert "torch._dynamo" not in sys.modules
-        found = torch.compile(lambda a, x: a @ x, fullgraph=True, backend="eager")(a, x)
-        assert found.tolist() == [[3, 4], [0, 0]]
+    script = """
+    a, x = sparsa.to_sparse(torch.tensor([[0.0, 1], [0, 0]])), torch.tensor([[1.0, 2], [3, 4]])
+    (a.requires_grad_() @ x).sum().backward()
+    assert "torch._dynamo" not in sys.modules
+    found = torch.compile(lambda a, x: a @ x, fullgraph=True, backend="eager")(a, x)
+    assert found.tolist() == [[3, 4], [0, 0]]
     """
-    subprocess.run([sys.executable, "-c", script], check=True)
+    run_fresh(script, imports="torch, sparsa")
 
 
 def test_a_compiler_that_cannot_be_mended_raises(monkeypatch):
@@ -219,3 +217,54 @@ def test_numpy_operands_stay_in_the_graph():
         return (a * constant) @ constant
 
     assert_close(torch.compile(f, backend="aot_eager", fullgraph=True)(matrix(0)), f(matrix(0)))
+
+
+def square(seed, order, layout):
+    """A matrix with a strong diagonal, whose pattern and count depend on the seed."""
+    generator = torch.Generator().manual_seed(seed)
+    dense = torch.rand(order, order, generator=generator, dtype=torch.float64)
+    dense = dense * (dense > 0.7) + order * torch.eye(order)
+    return sparsa.to_sparse(dense, layout=layout).requires_grad_()
+
+
+def keeping_the_pattern(a, x):
+    v, scores = x[:, 0], sparsa.sampled_matmul(x, x.T, a)
+    return [
+        *[a @ x, x.T @ a, a.T @ x, a @ v, a.matmul(x, "max"), a.matmul(x, "mean"), a.to_dense()],
+        *[a.sum(), a.mean(), a.amax(), a.norm(), a.trace(), a + x @ x.T, a * v, a * v[:, None]],
+        *[a * a, a + a, a.softmax(1), a.log_softmax(0), scores.softmax(1) @ x, a.tanh() / 2],
+        *[sparsa.sparse_mask(x @ x.T, a), sparsa.sampled_matmul(a, a, a), a.T.T],
+        *[sparsa.linalg.solve(a, x), sparsa.linalg.logdet(a), sparsa.linalg.factorize(a).solve(v)],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("layout", "dynamic"), [(layout, True) for layout in LAYOUTS] + [("csr", None)]
+)
+def test_results_that_are_dense_or_keep_a_pattern_need_no_new_graph(layout, dynamic):
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    compiled = torch.compile(keeping_the_pattern, fullgraph=True, backend=counting, dynamic=dynamic)
+    for seed in range(5):
+        a = square(seed, 7 + seed * bool(dynamic), layout)
+        x = torch.rand(len(a), 3 + seed * bool(dynamic), dtype=torch.float64)
+        ends = [[densified(y) for y in f(a, x)] for f in (compiled, keeping_the_pattern)]
+        grads = [torch.autograd.grad(sum(y.sin().sum() for y in ys), a.values()) for ys in ends]
+        assert_close([ends[0], grads[0]], [ends[1], grads[1]])
+    # Without `dynamic`, PyTorch waits for the count to change once.
+    assert len(graphs) == (1 if dynamic else 2)
+
+
+def test_backward_outlives_a_derived_pattern_that_is_made_again():
+    a, x = matrix(0), X.clone().requires_grad_()
+    y = torch.compile(lambda a, x: a @ x, fullgraph=True, backend="aot_eager")(a.T, x)
+    for _ in range(2):
+        gc.collect()
+        sparsa.clear_caches()
+        assert a.T.shape == (4, 4)
+    y.sum().backward()
+    assert_close(x.grad, a.to_dense() @ torch.ones_like(X))

@@ -272,3 +272,53 @@ def test_a_compiled_layer_follows_a_new_pattern():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def ensemble(members):
+    base = copy.deepcopy(members[0]).to("meta")
+    call = lambda state, x: torch.func.functional_call(base, state, x)  # noqa: E731
+    return torch.vmap(call, (0, None)), torch.func.stack_module_state(members)
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager", "inductor"])
+def test_an_ensemble_needs_equal_patterns(backend):
+    torch.manual_seed(0)
+    torch.compiler.reset()
+    first, other, x = (
+        SparseLinear(4, 3, density=0.5),
+        SparseLinear(4, 3, density=0.5),
+        torch.rand(4),
+    )
+    twin = copy.deepcopy(first)
+    twin.reset_parameters()
+    run, state = ensemble([first, twin])
+    run = run if backend is None else torch.compile(run, backend=backend, fullgraph=True)
+    torch.testing.assert_close(run(state, x), torch.stack([first(x), twin(x)]))
+    with pytest.raises(ValueError, match="another pattern"):
+        run(ensemble([first, other])[1], x)
+
+
+def test_functional_call_takes_a_state_dict_with_its_pattern():
+    torch.manual_seed(0)
+    layer, other, x = (
+        SparseLinear(4, 3, density=0.5),
+        SparseLinear(4, 3, density=0.8),
+        torch.rand(4),
+    )
+    expected, call = layer(x), torch.func.functional_call
+    for source in (layer, other):
+        torch.testing.assert_close(call(layer, source.state_dict(), x), source(x))
+    torch.testing.assert_close(layer(x), expected)
+
+    members = [layer, SparseLinear(4, 3, density=0.5)]
+    with pytest.raises(ValueError, match="another pattern"):
+        call(layer, (dict(members[1].named_parameters()), dict(members[1].named_buffers())), x)
+
+    def stacked(members):
+        states = [member.state_dict() for member in members]
+        state = {key: torch.stack([each[key] for each in states]) for key in states[0]}
+        return torch.vmap(lambda state: call(layer, state, x))(state)
+
+    torch.testing.assert_close(stacked([other, other]), other(x).expand(2, 3))
+    with pytest.raises(ValueError, match="different patterns"):
+        stacked(members)

@@ -140,8 +140,12 @@ impl PyPattern {
         let (slices, count) = match (format.layout(), &arrays[..]) {
             (Layout::Coo, [coordinates]) => rows(NAME, coordinates)?,
             (Layout::Coo, _) => {
-                return Err(Error::value("the number of index arrays", arrays.len(), "coo has one"))
-                    .raise_in(NAME);
+                return Err(Error::value(
+                    "the number of index arrays",
+                    arrays.len(),
+                    "coo has one",
+                ))
+                .raise_in(NAME);
             }
             _ => (arrays.iter().map(|array| vector(NAME, array)).collect::<PyResult<_>>()?, 0),
         };

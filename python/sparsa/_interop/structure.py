@@ -38,7 +38,6 @@ def loads(text: str | bytes) -> Context:
     words, batch, dense = unpickled(
         "SparseTensor", json.loads(text), pattern=str, batch=list, dense=list
     )
-    native = _core.Pattern.resolve(np.frombuffer(base64.b64decode(words), "<i8").astype(np.int64))[
-        0
-    ]
+    numbers = np.frombuffer(base64.b64decode(words), "<i8").astype(np.int64)
+    native, _ = _core.Pattern.resolve(numbers)
     return wrapped(native), tuple(batch), tuple(dense)

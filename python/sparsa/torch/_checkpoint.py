@@ -5,10 +5,13 @@ The core has the format, which exported graphs share.
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
 
 from .. import _core
+from .._backends.torch import private
 from .._backends.torch.arrays import read
 from .._engine.pattern import Pattern, wrapped
 
@@ -26,3 +29,19 @@ def decoded(stored: object, values: torch.Tensor) -> tuple[Pattern, int]:
     numbers = read(stored, "SparseParameter").astype(np.int64, copy=False).ravel()
     native, batch_dims = _core.Pattern.decoded(numbers, values.shape)
     return wrapped(native), batch_dims
+
+
+def holds(stored: torch.Tensor, pattern: Pattern, batch_dims: int) -> bool:
+    return np.array_equal(read(stored, "SparseParameter"), pattern._native.encoded(batch_dims))
+
+
+def shared(stored: Any) -> torch.Tensor:
+    """The one pattern of all the members of a `vmap`."""
+    with private.unobserved():
+        members = private.without_transforms(stored)
+        if members.ndim > stored.ndim:
+            members = members.reshape(-1, members.shape[-1])
+            if not (members == members[0]).all():
+                raise ValueError("SparseParameter: the members of a vmap have different patterns")
+            members = members[0]
+    return members

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from .._backends.base import uncompiled
 from .._backends.torch import private
 from .._engine.pattern import Pattern
 from .._pickling import pickled, unpickled
@@ -39,6 +40,8 @@ class SparseParameter(Replicated):
 
     def _set_pattern(self, pattern: Pattern) -> None:
         self._pattern, self._proposal = pattern, None
+        # The place for the pattern of a `state_dict` that is given to `functional_call`.
+        self._buffers["pattern"] = None
         self._pattern_was_set(self.values.device)
 
     def _around(self, values: torch.Tensor) -> SparseTensor:
@@ -56,11 +59,22 @@ class SparseParameter(Replicated):
 
     def forward(self) -> SparseTensor:
         """The tensor. Between `propose` and `rewire` it also stores zeros at the candidates."""
+        if self._buffers["pattern"] is not None:
+            return self._given_tensor()
+        self._check_members()
         self._check_ranks()
         if self._proposal is None:
             return self._around(self.values)
         values = self._proposal.values(self.values, len(self._batch))
         return SparseTensor._make(self._proposal.pattern, self._batch, self._dense, values)
+
+    @uncompiled
+    def _given_tensor(self) -> SparseTensor:
+        """The tensor in a `state_dict`, while `functional_call` has put that in our place."""
+        stored, own = _checkpoint.shared(self._buffers["pattern"]), self._around(self.values)
+        if _checkpoint.holds(stored, self._pattern, len(self._batch)):
+            return own
+        return self._stored_tensor(stored, self.values)
 
     def extra_repr(self) -> str:
         shape = self._batch + self._pattern.shape + self._dense
@@ -136,10 +150,20 @@ class SparseParameter(Replicated):
 
     def __getstate__(self) -> dict[str, Any]:
         module = super().__getstate__()  # type: ignore[no-untyped-call]
-        for name in ("_pattern", "_batch", "_dense", "_proposal", "_own_hash"):
+        for name in (
+            "_pattern",
+            "_batch",
+            "_dense",
+            "_proposal",
+            "_own_hash",
+            "_digits",
+            "_stamped",
+        ):
             del module[name]
         # Another release may hash patterns differently.
-        module["_buffers"] = {key: item for key, item in self._buffers.items() if key != "_hash"}
+        module["_buffers"] = {
+            key: item for key, item in self._buffers.items() if key not in ("_hash", "pattern")
+        }
         return pickled(
             module=module,
             pattern=self._pattern,

@@ -1,10 +1,10 @@
-"""Making sure that the ranks of `DistributedDataParallel` hold one pattern.
+"""Making sure that the copies of a module hold one pattern: DDP's ranks, or an ensemble's members.
 
-It averages values by their slots, so different patterns with equal counts would train silently
-wrong. Two checks prevent that. A buffer holds each pattern's hash, and when DDP overwrites it with
-rank 0's, a rank that differs notices without a message of its own. And the ranks compare hashes
-directly in the first training step, so that all of them raise; where DDP leaves buffers alone they
-do so again after every change.
+Both match values by their slots, so different patterns with equal counts would be silently wrong.
+A buffer holds each pattern's hash. When `functional_call` brings another module's, or DDP overwrites
+it with rank 0's, the difference shows without a message. And the ranks compare hashes directly in
+the first training step, so that all of them raise; where DDP leaves buffers alone they do so again
+after every change.
 """
 
 from __future__ import annotations
@@ -42,10 +42,13 @@ class Replicated(torch.nn.Module):
     _pattern: Pattern
     _hash: torch.Tensor
     _own_hash: torch.Tensor
+    _digits: list[int]
+    # The buffer, in a list so that PyTorch leaves it alone when it swaps the buffers.
+    _stamped: list[torch.Tensor]
 
     def _stamp(self, device: torch.device) -> None:
         # Bytes are exact in every floating type, so they survive casts and running averages.
-        digits = list(hash(self._pattern).to_bytes(8, "little", signed=True))
+        digits = self._digits = list(hash(self._pattern).to_bytes(8, "little", signed=True))
         with torch.inference_mode(False):
             self._own_hash = torch.tensor(digits, dtype=torch.float32, device=device)
             if "_hash" in self._buffers and self._hash.device == device:
@@ -53,6 +56,7 @@ class Replicated(torch.nn.Module):
                 self._hash.data.copy_(self._own_hash)
             else:
                 self.register_buffer("_hash", self._own_hash.clone(), persistent=False)
+        self._stamped = [self._hash]
 
     def _pattern_was_set(self, device: torch.device) -> None:
         self._stamp(device)
@@ -64,6 +68,11 @@ class Replicated(torch.nn.Module):
         """The `DistributedDataParallel` around this module, if there is one."""
         wrappers = list(_WRAPPERS) if is_distributed() else []
         return next((each for each in wrappers if any(m is self for m in each.modules())), None)
+
+    def _check_members(self) -> None:
+        """Refuses the buffers of a module with another pattern, and so its values."""
+        if self._hash is not self._stamped[0] and not torch.compiler.is_exporting():
+            torch.ops.sparsa.check_members(self._hash, self._digits)
 
     def _check_ranks(self) -> None:
         if not is_distributed():
@@ -102,10 +111,29 @@ def _compare(wrapper: Any, device: torch.device) -> None:
             )
 
 
-# In a compiled graph the check is an operator. Claiming to write to the buffer keeps it there.
+def _check_hashes(hashes: torch.Tensor, digits: list[int]) -> None:
+    if not (hashes.float().round().cpu() == torch.tensor(digits)).all():
+        raise ValueError(
+            "SparseParameter: the state is that of a module with another pattern; the members of "
+            "an ensemble must have equal patterns, or be called one by one"
+        )
+
+
+def _check_batch(
+    info: Any, dims: Any, hashes: torch.Tensor, digits: list[int]
+) -> tuple[None, None]:
+    return torch.ops.sparsa.check_members(hashes.movedim(dims[0], 0), digits), None
+
+
+# In a compiled graph each check is an operator. It reads on the host, which no CUDA graph can.
 _LIBRARY = torch.library.Library("sparsa", "FRAGMENT")  # type: ignore[no-untyped-call]
-torch.library.define(
-    "sparsa::check_ranks", "(Tensor(a!) buffer, Tensor own, bool training) -> ()", lib=_LIBRARY
-)
-torch.library.impl("sparsa::check_ranks", "CompositeExplicitAutograd", _check, lib=_LIBRARY)
-torch.library.register_fake("sparsa::check_ranks", lambda *args: None, lib=_LIBRARY)
+for _name, _schema, _function in (
+    # Claiming to write to the buffer keeps it in the graph.
+    ("check_ranks", "(Tensor(a!) buffer, Tensor own, bool training) -> ()", _check),
+    ("check_members", "(Tensor hashes, int[] digits) -> ()", _check_hashes),
+):
+    torch.library.define(f"sparsa::{_name}", _schema, lib=_LIBRARY, tags=torch.Tag.cudagraph_unsafe)
+    torch.library.impl(f"sparsa::{_name}", "CompositeExplicitAutograd", _function, lib=_LIBRARY)
+    torch.library.register_fake(f"sparsa::{_name}", lambda *args: None, lib=_LIBRARY)
+torch.library.register_vmap("sparsa::check_members", _check_batch, lib=_LIBRARY)
+torch.fx.node.has_side_effect(torch.ops.sparsa.check_members.default)

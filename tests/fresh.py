@@ -1,0 +1,15 @@
+"""Runs a script in a process of its own, for what depends on the order or state of imports."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+
+def run_fresh(script, *args, imports="sparsa"):
+    """The script starts after `import <imports>`, and fails by raising. Gives what it printed."""
+    source = f"import sys\nimport {imports}\n{textwrap.dedent(script)}"
+    command = [sys.executable, "-c", source, *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=600, env=os.environ)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,222 @@
+"""Graphs that stand alone: `torch.export` and `jax.export`, saved and loaded elsewhere."""
+
+import gc
+import io
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+
+import sparsa
+from fresh import run_fresh
+from operands import LAYOUTS, assert_close, densified
+from sparsa.torch import SparseLinear, SparseParameter
+from table import TABLE
+
+D = [[2.0, 0, -1], [0, 0, 0], [4, 3, 0]]
+CHECKS = [jax.export.DisabledSafetyCheck.custom_call("sparsa_kernel")]
+
+MODULE = """
+    class Product(torch.nn.Module):
+        def __init__(self, rows, softmax=False):
+            super().__init__()
+            self.softmax = softmax
+            self.weight = sparsa.torch.SparseParameter(sparsa.to_sparse(torch.tensor(rows)))
+
+        def forward(self, x):
+            a = self.weight()
+            return (a * a.softmax(1) if self.softmax else a) @ x
+
+    x = torch.tensor([1.0, 10])
+"""
+
+SAVE = """
+    # The first compilation of the process meets NumPy's values.
+    d = sparsa.to_sparse([[2.0, 0, -1], [0, 0, 0], [4, 3, 0]])
+    found = torch.compile(lambda x: d @ x, backend="aot_eager")(torch.ones(3, 3).double())
+    assert found[:, 0].tolist() == [1, 0, 7]
+
+    for k, (strict, softmax) in enumerate([(False, False), (True, False), (False, True), (True, True)]):
+        program = torch.export.export(Product([[2.0, 0], [0, 3]], softmax), (x,), strict=strict)
+        __import__("gc").collect()
+        assert program.module()(x).tolist() == [2, 30]
+        torch.export.save(program, f"{sys.argv[1]}/{k}.pt2")
+"""
+
+LOAD = """
+    def check():
+        for k in range(4):
+            module = torch.export.load(f"{sys.argv[1]}/{k}.pt2").module()
+            y = module(torch.tensor([1.0, 10]))
+            assert y.tolist() == [2, 30]
+            y.sum().backward()
+            assert [p.grad.tolist() for p in module.parameters()] == [[1, 10]]
+
+    check()
+    import sparsa.torch
+"""
+
+
+@pytest.mark.parametrize("imports", ["sparsa, torch", "torch, sparsa"])
+def test_a_saved_graph_keeps_its_own_pattern_in_another_process(imports, tmp_path):
+    run_fresh(MODULE + SAVE, tmp_path, imports=f"{imports}, sparsa.torch")
+    other = """
+    other = torch.export.export(Product([[0.0, 5], [7, 0]]), (x,))
+    check()
+    assert other.module()(x).tolist() == [50, 7]
+    """
+    run_fresh(LOAD + MODULE + other, tmp_path, imports=imports)
+
+
+@pytest.mark.parametrize("imports", ["sparsa, jax", "jax, sparsa"])
+def test_a_serialised_jax_function_runs_in_another_process(imports, tmp_path):
+    a, x = sparsa.to_sparse(jnp.array([[2.0, 0], [0, 3]])), jnp.array([1.0, 10])
+    f = jax.jit(lambda a, x: (a @ x, sparsa.linalg.solve(a * a.softmax(1), x), a.T))
+    exported = jax.export.export(f, disabled_checks=CHECKS)(a, x)
+    (tmp_path / "f").write_bytes(exported.serialize(vjp_order=1))
+    script = """
+    x = jax.numpy.array([1.0, 10])
+    other = sparsa.to_sparse(jax.numpy.array([[0.0, 5], [7, 0]]))
+    assert jax.jit(lambda x: other @ x)(x).tolist() == [50, 7]
+    f = jax.export.deserialize(bytearray(open(sys.argv[1], "rb").read())).call
+    a = sparsa.to_sparse(jax.numpy.array([[2.0, 0], [0, 4]]))
+    product, solution, transposed = f(a, x)
+    assert (product.tolist(), solution.tolist()) == ([2, 40], [0.5, 2.5])
+    assert transposed.to_dense().tolist() == [[2, 0], [0, 4]]
+    assert jax.grad(lambda a: f(a, x)[0].sum())(a).values().tolist() == [1, 10]
+    try:
+        f(other, x)
+    except ValueError:
+        print("refused")
+    """
+    assert run_fresh(script, tmp_path / "f", imports=imports) == "refused\n"
+
+
+def reloaded(program):
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    del program
+    gc.collect()
+    sparsa.clear_caches()
+    file.seek(0)
+    return torch.export.load(file).module()
+
+
+class Function(torch.nn.Module):
+    def __init__(self, f):
+        super().__init__()
+        self.f = f
+
+    def forward(self, *inputs):
+        return self.f(*inputs)
+
+
+def share_of_the_table(layout):
+    """A fifth of it in each layout: a graph treats all layouts alike."""
+    ops = [op for op in TABLE if not op.builds_pattern][LAYOUTS.index(layout) :: len(LAYOUTS)]
+    return [(op, op.operands(layout)) for op in ops]
+
+
+@pytest.mark.parametrize("strict", [False, True])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_table_is_exported_with_its_gradients(layout, strict):
+    cases = share_of_the_table(layout)
+    values = [[torch.tensor(x.values, requires_grad=True) for x in xs] for _, xs in cases]
+    inputs = [
+        [x.ours(v) for x, v in zip(xs, vs, strict=True)]
+        for (_, xs), vs in zip(cases, values, strict=True)
+    ]
+    functions = [op.ours for op, _ in cases]
+    model = Function(lambda inputs: [f(*inputs[k]) for k, f in enumerate(functions)])
+    program = torch.export.export(model, (inputs,), strict=strict)
+    results = [densified(result) for result in reloaded(program)(inputs)]
+    for (op, operands), leaves, result in zip(cases, values, results, strict=True):
+        ends = [result, op.functions(operands)[1](*leaves)]
+        grads = [torch.autograd.grad(y.sin().sum(), leaves, materialize_grads=True) for y in ends]
+        assert_close([ends[0], grads[0]], [ends[1], grads[1]], note=op.name)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_table_is_exported_from_jax(layout, x64):
+    cases = share_of_the_table(layout)
+    values = [[jnp.asarray(x.values) for x in operands] for _, operands in cases]
+    functions = [op.functions(operands) for op, operands in cases]
+    f = jax.jit(lambda values: [densified(g[0](*values[k])) for k, g in enumerate(functions)])
+    stored = jax.export.export(f, disabled_checks=CHECKS)(values).serialize()
+    results = jax.export.deserialize(stored).call(values)
+    for (op, operands), (_, oracle), result in zip(cases, functions, results, strict=True):
+        assert_close(result, oracle(*[torch.tensor(x.values) for x in operands]), note=op.name)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_model_takes_any_batch_and_trains(strict):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(
+        SparseLinear(6, 5, density=0.5), torch.nn.Tanh(), SparseLinear(5, 2, density=0.7)
+    )
+    batch = ({0: torch.export.Dim("batch")},)
+    program = torch.export.export(model, (torch.rand(4, 6),), dynamic_shapes=batch, strict=strict)
+    loaded, x = reloaded(program), torch.rand(9, 6)
+    grads = [torch.autograd.grad(m(x).sin().sum(), [*m.parameters()]) for m in (loaded, model)]
+    named = [
+        {name: grad for (name, _), grad in zip(m.named_parameters(), each, strict=True)}
+        for m, each in zip((loaded, model), grads, strict=True)
+    ]
+    torch.testing.assert_close(*named)
+    torch.testing.assert_close(reloaded(program.run_decompositions())(x), model(x))
+    single = reloaded(torch.export.export(model, (x[0],), strict=strict))
+    torch.testing.assert_close(torch.vmap(single)(x), model(x))
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_assembly_and_a_solve_are_exported(strict):
+    assembly = sparsa.Assembly([[0, 1, 0, 1, 0], [0, 1, 0, 0, 1]], (2, 2), layout="csr")
+    model = Function(lambda v, b: sparsa.linalg.solve(assembly(v), b))
+    v, b = torch.tensor([1.0, 3, 1, 1, 1], requires_grad=True), torch.rand(2, 3)
+    shapes = torch.export.ShapesCollection()
+    shapes[b] = {1: torch.export.Dim("columns")}
+    program = torch.export.export(model, (v, b), dynamic_shapes=shapes, strict=strict)
+    b = torch.rand(2, 5)
+    ends = [reloaded(program)(v, b), torch.linalg.solve(assembly(v).to_dense(), b)]
+    torch.testing.assert_close(*[(y, torch.autograd.grad(y.sum(), v)) for y in ends])
+
+
+def test_an_exported_graph_refuses_an_input_with_another_pattern():
+    a, x = sparsa.to_sparse(torch.tensor(D)), torch.ones(3)
+    module = reloaded(torch.export.export(Function(lambda a, x: a @ x), (a, x)))
+    assert module(a * 2, x).tolist() == [2, 0, 14]
+    with pytest.raises(ValueError, match="Pattern"):
+        module(a.T, x)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no `jit.trace`")
+def test_jit_trace_is_refused_by_name():
+    weight = SparseParameter(sparsa.to_sparse(torch.tensor(D)))
+    for model in (Function(lambda x: weight() @ x), SparseLinear(3, 3, density=0.5)):
+        with pytest.raises(RuntimeError, match=r"torch\.jit\.trace cannot.*torch\.export"):
+            torch.jit.trace(model, torch.ones(3, 3))
+
+
+def test_a_damaged_or_later_description_is_refused():
+    a = sparsa.to_sparse(torch.tensor(D))
+    program = torch.export.export(Function(lambda x: a @ x), (torch.ones(3),))
+    (node,) = [n for n in program.graph.nodes if n.target is torch.ops.sparsa.call.default]
+    text, sizes, shapes = node.args[:3]
+    (pattern,) = [x for x in program.constants.values() if x.dtype == torch.int64]
+
+    def run(text=text, sizes=sizes, pattern=pattern):
+        inputs = [a.values(), torch.ones(3)]
+        return torch.ops.sparsa.call(text, sizes, shapes, [pattern], inputs, None, False)[0]
+
+    assert run().tolist() == [1, 0, 7]
+    with pytest.raises(ValueError, match="version"):
+        run(text.replace('"version":1', '"version":2'))
+    damaged = [{"text": text[:end]} for end in range(len(text))]
+    damaged += [{"sizes": sizes[:-1]}, {"sizes": np.add(sizes, 1).tolist()}]
+    damaged += [{"pattern": pattern[:end].clone()} for end in range(len(pattern))]
+    for arguments in damaged:
+        with pytest.raises((ValueError, IndexError)):
+            run(**arguments)
