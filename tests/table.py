@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 import sparsa
-from operands import Dense, M, N, Operand, Sparse
+from operands import LAYOUTS, Dense, M, N, Operand, Sparse
 
 
 @dataclass(frozen=True)
@@ -451,3 +451,9 @@ op(
     lambda a: -determinant(invertible(a)).sgn() * 3 + log_determinant(invertible(a)).real,
     dense=True,
 )
+
+
+def share_of_the_table(layout):
+    """A fifth of it in each layout: a graph treats all layouts alike."""
+    ops = [op for op in TABLE if not op.builds_pattern][LAYOUTS.index(layout) :: len(LAYOUTS)]
+    return [(op, op.operands(layout)) for op in ops]

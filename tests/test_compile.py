@@ -230,7 +230,7 @@ def square(seed, order, layout):
 def keeping_the_pattern(a, x):
     v, scores = x[:, 0], sparsa.sampled_matmul(x, x.T, a)
     return [
-        *[a @ x, x.T @ a, a.T @ x, a @ v, a.matmul(x, "max"), a.matmul(x, "mean"), a.to_dense()],
+        *[a @ x, x.T @ a, a.T @ x, a @ v, a.matmul(x, "amax"), a.matmul(x, "mean"), a.to_dense()],
         *[a.sum(), a.mean(), a.amax(), a.norm(), a.trace(), a + x @ x.T, a * v, a * v[:, None]],
         *[a * a, a + a, a.softmax(1), a.log_softmax(0), scores.softmax(1) @ x, a.tanh() / 2],
         *[sparsa.sparse_mask(x @ x.T, a), sparsa.sampled_matmul(a, a, a), a.T.T],

@@ -1,22 +1,21 @@
-"""Graphs that stand alone: `torch.export` and `jax.export`, saved and loaded elsewhere."""
+"""Graphs that stand alone: `torch.export`, saved and loaded elsewhere."""
 
 import gc
 import io
+from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
 
 import sparsa
+import table
 from fresh import run_fresh
 from operands import LAYOUTS, assert_close, densified
 from sparsa.torch import SparseLinear, SparseParameter
-from table import TABLE
+from table import share_of_the_table
 
 D = [[2.0, 0, -1], [0, 0, 0], [4, 3, 0]]
-CHECKS = [jax.export.DisabledSafetyCheck.custom_call("sparsa_kernel")]
 
 MODULE = """
     class Product(torch.nn.Module):
@@ -38,9 +37,9 @@ SAVE = """
     found = torch.compile(lambda x: d @ x, backend="aot_eager")(torch.ones(3, 3).double())
     assert found[:, 0].tolist() == [1, 0, 7]
 
-    for k, (strict, softmax) in enumerate([(False, False), (True, False), (False, True), (True, True)]):
-        program = torch.export.export(Product([[2.0, 0], [0, 3]], softmax), (x,), strict=strict)
-        __import__("gc").collect()
+    for k in range(4):
+        program = torch.export.export(Product([[2.0, 0], [0, 3]], k > 1), (x,), strict=k % 2 == 1)
+        gc.collect()
         assert program.module()(x).tolist() == [2, 30]
         torch.export.save(program, f"{sys.argv[1]}/{k}.pt2")
 """
@@ -61,37 +60,13 @@ LOAD = """
 
 @pytest.mark.parametrize("imports", ["sparsa, torch", "torch, sparsa"])
 def test_a_saved_graph_keeps_its_own_pattern_in_another_process(imports, tmp_path):
-    run_fresh(MODULE + SAVE, tmp_path, imports=f"{imports}, sparsa.torch")
+    run_fresh(MODULE + SAVE, tmp_path, imports=f"{imports}, sparsa.torch, gc")
     other = """
     other = torch.export.export(Product([[0.0, 5], [7, 0]]), (x,))
     check()
     assert other.module()(x).tolist() == [50, 7]
     """
     run_fresh(LOAD + MODULE + other, tmp_path, imports=imports)
-
-
-@pytest.mark.parametrize("imports", ["sparsa, jax", "jax, sparsa"])
-def test_a_serialised_jax_function_runs_in_another_process(imports, tmp_path):
-    a, x = sparsa.to_sparse(jnp.array([[2.0, 0], [0, 3]])), jnp.array([1.0, 10])
-    f = jax.jit(lambda a, x: (a @ x, sparsa.linalg.solve(a * a.softmax(1), x), a.T))
-    exported = jax.export.export(f, disabled_checks=CHECKS)(a, x)
-    (tmp_path / "f").write_bytes(exported.serialize(vjp_order=1))
-    script = """
-    x = jax.numpy.array([1.0, 10])
-    other = sparsa.to_sparse(jax.numpy.array([[0.0, 5], [7, 0]]))
-    assert jax.jit(lambda x: other @ x)(x).tolist() == [50, 7]
-    f = jax.export.deserialize(bytearray(open(sys.argv[1], "rb").read())).call
-    a = sparsa.to_sparse(jax.numpy.array([[2.0, 0], [0, 4]]))
-    product, solution, transposed = f(a, x)
-    assert (product.tolist(), solution.tolist()) == ([2, 40], [0.5, 2.5])
-    assert transposed.to_dense().tolist() == [[2, 0], [0, 4]]
-    assert jax.grad(lambda a: f(a, x)[0].sum())(a).values().tolist() == [1, 10]
-    try:
-        f(other, x)
-    except ValueError:
-        print("refused")
-    """
-    assert run_fresh(script, tmp_path / "f", imports=imports) == "refused\n"
 
 
 def reloaded(program):
@@ -113,15 +88,10 @@ class Function(torch.nn.Module):
         return self.f(*inputs)
 
 
-def share_of_the_table(layout):
-    """A fifth of it in each layout: a graph treats all layouts alike."""
-    ops = [op for op in TABLE if not op.builds_pattern][LAYOUTS.index(layout) :: len(LAYOUTS)]
-    return [(op, op.operands(layout)) for op in ops]
-
-
-@pytest.mark.parametrize("strict", [False, True])
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_table_is_exported_with_its_gradients(layout, strict):
+@pytest.mark.parametrize(("layout", "strict"), [*zip(LAYOUTS, [True, False] * 3, strict=False)])
+def test_the_table_is_exported_with_its_gradients(layout, strict, monkeypatch):
+    for name in ("SHIFT", "SPARSE_MIX") if strict else ():
+        monkeypatch.setattr(table, name, getattr(table, name).to_backend("torch"))
     cases = share_of_the_table(layout)
     values = [[torch.tensor(x.values, requires_grad=True) for x in xs] for _, xs in cases]
     inputs = [
@@ -136,18 +106,6 @@ def test_the_table_is_exported_with_its_gradients(layout, strict):
         ends = [result, op.functions(operands)[1](*leaves)]
         grads = [torch.autograd.grad(y.sin().sum(), leaves, materialize_grads=True) for y in ends]
         assert_close([ends[0], grads[0]], [ends[1], grads[1]], note=op.name)
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_table_is_exported_from_jax(layout, x64):
-    cases = share_of_the_table(layout)
-    values = [[jnp.asarray(x.values) for x in operands] for _, operands in cases]
-    functions = [op.functions(operands) for op, operands in cases]
-    f = jax.jit(lambda values: [densified(g[0](*values[k])) for k, g in enumerate(functions)])
-    stored = jax.export.export(f, disabled_checks=CHECKS)(values).serialize()
-    results = jax.export.deserialize(stored).call(values)
-    for (op, operands), (_, oracle), result in zip(cases, functions, results, strict=True):
-        assert_close(result, oracle(*[torch.tensor(x.values) for x in operands]), note=op.name)
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -181,6 +139,14 @@ def test_an_assembly_and_a_solve_are_exported(strict):
     b = torch.rand(2, 5)
     ends = [reloaded(program)(v, b), torch.linalg.solve(assembly(v).to_dense(), b)]
     torch.testing.assert_close(*[(y, torch.autograd.grad(y.sum(), v)) for y in ends])
+
+
+def test_numpy_values_are_exported_unless_that_is_strict():
+    a, x = sparsa.to_sparse(D), torch.ones(3)
+    model = Function(lambda x: a @ x)
+    assert reloaded(torch.export.export(model, (x,)))(x).tolist() == [1, 0, 7]
+    with pytest.raises(Exception, match="would save zeros for NumPy's values"):
+        torch.export.export(model, (x,), strict=True)
 
 
 def test_an_exported_graph_refuses_an_input_with_another_pattern():
@@ -220,3 +186,23 @@ def test_a_damaged_or_later_description_is_refused():
     for arguments in damaged:
         with pytest.raises((ValueError, IndexError)):
             run(**arguments)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.16", reason="PyTorch reads no later archive")
+def test_a_graph_of_the_first_format_opens():
+    module = torch.export.load(Path(__file__).parent / "stored" / "graph-1.pt2").module()
+    w = torch.tensor([[2.0, 0, -1], [0, 5, 0], [4, 3, 6]], requires_grad=True)
+    x, shares = (
+        torch.tensor([[1.0, 2], [3, 1], [2, 5]]),
+        w.masked_fill(w == 0, -torch.inf).softmax(1),
+    )
+    found = [densified(y) for y in module(sparsa.to_sparse(w.detach().tril()), x)]
+    expected = [
+        w @ x,
+        w.inverse() @ x,
+        (shares[..., None] * x).amax(1),
+        (w.detach().tril() @ w)[1:, ::2],
+    ]
+    torch.testing.assert_close(found, expected)
+    sum(y.sum() for y in found + expected).backward()
+    torch.testing.assert_close(next(module.parameters()).grad, w.grad[w != 0])

@@ -42,11 +42,21 @@ pub struct Conventions {
     pub default_float: DType,
     /// The type in which integers are summed.
     pub widest_integer: DType,
+    /// Whether the framework's own sums of unsigned integers are unsigned.
+    pub sums_unsigned: bool,
 }
 
 impl Conventions {
     /// PyTorch's defaults, which the Rust API follows.
-    pub const TORCH: Self = Self { default_float: DType::F32, widest_integer: DType::I64 };
+    pub const TORCH: Self =
+        Self { default_float: DType::F32, widest_integer: DType::I64, sums_unsigned: false };
+
+    /// Whether a sum of `common` is of the widest unsigned type, since the framework's own may
+    /// exceed the signed one. The wider `unsigned` types come as the signed ones of their size.
+    pub fn is_sum_unsigned(self, common: DType, unsigned: bool) -> bool {
+        let has_room = self.widest_integer == DType::I64 && common != DType::I64;
+        self.sums_unsigned && (unsigned || common == DType::U8) && !has_room
+    }
 }
 
 impl Typing {

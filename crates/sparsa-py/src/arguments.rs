@@ -1,7 +1,7 @@
 //! Python's objects as the core's operands and arguments.
 
 use numpy::PyUntypedArray;
-use pyo3::exceptions::PyOverflowError;
+use pyo3::exceptions::{PyMemoryError, PyOverflowError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
 use sparsa_core::call::{Argument, FromArgument};
@@ -67,9 +67,11 @@ pub fn any(value: &Bound<PyAny>, depth: usize) -> PyResult<Argument> {
         return Ok(plain);
     }
     let shown = || value.repr().map(|shown| shown.to_string()).unwrap_or_default();
-    if value.is_instance_of::<PyUntypedArray>()
-        && let Ok(array) = value.extract::<Array>()
-    {
+    let array = match value.is_instance_of::<PyUntypedArray>().then(|| value.extract::<Array>()) {
+        Some(Err(error)) if error.is_instance_of::<PyMemoryError>(value.py()) => return Err(error),
+        found => found.and_then(Result::ok),
+    };
+    if let Some(array) = array {
         let shape = array.shape().to_vec();
         match array.dtype {
             DType::Bool => return Ok(Argument::Mask { shape, items: copied(array.bytes())? }),

@@ -10,7 +10,7 @@ use sparsa_core::cache::Key;
 use sparsa_core::call::{Call, Request};
 use sparsa_core::memory::Buffer;
 use sparsa_core::program::{Array, Mode, Residuals, Transform};
-use sparsa_core::typing::Conventions;
+use sparsa_core::typing::{Conventions, Typing};
 use sparsa_core::{Context, DType, Operand, Result};
 
 use crate::arguments::{self, Described};
@@ -150,14 +150,21 @@ impl PyCall {
         common: &'a str,
         default_float: &str,
         widest_int: &str,
+        sums_unsigned: bool,
     ) -> PyResult<(&'a str, &'a str)> {
         let conventions = Conventions {
             default_float: dtype_named(default_float)?,
             widest_integer: dtype_named(widest_int)?,
+            sums_unsigned,
         };
         let dtype = dtype_named(common)?;
-        let types = self.0.planned().types(dtype, dtype.name() != common, conventions).raise()?;
-        Ok(types.map(|found| found.map_or(common, |dtype| dtype.name())).into())
+        let (planned, unsigned) = (self.0.planned(), dtype.name() != common);
+        let types = planned.types(dtype, unsigned, conventions).raise()?;
+        let [working, result] = types.map(|found| found.map_or(common, |dtype| dtype.name()));
+        if planned.typing == Typing::Count && conventions.is_sum_unsigned(dtype, unsigned) {
+            return Ok((working, if result == "int64" { "uint64" } else { "uint32" }));
+        }
+        Ok((working, result))
     }
 
     fn jvp(&self, moving: Vec<bool>) -> PyResult<Self> {

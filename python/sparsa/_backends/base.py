@@ -40,6 +40,8 @@ class Arrays(ABC):
     """The namespace of its array functions, which the default methods call by NumPy's names."""
     places_operands = False
     """Whether the framework itself brings the operands of an operation to one device."""
+    sums_unsigned = True
+    """Whether its sums of unsigned integers are unsigned."""
 
     # Types and places
 

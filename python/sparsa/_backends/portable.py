@@ -1,8 +1,8 @@
 """Programs in a framework's own operations, for devices without our kernels.
 
-Each form stands in for the kernel of one primitive, and is never differentiated. Every array is read
-as `[*batch, entries, width]`. No step depends on the values, so all can be traced. A program with a
-primitive that has no form here goes through the CPU.
+Each form stands in for the kernel of one primitive, and is never differentiated. Every array is
+read as `[*batch, entries, width]`. No step depends on the values, so all can be traced. A program
+with a primitive that has no form here goes through the CPU.
 """
 
 from __future__ import annotations

@@ -44,7 +44,7 @@ def backend_of(array: object) -> Backend:
         if not (is_tensor or (jax is not None and isinstance(array, jax.Array))):
             return NUMPY
         backend = backend_named("torch" if is_tensor else "jax")
-        # Whether a tracer of JAX is an array depends on its value, and a subclass may be short-lived.
+        # Whether a JAX tracer is an array depends on its value, and a subclass may be short-lived.
         if type(array).__name__ in ("Tensor", "Parameter", "ArrayImpl"):
             _BY_TYPE[type(array)] = backend
     return backend

@@ -21,6 +21,10 @@ def apply(
     """Runs the operation `name` on `arrays`. Any further structures are those of masks."""
     if not arrays:
         raise ValueError(f"{name}: at least one tensor is needed")
+    if is_compiling():
+        from .graph import check_exportable
+
+        check_exportable(name, arrays)
     xp, arrays = unified(name, arrays)
     if is_compiling() or xp.is_symbolic(array.shape for array in arrays):
         from .graph import apply_in_graph

@@ -26,7 +26,7 @@ from . import eager
 from .eager import Result, Structure
 from .pattern import Pattern, with_id, wrapped
 
-_core.serve_compiler(wrapped, private.lasting_tensor)
+_core.serve_compiler(wrapped, private.static_tensor)
 
 _REFUSALS = (ValueError, IndexError, TypeError, MemoryError)
 
@@ -62,8 +62,8 @@ class _Node(NamedTuple):
 
 
 def _node(call: _core.Call, common: str) -> tuple[Any, ...]:
-    types = call.types(common, BACKEND.default_float(), BACKEND.widest_int())
-    is_reshape = all(step[0] == "reshape" for step in call.listed()[0])
+    types = call.types(common, BACKEND.default_float(), BACKEND.widest_int(), BACKEND.sums_unsigned)
+    is_reshape = call.name in eager.VIEWS and all(step[0] == "reshape" for step in call.listed()[0])
     return call.describe()[0], *types, call.has_residuals, is_reshape
 
 
@@ -107,7 +107,7 @@ def _in_full(id: str) -> torch.Tensor:
 
 
 def _tensor_of(pattern: Pattern) -> torch.Tensor:
-    if torch.compiler.is_exporting() or not torch.compiler.is_dynamo_compiling():
+    if private.is_exporting() or not torch.compiler.is_dynamo_compiling():
         return _in_full(pattern._id)
     handle: torch.Tensor = pattern._native.handle
     return handle
@@ -130,7 +130,7 @@ def _described(structures: Sequence[Structure]) -> tuple[list[Pattern], tuple[An
         forms.append(
             (
                 same[0] if same else len(patterns) - 1,
-                pattern.layout,
+                pattern._layout,
                 _fixed(pattern.blocksize),
                 ranks,
             )
@@ -155,6 +155,14 @@ def _for_any_pattern(
     pattern: Any = structures[operand][0]
     pattern = pattern._native.transposed if transposed else pattern
     return (pattern, batch, dense), batch + pattern._values_shape + dense
+
+
+def check_exportable(name: str, arrays: Leaves) -> None:
+    if private.is_exporting() and any(backend_of(array).name == "numpy" for array in arrays):
+        raise TypeError(
+            f"{name}: a strict export would save zeros for NumPy's values; convert them with "
+            "`to_backend('torch')` or `torch.from_numpy` beforehand, or pass `strict=False`"
+        )
 
 
 def apply_in_graph(
@@ -182,7 +190,7 @@ def apply_in_graph(
         if planned is None:
             return None
         node, result, shape = _Node(*planned.node), planned.result, _fixed(planned.shape)
-        if planned.same_as is not None:
+        if result is not None and planned.same_as is not None:
             result = structures[planned.same_as][0], result[1], result[2]
 
     inputs, keep = [BACKEND.cast(array, node.working) for array in arrays], name == "factorize"

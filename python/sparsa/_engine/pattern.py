@@ -16,6 +16,22 @@ from .._pickling import packed, pickled, unpacked, unpickled
 _WRAPPERS: weakref.WeakValueDictionary[int, Pattern] = weakref.WeakValueDictionary()
 
 
+class _Layout(str):
+    """The name of a layout, which also equals PyTorch's constant for it."""
+
+    def __eq__(self, other: object) -> bool:
+        name = other if isinstance(other, str) else str(other).removeprefix("torch.sparse_")
+        return str.__eq__(self, name)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
 class Pattern:
     """The stored positions of a sparse tensor: sorted, distinct, immutable and shared.
 
@@ -27,13 +43,14 @@ class Pattern:
     shape: Shape
     """The sizes of the sparse dimensions."""
     layout: str
-    """`"coo"`, `"csr"`, `"csc"`, `"bsr"` or `"bsc"`."""
+    """`"coo"`, `"csr"`, `"csc"`, `"bsr"` or `"bsc"`; it also equals PyTorch's constant."""
     blocksize: tuple[int, int]
     """The rows and columns of a block; `(1, 1)` outside the block layouts."""
     nnz: int
     """The number of stored positions, the padding of blocks included."""
 
     _native: _core.Pattern
+    _layout: str
     _values_shape: Shape
     # A compiled graph that holds for this pattern alone is guarded on this text.
     _id: str
@@ -42,9 +59,9 @@ class Pattern:
         raise TypeError("Pattern: take one from a tensor, or from an Assembly")
 
     def _adopt(self, native: _core.Pattern) -> None:
-        names = ("layout", "shape", "blocksize", "nnz", "_values_shape")
+        names = ("_layout", "shape", "blocksize", "nnz", "_values_shape")
         self.__dict__.update(zip(names, native.describe(), strict=True))
-        self.__dict__.update(_native=native, _id=str(native.id))
+        self.__dict__.update(_native=native, _id=str(native.id), layout=_Layout(self._layout))
         _WRAPPERS[native.id] = self
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -78,7 +95,7 @@ class Pattern:
     def __getstate__(self) -> dict[str, Any]:
         arrays = [packed(array) for array in self._arrays()]
         return pickled(
-            layout=self.layout, shape=self.shape, blocksize=self.blocksize, arrays=arrays
+            layout=self._layout, shape=self.shape, blocksize=self.blocksize, arrays=arrays
         )
 
     def __setstate__(self, state: object) -> None:

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _core
-from .._backends.base import Shape
+from .._backends.base import Shape, is_compiling
 from .._engine.pattern import Pattern, wrapped
 from .._pickling import pickled, unpickled
 from .._tensor.tensor import SparseTensor
@@ -23,21 +23,50 @@ def flatten(tensor: SparseTensor) -> tuple[list[Any], Context]:
     return [tensor._values], (tensor._pattern, tensor._batch, tensor._dense)
 
 
+class _MemberBatch(tuple[int, ...]):
+    """What is left of a batch shape inside a `vmap` or `scan`. It remembers the whole."""
+
+    whole: Shape
+
+
 def unflatten(context: Context, leaves: Any) -> SparseTensor:
-    (values,) = leaves
-    return SparseTensor._make(context[0], context[1], context[2], values)
+    (values,), (pattern, batch, dense) = leaves, context
+    if len(batch) > 0 or isinstance(batch, _MemberBatch):
+        batch = _batch_of(getattr(values, "shape", None), batch, pattern._values_shape + dense)
+    return SparseTensor._make(pattern, batch, dense, values)
+
+
+def _batch_of(shape: Shape | None, batch: Shape, member: Shape) -> Shape:
+    """The batch shape of values from which a transform has taken leading axes, or put them back."""
+    whole = batch.whole if isinstance(batch, _MemberBatch) else batch
+    if not isinstance(shape, tuple):
+        return batch
+    taken = len(whole) + len(member) - len(shape)
+    if not 0 <= taken <= len(whole) or tuple(shape) != whole[taken:] + member:
+        return batch
+    if taken == 0 or is_compiling():
+        return whole[taken:]
+    left = _MemberBatch(whole[taken:])
+    left.whole = whole
+    return left
+
+
+def text_of(pattern: Pattern) -> str:
+    return base64.b64encode(pattern._native.in_full().astype("<i8").tobytes()).decode()
+
+
+def pattern_of(text: str) -> Pattern:
+    numbers = np.frombuffer(base64.b64decode(text), "<i8").astype(np.int64)
+    return wrapped(_core.Pattern.resolve(numbers)[0])
 
 
 def dumps(context: Context) -> str:
     """The text by which an exported graph knows a sparse input or output."""
-    words = base64.b64encode(context[0]._native.in_full().astype("<i8").tobytes()).decode()
-    return json.dumps(pickled(pattern=words, batch=context[1], dense=context[2]))
+    return json.dumps(pickled(pattern=text_of(context[0]), batch=context[1], dense=context[2]))
 
 
 def loads(text: str | bytes) -> Context:
-    words, batch, dense = unpickled(
+    pattern, batch, dense = unpickled(
         "SparseTensor", json.loads(text), pattern=str, batch=list, dense=list
     )
-    numbers = np.frombuffer(base64.b64decode(words), "<i8").astype(np.int64)
-    native, _ = _core.Pattern.resolve(numbers)
-    return wrapped(native), tuple(batch), tuple(dense)
+    return pattern_of(pattern), tuple(batch), tuple(dense)

@@ -44,9 +44,21 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         return getattr(args[0], name)(*args[1:], **kwargs)
     if name in _ACTIVATIONS and args and isinstance(args[0], SparseTensor):
         return args[0].map_values(lambda values: func(values, *args[1:], **kwargs))
-    raise TypeError(
-        f"torch.{name} does not take a SparseTensor here; use `map_values` to apply it to the "
-        "stored values, or `to_dense` if the dense array is what you want"
+    advice = (
+        "use `map_values` to apply it to the stored values, or `to_dense` if the dense array is "
+        "what you want"
+        if _is_pointwise(name)
+        else "give it `to_dense()`, or `to_torch_sparse()` if it takes PyTorch's sparse tensors"
+    )
+    raise TypeError(f"torch.{name} does not take a SparseTensor here; {advice}")
+
+
+def _is_pointwise(name: str) -> bool:
+    """Whether PyTorch's function of this name treats each element by itself."""
+    packet = getattr(torch.ops.aten, name.strip("_"), None)
+    overloads = getattr(packet, "overloads", list)()
+    return name.startswith("special_") or any(
+        torch.Tag.pointwise in getattr(packet, each).tags for each in overloads
     )
 
 
@@ -67,6 +79,13 @@ def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
 def _in_place(name: str) -> Callable[..., Any]:
     def apply(input: torch.Tensor, other: SparseTensor, **options: Any) -> Any:
         return getattr(input, name)(other.to_dense(), **options)
+
+    return apply
+
+
+def _augmented(name: str) -> Callable[..., Any]:
+    def apply(input: Any, other: Any) -> Any:
+        return getattr(input, f"__{name}__")(other)
 
     return apply
 
@@ -168,7 +187,7 @@ _ALIASES = {
     **dict.fromkeys(["__matmul__", "linalg_matmul"], "matmul"),
     **dict.fromkeys(["mv", "bmm", "_sparse_mm", "spmm", "dsmm", "smm", "hspmm"], "mm"),
     **dict.fromkeys(["multiply", "__mul__", "__rmul__"], "mul"),
-    **dict.fromkeys(["divide", "true_divide", "__truediv__", "__div__"], "div"),
+    **dict.fromkeys(["divide", "true_divide", "truediv", "__truediv__", "__div__"], "div"),
     **dict.fromkeys(["concat", "concatenate"], "cat"),
     **dict.fromkeys(["swapaxes", "swapdims"], "transpose"),
     **dict.fromkeys(["__add__", "__radd__"], "add"),
@@ -202,6 +221,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "div": _arithmetic("truediv"),
     "rsub": _reflected(_arithmetic("sub")),
     "rdiv": _reflected(_arithmetic("truediv")),
+    # An export hands over Python's operators themselves.
+    **{name: _augmented(name) for name in ("iadd", "isub", "imul", "itruediv")},
     "add_": _in_place("add_"),
     "sub_": _in_place("sub_"),
     "cat": functions.cat,

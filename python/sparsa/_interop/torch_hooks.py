@@ -8,9 +8,10 @@ from typing import Any
 import torch
 import wrapt
 
+from .._backends.base import is_compiling
 from .._backends.select import backend_named
 from .._backends.torch import private
-from .._engine.pattern import Pattern
+from .._engine.pattern import Pattern, with_id
 from .._tensor.build import Assembly
 from .._tensor.functions import stack
 from .._tensor.tensor import SparseTensor
@@ -25,8 +26,30 @@ def _stacked(samples: Sequence[Any], *, collate_fn_map: Any = None) -> SparseTen
     )
 
 
+@private.constant_while_compiling
+def _text_of(id: str) -> str:
+    return structure.text_of(with_id(id))
+
+
+@private.constant_while_compiling
+def _pattern_of(text: str) -> Pattern:
+    return structure.pattern_of(text)
+
+
+def _flatten(tensor: SparseTensor) -> tuple[list[Any], Any]:
+    leaves, (pattern, batch, dense) = structure.flatten(tensor)
+    # Dynamo describes the outputs of an export with Python's own constants alone.
+    is_exported = is_compiling() and private.is_exporting()
+    return leaves, (_text_of(pattern._id) if is_exported else pattern, batch, dense)
+
+
+def _plain(context: Any) -> structure.Context:
+    pattern, batch, dense = context
+    return _pattern_of(pattern) if isinstance(pattern, str) else pattern, batch, dense
+
+
 def _flatten_with_keys(tensor: SparseTensor) -> tuple[list[Any], Any]:
-    return [(private.GetAttrKey("_values"), tensor._values)], structure.flatten(tensor)[1]
+    return [(private.GetAttrKey("_values"), tensor._values)], _flatten(tensor)[1]
 
 
 def register() -> None:
@@ -34,15 +57,16 @@ def register() -> None:
     backend_named("torch")
     private.register_pytree_node(
         SparseTensor,
-        structure.flatten,
-        lambda leaves, context: structure.unflatten(context, leaves),
+        _flatten,
+        lambda leaves, context: structure.unflatten(_plain(context), leaves),
         serialized_type_name=structure.NAME,
-        to_dumpable_context=structure.dumps,
+        to_dumpable_context=lambda context: structure.dumps(_plain(context)),
         from_dumpable_context=structure.loads,
         flatten_with_keys_fn=_flatten_with_keys,
     )
     # The documentation of `default_collate` says to extend this table.
     private.collate_functions[SparseTensor] = _stacked
-    # Their state is plain data that they validate, so `torch.load` can admit them.
-    torch.serialization.add_safe_globals([Assembly, Pattern, SparseTensor])
+    # Their state is plain data that they validate, so `torch.load` can admit them. A layout is
+    # pickled as a call of `str`.
+    torch.serialization.add_safe_globals([Assembly, Pattern, SparseTensor, str])
     wrapt.register_post_import_hook(lambda module: private.mend_compiler(), private.COMPILER)

@@ -92,7 +92,7 @@ class Assembly:
         return pickled(
             indices=packed(self._pattern._native.indices()[:, self._native.slots()]),
             shape=self._pattern.shape,
-            layout=self._pattern.layout,
+            layout=self._pattern._layout,
             blocksize=self._pattern.blocksize,
         )
 

@@ -59,7 +59,7 @@ class Inspection(Stored):
 
     @property
     def layout(self) -> str:
-        """`"coo"`, `"csr"`, `"csc"`, `"bsr"` or `"bsc"`."""
+        """`"coo"`, `"csr"`, `"csc"`, `"bsr"` or `"bsc"`; it also equals PyTorch's constant."""
         return self._pattern.layout
 
     @property

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._arguments.checks import real_number
@@ -21,6 +21,11 @@ def _power(xp: Backend, array: Array, exponent: float) -> Array:
     """A power of non-negative numbers whose derivatives at 0 are 0 instead of NaN."""
     zero = array == 0
     return xp.module.where(zero, 0.0, xp.module.where(zero, 1.0, array) ** exponent)
+
+
+def _mapped(result: Any, f: Callable[[Array], Array]) -> Any:
+    """`f` of the array of a dense or sparse result."""
+    return result._like(f(result._values)) if isinstance(result, Stored) else f(result)
 
 
 def _range(
@@ -47,8 +52,14 @@ class Reductions(Stored):
         axis: Dims = None,
         keepdims: bool = False,
     ) -> Any:
-        """The sum over `dim`, or over everything, after an optional conversion to `dtype`."""
-        return self._to("sum", dtype)._do("sum", *_range("sum", dim, keepdim, axis, keepdims))
+        """The sum over `dim`, or over everything. With `dtype` the terms and the sum have it."""
+        terms = self._to("sum", dtype)
+        total = terms._do("sum", *_range("sum", dim, keepdim, axis, keepdims))
+        return total if dtype is None else terms._in_own_type(total)
+
+    def _in_own_type(self, result: Any) -> Any:
+        xp = self._backend
+        return _mapped(result, lambda array: xp.cast(array, xp.dtype(self._values)))
 
     def mean(
         self,
@@ -62,7 +73,12 @@ class Reductions(Stored):
     ) -> Any:
         """The mean. With `stored` it ranges over stored entries only, and is 0 if there is none."""
         over = _range("mean", dim, keepdim, axis, keepdims)
-        return self._to("mean", dtype)._do("mean", *over, stored)
+        terms, xp = self._to("mean", dtype), self._backend
+        if dtype is None or xp.dtype(terms._values) in INEXACT:
+            return terms._do("mean", *over, stored)
+        # As in NumPy, the mean in a type of integers is rounded towards zero.
+        widest = terms._to("mean", xp.widest_int().replace("int", "float"))
+        return terms._in_own_type(widest._do("mean", *over, stored))
 
     def amax(
         self,
@@ -145,6 +161,4 @@ class Reductions(Stored):
             root = array if order in (0, 1, math.inf) else _power(xp, array, 1 / order)
             return root if dtype in COMPLEX else xp.cast(root, dtype)
 
-        return (
-            total._like(finished(total._values)) if isinstance(total, Stored) else finished(total)
-        )
+        return _mapped(total, finished)

@@ -14,6 +14,7 @@ from .._backends.base import DTYPES, INEXACT, Array, uncompiled
 from .._backends.select import backend_named
 from .._engine.pattern import Pattern
 from .._pickling import pickled, unpickled
+from .buffer import Buffer
 from .display import describe
 from .elementwise import Elementwise
 from .reductions import Reductions
@@ -22,7 +23,7 @@ from .spy import spy
 from .stored import mask_structure
 
 
-class SparseTensor(Elementwise, Reductions, Shaping):
+class SparseTensor(Elementwise, Reductions, Shaping, Buffer):
     """A `Pattern` and an array of values, which it shares without a copy.
 
     The first axis of `values` runs over the stored positions (three axes over the blocks of a block
@@ -113,6 +114,9 @@ class SparseTensor(Elementwise, Reductions, Shaping):
         `non_blocking` is accepted as in PyTorch, but the copy always finishes first.
         """
         for target in targets:
+            # A module passes None for what stays, and then `non_blocking`.
+            if target is None or isinstance(target, bool):
+                continue
             if (
                 hasattr(target, "dtype")
                 and hasattr(target, "ndim")
@@ -175,7 +179,10 @@ class SparseTensor(Elementwise, Reductions, Shaping):
     __array_ufunc__ = None
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError("a SparseTensor never becomes dense by itself; call `to_dense`")
+        raise TypeError(
+            "a SparseTensor never becomes dense by itself; call `to_scipy` for a library that "
+            "takes SciPy's sparse arrays, as scikit-learn does, or else `to_dense`"
+        )
 
     # Without these `torch.as_tensor` would read the elements one by one, and drop their gradient.
     __dlpack__ = __dlpack_device__ = __array__

@@ -28,11 +28,19 @@ def communicating(operation: str) -> Iterator[None]:
         ) from error
 
 
+def _device_for_messages(group: Group, device: torch.device) -> torch.device:
+    """One that the group can send from, of the same kind on every rank whatever it was given."""
+    kinds = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
+    if "cpu" in kinds:
+        return torch.device("cpu")
+    return device if device.type in kinds else torch.device(kinds[0])
+
+
 def from_all(
     operation: str, numbers: Sequence[int], group: Group, device: torch.device
 ) -> list[list[int]]:
     """The numbers of every rank. Each gives equally many."""
-    own = torch.tensor(numbers, dtype=torch.int64, device=device)
+    own = torch.tensor(numbers, dtype=torch.int64, device=_device_for_messages(group, device))
     each = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
     with communicating(operation):
         dist.all_gather(each, own, group)

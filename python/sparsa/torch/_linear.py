@@ -97,6 +97,10 @@ class SparseLinear(torch.nn.Module):
         """Maps a dense or sparse `(..., in_features)` to a dense `(..., out_features)`."""
         if not isinstance(input, (torch.Tensor, SparseTensor)):
             raise TypeError(f"SparseLinear: input is a {type(input).__name__}, not a tensor")
+        if isinstance(input, torch.Tensor) and input.is_nested:
+            # A `TransformerEncoder` whose first layer is dense packs padded sequences so.
+            parts = [self.forward(part) for part in input.unbind()]
+            return torch.nested.as_nested_tensor(parts, layout=input.layout)
         if input.ndim == 0 or input.shape[-1] != self.in_features:
             raise ValueError(
                 f"SparseLinear: input has shape {tuple(input.shape)}, but its last dimension must "

@@ -39,7 +39,8 @@ class PartitionedMatrix:
             raise RuntimeError(f"{NAME}: call `torch.distributed.init_process_group` first")
         if dist.get_rank(group) < 0:
             raise ValueError(f"{NAME}: rank {dist.get_rank()} is not a member of group")
-        device = torch.device(getattr(rows, "device", "cpu"))
+        is_ours = isinstance(rows, SparseTensor) and isinstance(rows.device, torch.device)
+        device = rows.device if is_ours else torch.device("cpu")
         with refusing_together(group, device):
             rows = sparse(NAME, "rows", rows)
             if rows.sparse_dim() != 2 or rows.dense_dim():

@@ -1,8 +1,8 @@
 """Making sure that the copies of a module hold one pattern: DDP's ranks, or an ensemble's members.
 
 Both match values by their slots, so different patterns with equal counts would be silently wrong.
-A buffer holds each pattern's hash. When `functional_call` brings another module's, or DDP overwrites
-it with rank 0's, the difference shows without a message. And the ranks compare hashes directly in
+A buffer holds each pattern's hash. When `functional_call` brings another module's, or DDP writes
+rank 0's over it, the difference shows without a message. And the ranks compare hashes directly in
 the first training step, so that all of them raise; where DDP leaves buffers alone they do so again
 after every change.
 """
@@ -71,7 +71,7 @@ class Replicated(torch.nn.Module):
 
     def _check_members(self) -> None:
         """Refuses the buffers of a module with another pattern, and so its values."""
-        if self._hash is not self._stamped[0] and not torch.compiler.is_exporting():
+        if self._hash is not self._stamped[0] and not private.is_exporting():
             torch.ops.sparsa.check_members(self._hash, self._digits)
 
     def _check_ranks(self) -> None:
@@ -90,8 +90,26 @@ def _check(buffer: torch.Tensor, own: torch.Tensor, training: bool) -> None:
         if not (private.ddp_syncs_buffers(wrapper) and private.ddp_ranks_may_diverge(wrapper)):
             _compare(wrapper, buffer.device)
         _WRAPPERS[wrapper] = True
-    if not torch.equal(buffer.float().round(), own):
+    if _differs(buffer, own):
         raise ValueError(f"SparseParameter: the pattern is not that of rank 0, {_ADVICE}")
+
+
+def _differs(buffer: torch.Tensor, own: torch.Tensor) -> bool:
+    """On an accelerator only the first call with `own` waits. Later ones answer for an earlier."""
+    event = _event(buffer.device)
+    if event is None:
+        return not torch.equal(buffer.float().round(), own)
+    pending = vars(own).get("_pending")
+    if pending is not None and not pending[0].query():
+        return False
+    answer = (buffer.float().round() != own).any().to("cpu", non_blocking=pending is not None)
+    event.record()
+    vars(own)["_pending"] = event, answer
+    return bool(answer if pending is None else pending[1])
+
+
+def _event(device: torch.device) -> Any:
+    return None if device.type == "cpu" else torch.Event(device)
 
 
 def _compare(wrapper: Any, device: torch.device) -> None:

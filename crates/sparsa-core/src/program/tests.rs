@@ -99,7 +99,8 @@ fn run(program: &Program, inputs: &[&[f64]], given: &Residuals) -> (Vec<Vec<f64>
         Input::from_bytes(kind.dtype(DType::F64), kind.shape(), bytes).unwrap().into()
     });
     let (outputs, left) = program.run(&ctx, arrays.collect(), given).unwrap();
-    let read = |x: Array| bytemuck::cast_slice(x.into_shared(&ctx).unwrap().as_slice()).to_vec();
+    let read =
+        |x: Array| bytemuck::cast_slice(x.into_shared(&ctx).unwrap().as_slice::<u8>()).to_vec();
     (outputs.into_iter().map(read).collect(), left)
 }
 

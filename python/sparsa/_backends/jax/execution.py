@@ -55,7 +55,8 @@ class Bound:
         # The callback may run on a thread where 64-bit types are off, and JAX would narrow them.
         # So the numbers travel as words, and every type that accumulates is made of whole ones.
         inputs, word = self.split(arrays)[0], np.dtype(np.uint32)
-        dtype, shapes, latest = inputs[0].dtype, [array.shape for array in inputs], [np.zeros(0)]
+        dtype, shapes = inputs[0].dtype, [array.shape for array in inputs]
+        latest = [np.zeros(0, np.int64)]
 
         def on_words(*given: Array) -> Leaves:
             pairs = zip(given, shapes, strict=True)

@@ -22,6 +22,7 @@ _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 class TorchArrays(Arrays):
     name = "torch"
     module = torch
+    sums_unsigned = False
 
     def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
         if torch.compiler.is_dynamo_compiling():

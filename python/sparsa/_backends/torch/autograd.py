@@ -1,12 +1,12 @@
 """The general route: a call under autograd and the transforms of `torch.func`, nested in any way.
 
-Each transform is peeled off in turn, and asks the call for its derivative or its batched form, which
-is a call again. PyTorch's own way to do that for a `Function` builds a class for every operation.
+Each transform is peeled off in turn, and asks the call for its derivative or its batched form,
+which is a call again. PyTorch's own way with a `Function` builds a class for every operation.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import torch
@@ -70,6 +70,12 @@ def adjoint(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.conj() if tensor.is_complex() else tensor
 
 
+def _seed(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """PyTorch may hand over a sparse gradient, or widen the tangent of a single number."""
+    dense = tensor if tensor.layout == torch.strided else tensor.to_dense()
+    return dense if dense.dtype == dtype else dense.to(dtype)
+
+
 def _placed(found: Leaves, places: Sequence[int], count: int) -> list[Any]:
     results: list[Any] = [None] * count
     for place, tensor in zip(places, found, strict=True):
@@ -82,7 +88,7 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
     def forward(ctx: Any, ran: tuple[Call, Leaves, Array], *tensors: torch.Tensor) -> Any:
         call, outputs, residuals = ran
         ends, wanted = (*tensors, *outputs), ctx.needs_input_grad[1:]
-        ctx.call = call
+        ctx.call, ctx.dtype = call, outputs[0].dtype
         ctx.set_materialize_grads(False)
         if True in wanted:
             ctx.derivative = call.vjp(wanted, (True,) * len(outputs))
@@ -95,16 +101,9 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
     @staticmethod
     @uncompiled
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
-        (residuals, *read), vjp, wanted = (
-            ctx.saved_tensors,
-            ctx.derivative,
-            ctx.needs_input_grad[1:],
-        )
-        seeds = [
-            adjoint(g if g.layout == torch.strided else g.to_dense())
-            for g in grads
-            if g is not None
-        ]
+        residuals, *read = ctx.saved_tensors
+        vjp, wanted = ctx.derivative, ctx.needs_input_grad[1:]
+        seeds = [adjoint(_seed(grad, ctx.dtype)) for grad in grads if grad is not None]
         if len(seeds) < len(grads):
             saved = dict(zip(vjp.reads, read, strict=True))
             vjp = ctx.call.vjp(wanted, [grad is not None for grad in grads])
@@ -117,17 +116,18 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
     @uncompiled
     def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> Any:
         (residuals, *ends), jvp = ctx.saved_tensors, ctx.call.jvp([t is not None for t in tangents])
-        seeds, outputs = [t for t in tangents if t is not None], ends[len(tangents) :]
+        outputs = ends[len(tangents) :]
         # PyTorch runs this rule with forward mode off at every level, so an outer level would take
         # it for a constant. Only this level's tangents may be dropped.
         with private.forward_gradients_enabled(private.in_transform()):
+            seeds = [_seed(tangent, ctx.dtype) for tangent in tangents if tangent is not None]
             read = [private.primal(ends[place]) for place in jvp.reads]
             found = run(jvp, read + seeds, residuals)[0] if jvp.yields else []
         pairs = zip(_placed(found, jvp.yields, len(outputs)), outputs, strict=True)
         return tuple(torch.zeros_like(output) if t is None else t for t, output in pairs)
 
 
-_record: Any = _Record.apply
+_record: Callable[..., Leaves] = _Record.apply
 
 
 def _dispatched(

@@ -35,8 +35,8 @@ class TorchBackend(TorchArrays, Backend):
         if found is None:
             return None
         call, tensors, (outputs, left) = found
-        left = None if left is None else torch.from_numpy(left)
-        return call, autograd.recorded(call, tensors, outputs, left)[0]
+        residuals = None if left is None else torch.from_numpy(left)
+        return call, autograd.recorded(call, tensors, outputs, residuals)[0]
 
     def detach(self, array: Array) -> Array:
         return array.detach()

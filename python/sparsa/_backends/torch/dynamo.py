@@ -11,7 +11,7 @@ import torch
 from . import private
 
 _NOTED = threading.local()
-_COMPTIME = private.find("torch._dynamo.comptime.comptime")
+_COMPTIME = private.comptime()
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]

@@ -105,7 +105,7 @@ class single_level_functions:
 
 
 class Transform:
-    """The innermost transform of `torch.func`. As a context, it leaves only the outer ones active."""
+    """The innermost transform of `torch.func`. As a context, it leaves the outer ones active."""
 
     def __init__(self, interpreter: Any) -> None:
         self.kind, self.level = _KINDS[interpreter.key()], interpreter.level()
@@ -156,7 +156,7 @@ class Transform:
 
 
 class LegacyVmap(contextlib.nullcontext[None]):
-    """The older vmap, behind `is_grads_batched` and `vectorize`, with the methods of `Transform`."""
+    """The older vmap, behind `is_grads_batched` and `vectorize`, in the form of `Transform`."""
 
     kind = "vmap"
 
@@ -252,7 +252,7 @@ def is_symbolic(size: Any) -> bool:
 
 def example_size(size: Any) -> int:
     """The value of a size in the example that is being traced, with no guard if it has one."""
-    hint = size.node.hint if isinstance(size, torch.SymInt) else size
+    hint: Any = size.node.hint if isinstance(size, torch.SymInt) else size
     return operator.index(size if hint is None else hint)
 
 
@@ -280,10 +280,28 @@ def constant_while_compiling(function: _F) -> _F:
     return function
 
 
+@constant_while_compiling
+def is_exporting() -> bool:
+    """An older Dynamo takes `torch.compiler.is_exporting` for true wherever it reads it."""
+    return bool(torch.compiler.is_exporting())
+
+
 def hidden_from_compiler(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, such that Dynamo compiles neither it nor anything that it calls."""
     disable: Callable[..., Callable[..., Any]] = torch.compiler.disable
     return disable(function) if COMPILER in sys.modules else function
+
+
+def static_tensor(array: Any) -> torch.Tensor:
+    """A `lasting_tensor` of one axis, whose length Dynamo ties to no other size."""
+    tensor = lasting_tensor(array)
+    vars(tensor)["_dynamo_static_indices"] = {0}
+    return tensor
+
+
+def comptime() -> Any:
+    """The function through which code that Dynamo reads can look at Dynamo. This loads it."""
+    return find(f"{COMPILER}.comptime.comptime")
 
 
 def _reflected_operators() -> dict[Any, Any]:
@@ -297,7 +315,8 @@ def mend_compiler() -> None:
     matmuls = (operator.matmul, operator.imatmul)
     _reflected_operators().update(dict.fromkeys(matmuls, torch.Tensor.__rmatmul__))
     # It breaks the graph at `torch.sparse` functions, which it does not know to be overridable.
-    overridable = getattr(sys.modules[COMPILER].variables.torch, "get_overridable_functions", set)()
+    variables = sys.modules[COMPILER].variables.torch
+    overridable: set[Any] = getattr(variables, "get_overridable_functions", set)()
     names = ("mm", "sum", "addmm", "sampled_addmm", "softmax", "log_softmax")
     overridable.update(getattr(torch.sparse, name) for name in names)
 
