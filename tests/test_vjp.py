@@ -152,3 +152,31 @@ def test_a_cotangent_for_an_output_that_is_no_tree_is_an_error():
     with pytest.raises(TypeError, match=r"cotangent\[0\] belongs to a SimpleNamespace"):
         pullback((SimpleNamespace(y=ONES), ONES, 1))
     assert_close(pullback((None, ONES, 1))[0], 2 * ONES)
+
+
+def beam(order, dtype):
+    """The squared error of a one-dimensional finite-element solve, from its stiffnesses."""
+    load = torch.ones(order, dtype=dtype)
+
+    def loss(k):
+        bands = [-k[1:-1], k[:-1] + k[1:], -k[1:-1]]
+        return sparsa.linalg.solve(sparsa.diags(bands, [-1, 0, 1]), load).square().sum()
+
+    return loss, torch.linspace(1, 2, order + 1, dtype=dtype)
+
+
+def test_gradcheck_tries_other_steps_and_still_finds_a_wrong_derivative():
+    loss, stiffness = beam(50, torch.float64)
+    assert sparsa.gradcheck(loss, stiffness)
+    with pytest.raises(AssertionError, match="gradcheck: forward mode"):
+        sparsa.gradcheck(lambda k: loss(0.99 * k + 0.01 * k.detach()), stiffness)
+    assert sparsa.gradcheck(lambda x: (x * 100).sin(), torch.tensor([0.01, 0.02]), order=1)
+
+
+def test_gradcheck_says_what_to_do_in_single_precision_and_for_cholesky():
+    with pytest.raises(AssertionError, match="check again in float64"):
+        sparsa.gradcheck(lambda x: (x + 1e6) - 1e6, torch.rand(5, generator=torch.manual_seed(0)))
+    a, b = sparsa.to_sparse(torch.tensor([[2.0, 1], [1, 3]]).double()), torch.ones(2).double()
+    with pytest.raises(ValueError, match=r"gradcheck: .*\(A \+ A.mT.conj\(\)\) / 2"):
+        sparsa.gradcheck(lambda a: sparsa.linalg.solve(a, b, "cholesky"), a)
+    assert sparsa.gradcheck(lambda a: sparsa.linalg.solve((a + a.mT.conj()) / 2, b, "cholesky"), a)

@@ -56,7 +56,7 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 def _is_pointwise(name: str) -> bool:
     """Whether PyTorch's function of this name treats each element by itself."""
     packet = getattr(torch.ops.aten, name.strip("_"), None)
-    overloads = getattr(packet, "overloads", list)()
+    overloads: list[str] = getattr(packet, "overloads", list)()
     return name.startswith("special_") or any(
         torch.Tag.pointwise in getattr(packet, each).tags for each in overloads
     )
