@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::{ErrorKind, Result};
+use crate::float_mode::DefaultFloatMode;
 use crate::kernel::simd::Isa;
 
 /// A team of threads. Kernels take it as an argument so that they can share a host's pool
@@ -59,6 +60,8 @@ impl Pool {
         }
         if shared.is_none() {
             let builder = rayon::ThreadPoolBuilder::new().num_threads(self.threads);
+            // The threads are ours, so they never get back the mode that they inherited.
+            let builder = builder.start_handler(|_| std::mem::forget(DefaultFloatMode::enter()));
             let pool = builder.thread_name(|index| format!("sparsa-{index}")).build().ok()?;
             *shared = Some((process, Arc::new(pool)));
         }
@@ -171,6 +174,7 @@ impl<'a> Context<'a> {
         tasks: impl IntoIterator<Item = T>,
         body: impl Fn(T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
+        let _mode = DefaultFloatMode::enter();
         let tasks: Vec<T> = tasks.into_iter().collect();
         if tasks.len() < 2 || self.executor.threads() < 2 {
             return tasks.into_iter().map(body).collect();
@@ -189,6 +193,7 @@ impl<'a> Context<'a> {
         let bound = |worker: usize| worker * tasks / workers;
         let cursors: Vec<_> = (0..workers).map(|worker| AtomicUsize::new(bound(worker))).collect();
         self.executor.team(workers, &|worker| {
+            let _mode = DefaultFloatMode::enter();
             for owner in (worker..workers).chain(0..worker) {
                 loop {
                     let task = cursors[owner].fetch_add(1, Ordering::Relaxed);

@@ -14,6 +14,7 @@ pub mod dense;
 pub mod element;
 pub mod error;
 pub mod executor;
+pub mod float_mode;
 pub mod indices;
 mod kernel;
 pub mod linalg;

@@ -22,6 +22,7 @@ use sparsa_core::array::Input;
 use sparsa_core::element::DType;
 use sparsa_core::error::{Error, Result, named};
 use sparsa_core::executor::Context;
+use sparsa_core::float_mode::DefaultFloatMode;
 use sparsa_core::memory::Buffer;
 use sparsa_core::structure::Structure;
 
@@ -46,6 +47,7 @@ pub struct Loaded {
 /// Text formats give COO, with float64, int64 or complex128 values. An `.npz` file keeps its
 /// element type, and its layout if that is CSR, CSC or BSR.
 pub fn load(ctx: &Context, path: &Path) -> Result<Loaded> {
+    let _mode = DefaultFloatMode::enter();
     named("load", || match FileType::of(path)? {
         FileType::Market { .. } => market::read(ctx, path),
         FileType::Frostt { .. } => frostt::read(ctx, path),
@@ -59,6 +61,7 @@ pub fn load(ctx: &Context, path: &Path) -> Result<Loaded> {
 /// Batch and dense dimensions are written as sparse ones. Every value is written exactly, except
 /// that text keeps only the sign of a NaN.
 pub fn save(ctx: &Context, path: &Path, structure: &Structure, values: Input) -> Result<()> {
+    let _mode = DefaultFloatMode::enter();
     named("save", || {
         let file_type = FileType::of(path)?;
         let needed = structure.values_shape();

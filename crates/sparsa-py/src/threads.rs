@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use sparsa_core::executor::{Executor, Pool};
+use sparsa_core::float_mode::DefaultFloatMode;
 use sparsa_core::{Context, Isa};
 
 use crate::errors::Raise;
@@ -131,6 +132,9 @@ pub fn compute<T: Send>(
         _ if OPENMP.get().is_some() => Context::new(&host),
         _ => Context { executor: &host, ..Context::default() },
     };
-    let result = py.detach(|| body(&Context { interrupted: Some(&interrupted), ..ctx }));
+    let result = py.detach(|| {
+        let _mode = DefaultFloatMode::enter();
+        body(&Context { interrupted: Some(&interrupted), ..ctx })
+    });
     raised.into_inner().map_or_else(|| result.raise(), Err)
 }

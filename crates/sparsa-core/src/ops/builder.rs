@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Planned;
 use crate::error::{Result, named};
 use crate::executor::Context;
+use crate::float_mode::DefaultFloatMode;
 use crate::pattern::{Derived, Pattern};
 use crate::plan::Remap;
 use crate::program::{self, Type, Var};
@@ -117,6 +118,7 @@ pub(super) fn plan<V: Into<Value>>(
     name: &'static str,
     body: impl FnOnce(&mut Builder) -> Result<V>,
 ) -> Result<Planned> {
+    let _mode = DefaultFloatMode::enter();
     named(name, || {
         let steps = program::Builder::default();
         let mut b =

@@ -7,6 +7,7 @@ use crate::array::Output;
 use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::executor::Context;
+use crate::float_mode::DefaultFloatMode;
 use crate::memory::Buffer;
 use crate::primitive::{Inputs, View};
 use crate::shape;
@@ -38,6 +39,7 @@ impl Program {
         inputs: Vec<Array<'a>>,
         residuals: &Residuals,
     ) -> Result<(Vec<Array<'a>>, Residuals)> {
+        let _mode = DefaultFloatMode::enter();
         let run = || {
             let mut machine = Machine::new(self, ctx, inputs, residuals)?;
             machine.run()?;
@@ -55,6 +57,7 @@ impl Program {
         residuals: &Residuals,
         outputs: Vec<Output<'a>>,
     ) -> Result<Residuals> {
+        let _mode = DefaultFloatMode::enter();
         let run = || {
             let mut machine = Machine::new(self, ctx, inputs, residuals)?;
             let types = self.outputs.iter().map(|&register| &self.types[register]);

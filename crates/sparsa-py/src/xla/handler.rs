@@ -8,6 +8,7 @@ use std::{ptr, slice};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
+use sparsa_core::float_mode::DefaultFloatMode;
 use sparsa_core::{DType, Error, ErrorKind, Input, Output, Result, shape};
 
 use super::abi::{self, CallFrame, Header, Status};
@@ -125,6 +126,7 @@ unsafe fn answer(
         }
         &*frame
     };
+    let _mode = DefaultFloatMode::enter();
     let (code, message) = match catch_unwind(AssertUnwindSafe(|| body(frame))) {
         Ok(Ok(status)) => return status,
         Ok(Err(error)) => (code_of(&error), error.to_string()),

@@ -11,6 +11,7 @@ mod movement;
 use std::sync::Arc;
 
 use bytemuck::Pod;
+use sparsa_core::float_mode::DefaultFloatMode;
 use sparsa_core::memory::Buffer;
 use sparsa_core::{Context, program};
 use sparsa_core::{DType, Input, Output, shape};
@@ -60,6 +61,7 @@ impl Array {
         let mut data = Buffer::new(shape::count(shape)?, dtype.size())?;
         // An empty array takes no memory, whatever its other sizes.
         shape::check(shape)?;
+        let _mode = DefaultFloatMode::enter();
         write(data.as_mut_slice())?;
         Ok(Self::new(dtype, shape, data))
     }

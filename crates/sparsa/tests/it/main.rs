@@ -7,6 +7,7 @@ mod errors;
 mod examples;
 mod extremes;
 mod files;
+mod float_mode;
 mod linalg;
 mod operations;
 mod optim;
