@@ -6,7 +6,7 @@ use crate::cache::{Scale, Weigh};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::kernel::spgemm::count_terms;
+use crate::kernel::spgemm::bound_masked_terms;
 use crate::kernel::spgemm::numeric::{gustavson, inner_products};
 use crate::kernel::spgemm::symbolic::symbolic;
 use crate::pattern::Lanes;
@@ -14,7 +14,7 @@ use crate::pattern::Lanes;
 /// `Σ a(i, k) · x(k, j) · y(i, j)` over the positions that all three matrices store.
 #[derive(Debug, Clone)]
 pub struct SpgemmPlan {
-    /// The patterns of `a`, `x` and `y`, without blocks.
+    /// The patterns of `a`, `x` and `y`, without blocks and sorted within each lane.
     matrices: [SpmmPlan; 3],
     /// Whether `y` is a mask, which may lack positions of the product's pattern.
     masked: bool,
@@ -22,15 +22,22 @@ pub struct SpgemmPlan {
     pub(super) memo: Memo,
 }
 
+fn is_sorted(lanes: &Lanes) -> bool {
+    let indices = |lane| lanes.range(lane).map(|entry| lanes.indices().at(entry));
+    (0..lanes.count()).all(|lane| indices(lane).is_sorted_by(|left, right| left < right))
+}
+
 impl SpgemmPlan {
     /// A product on its whole pattern, with the number of `terms` that [`Self::symbolic`] found.
     pub(crate) fn new(matrices: [SpmmPlan; 3], terms: usize) -> Self {
+        debug_assert!(matrices.iter().all(|matrix| is_sorted(matrix.native().0.lanes)));
         Self { matrices, masked: false, terms, memo: Memo::default() }
     }
 
     /// A product on any pattern of `y`, which needs no symbolic phase.
     pub(crate) fn masked(matrices: [SpmmPlan; 3]) -> Result<Self> {
-        let terms = count_terms(matrices[0].by_row()?.lanes, matrices[1].by_row()?.lanes);
+        let [a, x, y] = matrices.each_ref().map(|matrix| matrix.by_row().map(|view| view.lanes));
+        let terms = bound_masked_terms(a?, x?, y?);
         Ok(Self { masked: true, ..Self::new(matrices, terms) })
     }
 
@@ -48,7 +55,7 @@ impl SpgemmPlan {
         self.matrices[role as usize].nnz()
     }
 
-    /// The number of multiplications `a(i, k) · x(k, j)`, before any mask.
+    /// The number of multiplications `a(i, k) · x(k, j)`, or under a mask a bound on it.
     pub fn term_count(&self) -> usize {
         self.terms
     }
@@ -61,15 +68,17 @@ impl SpgemmPlan {
         let (mut slots, mut entry) = ([const { Vec::new() }; 3], start.min(a.len()));
         let mut row = a.offsets().lower_bound(0..a.count(), entry + 1).saturating_sub(1);
         while entry < a.len() && slots[0].len() < budget.max(1) {
-            let mut targets: Vec<_> =
-                y.range(row).map(|e| (y.indices().at(e), y.slot(e))).collect();
-            targets.sort_unstable();
             while entry < a.range(row).end && slots[0].len() < budget.max(1) {
-                for other in x.range(a.indices().at(entry)) {
-                    let j = x.indices().at(other);
-                    let from = targets.partition_point(|target| target.0 < j);
-                    for target in targets[from..].iter().take_while(|target| target.0 == j) {
-                        let term = [a.slot(entry), x.slot(other), target.1];
+                let mut sides = [(x, x.range(a.indices().at(entry))), (y, y.range(row))];
+                let swapped = sides[0].1.len() > sides[1].1.len();
+                sides.rotate_left(usize::from(swapped));
+                let [(short, walked), (long, searched)] = sides;
+                for own in walked {
+                    let j = short.indices().at(own);
+                    let other = long.indices().lower_bound(searched.clone(), j);
+                    if other < searched.end && long.indices().at(other) == j {
+                        let mut term = [a.slot(entry), short.slot(own), long.slot(other)];
+                        term[1..].rotate_left(usize::from(swapped));
                         slots
                             .iter_mut()
                             .zip(term)

@@ -356,3 +356,31 @@ fn softmax_in_any_order_of_entries() {
         }
     }
 }
+
+#[test]
+fn masked_products_with_a_hub_have_terms_in_proportion_to_their_entries() {
+    const NODES: usize = 500;
+    let linked = |k: usize| (k / NODES).abs_diff(k % NODES) < 2 || k / NODES == 7 || k % NODES == 7;
+    let flags: Vec<u8> = (0..NODES * NODES).map(|k| linked(k).into()).collect();
+    let wheel = Pattern::from_mask(&Context::default(), &[NODES; 2], &flags, Layout::Csr.into());
+    let wheel = SpmmPlan::of_matrix(&wheel.unwrap()).unwrap();
+    let plan = Arc::new(SpgemmPlan::masked([(); 3].map(|()| wheel.clone())).unwrap());
+    assert!(plan.term_count() < 6 * wheel.nnz());
+
+    let mut slots = vec![None; flags.len()];
+    let positions: Vec<_> = (0..flags.len()).filter(|&k| linked(k)).collect();
+    positions.iter().enumerate().for_each(|(slot, &k)| slots[k] = Some(slot));
+    let mut terms = Vec::new();
+    for (slot, at) in positions.iter().enumerate() {
+        let rows = [at % NODES, at / NODES].map(|row| &slots[row * NODES..][..NODES]);
+        terms.extend(rows[0].iter().zip(rows[1]).filter_map(|(&x, &y)| Some([slot, x?, y?])));
+    }
+    let listed = plan.terms(0, usize::MAX).unwrap().0;
+    let listed = (0..listed[0].len()).map(|t| listed.each_ref().map(|slots| slots[t] as usize));
+    assert!(listed.eq(terms.iter().copied()));
+    let shapes = Role::ALL.map(|role| vec![plan.nnz(role)]);
+    let data = random(&shapes, |rng| f64::from(small(rng)));
+    let expected = by_terms(&data, terms.into_iter());
+    let results = everywhere(|ctx| products(ctx, &Product::Spgemm(plan.clone()), &shapes, &data));
+    assert!(results.iter().all(|found| *found == expected));
+}

@@ -163,3 +163,24 @@ fn large_dense_kernels_agree_with_ndarray() -> Result<()> {
     assert_eq!(x.matmul(&weights)?.as_ndarray::<f32>()?, product.into_dyn());
     Ok(())
 }
+
+/// A graph in which node 0 is linked to every node, itself included.
+fn star(nodes: usize) -> Result<SparseTensor> {
+    let (hub, leaves) = (|| (1..nodes).map(|_| 0), || 1..nodes);
+    let coords: [Vec<usize>; 2] =
+        [hub().chain(leaves()).chain([0]).collect(), leaves().chain(hub()).chain([0]).collect()];
+    SparseTensor::coo(&coords, &Tensor::ones(&[2 * nodes - 1], DType::F64)?, None)
+}
+
+#[test]
+fn a_masked_product_on_a_star_does_not_list_the_paths_through_its_hub() -> Result<()> {
+    // There are 4e10 such paths.
+    let a = star(ORDER)?;
+    let total = |a: &SparseTensor| SparseTensor::sampled_matmul(a, a, a)?.sum(..);
+    let (value, da) = value_and_grad(total, &a)?;
+    assert_near(&value, &[(3 * ORDER - 2) as f64]);
+    let mut expected = vec![2.0; a.nnz()];
+    expected[0] = (2 * ORDER) as f64;
+    assert_near(da.values(), &expected);
+    Ok(())
+}

@@ -2,6 +2,9 @@
 //!
 //! The [`symbolic`] phase finds the pattern of `C`, once for a pair of patterns. The [`numeric`]
 //! phase computes values on that pattern, or on a mask. A *term* is one multiplication.
+//!
+//! Under a mask, each entry `(i, k)` of `A` intersects row `k` of `B` with row `i` of the mask. That
+//! costs about as much as the shorter of the two, so a hub is not walked once for each neighbour.
 
 pub mod numeric;
 pub mod symbolic;
@@ -40,5 +43,31 @@ fn greatest(all: &[&Lanes]) -> usize {
 pub fn count_terms(left: &Lanes, right: &Lanes) -> usize {
     crate::with_indices!(left.indices(), inner => {
         inner.iter().fold(0usize, |terms, k| terms.saturating_add(right.range(k.get()).len()))
+    })
+}
+
+/// A bound on the multiplications of that product at the positions of `mask`.
+pub fn bound_masked_terms(left: &Lanes, right: &Lanes, mask: &Lanes) -> usize {
+    let terms = (0..left.count()).flat_map(|row| {
+        let wanted = mask.range(row).len();
+        left.range(row).map(move |entry| right.range(left.indices().at(entry)).len().min(wanted))
+    });
+    terms.fold(0, usize::saturating_add)
+}
+
+/// Whether bisecting a row of `long` entries for each of `short` beats walking it.
+#[inline(always)]
+fn is_worth_searching(short: usize, long: usize) -> bool {
+    /// What a bisection costs, in steps of a walk.
+    const SEARCH: usize = 32;
+    long / SEARCH > short
+}
+
+/// Each index that two sorted rows share, in order, with its position in the `long` one.
+#[inline(always)]
+fn shared<'a, I: Index>(short: &'a [I], long: &'a [I]) -> impl Iterator<Item = (usize, usize)> {
+    short.iter().filter_map(|j| {
+        let position = long.binary_search_by_key(&j.get(), |other| other.get()).ok()?;
+        Some((j.get(), position))
     })
 }

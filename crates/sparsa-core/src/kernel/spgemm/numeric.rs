@@ -3,7 +3,7 @@
 //! which is the form of both gradients. The terms are never listed.
 #![allow(unsafe_code)]
 
-use super::{Rows, greatest};
+use super::{Rows, greatest, is_worth_searching, shared};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::Context;
@@ -39,6 +39,12 @@ pub fn gustavson<T: Scalar>(
                 }
                 for (k, &scale) in inner.iter().zip(&scales[in_left]) {
                     let (in_right, right_columns) = right.row(k.get());
+                    if masked && is_worth_searching(columns.len(), right_columns.len()) {
+                        for (j, at) in shared(columns, right_columns) {
+                            sums[j] = sums[j].plus(scale.times(values[in_right.start + at]));
+                        }
+                        continue;
+                    }
                     for (j, &value) in right_columns.iter().zip(&values[in_right]) {
                         // SAFETY: indices are below the extent, which is the workspace's length.
                         let sum = unsafe { sums.get_unchecked_mut(j.get()) };
@@ -81,6 +87,12 @@ pub fn inner_products<T: Scalar>(
                 }
                 for (out, k) in out[entries.start - first..].iter_mut().zip(inner) {
                     let (in_right, right_columns) = right.row(k.get());
+                    if masked && is_worth_searching(columns.len(), right_columns.len()) {
+                        *out = shared(columns, right_columns).fold(T::ZERO, |sum, (j, at)| {
+                            sum.plus(scattered[j].times(values[in_right.start + at]))
+                        });
+                        continue;
+                    }
                     let terms = right_columns.iter().zip(&values[in_right]);
                     let stored = terms.filter(|(j, _)| !masked || stored_by[j.get()] == row + 1);
                     *out = stored.fold(T::ZERO, |sum, (j, &value)| {
