@@ -58,7 +58,7 @@ impl AnyTensor {
         if p > 0.0 {
             return Ok(norm);
         }
-        // One zero, stored or not, makes the sum of negative powers infinite.
+        // One zero makes the sum of negative powers infinite.
         let vanishes = extreme(Extreme::Min)?.values().eq(0)?;
         norm.mapped(|norm| vanishes.if_else(0, norm))
     }

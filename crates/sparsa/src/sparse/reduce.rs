@@ -7,7 +7,7 @@ use sparsa_core::plan::Extreme;
 use crate::dims::Axes;
 use crate::operand::sealed::Outcome;
 use crate::planned::run;
-use crate::{AnyTensor, Dims, Result, SparseTensor};
+use crate::{AnyTensor, Dims, Error, Result, SparseTensor};
 
 macro_rules! reductions {
     ($($(#[$doc:meta])+ $name:ident = $reduction:expr;)+) => {$(
@@ -56,8 +56,13 @@ impl SparseTensor {
         self.reduce(Reduction::LogSumExp, &dims.axes())?.dense()
     }
 
-    /// The vector `p`-norm over `dims`; see [`Tensor::norm`](crate::Tensor::norm).
+    /// The vector `p`-norm over `dims`, for `p` from 0 to infinity; see
+    /// [`Tensor::norm`](crate::Tensor::norm). A negative `p` is refused, since one unstored position
+    /// would make the result 0.
     pub fn norm<D: Dims>(&self, p: f64, dims: D) -> Result<D::Reduced> {
+        if p < 0.0 {
+            return Err(Error::value("p", p, "it must not be negative").during("norm"));
+        }
         Outcome::from_any(AnyTensor::from(self.clone()).norm(p, &dims.axes())?)
     }
 

@@ -109,6 +109,8 @@ fn sparse_operations_refuse_bad_input() -> Result<()> {
         "index_select" Index a.index_select(1, &[3]);
         "softmax" Dim a.softmax(2);
         "norm" Dim a.norm(2.0, -3);
+        "norm" Value a.norm(-1.0, ..);
+        "norm" Value a.norm(f64::NEG_INFINITY, 1);
         "trace" Shape a.unsqueeze(0)?.trace();
         "dense" Operand a.index(0)?.dense();
         "sparse" Operand a.sum(0)?.sparse();

@@ -138,7 +138,7 @@ fn singles() -> Result<Vec<Vec<AnyTensor>>> {
 fn operations_on_one_tensor() -> Result<()> {
     let shared: &[Operation] = &on_both! { |a, _|
         a.t(); a.mt(); a.squeeze(..); a.angle(); a.sum(..); a.mean(..); a.amax(..); a.logsumexp(..);
-        a.norm(-1.0, ..); a.softmax(..); a.index((Index::NewAxis, Index::Ellipsis, Index::NewAxis));
+        a.norm(0.5, ..); a.softmax(..); a.index((Index::NewAxis, Index::Ellipsis, Index::NewAxis));
         a.to_sparse(Layout::Coo); a.to_sparse(Layout::Csr); a.to_sparse(Layout::Bsc);
     };
     let own: &[Operation] = &operations! { |x, _|

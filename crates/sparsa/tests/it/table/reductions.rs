@@ -50,9 +50,7 @@ pub fn all() -> Vec<Vec<Entry>> {
         &[M, N], |a| a.norm(1.0, 1) => |t| t.reduce(&[1], false, |x| norm(1.0, x));
         &[M, N], |a| a.norm(3.0, 0) => |t| t.reduce(&[0], false, |x| norm(3.0, x));
         &[M, N], |a| a.norm(0.0, 1) => |t| t.reduce(&[1], false, |x| norm(0.0, x));
-        &[M, 2], |a| a.norm(-1.5, 1) => |t| t.reduce(&[1], false, |x| norm(-1.5, x));
         &[M, N], |a| a.norm(f64::INFINITY, 1) => |t| t.reduce(&[1], false, |x| norm(f64::INFINITY, x));
-        &[M, 2], |a| a.norm(f64::NEG_INFINITY, 1) => |t| t.reduce(&[1], false, |x| norm(f64::NEG_INFINITY, x));
     };
     let others = entries! {
         [A] |a| a.s(0).mean_stored(0) => |t| t[0].reduce(&[0], true, mean);
@@ -60,6 +58,8 @@ pub fn all() -> Vec<Vec<Entry>> {
         [CUBE] |a| a.s(0).amax_stored(KeepDim(2)) => |t| t[0].reduce_kept(&[2], true, max), real();
         [A] |a| a.s(0).amin_stored(1) => |t| t[0].reduce(&[1], true, min), real();
         [A] |a| a.s(0).trace() => |t| build(&[], |_| diagonal(&t[0].x, 0).sum());
+        [X] |a| a.d(0).norm(-1.5, 1) => |t| t[0].reduce(&[1], false, |x| norm(-1.5, x));
+        [X] |a| a.d(0).norm(f64::NEG_INFINITY, 1) => |t| t[0].reduce(&[1], false, |x| norm(f64::NEG_INFINITY, x));
         [X] |a| a.d(0).argmax(1) => |t| position(&t[0], max), real();
         [X] |a| a.d(0).argmin(-1) => |t| position(&t[0], min), real();
         [X] |a| a.d(0).nll_loss(&labels()?) => |t| likelihood(&t[0].x);
