@@ -82,8 +82,7 @@ pub enum SolverError {
     /// An iteration stopped short of its tolerance.
     #[error(
         "{method} did not converge for {}{}: the relative residual is {residual:.2e} after \
-         {iterations} iterations, and rtol is {rtol:.2e}; raise maxiter or rtol, or use a direct \
-         method",
+         {iterations} iterations, and rtol is {rtol:.2e}; {advice}",
         if *transposed { "the transpose (in a gradient) of " } else { "" },
         matrix(*member)
     )]
@@ -101,6 +100,8 @@ pub enum SolverError {
         residual: f64,
         /// What it had to reach.
         rtol: f64,
+        /// Whether it diverged, stalled or ran out of iterations, and what may help.
+        advice: &'static str,
     },
 }
 

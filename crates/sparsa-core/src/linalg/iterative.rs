@@ -16,6 +16,8 @@ use crate::plan::CsrView;
 
 /// Restarts in a row that may fail to halve the residual.
 const PATIENCE: usize = 4;
+/// A relative residual above this has diverged, however few the iterations.
+const DIVERGED: f64 = 1e5;
 /// BiCGSTAB's minimising step acts as if the cosine between a residual and its image were at least
 /// this, which keeps its other coefficients accurate (Sleijpen and van der Vorst).
 const LEAST_COSINE: f64 = 0.7;
@@ -153,9 +155,24 @@ impl<W: Field> System<'_, W> {
                     iterations: state.iterations,
                     residual: left / length,
                     rtol: self.rtol,
+                    advice: self.advice(left / length, state.iterations),
                 }
                 .into());
             }
+        }
+    }
+
+    /// What to do about an iteration that ended with this relative residual.
+    fn advice(&self, residual: f64, iterations: usize) -> &'static str {
+        let stalled = iterations < self.maxiter;
+        // Residuals rise and fall on the way, but exact arithmetic needs one iteration for each row.
+        let most = if stalled || iterations >= self.jacobi.len() { 1.0 } else { DIVERGED };
+        if residual.is_nan() || residual > most {
+            "it diverged, so more iterations will not help: use a direct method"
+        } else if stalled {
+            "it has stalled, so more iterations will not help: raise rtol, or use a direct method"
+        } else {
+            "raise maxiter or rtol, or use a direct method"
         }
     }
 

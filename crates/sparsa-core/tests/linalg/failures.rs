@@ -132,6 +132,22 @@ fn an_iteration_that_stops_short_fails_in_both_directions() {
 }
 
 #[test]
+fn more_iterations_are_advised_only_where_they_can_help() {
+    let matrix = Matrix::dominant(50, 3, true, DType::F64);
+    for method in [Method::Cg, Method::Bicgstab] {
+        assert_fails(matrix.solve(method(Stopping::new().maxiter(2))), "raise maxiter");
+        assert_fails(matrix.solve(method(Stopping::new().rtol(1e-30).maxiter(9999))), "stalled");
+    }
+    let convection = (0..200).flat_map(|row| {
+        let entry = |shift: usize, value: f64| (row, (row + shift) % 200, C::from(value));
+        [entry(0, 0.1), entry(1, 1.0), entry(197, -0.7)]
+    });
+    let matrix = Matrix::new(200, DType::F64, Layout::Csr, &convection.collect::<Vec<_>>());
+    let message = matrix.solve(BICGSTAB).unwrap_err().to_string();
+    assert!(message.contains("diverged") && !message.contains("maxiter"), "{message}");
+}
+
+#[test]
 fn a_solve_can_be_interrupted() {
     let ctx = Context { interrupted: Some(&|| true), ..Context::default() };
     for method in [Method::Auto, CG] {
