@@ -2,6 +2,7 @@
 
 mod cases;
 mod chains;
+mod checker;
 mod engine;
 mod errors;
 mod examples;
