@@ -9,6 +9,7 @@ mod examples;
 mod extremes;
 mod files;
 mod float_mode;
+mod integers;
 mod linalg;
 mod operations;
 mod optim;
