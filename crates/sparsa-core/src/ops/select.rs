@@ -1,4 +1,5 @@
-//! Indexing a pattern, at a cost in proportion to the rows that are looked at and the result.
+//! Indexing a pattern, at a cost in proportion to the indices, the rows that are looked at and the
+//! result.
 
 use std::ops::Range;
 
@@ -54,12 +55,15 @@ fn key(picks: &[Pick], origins: &[Option<usize>], shape: &[usize]) -> Vec<usize>
 /// Index arrays that vary along the same joint axes, as a table from source positions to places.
 /// Keeping independent arrays apart means that `a[rows[:, None], cols]` lists no grid.
 struct Table {
+    /// In rising order.
     dims: Vec<usize>,
     /// The joint shape, with 1 along the axes that these arrays do not vary along.
     grid: Vec<usize>,
     distinct: Entries,
     offsets: Indices,
     places: Option<Indices>,
+    /// The offsets by coordinate, for one array that lists much of its dimension.
+    direct: Option<Indices>,
 }
 
 impl Table {
@@ -73,6 +77,7 @@ impl Table {
                 dims.extend(other_dims);
                 grid = shape::broadcast(&grid, &other)?;
             }
+            dims.sort_unstable();
             groups.push((dims, grid));
         }
         groups.into_iter().map(|(dims, grid)| Self::new(ctx, picks, sizes, dims, grid)).collect()
@@ -95,11 +100,21 @@ impl Table {
         let (distinct, rank) = wanted.distinct(ctx)?;
         let rank = rank.map_or_else(|| Indices::from_fn(wanted.len(), wanted.len(), |k| k), Ok)?;
         let (offsets, places) = Lanes::order(distinct.len(), &rank)?;
-        Ok(Self { dims, grid, distinct, offsets, places })
+        let direct = match *wanted.shape() {
+            [size] if Entries::is_crowded(&[size], wanted.len()) => {
+                Some(Lanes::order(size, &wanted.coords()[0])?.0)
+            }
+            _ => None,
+        };
+        Ok(Self { dims, grid, distinct, offsets, places, direct })
     }
 
     /// Where in `places` the position of `entry` is listed.
     fn find(&self, entries: &Entries, entry: usize) -> Range<usize> {
+        if let Some(offsets) = &self.direct {
+            let at = entries.at(self.dims[0], entry);
+            return offsets.at(at)..offsets.at(at + 1);
+        }
         let mut found = 0..self.distinct.len();
         for (coords, &dim) in self.distinct.coords().iter().zip(&self.dims) {
             found = within(coords, found, entries.at(dim, entry), entries.at(dim, entry));
@@ -164,28 +179,52 @@ impl<'a> Search<'a> {
     /// Runs of entries that hold every match, found by bisection on the leading dimensions.
     fn candidates(&self) -> Vec<Range<usize>> {
         let mut range = 0..self.entries.len();
-        for &dim in &self.order {
+        for (place, &dim) in self.order.iter().enumerate() {
             let coords = &self.entries.coords()[dim];
-            let mut wanted = match &self.picks[dim] {
+            match &self.picks[dim] {
                 &Pick::One(at) => {
                     range = within(coords, range, at, at);
-                    continue;
                 }
-                Pick::Points { points, .. } => points.clone(),
+                Pick::Points { .. } => return self.listed(range, &self.order[place..]),
                 &Pick::Range { start, step, len } => {
                     let at = |k: usize| (start as i64 + k as i64 * step) as usize;
                     range = within(coords, range, start.min(at(len - 1)), start.max(at(len - 1)));
                     if step.unsigned_abs() == 1 || len > range.len() {
                         break;
                     }
-                    (0..len).map(at).collect()
+                    let rising = (0..len).map(|k| at(if step > 0 { k } else { len - 1 - k }));
+                    return rising.map(|at| within(coords, range.clone(), at, at)).collect();
                 }
-            };
-            wanted.sort_unstable();
-            wanted.dedup();
-            return wanted.into_iter().map(|at| within(coords, range.clone(), at, at)).collect();
+            }
         }
         vec![range]
+    }
+
+    /// The runs of `range`, which is sorted by `dims`, at the positions that the table of `dims[0]`
+    /// lists. It bisects on as many dimensions as that table fixes, so `a[i, j]` walks no row.
+    fn listed(&self, range: Range<usize>, dims: &[usize]) -> Vec<Range<usize>> {
+        let Some(table) = self.tables.iter().find(|table| table.dims[0] == dims[0]) else {
+            return vec![range];
+        };
+        let wanted = |dim: usize, k: usize| match self.picks[dim] {
+            Pick::One(at) => Some(at),
+            _ => {
+                table.dims.iter().position(|&own| own == dim).map(|axis| table.distinct.at(axis, k))
+            }
+        };
+        let dims = &dims[..dims.iter().take_while(|&&dim| wanted(dim, 0).is_some()).count()];
+        // What is left after each dimension. Positions come in order, and share their first steps.
+        let (mut narrowed, mut runs) = (vec![range; dims.len() + 1], Vec::new());
+        for k in 0..table.distinct.len() {
+            let is_new = |&dim: &usize| k == 0 || wanted(dim, k) != wanted(dim, k - 1);
+            let Some(first) = dims.iter().position(is_new) else { continue };
+            for (depth, &dim) in dims.iter().enumerate().skip(first) {
+                let (coords, at) = (&self.entries.coords()[dim], wanted(dim, k).unwrap_or(0));
+                narrowed[depth + 1] = within(coords, narrowed[depth].clone(), at, at);
+            }
+            runs.extend(narrowed.last().filter(|run| !run.is_empty()).cloned());
+        }
+        runs
     }
 
     fn passes(&self, entry: usize) -> bool {
@@ -256,5 +295,28 @@ impl<'a> Search<'a> {
             at_or_identity(self.slots.as_ref(), sources[k])
         })?;
         Ok((slots, Entries::new(shape.to_vec(), coords, len)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Layout;
+
+    #[test]
+    fn listed_positions_are_found_without_walking_their_rows() {
+        let ctx = Context::default();
+        let list = |points: [usize; 4]| Pick::Points { shape: vec![4], points: points.to_vec() };
+        let looked_at = |shape: &[usize], layout: Layout, picks: &[Pick]| {
+            let flags = vec![1; shape.iter().product()];
+            let pattern = Pattern::from_mask(&ctx, shape, &flags, layout.into()).unwrap();
+            let runs = Search::new(&ctx, &pattern, picks, &[4]).unwrap().candidates();
+            runs.into_iter().flatten().collect::<Vec<_>>()
+        };
+        let (i, j) = (list([2, 0, 2, 2]), list([99, 5, 7, 99]));
+        for layout in [Layout::Coo, Layout::Csr, Layout::Csc] {
+            assert_eq!(looked_at(&[3, 100], layout, &[i.clone(), j.clone()]), [5, 207, 299]);
+        }
+        assert_eq!(looked_at(&[3, 2, 100], Layout::Coo, &[i, Pick::One(1), j]), [105, 507, 599]);
     }
 }
