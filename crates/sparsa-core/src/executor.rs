@@ -42,6 +42,9 @@ pub struct Pool {
     threads: usize,
 }
 
+/// The threads of every [`Pool`], and the process that started them.
+static SHARED: Mutex<Option<(u32, Arc<rayon::ThreadPool>)>> = Mutex::new(None);
+
 impl Pool {
     /// Uses at most `threads` threads.
     pub fn new(threads: usize) -> Self {
@@ -50,7 +53,6 @@ impl Pool {
 
     /// The rayon pool itself, for libraries that need one, unless threads cannot be started.
     pub fn rayon(&self) -> Option<Arc<rayon::ThreadPool>> {
-        static SHARED: Mutex<Option<(u32, Arc<rayon::ThreadPool>)>> = Mutex::new(None);
         let mut shared = crate::memory::lock_briefly(&SHARED)?;
         let process = std::process::id();
         match shared.take() {
@@ -66,6 +68,13 @@ impl Pool {
             *shared = Some((process, Arc::new(pool)));
         }
         shared.as_ref().map(|(_, pool)| pool.clone())
+    }
+
+    /// Leaves the present threads to the work that they have, and starts others for what comes.
+    pub(crate) fn retire() {
+        if let Some(mut shared) = crate::memory::lock_briefly(&SHARED) {
+            shared.take_if(|(owner, _)| *owner == std::process::id());
+        }
     }
 }
 

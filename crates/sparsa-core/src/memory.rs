@@ -75,6 +75,13 @@ pub fn reserved<T>(capacity: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
+/// The items as a vector.
+pub(crate) fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+    let mut all = reserved(items.len())?;
+    all.extend(items);
+    Ok(all)
+}
+
 /// Makes room for `more` items.
 pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
     if items.capacity() - items.len() >= more {

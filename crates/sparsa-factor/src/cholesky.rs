@@ -8,7 +8,7 @@ use faer::sparse::linalg::cholesky::LltRef;
 use faer::{Conj, MatMut, Par, Side};
 
 use crate::panels::SymmetricAnalysis;
-use crate::{Factors, Failure, Number, Result, filled, scratch, selected};
+use crate::{Control, Factors, Failure, Number, Result, filled, scratch, selected};
 
 pub(crate) struct Cholesky<T> {
     analysis: Arc<SymmetricAnalysis>,
@@ -16,11 +16,13 @@ pub(crate) struct Cholesky<T> {
 }
 
 impl<T: Number> Cholesky<T> {
-    pub fn new(analysis: &Arc<SymmetricAnalysis>, upper: &[T], par: Par) -> Result<Self> {
-        let symbolic = &analysis.symbolic;
+    pub fn new(analysis: &Arc<SymmetricAnalysis>, upper: &[T], control: Control) -> Result<Self> {
+        let (symbolic, par) = (&analysis.symbolic, control.parallelism());
         let mut values = filled(symbolic.len_val(), T::zero_impl())?;
         let mut memory =
             scratch(symbolic.factorize_numeric_llt_scratch::<T>(par, Default::default()))?;
+        analysis.prepare(par)?;
+        control.check()?;
         symbolic
             .factorize_numeric_llt(
                 &mut values,
@@ -41,6 +43,7 @@ impl<T: Number> Factors<T> for Cholesky<T> {
         let symbolic = &self.analysis.symbolic;
         let (order, width) = (symbolic.nrows(), columns.len() / symbolic.nrows());
         let mut memory = scratch(symbolic.solve_in_place_scratch::<T>(width, Par::Seq))?;
+        self.analysis.prepare(Par::Seq)?;
         LltRef::new(symbolic, &self.values).solve_in_place_with_conj(
             if transposed { Conj::Yes } else { Conj::No },
             MatMut::from_column_major_slice_mut(columns, order, width),
@@ -55,7 +58,7 @@ impl<T: Number> Factors<T> for Cholesky<T> {
         true
     }
 
-    fn selected_inverse(&self, threads: usize) -> Result<Option<Vec<[T; 2]>>> {
-        selected::inverse(&self.analysis, [&self.values], crate::parallelism(threads)).map(Some)
+    fn selected_inverse(&self, control: Control) -> Result<Option<Vec<[T; 2]>>> {
+        selected::inverse(&self.analysis, [&self.values], control).map(Some)
     }
 }

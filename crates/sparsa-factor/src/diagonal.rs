@@ -13,7 +13,7 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, MatMut, Par};
 
 use crate::panels::{Panel, SymmetricAnalysis};
-use crate::{Factors, Failure, Number, Result, filled, selected};
+use crate::{Control, Factors, Failure, Number, Result, filled, selected};
 
 /// Columns that are eliminated one by one, without products of blocks.
 const NARROW: usize = 4;
@@ -26,16 +26,24 @@ pub(crate) struct DiagonalLu<T> {
 }
 
 impl<T: Number> DiagonalLu<T> {
-    pub fn new(analysis: &Arc<SymmetricAnalysis>, pairs: &[[T; 2]], par: Par) -> Result<Self> {
+    pub fn new(
+        analysis: &Arc<SymmetricAnalysis>,
+        pairs: &[[T; 2]],
+        control: Control,
+    ) -> Result<Self> {
         let zeros = |len| filled(len, T::zero_impl());
         let (mut l, mut u) = (zeros(analysis.factor_len())?, zeros(analysis.factor_len())?);
         for (&(place, above), pair) in analysis.places()?.iter().zip(pairs) {
             (l[place], u[place]) = (pair[usize::from(above)], pair[usize::from(!above)]);
         }
-        let (mut update, mut places) = (zeros(analysis.depth().pow(2))?, Vec::new());
+        let (mut update, mut places) =
+            (zeros(analysis.depth().pow(2))?, analysis.room_for_places()?);
         // Up to this, three quarters of the digits survive, and refinement recovers the rest.
         let (mut growth, limit) = (1.0f64, T::epsilon().powf(-0.25));
+        let par = control.parallelism();
+        analysis.prepare(par)?;
         for panel in analysis.panels() {
+            control.check()?;
             let (width, depth, par) = (panel.width(), panel.below.len(), panel.parallelism(par));
             let block = panel.block();
             growth =
@@ -202,6 +210,7 @@ impl<T: Number> Factors<T> for DiagonalLu<T> {
         let (analysis, order) = (&*self.analysis, self.analysis.upper.order());
         let (count, zeros) = (columns.len() / order, |len| filled(len, T::zero_impl()));
         let (x, below) = (zeros(columns.len())?, zeros(analysis.depth() * count)?);
+        analysis.prepare(Par::Seq)?;
         let mut state = Substitution { x, below, order, count };
         for (x, column) in state.x.chunks_exact_mut(order).zip(columns.chunks_exact(order)) {
             column.iter().enumerate().for_each(|(row, &value)| x[analysis.moved(row)] = value);
@@ -225,8 +234,8 @@ impl<T: Number> Factors<T> for DiagonalLu<T> {
         true
     }
 
-    fn selected_inverse(&self, threads: usize) -> Result<Option<Vec<[T; 2]>>> {
+    fn selected_inverse(&self, control: Control) -> Result<Option<Vec<[T; 2]>>> {
         let factors = self.factors.each_ref().map(Vec::as_slice);
-        selected::inverse(&self.analysis, factors, crate::parallelism(threads)).map(Some)
+        selected::inverse(&self.analysis, factors, control).map(Some)
     }
 }

@@ -2,16 +2,16 @@
 //!
 //! This crate serves `sparsa-core`, where it is also tested; it is not a stable API. It stands
 //! apart so that faer's generic code is compiled once, here: no entry point is generic.
-//!
-//! Where a function takes `threads`, more than one means the rayon pool in which it is called.
 
 mod cholesky;
 mod diagonal;
 mod lu;
 mod panels;
 mod selected;
+mod workspace;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use faer::Par;
 use faer::dyn_stack::{MemBuffer, StackReq};
@@ -29,6 +29,8 @@ pub enum Failure {
     Memory,
     /// A pivot is unfit: not positive for Cholesky, and zero or too small for LU.
     Pivot,
+    /// The flag of the [`Control`] was raised.
+    Stopped,
 }
 
 impl From<FaerError> for Failure {
@@ -39,6 +41,25 @@ impl From<FaerError> for Failure {
 
 /// A result whose error is a [`Failure`].
 pub type Result<T> = std::result::Result<T, Failure>;
+
+/// How a long step runs.
+#[derive(Debug, Clone, Copy)]
+pub struct Control<'a> {
+    /// How many threads it may use. More than one means the rayon pool in which it is called.
+    pub threads: usize,
+    /// Asks it to give up. The loops of this crate poll it; those of faer cannot.
+    pub stop: &'a AtomicBool,
+}
+
+impl Control<'_> {
+    fn parallelism(self) -> Par {
+        if self.threads > 1 { Par::rayon(self.threads) } else { Par::Seq }
+    }
+
+    fn check(self) -> Result<()> {
+        if self.stop.load(Ordering::Relaxed) { Err(Failure::Stopped) } else { Ok(()) }
+    }
+}
 
 /// The pattern of a square matrix, by columns. Values are given in the order of `rows`.
 #[derive(Debug)]
@@ -77,7 +98,7 @@ pub trait Factors<T>: Send + Sync {
 
     /// The transposed inverse at each entry of the analysed upper triangle and at its mirror image,
     /// if the pivots are on the diagonal.
-    fn selected_inverse(&self, _threads: usize) -> Result<Option<Vec<[T; 2]>>> {
+    fn selected_inverse(&self, _: Control) -> Result<Option<Vec<[T; 2]>>> {
         Ok(None)
     }
 }
@@ -88,7 +109,7 @@ pub trait Factorize: Sized {
     fn cholesky(
         analysis: &Arc<SymmetricAnalysis>,
         values: &[Self],
-        threads: usize,
+        control: Control,
     ) -> Result<Box<dyn Factors<Self>>>;
 
     /// Factorises with pivots on the diagonal, unless they are unstable. `pairs` holds each entry of
@@ -96,14 +117,14 @@ pub trait Factorize: Sized {
     fn diagonal_lu(
         analysis: &Arc<SymmetricAnalysis>,
         pairs: &[[Self; 2]],
-        threads: usize,
+        control: Control,
     ) -> Result<Box<dyn Factors<Self>>>;
 
     /// Factorises with partial pivoting. A zero pivot may pass, and then solutions are not finite.
     fn lu(
         analysis: &Arc<LuAnalysis>,
         values: &[Self],
-        threads: usize,
+        control: Control,
     ) -> Result<Box<dyn Factors<Self>>>;
 
     /// Like [`Self::lu`], but the factors show their pivots, and none is zero. It uses no dense
@@ -118,27 +139,27 @@ macro_rules! factorize {
             fn cholesky(
                 analysis: &Arc<SymmetricAnalysis>,
                 values: &[Self],
-                threads: usize,
+                control: Control,
             ) -> Result<Box<dyn Factors<Self>>> {
-                Ok(Box::new(cholesky::Cholesky::new(analysis, values, parallelism(threads))?))
+                Ok(Box::new(cholesky::Cholesky::new(analysis, values, control)?))
             }
 
             #[inline(never)]
             fn diagonal_lu(
                 analysis: &Arc<SymmetricAnalysis>,
                 pairs: &[[Self; 2]],
-                threads: usize,
+                control: Control,
             ) -> Result<Box<dyn Factors<Self>>> {
-                Ok(Box::new(diagonal::DiagonalLu::new(analysis, pairs, parallelism(threads))?))
+                Ok(Box::new(diagonal::DiagonalLu::new(analysis, pairs, control)?))
             }
 
             #[inline(never)]
             fn lu(
                 analysis: &Arc<LuAnalysis>,
                 values: &[Self],
-                threads: usize,
+                control: Control,
             ) -> Result<Box<dyn Factors<Self>>> {
-                Ok(Box::new(lu::Lu::new(analysis, values, parallelism(threads))?))
+                Ok(Box::new(lu::Lu::new(analysis, values, control)?))
             }
 
             #[inline(never)]
@@ -173,10 +194,6 @@ impl<T: ComplexField<Real: Into<f64>> + Copy + 'static> Number for T {
     }
 }
 
-fn parallelism(threads: usize) -> Par {
-    if threads > 1 { Par::rayon(threads) } else { Par::Seq }
-}
-
 fn scratch(request: StackReq) -> Result<MemBuffer> {
     MemBuffer::try_new(request).map_err(|_| Failure::Memory)
 }
@@ -186,4 +203,11 @@ fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
     items.try_reserve_exact(len).map_err(|_| Failure::Memory)?;
     items.resize(len, value);
     Ok(items)
+}
+
+fn copied<T: Clone>(items: &[T]) -> Result<Vec<T>> {
+    let mut copy = Vec::new();
+    copy.try_reserve_exact(items.len()).map_err(|_| Failure::Memory)?;
+    copy.extend_from_slice(items);
+    Ok(copy)
 }

@@ -3,13 +3,18 @@
 use std::sync::Arc;
 
 use faer::dyn_stack::MemStack;
-use faer::perm::{Perm, PermRef};
+use faer::perm::Perm;
 use faer::sparse::SparseColMatRef;
 use faer::sparse::linalg::LuError;
 use faer::sparse::linalg::lu::{LuRef, NumericLu, SymbolicLu, factorize_symbolic_lu, simplicial};
 use faer::{Conj, MatMut, Par};
 
-use crate::{Columns, Factors, Failure, Number, Result, filled, scratch};
+use crate::{
+    Columns, Control, Factors, Failure, Number, Result, copied, filled, scratch, workspace,
+};
+
+/// Up to this order, faer's products are too small to need a workspace.
+const TINY: usize = 16;
 
 impl From<LuError> for Failure {
     fn from(error: LuError) -> Self {
@@ -30,8 +35,17 @@ pub struct LuAnalysis {
 impl LuAnalysis {
     /// Analyses a matrix of at least one row.
     pub fn new(pattern: Columns) -> Result<Self> {
+        // COLAMD allocates without checking, while its scratch memory is held. This bounds both.
+        workspace::need_headroom(
+            size_of::<usize>() * (4 * pattern.rows.len() + 24 * pattern.order()),
+        )?;
         let symbolic = factorize_symbolic_lu(pattern.view(), Default::default())?;
         Ok(Self { pattern, symbolic })
+    }
+
+    /// Gives the threads of `par` their workspace. faer does not tell whether it uses dense blocks.
+    fn prepare(&self, par: Par) -> Result<()> {
+        if self.pattern.order() > TINY { workspace::prepare(par) } else { Ok(()) }
     }
 }
 
@@ -42,10 +56,13 @@ pub(crate) struct Lu<T> {
 }
 
 impl<T: Number> Lu<T> {
-    pub fn new(analysis: &Arc<LuAnalysis>, values: &[T], par: Par) -> Result<Self> {
+    pub fn new(analysis: &Arc<LuAnalysis>, values: &[T], control: Control) -> Result<Self> {
+        let par = control.parallelism();
         let (symbolic, mut numeric) = (&analysis.symbolic, NumericLu::new());
         let mut memory =
             scratch(symbolic.factorize_numeric_lu_scratch::<T>(par, Default::default()))?;
+        analysis.prepare(par)?;
+        control.check()?;
         symbolic.factorize_numeric_lu(
             &mut numeric,
             SparseColMatRef::new(analysis.pattern.view(), values),
@@ -65,6 +82,7 @@ impl<T: Number> Factors<T> for Lu<T> {
             LuRef::new_unchecked(symbolic, &self.numeric),
             MatMut::from_column_major_slice_mut(columns, order, width),
         );
+        self.analysis.prepare(par)?;
         if transposed {
             let mut memory = scratch(symbolic.solve_transpose_in_place_scratch::<T>(width, par))?;
             let stack = MemStack::new(&mut memory);
@@ -85,6 +103,8 @@ impl<T: Number> Factors<T> for Lu<T> {
 pub(crate) struct OpenLu<T> {
     rows: Perm<usize>,
     columns: Perm<usize>,
+    /// Whether the two permutations together are odd.
+    odd: bool,
     numeric: simplicial::SimplicialLu<usize, T>,
 }
 
@@ -103,10 +123,11 @@ impl<T: Number> OpenLu<T> {
             columns,
             MemStack::new(&mut memory),
         )?;
+        let odd = is_odd(&forward)? != is_odd(columns.arrays().0)?;
         let rows = Perm::new_checked(forward.into(), inverse.into(), order);
         let (forward, inverse) = columns.arrays();
-        let columns = Perm::new_checked(forward.into(), inverse.into(), order);
-        let factors = Self { rows, columns, numeric };
+        let columns = Perm::new_checked(copied(forward)?.into(), copied(inverse)?.into(), order);
+        let factors = Self { rows, columns, odd, numeric };
         if factors.pivots().any(|pivot| pivot == T::zero_impl()) {
             return Err(Failure::Pivot);
         }
@@ -122,8 +143,8 @@ impl<T: Number> OpenLu<T> {
     }
 }
 
-fn is_odd(permutation: PermRef<'_, usize>) -> bool {
-    let (mut order, mut odd) = (permutation.arrays().0.to_vec(), false);
+fn is_odd(permutation: &[usize]) -> Result<bool> {
+    let (mut order, mut odd) = (copied(permutation)?, false);
     for place in 0..order.len() {
         while order[place] != place {
             let target = order[place];
@@ -131,7 +152,7 @@ fn is_odd(permutation: PermRef<'_, usize>) -> bool {
             odd = !odd;
         }
     }
-    odd
+    Ok(odd)
 }
 
 impl<T: Number> Factors<T> for OpenLu<T> {
@@ -154,7 +175,7 @@ impl<T: Number> Factors<T> for OpenLu<T> {
 
     fn determinant(&self, factor: &mut dyn FnMut(T)) -> bool {
         self.pivots().for_each(&mut *factor);
-        if is_odd(self.rows.as_ref()) != is_odd(self.columns.as_ref()) {
+        if self.odd {
             factor(-T::one_impl());
         }
         true

@@ -8,7 +8,7 @@ use faer::sparse::linalg::cholesky::{
 };
 use faer::{MatMut, MatRef, Par, Side};
 
-use crate::{Columns, Result, filled};
+use crate::{Columns, Result, filled, workspace};
 
 /// The least work, in multiplications, for which a panel is shared among threads.
 const PARALLEL_WORK: usize = 1 << 22;
@@ -20,6 +20,7 @@ pub struct SymmetricAnalysis {
     pub(crate) symbolic: SymbolicCholesky<usize>,
     /// The panel of each column.
     owners: Vec<usize>,
+    work: f64,
     places: OnceLock<Vec<(usize, bool)>>,
 }
 
@@ -54,10 +55,13 @@ impl Panel<'_> {
         MatMut::from_column_major_slice_mut(&mut values[self.block()], self.height(), self.width())
     }
 
+    fn work(&self) -> usize {
+        self.height().saturating_pow(2).saturating_mul(self.width())
+    }
+
     /// `par`, if this panel is large enough for it.
     pub fn parallelism(&self, par: Par) -> Par {
-        let work = self.height().saturating_pow(2).saturating_mul(self.width());
-        if work >= PARALLEL_WORK { par } else { Par::Seq }
+        if self.work() >= PARALLEL_WORK { par } else { Par::Seq }
     }
 
     /// Where the column numbered `column` in the whole factor starts among the values.
@@ -73,14 +77,29 @@ impl SymmetricAnalysis {
         let symbolic =
             factorize_symbolic_cholesky(pattern, Side::Upper, ordering, Default::default())?;
         let mut owners = filled(upper.order(), 0)?;
-        let analysis = Self { upper, symbolic, owners: Vec::new(), places: OnceLock::new() };
+        let analysis =
+            Self { upper, symbolic, owners: Vec::new(), work: 0.0, places: OnceLock::new() };
         analysis.panels().enumerate().for_each(|(index, panel)| owners[panel.columns].fill(index));
-        Ok(Self { owners, ..analysis })
+        let work = analysis.panels().map(|panel| panel.work() as f64).sum();
+        Ok(Self { owners, work, ..analysis })
     }
 
     /// How many numbers a triangular factor holds.
     pub fn factor_len(&self) -> usize {
         self.symbolic.len_val()
+    }
+
+    /// About how many multiplications a factorisation takes.
+    pub fn work(&self) -> f64 {
+        self.work
+    }
+
+    /// Gives the threads of `par` their workspace, if the factor has dense blocks.
+    pub(crate) fn prepare(&self, par: Par) -> Result<()> {
+        match self.symbolic.raw() {
+            SymbolicCholeskyRaw::Simplicial(_) => Ok(()),
+            SymbolicCholeskyRaw::Supernodal(_) => workspace::prepare(par),
+        }
     }
 
     /// The row and column of the factor that stand for `index` of the matrix.
@@ -139,6 +158,11 @@ impl SymmetricAnalysis {
             }
         }
         Ok(self.places.get_or_init(|| places))
+    }
+
+    /// Room for the `places` of [`Self::visit`].
+    pub(crate) fn room_for_places(&self) -> Result<Vec<usize>> {
+        filled(self.depth(), 0)
     }
 
     /// Walks the lower triangle of the block `rows × rows`, where `rows` are those below a panel.

@@ -21,7 +21,7 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, Conj, MatMut, MatRef, Par};
 
 use crate::panels::{Panel, SymmetricAnalysis};
-use crate::{Number, Result, filled};
+use crate::{Control, Number, Result, filled};
 
 struct Recurrence<'a, T, const SIDES: usize> {
     analysis: &'a SymmetricAnalysis,
@@ -39,7 +39,7 @@ struct Recurrence<'a, T, const SIDES: usize> {
 pub(crate) fn inverse<T: Number, const SIDES: usize>(
     analysis: &SymmetricAnalysis,
     factors: [&[T]; SIDES],
-    par: Par,
+    control: Control,
 ) -> Result<Vec<[T; 2]>> {
     let sides = |len: usize| -> Result<[Vec<T>; SIDES]> {
         let mut sides = [const { Vec::new() }; SIDES];
@@ -54,9 +54,12 @@ pub(crate) fn inverse<T: Number, const SIDES: usize>(
         inverse: sides(analysis.factor_len())?,
         work: sides(analysis.panels().map(|panel| panel.block().len()).max().unwrap_or(0))?,
         known: filled(analysis.depth().pow(2), T::zero_impl())?,
-        places: Vec::new(),
+        places: analysis.room_for_places()?,
     };
+    let par = control.parallelism();
+    analysis.prepare(par)?;
     for panel in analysis.panels().rev() {
+        control.check()?;
         match panel.width() {
             1 => (0..SIDES).for_each(|side| state.column(&panel, side)),
             _ => state.panel(&panel, panel.parallelism(par)),

@@ -3,15 +3,16 @@
 use std::f64::consts::LN_2;
 use std::sync::{Arc, OnceLock};
 
-use sparsa_factor::{Factors, Failure, SymmetricAnalysis};
+use sparsa_factor::{Control, Factors, Failure, SymmetricAnalysis};
 
 use super::error::{SolverError, exhausted};
 use super::field::{Field, all_finite, dot, largest, norm, scramble};
+use super::job::Job;
 use super::matrix::{Matrix, entries};
 use super::scales::{Scales, exponent, scale_for};
 use crate::element::Complex64;
 use crate::error::{ErrorKind, Result};
-use crate::executor::{Context, Pool, parts};
+use crate::executor::{Context, parts};
 use crate::kernel::spmm;
 use crate::memory;
 
@@ -21,13 +22,17 @@ pub(super) const BLOCK: usize = 32;
 const PARALLEL_DEPTH: usize = 256;
 /// The same for partial pivoting, whose fill is not known beforehand: the least number of entries.
 const PARALLEL_ENTRIES: usize = 1 << 20;
+/// The least number of multiplications that take long.
+const LONG_WORK: f64 = 1e9;
+/// The same for partial pivoting: the least order at which a full factor would.
+const LONG_ORDER: usize = 1 << 11;
 /// Solutions from factors with more growth than this get a step of iterative refinement.
 const HARMLESS_GROWTH: f64 = 8.0;
 
 /// The factors of the scaled matrix.
 pub(super) struct Factored<T> {
-    factors: Box<dyn Factors<T>>,
-    scales: Scales,
+    factors: Arc<dyn Factors<T>>,
+    scales: Arc<Scales>,
     pivots: Pivots,
     verdict: OnceLock<Result<()>>,
 }
@@ -41,17 +46,10 @@ enum Pivots {
 
 type Outcome<T> = sparsa_factor::Result<Box<dyn Factors<T>>>;
 
-fn is_deep<T>(factor_len: usize, matrix: Matrix<T>) -> bool {
-    factor_len / matrix.square.order() >= PARALLEL_DEPTH
-}
-
-/// Runs `body`, which is told how many threads of our rayon pool it may use.
-fn threaded<R: Send>(ctx: &Context, worthwhile: bool, body: impl FnOnce(usize) -> R + Send) -> R {
-    let threads = ctx.executor.threads();
-    match (worthwhile && threads > 1).then(|| Pool::new(threads).rayon()).flatten() {
-        Some(pool) => pool.install(|| body(threads)),
-        None => body(1),
-    }
+/// A pass over triangular factors with this analysis.
+fn job_on<T>(analysis: &SymmetricAnalysis, matrix: Matrix<T>) -> Job {
+    let depth = analysis.factor_len() / matrix.square.order();
+    Job { long: analysis.work() >= LONG_WORK, parallel: depth >= PARALLEL_DEPTH }
 }
 
 impl<T: Field> Factored<T> {
@@ -65,23 +63,22 @@ impl<T: Field> Factored<T> {
         }
     }
 
-    fn new(factors: Box<dyn Factors<T>>, scales: Scales, pivots: Pivots) -> Self {
-        Self { factors, scales, pivots, verdict: OnceLock::new() }
+    fn new(factors: Box<dyn Factors<T>>, scales: Arc<Scales>, pivots: Pivots) -> Self {
+        Self { factors: factors.into(), scales, pivots, verdict: OnceLock::new() }
     }
 
     /// Runs `factorize` on the symmetric analysis, with `sides` triangular factors. There are none
     /// if it refuses a pivot.
     fn on_diagonal(
         ctx: &Context,
-        (matrix, scales): (Matrix<T>, &Scales),
+        (matrix, scales): (Matrix<T>, &Arc<Scales>),
         sides: f64,
-        factorize: impl FnOnce(&Arc<SymmetricAnalysis>, usize) -> Outcome<T> + Send,
+        factorize: impl FnOnce(&Arc<SymmetricAnalysis>, Control) -> Outcome<T> + Send + 'static,
     ) -> Result<Option<Self>> {
-        let analysis = matrix.square.symmetric()?;
+        let analysis = matrix.square.symmetric(ctx)?.clone();
         let len = analysis.factor_len();
         memory::check(sides * len as f64, size_of::<T>())?;
-        ctx.check_interrupt()?;
-        match threaded(ctx, is_deep(len, matrix), |threads| factorize(analysis, threads)) {
+        match job_on(&analysis, matrix).run(ctx, move |control| factorize(&analysis, control))? {
             Err(Failure::Pivot) => Ok(None),
             done => Ok(Some(Self::new(
                 done.map_err(exhausted(len))?,
@@ -93,12 +90,12 @@ impl<T: Field> Factored<T> {
 
     pub fn cholesky(ctx: &Context, matrix: Matrix<T>) -> Result<Self> {
         let (mut upper, roots) = matrix.hermitian()?;
-        let scales = Scales::symmetric(roots);
+        let scales = Arc::new(Scales::symmetric(roots)?);
         matrix.square.mirror()?.positions().enumerate().for_each(|(entry, (row, column))| {
             upper[entry] = scales.apply(upper[entry], row, column);
         });
-        let found = Self::on_diagonal(ctx, (matrix, &scales), 1.0, |analysis, threads| {
-            T::cholesky(analysis, &upper, threads)
+        let found = Self::on_diagonal(ctx, (matrix, &scales), 1.0, move |analysis, control| {
+            T::cholesky(analysis, &upper, control)
         });
         found?.ok_or_else(|| matrix.not_positive_definite())
     }
@@ -106,7 +103,7 @@ impl<T: Field> Factored<T> {
     /// With pivots on the diagonal where the pattern suits them and they prove stable, and
     /// otherwise with partial pivoting. With `determinant`, the factors can give that.
     pub fn lu(ctx: &Context, matrix: Matrix<T>, determinant: bool) -> Result<Self> {
-        let (square, scales) = (matrix.square, Scales::general(matrix)?);
+        let (square, scales) = (matrix.square, Arc::new(Scales::general(matrix)?));
         if !matrix.diagonal()?.contains(&T::ZERO) && square.is_nearly_symmetric()? {
             let mirror = square.mirror()?;
             let mut pairs = memory::reserved(mirror.slots.len())?;
@@ -114,8 +111,8 @@ impl<T: Field> Factored<T> {
                 let [own, image] = mirror.slots[entry].map(|slot| matrix.at(slot));
                 pairs.push([scales.apply(own, row, column), scales.apply(image, column, row)]);
             });
-            let found = Self::on_diagonal(ctx, (matrix, &scales), 2.0, |analysis, threads| {
-                T::diagonal_lu(analysis, &pairs, threads)
+            let found = Self::on_diagonal(ctx, (matrix, &scales), 2.0, move |analysis, control| {
+                T::diagonal_lu(analysis, &pairs, control)
             });
             // With growth, only better pivots can tell a singular matrix from a delicate one.
             let is_sound = |factored: &Self| {
@@ -125,7 +122,7 @@ impl<T: Field> Factored<T> {
                 return Ok(factored);
             }
         }
-        let Some(analysis) = square.lu(ctx)? else {
+        let Some(analysis) = square.lu(ctx)?.cloned() else {
             return Err(matrix.singular("so is every matrix with its pattern"));
         };
         let (columns, mut values) = (square.rows(true)?, memory::reserved(matrix.values.len())?);
@@ -134,16 +131,18 @@ impl<T: Field> Factored<T> {
             values
                 .extend(entries.map(|(row, slot)| scales.apply(matrix.values[slot], row, column)));
         }
-        ctx.check_interrupt()?;
-        let factors = match determinant {
-            true => T::lu_with_pivots(analysis, &values),
-            false => threaded(ctx, values.len() >= PARALLEL_ENTRIES, |threads| {
-                T::lu(analysis, &values, threads)
-            }),
+        let len = values.len();
+        let job = Job {
+            long: square.order() >= LONG_ORDER,
+            parallel: !determinant && len >= PARALLEL_ENTRIES,
         };
+        let factors = job.run(ctx, move |control| match determinant {
+            true => T::lu_with_pivots(&analysis, &values),
+            false => T::lu(&analysis, &values, control),
+        })?;
         match factors {
             Err(Failure::Pivot) => Err(matrix.singular("a pivot is zero")),
-            done => Ok(Self::new(done.map_err(exhausted(values.len()))?, scales, Pivots::Partial)),
+            done => Ok(Self::new(done.map_err(exhausted(len))?, scales, Pivots::Partial)),
         }
     }
 
@@ -177,7 +176,7 @@ impl<T: Field> Factored<T> {
             || matrix.singular(format!("it has no inverse in the precision of {}", T::DTYPE));
         let mut b = memory::zeroed::<T>(rows.count())?;
         scramble(&mut b);
-        let mut x = b.clone();
+        let mut x = memory::collected(b.iter().copied())?;
         self.factors.solve(false, &mut x).map_err(&failed)?;
         if !all_finite(&x) {
             return Err(singular());
@@ -191,7 +190,7 @@ impl<T: Field> Factored<T> {
         if size * norm(&x) > 1e-4 * limit {
             // With Aᵀ y = conj(x), the relative change of ‖x‖² per relative change of the entries
             // is |y|ᵀ |A| |x| / ‖x‖². Unlike a norm of the inverse, that ignores mere scaling.
-            let mut y: Vec<_> = x.iter().map(|x| x.conjugate()).collect();
+            let mut y = memory::collected(x.iter().map(|x| x.conjugate()))?;
             self.factors.solve(true, &mut y).map_err(&failed)?;
             let terms = y.iter().enumerate().map(|(row, y)| {
                 y.size() * scaled_row(row).map(|(j, a)| a.size() * x[j].size()).sum::<f64>()
@@ -295,8 +294,8 @@ impl<T: Field> Factored<T> {
     ) -> Result<bool> {
         let Pivots::Diagonal(len) = self.pivots else { return Ok(false) };
         memory::check(4.0 * len as f64, size_of::<T>())?;
-        let pairs =
-            threaded(ctx, is_deep(len, matrix), |threads| self.factors.selected_inverse(threads));
+        let (job, factors) = (job_on(matrix.square.symmetric(ctx)?, matrix), self.factors.clone());
+        let pairs = job.run(ctx, move |control| factors.selected_inverse(control))?;
         let Some(pairs) = pairs.map_err(exhausted(len))? else { return Ok(false) };
         let mirror = matrix.square.mirror()?;
         mirror.positions().enumerate().for_each(|(entry, (row, column))| {

@@ -74,7 +74,7 @@ pub(super) fn solve<T: Field>(
         krylov,
         view: CsrView { lanes: &lanes, ..matrix.square.plan.native().0 },
         values,
-        jacobi: matrix.diagonal()?.into_iter().map(inverse).collect(),
+        jacobi: memory::collected(matrix.diagonal()?.into_iter().map(inverse))?,
         rtol: stopping.rtol.unwrap_or(if T::EPSILON > f64::EPSILON { 1e-6 } else { 1e-10 }),
         maxiter: stopping.maxiter.unwrap_or(order.saturating_mul(10).max(100)),
         member: matrix.member,
@@ -83,14 +83,15 @@ pub(super) fn solve<T: Field>(
     let width = b.len() / order;
     let (outside, inside) = ctx.nest(width, rows.len().saturating_mul(order));
     let solutions = outside.map(0..width, |k| {
-        let column: Vec<T> = b[k..].iter().step_by(width).copied().collect();
+        let column = memory::collected(b[k..].iter().step_by(width).copied())?;
         if !all_finite(&column) {
-            return Ok(vec![T::from_complex(Complex64::new(f64::NAN, f64::NAN)); order]);
+            let nan = T::from_complex(Complex64::new(f64::NAN, f64::NAN));
+            return memory::collected(std::iter::repeat_n(nan, order));
         }
         let length = largest(&column).max(f64::MIN_POSITIVE);
-        let column: Vec<_> = column.into_iter().map(|b| shrunk(b, length)).collect();
+        let column = memory::collected(column.into_iter().map(|b| shrunk(b, length)))?;
         let solution = system.solve(&inside, &column)?;
-        Ok(solution.into_iter().map(|x| x.scaled(length / size).cast()).collect())
+        memory::collected(solution.into_iter().map(|x| x.scaled(length / size).cast::<T>()))
     })?;
     for (k, solution) in solutions.into_iter().enumerate() {
         x[k..].iter_mut().step_by(width).zip(solution).for_each(|(x, value)| *x = value);
@@ -131,7 +132,7 @@ impl<W: Field> System<'_, W> {
     /// The updated residual drifts from the true one, so only the true one ends the iteration,
     /// which restarts from it otherwise.
     fn solve(&self, ctx: &Context, b: &[W]) -> Result<Vec<W>> {
-        let (length, residual) = (norm(b), b.to_vec());
+        let (length, residual) = (norm(b), memory::collected(b.iter().copied())?);
         let mut state =
             State { x: self.vector()?, residual, target: self.rtol * length, iterations: 0 };
         let (mut best, mut failures) = (length, 0);

@@ -17,7 +17,8 @@ pub(super) fn has_full_rank(ctx: &Context, rows: &Lanes) -> Result<bool> {
         let found = columns.lower_bound(rows.range(row), row);
         if found < rows.range(row).end && columns.at(found) == row { row } else { FREE }
     }));
-    let waiting: Vec<_> = (0..order).filter(|&row| owners[row] == FREE).collect();
+    let mut waiting = memory::reserved(owners.iter().filter(|&&row| row == FREE).count())?;
+    waiting.extend((0..order).filter(|&row| owners[row] == FREE));
     // A column never becomes free again, so each row is searched for a free one only once.
     let (mut searched, mut visited) = (memory::zeroed(order)?, memory::zeroed::<usize>(order)?);
     // Rows, each with the entry whose column it would take from the next.
@@ -32,6 +33,7 @@ pub(super) fn has_full_rank(ctx: &Context, rows: &Lanes) -> Result<bool> {
             let unsearched = entries.start + searched[row]..entries.end;
             let free = unsearched.into_iter().find(|&entry| owners[columns.at(entry)] == FREE);
             searched[row] = free.unwrap_or(entries.end) - entries.start;
+            memory::reserve(&mut path, 1)?;
             path.push((row, free.unwrap_or(entries.start)));
             if free.is_some() {
                 break;

@@ -7,6 +7,7 @@ use sparsa_factor::{Columns, LuAnalysis, SymmetricAnalysis};
 
 use super::error::{SolverError, exhausted};
 use super::field::{Field, all_finite};
+use super::job::Job;
 use super::matching::has_full_rank;
 use crate::cache::{Scale, Weigh};
 use crate::error::{Error, Result};
@@ -19,6 +20,8 @@ use crate::plan::SpmmPlan;
 /// How far mirrored entries may differ, in units of rounding of the diagonal. Assembling a
 /// symmetric matrix leaves such differences, and Cholesky's own errors are as large.
 const ASYMMETRY: f64 = 16.0;
+/// The least number of entries for which an ordering may take long.
+const LONG_ORDERING: usize = 1 << 17;
 
 /// The pattern of one square matrix, with its symbolic analyses, each made when first needed.
 #[derive(Debug)]
@@ -95,12 +98,6 @@ fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
     Ok(cell.get_or_init(|| value))
 }
 
-fn to_vec(numbers: impl ExactSizeIterator<Item = usize>) -> Result<Vec<usize>> {
-    let mut copy = memory::reserved(numbers.len())?;
-    copy.extend(numbers);
-    Ok(copy)
-}
-
 impl Square {
     pub fn new(plan: SpmmPlan, slots: Range<usize>) -> Self {
         let (mirror, symmetric, lu) = Default::default();
@@ -126,12 +123,20 @@ impl Square {
         Ok(4 * (positions - self.order()) <= 3 * entries.saturating_sub(self.order()))
     }
 
+    fn ordering(&self) -> Job {
+        Job { long: self.slots.len() >= LONG_ORDERING, parallel: false }
+    }
+
     /// The analysis of [`Self::mirror`].
-    pub fn symmetric(&self) -> Result<&Arc<SymmetricAnalysis>> {
+    pub fn symmetric(&self, ctx: &Context) -> Result<&Arc<SymmetricAnalysis>> {
         once(&self.symmetric, || {
             let Mirror { starts, rows, .. } = self.mirror()?;
-            let (starts, rows) = (to_vec(starts.iter().copied())?, to_vec(rows.iter().copied())?);
-            let analysis = SymmetricAnalysis::new(Columns { starts, rows });
+            let (starts, rows) = (
+                memory::collected(starts.iter().copied())?,
+                memory::collected(rows.iter().copied())?,
+            );
+            let analysis =
+                self.ordering().run(ctx, |_| SymmetricAnalysis::new(Columns { starts, rows }))?;
             analysis.map(Arc::new).map_err(exhausted(self.slots.len()))
         })
     }
@@ -143,9 +148,10 @@ impl Square {
             if !has_full_rank(ctx, columns)? {
                 return Ok(None);
             }
-            let copy = |indices: &Indices| to_vec(indices.iter());
+            let copy = |indices: &Indices| memory::collected(indices.iter());
             let (starts, rows) = (copy(columns.offsets())?, copy(columns.indices())?);
-            let analysis = LuAnalysis::new(Columns { starts, rows });
+            let analysis =
+                self.ordering().run(ctx, |_| LuAnalysis::new(Columns { starts, rows }))?;
             Ok(Some(Arc::new(analysis.map_err(exhausted(self.slots.len()))?)))
         })?;
         Ok(analysis.as_ref())
@@ -215,7 +221,7 @@ impl<T: Field> Matrix<'_, T> {
     /// and its diagonal is positive.
     pub fn hermitian(&self) -> Result<(Vec<T>, Vec<f64>)> {
         let (mirror, diagonal) = (self.square.mirror()?, self.diagonal()?);
-        let roots: Vec<_> = diagonal.iter().map(|value| value.size().sqrt()).collect();
+        let roots = memory::collected(diagonal.iter().map(|value| value.size().sqrt()))?;
         let mut upper = memory::zeroed::<T>(mirror.slots.len())?;
         for (column, bounds) in mirror.starts.windows(2).enumerate() {
             let tolerance = ASYMMETRY * T::EPSILON * roots[column];

@@ -8,6 +8,7 @@ mod factors;
 mod field;
 mod inverse;
 mod iterative;
+mod job;
 mod matching;
 mod matrix;
 mod method;

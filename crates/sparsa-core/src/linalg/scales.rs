@@ -8,7 +8,6 @@ use crate::error::Result;
 use crate::memory;
 
 /// The diagonals of `R` and `C`.
-#[derive(Clone)]
 pub(super) struct Scales(pub [Vec<f64>; 2]);
 
 /// The binary exponent of a positive number, kept inside the range that can be negated.
@@ -23,9 +22,9 @@ pub(super) fn scale_for(size: f64) -> f64 {
 
 impl Scales {
     /// Scales a positive definite matrix, given the square roots of its diagonal.
-    pub fn symmetric(mut roots: Vec<f64>) -> Self {
+    pub fn symmetric(mut roots: Vec<f64>) -> Result<Self> {
         roots.iter_mut().for_each(|root| *root = scale_for(*root));
-        Self([roots.clone(), roots])
+        Ok(Self([memory::collected(roots.iter().copied())?, roots]))
     }
 
     /// Scales each row by its largest entry, and then each column.

@@ -1,0 +1,80 @@
+//! The memory that faer takes without asking.
+//!
+//! On x86-64, a thread's first dense product allocates a workspace for packed operands, twice the
+//! size of the machine's last-level caches, and the process aborts if that fails. So the memory is
+//! first asked for in a way that can fail, and then freed for faer to take at once.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::hint::black_box;
+use std::sync::{LazyLock, Mutex, PoisonError};
+
+use faer::linalg::matmul::matmul;
+use faer::{Accum, MatMut, MatRef, Par};
+
+use crate::{Failure, Result};
+
+/// A bound on the bytes of one workspace. faer does not tell them, and scales the size of a cache
+/// by counts of cores, so this has a margin.
+static BYTES: LazyLock<usize> = LazyLock::new(|| match cfg!(target_arch = "x86_64") {
+    true => last_level_caches().max(16 << 20) / 2 * 5,
+    false => 16 << 20,
+});
+
+/// The bytes of all caches of level 3, or 0 where the system does not list them.
+fn last_level_caches() -> usize {
+    let cpus = std::fs::read_dir("/sys/devices/system/cpu").into_iter().flatten().flatten();
+    let caches = cpus.filter_map(|cpu| {
+        let read = |name| std::fs::read_to_string(cpu.path().join("cache/index3").join(name)).ok();
+        let kilobytes: usize = read("size")?.trim().strip_suffix('K')?.parse().ok()?;
+        Some((read("shared_cpu_list")?, kilobytes << 10))
+    });
+    caches.collect::<BTreeMap<_, _>>().values().sum()
+}
+
+/// Fails unless `bytes` more could be allocated now.
+pub(crate) fn need_headroom(bytes: usize) -> Result<()> {
+    let mut probe = Vec::<u8>::new();
+    probe.try_reserve_exact(bytes).map_err(|_| Failure::Memory)?;
+    black_box(&mut probe);
+    Ok(())
+}
+
+thread_local! {
+    /// Whether this thread has its workspace, and whether all of its pool are known to have theirs.
+    static READY: [Cell<bool>; 2] = const { [Cell::new(false), Cell::new(false)] };
+}
+
+/// Gives each thread that `par` may use its workspace.
+pub(crate) fn prepare(par: Par) -> Result<()> {
+    if par == Par::Seq {
+        return prepare_thread();
+    }
+    if !READY.with(|[_, pool]| pool.get()) {
+        // In turns, so that no two count on the same room.
+        let turn = Mutex::new(());
+        let outcomes = rayon::broadcast(|_| {
+            let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
+            prepare_thread()
+        });
+        outcomes.into_iter().collect::<Result<()>>()?;
+        READY.with(|[_, pool]| pool.set(true));
+    }
+    // A thread that steals one product while it waits inside another takes a second workspace.
+    need_headroom(*BYTES)
+}
+
+fn prepare_thread() -> Result<()> {
+    /// Smaller products need no workspace.
+    const ORDER: usize = 24;
+    if READY.with(|[own, _]| own.get()) {
+        return Ok(());
+    }
+    need_headroom(*BYTES)?;
+    let (zeros, mut out) = ([0f32; ORDER * ORDER], [0f32; ORDER * ORDER]);
+    let zeros = MatRef::from_column_major_slice(&zeros, ORDER, ORDER);
+    let out = MatMut::from_column_major_slice_mut(&mut out, ORDER, ORDER);
+    matmul(out, Accum::Replace, zeros, zeros, 1.0, Par::Seq);
+    READY.with(|[own, _]| own.set(true));
+    Ok(())
+}
