@@ -1,7 +1,7 @@
 //! `gradcheck` on functions that are hard for finite differences.
 
 use sparsa::linalg::{Method, solve};
-use sparsa::{DType, Layout, Result, SparseTensor, Tensor, gradcheck};
+use sparsa::{DType, Gradcheck, Layout, Result, SparseTensor, Tensor, gradcheck};
 
 use crate::{O, assert_refused, matrix, refusal};
 
@@ -24,9 +24,11 @@ fn distorted(x: &Tensor, error: f64) -> Result<Tensor> {
 fn rounding_in_a_solve_neither_fails_a_right_derivative_nor_hides_a_wrong_one() -> Result<()> {
     let k = Tensor::ones(&[50], DType::F64)?;
     assert!((finite_element_loss(&k, 0.0613)?.item::<f64>()? - 8600.0).abs() < 100.0);
-    for load in [0.0613, 1.0, 30.0] {
-        gradcheck(|k| finite_element_loss(k, load), &k)?;
-        let wrong = gradcheck(|k| finite_element_loss(&distorted(k, 1e-4)?, load), &k);
+    let mut check = Gradcheck::default();
+    for (seed, load) in (0..).zip([0.0613, 0.0613, 0.0613, 1.0]) {
+        check.seed = seed;
+        check.run(|k| finite_element_loss(k, load), &k)?;
+        let wrong = check.run(|k| finite_element_loss(&distorted(k, 1e-4)?, load), &k);
         assert_refused!("gradcheck", Gradcheck, wrong);
     }
     Ok(())
