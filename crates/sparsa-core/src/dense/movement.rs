@@ -12,6 +12,10 @@ use crate::{shape, with_element};
 /// Fills `out` with the elements that lie in `input` at `strides`, one for each axis of `out`.
 pub fn copy(ctx: &Context, input: &[u8], strides: Vec<usize>, out: Output) -> Result<()> {
     let (runs, dtype, out) = (Runs::new(out.shape(), [strides]), out.dtype(), out.into_bytes());
+    // The other sizes of an empty array may have a product that overflows.
+    if out.is_empty() {
+        return Ok(());
+    }
     // Arrays of bytes, so that the loops are compiled once for each size of element.
     with_element!(dtype, T => {
         let (input, out) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(out));
