@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::{ErrorKind, Result};
+use crate::float_mode::DefaultFloatMode;
 use crate::kernel::simd::Isa;
 
 /// A team of threads. Kernels take it as an argument so that they can share a host's pool
@@ -41,6 +42,9 @@ pub struct Pool {
     threads: usize,
 }
 
+/// The threads of every [`Pool`], and the process that started them.
+static SHARED: Mutex<Option<(u32, Arc<rayon::ThreadPool>)>> = Mutex::new(None);
+
 impl Pool {
     /// Uses at most `threads` threads.
     pub fn new(threads: usize) -> Self {
@@ -49,7 +53,6 @@ impl Pool {
 
     /// The rayon pool itself, for libraries that need one, unless threads cannot be started.
     pub fn rayon(&self) -> Option<Arc<rayon::ThreadPool>> {
-        static SHARED: Mutex<Option<(u32, Arc<rayon::ThreadPool>)>> = Mutex::new(None);
         let mut shared = crate::memory::lock_briefly(&SHARED)?;
         let process = std::process::id();
         match shared.take() {
@@ -59,10 +62,19 @@ impl Pool {
         }
         if shared.is_none() {
             let builder = rayon::ThreadPoolBuilder::new().num_threads(self.threads);
+            // The threads are ours, so they never get back the mode that they inherited.
+            let builder = builder.start_handler(|_| std::mem::forget(DefaultFloatMode::enter()));
             let pool = builder.thread_name(|index| format!("sparsa-{index}")).build().ok()?;
             *shared = Some((process, Arc::new(pool)));
         }
         shared.as_ref().map(|(_, pool)| pool.clone())
+    }
+
+    /// Leaves the present threads to the work that they have, and starts others for what comes.
+    pub(crate) fn retire() {
+        if let Some(mut shared) = crate::memory::lock_briefly(&SHARED) {
+            shared.take_if(|(owner, _)| *owner == std::process::id());
+        }
     }
 }
 
@@ -171,6 +183,7 @@ impl<'a> Context<'a> {
         tasks: impl IntoIterator<Item = T>,
         body: impl Fn(T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
+        let _mode = DefaultFloatMode::enter();
         let tasks: Vec<T> = tasks.into_iter().collect();
         if tasks.len() < 2 || self.executor.threads() < 2 {
             return tasks.into_iter().map(body).collect();
@@ -189,6 +202,7 @@ impl<'a> Context<'a> {
         let bound = |worker: usize| worker * tasks / workers;
         let cursors: Vec<_> = (0..workers).map(|worker| AtomicUsize::new(bound(worker))).collect();
         self.executor.team(workers, &|worker| {
+            let _mode = DefaultFloatMode::enter();
             for owner in (worker..workers).chain(0..worker) {
                 loop {
                     let task = cursors[owner].fetch_add(1, Ordering::Relaxed);

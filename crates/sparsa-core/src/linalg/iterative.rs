@@ -16,6 +16,8 @@ use crate::plan::CsrView;
 
 /// Restarts in a row that may fail to halve the residual.
 const PATIENCE: usize = 4;
+/// A relative residual above this has diverged, however few the iterations.
+const DIVERGED: f64 = 1e5;
 /// BiCGSTAB's minimising step acts as if the cosine between a residual and its image were at least
 /// this, which keeps its other coefficients accurate (Sleijpen and van der Vorst).
 const LEAST_COSINE: f64 = 0.7;
@@ -72,7 +74,7 @@ pub(super) fn solve<T: Field>(
         krylov,
         view: CsrView { lanes: &lanes, ..matrix.square.plan.native().0 },
         values,
-        jacobi: matrix.diagonal()?.into_iter().map(inverse).collect(),
+        jacobi: memory::collected(matrix.diagonal()?.into_iter().map(inverse))?,
         rtol: stopping.rtol.unwrap_or(if T::EPSILON > f64::EPSILON { 1e-6 } else { 1e-10 }),
         maxiter: stopping.maxiter.unwrap_or(order.saturating_mul(10).max(100)),
         member: matrix.member,
@@ -81,14 +83,15 @@ pub(super) fn solve<T: Field>(
     let width = b.len() / order;
     let (outside, inside) = ctx.nest(width, rows.len().saturating_mul(order));
     let solutions = outside.map(0..width, |k| {
-        let column: Vec<T> = b[k..].iter().step_by(width).copied().collect();
+        let column = memory::collected(b[k..].iter().step_by(width).copied())?;
         if !all_finite(&column) {
-            return Ok(vec![T::from_complex(Complex64::new(f64::NAN, f64::NAN)); order]);
+            let nan = T::from_complex(Complex64::new(f64::NAN, f64::NAN));
+            return memory::collected(std::iter::repeat_n(nan, order));
         }
         let length = largest(&column).max(f64::MIN_POSITIVE);
-        let column: Vec<_> = column.into_iter().map(|b| shrunk(b, length)).collect();
+        let column = memory::collected(column.into_iter().map(|b| shrunk(b, length)))?;
         let solution = system.solve(&inside, &column)?;
-        Ok(solution.into_iter().map(|x| x.scaled(length / size).cast()).collect())
+        memory::collected(solution.into_iter().map(|x| x.scaled(length / size).cast::<T>()))
     })?;
     for (k, solution) in solutions.into_iter().enumerate() {
         x[k..].iter_mut().step_by(width).zip(solution).for_each(|(x, value)| *x = value);
@@ -129,7 +132,7 @@ impl<W: Field> System<'_, W> {
     /// The updated residual drifts from the true one, so only the true one ends the iteration,
     /// which restarts from it otherwise.
     fn solve(&self, ctx: &Context, b: &[W]) -> Result<Vec<W>> {
-        let (length, residual) = (norm(b), b.to_vec());
+        let (length, residual) = (norm(b), memory::collected(b.iter().copied())?);
         let mut state =
             State { x: self.vector()?, residual, target: self.rtol * length, iterations: 0 };
         let (mut best, mut failures) = (length, 0);
@@ -153,9 +156,24 @@ impl<W: Field> System<'_, W> {
                     iterations: state.iterations,
                     residual: left / length,
                     rtol: self.rtol,
+                    advice: self.advice(left / length, state.iterations),
                 }
                 .into());
             }
+        }
+    }
+
+    /// What to do about an iteration that ended with this relative residual.
+    fn advice(&self, residual: f64, iterations: usize) -> &'static str {
+        let stalled = iterations < self.maxiter;
+        // Residuals rise and fall on the way, but exact arithmetic needs one iteration for each row.
+        let most = if stalled || iterations >= self.jacobi.len() { 1.0 } else { DIVERGED };
+        if residual.is_nan() || residual > most {
+            "it diverged, so more iterations will not help: use a direct method"
+        } else if stalled {
+            "it has stalled, so more iterations will not help: raise rtol, or use a direct method"
+        } else {
+            "raise maxiter or rtol, or use a direct method"
         }
     }
 

@@ -2,11 +2,14 @@
 
 mod cases;
 mod chains;
+mod checker;
 mod engine;
 mod errors;
 mod examples;
 mod extremes;
 mod files;
+mod float_mode;
+mod integers;
 mod linalg;
 mod operations;
 mod optim;
