@@ -73,6 +73,9 @@ pub fn run(
 /// What running a call gives to Python: the outputs, and the reference to the residuals.
 pub type Ran<'py> = (Vec<Bound<'py, PyAny>>, Option<Bound<'py, PyAny>>);
 
+/// A call with the inputs that it reads, and those whose cotangents it yields.
+type Transpose = (PyCall, Vec<usize>, Vec<usize>);
+
 fn dtype_named(name: &str) -> PyResult<DType> {
     let found = DType::from_name(name).or_else(|| DType::from_name(name.strip_prefix('u')?));
     found.ok_or_else(|| PyTypeError::new_err(format!("values of type {name} are not supported")))
@@ -179,13 +182,8 @@ impl PyCall {
         self.transformed(Transform::Vmap { size, batched })
     }
 
-    /// The transpose of a call that is linear in some inputs, with the inputs that it reads and
-    /// those whose cotangents it yields. There is none if it is not linear in them.
-    fn transposed(
-        &self,
-        linear: Vec<bool>,
-        given: Vec<bool>,
-    ) -> PyResult<Option<(Self, Vec<usize>, Vec<usize>)>> {
+    /// The transpose of a call that is linear in some inputs. There is none if it is not.
+    fn transposed(&self, linear: Vec<bool>, given: Vec<bool>) -> PyResult<Option<Transpose>> {
         let found = self.0.transposed(&linear, &given).raise()?;
         Ok(found.map(|(call, signature)| (Self(call), signature.reads, signature.yields)))
     }

@@ -23,11 +23,23 @@ type ThreadNumber = unsafe extern "C" fn() -> std::ffi::c_int;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 static OPENMP: OnceLock<(Parallel, ThreadNumber)> = OnceLock::new();
-/// OpenMP hangs in a child of `fork`, so it is used only in the process that imported us.
+/// OpenMP hangs in a child of `fork`, so it is used only in the process that imported us, and only
+/// if that is no such child itself.
 static PROCESS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn remember_process() {
-    PROCESS.store(std::process::id() as usize, Ordering::Relaxed);
+    if !is_forked() {
+        PROCESS.store(std::process::id() as usize, Ordering::Relaxed);
+    }
+}
+
+/// Whether Linux says that this process has forked and has not run a new program since.
+fn is_forked() -> bool {
+    const PF_FORKNOEXEC: u32 = 0x40;
+    let stat = std::fs::read_to_string("/proc/self/stat").unwrap_or_default();
+    // The flags are the seventh field after the program's name, which may hold anything.
+    let flags = stat.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(6));
+    flags.and_then(|flags| flags.parse::<u32>().ok()).is_some_and(|f| f & PF_FORKNOEXEC != 0)
 }
 
 /// Looks for an OpenMP runtime among the dependencies of a library that is loaded already.
