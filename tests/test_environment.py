@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from fresh import run_fresh
+
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and /proc")
 
 
@@ -32,6 +34,22 @@ expected = rows.softmax(1).values()
 assert ((0 < expected) & (expected < np.finfo(np.float32).tiny)).any()
 assert {np.asarray(softmax(logits)).tobytes() for _ in range(5)} == {expected.tobytes()}
 """
+
+
+@on_linux
+def test_a_child_of_a_busy_parent_may_be_the_first_to_import_us():
+    script = """
+    torch.set_num_threads(2)
+    torch.rand(2000, 2000).sin().sum()
+    x, values = torch.ones(20_000, 32), torch.ones(20_000)
+    if os.fork() == 0:
+        signal.alarm(60)
+        import sparsa
+
+        os._exit(int((sparsa.diags(values, layout="csr") @ x).numpy().sum() != 640_000))
+    assert os.wait()[1] == 0
+    """
+    run_fresh(script, imports="os, signal, torch")
 
 
 def test_threads_first_used_under_jit_keep_subnormals(tmp_path):

@@ -90,6 +90,8 @@ class Function(torch.nn.Module):
 
 @pytest.mark.parametrize(("layout", "strict"), [*zip(LAYOUTS, [True, False] * 3, strict=False)])
 def test_the_table_is_exported_with_its_gradients(layout, strict, monkeypatch):
+    # An older Dynamo breaks the graph at `@` between two sparse tensors.
+    strict = strict and torch.__version__ >= "2.16"
     for name in ("SHIFT", "SPARSE_MIX") if strict else ():
         monkeypatch.setattr(table, name, getattr(table, name).to_backend("torch"))
     cases = share_of_the_table(layout)
@@ -160,7 +162,7 @@ def test_an_exported_graph_refuses_an_input_with_another_pattern():
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no `jit.trace`")
 def test_jit_trace_is_refused_by_name():
-    weight = SparseParameter(sparsa.to_sparse(torch.tensor(D)))
+    weight = SparseParameter(sparsa.to_sparse(torch.tensor(D)), requires_grad=False)
     for model in (Function(lambda x: weight() @ x), SparseLinear(3, 3, density=0.5)):
         with pytest.raises(RuntimeError, match=r"torch\.jit\.trace cannot.*torch\.export"):
             torch.jit.trace(model, torch.ones(3, 3))

@@ -26,7 +26,8 @@ from . import eager
 from .eager import Result, Structure
 from .pattern import Pattern, with_id, wrapped
 
-_core.serve_compiler(wrapped, private.static_tensor)
+# A guard may call these, and Dynamo would then compile them.
+_core.serve_compiler(*map(private.hidden_from_compiler, (wrapped, private.static_tensor)))
 
 _REFUSALS = (ValueError, IndexError, TypeError, MemoryError)
 

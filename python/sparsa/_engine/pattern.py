@@ -19,9 +19,20 @@ _WRAPPERS: weakref.WeakValueDictionary[int, Pattern] = weakref.WeakValueDictiona
 class _Layout(str):
     """The name of a layout, which also equals PyTorch's constant for it."""
 
+    # An older Dynamo reads no method of `str` in a subclass, so the usual ones go through this.
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __len__(self) -> int:
+        return len(self._name)
+
+    def __getitem__(self, key: Any) -> str:
+        return self._name[key]
+
     def __eq__(self, other: object) -> bool:
-        name = other if isinstance(other, str) else str(other).removeprefix("torch.sparse_")
-        return str.__eq__(self, name)
+        if isinstance(other, _Layout):
+            return self._name == other._name
+        return str(other) in (self._name, "torch.sparse_" + self._name)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -29,7 +40,10 @@ class _Layout(str):
     __hash__ = str.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return str, (str(self),)
+        return str, (self._name,)
+
+
+LAYOUTS: dict[str, str] = {name: _Layout(name) for name in ("coo", "csr", "csc", "bsr", "bsc")}
 
 
 class Pattern:
@@ -61,7 +75,7 @@ class Pattern:
     def _adopt(self, native: _core.Pattern) -> None:
         names = ("_layout", "shape", "blocksize", "nnz", "_values_shape")
         self.__dict__.update(zip(names, native.describe(), strict=True))
-        self.__dict__.update(_native=native, _id=str(native.id), layout=_Layout(self._layout))
+        self.__dict__.update(_native=native, _id=str(native.id), layout=LAYOUTS[self._layout])
         _WRAPPERS[native.id] = self
 
     def __setattr__(self, name: str, value: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +18,7 @@ from .._tensor.tensor import SparseTensor
 
 
 def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    name = getattr(func, "__name__", "")
-    name = _ALIASES.get(name, name)
+    name = _name_of(func)
     if (
         name == "matmul"
         and torch.compiler.is_dynamo_compiling()
@@ -51,6 +51,15 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         else "give it `to_dense()`, or `to_torch_sparse()` if it takes PyTorch's sparse tensors"
     )
     raise TypeError(f"torch.{name} does not take a SparseTensor here; {advice}")
+
+
+def _name_of(func: Callable[..., Any]) -> str:
+    # An export hands over Python's operators themselves, whose names an older Dynamo cannot read.
+    for name in _OPERATORS if torch.compiler.is_dynamo_compiling() else ():
+        if func is getattr(operator, name):
+            return _ALIASES.get(name, name)
+    name = getattr(func, "__name__", "")
+    return _ALIASES.get(name, name)
 
 
 def _is_pointwise(name: str) -> bool:
@@ -181,6 +190,8 @@ def _grad(outputs: Any, inputs: Any, grad_outputs: Any = None, **options: Any) -
     )
 
 
+_AUGMENTED = ("iadd", "isub", "imul", "itruediv")
+_OPERATORS = ("matmul", "add", "sub", "mul", "truediv", *_AUGMENTED)
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 _ALIASES = {
@@ -221,8 +232,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "div": _arithmetic("truediv"),
     "rsub": _reflected(_arithmetic("sub")),
     "rdiv": _reflected(_arithmetic("truediv")),
-    # An export hands over Python's operators themselves.
-    **{name: _augmented(name) for name in ("iadd", "isub", "imul", "itruediv")},
+    **{name: _augmented(name) for name in _AUGMENTED},
     "add_": _in_place("add_"),
     "sub_": _in_place("sub_"),
     "cat": functions.cat,

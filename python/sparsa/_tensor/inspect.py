@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._arguments.checks import integer
 from .._backends.base import INEXACT, Array, Shape, is_compiling
-from .._engine.pattern import Pattern
+from .._engine.pattern import LAYOUTS, Pattern
 from .._errors import OutOfRangeError
 from .stored import Stored
 
@@ -60,7 +60,7 @@ class Inspection(Stored):
     @property
     def layout(self) -> str:
         """`"coo"`, `"csr"`, `"csc"`, `"bsr"` or `"bsc"`; it also equals PyTorch's constant."""
-        return self._pattern.layout
+        return LAYOUTS[self._pattern._layout]
 
     @property
     def blocksize(self) -> tuple[int, int]:

@@ -99,7 +99,12 @@ class TorchArrays(Arrays):
 
 
 def _autocasts(device: str) -> bool:
-    return bool(torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device))
+    return _has_autocast(device) and bool(torch.is_autocast_enabled(device))
+
+
+@private.constant_while_compiling
+def _has_autocast(device: str) -> bool:
+    return bool(torch.amp.is_autocast_available(device))
 
 
 @private.constant_while_compiling
