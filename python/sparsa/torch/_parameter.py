@@ -16,26 +16,16 @@ from .._tensor.tensor import SparseTensor
 from . import _checkpoint, _rewire
 from ._checks import natural, sparse
 from ._collective import communicating, dissenter, from_all
-from ._replicas import Replicated
+from ._tensor_like import TensorLike
 
 
-def _called(item: Any) -> Any:
-    """An argument with each parameter in it replaced by its tensor."""
-    if type(item) in (tuple, list):
-        return type(item)(_called(each) for each in item)
-    return item() if isinstance(item, SparseParameter) else item
-
-
-class SparseParameter(Replicated):
+class SparseParameter(TensorLike):
     """A module that holds a copy of a sparse tensor's values, and returns the tensor when called.
 
     Its one parameter is `values`, an ordinary dense one, which any optimiser trains. Its
     `state_dict` also holds the pattern, and loading one replaces the pattern. Call the module anew
     for each step: a tensor that it returned is out of date once it has been rewired or loaded.
     """
-
-    values: torch.nn.Parameter
-    """The values, in the order of the pattern's layout."""
 
     def __init__(self, tensor: SparseTensor, requires_grad: bool = True) -> None:
         super().__init__()
@@ -50,82 +40,6 @@ class SparseParameter(Replicated):
         # The place for the pattern of a `state_dict` that is given to `functional_call`.
         self._buffers["pattern"] = None
         self._pattern_was_set(self.values.device)
-
-    def _around(self, values: torch.Tensor) -> SparseTensor:
-        return SparseTensor._make(self._pattern, self._batch, self._dense, values)
-
-    @property
-    def pattern(self) -> Pattern:
-        """The stored positions, without any candidates."""
-        return self._pattern
-
-    @property
-    def grad(self) -> SparseTensor | None:
-        """The gradient of `values`, on the pattern."""
-        return None if self.values.grad is None else self._around(self.values.grad)
-
-    @grad.setter
-    def grad(self, grad: SparseTensor | None) -> None:
-        self._around(self.values).grad = grad
-
-    @property
-    def shape(self) -> torch.Size:
-        """The shape of the tensor."""
-        return torch.Size(self._batch + self._pattern.shape + self._dense)
-
-    @property
-    def ndim(self) -> int:
-        """The number of dimensions of the tensor."""
-        return len(self.shape)
-
-    def size(self, dim: int | None = None) -> Any:
-        """The shape, or the size of one dimension."""
-        return self.shape if dim is None else self.shape[dim]
-
-    @property
-    def dtype(self) -> torch.dtype:
-        """The type of the values."""
-        return self.values.dtype
-
-    @property
-    def device(self) -> torch.device:
-        """Where the values are."""
-        return self.values.device
-
-    @property
-    def requires_grad(self) -> bool:
-        """Whether the values are trained."""
-        return self.values.requires_grad
-
-    @requires_grad.setter
-    def requires_grad(self, requires_grad: bool) -> None:
-        self._around(self.values).requires_grad_(requires_grad)
-
-    @property
-    def data(self) -> SparseTensor:
-        """The tensor, detached. It can be set to another one on the same pattern."""
-        return self._around(self.values.data)
-
-    @data.setter
-    def data(self, data: SparseTensor) -> None:
-        if not isinstance(data, SparseTensor):
-            raise TypeError(
-                f"SparseParameter: data is a {type(data).__name__}, but a SparseTensor is needed; "
-                "`sparsa.sparse_mask(dense, weight.pattern)` makes one"
-            )
-        if data.pattern != self._pattern or data.shape != self.shape:
-            raise ValueError(
-                "SparseParameter: data has another pattern or shape; replace the module with a "
-                "new SparseParameter"
-            )
-        self.values.data = data.detach().to_backend("torch").values()
-
-    @classmethod
-    def __torch_function__(
-        cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
-        # Having this method also keeps `nn.Transformer*` off the fused path for dense weights.
-        return func(*_called(args), **{key: _called(item) for key, item in (kwargs or {}).items()})
 
     def forward(self) -> SparseTensor:
         """The tensor. Between `propose` and `rewire` it also stores zeros at the candidates."""
