@@ -140,7 +140,7 @@ class Tensors:
         args: tuple[Any, ...],
         mask: _Operand | None,
         threads: int,
-    ) -> tuple[Call, list[Any], _Ran] | None: ...
+    ) -> tuple[Call, list[Any], _Ran | None] | None: ...
 
 @final
 class Remap:

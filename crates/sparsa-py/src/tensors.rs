@@ -15,6 +15,7 @@ use crate::threads::compute;
 use crate::{arguments, arrays};
 
 type Tensor<'py> = Bound<'py, PyAny>;
+type Applied<'py> = (PyCall, Vec<Tensor<'py>>, Option<Ran<'py>>);
 
 /// Each method gives `None` unless its tensors are plain ones in the host's memory.
 #[pyclass(frozen, module = "sparsa._core")]
@@ -107,8 +108,8 @@ impl Tensors {
         self.finish(py, &call.0, inputs, &Handle::residuals_of(&residuals), threads).map(Some)
     }
 
-    /// Finds or plans the operation `name` and runs it, unless its operands need converting, it is
-    /// a view, or it is refused. It gives the call, the operands' arrays, and what they gave.
+    /// Finds or plans the operation `name` and runs it, unless its operands need converting or it is
+    /// refused. It gives the call, the operands' arrays, and what they gave. A view is not run.
     fn apply<'py>(
         &self,
         name: &str,
@@ -116,7 +117,7 @@ impl Tensors {
         args: &Bound<'py, PyTuple>,
         mask: Option<arguments::Described>,
         threads: usize,
-    ) -> PyResult<Option<(PyCall, Vec<Tensor<'py>>, Ran<'py>)>> {
+    ) -> PyResult<Option<Applied<'py>>> {
         let Some(split) =
             operands.into_iter().map(|operand| self.operand(operand)).collect::<Option<Vec<_>>>()
         else {
@@ -138,12 +139,12 @@ impl Tensors {
             })?,
         };
         let is_direct = |call: &Call| {
-            !call.program().is_view()
-                && call.planned().types(inputs[0].dtype(), false, Conventions::TORCH)
-                    == Ok([None; 2])
+            call.planned().types(inputs[0].dtype(), false, Conventions::TORCH) == Ok([None; 2])
         };
         let Some(call) = call.filter(is_direct) else { return Ok(None) };
-        let ran = self.finish(py, &call, inputs, &Residuals::default(), threads)?;
+        let ran = (!call.program().is_view())
+            .then(|| self.finish(py, &call, inputs, &Residuals::default(), threads))
+            .transpose()?;
         Ok(Some((PyCall(call), tensors, ran)))
     }
 }

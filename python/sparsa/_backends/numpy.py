@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from .. import _core
 from . import portable
 from .base import Array, Backend, Leaves, Ran, Shape, dtype_name
+
+_PLAIN = frozenset(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
 
 
 class NumpyBackend(Backend):
@@ -38,9 +40,31 @@ class NumpyBackend(Backend):
             return lambda x: np.vectorize(math.erf, otypes=[np.result_type(x, np.float16)])(x)
         return super().function(name)
 
+    def shortcut(
+        self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
+    ) -> tuple[_core.Call, Array] | None:
+        # Iterative methods live on small products, which the general route would slow threefold.
+        if name != "matmul" or not isinstance(args[0], str) or args[0] != "sum":
+            return None
+        arrays: list[Array] = []
+        structures: list[Any] = []
+        for operand in operands:
+            array = getattr(operand, "_values", operand)
+            if type(array) is not np.ndarray or array.dtype not in _PLAIN:
+                return None
+            if array is operand:
+                structures.append((None, (), array.shape))
+            elif hasattr(operand, "_is_whole") and operand._is_whole():
+                structures.append((operand._pattern._native, operand._batch, operand._dense))
+            arrays.append(array)
+        if len(structures) != 2 or arrays[0].dtype != arrays[1].dtype:
+            return None
+        call = _core.plan(name, structures, args, 0)
+        return call, call.run(arrays, (), 0)[0][0]
+
     def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
         if call.is_view:
-            return portable.run(self, call, arrays), None
+            return portable.viewed(self, call, arrays), None
         given = [] if residuals is None else residuals.tolist()
         return call.run([np.asarray(array) for array in arrays], given, 0)
 

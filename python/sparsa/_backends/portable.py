@@ -26,6 +26,19 @@ CHUNK = 1 << 22
 _T = TypeVar("_T")
 
 
+VIEWS = (
+    "permute",
+    "transpose",
+    "reshape",
+    "squeeze",
+    "unsqueeze",
+    "to_sparse",
+    "to_flat_coo",
+    "factorize",
+)
+"""The operations whose result may share its operand's memory. Others copy, whatever moves."""
+
+
 def covers(call: _core.Call) -> bool:
     """Whether every step has a form."""
     return all(step[0] in _FORMS for step in call.listed()[0])
@@ -47,6 +60,12 @@ def run(xp: Arrays, call: _core.Call, arrays: Leaves) -> list[Array]:
         else:
             registers[first] = _FORMS[name](xp, settings, operands, shapes[0])
     return [registers[register] for register in outputs]
+
+
+def viewed(xp: Arrays, call: _core.Call, arrays: Leaves) -> list[Array]:
+    """The outputs of a call that moves no element."""
+    outputs = run(xp, call, arrays)
+    return outputs if call.name in VIEWS else [xp.copy(output) for output in outputs]
 
 
 def cached(plan: Any, key: object, make: Callable[[], _T]) -> _T:

@@ -34,13 +34,13 @@ def backend_named(name: str) -> Backend:
 
 def backend_of(array: object) -> Backend:
     """The backend of an array. Anything that is no framework's array counts as NumPy's."""
-    torch = sys.modules.get("torch")
-    is_tensor = torch is not None and isinstance(array, torch.Tensor)
     if is_compiling():
+        is_tensor = isinstance(array, sys.modules["torch"].Tensor)
         return backend_named("torch") if is_tensor else NUMPY
     backend = _BY_TYPE.get(type(array))
     if backend is None:
-        jax = sys.modules.get("jax")
+        torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
+        is_tensor = torch is not None and isinstance(array, torch.Tensor)
         if not (is_tensor or (jax is not None and isinstance(array, jax.Array))):
             return NUMPY
         backend = backend_named("torch" if is_tensor else "jax")

@@ -15,17 +15,6 @@ Structure: TypeAlias = tuple[Pattern | None, Shape, Shape]
 Result: TypeAlias = tuple[tuple[Pattern, Shape, Shape] | None, Array, Array]
 """The structure of a sparse result, the result's array, and the residuals."""
 
-VIEWS = (
-    "permute",
-    "transpose",
-    "reshape",
-    "squeeze",
-    "unsqueeze",
-    "to_sparse",
-    "to_flat_coo",
-    "factorize",
-)
-"""The operations whose result may share its operand's memory. Others copy, whatever moves."""
 _PRODUCTS = ("matmul", "sampled_matmul")
 
 
@@ -71,8 +60,7 @@ def run(xp: Backend, call: _core.Call, arrays: Leaves, residuals: Array = None) 
     arrays, common = together(xp, call.name, arrays)
     working, dtype = call.types(common, xp.default_float(), xp.widest_int(), xp.sums_unsigned)
     outputs, left = xp.run(call, [xp.cast(array, working) for array in arrays], residuals)
-    output = xp.copy(outputs[0]) if call.is_view and call.name not in VIEWS else outputs[0]
-    return result_of(call), finished(xp, call.name, output, dtype), left
+    return result_of(call), finished(xp, call.name, outputs[0], dtype), left
 
 
 @uncompiled

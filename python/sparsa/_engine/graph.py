@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .. import _core
 from .._backends.base import Array, Leaves, Shape
+from .._backends.portable import VIEWS
 from .._backends.select import backend_of
 from .._backends.torch import dynamo, private
 from .._backends.torch.backend import BACKEND
@@ -64,7 +65,7 @@ class _Node(NamedTuple):
 
 def _node(call: _core.Call, common: str) -> tuple[Any, ...]:
     types = call.types(common, BACKEND.default_float(), BACKEND.widest_int(), BACKEND.sums_unsigned)
-    is_reshape = call.name in eager.VIEWS and all(step[0] == "reshape" for step in call.listed()[0])
+    is_reshape = call.name in VIEWS and all(step[0] == "reshape" for step in call.listed()[0])
     return call.describe()[0], *types, call.has_residuals, is_reshape
 
 

@@ -9,8 +9,8 @@ from .._arguments.arrays import as_array, converted
 from .._backends.base import Array, Backend, Shape, is_compiling, uncompiled
 from .._backends.select import backend_of
 from .._engine.apply import apply
-from .._engine.eager import Result, Structure, result_of
-from .._engine.pattern import Pattern
+from .._engine.eager import Result, Structure
+from .._engine.pattern import Pattern, wrapped
 from .._errors import blaming
 
 if TYPE_CHECKING:
@@ -79,8 +79,10 @@ class Stored:
             first = operands[0]._values if isinstance(operands[0], Stored) else operands[0]
             found = backend_of(first).shortcut(name, operands, args, native)
             if found is not None:
-                result = result_of(found[0])
-                return found[1] if result is None else cls._make(*result, found[1])
+                result = found[0].result
+                if result is None:
+                    return found[1]
+                return cls._make(wrapped(result[0]), result[1], result[2], found[1])
         return cls._wrapped(cls._run(name, operands, args, [] if mask is None else [mask]))
 
     @staticmethod

@@ -22,7 +22,7 @@ Call: TypeAlias = _core.Call | operator.Deferred
 def run(call: Call, tensors: Leaves, residuals: Array = None) -> Ran:
     """Runs a call, and records it for every transform that is active."""
     if isinstance(call, _core.Call) and call.is_view:
-        return portable.run(kernel.ARRAYS, call, tensors), None
+        return portable.viewed(kernel.ARRAYS, call, tensors), None
     if private.is_jit_tracing():
         raise RuntimeError("torch.jit.trace cannot record a SparseTensor; use `torch.export`")
     tensors = [private.unwrap_if_dead(tensor) for tensor in tensors]
@@ -63,6 +63,17 @@ def recorded(call: Call, tensors: Leaves, outputs: Leaves, residuals: Array) -> 
             if tensor.requires_grad:
                 return _record((call, outputs, residuals), *tensors)
     return _record((call, outputs, residuals), *tensors) if private.in_forward_mode() else outputs
+
+
+def _unrecorded(call: Call, tensors: Leaves, residuals: Array) -> Leaves | None:
+    """The shortcut's way back: one native call, if nothing will differentiate or watch it."""
+    if torch.is_grad_enabled() or kernel.NATIVE is None or kernel.PORTABLE_ON_CPU:
+        return None
+    if isinstance(call, operator.Deferred) or private.is_watched():
+        return None
+    given = [] if residuals is None else residuals.tolist()
+    ran = kernel.NATIVE.run(call, tensors, given, torch.get_num_threads())
+    return None if ran is None else ran[0]
 
 
 def adjoint(tensor: torch.Tensor) -> torch.Tensor:
@@ -108,8 +119,12 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
             saved = dict(zip(vjp.reads, read, strict=True))
             vjp = ctx.call.vjp(wanted, [grad is not None for grad in grads])
             read = [saved[place] for place in vjp.reads]
-        places = vjp.yields
-        found = run(vjp, read + seeds, residuals)[0] if places else []
+        places, tensors = vjp.yields, read + seeds
+        found = (
+            (_unrecorded(vjp, tensors, residuals) or run(vjp, tensors, residuals)[0])
+            if places
+            else []
+        )
         return None, *_placed([adjoint(grad) for grad in found], places, len(wanted))
 
     @staticmethod

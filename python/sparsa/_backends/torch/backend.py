@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ... import _core
+from .. import portable
 from ..base import Array, Backend, Leaves, Pullback, Ran, Shape
 from . import autograd, kernel, private, transforms
 from .arrays import TorchArrays
@@ -34,9 +35,14 @@ class TorchBackend(TorchArrays, Backend):
         found = kernel.NATIVE.apply(name, operands, args, mask, torch.get_num_threads())
         if found is None:
             return None
-        call, tensors, (outputs, left) = found
-        residuals = None if left is None else torch.from_numpy(left)
-        return call, autograd.recorded(call, tensors, outputs, residuals)[0]
+        call, tensors, ran = found
+        if ran is None:
+            return call, portable.viewed(self, call, tensors)[0]
+        residuals = None if ran[1] is None else torch.from_numpy(ran[1])
+        for tensor in tensors:
+            if tensor.requires_grad:
+                return call, autograd.recorded(call, tensors, ran[0], residuals)[0]
+        return call, ran[0][0]
 
     def detach(self, array: Array) -> Array:
         return array.detach()

@@ -41,6 +41,7 @@ GetAttrKey: Callable[[str], Any] = find("torch.utils._pytree.GetAttrKey")
 _FORWARD = sys.modules["torch.autograd.forward_ad"]
 find("torch.autograd.forward_ad._current_level")
 _set_forward_gradients = find("torch.autograd.forward_ad._set_fwd_grad_enabled")
+_is_autocasting = find("torch._C._is_any_autocast_enabled")
 _dispatch_modes = find("torch._C._len_torch_dispatch_stack")
 _modes_before_dispatch = find("torch._ops._len_torch_dispatch_stack_pre_dispatch")
 _without_transforms = find("torch._C._DisableFuncTorch")
@@ -235,8 +236,10 @@ def is_watched() -> bool:
         in_transform()
         or _FORWARD._current_level >= 0
         or frame_hook()
-        or is_intercepted()
-        or torch.is_autocast_enabled("cpu")
+        or _dispatch_modes()
+        or is_jit_tracing()
+        or _modes_before_dispatch()
+        or _is_autocasting()
     )
 
 
