@@ -9,7 +9,7 @@ import numpy as np
 from .base import Backend, is_compiling
 from .numpy import BACKEND as NUMPY
 
-_BY_TYPE: dict[type, Backend] = {np.ndarray: NUMPY}
+BY_TYPE: dict[type, Backend] = {np.ndarray: NUMPY}
 
 
 def backend_named(name: str) -> Backend:
@@ -37,7 +37,7 @@ def backend_of(array: object) -> Backend:
     if is_compiling():
         is_tensor = isinstance(array, sys.modules["torch"].Tensor)
         return backend_named("torch") if is_tensor else NUMPY
-    backend = _BY_TYPE.get(type(array))
+    backend = BY_TYPE.get(type(array))
     if backend is None:
         torch, jax = sys.modules.get("torch"), sys.modules.get("jax")
         is_tensor = torch is not None and isinstance(array, torch.Tensor)
@@ -46,5 +46,5 @@ def backend_of(array: object) -> Backend:
         backend = backend_named("torch" if is_tensor else "jax")
         # Whether a JAX tracer is an array depends on its value, and a subclass may be short-lived.
         if type(array).__name__ in ("Tensor", "Parameter", "ArrayImpl"):
-            _BY_TYPE[type(array)] = backend
+            BY_TYPE[type(array)] = backend
     return backend

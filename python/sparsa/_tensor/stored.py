@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._arguments.arrays import as_array, converted
 from .._backends.base import Array, Backend, Shape, is_compiling, uncompiled
-from .._backends.select import backend_of
+from .._backends.select import BY_TYPE, backend_of
 from .._engine.apply import apply
 from .._engine.eager import Result, Structure
 from .._engine.pattern import Pattern, wrapped
@@ -77,7 +77,8 @@ class Stored:
         if operands and not is_compiling():
             native = mask and (mask[0] and mask[0]._native, mask[1], mask[2])
             first = operands[0]._values if isinstance(operands[0], Stored) else operands[0]
-            found = backend_of(first).shortcut(name, operands, args, native)
+            backend = BY_TYPE.get(type(first)) or backend_of(first)
+            found = backend.shortcut(name, operands, args, native)
             if found is not None:
                 result = found[0].result
                 if result is None:

@@ -61,30 +61,13 @@ def recorded(call: Call, tensors: Leaves, outputs: Leaves, residuals: Array) -> 
     if torch.is_grad_enabled():
         for tensor in tensors:
             if tensor.requires_grad:
-                return _record((call, outputs, residuals), *tensors)
-    return _record((call, outputs, residuals), *tensors) if private.in_forward_mode() else outputs
-
-
-def _unrecorded(call: Call, tensors: Leaves, residuals: Array) -> Leaves | None:
-    """The shortcut's way back: one native call, if nothing will differentiate or watch it."""
-    if torch.is_grad_enabled() or kernel.NATIVE is None or kernel.PORTABLE_ON_CPU:
-        return None
-    if isinstance(call, operator.Deferred) or private.is_watched():
-        return None
-    given = [] if residuals is None else residuals.tolist()
-    ran = kernel.NATIVE.run(call, tensors, given, torch.get_num_threads())
-    return None if ran is None else ran[0]
+                return record((call, outputs, residuals), *tensors)
+    return record((call, outputs, residuals), *tensors) if private.in_forward_mode() else outputs
 
 
 def adjoint(tensor: torch.Tensor) -> torch.Tensor:
     """The core transposes, and PyTorch's gradient is that between two conjugations."""
     return tensor.conj() if tensor.is_complex() else tensor
-
-
-def _seed(tensor: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """PyTorch may hand over a sparse gradient, or widen the tangent of a single number."""
-    dense = tensor if tensor.layout == torch.strided else tensor.to_dense()
-    return dense if dense.dtype == dtype else dense.to(dtype)
 
 
 def _placed(found: Leaves, places: Sequence[int], count: int) -> list[Any]:
@@ -94,38 +77,56 @@ def _placed(found: Leaves, places: Sequence[int], count: int) -> list[Any]:
     return results
 
 
+@uncompiled
+def _gradients(ctx: Any, residuals: Array, read: Leaves, grads: Sequence[Any]) -> list[Any]:
+    vjp, wanted = ctx.derivative, ctx.needs_input_grad[1:]
+    # PyTorch may hand over a sparse gradient.
+    seeds = [
+        adjoint(g if g.layout == torch.strided else g.to_dense()) for g in grads if g is not None
+    ]
+    if len(seeds) < len(grads):
+        saved = dict(zip(vjp.reads, read, strict=True))
+        vjp = ctx.call.vjp(wanted, [grad is not None for grad in grads])
+        read = [saved[place] for place in vjp.reads]
+    found = run(vjp, [*read, *seeds], residuals)[0] if vjp.yields else []
+    return _placed([adjoint(grad) for grad in found], vjp.yields, len(wanted))
+
+
 class _Record(private.SingleLevelFunction):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, ran: tuple[Call, Leaves, Array], *tensors: torch.Tensor) -> Any:
         call, outputs, residuals = ran
         ends, wanted = (*tensors, *outputs), ctx.needs_input_grad[1:]
-        ctx.call, ctx.dtype = call, outputs[0].dtype
+        ctx.call = call
         ctx.set_materialize_grads(False)
         if True in wanted:
-            ctx.derivative = call.vjp(wanted, (True,) * len(outputs))
+            ctx.derivative = vjp = call.vjp(wanted, (True,) * len(outputs))
             # Saving the residuals frees them with the rest of the graph.
-            ctx.save_for_backward(residuals, *[ends[place] for place in ctx.derivative.reads])
+            ctx.save_for_backward(residuals, *map(ends.__getitem__, vjp.reads))
         if private.in_forward_mode():
             ctx.save_for_forward(residuals, *ends)
-        return tuple(outputs)
+        return ends[len(tensors) :]
 
     @staticmethod
-    @uncompiled
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
-        residuals, *read = ctx.saved_tensors
-        vjp, wanted = ctx.derivative, ctx.needs_input_grad[1:]
-        seeds = [adjoint(_seed(grad, ctx.dtype)) for grad in grads if grad is not None]
-        if len(seeds) < len(grads):
-            saved = dict(zip(vjp.reads, read, strict=True))
-            vjp = ctx.call.vjp(wanted, [grad is not None for grad in grads])
-            read = [saved[place] for place in vjp.reads]
-        places, tensors = vjp.yields, read + seeds
-        found = (
-            (_unrecorded(vjp, tensors, residuals) or run(vjp, tensors, residuals)[0])
-            if places
-            else []
-        )
-        return None, *_placed([adjoint(grad) for grad in found], places, len(wanted))
+        (residuals, *read), vjp, native = ctx.saved_tensors, ctx.derivative, kernel.NATIVE
+        # The shortcut's way back, where nothing will differentiate, watch or conjugate.
+        if not (
+            torch.compiler.is_dynamo_compiling()
+            or torch.is_grad_enabled()
+            or private.is_watched()
+            or native is None
+            or kernel.PORTABLE_ON_CPU
+            or type(vjp) is not _core.Call
+            or grads[0] is None
+            or grads[0].is_complex()
+        ) and (places := vjp.yields):
+            given = () if residuals is None else residuals.tolist()
+            ran = native.run(vjp, [*read, *grads], given, torch.get_num_threads())
+            if ran is not None:
+                count = len(ctx.needs_input_grad) - 1
+                return None, *(ran[0] if len(places) == count else _placed(ran[0], places, count))
+        return None, *_gradients(ctx, residuals, read, grads)
 
     @staticmethod
     @uncompiled
@@ -135,14 +136,15 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
         # PyTorch runs this rule with forward mode off at every level, so an outer level would take
         # it for a constant. Only this level's tangents may be dropped.
         with private.forward_gradients_enabled(private.in_transform()):
-            seeds = [_seed(tangent, ctx.dtype) for tangent in tangents if tangent is not None]
+            # PyTorch may have widened the tangent of a single number.
+            seeds = [t.to(outputs[0].dtype) for t in tangents if t is not None]
             read = [private.primal(ends[place]) for place in jvp.reads]
             found = run(jvp, read + seeds, residuals)[0] if jvp.yields else []
         pairs = zip(_placed(found, jvp.yields, len(outputs)), outputs, strict=True)
         return tuple(torch.zeros_like(output) if t is None else t for t, output in pairs)
 
 
-_record: Callable[..., Leaves] = _Record.apply
+record: Callable[..., Leaves] = _Record.apply
 
 
 def _dispatched(

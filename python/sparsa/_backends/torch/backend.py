@@ -38,11 +38,12 @@ class TorchBackend(TorchArrays, Backend):
         call, tensors, ran = found
         if ran is None:
             return call, portable.viewed(self, call, tensors)[0]
-        residuals = None if ran[1] is None else torch.from_numpy(ran[1])
+        outputs, left = ran
         for tensor in tensors:
-            if tensor.requires_grad:
-                return call, autograd.recorded(call, tensors, ran[0], residuals)[0]
-        return call, ran[0][0]
+            if tensor.requires_grad and torch.is_grad_enabled():
+                residuals = None if left is None else torch.from_numpy(left)
+                return call, autograd.record((call, outputs, residuals), *tensors)[0]
+        return call, outputs[0]
 
     def detach(self, array: Array) -> Array:
         return array.detach()

@@ -42,8 +42,9 @@ _FORWARD = sys.modules["torch.autograd.forward_ad"]
 find("torch.autograd.forward_ad._current_level")
 _set_forward_gradients = find("torch.autograd.forward_ad._set_fwd_grad_enabled")
 _is_autocasting = find("torch._C._is_any_autocast_enabled")
+_has_dispatch_key = find("torch._C._dispatch_tls_is_dispatch_key_included")
+_PRE_DISPATCH = find("torch._C.DispatchKey.PreDispatch")
 _dispatch_modes = find("torch._C._len_torch_dispatch_stack")
-_modes_before_dispatch = find("torch._ops._len_torch_dispatch_stack_pre_dispatch")
 _without_transforms = find("torch._C._DisableFuncTorch")
 _without_dispatch = find("torch._C._DisableTorchDispatch")
 _add_legacy_batch = find("torch._add_batch_dim")
@@ -227,7 +228,7 @@ def without_transforms(tensor: torch.Tensor) -> torch.Tensor:
 
 def is_intercepted() -> bool:
     """Whether a tracer or a dispatch mode wants to see every operator."""
-    return bool(_dispatch_modes() or is_jit_tracing() or _modes_before_dispatch())
+    return bool(_dispatch_modes() or is_jit_tracing() or _has_dispatch_key(_PRE_DISPATCH))
 
 
 def is_watched() -> bool:
@@ -238,7 +239,7 @@ def is_watched() -> bool:
         or frame_hook()
         or _dispatch_modes()
         or is_jit_tracing()
-        or _modes_before_dispatch()
+        or _has_dispatch_key(_PRE_DISPATCH)
         or _is_autocasting()
     )
 
