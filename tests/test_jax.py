@@ -8,6 +8,7 @@ import textwrap
 import weakref
 
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -442,3 +443,21 @@ def test_several_devices():
                     assert grad.values().tolist() == [8, 4], grad
                     assert x_grad.tolist() == [[1, 1], [1, 1]], x_grad
     """)
+
+
+def test_the_solves_of_a_scan_are_handed_the_factors():
+    a = sparsa.diags([-1.0, 4, -1], [-1, 0, 1], (5, 5)).to_backend("jax")
+
+    def steps(a):
+        factors = sparsa.linalg.factorize(a)
+        return jax.lax.scan(lambda u, _: (factors.solve(u), None), jnp.ones(5), length=3)[0].sum()
+
+    def calls(jaxpr):
+        for equation in jaxpr.eqns:
+            yield from [equation.params["bound"]] if "bound" in equation.params else []
+            for inner in jax.extend.core.jaxprs_in_params(equation.params):
+                yield from calls(inner)
+
+    found = [x for x in calls(jax.make_jaxpr(jax.grad(steps))(a).jaxpr) if x.call.has_residuals]
+    assert len(found) > 2
+    assert [x.call.name for x in found if not x.takes_residuals] == ["factorize"]
