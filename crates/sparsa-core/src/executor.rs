@@ -2,8 +2,9 @@
 //!
 //! Every sum is computed whole by one task, so the cut never changes a result.
 
+use std::marker::PhantomData;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::error::{ErrorKind, Result};
@@ -128,6 +129,13 @@ impl Default for Context<'static> {
     }
 }
 
+impl Context<'static> {
+    /// The calling thread alone.
+    pub fn alone() -> Self {
+        Self::new(&Serial)
+    }
+}
+
 impl<'a> Context<'a> {
     /// Runs on `executor` with the best instruction set.
     pub fn new(executor: &'a dyn Executor) -> Self {
@@ -197,6 +205,28 @@ impl<'a> Context<'a> {
         cells.into_iter().filter_map(|cell| finished(cell).1).collect()
     }
 
+    /// Whether `test` holds for every piece of `0..len`, for `work` in all. A task stops at the first
+    /// piece that fails.
+    pub(crate) fn all(
+        &self,
+        len: usize,
+        work: usize,
+        test: &(dyn Fn(Range<usize>) -> bool + Sync),
+    ) -> bool {
+        const PIECE: usize = 1024;
+        let passes = |share: Range<usize>| {
+            share.clone().step_by(PIECE).all(|start| test(start..share.end.min(start + PIECE)))
+        };
+        // Most that fail do so at once, which needs no threads.
+        let first = len.min(PIECE);
+        let rest = |share: Range<usize>| Ok(passes(first + share.start..first + share.end));
+        passes(0..first)
+            && (first == len
+                || self
+                    .map(self.split(len - first, work), rest)
+                    .is_ok_and(|all| !all.contains(&false)))
+    }
+
     fn share(&self, tasks: usize, run: &(dyn Fn(usize) + Sync)) {
         let workers = self.executor.threads().min(tasks);
         let bound = |worker: usize| worker * tasks / workers;
@@ -228,4 +258,18 @@ pub fn parts<T>(
         data = rest;
         (range, part)
     })
+}
+
+/// A slice of which each task writes its own items, in any order.
+pub(crate) struct Disjoint<'a, T>(AtomicPtr<T>, PhantomData<&'a mut ()>);
+
+impl<'a, T: Send> Disjoint<'a, T> {
+    pub fn new(items: &'a mut [T]) -> Self {
+        Self(AtomicPtr::new(items.as_mut_ptr()), PhantomData)
+    }
+
+    /// The address of the first item. It may be used for items that no other task touches.
+    pub fn start(&self) -> *mut T {
+        self.0.load(Ordering::Relaxed)
+    }
 }

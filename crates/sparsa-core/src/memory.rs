@@ -2,11 +2,14 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{Layout, alloc_zeroed};
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use bytemuck::Pod;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::executor::{Context, parts};
 
 /// Results start on a cache line, so that no vector load of a full row straddles two.
 const ALIGN: usize = 64;
@@ -111,6 +114,42 @@ pub fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
     // SAFETY: the block is from the global allocator with the layout of `len` items, and zero
     // bytes are a valid `Pod`.
     Ok(unsafe { Vec::from_raw_parts(start.cast(), len, len) })
+}
+
+/// A vector that the threads fill together. It is as long as the `shares` in all, and `body` gets
+/// the number of each with its part, which starts as zeros.
+pub(crate) fn filled<T: Pod + Send>(
+    ctx: &Context,
+    shares: Vec<Range<usize>>,
+    body: &(dyn Fn(usize, Range<usize>, &mut [T]) + Sync),
+) -> Result<Vec<T>> {
+    let len = shares.iter().map(Range::len).sum();
+    let mut items = reserved::<T>(len)?;
+    ctx.map(parts(items.spare_capacity_mut(), shares, 1).enumerate(), |(task, (share, part))| {
+        part.fill(MaybeUninit::zeroed());
+        // SAFETY: every item has just been written, and zero bytes are a valid `Pod`.
+        body(task, share, unsafe { &mut *(&raw mut *part as *mut [T]) });
+        Ok(())
+    })?;
+    // SAFETY: the parts lie end to end from the start, and each task has initialised its own.
+    unsafe { items.set_len(len) };
+    Ok(items)
+}
+
+/// Like [`zeroed`], for a vector that will be written in full: the threads share the page faults.
+pub(crate) fn cleared<T: Pod + Send>(ctx: &Context, len: usize) -> Result<Vec<T>> {
+    filled(ctx, ctx.split(len, len / 8), &|_, _, _| ())
+}
+
+/// Starts to bring the memory at `address` into the cache.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
 }
 
 #[cfg(target_os = "linux")]

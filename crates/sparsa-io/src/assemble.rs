@@ -6,29 +6,8 @@ use sparsa_core::element::{DType, Element, Scalar};
 use sparsa_core::error::{Error, Result};
 use sparsa_core::executor::Context;
 use sparsa_core::memory::{self, Buffer};
-use sparsa_core::pattern::{Entries, Lanes, Layout, Pattern};
+use sparsa_core::pattern::Pattern;
 use sparsa_core::plan::Remap;
-use sparsa_core::with_indices;
-
-/// The COO pattern of `entries`, and the remap that sums a value for each into its slot.
-///
-/// Most published matrices are listed by columns or by rows, and one stable pass that groups such a
-/// list by rows leaves it sorted. Only the first half is tested for that order, since the mirror
-/// images of a symmetric file come last. The test only affects speed: any order gives the same result.
-pub fn coo_pattern(ctx: &Context, entries: &Entries) -> Result<(Pattern, Remap)> {
-    let (shape, len) = (entries.shape(), entries.len());
-    if let [rows, cols] = entries.coords()
-        && Entries::is_crowded(&shape[..1], len)
-        && [cols, rows].into_iter().any(|at| with_indices!(at, at => at[..len / 2].is_sorted()))
-        && let (_, Some(order)) = Lanes::order(shape[0], rows)?
-    {
-        let (pattern, slots) =
-            Pattern::with_slots(ctx, &entries.take(&order)?, Layout::Coo.into())?;
-        let remap = Remap::new(len, Some(order), pattern.nnz(), slots);
-        return Ok((pattern, remap));
-    }
-    Pattern::from_entries(ctx, entries, Layout::Coo.into())
-}
 
 /// The tensor on `pattern` whose blocks `remap` sums from `values`. `overflow` makes the error for
 /// the block at which a sum of integers leaves their type.
@@ -49,7 +28,7 @@ pub fn assemble<T: Element>(
         // Duplicates are summed here: `Remap::run` adds into zeros, which would turn -0.0 into 0.0,
         // and lets integers wrap.
         let mut seen = memory::zeroed::<u8>(remap.targets())?;
-        for (source, target) in remap.pairs() {
+        for (source, target) in remap.pairs(ctx)? {
             let (block, sums) =
                 (&values[source * area..][..area], &mut out[target * area..][..area]);
             if std::mem::replace(&mut seen[target], 1) == 0 {

@@ -1,14 +1,15 @@
 //! Batch and dense dimensions as sparse ones, since no file format has them.
 
 use sparsa_core::error::Result;
+use sparsa_core::executor::Context;
 use sparsa_core::pattern::Entries;
 use sparsa_core::shape;
 use sparsa_core::structure::Structure;
 
 /// The position in the whole tensor of each element of the values, in their order.
-pub fn entries(structure: &Structure) -> Result<Entries> {
+pub fn entries(ctx: &Context, structure: &Structure) -> Result<Entries> {
     let Structure { pattern, batch, dense } = structure;
-    let stored = pattern.entries()?;
+    let stored = pattern.entries(ctx)?;
     if batch.is_empty() && dense.is_empty() {
         return Ok(stored);
     }
@@ -18,7 +19,7 @@ pub fn entries(structure: &Structure) -> Result<Entries> {
     let along = |axis: usize, element: usize| {
         element.checked_div(strides[axis]).map_or(0, |above| above % axes[axis])
     };
-    Entries::from_fn(&structure.shape(), shape::count(&axes)?, |dim, element| {
+    Entries::from_fn(ctx, &structure.shape(), shape::count(&axes)?, |dim, element| {
         if dim < sparse.start {
             along(dim, element)
         } else if dim < sparse.end {

@@ -1,11 +1,13 @@
 //! Python's objects as the core's operands and arguments.
 
+use std::sync::Arc;
+
 use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyMemoryError, PyOverflowError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
 use sparsa_core::call::{Argument, FromArgument};
-use sparsa_core::{DType, Operand, Structure, memory};
+use sparsa_core::{DType, Input, Operand, Structure, memory};
 
 use crate::arrays::Array;
 use crate::errors::Raise;
@@ -71,18 +73,10 @@ pub fn any(value: &Bound<PyAny>, depth: usize) -> PyResult<Argument> {
         Some(Err(error)) if error.is_instance_of::<PyMemoryError>(value.py()) => return Err(error),
         found => found.and_then(Result::ok),
     };
-    if let Some(array) = array {
-        let shape = array.shape().to_vec();
-        match array.dtype {
-            DType::Bool => return Ok(Argument::Mask { shape, items: copied(array.bytes())? }),
-            DType::I64 => {
-                return Ok(Argument::Indices {
-                    shape,
-                    items: copied(array.input()?.as_slice().raise()?)?,
-                });
-            }
-            _ => {}
-        }
+    if let Some(array) = array.filter(|array| matches!(array.dtype, DType::Bool | DType::I64))
+        && let Some(argument) = subscript(array.input()?)?
+    {
+        return Ok(argument);
     }
     if let Ok(flag) = value.extract::<bool>() {
         return Ok(Argument::Bool(flag));
@@ -111,10 +105,21 @@ pub fn any(value: &Bound<PyAny>, depth: usize) -> PyResult<Argument> {
     })
 }
 
-fn copied<T: Copy>(items: &[T]) -> PyResult<Vec<T>> {
-    let mut copy = memory::reserved(items.len()).raise_in("index")?;
-    copy.extend_from_slice(items);
-    Ok(copy)
+/// An array of booleans or of signed indices as an argument. A call outlives the array and may not
+/// see it change, so this is a copy.
+pub fn subscript(array: Input) -> PyResult<Option<Argument>> {
+    fn copied<T: Copy, U: From<T>>(items: &[T]) -> PyResult<Arc<Vec<U>>> {
+        let mut copy = memory::reserved(items.len()).raise_in("index")?;
+        copy.extend(items.iter().map(|&item| U::from(item)));
+        Ok(copy.into())
+    }
+    let shape = array.shape().to_vec();
+    Ok(Some(match array.dtype() {
+        DType::Bool => Argument::Mask { shape, items: copied(array.bytes())? },
+        DType::I32 => Argument::Indices { shape, items: copied(array.as_slice::<i32>().raise()?)? },
+        DType::I64 => Argument::Indices { shape, items: copied(array.as_slice::<i64>().raise()?)? },
+        _ => return Ok(None),
+    }))
 }
 
 pub fn all(values: &Bound<PyTuple>) -> PyResult<Vec<Argument>> {

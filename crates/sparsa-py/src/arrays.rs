@@ -111,22 +111,49 @@ pub struct Strided<'py> {
     pub dtype: DType,
 }
 
+/// The type and the strides in elements of an array that can be read where it is.
+fn usable(array: &Bound<PyUntypedArray>) -> Option<(DType, Vec<usize>)> {
+    let dtype = element_type(&array.dtype()).filter(|&dtype| is_aligned(array, dtype))?;
+    let elements =
+        |&bytes: &isize| usize::try_from(bytes).ok().filter(|bytes| bytes % dtype.size() == 0);
+    let strides = array.strides().iter().map(|bytes| Some(elements(bytes)? / dtype.size()));
+    Some((dtype, strides.collect::<Option<_>>()?))
+}
+
+/// The elements of `array`, whose type and strides are [`usable`].
+fn elements<'a>(
+    array: &'a Bound<PyUntypedArray>,
+    dtype: DType,
+    [shape, strides]: [Vec<usize>; 2],
+) -> program::Array<'a> {
+    let bytes = match program::Array::span(&shape, &strides) * dtype.size() {
+        0 => &[],
+        // SAFETY: the elements lie in one allocation, whose array outlives the slice. Python code
+        // that writes to it meanwhile changes numbers, as it would for NumPy itself.
+        len => unsafe { std::slice::from_raw_parts(data(array), len) },
+    };
+    program::Array::strided(dtype, shape, strides, bytes)
+}
+
+/// Whether `object` is one of NumPy's arrays, and of no subclass.
+pub fn is_plain(object: &Bound<PyAny>) -> bool {
+    // SAFETY: NumPy's type object lives for ever.
+    object.get_type_ptr() == unsafe { npyffi::get_type_object(object.py(), NpyTypes::PyArray_Type) }
+}
+
+/// The elements of a plain array of one of NumPy's `kinds`, if they can be read where they are.
+pub fn view<'a>(object: &'a Bound<PyAny>, kinds: &[u8]) -> Option<program::Array<'a>> {
+    let array = object.cast::<PyUntypedArray>().ok().filter(|array| is_plain(array))?;
+    let (dtype, strides) = usable(array).filter(|_| kinds.contains(&array.dtype().kind()))?;
+    Some(elements(array, dtype, [array.shape().to_vec(), strides]))
+}
+
 impl<'py> FromPyObject<'_, 'py> for Strided<'py> {
     type Error = PyErr;
 
     fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
         let array = object.cast::<PyUntypedArray>()?.to_owned();
-        let usable = element_type(&array.dtype())
-            .filter(|&dtype| is_aligned(&array, dtype))
-            .and_then(|dtype| {
-                let elements = |&bytes: &isize| {
-                    usize::try_from(bytes).ok().filter(|bytes| bytes % dtype.size() == 0)
-                };
-                let strides =
-                    array.strides().iter().map(|bytes| Some(elements(bytes)? / dtype.size()));
-                Some((dtype, strides.collect::<Option<_>>()?))
-            });
-        if let Some((dtype, strides)) = usable {
+        if let Some((dtype, strides)) = usable(&array) {
             return Ok(Self { shape: array.shape().to_vec(), array, strides, dtype });
         }
         let Array { array, shape, dtype } = object.extract()?;
@@ -140,13 +167,17 @@ impl<'py> Strided<'py> {
     }
 
     pub fn array(&self) -> program::Array<'_> {
-        let bytes = match program::Array::span(&self.shape, &self.strides) * self.dtype.size() {
-            0 => &[],
-            // SAFETY: the elements lie in one allocation, whose array outlives the slice. Python
-            // code that writes to it meanwhile changes numbers, as it would for NumPy itself.
-            len => unsafe { std::slice::from_raw_parts(data(&self.array), len) },
-        };
-        program::Array::strided(self.dtype, self.shape.clone(), self.strides.clone(), bytes)
+        elements(&self.array, self.dtype, [self.shape.clone(), self.strides.clone()])
+    }
+}
+
+/// NumPy's description of a type.
+pub fn descr(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
+    match dtype {
+        // Going by name takes longer than a small kernel.
+        DType::F32 => Ok(numpy::dtype::<f32>(py)),
+        DType::F64 => Ok(numpy::dtype::<f64>(py)),
+        _ => PyArrayDescr::new(py, dtype.name()),
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use numpy::PyArrayDescr;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -225,7 +224,7 @@ impl PyCall {
         let outputs = outputs.into_iter().map(|output| {
             // The first input knows which of the types that the core takes for one is meant.
             let like = arrays.iter().find(|array| array.dtype == output.dtype).map(Strided::descr);
-            let descr = like.map_or_else(|| PyArrayDescr::new(py, output.dtype.name()), Ok)?;
+            let descr = like.map_or_else(|| arrays::descr(py, output.dtype), Ok)?;
             arrays::owned(output.buffer, descr, &output.shape, output.strides.as_deref())
         });
         Ok((

@@ -165,7 +165,9 @@ impl PyPattern {
     }
 
     fn indices<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray2<i64>>> {
-        let entries = self.pattern.entries().raise_in("indices")?;
+        let entries = compute(py, 1, |ctx| {
+            self.pattern.entries(ctx).map_err(|error| error.during("indices"))
+        })?;
         let shape = [self.pattern.ndim(), entries.len()];
         int64(py, shape[0] * shape[1], entries.coords().iter().flat_map(|coords| coords.iter()))?
             .reshape(shape)
@@ -201,7 +203,9 @@ impl PyPattern {
 
     /// The product with this matrix, or with its transpose.
     fn product(&self, py: Python, transposed: bool) -> PyResult<PyProduct> {
-        let plan = py.detach(|| SpmmPlan::of_blocks(&self.pattern)).raise_in("matmul")?;
+        let plan = py
+            .detach(|| SpmmPlan::of_blocks(&Context::alone(), &self.pattern))
+            .raise_in("matmul")?;
         Ok(PyProduct(Product::Spmm(if transposed { plan.transposed() } else { plan })))
     }
 }
@@ -301,7 +305,7 @@ impl PyAssembly {
 
     /// The slot to which each value goes.
     fn slots<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py>> {
-        exported(py, &compute(py, 1, |ctx| self.assembly.incidence(ctx)?.entries())?.coords()[1])
+        exported(py, &compute(py, 1, |ctx| self.assembly.incidence(ctx)?.entries(ctx))?.coords()[1])
     }
 
     fn call(&self, values: Vec<usize>, batch_dims: &Bound<PyAny>) -> PyResult<PyCall> {

@@ -6,10 +6,10 @@ use numpy::PyArray1;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use sparsa_core::Error;
 use sparsa_core::plan::{Extreme, Memo, Product, Remap, Role, Segments, SpmmPlan};
 use sparsa_core::primitive::{Concat, Constant, Contraction, Permute, SegmentSoftmax, Split};
 use sparsa_core::program::{Program, Step};
+use sparsa_core::{Context, Error};
 
 use crate::arrays::exported;
 use crate::errors::Raise;
@@ -98,7 +98,11 @@ impl PyRemap {
     }
 
     fn destinations<'py>(&self, py: Python<'py>) -> PyResult<Option<Vector<'py>>> {
-        self.0.destinations().map(|indices| exported(py, indices)).transpose()
+        self.0
+            .destinations(&Context::alone())
+            .raise()?
+            .map(|indices| exported(py, &indices))
+            .transpose()
     }
 
     fn transposed(&self) -> Self {
@@ -189,7 +193,7 @@ impl PyProduct {
         let Product::Spgemm(plan) = &self.0 else {
             return Err(Error::value("the product", self.kind(), "it lists no terms")).raise();
         };
-        let (slots, next) = py.detach(|| plan.terms(start, budget)).raise()?;
+        let (slots, next) = py.detach(|| plan.terms(&Context::alone(), start, budget)).raise()?;
         let next = (next < plan.nnz(Role::A)).then_some(next);
         Ok((slots.map(|slots| PyArray1::from_vec(py, slots)), next))
     }
@@ -224,7 +228,7 @@ impl PySegments {
         self.0.count()
     }
 
-    fn sums(&self) -> PyResult<PyRemap> {
-        self.0.sums().map(PyRemap).raise()
+    fn sums(&self) -> PyRemap {
+        PyRemap(self.0.sums().clone())
     }
 }

@@ -1,14 +1,14 @@
-//! Running calls directly on a framework's tensors, with no NumPy array between.
+//! The shortcut: planning and running a call directly on a framework's tensors, in one native call.
 
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
-use sparsa_core::call::{Call, Request};
+use sparsa_core::call::{Argument, Call, Request};
 use sparsa_core::program::{Array, Residuals};
 use sparsa_core::typing::Conventions;
 use sparsa_core::{ErrorKind, Operand};
 
-use crate::call::{PyCall, Ran, run};
+use crate::call::{Fresh, PyCall, Ran, run};
 use crate::dlpack::Exchange;
 use crate::handle::Handle;
 use crate::threads::compute;
@@ -20,18 +20,41 @@ type Applied<'py> = (PyCall, Vec<Tensor<'py>>, Option<Ran<'py>>);
 /// Each method gives `None` unless its tensors are plain ones in the host's memory.
 #[pyclass(frozen, module = "sparsa._core")]
 pub struct Tensors {
-    exchange: Exchange,
+    /// The way to a framework's tensors. Without one, they are NumPy's arrays of inexact types.
+    exchange: Option<Exchange>,
     /// Each says of a tensor whether its memory does not hold its numbers.
     disguises: Vec<Py<PyAny>>,
 }
 
 impl Tensors {
+    fn takes(&self, object: &Tensor) -> bool {
+        self.exchange.as_ref().map_or_else(|| arrays::is_plain(object), |own| own.takes(object))
+    }
+
     fn view<'a>(&self, tensor: &'a Tensor) -> Option<Array<'a>> {
+        let Some(exchange) = &self.exchange else { return arrays::view(tensor, b"fc") };
         let is_plain = |test: &Py<PyAny>| {
             test.bind(tensor.py()).call1((tensor,)).is_ok_and(|is| !is.is_truthy().unwrap_or(true))
         };
-        (self.exchange.takes(tensor) && self.disguises.iter().all(is_plain))
-            .then(|| self.exchange.view(tensor))?
+        (exchange.takes(tensor) && self.disguises.iter().all(is_plain))
+            .then(|| exchange.view(tensor))?
+    }
+
+    fn adopt<'py>(&self, py: Python<'py>, output: Fresh) -> PyResult<Tensor<'py>> {
+        let Some(exchange) = &self.exchange else {
+            let descr = arrays::descr(py, output.dtype)?;
+            return arrays::owned(output.buffer, descr, &output.shape, output.strides.as_deref());
+        };
+        exchange.adopt(py, output)
+    }
+
+    /// An argument that is made of Python's constants, or is an array that indexes.
+    fn argument(&self, value: &Tensor) -> Option<Argument> {
+        let array = || {
+            let array = arrays::view(value, b"bi").or_else(|| self.view(value))?;
+            arguments::subscript(array.contiguous()?).ok()?
+        };
+        arguments::plain(value, 0).or_else(array)
     }
 
     fn finish<'py>(
@@ -43,7 +66,7 @@ impl Tensors {
         threads: usize,
     ) -> PyResult<Ran<'py>> {
         let (outputs, left) = compute(py, threads, |ctx| run(ctx, call, inputs, given))?;
-        let outputs = outputs.into_iter().map(|output| self.exchange.adopt(py, output));
+        let outputs = outputs.into_iter().map(|output| self.adopt(py, output));
         Ok((
             outputs.collect::<PyResult<_>>()?,
             left.map(|handle| arrays::reference(py, handle)).transpose()?,
@@ -52,7 +75,7 @@ impl Tensors {
 
     /// The array of an operand, and its structure if it is a `SparseTensor`.
     fn operand<'py>(&self, operand: Tensor<'py>) -> Option<(Tensor<'py>, Option<Operand>)> {
-        if self.exchange.takes(&operand) {
+        if self.takes(&operand) {
             return Some((operand, None));
         }
         let (py, attribute) = (operand.py(), |name| operand.getattr(name).ok());
@@ -65,6 +88,7 @@ impl Tensors {
 
     /// The request, if the arguments are plain and the arrays have one type and their proper shapes.
     fn request(
+        &self,
         name: &str,
         structures: Vec<Option<Operand>>,
         inputs: &[Array],
@@ -80,7 +104,7 @@ impl Tensors {
         Request::new(
             name,
             operands,
-            args.iter().map(|arg| arguments::plain(&arg, 0)).collect::<Option<_>>()?,
+            args.iter().map(|arg| self.argument(&arg)).collect::<Option<_>>()?,
         )
         .ok()
     }
@@ -91,7 +115,13 @@ impl Tensors {
     /// For tensors of exactly these types, if their framework offers DLPack's table.
     #[staticmethod]
     fn of(types: Vec<Bound<PyType>>, disguises: Vec<Py<PyAny>>) -> Option<Self> {
-        Some(Self { exchange: Exchange::of(types)?, disguises })
+        Some(Self { exchange: Some(Exchange::of(types)?), disguises })
+    }
+
+    /// For NumPy's arrays.
+    #[staticmethod]
+    fn of_numpy() -> Self {
+        Self { exchange: None, disguises: Vec::new() }
     }
 
     fn run<'py>(
@@ -127,7 +157,7 @@ impl Tensors {
         let inputs: Option<Vec<_>> = tensors.iter().map(|tensor| self.view(tensor)).collect();
         let Some(inputs) = inputs.filter(|inputs| !inputs.is_empty()) else { return Ok(None) };
         let Some(request) =
-            Self::request(name, structures, &inputs, args, mask.map(arguments::operand))
+            self.request(name, structures, &inputs, args, mask.map(arguments::operand))
         else {
             return Ok(None);
         };

@@ -56,10 +56,12 @@ impl Index {
             Self::Slice { start, stop, step } => Subscript::Slice { start, stop, step },
             Self::Ellipsis => Subscript::Ellipsis,
             Self::NewAxis => Subscript::NewAxis,
-            Self::List(indices) => Subscript::Array { shape: vec![indices.len()], indices },
+            Self::List(indices) => {
+                Subscript::Array { shape: vec![indices.len()], indices: indices.into() }
+            }
             Self::Tensor(tensor) => match (dtype::kind(tensor.dtype()), tensor.shape().to_vec()) {
-                (Kind::Boolean, shape) => Subscript::Mask { shape, flags: tensor.to_vec()? },
-                (_, shape) => Subscript::Array { shape, indices: tensor.positions()? },
+                (Kind::Boolean, shape) => Subscript::Mask { shape, flags: tensor.to_vec()?.into() },
+                (_, shape) => Subscript::Array { shape, indices: tensor.positions()?.into() },
             },
         })
     }
@@ -87,7 +89,7 @@ impl AnyTensor {
 
     pub(crate) fn index_select(self, dim: i64, indices: Vec<i64>) -> Result<Self> {
         plan_and_run(&[self], |operands| {
-            ops::index_select(&Context::default(), &operands[0], dim, indices)
+            ops::index_select(&Context::default(), &operands[0], dim, indices.into())
         })
     }
 }

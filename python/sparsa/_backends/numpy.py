@@ -13,7 +13,7 @@ from .. import _core
 from . import portable
 from .base import Array, Backend, Leaves, Ran, Shape, dtype_name
 
-_PLAIN = frozenset(map(np.dtype, ("float32", "float64", "complex64", "complex128")))
+_NATIVE = _core.Tensors.of_numpy()
 
 
 class NumpyBackend(Backend):
@@ -44,23 +44,11 @@ class NumpyBackend(Backend):
         self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
     ) -> tuple[_core.Call, Array] | None:
         # Iterative methods live on small products, which the general route would slow threefold.
-        if name != "matmul" or not isinstance(args[0], str) or args[0] != "sum":
+        found = _NATIVE.apply(name, operands, args, mask, 0)
+        if found is None:
             return None
-        arrays: list[Array] = []
-        structures: list[Any] = []
-        for operand in operands:
-            array = getattr(operand, "_values", operand)
-            if type(array) is not np.ndarray or array.dtype not in _PLAIN:
-                return None
-            if array is operand:
-                structures.append((None, (), array.shape))
-            elif hasattr(operand, "_is_whole") and operand._is_whole():
-                structures.append((operand._pattern._native, operand._batch, operand._dense))
-            arrays.append(array)
-        if len(structures) != 2 or arrays[0].dtype != arrays[1].dtype:
-            return None
-        call = _core.plan(name, structures, args, 0)
-        return call, call.run(arrays, (), 0)[0][0]
+        call, arrays, ran = found
+        return call, (portable.viewed(self, call, arrays) if ran is None else ran[0])[0]
 
     def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
         if call.is_view:

@@ -1,6 +1,7 @@
 //! The arguments of an operation as plain data, and their conversion to what a planner takes.
 
 use std::fmt::{self, Display};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -19,12 +20,12 @@ pub enum Argument {
     /// An array of integers in row-major order.
     Indices {
         shape: Vec<usize>,
-        items: Vec<i64>,
+        items: Arc<Vec<i64>>,
     },
     /// An array of booleans in row-major order; all but 0 are true.
     Mask {
         shape: Vec<usize>,
-        items: Vec<u8>,
+        items: Arc<Vec<u8>>,
     },
     /// An integer beyond `i64`, as it is written.
     #[serde(skip)]
@@ -173,7 +174,7 @@ conversions! {
     }
     Dims, "an integer or a sequence of them": {
         list @ Argument::List(_) => FromArgument::from_argument(list).map(Dims),
-        Argument::Indices { shape, items } if shape.len() < 2 => Ok(Dims(items.clone())),
+        Argument::Indices { shape, items } if shape.len() < 2 => Ok(Dims(items.to_vec())),
         one @ (Argument::Int(_) | Argument::Bool(_) | Argument::Huge(_)) => {
             i64::from_argument(one).map(|dim| Dims(vec![dim]))
         },

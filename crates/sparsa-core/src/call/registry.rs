@@ -145,7 +145,8 @@ fn to_sparse(r: &Request) -> Result<Planned> {
 /// The operands are the values, and as masks the pattern and the incidence.
 fn assemble(r: &Request) -> Result<Planned> {
     let (pattern, incidence) = (&r.sparse(1)?.pattern, &r.sparse(2)?.pattern);
-    let assembly = Assembly::restored(pattern, incidence, r.arg(1, "blocks")?, r.arg(2, "dense")?)?;
+    let assembly =
+        Assembly::restored(r.ctx, pattern, incidence, r.arg(1, "blocks")?, r.arg(2, "dense")?)?;
     assembly.program(r.ctx, "Assembly", &r.operand(0)?.shape(), r.arg(0, "batch_dims")?)
 }
 
@@ -169,7 +170,7 @@ fn index(r: &Request) -> Result<Planned> {
 
 fn index_select(r: &Request) -> Result<Planned> {
     let indices = match r.arg(1, "index")? {
-        Subscript::At(index) => vec![index],
+        Subscript::At(index) => vec![index].into(),
         Subscript::Array { shape, indices } if shape.len() < 2 => indices,
         _ => return Err(Error::custom("index must be a vector of integers")),
     };

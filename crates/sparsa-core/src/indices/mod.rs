@@ -1,18 +1,36 @@
-//! Shared index arrays, 32-bit where the values fit and 64-bit otherwise.
+//! Shared index arrays, 32-bit where the values fit and 64-bit otherwise, and the threaded
+//! algorithms on them from which planners build patterns.
+
+mod bits;
+mod gather;
+mod group;
+mod merge;
+pub(crate) mod offsets;
+mod positions;
+mod sort;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
-use std::ops::Range;
+use std::ops::{Add, Range};
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
+pub(crate) use bits::Bits;
+pub(crate) use group::{Grouped, group};
+pub(crate) use merge::{intersect, unite};
+pub(crate) use positions::Positions;
+pub(crate) use sort::sort_lanes;
+
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
+use crate::executor::{Context, parts};
 use crate::memory;
 
 /// An integer type that indices are stored in.
-pub trait Index: Pod + Ord + Send + Sync {
+pub trait Index: Pod + Ord + Send + Sync + Add<Output = Self> {
     /// Converts from a value that is known to fit.
     fn new(value: usize) -> Self;
     /// The value.
@@ -100,6 +118,90 @@ impl Indices {
         })
     }
 
+    /// Like [`Self::from_fn`], on all threads.
+    #[inline]
+    pub fn tabulate(
+        ctx: &Context,
+        len: usize,
+        most: usize,
+        value: impl Fn(usize) -> usize + Sync,
+    ) -> Result<Self> {
+        with_width!(most, I => memory::filled(ctx, ctx.split(len, len), &|_, share, out| {
+            out.iter_mut().zip(share).for_each(|(out, k)| *out = I::new(value(k)));
+        }).map(I::share))
+    }
+
+    /// The starts and the ends of `range(k)` for `k` below `len`, which may take a search each. None
+    /// may exceed `most`.
+    pub(crate) fn tabulate_ranges(
+        ctx: &Context,
+        len: usize,
+        most: usize,
+        range: impl Fn(usize) -> Range<usize> + Sync,
+    ) -> Result<[Self; 2]> {
+        let shares = ctx.split(len, len.saturating_mul(8));
+        with_width!(most, I => {
+            let (mut starts, mut ends) = (memory::cleared::<I>(ctx, len)?, memory::cleared::<I>(ctx, len)?);
+            let both = parts(&mut starts, shares.clone(), 1).zip(parts(&mut ends, shares, 1));
+            ctx.map(both, |((share, starts), (_, ends))| {
+                for ((k, start), end) in share.zip(starts).zip(ends) {
+                    let range = range(k);
+                    (*start, *end) = (I::new(range.start), I::new(range.end));
+                }
+                Ok(())
+            })?;
+            Ok([I::share(starts), I::share(ends)])
+        })
+    }
+
+    /// The array of `f` of each value. No result may exceed `most`.
+    pub(crate) fn map(
+        &self,
+        ctx: &Context,
+        most: usize,
+        f: impl Fn(usize) -> usize + Sync,
+    ) -> Result<Self> {
+        let shares = ctx.split(self.len(), self.len() / 2);
+        with_width!(most, I => memory::filled(ctx, shares, &|_, share, out| {
+            with_indices!(self, values => for (out, value) in out.iter_mut().zip(&values[share]) {
+                *out = I::new(f(value.get()));
+            });
+        }).map(I::share))
+    }
+
+    /// The same values at the narrowest width that holds `most`, which none exceeds.
+    pub(crate) fn fitted(self, ctx: &Context, most: usize) -> Result<Self> {
+        if matches!(self, Self::Narrow(_)) == u32::try_from(most).is_ok() {
+            return Ok(self);
+        }
+        self.map(ctx, most, |value| value)
+    }
+
+    /// Parts of arrays end to end, each with a number added, which may wrap. No result may exceed `most`.
+    pub(crate) fn concat(
+        ctx: &Context,
+        parts: &[(&Self, Range<usize>, usize)],
+        most: usize,
+    ) -> Result<Self> {
+        let mut len = 0;
+        let ends = parts.iter().map(|part| {
+            len += part.1.len();
+            len
+        });
+        let ends: Vec<_> = ends.collect();
+        with_width!(most, I => memory::filled(ctx, ctx.split(len, len / 8), &|_, share, mut out: &mut [I]| {
+            let mut part = ends.partition_point(|&end| end <= share.start);
+            while !out.is_empty() {
+                let ((values, range, shift), left) = (&parts[part], ends[part] + out.len() - share.end);
+                let piece = out.split_off_mut(..left.min(out.len())).unwrap_or_default();
+                with_indices!(values, values => for (out, value) in piece.iter_mut().zip(&values[range.end - left..]) {
+                    *out = I::new(value.get().wrapping_add(*shift));
+                });
+                part += 1;
+            }
+        }).map(I::share))
+    }
+
     /// A copy of `values`, none of which may exceed `most`.
     pub fn from_slice(values: &[usize], most: usize) -> Result<Self> {
         Self::from_fn(values.len(), most, |k| values[k])
@@ -128,17 +230,38 @@ impl Indices {
     }
 
     /// The values at `positions`.
-    pub fn take(&self, positions: &Self) -> Result<Self> {
-        with_indices!(self, values => with_indices!(positions, positions => {
-            let mut taken = memory::reserved(positions.len())?;
-            taken.extend(positions.iter().map(|position| values[position.get()]));
-            Ok(Index::share(taken))
-        }))
+    pub fn take(&self, ctx: &Context, positions: &Self) -> Result<Self> {
+        Positions::Listed(positions.clone()).take(ctx, self)
     }
 
     /// Whether no value is below the one before it.
-    pub fn is_sorted(&self) -> bool {
-        with_indices!(self, values => values.is_sorted())
+    pub fn is_sorted(&self, ctx: &Context) -> bool {
+        ctx.all(self.len().saturating_sub(1), self.len() / 8, &|piece| {
+            // With no early exit, the loop vectorises.
+            with_indices!(self, values => {
+                let pairs = values[piece.start + 1..].iter().zip(&values[piece]);
+                pairs.fold(true, |sorted, (next, value)| sorted & (value <= next))
+            })
+        })
+    }
+
+    /// Whether every value is below `bound`.
+    pub(crate) fn are_below(&self, ctx: &Context, bound: usize) -> bool {
+        ctx.all(self.len(), self.len() / 8, &|piece| {
+            with_indices!(self, values => bound.try_into().ok().is_none_or(|bound| {
+                values[piece].iter().fold(true, |below, value| below & value.lt(&bound))
+            }))
+        })
+    }
+
+    /// A quick hash, for a cache that goes on to compare the values.
+    pub(crate) fn digest(&self) -> usize {
+        let weighted =
+            |sum: u32, (k, value): (u32, u32)| sum.wrapping_add((value ^ k).wrapping_mul(k | 1));
+        with_indices!(self, values => {
+            let counts = (0..values.len()).map(|k| (k as u32).wrapping_mul(0x9e37_79b9));
+            counts.zip(values.iter().map(|value| value.get() as u32)).fold(0, weighted) as usize
+        })
     }
 
     /// The first position in the sorted `range` whose value is at least `value`.
@@ -173,7 +296,7 @@ impl Weigh for Indices {
 impl PartialEq for Indices {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
-            (Self::Narrow(left), Self::Narrow(right)) => left == right,
+            (Self::Narrow(left), Self::Narrow(right)) => Arc::ptr_eq(left, right) || left == right,
             _ => self.iter().eq(other.iter()),
         }
     }

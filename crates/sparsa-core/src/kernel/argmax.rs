@@ -133,7 +133,7 @@ impl<T: Ordered> Selectors<'_, T> {
             out.fill(T::ZERO);
             return Ok(());
         }
-        let rows = self.plan.plan.by_row()?.lanes;
+        let rows = self.plan.plan.by_row(ctx)?.lanes;
         let same =
             |a: &[T], b: &[T]| bytemuck::cast_slice::<_, u8>(a) == bytemuck::cast_slice::<_, u8>(b);
         if omit == Role::Y && same(first, self.values) && same(second, self.x) {
@@ -160,7 +160,8 @@ impl<T: Ordered> Selectors<'_, T> {
         };
         match omit {
             Role::Y | Role::X => {
-                let lanes = if omit == Role::Y { rows } else { self.plan.plan.by_column()?.lanes };
+                let lanes =
+                    if omit == Role::Y { rows } else { self.plan.plan.by_column(ctx)?.lanes };
                 self.each_lane(ctx, lanes, out, |lane, sums| {
                     sums.fill(T::ZERO);
                     for entry in lanes.range(lane) {

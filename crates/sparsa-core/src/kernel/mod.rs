@@ -6,6 +6,7 @@
 //! row.
 
 pub mod argmax;
+mod flagged;
 pub mod remap;
 pub mod sddmm;
 pub mod simd;
@@ -19,15 +20,9 @@ use std::borrow::Cow;
 use crate::element::Element;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::indices::Indices;
+use crate::indices::Positions;
 use crate::memory;
 use crate::pattern::Lanes;
-
-/// The permutation from slot order to lane order if `gather`, and otherwise its inverse.
-fn moving(slots: &Indices, gather: bool) -> remap::Move<'_> {
-    let (src, dst) = if gather { (Some(slots), None) } else { (None, Some(slots)) };
-    remap::Move { src, dst, spread: remap::Spread::Distinct, len: slots.len(), inner: 1 }
-}
 
 /// `values` in the order of the entries of `lanes`.
 fn in_lane_order<'a, T: Element>(
@@ -36,8 +31,9 @@ fn in_lane_order<'a, T: Element>(
     values: &'a [T],
 ) -> Result<Cow<'a, [T]>> {
     let Some(slots) = lanes.slots() else { return Ok(Cow::Borrowed(values)) };
-    let mut ordered = memory::zeroed(values.len())?;
-    remap::run(ctx, moving(slots, true), 1, values, &mut ordered)?;
+    let mut ordered = memory::cleared(ctx, values.len())?;
+    let (input, out) = (bytemuck::cast_slice(values), bytemuck::cast_slice_mut(&mut ordered));
+    Positions::Listed(slots.clone()).gather(ctx, input, size_of::<T>(), out)?;
     Ok(Cow::Owned(ordered))
 }
 
@@ -58,8 +54,8 @@ pub fn fill_by_lanes<T: Element>(
         let parts = crate::executor::parts(out, entries.collect(), width);
         ctx.map(runs.iter().cloned().zip(parts), |(run, (_, part))| body(run, part)).map(drop)
     };
-    let Some(slots) = lanes.slots() else { return fill(out) };
+    let Some(to_slots) = remap::Scatter::to_slots(lanes) else { return fill(out) };
     let mut ordered = memory::zeroed(out.len())?;
     fill(&mut ordered)?;
-    remap::run(ctx, remap::Move { inner: width, ..moving(slots, false) }, 1, &ordered, out)
+    to_slots.run(ctx, width, &ordered, out)
 }

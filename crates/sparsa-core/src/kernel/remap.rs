@@ -1,163 +1,165 @@
-//! Gathering, scattering and summing along one axis: `out[dst[k]] += in[src[k]]`, into zeros.
+//! Scattering and summing along one axis: `out[dst[k]] += in[k]`, into zeros, on items of `inner`
+//! elements.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
+use crate::cache::{Scale, Weigh};
 use crate::element::{Element, Scalar};
 use crate::error::Result;
-use crate::executor::{Context, parts};
-use crate::indices::{Index, Indices, at_or_identity};
+use crate::executor::{Context, Disjoint, parts};
+use crate::indices::{Index, Indices, Positions, offsets};
+use crate::pattern::Lanes;
 use crate::{memory, with_indices};
 
-/// What is known about the targets `dst`, which decides the loop.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Spread {
-    /// No target repeats, so values are copied bit for bit.
-    Distinct,
-    /// Targets are sorted, so each is the sum of one segment.
-    Runs,
-    /// Nothing is known.
-    Any,
+/// The targets `dst`, in the form that gives the quickest loop.
+#[derive(Debug, Clone)]
+pub enum Scatter {
+    /// They increase, so values are copied bit for bit, in runs.
+    Increasing(Positions),
+    /// None repeats, so values are copied bit for bit.
+    Distinct(Distinct),
+    /// They are sorted, so each is the sum of one segment, which has these offsets.
+    Segments(Indices),
+    /// Nothing is known. These are added on one thread.
+    Any(Indices),
 }
 
-/// `out[dst[k]] += in[src[k]]` for `k` below `len`, on items of `inner` elements.
-#[derive(Clone, Copy)]
-pub struct Move<'a> {
-    pub src: Option<&'a Indices>,
-    pub dst: Option<&'a Indices>,
-    pub spread: Spread,
-    pub len: usize,
-    pub inner: usize,
-}
+/// A list in which no position repeats.
+#[derive(Debug, Clone)]
+pub struct Distinct(Indices);
 
-/// Applies `plan` to each of `outer` equal parts of `input` and `out`.
-pub fn run<T: Element>(
-    ctx: &Context,
-    plan: Move,
-    outer: usize,
-    input: &[T],
-    out: &mut [T],
-) -> Result<()> {
-    if out.is_empty() {
-        return Ok(());
-    }
-    let (each_in, each_out) = (input.len() / outer, out.len() / outer);
-    let work = (plan.len * plan.inner.div_ceil(8) + each_out / 16) / 2 + 1;
-    let ranges = ctx.split(outer, outer.saturating_mul(work));
-    let inside = if ranges.len() > 1 { ctx.serial() } else { *ctx };
-    ctx.map(parts(out, ranges, each_out), |(members, out)| {
-        members.zip(out.chunks_exact_mut(each_out)).try_for_each(|(member, out)| {
-            plan.member(&inside, work, &input[member * each_in..][..each_in], out)
+impl Scatter {
+    /// For `targets` below `size`.
+    pub fn new(ctx: &Context, targets: &Positions, size: usize) -> Result<Self> {
+        if let Positions::Repeats(offsets) = targets {
+            return Ok(Self::Segments(offsets.clone()));
+        }
+        if targets.are_increasing() {
+            return Ok(Self::Increasing(targets.clone()));
+        }
+        let (list, mut seen) =
+            (targets.listed(ctx, size)?, memory::zeroed::<u64>(size.div_ceil(64))?);
+        let is_distinct = with_indices!(&list, list => list.iter().all(|index| {
+            let (word, bit) = (&mut seen[index.get() / 64], 1 << (index.get() % 64));
+            std::mem::replace(word, *word | bit) & bit == 0
+        }));
+        Ok(match is_distinct {
+            true => Self::Distinct(Distinct(list)),
+            false if list.is_sorted(ctx) => Self::Segments(offsets::compress(ctx, size, &list)?),
+            false => Self::Any(list),
         })
-    })
-    .map(drop)
-}
+    }
 
-impl Move<'_> {
-    /// One of the `outer` parts. Scatters to unsorted targets run on one thread.
-    fn member<T: Element>(
+    /// From the order of the entries of `lanes` to that of their slots, unless those are the same.
+    pub fn to_slots(lanes: &Lanes) -> Option<Self> {
+        lanes.slots().map(|slots| Self::Distinct(Distinct(slots.clone())))
+    }
+
+    pub fn run<T: Element>(
         &self,
         ctx: &Context,
-        work: usize,
+        inner: usize,
         input: &[T],
         out: &mut [T],
     ) -> Result<()> {
-        let dst = match (self.dst, self.spread) {
-            (Some(dst), Spread::Distinct) => {
-                self.place(dst, input, out);
-                return Ok(());
+        match self {
+            Self::Increasing(targets) => {
+                let (input, out) = (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(out));
+                targets.scatter(ctx, input, inner * size_of::<T>(), out)
             }
-            (Some(dst), Spread::Any) => return self.accumulate(dst, input, out),
-            (dst, _) => dst,
-        };
-        let ranges = ctx.split(out.len() / self.inner, work);
-        ctx.map(parts(out, ranges, self.inner), |(targets, out)| {
-            match dst {
-                None => self.gather(targets, input, out),
-                Some(dst) => self.sum_runs(dst, targets, input, out),
-            }
+            Self::Distinct(targets) => targets.place(ctx, inner, input, out),
+            Self::Segments(offsets) => sum_segments(ctx, offsets, inner, input, out),
+            Self::Any(targets) => accumulate(targets, inner, input, out),
+        }
+    }
+}
+
+impl Distinct {
+    fn place<T: Element>(
+        &self,
+        ctx: &Context,
+        inner: usize,
+        input: &[T],
+        out: &mut [T],
+    ) -> Result<()> {
+        let (len, size) = (self.0.len(), out.len() / inner);
+        if len < size {
+            ctx.map(parts(out, ctx.split(size, size * inner / 8), inner), |(_, out)| {
+                out.fill(T::zeroed());
+                Ok(())
+            })?;
+        }
+        let out = Disjoint::new(out);
+        ctx.map(ctx.split(len, len * inner.div_ceil(8)), |share| {
+            let (out, items) = (out.start(), input[share.start * inner..].chunks_exact(inner));
+            with_indices!(&self.0, targets => for (to, item) in targets[share].iter().zip(items) {
+                assert!(to.get() < size);
+                // SAFETY: the item lies in `out`, and no other has the same target.
+                unsafe {
+                    match *item {
+                        [value] => out.add(to.get()).write(value),
+                        _ => out.add(to.get() * inner).copy_from_nonoverlapping(item.as_ptr(), inner),
+                    }
+                }
+            });
             Ok(())
         })
         .map(drop)
     }
+}
 
-    fn item<'a, T>(&self, input: &'a [T], k: usize) -> &'a [T] {
-        &input[at_or_identity(self.src, k) * self.inner..][..self.inner]
-    }
-
-    fn gather<T: Copy>(&self, targets: Range<usize>, input: &[T], out: &mut [T]) {
-        match (self.src, self.inner) {
-            (None, inner) => {
-                out.copy_from_slice(&input[targets.start * inner..targets.end * inner])
-            }
-            (Some(src), 1) => {
-                with_indices!(src, src => for (out, from) in out.iter_mut().zip(&src[targets]) {
-                    *out = input[from.get()];
-                })
-            }
-            (_, inner) => {
-                for (out, k) in out.chunks_exact_mut(inner).zip(targets) {
-                    out.copy_from_slice(self.item(input, k));
-                }
-            }
-        }
-    }
-
-    fn place<T: Element>(&self, dst: &Indices, input: &[T], out: &mut [T]) {
-        if self.len * self.inner < out.len() {
-            out.fill(T::zeroed());
-        }
-        with_indices!(dst, dst => match (self.src, self.inner) {
-            (None, 1) => dst.iter().zip(input).for_each(|(to, &item)| out[to.get()] = item),
-            (Some(src), 1) => dst.iter().zip(src.iter()).for_each(|(to, k)| out[to.get()] = input[k]),
-            (_, inner) => for (k, to) in dst.iter().enumerate() {
-                out[to.get() * inner..][..inner].copy_from_slice(self.item(input, k));
+fn accumulate<T: Element>(
+    targets: &Indices,
+    inner: usize,
+    input: &[T],
+    out: &mut [T],
+) -> Result<()> {
+    let add = |sums: &mut [T::Accumulator]| {
+        with_indices!(targets, targets => match inner {
+            1 => for (to, value) in targets.iter().zip(input) {
+                sums[to.get()] = sums[to.get()].plus(value.widen());
+            },
+            _ => for (to, item) in targets.iter().zip(input.chunks_exact(inner)) {
+                add_to(&mut sums[to.get() * inner..][..inner], item);
             },
         });
+    };
+    if T::DTYPE == T::Accumulator::DTYPE {
+        out.fill(T::zeroed());
+        add(bytemuck::cast_slice_mut(out));
+    } else {
+        let mut sums = memory::zeroed(out.len())?;
+        add(&mut sums);
+        out.iter_mut().zip(sums).for_each(|(out, sum)| *out = T::narrow(sum));
     }
+    Ok(())
+}
 
-    fn accumulate<T: Element>(&self, dst: &Indices, input: &[T], out: &mut [T]) -> Result<()> {
-        let add = |sums: &mut [T::Accumulator]| {
-            with_indices!(dst, dst => for (k, to) in dst.iter().enumerate() {
-                match self.inner {
-                    1 => sums[to.get()] = sums[to.get()].plus(input[at_or_identity(self.src, k)].widen()),
-                    inner => add_to(&mut sums[to.get() * inner..][..inner], self.item(input, k)),
-                }
-            });
-        };
-        if T::DTYPE == T::Accumulator::DTYPE {
-            out.fill(T::zeroed());
-            add(bytemuck::cast_slice_mut(out));
-        } else {
-            let mut sums = memory::zeroed(out.len())?;
-            add(&mut sums);
-            out.iter_mut().zip(sums).for_each(|(out, sum)| *out = T::narrow(sum));
-        }
-        Ok(())
-    }
-
-    fn sum_runs<T: Element>(
-        &self,
-        dst: &Indices,
-        targets: Range<usize>,
-        input: &[T],
-        out: &mut [T],
-    ) {
-        let mut end = dst.lower_bound(0..self.len, targets.start);
-        let mut sums = vec![T::Accumulator::ZERO; self.inner];
-        for (target, out) in targets.zip(out.chunks_exact_mut(self.inner)) {
-            let start = end;
-            end += with_indices!(dst, dst => dst[start..].iter().take_while(|to| to.get() == target).count());
+fn sum_segments<T: Element>(
+    ctx: &Context,
+    offsets: &Indices,
+    inner: usize,
+    input: &[T],
+    out: &mut [T],
+) -> Result<()> {
+    let tasks = offsets::split(ctx, offsets, inner.div_ceil(8));
+    ctx.map(parts(out, tasks, inner), |(segments, out)| {
+        let mut sums = memory::zeroed::<T::Accumulator>(inner)?;
+        for (segment, out) in segments.zip(out.chunks_exact_mut(inner)) {
+            let entries = offsets::span(offsets, &(segment..segment + 1));
+            let items = &input[entries.start * inner..entries.end * inner];
             if let [out] = out {
-                *out = T::narrow(pairwise(start..end, &|k| {
-                    input[at_or_identity(self.src, k)].widen()
-                }));
+                *out = T::narrow(pairwise(0..items.len(), &|k| items[k].widen()));
                 continue;
             }
             sums.fill(Scalar::ZERO);
-            (start..end).for_each(|k| add_to(&mut sums, self.item(input, k)));
+            items.chunks_exact(inner).for_each(|item| add_to(&mut sums, item));
             out.iter_mut().zip(&sums).for_each(|(out, &sum)| *out = T::narrow(sum));
         }
-    }
+        Ok(())
+    })
+    .map(drop)
 }
 
 #[inline]
@@ -166,10 +168,25 @@ fn add_to<T: Element>(sums: &mut [T::Accumulator], item: &[T]) {
 }
 
 /// Sums by halves, so that rounding errors grow with the logarithm of a very long run.
+#[inline(always)]
 pub fn pairwise<T: Scalar>(range: Range<usize>, term: &impl Fn(usize) -> T) -> T {
-    if range.len() <= 256 {
-        return range.fold(T::ZERO, |sum, k| sum.plus(term(k)));
+    fn halves<T: Scalar>(range: Range<usize>, term: &impl Fn(usize) -> T) -> T {
+        let middle = range.start.midpoint(range.end);
+        pairwise(range.start..middle, term).plus(pairwise(middle..range.end, term))
     }
-    let middle = range.start.midpoint(range.end);
-    pairwise(range.start..middle, term).plus(pairwise(middle..range.end, term))
+    if range.len() > 256 {
+        return halves(range, term);
+    }
+    range.fold(T::ZERO, |sum, k| sum.plus(term(k)))
+}
+
+impl Weigh for Scatter {
+    fn weigh(&self, scale: &mut Scale) {
+        match self {
+            Self::Increasing(targets) => targets.weigh(scale),
+            Self::Distinct(Distinct(list)) | Self::Segments(list) | Self::Any(list) => {
+                list.weigh(scale)
+            }
+        }
+    }
 }

@@ -228,7 +228,7 @@ impl<T: Field> Factored<T> {
             return Ok(());
         }
         let (plan, width) = (&matrix.square.plan, b.len() / matrix.square.order());
-        let view = if transposed { plan.by_column()? } else { plan.by_row()? };
+        let view = if transposed { plan.by_column(ctx)? } else { plan.by_row(ctx)? };
         let (mut residual, mut change) = (memory::zeroed(b.len())?, memory::zeroed(b.len())?);
         spmm::spmm(ctx, view, width, matrix.values, x, &mut residual)?;
         residual.iter_mut().zip(b).for_each(|(product, &b)| *product = b - *product);

@@ -111,7 +111,7 @@ mod tests {
         let ctx = Context::default();
         let pattern = Pattern::from_mask(&ctx, &[2, 2], &[1; 4], Layout::Csr.into()).unwrap();
         let factors = |algorithm, values: [f64; 4], given: &Residuals| {
-            let solver = Solver::new("test", &pattern, algorithm).unwrap();
+            let solver = Solver::new(&Context::alone(), "test", &pattern, algorithm).unwrap();
             solver.factorize(&ctx, Input::new(&values, &[4]).unwrap(), given).unwrap()
         };
         let watch =

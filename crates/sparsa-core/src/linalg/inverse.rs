@@ -22,7 +22,8 @@ pub(super) fn sample<T: Field>(
     if directions.is_empty() && factored.selected_inverse(ctx, matrix, out)? {
         return Ok(());
     }
-    let (view, order, serial) = (matrix.square.plan.by_row()?, matrix.square.order(), ctx.serial());
+    let (view, order, serial) =
+        (matrix.square.plan.by_row(ctx)?, matrix.square.order(), ctx.serial());
     let rows = view.lanes;
     fill_by_lanes(ctx, rows, [1, order], out, |run, out| {
         let len = order * BLOCK.min(run.len());

@@ -110,7 +110,8 @@ impl Square {
 
     /// The rows of the matrix, or of its transpose.
     pub fn rows(&self, transposed: bool) -> Result<&Lanes> {
-        Ok(if transposed { self.plan.by_column()? } else { self.plan.by_row()? }.lanes)
+        let ctx = &Context::alone();
+        Ok(if transposed { self.plan.by_column(ctx)? } else { self.plan.by_row(ctx)? }.lanes)
     }
 
     pub fn mirror(&self) -> Result<&Mirror> {

@@ -55,25 +55,25 @@ pub(super) struct Stack {
 }
 
 impl Stack {
-    fn new(pattern: &Pattern) -> Result<Self> {
+    fn new(ctx: &Context, pattern: &Pattern) -> Result<Self> {
         let (lead, matrix) = pattern.shape().split_at(pattern.ndim() - 2);
         let (order, count, nnz) = (matrix[0], shape::count(lead)?, pattern.nnz());
         let (rows, cols) = ([lead, &[order, 1]].concat(), [lead, &[1, order]].concat());
         let (whole, mut squares) =
-            (SpmmPlan::over(pattern, &rows, &cols, true)?, memory::reserved(count)?);
+            (SpmmPlan::over(ctx, pattern, &rows, &cols, true)?, memory::reserved(count)?);
         let owners = if count == 1 {
-            squares.push(Square::new(SpmmPlan::over(pattern, &rows, &cols, false)?, 0..nnz));
+            squares.push(Square::new(SpmmPlan::over(ctx, pattern, &rows, &cols, false)?, 0..nnz));
             Indices::from_fn(nnz, 0, |_| 0)?
         } else {
             // Only COO has leading dimensions, so each matrix has a run of slots.
-            let entries = pattern.entries()?;
-            let owners = entries.offsets_in(&[lead, &[1, 1]].concat())?;
+            let entries = pattern.entries(ctx)?;
+            let owners = entries.offsets_in(ctx, &[lead, &[1, 1]].concat())?;
             for square in 0..count {
                 let [start, end] = [square, square + 1].map(|k| owners.lower_bound(0..nnz, k));
                 let along =
                     |dim| Indices::from_fn(end - start, order, |k| entries.at(dim, start + k));
                 let (rows, cols) = (along(lead.len())?, along(lead.len() + 1)?);
-                let plan = SpmmPlan::from_coordinates([order; 2], &rows, &cols)?;
+                let plan = SpmmPlan::from_coordinates(ctx, [order; 2], &rows, &cols)?;
                 squares.push(Square::new(plan, start..end));
             }
             owners
@@ -94,8 +94,14 @@ pub(crate) struct Solver {
 
 impl Solver {
     /// The last two dimensions of `pattern` must be equal.
-    pub fn new(name: &'static str, pattern: &Pattern, algorithm: Algorithm) -> Result<Arc<Self>> {
-        let stack = pattern.cached("solver", &[], &[], || Stack::new(pattern).map(Arc::new))?;
+    pub fn new(
+        ctx: &Context,
+        name: &'static str,
+        pattern: &Pattern,
+        algorithm: Algorithm,
+    ) -> Result<Arc<Self>> {
+        let stack =
+            pattern.cached("solver", &[], &[], || Stack::new(ctx, pattern).map(Arc::new))?;
         Ok(Arc::new(Self { name, stack, algorithm }))
     }
 

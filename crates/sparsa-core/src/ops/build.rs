@@ -6,6 +6,7 @@ use super::Planned;
 use super::builder::{Builder, Sparse, plan};
 use crate::error::{Error, Result};
 use crate::executor::Context;
+use crate::indices::Indices;
 use crate::pattern::{Entries, Format, IndexSlice, Layout, Pattern};
 use crate::plan::Remap;
 use crate::program::Var;
@@ -48,7 +49,7 @@ impl Assembly {
         let (sparse, dense) =
             split_shape(shape, coords.len(), || coords.iter().map(IndexSlice::extent).collect())?;
         let (pattern, plan) =
-            Pattern::from_entries(ctx, &Entries::validate(&sparse, coords, len)?, format)?;
+            Pattern::from_entries(ctx, &Entries::validate(ctx, &sparse, coords, len)?, format)?;
         Ok(Self { pattern, plan, item: Vec::new(), dense })
     }
 
@@ -88,13 +89,9 @@ impl Assembly {
     /// pattern it says all about the assembly, in the form that a graph can store.
     pub fn incidence(&self, ctx: &Context) -> Result<Pattern> {
         let shape = [self.plan.sources(), self.plan.targets()];
-        let place = |dim, k| if dim == 0 { k } else { self.plan.target_of(k) };
-        Ok(Pattern::with_slots(
-            ctx,
-            &Entries::from_fn(&shape, shape[0], place)?,
-            Layout::Coo.into(),
-        )?
-        .0)
+        let rows = Indices::tabulate(ctx, shape[0], shape[0], |k| k)?;
+        let coords = vec![rows, self.plan.target_of_each(ctx)?];
+        Ok(Pattern::from_sorted(Entries::new(shape.to_vec(), coords, shape[0])))
     }
 
     /// Whether each index stands for a block, and the dense dimensions if they are fixed.
@@ -104,13 +101,14 @@ impl Assembly {
 
     /// The assembly with this pattern, [incidence](Self::incidence) and [settings](Self::settings).
     pub fn restored(
+        ctx: &Context,
         pattern: &Pattern,
         incidence: &Pattern,
         blocks: bool,
         dense: Option<Vec<usize>>,
     ) -> Result<Self> {
         let item = if blocks { pattern.blocksize().to_vec() } else { Vec::new() };
-        let (entries, targets) = (incidence.entries()?, pattern.nnz() / shape::count(&item)?);
+        let (entries, targets) = (incidence.entries(ctx)?, pattern.nnz() / shape::count(&item)?);
         let plan = match (entries.shape(), entries.coords()) {
             (&[count, size], [rows, places]) if size == targets || pattern.is_surrogate() => {
                 let is_whole = rows.iter().eq(0..count);
@@ -209,10 +207,10 @@ pub fn diags(
                 ));
             }
             values.push(b.expand(array, &[len]));
-            entries.push(Entries::from_fn(&shape, len, |dim, k| [row, col][dim] + k)?);
+            entries.push(Entries::from_fn(ctx, &shape, len, |dim, k| [row, col][dim] + k)?);
         }
         let (pattern, plan) =
-            Pattern::from_entries(ctx, &Entries::concat(&shape, &entries, |_, _| 0)?, format)?;
+            Pattern::from_entries(ctx, &Entries::concat(ctx, &shape, &entries, |_, _| 0)?, format)?;
         let values = b.concat(&values, 0)?;
         Assembly { pattern, plan, item: Vec::new(), dense: None }.assemble(b, &values, 0)
     })

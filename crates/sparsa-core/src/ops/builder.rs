@@ -160,7 +160,7 @@ impl Builder<'_> {
 
     /// The same numbers in memory of their own.
     pub fn copied(&mut self, array: &Var) -> Var {
-        let copy = Remap::new(1, None, 1, None);
+        let copy = Remap::identity(1);
         let len = array.shape.iter().fold(1usize, |len, &size| len.saturating_mul(size));
         self.remapped(&copy, &array.reshaped([1, len])).reshaped(&array.shape[..])
     }
@@ -196,6 +196,12 @@ impl Builder<'_> {
     /// Remaps the values of `sparse`, giving `[batch…, targets, dense…]`.
     pub fn remap_values(&mut self, sparse: &Sparse, plan: &Remap) -> Result<Var> {
         self.remap(&sparse.values, plan, [&sparse.structure.batch, &sparse.structure.dense])
+    }
+
+    /// The same through several plans, of which each takes what the last gave.
+    pub fn remap_in_turn(&mut self, sparse: &Sparse, plans: &[Remap]) -> Result<Var> {
+        let around = [&sparse.structure.batch[..], &sparse.structure.dense];
+        plans.iter().try_fold(sparse.flat(), |values, plan| self.remap(&values, plan, around))
     }
 
     /// Moves `sparse` onto a pattern derived from its own.

@@ -78,10 +78,9 @@ pub fn kron(ctx: &Context, left: &Operand, right: &Operand) -> Result<Planned> {
             let shape = sizes
                 .map(|(&l, &r)| shape::size(l as u128 * r as u128))
                 .collect::<Result<Vec<_>>>()?;
-            let grid = [left.nnz(), right.nnz()];
-            let pairs = Entries::from_numbers(&grid, shape::count(&grid)?, |k| k)?;
-            let (outer, inner) = (left.entries()?, right.entries()?);
-            let entries = Entries::from_fn(&shape, pairs.len(), |dim, k| {
+            let pairs = Entries::all(ctx, &[left.nnz(), right.nnz()])?;
+            let (outer, inner) = (left.entries(ctx)?, right.entries(ctx)?);
+            let entries = Entries::from_fn(ctx, &shape, pairs.len(), |dim, k| {
                 outer.at(dim, pairs.at(0, k)) * right.shape()[dim] + inner.at(dim, pairs.at(1, k))
             })?;
             paired(ctx, [left, right], [0, 1].map(|side| pairs.coords()[side].clone()), &entries)
@@ -118,18 +117,9 @@ impl Builder<'_> {
             .collect::<Result<Vec<_>>>()?;
         let patterns: Vec<_> = parts.iter().map(Sparse::pattern).collect();
         let dims: Vec<_> = dims.iter().map(|dim| dim - sparse.start).collect();
+        let format = patterns[0].format().inherited(sparse.len());
         let derived = patterns[0].derive("join", &dims, &patterns[1..], || {
-            let entries =
-                patterns.iter().map(|pattern| pattern.entries()).collect::<Result<Vec<_>>>()?;
-            let mut corners = vec![vec![0; sparse.len()]];
-            for pattern in &patterns {
-                let mut next = corners[corners.len() - 1].clone();
-                dims.iter().for_each(|&dim| next[dim] += pattern.shape()[dim]);
-                corners.push(next);
-            }
-            let entries =
-                Entries::concat(&shape[sparse.clone()], &entries, |part, dim| corners[part][dim])?;
-            Pattern::from_entries(self.ctx, &entries, patterns[0].format().inherited(sparse.len()))
+            Pattern::join(self.ctx, &patterns, &dims, (&shape[sparse.clone()], format))
         })?;
         let values =
             self.concat(&parts.iter().map(Sparse::flat).collect::<Vec<_>>(), sparse.start)?;

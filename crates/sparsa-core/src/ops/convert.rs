@@ -95,17 +95,18 @@ impl Builder<'_> {
         let Structure { pattern, batch, dense } = &sparse.structure;
         let tail = &pattern.shape()[count..];
         let derived = pattern.derive("shorten", &[count], &[], || {
-            let (entries, dims) = (pattern.entries()?, (0..pattern.ndim()).collect::<Vec<_>>());
+            let (entries, dims) =
+                (pattern.entries(self.ctx)?, (0..pattern.ndim()).collect::<Vec<_>>());
             let (heads, slots) = Pattern::with_slots(
                 self.ctx,
                 &entries.project(&dims[..count]),
                 Layout::Coo.into(),
             )?;
             let (inside, each) =
-                (entries.project(&dims[count..]).offsets_in(tail)?, shape::count(tail)?);
+                (entries.project(&dims[count..]).offsets_in(self.ctx, tail)?, shape::count(tail)?);
             let total = shape::count(&[heads.nnz(), each])?;
             let place = |k| crate::indices::at_or_identity(slots.as_ref(), k) * each + inside.at(k);
-            let dst = Indices::from_fn(entries.len(), total, place)?;
+            let dst = Indices::tabulate(self.ctx, entries.len(), total, place)?;
             Ok((heads, Remap::new(entries.len(), None, total, Some(dst))))
         })?;
         let values = self.remap_values(sparse, &derived.plan)?;

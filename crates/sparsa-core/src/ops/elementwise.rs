@@ -2,12 +2,12 @@
 
 use super::Planned;
 use super::builder::{Builder, Sparse, Value, plan};
-use super::regroup::first_pattern;
+use super::regroup::{filtered, first_pattern};
 use crate::dense::Arithmetic;
 use crate::error::{ErrorKind, Result};
 use crate::executor::Context;
-use crate::indices::{Indices, at_or_identity};
-use crate::pattern::{Derived, Entries, Lanes, Pattern};
+use crate::indices::{Bits, Grouped, Indices, Positions, at_or_identity, group};
+use crate::pattern::{Derived, Entries, Format, Pattern};
 use crate::plan::Remap;
 use crate::program::Var;
 use crate::structure::{Operand, Structure};
@@ -86,19 +86,35 @@ impl Builder<'_> {
         right: Sparse,
         shape: &[usize],
     ) -> Result<Sparse> {
-        let [mut left, mut right] = self.align(left, right)?;
+        let [left, right] = self.align(left, right)?;
         let target = &shape[left.structure.sparse_dims()];
-        let joint = if op == Arithmetic::Mul {
-            intersection(self.ctx, left.pattern(), right.pattern(), target)?
+        let (joint, [left, right]) = if op != Arithmetic::Mul {
+            let operands = [self.spread(left, target)?, self.spread(right, target)?];
+            let [left, right] = self.alike(operands)?;
+            (union(self.ctx, left.pattern(), right.pattern())?, [left, right])
+        } else if left.pattern().shape() == right.pattern().shape() {
+            let [left, right] = self.alike([left, right])?;
+            (intersection(self.ctx, left.pattern(), right.pattern())?, [left, right])
         } else {
-            (left, right) = (self.spread(left, target)?, self.spread(right, target)?);
-            union(self.ctx, left.pattern(), right.pattern())?
+            (broadcast_pairs(self.ctx, left.pattern(), right.pattern(), target)?, [left, right])
         };
         let values =
             [self.remap_values(&left, &joint.plan[0])?, self.remap_values(&right, &joint.plan[1])?];
         let values = self.arithmetic(op, &values[0], &values[1])?;
         Ok(shaped(joint.pattern, &left.structure, shape, values))
     }
+
+    /// Two tensors in the format in which their patterns are [merged](merging_format).
+    fn alike(&mut self, [left, right]: [Sparse; 2]) -> Result<[Sparse; 2]> {
+        let format = merging_format(left.pattern(), right.pattern());
+        Ok([self.convert(left, format)?, self.convert(right, format)?])
+    }
+}
+
+/// The format in which two patterns of one shape are merged. Only equal ones may keep their blocks.
+pub(super) fn merging_format(left: &Pattern, right: &Pattern) -> Format {
+    let own = left.format();
+    if own.layout().is_blocked() && left == right { own } else { own.inherited(left.ndim()) }
 }
 
 /// Combines two patterns by `make`, unless they are equal.
@@ -108,7 +124,7 @@ fn pair(
     right: &Pattern,
     make: impl FnOnce() -> Result<(Pattern, [Remap; 2])>,
 ) -> Result<Derived<[Remap; 2]>> {
-    let same = || (left.clone(), [(); 2].map(|()| Remap::new(left.nnz(), None, left.nnz(), None)));
+    let same = || (left.clone(), [(); 2].map(|()| Remap::identity(left.nnz())));
     if left.id() == right.id() {
         let (pattern, plan) = same();
         return Ok(Derived { pattern, plan });
@@ -116,35 +132,40 @@ fn pair(
     left.derive(kind, &[], &[right], || if left == right { Ok(same()) } else { make() })
 }
 
-/// The positions that either of two patterns of one shape stores, and each one's way there.
+/// The gather of the entries whose flags are set.
+pub(super) fn flagged(flags: Bits) -> Remap {
+    Remap::gather(flags.len(), Positions::Flagged(flags))
+}
+
+/// The positions that either of two patterns in their [`merging_format`] stores, and each one's way
+/// there.
 pub(super) fn union(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<Derived<[Remap; 2]>> {
     pair("union", left, right, || {
-        let entries =
-            Entries::concat(left.shape(), &[left.entries()?, right.entries()?], |_, _| 0)?;
-        let (pattern, slots) =
-            Pattern::with_slots(ctx, &entries, left.format().inherited(left.ndim()))?;
-        let part = |start: usize, len: usize| -> Result<Remap> {
-            let dst = Indices::from_fn(len, pattern.nnz(), |k| {
-                at_or_identity(slots.as_ref(), start + k)
-            })?;
-            Ok(Remap::new(len, None, pattern.nnz(), Some(dst)))
-        };
-        let plans = [part(0, left.nnz())?, part(left.nnz(), right.nnz())?];
-        Ok((pattern, plans))
+        let (pattern, flags) = left.union(ctx, right)?;
+        Ok((pattern, flags.map(|flags| flagged(flags).transposed())))
+    })
+}
+
+/// The same for the positions that both store.
+fn intersection(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<Derived<[Remap; 2]>> {
+    pair("intersection", left, right, || {
+        let [own, other] = left.shared_entries(ctx, right)?;
+        let (pattern, plan) = filtered(ctx, left, own)?;
+        Ok((pattern, [plan, flagged(other)]))
     })
 }
 
 /// The positions that both store, once broadcast to `shape`. Neither is expanded to find them.
-fn intersection(
+fn broadcast_pairs(
     ctx: &Context,
     left: &Pattern,
     right: &Pattern,
     shape: &[usize],
 ) -> Result<Derived<[Remap; 2]>> {
-    pair("intersection", left, right, || {
-        let entries = [left.entries()?, right.entries()?];
+    left.derive("broadcast product", &[], &[right], || {
+        let entries = [left.entries(ctx)?, right.entries(ctx)?];
         let src = matches(ctx, &entries[0], &entries[1])?;
-        let joint = Entries::from_fn(shape, src[0].len(), |dim, k| {
+        let joint = Entries::from_fn(ctx, shape, src[0].len(), |dim, k| {
             let side = usize::from(left.shape()[dim] != shape[dim]);
             entries[side].at(dim, src[side].at(k))
         })?;
@@ -159,12 +180,11 @@ pub(super) fn paired(
     src: [Indices; 2],
     entries: &Entries,
 ) -> Result<(Pattern, [Remap; 2])> {
-    let (pattern, slots) =
-        Pattern::with_slots(ctx, entries, sources[0].format().inherited(entries.shape().len()))?;
-    let plans = [0, 1].map(|side| {
-        Remap::new(sources[side].nnz(), Some(src[side].clone()), pattern.nnz(), slots.clone())
-    });
-    Ok((pattern, plans))
+    let format = sources[0].format().inherited(entries.shape().len());
+    let (pattern, remap) = Pattern::from_entries(ctx, entries, format)?;
+    let [left, right] =
+        [0, 1].map(|side| remap.after(ctx, sources[side].nnz(), src[side].clone().into()));
+    Ok((pattern, [left?, right?]))
 }
 
 /// Every pair of entries that agree in the dimensions where both lists have the same size.
@@ -173,7 +193,7 @@ pub(super) fn matches(ctx: &Context, left: &Entries, right: &Entries) -> Result<
         (0..left.shape().len()).filter(|&dim| left.shape()[dim] == right.shape()[dim]).collect();
     let (numbering, keys) =
         Entries::number_jointly(ctx, &[left.project(&shared), right.project(&shared)])?;
-    let (offsets, order) = Lanes::order(numbering.count, &keys[1])?;
+    let Grouped { offsets, order, .. } = group(ctx, numbering.count, &keys[1], None)?;
     let partners = |entry: usize| offsets.at(keys[0].at(entry))..offsets.at(keys[0].at(entry) + 1);
     let count: f64 = (0..left.len()).map(|entry| partners(entry).len() as f64).sum();
     memory::check(count, 32)?;

@@ -1,6 +1,7 @@
 //! Indexing, of sparse tensors and of dense ones.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::Planned;
 use super::builder::{Builder, Sparse, Value, plan};
@@ -9,7 +10,7 @@ use super::select::select;
 use super::subscript::{Origin, Pick, Selection, Subscript};
 use crate::error::Result;
 use crate::executor::Context;
-use crate::indices::Indices;
+use crate::indices::{Indices, Positions};
 use crate::plan::Remap;
 use crate::program::Var;
 use crate::structure::Operand;
@@ -21,7 +22,12 @@ pub fn index(ctx: &Context, a: &Operand, subscripts: &[Subscript]) -> Result<Pla
 }
 
 /// The positions `indices` along `dim`.
-pub fn index_select(ctx: &Context, a: &Operand, dim: i64, indices: Vec<i64>) -> Result<Planned> {
+pub fn index_select(
+    ctx: &Context,
+    a: &Operand,
+    dim: i64,
+    indices: Arc<Vec<i64>>,
+) -> Result<Planned> {
     plan(ctx, "index_select", |b| {
         let mut subscripts = vec![Subscript::ALL; shape::dim(dim, a.shape().len())?];
         subscripts.push(Subscript::Array { shape: vec![indices.len()], indices });
@@ -32,7 +38,7 @@ pub fn index_select(ctx: &Context, a: &Operand, dim: i64, indices: Vec<i64>) -> 
 impl Builder<'_> {
     fn index(&mut self, a: &Operand, subscripts: &[Subscript]) -> Result<Value> {
         let (value, shape) = (self.operand(a), a.shape());
-        let selection = Selection::new(&shape, subscripts)?;
+        let selection = Selection::new(self.ctx, &shape, subscripts)?;
         let real: Vec<_> =
             selection.origins.iter().copied().filter(|&origin| origin != Origin::New).collect();
         let sparse = match value {
@@ -46,6 +52,9 @@ impl Builder<'_> {
         let first = sparse.pattern().clone();
         let stays_sparse =
             sparse.structure.sparse_dims().any(|dim| !matches!(selection.picks[dim], Pick::One(_)));
+        if let Some(element) = self.element(&sparse, &selection)? {
+            return Ok(element.reshaped(selection.sizes(&selection.origins)).into());
+        }
         let mut result = self.take_sparse(sparse, &selection, &real)?;
         if !stays_sparse {
             return Ok(self.densify(&result)?.reshaped(selection.sizes(&selection.origins)).into());
@@ -56,6 +65,20 @@ impl Builder<'_> {
             result = self.unsqueeze(&result, selection.sizes(&selection.origins[..place]).len())?;
         }
         Ok(self.inherit(result, &first)?.into())
+    }
+
+    /// One element of a tensor that has only sparse dimensions, which needs no new pattern.
+    fn element(&mut self, sparse: &Sparse, selection: &Selection) -> Result<Option<Var>> {
+        let (pattern, picks) = (sparse.pattern(), &selection.picks);
+        let is_one =
+            picks.len() == pattern.ndim() && picks.iter().all(|pick| matches!(pick, Pick::One(_)));
+        let Some(entries) = is_one.then(|| pattern.ordered()).flatten() else { return Ok(None) };
+        let slot =
+            entries.find(|axis| picks[entries.dim(axis)].as_range().map_or(0, |at| at.start));
+        let [src, dst] =
+            slot.map_or([0..0, 0..0], |slot| [slot..slot + 1, 0..1]).map(Positions::Range);
+        let plan = Remap::between(pattern.nnz(), src, 1, dst);
+        self.copy(&sparse.flat(), &plan, [&[], &[]], Vec::new()).map(Some)
     }
 
     fn take_sparse(
@@ -89,7 +112,8 @@ impl Builder<'_> {
         let whole = dims.clone().all(|dim| selection.picks[dim].is_all(shape[dim]));
         if !whole || selection.sizes(&origins[1]).len() != dims.len() {
             let derived = select(self.ctx, sparse.pattern(), selection, dims.clone(), &origins[1])?;
-            sparse = self.moved(&sparse, derived)?;
+            let values = self.remap_in_turn(&sparse, &derived.plan)?;
+            sparse = sparse.with(derived.pattern, values);
         }
         let (batch, dense) = (selection.sizes(&origins[0]), selection.sizes(&origins[2]));
         let nnz = [sparse.pattern().nnz()];
@@ -173,7 +197,7 @@ fn gather(
                 Pick::Points { shape, points } if *origin == Origin::Joint => {
                     let strides = shape::strides(shape);
                     for (k, to) in steps.iter_mut().enumerate() {
-                        *to += points[shape::offset(k, &selection.joint, &strides)] * stride;
+                        *to += points.at(shape::offset(k, &selection.joint, &strides)) * stride;
                     }
                 }
                 _ => {}

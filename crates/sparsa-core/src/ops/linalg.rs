@@ -28,7 +28,11 @@ pub fn solve(ctx: &Context, a: &Structure, rhs: &Operand, method: Method) -> Res
     plan(ctx, "solve", |b| {
         let (a, rhs) = (b.sparse(a), b.operand(rhs));
         let a = b.matrices(a)?;
-        b.solve(&Solver::new("solve", a.pattern(), Algorithm::Solve(method.checked()?))?, &a, rhs)
+        b.solve(
+            &Solver::new(ctx, "solve", a.pattern(), Algorithm::Solve(method.checked()?))?,
+            &a,
+            rhs,
+        )
     })
 }
 
@@ -39,7 +43,8 @@ pub fn factorize(ctx: &Context, a: &Structure, method: Method) -> Result<Planned
     plan(ctx, "factorize", |b| {
         let (sparse, (batch, order)) = (b.sparse(a), matrices(a)?);
         let a = b.matrices(sparse)?;
-        let solver = Solver::new("factorize", a.pattern(), Algorithm::Solve(method.checked()?))?;
+        let solver =
+            Solver::new(ctx, "factorize", a.pattern(), Algorithm::Solve(method.checked()?))?;
         let shape = [&vec![1; batch.len()][..], &[order, 0]].concat();
         let nothing = b.constant(Arc::default(), shape);
         b.solve(&solver, &a, nothing.into())
@@ -59,8 +64,9 @@ pub fn solve_triangular(
         let (sparse, rhs) = (b.sparse(a), b.operand(rhs));
         let (sparse, gap) = (b.matrices(sparse)?, i64::from(unit));
         let band = if upper { [gap, i64::MAX] } else { [i64::MIN, -gap] };
-        let triangle = b.band(NAME, sparse, band, |entries| entries)?;
-        let solver = Solver::new(NAME, triangle.pattern(), Algorithm::triangular(upper, unit))?;
+        let triangle = b.band(sparse, band)?;
+        let solver =
+            Solver::new(ctx, NAME, triangle.pattern(), Algorithm::triangular(upper, unit))?;
         b.solve(&solver, &triangle, rhs)
     })
 }
@@ -107,7 +113,7 @@ impl Builder<'_> {
     ) -> Result<(Arc<Solver>, [Var; 2])> {
         let a = self.sparse(a);
         let a = self.matrices(a)?;
-        let solver = Solver::new(name, a.pattern(), Algorithm::Determinant)?;
+        let solver = Solver::new(self.ctx, name, a.pattern(), Algorithm::Determinant)?;
         let factors = self.factorize(&solver, &a.flat());
         Ok((solver, [factors, a.flat()]))
     }

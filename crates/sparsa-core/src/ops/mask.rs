@@ -4,12 +4,12 @@ use std::borrow::Cow;
 
 use super::Planned;
 use super::builder::{Sparse, Value, plan};
-use super::elementwise::{matches, union};
-use super::regroup::{absorbed, hull, rebuilt};
+use super::elementwise::{flagged, matches, merging_format, union};
+use super::regroup::{absorbed, converted, filtered, hull};
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::indices::Indices;
-use crate::pattern::{Derived, true_positions};
+use crate::indices::Bits;
+use crate::pattern::Derived;
 use crate::plan::Remap;
 use crate::structure::{Operand, Structure};
 use crate::{memory, shape};
@@ -35,14 +35,12 @@ pub(super) fn any_flag<'a>(flags: &'a [u8], parts: [&[usize]; 3]) -> Result<Cow<
 pub fn prune(ctx: &Context, a: &Structure, keep: &[u8]) -> Result<Planned> {
     plan(ctx, "prune", |b| {
         let (sparse, pattern) = (b.sparse(a), &a.pattern);
-        let kept = true_positions(&any_flag(keep, [&a.batch, &[pattern.nnz()], &a.dense])?)?;
-        let format = pattern.format().inherited(pattern.ndim());
-        if kept.len() == pattern.nnz() {
-            return b.convert(sparse, format);
+        let keep = any_flag(keep, [&a.batch, &[pattern.nnz()], &a.dense])?;
+        let kept = Bits::passing(ctx, &keep, |flag| flag != 0)?;
+        if kept.is_full() {
+            return b.convert(sparse, pattern.format().inherited(pattern.ndim()));
         }
-        let kept = Indices::from_slice(&kept, pattern.nnz())?;
-        let entries = pattern.entries()?.take(&kept)?;
-        let (pattern, plan) = rebuilt(ctx, pattern, Some(kept), &entries, format)?;
+        let (pattern, plan) = filtered(ctx, pattern, kept)?;
         b.moved(&sparse, Derived { pattern, plan })
     })
 }
@@ -78,8 +76,18 @@ pub fn sparse_mask(ctx: &Context, x: &Operand, mask: &Structure) -> Result<Plann
                 if *x.pattern() == target {
                     return b.release(&x.flat(), &mask, dims);
                 }
-                let plan = x.pattern().cached("mask", &[], &[&target], || {
-                    let [src, dst] = matches(ctx, &x.pattern().entries()?, &target.entries()?)?;
+                if x.pattern().shape() == target.shape() && !target.layout().is_blocked() {
+                    let x = b.convert(x, target.format())?;
+                    let plans = x.pattern().cached("mask", &[], &[&target], || {
+                        let [own, other] = x.pattern().shared_entries(ctx, &target)?;
+                        Ok([flagged(own), flagged(other).transposed()])
+                    })?;
+                    let values = b.remap_in_turn(&x, &plans)?;
+                    return b.release(&values, &mask, dims);
+                }
+                let plan = x.pattern().cached("broadcast mask", &[], &[&target], || {
+                    let [src, dst] =
+                        matches(ctx, &x.pattern().entries(ctx)?, &target.entries(ctx)?)?;
                     Ok(Remap::new(x.pattern().nnz(), Some(src), target.nnz(), Some(dst)))
                 })?;
                 (b.remap_values(&x, &plan)?, dims)
@@ -103,8 +111,10 @@ pub fn extend(ctx: &Context, a: &Structure, other: &Structure) -> Result<Planned
         }
         let dims = hull(a.sparse_dims(), other.sparse_dims());
         let sparse = b.absorb(sparse, dims.clone())?;
-        let Derived { pattern, plan: [plan, _] } =
-            union(ctx, sparse.pattern(), &absorbed(ctx, &other, dims)?.0.pattern)?;
+        let other = absorbed(ctx, &other, dims)?.0.pattern;
+        let format = merging_format(sparse.pattern(), &other);
+        let (sparse, other) = (b.convert(sparse, format)?, converted(ctx, &other, format)?.pattern);
+        let Derived { pattern, plan: [plan, _] } = union(ctx, sparse.pattern(), &other)?;
         let extended = b.moved(&sparse, Derived { pattern, plan })?;
         b.inherit(extended, &a.pattern)
     })

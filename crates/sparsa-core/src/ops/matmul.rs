@@ -201,6 +201,7 @@ impl Builder<'_> {
         (result[contracted], result[free]) = (own[contracted], given[free]);
         memory::check(shape::volume(&result), 1)?;
         let plan = SpmmPlan::over(
+            self.ctx,
             a.pattern(),
             &rows,
             &cols,
@@ -233,10 +234,9 @@ impl Builder<'_> {
             self.product(product, Role::Y, [&values, &x], with_members(batch, &[height, width]));
         if reduce == Reduce::Mean {
             let key = [&rows[..], &cols, &[usize::from(from_left)]].concat();
-            let counts = self.constant(
-                a.pattern().cached("row lengths", &key, &[], || row_lengths(&plan))?,
-                vec![height, 1],
-            );
+            let lengths =
+                a.pattern().cached("row lengths", &key, &[], || row_lengths(self.ctx, &plan))?;
+            let counts = self.constant(lengths, vec![height, 1]);
             y = self.arithmetic(Arithmetic::Div, &y, &counts)?;
         }
         Ok(self.permute(&y.reshaped(shape::select(&result, &order)), &shape::inverse(&order)))
@@ -251,7 +251,7 @@ impl Builder<'_> {
             self.permute(&right, &(0..ndim - 2).chain([ndim - 1, ndim - 2]).collect::<Vec<_>>());
         let rows = [&left.shape[start..ndim - 1], &[1]].concat();
         let cols = [&right.shape[start..ndim - 2], &[1, right.shape[ndim - 2]]].concat();
-        let plan = SpmmPlan::over(&mask.pattern, &rows, &cols, true)?;
+        let plan = SpmmPlan::over(self.ctx, &mask.pattern, &rows, &cols, true)?;
         let [y, x] = [(&left, 0), (&right, 1)].map(|(array, side)| {
             array.reshaped(
                 [&array.shape[..start], &[plan.shape()[side], array.shape[ndim - 1]]].concat(),
@@ -262,8 +262,8 @@ impl Builder<'_> {
 }
 
 /// How many entries each row stores, but at least 1.
-fn row_lengths(plan: &SpmmPlan) -> Result<Arc<Vec<f64>>> {
-    let (view, rows) = (plan.by_row()?, plan.shape()[0]);
+fn row_lengths(ctx: &Context, plan: &SpmmPlan) -> Result<Arc<Vec<f64>>> {
+    let (view, rows) = (plan.by_row(ctx)?, plan.shape()[0]);
     let mut lengths = memory::reserved(rows)?;
     lengths.extend((0..rows).map(|row| {
         (view.lanes.range(row / view.block.rows).len() * view.block.cols).max(1) as f64

@@ -2,7 +2,7 @@
 //!
 //! Each takes its operands without their values and returns a [`Planned`] operation, whose program
 //! takes those operands' arrays in order. A mask has no array.
-//! The first argument is a [`Context`](crate::Context), on whose threads new patterns are sorted.
+//! The first argument is a [`Context`](crate::Context), on whose threads new patterns are built.
 
 mod build;
 mod builder;
@@ -17,6 +17,7 @@ mod planned;
 mod reduce;
 mod regroup;
 mod reshape;
+mod search;
 mod select;
 mod sparse_matmul;
 mod subscript;

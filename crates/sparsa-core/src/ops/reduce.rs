@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Planned;
 use super::builder::{Builder, Sparse, Value, plan};
-use super::regroup::{places, rebuilt};
+use super::regroup::places;
 use crate::cache::Cacheable;
 use crate::dense::Arithmetic;
 use crate::error::Result;
@@ -43,6 +43,7 @@ impl Reduction {
 
 /// Which dimensions of a tensor are reduced, and where each stored position goes.
 struct Grouping<'a> {
+    ctx: &'a Context<'a>,
     a: &'a Structure,
     reduced: Vec<bool>,
     /// The result's pattern. Without one, each position of the kept sparse dimensions is a group.
@@ -66,7 +67,7 @@ fn remaining(sizes: &[usize], reduced: &[bool], keepdim: bool) -> Vec<usize> {
 
 impl<'a> Grouping<'a> {
     fn new(
-        ctx: &Context,
+        ctx: &'a Context<'a>,
         a: &'a Structure,
         reduced: Vec<bool>,
         keepdim: bool,
@@ -78,19 +79,19 @@ impl<'a> Grouping<'a> {
         let (pattern, sums) = if dense {
             (None, None)
         } else if !flags.contains(&true) {
-            (Some(own.clone()), Some(Remap::new(own.nnz(), None, own.nnz(), None)))
+            (Some(own.clone()), Some(Remap::identity(own.nnz())))
         } else {
             let derived = own.derive("reduce", &key, &[], || {
-                let (old, shape) = (own.entries()?, remaining(own.shape(), flags, keepdim));
+                let (old, shape) = (own.entries(ctx)?, remaining(own.shape(), flags, keepdim));
                 let dims: Vec<_> = (0..own.ndim()).filter(|&dim| keepdim || !flags[dim]).collect();
-                let entries = Entries::from_fn(&shape, old.len(), |k, entry| {
+                let entries = Entries::from_fn(ctx, &shape, old.len(), |k, entry| {
                     if flags[dims[k]] { 0 } else { old.at(dims[k], entry) }
                 })?;
-                rebuilt(ctx, own, None, &entries, own.format().inherited(shape.len()))
+                Pattern::from_entries(ctx, &entries, own.format().inherited(shape.len()))
             })?;
             (Some(derived.pattern), Some(derived.plan))
         };
-        Ok(Self { a, reduced, pattern, key, sums })
+        Ok(Self { ctx, a, reduced, pattern, key, sums })
     }
 
     fn sparse_flags(&self) -> &[bool] {
@@ -100,7 +101,9 @@ impl<'a> Grouping<'a> {
     /// The remap that sums the stored positions of each group.
     fn sums(&self) -> Result<Remap> {
         let kept = remaining(self.a.pattern.shape(), self.sparse_flags(), true);
-        self.sums.clone().map_or_else(|| Ok(places(&self.a.pattern, &kept)?.transposed()), Ok)
+        self.sums
+            .clone()
+            .map_or_else(|| Ok(places(self.ctx, &self.a.pattern, &kept)?.transposed()), Ok)
     }
 
     /// The axes of the flat values before and after the stored one that are, or are not, reduced.
@@ -144,21 +147,16 @@ impl<'a> Grouping<'a> {
     fn segments(&self) -> Result<Segments> {
         let (pattern, [before, after]) = (&self.a.pattern, self.counts(true)?);
         self.cached("segments", || {
-            let by_column = pattern.layout().is_by_column();
-            let whole_lanes =
-                self.pattern.is_none() && self.sparse_flags() == [by_column, !by_column];
-            if let Some(lanes) = pattern.lanes().filter(|_| {
-                whole_lanes && [before, after] == [1, 1] && pattern.blocksize() == [1, 1]
-            }) {
-                return Ok(Segments::from_offsets(lanes.offsets().clone()));
-            }
             let (sums, len) = (self.sums()?, shape::count(&[before, pattern.nnz(), after])?);
-            Segments::new(
-                sums.targets(),
-                Indices::from_fn(len, sums.targets(), |k| {
-                    sums.target_of(k / after % pattern.nnz())
-                })?,
-            )
+            if let Some(offsets) = sums.segment_offsets().filter(|_| [before, after] == [1, 1]) {
+                return Ok(Segments::from_offsets(offsets.clone()));
+            }
+            let mut of_entry = sums.target_of_each(self.ctx)?;
+            if [before, after] != [1, 1] {
+                let group = |k| of_entry.at(k / after % pattern.nnz());
+                of_entry = Indices::tabulate(self.ctx, len, sums.targets(), group)?;
+            }
+            Segments::new(self.ctx, sums.targets(), of_entry)
         })
     }
 
@@ -287,7 +285,7 @@ impl Builder<'_> {
         let zeros =
             if stored { None } else { Some(groups.per_group("zeros", |size| positions - size)?) };
         let argmax = ArgmaxPlan {
-            plan: groups.cached("incidence", || segments.incidence())?,
+            plan: groups.cached("incidence", || segments.incidence(self.ctx))?,
             extreme,
             zeros,
         };

@@ -2,36 +2,106 @@
 
 use std::ops::Range;
 
+use num_bigint::BigUint;
+use num_traits::ToPrimitive;
+
 use super::builder::{Builder, Sparse, Value};
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::indices::Indices;
-use crate::pattern::{Entries, Format, Layout, Pattern};
+use crate::indices::{Bits, Indices, Positions};
+use crate::pattern::{Derived, Entries, Format, Layout, Pattern};
 use crate::plan::Remap;
 use crate::program::Var;
-use crate::shape;
 use crate::structure::Structure;
+use crate::{memory, shape};
 
-/// The pattern of `entries`, whose values come from the slots `src` of `source`, or from all.
+/// The pattern of `entries`, whose values come from the slots `src` of `source`.
 pub(super) fn rebuilt(
     ctx: &Context,
     source: &Pattern,
-    src: Option<Indices>,
+    src: Positions,
     entries: &Entries,
     format: Format,
 ) -> Result<(Pattern, Remap)> {
-    let (pattern, slots) = Pattern::with_slots(ctx, entries, format)?;
-    let remap = Remap::new(source.nnz(), src, pattern.nnz(), slots);
-    Ok((pattern, remap))
+    let (pattern, remap) = Pattern::from_entries(ctx, entries, format)?;
+    Ok((pattern, remap.after(ctx, source.nnz(), src)?))
+}
+
+/// The pattern of the entries whose flags are set, in the format that it inherits.
+pub(super) fn filtered(ctx: &Context, source: &Pattern, flags: Bits) -> Result<(Pattern, Remap)> {
+    let (format, kept) =
+        (source.format().inherited(source.ndim()), Positions::Flagged(flags.clone()));
+    let Some(entries) = source.ordered() else {
+        return rebuilt(ctx, source, kept.clone(), &source.entries(ctx)?.take(ctx, &kept)?, format);
+    };
+    let (pattern, remap) = entries.filter(ctx, &flags)?.finish(ctx, format, true)?;
+    Ok((pattern, remap.after(ctx, source.nnz(), kept)?))
+}
+
+/// The same positions in `format`.
+pub(super) fn converted(
+    ctx: &Context,
+    pattern: &Pattern,
+    format: Format,
+) -> Result<Derived<Remap>> {
+    if pattern.format() == format {
+        return Ok(Derived { pattern: pattern.clone(), plan: Remap::identity(pattern.nnz()) });
+    }
+    pattern.derive("format", &format.key(), &[], || match pattern.ordered() {
+        Some(entries) => entries.finish(ctx, format, true),
+        None => Pattern::from_entries(ctx, &pattern.entries(ctx)?, format),
+    })
 }
 
 /// The gather of each stored position's place in a dense array of shape `target`, which
 /// broadcasts to the pattern's.
-pub(super) fn places(pattern: &Pattern, target: &[usize]) -> Result<Remap> {
+pub(super) fn places(ctx: &Context, pattern: &Pattern, target: &[usize]) -> Result<Remap> {
     pattern.cached("places", target, &[], || {
         let count = shape::count(target)?;
-        Ok(Remap::gather(count, pattern.entries()?.offsets_in(target)?))
+        let mut varying = (0..target.len()).filter(|&dim| target[dim] != 1);
+        let places = match (pattern.ordered(), varying.next(), varying.next()) {
+            (Some(entries), Some(dim), None) => match (entries.dim(dim), entries.offsets()) {
+                (0, Some(offsets)) => Positions::Repeats(offsets.clone()),
+                (axis, _) => entries.along(axis).clone().into(),
+            },
+            _ => pattern.entries(ctx)?.offsets_in(ctx, target)?.into(),
+        };
+        Ok(Remap::gather(count, places))
     })
+}
+
+/// The positions in `new` that have the same row-major numbers.
+pub(super) fn renumbered(ctx: &Context, old: &Entries, new: &[usize]) -> Result<Entries> {
+    let long =
+        |shape: &[usize]| (0..shape.len()).filter(|&dim| shape[dim] != 1).collect::<Vec<_>>();
+    let (old_long, new_long) = (long(old.shape()), long(new));
+    if shape::select(old.shape(), &old_long) == shape::select(new, &new_long) {
+        let mut coords = match new_long.len() < new.len() {
+            true => vec![Indices::tabulate(ctx, old.len(), 0, |_| 0)?; new.len()],
+            false => old.coords()[..new.len()].to_vec(),
+        };
+        new_long
+            .iter()
+            .zip(old_long)
+            .for_each(|(&to, from)| coords[to] = old.coords()[from].clone());
+        return Ok(Entries::new(new.to_vec(), coords, old.len()));
+    }
+    if shape::count(new).is_ok() {
+        return Entries::from_numbers(ctx, new, &old.offsets_in(ctx, old.shape())?);
+    }
+    let mut coords =
+        new.iter().map(|_| memory::reserved(old.len())).collect::<Result<Vec<Vec<usize>>>>()?;
+    for entry in 0..old.len() {
+        let sizes = old.shape().iter().enumerate();
+        let mut number =
+            sizes.fold(BigUint::ZERO, |number, (dim, &size)| number * size + old.at(dim, entry));
+        for (coords, &size) in coords.iter_mut().zip(new).rev() {
+            coords.push((&number % size).to_usize().unwrap_or(0));
+            number /= size;
+        }
+    }
+    let coords = coords.iter().zip(new).map(|(coords, &size)| Indices::from_slice(coords, size));
+    Ok(Entries::new(new.to_vec(), coords.collect::<Result<_>>()?, old.len()))
 }
 
 /// The smallest run of dimensions that holds both.
@@ -51,23 +121,22 @@ pub(super) fn absorbed(
     let ((batch, before), (after, dense)) =
         (batch.split_at(dims.start), dense.split_at(dims.end - own.end));
     if dims == own {
-        return Ok((structure.clone(), Remap::new(pattern.nnz(), None, pattern.nnz(), None)));
+        return Ok((structure.clone(), Remap::identity(pattern.nnz())));
     }
     let derived =
         pattern.derive("absorb", &[&[before.len()], before, after].concat(), &[], || {
-            let old = pattern.entries()?;
+            let old = pattern.entries(ctx)?;
             let grid = [before, &[old.len()], after].concat();
-            let copies = Entries::from_numbers(&grid, shape::count(&grid)?, |k| k)?;
+            let copies = Entries::all(ctx, &grid)?;
             let (first, last) = (before.len(), before.len() + pattern.ndim());
-            let entries = Entries::from_fn(
-                &structure.shape()[dims.clone()],
-                copies.len(),
-                |dim, k| match dim {
-                    _ if dim < first => copies.at(dim, k),
-                    _ if dim < last => old.at(dim - first, copies.at(first, k)),
-                    _ => copies.at(dim - last + first + 1, k),
-                },
-            )?;
+            let entries =
+                Entries::from_fn(ctx, &structure.shape()[dims.clone()], copies.len(), |dim, k| {
+                    match dim {
+                        _ if dim < first => copies.at(dim, k),
+                        _ if dim < last => old.at(dim - first, copies.at(first, k)),
+                        _ => copies.at(dim - last + first + 1, k),
+                    }
+                })?;
             Pattern::from_entries(ctx, &entries, Layout::Coo.into())
         })?;
     Ok((
@@ -116,20 +185,20 @@ impl Builder<'_> {
             return Ok(sparse);
         }
         let derived = pattern.derive("spread", target, &[], || {
-            let old = pattern.entries()?;
+            let old = pattern.entries(self.ctx)?;
             let sizes = pattern.shape().iter().zip(target);
             let mut grid: Vec<_> =
                 sizes.map(|(&own, &size)| if own == size { 1 } else { size }).collect();
             grid.push(old.len());
-            let copies = Entries::from_numbers(&grid, shape::count(&grid)?, |k| k)?;
+            let copies = Entries::all(self.ctx, &grid)?;
             let src = &copies.coords()[target.len()];
-            let entries = Entries::from_fn(target, copies.len(), |dim, k| {
+            let entries = Entries::from_fn(self.ctx, target, copies.len(), |dim, k| {
                 copies.at(dim, k) + old.at(dim, src.at(k))
             })?;
             rebuilt(
                 self.ctx,
                 pattern,
-                Some(src.clone()),
+                src.clone().into(),
                 &entries,
                 pattern.format().inherited(target.len()),
             )
@@ -138,13 +207,10 @@ impl Builder<'_> {
     }
 
     pub fn convert(&mut self, sparse: Sparse, format: Format) -> Result<Sparse> {
-        let pattern = sparse.pattern();
-        if pattern.format() == format {
+        if sparse.pattern().format() == format {
             return Ok(sparse);
         }
-        let derived = pattern.derive("format", &format.key(), &[], || {
-            Pattern::from_entries(self.ctx, &pattern.entries()?, format)
-        })?;
+        let derived = converted(self.ctx, sparse.pattern(), format)?;
         self.moved(&sparse, derived)
     }
 
@@ -159,7 +225,7 @@ impl Builder<'_> {
 
     pub fn densify(&mut self, sparse: &Sparse) -> Result<Var> {
         let Structure { pattern, batch, dense } = &sparse.structure;
-        let plan = places(pattern, pattern.shape())?.transposed();
+        let plan = places(self.ctx, pattern, pattern.shape())?.transposed();
         self.copy(&sparse.flat(), &plan, [batch, dense], sparse.shape())
     }
 
@@ -167,7 +233,7 @@ impl Builder<'_> {
     /// the stored positions: `[batch…, nnz, dense…]`, with the array's own batch and dense sizes.
     pub fn sample(&mut self, array: &Var, structure: &Structure) -> Result<Var> {
         let (dims, shape) = (structure.sparse_dims(), &array.shape);
-        let plan = places(&structure.pattern, &shape[dims.clone()])?;
+        let plan = places(self.ctx, &structure.pattern, &shape[dims.clone()])?;
         self.remap(array, &plan, [&shape[..dims.start], &shape[dims.end..]])
     }
 }

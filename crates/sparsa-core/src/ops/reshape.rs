@@ -5,13 +5,12 @@ use num_traits::{ToPrimitive, Zero};
 
 use super::Planned;
 use super::builder::{Builder, Sparse, plan};
-use super::regroup::rebuilt;
+use super::regroup::renumbered;
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::indices::Indices;
-use crate::pattern::{Entries, Pattern};
+use crate::pattern::Pattern;
+use crate::shape;
 use crate::structure::Structure;
-use crate::{memory, shape};
 
 /// Reorders the dimensions.
 pub fn permute(ctx: &Context, a: &Structure, dims: &[i64]) -> Result<Planned> {
@@ -145,13 +144,8 @@ impl Builder<'_> {
             return Ok(Sparse::new(pattern.clone(), batch, dense, sparse.flat()));
         }
         let derived = pattern.derive("reshape", new, &[], || {
-            rebuilt(
-                self.ctx,
-                pattern,
-                None,
-                &renumbered(&pattern.entries()?, new)?,
-                pattern.format().inherited(new.len()),
-            )
+            let entries = renumbered(self.ctx, &pattern.entries(self.ctx)?, new)?;
+            Pattern::from_entries(self.ctx, &entries, pattern.format().inherited(new.len()))
         })?;
         let values = self.remap_values(sparse, &derived.plan)?;
         Ok(Sparse::new(derived.pattern, batch, dense, values))
@@ -183,7 +177,11 @@ impl Builder<'_> {
             return self.flip(&moved);
         }
         let derived = pattern.derive("permute", &inner, &[], || {
-            Pattern::from_entries(self.ctx, &pattern.entries()?.project(&inner), pattern.format())
+            Pattern::from_entries(
+                self.ctx,
+                &pattern.entries(self.ctx)?.project(&inner),
+                pattern.format(),
+            )
         })?;
         self.moved(&moved, derived)
     }
@@ -196,25 +194,4 @@ impl Builder<'_> {
         let values = sparse.flat().reshaped([blocks, rows, cols, shape::count(dense)?]);
         Ok(sparse.with(pattern.flipped()?, self.permute(&values, &[0, 2, 1, 3])))
     }
-}
-
-/// The positions in `new` that have the same row-major numbers.
-fn renumbered(old: &Entries, new: &[usize]) -> Result<Entries> {
-    if shape::count(new).is_ok() {
-        let numbers = old.offsets_in(old.shape())?;
-        return Entries::from_numbers(new, old.len(), |entry| numbers.at(entry));
-    }
-    let mut coords =
-        new.iter().map(|_| memory::reserved(old.len())).collect::<Result<Vec<Vec<usize>>>>()?;
-    for entry in 0..old.len() {
-        let sizes = old.shape().iter().enumerate();
-        let mut number =
-            sizes.fold(BigUint::ZERO, |number, (dim, &size)| number * size + old.at(dim, entry));
-        for (coords, &size) in coords.iter_mut().zip(new).rev() {
-            coords.push((&number % size).to_usize().unwrap_or(0));
-            number /= size;
-        }
-    }
-    let coords = coords.iter().zip(new).map(|(coords, &size)| Indices::from_slice(coords, size));
-    Ok(Entries::new(new.to_vec(), coords.collect::<Result<_>>()?, old.len()))
 }

@@ -1,55 +1,25 @@
-//! Indexing a pattern, at a cost in proportion to the indices, the rows that are looked at and the
-//! result.
+//! Indexing a pattern in general: index arrays of any joint shape, blocks, and huge dimensions.
 
 use std::ops::Range;
 
 use super::regroup::rebuilt;
-use super::subscript::{Origin, Pick, Selection};
+use super::select::Request;
+use super::subscript::{Pick, step_of};
 use crate::error::Result;
 use crate::executor::Context;
-use crate::indices::{Indices, at_or_identity};
-use crate::pattern::{Derived, Entries, Lanes, Pattern};
+use crate::indices::{Grouped, Indices, at_or_identity, group};
+use crate::pattern::{Entries, Layout, Pattern};
 use crate::plan::Remap;
 use crate::{memory, shape};
 
-/// The pattern of `pattern[selection]`, where the pattern holds the dimensions `dims`.
-pub(super) fn select(
-    ctx: &Context,
-    pattern: &Pattern,
-    selection: &Selection,
-    dims: Range<usize>,
-    origins: &[Origin],
-) -> Result<Derived<Remap>> {
-    let picks = &selection.picks[dims.clone()];
-    let local = |origin: &Origin| {
-        if let Origin::Range(dim) = origin { Some(dim - dims.start) } else { None }
+pub(super) fn search(request: &Request) -> Result<(Pattern, Remap)> {
+    let &Request { ctx, pattern, picks, joint, origins, shape, format } = request;
+    let (slots, entries) = if shape.contains(&0) {
+        (Indices::from_slice(&[], 0)?, Entries::from_fn(ctx, shape, 0, |_, _| 0)?)
+    } else {
+        Search::new(ctx, pattern, picks, joint)?.run(origins, shape)?
     };
-    let origins_here: Vec<_> = origins.iter().map(local).collect();
-    let shape = selection.sizes(origins);
-    pattern.derive("index", &key(picks, &origins_here, &shape), &[], || {
-        let joint = if origins.contains(&Origin::Joint) { &selection.joint[..] } else { &[] };
-        let (slots, entries) = if shape.contains(&0) {
-            (Indices::from_slice(&[], 0)?, Entries::from_fn(&shape, 0, |_, _| 0)?)
-        } else {
-            Search::new(ctx, pattern, picks, joint)?.run(&origins_here, &shape)?
-        };
-        rebuilt(ctx, pattern, Some(slots), &entries, pattern.format().inherited(shape.len()))
-    })
-}
-
-fn key(picks: &[Pick], origins: &[Option<usize>], shape: &[usize]) -> Vec<usize> {
-    let mut key = [&[shape.len(), origins.len()], shape].concat();
-    key.extend(origins.iter().map(|origin| origin.unwrap_or(usize::MAX)));
-    for pick in picks {
-        match pick {
-            &Pick::One(at) => key.extend([0, at]),
-            &Pick::Range { start, step, len } => key.extend([1, start, step as usize, len]),
-            Pick::Points { shape, points } => {
-                key.extend([2, shape.len()].iter().chain(shape).chain(points))
-            }
-        }
-    }
-    key
+    rebuilt(ctx, pattern, slots.into(), &entries, format)
 }
 
 /// Index arrays that vary along the same joint axes, as a table from source positions to places.
@@ -95,14 +65,15 @@ impl Table {
             _ => None,
         });
         let arrays: Vec<_> = arrays.collect();
-        let point = |axis: usize, k| arrays[axis].1[shape::offset(k, &grid, &arrays[axis].0)];
-        let wanted = Entries::from_fn(&shape::select(sizes, &dims), shape::count(&grid)?, point)?;
-        let (distinct, rank) = wanted.distinct(ctx)?;
-        let rank = rank.map_or_else(|| Indices::from_fn(wanted.len(), wanted.len(), |k| k), Ok)?;
-        let (offsets, places) = Lanes::order(distinct.len(), &rank)?;
+        let point = |axis: usize, k| arrays[axis].1.at(shape::offset(k, &grid, &arrays[axis].0));
+        let wanted =
+            Entries::from_fn(ctx, &shape::select(sizes, &dims), shape::count(&grid)?, point)?;
+        let (distinct, arrangement) = wanted.distinct(ctx)?;
+        let rank = arrangement.remap().target_of_each(ctx)?;
+        let Grouped { offsets, order: places, .. } = group(ctx, distinct.len(), &rank, None)?;
         let direct = match *wanted.shape() {
             [size] if Entries::is_crowded(&[size], wanted.len()) => {
-                Some(Lanes::order(size, &wanted.coords()[0])?.0)
+                Some(group(ctx, size, &wanted.coords()[0], None)?.offsets)
             }
             _ => None,
         };
@@ -129,19 +100,6 @@ fn within(coords: &Indices, range: Range<usize>, low: usize, high: usize) -> Ran
     start..coords.lower_bound(start..range.end, high + 1)
 }
 
-/// Which step of a range reaches `at`, if one does.
-fn step_of(at: usize, start: usize, step: i64, len: usize) -> Option<usize> {
-    let distance = at as i64 - start as i64;
-    let steps = if step == 1 {
-        distance
-    } else if distance % step == 0 {
-        distance / step
-    } else {
-        return None;
-    };
-    usize::try_from(steps).ok().filter(|&steps| steps < len)
-}
-
 struct Search<'a> {
     picks: &'a [Pick],
     joint: &'a [usize],
@@ -162,9 +120,11 @@ impl<'a> Search<'a> {
         let by_column = pattern.layout().is_by_column() && picks[0].is_all(pattern.shape()[0]);
         let order: Vec<_> = if by_column { vec![1, 0] } else { (0..pattern.ndim()).collect() };
         let (entries, slots) = pattern.cached("sorted", &order, &[], || {
-            let (sorted, rank) = pattern.entries()?.project(&order).distinct(ctx)?;
-            let slots = rank.map(|rank| Lanes::order(rank.len(), &rank)).transpose()?;
-            Ok((sorted.project(&order), slots.and_then(|slots| slots.1)))
+            if pattern.layout() == Layout::Coo {
+                return Ok((pattern.entries(ctx)?, None));
+            }
+            let (sorted, arrangement) = pattern.entries(ctx)?.project(&order).distinct(ctx)?;
+            Ok((sorted.project(&order), arrangement.remap().transposed().destinations(ctx)?))
         })?;
         Ok(Self {
             picks,
@@ -301,12 +261,14 @@ impl<'a> Search<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Layout;
 
     #[test]
     fn listed_positions_are_found_without_walking_their_rows() {
         let ctx = Context::default();
-        let list = |points: [usize; 4]| Pick::Points { shape: vec![4], points: points.to_vec() };
+        let list = |points: [usize; 4]| Pick::Points {
+            shape: vec![4],
+            points: Indices::from_slice(&points, 100).unwrap(),
+        };
         let looked_at = |shape: &[usize], layout: Layout, picks: &[Pick]| {
             let flags = vec![1; shape.iter().product()];
             let pattern = Pattern::from_mask(&ctx, shape, &flags, layout.into()).unwrap();

@@ -72,16 +72,17 @@ impl Dims {
 
 fn masked(ctx: &Context, patterns: [&Pattern; 3]) -> Result<Arc<SpgemmPlan>> {
     let dims = Dims::new(patterns[0].shape(), patterns[1].shape());
-    let [a, x, y] = [patterns[0].entries()?, patterns[1].entries()?, patterns[2].entries()?];
+    let [a, x, y] =
+        [patterns[0].entries(ctx)?, patterns[1].entries(ctx)?, patterns[2].entries(ctx)?];
     let (i, i_of) = Entries::number_jointly(ctx, &[a.project(&dims.i), y.project(&dims.i)])?;
     let (k, k_of) = Entries::number_jointly(ctx, &[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
     let (j, j_of) = Entries::number_jointly(ctx, &[x.project(&dims.j), y.project(&dims.j)])?;
     let matrices = [
-        SpmmPlan::from_coordinates([i.count, k.count], &i_of[0], &k_of[0])?,
-        SpmmPlan::from_coordinates([k.count, j.count], &k_of[1], &j_of[0])?,
-        SpmmPlan::from_coordinates([i.count, j.count], &i_of[1], &j_of[1])?,
+        SpmmPlan::from_coordinates(ctx, [i.count, k.count], &i_of[0], &k_of[0])?,
+        SpmmPlan::from_coordinates(ctx, [k.count, j.count], &k_of[1], &j_of[0])?,
+        SpmmPlan::from_coordinates(ctx, [i.count, j.count], &i_of[1], &j_of[1])?,
     ];
-    SpgemmPlan::masked(matrices).map(Arc::new)
+    SpgemmPlan::masked(ctx, matrices).map(Arc::new)
 }
 
 fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<SpgemmPlan>)> {
@@ -90,19 +91,21 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
     if format.layout() == Layout::Csr
         && sizes.iter().all(|&size| Entries::is_crowded(&[size], left.nnz() + right.nnz()))
     {
-        let (a, x) = (SpmmPlan::of_matrix(left)?, SpmmPlan::of_matrix(right)?);
+        let (a, x) = (SpmmPlan::of_matrix(ctx, left)?, SpmmPlan::of_matrix(ctx, right)?);
         let (lanes, terms) = SpgemmPlan::symbolic(ctx, &a, &x)?;
         let pattern = Pattern::from_lanes(&[sizes[0], sizes[3]], format, lanes)?;
-        let plan = SpgemmPlan::new([a, x, SpmmPlan::of_matrix(&pattern)?], terms);
+        let plan = SpgemmPlan::new([a, x, SpmmPlan::of_matrix(ctx, &pattern)?], terms);
         return Ok((pattern, Arc::new(plan)));
     }
-    let (dims, a, x) = (Dims::new(left.shape(), right.shape()), left.entries()?, right.entries()?);
+    let (dims, a, x) =
+        (Dims::new(left.shape(), right.shape()), left.entries(ctx)?, right.entries(ctx)?);
     let (i, j) = (a.project(&dims.i).number(ctx)?, x.project(&dims.j).number(ctx)?);
     let (k, k_of) = Entries::number_jointly(ctx, &[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
-    let a = SpmmPlan::from_coordinates([i.count, k.count], &i.of_entry, &k_of[0])?;
-    let x = SpmmPlan::from_coordinates([k.count, j.count], &k_of[1], &j.of_entry)?;
+    let a = SpmmPlan::from_coordinates(ctx, [i.count, k.count], &i.of_entry, &k_of[0])?;
+    let x = SpmmPlan::from_coordinates(ctx, [k.count, j.count], &k_of[1], &j.of_entry)?;
     let (lanes, terms) = SpgemmPlan::symbolic(ctx, &a, &x)?;
-    let (rows, cols) = (i.positions(&lanes.lane_of_each()?)?, j.positions(lanes.indices())?);
+    let (rows, cols) =
+        (i.positions(ctx, &lanes.lane_of_each(ctx)?)?, j.positions(ctx, lanes.indices())?);
     let both = Entries::new(
         [rows.shape(), cols.shape()].concat(),
         [rows.coords(), cols.coords()].concat(),

@@ -1,7 +1,12 @@
 //! NumPy's indexing rules, resolved against a shape.
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use crate::error::{Error, ErrorKind, Result};
-use crate::pattern::true_positions;
+use crate::executor::Context;
+use crate::indices::{Bits, Indices, Positions};
+use crate::pattern::{Entries, IndexSlice};
 use crate::shape;
 
 /// One item between the brackets of `a[…]`.
@@ -28,14 +33,14 @@ pub enum Subscript {
         /// The shape of the array.
         shape: Vec<usize>,
         /// Its elements in row-major order.
-        indices: Vec<i64>,
+        indices: Arc<Vec<i64>>,
     },
     /// The positions at which a mask over as many dimensions is true.
     Mask {
         /// The shape of the mask.
         shape: Vec<usize>,
         /// Its elements in row-major order; all but 0 are true.
-        flags: Vec<u8>,
+        flags: Arc<Vec<u8>>,
     },
 }
 
@@ -64,7 +69,7 @@ pub(super) enum Pick {
     /// `shape` broadcasts to the joint shape.
     Points {
         shape: Vec<usize>,
-        points: Vec<usize>,
+        points: Indices,
     },
 }
 
@@ -72,6 +77,54 @@ impl Pick {
     pub fn is_all(&self, size: usize) -> bool {
         *self == Self::Range { start: 0, step: 1, len: size }
     }
+
+    /// How many positions it takes.
+    pub fn len(&self) -> usize {
+        match self {
+            Self::One(_) => 1,
+            Self::Range { len, .. } => *len,
+            Self::Points { points, .. } => points.len(),
+        }
+    }
+
+    /// Its positions, if they are consecutive and no array.
+    pub fn as_range(&self) -> Option<Range<usize>> {
+        match *self {
+            Self::One(at) => Some(at..at + 1),
+            Self::Range { start, step: 1, len } => Some(start..start + len),
+            _ => None,
+        }
+    }
+
+    /// The elements of an array.
+    pub fn points(&self) -> Option<&Indices> {
+        if let Self::Points { points, .. } = self { Some(points) } else { None }
+    }
+
+    /// Its positions in a dimension of `size`.
+    pub fn listed(&self, ctx: &Context, size: usize) -> Result<Indices> {
+        match *self {
+            Self::One(at) => Indices::from_slice(&[at], size),
+            Self::Range { start, step, len } => {
+                Indices::tabulate(ctx, len, size, |k| (start as i64 + k as i64 * step) as usize)
+            }
+            Self::Points { ref points, .. } => Ok(points.clone()),
+        }
+    }
+}
+
+/// Which step of a range reaches `at`, if one does.
+#[inline]
+pub(super) fn step_of(at: usize, start: usize, step: i64, len: usize) -> Option<usize> {
+    let distance = at as i64 - start as i64;
+    let steps = if step == 1 {
+        distance
+    } else if distance % step == 0 {
+        distance / step
+    } else {
+        return None;
+    };
+    usize::try_from(steps).ok().filter(|&steps| steps < len)
 }
 
 /// Where a run of the result's dimensions comes from.
@@ -104,6 +157,15 @@ fn position(index: i64, dim: usize, size: usize) -> Result<usize> {
         .ok_or_else(|| Error::index(index, dim, size))
 }
 
+fn positions(ctx: &Context, indices: &[i64], dim: usize, size: usize) -> Result<Indices> {
+    IndexSlice::I64(indices).validated(ctx, dim, size).or_else(|_| {
+        indices.iter().try_for_each(|&index| position(index, dim, size).map(drop))?;
+        Indices::tabulate(ctx, indices.len(), size, |k| {
+            position(indices[k], dim, size).unwrap_or(0)
+        })
+    })
+}
+
 fn range(start: Option<i64>, stop: Option<i64>, step: i64, size: usize) -> Result<Pick> {
     if step == 0 {
         return Err(Error::value("a slice's step", 0, "it cannot be zero"));
@@ -123,7 +185,7 @@ fn range(start: Option<i64>, stop: Option<i64>, step: i64, size: usize) -> Resul
 }
 
 impl Selection {
-    pub fn new(sizes: &[usize], subscripts: &[Subscript]) -> Result<Self> {
+    pub fn new(ctx: &Context, sizes: &[usize], subscripts: &[Subscript]) -> Result<Self> {
         let used: usize = subscripts.iter().map(Subscript::dims).sum();
         let ellipses = subscripts.iter().filter(|item| **item == Subscript::Ellipsis).count();
         if used > sizes.len() {
@@ -149,9 +211,9 @@ impl Selection {
             }
             match item {
                 Subscript::Ellipsis => {
-                    (used..sizes.len()).try_for_each(|_| this.push(&Subscript::ALL, sizes))?
+                    (used..sizes.len()).try_for_each(|_| this.push(ctx, &Subscript::ALL, sizes))?
                 }
-                _ => this.push(item, sizes)?,
+                _ => this.push(ctx, item, sizes)?,
             }
         }
         for pick in &mut this.picks {
@@ -162,7 +224,7 @@ impl Selection {
         Ok(this)
     }
 
-    fn push(&mut self, item: &Subscript, sizes: &[usize]) -> Result<()> {
+    fn push(&mut self, ctx: &Context, item: &Subscript, sizes: &[usize]) -> Result<()> {
         let dim = self.picks.len();
         match item {
             Subscript::Ellipsis | Subscript::NewAxis => self.origins.push(Origin::New),
@@ -173,12 +235,9 @@ impl Selection {
             }
             Subscript::Array { shape, indices } => {
                 self.widen(shape, shape, indices.len())?;
-                let points = indices
-                    .iter()
-                    .map(|&index| position(index, dim, sizes[dim]))
-                    .collect::<Result<Vec<_>>>()?;
+                let points = positions(ctx, indices, dim, sizes[dim])?;
                 self.picks.push(if shape.is_empty() {
-                    Pick::One(points[0])
+                    Pick::One(points.at(0))
                 } else {
                     Pick::Points { shape: shape.clone(), points }
                 });
@@ -190,15 +249,14 @@ impl Selection {
                         "a mask of shape {shape:?} does not match the sizes {covered:?}"
                     ));
                 }
-                let kept = true_positions(flags)?;
+                let kept = Positions::Flagged(Bits::passing(ctx, flags, |flag| flag != 0)?);
                 self.widen(&[kept.len()], shape, flags.len())?;
-                for (&stride, &size) in shape::strides(shape).iter().zip(shape) {
-                    let points = kept
-                        .iter()
-                        .map(|at| at.checked_div(stride).map_or(0, |above| above % size))
-                        .collect();
-                    self.picks.push(Pick::Points { shape: vec![kept.len()], points });
-                }
+                let entries = Entries::from_numbers(ctx, shape, &kept.listed(ctx, flags.len())?)?;
+                let pick = |points: &Indices| Pick::Points {
+                    shape: vec![kept.len()],
+                    points: points.clone(),
+                };
+                self.picks.extend(entries.coords().iter().map(pick));
             }
         }
         Ok(())

@@ -3,14 +3,15 @@
 use super::Planned;
 use super::build::diagonal_extent;
 use super::builder::{Builder, Sparse, plan};
-use super::regroup::rebuilt;
+use super::regroup::{filtered, rebuilt};
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::indices::Indices;
-use crate::pattern::Entries;
-use crate::shape;
+use crate::indices::{Bits, Index, Positions};
+use crate::pattern::{Entries, Pattern};
+use crate::plan::Remap;
 use crate::structure::Structure;
 use crate::typing::Typing;
+use crate::{shape, with_indices};
 
 fn need_matrices(a: &Structure) -> Result<()> {
     if a.ndim() < 2 {
@@ -34,7 +35,7 @@ fn band(ctx: &Context, name: &'static str, a: &Structure, offsets: [i64; 2]) -> 
     plan(ctx, name, |b| {
         let sparse = b.sparse(a);
         need_matrices(a)?;
-        let result = b.band(name, sparse, offsets, |entries| entries)?;
+        let result = b.band(sparse, offsets)?;
         b.inherit(result, &a.pattern)
     })
 }
@@ -67,43 +68,76 @@ impl Builder<'_> {
         let others = (0..sparse.structure.ndim()).filter(|dim| !dims.contains(dim));
         let moved =
             self.reorder(sparse, &others.chain(dims.iter().copied()).collect::<Vec<_>>())?;
-        self.band("diagonal", moved, [offset; 2], |entries| {
-            let lead = entries.shape().len() - 2;
-            let len =
-                diagonal_extent([entries.shape()[lead], entries.shape()[lead + 1]], offset)[2];
-            let along = entries.coords()[lead + usize::from(offset < 0)].clone();
-            let coords = [&entries.coords()[..lead], &[along]].concat();
-            Entries::new([&entries.shape()[..lead], &[len]].concat(), coords, entries.len())
-        })
-    }
-
-    /// Keeps the diagonals from `low` to `high` of the last two dimensions, and lets `finish`
-    /// place them as the operation `name` does.
-    pub(super) fn band(
-        &mut self,
-        name: &'static str,
-        sparse: Sparse,
-        [low, high]: [i64; 2],
-        finish: impl FnOnce(Entries) -> Entries,
-    ) -> Result<Sparse> {
-        let ndim = sparse.structure.ndim();
-        let sparse = self.absorb(sparse, ndim - 2..ndim)?;
-        let pattern = sparse.pattern();
-        let derived = pattern.derive(name, &[low as usize, high as usize], &[], || {
-            let (entries, row) = (pattern.entries()?, pattern.ndim() - 2);
-            let offset = |k: usize| entries.at(row + 1, k) as i64 - entries.at(row, k) as i64;
-            let kept: Vec<_> =
-                (0..entries.len()).filter(|&k| (low..=high).contains(&offset(k))).collect();
-            let kept = Indices::from_slice(&kept, entries.len())?;
-            let entries = finish(entries.take(&kept)?);
-            rebuilt(
-                self.ctx,
-                pattern,
-                Some(kept),
-                &entries,
-                pattern.format().inherited(entries.shape().len()),
-            )
-        })?;
+        let ndim = moved.structure.ndim();
+        let sparse = self.absorb(moved, ndim - 2..ndim)?;
+        let make = || on_diagonal(self.ctx, sparse.pattern(), offset);
+        let derived = sparse.pattern().derive("diagonal", &[offset as usize], &[], make)?;
         self.moved(&sparse, derived)
     }
+
+    /// Keeps the diagonals from `low` to `high` of the last two dimensions.
+    pub(super) fn band(&mut self, sparse: Sparse, [low, high]: [i64; 2]) -> Result<Sparse> {
+        let ndim = sparse.structure.ndim();
+        let sparse = self.absorb(sparse, ndim - 2..ndim)?;
+        let make = || in_band(self.ctx, sparse.pattern(), [low, high]);
+        let derived = sparse.pattern().derive("band", &[low as usize, high as usize], &[], make)?;
+        self.moved(&sparse, derived)
+    }
+}
+
+/// Which entries lie on the diagonals from `low` to `high` of the last two dimensions.
+fn band_flags(ctx: &Context, entries: &Entries, [low, high]: [i64; 2]) -> Result<Bits> {
+    let [.., rows, cols] = entries.coords() else { unreachable!("there are two dimensions") };
+    Bits::from_fn(ctx, entries.len(), 8, &|range, flags| {
+        with_indices!(rows, rows => with_indices!(cols, cols => {
+            for ((flag, row), col) in flags.iter_mut().zip(&rows[range.start..]).zip(&cols[range.start..]) {
+                *flag = (low..=high).contains(&(col.get() as i64 - row.get() as i64)).into();
+            }
+        }));
+    })
+}
+
+fn in_band(ctx: &Context, pattern: &Pattern, [low, high]: [i64; 2]) -> Result<(Pattern, Remap)> {
+    let Some(entries) = pattern.ordered().filter(|entries| entries.offsets().is_some()) else {
+        return filtered(ctx, pattern, band_flags(ctx, &pattern.entries(ctx)?, [low, high])?);
+    };
+    let (extent, indices) = (entries.sizes[1], entries.along(1));
+    let [low, high] = match entries.dim(0) {
+        0 => [low, high],
+        _ => [high, low].map(i64::saturating_neg),
+    };
+    let (kept, runs) = entries.trim(ctx, |lane| {
+        let all = entries.narrow(0..0, 0, lane..lane + 1);
+        let first_from = |offset: i64| match (lane as i64).saturating_add(offset) {
+            ..=0 => all.start,
+            index if index as usize >= extent => all.end,
+            index => indices.lower_bound(all.clone(), index as usize),
+        };
+        first_from(low)..first_from(high.saturating_add(1))
+    })?;
+    let (result, remap) = kept.finish(ctx, pattern.format().inherited(2), true)?;
+    Ok((result, remap.after(ctx, pattern.nnz(), runs)?))
+}
+
+/// The diagonal `offset` of the last two dimensions, as one dimension.
+fn on_diagonal(ctx: &Context, pattern: &Pattern, offset: i64) -> Result<(Pattern, Remap)> {
+    let (lead, matrix) = pattern.shape().split_at(pattern.ndim() - 2);
+    let [row, col, len] = diagonal_extent([matrix[0], matrix[1]], offset);
+    let (slots, coords) = match pattern.ordered().filter(|entries| entries.offsets().is_some()) {
+        Some(entries) => {
+            let (found, slots) =
+                entries.find_all(ctx, len, |axis, k| [row, col][entries.dim(axis)] + k)?;
+            (slots.into(), vec![Positions::Flagged(found).listed(ctx, len)?])
+        }
+        None => {
+            let entries = pattern.entries(ctx)?;
+            let kept = Positions::Flagged(band_flags(ctx, &entries, [offset; 2])?);
+            let dims: Vec<_> =
+                (0..lead.len()).chain([lead.len() + usize::from(offset < 0)]).collect();
+            let coords = entries.project(&dims).take(ctx, &kept)?.coords().to_vec();
+            (kept, coords)
+        }
+    };
+    let entries = Entries::new([lead, &[len]].concat(), coords, Positions::len(&slots));
+    rebuilt(ctx, pattern, slots, &entries, pattern.format().inherited(lead.len() + 1))
 }

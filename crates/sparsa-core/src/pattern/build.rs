@@ -1,13 +1,15 @@
 //! Validating index arrays and turning them into canonical patterns: sorted, without duplicates.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use super::{Compressed, Entries, Format, Lanes, Layout, Pattern, Storage, expand_offsets};
+use super::sort::{Arrangement, canonical, into_lanes};
+use super::{Compressed, Entries, Format, Lanes, Layout, Pattern, Storage};
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::indices::{Index, Indices, at_or_identity};
+use crate::indices::{Bits, Index, Indices, Positions, at_or_identity};
 use crate::plan::Remap;
-use crate::{memory, shape, with_indices, with_width};
+use crate::{memory, shape, with_width};
 
 /// Indices as a user holds them, not yet validated.
 #[derive(Debug, Clone, Copy)]
@@ -49,30 +51,47 @@ impl IndexSlice<'_> {
         most.map_or(0, |most| most.saturating_add(1).max(0) as usize)
     }
 
-    /// A copy, if every index is inside dimension `dim` of `size`. It is the copy that is
-    /// checked, so it is valid even if a foreign owner writes to the source meanwhile.
-    pub(super) fn validated(&self, dim: usize, size: usize) -> Result<Indices> {
-        with_width!(size, I => {
+    /// A copy if every index is below `size`, and otherwise the first that is not. It is the copy that
+    /// is checked, so it is valid even if a foreign owner writes to the source meanwhile.
+    fn copied(&self, ctx: &Context, size: usize) -> Result<Result<Indices, usize>> {
+        let (is_valid, shares) = (AtomicBool::new(true), ctx.split(self.len(), self.len() / 4));
+        let copy = with_width!(size, I => I::share(memory::filled(ctx, shares, &|_, share, out: &mut [I]| {
             // An index that is negative or too wide becomes the greatest, which no dimension holds.
-            let mut copy = memory::reserved::<I>(self.len())?;
-            with_values!(self, values => copy.extend(values.iter().map(|&at| at.try_into().unwrap_or(I::MAX))));
-            if copy.iter().fold(true, |valid, &at| valid & (at < size as I)) {
-                return Ok(I::share(copy));
-            }
-            let position = copy.iter().position(|&at| at >= size as I).unwrap_or(0);
-            Err(Error::index(self.at(position), dim, size))
+            let valid = with_values!(self, values => ctx.isa.dispatch(#[inline(always)] || {
+                out.iter_mut().zip(&values[share]).fold(true, |valid, (out, &at)| {
+                    *out = at.try_into().unwrap_or(I::MAX);
+                    valid & (*out < size as I)
+                })
+            }));
+            is_valid.fetch_and(valid, Ordering::Relaxed);
+        })?));
+        Ok(match is_valid.into_inner() {
+            true => Ok(copy),
+            false => Err(copy.iter().position(|at| at >= size).unwrap_or(0)),
         })
+    }
+
+    /// A copy, if every index is inside dimension `dim` of `size`.
+    pub(crate) fn validated(&self, ctx: &Context, dim: usize, size: usize) -> Result<Indices> {
+        self.copied(ctx, size)?.map_err(|position| Error::index(self.at(position), dim, size))
     }
 
     /// A copy, if these are the offsets of `lanes` lanes with `len` entries in all.
     pub(super) fn validated_offsets(
         &self,
+        ctx: &Context,
         name: &'static str,
         lanes: usize,
         len: usize,
     ) -> Result<Indices> {
         if self.len() != lanes + 1 {
             return Err(Error::shape(name, &[self.len()], format!("{} are needed", lanes + 1)));
+        }
+        if let Ok(copy) = self.copied(ctx, len + 1)?
+            && [copy.at(0), copy.at(lanes)] == [0, len]
+            && copy.is_sorted(ctx)
+        {
+            return Ok(copy);
         }
         let (mut fault, mut previous) = (None, 0);
         let copy = Indices::from_fn(self.len(), len, |position| {
@@ -94,7 +113,12 @@ impl IndexSlice<'_> {
 
 impl Entries {
     /// Checks and copies one array of `len` coordinates for each dimension of `shape`.
-    pub fn validate(shape: &[usize], coords: &[IndexSlice], len: usize) -> Result<Self> {
+    pub fn validate(
+        ctx: &Context,
+        shape: &[usize],
+        coords: &[IndexSlice],
+        len: usize,
+    ) -> Result<Self> {
         shape::check(shape)?;
         let lengths: Vec<_> = coords.iter().map(IndexSlice::len).collect();
         if lengths != vec![len; shape.len()] {
@@ -102,7 +126,7 @@ impl Entries {
             return Err(Error::value("indices", format!("of lengths {lengths:?}"), expected));
         }
         let coords = coords.iter().zip(shape).enumerate();
-        let coords = coords.map(|(dim, (coords, &size))| coords.validated(dim, size));
+        let coords = coords.map(|(dim, (coords, &size))| coords.validated(ctx, dim, size));
         Ok(Self::new(shape.to_vec(), coords.collect::<Result<_>>()?, len))
     }
 }
@@ -110,11 +134,12 @@ impl Entries {
 impl Pattern {
     /// The pattern of `entries`, and the remap that sums a value for each into its slot.
     pub fn from_entries(ctx: &Context, entries: &Entries, format: Format) -> Result<(Self, Remap)> {
+        if format.block_len() == 1 {
+            let (pattern, arrangement) = Self::from_blocks(ctx, entries.shape(), format, entries)?;
+            return Ok((pattern, arrangement.remap()));
+        }
         let (pattern, slots) = Self::with_slots(ctx, entries, format)?;
-        let remap = match format.block_len() {
-            1 => Remap::onto(entries.len(), pattern.nnz(), slots),
-            _ => Remap::new(entries.len(), None, pattern.nnz(), slots),
-        };
+        let remap = Remap::new(entries.len(), None, pattern.nnz(), slots);
         Ok((pattern, remap))
     }
 
@@ -124,21 +149,18 @@ impl Pattern {
         entries: &Entries,
         format: Format,
     ) -> Result<(Self, Option<Indices>)> {
-        let shape = entries.shape();
-        if format.layout() == Layout::Coo {
-            let (distinct, slots) = entries.distinct(ctx)?;
-            let storage = Storage::Coordinates(distinct);
-            return Ok((Self::new(shape.to_vec(), format, storage, Weak::new()), slots));
-        }
-        let (grid, block) = (format.grid(shape)?, format.blocksize());
-        let dims = if format.layout().is_by_column() { [1, 0] } else { [0, 1] };
+        let (shape, block) = (entries.shape(), format.blocksize());
         if format.block_len() == 1 {
-            return Self::from_blocks(ctx, shape, format, &entries.project(&dims));
+            let (pattern, arrangement) = Self::from_blocks(ctx, shape, format, entries)?;
+            return Ok((pattern, arrangement.ranks(ctx)?));
         }
-        let block_of = |axis: usize, entry| entries.at(dims[axis], entry) / block[dims[axis]];
-        let blocks = Entries::from_fn(&grid, entries.len(), block_of)?;
-        let (pattern, block_slots) = Self::from_blocks(ctx, shape, format, &blocks)?;
-        let slots = Indices::from_fn(entries.len(), pattern.nnz(), |entry| {
+        format.grid(shape)?;
+        let grid = [0, 1].map(|dim| shape[dim] / block[dim]);
+        let block_of = |dim: usize, entry| entries.at(dim, entry) / block[dim];
+        let blocks = Entries::from_fn(ctx, &grid, entries.len(), block_of)?;
+        let (pattern, arrangement) = Self::from_blocks(ctx, shape, format, &blocks)?;
+        let block_slots = arrangement.ranks(ctx)?;
+        let slots = Indices::tabulate(ctx, entries.len(), pattern.nnz(), |entry| {
             let inside =
                 entries.at(0, entry) % block[0] * block[1] + entries.at(1, entry) % block[1];
             at_or_identity(block_slots.as_ref(), entry) * format.block_len() + inside
@@ -146,17 +168,28 @@ impl Pattern {
         Ok((pattern, Some(slots)))
     }
 
-    /// `blocks` holds the lane of each block and its index along that lane.
+    /// `blocks` holds the coordinates of each block, or without blocks of each entry.
     fn from_blocks(
         ctx: &Context,
         shape: &[usize],
         format: Format,
         blocks: &Entries,
-    ) -> Result<(Self, Option<Indices>)> {
-        let (distinct, slots) = blocks.distinct(ctx)?;
-        let (grid, coords) = (distinct.shape(), distinct.coords());
-        let lanes = Lanes::group(grid[0], &coords[0], grid[1], &coords[1])?;
-        Ok((Self::from_lanes(shape, format, lanes)?, slots))
+    ) -> Result<(Self, Arrangement)> {
+        if format.layout() == Layout::Coo {
+            let (distinct, arrangement) = blocks.distinct(ctx)?;
+            return Ok((Self::from_sorted(distinct), arrangement));
+        }
+        let ([count, extent], major) = (format.grid(shape)?, format.layout().major());
+        let coords = [major, 1 - major].map(|dim| &blocks.coords()[dim]);
+        let (arrays, arrangement) = into_lanes(ctx, count, coords)?;
+        Ok((Self::from_lanes(shape, format, Lanes::new(ctx, arrays, extent)?)?, arrangement))
+    }
+
+    /// COO, from entries that are in row-major order and distinct.
+    pub(crate) fn from_sorted(entries: Entries) -> Self {
+        debug_assert!(entries.is_increasing(&Context::alone()));
+        let shape = entries.shape().to_vec();
+        Self::new(shape, Layout::Coo.into(), Storage::Coordinates(entries), Weak::new())
     }
 
     /// `lanes` are in slot order, and each is strictly increasing.
@@ -182,16 +215,12 @@ impl Pattern {
             Layout::Csr | Layout::Bsr => ("crow_indices", 1),
             Layout::Csc | Layout::Bsc => ("ccol_indices", 0),
         };
-        let ([count, extent], len) = (format.grid(shape)?, indices.len());
-        let lanes = Lanes::validate([count, extent], (name, offsets), (dim, indices))?;
-        let (pattern, slots) = if is_canonical(&lanes) {
-            (Self::from_lanes(shape, format, lanes)?, None)
-        } else {
-            let coords = vec![expand_offsets(lanes.offsets())?, lanes.indices().clone()];
-            Self::from_blocks(ctx, shape, format, &Entries::new(vec![count, extent], coords, len))?
-        };
-        let remap = Remap::new(len, None, pattern.nnz() / format.block_len(), slots);
-        Ok((pattern, remap))
+        let [count, extent] = format.grid(shape)?;
+        let lanes = Lanes::validate(ctx, [count, extent], (name, offsets), (dim, indices))?;
+        let (arrays, arrangement) = canonical(ctx, lanes.arrays(), None)?;
+        let remap = arrangement.remap();
+        let lanes = if remap.is_identity() { lanes } else { Lanes::new(ctx, arrays, extent)? };
+        Ok((Self::from_lanes(shape, format, lanes)?, remap))
     }
 
     /// The positions at which the row-major `mask` is not zero.
@@ -199,26 +228,8 @@ impl Pattern {
         if shape::count(shape)? != mask.len() {
             return Err(Error::shape("mask", &[mask.len()], format!("{shape:?} is needed")));
         }
-        let kept = true_positions(mask)?;
-        let entries = Entries::from_numbers(shape, kept.len(), |entry| kept[entry])?;
-        Ok(Self::with_slots(ctx, &entries, format)?.0)
+        let kept = Positions::Flagged(Bits::passing(ctx, mask, |flag| flag != 0)?);
+        let entries = Entries::from_numbers(ctx, shape, &kept.listed(ctx, mask.len())?)?;
+        Ok(Self::from_entries(ctx, &entries, format)?.0)
     }
-}
-
-/// Whether every lane is strictly increasing. It counts the descents in the whole index array, a
-/// loop that vectorises, and compares that with the descents at the starts of lanes.
-fn is_canonical(lanes: &Lanes) -> bool {
-    with_indices!(lanes.indices(), indices => {
-        let falls = indices.iter().zip(indices.get(1..).unwrap_or(&[])).map(|(a, b)| usize::from(a >= b)).sum::<usize>();
-        let ranges = (0..lanes.count()).map(|lane| lanes.range(lane));
-        let later = ranges.filter(|range| !range.is_empty() && range.start > 0);
-        falls == later.filter(|range| indices[range.start - 1] >= indices[range.start]).count()
-    })
-}
-
-/// Where `mask` is not zero.
-pub(crate) fn true_positions(mask: &[u8]) -> Result<Vec<usize>> {
-    let mut positions = memory::reserved(mask.iter().filter(|&&flag| flag != 0).count())?;
-    positions.extend((0..mask.len()).filter(|&position| mask[position] != 0));
-    Ok(positions)
 }

@@ -80,7 +80,7 @@ impl Pattern {
     ) -> Result<Self> {
         let (pattern, moves) = match (format.layout(), arrays) {
             (Layout::Coo, _) => {
-                Self::from_entries(ctx, &Entries::validate(shape, arrays, count)?, format)?
+                Self::from_entries(ctx, &Entries::validate(ctx, shape, arrays, count)?, format)?
             }
             (_, &[offsets, indices]) => {
                 Self::from_compressed(ctx, shape, format, offsets, indices)?

@@ -40,6 +40,11 @@ impl Layout {
     pub fn is_by_column(self) -> bool {
         matches!(self, Self::Csc | Self::Bsc)
     }
+
+    /// The dimension by which entries are ordered first.
+    pub(crate) fn major(self) -> usize {
+        self.is_by_column().into()
+    }
 }
 
 impl Display for Layout {

@@ -10,9 +10,8 @@ use super::{Entries, Format, IndexSlice, Pattern};
 use crate::cache::{Scale, Weigh};
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::indices::{Index, Indices, at_or_identity};
+use crate::indices::{Grouped, Indices, at_or_identity, group, offsets};
 use crate::plan::Memos;
-use crate::{memory, with_indices, with_width};
 
 /// Entries grouped into lanes. Each has an index along its lane and a slot in the values.
 ///
@@ -25,34 +24,15 @@ pub struct Lanes {
     indices: Indices,
     slots: Option<Indices>,
     extent: usize,
-    profile: OnceLock<Profile>,
-}
-
-/// The offsets of `count` lanes, given the lane of each entry and whether those are `sorted`.
-fn offsets_of<I: Index>(count: usize, lane_of: &Indices, sorted: bool) -> Result<Vec<I>> {
-    let mut offsets = memory::zeroed::<I>(count.saturating_add(1))?;
-    // Sorted entries record where each lane ends instead of counting, so that no store depends on
-    // the one before.
-    with_indices!(lane_of, lanes => for (entry, lane) in lanes.iter().enumerate() {
-        let end = &mut offsets[lane.get() + 1];
-        *end = I::new(if sorted { entry } else { end.get() } + 1);
-    });
-    let mut total = 0;
-    for offset in &mut offsets {
-        total = if sorted { total.max(offset.get()) } else { total + offset.get() };
-        *offset = I::new(total);
-    }
-    Ok(offsets)
+    pub(super) profile: Profile,
 }
 
 fn broken(rule: &str) -> Error {
     Error::value("the index structure", "inconsistent", rule)
 }
 
-fn check_indices(indices: &Indices, extent: usize) -> Result<()> {
-    // With no early exit, the loop vectorises.
-    let most = with_indices!(indices, indices => indices.iter().copied().fold(0, Ord::max).get());
-    if most < extent || indices.is_empty() {
+fn check_indices(ctx: &Context, indices: &Indices, extent: usize) -> Result<()> {
+    if indices.are_below(ctx, extent) {
         return Ok(());
     }
     Err(broken("every index must be inside its dimension"))
@@ -60,12 +40,16 @@ fn check_indices(indices: &Indices, extent: usize) -> Result<()> {
 
 impl Lanes {
     /// Entries in slot order, if they meet the invariants.
-    pub(crate) fn new(offsets: Indices, indices: Indices, extent: usize) -> Result<Self> {
+    pub(crate) fn new(
+        ctx: &Context,
+        [offsets, indices]: [Indices; 2],
+        extent: usize,
+    ) -> Result<Self> {
         let ends = (offsets.iter().next(), offsets.iter().next_back());
-        if ends != (Some(0), Some(indices.len())) || !offsets.is_sorted() {
+        if ends != (Some(0), Some(indices.len())) || !offsets.is_sorted(ctx) {
             return Err(broken("offsets must rise from 0 to the number of indices"));
         }
-        check_indices(&indices, extent)?;
+        check_indices(ctx, &indices, extent)?;
         // SAFETY: both conditions have just been checked.
         Ok(unsafe { Self::new_unchecked(offsets, indices, extent) })
     }
@@ -76,18 +60,19 @@ impl Lanes {
     /// `offsets` must start at 0, never fall, and end at `indices.len()`. Every index must be below
     /// `extent`.
     pub(crate) unsafe fn new_unchecked(offsets: Indices, indices: Indices, extent: usize) -> Self {
-        Self { offsets, indices, slots: None, extent, profile: OnceLock::new() }
+        Self { offsets, indices, slots: None, extent, profile: Profile::default() }
     }
 
     /// A copy of a user's arrays for `count` lanes, checked while it is made. Errors call the
     /// offsets `name`, and the dimension of the indices `dim`.
     pub(super) fn validate(
+        ctx: &Context,
         [count, extent]: [usize; 2],
         (name, offsets): (&'static str, IndexSlice),
         (dim, indices): (usize, IndexSlice),
     ) -> Result<Self> {
-        let offsets = offsets.validated_offsets(name, count, indices.len())?;
-        let indices = indices.validated(dim, extent)?;
+        let offsets = offsets.validated_offsets(ctx, name, count, indices.len())?;
+        let indices = indices.validated(ctx, dim, extent)?;
         // SAFETY: the two validations check exactly these conditions.
         Ok(unsafe { Self::new_unchecked(offsets, indices, extent) })
     }
@@ -116,6 +101,7 @@ impl Lanes {
 
     /// Groups entries, given in slot order, into `count` lanes. Their order within a lane stays.
     pub(crate) fn group(
+        ctx: &Context,
         count: usize,
         lane_of: &Indices,
         extent: usize,
@@ -124,53 +110,34 @@ impl Lanes {
         if lane_of.len() != indices.len() {
             return Err(broken("every entry needs a lane and an index"));
         }
-        check_indices(indices, extent)?;
+        check_indices(ctx, indices, extent)?;
         // SAFETY: both conditions have just been checked.
-        unsafe { Self::group_unchecked(count, lane_of, extent, indices) }
+        unsafe { Self::group_unchecked(ctx, count, lane_of, extent, indices) }
     }
 
     /// # Safety
     /// `indices` must be as many as `lane_of`, and all below `extent`.
     unsafe fn group_unchecked(
+        ctx: &Context,
         count: usize,
         lane_of: &Indices,
         extent: usize,
         indices: &Indices,
     ) -> Result<Self> {
-        let (offsets, slots) = Self::order(count, lane_of)?;
-        let indices = slots.as_ref().map_or(Ok(indices.clone()), |slots| indices.take(slots))?;
-        Ok(Self { offsets, indices, slots, extent, profile: OnceLock::new() })
-    }
-
-    /// A stable counting sort by lane: the offsets of `count` lanes, and the permutation that lists
-    /// the entries in lane order, unless they are so already.
-    pub fn order(count: usize, lane_of: &Indices) -> Result<(Indices, Option<Indices>)> {
-        with_width!(lane_of.len(), I => {
-            let sorted = lane_of.is_sorted();
-            let offsets = offsets_of::<I>(count, lane_of, sorted)?;
-            if sorted {
-                return Ok((I::share(offsets), None));
-            }
-            let mut next = memory::reserved(count)?;
-            next.extend_from_slice(&offsets[..count]);
-            let mut order = memory::zeroed::<I>(lane_of.len())?;
-            with_indices!(lane_of, lanes => for (entry, lane) in lanes.iter().enumerate() {
-                let place = &mut next[lane.get()];
-                order[place.get()] = I::new(entry);
-                *place += 1;
-            });
-            Ok((I::share(offsets), Some(I::share(order))))
-        })
+        let Grouped { offsets, order, carried } = group(ctx, count, lane_of, Some(indices))?;
+        let indices = carried.unwrap_or_else(|| indices.clone());
+        Ok(Self { offsets, indices, slots: order, extent, profile: Profile::default() })
     }
 
     /// The transpose, as from CSR to CSC. Each entry keeps its slot.
-    fn transposed(&self) -> Result<Self> {
-        let lane_of = self.lane_of_each()?;
+    fn transposed(&self, ctx: &Context) -> Result<Self> {
+        let lane_of = self.lane_of_each(ctx)?;
         // SAFETY: there is a lane number for each entry, and each is below the number of lanes.
-        let transposed =
-            unsafe { Self::group_unchecked(self.extent, &self.indices, self.count(), &lane_of)? };
+        let transposed = unsafe {
+            Self::group_unchecked(ctx, self.extent, &self.indices, self.count(), &lane_of)?
+        };
         let slots = match (&self.slots, transposed.slots) {
-            (Some(slots), Some(order)) => Some(slots.take(&order)?),
+            (Some(slots), Some(order)) => Some(slots.take(ctx, &order)?),
             (slots, order) => order.or_else(|| slots.clone()),
         };
         Ok(Self { slots, ..transposed })
@@ -206,6 +173,11 @@ impl Lanes {
         &self.indices
     }
 
+    /// The offsets and the indices.
+    pub(crate) fn arrays(&self) -> [Indices; 2] {
+        [self.offsets.clone(), self.indices.clone()]
+    }
+
     /// The slot of each entry, unless entries are in slot order.
     pub fn slots(&self) -> Option<&Indices> {
         self.slots.as_ref()
@@ -220,59 +192,18 @@ impl Lanes {
     /// The entries of one lane.
     #[inline(always)]
     pub fn range(&self, lane: usize) -> Range<usize> {
-        with_indices!(&self.offsets, offsets => offsets[lane].get()..offsets[lane + 1].get())
+        offsets::span(&self.offsets, &(lane..lane + 1))
     }
 
     /// The lane of each entry.
-    pub fn lane_of_each(&self) -> Result<Indices> {
-        expand_offsets(&self.offsets)
-    }
-
-    pub(crate) fn profile(&self) -> &Profile {
-        self.profile.get_or_init(|| Profile::new(self))
+    pub fn lane_of_each(&self, ctx: &Context) -> Result<Indices> {
+        offsets::expand(ctx, &self.offsets)
     }
 
     /// Cuts the lanes into runs of equal work, where an entry costs `cost`.
     pub(crate) fn split(&self, ctx: &Context, cost: usize) -> Vec<Range<usize>> {
-        split_offsets(ctx, &self.offsets, cost)
+        offsets::split(ctx, &self.offsets, cost)
     }
-}
-
-/// The lane of each entry, given where the lanes start.
-pub(crate) fn expand_offsets(offsets: &Indices) -> Result<Indices> {
-    let count = offsets.len() - 1;
-    with_width!(count, I => {
-        // Marking the starts and summing the marks has no branch to mispredict on short lanes.
-        let mut lanes = memory::zeroed::<I>(offsets.at(count))?;
-        for start in offsets.iter().skip(1) {
-            if let Some(mark) = lanes.get_mut(start) {
-                *mark += 1;
-            }
-        }
-        let mut lane = 0;
-        for entry in &mut lanes {
-            lane += *entry;
-            *entry = lane;
-        }
-        Ok(I::share(lanes))
-    })
-}
-
-/// Cuts lanes into runs of equal work, where an entry costs `cost` and a lane as much as two.
-pub(crate) fn split_offsets(ctx: &Context, offsets: &Indices, cost: usize) -> Vec<Range<usize>> {
-    let count = offsets.len() - 1;
-    let before = |lane: usize| offsets.at(lane) + 2 * lane;
-    let shares = ctx.split(before(count), before(count).saturating_mul(cost));
-    let mut start = 0;
-    let runs = shares.iter().map(|share| {
-        let (mut low, mut high) = (start, count);
-        while low < high {
-            let middle = low.midpoint(high);
-            if before(middle) < share.end { low = middle + 1 } else { high = middle }
-        }
-        std::mem::replace(&mut start, low)..low
-    });
-    runs.filter(|run| !run.is_empty()).collect()
 }
 
 /// A matrix in both orientations: its native lanes, as stored, and their transpose, which is built
@@ -293,11 +224,11 @@ impl Orientations {
         &self.native
     }
 
-    pub fn transposed(&self) -> Result<&Lanes> {
+    pub fn transposed(&self, ctx: &Context) -> Result<&Lanes> {
         if let Some(transposed) = self.transposed.get() {
             return Ok(transposed);
         }
-        let transposed = self.native.transposed()?;
+        let transposed = self.native.transposed(ctx)?;
         let transposed = self.transposed.get_or_init(|| transposed);
         crate::cache::grew(8 * (transposed.len() + transposed.count()));
         Ok(transposed)
@@ -332,7 +263,9 @@ mod tests {
 
     #[test]
     fn broken_offsets_and_indices_are_refused() {
-        let new = |offsets, indices, extent| Lanes::new(list(offsets), list(indices), extent);
+        let new = |offsets, indices, extent| {
+            Lanes::new(&Context::alone(), [offsets, indices].map(list), extent)
+        };
         assert!(new(&[0, 0, 2], &[2, 0], 3).is_ok());
         assert!(new(&[0], &[], 0).is_ok());
         for offsets in [&[][..], &[1, 2], &[0, 1], &[0, 3], &[0, 3, 2]] {
@@ -341,7 +274,7 @@ mod tests {
         assert!(new(&[0, 2], &[3, 0], 3).is_err());
         assert!(new(&[0, 1], &[0], 0).is_err());
 
-        let group = |indices| Lanes::group(2, &list(&[1, 0]), 3, &list(indices));
+        let group = |indices| Lanes::group(&Context::alone(), 2, &list(&[1, 0]), 3, &list(indices));
         assert!(group(&[2, 0]).is_ok());
         assert!(group(&[3, 0]).is_err());
         assert!(group(&[2, 0, 1]).is_err());
@@ -350,8 +283,8 @@ mod tests {
     #[test]
     fn slots_that_are_no_permutation_are_refused() {
         let place = |cols: &[usize], format| {
-            let lanes = Lanes::new(list(&[0, 2]), list(&[0, 1]), 2).unwrap();
-            let positions = Entries::from_numbers(&[1, 4], cols.len(), |k| cols[k]).unwrap();
+            let lanes = Lanes::new(&Context::alone(), [list(&[0, 2]), list(&[0, 1])], 2).unwrap();
+            let positions = Entries::from_numbers(&Context::alone(), &[1, 4], &list(cols)).unwrap();
             lanes.placed_at(&Context::default(), &positions, format).map(|placed| placed.1.slots)
         };
         assert_eq!(place(&[3, 1], Layout::Csr.into()), Ok(Some(list(&[1, 0]))));

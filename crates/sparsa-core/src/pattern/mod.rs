@@ -8,7 +8,11 @@ mod cache;
 mod encoding;
 mod entries;
 mod format;
+mod join;
 mod lanes;
+mod lookup;
+mod merge;
+mod ordered;
 mod profile;
 mod sort;
 
@@ -18,18 +22,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 pub use build::IndexSlice;
-pub(crate) use build::true_positions;
 pub(crate) use cache::{Derived, Held};
 pub use entries::Entries;
 pub use format::{Format, Layout};
 pub use lanes::Lanes;
-pub(crate) use lanes::{Orientations, expand_offsets, split_offsets};
-pub(crate) use profile::{Schedule, WINDOW};
+pub(crate) use lanes::Orientations;
+pub(crate) use ordered::Ordered;
+pub(crate) use profile::{Schedule, Strip, WINDOW};
 
 use crate::cache::{Cache, Scale, Weigh};
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::indices::{Indices, mix};
+use crate::indices::{Indices, mix, offsets};
 
 /// The stored positions of a sparse tensor: sorted, without duplicates, immutable and shared.
 ///
@@ -100,7 +104,7 @@ impl Pattern {
     /// A pattern that stands for any of its shape and format, to ask a planner what holds for all of
     /// them. It stores nothing, and equals no other pattern, not even one derived from it.
     pub fn surrogate(ctx: &Context, shape: &[usize], format: Format) -> Result<Self> {
-        let nothing = Entries::validate(shape, &vec![IndexSlice::Usize(&[]); shape.len()], 0)?;
+        let nothing = Entries::validate(ctx, shape, &vec![IndexSlice::Usize(&[]); shape.len()], 0)?;
         let (pattern, _) = Self::with_slots(ctx, &nothing, format)?;
         pattern.0.surrogate.store(true, Ordering::Relaxed);
         Ok(pattern)
@@ -159,16 +163,16 @@ impl Pattern {
     }
 
     /// The coordinates of every stored position, in the order of the values.
-    pub fn entries(&self) -> Result<Entries> {
+    pub fn entries(&self, ctx: &Context) -> Result<Entries> {
         let lanes = match &self.0.storage {
             Storage::Coordinates(entries) => return Ok(entries.clone()),
             Storage::Compressed(compressed) => &compressed.lanes,
         };
-        let mut coords = vec![lanes.lane_of_each()?, lanes.indices().clone()];
+        let mut coords = vec![lanes.lane_of_each(ctx)?, lanes.indices().clone()];
         if self.layout().is_by_column() {
             coords.reverse();
         }
-        Entries::new(self.0.shape.clone(), coords, lanes.len()).expand_blocks(self.blocksize())
+        Entries::new(self.0.shape.clone(), coords, lanes.len()).expand_blocks(ctx, self.blocksize())
     }
 
     /// The offsets and indices of a compressed layout, counted in blocks.
@@ -185,6 +189,20 @@ impl Pattern {
             let needed = if by_column { "csc or bsc" } else { "csr or bsr" };
             Error::value("layout", self.layout(), format!("{needed} is needed; use `to_sparse`"))
         })
+    }
+
+    /// Where the entries of each position of the major dimension start. COO has to find that out, and
+    /// does so only if it has not far more such positions than entries.
+    pub(crate) fn offsets(&self, ctx: &Context) -> Result<Option<Indices>> {
+        match &self.0.storage {
+            Storage::Compressed(compressed) => Ok(Some(compressed.lanes.offsets().clone())),
+            Storage::Coordinates(entries) => match (entries.coords(), self.shape()) {
+                ([major, ..], &[count, ..]) if Entries::is_crowded(&[count], entries.len()) => self
+                    .cached("offsets", &[], &[], || offsets::compress(ctx, count, major))
+                    .map(Some),
+                _ => Ok(None),
+            },
+        }
     }
 
     /// The lanes of a compressed layout with room for their transpose, which its own transpose shares.
@@ -212,6 +230,11 @@ impl Pattern {
             Ok((Self::new(shape, format, storage, Arc::downgrade(&self.0)), ()))
         })?;
         Ok(derived.pattern)
+    }
+
+    /// An equal pattern that shares the index arrays, and no cache.
+    fn renewed(&self) -> Self {
+        Self::new(self.0.shape.clone(), self.format(), self.0.storage.clone(), Weak::new())
     }
 
     fn arrays(&self) -> Vec<&Indices> {

@@ -1,28 +1,42 @@
-//! Statistics of a pattern, computed once, from which SpMM and SDDMM choose the order of the lanes
-//! and whether to prefetch.
+//! Statistics of a pattern, from which SpMM and SDDMM choose the order of the lanes and whether to
+//! prefetch. Each is computed once, when a kernel first asks for it.
 
 use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::Lanes;
 use crate::cache::{Scale, Weigh};
+use crate::error::Result;
+use crate::executor::Context;
+use crate::indices::{Index, offsets};
 use crate::with_indices;
 
 /// Lanes are reordered only within windows of this many, which keeps their entries close together.
 pub(crate) const WINDOW: usize = 96;
 
 /// The statistics. They depend on the pattern alone, never on values or threads.
+#[derive(Debug, Default)]
+pub(super) struct Profile {
+    uses: AtomicU8,
+    by_length: OnceLock<Option<Schedule>>,
+    supernodes: OnceLock<Option<[Schedule; 2]>>,
+    scattered: OnceLock<bool>,
+    strips: OnceLock<Vec<Strip>>,
+}
+
+/// A copy of some lanes starts afresh.
+impl Clone for Profile {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+/// Consecutive lanes, and the range of indices that they hold.
 #[derive(Debug, Clone)]
-pub(crate) struct Profile {
-    /// The lanes sorted by length within each window, if lengths are short and irregular. In that
-    /// order the processor predicts where each lane ends; a misprediction costs as much as twenty
-    /// entries.
-    pub by_length: Option<Schedule>,
-    /// The first lane of each supernode, and the lanes outside them, if supernodes hold most
-    /// entries. A supernode is three consecutive lanes of one window with the same indices, as in
-    /// finite elements with several unknowns at a node.
-    pub supernodes: Option<[Schedule; 2]>,
-    /// Whether indices have so little locality that the hardware cannot prefetch the dense rows.
-    pub scattered: bool,
+pub(crate) struct Strip {
+    pub lanes: Range<usize>,
+    pub indices: Range<usize>,
 }
 
 /// An order in which to visit lanes. None repeats, and those of one window precede the next's.
@@ -37,15 +51,84 @@ impl Schedule {
     }
 }
 
-impl Profile {
-    pub fn new(lanes: &Lanes) -> Self {
-        let listable = u32::try_from(lanes.count()).is_ok();
-        Self {
-            by_length: listable.then(|| by_length(lanes)).flatten(),
-            supernodes: listable.then(|| supernodes(lanes)).flatten(),
-            scattered: is_scattered(lanes),
-        }
+impl Lanes {
+    /// Whether kernels have asked this more often than one training step does. A schedule repays its
+    /// cost only then, so one that changes no result waits for that.
+    pub(crate) fn is_reused(&self) -> bool {
+        self.profile
+            .uses
+            .fetch_update(Relaxed, Relaxed, |uses| (uses < 2).then_some(uses + 1))
+            .is_err()
     }
+
+    /// The lanes sorted by length within each window, if lengths are short and irregular. In that
+    /// order the processor predicts where each lane ends; a misprediction costs as much as twenty
+    /// entries.
+    pub(crate) fn by_length(&self) -> Option<&Schedule> {
+        let make = || u32::try_from(self.count()).ok().and_then(|_| by_length(self));
+        self.profile.by_length.get_or_init(make).as_ref()
+    }
+
+    /// The first lane of each supernode, and the lanes outside them, if supernodes hold most
+    /// entries. A supernode is three consecutive lanes of one window with the same indices, as in
+    /// finite elements with several unknowns at a node.
+    pub(crate) fn supernodes(&self) -> Option<&[Schedule; 2]> {
+        let make = || u32::try_from(self.count()).ok().and_then(|_| supernodes(self));
+        self.profile.supernodes.get_or_init(make).as_ref()
+    }
+
+    /// Whether indices have so little locality that the hardware cannot prefetch the dense rows.
+    pub(crate) fn is_scattered(&self) -> bool {
+        *self.profile.scattered.get_or_init(|| is_scattered(self))
+    }
+
+    /// The lanes as strips of equal work: as many as there can be while their ranges of indices,
+    /// all together, stay small beside the entries.
+    pub(crate) fn strips(&self, ctx: &Context) -> Result<&[Strip]> {
+        if let Some(strips) = self.profile.strips.get() {
+            return Ok(strips);
+        }
+        let strips = strips(ctx, self)?;
+        Ok(self.profile.strips.get_or_init(|| strips))
+    }
+}
+
+fn strips(ctx: &Context, all: &Lanes) -> Result<Vec<Strip>> {
+    const MOST: usize = 64;
+    const FEWEST_ENTRIES: usize = 1 << 13;
+    let count = 1 << (all.len() / FEWEST_ENTRIES).clamp(1, MOST).ilog2();
+    if count == 1 {
+        return Ok(vec![Strip { lanes: 0..all.count(), indices: 0..all.extent() }]);
+    }
+    let threads = if ctx.task_count(all.len() / 8) > 1 { *ctx } else { ctx.serial() };
+    let mut strips = threads.map(offsets::into(all.offsets(), count), |lanes| {
+        let entries = offsets::span(all.offsets(), &lanes);
+        let indices = with_indices!(all.indices(), indices => {
+            ctx.isa.dispatch(#[inline(always)] || bounds(&indices[entries]))
+        });
+        Ok(Strip { lanes, indices })
+    })?;
+    let joined = |pair: &[Strip]| {
+        let held = pair.iter().map(|strip| strip.indices.clone()).filter(|held| !held.is_empty());
+        Strip {
+            lanes: pair[0].lanes.start..pair[pair.len() - 1].lanes.end,
+            indices: held.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0),
+        }
+    };
+    let allowed = (all.len() / 2).max(2 * all.extent());
+    while strips.iter().map(|strip| strip.indices.len()).sum::<usize>() > allowed {
+        strips = strips.chunks(2).map(joined).collect();
+    }
+    Ok(strips)
+}
+
+/// The smallest range that holds `indices`.
+#[inline(always)]
+fn bounds<I: Index>(indices: &[I]) -> Range<usize> {
+    let Some(&first) = indices.first() else { return 0..0 };
+    let (low, high) =
+        indices.iter().fold((first, first), |(low, high), &at| (low.min(at), high.max(at)));
+    low.get()..high.get() + 1
 }
 
 fn by_length(lanes: &Lanes) -> Option<Schedule> {
@@ -118,9 +201,8 @@ fn is_scattered(lanes: &Lanes) -> bool {
 
 impl Weigh for Profile {
     fn weigh(&self, scale: &mut Scale) {
-        self.by_length
-            .iter()
-            .chain(self.supernodes.iter().flatten())
-            .for_each(|lanes| lanes.0.weigh(scale));
+        let supernodes = self.supernodes.get().into_iter().flatten().flatten();
+        let schedules = self.by_length.get().into_iter().flatten().chain(supernodes);
+        schedules.for_each(|lanes| lanes.0.weigh(scale));
     }
 }

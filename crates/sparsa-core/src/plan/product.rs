@@ -222,8 +222,13 @@ impl Product {
                 Self::Spmm(plan) | Self::Argmax(ArgmaxPlan { plan, .. }) => plan,
             };
             match (omit, plan.native()) {
-                (Role::Y, _) => spmm::spmm(ctx, plan.by_row()?, width, first, second, out),
-                (Role::X, _) => spmm::spmm(ctx, plan.by_column()?, width, first, second, out),
+                (Role::Y, (across, false)) | (Role::X, (across, true))
+                    if spmm::transposed::serves(across, width) =>
+                {
+                    spmm::transposed::spmv(ctx, across.lanes, first, second, out)
+                }
+                (Role::Y, _) => spmm::spmm(ctx, plan.by_row(ctx)?, width, first, second, out),
+                (Role::X, _) => spmm::spmm(ctx, plan.by_column(ctx)?, width, first, second, out),
                 (Role::A, (rows, true)) => sddmm(ctx, rows, width, second, first, out),
                 (Role::A, (cols, false)) => sddmm(ctx, cols, width, first, second, out),
             }
@@ -268,7 +273,8 @@ impl Product {
             && batches.iter().all(|batch| *batch == batches[0])
             && matches!(a.dtype(), crate::DType::F32 | crate::DType::F64)
             && [a, x, dy].iter().all(|operand| !operand.shape().contains(&0))
-            && spmm::fusing_pays(ctx.isa, plan.by_column()?, width * a.dtype().size())
+            && width > 1
+            && spmm::fusing_pays(ctx.isa, plan.by_column(ctx)?, width * a.dtype().size())
         {
             let (members, inputs) = (shape::count(batches[0])?, [a, x, dy]);
             return match a.dtype() {
@@ -293,7 +299,7 @@ impl Product {
     ) -> Result<()> {
         let operand = |role: Role| self.members::<T>(role, width, &inputs[role as usize]);
         let (a, x, dy, view) =
-            (operand(Role::A)?, operand(Role::X)?, operand(Role::Y)?, plan.by_column()?);
+            (operand(Role::A)?, operand(Role::X)?, operand(Role::Y)?, plan.by_column(ctx)?);
         let many = members >= 4 * ctx.executor.threads();
         let ranges =
             ctx.split(members, if many { members.saturating_mul(self.work(width)) } else { 0 });

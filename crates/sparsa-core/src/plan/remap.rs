@@ -4,90 +4,109 @@ use std::sync::{Arc, OnceLock};
 
 use super::Memo;
 use crate::array::{Input, Output};
-use crate::cache::{Scale, Weigh};
+use crate::cache::{self, Scale, Weigh};
+use crate::element::DType;
 use crate::error::{Error, Result};
-use crate::executor::Context;
-use crate::indices::{Indices, at_or_identity};
-use crate::kernel::remap::{self, Move, Spread};
-use crate::{memory, shape, with_element};
+use crate::executor::{Context, parts};
+use crate::indices::{Index, Indices, Positions, at_or_identity};
+use crate::kernel::remap::Scatter;
+use crate::memory::{self, Buffer};
+use crate::{shape, with_element, with_width};
 
 /// `out[dst[k]] += in[src[k]]`, into zeros. Its adjoint is [`Remap::transposed`].
 #[derive(Debug, Clone)]
 pub struct Remap {
     sides: Arc<[Side; 2]>,
     flipped: bool,
-    len: usize,
 }
 
 #[derive(Debug)]
 struct Side {
     size: usize,
-    indices: Option<Indices>,
-    spread: OnceLock<Spread>,
+    positions: Positions,
+    scatter: OnceLock<Scatter>,
     /// Of the plan that writes to this side.
     memo: OnceLock<Memo>,
 }
 
 impl Side {
+    fn is_all(&self) -> bool {
+        self.positions.are_all(self.size)
+    }
+
+    fn listed(&self, ctx: &Context) -> Result<Option<Indices>> {
+        (!self.is_all()).then(|| self.positions.listed(ctx, self.size)).transpose()
+    }
+
     /// Worked out when the side is first written to, at which point `size` is known to be small.
-    fn spread(&self) -> Result<Spread> {
-        if let Some(spread) = self.spread.get() {
-            return Ok(*spread);
+    fn scatter(&self, ctx: &Context) -> Result<&Scatter> {
+        if let Some(scatter) = self.scatter.get() {
+            return Ok(scatter);
         }
-        let Some(indices) = &self.indices else { return Ok(Spread::Distinct) };
-        let mut seen = memory::zeroed::<u64>(self.size.div_ceil(64))?;
-        let distinct = indices.iter().all(|index| {
-            let (word, bit) = (&mut seen[index / 64], 1 << (index % 64));
-            std::mem::replace(word, *word | bit) & bit == 0
-        });
-        Ok(*self.spread.get_or_init(|| match distinct {
-            true => Spread::Distinct,
-            false if indices.is_sorted() => Spread::Runs,
-            false => Spread::Any,
-        }))
+        let scatter = Scatter::new(ctx, &self.positions, self.size)?;
+        let is_new = matches!(self.positions, Positions::Runs { .. } | Positions::Listed(_));
+        let scatter = self.scatter.get_or_init(|| scatter);
+        cache::grew(if is_new { 4 * self.positions.len() } else { 0 });
+        Ok(scatter)
     }
 }
 
 impl Remap {
     /// `src` indexes `sources` inputs and `dst` indexes `targets` outputs; `None` lists them all.
     pub fn new(sources: usize, src: Option<Indices>, targets: usize, dst: Option<Indices>) -> Self {
-        let len = src.as_ref().map_or(sources, Indices::len);
-        debug_assert_eq!(len, dst.as_ref().map_or(targets, Indices::len));
-        let side =
-            |size, indices| Side { size, indices, spread: OnceLock::new(), memo: OnceLock::new() };
-        Self { sides: Arc::new([side(sources, src), side(targets, dst)]), flipped: false, len }
+        let src = Positions::listed_or_all(src, sources);
+        Self::between(sources, src, targets, Positions::listed_or_all(dst, targets))
     }
 
-    /// `out[dst[k]] += in[k]`, where `dst` is known to reach every one of `targets` outputs.
-    pub(crate) fn onto(sources: usize, targets: usize, dst: Option<Indices>) -> Self {
-        let remap = Self::new(sources, None, targets, dst);
-        if sources == targets {
-            remap.target().spread.get_or_init(|| Spread::Distinct);
-        }
-        remap
+    pub(crate) fn between(sources: usize, src: Positions, targets: usize, dst: Positions) -> Self {
+        debug_assert_eq!(src.len(), dst.len());
+        let side = |size, positions| Side {
+            size,
+            positions,
+            scatter: OnceLock::new(),
+            memo: OnceLock::new(),
+        };
+        Self { sides: Arc::new([side(sources, src), side(targets, dst)]), flipped: false }
+    }
+
+    /// `out[k] = in[k]`.
+    pub(crate) fn identity(len: usize) -> Self {
+        Self::new(len, None, len, None)
     }
 
     /// `out[k] = in[src[k]]`.
-    pub(crate) fn gather(sources: usize, src: Indices) -> Self {
+    pub(crate) fn gather(sources: usize, src: impl Into<Positions>) -> Self {
+        let src = src.into();
         let len = src.len();
-        Self::new(sources, Some(src), len, None)
+        Self::between(sources, src, len, Positions::Range(0..len))
     }
 
     /// One remap that does the work of all `parts`, which have equally many targets, and sums
     /// their results. Its input is their inputs joined end to end.
-    pub fn joined(parts: &[Self]) -> Result<Self> {
+    pub fn joined(ctx: &Context, parts: &[Self]) -> Result<Self> {
         let targets = parts.first().map_or(0, Self::targets);
         if let Some(odd) = parts.iter().find(|part| part.targets() != targets) {
             return Err(Error::mismatch(&[targets], &[odd.targets()], "targets must agree"));
         }
         let (mut src, mut dst, mut sources) = (Vec::new(), Vec::new(), 0);
         for part in parts {
-            src.extend(part.pairs().map(|pair| sources + pair.0));
-            dst.extend(part.pairs().map(|pair| pair.1));
+            for (from, to) in part.pairs(ctx)? {
+                src.push(sources + from);
+                dst.push(to);
+            }
             sources += part.sources();
         }
         let (src, dst) = (Indices::from_slice(&src, sources)?, Indices::from_slice(&dst, targets)?);
         Ok(Self::new(sources, Some(src), targets, Some(dst)))
+    }
+
+    /// This plan after the gather `src` from `sources` inputs.
+    pub(crate) fn after(&self, ctx: &Context, sources: usize, src: Positions) -> Result<Self> {
+        let src = match self.source().listed(ctx)? {
+            Some(own) => src.listed(ctx, sources)?.take(ctx, &own)?.into(),
+            None => src,
+        };
+        Ok(Self::between(sources, src, self.targets(), self.target().positions.clone()))
     }
 
     fn source(&self) -> &Side {
@@ -108,20 +127,36 @@ impl Remap {
         self.target().size
     }
 
-    /// `dst[k]`.
-    pub(crate) fn target_of(&self, k: usize) -> usize {
-        at_or_identity(self.target().indices.as_ref(), k)
-    }
-
-    /// Every `(src[k], dst[k])`, for back ends that cannot run our kernels.
-    pub fn pairs(&self) -> impl ExactSizeIterator<Item = (usize, usize)> + '_ {
-        let [src, dst] = [self.source(), self.target()].map(|side| side.indices.as_ref());
-        (0..self.len).map(move |k| (at_or_identity(src, k), at_or_identity(dst, k)))
+    /// Every `(src[k], dst[k])`.
+    pub fn pairs(&self, ctx: &Context) -> Result<impl Iterator<Item = (usize, usize)> + use<>> {
+        let (src, dst) = (self.source().listed(ctx)?, self.target().listed(ctx)?);
+        let pair = move |k| (at_or_identity(src.as_ref(), k), at_or_identity(dst.as_ref(), k));
+        Ok((0..self.source().positions.len()).map(pair))
     }
 
     /// `dst`, unless it lists all targets in order.
-    pub fn destinations(&self) -> Option<&Indices> {
-        self.target().indices.as_ref()
+    pub fn destinations(&self, ctx: &Context) -> Result<Option<Indices>> {
+        self.target().listed(ctx)
+    }
+
+    /// The target of each source, for a plan that reads every source once.
+    pub(crate) fn target_of_each(&self, ctx: &Context) -> Result<Indices> {
+        if self.source().is_all() {
+            return self.target().positions.listed(ctx, self.targets());
+        }
+        with_width!(self.targets(), I => {
+            let mut targets = memory::zeroed::<I>(self.sources())?;
+            self.pairs(ctx)?.for_each(|(from, to)| targets[from] = I::new(to));
+            Ok(I::share(targets))
+        })
+    }
+
+    /// The offsets of the consecutive sources that each target sums, if it is known to do that.
+    pub(crate) fn segment_offsets(&self) -> Option<&Indices> {
+        match &self.target().positions {
+            Positions::Repeats(offsets) if self.source().is_all() => Some(offsets),
+            _ => None,
+        }
     }
 
     /// What a front end keeps with this plan.
@@ -131,7 +166,7 @@ impl Remap {
 
     /// Whether it only copies its input.
     pub fn is_identity(&self) -> bool {
-        self.sides.iter().all(|side| side.indices.is_none())
+        self.sides.iter().all(Side::is_all)
     }
 
     /// The same plan with its sides swapped.
@@ -156,23 +191,59 @@ impl Remap {
                 return Err(Error::shape(name, found, expected));
             }
         }
+        if input.dtype() != out.dtype() {
+            return Err(Error::dtype(
+                "the input",
+                input.dtype(),
+                format!("{} is needed", out.dtype()),
+            ));
+        }
         if out.shape().contains(&0) {
             return Ok(());
         }
-        let plan = Move {
-            src: self.source().indices.as_ref(),
-            dst: self.target().indices.as_ref(),
-            spread: self.target().spread()?,
-            len: self.len,
-            inner,
-        };
-        with_element!(input.dtype(), T => remap::run::<T>(ctx, plan, outer, input.as_slice()?, out.into_slice()?))
+        let scatter = (!self.target().is_all()).then(|| self.target().scatter(ctx)).transpose()?;
+        let (dtype, input, out) = (out.dtype(), input.bytes(), out.into_bytes());
+        let (each_in, each_out) = (input.len() / outer, out.len() / outer);
+        let work = self.source().positions.len() * inner.div_ceil(8) / 2 + each_out / 128 + 1;
+        let (across, inside) = ctx.nest(outer, work);
+        let members = across.split(outer, outer.saturating_mul(work));
+        across
+            .map(parts(out, members, each_out), |(members, out)| {
+                members.zip(out.chunks_exact_mut(each_out)).try_for_each(|(member, out)| {
+                    let input = &input[member * each_in..][..each_in];
+                    self.member(&inside, scatter, (dtype, inner), input, out)
+                })
+            })
+            .map(drop)
+    }
+
+    fn member(
+        &self,
+        ctx: &Context,
+        scatter: Option<&Scatter>,
+        (dtype, inner): (DType, usize),
+        input: &[u8],
+        out: &mut [u8],
+    ) -> Result<()> {
+        let (src, item, mut gathered) = (&self.source().positions, inner * dtype.size(), None);
+        let Some(scatter) = scatter else { return src.gather(ctx, input, item, out) };
+        if !self.source().is_all() {
+            let buffer = gathered.insert(Buffer::new(src.len(), item)?);
+            src.gather(ctx, input, item, buffer.as_mut_slice())?;
+        }
+        let input = gathered.as_ref().map_or(input, Buffer::as_slice);
+        with_element!(dtype, T => {
+            // An empty slice of bytes need not be aligned.
+            let input = bytemuck::try_cast_slice(input).unwrap_or_default();
+            scatter.run::<T>(ctx, inner, input, bytemuck::cast_slice_mut(out))
+        })
     }
 }
 
 impl Weigh for Side {
     fn weigh(&self, scale: &mut Scale) {
-        self.indices.weigh(scale);
+        self.positions.weigh(scale);
+        self.scatter.weigh(scale);
         self.memo.weigh(scale);
     }
 }

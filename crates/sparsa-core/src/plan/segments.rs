@@ -1,15 +1,15 @@
 //! Groups of entries, and the softmax primitive over them.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::{Memo, Remap, SpmmPlan};
 use crate::array::{Input, Output};
 use crate::cache::{Scale, Weigh};
 use crate::error::{Error, Result};
 use crate::executor::{Context, parts};
-use crate::indices::Indices;
+use crate::indices::{Grouped, Indices, Positions, group, offsets};
 use crate::kernel::softmax::{self, Exponential, Span};
-use crate::pattern::{Lanes, expand_offsets, split_offsets};
+use crate::pattern::Lanes;
 use crate::{memory, with_element};
 
 /// The members of the softmax family.
@@ -32,21 +32,23 @@ struct Inner {
     offsets: Indices,
     /// The entries, segment by segment, unless that is their order already.
     order: Option<Indices>,
-    sums: OnceLock<Remap>,
+    sums: Remap,
     memo: Memo,
 }
 
 impl Segments {
     /// `count` segments, given the segment of each entry.
-    pub(crate) fn new(count: usize, of_entry: Indices) -> Result<Self> {
-        let (offsets, order) = Lanes::order(count, &of_entry)?;
-        let sums = Remap::gather(count, of_entry).transposed().into();
+    pub(crate) fn new(ctx: &Context, count: usize, of_entry: Indices) -> Result<Self> {
+        let Grouped { offsets, order, .. } = group(ctx, count, &of_entry, None)?;
+        let sums = Remap::gather(count, of_entry).transposed();
         Ok(Self(Arc::new(Inner { offsets, order, sums, memo: Memo::default() })))
     }
 
     /// Segments of consecutive entries.
     pub(crate) fn from_offsets(offsets: Indices) -> Self {
-        Self(Arc::new(Inner { offsets, order: None, sums: OnceLock::new(), memo: Memo::default() }))
+        let sums =
+            Remap::gather(offsets.len() - 1, Positions::Repeats(offsets.clone())).transposed();
+        Self(Arc::new(Inner { offsets, order: None, sums, memo: Memo::default() }))
     }
 
     /// The number of segments.
@@ -70,21 +72,16 @@ impl Segments {
     }
 
     /// The remap that sums each segment.
-    pub fn sums(&self) -> Result<Remap> {
-        if let Some(sums) = self.0.sums.get() {
-            return Ok(sums.clone());
-        }
-        let sums = Remap::gather(self.count(), expand_offsets(&self.0.offsets)?).transposed();
-        let sums = self.0.sums.get_or_init(|| sums).clone();
-        crate::cache::grew(4 * self.entries());
-        Ok(sums)
+    pub fn sums(&self) -> &Remap {
+        &self.0.sums
     }
 
     /// The matrix with a row for each segment and a column for each entry.
-    pub(crate) fn incidence(&self) -> Result<SpmmPlan> {
+    pub(crate) fn incidence(&self, ctx: &Context) -> Result<SpmmPlan> {
         let len = self.entries();
-        let members = self.0.order.clone().map_or_else(|| Indices::from_fn(len, len, |k| k), Ok)?;
-        Ok(SpmmPlan::from_rows(Lanes::new(self.0.offsets.clone(), members, len)?))
+        let members =
+            self.0.order.clone().map_or_else(|| Indices::tabulate(ctx, len, len, |k| k), Ok)?;
+        Ok(SpmmPlan::from_rows(Lanes::new(ctx, [self.0.offsets.clone(), members], len)?))
     }
 
     /// Runs on an input of shape `[…, entries, inner]`. The output has the same shape, or
@@ -150,7 +147,7 @@ impl Segments {
             return Ok(());
         }
         let column = |ctx: &Context, inputs: [&[T]; N], out: &mut [T]| {
-            let runs = split_offsets(ctx, offsets, 2);
+            let runs = offsets::split(ctx, offsets, 2);
             let entries = |run: &std::ops::Range<usize>| offsets.at(run.start)..offsets.at(run.end);
             let shares = if reduces { runs.clone() } else { runs.iter().map(entries).collect() };
             ctx.map(runs.into_iter().zip(parts(out, shares, 1)), |(segments, (_, out))| {

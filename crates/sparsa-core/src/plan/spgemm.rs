@@ -35,8 +35,8 @@ impl SpgemmPlan {
     }
 
     /// A product on any pattern of `y`, which needs no symbolic phase.
-    pub(crate) fn masked(matrices: [SpmmPlan; 3]) -> Result<Self> {
-        let [a, x, y] = matrices.each_ref().map(|matrix| matrix.by_row().map(|view| view.lanes));
+    pub(crate) fn masked(ctx: &Context, matrices: [SpmmPlan; 3]) -> Result<Self> {
+        let [a, x, y] = matrices.each_ref().map(|matrix| matrix.by_row(ctx).map(|view| view.lanes));
         let terms = bound_masked_terms(a?, x?, y?);
         Ok(Self { masked: true, ..Self::new(matrices, terms) })
     }
@@ -47,7 +47,7 @@ impl SpgemmPlan {
         left: &SpmmPlan,
         right: &SpmmPlan,
     ) -> Result<(Lanes, usize)> {
-        symbolic(ctx, left.by_row()?.lanes, right.by_row()?.lanes)
+        symbolic(ctx, left.by_row(ctx)?.lanes, right.by_row(ctx)?.lanes)
     }
 
     /// The number of values of the operand with this role.
@@ -62,8 +62,13 @@ impl SpgemmPlan {
 
     /// Lists about `budget` terms as their slots in `a`, `x` and `y`, from the `start`-th entry of
     /// `a` on, and returns the entry at which to resume. For back ends that cannot run our kernels.
-    pub fn terms(&self, start: usize, budget: usize) -> Result<([Vec<i64>; 3], usize)> {
-        let rows = |role: usize| self.matrices[role].by_row().map(|view| view.lanes);
+    pub fn terms(
+        &self,
+        ctx: &Context,
+        start: usize,
+        budget: usize,
+    ) -> Result<([Vec<i64>; 3], usize)> {
+        let rows = |role: usize| self.matrices[role].by_row(ctx).map(|view| view.lanes);
         let (a, x, y) = (rows(0)?, rows(1)?, rows(2)?);
         let (mut slots, mut entry) = ([const { Vec::new() }; 3], start.min(a.len()));
         let mut row = a.offsets().lower_bound(0..a.count(), entry + 1).saturating_sub(1);
@@ -103,7 +108,7 @@ impl SpgemmPlan {
     ) -> Result<()> {
         let lanes = |role: Role| {
             let matrix = &self.matrices[role as usize];
-            if omit == Role::X { matrix.by_column() } else { matrix.by_row() }
+            if omit == Role::X { matrix.by_column(ctx) } else { matrix.by_row(ctx) }
                 .map(|view| view.lanes)
         };
         let [first_role, second_role] = omit.others();

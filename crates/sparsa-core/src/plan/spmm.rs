@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::{Extreme, Memo};
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
+use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::{Lanes, Orientations, Pattern};
 use crate::{memory, shape};
@@ -65,34 +66,36 @@ impl SpmmPlan {
 
     /// The matrix of this shape with the given row and column for each slot.
     pub(crate) fn from_coordinates(
+        ctx: &Context,
         shape: [usize; 2],
         rows: &Indices,
         cols: &Indices,
     ) -> Result<Self> {
-        Ok(Self::from_rows(Lanes::group(shape[0], rows, shape[1], cols)?))
+        Ok(Self::from_rows(Lanes::group(ctx, shape[0], rows, shape[1], cols)?))
     }
 
     /// The plan of a pattern of two dimensions, entry by entry even if it has blocks.
-    pub fn of_matrix(pattern: &Pattern) -> Result<Self> {
-        Self::whole(pattern, false)
+    pub fn of_matrix(ctx: &Context, pattern: &Pattern) -> Result<Self> {
+        Self::whole(ctx, pattern, false)
     }
 
     /// The plan of a pattern of two dimensions, block by block if it has blocks.
-    pub fn of_blocks(pattern: &Pattern) -> Result<Self> {
-        Self::whole(pattern, true)
+    pub fn of_blocks(ctx: &Context, pattern: &Pattern) -> Result<Self> {
+        Self::whole(ctx, pattern, true)
     }
 
-    fn whole(pattern: &Pattern, blocks: bool) -> Result<Self> {
+    fn whole(ctx: &Context, pattern: &Pattern, blocks: bool) -> Result<Self> {
         let &[rows, cols] = pattern.shape() else {
             return Err(crate::Error::shape("the pattern", pattern.shape(), "a matrix is needed"));
         };
-        Self::over(pattern, &[rows, 1], &[1, cols], blocks)
+        Self::over(ctx, pattern, &[rows, 1], &[1, cols], blocks)
     }
 
     /// Flattens a pattern of any rank into a matrix. An entry's row is its row-major offset in a
     /// dense array of shape `rows`, and its column that in one of shape `cols`; both shapes
     /// broadcast to the pattern's. Blocks stay blocks if `blocks` allows.
     pub(crate) fn over(
+        ctx: &Context,
         pattern: &Pattern,
         rows: &[usize],
         cols: &[usize],
@@ -109,8 +112,14 @@ impl SpmmPlan {
             }
         }
         pattern.cached("product", &[rows, cols].concat(), &[], || {
-            let (entries, shape) = (pattern.entries()?, [shape::count(rows)?, shape::count(cols)?]);
-            Self::from_coordinates(shape, &entries.offsets_in(rows)?, &entries.offsets_in(cols)?)
+            let (entries, shape) =
+                (pattern.entries(ctx)?, [shape::count(rows)?, shape::count(cols)?]);
+            Self::from_coordinates(
+                ctx,
+                shape,
+                &entries.offsets_in(ctx, rows)?,
+                &entries.offsets_in(ctx, cols)?,
+            )
         })
     }
 
@@ -145,19 +154,19 @@ impl SpmmPlan {
         (CsrView { lanes: self.orientations.native(), block: self.block }, self.native_by_row)
     }
 
-    fn view(&self, by_row: bool) -> Result<CsrView<'_>> {
+    fn view(&self, ctx: &Context, by_row: bool) -> Result<CsrView<'_>> {
         if by_row == self.native_by_row {
             return Ok(self.native().0);
         }
-        Ok(CsrView { lanes: self.orientations.transposed()?, block: self.block.transposed() })
+        Ok(CsrView { lanes: self.orientations.transposed(ctx)?, block: self.block.transposed() })
     }
 
-    pub(crate) fn by_row(&self) -> Result<CsrView<'_>> {
-        self.view(true)
+    pub(crate) fn by_row(&self, ctx: &Context) -> Result<CsrView<'_>> {
+        self.view(ctx, true)
     }
 
-    pub(crate) fn by_column(&self) -> Result<CsrView<'_>> {
-        self.view(false)
+    pub(crate) fn by_column(&self, ctx: &Context) -> Result<CsrView<'_>> {
+        self.view(ctx, false)
     }
 
     /// The row and the column of each slot, for back ends that cannot run our kernels.

@@ -38,13 +38,16 @@ fn plans() -> Vec<SpmmPlan> {
         (Layout::Bsc, [5, 6]),
     ];
     let mut plans: Vec<_> = formats
-        .map(|(layout, block)| SpmmPlan::of_blocks(&pattern(layout, block, SHAPE)).unwrap())
+        .map(|(layout, block)| {
+            SpmmPlan::of_blocks(&Context::alone(), &pattern(layout, block, SHAPE)).unwrap()
+        })
         .into();
     let rows = plans[0].native().0.lanes;
     let wide =
         |narrow: &Indices| Indices::Wide(Arc::new(narrow.iter().map(|at| at as u64).collect()));
     plans.push(SpmmPlan::from_rows(
-        Lanes::new(wide(rows.offsets()), wide(rows.indices()), rows.extent()).unwrap(),
+        Lanes::new(&Context::alone(), [rows.offsets(), rows.indices()].map(wide), rows.extent())
+            .unwrap(),
     ));
     plans
 }
@@ -134,11 +137,12 @@ fn check_spmm<T: Vectorised>(
             &data,
             terms.map(|(e, k)| [e, cols[e] as usize * width + k, rows[e] as usize * width + k]),
         );
+        // The first runs take the lanes in their natural order, and the later ones by a schedule.
         for found in everywhere(|ctx| products(ctx, &Product::Spmm(plan.clone()), &shapes, &data)) {
             assert!(found == expected, "{} at width {width}", T::DTYPE);
         }
         // The product itself would fuse the gradients of large operands only.
-        let columns = plan.by_column().unwrap();
+        let columns = plan.by_column(&Context::alone()).unwrap();
         if columns.block.len() == 1 {
             let fused = everywhere(|ctx| {
                 let ([a, x, dy], [mut da, mut dx, _]) = (&data, data.clone());
@@ -162,14 +166,30 @@ fn large_products_reorder_lanes_prefetch_and_fuse() {
     let mut scattered = |size: usize| {
         let [rows, cols] =
             [(); 2].map(|()| Indices::from_fn(4000, size, |_| rng.random_range(0..size)).unwrap());
-        [SpmmPlan::from_coordinates([size; 2], &rows, &cols).unwrap()]
+        [SpmmPlan::from_coordinates(&Context::alone(), [size; 2], &rows, &cols).unwrap()]
     };
     let (crowded, wide) = (scattered(2100), scattered(17_000));
-    assert!(crowded[0].by_column().unwrap().lanes.profile().by_length.is_some());
+    assert!(crowded[0].by_column(&Context::alone()).unwrap().lanes.by_length().is_some());
     check_spmm(&crowded, &[1, 9, 70], |rng| f32::from(small(rng)));
-    let fuses = |isa| spmm::fusing_pays(isa, wide[0].by_column().unwrap(), 4 * 31);
+    let fuses = |isa| spmm::fusing_pays(isa, wide[0].by_column(&Context::alone()).unwrap(), 4 * 31);
     assert!(Isa::available().into_iter().all(|isa| fuses(isa) || isa.name() == "scalar"));
     check_spmm(&wide, &[31], |rng| f32::from(small(rng)));
+}
+
+#[test]
+fn a_transposed_spmv_adds_its_strips_alike_on_any_threads() {
+    let mut rng = StdRng::seed_from_u64(6);
+    for reach in [40, 9000] {
+        let rows = Indices::from_fn(70_000, 9000, |k| k / 8).unwrap();
+        let cols = Indices::from_fn(70_000, 9000, |k| (k / 8 + rng.random_range(0..reach)) % 9000);
+        let plan = SpmmPlan::from_coordinates(&Context::alone(), [9000; 2], &rows, &cols.unwrap())
+            .unwrap();
+        assert!(plan.native().0.lanes.strips(&Context::alone()).unwrap().len() > 1);
+        let shapes = [vec![plan.nnz()], vec![9000, 1], vec![9000, 1]];
+        let data = random(&shapes, |rng| rng.random::<f32>());
+        everywhere(|ctx| products(ctx, &Product::Spmm(plan.clone()), &shapes, &data));
+        check_spmm(&[plan], &[1], |rng| f32::from(small(rng)));
+    }
 }
 
 #[test]
@@ -183,9 +203,9 @@ fn lanes_with_the_same_indices_are_summed_together() {
     let pattern =
         Pattern::from_mask(&Context::default(), &[node.len(); 2], &mask, Layout::Csr.into())
             .unwrap();
-    let plans = [SpmmPlan::of_matrix(&pattern).unwrap()];
-    for view in [plans[0].by_row(), plans[0].by_column()] {
-        assert!(view.unwrap().lanes.profile().supernodes.is_some());
+    let plans = [SpmmPlan::of_matrix(&Context::alone(), &pattern).unwrap()];
+    for view in [plans[0].by_row(&Context::alone()), plans[0].by_column(&Context::alone())] {
+        assert!(view.unwrap().lanes.supernodes().is_some());
     }
     check_spmm(&plans, &[1, 3, 16, 23, 70], |rng| f32::from(small(rng)));
     check_spmm(&plans, &[1, 5], |rng| Complex32::new(small(rng).into(), small(rng).into()));
@@ -206,23 +226,34 @@ fn an_infinity_counts_once_where_vectors_overlap() {
 }
 
 #[test]
-fn sorting_in_one_bucket_in_many_and_by_comparison() {
+fn sorting_by_rows_by_packed_positions_and_by_comparison() {
     let mut rng = StdRng::seed_from_u64(4);
     for (len, size) in
         [(3000, 40), (3000, 5000), (140_000, 300), (140_000, 1 << 23), (500, 1 << 40)]
     {
         let coords =
             [(); 2].map(|()| (0..len).map(|_| rng.random_range(0..size)).collect::<Vec<usize>>());
-        let entries =
-            Entries::validate(&[size; 2], &coords.each_ref().map(|at| IndexSlice::Usize(at)), len)
-                .unwrap();
+        let entries = Entries::validate(
+            &Context::alone(),
+            &[size; 2],
+            &coords.each_ref().map(|at| IndexSlice::Usize(at)),
+            len,
+        )
+        .unwrap();
         let threads = Pool::new(3);
         let (pattern, remap) =
             Pattern::from_entries(&Context::new(&threads), &entries, Layout::Coo.into()).unwrap();
         let (sorted, position) =
-            (pattern.entries().unwrap(), |of: &Entries, k| [of.at(0, k), of.at(1, k)]);
+            (pattern.entries(&Context::alone()).unwrap(), |of: &Entries, k| {
+                [of.at(0, k), of.at(1, k)]
+            });
         assert!((1..sorted.len()).all(|k| position(&sorted, k - 1) < position(&sorted, k)));
-        assert!(remap.pairs().all(|(src, dst)| position(&entries, src) == position(&sorted, dst)));
+        assert!(
+            remap
+                .pairs(&Context::alone())
+                .unwrap()
+                .all(|(src, dst)| position(&entries, src) == position(&sorted, dst))
+        );
     }
 }
 
@@ -268,8 +299,9 @@ fn rounding_does_not_depend_on_threads_or_batches() {
 
 #[test]
 fn sparse_products_agree_with_their_exported_terms() {
-    let [a, x, mask] = [[20, 30], [30, 70], [20, 70]]
-        .map(|shape| SpmmPlan::of_matrix(&pattern(Layout::Csc, [1, 1], shape)).unwrap());
+    let [a, x, mask] = [[20, 30], [30, 70], [20, 70]].map(|shape| {
+        SpmmPlan::of_matrix(&Context::alone(), &pattern(Layout::Csc, [1, 1], shape)).unwrap()
+    });
     let reached = everywhere(|ctx| SpgemmPlan::symbolic(ctx, &a, &x).unwrap().0.indices().clone());
     let (lanes, count) = SpgemmPlan::symbolic(&Context::default(), &a, &x).unwrap();
     let full = SpmmPlan::from_rows(lanes);
@@ -277,12 +309,12 @@ fn sparse_products_agree_with_their_exported_terms() {
     for (y, masked) in [(full, false), (mask, true)] {
         let matrices = [a.clone(), x.clone(), y];
         let plan = Arc::new(match masked {
-            true => SpgemmPlan::masked(matrices).unwrap(),
+            true => SpgemmPlan::masked(&Context::alone(), matrices).unwrap(),
             false => SpgemmPlan::new(matrices, count),
         });
         let (mut terms, mut entry) = (Vec::new(), 0);
         while entry < a.nnz() {
-            let (slots, next) = plan.terms(entry, 500).unwrap();
+            let (slots, next) = plan.terms(&Context::alone(), entry, 500).unwrap();
             assert!(slots[0].len() < 500 + 70);
             terms.extend(
                 (0..slots[0].len()).map(|t| slots.each_ref().map(|slots| slots[t] as usize)),
@@ -310,8 +342,8 @@ fn remaps_in_both_directions() {
             let shapes = [plan.sources(), plan.targets()].map(|size| [outer, size, inner]);
             let data: Vec<_> = (0..shapes[0].iter().product()).map(|k: usize| k as i16).collect();
             let mut expected = vec![0; shapes[1].iter().product()];
-            for (k, (src, dst)) in
-                (0..outer * inner).flat_map(|k| plan.pairs().map(move |pair| (k, pair)))
+            for (k, (src, dst)) in (0..outer * inner)
+                .flat_map(|k| plan.pairs(&Context::alone()).unwrap().map(move |pair| (k, pair)))
             {
                 let place = |size: usize, at: usize| (k / inner * size + at) * inner + k % inner;
                 expected[place(plan.targets(), dst)] += data[place(plan.sources(), src)];
@@ -334,7 +366,9 @@ fn remaps_in_both_directions() {
 fn softmax_in_any_order_of_entries() {
     let sorted = |k: usize| (k * k / 9000).min(30);
     for (of_entry, inner) in [(sorted as fn(_) -> _, 1), (|k| k * k % 31, 1), (sorted, 2)] {
-        let segments = Segments::new(32, Indices::from_fn(600, 32, of_entry).unwrap()).unwrap();
+        let segments =
+            Segments::new(&Context::alone(), 32, Indices::from_fn(600, 32, of_entry).unwrap())
+                .unwrap();
         let shape = [2, 600, inner];
         let data: Vec<_> = (0..1200 * inner).map(|k| (k as f32).sin() * 8.0).collect();
         let group = |k: usize| (k / (600 * inner), of_entry(k / inner % 600), k % inner);
@@ -363,8 +397,9 @@ fn masked_products_with_a_hub_have_terms_in_proportion_to_their_entries() {
     let linked = |k: usize| (k / NODES).abs_diff(k % NODES) < 2 || k / NODES == 7 || k % NODES == 7;
     let flags: Vec<u8> = (0..NODES * NODES).map(|k| linked(k).into()).collect();
     let wheel = Pattern::from_mask(&Context::default(), &[NODES; 2], &flags, Layout::Csr.into());
-    let wheel = SpmmPlan::of_matrix(&wheel.unwrap()).unwrap();
-    let plan = Arc::new(SpgemmPlan::masked([(); 3].map(|()| wheel.clone())).unwrap());
+    let wheel = SpmmPlan::of_matrix(&Context::alone(), &wheel.unwrap()).unwrap();
+    let plan =
+        Arc::new(SpgemmPlan::masked(&Context::alone(), [(); 3].map(|()| wheel.clone())).unwrap());
     assert!(plan.term_count() < 6 * wheel.nnz());
 
     let mut slots = vec![None; flags.len()];
@@ -375,7 +410,7 @@ fn masked_products_with_a_hub_have_terms_in_proportion_to_their_entries() {
         let rows = [at % NODES, at / NODES].map(|row| &slots[row * NODES..][..NODES]);
         terms.extend(rows[0].iter().zip(rows[1]).filter_map(|(&x, &y)| Some([slot, x?, y?])));
     }
-    let listed = plan.terms(0, usize::MAX).unwrap().0;
+    let listed = plan.terms(&Context::alone(), 0, usize::MAX).unwrap().0;
     let listed = (0..listed[0].len()).map(|t| listed.each_ref().map(|slots| slots[t] as usize));
     assert!(listed.eq(terms.iter().copied()));
     let shapes = Role::ALL.map(|role| vec![plan.nnz(role)]);

@@ -23,25 +23,21 @@ pub struct SegmentSoftmax {
     pub kind: Softmax,
 }
 
-fn sums(b: &mut Builder, segments: &Segments, entries: &Var) -> Result<Var> {
-    Ok(b.remapped(&segments.sums()?, entries))
-}
-
 /// Gives each entry the number of its segment.
-fn spread(b: &mut Builder, segments: &Segments, totals: &Var) -> Result<Var> {
-    Ok(b.remapped(&segments.sums()?.transposed(), totals))
+fn spread(b: &mut Builder, segments: &Segments, totals: &Var) -> Var {
+    b.remapped(&segments.sums().transposed(), totals)
 }
 
 /// The mean of `t` under `p` in each segment.
 fn means(b: &mut Builder, segments: &Segments, p: &Var, t: &Var) -> Result<Var> {
     let weighted = b.arithmetic(Arithmetic::Mul, p, t)?;
-    sums(b, segments, &weighted)
+    Ok(b.remapped(segments.sums(), &weighted))
 }
 
 /// `t` less that mean.
 fn centred(b: &mut Builder, segments: &Segments, p: &Var, t: &Var) -> Result<Var> {
     let means = means(b, segments, p, t)?;
-    let means = spread(b, segments, &means)?;
+    let means = spread(b, segments, &means);
     b.arithmetic(Arithmetic::Sub, t, &means)
 }
 
@@ -92,8 +88,8 @@ impl Primitive for SegmentSoftmax {
         let (segments, p, is_log) =
             (&self.segments, self.probabilities(b, site), self.kind == Softmax::Log);
         unary(given, |t| {
-            let totals = if is_log { sums(b, segments, t)? } else { t.clone() };
-            let totals = spread(b, segments, &totals)?;
+            let totals = if is_log { b.remapped(segments.sums(), t) } else { t.clone() };
+            let totals = spread(b, segments, &totals);
             let shares = b.arithmetic(Arithmetic::Mul, &p, &totals)?;
             if is_log { b.arithmetic(Arithmetic::Sub, t, &shares) } else { Ok(shares) }
         })

@@ -189,6 +189,11 @@ impl<'a> Array<'a> {
         Ok(())
     }
 
+    /// The elements, if they are in row-major order.
+    pub fn contiguous(&self) -> Option<Input<'_>> {
+        self.strides.is_none().then(|| self.input().ok())?
+    }
+
     /// The view that a kernel takes, once the elements are in row-major order.
     pub(super) fn input(&self) -> Result<Input<'_>> {
         debug_assert!(self.strides.is_none());

@@ -84,11 +84,15 @@ impl Matrix {
     pub fn new(order: usize, dtype: DType, layout: Layout, entries: &[(usize, usize, C)]) -> Self {
         let (rows, cols): (Vec<_>, Vec<_>) = entries.iter().map(|e| (e.0, e.1)).unzip();
         let coords = [IndexSlice::Usize(&rows), IndexSlice::Usize(&cols)];
-        let positions = Entries::validate(&[order; 2], &coords, entries.len()).unwrap();
+        let positions =
+            Entries::validate(&Context::alone(), &[order; 2], &coords, entries.len()).unwrap();
         let (pattern, slots) =
             Pattern::from_entries(&Context::default(), &positions, layout.into()).unwrap();
         let mut values = vec![C::ZERO; pattern.nnz()];
-        slots.pairs().for_each(|(entry, slot)| values[slot] += entries[entry].2);
+        slots
+            .pairs(&Context::alone())
+            .unwrap()
+            .for_each(|(entry, slot)| values[slot] += entries[entry].2);
         Self { pattern, values, dtype }
     }
 
@@ -126,7 +130,7 @@ impl Matrix {
     }
 
     pub fn entries(&self) -> Vec<(usize, usize, C)> {
-        let at = self.pattern.entries().unwrap();
+        let at = self.pattern.entries(&Context::alone()).unwrap();
         self.values
             .iter()
             .enumerate()

@@ -161,7 +161,12 @@ fn kept_factors_are_not_used_for_other_values() {
 fn batches_broadcast_over_matrices_of_different_patterns() {
     // diag(a, b) and [[·, c], [d, ·]].
     let coords = [[0, 0, 1, 1], [0, 1, 0, 1], [0, 1, 1, 0]];
-    let entries = Entries::validate(&[2; 3], &coords.each_ref().map(|c| IndexSlice::Usize(c)), 4);
+    let entries = Entries::validate(
+        &Context::alone(),
+        &[2; 3],
+        &coords.each_ref().map(|c| IndexSlice::Usize(c)),
+        4,
+    );
     let a = Pattern::from_entries(&Context::default(), &entries.unwrap(), Layout::Coo.into())
         .unwrap()
         .0

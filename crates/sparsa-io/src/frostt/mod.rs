@@ -47,5 +47,5 @@ pub fn write(
     }
     let sizes: String = structure.shape().iter().map(|size| format!(" {size}")).collect();
     let header = format!("# {TAG} shape{sizes}\n# {TAG} values {}\n", field.name());
-    text::write(ctx, path, gzip, &header, &flatten::entries(structure)?, values)
+    text::write(ctx, path, gzip, &header, &flatten::entries(ctx, structure)?, values)
 }

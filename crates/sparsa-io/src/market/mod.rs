@@ -63,7 +63,7 @@ pub fn write(
             return Err(Error::shape("the tensor", &shape, expected));
         }
     };
-    let entries = flatten::entries(structure)?;
+    let entries = flatten::entries(ctx, structure)?;
     let (field, count) = (Field::of(values.dtype()).name(), entries.len());
     let header = format!("%%MatrixMarket {object} coordinate {field} general\n{sizes} {count}\n");
     text::write(ctx, path, gzip, &header, &entries, values)

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::archive::{Archive, Member};
 use super::npy::Item;
-use crate::assemble::{assemble, coo_pattern};
+use crate::assemble::assemble;
 use crate::{Loaded, MOST_DIMS, fault};
 use sparsa_core::element::Element;
 use sparsa_core::error::{Error, ErrorKind, Result};
@@ -120,9 +120,14 @@ fn coordinates(ctx: &Context, archive: &mut Archive, shape: &[usize]) -> Result<
         [all] => IndexSlice::I64(&all[dim * len..][..len]),
         each => IndexSlice::I64(&each[dim]),
     };
-    let entries = Entries::validate(shape, &(0..shape.len()).map(along).collect::<Vec<_>>(), len)?;
+    let entries =
+        Entries::validate(ctx, shape, &(0..shape.len()).map(along).collect::<Vec<_>>(), len)?;
     drop(arrays);
-    Ok(Placement { data, spans: None, placed: coo_pattern(ctx, &entries)? })
+    Ok(Placement {
+        data,
+        spans: None,
+        placed: Pattern::from_entries(ctx, &entries, Layout::Coo.into())?,
+    })
 }
 
 fn compressed(
@@ -159,7 +164,7 @@ fn compressed_vector(ctx: &Context, archive: &mut Archive, len: usize) -> Result
     let Placement { data, spans, placed: (row, remap) } =
         compressed(ctx, archive, &[1, len], Layout::Csr)?;
     let (vector, _) =
-        Pattern::from_entries(ctx, &row.entries()?.project(&[1]), Layout::Coo.into())?;
+        Pattern::from_entries(ctx, &row.entries(ctx)?.project(&[1]), Layout::Coo.into())?;
     Ok(Placement { data, spans, placed: (vector, remap) })
 }
 
@@ -180,8 +185,8 @@ fn diagonals(ctx: &Context, archive: &mut Archive, rows: usize, cols: usize) -> 
         spans.push(diagonal * width + inside.start..diagonal * width + inside.end);
     }
     let slices = coords.each_ref().map(|coords| IndexSlice::I64(coords));
-    let entries = Entries::validate(&[rows, cols], &slices, coords[0].len())?;
+    let entries = Entries::validate(ctx, &[rows, cols], &slices, coords[0].len())?;
     drop(coords);
-    let placed = coo_pattern(ctx, &entries)?;
+    let placed = Pattern::from_entries(ctx, &entries, Layout::Coo.into())?;
     Ok(Placement { data, spans: Some(spans), placed })
 }

@@ -56,7 +56,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn coordinates(&mut self, structure: &Structure, values: Input) -> Result<()> {
-        let entries = flatten::entries(structure)?;
+        let entries = flatten::entries(self.ctx, structure)?;
         let len = entries.len();
         match entries.coords() {
             // Older versions of SciPy know only these names.
@@ -78,7 +78,8 @@ impl Writer<'_> {
 
     fn blocks_by_row(&mut self, pattern: &Pattern, values: Input) -> Result<()> {
         let format = Format::new(Layout::Bsr, pattern.blocksize())?;
-        let (pattern, remap) = Pattern::from_entries(self.ctx, &pattern.entries()?, format)?;
+        let (pattern, remap) =
+            Pattern::from_entries(self.ctx, &pattern.entries(self.ctx)?, format)?;
         let (dtype, shape) = (values.dtype(), values.shape());
         let mut moved = Buffer::new(pattern.nnz(), dtype.size())?;
         remap.run(

@@ -5,14 +5,14 @@ use std::path::Path;
 use super::cursor::Cursor;
 use super::lines::{Block, Lines};
 use super::number;
-use crate::assemble::{assemble, coo_pattern};
+use crate::assemble::assemble;
 use crate::{Loaded, fault};
 use sparsa_core::element::{Complex64, DType};
 use sparsa_core::error::{Error, Result};
 use sparsa_core::executor::Context;
 use sparsa_core::indices::{Index, Indices};
 use sparsa_core::memory;
-use sparsa_core::pattern::Entries;
+use sparsa_core::pattern::{Entries, Layout, Pattern};
 
 /// The kind of value that ends each line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -283,7 +283,7 @@ impl<'a, I: Index> Table<'a, I> {
         };
         let coords = std::mem::take(&mut self.coords).into_iter().zip(shape).map(share);
         let entries = Entries::new(shape.to_vec(), coords.collect::<Result<_>>()?, self.len);
-        let placed = coo_pattern(ctx, &entries)?;
+        let placed = Pattern::from_entries(ctx, &entries, Layout::Coo.into())?;
         drop(entries);
         if field == Field::Pattern {
             memory::reserve(&mut self.words, self.len)?;

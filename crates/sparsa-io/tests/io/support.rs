@@ -36,12 +36,12 @@ pub fn pattern(shape: &[usize], positions: &[Vec<usize>], format: impl Into<Form
     let along = |dim| positions.iter().map(|position| position[dim]).collect();
     let coords: Vec<Vec<usize>> = (0..shape.len()).map(along).collect();
     let slices: Vec<_> = coords.iter().map(|coords| IndexSlice::Usize(coords)).collect();
-    let entries = Entries::validate(shape, &slices, positions.len()).unwrap();
+    let entries = Entries::validate(&Context::alone(), shape, &slices, positions.len()).unwrap();
     Pattern::from_entries(&Context::default(), &entries, format.into()).unwrap().0
 }
 
 pub fn positions(pattern: &Pattern) -> Vec<Vec<usize>> {
-    let entries = pattern.entries().unwrap();
+    let entries = pattern.entries(&Context::alone()).unwrap();
     (0..entries.len()).map(|k| entries.coords().iter().map(|along| along.at(k)).collect()).collect()
 }
 

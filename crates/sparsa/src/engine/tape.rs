@@ -90,7 +90,7 @@ impl Sum {
                     values.reshaped(&[outer, movement.plan.sources(), inner])
                 });
                 values = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)?;
-                movement.plan = Remap::joined(&plans)?;
+                movement.plan = Remap::joined(&sparsa_core::Context::default(), &plans)?;
             }
             accumulate(&mut self.whole, movement.apply(&values)?)?;
         }

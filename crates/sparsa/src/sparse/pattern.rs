@@ -78,7 +78,10 @@ impl SparseTensor {
     /// tensor of shape `[sparse_dim, nnz]`.
     pub fn indices(&self) -> Result<Tensor> {
         named("indices", || {
-            to_tensor(self.structure.pattern.entries()?.coords(), &[self.sparse_dim(), self.nnz()])
+            to_tensor(
+                self.structure.pattern.entries(&sparsa_core::Context::default())?.coords(),
+                &[self.sparse_dim(), self.nnz()],
+            )
         })
     }
 
@@ -98,7 +101,8 @@ impl SparseTensor {
     /// # Ok::<(), sparsa::Error>(())
     /// ```
     pub fn spy(&self) -> Result<String> {
-        let entries = named("spy", || self.structure.pattern.entries())?;
+        let entries =
+            named("spy", || self.structure.pattern.entries(&sparsa_core::Context::default()))?;
         let dims = [2, 1].map(|back| self.sparse_dim().checked_sub(back));
         let sizes = dims.map(|dim| dim.map_or(1, |dim| entries.shape()[dim]));
         let cell = sizes[0].max(sizes[1]).div_ceil(SPY_SIZE).max(1);

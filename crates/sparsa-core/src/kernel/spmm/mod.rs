@@ -16,13 +16,13 @@ mod rows;
 mod run;
 mod supernodes;
 mod tile;
+pub mod transposed;
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use self::run::{Run, Traversal};
 use crate::error::Result;
-use crate::executor::{Context, parts};
+use crate::executor::{Context, Disjoint, parts};
 use crate::indices::Index;
 use crate::kernel::simd::{Isa, Vectorised};
 use crate::pattern::{Lanes, WINDOW};
@@ -46,30 +46,31 @@ const IN_FLIGHT: usize = 16 << 10;
 pub fn fusing_pays(isa: Isa, view: CsrView, row: usize) -> bool {
     let size = view.lanes.extent().saturating_mul(row);
     let one_pass = row <= isa.register_bytes() / 4;
-    let far = size > 48 * NEAR || (size > NEAR && one_pass && view.lanes.profile().scattered);
+    let far = size > 48 * NEAR || (size > NEAR && one_pass && view.lanes.is_scattered());
     view.block.len() == 1 && row >= 64 && far
 }
 
 /// Chooses the order of the lanes and the prefetch distance from the pattern's profile.
 fn traversal<T>(lanes: &Lanes, width: usize, spmm_only: bool) -> Traversal<'_> {
-    let (profile, row) = (lanes.profile(), width * size_of::<T>());
+    let (is_reused, row) = (lanes.is_reused(), width * size_of::<T>());
     let size = lanes.extent() * row;
     // A prefetch costs as much for a row that is cached, so it pays only where misses are common.
     // Wide rows also miss in a regular pattern, if each is read only a few times or needs several
     // tiles.
     let far = match row {
-        _ if width == 1 => false,
-        ..=NARROW => profile.scattered && size > 2 * NEAR,
-        _ if profile.scattered => size > NEAR / 2,
+        _ if width == 1 || size <= NEAR / 2 => false,
+        ..=NARROW => size > 2 * NEAR && lanes.is_scattered(),
+        _ if lanes.is_scattered() => true,
         _ => size > 2 * NEAR && (lanes.len() < 6 * lanes.extent() || row > 4 * NARROW),
     };
     let ahead = if far { (IN_FLIGHT / row).clamp(4, 32) } else { 0 };
-    match &profile.supernodes {
-        Some([supernodes, others]) if spmm_only => {
+    // Above width 1, supernodes add their terms in another order, so they cannot wait for a reuse.
+    match (spmm_only && (is_reused || width > 1)).then(|| lanes.supernodes()).flatten() {
+        Some([supernodes, others]) => {
             Traversal { order: Some(others), supernodes: Some(supernodes), ahead }
         }
-        _ => {
-            let order = profile.by_length.as_ref().filter(|_| !far && row <= NARROW);
+        None => {
+            let order = (is_reused && !far && row <= NARROW).then(|| lanes.by_length()).flatten();
             Traversal { order, supernodes: None, ahead }
         }
     }
@@ -109,13 +110,6 @@ pub fn cost(width: usize) -> usize {
     width.div_ceil(16)
 }
 
-/// A slice of which each task writes its own slots.
-struct Shared<'a, T>(*mut T, PhantomData<&'a mut [T]>);
-
-// SAFETY: tasks hold disjoint lanes, and the slots of `Lanes` are a permutation, so no two threads
-// touch one element.
-unsafe impl<T: Send> Sync for Shared<'_, T> {}
-
 /// Cuts a product without blocks into tasks and runs. If slots are not in lane order, each run
 /// gathers its values first and scatters its SDDMM results afterwards. Unused operands are empty.
 pub(super) fn drive<T: Vectorised, const SPMM: bool, const SDDMM: bool>(
@@ -131,7 +125,7 @@ pub(super) fn drive<T: Vectorised, const SPMM: bool, const SDDMM: bool>(
         return Ok(());
     }
     assert!((!SDDMM || sddmm_out.len() == lanes.len()) && (!SPMM || values.len() == lanes.len()));
-    let sddmm_out = &Shared(sddmm_out.as_mut_ptr(), PhantomData);
+    let sddmm_out = &Disjoint::new(sddmm_out);
     let spmm_width = if SPMM { width } else { 0 };
     let traversal = traversal::<T>(lanes, width, !SDDMM);
     let unit = if traversal.order.is_some() { WINDOW } else { 1 };
@@ -144,7 +138,7 @@ pub(super) fn drive<T: Vectorised, const SPMM: bool, const SDDMM: bool>(
     let mean = lanes.len() / lanes.count().max(1) + 1;
     let step = (if one_pass { 32 * RUN } else { RUN }).div_ceil(mean).next_multiple_of(unit);
     ctx.map(parts(spmm_out, tasks, spmm_width), |(task, spmm_out)| {
-        let (mut gathered, mut unplaced) = (Vec::new(), Vec::new());
+        let (mut gathered, mut unplaced, sddmm_out) = (Vec::new(), Vec::new(), sddmm_out.start());
         for (range, spmm_out) in parts(spmm_out, runs(task, step), spmm_width) {
             let entries = lanes.offsets().at(range.start)..lanes.offsets().at(range.end);
             let y = if SDDMM { &y[range.start * width..range.end * width] } else { y };
@@ -153,7 +147,7 @@ pub(super) fn drive<T: Vectorised, const SPMM: bool, const SDDMM: bool>(
                 let sddmm_out = match SDDMM {
                     // SAFETY: these entries are in bounds, and belong to this task alone.
                     true => unsafe {
-std::slice::from_raw_parts_mut(sddmm_out.0.add(entries.start), entries.len()) },
+ std::slice::from_raw_parts_mut(sddmm_out.add(entries.start), entries.len()) },
                     false => &mut [],
                 };
                 let run = Run { lanes, range, width, traversal, x, values, spmm_out, y, sddmm_out };
@@ -171,8 +165,8 @@ std::slice::from_raw_parts_mut(sddmm_out.0.add(entries.start), entries.len()) },
                 let run = Run { lanes, range, width, traversal, x, values: &gathered, spmm_out, y, sddmm_out: &mut unplaced };
                 run.compute::<SPMM, SDDMM>(ctx.isa);
                 for (slot, &dot) in slots.iter().zip(&unplaced) {
-                    // SAFETY: the slot is in bounds, and belongs to this task alone.
-                    unsafe { sddmm_out.0.add(slot.get()).write(dot) };
+                    // SAFETY: slots are a permutation, so it is in bounds and this task's alone.
+                    unsafe { sddmm_out.add(slot.get()).write(dot) };
                 }
             });
         }

@@ -138,13 +138,9 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
 
     /// Starts to bring the tile at `from` into the cache.
     #[inline(always)]
-    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
     pub fn prefetch(&self, from: *const T) {
-        #[cfg(target_arch = "x86_64")]
         for line in 0..(W * size_of::<T::Vector<S>>()).div_ceil(64) {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // SAFETY: every x86-64 has the instruction, and it never faults.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(from.cast::<i8>().wrapping_add(64 * line)) };
+            crate::memory::prefetch(from.wrapping_byte_add(64 * line));
         }
     }
 

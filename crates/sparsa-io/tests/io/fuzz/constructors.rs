@@ -24,7 +24,7 @@ pub fn coordinates(bytes: &[u8]) {
     let coords: Vec<Vec<i64>> = shape.iter().map(along).collect();
 
     let slices: Vec<_> = coords.iter().map(|coords| IndexSlice::I64(coords)).collect();
-    let built = Entries::validate(&shape, &slices, len)
+    let built = Entries::validate(&Context::alone(), &shape, &slices, len)
         .and_then(|entries| Pattern::from_entries(&Context::default(), &entries, format));
     let given = (0..len).map(|k| coords.iter().map(|coords| coords[k].into()).collect());
     assert_agrees(built, (&shape, format), Some(given.collect()), 1);
