@@ -1,6 +1,8 @@
 """Times Sparsa beside its peers, and writes the tables and the chart of docs/performance.md."""
 
 import argparse
+import functools
+import itertools
 import tempfile
 import warnings
 from collections.abc import Callable
@@ -10,6 +12,7 @@ from pathlib import Path
 import inputs
 import machine
 import numpy as np
+import patterns
 import report
 import torch
 import workloads
@@ -23,6 +26,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 WIDTHS = (1, 7, 16, 64, 100, 256)
 LARGE_WIDTHS = (1, 16, 64, 256)
 LARGE = 20_000_000
+GENERATED = {"mesh": inputs.mesh, "graph": inputs.power_law}
+SIZES = {"small": 10_000, "large": 2_000_000}
 # The multiplications above which a sparse product's result is too large for all contenders, and
 # those above which PyTorch's gradient of it takes minutes.
 MOST_TERMS, MOST_TERMS_WITH_GRADIENTS = 1e8, 3e7
@@ -67,6 +72,18 @@ class Benchmark:
         if terms <= MOST_TERMS_WITH_GRADIENTS:
             self.time("sparse gradients", name, 0, lambda: workloads.sparse_product_gradients(a))
 
+    def first_calls(self, work: str, name: str, a: Matrix, layout: str = "csr") -> None:
+        calls = patterns.FirstCalls(a, layout)
+        for operation in patterns.OPERATIONS:
+            self.time(work, f"{operation}, {name}", 0, functools.partial(calls.time, operation))
+
+    def new_patterns(self) -> None:
+        for (kind, make), (size, entries) in itertools.product(GENERATED.items(), SIZES.items()):
+            self.first_calls(f"first {size}", kind, a := make(entries))
+            for layout in ("csc", "coo"):
+                self.first_calls(f"first {layout}", f"{size} {kind}", a, layout)
+        self.time("subgraph", "graph", 0, patterns.subgraph_step)
+
     def file(self, name: str, path: Path) -> None:
         self.time("read", name, 0, lambda: workloads.reading(path, ".mtx"))
         self.time("read gzip", name, 0, lambda: workloads.reading(path, ".mtx.gz"))
@@ -74,6 +91,7 @@ class Benchmark:
     def models(self, folder: Path | None) -> None:
         cora = next(folder.rglob("cora"), None) if folder else None
         self.time("gcn", "cora" if cora else "generated", 0, lambda: workloads.gcn_epoch(cora))
+        self.time("sage", "generated", 0, workloads.sage_step)
         for shape in [(768, 768), (3072, 768), (1024, 4096)]:
             self.time(
                 "layer", "{} × {}".format(*shape), 0, lambda s=shape: workloads.pruned_layer(*s)
@@ -160,6 +178,8 @@ def main() -> None:
         for name, path, a in inputs.real_matrices(options.folder or Path(scratch)):
             benchmark.matrix(name, a)
             benchmark.file(name, path)
+            benchmark.first_calls("first real", name, a)
+    benchmark.new_patterns()
     benchmark.models(options.folder)
     large = (
         {}
@@ -177,6 +197,10 @@ def main() -> None:
         sections |= {
             "machine": f"{machine.processor()}, {threads}; {versions}.",
             "inputs": report.by_input(timings, report.ROWS[0]),
+            "first calls": report.by_operation(timings, patterns.OPERATIONS),
+            "growth": report.growth(
+                {kind: patterns.growth(make, LARGE) for kind, make in GENERATED.items()}
+            ),
             "absences": report.absences(timings),
             **machine_sections(large, timings),
         }

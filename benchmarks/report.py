@@ -48,16 +48,23 @@ ROWS = [
     Row("The same", "step", "best of five libraries", 5, OTHERS),
     Row("The same, in f64", "f64", TUNED, None),
     Row("The same, then a dense `relu`", "relu", TUNED, 2),
-    Row("The same, on a new pattern", "fresh", "`torch.sparse`", 2),
+    Row("The same, on a new pattern", "fresh", "`torch.sparse`", 3),
     Row("The same, in JAX", "step", "jitted BCOO", 8, [BCOO], OURS_IN_JAX),
     Row("Product, forward, width above 1", "forward", BEST, 2.5, widths=lambda width: width > 1),
     Row("Product, forward, width 1", "forward", BEST, 1, widths=lambda width: width == 1),
-    Row("Construction from shuffled triplets", "construction", "SciPy", 1.5),
+    Row("26 operations on a new pattern of 10,000 entries", "first small", "SciPy", 1.5),
+    Row("The same, 2 million entries", "first large", "SciPy", 1.5),
+    Row("The same, on the real inputs", "first real", "SciPy", 1.5),
+    Row("The same in CSC, both sizes", "first csc", "SciPy's CSC", None),
+    Row("The same in COO, both sizes", "first coo", "SciPy's CSR", None),
+    Row("A step on a subgraph", "subgraph", "SciPy's slicing, `index_add`", 2),
+    Row("A step of GraphSAGE, with sampling", "sage", "`torch.sparse` CSR", None),
+    Row("Construction from shuffled triplets", "construction", "SciPy", 2),
     Row(
         "Sparse × sparse, first call",
         "sparse",
         "better of SciPy, PyTorch",
-        1.2,
+        2,
         ours="Sparsa, first call",
     ),
     Row("Sparse × sparse, repeated", "sparse", "better of SciPy, PyTorch", 3),
@@ -112,6 +119,32 @@ def by_input(timings: Timings, row: Row) -> str:
     return table(header, ([name, *[cell((name, width)) for width in widths]] for name in names))
 
 
+def by_operation(timings: Timings, operations: Iterable[str]) -> str:
+    """The ratio of each operation on a new pattern, as a geometric mean for each row's inputs."""
+    works = {"small": "10,000 entries", "large": "2 million", "real": "Real inputs"}
+    works |= {"csc": "CSC", "coo": "COO"}
+    columns = [row.ratios(timings) for key in works for row in ROWS if row.work == f"first {key}"]
+
+    def cell(operation: str, ratios: dict[tuple[str, int], float]) -> str:
+        own = [ratio for (name, _), ratio in ratios.items() if name.startswith(f"{operation}, ")]
+        return f"{statistics.geometric_mean(own):.2f}×"
+
+    rows = ([f"`{name}`", *[cell(name, ratios) for ratios in columns]] for name in operations)
+    return table(["Operation", *works.values()], rows)
+
+
+def growth(factors: dict[str, dict[str, dict[str, Result]]]) -> str:
+    """How our times and SciPy's grow, and where ours grow by more than both theirs and 15."""
+    rows = []
+    for name, found in factors.items():
+        ours, theirs = ({op: float(f[who]) for op, f in found.items()} for who in (OURS, "SciPy"))
+        means = [f"{statistics.geometric_mean(each.values()):.1f}" for each in (ours, theirs)]
+        above = [op for op in found if ours[op] > max(15, theirs[op])]
+        listed = "; ".join(f"`{op}` {ours[op]:.0f} ({theirs[op]:.0f})" for op in above)
+        rows.append([name, *means, listed or "none"])
+    return table(["Input", "Sparsa", "SciPy", "Above both 15 and SciPy's (in brackets)"], rows)
+
+
 def absences(timings: Timings) -> str:
     counts = Counter(
         (name, work, result)
@@ -130,7 +163,7 @@ def chart(timings: Timings, path: Path) -> None:
     from matplotlib.figure import Figure
 
     rows = [(row, ratios) for row in ROWS[::-1] if (ratios := list(row.ratios(timings).values()))]
-    figure = Figure(figsize=(10, 6), layout="constrained")
+    figure = Figure(figsize=(10, 8), layout="constrained")
     axes = figure.subplots()
     for place, (row, ratios) in enumerate(rows):
         mean = statistics.geometric_mean(ratios)

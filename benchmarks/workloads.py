@@ -156,6 +156,38 @@ def gcn_epoch(folder: Path | None) -> Results:
     return contest({OURS: lambda: epoch(True), "torch.sparse CSR": lambda: epoch(False)})
 
 
+def sage_step() -> Results:
+    """Sampling, both passes and the update, for 512 nodes."""
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    from graphs import load_graph
+    from sage import NODES, SAGE, Sampler, stepper
+
+    graph = load_graph(None, NODES)
+    x = graph.features
+    offsets, columns, values = x.crow_indices(), x.col_indices().int(), x.values()
+
+    class OnTorchSparse(Sampler):
+        def matrix(self, *arrays: Any) -> torch.Tensor:
+            return torch_csr(*arrays)
+
+        def rows(self, nodes: torch.Tensor) -> torch.Tensor:
+            # PyTorch cannot index CSR.
+            lengths = offsets[nodes + 1] - offsets[nodes]
+            ends = F.pad(lengths.cumsum(0), (1, 0))
+            taken = torch.arange(ends[-1]) + (offsets[nodes] - ends[:-1]).repeat_interleave(lengths)
+            arrays = ends.int(), columns.index_select(0, taken), values.index_select(0, taken)
+            return torch_csr(*arrays, (len(nodes), x.shape[1]))
+
+    def stepping(sampler: type[Sampler]) -> Run:
+        torch.manual_seed(0)
+        step = stepper(SAGE(x.shape[1], graph.classes), sampler(graph), graph.labels)
+        return lambda: [step(torch.randperm(len(graph.labels))[:512])]
+
+    return contest(
+        {OURS: lambda: stepping(Sampler), "torch.sparse CSR": lambda: stepping(OnTorchSparse)}
+    )
+
+
 def pruned_layer(outputs: int, inputs: int) -> Results:
     dense = torch.nn.Linear(inputs, outputs)
     dense.weight.data = torch.from_numpy(pruned(outputs, inputs, 0.1).toarray())

@@ -26,9 +26,12 @@ class Graph:
         return (scores[nodes].argmax(1) == self.labels[nodes]).float().mean().item()
 
 
-def load_graph(folder: str | None) -> Graph:
-    """Reads `adjacency.mtx.gz`, `features.mtx.gz`, `labels.txt` and `split.txt`."""
-    edges, features, labels, split = generate() if folder is None else read(Path(folder))
+def load_graph(folder: str | None, nodes: int = 2000) -> Graph:
+    """Reads `adjacency.mtx.gz`, `features.mtx.gz`, `labels.txt` and `split.txt`.
+
+    Without a folder it generates a graph of `nodes` nodes.
+    """
+    edges, features, labels, split = generate(nodes) if folder is None else read(Path(folder))
     edges, features = (
         tensor.to_sparse(layout="csr").to_backend("torch").to(torch.float32)
         for tensor in (edges, features)
@@ -55,7 +58,7 @@ def read(folder: Path) -> Raw:
     )
 
 
-def generate(nodes: int = 2000, classes: int = 5, words: int = 500) -> Raw:
+def generate(nodes: int, classes: int = 5, words: int = 500) -> Raw:
     """Nodes that tend to link to, and to use the words of, their own class."""
     rng = np.random.default_rng(0)
     labels = np.arange(nodes) % classes

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+# Otherwise each process that compiles first builds and runs a probe of every instruction set.
+os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+
 
 def pytest_ignore_collect(collection_path):
     if collection_path.name == "test_cuda.py":

@@ -1,5 +1,6 @@
 """The examples: those in the manual, and the scripts."""
 
+import functools
 import re
 import runpy
 from pathlib import Path
@@ -55,6 +56,19 @@ def test_the_five_scenarios(example, capsys):
 def test_graph_networks_learn_a_generated_graph(example, name):
     script = example(name)
     assert script["train"](script["load_graph"](None), epochs=50) > 0.85
+
+
+def test_graphsage_learns_from_samples_in_one_compiled_graph(example, monkeypatch):
+    script, graphs = example("sage"), []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=counting))
+    graph = script["load_graph"](None)
+    assert all(script["train"](graph, compiled, 20, 64) > 0.85 for compiled in (False, True))
+    assert len(graphs) == 1
 
 
 @pytest.mark.parametrize("name", ["gcn", "gat"])

@@ -52,7 +52,7 @@ def test_a_child_of_a_busy_parent_may_be_the_first_to_import_us():
     run_fresh(script, imports="os, signal, torch")
 
 
-def test_threads_first_used_under_jit_keep_subnormals(tmp_path):
+def test_threads_first_used_under_jax_jit_keep_subnormals(tmp_path):
     run(UNDER_JIT, tmp_path)
 
 

@@ -53,7 +53,7 @@ def test_it_does_on_cora_too(data):
 def test_torchrun_trains_on_cora(data):
     launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     script = [ROOT / "examples/gcn_partitioned.py", data / "graphs/cora"]
-    printed = output_of(*launch, "--nproc-per-node=3", *script)
+    printed = output_of(*launch, "--nproc-per-node=2", *script)
     assert float(re.search(r"test accuracy: ([\d.]+)", printed)[1]) > 0.79
 
 

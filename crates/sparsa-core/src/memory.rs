@@ -116,12 +116,14 @@ pub fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
     Ok(unsafe { Vec::from_raw_parts(start.cast(), len, len) })
 }
 
+type Filler<'a, T> = dyn Fn(usize, Range<usize>, &mut [T]) + Sync + 'a;
+
 /// A vector that the threads fill together. It is as long as the `shares` in all, and `body` gets
 /// the number of each with its part, which starts as zeros.
 pub(crate) fn filled<T: Pod + Send>(
     ctx: &Context,
     shares: Vec<Range<usize>>,
-    body: &(dyn Fn(usize, Range<usize>, &mut [T]) + Sync),
+    body: &Filler<T>,
 ) -> Result<Vec<T>> {
     let len = shares.iter().map(Range::len).sum();
     let mut items = reserved::<T>(len)?;

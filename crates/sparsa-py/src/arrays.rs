@@ -10,7 +10,6 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use sparsa_core::indices::Indices;
 use sparsa_core::memory::{self, Buffer};
-use sparsa_core::pattern::IndexSlice;
 use sparsa_core::{DType, Input, program};
 
 use crate::errors::Raise;
@@ -89,16 +88,6 @@ impl Array<'_> {
 
     pub fn input(&self) -> PyResult<Input<'_>> {
         Input::from_bytes(self.dtype, &self.shape, self.bytes()).raise()
-    }
-
-    /// The `row`-th run of `len` indices.
-    pub fn indices(&self, row: usize, len: usize) -> PyResult<IndexSlice<'_>> {
-        let (input, range) = (self.input()?, row * len..(row + 1) * len);
-        match self.dtype {
-            DType::I32 => input.as_slice().map(|all| IndexSlice::I32(&all[range])),
-            _ => input.as_slice().map(|all| IndexSlice::I64(&all[range])),
-        }
-        .raise()
     }
 }
 

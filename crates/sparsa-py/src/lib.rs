@@ -4,6 +4,7 @@
 
 mod arguments;
 mod arrays;
+mod assembly;
 mod caches;
 mod call;
 mod dlpack;
@@ -24,11 +25,12 @@ mod module {
 
     #[pymodule_export]
     use super::{
+        assembly::PyAssembly,
         caches::{cache_info, clear_caches, set_cache_budget},
         call::{PyCall, plan},
         files::{load, save},
         graph::{infer, restore},
-        pattern::{PyAssembly, PyPattern, serve_compiler},
+        pattern::{PyPattern, serve_compiler},
         plans::{PyProduct, PyRemap, PySegments},
         tensors::Tensors,
         threads::{share_openmp, simd},

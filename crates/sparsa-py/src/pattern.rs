@@ -1,25 +1,22 @@
-//! Patterns, and the indices that build them.
+//! Patterns.
 
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyTuple};
-use sparsa_core::call::Call;
-use sparsa_core::ops::Assembly;
-use sparsa_core::pattern::IndexSlice;
 use sparsa_core::plan::{Product, SpmmPlan};
 use sparsa_core::{Context, Error, Format, Layout, Pattern, Structure};
 
 use crate::arguments::argument;
 use crate::arrays::{self, Array, exported, int64};
-use crate::call::PyCall;
+use crate::assembly::{rows, vector};
 use crate::errors::Raise;
 use crate::handle::Handle;
 use crate::plans::PyProduct;
 use crate::threads::compute;
 
 /// Gives a pattern its public wrapper.
-static WRAP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+pub static WRAP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 /// Makes a compiler's own kind of array from one of NumPy's.
 static CONVERT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
@@ -31,7 +28,7 @@ pub fn serve_compiler(py: Python, wrap: Py<PyAny>, convert: Py<PyAny>) {
     CONVERT.get_or_init(py, || convert);
 }
 
-fn through<'py>(
+pub fn through<'py>(
     py: Python<'py>,
     function: &PyOnceLock<Py<PyAny>>,
     value: impl IntoPyObject<'py>,
@@ -59,13 +56,14 @@ type Vector<'py> = Bound<'py, PyArray1<i64>>;
 
 #[pymethods]
 impl PyPattern {
-    /// The layout, shape, block size, count and the shape of the values.
+    /// The id, layout, shape, block size, count and the shape of the values.
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let pattern = &self.pattern;
         let [rows, cols] = pattern.blocksize();
         let (shape, stored) =
             (PyTuple::new(py, pattern.shape())?, PyTuple::new(py, pattern.values_shape())?);
-        (pattern.layout().name(), shape, (rows, cols), pattern.nnz(), stored).into_pyobject(py)
+        (pattern.id(), pattern.layout().name(), shape, (rows, cols), pattern.nnz(), stored)
+            .into_pyobject(py)
     }
 
     #[getter]
@@ -138,7 +136,7 @@ impl PyPattern {
         let (py, shape) = (shape.py(), argument::<Vec<usize>>(NAME, "shape", shape)?);
         let format = format(layout, argument(NAME, "blocksize", blocksize)?).raise_in(NAME)?;
         let (slices, count) = match (format.layout(), &arrays[..]) {
-            (Layout::Coo, [coordinates]) => rows(NAME, coordinates)?,
+            (Layout::Coo, [coordinates]) => rows(coordinates.input()?).raise_in(NAME)?,
             (Layout::Coo, _) => {
                 return Err(Error::value(
                     "the number of index arrays",
@@ -147,7 +145,13 @@ impl PyPattern {
                 ))
                 .raise_in(NAME);
             }
-            _ => (arrays.iter().map(|array| vector(NAME, array)).collect::<PyResult<_>>()?, 0),
+            _ => (
+                arrays
+                    .iter()
+                    .map(|array| vector(array.input()?).raise_in(NAME))
+                    .collect::<PyResult<_>>()?,
+                0,
+            ),
         };
         let restored = |ctx: &Context| {
             Pattern::restored(ctx, &shape, format, &slices, count)
@@ -211,106 +215,6 @@ impl PyPattern {
 }
 
 /// The format with this layout name and block size.
-fn format(layout: &str, blocksize: Option<[usize; 2]>) -> sparsa_core::Result<Format> {
+pub fn format(layout: &str, blocksize: Option<[usize; 2]>) -> sparsa_core::Result<Format> {
     Format::new(layout.parse()?, blocksize.unwrap_or([1, 1]))
-}
-
-/// The coordinates along each dimension, and their number.
-fn rows<'a>(name: &'static str, indices: &'a Array) -> PyResult<(Vec<IndexSlice<'a>>, usize)> {
-    let &[ndim, len] = indices.shape() else {
-        return Err(Error::shape("indices", indices.shape(), "[sparse_dim, nnz] is needed"))
-            .raise_in(name);
-    };
-    Ok(((0..ndim).map(|dim| indices.indices(dim, len)).collect::<PyResult<_>>()?, len))
-}
-
-fn vector<'a>(name: &'static str, array: &'a Array) -> PyResult<IndexSlice<'a>> {
-    match *array.shape() {
-        [len] => array.indices(0, len),
-        _ => {
-            Err(Error::shape("an index array", array.shape(), "a vector is needed")).raise_in(name)
-        }
-    }
-}
-
-/// Sorted indices that wait for values.
-#[pyclass(frozen, name = "Assembly", module = "sparsa._core")]
-pub struct PyAssembly {
-    assembly: Assembly,
-    name: &'static str,
-    incidence: PyOnceLock<Py<PyAny>>,
-}
-
-#[pymethods]
-impl PyAssembly {
-    #[staticmethod]
-    fn coordinates(
-        py: Python,
-        reusable: bool,
-        indices: Array,
-        shape: &Bound<PyAny>,
-        layout: &str,
-        blocksize: &Bound<PyAny>,
-        threads: usize,
-    ) -> PyResult<Self> {
-        let name = if reusable { "Assembly" } else { "coo_tensor" };
-        let shape: Option<Vec<usize>> = argument(name, "shape", shape)?;
-        let format = format(layout, argument(name, "blocksize", blocksize)?).raise_in(name)?;
-        let (coords, len) = rows(name, &indices)?;
-        let assembly = compute(py, threads, |ctx| {
-            Assembly::coordinates(ctx, &coords, len, shape.as_deref(), format)
-                .map_err(|error| error.during(name))
-        })?;
-        Ok(Self { assembly, name, incidence: PyOnceLock::new() })
-    }
-
-    #[staticmethod]
-    fn compressed(
-        py: Python,
-        layout: &str,
-        arrays: [Array; 2],
-        shape: &Bound<PyAny>,
-        values: Vec<usize>,
-        threads: usize,
-    ) -> PyResult<Self> {
-        let layout: Layout = layout.parse().raise()?;
-        let name =
-            ["coo_tensor", "csr_tensor", "csc_tensor", "bsr_tensor", "bsc_tensor"][layout as usize];
-        let shape: Option<Vec<usize>> = argument(name, "shape", shape)?;
-        let arrays = [vector(name, &arrays[0])?, vector(name, &arrays[1])?];
-        let assembly = compute(py, threads, |ctx| {
-            Assembly::compressed(ctx, layout, arrays, shape.as_deref(), &values)
-                .map_err(|error| error.during(name))
-        })?;
-        Ok(Self { assembly, name, incidence: PyOnceLock::new() })
-    }
-
-    #[getter]
-    fn pattern(&self) -> PyPattern {
-        self.assembly.pattern().clone().into()
-    }
-
-    /// The public wrapper of the matrix that says where each value goes.
-    #[getter]
-    fn incidence(&self, py: Python) -> PyResult<&Py<PyAny>> {
-        let made = || compute(py, 1, |ctx| self.assembly.incidence(ctx));
-        self.incidence.get_or_try_init(py, || through(py, &WRAP, PyPattern::from(made()?)))
-    }
-
-    /// The dense dimensions, unless the values decide them.
-    #[getter]
-    fn dense<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
-        self.assembly.settings().1.map(|dense| PyTuple::new(py, dense)).transpose()
-    }
-
-    /// The slot to which each value goes.
-    fn slots<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py>> {
-        exported(py, &compute(py, 1, |ctx| self.assembly.incidence(ctx)?.entries(ctx))?.coords()[1])
-    }
-
-    fn call(&self, values: Vec<usize>, batch_dims: &Bound<PyAny>) -> PyResult<PyCall> {
-        let (py, batch_dims) = (batch_dims.py(), argument(self.name, "batch_dims", batch_dims)?);
-        compute(py, 1, |ctx| Call::assembly(ctx, &self.assembly, self.name, &values, batch_dims))
-            .map(PyCall)
-    }
 }

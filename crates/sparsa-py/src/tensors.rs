@@ -6,8 +6,9 @@ use pyo3::types::{PyTuple, PyType};
 use sparsa_core::call::{Argument, Call, Request};
 use sparsa_core::program::{Array, Residuals};
 use sparsa_core::typing::Conventions;
-use sparsa_core::{ErrorKind, Operand};
+use sparsa_core::{Context, ErrorKind, Layout, Operand};
 
+use crate::assembly::{self, CONSTRUCTORS};
 use crate::call::{Fresh, PyCall, Ran, run};
 use crate::dlpack::Exchange;
 use crate::handle::Handle;
@@ -24,6 +25,18 @@ pub struct Tensors {
     exchange: Option<Exchange>,
     /// Each says of a tensor whether its memory does not hold its numbers.
     disguises: Vec<Py<PyAny>>,
+}
+
+/// What `plan` gives. If it fails, the general route will say why.
+fn unless_refused(
+    py: Python,
+    threads: usize,
+    plan: impl FnOnce(&Context) -> sparsa_core::Result<Call> + Send,
+) -> PyResult<Option<Call>> {
+    compute(py, threads, |ctx| match plan(ctx) {
+        Err(error) if *error.kind() != ErrorKind::Interrupted => Ok(None),
+        planned => planned.map(Some),
+    })
 }
 
 impl Tensors {
@@ -48,12 +61,13 @@ impl Tensors {
         exchange.adopt(py, output)
     }
 
+    fn index_array<'a>(&self, value: &'a Tensor) -> Option<Array<'a>> {
+        arrays::view(value, b"bi").or_else(|| self.view(value))
+    }
+
     /// An argument that is made of Python's constants, or is an array that indexes.
     fn argument(&self, value: &Tensor) -> Option<Argument> {
-        let array = || {
-            let array = arrays::view(value, b"bi").or_else(|| self.view(value))?;
-            arguments::subscript(array.contiguous()?).ok()?
-        };
+        let array = || arguments::subscript(self.index_array(value)?.contiguous()?).ok()?;
         arguments::plain(value, 0).or_else(array)
     }
 
@@ -84,6 +98,34 @@ impl Tensors {
             .map(|name| attribute(name)?.extract().ok());
         let structure = arguments::operand((Some(native.cast_into().ok()?), batch?, dense?));
         Some((attribute(intern!(py, "_values"))?, Some(structure)))
+    }
+
+    /// The call of the constructor of a layout, whose arguments are its index arrays and the shape.
+    fn construct(
+        &self,
+        layout: usize,
+        values: &[usize],
+        args: &Bound<PyTuple>,
+        threads: usize,
+    ) -> PyResult<Option<Call>> {
+        let (py, args) = (args.py(), args.iter().collect::<Vec<_>>());
+        let given = || {
+            let (shape, arrays) = args.split_last()?;
+            let shape: Option<Vec<usize>> = arguments::plain(shape, 0)?.to("shape").ok()?;
+            Some((
+                shape,
+                arrays.iter().map(|array| self.index_array(array)).collect::<Option<Vec<_>>>()?,
+            ))
+        };
+        let Some((shape, arrays)) = given() else { return Ok(None) };
+        let Some(arrays) = arrays.iter().map(Array::contiguous).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        unless_refused(py, threads, |ctx| {
+            let assembly =
+                assembly::of_layout(ctx, Layout::ALL[layout], &arrays, shape.as_deref(), values)?;
+            Call::assembly(ctx, &assembly, CONSTRUCTORS[layout], values, 0)
+        })
     }
 
     /// The request, if the arguments are plain and the arrays have one type and their proper shapes.
@@ -153,20 +195,21 @@ impl Tensors {
         else {
             return Ok(None);
         };
-        let (py, (tensors, structures)): (_, (Vec<_>, _)) = (args.py(), split.into_iter().unzip());
+        let (py, (tensors, structures)): (_, (Vec<_>, Vec<_>)) =
+            (args.py(), split.into_iter().unzip());
         let inputs: Option<Vec<_>> = tensors.iter().map(|tensor| self.view(tensor)).collect();
         let Some(inputs) = inputs.filter(|inputs| !inputs.is_empty()) else { return Ok(None) };
-        let Some(request) =
-            self.request(name, structures, &inputs, args, mask.map(arguments::operand))
-        else {
-            return Ok(None);
-        };
-        let call = match request.cached() {
-            Ok(call) => Some(call),
-            Err(request) => compute(py, threads, |ctx| match request.plan(ctx) {
-                Err(error) if *error.kind() != ErrorKind::Interrupted => Ok(None),
-                planned => planned.map(Some),
-            })?,
+        let call = match CONSTRUCTORS.iter().position(|&known| known == name) {
+            Some(layout) if matches!(structures[..], [None]) => {
+                self.construct(layout, inputs[0].shape(), args, threads)?
+            }
+            _ => match self
+                .request(name, structures, &inputs, args, mask.map(arguments::operand))
+                .map(Request::cached)
+            {
+                Some(Err(request)) => unless_refused(py, threads, |ctx| request.plan(ctx))?,
+                found => found.and_then(Result::ok),
+            },
         };
         let is_direct = |call: &Call| {
             call.planned().types(inputs[0].dtype(), false, Conventions::TORCH) == Ok([None; 2])

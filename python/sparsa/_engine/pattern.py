@@ -13,7 +13,8 @@ from .._arguments.indices import index_array
 from .._backends.base import Shape, uncompiled
 from .._pickling import packed, pickled, unpacked, unpickled
 
-_WRAPPERS: weakref.WeakValueDictionary[int, Pattern] = weakref.WeakValueDictionary()
+# A `WeakValueDictionary` would cost as much as a small operation.
+_WRAPPERS: dict[int, weakref.ref[Pattern]] = {}
 
 
 class _Layout(str):
@@ -73,10 +74,19 @@ class Pattern:
         raise TypeError("Pattern: take one from a tensor, or from an Assembly")
 
     def _adopt(self, native: _core.Pattern) -> None:
-        names = ("_layout", "shape", "blocksize", "nnz", "_values_shape")
-        self.__dict__.update(zip(names, native.describe(), strict=True))
-        self.__dict__.update(_native=native, _id=str(native.id), layout=LAYOUTS[self._layout])
-        _WRAPPERS[native.id] = self
+        id, layout, shape, blocksize, nnz, values_shape = native.describe()
+        self.__dict__.update(
+            shape=shape,
+            layout=LAYOUTS[layout],
+            blocksize=blocksize,
+            nnz=nnz,
+            _native=native,
+            _layout=layout,
+            _values_shape=values_shape,
+            _id=str(id),
+        )
+        wrappers = _WRAPPERS
+        wrappers[id] = weakref.ref(self, lambda dead: wrappers.get(id) is dead and wrappers.pop(id))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not name.startswith("_"):
@@ -127,7 +137,8 @@ def _equal(left: Pattern, right: Pattern) -> bool:
 
 def wrapped(native: _core.Pattern) -> Pattern:
     """The one Python object for a pattern of the core."""
-    pattern = _WRAPPERS.get(native.id)
+    known = _WRAPPERS.get(native.id)
+    pattern = None if known is None else known()
     if pattern is None:
         pattern = Pattern.__new__(Pattern)
         pattern._adopt(native)
@@ -135,4 +146,6 @@ def wrapped(native: _core.Pattern) -> Pattern:
 
 
 def with_id(id: str) -> Pattern:
-    return _WRAPPERS[int(id)]
+    pattern = _WRAPPERS[int(id)]()
+    assert pattern is not None
+    return pattern

@@ -12,6 +12,7 @@ from .._backends.base import is_compiling
 from .._backends.select import backend_named
 from .._backends.torch import private
 from .._engine.pattern import Pattern, with_id
+from .._tensor import rows
 from .._tensor.build import Assembly
 from .._tensor.functions import stack
 from .._tensor.tensor import SparseTensor
@@ -20,6 +21,9 @@ from . import structure
 
 def _stacked(samples: Sequence[Any], *, collate_fn_map: Any = None) -> SparseTensor:
     """A `DataLoader`'s batch. As with dense samples, it has PyTorch's values."""
+    together = rows.taken_together(samples)
+    if together is not None:
+        return together.to_backend("torch")
     return stack(
         sample.to_backend("torch") if isinstance(sample, SparseTensor) else sample
         for sample in samples
@@ -65,7 +69,7 @@ def register() -> None:
         flatten_with_keys_fn=_flatten_with_keys,
     )
     # The documentation of `default_collate` says to extend this table.
-    private.collate_functions[SparseTensor] = _stacked
+    private.collate_functions.update(dict.fromkeys([SparseTensor, rows.PendingRow], _stacked))
     # Their state is plain data that they validate, so `torch.load` can admit them. A layout is
     # pickled as a call of `str`.
     torch.serialization.add_safe_globals([Assembly, Pattern, SparseTensor, str])

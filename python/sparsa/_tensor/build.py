@@ -36,6 +36,21 @@ def _finished(tensor: SparseTensor, requires_grad: bool) -> SparseTensor:
     return (tensor.clone() if has_tangent else tensor.detach()).requires_grad_()
 
 
+def _at_once(
+    name: str, values: Any, args: tuple[Any, ...], dtype: Any, device: Any, requires_grad: bool
+) -> SparseTensor | None:
+    """The tensor, if the backend's shortcut can make it from the arguments as they are."""
+    backend = backend_of(values)
+    is_plain = requires_grad is False or (requires_grad is True and backend.name == "torch")
+    if not is_plain or dtype is not None or device is not None:
+        return None
+    found = backend.shortcut(name, [values], args, None)
+    if found is None:
+        return None
+    tensor = SparseTensor._wrapped((eager.result_of(found[0]), found[1], None))
+    return _finished(tensor, requires_grad)
+
+
 def _coordinates(
     reusable: bool, indices: Any, shape: Any, layout: Any, blocksize: Any
 ) -> _core.Assembly:
@@ -119,6 +134,9 @@ def coo_tensor(
     `shape` includes the dense dimensions, and by default just holds the indices. The result is
     differentiable in `values`, and each duplicate gets the full gradient of its entry.
     """
+    made = _at_once("coo_tensor", values, (indices, shape), dtype, device, requires_grad)
+    if made is not None:
+        return made
     array = as_values("coo_tensor", values, dtype, device, requires_grad)
     return _finished(
         assembled(_coordinates(False, indices, shape, None, None), array), requires_grad
@@ -135,6 +153,9 @@ def compressed_tensor(
     requires_grad: bool = False,
 ) -> SparseTensor:
     name = f"{layout}_tensor"
+    made = _at_once(name, arrays[2], (*arrays[:2], shape), dtype, device, requires_grad)
+    if made is not None:
+        return made
     names = ("ccol_indices", "row_indices") if layout[2] == "c" else ("crow_indices", "col_indices")
     values = as_values(name, arrays[2], dtype, device, requires_grad)
     indices = [index_array(name, names[k], arrays[k]) for k in range(2)]

@@ -43,7 +43,7 @@ class Shaping(Inspection):
     @property
     def T(self) -> Self:
         """The dimensions in reverse. It swaps `csr` with `csc` and shares their values."""
-        return self.permute(list(range(self.ndim))[::-1])
+        return self._shaped("permute", tuple(range(self.ndim - 1, -1, -1)))
 
     @property
     def mT(self) -> Self:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
@@ -219,6 +219,11 @@ class SparseTensor(Elementwise, Reductions, Shaping, Buffer):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         return cls._interop.torch_function(func, args, kwargs or {})
+
+    def __getitems__(self, indices: Sequence[Any]) -> list[Any]:
+        from .rows import rows
+
+        return rows(self, indices)
 
     def __copy__(self) -> SparseTensor:
         return self._like(self._values)

@@ -1,9 +1,11 @@
 //! The cache of one owner, such as a pattern.
 
 use std::any::Any;
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+
+use rustc_hash::FxHashMap;
 
 use super::{Scale, Weigh, budget};
 
@@ -68,7 +70,7 @@ pub(super) struct Slot {
 
 #[derive(Default)]
 struct Slots {
-    by_hash: HashMap<u64, Slot>,
+    by_hash: FxHashMap<u64, Slot>,
     /// Entries that came in unproven, the oldest first.
     newcomers: VecDeque<u64>,
 }

@@ -1,15 +1,24 @@
 //! Measuring how much memory a cached value keeps alive.
 
-use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
+use rustc_hash::FxHashSet;
+
 /// Adds up bytes, and counts what is shared once.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Scale {
     bytes: usize,
-    seen: HashSet<usize>,
+    seen: FxHashSet<usize>,
     /// What has been seen since the last [`Self::take`].
     recent: Vec<usize>,
+}
+
+impl Default for Scale {
+    /// With room for a typical entry.
+    fn default() -> Self {
+        let seen = FxHashSet::with_capacity_and_hasher(28, Default::default());
+        Self { bytes: 0, seen, recent: Vec::with_capacity(28) }
+    }
 }
 
 impl Scale {

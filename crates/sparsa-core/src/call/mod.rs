@@ -141,7 +141,10 @@ impl Request {
             name => named(name, || (self.planner)(&request))?,
         };
         let patterns = self.patterns();
-        if let Some((key, (owner, others))) = self.key.as_ref().zip(patterns.split_first()) {
+        // One element is found as quickly as its call would be.
+        let is_element = self.name == "index" && planned.result == Operand::Dense(Vec::new());
+        let key = self.key.as_ref().filter(|_| !is_element);
+        if let Some((key, (owner, others))) = key.zip(patterns.split_first()) {
             owner.insert(self.name, key, others, Cached::new(planned.clone(), &patterns));
         }
         Ok(self.into_call(planned))

@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use super::runs::{Axis, CHEAP, Runs};
 use crate::array::{Input, Output};
 use crate::error::Result;
-use crate::executor::Context;
+use crate::executor::{self, Context};
 use crate::kernel::transpose::transpose;
 use crate::{shape, with_element};
 
@@ -46,7 +46,7 @@ fn gather<T: Pod + Send + Sync>(
 }
 
 /// Joins `parts`, which have the type of `out` and its sizes except along `axis`.
-pub fn concat(parts: &[Input], axis: usize, out: Output) -> Result<()> {
+pub fn concat(ctx: &Context, parts: &[Input], axis: usize, out: Output) -> Result<()> {
     let (shape, out) = (out.shape(), out.into_bytes());
     if out.is_empty() {
         return Ok(());
@@ -56,15 +56,28 @@ pub fn concat(parts: &[Input], axis: usize, out: Output) -> Result<()> {
     for bytes in parts.iter().map(Input::bytes).filter(|bytes| !bytes.is_empty()) {
         let own = bytes.len() / rows;
         for (out, row) in out.chunks_exact_mut(width).zip(bytes.chunks_exact(own)) {
-            out[start..start + own].copy_from_slice(row);
+            copy_bytes(ctx, row, &mut out[start..start + own])?;
         }
         start += own;
     }
     Ok(())
 }
 
+fn copy_bytes(ctx: &Context, input: &[u8], out: &mut [u8]) -> Result<()> {
+    if input.len() < 64 * ctx.grain {
+        out.copy_from_slice(input);
+        return Ok(());
+    }
+    let shares = executor::parts(out, ctx.split(input.len(), input.len() / 32), 1);
+    ctx.map(shares, |(share, out)| {
+        out.copy_from_slice(&input[share]);
+        Ok(())
+    })
+    .map(drop)
+}
+
 /// Undoes [`concat`].
-pub fn split(whole: Input, axis: usize, parts: Vec<Output>) -> Result<()> {
+pub fn split(ctx: &Context, whole: Input, axis: usize, parts: Vec<Output>) -> Result<()> {
     let bytes = whole.bytes();
     if bytes.is_empty() {
         return Ok(());
@@ -74,7 +87,7 @@ pub fn split(whole: Input, axis: usize, parts: Vec<Output>) -> Result<()> {
     for out in parts.into_iter().map(Output::into_bytes).filter(|out| !out.is_empty()) {
         let own = out.len() / rows;
         for (out, row) in out.chunks_exact_mut(own).zip(bytes.chunks_exact(width)) {
-            out.copy_from_slice(&row[start..start + own]);
+            copy_bytes(ctx, &row[start..start + own], out)?;
         }
         start += own;
     }

@@ -144,7 +144,7 @@ impl Bits {
 
 /// The positions of the bits that are set in a word, from the lowest.
 #[inline(always)]
-pub(super) fn ones(mut word: u64) -> impl Iterator<Item = usize> {
+pub fn ones(mut word: u64) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let position = (word != 0).then(|| word.trailing_zeros() as usize);
         word &= word.wrapping_sub(1);

@@ -1,14 +1,14 @@
 //! The stable counting sort that groups entries into lanes, and so transposes a matrix.
 #![allow(unsafe_code)]
 
-use super::{Index, Indices, offsets};
+use super::{Index, Indices, are_scattered, offsets};
 use crate::error::Result;
 use crate::executor::{Context, Disjoint};
 use crate::{memory, with_indices, with_width};
 
 /// How many entries ahead their places are prefetched.
 const AHEAD: usize = 16;
-/// With more lanes, the ends to which they are written do not all stay in the nearer caches.
+/// The ends to which this many lanes are written all stay in the nearer caches.
 const FEW_LANES: usize = 1 << 12;
 
 /// Entries in the order of their lanes.
@@ -67,6 +67,7 @@ fn distribute<K: Index, I: Index>(
     }));
     starts.push(total);
 
+    let is_far = count > FEW_LANES && are_scattered(lane_of);
     let mut order = memory::cleared::<I>(ctx, len)?;
     let mut moved = memory::cleared::<I>(ctx, carried.map_or(0, <[I]>::len))?;
     let (to_order, to_moved) = (Disjoint::new(&mut order), Disjoint::new(&mut moved));
@@ -75,7 +76,7 @@ fn distribute<K: Index, I: Index>(
         let (to_order, to_moved) = (to_order.start(), to_moved.start());
         let (next, own) = (&mut next[..], &lane_of[share.clone()]);
         for (nth, (entry, lane)) in share.zip(own).enumerate() {
-            if let Some(later) = own.get(nth + AHEAD).filter(|_| count > FEW_LANES) {
+            if let Some(later) = own.get(nth + AHEAD).filter(|_| is_far) {
                 memory::prefetch(to_order.wrapping_add(next[later.get()].get()));
                 if carried.is_some() {
                     memory::prefetch(to_moved.wrapping_add(next[later.get()].get()));

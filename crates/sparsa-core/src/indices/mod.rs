@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-pub(crate) use bits::Bits;
+pub(crate) use bits::{Bits, ones};
 pub(crate) use group::{Grouped, group};
 pub(crate) use merge::{intersect, unite};
 pub(crate) use positions::Positions;
@@ -131,15 +131,15 @@ impl Indices {
         }).map(I::share))
     }
 
-    /// The starts and the ends of `range(k)` for `k` below `len`, which may take a search each. None
+    /// The starts and the ends of `range(k)` for `k` below `len`, each at this `cost`. None
     /// may exceed `most`.
     pub(crate) fn tabulate_ranges(
         ctx: &Context,
-        len: usize,
+        [len, cost]: [usize; 2],
         most: usize,
         range: impl Fn(usize) -> Range<usize> + Sync,
     ) -> Result<[Self; 2]> {
-        let shares = ctx.split(len, len.saturating_mul(8));
+        let shares = ctx.split(len, len.saturating_mul(cost));
         with_width!(most, I => {
             let (mut starts, mut ends) = (memory::cleared::<I>(ctx, len)?, memory::cleared::<I>(ctx, len)?);
             let both = parts(&mut starts, shares.clone(), 1).zip(parts(&mut ends, shares, 1));
@@ -275,6 +275,17 @@ impl Indices {
 #[inline(always)]
 pub fn at_or_identity(indices: Option<&Indices>, position: usize) -> usize {
     indices.map_or(position, |indices| indices.at(position))
+}
+
+/// Whether `indices` have little locality. It simulates a small direct-mapped cache, with four indices
+/// to a line, on a sample of them, and says whether most miss.
+pub(crate) fn are_scattered<I: Index>(indices: &[I]) -> bool {
+    let sample = &indices[indices.len() / 2..indices.len().min(indices.len() / 2 + 2048)];
+    let mut recent = [usize::MAX; 128];
+    let groups = sample.iter().map(|index| index.get() / 4);
+    let misses =
+        groups.filter(|&group| std::mem::replace(&mut recent[group % 128], group) != group);
+    misses.count() > sample.len() / 2
 }
 
 /// One step of a hash that is the same in every process and on every machine.

@@ -84,8 +84,12 @@ impl Positions {
                 with_width!(size, I => memory::filled(ctx, shares, &|task, share, out: &mut [I]| {
                     for run in tasks[task].clone() {
                         let Range { start, end } = offsets::span(offsets, &(run..run + 1));
-                        let out = &mut out[start - share.start..end - share.start];
-                        out.iter_mut().zip(starts.at(run)..).for_each(|(out, at)| *out = I::new(at));
+                        let (rest, first) = (&mut out[start - share.start..], starts.at(run));
+                        // A short run writes on into the next ones, which spares a mispredicted branch.
+                        match rest.first_chunk_mut::<8>() {
+                            Some(out) if end - start <= 8 => *out = std::array::from_fn(|k| I::new(first + k)),
+                            _ => rest.iter_mut().zip(first..first + end - start).for_each(|(out, at)| *out = I::new(at)),
+                        }
                     }
                 }).map(I::share))
             }

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
+use pulp::Simd;
+
 use super::{Index, Indices, offsets};
 use crate::error::Result;
 use crate::executor::{Context, parts};
+use crate::kernel::simd::with_simd;
+use crate::kernel::window::Window;
 use crate::memory;
 
 /// The widest digit of a radix pass: its counters and write positions stay in the nearest cache.
@@ -47,48 +51,37 @@ fn sorted<I: Index>(
     let arrays = parts(&mut keys, shares.clone(), 1).zip(parts(&mut order, shares, 1));
     ctx.map(tasks.into_iter().zip(arrays), |(lanes, ((share, keys), (_, order)))| {
         let mut radix = Radix { spare: [Vec::new(), Vec::new()], counts: Vec::new() };
-        ctx.isa.dispatch(
-            #[inline(always)]
-            || {
-                for lane in lanes {
-                    let entries = offsets::span(offsets, &(lane..lane + 1));
-                    let (start, len) = (entries.start - share.start, entries.len());
-                    let (keys, order) = (&mut keys[start..], &mut order[start..]);
-                    match len {
-                        0 | 1 => {}
-                        2..=8 => by_counting::<I, 8>(keys, order, len),
-                        9..=32 => by_counting::<I, 32>(keys, order, len),
-                        33..=64 => by_counting::<I, 64>(keys, order, len),
-                        _ => radix.sort(&mut keys[..len], &mut order[..len])?,
-                    }
+        with_simd!(ctx.isa, simd => {
+            for lane in lanes {
+                let entries = offsets::span(offsets, &(lane..lane + 1));
+                let (start, len) = (entries.start - share.start, entries.len());
+                let (keys, order) = (&mut keys[start..], &mut order[start..]);
+                match len {
+                    0..=16 => by_counting::<_, I, 16>(simd, keys, order, len),
+                    17..=32 => by_counting::<_, I, 32>(simd, keys, order, len),
+                    33..=64 => by_counting::<_, I, 64>(simd, keys, order, len),
+                    _ => radix.sort(&mut keys[..len], &mut order[..len])?,
                 }
-                Ok(())
-            },
-        )
+            }
+            Ok(())
+        })
     })?;
     Ok([I::share(keys), I::share(order)])
 }
 
 /// Sorts the first `len` items, at most `N`: each goes where the number of those before it says.
 #[inline(always)]
-fn by_counting<I: Index, const N: usize>(keys: &mut [I], order: &mut [I], len: usize) {
-    // Whatever follows the lane gets a rank too, but counts towards none.
-    let padded = |items: &[I]| {
-        items
-            .first_chunk::<N>()
-            .copied()
-            .unwrap_or_else(|| std::array::from_fn(|k| items.get(k).copied().unwrap_or(I::new(0))))
-    };
-    let (old_keys, old_order, mut ranks) = (padded(keys), padded(order), [I::new(0); N]);
-    for (nth, &key) in old_keys[..len].iter().enumerate() {
-        for k in 0..N {
-            let is_before =
-                (key < old_keys[k]) | ((key == old_keys[k]) & (I::new(nth) < I::new(k)));
-            ranks[k] = ranks[k] + I::new(is_before.into());
-        }
-    }
-    for k in 0..len {
-        (keys[ranks[k].get()], order[ranks[k].get()]) = (old_keys[k], old_order[k]);
+fn by_counting<S: Simd, I: Index, const N: usize>(
+    simd: S,
+    keys: &mut [I],
+    order: &mut [I],
+    len: usize,
+) {
+    let (old_keys, old_order) = (Window::<I, N>::new(keys, len), Window::<I, N>::new(order, len));
+    for nth in 0..len {
+        let [below, equal] = old_keys.compare(simd, old_keys.key(nth));
+        let rank = (below | equal & ((1 << nth) - 1)).count_ones() as usize;
+        (keys[rank], order[rank]) = (old_keys.key(nth), old_order.key(nth));
     }
 }
 

@@ -13,9 +13,10 @@ use super::spmm::cost;
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::{Context, parts};
-use crate::memory;
+use crate::indices::Index;
 use crate::pattern::Lanes;
 use crate::plan::{ArgmaxPlan, Extreme, Role};
+use crate::{memory, with_indices};
 
 /// A real number type.
 pub trait Ordered: Scalar + PartialOrd {
@@ -82,6 +83,21 @@ impl<T: Ordered> Selectors<'_, T> {
     /// The extreme term of each row and feature, counting the plan's unstored zeros.
     fn best(&self, ctx: &Context, rows: &Lanes, out: &mut [T]) -> Result<()> {
         let greatest = self.plan.extreme == Extreme::Max;
+        if self.width == 1 && rows.slots().is_none() {
+            return self.each_lane(ctx, rows, out, |row, best| {
+                let entries = rows.range(row);
+                with_indices!(rows.indices(), indices => {
+                    let pairs = self.values[entries.clone()].iter().zip(&indices[entries]);
+                    let mut terms = pairs.map(|(value, col)| value.times(self.x[col.get()]));
+                    let first = (self.plan.zeros(row) == 0.0).then(|| terms.next()).flatten();
+                    best[0] = terms.fold(first.unwrap_or(T::ZERO), |best, term| {
+                        let better = if greatest { term > best } else { term < best };
+                        let best = if better { term } else { best };
+                        if is_nan(term) { term } else { best }
+                    });
+                });
+            });
+        }
         self.each_lane(ctx, rows, out, |row, best| {
             best.fill(T::ZERO);
             let mut open = self.plan.zeros(row) == 0.0;
@@ -134,8 +150,10 @@ impl<T: Ordered> Selectors<'_, T> {
             return Ok(());
         }
         let rows = self.plan.plan.by_row(ctx)?.lanes;
-        let same =
-            |a: &[T], b: &[T]| bytemuck::cast_slice::<_, u8>(a) == bytemuck::cast_slice::<_, u8>(b);
+        let same = |a: &[T], b: &[T]| {
+            std::ptr::eq(a, b)
+                || bytemuck::cast_slice::<_, u8>(a) == bytemuck::cast_slice::<_, u8>(b)
+        };
         if omit == Role::Y && same(first, self.values) && same(second, self.x) {
             // The mean of the winners is their common value, which this way is not rounded.
             return self.best(ctx, rows, out);

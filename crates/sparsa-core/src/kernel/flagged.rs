@@ -75,7 +75,7 @@ mod x86 {
                 }
                 continue;
             }
-            for bit in (0..64).filter(|bit| word >> bit & 1 == 1) {
+            for bit in crate::indices::ones(word) {
                 let (from, to) = places((nth * 64 + bit) * ITEM, packed);
                 out[to..][..ITEM].copy_from_slice(&input[from..][..ITEM]);
                 packed += ITEM;

@@ -14,6 +14,7 @@ pub mod softmax;
 pub mod spgemm;
 pub mod spmm;
 pub mod transpose;
+pub mod window;
 
 use std::borrow::Cow;
 

@@ -8,7 +8,44 @@ use crate::element::{Complex32, Complex64, Scalar};
 
 /// An instruction set that this machine has.
 #[derive(Debug, Clone, Copy)]
-pub struct Isa(Arch);
+pub struct Isa(pub(crate) Arch);
+
+/// Evaluates `$body` with the instructions of an [`Isa`] enabled, and `$simd` as their token. Only code
+/// inlined into it gets them.
+macro_rules! with_simd {
+    ($isa:expr, $simd:ident => $body:expr) => {
+        match $isa.0 {
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V4($simd) => pulp::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "x86_64")]
+            pulp::Arch::V3($simd) => pulp::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            #[cfg(target_arch = "aarch64")]
+            pulp::Arch::Neon($simd) => pulp::Simd::vectorize(
+                $simd,
+                #[inline(always)]
+                || $body,
+            ),
+            _ => {
+                let $simd = pulp::Scalar::new();
+                pulp::Simd::vectorize(
+                    $simd,
+                    #[inline(always)]
+                    || $body,
+                )
+            }
+        }
+    };
+}
+
+pub(crate) use with_simd;
 
 impl Isa {
     /// Every instruction set of this machine, from plain scalar code to the widest vectors.

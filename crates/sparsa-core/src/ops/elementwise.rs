@@ -98,6 +98,15 @@ impl Builder<'_> {
         } else {
             (broadcast_pairs(self.ctx, left.pattern(), right.pattern(), target)?, [left, right])
         };
+        let like = &left.structure;
+        if (&like.batch, &like.dense) == (&right.structure.batch, &right.structure.dense) {
+            let [outer, inner] = [shape::count(&like.batch)?, shape::count(&like.dense)?];
+            let [x, y] = [&left, &right]
+                .map(|side| side.flat().reshaped([outer, side.pattern().nnz(), inner]));
+            if let Some(values) = self.merged(op, &joint.plan, [&x, &y]) {
+                return Ok(shaped(joint.pattern, like, shape, values));
+            }
+        }
         let values =
             [self.remap_values(&left, &joint.plan[0])?, self.remap_values(&right, &joint.plan[1])?];
         let values = self.arithmetic(op, &values[0], &values[1])?;

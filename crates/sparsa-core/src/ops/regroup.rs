@@ -47,9 +47,15 @@ pub(super) fn converted(
     if pattern.format() == format {
         return Ok(Derived { pattern: pattern.clone(), plan: Remap::identity(pattern.nnz()) });
     }
-    pattern.derive("format", &format.key(), &[], || match pattern.ordered() {
-        Some(entries) => entries.finish(ctx, format, true),
-        None => Pattern::from_entries(ctx, &pattern.entries(ctx)?, format),
+    let is_flipped = format == pattern.format().transposed() && !format.layout().is_blocked();
+    pattern.derive("format", &format.key(), &[], || match (pattern.lanes(), pattern.ordered()) {
+        (Some(lanes), _) if is_flipped => {
+            let (lanes, len) = (lanes.transposed(ctx)?, lanes.len());
+            let remap = Remap::new(len, lanes.slots().cloned(), len, None);
+            Ok((Pattern::from_lanes(pattern.shape(), format, lanes.without_slots())?, remap))
+        }
+        (_, Some(entries)) => entries.finish(ctx, format, true),
+        _ => Pattern::from_entries(ctx, &pattern.entries(ctx)?, format),
     })
 }
 

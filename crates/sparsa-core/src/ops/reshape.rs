@@ -153,6 +153,12 @@ impl Builder<'_> {
 
     /// Other dimensions become batch or dense by where they land, and sparse between sparse ones.
     pub fn reorder(&mut self, sparse: &Sparse, order: &[usize]) -> Result<Sparse> {
+        if order.is_sorted() && sparse.pattern().ndim() > 0 {
+            return Ok(sparse.clone());
+        }
+        if order == [1, 0] && sparse.pattern().lanes().is_some() {
+            return self.flip(sparse);
+        }
         let (own, shape) = (sparse.structure.sparse_dims(), sparse.shape());
         let start = order.iter().position(|dim| own.contains(dim)).unwrap_or(0);
         let end = order.iter().rposition(|dim| own.contains(dim)).map_or(0, |last| last + 1);
@@ -189,6 +195,9 @@ impl Builder<'_> {
     /// Transposes a compressed matrix: only the insides of blocks move.
     fn flip(&mut self, sparse: &Sparse) -> Result<Sparse> {
         let Structure { pattern, batch, dense } = &sparse.structure;
+        if !pattern.layout().is_blocked() {
+            return Ok(sparse.with(pattern.flipped()?, sparse.flat()));
+        }
         let [rows, cols] = pattern.blocksize();
         let blocks = shape::count(batch)? * (pattern.nnz() / (rows * cols));
         let values = sparse.flat().reshaped([blocks, rows, cols, shape::count(dense)?]);

@@ -129,21 +129,14 @@ impl Request<'_> {
         })
     }
 
-    /// COO finds a lane by bisection, so for many lanes it first finds the offsets of all.
-    fn for_lanes(&self, entries: Ordered, count: usize) -> Result<Ordered> {
-        const BISECTION: usize = 64;
-        let pays = count.saturating_mul(BISECTION) > entries.len() && entries.sizes.len() > 1;
-        if pays { entries.compressed(self.ctx, self.pattern) } else { Ok(entries) }
-    }
-
     fn looked_up(&self, entries: Ordered) -> Result<(Pattern, Vec<Remap>)> {
         let count = shape::count(self.joint)?;
-        let entries = self.for_lanes(entries, count)?;
-        let (found, slots) =
-            entries.find_all(self.ctx, count, |axis, k| match &self.picks[entries.dim(axis)] {
-                Pick::Points { points, .. } => points.at(k.min(points.len() - 1)),
-                &(Pick::One(at) | Pick::Range { start: at, .. }) => at,
-            })?;
+        let entries = entries.for_lanes(self.ctx, self.pattern, count)?;
+        let listed =
+            |axis: usize| self.picks[entries.dim(axis)].listed(self.ctx, entries.sizes[axis]);
+        let points = (0..self.picks.len()).map(listed).collect::<Result<Vec<_>>>()?;
+        let at = |axis: usize, k: usize| points[axis].at(k.min(points[axis].len() - 1));
+        let (found, slots) = entries.find_all(self.ctx, count, at)?;
         let numbers = Positions::Flagged(found).listed(self.ctx, count)?;
         let found = Entries::from_numbers(self.ctx, self.shape, &numbers)?;
         let (pattern, remap) = Pattern::from_entries(self.ctx, &found, self.format)?;
@@ -171,7 +164,7 @@ impl Request<'_> {
         if picks[0].as_range().is_some() {
             state.slice(&picks)?;
         } else {
-            let entries = self.for_lanes(state.entries, picks[0].len())?;
+            let entries = state.entries.for_lanes(ctx, self.pattern, picks[0].len())?;
             let (entries, runs) = entries.choose(ctx, &picks[0].listed(ctx, entries.sizes[0])?)?;
             (state.entries, state.moves) = (entries, vec![Remap::gather(len, runs)]);
         }

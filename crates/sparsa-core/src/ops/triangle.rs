@@ -125,8 +125,8 @@ fn on_diagonal(ctx: &Context, pattern: &Pattern, offset: i64) -> Result<(Pattern
     let [row, col, len] = diagonal_extent([matrix[0], matrix[1]], offset);
     let (slots, coords) = match pattern.ordered().filter(|entries| entries.offsets().is_some()) {
         Some(entries) => {
-            let (found, slots) =
-                entries.find_all(ctx, len, |axis, k| [row, col][entries.dim(axis)] + k)?;
+            let corner = [0, 1].map(|axis| [row, col][entries.dim(axis)]);
+            let (found, slots) = entries.find_all(ctx, len, |axis, k| corner[axis] + k)?;
             (slots.into(), vec![Positions::Flagged(found).listed(ctx, len)?])
         }
         None => {

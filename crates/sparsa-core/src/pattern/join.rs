@@ -100,7 +100,7 @@ impl Joint<'_> {
     fn interleaved(&self, ctx: &Context, offsets: &[Indices]) -> Result<(Pattern, Remap)> {
         let (firsts, each, count) = (self.firsts()?, offsets.len(), offsets[0].len() - 1);
         let (len, runs) = (offsets::total(&firsts), shape::count(&[count, each])?);
-        let [starts, ends] = Indices::tabulate_ranges(ctx, runs, len, |run| {
+        let [starts, ends] = Indices::tabulate_ranges(ctx, [runs, 4], len, |run| {
             let (lane, first) = (run / each, firsts.at(run % each));
             let own = offsets::span(&offsets[run % each], &(lane..lane + 1));
             first + own.start..first + own.end

@@ -59,7 +59,7 @@ impl Lanes {
     /// # Safety
     /// `offsets` must start at 0, never fall, and end at `indices.len()`. Every index must be below
     /// `extent`.
-    pub(crate) unsafe fn new_unchecked(offsets: Indices, indices: Indices, extent: usize) -> Self {
+    unsafe fn new_unchecked(offsets: Indices, indices: Indices, extent: usize) -> Self {
         Self { offsets, indices, slots: None, extent, profile: Profile::default() }
     }
 
@@ -130,7 +130,7 @@ impl Lanes {
     }
 
     /// The transpose, as from CSR to CSC. Each entry keeps its slot.
-    fn transposed(&self, ctx: &Context) -> Result<Self> {
+    pub(crate) fn transposed(&self, ctx: &Context) -> Result<Self> {
         let lane_of = self.lane_of_each(ctx)?;
         // SAFETY: there is a lane number for each entry, and each is below the number of lanes.
         let transposed = unsafe {

@@ -3,7 +3,9 @@
 use super::Ordered;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::indices::{Bits, Index, Indices, Positions};
+use crate::indices::{Bits, Index, Indices, Positions, offsets};
+use crate::kernel::simd::with_simd;
+use crate::kernel::window::search;
 use crate::{memory, with_indices, with_width};
 
 impl Ordered {
@@ -27,11 +29,21 @@ impl Ordered {
         count: usize,
         at: impl Fn(usize, usize) -> usize + Sync,
     ) -> Result<(Bits, Indices)> {
-        let (absent, shares) = (self.len(), ctx.split(count, count.saturating_mul(24)));
+        let lookup = if self.offsets().is_some() { 4 } else { 64 };
+        let (absent, shares) = (self.len(), ctx.split(count, count.saturating_mul(lookup)));
         let slots = with_width!(absent, I => I::share(memory::filled(ctx, shares, &|_, share, out: &mut [I]| {
-            for (out, k) in out.iter_mut().zip(share) {
-                *out = I::new(self.find(|axis| at(axis, k)).unwrap_or(absent));
-            }
+            let (Some(offsets), [_, _]) = (self.offsets(), &self.sizes[..]) else {
+                return out.iter_mut().zip(share).for_each(|(out, k)| {
+                    *out = I::new(self.find(|axis| at(axis, k)).unwrap_or(absent));
+                });
+            };
+            with_indices!(self.along(1), indices => with_simd!(ctx.isa, simd => {
+                for (out, k) in out.iter_mut().zip(share) {
+                    let lane = offsets::span(offsets, &(at(0, k)..at(0, k) + 1));
+                    let (place, is_stored) = search(simd, &indices[lane.start..], lane.len(), Index::new(at(1, k)));
+                    *out = I::new(std::hint::select_unpredictable(is_stored, lane.start + place, absent));
+                }
+            }));
         })?));
         let found =
             with_indices!(&slots, slots => Bits::passing(ctx, slots, |slot| slot.get() != absent))?;

@@ -9,6 +9,9 @@ use crate::executor::Context;
 use crate::indices::{Bits, Indices, Positions, offsets};
 use crate::plan::Remap;
 
+/// What finding a lane of COO costs, in entries of a pass over all of them.
+const BISECTION: usize = 512;
+
 /// Entries in the order of their slots. The *axes* are the dimensions in the order by which those
 /// are sorted: rows first, except that CSC has its columns first.
 #[derive(Debug, Clone)]
@@ -61,9 +64,13 @@ impl Ordered {
         &self.arrays[axis]
     }
 
-    /// The same entries, with the first axis compressed if `pattern`, which has them, can do that.
-    pub fn compressed(mut self, ctx: &Context, pattern: &Pattern) -> Result<Self> {
-        if let Some(offsets) = pattern.offsets(ctx)? {
+    /// The entries of `pattern`, ready for finding `count` lanes. For many, COO first finds the offsets
+    /// of all.
+    pub fn for_lanes(mut self, ctx: &Context, pattern: &Pattern, count: usize) -> Result<Self> {
+        if count.saturating_mul(BISECTION) > self.len()
+            && self.sizes.len() > 1
+            && let Some(offsets) = pattern.offsets(ctx)?
+        {
             (self.arrays[0], self.is_compressed) = (offsets, true);
         }
         Ok(self)
@@ -76,7 +83,12 @@ impl Ordered {
             return offsets::span(&self.arrays[0], &within);
         }
         let start = self.arrays[axis].lower_bound(among.clone(), within.start);
-        start..self.arrays[axis].lower_bound(start..among.end, within.end)
+        // The end is usually near, and so already in the cache.
+        let near = among.end.min(start + 64);
+        match self.arrays[axis].lower_bound(start..near, within.end) {
+            end if end < near => start..end,
+            _ => start..self.arrays[axis].lower_bound(near..among.end, within.end),
+        }
     }
 
     /// The entries `run`, which are all in `lanes` of the first axis, as a tensor of those lanes.
@@ -98,14 +110,10 @@ impl Ordered {
     /// The listed `lanes` of the first axis, which may repeat, and where their entries come from.
     pub fn choose(&self, ctx: &Context, lanes: &Indices) -> Result<(Self, Positions)> {
         let len = self.len();
-        let [starts, ends] = match self.offsets() {
-            Some(offsets) => [0, 1].map(|past| lanes.map(ctx, len, |lane| offsets.at(lane + past))),
-            None => {
-                let start = |lane| self.arrays[0].lower_bound(0..len, lane);
-                [0, 1].map(|past| lanes.map(ctx, len, |lane| start(lane + past)))
-            }
-        };
-        let (starts, ends) = (starts?, ends?);
+        let cost = if self.is_compressed { 2 } else { BISECTION / 4 };
+        let [starts, ends] = Indices::tabulate_ranges(ctx, [lanes.len(), cost], len, |nth| {
+            self.narrow(0..len, 0, lanes.at(nth)..lanes.at(nth) + 1)
+        })?;
         let offsets = offsets::of_lengths(lanes.len(), |nth| ends.at(nth) - starts.at(nth))?;
         let runs = Positions::Runs { starts, offsets: offsets.clone() };
         let mut chosen = self.taken(ctx, offsets, &runs)?;
@@ -120,7 +128,7 @@ impl Ordered {
         part: impl Fn(usize) -> Range<usize> + Sync,
     ) -> Result<(Self, Positions)> {
         let (count, len) = (self.sizes[0], self.len());
-        let ends = Indices::tabulate_ranges(ctx, count, len, part)?;
+        let ends = Indices::tabulate_ranges(ctx, [count, 8], len, part)?;
         let offsets = offsets::of_lengths(count, |lane| ends[1].at(lane) - ends[0].at(lane))?;
         let runs = Positions::Runs { starts: ends[0].clone(), offsets: offsets.clone() };
         Ok((self.taken(ctx, offsets, &runs)?, runs))

@@ -9,7 +9,7 @@ use super::Lanes;
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::executor::Context;
-use crate::indices::{Index, offsets};
+use crate::indices::{Index, are_scattered, offsets};
 use crate::with_indices;
 
 /// Lanes are reordered only within windows of this many, which keeps their entries close together.
@@ -79,7 +79,10 @@ impl Lanes {
 
     /// Whether indices have so little locality that the hardware cannot prefetch the dense rows.
     pub(crate) fn is_scattered(&self) -> bool {
-        *self.profile.scattered.get_or_init(|| is_scattered(self))
+        *self
+            .profile
+            .scattered
+            .get_or_init(|| with_indices!(self.indices(), indices => are_scattered(indices)))
     }
 
     /// The lanes as strips of equal work: as many as there can be while their ranges of indices,
@@ -186,17 +189,6 @@ fn supernodes(lanes: &Lanes) -> Option<[Schedule; 2]> {
         }
     }
     (2 * covered > lanes.len()).then_some([firsts, others].map(Schedule))
-}
-
-/// Simulates a small direct-mapped cache, with four dense rows to a line, on a sample of the
-/// indices, and says whether most of them miss.
-fn is_scattered(lanes: &Lanes) -> bool {
-    let sample = lanes.len() / 2..lanes.len().min(lanes.len() / 2 + 2048);
-    let mut recent = [usize::MAX; 128];
-    let groups = sample.clone().map(|entry| lanes.indices().at(entry) / 4);
-    let misses =
-        groups.filter(|&group| std::mem::replace(&mut recent[group % 128], group) != group);
-    misses.count() > sample.len() / 2
 }
 
 impl Weigh for Profile {

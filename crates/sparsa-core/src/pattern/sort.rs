@@ -131,7 +131,7 @@ impl Entries {
         let low = all.saturating_sub(bits_below(self.len()).saturating_sub(LANE_BITS));
         let (count, mask) = (1 << (all - low), (1 << low) - 1);
         let lane_of = positions.map(ctx, count, |position| position >> low)?;
-        let indices = positions.map(ctx, mask, |position| position & mask)?;
+        let indices = positions.map(ctx, mask + 1, |position| position & mask)?;
         drop(positions);
         Ok(into_lanes(ctx, count, [&lane_of, &indices])?.1)
     }

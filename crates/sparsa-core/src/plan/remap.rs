@@ -8,7 +8,7 @@ use crate::cache::{self, Scale, Weigh};
 use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::executor::{Context, parts};
-use crate::indices::{Index, Indices, Positions, at_or_identity};
+use crate::indices::{Bits, Index, Indices, Positions, at_or_identity};
 use crate::kernel::remap::Scatter;
 use crate::memory::{self, Buffer};
 use crate::{shape, with_element, with_width};
@@ -155,6 +155,14 @@ impl Remap {
     pub(crate) fn segment_offsets(&self) -> Option<&Indices> {
         match &self.target().positions {
             Positions::Repeats(offsets) if self.source().is_all() => Some(offsets),
+            _ => None,
+        }
+    }
+
+    /// The targets that it copies its sources to, in order, if it has those as flags.
+    pub(crate) fn target_flags(&self) -> Option<&Bits> {
+        match &self.target().positions {
+            Positions::Flagged(flags) if self.source().is_all() => Some(flags),
             _ => None,
         }
     }

@@ -6,6 +6,7 @@
 
 mod arithmetic;
 mod linalg;
+mod merge;
 mod movement;
 mod product;
 mod remap;

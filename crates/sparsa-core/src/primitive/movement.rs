@@ -191,8 +191,10 @@ impl Primitive for Concat {
         true
     }
 
-    fn run(&self, _: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        filling(outputs, |out| dense::concat(inputs.arrays, out.shape().len() - 1 - self.0, out))
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        filling(outputs, |out| {
+            dense::concat(ctx, inputs.arrays, out.shape().len() - 1 - self.0, out)
+        })
     }
 
     fn jvp(
@@ -224,9 +226,9 @@ impl Primitive for Split {
         true
     }
 
-    fn run(&self, _: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
         let whole = inputs.arrays[0];
-        dense::split(whole, whole.shape().len() - 1 - self.0, outputs)
+        dense::split(ctx, whole, whole.shape().len() - 1 - self.0, outputs)
             .map(|()| Residuals::default())
     }
 

@@ -1,5 +1,6 @@
 //! Recording the steps of a program: how planners and derivative rules are written.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Program, Step, Type};
@@ -8,7 +9,7 @@ use crate::primitive::{Primitive, Reshape, Site};
 
 /// A register of the program that is being built. Reshaping is free until a step needs the new
 /// shape.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Var {
     register: usize,
     /// The shape in which it is read.
@@ -30,7 +31,7 @@ pub struct Builder {
     types: Vec<Type>,
     steps: Vec<Step>,
     /// The reshapes made so far. Steps fuse only if they read the same register.
-    settled: Vec<(Var, usize)>,
+    settled: BTreeMap<Var, usize>,
 }
 
 impl Builder {
@@ -56,10 +57,10 @@ impl Builder {
         if self.types[var.register].shape() == var.shape {
             return var.register;
         }
-        if let Some((_, register)) = self.settled.iter().find(|(known, _)| known == var) {
+        if let Some(register) = self.settled.get(var) {
             return *register;
         }
-        self.settled.push((var.clone(), self.types.len()));
+        self.settled.insert(var.clone(), self.types.len());
         let outputs = self.types.len()..self.types.len() + 1;
         self.types.push(self.type_of(var));
         self.steps.push(Step { primitive: Arc::new(Reshape), inputs: vec![var.register], outputs });

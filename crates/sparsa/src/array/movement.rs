@@ -43,7 +43,9 @@ impl Array {
     /// `parts` have one type, and the sizes of `shape` except along `axis`.
     pub fn concat(parts: &[&Self], axis: usize, shape: &[usize]) -> Result<Self> {
         let inputs = parts.iter().map(|part| part.input()).collect::<Result<Vec<_>>>()?;
-        Self::compute(parts[0].dtype(), shape, |out| dense::concat(&inputs, axis, out))
+        Self::compute(parts[0].dtype(), shape, |out| {
+            dense::concat(&sparsa_core::Context::default(), &inputs, axis, out)
+        })
     }
 
     /// `yes` where this boolean array is true and `no` elsewhere, with broadcasting.

@@ -12,6 +12,8 @@ pub mod symbolic;
 use std::borrow::Cow;
 use std::ops::Range;
 
+use crate::error::Result;
+use crate::executor::Context;
 use crate::indices::Index;
 use crate::pattern::Lanes;
 
@@ -40,10 +42,13 @@ fn greatest(all: &[&Lanes]) -> usize {
 }
 
 /// How many multiplications the product of `left` and `right` has.
-pub fn count_terms(left: &Lanes, right: &Lanes) -> usize {
-    crate::with_indices!(left.indices(), inner => {
-        inner.iter().fold(0usize, |terms, k| terms.saturating_add(right.range(k.get()).len()))
-    })
+fn count_terms(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<usize> {
+    let shares = ctx.map(ctx.split(left.len(), left.len()), |share| {
+        Ok(crate::with_indices!(left.indices(), inner => {
+            inner[share].iter().fold(0usize, |terms, k| terms.saturating_add(right.range(k.get()).len()))
+        }))
+    });
+    Ok(shares?.into_iter().fold(0, usize::saturating_add))
 }
 
 /// A bound on the multiplications of that product at the positions of `mask`.
