@@ -9,6 +9,7 @@ from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 
+import attention
 import inputs
 import machine
 import numpy as np
@@ -18,7 +19,7 @@ import torch
 import workloads
 from inputs import Matrix
 from products import TUNED, Case
-from timing import OURS, Result, contest
+from timing import OURS, Result, Run, contest
 
 import sparsa
 
@@ -60,12 +61,26 @@ class Benchmark:
             self.time(
                 "f64", name, width, lambda: contest(Case(a, width, torch.float64).against_tuned())
             )
+        if width in (16, 64) and not large:
+            for reduce in ("amax", "mean"):
+                self.time(
+                    reduce, name, width, lambda r=reduce: self.beside_sum(case, case.reduced(r))
+                )
+            for dtype in ("bfloat16", "float16"):
+                narrow = {OURS: Case(a, width, getattr(torch, dtype)).ours}
+                self.time(dtype, name, width, functools.partial(self.beside_sum, case, narrow))
+
+    @staticmethod
+    def beside_sum(case: Case, contenders: dict[str, Callable[[], Run]]) -> dict[str, Result]:
+        return contest(contenders) | contest({report.SUM: case.ours})
 
     def matrix(self, name: str, a: Matrix, large: bool = False) -> None:
         for width in self.widths or (LARGE_WIDTHS if large else WIDTHS):
             self.products(name, a, width, large)
         self.time("construction", name, 0, lambda: workloads.construction(a))
         self.time("softmax", name, 0, lambda: workloads.softmax(a))
+        if not large:
+            self.time("attention", name, 0, lambda: attention.on_graph(a))
         terms = (np.bincount(a.indices).astype(float) ** 2).sum()
         if terms <= MOST_TERMS:
             self.time("sparse", name, 0, lambda: workloads.sparse_product(a))
@@ -92,6 +107,9 @@ class Benchmark:
         cora = next(folder.rglob("cora"), None) if folder else None
         self.time("gcn", "cora" if cora else "generated", 0, lambda: workloads.gcn_epoch(cora))
         self.time("sage", "generated", 0, workloads.sage_step)
+        for name, back in itertools.product(attention.SEQUENCES, (True, False)):
+            run = functools.partial(attention.on_sequence, name, back)
+            self.time("sequence" if back else "sequence forward", name, 0, run)
         for shape in [(768, 768), (3072, 768), (1024, 4096)]:
             self.time(
                 "layer", "{} × {}".format(*shape), 0, lambda s=shape: workloads.pruned_layer(*s)
@@ -196,7 +214,7 @@ def main() -> None:
         threads = f"{torch.get_num_threads()} threads, {sparsa._core.simd()}"
         sections |= {
             "machine": f"{machine.processor()}, {threads}; {versions}.",
-            "inputs": report.by_input(timings, report.ROWS[0]),
+            "inputs": report.by_input(timings, report.ROWS[1]),
             "first calls": report.by_operation(timings, patterns.OPERATIONS),
             "growth": report.growth(
                 {kind: patterns.growth(make, LARGE) for kind, make in GENERATED.items()}

@@ -163,6 +163,13 @@ class Case:
     def against_tuned(self, relu: bool = False) -> dict[str, Callable[[], Run]]:
         return {OURS: lambda: self.ours(relu), TUNED: lambda: self.tuned(relu)}
 
+    def reduced(self, reduce: str) -> dict[str, Callable[[], Run]]:
+        def ours() -> Run:
+            a = self.tensor()
+            return self.step(lambda: sparsa.matmul(a, self.x, reduce), a.values())
+
+        return {OURS: ours, "torch.sparse.mm": lambda: self.sparse_mm(reduce)}
+
     def fresh(self) -> dict[str, Callable[[], Run]]:
         """Setting up is part of every step."""
         return {

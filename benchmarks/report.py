@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from attention import GATHERS, PRODUCT
 from products import BCOO, OURS_IN_JAX, TUNED
 from timing import OURS, Result
 
@@ -43,8 +44,18 @@ OTHERS = (
     BCOO,
 )
 BEST = "best of PyTorch, SciPy, optimised MKL"
+SUM = "our `float32` sum"
+CHUNKS = "dense attention on chunks"
 ROWS = [
-    Row("Product, forward and both gradients", "step", TUNED, 3, [TUNED]),
+    Row(
+        "Product with both gradients, widths 1, 16, 64, 256",
+        "step",
+        TUNED,
+        3.5,
+        [TUNED],
+        widths=lambda width: width in (1, 16, 64, 256),
+    ),
+    Row("The same, all widths", "step", TUNED, 3, [TUNED]),
     Row("The same", "step", "best of five libraries", 5, OTHERS),
     Row("The same, in f64", "f64", TUNED, None),
     Row("The same, then a dense `relu`", "relu", TUNED, 2),
@@ -52,6 +63,16 @@ ROWS = [
     Row("The same, in JAX", "step", "jitted BCOO", 8, [BCOO], OURS_IN_JAX),
     Row("Product, forward, width above 1", "forward", BEST, 2.5, widths=lambda width: width > 1),
     Row("Product, forward, width 1", "forward", BEST, 1, widths=lambda width: width == 1),
+    Row(
+        'Product with `"amax"`, with gradients', "amax", "`torch.sparse.mm`", 3, ["torch.sparse.mm"]
+    ),
+    Row('The same with `"mean"`', "mean", SUM, None, [SUM]),
+    Row("Product in `bfloat16`, with gradients", "bfloat16", SUM, 1),
+    Row("The same in `float16`", "float16", SUM, None),
+    Row("Attention, 8 heads of 16, with gradients", "attention", GATHERS, 30, [GATHERS]),
+    Row("The same", "attention", PRODUCT, 0.25, [PRODUCT]),
+    Row("Windows and blocks, length 4,096, with gradients", "sequence", CHUNKS, 2),
+    Row("The same, forward", "sequence forward", CHUNKS, 1.2),
     Row("26 operations on a new pattern of 10,000 entries", "first small", "SciPy", 1.5),
     Row("The same, 2 million entries", "first large", "SciPy", 1.5),
     Row("The same, on the real inputs", "first real", "SciPy", 1.5),
@@ -71,7 +92,7 @@ ROWS = [
     Row("Sparse × sparse with gradients", "sparse gradients", "`torch.sparse.mm`", 20),
     Row("Softmax with gradient", "softmax", "`scatter_reduce` and `index_add`", 3),
     Row("An epoch of GCN", "gcn", "`torch.sparse` CSR", 3),
-    Row("A 90%-pruned layer with gradients", "layer", "the dense layer", 2),
+    Row("A 90%-pruned layer with gradients", "layer", "the dense layer", 3.5),
     Row("Reading Matrix Market", "read", "`scipy.io.mmread`", 1),
     Row("The same, compressed", "read gzip", "`scipy.io.mmread`", 1),
     Row("A step on a 4 × 4 matrix", "tiny", "`torch.sparse` CSR", 1),
@@ -163,7 +184,7 @@ def chart(timings: Timings, path: Path) -> None:
     from matplotlib.figure import Figure
 
     rows = [(row, ratios) for row in ROWS[::-1] if (ratios := list(row.ratios(timings).values()))]
-    figure = Figure(figsize=(10, 8), layout="constrained")
+    figure = Figure(figsize=(10, 10), layout="constrained")
     axes = figure.subplots()
     for place, (row, ratios) in enumerate(rows):
         mean = statistics.geometric_mean(ratios)

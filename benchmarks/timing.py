@@ -22,7 +22,9 @@ class Unavailable(Exception):
 
 def summary(arrays: Sequence[Any]) -> list[np.ndarray]:
     """Enough of each result to compare: its size, and a few thousand evenly spaced elements."""
-    flat = [np.asarray(a.detach() if hasattr(a, "detach") else a).reshape(-1) for a in arrays]
+    flat = [
+        np.asarray(a.detach().float() if hasattr(a, "detach") else a).reshape(-1) for a in arrays
+    ]
     return [np.append(array[:: max(1, array.size // 4099)], 0) for array in flat]
 
 

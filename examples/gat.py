@@ -25,15 +25,10 @@ class Attention(torch.nn.Module):
 
     def forward(self, edges: sparsa.Pattern, x: torch.Tensor | sparsa.SparseTensor) -> torch.Tensor:
         projected = F.dropout(x, DROPOUT, self.training) @ self.project
-        values = projected.unflatten(1, (len(self.attend), -1)).transpose(
-            0, 1
-        )  # heads, nodes, width
-        # The score of an edge is own[i] + other[j], which is (own[i], 1) · (1, other[j]).
-        own, other = (values @ self.attend).unbind(-1)
-        ones = torch.ones_like(own)
-        queries, keys = torch.stack([own, ones], -1), torch.stack([ones, other], -2)
-        attention = sparsa.sampled_matmul(queries, keys, edges).leaky_relu(0.2).softmax(-1)
-        mixed = F.dropout(attention, DROPOUT, self.training) @ values
+        values = projected.unflatten(1, (len(self.attend), -1)).transpose(0, 1)
+        own, other = (values @ self.attend).unbind(-1)  # each has a number for every head and node
+        dropout = DROPOUT if self.training else 0
+        mixed = sparsa.additive_attention(own, other, values, edges, dropout_p=dropout)
         return mixed.transpose(0, 1).flatten(1) + self.bias
 
 

@@ -350,6 +350,50 @@ op(
     real_only=True,
 )
 
+op(
+    "sampled_add",
+    (Dense((2, N, 1)), Dense((M,)), A),
+    sparsa.sampled_add,
+    lambda x, y, m: (x + y) * m.stored,
+)
+op(
+    "sampled_add sparse",
+    (A, Dense((M,)), CUBE),
+    sparsa.sampled_add,
+    lambda x, y, m: (x + y) * m.stored,
+)
+
+
+def attended(scores, v, stored):
+    scores, stored = torch.broadcast_tensors(scores, stored)
+    scores.stored = stored
+    return stored_softmax(-1)(scores) @ v
+
+
+op(
+    "fused attention",
+    (Dense((2, N, 2)), Dense((M, 2)), Dense((2, M, 3)), A),
+    sparsa.attention,
+    lambda q, k, v, mask: attended(q @ k.mT / 2**0.5, v, mask.stored),
+    real_only=True,
+)
+op(
+    "attention members",
+    (Dense((2, N, 2)), Dense((2, M, 2)), Dense((M, 1)), CUBE, A),
+    lambda q, k, v, mask, bias: sparsa.attention(q, k, v, mask, scale=1.5, bias=bias),
+    lambda q, k, v, mask, bias: attended(1.5 * q @ k.mT + bias, v, mask.stored),
+    real_only=True,
+)
+op(
+    "additive attention",
+    (Dense((2, N)), Dense((M,)), Dense((M, 2)), A, Dense((M,))),
+    lambda own, other, v, mask, bias: sparsa.additive_attention(own, other, v, mask, bias=bias),
+    lambda own, other, v, mask, bias: attended(
+        torch.maximum(own[..., None] + other, (own[..., None] + other) / 5) + bias, v, mask.stored
+    ),
+    real_only=True,
+)
+
 # Linear algebra
 
 SQUARE = Sparse((N, N))

@@ -13,6 +13,7 @@ from ._engine.pattern import Pattern
 from ._interop import bridge as _bridge
 from ._interop import hooks as _hooks
 from ._interop.convert import to_sparse
+from ._tensor.attention import additive_attention, attention
 from ._tensor.build import (
     Assembly,
     bsc_tensor,
@@ -24,7 +25,16 @@ from ._tensor.build import (
     eye,
 )
 from ._tensor.files import load, save
-from ._tensor.functions import block_diag, cat, kron, matmul, sampled_matmul, sparse_mask, stack
+from ._tensor.functions import (
+    block_diag,
+    cat,
+    kron,
+    matmul,
+    sampled_add,
+    sampled_matmul,
+    sparse_mask,
+    stack,
+)
 from ._tensor.tensor import SparseTensor
 
 __all__ = [
@@ -32,6 +42,8 @@ __all__ = [
     "Pattern",
     "SparseTensor",
     "__version__",
+    "additive_attention",
+    "attention",
     "block_diag",
     "bsc_tensor",
     "bsr_tensor",
@@ -48,6 +60,7 @@ __all__ = [
     "linalg",
     "load",
     "matmul",
+    "sampled_add",
     "sampled_matmul",
     "save",
     "set_cache_budget",

@@ -29,6 +29,8 @@ pub enum Typing {
     Same,
     /// Runs in its accumulator, and the result is converted back.
     Accumulate,
+    /// Like `Accumulate`, except that 16-bit floats stay as they are: the kernels convert them.
+    Product,
     /// Like `Accumulate`, but a result of integers or booleans stays in the widest integer.
     Count,
     /// Like `Accumulate`, with integers and booleans first converted to the default float.
@@ -70,6 +72,7 @@ impl Typing {
         };
         match self {
             Self::Same => [result; 2],
+            Self::Product if result.is_float() => [result; 2],
             _ if is_exact(result) => [conventions.widest_integer, result],
             _ => [result.accumulator(), result],
         }

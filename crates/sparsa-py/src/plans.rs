@@ -7,7 +7,9 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use sparsa_core::plan::{Extreme, Memo, Product, Remap, Role, Segments, SpmmPlan};
-use sparsa_core::primitive::{Concat, Constant, Contraction, Permute, SegmentSoftmax, Split};
+use sparsa_core::primitive::{
+    BySign, Concat, Constant, Contraction, Permute, SegmentSoftmax, Split,
+};
 use sparsa_core::program::{Program, Step};
 use sparsa_core::{Context, Error};
 
@@ -44,6 +46,8 @@ fn settings<'py>(py: Python<'py>, step: &Step) -> PyResult<Bound<'py, PyAny>> {
         (-1 - *after as isize).into_bound_py_any(py)
     } else if let Some(Constant(numbers)) = step.as_primitive() {
         Ok(PyArray1::from_slice(py, numbers).into_any())
+    } else if let Some(BySign(numbers)) = step.as_primitive() {
+        numbers.into_bound_py_any(py)
     } else if let Some(remap) = step.as_primitive::<Remap>() {
         PyRemap(remap.clone()).into_bound_py_any(py)
     } else if let Some(Contraction { product, omit }) = step.as_primitive() {

@@ -9,7 +9,7 @@ pub mod graph;
 
 use graph::{Graph, glorot, report};
 use sparsa::optim::Adam;
-use sparsa::{Result, Rng, SparseTensor, Tensor, Tree, Walker, value_and_grad};
+use sparsa::{Attention, Result, Rng, SparseTensor, Tensor, Tree, Walker, value_and_grad};
 
 const HEADS: usize = 8;
 const HIDDEN: usize = 8;
@@ -48,12 +48,12 @@ impl Layer {
     ) -> Result<Tensor> {
         let (nodes, heads) = (z.shape()[0] as i64, self.attention.shape()[0] as i64);
         let z = z.reshape(&[nodes, heads, -1])?.transpose(0, 1)?;
-        // The score of an edge is a sum, which is the product of (receiver, 1) and (1, sender).
-        let (scores, first) = (z.matmul(&self.attention)?, Tensor::new([true, false])?);
-        let (receivers, senders) = (first.if_else(&scores, 1)?, first.if_else(1, &scores)?);
-        let scores = SparseTensor::sampled_matmul(receivers, senders.transpose(1, 2)?, edges)?;
-        let weights = scores.leaky_relu(0.2)?.softmax(-1)?.dropout(dropout, rng)?;
-        weights.matmul(z.dropout(dropout, rng)?)?.transpose(0, 1)?.reshape(&[nodes, -1])
+        let scores = z.matmul(&self.attention)?.permute(&[2, 0, 1])?;
+        let (receivers, senders, z) =
+            (scores.index(0)?, scores.index(1)?, z.dropout(dropout, rng)?);
+        let attention = Attention::new().dropout(dropout, rng);
+        let means = attention.additive([&receivers, &senders], 0.2, &z, edges)?;
+        means.transpose(0, 1)?.reshape(&[nodes, -1])
     }
 }
 

@@ -48,6 +48,7 @@ macro_rules! for_each_tuple {
 }
 
 mod array;
+mod attention;
 mod caches;
 mod dims;
 mod display;
@@ -67,6 +68,7 @@ mod sparse;
 mod tensor;
 mod transform;
 
+pub use attention::{Attention, attention};
 pub use caches::{CacheInfo, cache_info, clear_caches, set_cache_budget};
 pub use dims::{Dims, KeepDim};
 pub use dtype::{Element, Integer};

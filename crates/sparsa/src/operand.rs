@@ -140,6 +140,11 @@ pub(crate) mod sealed {
     pub trait Mask {
         #[doc(hidden)]
         fn structure(&self) -> Structure;
+
+        #[doc(hidden)]
+        fn tensor(&self) -> Option<AnyTensor> {
+            None
+        }
     }
 }
 
@@ -216,6 +221,10 @@ impl Mask for SparseTensor {}
 impl sealed::Mask for SparseTensor {
     fn structure(&self) -> Structure {
         self.structure.clone()
+    }
+
+    fn tensor(&self) -> Option<AnyTensor> {
+        Some(self.clone().into())
     }
 }
 

@@ -165,6 +165,12 @@ class Backend(Arrays):
         """A whole operation in one native call, or None to leave it to the general route."""
         return None
 
+    def random_bytes(self, operation: str, seed: Any, like: Array) -> Array:
+        """The eight bytes that seed a kernel's dropout, from a user's `seed`, where `like` is."""
+        if seed is None:
+            return np.random.randint(256, size=8, dtype=np.uint8)
+        return np.array(seed_bytes(operation, seed), np.uint8)
+
     def detach(self, array: Array) -> Array:
         return array
 
@@ -182,6 +188,12 @@ class Backend(Arrays):
     def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
         """The derivatives of the outputs of `f` along `tangents`."""
         raise TypeError(f"jvp: {self.name} has no derivatives; use `to_backend` first")
+
+
+def seed_bytes(operation: str, seed: Any) -> list[int]:
+    if not isinstance(seed, (int, np.integer)):
+        raise TypeError(f"{operation}: seed is a {type(seed).__name__}, but an integer is needed")
+    return [int(seed) // 256**place % 256 for place in range(8)]
 
 
 _NAMES: dict[Any, str] = {}

@@ -144,6 +144,10 @@ def _constant(xp: Arrays, numbers: NDArray[Any], arrays: Leaves, shape: Shape) -
     return xp.cast(xp.from_numpy(numbers.reshape(shape), xp.device(arrays[0])), xp.dtype(arrays[0]))
 
 
+def _by_sign(xp: Arrays, numbers: list[float], arrays: Leaves, shape: Shape) -> Array:
+    return xp.module.where(arrays[0] > 0, *[xp.full((), number, arrays[0]) for number in numbers])
+
+
 def _operator(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda xp, settings, arrays, shape: function(*arrays)
 
@@ -179,6 +183,8 @@ def _per_segment(
 def _softmax(kind: str, xp: Arrays, plan: _core.Segments, arrays: Leaves, shape: Shape) -> Array:
     (x,), module = arrays, xp.module
     peaks, peak = _per_segment(xp, plan, x, "amax")
+    if kind == "masked_softmax":
+        peak = module.where(peak == -math.inf, 0, peak)
     shifted = x - peak
     if kind == "logsumexp":
         # An infinite peak is the logsumexp, but leaves the other two undefined.
@@ -187,6 +193,8 @@ def _softmax(kind: str, xp: Arrays, plan: _core.Segments, arrays: Leaves, shape:
     sums, own_sum = _per_segment(xp, plan, powers)
     if kind == "logsumexp":
         return peaks + module.log(sums)
+    if kind == "masked_softmax":
+        return powers / module.where(own_sum == 0, 1, own_sum)
     return powers / own_sum if kind == "softmax" else shifted - module.log(own_sum)
 
 
@@ -196,14 +204,15 @@ def _softmax(kind: str, xp: Arrays, plan: _core.Segments, arrays: Leaves, shape:
 def _product(
     xp: Arrays, settings: tuple[_core.Product, int], arrays: Leaves, shape: Shape
 ) -> Array:
-    plan, omit = settings
+    (plan, omit), dtype = settings, xp.dtype(arrays[0])
+    arrays = [xp.cast(array, xp.accumulator(dtype)) for array in arrays]
     roles = [role for role in range(3) if role != omit] + [0, 1]
     # The values of a sparse matrix become a column.
     is_values = [plan.kind == "spgemm" or role == 0 for role in range(3)]
     arrays = [array[..., None] if is_values[roles[k]] else array for k, array in enumerate(arrays)]
     wide = (*shape, 1) if is_values[omit] else shape
     form = {"spmm": _spmm, "spgemm": _spgemm}.get(plan.kind, _argmax)
-    return form(xp, plan, omit, arrays, wide).reshape(shape)
+    return xp.cast(form(xp, plan, omit, arrays, wide).reshape(shape), dtype)
 
 
 def _spmm(xp: Arrays, plan: _core.Product, omit: int, arrays: Leaves, shape: Shape) -> Array:
@@ -338,6 +347,7 @@ def _multiplications(
         start = following
 
 
+_SOFTMAXES = ("softmax", "log_softmax", "logsumexp", "masked_softmax")
 _FORMS: dict[str, Callable[..., Array]] = {
     "reshape": lambda xp, settings, arrays, shape: arrays[0].reshape(shape),
     "permute": _permute,
@@ -346,10 +356,11 @@ _FORMS: dict[str, Callable[..., Array]] = {
     "concat": lambda xp, axis, arrays, shape: xp.module.concatenate(arrays, axis),
     "split": _split,
     "constant": _constant,
+    "by_sign": _by_sign,
     "exp": lambda xp, settings, arrays, shape: xp.module.exp(arrays[0]),
     "div": _operator(operator.truediv),
     **{name: _operator(getattr(operator, name)) for name in ("add", "sub", "mul", "neg")},
     "remap": _remap,
     **dict.fromkeys(["spmm", "spgemm", "argmax"], _product),
-    **{kind: functools.partial(_softmax, kind) for kind in ("softmax", "log_softmax", "logsumexp")},
+    **{kind: functools.partial(_softmax, kind) for kind in _SOFTMAXES},
 }

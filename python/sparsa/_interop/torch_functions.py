@@ -10,6 +10,7 @@ import torch
 
 from .._backends.torch import private
 from .._tensor import functions, linalg
+from .._tensor.attention import attention
 from .._tensor.elementwise import Elementwise
 from .._tensor.reductions import Reductions
 from .._tensor.shaping import Shaping
@@ -112,6 +113,25 @@ def _sampled_addmm(input: Any, mat1: Any, mat2: Any, *, beta: float = 1, alpha: 
 def _linear(input: Any, weight: Any, bias: Any = None) -> Any:
     product = functions.matmul(input, weight.t())
     return product if bias is None else product + bias
+
+
+def _attention(
+    query: Any,
+    key: Any,
+    value: Any,
+    attn_mask: Any = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Any:
+    """As in PyTorch, a mask that is not boolean is added to the scores."""
+    if enable_gqa:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    mask = attn_mask.tril() if is_causal else attn_mask
+    bias = mask if isinstance(mask, SparseTensor) and mask.is_floating_point() else None
+    return attention(query, key, value, mask, scale=scale, bias=bias, dropout_p=dropout_p)
 
 
 def _sparse_sum(input: SparseTensor, dim: Any = None, dtype: Any = None) -> Any:
@@ -226,6 +246,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "addmm": _addmm,
     "sparse_sampled_addmm": _sampled_addmm,
     "linear": _linear,
+    "scaled_dot_product_attention": _attention,
     "add": _arithmetic("add"),
     "sub": _arithmetic("sub"),
     "mul": _arithmetic("mul"),

@@ -29,7 +29,7 @@ def matmul(input: Any, other: Any, reduce: str = "sum") -> Any:
 
     Unstored positions are skipped, so they never meet an infinity. With one dense operand,
     `reduce` may be `"mean"`, `"amax"` or `"amin"` of the terms of the stored entries, in place of
-    their sum; where there is none the result is 0.
+    their sum; where there is none the result is 0. `"add"`, `"max"` and `"min"` serve as well.
     """
     return SparseTensor._apply("matmul", [input, other], reduce)
 
@@ -41,6 +41,15 @@ def sampled_matmul(input: Any, other: Any, mask: SparseTensor | Pattern) -> Spar
     its pattern, as the heads of attention do.
     """
     return _sparse("sampled_matmul", [input, other], mask=mask_structure("sampled_matmul", mask))
+
+
+def sampled_add(X: Any, Y: Any, mask: SparseTensor | Pattern) -> SparseTensor:
+    """`X + Y`, broadcast, at the stored positions of `mask`, whose values are not read.
+
+    A column plus a row costs one number for each entry. Leading dimensions that the mask lacks
+    become a batch on its pattern.
+    """
+    return _sparse("sampled_add", [X, Y], mask=mask_structure("sampled_add", mask))
 
 
 def sparse_mask(x: Any, mask: SparseTensor | Pattern) -> SparseTensor:

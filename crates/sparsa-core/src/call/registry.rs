@@ -8,7 +8,7 @@ use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::linalg::{Method, Stopping};
-use crate::ops::{self, Assembly, Planned, Reduction, Subscript};
+use crate::ops::{self, Assembly, Planned, Reduction, Scoring, Subscript};
 use crate::pattern::Format;
 use crate::plan::Extreme;
 use crate::structure::{Operand, Structure};
@@ -19,6 +19,9 @@ pub(super) type Planner = fn(&Request) -> Result<Planned>;
 const OPERATIONS: &[(&str, Planner)] = &[
     ("matmul", |r| ops::matmul(r.ctx, r.operand(0)?, r.operand(1)?, r.arg::<String>(0, "reduce")?.parse()?)),
     ("sampled_matmul", |r| ops::sampled_matmul(r.ctx, r.operand(0)?, r.operand(1)?, r.sparse(2)?)),
+    ("sampled_add", |r| ops::sampled_add(r.ctx, r.operand(0)?, r.operand(1)?, r.sparse(2)?)),
+    ("attention", |r| r.attention(Scoring::Product(r.arg(0, "scale")?))),
+    ("additive_attention", |r| r.attention(Scoring::Sum(r.arg(0, "negative_slope")?))),
     ("add", |r| r.arithmetic(Arithmetic::Add)),
     ("sub", |r| r.arithmetic(Arithmetic::Sub)),
     ("mul", |r| r.arithmetic(Arithmetic::Mul)),
@@ -114,6 +117,18 @@ impl Request<'_> {
             reduction,
             self.dims(0)?.as_deref(),
             self.arg(1, "keepdim")?,
+        )
+    }
+
+    fn attention(&self, scoring: Scoring) -> Result<Planned> {
+        let last = self.operands.len().saturating_sub(1);
+        let (mask, settings) = (self.sparse(last)?, (scoring, self.arg(1, "dropout_p")?));
+        ops::attention(
+            self.ctx,
+            &self.operands[..last],
+            mask,
+            settings,
+            &self.arg::<Vec<_>>(2, "booleans")?,
         )
     }
 

@@ -3,12 +3,12 @@
 use num_complex::Complex;
 use num_traits::Float;
 
-use super::runs::{CHEAP, Runs, map, zip};
+use super::runs::{CHEAP, Runs, in_pieces, map, zip};
 use crate::array::{Input, Output};
-use crate::element::{Element, Scalar};
+use crate::element::{DType, Element, Scalar};
 use crate::error::Result;
 use crate::executor::Context;
-use crate::with_element;
+use crate::{shape, with_element};
 
 /// An elementwise operation on two arrays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +37,16 @@ pub fn arithmetic(ctx: &Context, op: Arithmetic, inputs: [Input; 2], out: Output
     ) -> impl Fn(T, T) -> T {
         move |x, y| T::narrow(f(x.widen(), y.widen()))
     }
+    if let (Arithmetic::Div, DType::F32 | DType::F64, [.., rows, width @ (2..)], [.., count, 1]) =
+        (op, out.dtype(), out.shape(), inputs[1].shape())
+        && inputs[0].shape() == out.shape()
+        && (rows, shape::count(inputs[1].shape())?) == (count, *count)
+    {
+        return match out.dtype() {
+            DType::F32 => divide_rows::<f32>(ctx, inputs, *width, out),
+            _ => divide_rows::<f64>(ctx, inputs, *width, out),
+        };
+    }
     let runs = Runs::broadcast(out.shape(), inputs.map(|input| input.shape()));
     with_element!(out.dtype(), T => {
         let given = (&runs, [inputs[0].as_slice::<T>()?, inputs[1].as_slice()?]);
@@ -47,6 +57,34 @@ pub fn arithmetic(ctx: &Context, op: Arithmetic, inputs: [Input; 2], out: Output
             Arithmetic::Mul => zip(ctx, given, out, CHEAP, widened::<T>(Scalar::times)),
             Arithmetic::Div => zip(ctx, given, out, 2 * CHEAP, widened::<T>(Signed::over)),
         }
+    })
+}
+
+/// Divides each row of some matrices by a number of its own, as a mean does.
+fn divide_rows<T: Element + Float>(
+    ctx: &Context,
+    inputs: [Input; 2],
+    width: usize,
+    out: Output,
+) -> Result<()> {
+    let (input, divisors) = (inputs[0].as_slice::<T>()?, inputs[1].as_slice::<T>()?);
+    in_pieces(ctx, out.into_slice::<T>()?, width, 2 * CHEAP, &|first, out| {
+        let rows = out.chunks_exact_mut(width).zip(input[first * width..].chunks_exact(width));
+        let divisors = divisors[first % divisors.len()..].iter().chain(divisors.iter().cycle());
+        ctx.isa.dispatch(
+            #[inline(always)]
+            || {
+                for ((out, row), &divisor) in rows.zip(divisors) {
+                    // Sixteen at a time make whole vectors, however short the row is.
+                    let ((outs, out), (sixteens, row)) =
+                        (out.as_chunks_mut::<16>(), row.as_chunks::<16>());
+                    for (out, sixteen) in outs.iter_mut().zip(sixteens) {
+                        *out = std::array::from_fn(|k| sixteen[k] / divisor);
+                    }
+                    out.iter_mut().zip(row).for_each(|(out, &x)| *out = x / divisor);
+                }
+            },
+        );
     })
 }
 

@@ -1,50 +1,37 @@
 //! SpMM with a maximum or minimum in place of the sum, `out(i, f) = maxⱼ A(i, j) · x(j, f)`, and
 //! its derivatives.
 //!
-//! For each `(i, f)`, the terms that attain the extreme, its argmax, *win*. With a weight `w` of
-//! `1 / ties` for winners and 0 for the rest, the form `Σ w(i, j, f) · a(i, j) · x(j, f) · y(i, f)`
-//! is linear in each operand, and leaving one out gives the result or a derivative.
+//! For each `(i, f)`, the terms that attain the extreme, its argmax, *win*. A NaN beats every number,
+//! and ties with another. With a weight `w` of `1 / ties` for winners and 0 for the rest, the form
+//! `Σ w(i, j, f) · a(i, j) · x(j, f) · y(i, f)` is linear in each operand, and leaving one out gives
+//! the result or a derivative.
 //!
 //! The argmax is recomputed whenever it is needed, since a list of it, ties included, could be as
-//! long as the list of all terms.
+//! long as the list of all terms. The vector loops find a minimum as the maximum of negated terms.
+#![allow(unsafe_code)]
 
-use super::fill_by_lanes;
+use std::ops::Range;
+
+use pulp::Simd;
+
+use super::in_lane_order;
+use super::real::Real;
+use super::remap::Scatter;
+use super::simd::{lanes, with_simd};
 use super::spmm::cost;
+use super::tile::{Tile, for_each_tile};
 use crate::element::Scalar;
 use crate::error::Result;
 use crate::executor::{Context, parts};
-use crate::indices::Index;
+use crate::indices::{Index, offsets};
+use crate::memory::Buffer;
 use crate::pattern::Lanes;
-use crate::plan::{ArgmaxPlan, Extreme, Role};
-use crate::{memory, with_indices};
+use crate::plan::{ArgmaxPlan, Extreme};
+use crate::with_indices;
 
-/// A real number type.
-pub trait Ordered: Scalar + PartialOrd {
-    fn from_f64(value: f64) -> Self;
-}
-
-macro_rules! ordered {
-    ($($type:ty)+) => {$(
-        impl Ordered for $type {
-            fn from_f64(value: f64) -> Self {
-                value as Self
-            }
-        }
-    )+};
-}
-
-ordered!(i64 f32 f64);
-
-#[inline(always)]
-fn is_nan<T: PartialOrd>(value: T) -> bool {
-    value.partial_cmp(&value).is_none()
-}
-
-/// Whether `term` attains the extreme `best`. A NaN beats every number, and ties with another.
-#[inline(always)]
-fn wins<T: Ordered>(term: T, best: T) -> bool {
-    term == best || is_nan(term)
-}
+/// How many entries ahead the rows of a large operand are prefetched.
+const AHEAD: usize = 8;
+const LARGE: usize = 1 << 19;
 
 /// The operands `A` and `x` of the forward product, which decide the argmax.
 pub struct Selectors<'a, T> {
@@ -54,156 +41,332 @@ pub struct Selectors<'a, T> {
     pub x: &'a [T],
 }
 
-impl<T: Ordered> Selectors<'_, T> {
-    fn row<'a>(&self, array: &'a [T], row: usize) -> &'a [T] {
-        &array[row * self.width..][..self.width]
-    }
-
-    /// The terms of the entry in `slot`, which lies in column `col`.
-    fn terms(&self, slot: usize, col: usize) -> impl Iterator<Item = T> + '_ {
-        let value = self.values[slot];
-        self.row(self.x, col).iter().map(move |&other| value.times(other))
-    }
-
-    /// Fills `out` with `body(lane, row)` for every lane.
-    fn each_lane(
-        &self,
-        ctx: &Context,
-        lanes: &Lanes,
-        out: &mut [T],
-        body: impl Fn(usize, &mut [T]) + Sync,
-    ) -> Result<()> {
-        ctx.map(parts(out, lanes.split(ctx, 2 * cost(self.width)), self.width), |(run, out)| {
-            run.zip(out.chunks_exact_mut(self.width)).for_each(|(lane, row)| body(lane, row));
-            Ok(())
-        })
-        .map(drop)
-    }
-
-    /// The extreme term of each row and feature, counting the plan's unstored zeros.
-    fn best(&self, ctx: &Context, rows: &Lanes, out: &mut [T]) -> Result<()> {
-        let greatest = self.plan.extreme == Extreme::Max;
-        if self.width == 1 && rows.slots().is_none() {
-            return self.each_lane(ctx, rows, out, |row, best| {
-                let entries = rows.range(row);
-                with_indices!(rows.indices(), indices => {
-                    let pairs = self.values[entries.clone()].iter().zip(&indices[entries]);
-                    let mut terms = pairs.map(|(value, col)| value.times(self.x[col.get()]));
-                    let first = (self.plan.zeros(row) == 0.0).then(|| terms.next()).flatten();
-                    best[0] = terms.fold(first.unwrap_or(T::ZERO), |best, term| {
-                        let better = if greatest { term > best } else { term < best };
-                        let best = if better { term } else { best };
-                        if is_nan(term) { term } else { best }
-                    });
-                });
-            });
-        }
-        self.each_lane(ctx, rows, out, |row, best| {
-            best.fill(T::ZERO);
-            let mut open = self.plan.zeros(row) == 0.0;
-            for entry in rows.range(row) {
-                for (best, term) in
-                    best.iter_mut().zip(self.terms(rows.slot(entry), rows.indices().at(entry)))
-                {
-                    let better = if greatest { term > *best } else { term < *best };
-                    *best = if open | better | is_nan(term) { term } else { *best };
-                }
-                open = false;
-            }
-        })
-    }
-
-    /// Each winner's share: one over the number of ties, unstored zeros included.
-    fn shares(&self, ctx: &Context, rows: &Lanes, best: &[T], out: &mut [T]) -> Result<()> {
-        ctx.map(parts(out, rows.split(ctx, 2 * cost(self.width)), self.width), |(run, out)| {
-            let mut ties = vec![0.0; self.width];
-            for (row, shares) in run.zip(out.chunks_exact_mut(self.width)) {
-                let (best, zeros) = (self.row(best, row), self.plan.zeros(row));
-                for (ties, &best) in ties.iter_mut().zip(best) {
-                    *ties = if best == T::ZERO { zeros } else { 0.0 };
-                }
-                for entry in rows.range(row) {
-                    let terms = self.terms(rows.slot(entry), rows.indices().at(entry));
-                    for ((ties, &best), term) in ties.iter_mut().zip(best).zip(terms) {
-                        *ties += f64::from(u8::from(wins(term, best)));
-                    }
-                }
-                for (share, ties) in shares.iter_mut().zip(&ties) {
-                    *share = T::from_f64(1.0 / ties.max(1.0));
-                }
-            }
-            Ok(())
-        })
-        .map(drop)
-    }
-
-    /// Computes the operand `omit` from the other two, in the order of their roles.
-    pub fn product(
-        &self,
-        ctx: &Context,
-        omit: Role,
-        [first, second]: [&[T]; 2],
-        out: &mut [T],
-    ) -> Result<()> {
-        if self.width == 0 {
-            out.fill(T::ZERO);
-            return Ok(());
-        }
+impl<T: Scalar + PartialOrd> Selectors<'_, T> {
+    /// The extreme term of each row and feature, counting the plan's unstored zeros, without vectors.
+    pub fn extremes_one_by_one(&self, ctx: &Context, out: &mut [T]) -> Result<()> {
         let rows = self.plan.plan.by_row(ctx)?.lanes;
+        let (values, width) = (in_lane_order(ctx, rows, self.values)?, self.width);
+        let (values, is_max) = (&*values, self.plan.extreme == Extreme::Max);
+        ctx.map(parts(out, rows.split(ctx, 2 * width), width), |(run, out)| {
+            with_indices!(rows.indices(), indices => for (row, out) in run.zip(out.chunks_exact_mut(width)) {
+                for (feature, out) in out.iter_mut().enumerate() {
+                    let pairs = values[rows.range(row)].iter().zip(&indices[rows.range(row)]);
+                    let mut terms = pairs.map(|(value, col)| value.times(self.x[col.get() * width + feature]));
+                    let first = (self.plan.zeros(row) == 0.0).then(|| terms.next()).flatten();
+                    let (mut best, mut nan) = (first.unwrap_or(T::ZERO), None);
+                    for term in terms {
+                        best = if (is_max && term > best) || (!is_max && term < best) { term } else { best };
+                        nan = if term.partial_cmp(&term).is_none() { Some(term) } else { nan };
+                    }
+                    *out = nan.unwrap_or(best);
+                }
+            });
+            Ok(())
+        })
+        .map(drop)
+    }
+}
+
+/// What a pass over the rows computes. Arrays that are not needed are empty.
+#[derive(Clone, Copy)]
+enum Job<'a, T> {
+    /// The extremes.
+    Extremes,
+    /// The mean of the winners' terms, with these values, in lane order, and this `x`.
+    Means([&'a [T]; 2]),
+    /// With this `x` and `y`: the form without `a`, and for each row the signed extremes and then
+    /// `y / ties`.
+    Gradients([&'a [T]; 2]),
+}
+
+/// A task's share of a pass over some lanes.
+struct Run<'a, T> {
+    selectors: &'a Selectors<'a, T>,
+    lanes: &'a Lanes,
+    range: Range<usize>,
+    /// Those of the selectors, in lane order.
+    values: &'a [T],
+    sign: T,
+}
+
+impl<T: Real> Selectors<'_, T> {
+    fn run<'a>(&'a self, lanes: &'a Lanes, range: Range<usize>, values: &'a [T]) -> Run<'a, T> {
+        let sign = T::from_real(if self.plan.extreme == Extreme::Max { 1.0 } else { -1.0 });
+        Run { selectors: self, lanes, range, values, sign }
+    }
+
+    /// Fills `each` rows of `by_row` for each row, and `by_entry` in lane order unless it is empty.
+    fn over_rows(
+        &self,
+        ctx: &Context,
+        job: Job<T>,
+        by_row: &mut [T],
+        by_entry: &mut [T],
+    ) -> Result<()> {
+        let rows = self.plan.plan.by_row(ctx)?.lanes;
+        let (values, tasks) =
+            (in_lane_order(ctx, rows, self.values)?, rows.split(ctx, 2 * cost(self.width)));
+        let entries = tasks.iter().map(|run| offsets::span(rows.offsets(), run)).collect();
+        let [each, per_entry] =
+            [by_row.len() / rows.count().max(1), usize::from(!by_entry.is_empty())];
+        ctx.map(
+            parts(by_row, tasks, each).zip(parts(by_entry, entries, per_entry)),
+            |((range, by_row), (_, by_entry))| {
+                let run = self.run(rows, range, &values);
+                with_simd!(ctx.isa, simd => run.rows(simd, job, by_row, by_entry));
+                Ok(())
+            },
+        )
+        .map(drop)
+    }
+
+    /// The form without `y`.
+    pub fn product(&self, ctx: &Context, [a, x]: [&[T]; 2], out: &mut [T]) -> Result<()> {
         let same = |a: &[T], b: &[T]| {
             std::ptr::eq(a, b)
                 || bytemuck::cast_slice::<_, u8>(a) == bytemuck::cast_slice::<_, u8>(b)
         };
-        if omit == Role::Y && same(first, self.values) && same(second, self.x) {
-            // The mean of the winners is their common value, which this way is not rounded.
-            return self.best(ctx, rows, out);
+        // The mean of the selectors' own winners is their common value, which this way is not rounded.
+        match same(a, self.values) && same(x, self.x) {
+            true if self.width == 1 => self.extremes_one_by_one(ctx, out),
+            true => self.over_rows(ctx, Job::Extremes, out, &mut []),
+            false => {
+                let a = in_lane_order(ctx, self.plan.plan.by_row(ctx)?.lanes, a)?;
+                self.over_rows(ctx, Job::Means([&a, x]), out, &mut [])
+            }
         }
-        let mut best = memory::zeroed(rows.count() * self.width)?;
-        let mut shares = memory::zeroed(best.len())?;
-        self.best(ctx, rows, &mut best)?;
-        self.shares(ctx, rows, &best, &mut shares)?;
-        // The weighted terms `scale · other[k]` of one entry; zero for losers, even times infinity.
-        let add = |[slot, row, col]: [usize; 3], scale: T, other: &[T], sums: &mut [T]| {
-            let candidates =
-                self.terms(slot, col).zip(self.row(&best, row)).zip(self.row(&shares, row));
-            for ((sum, &other), ((term, &best), &share)) in
-                sums.iter_mut().zip(other).zip(candidates)
-            {
-                *sum = sum.plus(if wins(term, best) {
-                    scale.times(other).times(share)
-                } else {
-                    T::ZERO
-                });
+    }
+
+    /// The forms without `a` and without `x`. One whose output is empty does not read the other operand.
+    pub fn gradients(
+        &self,
+        ctx: &Context,
+        [a, x, y]: [&[T]; 3],
+        [da, dx]: [&mut [T]; 2],
+    ) -> Result<()> {
+        let (rows, width) = (self.plan.plan.by_row(ctx)?.lanes, self.width);
+        let mut summaries =
+            Buffer::new(if dx.is_empty() { 0 } else { 2 * y.len() }, size_of::<T>())?;
+        let job = Job::Gradients([x, y]);
+        match Scatter::to_slots(rows).filter(|_| !da.is_empty()) {
+            None => self.over_rows(ctx, job, summaries.as_mut_slice(), da)?,
+            Some(to_slots) => {
+                let mut ordered = Buffer::new(da.len(), size_of::<T>())?;
+                self.over_rows(ctx, job, summaries.as_mut_slice(), ordered.as_mut_slice())?;
+                to_slots.run(ctx, 1, ordered.as_slice(), da)?;
             }
+        }
+        if dx.is_empty() {
+            return Ok(());
+        }
+        let columns = self.plan.plan.by_column(ctx)?.lanes;
+        let values = in_lane_order(ctx, columns, self.values)?;
+        let others =
+            (!std::ptr::eq(a, self.values)).then(|| in_lane_order(ctx, columns, a)).transpose()?;
+        let given = [others.as_deref().unwrap_or(&values), summaries.as_slice()];
+        ctx.map(parts(dx, columns.split(ctx, 2 * cost(width)), width), |(range, out)| {
+            let run = self.run(columns, range, &values);
+            with_simd!(ctx.isa, simd => run.columns(simd, given, out));
+            Ok(())
+        })
+        .map(drop)
+    }
+}
+
+/// `won` where `term` attains the extreme `best`, and otherwise 0.
+#[inline(always)]
+fn if_wins<T: Real, S: Simd>(
+    simd: S,
+    [term, best]: [T::Vector<S>; 2],
+    won: T::Vector<S>,
+) -> T::Vector<S> {
+    T::if_equal(
+        simd,
+        [term, best],
+        [won, T::if_equal(simd, [term, term], [T::splat(simd, T::ZERO), won])],
+    )
+}
+
+impl<T: Real> Run<'_, T> {
+    /// The tile at `start` of a row of `array`.
+    #[inline(always)]
+    fn load<S: Simd, const W: usize>(
+        &self,
+        tile: &Tile<T, S, W>,
+        array: &[T],
+        row: usize,
+        start: usize,
+    ) -> [T::Vector<S>; W] {
+        let width = self.selectors.width;
+        // SAFETY: the slice is a row, and a tile lies inside one.
+        unsafe { tile.load(array[row * width..(row + 1) * width].as_ptr().add(start)) }
+    }
+
+    #[inline(always)]
+    fn store<S: Simd, const W: usize>(
+        &self,
+        tile: &Tile<T, S, W>,
+        array: &mut [T],
+        [row, start]: [usize; 2],
+        vectors: [T::Vector<S>; W],
+    ) {
+        let width = self.selectors.width;
+        // SAFETY: as in `load`.
+        unsafe {
+            tile.store(array[row * width..(row + 1) * width].as_mut_ptr().add(start), vectors)
         };
-        match omit {
-            Role::Y | Role::X => {
-                let lanes =
-                    if omit == Role::Y { rows } else { self.plan.plan.by_column(ctx)?.lanes };
-                self.each_lane(ctx, lanes, out, |lane, sums| {
-                    sums.fill(T::ZERO);
-                    for entry in lanes.range(lane) {
-                        let (slot, index) = (lanes.slot(entry), lanes.indices().at(entry));
-                        let place =
-                            if omit == Role::Y { [slot, lane, index] } else { [slot, index, lane] };
-                        add(place, first[slot], self.row(second, index), sums);
-                    }
-                })
+    }
+
+    /// The signed terms of an entry, given its row of `x`.
+    #[inline(always)]
+    fn terms<S: Simd, const W: usize>(
+        &self,
+        simd: S,
+        entry: usize,
+        mut x: [T::Vector<S>; W],
+    ) -> [T::Vector<S>; W] {
+        let value = T::splat(simd, self.values[entry].times(self.sign));
+        for x in &mut x {
+            *x = T::mul(simd, value, *x);
+        }
+        x
+    }
+
+    /// The index of the entry that will come `AHEAD` after this one.
+    #[inline(always)]
+    fn later(&self, entry: usize) -> usize {
+        self.lanes.indices().at((entry + AHEAD).min(self.lanes.len() - 1))
+    }
+
+    #[inline(always)]
+    fn rows<S: Simd>(&self, simd: S, job: Job<T>, by_row: &mut [T], by_entry: &mut [T]) {
+        for row in self.range.clone() {
+            for_each_tile!(simd, self.selectors.width, among [4 2 1], at most S::REGISTER_COUNT / 8, |W, features| {
+                self.row(&Tile::<T, S, W>::new(simd, features.len()), job, [row, features.start], [&mut *by_row, &mut *by_entry])
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn row<S: Simd, const W: usize>(
+        &self,
+        tile: &Tile<T, S, W>,
+        job: Job<T>,
+        [row, start]: [usize; 2],
+        [by_row, by_entry]: [&mut [T]; 2],
+    ) {
+        let (simd, Selectors { plan, width, x, .. }) = (tile.simd, self.selectors);
+        let (entries, zeros, nth) =
+            (self.lanes.range(row), plan.zeros(row), row - self.range.start);
+        let (indices, zero, one) =
+            (self.lanes.indices(), T::splat(simd, T::ZERO), T::splat(simd, T::from_real(1.0)));
+        let first = if zeros > 0.0 || entries.is_empty() {
+            T::ZERO.times(self.sign)
+        } else {
+            T::NEG_INFINITY
+        };
+        let (mut best, mut nans) = ([T::splat(simd, first); W], [zero; W]);
+        for entry in entries.clone() {
+            if size_of_val(*x) > LARGE {
+                tile.prefetch(x.as_ptr().wrapping_add(self.later(entry) * width + start));
             }
-            Role::A => fill_by_lanes(ctx, rows, [1, 2 * cost(self.width)], out, |run, out| {
-                let entries = run.flat_map(|row| rows.range(row).map(move |entry| (row, entry)));
-                for (out, (row, entry)) in out.iter_mut().zip(entries) {
-                    let col = rows.indices().at(entry);
-                    let won =
-                        self.terms(rows.slot(entry), col).zip(self.row(&best, row)).enumerate();
-                    let (x, y, shares) =
-                        (self.row(first, col), self.row(second, row), self.row(&shares, row));
-                    *out = won
-                        .filter(|&(_, (term, &best))| wins(term, best))
-                        .fold(T::ZERO, |sum, (k, _)| sum.plus(x[k].times(y[k]).times(shares[k])));
+            let terms = self.terms(simd, entry, self.load(tile, x, indices.at(entry), start));
+            for v in 0..W {
+                best[v] = T::if_greater(simd, [terms[v], best[v]], [terms[v], best[v]]);
+                nans[v] = T::if_equal(simd, [terms[v]; 2], [nans[v], terms[v]]);
+            }
+        }
+        for v in 0..W {
+            best[v] = T::if_equal(simd, [nans[v]; 2], [best[v], nans[v]]);
+        }
+        if let Job::Extremes = job {
+            for best in &mut best {
+                *best = T::mul(simd, *best, T::splat(simd, self.sign));
+            }
+            return self.store(tile, by_row, [nth, start], best);
+        }
+
+        let mut shares = tile.zeros();
+        for v in 0..W {
+            shares[v] =
+                T::if_equal(simd, [best[v], zero], [T::splat(simd, T::from_real(zeros)), zero]);
+        }
+        for entry in entries.clone() {
+            let terms = self.terms(simd, entry, self.load(tile, x, indices.at(entry), start));
+            for v in 0..W {
+                shares[v] =
+                    T::add(simd, shares[v], if_wins::<T, S>(simd, [terms[v], best[v]], one));
+            }
+        }
+        let given = if let Job::Gradients([_, y]) = job {
+            self.load(tile, y, row, start)
+        } else {
+            [one; W]
+        };
+        for v in 0..W {
+            shares[v] =
+                T::div(simd, given[v], T::if_greater(simd, [shares[v], one], [shares[v], one]));
+        }
+
+        // A loser gives zero, even times infinity.
+        let (mut sums, first) = (tile.zeros(), self.lanes.offsets().at(self.range.start));
+        let (other, a) = match job {
+            Job::Means([a, other]) => (other, a),
+            Job::Gradients([other, _]) if !by_entry.is_empty() => (other, &[][..]),
+            _ => (&[][..], &[][..]),
+        };
+        for entry in entries.filter(|_| !other.is_empty()) {
+            let terms = self.terms(simd, entry, self.load(tile, x, indices.at(entry), start));
+            let mut won = self.load(tile, other, indices.at(entry), start);
+            for v in 0..W {
+                won[v] =
+                    if_wins::<T, S>(simd, [terms[v], best[v]], T::mul(simd, won[v], shares[v]));
+            }
+            if let Some(&value) = a.get(entry) {
+                for v in 0..W {
+                    let term = T::mul(simd, T::splat(simd, value), won[v]);
+                    sums[v] =
+                        T::add(simd, sums[v], if_wins::<T, S>(simd, [terms[v], best[v]], term));
                 }
-                Ok(())
-            }),
+            } else {
+                let (total, out) =
+                    (T::sum(simd, tile.products(&won, &[one; W])), &mut by_entry[entry - first]);
+                *out = if start == 0 { total } else { total.plus(*out) };
+            }
+        }
+        match job {
+            Job::Means(_) => self.store(tile, by_row, [nth, start], sums),
+            _ if by_row.is_empty() => {}
+            _ => {
+                self.store(tile, by_row, [2 * nth, start], best);
+                self.store(tile, by_row, [2 * nth + 1, start], shares);
+            }
+        }
+    }
+
+    /// The form without `x`, from `a` in lane order and the summaries of the rows.
+    #[inline(always)]
+    fn columns<S: Simd>(&self, simd: S, [a, summaries]: [&[T]; 2], out: &mut [T]) {
+        let width = self.selectors.width;
+        for column in self.range.clone() {
+            for_each_tile!(simd, width, among [4 2 1], at most S::REGISTER_COUNT / 8, |W, features| {
+                let (tile, start) = (&Tile::<T, S, W>::new(simd, features.len()), features.start);
+                let (x, mut sums) = (self.load(tile, self.selectors.x, column, start), tile.zeros());
+                for entry in self.lanes.range(column) {
+                    if size_of_val(summaries) > LARGE {
+                        let later = summaries.as_ptr().wrapping_add(2 * self.later(entry) * width + start);
+                        tile.prefetch(later);
+                        tile.prefetch(later.wrapping_add(width));
+                    }
+                    let (row, terms) = (2 * self.lanes.indices().at(entry), self.terms(simd, entry, x));
+                    let (best, shares) = (self.load(tile, summaries, row, start), self.load(tile, summaries, row + 1, start));
+                    for v in 0..W {
+                        let term = T::mul(simd, T::splat(simd, a[entry]), shares[v]);
+                        sums[v] = T::add(simd, sums[v], if_wins::<T, S>(simd, [terms[v], best[v]], term));
+                    }
+                }
+                self.store(tile, out, [column - self.range.start, start], sums)
+            });
         }
     }
 }

@@ -6,13 +6,18 @@
 //! row.
 
 pub mod argmax;
+pub mod attention;
 mod flagged;
+mod gemm;
+pub mod half;
+pub mod real;
 pub mod remap;
 pub mod sddmm;
 pub mod simd;
 pub mod softmax;
 pub mod spgemm;
 pub mod spmm;
+mod tile;
 pub mod transpose;
 pub mod window;
 

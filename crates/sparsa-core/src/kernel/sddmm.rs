@@ -7,6 +7,8 @@ use super::simd::Vectorised;
 use super::spmm::{block, drive};
 use crate::error::Result;
 use crate::executor::Context;
+use crate::indices::Positions;
+use crate::memory::Buffer;
 use crate::plan::CsrView;
 
 /// Writes `y[i] · x[j]` to the slot of each entry `(i, j)`, for rows of `width` features.
@@ -21,5 +23,16 @@ pub fn sddmm<T: Vectorised>(
     if view.block.len() > 1 {
         return block::sddmm(ctx, view, width, y, x, out);
     }
-    drive::<T, false, true>(ctx, view.lanes, width, [&[], x, y], &mut [], out)
+    let Some((pieces, of_lane)) = view.lanes.pieces()? else {
+        return drive::<T, T, false, true>(ctx, view.lanes, width, [&[], x, y], &mut [], out);
+    };
+    let row = width * size_of::<T>();
+    let mut repeated = Buffer::new(pieces.count(), row)?;
+    Positions::Repeats(of_lane.clone()).gather(
+        ctx,
+        bytemuck::cast_slice(y),
+        row,
+        repeated.as_mut_slice(),
+    )?;
+    drive::<T, T, false, true>(ctx, pieces, width, [&[], x, repeated.as_slice()], &mut [], out)
 }

@@ -103,13 +103,13 @@ impl Isa {
 }
 
 /// A number type with its vectors under any instruction set.
-pub trait Vectorised: Scalar {
+pub trait Vectorised: Scalar<Accumulator = Self> {
     /// A vector register of these numbers.
     type Vector<S: Simd>: Copy;
     /// Which leading lanes of a vector exist.
     type Mask<S: Simd>: Copy;
-    /// Whether the type is common enough to compile kernels for every tile width.
-    const TUNED: bool;
+    /// The most vectors in a tile. Rarer types have fewer, to limit the size of the code.
+    const WIDEST_TILE: usize;
 
     fn splat<S: Simd>(simd: S, value: Self) -> Self::Vector<S>;
     fn add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
@@ -197,12 +197,12 @@ pub const fn lanes<T: Vectorised, S: Simd>() -> usize {
 }
 
 macro_rules! vectorised {
-    ($($type:ty, $tuned:literal, $vector:ident, $mask:ident, $between:ident, $parts:literal,
+    ($($type:ty, $widest:literal, $vector:ident, $mask:ident, $between:ident, $parts:literal,
        $splat:ident, $add:ident, $mul:ident, $mul_add:ident, $sum:ident, $load:ident, $store:ident;)+) => {$(
         impl Vectorised for $type {
             type Vector<S: Simd> = S::$vector;
             type Mask<S: Simd> = S::$mask;
-            const TUNED: bool = $tuned;
+            const WIDEST_TILE: usize = $widest;
 
             #[inline(always)]
             fn splat<S: Simd>(simd: S, value: Self) -> S::$vector {
@@ -243,13 +243,13 @@ macro_rules! vectorised {
 }
 
 vectorised! {
-    f32, true, f32s, m32s, mask_between_m32s, 1, splat_f32s, add_f32s, mul_f32s, mul_add_e_f32s,
+    f32, 16, f32s, m32s, mask_between_m32s, 1, splat_f32s, add_f32s, mul_f32s, mul_add_e_f32s,
         reduce_sum_f32s, mask_load_ptr_f32s, mask_store_ptr_f32s;
-    f64, true, f64s, m64s, mask_between_m64s, 1, splat_f64s, add_f64s, mul_f64s, mul_add_e_f64s,
+    f64, 16, f64s, m64s, mask_between_m64s, 1, splat_f64s, add_f64s, mul_f64s, mul_add_e_f64s,
         reduce_sum_f64s, mask_load_ptr_f64s, mask_store_ptr_f64s;
-    Complex32, false, c32s, m32s, mask_between_m32s, 2, splat_c32s, add_c32s, mul_e_c32s,
+    Complex32, 4, c32s, m32s, mask_between_m32s, 2, splat_c32s, add_c32s, mul_e_c32s,
         mul_add_e_c32s, reduce_sum_c32s, mask_load_ptr_c32s, mask_store_ptr_c32s;
-    Complex64, false, c64s, m64s, mask_between_m64s, 2, splat_c64s, add_c64s, mul_e_c64s,
+    Complex64, 4, c64s, m64s, mask_between_m64s, 2, splat_c64s, add_c64s, mul_e_c64s,
         mul_add_e_c64s, reduce_sum_c64s, mask_load_ptr_c64s, mask_store_ptr_c64s;
 }
 
@@ -257,7 +257,7 @@ vectorised! {
 impl Vectorised for i64 {
     type Vector<S: Simd> = Self;
     type Mask<S: Simd> = ();
-    const TUNED: bool = false;
+    const WIDEST_TILE: usize = 1;
 
     fn splat<S: Simd>(_: S, value: Self) -> Self {
         value

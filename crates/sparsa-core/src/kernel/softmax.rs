@@ -16,6 +16,15 @@ use crate::plan::Softmax;
 
 /// A float with an exponential that the compiler can vectorise.
 pub trait Exponential: Scalar + Float {
+    /// Adding this rounds to an integer, and leaves the biased exponent in the low bits.
+    const ROUND: Self;
+    /// The logarithm of the least normal number.
+    const LOWEST: Self;
+    /// The two parts of ln 2.
+    const LN_2: [Self; 2];
+    /// The coefficients of the exponential near zero.
+    const TAYLOR: &[Self];
+
     /// `exp(self)` for `self <= 0` or NaN; results below the normal range are flushed to zero.
     fn exp_nonpositive<const FUSED: bool>(self) -> Self;
 }
@@ -23,30 +32,30 @@ pub trait Exponential: Scalar + Float {
 macro_rules! exponential {
     ($($float:ident, $degree:literal, $ln2_high:literal, $ln2_low:literal;)+) => {$(
         impl Exponential for $float {
+            const ROUND: Self = (3u64 << (Self::MANTISSA_DIGITS - 2)) as Self + (Self::MAX_EXP - 1) as Self;
+            const LOWEST: Self = (Self::MIN_EXP - 1) as Self * std::$float::consts::LN_2;
+            const LN_2: [Self; 2] = [$ln2_high, $ln2_low];
+            const TAYLOR: &[Self] = &{
+                let (mut terms, mut k) = ([1.0; $degree + 1], 1);
+                while k <= $degree {
+                    terms[k] = terms[k - 1] / k as Self;
+                    k += 1;
+                }
+                terms
+            };
+
             #[inline(always)]
             fn exp_nonpositive<const FUSED: bool>(self) -> Self {
-                const MANTISSA: u32 = $float::MANTISSA_DIGITS - 1;
-                // Adding this rounds to an integer, and leaves the biased exponent in the low bits.
-                const ROUND: $float = (3u64 << (MANTISSA - 1)) as $float + ($float::MAX_EXP - 1) as $float;
-                const LOWEST: $float = ($float::MIN_EXP - 1) as $float * std::$float::consts::LN_2;
-                const TAYLOR: [$float; $degree + 1] = {
-                    let (mut terms, mut k) = ([1.0; $degree + 1], 1);
-                    while k <= $degree {
-                        terms[k] = terms[k - 1] / k as $float;
-                        k += 1;
-                    }
-                    terms
-                };
                 let mul_add = |a: Self, b: Self, c: Self| if FUSED { a.mul_add(b, c) } else { a * b + c };
-                let rounded = mul_add(self, std::$float::consts::LOG2_E, ROUND);
-                let power = rounded - ROUND;
-                let rest = mul_add(power, -$ln2_low, mul_add(power, -$ln2_high, self));
-                let mut sum = TAYLOR[$degree];
+                let rounded = mul_add(self, std::$float::consts::LOG2_E, Self::ROUND);
+                let power = rounded - Self::ROUND;
+                let rest = mul_add(power, -Self::LN_2[1], mul_add(power, -Self::LN_2[0], self));
+                let mut sum = Self::TAYLOR[$degree];
                 for k in (0..$degree).rev() {
-                    sum = mul_add(sum, rest, TAYLOR[k]);
+                    sum = mul_add(sum, rest, Self::TAYLOR[k]);
                 }
-                let result = sum * Self::from_bits(rounded.to_bits() << MANTISSA);
-                if self < LOWEST { 0.0 } else { result }
+                let result = sum * Self::from_bits(rounded.to_bits() << (Self::MANTISSA_DIGITS - 1));
+                if self < Self::LOWEST { 0.0 } else { result }
             }
         }
     )+};
@@ -116,6 +125,9 @@ impl<T: Exponential> WithSimd for Forward<'_, T> {
             let input = &input[range.clone()];
             *peak =
                 input.iter().fold(T::neg_infinity(), |peak, &x| if x > peak { x } else { peak });
+            if kind == Softmax::Masked && *peak == T::neg_infinity() {
+                *peak = T::ZERO;
+            }
             for (out, &x) in out[range].iter_mut().zip(input) {
                 // An infinite peak is the logsumexp, but leaves the other two undefined.
                 *out = if kind == Softmax::LogSumExp && x == *peak { T::ZERO } else { x - *peak };
@@ -132,7 +144,8 @@ impl<T: Exponential> WithSimd for Forward<'_, T> {
             let out = &mut out[range.clone()];
             let sum = total(out.len(), |k| out[k]);
             match kind {
-                Softmax::Plain => out.iter_mut().for_each(|x| *x = *x / sum),
+                Softmax::Masked if sum == T::ZERO => {}
+                Softmax::Plain | Softmax::Masked => out.iter_mut().for_each(|x| *x = *x / sum),
                 Softmax::Log => {
                     let log = sum.ln();
                     out.iter_mut().zip(&input[range]).for_each(|(out, &x)| *out = x - *peak - log);

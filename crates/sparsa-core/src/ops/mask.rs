@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 
 use super::Planned;
-use super::builder::{Sparse, Value, plan};
+use super::builder::{Builder, Sparse, Value, plan};
 use super::elementwise::{flagged, matches, merging_format, union};
 use super::regroup::{absorbed, converted, filtered, hull};
+use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::Bits;
@@ -53,48 +54,82 @@ fn fitted(mask: &Structure, shape: &[usize]) -> Result<Structure> {
         fitted.dense.extend(extra);
         return Ok(fitted);
     }
-    let full = shape::broadcast(shape, &own)?;
-    let Some(extra) = full.strip_suffix(&own[..]) else {
-        return Err(Error::mismatch(shape, &own, "the tensor must broadcast to the mask"));
+    batched(mask, shape)
+}
+
+/// The structure of `mask`, with the batch that a tensor of this shape needs.
+fn batched(mask: &Structure, shape: &[usize]) -> Result<Structure> {
+    let full = shape::broadcast(shape, &mask.shape())?;
+    let Some(batch) = full.strip_suffix(&mask.shape()[mask.batch.len()..]) else {
+        return Err(Error::mismatch(shape, &mask.shape(), "the tensor must broadcast to the mask"));
     };
-    fitted.batch = [extra, &mask.batch].concat();
-    Ok(fitted)
+    Ok(Structure { batch: batch.to_vec(), ..mask.clone() })
 }
 
 /// The elements of `x` at the stored positions of `mask`.
 pub fn sparse_mask(ctx: &Context, x: &Operand, mask: &Structure) -> Result<Planned> {
     plan(ctx, "sparse_mask", |b| {
         let mask = fitted(mask, &x.shape())?;
+        let x = b.operand(x);
+        b.masked(x, &mask)
+    })
+}
+
+/// `x + y`, broadcast, at the stored positions of `mask`. Dimensions that the mask lacks are a leading
+/// batch.
+pub fn sampled_add(ctx: &Context, x: &Operand, y: &Operand, mask: &Structure) -> Result<Planned> {
+    plan(ctx, "sampled_add", |b| {
+        let (operands, sum) =
+            ([b.operand(x), b.operand(y)], shape::broadcast(&x.shape(), &y.shape())?);
+        let mask = batched(mask, &sum)?;
+        let [x, y] = operands.map(|operand| match operand {
+            Value::Dense(array) => {
+                b.sample(&array.reshaped(shape::padded(&array.shape, mask.ndim())), &mask)
+            }
+            sparse => b.masked(sparse, &mask).map(|masked| masked.flat()),
+        });
+        let sum = b.arithmetic(Arithmetic::Add, &x?, &y?)?;
+        let sum = b.expand(&sum, &mask.flat_shape());
+        Ok(Sparse::new(mask.pattern.clone(), &mask.batch, &mask.dense, sum))
+    })
+}
+
+impl Builder<'_> {
+    /// The elements of `x`, which broadcasts to `mask`, at its stored positions.
+    pub(super) fn masked(&mut self, x: Value, mask: &Structure) -> Result<Sparse> {
+        let ctx = self.ctx;
         let (own, ndim) = (mask.sparse_dims(), mask.ndim());
-        let (values, dims) = match b.operand(x) {
-            Value::Dense(x) => (b.sample(&x.reshaped(shape::padded(&x.shape, ndim)), &mask)?, own),
+        let (values, dims) = match x {
+            Value::Dense(x) => {
+                (self.sample(&x.reshaped(shape::padded(&x.shape, ndim)), mask)?, own)
+            }
             Value::Sparse(x) => {
                 let x = x.padded(ndim);
                 let dims = hull(x.structure.sparse_dims(), own);
                 let (x, target) =
-                    (b.absorb(x, dims.clone())?, absorbed(ctx, &mask, dims.clone())?.0.pattern);
+                    (self.absorb(x, dims.clone())?, absorbed(ctx, mask, dims.clone())?.0.pattern);
                 if *x.pattern() == target {
-                    return b.release(&x.flat(), &mask, dims);
+                    return self.release(&x.flat(), mask, dims);
                 }
                 if x.pattern().shape() == target.shape() && !target.layout().is_blocked() {
-                    let x = b.convert(x, target.format())?;
+                    let x = self.convert(x, target.format())?;
                     let plans = x.pattern().cached("mask", &[], &[&target], || {
                         let [own, other] = x.pattern().shared_entries(ctx, &target)?;
                         Ok([flagged(own), flagged(other).transposed()])
                     })?;
-                    let values = b.remap_in_turn(&x, &plans)?;
-                    return b.release(&values, &mask, dims);
+                    let values = self.remap_in_turn(&x, &plans)?;
+                    return self.release(&values, mask, dims);
                 }
                 let plan = x.pattern().cached("broadcast mask", &[], &[&target], || {
                     let [src, dst] =
                         matches(ctx, &x.pattern().entries(ctx)?, &target.entries(ctx)?)?;
                     Ok(Remap::new(x.pattern().nnz(), Some(src), target.nnz(), Some(dst)))
                 })?;
-                (b.remap_values(&x, &plan)?, dims)
+                (self.remap_values(&x, &plan)?, dims)
             }
         };
-        b.release(&values, &mask, dims)
-    })
+        self.release(&values, mask, dims)
+    }
 }
 
 /// Stores zeros at the positions of `other` that `a` lacks.

@@ -34,10 +34,10 @@ impl FromStr for Reduce {
 
     fn from_str(name: &str) -> Result<Self> {
         match name {
-            "sum" => Ok(Self::Sum),
+            "sum" | "add" => Ok(Self::Sum),
             "mean" => Ok(Self::Mean),
-            "amax" => Ok(Self::Amax),
-            "amin" => Ok(Self::Amin),
+            "amax" | "max" => Ok(Self::Amax),
+            "amin" | "min" => Ok(Self::Amin),
             _ => Err(Error::value(
                 "reduce",
                 format!("{name:?}"),
@@ -67,7 +67,11 @@ pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) ->
         let operands = [b.operand(left), b.operand(right)];
         let (first, batch) =
             (first_pattern(&operands)?, product_batch(&left.shape(), &right.shape())?);
-        b.typing = if reduce == Reduce::Mean { Typing::Fraction } else { Typing::Accumulate };
+        b.typing = match reduce {
+            Reduce::Sum if left.pattern().is_none() || right.pattern().is_none() => Typing::Product,
+            Reduce::Mean => Typing::Fraction,
+            _ => Typing::Accumulate,
+        };
         b.real_only = matches!(reduce, Reduce::Amax | Reduce::Amin);
         // A vector is a row on the left and a column on the right, and that dimension then goes.
         let dropped: Vec<_> = (0..2)
@@ -134,6 +138,7 @@ pub fn sampled_matmul(
         let mut dims = hull(result.sparse_dims(), ndim - 2..ndim);
         let values = match operands {
             [Value::Dense(left), Value::Dense(right)] => {
+                b.typing = Typing::Product;
                 b.sampled(&left, &right, &absorbed(ctx, &result, dims.clone())?.0)?
             }
             [left, right] => {

@@ -4,6 +4,7 @@
 //! takes those operands' arrays in order. A mask has no array.
 //! The first argument is a [`Context`](crate::Context), on whose threads new patterns are built.
 
+mod attention;
 mod build;
 mod builder;
 mod concat;
@@ -23,13 +24,14 @@ mod sparse_matmul;
 mod subscript;
 mod triangle;
 
+pub use attention::{Scoring, attention};
 pub use build::{Assembly, diags};
 pub use concat::{block_diag, cat, kron, stack};
 pub use convert::{to_dense, to_flat_coo, to_format, to_sparse};
 pub use elementwise::arithmetic;
 pub use index::{index, index_select};
 pub use linalg::{factorize, logdet, slogdet, solve, solve_triangular};
-pub use mask::{extend, prune, sparse_mask};
+pub use mask::{extend, prune, sampled_add, sparse_mask};
 pub use matmul::{Reduce, matmul, product_batch, sampled_matmul};
 pub use planned::Planned;
 pub use reduce::{Reduction, reduce, softmax};

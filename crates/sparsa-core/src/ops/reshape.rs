@@ -8,7 +8,8 @@ use super::builder::{Builder, Sparse, plan};
 use super::regroup::renumbered;
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::pattern::Pattern;
+use crate::pattern::{Derived, Pattern};
+use crate::plan::Remap;
 use crate::shape;
 use crate::structure::Structure;
 
@@ -117,6 +118,17 @@ pub fn unsqueeze(ctx: &Context, a: &Structure, dim: i64) -> Result<Planned> {
     })
 }
 
+/// The pattern with the same row-major positions in the shape `new`.
+pub(super) fn regridded(ctx: &Context, pattern: &Pattern, new: &[usize]) -> Result<Derived<Remap>> {
+    if pattern.shape() == new {
+        return Ok(Derived { pattern: pattern.clone(), plan: Remap::identity(pattern.nnz()) });
+    }
+    pattern.derive("reshape", new, &[], || {
+        let entries = renumbered(ctx, &pattern.entries(ctx)?, new)?;
+        Pattern::from_entries(ctx, &entries, pattern.format().inherited(new.len()))
+    })
+}
+
 impl Builder<'_> {
     pub fn squeeze(&mut self, sparse: &Sparse, dims: &[usize]) -> Result<Sparse> {
         let (shape, own) = (sparse.shape(), sparse.structure.sparse_dims());
@@ -143,10 +155,7 @@ impl Builder<'_> {
         if pattern.shape() == new {
             return Ok(Sparse::new(pattern.clone(), batch, dense, sparse.flat()));
         }
-        let derived = pattern.derive("reshape", new, &[], || {
-            let entries = renumbered(self.ctx, &pattern.entries(self.ctx)?, new)?;
-            Pattern::from_entries(self.ctx, &entries, pattern.format().inherited(new.len()))
-        })?;
+        let derived = regridded(self.ctx, pattern, new)?;
         let values = self.remap_values(sparse, &derived.plan)?;
         Ok(Sparse::new(derived.pattern, batch, dense, values))
     }

@@ -143,6 +143,17 @@ impl Lanes {
         Ok(Self { slots, ..transposed })
     }
 
+    /// The same entries in lanes of at most `most`, and the offsets of those that each lane becomes.
+    pub(super) fn cut(&self, most: usize) -> Result<(Self, Indices)> {
+        let pieces = |lane: usize| self.range(lane).len().div_ceil(most);
+        let of_lane = offsets::of_lengths(self.count(), pieces)?;
+        let mut starts = (0..self.count()).flat_map(|lane| self.range(lane).step_by(most));
+        let count = offsets::total(&of_lane);
+        let offsets =
+            Indices::from_fn(count + 1, self.len(), |_| starts.next().unwrap_or(self.len()))?;
+        Ok((Self { offsets, ..self.clone() }, of_lane))
+    }
+
     /// The number of lanes.
     pub fn count(&self) -> usize {
         self.offsets.len() - 1

@@ -13,6 +13,7 @@ mod lanes;
 mod lookup;
 mod merge;
 mod ordered;
+mod panels;
 mod profile;
 mod sort;
 
@@ -28,6 +29,7 @@ pub use format::{Format, Layout};
 pub use lanes::Lanes;
 pub(crate) use lanes::Orientations;
 pub(crate) use ordered::Ordered;
+pub(crate) use panels::{PANEL, Panels};
 pub(crate) use profile::{Schedule, Strip, WINDOW};
 
 use crate::cache::{Cache, Scale, Weigh};

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-use super::Lanes;
+use super::{Lanes, Panels};
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::executor::Context;
-use crate::indices::{Index, are_scattered, offsets};
+use crate::indices::{Index, Indices, are_scattered, offsets};
 use crate::with_indices;
 
 /// Lanes are reordered only within windows of this many, which keeps their entries close together.
@@ -23,6 +23,8 @@ pub(super) struct Profile {
     supernodes: OnceLock<Option<[Schedule; 2]>>,
     scattered: OnceLock<bool>,
     strips: OnceLock<Vec<Strip>>,
+    pieces: OnceLock<Option<Box<(Lanes, Indices)>>>,
+    panels: OnceLock<Option<Panels>>,
 }
 
 /// A copy of some lanes starts afresh.
@@ -83,6 +85,31 @@ impl Lanes {
             .profile
             .scattered
             .get_or_init(|| with_indices!(self.indices(), indices => are_scattered(indices)))
+    }
+
+    /// If one lane holds so much that it would keep the other threads waiting: the lanes with the long
+    /// ones cut into pieces, and the offsets of each lane's pieces.
+    pub(crate) fn pieces(&self) -> Result<Option<&(Self, Indices)>> {
+        const PIECE: usize = 1 << 12;
+        if let Some(pieces) = self.profile.pieces.get() {
+            return Ok(pieces.as_deref());
+        }
+        let long = (8 * PIECE).max(self.len() / 16);
+        let has_long = self.len() > long
+            && with_indices!(self.offsets(), offsets => {
+                offsets.iter().zip(&offsets[1..]).fold(0, |most, (start, end)| (end - start).max(most)).get() > long
+            });
+        let pieces = has_long.then(|| self.cut(PIECE).map(Box::new)).transpose()?;
+        Ok(self.profile.pieces.get_or_init(|| pieces).as_deref())
+    }
+
+    /// The lanes as panels, if those are dense enough.
+    pub(crate) fn panels(&self, ctx: &Context) -> Result<Option<&Panels>> {
+        if let Some(panels) = self.profile.panels.get() {
+            return Ok(panels.as_ref());
+        }
+        let panels = Panels::new(ctx, self)?;
+        Ok(self.profile.panels.get_or_init(|| panels).as_ref())
     }
 
     /// The lanes as strips of equal work: as many as there can be while their ranges of indices,
@@ -196,5 +223,7 @@ impl Weigh for Profile {
         let supernodes = self.supernodes.get().into_iter().flatten().flatten();
         let schedules = self.by_length.get().into_iter().flatten().chain(supernodes);
         schedules.for_each(|lanes| lanes.0.weigh(scale));
+        self.panels.weigh(scale);
+        self.pieces.get().into_iter().flatten().for_each(|pieces| pieces.weigh(scale));
     }
 }

@@ -1,6 +1,6 @@
 //! Batch axes: broadcast on the inputs, and summed where the output lacks them.
 
-use crate::element::Scalar;
+use crate::element::{Element, Scalar};
 use crate::error::Result;
 use crate::executor::{Context, parts};
 use crate::{memory, shape};
@@ -10,7 +10,7 @@ use crate::{memory, shape};
 /// `inputs` and `output` are batch shapes that broadcast together. Along an axis where the output
 /// has size 1 and the batch does not, the members' results are added in order. One member costs
 /// `work`.
-pub fn over_members<T: Scalar>(
+pub fn over_members<T: Element>(
     ctx: &Context,
     inputs: &[&[usize]],
     output: &[usize],
@@ -28,7 +28,7 @@ pub fn over_members<T: Scalar>(
         full.iter().zip(&output).map(|(&full, &kept)| if kept == 1 { full } else { 1 }).collect();
     let (members, terms) = (shape::count(&output)?, shape::count(&summed)?);
     if out.is_empty() || terms == 0 {
-        out.fill(T::ZERO);
+        out.fill(T::zeroed());
         return Ok(());
     }
     let strides: Vec<_> =
@@ -52,7 +52,9 @@ pub fn over_members<T: Scalar>(
                     body(&inside, &numbers, out)?;
                 } else {
                     body(&inside, &numbers, &mut addend)?;
-                    out.iter_mut().zip(&addend).for_each(|(sum, &more)| *sum = sum.plus(more));
+                    out.iter_mut()
+                        .zip(&addend)
+                        .for_each(|(sum, &more)| *sum = T::narrow(sum.widen().plus(more.widen())));
                 }
             }
         }

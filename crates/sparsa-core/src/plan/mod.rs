@@ -3,6 +3,7 @@
 //! A plan holds no pattern, so a pattern can cache it. The [primitives](crate::primitive) add the
 //! derivative rules.
 
+mod attention;
 mod batch;
 mod memo;
 mod product;
@@ -13,6 +14,8 @@ mod spmm;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use attention::Dropout;
+pub use attention::{AttentionPlan, MaskPlan, SEED, Score};
 pub(crate) use batch::over_members;
 pub use memo::Memo;
 pub(crate) use memo::Memos;

@@ -3,16 +3,17 @@
 use std::sync::Arc;
 
 use super::batch::over_members;
-use super::{Memo, SpgemmPlan, SpmmPlan};
+use super::{CsrView, Memo, SpgemmPlan, SpmmPlan};
 use crate::array::{Input, Output};
 use crate::cache::{Scale, Weigh};
-use crate::element::{Complex32, Complex64, Scalar};
+use crate::element::{Complex32, Complex64, DType, Element, bf16, f16};
 use crate::error::{Error, Result};
 use crate::executor::{Context, parts};
-use crate::kernel::argmax::{Ordered, Selectors};
+use crate::kernel::argmax::Selectors;
+use crate::kernel::real::Real;
 use crate::kernel::sddmm::sddmm;
 use crate::kernel::simd::Vectorised;
-use crate::kernel::spmm;
+use crate::kernel::{half, spmm};
 use crate::{shape, with_element};
 
 /// An operand of `Σ a · x · y`. In the product `Y = A @ X` they are what their names say.
@@ -132,7 +133,7 @@ impl Product {
         found.strip_suffix(&member[..]).ok_or_else(refused)
     }
 
-    fn members<'a, T: Scalar>(
+    fn members<'a, T: Element>(
         &self,
         role: Role,
         width: usize,
@@ -170,16 +171,32 @@ impl Product {
         let refused =
             || Err(Error::dtype("an operand", dtype, "this product has no kernel for it"));
         match self {
+            Self::Argmax(plan) if dtype == DType::I64 && omit == Role::Y => {
+                // Integers have no derivatives, so the operands are the selectors.
+                self.over_batch(
+                    ctx,
+                    (omit, width),
+                    inputs,
+                    out,
+                    |ctx, [values, x], out: &mut [i64]| {
+                        Selectors { plan, width, values, x }.extremes_one_by_one(ctx, out)
+                    },
+                )
+            }
             Self::Argmax(plan) => {
                 with_element!(dtype, T => self.argmax::<T>(ctx, plan, omit, width, inputs, out),
-                [F32: f32, F64: f64, I64: i64], else refused())
+                [F32: f32, F64: f64], else refused())
+            }
+            Self::Spmm(plan) if half::is_supported(dtype) => {
+                with_element!(dtype, X => self.half::<X>(ctx, plan, (omit, width), inputs, out),
+                [F16: f16, BF16: bf16], else refused())
             }
             _ => with_element!(dtype, T => self.plain::<T>(ctx, omit, width, inputs, out),
                 [F32: f32, F64: f64, C64: Complex32, C128: Complex64, I64: i64], else refused()),
         }
     }
 
-    fn over_batch<T: Scalar, const N: usize>(
+    fn over_batch<T: Element, const N: usize>(
         &self,
         ctx: &Context,
         (omit, width): (Role, usize),
@@ -194,7 +211,7 @@ impl Product {
         let batch = self.batch_of(omit, width, out.shape())?;
         // Empty operands take no memory, so their batch may be too long to walk.
         if operands.iter().any(|operand| operand.data.is_empty()) {
-            return out.into_slice().map(|out| out.fill(T::ZERO));
+            return out.into_slice().map(|out| out.fill(T::zeroed()));
         }
         over_members(
             ctx,
@@ -235,7 +252,61 @@ impl Product {
         })
     }
 
-    fn argmax<T: Ordered>(
+    /// Whether it has a kernel for 16-bit floats, for operands of these shapes. That rounds once, so it
+    /// must add no partial results.
+    pub(crate) fn takes_halves(
+        &self,
+        ctx: &Context,
+        omit: Role,
+        inputs: &[Input],
+        out: &[usize],
+    ) -> Result<bool> {
+        let (Self::Spmm(plan), width) = (self, inputs[1].shape().last().copied().unwrap_or(0))
+        else {
+            return Ok(false);
+        };
+        let batch = |role: Role, shape| self.batch_of(role, width, shape);
+        let [first, second] =
+            [0, 1].map(|input| batch(omit.others()[input], inputs[input].shape()));
+        let is_summed =
+            shape::count(&shape::broadcast(first?, second?)?)? > shape::count(batch(omit, out)?)?;
+        Ok(width > 1
+            && !is_summed
+            && plan.native().0.block.len() == 1
+            && plan.reading(ctx, omit)?.lanes.pieces()?.is_none())
+    }
+
+    fn half<X: Element<Accumulator = f32>>(
+        &self,
+        ctx: &Context,
+        plan: &SpmmPlan,
+        (omit, width): (Role, usize),
+        inputs: &[Input],
+        out: Output,
+    ) -> Result<()> {
+        let CsrView { lanes, block } = plan.reading(ctx, omit)?;
+        if block.len() > 1 {
+            return Err(Error::dtype("an operand", X::DTYPE, "blocks have no kernel for it"));
+        }
+        self.over_batch(ctx, (omit, width), inputs, out, |ctx, [first, second], out: &mut [X]| {
+            let [x, y] = if plan.native().1 { [first, second] } else { [second, first] };
+            match omit {
+                Role::A => {
+                    spmm::drive::<X, f32, false, true>(ctx, lanes, width, [&[], x, y], &mut [], out)
+                }
+                _ => spmm::drive::<X, f32, true, false>(
+                    ctx,
+                    lanes,
+                    width,
+                    [first, second, &[]],
+                    out,
+                    &mut [],
+                ),
+            }
+        })
+    }
+
+    fn argmax<T: Real>(
         &self,
         ctx: &Context,
         plan: &ArgmaxPlan,
@@ -250,13 +321,19 @@ impl Product {
             inputs,
             out,
             |ctx, [first, second, values, x], out: &mut [T]| {
-                Selectors { plan, width, values, x }.product(ctx, omit, [first, second], out)
+                let selectors = Selectors { plan, width, values, x };
+                match omit {
+                    Role::Y => selectors.product(ctx, [first, second], out),
+                    Role::A => selectors.gradients(ctx, [&[], first, second], [out, &mut []]),
+                    Role::X => selectors.gradients(ctx, [first, &[], second], [&mut [], out]),
+                }
             },
         )
     }
 
     /// Both gradients of `y = a @ x`: `[da, dx]` from `[a, x, dy]`.
-    /// A large SpMM that broadcasts nothing takes one pass over the entries.
+    /// A large SpMM that broadcasts nothing takes one pass over the entries, and an argmax finds its
+    /// winners once.
     pub fn gradients(
         &self,
         ctx: &Context,
@@ -269,19 +346,24 @@ impl Product {
         let batches =
             roles.into_iter().zip(shapes).map(|(role, shape)| self.batch_of(role, width, shape));
         let batches = batches.collect::<Result<Vec<_>>>()?;
-        if let Self::Spmm(plan) = self
-            && batches.iter().all(|batch| *batch == batches[0])
-            && matches!(a.dtype(), crate::DType::F32 | crate::DType::F64)
-            && [a, x, dy].iter().all(|operand| !operand.shape().contains(&0))
-            && width > 1
-            && spmm::fusing_pays(ctx.isa, plan.by_column(ctx)?, width * a.dtype().size())
+        let is_plain = batches.iter().all(|batch| *batch == batches[0])
+            && [a, x, dy].iter().all(|operand| !operand.shape().contains(&0));
+        let pays = |plan: &SpmmPlan| -> Result<bool> {
+            Ok(width > 1
+                && spmm::fusing_pays(ctx.isa, plan.by_column(ctx)?, width * a.dtype().size()))
+        };
+        if is_plain
+            && matches!(a.dtype(), DType::F32 | DType::F64)
+            && if let Self::Spmm(plan) = self {
+                pays(plan)?
+            } else {
+                matches!(self, Self::Argmax(_))
+            }
         {
-            let (members, inputs) = (shape::count(batches[0])?, [a, x, dy]);
+            let (sizes, inputs) = ([shape::count(batches[0])?, width], [a, x, dy]);
             return match a.dtype() {
-                crate::DType::F32 => {
-                    self.fused::<f32>(ctx, plan, [members, width], inputs, [da, dx])
-                }
-                _ => self.fused::<f64>(ctx, plan, [members, width], inputs, [da, dx]),
+                DType::F32 => self.fused::<f32>(ctx, sizes, inputs, [da, dx]),
+                _ => self.fused::<f64>(ctx, sizes, inputs, [da, dx]),
             };
         }
         let selectors: &[Input] = if matches!(self, Self::Argmax(_)) { &[a, x] } else { &[] };
@@ -289,17 +371,15 @@ impl Product {
         self.run(ctx, Role::X, &[&[a, dy], selectors].concat(), dx)
     }
 
-    fn fused<T: Vectorised>(
+    fn fused<T: Real>(
         &self,
         ctx: &Context,
-        plan: &SpmmPlan,
         [members, width]: [usize; 2],
         inputs: [Input; 3],
         [da, dx]: [Output; 2],
     ) -> Result<()> {
         let operand = |role: Role| self.members::<T>(role, width, &inputs[role as usize]);
-        let (a, x, dy, view) =
-            (operand(Role::A)?, operand(Role::X)?, operand(Role::Y)?, plan.by_column(ctx)?);
+        let (a, x, dy) = (operand(Role::A)?, operand(Role::X)?, operand(Role::Y)?);
         let many = members >= 4 * ctx.executor.threads();
         let ranges =
             ctx.split(members, if many { members.saturating_mul(self.work(width)) } else { 0 });
@@ -312,14 +392,23 @@ impl Product {
         ctx.map(tasks, |((range, da), (_, dx))| {
             range.enumerate().try_for_each(|(k, member)| {
                 let (da, dx) = (&mut da[k * a.len..][..a.len], &mut dx[k * x.len..][..x.len]);
-                spmm::spmm_sddmm(
-                    &inside,
-                    view,
-                    width,
-                    [a.get(member), dy.get(member), x.get(member)],
-                    dx,
-                    da,
-                )
+                let (a, x, dy) = (a.get(member), x.get(member), dy.get(member));
+                match self {
+                    Self::Spmm(plan) => spmm::spmm_sddmm(
+                        &inside,
+                        plan.by_column(&inside)?,
+                        width,
+                        [a, dy, x],
+                        dx,
+                        da,
+                    ),
+                    Self::Argmax(plan) => Selectors { plan, width, values: a, x }.gradients(
+                        &inside,
+                        [a, x, dy],
+                        [da, dx],
+                    ),
+                    Self::Spgemm(_) => unreachable!("its gradients are not fused"),
+                }
             })
         })
         .map(drop)

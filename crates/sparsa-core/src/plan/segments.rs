@@ -21,6 +21,8 @@ pub enum Softmax {
     Log,
     /// The logarithm of each segment's sum of exponentials; −∞ for an empty one.
     LogSumExp,
+    /// Softmax, except that a segment of nothing but −∞ gives zeros.
+    Masked,
 }
 
 /// A partition of entries into segments, some of which may be empty.
@@ -49,6 +51,14 @@ impl Segments {
         let sums =
             Remap::gather(offsets.len() - 1, Positions::Repeats(offsets.clone())).transposed();
         Self(Arc::new(Inner { offsets, order: None, sums, memo: Memo::default() }))
+    }
+
+    /// The slots of each lane.
+    pub(crate) fn of_lanes(lanes: &Lanes) -> Self {
+        let (offsets, order, len) = (lanes.offsets().clone(), lanes.slots().cloned(), lanes.len());
+        let slots = Positions::listed_or_all(order.clone(), len);
+        let sums = Remap::between(len, slots, lanes.count(), Positions::Repeats(offsets.clone()));
+        Self(Arc::new(Inner { offsets, order, sums, memo: Memo::default() }))
     }
 
     /// The number of segments.

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Extreme, Memo};
+use super::{Extreme, Memo, Role};
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::executor::Context;
@@ -167,6 +167,11 @@ impl SpmmPlan {
 
     pub(crate) fn by_column(&self, ctx: &Context) -> Result<CsrView<'_>> {
         self.view(ctx, false)
+    }
+
+    /// The view that computes the operand `omit` without scattering.
+    pub(crate) fn reading(&self, ctx: &Context, omit: Role) -> Result<CsrView<'_>> {
+        self.view(ctx, if omit == Role::A { self.native_by_row } else { omit == Role::Y })
     }
 
     /// The row and the column of each slot, for back ends that cannot run our kernels.

@@ -7,7 +7,7 @@ use crate::array::Output;
 use crate::cache::{Scale, Weigh};
 use crate::dense::{self, Arithmetic, CHEAP};
 use crate::element::{Element, Scalar};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::program::{Builder, Residuals, Var};
 use crate::{shape, with_element};
@@ -129,7 +129,40 @@ impl Primitive for Constant {
     }
 }
 
+/// The first number where its input is above zero, and the second elsewhere.
+#[derive(Debug)]
+pub struct BySign(pub [f64; 2]);
+
+impl Primitive for BySign {
+    fn name(&self) -> &'static str {
+        "by_sign"
+    }
+
+    fn is_dense(&self) -> bool {
+        true
+    }
+
+    fn is_constant(&self) -> bool {
+        true
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        let input = inputs.arrays[0];
+        filling(outputs, |out| {
+            with_element!(out.dtype(), T => {
+            let [above, other] = self.0.map(T::from_real);
+            dense::map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: T| if x > 0.0 { above } else { other })
+        }, [F32: f32, F64: f64], else Err(Error::dtype("the input", input.dtype(), "a float is needed")))
+        })
+    }
+}
+
 impl Builder {
+    /// See [`BySign`].
+    pub fn by_sign(&mut self, input: &Var, numbers: [f64; 2]) -> Var {
+        self.step(BySign(numbers), &[input], input.shape.clone())
+    }
+
     /// `left op right`, with broadcasting.
     pub fn arithmetic(&mut self, op: Arithmetic, left: &Var, right: &Var) -> Result<Var> {
         let shape = shape::broadcast(&left.shape, &right.shape)?;

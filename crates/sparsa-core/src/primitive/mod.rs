@@ -5,6 +5,7 @@
 //! list that module here.
 
 mod arithmetic;
+mod attention;
 mod linalg;
 mod merge;
 mod movement;
@@ -16,7 +17,7 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
-pub use arithmetic::Constant;
+pub use arithmetic::{BySign, Constant};
 pub use movement::{Concat, Permute, Reshape, Split, View};
 pub use product::Contraction;
 pub use softmax::SegmentSoftmax;
@@ -69,6 +70,16 @@ pub trait Primitive: Any + Debug + Send + Sync {
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
         let _ = (b, site);
         Ok(None)
+    }
+
+    /// Whether it has rules beside its definition, because they lead to fused kernels too.
+    fn has_rules(&self) -> bool {
+        false
+    }
+
+    /// Whether all its derivatives are zero, wherever they exist. It then needs no rules.
+    fn is_constant(&self) -> bool {
+        false
     }
 
     /// One kernel for its own step and the `next`, which reads none of its outputs.

@@ -8,12 +8,15 @@ use std::sync::Arc;
 use super::{Fusion, Inputs, Primitive, Site, filling, per_input, sum_of_terms};
 use crate::array::{Input, Output};
 use crate::cache::{Scale, Weigh};
-use crate::element::DType;
+use crate::dense::{self, CHEAP};
+use crate::element::{Element, bf16, f16};
 use crate::error::Result;
 use crate::executor::Context;
+use crate::kernel::half;
+use crate::memory::Buffer;
 use crate::plan::{Product, Role};
 use crate::program::{Builder, Residuals, Step, Type, Var};
-use crate::{memory, shape};
+use crate::{shape, with_element};
 
 /// Computes the operand `omit`. Its inputs are the other two in the order of their roles, and then
 /// the selectors of an argmax product, which are constants.
@@ -35,22 +38,38 @@ impl Contraction {
         Self { product: self.product.clone(), omit }
     }
 
-    /// Integers are multiplied in 64 bits, but by default JAX has no array that wide.
-    fn run_widened(&self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
+    /// Runs on converted copies: for 16-bit floats where they have no kernel, and for 32-bit integers,
+    /// since by default JAX has no array that is wider.
+    fn run_widened<X: Element>(&self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
         let widened = |input: &Input| {
-            let narrow = input.as_slice::<i32>()?;
-            let mut wide = memory::reserved(narrow.len())?;
-            wide.extend(narrow.iter().map(|&number| i64::from(number)));
+            let mut wide = Buffer::new(shape::count(input.shape())?, size_of::<X::Accumulator>())?;
+            dense::map(ctx, input.as_slice::<X>()?, wide.as_mut_slice(), 2 * CHEAP, X::widen)?;
             Ok(wide)
         };
         let numbers = inputs.iter().map(widened).collect::<Result<Vec<_>>>()?;
-        let wide =
-            numbers.iter().zip(inputs).map(|(numbers, input)| Input::new(numbers, input.shape()));
+        let wide = numbers.iter().zip(inputs);
+        let wide = wide.map(|(numbers, input)| {
+            Input::new(numbers.as_slice::<X::Accumulator>(), input.shape())
+        });
         let (wide, shape) = (wide.collect::<Result<Vec<_>>>()?, out.shape());
-        let mut result = memory::zeroed::<i64>(shape::count(shape)?)?;
-        self.product.run(ctx, self.omit, &wide, Output::new(&mut result, shape)?)?;
-        out.into_slice::<i32>()?.iter_mut().zip(result).for_each(|(out, wide)| *out = wide as i32);
-        Ok(())
+        let mut result = Buffer::new(shape::count(shape)?, size_of::<X::Accumulator>())?;
+        self.product.run(
+            ctx,
+            self.omit,
+            &wide,
+            Output::new(result.as_mut_slice::<X::Accumulator>(), shape)?,
+        )?;
+        dense::map(ctx, result.as_slice(), out.into_slice()?, 4 * CHEAP, X::narrow)
+    }
+
+    fn compute(&self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
+        if half::is_supported(out.dtype())
+            && self.product.takes_halves(ctx, self.omit, inputs, out.shape())?
+        {
+            return self.product.run(ctx, self.omit, inputs, out);
+        }
+        with_element!(out.dtype(), X => self.run_widened::<X>(ctx, inputs, out),
+            [I32: i32, F16: f16, BF16: bf16], else self.product.run(ctx, self.omit, inputs, out))
     }
 }
 
@@ -64,10 +83,7 @@ impl Primitive for Contraction {
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        filling(outputs, |out| match out.dtype() {
-            DType::I32 => self.run_widened(ctx, inputs.arrays, out),
-            _ => self.product.run(ctx, self.omit, inputs.arrays, out),
-        })
+        filling(outputs, |out| self.compute(ctx, inputs.arrays, out))
     }
 
     fn jvp(
@@ -105,11 +121,16 @@ impl Primitive for Contraction {
             .as_primitive::<Self>()
             .filter(|other| Arc::ptr_eq(&self.product, &other.product))?;
         let [da, dx] = match (&*self.product, self.omit, other.omit) {
-            (Product::Spmm(_), Role::A, Role::X) => [own, next],
-            (Product::Spmm(_), Role::X, Role::A) => [next, own],
+            (Product::Spgemm(_), ..) => return None,
+            (_, Role::A, Role::X) => [own, next],
+            (_, Role::X, Role::A) => [next, own],
             _ => return None,
         };
-        (da.inputs[1] == dx.inputs[1]).then(|| Fusion {
+        let operands = [dx.inputs[0], da.inputs[0]];
+        let select = |step: &Step| {
+            step.inputs[2..].iter().zip(operands).all(|(&selector, own)| selector == own)
+        };
+        (da.inputs[1] == dx.inputs[1] && select(da) && select(dx)).then(|| Fusion {
             primitive: Arc::new(Gradients(self.clone())),
             inputs: vec![dx.inputs[0], da.inputs[0], da.inputs[1]],
             outputs: vec![da.outputs.start, dx.outputs.start],
@@ -125,7 +146,7 @@ impl Primitive for Contraction {
     }
 }
 
-/// Both gradients of an SpMM, `[da, dx]` from `[a, x, dy]`, in one pass over the entries.
+/// Both gradients of an SpMM or of its argmax form, `[da, dx]` from `[a, x, dy]`, in one pass over the entries.
 #[derive(Debug)]
 struct Gradients(Contraction);
 
@@ -135,8 +156,13 @@ impl Primitive for Gradients {
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        if let (&[a, x, dy], Ok(outputs)) = (inputs.arrays, outputs.try_into()) {
-            self.0.product.gradients(ctx, [a, x, dy], outputs)?;
+        if let (&[a, x, dy], Ok([da, dx])) = (inputs.arrays, <[Output; 2]>::try_from(outputs)) {
+            if a.dtype() == a.dtype().accumulator() {
+                self.0.product.gradients(ctx, [a, x, dy], [da, dx])?;
+            } else {
+                self.0.omitting(Role::A).compute(ctx, &[x, dy], da)?;
+                self.0.omitting(Role::X).compute(ctx, &[a, dy], dx)?;
+            }
             return Ok(Residuals::default());
         }
         unreachable!("a fusion has three inputs and two outputs")
@@ -144,8 +170,10 @@ impl Primitive for Gradients {
 
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
         let [a, x, dy] = [0, 1, 2].map(|input| &site.inputs[input]);
-        let da = self.0.omitting(Role::A).of(b, [x, dy], &[], &site.outputs[0]);
-        let dx = self.0.omitting(Role::X).of(b, [a, dy], &[], &site.outputs[1]);
+        let selectors =
+            &site.inputs[..if matches!(*self.0.product, Product::Argmax(_)) { 2 } else { 0 }];
+        let da = self.0.omitting(Role::A).of(b, [x, dy], selectors, &site.outputs[0]);
+        let dx = self.0.omitting(Role::X).of(b, [a, dy], selectors, &site.outputs[1]);
         Ok(Some(vec![da, dx]))
     }
 

@@ -45,7 +45,7 @@ impl SegmentSoftmax {
     fn probabilities(&self, b: &mut Builder, site: Site) -> Var {
         let output = &site.outputs[0];
         match self.kind {
-            Softmax::Plain => output.clone(),
+            Softmax::Plain | Softmax::Masked => output.clone(),
             Softmax::Log => b.step(Exp, &[output], output.shape.clone()),
             Softmax::LogSumExp => b.softmax(&self.segments, Softmax::Plain, &site.inputs[0]),
         }
@@ -54,7 +54,7 @@ impl SegmentSoftmax {
 
 impl Primitive for SegmentSoftmax {
     fn name(&self) -> &'static str {
-        ["softmax", "log_softmax", "logsumexp"][self.kind as usize]
+        ["softmax", "log_softmax", "logsumexp", "masked_softmax"][self.kind as usize]
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
@@ -69,7 +69,9 @@ impl Primitive for SegmentSoftmax {
     ) -> Result<Vec<Option<Var>>> {
         let (segments, p) = (&self.segments, self.probabilities(b, site));
         unary(tangents, |t| match self.kind {
-            Softmax::Plain => Ok(b.step(Jacobian(segments.clone()), &[&p, t], p.shape.clone())),
+            Softmax::Plain | Softmax::Masked => {
+                Ok(b.step(Jacobian(segments.clone()), &[&p, t], p.shape.clone()))
+            }
             Softmax::Log => centred(b, segments, &p, t),
             Softmax::LogSumExp => means(b, segments, &p, t),
         })
@@ -82,7 +84,7 @@ impl Primitive for SegmentSoftmax {
         given: &[Option<Var>],
         _: &[bool],
     ) -> Result<Vec<Option<Var>>> {
-        if self.kind == Softmax::Plain {
+        if matches!(self.kind, Softmax::Plain | Softmax::Masked) {
             return self.jvp(b, site, given);
         }
         let (segments, p, is_log) =

@@ -87,6 +87,32 @@ impl Builder {
         self.call(Arc::new(primitive), &inputs, vec![Type::Values(shape)]).remove(0)
     }
 
+    /// Adds the steps of `program`, with those that are `chosen` replaced by their definitions.
+    pub(super) fn inline(
+        &mut self,
+        program: &Program,
+        mut vars: Vec<Var>,
+        chosen: fn(&dyn Primitive) -> bool,
+    ) -> Result<Vec<Var>> {
+        for step in &program.steps {
+            let inputs: Vec<_> =
+                step.inputs.iter().map(|&register| vars[register].clone()).collect();
+            let types = program.types[step.outputs.clone()].to_vec();
+            let outputs = self.call(step.primitive.clone(), &inputs, types);
+            let (call, site) = (self.steps.len() - 1, Site { inputs: &inputs, outputs: &outputs });
+            let defined = if chosen(&*step.primitive) {
+                step.primitive.definition(self, site)?
+            } else {
+                None
+            };
+            if defined.is_some() {
+                self.steps.remove(call);
+            }
+            vars.extend(defined.unwrap_or(outputs));
+        }
+        Ok(program.outputs.iter().map(|&register| vars[register].clone()).collect())
+    }
+
     /// The program with these outputs. It leaves out the steps that they do not need, and joins
     /// neighbours that have a fused kernel.
     pub fn finish(self, name: &'static str, outputs: &[Var]) -> Program {
@@ -148,23 +174,15 @@ impl Builder {
 impl Program {
     /// The same function without fused kernels: each is replaced by its definition.
     pub fn unfused(&self) -> Result<Unfused> {
+        self.with_definitions(|_| true)
+    }
+
+    /// The same for the kernels that are `chosen`.
+    pub(super) fn with_definitions(&self, chosen: fn(&dyn Primitive) -> bool) -> Result<Unfused> {
         let mut b = Builder::default();
-        let mut vars: Vec<_> = self.inputs().iter().map(|kind| b.input(kind.clone())).collect();
-        for step in &self.steps {
-            let inputs: Vec<_> =
-                step.inputs.iter().map(|&register| vars[register].clone()).collect();
-            let outputs =
-                b.call(step.primitive.clone(), &inputs, self.types[step.outputs.clone()].to_vec());
-            let call = b.steps.len() - 1;
-            match step.primitive.definition(&mut b, Site { inputs: &inputs, outputs: &outputs })? {
-                Some(defined) => {
-                    b.steps.remove(call);
-                    vars.extend(defined);
-                }
-                None => vars.extend(outputs),
-            }
-        }
-        let outputs = self.outputs.iter().map(|&register| b.settle(&vars[register])).collect();
+        let inputs = self.inputs().iter().map(|kind| b.input(kind.clone())).collect();
+        let outputs = b.inline(self, inputs, chosen)?;
+        let outputs = outputs.iter().map(|output| b.settle(output)).collect();
         Ok(Unfused { types: b.types, steps: b.steps, outputs })
     }
 }

@@ -22,7 +22,7 @@ impl Program {
         mode: &Mode,
         signature: Option<&Signature>,
     ) -> Result<(Self, Signature)> {
-        let plain = self.unfused()?;
+        let plain = self.with_definitions(|primitive| !primitive.has_rules())?;
         let (inputs, outputs) = ((0..self.inputs).collect::<Vec<_>>(), &plain.outputs);
         let ends = [&inputs[..], outputs].concat();
         // Derivatives flow from the seeds among `sources` to the `targets`.
@@ -88,6 +88,27 @@ impl Program {
     }
 }
 
+impl Builder {
+    /// Adds the derivative of `function` at `inputs`, from the `seeds` that `mode` names, without fused
+    /// kernels. It gives the tangent of the result, or the cotangent of each input that is wanted.
+    pub(crate) fn derivative_of<'a>(
+        &mut self,
+        function: impl FnOnce(&mut Self, &[Var]) -> Result<Var>,
+        inputs: &'a [Var],
+        mode: &Mode,
+        seeds: impl IntoIterator<Item = &'a Var>,
+    ) -> Result<Vec<Var>> {
+        let mut inner = Self::default();
+        let own: Vec<_> = inputs.iter().map(|input| inner.input(self.type_of(input))).collect();
+        let result = function(&mut inner, &own)?;
+        let yields =
+            if let Mode::Vjp { wanted, .. } = mode { flagged(wanted).collect() } else { vec![0] };
+        let signature = Signature { reads: (0..inputs.len()).collect(), yields };
+        let derivative = inner.finish("", &[result]).derivative(mode, Some(&signature))?.0;
+        self.inline(&derivative, inputs.iter().chain(seeds).cloned().collect(), |_| true)
+    }
+}
+
 impl Unfused {
     /// Every register of the original run, from those that are `known` and otherwise from `inputs`.
     fn replay(&self, b: &mut Builder, mut known: Linear, inputs: &[Var]) -> Linear {
@@ -116,7 +137,8 @@ impl Unfused {
     }
 
     fn is_differentiable(&self, step: &Step) -> bool {
-        self.types[step.outputs.clone()].iter().any(|kind| matches!(kind, Type::Values(_)))
+        let mut types = self.types[step.outputs.clone()].iter();
+        !step.primitive.is_constant() && types.any(|kind| matches!(kind, Type::Values(_)))
     }
 
     fn push_forward(&self, b: &mut Builder, primals: &Linear, tangents: &mut Linear) -> Result<()> {
@@ -147,7 +169,8 @@ impl Unfused {
         let mut active = wanted.to_vec();
         active.resize(self.types.len(), false);
         for step in &self.steps {
-            let reached = step.inputs.iter().any(|&register| active[register]);
+            let reached = !step.primitive.is_constant()
+                && step.inputs.iter().any(|&register| active[register]);
             for register in step.outputs.clone() {
                 active[register] = reached && matches!(self.types[register], Type::Values(_));
             }

@@ -150,4 +150,16 @@ impl SparseTensor {
         plan_and_run(&operands, |x| ops::sampled_matmul(&Context::default(), &x[0], &x[1], &mask))?
             .sparse()
     }
+
+    /// `left + right`, broadcast, at the stored positions of `mask`, on its pattern. Dimensions that the
+    /// mask lacks make a batch.
+    pub fn sampled_add(
+        left: impl TensorOperand,
+        right: impl TensorOperand,
+        mask: &impl Mask,
+    ) -> Result<Self> {
+        let (operands, mask) = ([left.value()?.tensor, right.value()?.tensor], mask.structure());
+        plan_and_run(&operands, |x| ops::sampled_add(&Context::default(), &x[0], &x[1], &mask))?
+            .sparse()
+    }
 }

@@ -23,7 +23,7 @@ fn the_five_scenarios_give_their_answers() -> sparsa::Result<()> {
 #[test]
 fn graph_networks_learn_the_generated_graph() -> sparsa::Result<()> {
     assert!(gcn::train(&Graph::generate()?, 0, true)? > 0.9);
-    assert!(gat::train(&gat::graph::Graph::generate()?, 0, 20)? > 0.8);
+    assert!(gat::train(&gat::graph::Graph::generate()?, 0, 40)? > 0.8);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 from jax import lax
@@ -20,6 +21,14 @@ class JaxBackend(JaxArrays, Backend):
         if not call.is_sparse:
             return portable.run(self, call, arrays), None
         return primitive.bind(call, arrays, residuals, keep=call.name == "factorize")
+
+    def random_bytes(self, operation: str, seed: Any, like: Array) -> Array:
+        if seed is None:
+            raise ValueError(f"{operation}: under JAX, dropout needs a random key as `seed`")
+        if not isinstance(seed, jax.Array):
+            return jax.numpy.asarray(super().random_bytes(operation, seed, like))
+        is_number = seed.ndim == 0 and jax.numpy.issubdtype(seed.dtype, jax.numpy.integer)
+        return jax.random.bits(jax.random.key(seed) if is_number else seed, (8,), jax.numpy.uint8)
 
     def detach(self, array: Array) -> Array:
         return lax.stop_gradient(array)

@@ -9,7 +9,7 @@ import torch
 
 from ... import _core
 from .. import portable
-from ..base import Array, Backend, Leaves, Pullback, Ran, Shape
+from ..base import Array, Backend, Leaves, Pullback, Ran, Shape, seed_bytes
 from . import autograd, kernel, private, transforms
 from .arrays import TorchArrays
 
@@ -44,6 +44,11 @@ class TorchBackend(TorchArrays, Backend):
                 residuals = None if left is None else torch.from_numpy(left)
                 return call, autograd.record((call, outputs, residuals), *tensors)[0]
         return call, outputs[0]
+
+    def random_bytes(self, operation: str, seed: Any, like: Array) -> Array:
+        if seed is None:
+            return torch.randint(256, (8,), dtype=torch.uint8, device=like.device)
+        return torch.tensor(seed_bytes(operation, seed), dtype=torch.uint8, device=like.device)
 
     def detach(self, array: Array) -> Array:
         return array.detach()

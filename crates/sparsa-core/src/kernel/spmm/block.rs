@@ -6,11 +6,11 @@ use std::ops::Range;
 use pulp::{Simd, WithSimd};
 
 use super::cost;
-use super::tile::{Tile, for_each_tile};
 use crate::error::Result;
 use crate::executor::{Context, parts};
 use crate::kernel::fill_by_lanes;
 use crate::kernel::simd::{Vectorised, lanes};
+use crate::kernel::tile::{Tile, for_each_tile};
 use crate::plan::CsrView;
 
 /// Rows of a block that are held in registers together.
@@ -124,14 +124,33 @@ impl<T: Vectorised, const SPMM: bool> Task<'_, T, SPMM> {
             for c in 0..block.cols {
                 // SAFETY: the slice is the tile.
                 let other = unsafe { tile.load(self.x[of_row(first_col + c)].as_ptr()) };
-                for (r, held) in held.iter_mut().enumerate() {
-                    let slot = corner + r * block.row_stride + c * block.col_stride;
-                    if SPMM {
-                        tile.add_scaled(held, self.given[slot], &other);
-                    } else {
-                        self.out[slot] =
-                            self.out[slot].plus(T::sum(tile.simd, tile.products(held, &other)));
+                let first = corner + c * block.col_stride;
+                let slots = first..first + (R - 1) * block.row_stride + 1;
+                if SPMM {
+                    let values = &self.given[slots];
+                    for (r, held) in held.iter_mut().enumerate() {
+                        // SAFETY: the slice ends with the value of the last row.
+                        tile.add_scaled(
+                            held,
+                            unsafe { *values.get_unchecked(r * block.row_stride) },
+                            &other,
+                        );
                     }
+                    continue;
+                }
+                let (out, mut products) = (&mut self.out[slots], [other[0]; ROWS]);
+                for (product, held) in products.iter_mut().zip(&held) {
+                    *product = tile.products(held, &other);
+                }
+                let dots = if R == 1 {
+                    [T::sum(tile.simd, products[0]); ROWS]
+                } else {
+                    T::sum_four(tile.simd, products)
+                };
+                for (r, &dot) in dots[..R].iter().enumerate() {
+                    // SAFETY: as above.
+                    let out = unsafe { out.get_unchecked_mut(r * block.row_stride) };
+                    *out = out.plus(dot);
                 }
             }
         }

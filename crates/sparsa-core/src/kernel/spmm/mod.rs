@@ -5,7 +5,7 @@
 //!
 //! - into *tasks*, ranges of lanes with about equally many entries, for the threads;
 //! - each task into *runs* of lanes, whose indices and values fit the L1 cache ([`run`]);
-//! - the features into *tiles* that fit the registers ([`tile`]), with a pass over the run for
+//! - the features into *tiles* that fit the registers ([`tile`](super::tile)), with a pass over the run for
 //!   each.
 //!
 //! The inner loops are in [`rows`], [`supernodes`] and, for BSR and BSC, [`block`].
@@ -15,16 +15,19 @@ pub(super) mod block;
 mod rows;
 mod run;
 mod supernodes;
-mod tile;
 pub mod transposed;
 
 use std::ops::Range;
 
 use self::run::{Run, Traversal};
+use crate::element::Element;
 use crate::error::Result;
 use crate::executor::{Context, Disjoint, parts};
 use crate::indices::Index;
+use crate::kernel::half;
+use crate::kernel::remap::Scatter;
 use crate::kernel::simd::{Isa, Vectorised};
+use crate::memory::Buffer;
 use crate::pattern::{Lanes, WINDOW};
 use crate::plan::CsrView;
 use crate::with_indices;
@@ -47,7 +50,10 @@ pub fn fusing_pays(isa: Isa, view: CsrView, row: usize) -> bool {
     let size = view.lanes.extent().saturating_mul(row);
     let one_pass = row <= isa.register_bytes() / 4;
     let far = size > 48 * NEAR || (size > NEAR && one_pass && view.lanes.is_scattered());
-    view.block.len() == 1 && row >= 64 && far
+    view.block.len() == 1
+        && row >= 64
+        && far
+        && view.lanes.pieces().is_ok_and(|pieces| pieces.is_none())
 }
 
 /// Chooses the order of the lanes and the prefetch distance from the pattern's profile.
@@ -88,7 +94,12 @@ pub fn spmm<T: Vectorised>(
     if view.block.len() > 1 {
         return block::spmm(ctx, view, width, values, x, out);
     }
-    drive::<T, true, false>(ctx, view.lanes, width, [values, x, &[]], out, &mut [])
+    let Some((pieces, of_lane)) = view.lanes.pieces()? else {
+        return drive::<T, T, true, false>(ctx, view.lanes, width, [values, x, &[]], out, &mut []);
+    };
+    let mut sums = Buffer::new(pieces.count(), width * size_of::<T>())?;
+    drive::<T, T, true, false>(ctx, pieces, width, [values, x, &[]], sums.as_mut_slice(), &mut [])?;
+    Scatter::Segments(of_lane.clone()).run(ctx, width, sums.as_slice(), out)
 }
 
 /// Fused SpMM and SDDMM, without blocks, reading each row of `x` once for both. On the transpose of
@@ -102,7 +113,7 @@ pub fn spmm_sddmm<T: Vectorised>(
     sddmm_out: &mut [T],
 ) -> Result<()> {
     assert_eq!(view.block.len(), 1);
-    drive::<T, true, true>(ctx, view.lanes, width, [values, x, y], spmm_out, sddmm_out)
+    drive::<T, T, true, true>(ctx, view.lanes, width, [values, x, y], spmm_out, sddmm_out)
 }
 
 /// What one entry of a product of this width costs, for [`Context::task_count`].
@@ -111,64 +122,80 @@ pub fn cost(width: usize) -> usize {
 }
 
 /// Cuts a product without blocks into tasks and runs. If slots are not in lane order, each run
-/// gathers its values first and scatters its SDDMM results afterwards. Unused operands are empty.
-pub(super) fn drive<T: Vectorised, const SPMM: bool, const SDDMM: bool>(
+/// gathers its values first and scatters its SDDMM results afterwards. It converts both if they are
+/// 16-bit floats. Unused operands are empty.
+pub fn drive<X: Element<Accumulator = T>, T: Vectorised, const SPMM: bool, const SDDMM: bool>(
     ctx: &Context,
     lanes: &Lanes,
     width: usize,
-    [values, x, y]: [&[T]; 3],
-    spmm_out: &mut [T],
-    sddmm_out: &mut [T],
+    [values, x, y]: [&[X]; 3],
+    spmm_out: &mut [X],
+    sddmm_out: &mut [X],
 ) -> Result<()> {
     if width == 0 {
-        sddmm_out.fill(T::ZERO);
+        sddmm_out.fill(X::zeroed());
         return Ok(());
     }
     assert!((!SDDMM || sddmm_out.len() == lanes.len()) && (!SPMM || values.len() == lanes.len()));
     let sddmm_out = &Disjoint::new(sddmm_out);
     let spmm_width = if SPMM { width } else { 0 };
-    let traversal = traversal::<T>(lanes, width, !SDDMM);
+    let traversal = traversal::<X>(lanes, width, !SDDMM);
     let unit = if traversal.order.is_some() { WINDOW } else { 1 };
     let rounded = |lane: usize| lane.next_multiple_of(unit).min(lanes.count());
     let tasks = lanes.split(ctx, cost(width) * (usize::from(SPMM) + usize::from(SDDMM)));
     let tasks = tasks.into_iter().map(|task| rounded(task.start)..rounded(task.end)).collect();
     // Narrow rows take one pass, so a run need not stay in the cache and can be longer, unless its
     // values have to be gathered.
-    let one_pass = width * size_of::<T>() <= NARROW && lanes.slots().is_none();
+    let one_pass =
+        width * size_of::<T>() <= NARROW && lanes.slots().is_none() && !half::is_half::<X>();
     let mean = lanes.len() / lanes.count().max(1) + 1;
     let step = (if one_pass { 32 * RUN } else { RUN }).div_ceil(mean).next_multiple_of(unit);
     ctx.map(parts(spmm_out, tasks, spmm_width), |(task, spmm_out)| {
         let (mut gathered, mut unplaced, sddmm_out) = (Vec::new(), Vec::new(), sddmm_out.start());
+        let (mut widened, mut dots) = (Vec::new(), Vec::new());
         for (range, spmm_out) in parts(spmm_out, runs(task, step), spmm_width) {
             let entries = lanes.offsets().at(range.start)..lanes.offsets().at(range.end);
             let y = if SDDMM { &y[range.start * width..range.end * width] } else { y };
-            let Some(slots) = lanes.slots() else {
-                let values = if SPMM { &values[entries.clone()] } else { values };
-                let sddmm_out = match SDDMM {
-                    // SAFETY: these entries are in bounds, and belong to this task alone.
-                    true => unsafe {
- std::slice::from_raw_parts_mut(sddmm_out.add(entries.start), entries.len()) },
-                    false => &mut [],
-                };
+            let values = match lanes.slots() {
+                _ if !SPMM => values,
+                None => &values[entries.clone()],
+                Some(slots) => {
+                    gathered.clear();
+                    with_indices!(slots, slots => gathered.extend(slots[entries.clone()].iter().map(|slot| {
+                        // SAFETY: slots are below the number of entries, the length of `values`.
+                        unsafe { *values.get_unchecked(slot.get()) }
+                    })));
+                    &gathered
+                }
+            };
+            let in_order = match lanes.slots() {
+                _ if !SDDMM => &mut [],
+                // SAFETY: these entries are in bounds, and belong to this task alone.
+                None => unsafe { std::slice::from_raw_parts_mut(sddmm_out.add(entries.start), entries.len()) },
+                Some(_) => {
+                    unplaced.resize(entries.len(), X::zeroed());
+                    &mut unplaced[..]
+                }
+            };
+            let compute = |values: &[T], sddmm_out: &mut [T]| {
                 let run = Run { lanes, range, width, traversal, x, values, spmm_out, y, sddmm_out };
                 run.compute::<SPMM, SDDMM>(ctx.isa);
-                continue;
             };
-            with_indices!(slots, slots => {
-                let slots = &slots[entries];
-                if SPMM {
-                    gathered.clear();
-                    // SAFETY: slots are below the number of entries, the length of `values`.
-                    gathered.extend(slots.iter().map(|slot| unsafe { *values.get_unchecked(slot.get()) }));
-                }
-                unplaced.resize(if SDDMM { slots.len() } else { 0 }, T::ZERO);
-                let run = Run { lanes, range, width, traversal, x, values: &gathered, spmm_out, y, sddmm_out: &mut unplaced };
-                run.compute::<SPMM, SDDMM>(ctx.isa);
-                for (slot, &dot) in slots.iter().zip(&unplaced) {
+            if const { half::is_half::<X>() } {
+                widened.resize(values.len(), T::ZERO);
+                dots.resize(in_order.len(), T::ZERO);
+                half::widen(ctx.isa, values, &mut widened);
+                compute(&widened, &mut dots);
+                half::narrow(ctx.isa, &dots, in_order);
+            } else {
+                compute(bytemuck::cast_slice(values), bytemuck::cast_slice_mut(in_order));
+            }
+            if let Some(slots) = lanes.slots() {
+                with_indices!(slots, slots => for (slot, &dot) in slots[entries].iter().zip(&unplaced) {
                     // SAFETY: slots are a permutation, so it is in bounds and this task's alone.
                     unsafe { sddmm_out.add(slot.get()).write(dot) };
-                }
-            });
+                });
+            }
         }
         Ok(())
     })

@@ -9,16 +9,22 @@ use std::ops::Range;
 use pulp::{Simd, WithSimd};
 
 use super::run::Checked;
-use super::tile::{Tile, for_each_tile};
-use crate::element::Scalar;
+use crate::element::{Element, Scalar};
 use crate::indices::Index;
 use crate::kernel::simd::{Vectorised, lanes};
+use crate::kernel::tile::{Tile, for_each_tile};
 
 /// Computes a run's SpMM if `SPMM`, and its SDDMM if `SDDMM`.
-pub struct Rows<'a, T, O, I, const SPMM: bool, const SDDMM: bool>(pub Checked<'a, T, O, I>);
+pub struct Rows<'a, X, T, O, I, const SPMM: bool, const SDDMM: bool>(pub Checked<'a, X, T, O, I>);
 
-impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool> WithSimd
-    for Rows<'_, T, O, I, SPMM, SDDMM>
+impl<
+    X: Element<Accumulator = T>,
+    T: Vectorised,
+    O: Index,
+    I: Index,
+    const SPMM: bool,
+    const SDDMM: bool,
+> WithSimd for Rows<'_, X, T, O, I, SPMM, SDDMM>
 {
     type Output = ();
 
@@ -38,8 +44,14 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool> Wit
     }
 }
 
-impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
-    Rows<'_, T, O, I, SPMM, SDDMM>
+impl<
+    X: Element<Accumulator = T>,
+    T: Vectorised,
+    O: Index,
+    I: Index,
+    const SPMM: bool,
+    const SDDMM: bool,
+> Rows<'_, X, T, O, I, SPMM, SDDMM>
 {
     /// One pass over the run, for `features` that need `W` vectors. Each tile after the first adds
     /// its part of the dot products to what is in `sddmm_out`.
@@ -80,7 +92,7 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
                 let mut sums = tile.zeros();
                 // Unrolled by four: the dot products share one horizontal reduction, and a narrow
                 // tile gets four independent accumulators to hide the latency of addition.
-                if const { T::TUNED && size_of::<O>() == 4 && (W <= 2 || SDDMM) }
+                if const { T::WIDEST_TILE > 4 && size_of::<O>() == 4 && (W <= 2 || SDDMM) }
                     && entry + 4 <= end
                 {
                     let mut more = [tile.zeros(); 3];
@@ -139,12 +151,12 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
             // SAFETY: as in `tile`.
             unsafe {
                 let (lane, Range { start: mut entry, end }) = run.lane(nth);
-                let y = if SDDMM { *run.y.wrapping_add(lane) } else { T::ZERO };
+                let y = if SDDMM { (*run.y.wrapping_add(lane)).widen() } else { T::ZERO };
                 let mut sum = T::ZERO;
                 if entry + 4 <= end {
                     let mut sums = [T::ZERO; 4];
                     while entry + 4 <= end {
-                        let others = gather(x, indices.add(entry));
+                        let others = gather(x, indices.add(entry)).map(X::widen);
                         if SPMM {
                             add_products(&mut sums, *values.wrapping_add(entry).cast(), others);
                         }
@@ -160,7 +172,7 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
                     if entry + k == end {
                         break;
                     }
-                    let other = *x.add((*indices.add(entry + k)).get());
+                    let other = (*x.add((*indices.add(entry + k)).get())).widen();
                     if SPMM {
                         sum = sum.plus(other.times(*values.wrapping_add(entry + k)));
                     }
@@ -169,7 +181,7 @@ impl<T: Vectorised, O: Index, I: Index, const SPMM: bool, const SDDMM: bool>
                     }
                 }
                 if SPMM {
-                    *run.spmm_out.wrapping_add(lane) = sum;
+                    *run.spmm_out.wrapping_add(lane) = X::narrow(sum);
                 }
             }
         }

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use super::rows::Rows;
 use super::supernodes::Supernodes;
+use crate::element::Element;
 use crate::indices::{Index, Indices};
 use crate::kernel::simd::{Isa, Vectorised};
 use crate::pattern::{Lanes, Schedule, WINDOW};
@@ -24,17 +25,18 @@ pub struct Traversal<'a> {
     pub ahead: usize,
 }
 
-/// The operands of one run. All slices but `x` cover just that run, and are empty if unused.
-pub struct Run<'a, T> {
+/// The operands of one run. All slices but `x` cover just that run, and are empty if unused. The dense
+/// ones are stored as `X`, which may be narrower than the `T` that is computed in.
+pub struct Run<'a, X, T> {
     pub lanes: &'a Lanes,
     pub range: Range<usize>,
     pub width: usize,
     pub traversal: Traversal<'a>,
-    pub x: &'a [T],
+    pub x: &'a [X],
     /// In lane order.
     pub values: &'a [T],
-    pub spmm_out: &'a mut [T],
-    pub y: &'a [T],
+    pub spmm_out: &'a mut [X],
+    pub y: &'a [X],
     /// In lane order.
     pub sddmm_out: &'a mut [T],
 }
@@ -43,14 +45,14 @@ pub struct Run<'a, T> {
 /// and entry numbers of the whole matrix, but they are valid only for the lanes that [`Self::lane`]
 /// gives and for their entries.
 #[derive(Clone, Copy)]
-pub struct Checked<'a, T, O, I> {
+pub struct Checked<'a, X, T, O, I> {
     pub width: usize,
     pub ahead: usize,
     pub indices: &'a [I],
-    pub x: *const T,
+    pub x: *const X,
     pub values: *const T,
-    pub spmm_out: *mut T,
-    pub y: *const T,
+    pub spmm_out: *mut X,
+    pub y: *const X,
     pub sddmm_out: *mut T,
     /// How many lanes, or supernodes, to visit.
     pub count: usize,
@@ -59,7 +61,7 @@ pub struct Checked<'a, T, O, I> {
     offsets: *const O,
 }
 
-impl<T, O: Index, I> Checked<'_, T, O, I> {
+impl<X, T, O: Index, I> Checked<'_, X, T, O, I> {
     /// The `nth` lane to visit, and its entries.
     ///
     /// # Safety
@@ -75,7 +77,7 @@ impl<T, O: Index, I> Checked<'_, T, O, I> {
     }
 }
 
-impl<T: Vectorised> Run<'_, T> {
+impl<X: Element<Accumulator = T>, T: Vectorised> Run<'_, X, T> {
     /// Fills `spmm_out` if `SPMM`, and `sddmm_out` if `SDDMM`.
     pub fn compute<const SPMM: bool, const SDDMM: bool>(self, isa: Isa) {
         let (offsets, Range { start, end }) = (self.lanes.offsets(), self.range.clone());
@@ -125,7 +127,7 @@ impl<T: Vectorised> Run<'_, T> {
         };
         let following = |order| Checked { count: <[u32]>::len(order), order: Some(order), ..all };
         let singles = traversal.order.map_or(all, |order| following(order.within(&range)));
-        isa.dispatch(Rows::<_, _, _, SPMM, SDDMM>(singles));
+        isa.dispatch(Rows::<_, _, _, _, SPMM, SDDMM>(singles));
         if const { SPMM && !SDDMM }
             && let Some(supernodes) = traversal.supernodes
         {

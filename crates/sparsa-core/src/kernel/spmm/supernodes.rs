@@ -9,14 +9,17 @@ use pulp::{Simd, WithSimd};
 
 use super::rows::{add_products, gather, total};
 use super::run::Checked;
-use super::tile::{Tile, for_each_tile};
+use crate::element::Element;
 use crate::indices::Index;
 use crate::kernel::simd::{Vectorised, lanes};
+use crate::kernel::tile::{Tile, for_each_tile};
 
 /// Computes the SpMM of a run's supernodes. [`Checked::lane`] gives the first lane of each.
-pub struct Supernodes<'a, T, O, I>(pub Checked<'a, T, O, I>);
+pub struct Supernodes<'a, X, T, O, I>(pub Checked<'a, X, T, O, I>);
 
-impl<T: Vectorised, O: Index, I: Index> WithSimd for Supernodes<'_, T, O, I> {
+impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index> WithSimd
+    for Supernodes<'_, X, T, O, I>
+{
     type Output = ();
 
     #[inline(always)]
@@ -33,7 +36,7 @@ impl<T: Vectorised, O: Index, I: Index> WithSimd for Supernodes<'_, T, O, I> {
     }
 }
 
-impl<T: Vectorised, O: Index, I: Index> Supernodes<'_, T, O, I> {
+impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index> Supernodes<'_, X, T, O, I> {
     #[inline(always)]
     fn tile<S: Simd, const W: usize>(&self, simd: S, features: Range<usize>) {
         let run @ Checked { width, values, .. } = self.0;
@@ -76,7 +79,7 @@ impl<T: Vectorised, O: Index, I: Index> Supernodes<'_, T, O, I> {
                 let (first, Range { start: mut entry, end }) = run.lane(nth);
                 let (mut fours, len) = ([[T::ZERO; 4]; 3], end - entry);
                 while entry + 4 <= end {
-                    let others = gather(x, run.indices.as_ptr().add(entry));
+                    let others = gather(x, run.indices.as_ptr().add(entry)).map(X::widen);
                     for (k, sums) in fours.iter_mut().enumerate() {
                         add_products(sums, *values.wrapping_add(entry + k * len).cast(), others);
                     }
@@ -84,12 +87,12 @@ impl<T: Vectorised, O: Index, I: Index> Supernodes<'_, T, O, I> {
                 }
                 let mut sums = fours.map(total);
                 for entry in entry..end {
-                    let other = *x.add(run.indices.get_unchecked(entry).get());
+                    let other = (*x.add(run.indices.get_unchecked(entry).get())).widen();
                     for (k, sum) in sums.iter_mut().enumerate() {
                         *sum = sum.plus(other.times(*values.wrapping_add(entry + k * len)));
                     }
                 }
-                *run.spmm_out.wrapping_add(first).cast() = sums;
+                *run.spmm_out.wrapping_add(first).cast() = sums.map(X::narrow);
             }
         }
     }

@@ -1,8 +1,8 @@
-use sparsa::{Reduce, SparseTensor};
+use sparsa::{Attention, Complex64, DType, Reduce, SparseTensor};
 
 use super::Arg::{Dense, Sparse};
 use super::{A, CUBE, Entry, M, N, X, entries};
-use crate::oracle::{Nd, Twin, kron, max, mean, min, sum};
+use crate::oracle::{Nd, Twin, at, build, kron, max, mean, min, reshape, sum, zip};
 
 fn product(t: &[Twin]) -> Nd {
     t[0].product(&t[1], sum)
@@ -10,6 +10,24 @@ fn product(t: &[Twin]) -> Nd {
 
 fn sampled(t: &[Twin]) -> Nd {
     t[2].sample(&product(t))
+}
+
+fn added(t: &[Twin]) -> Nd {
+    zip(&t[0].x, &t[1].x, |left, right| left + right)
+}
+
+/// `f` of every pair of a query and a key, which have one number each.
+fn outer(t: &[Twin], f: impl Fn(Complex64, Complex64) -> Complex64) -> Nd {
+    let mut row = t[1].x.shape().to_vec();
+    row.swap(t[1].x.ndim() - 2, t[1].x.ndim() - 1);
+    zip(&t[0].x, &reshape(&t[1].x, &row), f)
+}
+
+/// The values, which are the third operand, under the softmax of `scores` on the fourth.
+fn attended(scores: &Nd, t: &[Twin]) -> Nd {
+    let stored = build(scores.shape(), |position| at(&t[3].stored, position));
+    let x = Twin { x: scores.clone(), stored: stored.clone() }.softmax(&[scores.ndim() - 1], false);
+    Twin { x, stored }.product(&t[2], sum)
 }
 
 pub fn all() -> Vec<Vec<Entry>> {
@@ -39,6 +57,11 @@ pub fn all() -> Vec<Vec<Entry>> {
         [Dense(&[2, M, 1]), Dense(&[1, N]), CUBE] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &a.s(2)) => |t| sampled(t);
         [A, Sparse(&[N, N]), A] |a| SparseTensor::sampled_matmul(a.s(0), a.s(1), &a.s(2)) => |t| sampled(t);
         [Sparse(&[M, 2]), Dense(&[2, N]), A] |a| SparseTensor::sampled_matmul(a.s(0), a.d(1), &a.s(2)) => |t| sampled(t);
+        [Dense(&[2, M, 1]), Dense(&[N]), A] |a| SparseTensor::sampled_add(a.d(0), a.d(1), &a.s(2)) => |t| t[2].sample(&added(t));
+        [A, Dense(&[N]), CUBE] |a| SparseTensor::sampled_add(a.s(0), a.d(1), &a.s(2)) => |t| t[2].sample(&added(t));
+        [Dense(&[2, M, 1]), Dense(&[N, 1]), Dense(&[2, N, 2]), A] |a| sparsa::attention(&a.d(0), &a.d(1), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&outer(t, |q, k| q * k), t), real();
+        [Dense(&[M, 1]), Dense(&[2, N, 1]), Dense(&[N, 1]), CUBE, A] |a| Attention::new().scale(0.5).bias(a.s(4)).apply(&a.d(0), &a.d(1), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&outer(t, |q, k| q * k / 2.0), &t[4].x, |s, b| s + b), t), real();
+        [Dense(&[M]), Dense(&[N]), Dense(&[N, 2]), A] |a| Attention::new().additive([&a.d(0), &a.d(1)], 0.25, &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&reshape(&t[0].x, &[M, 1]), &t[1].x, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), t), real();
         [A, Sparse(&[2, 3])] |a| SparseTensor::kron(a.s(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);
         [Dense(&[2, 2]), A] |a| SparseTensor::kron(a.d(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);
         [X, Dense(&[5, 2])] |a| a.d(0).matmul(a.d(1)) => |t| product(t);

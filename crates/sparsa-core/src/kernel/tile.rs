@@ -6,14 +6,16 @@ use std::mem::transmute_copy;
 
 use pulp::Simd;
 
+use super::half;
+use crate::element::Element;
 use crate::kernel::simd::{Vectorised, lanes};
 
 /// Cuts `$width` features into tiles of at most `$most` vectors, and evaluates `$body` for each,
 /// with its number of vectors as the constant `$W`. Each tile costs a pass over the entries, so
 /// they are as wide as can be. `among` lists the sizes to compile, falling to 1.
 ///
-/// It uses the caller's `T` and `S`, and without `among` its offset type `O`. To limit the size of
-/// the code, rare types get tiles of one vector.
+/// It uses the caller's `T` and `S`, and without `among` its stored type `X` and offset type `O`. To
+/// limit the size of the code, rare types get fewer sizes.
 macro_rules! for_each_tile {
     ($simd:ident, $width:expr, at most $most:expr, |$W:ident, $features:ident| $body:expr) => {
         for_each_tile!(
@@ -21,14 +23,18 @@ macro_rules! for_each_tile {
             $width,
             among [16 13 12 11 10 9 8 7 6 5 4 3 2 1],
             at most if size_of::<O>() == 4 { $most } else { 1 },
+            all sizes if T::WIDEST_TILE > 4 && size_of::<X>() == size_of::<T>(),
             |$W, $features| $body
         )
     };
-    ($simd:ident, $width:expr, among [$($w:literal)+], at most $most:expr, |$W:ident, $features:ident| $body:expr) => {{
+    ($simd:ident, $width:expr, among [$($w:literal)+], at most $most:expr, |$W:ident, $features:ident| $body:expr) => {
+        for_each_tile!($simd, $width, among [$($w)+], at most $most, all sizes if true, |$W, $features| $body)
+    };
+    ($simd:ident, $width:expr, among [$($w:literal)+], at most $most:expr, all sizes if $all:expr, |$W:ident, $features:ident| $body:expr) => {{
         let mut start = 0;
         while start < $width {
             let left = ($width - start).div_ceil(lanes::<T, S>());
-            $(if const { $w == 1 || (T::TUNED && !S::IS_SCALAR && $w <= $most) } {
+            $(if const { $w == 1 || (!S::IS_SCALAR && $w <= T::WIDEST_TILE && $w <= $most && ($all || usize::is_power_of_two($w))) } {
                 // A tile that leaves features over ends on a cache line.
                 if left == $w || (left > $w && usize::is_power_of_two($w)) {
                     const $W: usize = $w;
@@ -77,6 +83,12 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
         W == 1 && lanes::<T, S>() > 1 && self.len < lanes::<T, S>()
     }
 
+    /// How many features each vector holds.
+    #[inline(always)]
+    fn held(&self) -> usize {
+        if self.is_masked() { self.len } else { lanes::<T, S>() }
+    }
+
     /// The first feature of vector `v`.
     #[inline(always)]
     fn start(&self, v: usize) -> usize {
@@ -93,12 +105,18 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
     /// # Safety
     /// The tile's features must be readable at `from`, and `v` below `W`.
     #[inline(always)]
-    pub unsafe fn vector(&self, from: *const T, v: usize) -> T::Vector<S> {
+    pub unsafe fn vector<X: Element<Accumulator = T>>(
+        &self,
+        from: *const X,
+        v: usize,
+    ) -> T::Vector<S> {
         // SAFETY: a vector lies wholly inside the tile, or its mask keeps it there.
         unsafe {
             let from = from.add(self.start(v));
-            if self.is_masked() {
-                T::load_masked(self.simd, self.mask, from)
+            if const { half::is_half::<X>() } {
+                half::load(self.simd, from, self.held())
+            } else if self.is_masked() {
+                T::load_masked(self.simd, self.mask, from.cast())
             } else {
                 from.cast::<T::Vector<S>>().read_unaligned()
             }
@@ -108,7 +126,7 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
     /// # Safety
     /// The tile's features must be readable at `from`.
     #[inline(always)]
-    pub unsafe fn load(&self, from: *const T) -> [T::Vector<S>; W] {
+    pub unsafe fn load<X: Element<Accumulator = T>>(&self, from: *const X) -> [T::Vector<S>; W] {
         let mut vectors = self.zeros();
         for (v, vector) in vectors.iter_mut().enumerate() {
             // SAFETY: the caller vouches for the tile.
@@ -120,15 +138,21 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
     /// # Safety
     /// The tile's features must be writable at `to`.
     #[inline(always)]
-    pub unsafe fn store(&self, to: *mut T, vectors: [T::Vector<S>; W]) {
+    pub unsafe fn store<X: Element<Accumulator = T>>(
+        &self,
+        to: *mut X,
+        vectors: [T::Vector<S>; W],
+    ) {
         for (v, vector) in vectors.into_iter().enumerate() {
             // SAFETY: as in `vector`.
             unsafe {
                 let to = to.add(self.start(v));
-                if !self.is_masked() {
+                if const { half::is_half::<X>() } {
+                    half::store(self.simd, to, self.held(), vector);
+                } else if !self.is_masked() {
                     to.cast::<T::Vector<S>>().write_unaligned(vector);
                 } else if size_of_val(&vector) > 32 {
-                    T::store_masked(self.simd, self.mask, to, vector);
+                    T::store_masked(self.simd, self.mask, to.cast(), vector);
                 } else {
                     copy_short((&raw const vector).cast(), to.cast(), self.len * size_of::<T>());
                 }
@@ -138,8 +162,8 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
 
     /// Starts to bring the tile at `from` into the cache.
     #[inline(always)]
-    pub fn prefetch(&self, from: *const T) {
-        for line in 0..(W * size_of::<T::Vector<S>>()).div_ceil(64) {
+    pub fn prefetch<X>(&self, from: *const X) {
+        for line in 0..(W * lanes::<T, S>() * size_of::<X>()).div_ceil(64) {
             crate::memory::prefetch(from.wrapping_byte_add(64 * line));
         }
     }

@@ -1,0 +1,77 @@
+"""Attention over the stored positions of a mask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._arguments.arrays import as_array
+from .._arguments.checks import real_number
+from .._backends.base import Array
+from .._backends.select import backend_of
+from .._engine.pattern import Pattern
+from .stored import Stored, array_of, mask_structure
+from .tensor import SparseTensor
+
+
+def _is_boolean(tensor: Any) -> bool:
+    return str(array_of(tensor).dtype) in ("bool", "torch.bool")
+
+
+def _attend(
+    name: str, dense: list[Any], mask: Any, setting: Any, bias: Any, dropout_p: float, seed: Any
+) -> Array:
+    structure = mask_structure(name, mask)
+    terms = [mask] if isinstance(mask, Stored) and _is_boolean(mask) else []
+    if bias is not None:
+        terms.append(bias if isinstance(bias, Stored) else as_array(name, "bias", bias))
+    operands, dropout_p = [*dense, *terms], real_number(name, "dropout_p", dropout_p)
+    if dropout_p > 0:
+        arrays = [array_of(operand) for operand in operands]
+        like = next((x for x in arrays if backend_of(x).name != "numpy"), arrays[0])
+        operands.append(backend_of(like).random_bytes(name, seed, like))
+    booleans = tuple([_is_boolean(term) for term in terms])
+    return SparseTensor._apply(name, operands, setting, dropout_p, booleans, mask=structure)
+
+
+def attention(
+    Q: Array,
+    K: Array,
+    V: Array,
+    mask: SparseTensor | Pattern,
+    *,
+    scale: float | None = None,
+    bias: Any = None,
+    dropout_p: float = 0.0,
+    seed: Any = None,
+) -> Array:
+    """`softmax(scale * Q @ K.mT + bias) @ V`, over the positions that `mask` stores.
+
+    The shapes are `(..., n, d)`, `(..., m, d)`, `(..., m, e)` and `(..., n, m)`, and leading
+    dimensions broadcast. `scale` is `1 / sqrt(d)` by default. Stored `False`s of a boolean mask are
+    masked out; other values are not read. A row with nothing to attend to gives zeros.
+
+    `bias` is sparse or dense, and broadcasts to `(..., n, m)`. A boolean one masks out where it is
+    not true. Dropout draws from the framework's generator, or from `seed`: an integer, or a key,
+    which JAX needs.
+    """
+    scale = None if scale is None else real_number("attention", "scale", scale)
+    return _attend("attention", [Q, K, V], mask, scale, bias, dropout_p, seed)
+
+
+def additive_attention(
+    own: Array,
+    other: Array,
+    V: Array,
+    mask: SparseTensor | Pattern,
+    *,
+    negative_slope: float = 0.2,
+    bias: Any = None,
+    dropout_p: float = 0.0,
+    seed: Any = None,
+) -> Array:
+    """`attention` with the scores of graph attention networks, `leaky_relu(own[i] + other[j])`.
+
+    `own` has shape `(..., n)` and `other` `(..., m)`. The bias is added after the `leaky_relu`.
+    """
+    slope = real_number("additive_attention", "negative_slope", negative_slope)
+    return _attend("additive_attention", [own, other, V], mask, slope, bias, dropout_p, seed)
