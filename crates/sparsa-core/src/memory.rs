@@ -154,6 +154,22 @@ pub(crate) fn prefetch<T>(address: *const T) {
     }
 }
 
+/// Whether a kernel that touches so many bytes should write its result past the caches. They would not
+/// keep it, and would first read every line that is written.
+pub(crate) fn outgrows_caches(bytes: usize) -> bool {
+    bytes > 32 << 20
+}
+
+/// Makes what this thread has written past the caches visible. It must come before any other use of that.
+#[inline(always)]
+pub(crate) fn finish_streaming() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has the instruction.
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}
+
 #[cfg(target_os = "linux")]
 fn prefer_huge_pages(start: *mut u8, len: usize) {
     const HUGE_PAGE: usize = 2 << 20;

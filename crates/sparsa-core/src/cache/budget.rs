@@ -10,13 +10,12 @@ use super::table::Table;
 use super::{Scale, Weigh};
 use crate::memory;
 
-/// The most that freed results take while they wait for reuse.
-const POOL_BYTES: usize = 256 << 20;
+const SMALLEST_DEFAULT: usize = 512 << 20;
 /// The newest entries have had no chance to prove themselves.
 const NEWEST: usize = 16;
 
 static BUDGET: LazyLock<AtomicUsize> =
-    LazyLock::new(|| AtomicUsize::new((memory::limit() as usize / 16).max(2 * POOL_BYTES)));
+    LazyLock::new(|| AtomicUsize::new((memory::limit() as usize / 16).max(SMALLEST_DEFAULT)));
 /// Every cache that has held an entry.
 static TABLES: Mutex<Vec<Weak<Table>>> = Mutex::new(Vec::new());
 /// How many more bytes may be added before the next audit.
@@ -49,7 +48,7 @@ pub fn clear() {
 
 /// The part of the budget that is set aside for the memory of freed results.
 pub(crate) fn pool_share() -> usize {
-    POOL_BYTES.min(budget() / 2)
+    budget() / 2
 }
 
 /// Reports that a cached value has been added, or has built a part that it had put off.

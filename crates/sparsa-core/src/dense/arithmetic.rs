@@ -1,13 +1,18 @@
 //! Elementwise arithmetic, in the accumulator of each type. Integers wrap.
 
+use std::ops::Div;
+
 use num_complex::Complex;
 use num_traits::Float;
+use pulp::Simd;
 
 use super::runs::{CHEAP, Runs, in_pieces, map, zip};
 use crate::array::{Input, Output};
 use crate::element::{DType, Element, Scalar};
 use crate::error::Result;
 use crate::executor::Context;
+use crate::kernel::real::Real;
+use crate::kernel::simd::{lanes, with_simd};
 use crate::{shape, with_element};
 
 /// An elementwise operation on two arrays.
@@ -61,7 +66,7 @@ pub fn arithmetic(ctx: &Context, op: Arithmetic, inputs: [Input; 2], out: Output
 }
 
 /// Divides each row of some matrices by a number of its own, as a mean does.
-fn divide_rows<T: Element + Float>(
+fn divide_rows<T: Real + Div<Output = T>>(
     ctx: &Context,
     inputs: [Input; 2],
     width: usize,
@@ -71,21 +76,25 @@ fn divide_rows<T: Element + Float>(
     in_pieces(ctx, out.into_slice::<T>()?, width, 2 * CHEAP, &|first, out| {
         let rows = out.chunks_exact_mut(width).zip(input[first * width..].chunks_exact(width));
         let divisors = divisors[first % divisors.len()..].iter().chain(divisors.iter().cycle());
-        ctx.isa.dispatch(
-            #[inline(always)]
-            || {
-                for ((out, row), &divisor) in rows.zip(divisors) {
-                    // Sixteen at a time make whole vectors, however short the row is.
-                    let ((outs, out), (sixteens, row)) =
-                        (out.as_chunks_mut::<16>(), row.as_chunks::<16>());
-                    for (out, sixteen) in outs.iter_mut().zip(sixteens) {
-                        *out = std::array::from_fn(|k| sixteen[k] / divisor);
-                    }
-                    out.iter_mut().zip(row).for_each(|(out, &x)| *out = x / divisor);
-                }
-            },
-        );
+        with_simd!(ctx.isa, simd => for ((out, row), &divisor) in rows.zip(divisors) {
+            divide(simd, row, divisor, out);
+        });
     })
+}
+
+/// In vectors by hand: for short rows the compiler would make them across the rows.
+#[inline(always)]
+fn divide<T: Real + Div<Output = T>, S: Simd>(simd: S, row: &[T], divisor: T, out: &mut [T]) {
+    let (pieces, mut outs) =
+        (row.chunks_exact(lanes::<T, S>()), out.chunks_exact_mut(lanes::<T, S>()));
+    for (piece, out) in pieces.clone().zip(&mut outs) {
+        let quotients = <T as Real>::div(simd, T::vector::<S>(piece), T::splat(simd, divisor));
+        out.copy_from_slice(T::numbers::<S>(&quotients));
+    }
+    outs.into_remainder()
+        .iter_mut()
+        .zip(pieces.remainder())
+        .for_each(|(out, &x)| *out = x / divisor);
 }
 
 /// `out = -input`.

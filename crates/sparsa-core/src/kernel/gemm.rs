@@ -3,10 +3,12 @@
 
 use pulp::Simd;
 
-use super::simd::{Vectorised, lanes};
+use super::simd::{Vectorised, enabled, lanes};
 
 /// How much of the inner dimension is taken at a time, so that it stays in the nearest cache.
 const DEPTH: usize = 128;
+/// The rows of a product must be a multiple of this.
+pub const ROWS: usize = 8;
 
 /// A matrix whose element `(i, k)` is `data[i · steps[0] + k · steps[1]]`.
 #[derive(Clone, Copy)]
@@ -16,17 +18,18 @@ pub struct Strided<'a, T> {
 }
 
 /// `out = a · b`. The rows of `b` and `out` have `width` numbers, which fill whole vectors, and `out` has
-/// a multiple of eight rows.
+/// a multiple of [`ROWS`] rows.
 #[inline(always)]
 pub fn gemm<T: Vectorised, S: Simd>(simd: S, a: Strided<T>, b: &[T], width: usize, out: &mut [T]) {
     let (rows, depth) = (out.len() / width, b.len() / width);
-    assert!(width.is_multiple_of(lanes::<T, S>()) && rows.is_multiple_of(8));
+    assert!(width.is_multiple_of(lanes::<T, S>()) && rows.is_multiple_of(ROWS));
     if rows == 0 || depth == 0 {
         return out.fill(T::ZERO);
     }
     assert!((rows - 1) * a.steps[0] + (depth - 1) * a.steps[1] < a.data.len());
     // A function of its own keeps all registers for the tiles.
-    simd.vectorize(
+    enabled(
+        simd,
         #[inline(always)]
         || {
             for start in (0..depth).step_by(DEPTH) {

@@ -2,7 +2,7 @@
 
 use pulp::Simd;
 
-use super::simd::Vectorised;
+use super::simd::{Vectorised, lanes};
 use super::softmax::Exponential;
 
 /// A float with its vectors.
@@ -26,12 +26,25 @@ pub trait Real: Vectorised + PartialOrd + Into<f64> {
     /// [`Exponential::exp_nonpositive`] of each element.
     fn exp_vector<S: Simd>(simd: S, x: Self::Vector<S>) -> Self::Vector<S>;
 
+    /// Each element moved `places` on, with the last ones in front.
+    fn rotate<S: Simd>(simd: S, x: Self::Vector<S>, places: usize) -> Self::Vector<S>;
+
+    /// The greater, or `b` if either is NaN.
+    #[inline(always)]
+    fn greater<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S> {
+        Self::if_greater(simd, [a, b], [a, b])
+    }
+
+    /// The vector of the first of `numbers`.
+    fn vector<S: Simd>(numbers: &[Self]) -> Self::Vector<S>;
+    /// The elements of a vector.
+    fn numbers<S: Simd>(vector: &Self::Vector<S>) -> &[Self];
     /// A slice of whole vectors, which starts where a vector may.
     fn vectors<S: Simd>(numbers: &mut [Self]) -> &mut [Self::Vector<S>];
 }
 
 macro_rules! real {
-    ($($float:ident, $vector:ident, $sub:ident, $div:ident, $greater:ident, $equal:ident, $select:ident;)+) => {$(
+    ($($float:ident, $vector:ident, $sub:ident, $div:ident, $greater:ident, $equal:ident, $select:ident, $rotate:ident;)+) => {$(
         impl Real for $float {
             const NEG_INFINITY: Self = Self::NEG_INFINITY;
 
@@ -81,6 +94,18 @@ macro_rules! real {
                 Self::if_greater(simd, [all!(Self::LOWEST), x], [all!(0.0), result])
             }
             #[inline(always)]
+            fn rotate<S: Simd>(simd: S, x: S::$vector, places: usize) -> S::$vector {
+                simd.$rotate(x, places)
+            }
+            #[inline(always)]
+            fn vector<S: Simd>(numbers: &[Self]) -> S::$vector {
+                bytemuck::pod_read_unaligned(bytemuck::cast_slice(&numbers[..lanes::<Self, S>()]))
+            }
+            #[inline(always)]
+            fn numbers<S: Simd>(vector: &S::$vector) -> &[Self] {
+                bytemuck::cast_slice(std::slice::from_ref(vector))
+            }
+            #[inline(always)]
             fn vectors<S: Simd>(numbers: &mut [Self]) -> &mut [S::$vector] {
                 bytemuck::cast_slice_mut(numbers)
             }
@@ -89,6 +114,6 @@ macro_rules! real {
 }
 
 real! {
-    f32, f32s, sub_f32s, div_f32s, greater_than_f32s, equal_f32s, select_f32s;
-    f64, f64s, sub_f64s, div_f64s, greater_than_f64s, equal_f64s, select_f64s;
+    f32, f32s, sub_f32s, div_f32s, greater_than_f32s, equal_f32s, select_f32s, rotate_right_f32s;
+    f64, f64s, sub_f64s, div_f64s, greater_than_f64s, equal_f64s, select_f64s, rotate_right_f64s;
 }

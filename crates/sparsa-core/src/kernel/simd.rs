@@ -16,26 +16,26 @@ macro_rules! with_simd {
     ($isa:expr, $simd:ident => $body:expr) => {
         match $isa.0 {
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V4($simd) => pulp::Simd::vectorize(
+            pulp::Arch::V4($simd) => $crate::kernel::simd::enabled(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "x86_64")]
-            pulp::Arch::V3($simd) => pulp::Simd::vectorize(
+            pulp::Arch::V3($simd) => $crate::kernel::simd::enabled(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             #[cfg(target_arch = "aarch64")]
-            pulp::Arch::Neon($simd) => pulp::Simd::vectorize(
+            pulp::Arch::Neon($simd) => $crate::kernel::simd::enabled(
                 $simd,
                 #[inline(always)]
                 || $body,
             ),
             _ => {
                 let $simd = pulp::Scalar::new();
-                pulp::Simd::vectorize(
+                $crate::kernel::simd::enabled(
                     $simd,
                     #[inline(always)]
                     || $body,
@@ -46,6 +46,14 @@ macro_rules! with_simd {
 }
 
 pub(crate) use with_simd;
+
+/// Calls `body` as a function of its own, with the instructions of `simd` enabled. The bound matters: a
+/// closure that is not known to be `FnOnce` is called through a shim, which may not be inlined, and then
+/// every vector instruction is a call.
+#[inline(always)]
+pub(crate) fn enabled<S: Simd, R>(simd: S, body: impl FnOnce() -> R) -> R {
+    simd.vectorize(body)
+}
 
 impl Isa {
     /// Every instruction set of this machine, from plain scalar code to the widest vectors.
@@ -133,6 +141,19 @@ pub trait Vectorised: Scalar<Accumulator = Self> {
             return unsafe { std::mem::transmute_copy(&transposing_sum([a, b, c, d])) };
         }
         [Self::sum(simd, a), Self::sum(simd, b), Self::sum(simd, c), Self::sum(simd, d)]
+    }
+
+    /// The sum of each of several vectors.
+    #[inline(always)]
+    fn sum_each<S: Simd, const R: usize>(simd: S, vectors: [Self::Vector<S>; R]) -> [Self; R] {
+        let mut sums = [Self::ZERO; R];
+        for (sums, &four) in sums.as_chunks_mut().0.iter_mut().zip(vectors.as_chunks().0) {
+            *sums = Self::sum_four(simd, four);
+        }
+        for r in R / 4 * 4..R {
+            sums[r] = Self::sum(simd, vectors[r]);
+        }
+        sums
     }
 
     /// Reads the lanes of `mask`, and gives zero in the others.

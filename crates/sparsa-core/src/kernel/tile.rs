@@ -42,7 +42,7 @@ macro_rules! for_each_tile {
                     start = $features.end;
                     // Each size is a function of its own, or an unoptimised build would need stack
                     // space for all of them at once.
-                    $simd.vectorize(#[inline(always)] || $body);
+                    $crate::kernel::simd::enabled($simd, #[inline(always)] || $body);
                     continue;
                 }
             })+
@@ -158,6 +158,41 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
                 }
             }
         }
+    }
+
+    /// [`Self::store`], but past the caches if it `streams` and fills whole lines.
+    ///
+    /// # Safety
+    /// As for that; and [`crate::memory::finish_streaming`] must follow.
+    #[inline(always)]
+    #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+    pub unsafe fn finish<X: Element<Accumulator = T>>(
+        &self,
+        to: *mut X,
+        vectors: [T::Vector<S>; W],
+        streams: bool,
+    ) {
+        #[cfg(target_arch = "x86_64")]
+        if const { !half::is_half::<X>() && size_of::<T::Vector<S>>() >= 32 }
+            && streams
+            && (to.addr() | (self.len * size_of::<T>())).is_multiple_of(64)
+        {
+            use std::arch::x86_64::{_mm256_stream_ps, _mm512_stream_ps};
+            for (v, vector) in vectors.iter().enumerate() {
+                // SAFETY: the vectors are whole and aligned, and their size shows the instruction set.
+                unsafe {
+                    let to = to.add(v * lanes::<T, S>()).cast();
+                    if const { size_of::<T::Vector<S>>() == 64 } {
+                        _mm512_stream_ps(to, transmute_copy(vector));
+                    } else {
+                        _mm256_stream_ps(to, transmute_copy(vector));
+                    }
+                }
+            }
+            return;
+        }
+        // SAFETY: the caller vouches for the tile.
+        unsafe { self.store(to, vectors) }
     }
 
     /// Starts to bring the tile at `from` into the cache.

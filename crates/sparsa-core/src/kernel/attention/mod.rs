@@ -1,36 +1,39 @@
 //! Attention, `softmax(scores + bias) · V` over the stored entries of each row, and its gradients.
 //!
-//! No array of scores is formed. One *pass* goes over the rows and gives the result. The gradients take
-//! a pass over the rows, for the queries, which leaves three *statistics* of each row and head; and one
-//! over the columns, for the keys and values, which computes the scores again.
+//! One *pass* goes over the rows and gives the result, and keeps no scores. The gradients take a pass over
+//! the rows, for the queries, and one over the columns, for the keys and values. The first leaves three
+//! *statistics* of each row and head, from which the second computes the scores again. But where the
+//! weights and their gradients take no more room than the operands, it *hands them over* instead.
 //!
-//! A pass takes a [`Group`] at a time, whose scores fill a small buffer: for each *partner*, which is a
-//! key or in the last pass a query, a few vectors. Their elements are the heads of one lane ([`lane`]),
-//! or where neighbouring lanes have much the same partners, one head of a panel of lanes ([`panel`]).
-//! Either way the softmax ([`weights`]) runs down the buffer and never across a vector.
+//! A pass takes a [`Group`] at a time, whose scores fill a small buffer with a few numbers for each
+//! *partner*, which is a key or in the last pass a query. They are the heads of an entry ([`run`]), or
+//! where neighbouring lanes have much the same partners, one head of a panel of lanes ([`panel`]). Either
+//! way the softmax ([`weights`]) runs down the buffer.
 #![allow(unsafe_code)]
 
-mod lane;
 mod panel;
+mod run;
 mod weights;
 
 use std::ops::Range;
 
 use pulp::Simd;
 
-use self::lane::Lane;
 use self::panel::Panel;
-use self::weights::Buffers;
+use self::run::Run;
+use self::weights::{Buffers, Work};
 use super::real::Real;
 use super::simd::with_simd;
 use crate::error::Result;
 use crate::executor::{Context, Disjoint, parts};
-use crate::memory::Buffer;
+use crate::memory::{self, Buffer};
 use crate::pattern::{Lanes, PANEL, Panels};
 use crate::plan::{Dropout, Score};
 
 /// The greatest score, one over the sum of the exponentials, and the mean gradient of a weight.
 const STATISTICS: usize = 3;
+/// The most numbers in a vector. Arrays that are copied in whole vectors have so many to spare.
+const SLACK: usize = 16;
 
 /// The operands. Dense ones are `[members, rows, heads, width]`.
 pub struct Attention<'a, T> {
@@ -64,6 +67,17 @@ enum Direction {
     Keys,
 }
 
+impl Direction {
+    /// The sides on which it writes weighted sums.
+    fn outputs(self) -> Range<usize> {
+        match self {
+            Self::Forward => 1..2,
+            Self::Queries => 0..1,
+            Self::Keys => 0..2,
+        }
+    }
+}
+
 /// One pass over `lanes`. Of each pair of arrays the first has the width of the keys, and the second
 /// that of the values.
 struct Pass<'a, T> {
@@ -79,6 +93,8 @@ struct Pass<'a, T> {
     statistics: &'a [T],
     /// `[members, heads, slots]`.
     bias_gradient: Option<Disjoint<'a, T>>,
+    /// The weights and the gradients of the scores, as `[members, slots, 2, heads]` and then slack.
+    handed: Option<&'a Disjoint<'a, T>>,
 }
 
 /// What a task reads and writes, within one member.
@@ -94,22 +110,31 @@ struct Task<'a, T> {
 
 /// Lanes and heads whose scores are computed together. `side` chooses between the two arrays of a pair.
 trait Group<T: Real> {
-    /// The number of partners, and of elements in the buffer for each: a whole number of vectors.
-    fn size(&self) -> [usize; 2];
+    /// The length of the buffer: a whole number of vectors.
+    fn room(&self) -> usize;
+    /// How many numbers a partner has. They fill whole vectors, or divide one.
+    fn stride(&self) -> usize;
+    /// The parts of the buffer over which a softmax runs. Each starts with a vector.
+    fn segments(&self) -> impl Iterator<Item = Range<usize>>;
     /// Whether the buffer has places that are no entry.
     fn has_gaps(&self) -> bool;
     /// Calls `visit` with the place in the buffer, the head and the slot of each entry.
     fn entries(&self, visit: impl FnMut(usize, usize, usize));
-    /// Calls `visit` with the place among one partner's elements, the lane and the head of each of those.
-    fn members(&self, visit: impl FnMut(usize, usize, usize));
-    /// The `which`-th statistic of a partner, for the elements of one of its vectors.
-    fn statistic<S: Simd>(
+    /// Writes the statistics of a segment, and of one of a partner's vectors, to the task's output.
+    fn keep<S: Simd>(
         &self,
         simd: S,
-        all: &[T],
-        which: usize,
+        task: &mut Task<T>,
         place: [usize; 2],
-    ) -> T::Vector<S>;
+        statistics: [T::Vector<S>; STATISTICS],
+    );
+    /// Those of the partners, for a vector of the buffer.
+    fn statistics<S: Simd>(
+        &self,
+        simd: S,
+        task: &Task<T>,
+        vector: usize,
+    ) -> [T::Vector<S>; STATISTICS];
     /// Fills the buffer with the products of own rows and those of the partners.
     fn products<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &mut [T]);
     /// Writes the sums of the partners' rows, with the weights in the buffer, to the task's output.
@@ -143,6 +168,7 @@ impl<T: Real> Attention<'_, T> {
                 partners: [self.keys, self.values],
                 statistics: &[],
                 bias_gradient: None,
+                handed: None,
             };
             pass.run(ctx, [(&mut [], 0), (out, self.widths[1])])
         })
@@ -160,11 +186,17 @@ impl<T: Real> Attention<'_, T> {
             Some(panels) => columns.panels(ctx)?.map(|others| [panels, others]),
             None => None,
         };
-        let len = self.members * rows.count() * STATISTICS * self.heads;
-        let mut statistics = Buffer::new(len, size_of::<T>())?;
         assert!(bias.is_empty() || bias.len() == self.members * self.heads * rows.len());
         self.on_panels_or_lanes(panels.is_some(), |is_dense| {
             let (panels, [width, value_width]) = (panels.filter(|_| is_dense), self.widths);
+            let hands_over = panels.is_none()
+                && bias.is_empty()
+                && 2 * rows.len() <= (rows.count() + columns.count()) * (width + value_width);
+            let (each, for_slots) = if hands_over { (0, 2 * rows.len()) } else { (STATISTICS, 0) };
+            let buffer =
+                |len: usize| Buffer::new(self.members * self.heads * len + SLACK, size_of::<T>());
+            let (mut statistics, mut handed) = (buffer(each * rows.count())?, buffer(for_slots)?);
+            let handed = Disjoint::new(handed.as_mut_slice());
             let by_rows = Pass {
                 attention: self,
                 direction: Direction::Queries,
@@ -174,9 +206,10 @@ impl<T: Real> Attention<'_, T> {
                 partners: [self.keys, self.values],
                 statistics: &[],
                 bias_gradient: (!bias.is_empty()).then(|| Disjoint::new(bias)),
+                handed: hands_over.then_some(&handed),
             };
             let is_finite =
-                by_rows.run(ctx, [(queries, width), (statistics.as_mut_slice(), STATISTICS)])?;
+                by_rows.run(ctx, [(queries, width), (statistics.as_mut_slice(), each)])?;
             let by_columns = Pass {
                 direction: Direction::Keys,
                 lanes: columns,
@@ -233,7 +266,7 @@ impl<T: Real> Pass<'_, T> {
                     outputs: [first, second],
                 };
                 let Some(panels) = self.panels else {
-                    return with_simd!(ctx.isa, simd => self.by_lanes(simd, &mut task))
+                    return with_simd!(ctx.isa, simd => self.by_runs(simd, &mut task))
                         .map(|()| true);
                 };
                 with_simd!(ctx.isa, simd => self.by_panels(simd, panels, &mut task))
@@ -242,13 +275,24 @@ impl<T: Real> Pass<'_, T> {
     }
 
     #[inline(always)]
-    fn by_lanes<S: Simd>(&self, simd: S, task: &mut Task<T>) -> Result<()> {
-        let (mut buffers, mut lane) = (Buffers::default(), Lane::new::<S>(self));
-        for number in task.lanes.clone() {
-            lane.move_to(number)?;
-            buffers.fit(lane.size())?;
-            self.group(simd, &mut lane, task, &mut buffers, true);
+    fn by_runs<S: Simd>(&self, simd: S, task: &mut Task<T>) -> Result<()> {
+        let (mut buffers, mut run, mut left) =
+            (Buffers::default(), Run::new::<S>(self), task.lanes.clone());
+        while !left.is_empty() {
+            run.take::<S>(&mut left)?;
+            buffers.fit::<T>(run.room())?;
+            let work = match self.handed.filter(|_| self.direction == Direction::Keys) {
+                Some(handed) => {
+                    run.receive::<S>(handed, task.member, buffers.split(run.room(), false, false))
+                }
+                None => self.weigh(simd, &mut run, task, &mut buffers, true),
+            };
+            if let Some(handed) = self.handed.filter(|_| self.direction == Direction::Queries) {
+                run.hand_over(simd, handed, task.member, &work);
+            }
+            self.sum(simd, &mut run, task, &work);
         }
+        memory::finish_streaming();
         Ok(())
     }
 
@@ -259,28 +303,30 @@ impl<T: Real> Pass<'_, T> {
         for first in task.lanes.clone().step_by(PANEL) {
             for head in 0..self.attention.heads {
                 panel.move_to::<S>(task, first / PANEL, head)?;
-                buffers.fit(panel.size())?;
-                self.group(simd, &mut panel, task, &mut buffers, head == 0 || has_own_bias);
+                buffers.fit::<T>(panel.room())?;
+                let work =
+                    self.weigh(simd, &mut panel, task, &mut buffers, head == 0 || has_own_bias);
+                self.sum(simd, &mut panel, task, &work);
             }
         }
         let numbers = task.outputs.iter().flat_map(|output| output.iter());
         Ok(numbers.fold(true, |finite, number| finite & (number.times(T::ZERO) == T::ZERO)))
     }
 
-    /// Unless `has_new_bias`, the buffers still hold that of the last group.
+    /// The weights and gradients of a group. Unless `has_new_bias`, the buffers still hold that of the last group.
     #[inline(always)]
-    fn group<S: Simd>(
+    fn weigh<'b, S: Simd>(
         &self,
         simd: S,
         group: &mut impl Group<T>,
         task: &mut Task<T>,
-        buffers: &mut Buffers,
+        buffers: &'b mut Buffers,
         has_new_bias: bool,
-    ) {
+    ) -> Work<'b, T> {
         let (&Attention { heads, bias, dropout, score, .. }, slots) =
             (self.attention, self.lanes.len());
         let mut work =
-            buffers.split::<T>(group.size(), bias.is_some() || group.has_gaps(), dropout.is_some());
+            buffers.split::<T>(group.room(), bias.is_some() || group.has_gaps(), dropout.is_some());
         if let Some(base) = work.bias.as_mut().filter(|_| has_new_bias) {
             base.fill(T::NEG_INFINITY);
             match bias.map(|bias| (&bias.numbers[(bias.start)(task.member)..], bias.step)) {
@@ -300,32 +346,23 @@ impl<T: Real> Pass<'_, T> {
             group.products(simd, task, side, if side == 0 { work.scores } else { work.gradients });
         }
         if self.direction == Direction::Keys {
-            work.for_keys(simd, score, group, task.statistics);
+            work.for_keys(simd, score, group, task);
         } else {
-            work.for_queries(simd, score, self.direction == Direction::Queries);
+            work.for_queries(simd, self, group, task);
         }
-        if self.direction == Direction::Queries {
-            let (out, first, stride) = (&mut *task.outputs[1], task.lanes.start, group.size()[1]);
-            group.members(|place, lane, head| {
-                for which in 0..STATISTICS {
-                    out[((lane - first) * STATISTICS + which) * heads + head] =
-                        work.statistics[which * stride + place];
-                }
+        if let Some(out) = self.bias_gradient.as_ref().map(Disjoint::start) {
+            // SAFETY: the array has a number for each member, head and slot, and slots are a
+            // permutation of the entries, so this one belongs to this task alone.
+            group.entries(|place, head, slot| unsafe {
+                out.add((task.member * heads + head) * slots + slot).write(work.weights[place]);
             });
-            if let Some(out) = self.bias_gradient.as_ref().map(Disjoint::start) {
-                // SAFETY: the array has a number for each member, head and slot, and slots are a
-                // permutation of the entries, so this one belongs to this task alone.
-                group.entries(|place, head, slot| unsafe {
-                    out.add((task.member * heads + head) * slots + slot).write(work.weights[place]);
-                });
-            }
         }
-        let sides = match self.direction {
-            Direction::Forward => 1..2,
-            Direction::Queries => 0..1,
-            Direction::Keys => 0..2,
-        };
-        for side in sides {
+        work
+    }
+
+    #[inline(always)]
+    fn sum<S: Simd>(&self, simd: S, group: &mut impl Group<T>, task: &mut Task<T>, work: &Work<T>) {
+        for side in self.direction.outputs() {
             group.sums(simd, task, side, if side == 0 { work.gradients } else { work.weights });
         }
     }

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use pulp::Simd;
 
-use super::weights::ROUNDED;
 use super::{Group, Pass, STATISTICS, Task};
 use crate::error::Result;
 use crate::indices::Index;
-use crate::kernel::gemm::{Strided, gemm};
+use crate::kernel::gemm::{ROWS, Strided, gemm};
 use crate::kernel::real::Real;
 use crate::kernel::simd::lanes;
+use crate::kernel::transpose::transpose_block;
 use crate::memory::Buffer;
 use crate::pattern::{PANEL, Panels};
 
@@ -37,8 +37,8 @@ impl<'a, T: Real> Panel<'a, T> {
         self.lanes = panel * PANEL..self.pass.lanes.count().min((panel + 1) * PANEL);
         (self.head, self.partners) = (head, self.panels.indices(panel));
         self.steps = widths.map(|width| width.next_multiple_of(lanes::<T, S>()));
-        let needed = (self.partners.len().next_multiple_of(ROUNDED) + PANEL)
-            * (self.steps[0] + self.steps[1]);
+        let needed =
+            (self.partners.len().next_multiple_of(ROWS) + PANEL) * (self.steps[0] + self.steps[1]);
         if self.scratch.as_ref().is_none_or(|scratch| scratch.as_slice::<T>().len() < needed) {
             self.scratch
                 .insert(Buffer::new(2 * needed, size_of::<T>())?)
@@ -61,7 +61,7 @@ impl<'a, T: Real> Panel<'a, T> {
     /// The rows of the partners on one side, and the room for own rows.
     #[inline(always)]
     fn arrays(&mut self, side: usize) -> (&mut [T], &mut [T]) {
-        let (count, [first, second]) = (self.partners.len().next_multiple_of(ROUNDED), self.steps);
+        let (count, [first, second]) = (self.partners.len().next_multiple_of(ROWS), self.steps);
         let scratch = self.scratch.as_mut().map_or(&mut [][..], Buffer::as_mut_slice);
         let (packed, own) = scratch.split_at_mut(count * (first + second));
         (
@@ -85,8 +85,18 @@ fn copy<T: Real, S: Simd>(from: &[T], to: &mut [T]) {
 
 impl<T: Real> Group<T> for Panel<'_, T> {
     #[inline(always)]
-    fn size(&self) -> [usize; 2] {
-        [self.partners.len(), PANEL]
+    fn room(&self) -> usize {
+        self.partners.len().next_multiple_of(ROWS) * PANEL
+    }
+
+    #[inline(always)]
+    fn stride(&self) -> usize {
+        PANEL
+    }
+
+    #[inline(always)]
+    fn segments(&self) -> impl Iterator<Item = Range<usize>> {
+        std::iter::once(0..self.partners.len() * PANEL)
     }
 
     #[inline(always)]
@@ -107,20 +117,34 @@ impl<T: Real> Group<T> for Panel<'_, T> {
     }
 
     #[inline(always)]
-    fn members(&self, mut visit: impl FnMut(usize, usize, usize)) {
-        self.lanes.clone().enumerate().for_each(|(nth, lane)| visit(nth, lane, self.head));
+    fn keep<S: Simd>(
+        &self,
+        _: S,
+        task: &mut Task<T>,
+        [_, vector]: [usize; 2],
+        statistics: [T::Vector<S>; STATISTICS],
+    ) {
+        let (heads, first) =
+            (self.pass.attention.heads, self.lanes.start + vector * lanes::<T, S>());
+        for (which, statistic) in statistics.iter().enumerate() {
+            for (lane, &number) in (first..self.lanes.end).zip(T::numbers::<S>(statistic)) {
+                let row = (lane - task.lanes.start) * STATISTICS + which;
+                task.outputs[1][row * heads + self.head] = number;
+            }
+        }
     }
 
     #[inline(always)]
-    fn statistic<S: Simd>(
+    fn statistics<S: Simd>(
         &self,
         simd: S,
-        all: &[T],
-        which: usize,
-        [partner, _]: [usize; 2],
-    ) -> T::Vector<S> {
-        let row = self.partners[partner].get() * STATISTICS + which;
-        T::splat(simd, all[row * self.pass.attention.heads + self.head])
+        task: &Task<T>,
+        vector: usize,
+    ) -> [T::Vector<S>; STATISTICS] {
+        let (heads, partner) =
+            (self.pass.attention.heads, self.partners[vector * lanes::<T, S>() / PANEL].get());
+        let own = &task.statistics[partner * STATISTICS * heads + self.head..];
+        [T::splat(simd, own[0]), T::splat(simd, own[heads]), T::splat(simd, own[2 * heads])]
     }
 
     #[inline(always)]
@@ -131,15 +155,8 @@ impl<T: Real> Group<T> for Panel<'_, T> {
         if lanes.len() < PANEL {
             transposed.fill(T::ZERO);
         }
-        for (nth, lane) in lanes.enumerate() {
-            let row = &task.own[side][(lane * heads + head) * width..][..width];
-            transposed
-                .as_chunks_mut::<PANEL>()
-                .0
-                .iter_mut()
-                .zip(row)
-                .for_each(|(to, &from)| to[nth % PANEL] = from);
-        }
+        let own = &task.own[side][(lanes.start * heads + head) * width..];
+        transpose_block([lanes.len(), width], (own, heads * width), (transposed, PANEL));
         gemm(
             simd,
             Strided { data: partners, steps: [step, 1] },

@@ -27,7 +27,7 @@ use crate::indices::Index;
 use crate::kernel::half;
 use crate::kernel::remap::Scatter;
 use crate::kernel::simd::{Isa, Vectorised};
-use crate::memory::Buffer;
+use crate::memory::{self, Buffer};
 use crate::pattern::{Lanes, WINDOW};
 use crate::plan::CsrView;
 use crate::with_indices;
@@ -56,7 +56,7 @@ pub fn fusing_pays(isa: Isa, view: CsrView, row: usize) -> bool {
         && view.lanes.pieces().is_ok_and(|pieces| pieces.is_none())
 }
 
-/// Chooses the order of the lanes and the prefetch distance from the pattern's profile.
+/// Chooses the order of the lanes and the use of the caches from the pattern's profile.
 fn traversal<T>(lanes: &Lanes, width: usize, spmm_only: bool) -> Traversal<'_> {
     let (is_reused, row) = (lanes.is_reused(), width * size_of::<T>());
     let size = lanes.extent() * row;
@@ -70,14 +70,15 @@ fn traversal<T>(lanes: &Lanes, width: usize, spmm_only: bool) -> Traversal<'_> {
         _ => size > 2 * NEAR && (lanes.len() < 6 * lanes.extent() || row > 4 * NARROW),
     };
     let ahead = if far { (IN_FLIGHT / row).clamp(4, 32) } else { 0 };
+    let streams = memory::outgrows_caches(size + lanes.count() * row);
     // Above width 1, supernodes add their terms in another order, so they cannot wait for a reuse.
     match (spmm_only && (is_reused || width > 1)).then(|| lanes.supernodes()).flatten() {
         Some([supernodes, others]) => {
-            Traversal { order: Some(others), supernodes: Some(supernodes), ahead }
+            Traversal { order: Some(others), supernodes: Some(supernodes), ahead, streams }
         }
         None => {
             let order = (is_reused && !far && row <= NARROW).then(|| lanes.by_length()).flatten();
-            Traversal { order, supernodes: None, ahead }
+            Traversal { order, supernodes: None, ahead, streams }
         }
     }
 }

@@ -136,7 +136,7 @@ impl<
                     entry += 1;
                 }
                 if SPMM {
-                    tile.store(out.wrapping_add(lane * width), sums);
+                    tile.finish(out.wrapping_add(lane * width), sums, run.streams);
                 }
             }
         }

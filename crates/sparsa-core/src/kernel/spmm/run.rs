@@ -23,6 +23,8 @@ pub struct Traversal<'a> {
     pub supernodes: Option<&'a Schedule>,
     /// How many entries ahead to prefetch rows of `x`, or 0 for no prefetching.
     pub ahead: usize,
+    /// Whether the result is written past the caches.
+    pub streams: bool,
 }
 
 /// The operands of one run. All slices but `x` cover just that run, and are empty if unused. The dense
@@ -48,6 +50,7 @@ pub struct Run<'a, X, T> {
 pub struct Checked<'a, X, T, O, I> {
     pub width: usize,
     pub ahead: usize,
+    pub streams: bool,
     pub indices: &'a [I],
     pub x: *const X,
     pub values: *const T,
@@ -114,6 +117,7 @@ impl<X: Element<Accumulator = T>, T: Vectorised> Run<'_, X, T> {
         let all = Checked {
             width,
             ahead: traversal.ahead,
+            streams: traversal.streams,
             indices,
             x: self.x.as_ptr(),
             values: self.values.as_ptr().wrapping_sub(entry),
@@ -132,6 +136,9 @@ impl<X: Element<Accumulator = T>, T: Vectorised> Run<'_, X, T> {
             && let Some(supernodes) = traversal.supernodes
         {
             isa.dispatch(Supernodes(following(supernodes.within(&range))));
+        }
+        if traversal.streams {
+            crate::memory::finish_streaming();
         }
     }
 }

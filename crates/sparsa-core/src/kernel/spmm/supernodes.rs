@@ -60,9 +60,10 @@ impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index> Supernodes<
                     }
                 }
                 for (k, sums) in sums.into_iter().enumerate() {
-                    tile.store(
+                    tile.finish(
                         run.spmm_out.wrapping_add((first + k) * width + features.start),
                         sums,
+                        run.streams,
                     );
                 }
             }
