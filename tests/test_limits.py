@@ -6,7 +6,11 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pytest
+import scipy.sparse
+
+import sparsa
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
 
@@ -101,3 +105,13 @@ def test_ctrl_c_stops_what_would_take_many_minutes(call, tmp_path):
         finally:
             child.kill()
             (tmp_path / "long.mtx.gz").unlink(missing_ok=True)
+
+
+@pytest.mark.parametrize("width", [16, 25, 160])
+@pytest.mark.parametrize("unknowns", [1, 3], ids=["rows", "supernodes"])
+def test_results_too_large_for_the_caches(width, unknowns):
+    rng, nodes = np.random.default_rng(0), 5_000_000 // (width * unknowns)
+    line = scipy.sparse.diags_array([1.0, 2.0, 3.0], offsets=[-1, 0, 2], shape=(nodes, nodes))
+    a = scipy.sparse.kron(line, np.ones((unknowns, unknowns)), "csr").astype("float32")
+    x = rng.integers(-9, 9, (a.shape[1], width)).astype("float32")
+    assert np.array_equal(sparsa.to_sparse(a) @ x, a @ x)

@@ -3,7 +3,7 @@
 //! One *pass* goes over the rows and gives the result, and keeps no scores. The gradients take a pass over
 //! the rows, for the queries, and one over the columns, for the keys and values. The first leaves three
 //! *statistics* of each row and head, from which the second computes the scores again. But where the
-//! weights and their gradients take no more room than the operands, it *hands them over* instead.
+//! weights and their gradients take at most half the room of the operands, it *hands them over* instead.
 //!
 //! A pass takes a [`Group`] at a time, whose scores fill a small buffer with a few numbers for each
 //! *partner*, which is a key or in the last pass a query. They are the heads of an entry ([`run`]), or
@@ -93,7 +93,7 @@ struct Pass<'a, T> {
     statistics: &'a [T],
     /// `[members, heads, slots]`.
     bias_gradient: Option<Disjoint<'a, T>>,
-    /// The weights and the gradients of the scores, as `[members, slots, 2, heads]` and then slack.
+    /// The weights and the gradients of the scores, as `[members, slots, 2, heads]`.
     handed: Option<&'a Disjoint<'a, T>>,
 }
 
@@ -191,7 +191,7 @@ impl<T: Real> Attention<'_, T> {
             let (panels, [width, value_width]) = (panels.filter(|_| is_dense), self.widths);
             let hands_over = panels.is_none()
                 && bias.is_empty()
-                && 2 * rows.len() <= (rows.count() + columns.count()) * (width + value_width);
+                && 4 * rows.len() <= (rows.count() + columns.count()) * (width + value_width);
             let (each, for_slots) = if hands_over { (0, 2 * rows.len()) } else { (STATISTICS, 0) };
             let buffer =
                 |len: usize| Buffer::new(self.members * self.heads * len + SLACK, size_of::<T>());
@@ -283,7 +283,7 @@ impl<T: Real> Pass<'_, T> {
             buffers.fit::<T>(run.room())?;
             let work = match self.handed.filter(|_| self.direction == Direction::Keys) {
                 Some(handed) => {
-                    run.receive::<S>(handed, task.member, buffers.split(run.room(), false, false))
+                    run.receive(simd, handed, task.member, buffers.split(run.room(), false, false))
                 }
                 None => self.weigh(simd, &mut run, task, &mut buffers, true),
             };

@@ -150,32 +150,31 @@ impl<'a, T: Real> Run<'a, T> {
         }
     }
 
-    /// Fills `work` with what was handed over, as [`Self::gather_statistics`] copies.
+    /// Fills `work` with what was handed over. Each entry overwrites the excess of the one before.
     #[inline(always)]
     pub fn receive<'b, S: Simd>(
         &self,
+        simd: S,
         all: &Disjoint<T>,
         member: usize,
         work: Work<'b, T>,
     ) -> Work<'b, T> {
         let (all, heads, last) = (all.start(), self.heads, self.pass.lanes.len() - 1);
         for head in (0..heads).step_by(lanes::<T, S>()) {
+            let tile = Tile::<T, S, 1>::new(simd, lanes::<T, S>().min(heads - head));
             self.for_each_entry(
                 #[inline(always)]
                 |entry, place| {
-                    memory::prefetch(
-                        self.handed(all, member, last.min(entry + 2 * self.enough))
-                            .wrapping_add(head),
-                    );
-                    let from = self.handed(all, member, entry);
+                    let [from, later] = [entry, last.min(entry + 2 * self.enough)]
+                        .map(|entry| self.handed(all, member, entry));
                     for (array, start) in
                         [(&mut *work.weights, head), (&mut *work.gradients, heads + head)]
                     {
-                        let to = &mut array[place + head..][..lanes::<T, S>()];
-                        // SAFETY: the array has slack for a vector, and this pass does not write to it.
-                        to.copy_from_slice(unsafe {
-                            std::slice::from_raw_parts(from.add(start), to.len())
-                        });
+                        memory::prefetch(later.wrapping_add(start));
+                        // SAFETY: the tile ends with the heads, and this pass writes to none of them.
+                        let vector = unsafe { tile.vector(from.add(start), 0) };
+                        array[place + head..][..lanes::<T, S>()]
+                            .copy_from_slice(T::numbers::<S>(&vector));
                     }
                 },
             );
@@ -245,6 +244,10 @@ impl<'a, T: Real> Run<'a, T> {
         unsafe {
             let (start, partners) = (table.start.add(corner), self.partners.as_ptr());
             for (lane, &Segment { entry, place, len }) in self.segments.iter().enumerate() {
+                if is_far {
+                    let later = (lane + AHEAD / 4) * table.row + corner;
+                    table.prefetch::<S, W, R>(tile, own.as_ptr().wrapping_add(later));
+                }
                 let mut held = [tile.zeros(); R];
                 for (r, held) in held.iter_mut().enumerate() {
                     *held =
