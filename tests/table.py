@@ -1,6 +1,7 @@
 """The one table of operations. Every generic test runs on every entry."""
 
 import math
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -55,6 +56,7 @@ class Op:
 
 
 TABLE = []
+EXHAUSTIVE = bool(os.environ.get("SPARSA_EXHAUSTIVE"))
 
 
 def op(name, specs, ours, oracle=None, **flags):
@@ -161,8 +163,50 @@ op("cat", (A, A), lambda a, b: sparsa.cat([a, b], 1), lambda a, b: torch.cat([a,
 op("cat forms", (HEADS, CUBE), lambda a, b: sparsa.cat([a, b]), lambda a, b: torch.cat([a, b]))
 op("stack", (A, A), lambda a, b: sparsa.stack([a, b], 1), lambda a, b: torch.stack([a, b], 1))
 op("block_diag", (A, Sparse((2, 3))), sparsa.block_diag, padded_blocks)
+op("flatten", CUBE, lambda a: a.flatten(0, 1))
+op("narrow", HYBRID, lambda a: a.narrow(1, 1, 7))
+op("split", HEADS, lambda a: a.split([1, 1])[1] * a.chunk(2)[0])
+op("broadcast_to", Sparse((N, 1)), lambda a: a.broadcast_to((2, a.shape[0], 3)))
+op(
+    "block",
+    (A, Sparse((2, M)), Dense((2, 3))),
+    lambda a, b, x: sparsa.block([[a, None], [b, x]]),
+    lambda a, b, x: torch.cat([torch.nn.functional.pad(a, (0, 3)), torch.cat([b, x], 1)]),
+)
 op("kron", (A, Sparse((2, 3))), sparsa.kron, torch.kron)
 op("kron dense", (Dense((2, 2)), A), sparsa.kron, torch.kron)
+
+# Updates. NumPy is the oracle for which value ends up where.
+
+
+def put(name, spec, key, shape, accumulate=False):
+    def oracle(a, x):
+        places = np.arange(a.numel()).reshape(a.shape)[key]
+        sources = np.broadcast_to(np.arange(x.numel()).reshape(x.shape), places.shape)
+        pairs = list(zip(places.ravel(), sources.ravel(), strict=True))
+        moves = np.zeros((a.numel(), x.numel()))
+        np.add.at(moves, tuple(np.transpose(pairs if accumulate else list(dict(pairs).items()))), 1)
+        kept = a * torch.tensor(accumulate | ~moves.any(1)).reshape(a.shape)
+        return kept + (torch.tensor(moves, dtype=x.dtype) @ x.reshape(-1)).reshape(a.shape)
+
+    op(
+        f"index_put {name}",
+        (spec, Dense(shape)),
+        lambda a, x: a.index_put(key, x, accumulate),
+        oracle,
+    )
+
+
+put("points", A, np.s_[[0, 2, 0, 5], [1, 1, 1, -3]], (4,))
+put("accumulate", HYBRID, np.s_[[0, 2, 0, 5], [1, 1, 1, -3]], (4, 1), accumulate=True)
+put("slices", HEADS, np.s_[:, [[4], [0]], 1:6:2], (2, 1, 1, 3))
+put("one member", HEADS, np.s_[1, 2:4, [0, 7]], (2,))
+op(
+    "diagonal_scatter",
+    (A, Dense((N,))),
+    lambda a, x: a.diagonal_scatter(x, 1),
+    lambda a, x: a * (1 - torch.eye(6, 12).roll(1, 1)) + x[:, None] * torch.eye(6, 12).roll(1, 1),
+)
 
 # Elementwise
 
@@ -187,9 +231,24 @@ for name in [
     "log1p",
     "expm1",
     "conj",
+    "sgn",
+    "nan_to_num",
 ]:
     op(name, A, lambda a, name=name: getattr(a, name)(), on_stored(getattr(torch, name)))
-for name in ["relu", "sign", "erf", "ceil", "floor", "round", "trunc", "deg2rad", "rad2deg"]:
+REAL = [
+    "relu",
+    "sign",
+    "erf",
+    "erfinv",
+    "ceil",
+    "floor",
+    "round",
+    "trunc",
+    "frac",
+    "deg2rad",
+    "rad2deg",
+]
+for name in REAL:
     op(name, A, lambda a, name=name: getattr(a, name)(), getattr(torch, name), real_only=True)
 op("sqrt", POSITIVE, lambda a: a.sqrt(), on_stored(torch.sqrt))
 op("pow", POSITIVE, lambda a: a**1.5, on_stored(lambda a: a**1.5))
@@ -216,6 +275,56 @@ op("mul dense", (A, Dense((N, 1))), lambda a, x: x * a)
 op("mul into batch", (A, Dense((2, 1, M))), lambda a, x: a * x)
 op("div dense", (HYBRID, Dense((M, 2))), lambda a, x: a / x)
 
+# Comparisons and choices. Booleans and indices are seen through what they select or scale.
+
+
+def ordered(name, specs, ours, oracle=None, **flags):
+    op(name, specs, ours, oracle, real_only=True, **flags)
+
+
+def top_stored(k, dim, sign=1):
+    def oracle(a):
+        keys = torch.where(a.stored, sign * a.detach(), -9)
+        return a * (keys >= keys.topk(k, dim).values.amin(dim, keepdim=True))
+
+    return oracle
+
+
+ordered("compare", (A, HEADS), lambda a, b: (a + b) * ((a < b) ^ (a > 0.5)))
+ordered("compare dense", (A, Dense((M,))), lambda a, x: (a >= x) * x, dense=True)
+ordered("logic", (A, A, Dense((M,))), lambda a, b, x: a * ((a > 0) & (x < 0) | (b <= -0.3)))
+op("unequal", (A, Sparse((1, M))), lambda a, b: a * (a * (b != 0) != b), dense=True)
+ordered("maximum", (A, A), lambda a, b: a.maximum(b))
+ordered("minimum dense", (A, Dense((M,))), lambda a, x: a.minimum(x), dense=True)
+ordered("where", (A, A, HEADS), lambda c, a, b: a.where(c > 0, b))
+ordered(
+    "where dense",
+    (A, Dense((2, 1, M)), A),
+    lambda c, x, a: sparsa.where(c > 0, x, 0) + sparsa.where(x > 0, 0, a),
+    lambda c, x, a: torch.where(c > 0, x, 0) + torch.where(x > 0, 0, a),
+)
+ordered("where fills", (A, Dense((N, 1))), lambda a, x: a.where(a > 0, x), dense=True)
+ordered("masked_fill", (A, A), lambda a, b: a.masked_fill(b > 0, 0.25))
+ordered("filter", HEADS, lambda a: a.filter(a > 0.3), lambda a: a * (a > 0.3), reads_values=True)
+ordered("sparse index", (A, A), lambda a, b: a[b > 0], reads_values=True)
+ordered("keep_topk", A, lambda a: a.keep_topk(2), top_stored(2, 1), reads_values=True)
+ordered(
+    "keep_topk hybrid",
+    HYBRID,
+    lambda a: a.keep_topk(1, 0, largest=False),
+    top_stored(1, 0, -1),
+    reads_values=True,
+)
+
+
+def sorted_first(k, dim, largest):
+    return lambda a: a.sort(dim=dim, descending=largest, stable=True).values.narrow(dim, 0, k)
+
+
+ordered("topk", A, lambda a: a.topk(3).values, sorted_first(3, 1, True))
+ordered("topk heads", HEADS, lambda a: a.topk(2, 1, False).values, sorted_first(2, 1, False))
+ordered("argmax", HYBRID, lambda a: (a * (a.argmax(0) % 3 == 1)).sum(0))
+
 # Reductions
 
 
@@ -238,6 +347,10 @@ def stored_softmax(dim, log=False):
         return (a - total.log()) * a.stored if log else weights / total
 
     return oracle
+
+
+def squares(z):
+    return (z * z.conj()).real
 
 
 def safe_norm(p, dim):
@@ -271,6 +384,42 @@ op(
     lambda a: a.amin(2, stored=True),
     stored_extreme("amin", 2),
     real_only=True,
+)
+op("prod", Sparse((N, 2)), lambda a: a.prod(1), lambda a: a[:, 0] * a[:, 1])
+op(
+    "prod stored",
+    HYBRID,
+    lambda a: a.prod((1, 2), stored=True),
+    lambda a: math.prod(torch.where(a.stored, a, 1).flatten(1).unbind(1)),
+)
+op(
+    "var",
+    HEADS,
+    lambda a: a.var((0, 2)),
+    lambda a: squares(a - a.mean((0, 2), True)).sum((0, 2)) / 23,
+)
+op("var stays sparse", CUBE, lambda a: a.var(0), lambda a: squares(a[0] - a[1]) / 2)
+op(
+    "std stored",
+    A,
+    lambda a: a.std(stored=True, correction=0),
+    lambda a: (
+        stored_mean((0, 1))(a).mul(-1).add(a).mul(a.stored).norm()
+        / a.stored.sum().double().sqrt().item()
+    ),
+)
+op("count_nonzero", HYBRID, lambda a: (a * (a.count_nonzero(0) > 2) * (a.any(0) ^ a.all(0))).sum(0))
+op(
+    "normalize",
+    A,
+    lambda a: a.normalize(),
+    lambda a: a / (safe_norm(2, 1)(a) + ~a.stored.any(1))[:, None],
+)
+op(
+    "matrix_norm",
+    HEADS,
+    lambda a: sparsa.linalg.matrix_norm(a, 1),
+    lambda a: on_stored(torch.abs)(a).sum(1).amax(1),
 )
 op("softmax", A, lambda a: a.softmax(1), stored_softmax(1), real_only=True)
 op("softmax columns", HYBRID, lambda a: a.softmax(0), stored_softmax(0), real_only=True)

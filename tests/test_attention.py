@@ -239,6 +239,9 @@ def test_nothing_of_a_dimension(shape):
 def test_operands_too_large_for_the_caches():
     mask = sparsa.diags([1.0, 1.0, 1.0], [-7, 0, 900], (20_000, 20_000), layout="csr").pattern
     q, k, v = qkv = [torch.randn(20_000, 8, 16).transpose(0, 1).requires_grad_() for _ in range(3)]
-    results = [sparsa.attention(*qkv, mask), (sparsa.sampled_matmul(q, k.mT, mask) / 4).softmax(-1) @ v]
+    results = [
+        sparsa.attention(*qkv, mask),
+        (sparsa.sampled_matmul(q, k.mT, mask) / 4).softmax(-1) @ v,
+    ]
     found, expected = ([y, *torch.autograd.grad(y, qkv, v)] for y in results)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

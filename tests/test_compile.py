@@ -9,7 +9,7 @@ import torch
 import sparsa
 from fresh import run_fresh
 from operands import LAYOUTS, assert_close, densified
-from table import TABLE
+from table import EXHAUSTIVE, TABLE
 
 
 @pytest.fixture(autouse=True)
@@ -55,23 +55,25 @@ TRACEABLE = [op for op in TABLE if not op.builds_pattern]
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_table_in_one_full_graph(layout):
-    """Inductor gets a fifth of the table in each layout: it sees only operators and shapes."""
-    generated = TRACEABLE[LAYOUTS.index(layout) :: len(LAYOUTS)]
+    """A graph sees only operators and shapes, so each operation meets Inductor in one layout and
+    AOTAutograd alone in another. `SPARSA_EXHAUSTIVE=1` adds the other three."""
+    turn = LAYOUTS.index(layout)
+    generated, next_ones = (TRACEABLE[k % len(LAYOUTS) :: len(LAYOUTS)] for k in (turn, turn + 1))
     # An older Dynamo breaks the graph at `@` between two sparse tensors.
     whole = torch.__version__ >= "2.16"
     check_table(generated, layout, fullgraph=whole)
     torch.compiler.reset()
-    others = [op for op in TRACEABLE if op not in generated]
+    others = [op for op in TRACEABLE if op not in generated] if EXHAUSTIVE else next_ones
     check_table(others, layout, fullgraph=whole, backend="aot_eager")
 
 
 @pytest.mark.filterwarnings("error:Dynamo does not know")
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_operations_that_build_a_pattern_break_the_graph_and_are_right(layout):
-    for op in TABLE:
-        if op.builds_pattern:
-            torch.compiler.reset()
-            check_table([op], layout, backend="aot_eager")
+    ops = [op for op in TABLE if op.builds_pattern]
+    for op in ops if EXHAUSTIVE else ops[LAYOUTS.index(layout) :: len(LAYOUTS)]:
+        torch.compiler.reset()
+        check_table([op], layout, backend="aot_eager")
 
 
 def test_the_operands_of_matmul_are_not_swapped():

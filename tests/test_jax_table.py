@@ -7,8 +7,6 @@ those rules make, takes reverse mode in every layout, a batch, and the other mod
 `SPARSA_EXHAUSTIVE=1` runs every combination.
 """
 
-import os
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,9 +17,8 @@ import sparsa
 from jax_modes import CONCRETE, JAX, TORCH, TRACED, first_order, pulled, vjp, vjp_of_vmap, vmap
 from operands import HUGE, LAYOUTS, assert_close
 from sparsa._backends.jax import execution
-from table import TABLE
+from table import EXHAUSTIVE, TABLE
 
-EXHAUSTIVE = bool(os.environ.get("SPARSA_EXHAUSTIVE"))
 QUICKLY = {
     "xla_backend_optimization_level": 0,
     "xla_cpu_parallel_codegen_split_count": 1,

@@ -21,20 +21,27 @@ from ._tensor.build import (
     coo_tensor,
     csc_tensor,
     csr_tensor,
-    diags,
-    eye,
 )
 from ._tensor.files import load, save
 from ._tensor.functions import (
+    allclose,
+    block,
     block_diag,
     cat,
+    equal,
     kron,
     matmul,
+    maximum,
+    minimum,
     sampled_add,
     sampled_matmul,
     sparse_mask,
     stack,
+    where,
 )
+from ._tensor.generate import diags, eye, random, zeros
+from ._tensor.habits import advice as _advice
+from ._tensor.stored import Stored as _Stored
 from ._tensor.tensor import SparseTensor
 
 __all__ = [
@@ -43,7 +50,9 @@ __all__ = [
     "SparseTensor",
     "__version__",
     "additive_attention",
+    "allclose",
     "attention",
+    "block",
     "block_diag",
     "bsc_tensor",
     "bsr_tensor",
@@ -54,12 +63,16 @@ __all__ = [
     "csc_tensor",
     "csr_tensor",
     "diags",
+    "equal",
     "eye",
     "gradcheck",
     "kron",
     "linalg",
     "load",
     "matmul",
+    "maximum",
+    "minimum",
+    "random",
     "sampled_add",
     "sampled_matmul",
     "save",
@@ -68,10 +81,12 @@ __all__ = [
     "stack",
     "to_sparse",
     "vjp",
+    "where",
+    "zeros",
 ]
 
 _imports.publish(__name__)
-SparseTensor._interop = _bridge
+_Stored._interop = _bridge
 _hooks.install()
 
 
@@ -81,4 +96,4 @@ def __getattr__(name: str) -> object:
         import sparsa.torch
 
         return sparsa.torch
-    raise AttributeError(f"module 'sparsa' has no attribute {name!r}")
+    raise AttributeError(_advice.for_function(name))

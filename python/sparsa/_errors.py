@@ -18,6 +18,10 @@ class OutOfRangeError(IndexError, ValueError):
     """
 
 
+class NotSparseError(ValueError, TypeError):
+    """A comparison would be true at unstored positions. Programs may catch either base for this."""
+
+
 def blaming(operation: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Makes a function's errors name `operation`, and not the operations that it is built from."""
 

@@ -35,6 +35,8 @@ pub enum Typing {
     Count,
     /// Like `Accumulate`, with integers and booleans first converted to the default float.
     Fraction,
+    /// Like `Accumulate`, but the result holds indices, in the widest integer.
+    Indices,
 }
 
 /// The choices in which frameworks differ.
@@ -66,6 +68,12 @@ impl Typing {
     pub fn resolve(self, common: DType, conventions: Conventions) -> [DType; 2] {
         let is_exact = |dtype| kind(dtype) < Kind::Real;
         let result = match self {
+            Self::Indices => {
+                return [
+                    Self::Accumulate.resolve(common, conventions)[0],
+                    conventions.widest_integer,
+                ];
+            }
             Self::Count if is_exact(common) => conventions.widest_integer,
             Self::Fraction if is_exact(common) => conventions.default_float,
             _ => common,

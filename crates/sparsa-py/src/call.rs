@@ -8,7 +8,7 @@ use pyo3::types::PyTuple;
 use sparsa_core::cache::Key;
 use sparsa_core::call::{Call, Request};
 use sparsa_core::memory::Buffer;
-use sparsa_core::program::{Array, Mode, Residuals, Transform};
+use sparsa_core::program::{Array, Mode, Residuals, Transform, Type};
 use sparsa_core::typing::{Conventions, Typing};
 use sparsa_core::{Context, DType, Operand, Result};
 
@@ -118,6 +118,17 @@ impl PyCall {
             .iter()
             .map(|&output| PyTuple::new(py, program.types()[output].shape()))
             .collect()
+    }
+
+    /// The type of each output, unless it is the working type.
+    #[getter]
+    fn dtypes(&self) -> Vec<Option<&'static str>> {
+        let program = self.0.program();
+        let own = |&output: &usize| match program.types()[output] {
+            Type::Fixed(dtype, _) => Some(dtype.name()),
+            _ => None,
+        };
+        program.outputs().iter().map(own).collect()
     }
 
     #[getter]

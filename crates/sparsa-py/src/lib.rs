@@ -14,6 +14,7 @@ mod graph;
 mod handle;
 mod pattern;
 mod plans;
+mod special;
 mod tensors;
 mod threads;
 mod xla;
@@ -32,6 +33,7 @@ mod module {
         graph::{infer, restore},
         pattern::{PyPattern, serve_compiler},
         plans::{PyProduct, PyRemap, PySegments},
+        special::erfinv,
         tensors::Tensors,
         threads::{share_openmp, simd},
         xla::{xla_attributes, xla_capsules},

@@ -97,6 +97,18 @@ impl PyPattern {
         Ok((pattern.into(), arrays::owner(py, handle)?))
     }
 
+    #[staticmethod]
+    fn random(
+        shape: &Bound<PyAny>,
+        density: &Bound<PyAny>,
+        seed: u64,
+        threads: usize,
+    ) -> PyResult<Self> {
+        let (py, density) = (shape.py(), argument("random", "density", density)?);
+        let shape: Vec<usize> = argument("random", "shape", shape)?;
+        compute(py, threads, |ctx| Pattern::random(ctx, &shape, density, seed)).map(Self::from)
+    }
+
     /// Its reference as the compiler's array.
     #[getter]
     fn handle(&self, py: Python) -> PyResult<&Py<PyAny>> {

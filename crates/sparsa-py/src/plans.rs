@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use sparsa_core::plan::{Extreme, Memo, Product, Remap, Role, Segments, SpmmPlan};
 use sparsa_core::primitive::{
-    BySign, Concat, Constant, Contraction, Permute, SegmentSoftmax, Split,
+    BySign, Concat, Constant, Contraction, Gate, Permute, SegmentSoftmax, Split,
 };
 use sparsa_core::program::{Program, Step};
 use sparsa_core::{Context, Error};
@@ -48,6 +48,8 @@ fn settings<'py>(py: Python<'py>, step: &Step) -> PyResult<Bound<'py, PyAny>> {
         Ok(PyArray1::from_slice(py, numbers).into_any())
     } else if let Some(BySign(numbers)) = step.as_primitive() {
         numbers.into_bound_py_any(py)
+    } else if let Some(Gate(truth)) = step.as_primitive() {
+        truth.into_bound_py_any(py)
     } else if let Some(remap) = step.as_primitive::<Remap>() {
         PyRemap(remap.clone()).into_bound_py_any(py)
     } else if let Some(Contraction { product, omit }) = step.as_primitive() {
@@ -232,7 +234,8 @@ impl PySegments {
         self.0.count()
     }
 
-    fn sums(&self) -> PyRemap {
-        PyRemap(self.0.sums().clone())
+    /// The segment of each entry.
+    fn of_entries<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py>> {
+        exported(py, &self.0.of_entries(&Context::alone()).raise()?)
     }
 }

@@ -4,9 +4,11 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
 use sparsa_core::call::{Argument, Call, Request};
+use sparsa_core::dense::{CHEAP, map};
+use sparsa_core::memory::Buffer;
 use sparsa_core::program::{Array, Residuals};
 use sparsa_core::typing::Conventions;
-use sparsa_core::{Context, ErrorKind, Layout, Operand};
+use sparsa_core::{Context, DType, ErrorKind, Input, Layout, Operand};
 
 use crate::assembly::{self, CONSTRUCTORS};
 use crate::call::{Fresh, PyCall, Ran, run};
@@ -37,6 +39,24 @@ fn unless_refused(
         Err(error) if *error.kind() != ErrorKind::Interrupted => Ok(None),
         planned => planned.map(Some),
     })
+}
+
+/// A copy of `float32` or `float64` numbers in one of these types.
+fn rounded(ctx: &Context, input: Input, dtype: DType) -> sparsa_core::Result<Buffer> {
+    let mut buffer = Buffer::new(input.bytes().len() / input.dtype().size(), dtype.size())?;
+    match (input.dtype(), dtype) {
+        (DType::F32, DType::F32) => {
+            map(ctx, input.as_slice()?, buffer.as_mut_slice(), CHEAP, |x: f32| x)
+        }
+        (DType::F32, _) => {
+            map(ctx, input.as_slice()?, buffer.as_mut_slice(), CHEAP, |x: f32| f64::from(x))
+        }
+        (_, DType::F32) => {
+            map(ctx, input.as_slice()?, buffer.as_mut_slice(), CHEAP, |x: f64| x as f32)
+        }
+        _ => map(ctx, input.as_slice()?, buffer.as_mut_slice(), CHEAP, |x: f64| x),
+    }?;
+    Ok(buffer)
 }
 
 impl Tensors {
@@ -89,7 +109,7 @@ impl Tensors {
 
     /// The array of an operand, and its structure if it is a `SparseTensor`.
     fn operand<'py>(&self, operand: Tensor<'py>) -> Option<(Tensor<'py>, Option<Operand>)> {
-        if self.takes(&operand) {
+        if self.takes(&operand) || arrays::is_plain(&operand) {
             return Some((operand, None));
         }
         let (py, attribute) = (operand.py(), |name| operand.getattr(name).ok());
@@ -97,7 +117,33 @@ impl Tensors {
         let [batch, dense] = [intern!(py, "_batch"), intern!(py, "_dense")]
             .map(|name| attribute(name)?.extract().ok());
         let structure = arguments::operand((Some(native.cast_into().ok()?), batch?, dense?));
-        Some((attribute(intern!(py, "_values"))?, Some(structure)))
+        Some((attribute(intern!(py, "_array"))?, Some(structure)))
+    }
+
+    /// Replaces NumPy's real floats by copies that are the framework's tensors, in the type of its first
+    /// one. No copy is kept, since nothing would notice a change to the array.
+    fn convert_constants(&self, tensors: &mut [Tensor], threads: usize) -> PyResult<()> {
+        if self.exchange.is_none() || !tensors.iter().any(arrays::is_plain) {
+            return Ok(());
+        }
+        let like = tensors.iter().find(|tensor| !arrays::is_plain(tensor));
+        let Some(dtype @ (DType::F32 | DType::F64)) =
+            like.and_then(|like| Some(self.view(like)?.dtype()))
+        else {
+            return Ok(());
+        };
+        for tensor in tensors {
+            let Some(array) = arrays::view(tensor, b"f").filter(|array| array.dtype().size() > 2)
+            else {
+                continue;
+            };
+            let Some(input) = array.contiguous() else { continue };
+            let (py, shape) = (tensor.py(), input.shape().to_vec());
+            let buffer = compute(py, threads, |ctx| rounded(ctx, input, dtype))?;
+            drop(array);
+            *tensor = self.adopt(py, Fresh { dtype, shape, strides: None, buffer })?;
+        }
+        Ok(())
     }
 
     /// The call of the constructor of a layout, whose arguments are its index arrays and the shape.
@@ -195,8 +241,9 @@ impl Tensors {
         else {
             return Ok(None);
         };
-        let (py, (tensors, structures)): (_, (Vec<_>, Vec<_>)) =
+        let (py, (mut tensors, structures)): (_, (Vec<_>, Vec<_>)) =
             (args.py(), split.into_iter().unzip());
+        self.convert_constants(&mut tensors, threads)?;
         let inputs: Option<Vec<_>> = tensors.iter().map(|tensor| self.view(tensor)).collect();
         let Some(inputs) = inputs.filter(|inputs| !inputs.is_empty()) else { return Ok(None) };
         let call = match CONSTRUCTORS.iter().position(|&known| known == name) {

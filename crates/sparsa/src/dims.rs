@@ -38,7 +38,7 @@ mod sealed {
 }
 
 impl Axes {
-    fn list(dims: &[i64]) -> Self {
+    pub(crate) fn list(dims: &[i64]) -> Self {
         Self { dims: dims.to_vec(), listed: true, keepdim: false }
     }
 

@@ -8,7 +8,7 @@ use sparsa_core::ops::{self, Subscript};
 
 use crate::dtype::{self, Kind};
 use crate::planned::plan_and_run;
-use crate::{AnyTensor, Error, Integer, Result, Tensor};
+use crate::{AnyTensor, Error, Integer, Result, SparseTensor, Tensor};
 
 /// One item of an index expression, with NumPy's meaning. Most convert from plain Rust.
 ///
@@ -19,7 +19,7 @@ use crate::{AnyTensor, Error, Integer, Result, Tensor};
 /// | `a[::-2]` | `a.index(Index::step(-2))` |
 /// | `a[..., None]` | `a.index((Index::Ellipsis, Index::NewAxis))` |
 /// | `a[[0, 2, 2]]`, `a[rows]` | `a.index([0, 2, 2])`, `a.index(&rows[..])` |
-/// | `a[mask]` | `a.index(&mask)`, for a boolean [`Tensor`] |
+/// | `a[mask]` | `a.index(&mask)`, for a boolean [`Tensor`] or [`SparseTensor`] |
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub enum Index {
@@ -42,6 +42,8 @@ pub enum Index {
     List(Vec<i64>),
     /// Positions in a tensor of integers, or a boolean mask over as many dimensions as it has.
     Tensor(Tensor),
+    /// A sparse boolean mask over as many dimensions as it has.
+    Sparse(SparseTensor),
 }
 
 impl Index {
@@ -59,12 +61,17 @@ impl Index {
             Self::List(indices) => {
                 Subscript::Array { shape: vec![indices.len()], indices: indices.into() }
             }
+            Self::Sparse(mask) => mask.subscript()?,
             Self::Tensor(tensor) => match (dtype::kind(tensor.dtype()), tensor.shape().to_vec()) {
                 (Kind::Boolean, shape) => Subscript::Mask { shape, flags: tensor.to_vec()?.into() },
                 (_, shape) => Subscript::Array { shape, indices: tensor.positions()?.into() },
             },
         })
     }
+}
+
+pub(crate) fn subscripts(items: Vec<Index>) -> Result<Vec<Subscript>> {
+    items.into_iter().map(Index::subscript).collect()
 }
 
 impl Tensor {
@@ -80,10 +87,17 @@ impl Tensor {
 impl AnyTensor {
     pub(crate) fn index(self, items: Vec<Index>) -> Result<Self> {
         named("index", || {
-            let subscripts = items.into_iter().map(Index::subscript).collect::<Result<Vec<_>>>()?;
+            let subscripts = subscripts(items)?;
             plan_and_run(&[self], |operands| {
                 ops::index(&Context::default(), &operands[0], &subscripts)
             })
+        })
+    }
+
+    pub(crate) fn narrow(self, dim: i64, start: usize, len: usize) -> Result<Self> {
+        let start = i64::try_from(start).unwrap_or(i64::MAX);
+        plan_and_run(&[self], |operands| {
+            ops::narrow(&Context::default(), &operands[0], dim, start, len)
         })
     }
 
@@ -119,6 +133,8 @@ conversions! {
     [I: Integer] Vec<I>, |list| Self::List(dtype::signed(&list));
     [] Tensor, |tensor| Self::Tensor(tensor);
     [] &Tensor, |tensor| Self::Tensor(tensor.clone());
+    [] SparseTensor, |mask| Self::Sparse(mask);
+    [] &SparseTensor, |mask| Self::Sparse(mask.clone());
 }
 
 /// An index expression: anything that converts to an [`Index`], a tuple of up to six such items,

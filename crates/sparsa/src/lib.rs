@@ -55,6 +55,8 @@ mod display;
 mod dtype;
 mod engine;
 mod index;
+#[cfg(any(feature = "faer", feature = "nalgebra-sparse", feature = "sprs"))]
+mod interop;
 pub mod linalg;
 mod norm;
 mod operand;
@@ -75,7 +77,7 @@ pub use dtype::{Element, Integer};
 pub use engine::no_grad;
 pub use index::{Index, Indices};
 pub use ndarray;
-pub use operand::{AnyTensor, DenseOperand, Mask, Operand, TensorOperand};
+pub use operand::{AnyTensor, DenseOperand, Mask, Operand, SparseOperand, TensorOperand};
 pub use primitive::CustomOp;
 pub use random::Rng;
 pub use sparsa_core::element::{Complex32, Complex64, bf16, f16};

@@ -25,14 +25,17 @@
 
 use std::fmt;
 
+use sparsa_core::error::named;
 #[doc(inline)]
 pub use sparsa_core::linalg::{Method, SolverError, Stopping};
-use sparsa_core::ops::Planned;
+use sparsa_core::ops::{Planned, Reduction};
+use sparsa_core::plan::Extreme;
 use sparsa_core::program::Residuals;
 use sparsa_core::{Context, Operand, ops};
 
+use crate::dims::Axes;
 use crate::planned::{run, run_with};
-use crate::{Complex64, Result, SparseTensor, Tensor, TensorOperand};
+use crate::{Complex64, Error, Result, SparseTensor, Tensor, TensorOperand};
 
 /// The part of a matrix that [`solve_triangular`] reads. The rest gets a zero gradient.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -139,4 +142,34 @@ pub fn slogdet(a: &SparseTensor) -> Result<(Tensor, Tensor)> {
         return Ok((sign, log));
     }
     Ok((sign.mul(log.imag()?.mul(Complex64::I)?.exp()?)?, log.real()?))
+}
+
+/// The norms that [`matrix_norm`] knows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MatrixNorm {
+    /// The root of the sum of all squared magnitudes.
+    Frobenius,
+    /// The greatest sum of magnitudes of a column.
+    One,
+    /// The greatest sum of magnitudes of a row.
+    Infinity,
+}
+
+/// The norm of each matrix in the last two dimensions.
+pub fn matrix_norm(a: &SparseTensor, norm: MatrixNorm) -> Result<Tensor> {
+    named("matrix_norm", || {
+        let summed = match (norm, a.shape()) {
+            (_, [] | [_]) => {
+                return Err(Error::shape("the tensor", a.shape(), "two dimensions are needed"));
+            }
+            (MatrixNorm::Frobenius, _) | (_, [.., 0] | [.., 0, _]) => {
+                return a.norm(2.0, [-2, -1])?.to_dense();
+            }
+            (MatrixNorm::One, _) => -2,
+            (MatrixNorm::Infinity, _) => -1,
+        };
+        let greatest = Reduction::Extreme { extreme: Extreme::Max, stored: false };
+        a.norm(1.0, summed)?.reduce(greatest, &Axes::list(&[-1]))?.to_dense()
+    })
 }

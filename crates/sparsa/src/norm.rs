@@ -9,7 +9,7 @@ use crate::dims::Axes;
 use crate::{AnyTensor, Error, Result, Tensor, dtype};
 
 /// `x` to the power `p`, but 0 with no slope where `x` is 0.
-fn power_off_zero(x: &Tensor, p: f64) -> Result<Tensor> {
+pub(crate) fn power_off_zero(x: &Tensor, p: f64) -> Result<Tensor> {
     let zero = x.eq(0)?;
     let safe = zero.if_else(1, x)?;
     zero.if_else(0, if p == 0.5 { safe.sqrt()? } else { safe.pow(p)? })
@@ -20,7 +20,7 @@ impl AnyTensor {
         Ok(self.replaced(f(self.values())?))
     }
 
-    fn reduce(&self, reduction: Reduction, axes: &Axes) -> Result<Self> {
+    pub(crate) fn reduce(&self, reduction: Reduction, axes: &Axes) -> Result<Self> {
         match self {
             Self::Dense(dense) => dense.reduce(reduction, axes).map(Self::Dense),
             Self::Sparse(sparse) => sparse.reduce(reduction, axes),

@@ -105,6 +105,12 @@ pub trait Operand: sealed::Operand {}
 )]
 pub trait DenseOperand: Operand {}
 
+/// A sparse tensor or a number, by value or by reference.
+#[diagnostic::on_unimplemented(
+    note = "with a dense tensor the result is dense; use `to_dense` first"
+)]
+pub trait SparseOperand: Operand {}
+
 /// A dense or sparse tensor, by value or by reference.
 #[diagnostic::on_unimplemented(
     note = "adding a number would fill a sparse tensor; use `map_values` to change the stored \
@@ -135,6 +141,9 @@ pub(crate) mod sealed {
     pub trait Outcome: Sized {
         #[doc(hidden)]
         fn from_any(tensor: AnyTensor) -> Result<Self>;
+
+        #[doc(hidden)]
+        fn into_any(self) -> AnyTensor;
     }
 
     pub trait Mask {
@@ -167,6 +176,7 @@ pub(crate) fn any_tensors(operands: &[impl Operand]) -> Result<Vec<AnyTensor>> {
 
 impl<T: Operand> Operand for &T {}
 impl<T: DenseOperand> DenseOperand for &T {}
+impl<T: SparseOperand> SparseOperand for &T {}
 impl<T: TensorOperand> TensorOperand for &T {
     type Owned = T::Owned;
 }
@@ -180,6 +190,7 @@ macro_rules! numbers {
     ($($type:ty),+) => {$(
         impl Operand for $type {}
         impl DenseOperand for $type {}
+        impl SparseOperand for $type {}
         impl sealed::Operand for $type {
             fn value(&self) -> Result<Value> {
                 Ok(Value { tensor: Tensor::from_slice(&[*self], &[])?.into(), number: true })
@@ -205,6 +216,10 @@ macro_rules! tensors {
             fn from_any(tensor: AnyTensor) -> Result<Self> {
                 $from_any(tensor)
             }
+
+            fn into_any(self) -> AnyTensor {
+                self.into()
+            }
         }
     )+};
 }
@@ -216,6 +231,7 @@ tensors! {
 }
 
 impl DenseOperand for Tensor {}
+impl SparseOperand for SparseTensor {}
 
 impl Mask for SparseTensor {}
 impl sealed::Mask for SparseTensor {

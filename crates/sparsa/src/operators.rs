@@ -7,7 +7,7 @@ use crate::tensor::binary;
 use crate::{DenseOperand, Operand, Result, SparseTensor, Tensor, TensorOperand};
 
 #[track_caller]
-fn or_panic<T>(result: Result<T>) -> T {
+pub(crate) fn or_panic<T>(result: Result<T>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("{error}"),

@@ -54,6 +54,11 @@ impl Rng {
         })
     }
 
+    /// The seed of another source.
+    pub(crate) fn seed(&mut self) -> u64 {
+        self.0.random()
+    }
+
     /// A number from 0 up to, but without, 1.
     pub(crate) fn fraction(&mut self) -> f64 {
         self.0.random()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -18,6 +19,15 @@ from .._backends.base import (
     is_compiling,
 )
 from .._backends.select import backend_named, backend_of
+from .._errors import OutOfRangeError
+from .checks import is_scalar, python_number
+
+_LIMITS: dict[str, tuple[float, float]] = {
+    **{name: (np.iinfo(name).min, np.iinfo(name).max) for name in DTYPES if "int" in name},
+    "float16": (-65504.0, 65504.0),
+    "bfloat16": (-(2 - 2**-7) * 2**127, (2 - 2**-7) * 2**127),
+    "float32": (-(2 - 2**-23) * 2**127, (2 - 2**-23) * 2**127),
+}
 
 
 def is_foreign_sparse(value: Any) -> bool:
@@ -103,6 +113,35 @@ def _constant(backend: Backend, array: Any, like: Array) -> Array:
         target = "complex128" if target == "float64" else "complex64"
     # The backward pass may read it, and no framework notices a change made through NumPy.
     return backend.copy(constant) if own == target else backend.cast(constant, target)
+
+
+def _kind(dtype: str) -> int:
+    """Types of a later kind can stand for those of an earlier one."""
+    return (dtype != "bool") + (dtype in INEXACT) + (dtype in COMPLEX)
+
+
+def assigned(operation: str, values: Any, like: Array) -> Array:
+    """A number or an array that is put among the elements of `like`: in their type, if its kind
+    is no wider."""
+    xp, own = backend_of(like), backend_of(like).dtype(like)
+    if not is_scalar(values):
+        array = as_array(operation, "values", values)
+        backend = backend_of(array)
+        fits = backend is xp and _kind(xp.dtype(array)) <= _kind(own)
+        is_constant = backend.name == "numpy" and backend is not xp and own not in INEXACT
+        if is_constant and not is_compiling() and _kind(backend.dtype(array)) <= _kind(own):
+            return backend.cast(array, own)
+        return xp.cast(array, own) if fits else array
+    number = python_number(operation, "a number", values)
+    kind = [isinstance(number, each) for each in (bool, int, float, complex)].index(True)
+    if kind > _kind(own):
+        is_double = (own if own in INEXACT else xp.default_float()) == "float64"
+        wider = [xp.widest_int(), xp.default_float(), "complex128" if is_double else "complex64"]
+        like = xp.cast(xp.full((), 0, like), wider[kind - 1])
+    low, high = _LIMITS.get(xp.dtype(like), (-math.inf, math.inf))
+    if kind in (1, 2) and math.isfinite(number) and not low <= number <= high:
+        raise OutOfRangeError(f"{operation}: {number} is out of range for {like.dtype}")
+    return xp.full((), number, like)
 
 
 def as_values(operation: str, values: Any, dtype: Any, device: Any, requires_grad: bool) -> Array:

@@ -45,3 +45,13 @@ def checked_function(operation: str, f: Callable[..., Any]) -> Callable[..., Any
     if not callable(f):
         raise TypeError(f"{operation}: f is a {type(f).__name__}, but a function is needed")
     return f
+
+
+def broadcast(operation: str, left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape to which two broadcast, in a way that a compiler can follow."""
+    longer, shorter = (left, right) if len(left) >= len(right) else (right, left)
+    lead = len(longer) - len(shorter)
+    pairs = list(zip(longer[lead:], shorter, strict=True))
+    if any(size != other and size != 1 and other != 1 for size, other in pairs):
+        raise ValueError(f"{operation}: shapes {left} and {right} do not broadcast")
+    return (*longer[:lead], *[other if size == 1 else size for size, other in pairs])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,13 @@ from numpy.typing import NDArray
 from .._backends.select import backend_of
 from .._errors import OutOfRangeError
 from .arrays import as_array
+
+
+class SparseMask(NamedTuple):
+    """A sparse boolean index: its shape, and the coordinates at which it is true."""
+
+    shape: tuple[int, ...]
+    indices: NDArray[Any]
 
 
 def _read(operation: str, argument: str, value: Any) -> NDArray[Any]:
@@ -37,6 +44,8 @@ def index_array(operation: str, argument: str, value: Any) -> NDArray[Any]:
 
 def subscript(item: Any) -> Any:
     """An item between brackets as one of Python's constants, or else as an array."""
+    if isinstance(item, SparseMask):
+        return item
     if isinstance(item, slice):
         return slice(*[_bound(name, getattr(item, name)) for name in ("start", "stop", "step")])
     is_integer = isinstance(item, int) and not isinstance(item, bool)

@@ -106,6 +106,13 @@ class Arrays(ABC):
             "clamp": module.clip,
             "relu": lambda x: module.where(x <= 0, module.zeros_like(x), x),
             "leaky_relu": lambda x, slope: module.where(x > 0, x, x * slope),
+            "frac": lambda x: x - module.trunc(x),
+            "sgn": lambda x: module.sign(x) if self.dtype(x) not in COMPLEX else _phase(module, x),
+            "trunc_divide": lambda x, y: (
+                module.trunc(x / y)
+                if dtype_name(module.result_type(x, y)) in INEXACT
+                else (x - module.fmod(x, y)) // y
+            ),
         }
         inverse = name in ("asin", "asinh", "atan", "atanh")
         return special.get(name) or getattr(module, f"arc{name[1:]}" if inverse else name)
@@ -188,6 +195,10 @@ class Backend(Arrays):
     def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
         """The derivatives of the outputs of `f` along `tangents`."""
         raise TypeError(f"jvp: {self.name} has no derivatives; use `to_backend` first")
+
+
+def _phase(module: Any, z: Array) -> Array:
+    return module.where(z == 0, 0, z / abs(module.where(z == 0, 1, z)))
 
 
 def seed_bytes(operation: str, seed: Any) -> list[int]:

@@ -38,6 +38,10 @@ class NumpyBackend(Backend):
     def function(self, name: str) -> Callable[..., Array]:
         if name == "erf":
             return lambda x: np.vectorize(math.erf, otypes=[np.result_type(x, np.float16)])(x)
+        if name == "erfinv":
+            return lambda x: _core.erfinv(x.astype(np.float64)).astype(
+                np.result_type(x, np.float16)
+            )
         return super().function(name)
 
     def shortcut(

@@ -30,6 +30,7 @@ VIEWS = (
     "permute",
     "transpose",
     "reshape",
+    "flatten",
     "squeeze",
     "unsqueeze",
     "to_sparse",
@@ -148,6 +149,11 @@ def _by_sign(xp: Arrays, numbers: list[float], arrays: Leaves, shape: Shape) -> 
     return xp.module.where(arrays[0] > 0, *[xp.full((), number, arrays[0]) for number in numbers])
 
 
+def _gate(xp: Arrays, truth: bool, arrays: Leaves, shape: Shape) -> Array:
+    flags, values = arrays
+    return xp.module.where(flags != 0 if truth else flags == 0, values, xp.full((), 0, values))
+
+
 def _operator(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda xp, settings, arrays, shape: function(*arrays)
 
@@ -173,7 +179,7 @@ def _per_segment(
     xp: Arrays, plan: _core.Segments, entries: Array, reduce: str = "sum"
 ) -> tuple[Array, Array]:
     """The sum or maximum of each segment, and that of its segment for each entry."""
-    segment = _destinations(xp, plan.sums(), entries)
+    segment = _resident(xp, plan, "segments", entries, plan.of_entries)
     shape = (*entries.shape[:-2], plan.count, entries.shape[-1])
     start = xp.full(shape, 0 if reduce == "sum" else -math.inf, entries)
     totals = xp.scatter(start, segment, entries, reduce)
@@ -357,6 +363,7 @@ _FORMS: dict[str, Callable[..., Array]] = {
     "split": _split,
     "constant": _constant,
     "by_sign": _by_sign,
+    "gate": _gate,
     "exp": lambda xp, settings, arrays, shape: xp.module.exp(arrays[0]),
     "div": _operator(operator.truediv),
     **{name: _operator(getattr(operator, name)) for name in ("add", "sub", "mul", "neg")},

@@ -22,7 +22,9 @@ def converted(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """The arguments, with those that index as the core takes them."""
     if name == "index":
         return tuple([subscript(item) for item in args])
-    return (args[0], subscript(args[1])) if name == "index_select" else args
+    if name in ("index_select", "index_put"):
+        return (args[0], *[subscript(item) for item in args[1:]])
+    return args
 
 
 def plan(

@@ -1,4 +1,4 @@
-"""The methods of `SparseTensor` that need another library. Each imports it when first used."""
+"""What `SparseTensor` needs of this layer. An optional library is imported when first used."""
 
 from __future__ import annotations
 
@@ -6,6 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .._tensor.tensor import SparseTensor
+from .convert import to_sparse as to_sparse
+from .numpy_functions import function, ufunc
+
+numpy_ufunc, numpy_function = ufunc, function
 
 
 def to_scipy(tensor: SparseTensor) -> Any:

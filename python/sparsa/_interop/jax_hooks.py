@@ -12,7 +12,8 @@ from . import structure
 
 
 def _flatten_with_keys(tensor: SparseTensor) -> tuple[list[Any], Any]:
-    return [(jax.tree_util.GetAttrKey("_values"), tensor._values)], structure.flatten(tensor)[1]
+    # Checkpoints name a leaf by its key, so this never changes.
+    return [(jax.tree_util.GetAttrKey("_values"), tensor._array)], structure.flatten(tensor)[1]
 
 
 def register() -> None:

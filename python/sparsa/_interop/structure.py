@@ -20,7 +20,7 @@ NAME = "sparsa.SparseTensor"
 
 
 def flatten(tensor: SparseTensor) -> tuple[list[Any], Context]:
-    return [tensor._values], (tensor._pattern, tensor._batch, tensor._dense)
+    return [tensor._array], (tensor._pattern, tensor._batch, tensor._dense)
 
 
 class _MemberBatch(tuple[int, ...]):

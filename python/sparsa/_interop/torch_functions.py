@@ -11,11 +11,11 @@ import torch
 from .._backends.torch import private
 from .._tensor import functions, linalg
 from .._tensor.attention import attention
-from .._tensor.elementwise import Elementwise
-from .._tensor.reductions import Reductions
-from .._tensor.shaping import Shaping
-from .._tensor.stored import array_of
+from .._tensor.habits import advice
+from .._tensor.shaping import subscripts
 from .._tensor.tensor import SparseTensor
+from . import torch_autograd
+from .operators import ALIASES, BINARY
 
 
 def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -36,22 +36,26 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         if value is not None and key != "_stacklevel"
     }
     if kwargs.pop("inplace", False) or "out" in kwargs:
-        raise TypeError(f"torch.{name}: a SparseTensor cannot be changed in place")
+        raise TypeError(f"torch.{name}: {advice.in_place(f'A = torch.{name}(A, ...)')}")
     if not args and "input" in kwargs:
         args = (kwargs.pop("input"),)
     if name in _FUNCTIONS:
         return _FUNCTIONS[name](*args, **kwargs)
-    if name in _METHODS and args and isinstance(args[0], SparseTensor):
-        return getattr(args[0], name)(*args[1:], **kwargs)
-    if name in _ACTIVATIONS and args and isinstance(args[0], SparseTensor):
-        return args[0].map_values(lambda values: func(values, *args[1:], **kwargs))
-    advice = (
+    if args and isinstance(args[0], SparseTensor):
+        if name in _METHODS:
+            return getattr(args[0], name)(*args[1:], **kwargs)
+        if name in _ACTIVATIONS:
+            return args[0].map_values(lambda values: func(values, *args[1:], **kwargs))
+        if name.endswith("_") and not name.endswith("__"):
+            raise TypeError(f"torch.{name}: {advice.for_attribute(SparseTensor, name)}")
+    tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, (SparseTensor, torch.Tensor))]
+    line = (
         "use `map_values` to apply it to the stored values, or `to_dense` if the dense array is "
         "what you want"
-        if _is_pointwise(name)
+        if _is_pointwise(name) and len(tensors) == 1
         else "give it `to_dense()`, or `to_torch_sparse()` if it takes PyTorch's sparse tensors"
     )
-    raise TypeError(f"torch.{name} does not take a SparseTensor here; {advice}")
+    raise TypeError(f"torch.{name} does not take a SparseTensor here; {line}")
 
 
 def _name_of(func: Callable[..., Any]) -> str:
@@ -72,14 +76,17 @@ def _is_pointwise(name: str) -> bool:
     )
 
 
-def _arithmetic(name: str) -> Callable[..., Any]:
+def _sum(name: str) -> Callable[..., Any]:
     def apply(input: Any, other: Any, *, alpha: float = 1) -> Any:
-        other = other if alpha == 1 else other * alpha
-        if isinstance(input, SparseTensor):
-            return getattr(input, f"__{name}__")(other)
-        return getattr(other, f"__r{name}__")(input)
+        return BINARY[name](input, other if alpha == 1 else other * alpha)
 
     return apply
+
+
+def _div(input: Any, other: Any, *, rounding_mode: str | None = None) -> Any:
+    if isinstance(input, SparseTensor):
+        return input.div(other, rounding_mode=rounding_mode)
+    return BINARY["div"](input, other)
 
 
 def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -103,6 +110,10 @@ def _augmented(name: str) -> Callable[..., Any]:
 def _addmm(input: Any, mat1: Any, mat2: Any, *, beta: float = 1, alpha: float = 1) -> Any:
     product = functions.matmul(mat1, mat2) * alpha
     return product if beta == 0 else product + input * beta
+
+
+def _addmv(input: Any, mat: Any, vec: Any, *, beta: float = 1, alpha: float = 1) -> Any:
+    return _addmm(input, mat, vec, beta=beta, alpha=alpha)
 
 
 def _sampled_addmm(input: Any, mat1: Any, mat2: Any, *, beta: float = 1, alpha: float = 1) -> Any:
@@ -151,108 +162,153 @@ def _vector_norm(x: SparseTensor, ord: Any = 2, dim: Any = None, keepdim: bool =
 
 def _linalg_norm(x: SparseTensor, ord: Any = None, dim: Any = None, keepdim: bool = False) -> Any:
     count = x.ndim if dim is None else 1 if isinstance(dim, int) else len(dim)
+    if ord not in (None, "fro") and count == 2:
+        return linalg.matrix_norm(x, ord, (0, 1) if dim is None else dim, keepdim)
     if ord not in (None, "fro") and count != 1:
-        raise TypeError("torch.linalg.norm: of the matrix norms, a SparseTensor has only 'fro'")
+        raise ValueError(f"torch.linalg.norm: ord {ord!r} needs one or two dimensions, not {count}")
     return x.norm(2 if ord is None else ord, dim, keepdim)
 
 
 def _extreme(name: str) -> Callable[..., Any]:
     def apply(input: Any, *args: Any, **kwargs: Any) -> Any:
-        if args or kwargs:
-            raise TypeError(f"torch.{name} takes a SparseTensor alone; use `a{name}` with `dim`")
-        return getattr(input, f"a{name}")()
+        other = kwargs.get("other", args[0] if args else None)
+        if isinstance(other, (SparseTensor, torch.Tensor)):
+            return BINARY[f"{name}imum"](input, other)
+        return getattr(input, name)(*args, **kwargs)
 
     return apply
 
 
-def _listed(items: Any) -> list[Any]:
-    return [items] if isinstance(items, (torch.Tensor, SparseTensor)) else list(items)
+def _where(condition: Any, input: Any = None, other: Any = None) -> Any:
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    return functions.where(condition, input, other)
 
 
-def _arrays(items: Any) -> list[Any] | None:
-    return None if items is None else [array_of(item) for item in _listed(items)]
+def _masked_fill(input: Any, mask: Any, value: Any) -> Any:
+    if isinstance(input, SparseTensor):
+        return input.masked_fill(mask, value)
+    return functions.where(mask, value, input)
 
 
-def _seed(output: Any, grad: Any) -> Any:
-    """The cotangent of an output's array."""
-    if isinstance(output, SparseTensor) and grad is not None:
-        return functions.sparse_mask(grad, output).values()
-    return grad.to_dense() if isinstance(grad, SparseTensor) else grad
+def _stacking(ndim: int, dim: int) -> Callable[..., Any]:
+    """`hstack` and its kin, which first give each tensor `ndim` dimensions."""
+
+    def widened(x: Any) -> Any:
+        shape = (1, *x.shape) if x.ndim == 1 and ndim > 1 else tuple(x.shape)
+        return x.reshape(*shape, *[1] * (ndim - len(shape))) if x.ndim < ndim else x
+
+    def apply(tensors: Any) -> Any:
+        parts = [widened(SparseTensor._own(x)) for x in tensors]
+        return functions.cat(parts, min(dim, parts[0].ndim - 1))
+
+    return apply
 
 
-def _seeds(outputs: Any, grads: Any) -> list[Any] | None:
-    if grads is None:
-        return None
-    return [_seed(*pair) for pair in zip(_listed(outputs), _listed(grads), strict=True)]
+def _like(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function such as `zeros_like`, which makes other values on the pattern."""
+
+    def apply(input: SparseTensor, *, layout: Any = None, **options: Any) -> Any:
+        result = input._like(function(input.to_backend("torch")._array, **options))
+        if layout is None:
+            return result
+        return result.to_dense() if layout == torch.strided else result.to_sparse(layout=layout)
+
+    return apply
 
 
-def _backward(tensors: Any, inputs: Any = None, **options: Any) -> None:
-    """`Tensor.backward` and `torch.autograd.backward`, which name their cotangents differently."""
-    inputs = None if inputs is None else _listed(inputs)
-    # PyTorch splits a lone sparse input into its rows, which belong to no graph.
-    if any(isinstance(input, SparseTensor) and not input._values.is_leaf for input in inputs or ()):
-        raise TypeError(
-            "backward: sparse inputs must be leaves in a list, as in `inputs=[A]`; for any other, "
-            "give its `values()`"
-        )
-    seeds = _seeds(tensors, options.pop("gradient", options.pop("grad_tensors", None)))
-    call: Callable[..., None] = torch.autograd.backward
-    call(_arrays(tensors), seeds, inputs=_arrays(inputs), **options)
-
-
-def _grad(outputs: Any, inputs: Any, grad_outputs: Any = None, **options: Any) -> Any:
-    """`torch.autograd.grad`, with sparse tensors among the outputs and the inputs."""
-    call: Callable[..., Any] = torch.autograd.grad
-    grads = call(_arrays(outputs), _arrays(inputs), _seeds(outputs, grad_outputs), **options)
-    return tuple(
-        input._like(grad) if isinstance(input, SparseTensor) and grad is not None else grad
-        for input, grad in zip(inputs, grads, strict=True)
-    )
+def _triangular_solve(
+    b: Any, A: Any, upper: bool = True, transpose: bool = False, unitriangular: bool = False
+) -> Any:
+    matrix = A.mT if transpose else A
+    x = linalg.solve_triangular(matrix, b, upper != transpose, unitriangular=unitriangular)
+    return torch.return_types.triangular_solve((x, A))
 
 
 _AUGMENTED = ("iadd", "isub", "imul", "itruediv")
-_OPERATORS = ("matmul", "add", "sub", "mul", "truediv", *_AUGMENTED)
+_COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
+_OPERATORS = (
+    "matmul",
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "and_",
+    "or_",
+    "xor",
+    *_COMPARISONS,
+    *_AUGMENTED,
+)
 _KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 _ALIASES = {
+    **ALIASES,
+    **{f"__{name}__": name for name in _COMPARISONS},
+    **{
+        spelling: f"bitwise_{name}"
+        for name in ("and", "or", "xor")
+        for spelling in (f"__{name}__", f"__r{name}__", name if name == "xor" else f"{name}_")
+    },
     **dict.fromkeys(["__matmul__", "linalg_matmul"], "matmul"),
-    **dict.fromkeys(["mv", "bmm", "_sparse_mm", "spmm", "dsmm", "smm", "hspmm"], "mm"),
-    **dict.fromkeys(["multiply", "__mul__", "__rmul__"], "mul"),
-    **dict.fromkeys(["divide", "true_divide", "truediv", "__truediv__", "__div__"], "div"),
+    **dict.fromkeys(["bmm", "_sparse_mm", "spmm", "dsmm", "smm", "hspmm"], "mm"),
+    **dict.fromkeys(["__mul__", "__rmul__"], "mul"),
+    **dict.fromkeys(["truediv", "__truediv__", "__div__"], "div"),
     **dict.fromkeys(["concat", "concatenate"], "cat"),
-    **dict.fromkeys(["swapaxes", "swapdims"], "transpose"),
     **dict.fromkeys(["__add__", "__radd__"], "add"),
-    **dict.fromkeys(["subtract", "__sub__"], "sub"),
     **dict.fromkeys(["__rdiv__", "__rtruediv__"], "rdiv"),
-    **{f"arc{name}": f"a{name}" for name in ("sin", "sinh", "tan", "tanh", "cos", "cosh")},
+    **dict.fromkeys(["_sparse_addmm", "sspaddmm", "saddmm"], "addmm"),
+    **dict.fromkeys(["split_with_sizes", "split_copy"], "split"),
+    **{f"arc{name}": f"a{name}" for name in ("cos", "cosh")},
+    **{f"special_{name}": name for name in ("erf", "erfinv", "expm1", "log1p", "round")},
     "_spsolve": "linalg_solve",
-    "absolute": "abs",
-    "negative": "neg",
-    "clip": "clamp",
-    "fix": "trunc",
-    "conj_physical": "conj",
+    "_sparse_broadcast_to": "broadcast_to",
+    "native_norm": "norm",
+    "row_stack": "vstack",
+    "__sub__": "sub",
     "__rsub__": "rsub",
     "__iadd__": "add_",
     "__isub__": "sub_",
-    "_sparse_addmm": "addmm",
     "_sparse_softmax": "softmax",
     "_sparse_log_softmax": "log_softmax",
 }
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **BINARY,
     "matmul": functions.matmul,
+    "mv": lambda input, vec: functions.matmul(input, vec),
+    "dot": lambda input, tensor: functions.matmul(input, tensor),
+    "addmv": _addmv,
     "mm": lambda input, mat2, reduce="sum": functions.matmul(input, mat2, reduce),
     "__rmatmul__": _reflected(functions.matmul),
     "addmm": _addmm,
     "sparse_sampled_addmm": _sampled_addmm,
     "linear": _linear,
     "scaled_dot_product_attention": _attention,
-    "add": _arithmetic("add"),
-    "sub": _arithmetic("sub"),
-    "mul": _arithmetic("mul"),
-    "div": _arithmetic("truediv"),
-    "rsub": _reflected(_arithmetic("sub")),
-    "rdiv": _reflected(_arithmetic("truediv")),
+    "add": _sum("add"),
+    "sub": _sum("sub"),
+    "div": _div,
+    "pow": lambda input, exponent: BINARY["pow"](input, exponent),
+    "rsub": _reflected(_sum("sub")),
+    "rdiv": _reflected(_div),
+    "equal": functions.equal,
+    "allclose": functions.allclose,
+    "is_same_size": lambda input, other: tuple(input.shape) == tuple(other.shape),
+    "where": _where,
+    "masked_fill": _masked_fill,
+    "__getitem__": lambda input, key: SparseTensor._apply("index", [input], *subscripts(key)),
+    "hstack": _stacking(1, 1),
+    "vstack": _stacking(2, 0),
+    "dstack": _stacking(3, 2),
+    "broadcast_to": lambda input, size: input.broadcast_to(size),
+    "split": lambda tensor, split_size_or_sections, dim=0: tensor.split(
+        split_size_or_sections, dim
+    ),
+    "diagonal_scatter": lambda input, src, *args, **kwargs: input.diagonal_scatter(
+        src, *args, **kwargs
+    ),
+    "resolve_conj": lambda input: input.map_values(torch.resolve_conj),
+    "linalg_matrix_norm": linalg.matrix_norm,
+    "triangular_solve": _triangular_solve,
     **{name: _augmented(name) for name in _AUGMENTED},
     "add_": _in_place("add_"),
     "sub_": _in_place("sub_"),
@@ -272,22 +328,17 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "reshape": lambda input, shape: input.reshape(shape),
     "real": lambda input: input.real,
     "imag": lambda input: input.imag,
-    "zeros_like": lambda input, **options: input._like(torch.zeros_like(input._values, **options)),
+    **{name: _like(getattr(torch, name)) for name in ("zeros_like", "empty_like", "randn_like")},
     "linalg_solve": linalg.solve,
     "linalg_solve_triangular": linalg.solve_triangular,
     "logdet": linalg.logdet,
     "slogdet": linalg.slogdet,
     "linalg_slogdet": linalg.slogdet,
-    "grad": _grad,
-    "backward": _backward,
+    "grad": torch_autograd.grad,
+    "backward": torch_autograd.backward,
 }
 
-_METHODS = frozenset(
-    name
-    for group in (Elementwise, Reductions, Shaping)
-    for name in [*vars(group), "clone", "detach", "numel"]
-    if not name.startswith("_")
-)
+_METHODS = frozenset(name for name in dir(SparseTensor) if not name.startswith("_"))
 
 # PyTorch's own functions that keep zero whatever their settings.
 _ACTIVATIONS = frozenset(["dropout", "elu", "selu", "celu", "gelu", "silu", "mish", "relu6"])

@@ -16,7 +16,7 @@ from .._tensor import rows
 from .._tensor.build import Assembly
 from .._tensor.functions import stack
 from .._tensor.tensor import SparseTensor
-from . import structure
+from . import structure, torch_masked
 
 
 def _stacked(samples: Sequence[Any], *, collate_fn_map: Any = None) -> SparseTensor:
@@ -53,7 +53,7 @@ def _plain(context: Any) -> structure.Context:
 
 
 def _flatten_with_keys(tensor: SparseTensor) -> tuple[list[Any], Any]:
-    return [(private.GetAttrKey("_values"), tensor._values)], _flatten(tensor)[1]
+    return [(private.GetAttrKey("_array"), tensor._array)], _flatten(tensor)[1]
 
 
 def register() -> None:
@@ -73,4 +73,5 @@ def register() -> None:
     # Their state is plain data that they validate, so `torch.load` can admit them. A layout is
     # pickled as a call of `str`.
     torch.serialization.add_safe_globals([Assembly, Pattern, SparseTensor, str])
+    torch_masked.register()
     wrapt.register_post_import_hook(lambda module: private.mend_compiler(), private.COMPILER)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._arguments.arrays import as_array
 from .._arguments.checks import real_number
 from .._backends.base import Array
 from .._backends.select import backend_of
@@ -20,10 +19,11 @@ def _is_boolean(tensor: Any) -> bool:
 def _attend(
     name: str, dense: list[Any], mask: Any, setting: Any, bias: Any, dropout_p: float, seed: Any
 ) -> Array:
+    mask = Stored._own(mask)
     structure = mask_structure(name, mask)
     terms = [mask] if isinstance(mask, Stored) and _is_boolean(mask) else []
     if bias is not None:
-        terms.append(bias if isinstance(bias, Stored) else as_array(name, "bias", bias))
+        terms.append(Stored._operand(name, "bias", bias))
     operands, dropout_p = [*dense, *terms], real_number(name, "dropout_p", dropout_p)
     if dropout_p > 0:
         arrays = [array_of(operand) for operand in operands]

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .. import _core
 from .._arguments.arrays import as_array, as_values
-from .._arguments.checks import is_scalar
 from .._arguments.indices import index_array, layout_name
 from .._backends.base import Array, is_compiling, uncompiled
 from .._backends.select import backend_of
 from .._engine import eager
 from .._engine.pattern import Pattern, wrapped
-from .._errors import blaming
 from .._pickling import packed, pickled, unpacked, unpickled
 from .tensor import SparseTensor
 
@@ -24,7 +24,7 @@ def assembled(assembly: _core.Assembly, values: Array, batch_dims: int = 0) -> S
     return tensor
 
 
-def _finished(tensor: SparseTensor, requires_grad: bool) -> SparseTensor:
+def finished(tensor: SparseTensor, requires_grad: bool) -> SparseTensor:
     """A leaf if one is asked for. Values that already have a history keep it."""
     if not requires_grad:
         return tensor
@@ -34,6 +34,21 @@ def _finished(tensor: SparseTensor, requires_grad: bool) -> SparseTensor:
     # Detaching would drop a tangent of forward mode.
     has_tangent = tensor._backend.has_derivative(tensor.values())
     return (tensor.clone() if has_tangent else tensor.detach()).requires_grad_()
+
+
+def _either(operation: str, shape: Any, size: Any) -> Any:
+    if shape is not None and size is not None:
+        raise TypeError(f"{operation}: shape and size are one argument, but both are given")
+    return size if shape is None else shape
+
+
+def _ones_for(indices: Any) -> Any:
+    """A value for each entry. Python's numbers leave the framework to the other arguments."""
+    array = as_array("coo_tensor", "indices", indices)
+    xp, shape = backend_of(array), tuple(array.shape[-1:])
+    if xp.name == "numpy":
+        return np.ones(shape) if isinstance(indices, np.ndarray) else np.ones(shape).tolist()
+    return xp.cast(xp.full(shape, 1, array), xp.default_float())
 
 
 def _at_once(
@@ -48,7 +63,7 @@ def _at_once(
     if found is None:
         return None
     tensor = SparseTensor._wrapped((eager.result_of(found[0]), found[1], None))
-    return _finished(tensor, requires_grad)
+    return finished(tensor, requires_grad)
 
 
 def _coordinates(
@@ -122,23 +137,33 @@ class Assembly:
 @uncompiled
 def coo_tensor(
     indices: Any,
-    values: Any,
+    values: Any = None,
     shape: Sequence[int] | None = None,
     *,
     dtype: Any = None,
     device: Any = None,
     requires_grad: bool = False,
+    size: Sequence[int] | None = None,
+    check_invariants: bool | None = None,
+    is_coalesced: bool | None = None,
 ) -> SparseTensor:
     """A tensor from `indices` of shape `(sparse_dim, nnz)` and `values` of shape `(nnz, *dense)`.
 
     `shape` includes the dense dimensions, and by default just holds the indices. The result is
-    differentiable in `values`, and each duplicate gets the full gradient of its entry.
+    differentiable in `values`, and each duplicate gets the full gradient of its entry. Without
+    `values` they are ones, of the default floating type of the framework of `indices`.
+
+    `size` is PyTorch's name for `shape`. Indices are always checked and sorted, whatever its
+    `check_invariants` and `is_coalesced` say.
     """
+    shape = _either("coo_tensor", shape, size)
+    if values is None:
+        values = _ones_for(indices)
     made = _at_once("coo_tensor", values, (indices, shape), dtype, device, requires_grad)
     if made is not None:
         return made
     array = as_values("coo_tensor", values, dtype, device, requires_grad)
-    return _finished(
+    return finished(
         assembled(_coordinates(False, indices, shape, None, None), array), requires_grad
     )
 
@@ -162,7 +187,7 @@ def compressed_tensor(
     assembly = _core.Assembly.compressed(
         layout, indices, shape, values.shape, backend_of(values).threads()
     )
-    return _finished(assembled(assembly, values), requires_grad)
+    return finished(assembled(assembly, values), requires_grad)
 
 
 def csr_tensor(
@@ -174,10 +199,14 @@ def csr_tensor(
     dtype: Any = None,
     device: Any = None,
     requires_grad: bool = False,
+    size: Sequence[int] | None = None,
+    check_invariants: bool | None = None,
 ) -> SparseTensor:
     """A matrix from row offsets, column indices and values; otherwise as `coo_tensor`."""
     arrays = (crow_indices, col_indices, values)
-    return compressed_tensor("csr", arrays, shape, dtype, device, requires_grad)
+    return compressed_tensor(
+        "csr", arrays, _either("csr_tensor", shape, size), dtype, device, requires_grad
+    )
 
 
 def csc_tensor(
@@ -189,10 +218,14 @@ def csc_tensor(
     dtype: Any = None,
     device: Any = None,
     requires_grad: bool = False,
+    size: Sequence[int] | None = None,
+    check_invariants: bool | None = None,
 ) -> SparseTensor:
     """A matrix from column offsets, row indices and values; otherwise as `coo_tensor`."""
     arrays = (ccol_indices, row_indices, values)
-    return compressed_tensor("csc", arrays, shape, dtype, device, requires_grad)
+    return compressed_tensor(
+        "csc", arrays, _either("csc_tensor", shape, size), dtype, device, requires_grad
+    )
 
 
 def bsr_tensor(
@@ -204,10 +237,14 @@ def bsr_tensor(
     dtype: Any = None,
     device: Any = None,
     requires_grad: bool = False,
+    size: Sequence[int] | None = None,
+    check_invariants: bool | None = None,
 ) -> SparseTensor:
     """As `csr_tensor`, with indices of blocks and `values` of shape `(blocks, rows, cols)`."""
     arrays = (crow_indices, col_indices, values)
-    return compressed_tensor("bsr", arrays, shape, dtype, device, requires_grad)
+    return compressed_tensor(
+        "bsr", arrays, _either("bsr_tensor", shape, size), dtype, device, requires_grad
+    )
 
 
 def bsc_tensor(
@@ -219,62 +256,11 @@ def bsc_tensor(
     dtype: Any = None,
     device: Any = None,
     requires_grad: bool = False,
+    size: Sequence[int] | None = None,
+    check_invariants: bool | None = None,
 ) -> SparseTensor:
     """As `csc_tensor`, with indices of blocks and `values` of shape `(blocks, rows, cols)`."""
     arrays = (ccol_indices, row_indices, values)
-    return compressed_tensor("bsc", arrays, shape, dtype, device, requires_grad)
-
-
-@uncompiled
-def diags(
-    diagonals: Any,
-    offsets: int | Sequence[int] = 0,
-    shape: Sequence[int] | None = None,
-    *,
-    layout: Any = None,
-    blocksize: Sequence[int] | None = None,
-    dtype: Any = None,
-    device: Any = None,
-    requires_grad: bool = False,
-) -> SparseTensor:
-    """A matrix from one diagonal and its offset, or from sequences of both, as in SciPy.
-
-    Given a `shape`, a diagonal may be one number. Without one the matrix is square.
-    """
-    places = index_array("diags", "offsets", offsets)
-    if places.ndim == 0:
-        nested = isinstance(diagonals, (list, tuple)) and len(diagonals) == 1
-        diagonals = diagonals if nested and not is_scalar(diagonals[0]) else [diagonals]
-    try:
-        count = len(diagonals)
-    except TypeError:
-        raise TypeError(f"diags: diagonals is {diagonals!r}, but a sequence is needed") from None
-    if count != places.size:
-        raise ValueError(f"diags: there are {count} diagonals for {places.size} offsets")
-    arrays = [as_values("diags", each, dtype, device, requires_grad) for each in diagonals]
-    options = (places.ravel().tolist(), shape, layout_name(layout) or "coo", blocksize)
-    return _finished(SparseTensor._apply("diags", arrays, *options), requires_grad)
-
-
-@blaming("eye")
-def eye(
-    n: int,
-    m: int | None = None,
-    *,
-    layout: Any = None,
-    blocksize: Sequence[int] | None = None,
-    dtype: Any = None,
-    device: Any = None,
-    requires_grad: bool = False,
-) -> SparseTensor:
-    """The `n` × `m` matrix, square by default, with ones on its diagonal."""
-    return diags(
-        1.0,
-        0,
-        (n, n if m is None else m),
-        layout=layout,
-        blocksize=blocksize,
-        dtype=dtype,
-        device=device,
-        requires_grad=requires_grad,
+    return compressed_tensor(
+        "bsc", arrays, _either("bsc_tensor", shape, size), dtype, device, requires_grad
     )

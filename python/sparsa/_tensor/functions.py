@@ -77,6 +77,57 @@ def block_diag(*tensors: Any) -> SparseTensor:
     return _sparse("block_diag", list(tensors[0] if listed else tensors))
 
 
+def block(blocks: Iterable[Iterable[Any]]) -> SparseTensor:
+    """A matrix from rows of blocks. `None` stores nothing, and a dense block is stored in full."""
+    rows = [_listed("block", row) for row in _listed("block", blocks)]
+    present = tuple([tuple([item is not None for item in row]) for row in rows])
+    return _sparse("block", [item for row in rows for item in row if item is not None], present)
+
+
 def kron(input: Any, other: Any) -> SparseTensor:
     """The Kronecker product. A dense operand is stored in full."""
     return _sparse("kron", [input, other])
+
+
+def where(condition: Any, input: Any, other: Any) -> Any:
+    """`input` where the boolean `condition` is true and `other` elsewhere, with broadcasting.
+
+    Each may be sparse or dense, and the last two may be numbers. The result is sparse unless a
+    dense array shows where nothing is stored, and it is an error if a number other than 0 does.
+    """
+    return SparseTensor._where("where", condition, input, other)
+
+
+def _sparse_first(name: str, input: Any, other: Any) -> tuple[SparseTensor, Any]:
+    """The operands of a symmetric function, of which the first is sparse."""
+    input, other = SparseTensor._own(input), SparseTensor._own(other)
+    if isinstance(input, SparseTensor):
+        return input, other
+    if isinstance(other, SparseTensor):
+        return other, input
+    raise TypeError(f"{name}: an operand must be sparse")
+
+
+def maximum(input: Any, other: Any) -> Any:
+    """The greater of each pair of elements: dense if one operand is, and otherwise sparse."""
+    return SparseTensor.maximum(*_sparse_first("maximum", input, other))
+
+
+def minimum(input: Any, other: Any) -> Any:
+    """The lesser of each pair of elements: dense if one operand is, and otherwise sparse."""
+    return SparseTensor.minimum(*_sparse_first("minimum", input, other))
+
+
+def equal(input: Any, other: Any) -> bool:
+    """Whether two tensors have one shape and equal elements, whatever their patterns."""
+    return SparseTensor.equal(*_sparse_first("equal", input, other))
+
+
+def allclose(
+    input: Any, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    """Whether `abs(input - other) <= atol + rtol * abs(other)` holds everywhere."""
+    _sparse_first("allclose", input, other)
+    # The test is not symmetric, so a dense `input` stays first.
+    first: SparseTensor = SparseTensor._interop.to_sparse(input)
+    return first.allclose(other, rtol, atol, equal_nan)

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from .._arguments.checks import integer
-from .._backends.base import INEXACT, Array, Shape, is_compiling
+from .._backends.base import COMPLEX, FLOAT, INEXACT, Array, Shape, is_compiling
 from .._engine.pattern import LAYOUTS, Pattern
 from .._errors import OutOfRangeError
 from .stored import Stored
@@ -19,8 +19,7 @@ class Inspection(Stored):
     @property
     def shape(self) -> Shape:
         """The batch dimensions, then the sparse ones, then the dense ones."""
-        self._checked("shape")
-        return self._batch + self._pattern.shape + self._dense
+        return self._shape("shape")
 
     @property
     def ndim(self) -> int:
@@ -45,12 +44,20 @@ class Inspection(Stored):
     @property
     def dtype(self) -> Any:
         """The framework's type of the values."""
-        return self._values.dtype
+        return self._array.dtype
+
+    def is_floating_point(self) -> bool:
+        """Whether the values are real and floating."""
+        return self._backend.dtype(self._array) in FLOAT
+
+    def is_complex(self) -> bool:
+        """Whether the values are complex."""
+        return self._backend.dtype(self._array) in COMPLEX
 
     @property
     def device(self) -> Any:
         """Where the values are."""
-        return self._backend.device(self._values)
+        return self._backend.device(self._array)
 
     @property
     def pattern(self) -> Pattern:
@@ -86,13 +93,13 @@ class Inspection(Stored):
         Its shape is `(*batch, nnz, *dense)`, with `blocks, rows, columns` for `nnz` in a block
         layout.
         """
-        return self._values
+        return self._array
 
     def _index_array(self, *which: bool) -> Array:
         if is_compiling():
             from .._engine.graph import index_array_in_graph
 
-            return index_array_in_graph(self._pattern, which, self._values)
+            return index_array_in_graph(self._pattern, which, self._array)
         native = self._pattern._native
         array = native.compressed(*which) if which else native.indices()
         return self._backend.from_numpy(array, self.device)
@@ -120,7 +127,7 @@ class Inspection(Stored):
     @property
     def requires_grad(self) -> bool:
         """Whether PyTorch records operations on the values."""
-        return bool(getattr(self._values, "requires_grad", False))
+        return bool(getattr(self._array, "requires_grad", False))
 
     @requires_grad.setter
     def requires_grad(self, requires_grad: bool) -> None:
@@ -133,15 +140,15 @@ class Inspection(Stored):
             raise TypeError(
                 f"requires_grad_: the values are {backend.name}'s; use `to_backend('torch')` first"
             )
-        if requires_grad and backend.dtype(self._values) not in INEXACT:
+        if requires_grad and backend.dtype(self._array) not in INEXACT:
             raise TypeError(f"requires_grad_: values of type {self.dtype} have no gradient")
-        self._values.requires_grad_(requires_grad)
+        self._array.requires_grad_(requires_grad)
         return self
 
     @property
     def grad(self) -> Self | None:
         """The gradient that PyTorch has accumulated, on this same pattern."""
-        grad = getattr(self._values, "grad", None)
+        grad = getattr(self._array, "grad", None)
         return None if grad is None else self._like(grad)
 
     @grad.setter
@@ -151,14 +158,14 @@ class Inspection(Stored):
         if grad is not None and not (isinstance(grad, Stored) and grad._pattern == self._pattern):
             raise ValueError("grad: it must be None, or a SparseTensor with this tensor's pattern")
         try:
-            self._values.grad = None if grad is None else grad._values
+            self._array.grad = None if grad is None else grad._array
         except (RuntimeError, TypeError) as error:
             raise ValueError(f"grad: {error}") from None
 
     def detach(self) -> Self:
         """The same numbers as a constant."""
-        return self._like(self._backend.detach(self._values))
+        return self._like(self._backend.detach(self._array))
 
     def clone(self) -> Self:
         """A differentiable copy of the values, on the same pattern."""
-        return self._like(self._backend.copy(self._values))
+        return self._like(self._backend.copy(self._array))

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from .._arguments.checks import is_scalar
 from .._backends.base import COMPLEX, Array, is_compiling
 from .._backends.select import backend_of
+from .._errors import blaming
 from .tensor import SparseTensor
 
 
@@ -43,8 +47,8 @@ class Factorization:
     """A matrix with its factors, which `factorize` makes."""
 
     def __init__(self, A: SparseTensor, method: str = "auto") -> None:
-        self._matrix, self._method = A, method
-        self._factors = SparseTensor._run("factorize", [A], (method, None, None))[2]
+        self._matrix, self._method = SparseTensor._own(A), method
+        self._factors = SparseTensor._run("factorize", [self._matrix], (method, None, None))[2]
 
     def solve(self, b: Any) -> Array:
         """As `sparsa.linalg.solve`, and differentiable in both the matrix and `b`."""
@@ -90,3 +94,37 @@ def slogdet(A: SparseTensor) -> SlogdetResult:
     if xp.dtype(both) in COMPLEX:
         return SlogdetResult(sign * xp.module.exp(1j * log.imag), log.real)
     return SlogdetResult(sign, log)
+
+
+@blaming("matrix_norm")
+def matrix_norm(
+    A: SparseTensor, ord: float | str = "fro", dim: Sequence[int] = (-2, -1), keepdim: bool = False
+) -> Array:
+    """The dense norm of the matrices in the dimensions `dim`.
+
+    `"fro"` is Frobenius's. 1 is the greatest sum of magnitudes of a column and `inf` that of a row;
+    −1 and `-inf` are the least.
+    """
+    A = SparseTensor._own(A)
+    if not isinstance(A, SparseTensor):
+        raise TypeError(f"matrix_norm: A is a {type(A).__name__}, but a SparseTensor is needed")
+    sizes = [A.size(each) for each in dim] if isinstance(dim, (tuple, list)) else []
+    if len(sizes) != 2 or (dim[0] - dim[1]) % A.ndim == 0:
+        raise ValueError(f"matrix_norm: dim is {dim!r}, but two dimensions are needed")
+    if isinstance(ord, str) and ord == "fro":
+        norm = A.norm(2, dim, keepdim)
+    elif is_scalar(ord) and ord in (1, -1, math.inf, -math.inf):
+        sums = A.norm(1, dim[0] if ord in (1, -1) else dim[1], True)
+        reduce = "amax" if ord in (1, math.inf) else "amin"
+        if isinstance(sums, SparseTensor):
+            norm = getattr(sums, reduce)(dim, keepdim)
+        elif 0 in sizes:
+            norm = A.norm(1, dim, keepdim)
+        else:
+            norm = getattr(backend_of(sums).module, reduce)(sums, tuple(dim), keepdims=keepdim)
+    else:
+        raise ValueError(
+            f"matrix_norm: ord is {ord!r}, but it must be 'fro', 1, -1, inf or -inf; for another, "
+            "give `to_dense()` to the framework"
+        )
+    return norm.to_dense() if isinstance(norm, SparseTensor) else norm

@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._arguments.checks import real_number
-from .._backends.base import COMPLEX, INEXACT, Array, Backend
+from .._backends.base import COMPLEX, HALF, INEXACT, Array, Backend
 from .._errors import blaming
-from .stored import Stored
+from .pointwise import Pointwise
+from .stored import Stored, mask_structure
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -25,10 +26,10 @@ def _power(xp: Backend, array: Array, exponent: float) -> Array:
 
 def _mapped(result: Any, f: Callable[[Array], Array]) -> Any:
     """`f` of the array of a dense or sparse result."""
-    return result._like(f(result._values)) if isinstance(result, Stored) else f(result)
+    return result._like(f(result._array)) if isinstance(result, Stored) else f(result)
 
 
-def _range(
+def dims_and_keepdim(
     operation: str, dim: Dims, keepdim: bool, axis: Dims, keepdims: bool
 ) -> tuple[Dims, bool]:
     """`dim` and `keepdim`, by either spelling."""
@@ -37,7 +38,7 @@ def _range(
     return axis if dim is None else dim, keepdim if keepdims is False else keepdims
 
 
-class Reductions(Stored):
+class Reductions(Pointwise):
     """A reduction is dense when at most one sparse dimension remains, and otherwise sparse.
 
     As in PyTorch, NumPy's `axis` and `keepdims` may stand for `dim` and `keepdim`.
@@ -54,12 +55,12 @@ class Reductions(Stored):
     ) -> Any:
         """The sum over `dim`, or over everything. With `dtype` the terms and the sum have it."""
         terms = self._to("sum", dtype)
-        total = terms._do("sum", *_range("sum", dim, keepdim, axis, keepdims))
+        total = terms._do("sum", *dims_and_keepdim("sum", dim, keepdim, axis, keepdims))
         return total if dtype is None else terms._in_own_type(total)
 
     def _in_own_type(self, result: Any) -> Any:
         xp = self._backend
-        return _mapped(result, lambda array: xp.cast(array, xp.dtype(self._values)))
+        return _mapped(result, lambda array: xp.cast(array, xp.dtype(self._array)))
 
     def mean(
         self,
@@ -72,9 +73,9 @@ class Reductions(Stored):
         keepdims: bool = False,
     ) -> Any:
         """The mean. With `stored` it ranges over stored entries only, and is 0 if there is none."""
-        over = _range("mean", dim, keepdim, axis, keepdims)
+        over = dims_and_keepdim("mean", dim, keepdim, axis, keepdims)
         terms, xp = self._to("mean", dtype), self._backend
-        if dtype is None or xp.dtype(terms._values) in INEXACT:
+        if dtype is None or xp.dtype(terms._array) in INEXACT:
             return terms._do("mean", *over, stored)
         # As in NumPy, the mean in a type of integers is rounded towards zero.
         widest = terms._to("mean", xp.widest_int().replace("int", "float"))
@@ -93,7 +94,7 @@ class Reductions(Stored):
 
         Ties share the gradient equally, and the share of unstored zeros is dropped.
         """
-        return self._do("amax", *_range("amax", dim, keepdim, axis, keepdims), stored)
+        return self._do("amax", *dims_and_keepdim("amax", dim, keepdim, axis, keepdims), stored)
 
     def amin(
         self,
@@ -105,13 +106,105 @@ class Reductions(Stored):
         keepdims: bool = False,
     ) -> Any:
         """The minimum, by the rules of `amax`."""
-        return self._do("amin", *_range("amin", dim, keepdim, axis, keepdims), stored)
+        return self._do("amin", *dims_and_keepdim("amin", dim, keepdim, axis, keepdims), stored)
+
+    def prod(
+        self,
+        dim: Dims = None,
+        keepdim: bool = False,
+        *,
+        stored: bool = False,
+        dtype: Any = None,
+        axis: Dims = None,
+        keepdims: bool = False,
+    ) -> Any:
+        """The product, with unstored positions as zeros.
+
+        With `stored` it ranges over stored entries only, is 1 if there is none, and is dense.
+        """
+        terms = self._to("prod", dtype)
+        product = terms._do("prod", *dims_and_keepdim("prod", dim, keepdim, axis, keepdims), stored)
+        return product if dtype is None else terms._in_own_type(product)
+
+    def var(
+        self,
+        dim: Dims = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+        stored: bool = False,
+        axis: Dims = None,
+        ddof: float | None = None,
+        keepdims: bool = False,
+    ) -> Any:
+        """The variance. With `stored` it ranges over stored entries only, and is 0 with none.
+
+        The divisor is the count less `correction`, which is NumPy's `ddof`. As in PyTorch that is 1
+        by default, and 0 if not `unbiased`.
+        """
+        if isinstance(dim, bool):
+            dim, unbiased = None, dim
+        given = [setting for setting in (unbiased, correction, ddof) if setting is not None]
+        if len(given) > 1:
+            raise TypeError("var: correction, unbiased and ddof are one argument; give only one")
+        lost = real_number("var", "correction", given[0]) if given else 1
+        args = (*dims_and_keepdim("var", dim, keepdim, axis, keepdims), lost, stored)
+        if self._backend.dtype(self._array) in COMPLEX:
+            return self.real._do("var", *args) + self.imag._do("var", *args)
+        return self._do("var", *args)
+
+    @blaming("std")
+    def std(
+        self,
+        dim: Dims = None,
+        unbiased: bool | None = None,
+        keepdim: bool = False,
+        *,
+        correction: float | None = None,
+        stored: bool = False,
+        axis: Dims = None,
+        ddof: float | None = None,
+        keepdims: bool = False,
+    ) -> Any:
+        """The square root of `var`. Its gradient at 0 is 0."""
+        xp, options = self._backend, {"correction": correction, "ddof": ddof, "axis": axis}
+        # The variance of 16-bit floats may overflow where its root does not.
+        dtype = xp.dtype(self._array)
+        terms: Any = self._to("std", "float32") if dtype in HALF else self
+        variance = terms.var(dim, unbiased, keepdim, stored=stored, keepdims=keepdims, **options)
+        root = _mapped(variance, lambda array: _power(xp, array, 0.5))
+        return self._in_own_type(root) if dtype in HALF else root
+
+    @blaming("count_nonzero")
+    def count_nonzero(
+        self, dim: Dims = None, *, keepdim: bool = False, axis: Dims = None, keepdims: bool = False
+    ) -> Any:
+        """How many elements are not zero. Stored zeros do not count."""
+        over = dims_and_keepdim("count_nonzero", dim, keepdim, axis, keepdims)
+        return self._truth()._do("sum", *over)
+
+    @blaming("any")
+    def any(
+        self, dim: Dims = None, keepdim: bool = False, *, axis: Dims = None, keepdims: bool = False
+    ) -> Any:
+        """Whether any element is not zero."""
+        count = self.count_nonzero(dim, keepdim=keepdim, axis=axis, keepdims=keepdims)
+        return _mapped(count, lambda array: array != 0)
+
+    @blaming("all")
+    def all(
+        self, dim: Dims = None, keepdim: bool = False, *, axis: Dims = None, keepdims: bool = False
+    ) -> Any:
+        """Whether no element is zero, and so none is unstored."""
+        over = dims_and_keepdim("all", dim, keepdim, axis, keepdims)
+        return _mapped(self._truth()._do("prod", *over, False), lambda array: array != 0)
 
     def logsumexp(
         self, dim: Dims = None, keepdim: bool = False, *, axis: Dims = None, keepdims: bool = False
     ) -> Array:
         """`log(sum(exp(x)))` over stored entries: always dense, and −inf where there is none."""
-        return self._do("logsumexp", *_range("logsumexp", dim, keepdim, axis, keepdims))
+        return self._do("logsumexp", *dims_and_keepdim("logsumexp", dim, keepdim, axis, keepdims))
 
     def softmax(self, dim: int | Sequence[int]) -> Self:
         """The softmax over the stored entries along `dim`, on the same pattern."""
@@ -134,7 +227,7 @@ class Reductions(Stored):
         keepdims: bool = False,
     ) -> Any:
         """The vector `p`-norm, for `p` from 0 to `inf`, or `"fro"`. Its gradient at 0 is 0."""
-        dim, keepdim = _range("norm", dim, keepdim, axis, keepdims)
+        dim, keepdim = dims_and_keepdim("norm", dim, keepdim, axis, keepdims)
         order = 2 if p is None or (isinstance(p, str) and p == "fro") else p
         order = order if isinstance(order, str) else real_number("norm", "p", order)
         if isinstance(order, str) or not order >= 0:
@@ -162,3 +255,20 @@ class Reductions(Stored):
             return root if dtype in COMPLEX else xp.cast(root, dtype)
 
         return _mapped(total, finished)
+
+    @blaming("normalize")
+    def normalize(self, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Self:
+        """Divides by the `p`-norm along `dim`, or by `eps` if that is greater, as `F.normalize`."""
+        eps, xp = real_number("normalize", "eps", eps), self._backend
+        # In 16-bit floats `eps` may be 0, and a norm may overflow.
+        dtype = xp.dtype(self._array)
+        terms = self._to("normalize", "float32") if dtype in HALF else self
+        norms = terms.norm(p, dim, True)
+        if isinstance(norms, Stored):
+            norms = self._apply("sparse_mask", [norms], mask=mask_structure("normalize", self))
+        divisors = _mapped(norms, lambda array: xp.module.where(array < eps, eps, array))
+        if isinstance(divisors, Stored):
+            quotient = self._like(terms._array / divisors._array)
+        else:
+            quotient = self._apply("div", [terms, divisors])
+        return quotient._to("normalize", dtype) if dtype in HALF else quotient

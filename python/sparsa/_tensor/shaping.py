@@ -1,13 +1,16 @@
-"""Indexing, and changes of shape."""
+"""Indexing, and changes of shape and of layout."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._arguments.checks import integer
+from .._arguments.indices import layout_name
 from .._backends.base import Array
 from .._errors import blaming
 from .inspect import Inspection
+from .stored import Stored
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -18,14 +21,34 @@ def _listed(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(items[0]) if len(items) == 1 and isinstance(items[0], (tuple, list)) else items
 
 
+def subscripts(key: Any) -> tuple[Any, ...]:
+    """The items between brackets, with sparse masks as the core takes them."""
+    items = key if isinstance(key, tuple) else (key,)
+    for item in items:
+        if isinstance(item, Stored):
+            return tuple([x._as_subscript() if hasattr(x, "_as_subscript") else x for x in items])
+    return items
+
+
 class Shaping(Inspection):
-    def _shaped(self, name: str, *args: Any) -> Self:
-        result: Self = self._do(name, *args)
-        return result
+    def to_dense(self) -> Array:
+        """The dense array."""
+        return self._do("to_dense")
+
+    def to_sparse(
+        self, sparse_dim: int | None = None, *, layout: Any = None, blocksize: Any = None
+    ) -> Self:
+        """The same tensor in another layout, or with another number of sparse dimensions.
+
+        What is not given stays, except that a new layout has blocks of 1 × 1 by default. If
+        nothing changes, this tensor is returned.
+        """
+        result = self._shaped("to_sparse", sparse_dim, layout_name(layout), blocksize)
+        return self if result._array is self._array and result._pattern is self._pattern else result
 
     def __getitem__(self, key: Any) -> Any:
         """Indexes by NumPy's rules. The result is sparse until no sparse dimension remains."""
-        return self._do("index", *(key if isinstance(key, tuple) else (key,)))
+        return self._do("index", *subscripts(key))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -39,6 +62,49 @@ class Shaping(Inspection):
     def index_select(self, dim: int, index: Any) -> Self:
         """The positions `index`, which may repeat, along `dim`."""
         return self._shaped("index_select", dim, index)
+
+    def narrow(self, dim: int, start: int, length: int) -> Self:
+        """The `length` positions along `dim` from `start` on."""
+        return self._shaped("narrow", dim, start, length)
+
+    @blaming("select")
+    def select(self, dim: int, index: int) -> Any:
+        """The position `index` along `dim`, without that dimension."""
+        self.size(integer("select", "dim", dim))
+        return self[(*[slice(None)] * (dim % self.ndim), integer("select", "index", index))]
+
+    @blaming("unbind")
+    def unbind(self, dim: int = 0) -> tuple[Any, ...]:
+        """`select` of every position along `dim`."""
+        count = self.size(integer("unbind", "dim", dim))
+        return tuple([self.select(dim, index) for index in range(count)])
+
+    @blaming("split")
+    def split(self, split_size: int | Sequence[int], dim: int = 0) -> tuple[Self, ...]:
+        """Consecutive parts along `dim`: of these sizes, or all but the last of this one."""
+        total = self.size(integer("split", "dim", dim))
+        if isinstance(split_size, (list, tuple)):
+            sizes = [integer("split", "a size", size) for size in split_size]
+        elif integer("split", "split_size", split_size) > 0:
+            step = integer("split", "split_size", split_size)
+            sizes = [min(step, total - start) for start in range(0, max(total, 1), step)]
+        else:
+            sizes = [integer("split", "split_size", split_size)]
+        if sum(sizes) != total or min([0, *sizes]) < 0:
+            raise ValueError(f"split: split_size is {split_size}, but the size to cut is {total}")
+        parts, start = [], 0
+        for size in sizes:
+            parts.append(self.narrow(dim, start, size))
+            start += size
+        return tuple(parts)
+
+    @blaming("chunk")
+    def chunk(self, chunks: int, dim: int = 0) -> tuple[Self, ...]:
+        """`split` into at most so many equal parts, of which the last may be shorter."""
+        if integer("chunk", "chunks", chunks) < 1:
+            raise ValueError(f"chunk: chunks is {chunks}, but it must be positive")
+        total = self.size(integer("chunk", "dim", dim))
+        return self.split(-(-total // chunks) if total else [0] * chunks, dim)
 
     @property
     def T(self) -> Self:
@@ -56,8 +122,10 @@ class Shaping(Inspection):
             raise ValueError(f"t: the tensor has shape {self.shape}, but a matrix is needed")
         return self.T
 
-    def transpose(self, dim0: int, dim1: int) -> Self:
-        """Swaps two dimensions."""
+    def transpose(self, dim0: int | None = None, dim1: int | None = None) -> Self:
+        """Swaps two dimensions. With neither it is `T`, as in SciPy."""
+        if dim0 is None and dim1 is None:
+            return self.T
         return self._shaped("transpose", dim0, dim1)
 
     def permute(self, *dims: int | Sequence[int]) -> Self:
@@ -67,6 +135,14 @@ class Shaping(Inspection):
     def reshape(self, *shape: int | Sequence[int]) -> Self:
         """The same elements, in row-major order, in another shape. One size may be −1."""
         return self._shaped("reshape", _listed(shape))
+
+    def flatten(self, start_dim: int = 0, end_dim: int = -1) -> Self:
+        """Merges the dimensions from `start_dim` to `end_dim` into one."""
+        return self._shaped("flatten", start_dim, end_dim)
+
+    def broadcast_to(self, *size: int | Sequence[int]) -> Self:
+        """Repeats the entries along dimensions of size 1, and new leading ones."""
+        return self._shaped("broadcast_to", _listed(size))
 
     def squeeze(self, dim: int | Sequence[int] | None = None) -> Self:
         """Drops those of `dim`, or of all dimensions, whose size is 1."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from .._arguments.arrays import as_array, converted
+from .._arguments.arrays import as_array, converted, is_foreign_sparse
 from .._backends.base import Array, Backend, Shape, is_compiling, uncompiled
+from .._backends.numpy import BACKEND as NUMPY
 from .._backends.select import BY_TYPE, backend_of
 from .._engine.apply import apply
 from .._engine.eager import Result, Structure
@@ -21,16 +22,18 @@ class Stored:
     """A pattern and its values. `SparseTensor` adds the operations."""
 
     _pattern: Pattern
-    _values: Array
+    _array: Array
     _batch: Shape
     _dense: Shape
+    # The layer above, which `import sparsa` puts here.
+    _interop: ClassVar[Any]
 
     @classmethod
     def _make(cls, pattern: Pattern, batch: Shape, dense: Shape, values: Array) -> Self:
         """Checks nothing: transforms rebuild tensors around values with extra axes, or none."""
         tensor = object.__new__(cls)
         tensor._pattern, tensor._batch, tensor._dense = pattern, batch, dense
-        tensor._values = values
+        tensor._array = values
         return tensor
 
     @classmethod
@@ -50,12 +53,12 @@ class Stored:
         return self._make(self._pattern, self._batch, self._dense, values)
 
     def _to(self, operation: str, dtype: Any, device: Any = None) -> Self:
-        values = converted(operation, self._values, dtype, device)
-        return self if values is self._values else self._like(values)
+        values = converted(operation, self._array, dtype, device)
+        return self if values is self._array else self._like(values)
 
     def _is_whole(self) -> bool:
         expected = self._batch + self._pattern._values_shape + self._dense
-        return tuple(getattr(self._values, "shape", (None,))) == expected
+        return tuple(getattr(self._array, "shape", (None,))) == expected
 
     def _checked(self, operation: str) -> Array:
         """The values, if they have the shape that this tensor was made with."""
@@ -63,11 +66,27 @@ class Stored:
             expected = self._batch + self._pattern._values_shape + self._dense
             raise ValueError(
                 f"{operation}: a transform gave this tensor values of shape "
-                f"{tuple(getattr(self._values, 'shape', ()))} in place of {expected}, and it is "
+                f"{tuple(getattr(self._array, 'shape', ()))} in place of {expected}, and it is "
                 "not known which axes are new; read `values()` and `pattern`, or name leading "
                 "axes with `with_values(v, batch_dims=...)`"
             )
-        return self._values
+        return self._array
+
+    def _shape(self, operation: str) -> Shape:
+        self._checked(operation)
+        return self._batch + self._pattern.shape + self._dense
+
+    @classmethod
+    def _own(cls, operand: Any) -> Any:
+        """Another library's sparse array as ours, and anything else as it is."""
+        is_foreign = not isinstance(operand, Stored) and is_foreign_sparse(operand)
+        return cls._interop.to_sparse(operand) if is_foreign else operand
+
+    @classmethod
+    def _operand(cls, operation: str, argument: str, operand: Any) -> Any:
+        """A sparse tensor or a dense array."""
+        operand = cls._own(operand)
+        return operand if isinstance(operand, Stored) else as_array(operation, argument, operand)
 
     @classmethod
     def _apply(
@@ -76,8 +95,10 @@ class Stored:
         """Plans and runs the operation `name`. A mask lends its structure and no values."""
         if operands and not is_compiling():
             native = mask and (mask[0] and mask[0]._native, mask[1], mask[2])
-            first = operands[0]._values if isinstance(operands[0], Stored) else operands[0]
+            first = operands[0]._array if isinstance(operands[0], Stored) else operands[0]
             backend = BY_TYPE.get(type(first)) or backend_of(first)
+            if backend is NUMPY:
+                backend = BY_TYPE.get(type(array_of(operands[-1])), backend)
             found = backend.shortcut(name, operands, args, native)
             if found is not None:
                 result = found[0].result
@@ -97,12 +118,13 @@ class Stored:
         """The general route, which also takes and gives residuals."""
         structures: list[Structure] = []
         arrays = []
-        for operand in operands:
+        for given in operands:
+            operand = Stored._operand(name, "an operand", given)
             if isinstance(operand, Stored):
                 arrays.append(operand._checked(name))
                 structures.append((operand._pattern, operand._batch, operand._dense))
             else:
-                arrays.append(as_array(name, "an operand", operand))
+                arrays.append(operand)
                 structures.append((None, (), tuple(arrays[-1].shape)))
         return apply(name, [*structures, *masks], args, arrays, residuals)
 
@@ -118,9 +140,14 @@ class Stored:
     def _do(self, name: str, *args: Any) -> Any:
         return self._apply(name, [self], *args)
 
+    def _shaped(self, name: str, *args: Any) -> Self:
+        """An operation whose result is sparse."""
+        result: Self = self._apply(name, [self], *args)
+        return result
+
     @property
     def _backend(self) -> Backend:
-        return backend_of(self._values)
+        return backend_of(self._array)
 
 
 @uncompiled
@@ -132,6 +159,7 @@ def mask_structure(operation: str, mask: object) -> Structure:
     """The structure of a tensor or a pattern."""
     if isinstance(mask, Pattern):
         return mask, (), ()
+    mask = Stored._own(mask)
     if not isinstance(mask, Stored):
         raise TypeError(
             f"{operation}: the mask is a {type(mask).__name__}, but a SparseTensor or a Pattern is "
@@ -143,4 +171,4 @@ def mask_structure(operation: str, mask: object) -> Structure:
 
 def array_of(leaf: Any) -> Array:
     """The array that holds the numbers of a dense or sparse tensor."""
-    return leaf._values if isinstance(leaf, Stored) else leaf
+    return leaf._array if isinstance(leaf, Stored) else leaf

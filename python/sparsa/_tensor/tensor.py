@@ -4,35 +4,30 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from .._arguments.checks import is_scalar, real_number
-from .._arguments.indices import layout_name
-from .._backends.base import DTYPES, INEXACT, Array, uncompiled
+from .._backends.base import DTYPES, uncompiled
 from .._backends.select import backend_named
 from .._engine.pattern import Pattern
 from .._pickling import pickled, unpickled
 from .buffer import Buffer
 from .display import describe
-from .elementwise import Elementwise
-from .reductions import Reductions
-from .shaping import Shaping
+from .habits import advice
+from .habits.scipy import ScipyHabits
+from .habits.torch import TorchHabits
 from .spy import spy
-from .stored import mask_structure
+from .updates import Updates
 
 
-class SparseTensor(Elementwise, Reductions, Shaping, Buffer):
+class SparseTensor(TorchHabits, ScipyHabits, Updates, Buffer):
     """A `Pattern` and an array of values, which it shares without a copy.
 
     The first axis of `values` runs over the stored positions (three axes over the blocks of a block
     layout), and any others become dense dimensions. Only the values are differentiated, so a
     gradient has exactly this pattern.
     """
-
-    # The layer above, which `import sparsa` puts here.
-    _interop: ClassVar[Any]
 
     def __init__(self, pattern: Pattern, values: Any) -> None:
         if not isinstance(pattern, Pattern):
@@ -42,69 +37,9 @@ class SparseTensor(Elementwise, Reductions, Shaping, Buffer):
             )
         made = self._around("SparseTensor", pattern, values, 0)
         self._pattern, self._batch, self._dense = pattern, (), made._dense
-        self._values = made._values
-
-    # Products
-
-    def matmul(self, other: Any, reduce: str = "sum") -> Any:
-        """`self @ other`; see `sparsa.matmul`."""
-        return self._apply("matmul", [self, other], reduce)
-
-    def __matmul__(self, other: Any) -> Any:
-        return self._apply("matmul", [self, other], "sum")
-
-    def __rmatmul__(self, other: Any) -> Any:
-        return self._apply("matmul", [other, self], "sum")
-
-    # The pattern
-
-    @uncompiled
-    def prune(self, threshold: float = 0) -> SparseTensor:
-        """Drops the positions at which no value is greater than `threshold` in magnitude.
-
-        NaN stays. Kept entries keep their gradient.
-        """
-        threshold = real_number("prune", "threshold", threshold)
-        if not threshold >= 0:
-            raise ValueError(f"prune: threshold is {threshold!r}, but it cannot be negative")
-        xp = self._backend
-        with xp.untraced():
-            values = xp.detach(self._checked("prune"))
-            if threshold == 0:
-                keep = values != 0
-            elif xp.dtype(values) in INEXACT:
-                keep = ~(abs(values) <= threshold)
-            else:
-                keep = (values > threshold) | (xp.cast(values, xp.widest_int()) < -threshold)
-        return self._shaped("prune", xp.to_numpy(keep, "prune"))
-
-    def extend(self, other: SparseTensor | Pattern) -> SparseTensor:
-        """Also stores zeros at the positions of `other`, so that they get a gradient."""
-        result: SparseTensor = self._apply("extend", [self], mask=mask_structure("extend", other))
-        return result
-
-    def coalesce(self) -> SparseTensor:
-        """Returns this tensor: every tensor is sorted and free of duplicates."""
-        return self
+        self._array = made._array
 
     # Conversions
-
-    def to_dense(self) -> Array:
-        """The dense array."""
-        return self._do("to_dense")
-
-    def to_sparse(
-        self, sparse_dim: int | None = None, *, layout: Any = None, blocksize: Any = None
-    ) -> SparseTensor:
-        """The same tensor in another layout, or with another number of sparse dimensions.
-
-        What is not given stays, except that a new layout has blocks of 1 × 1 by default. If
-        nothing changes, this tensor is returned.
-        """
-        result = self._shaped("to_sparse", sparse_dim, layout_name(layout), blocksize)
-        return (
-            self if result._values is self._values and result._pattern is self._pattern else result
-        )
 
     def to(
         self, *targets: Any, dtype: Any = None, device: Any = None, non_blocking: bool = False
@@ -176,12 +111,25 @@ class SparseTensor(Elementwise, Reductions, Shaping, Buffer):
 
     # Protocols
 
-    __array_ufunc__ = None
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(advice.for_attribute(type(self), name))
+
+    def __setitem__(self, key: Any, values: Any) -> NoReturn:
+        raise TypeError(advice.in_place("A = A.index_put((rows, cols), values)"))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        return self._interop.numpy_ufunc(ufunc, method, inputs, kwargs)
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return self._interop.numpy_function(func, args, kwargs)
 
     def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(
             "a SparseTensor never becomes dense by itself; call `to_scipy` for a library that "
-            "takes SciPy's sparse arrays, as scikit-learn does, or else `to_dense`"
+            "takes SciPy's sparse arrays, as scikit-learn does, or else `to_dense`; to multiply "
+            "with SciPy's `S` on the left, write `sparsa.to_sparse(S) @ A`"
         )
 
     # Without these `torch.as_tensor` would read the elements one by one, and drop their gradient.
@@ -197,18 +145,9 @@ class SparseTensor(Elementwise, Reductions, Shaping, Buffer):
         raise TypeError("Parameter: a SparseTensor needs `sparsa.torch.SparseParameter` instead")
 
     def __bool__(self) -> NoReturn:
-        raise TypeError("a SparseTensor has no truth value; look at its `nnz` or its `values()`")
-
-    def __eq__(self, other: object) -> bool:
-        # Python's answer, by identity, would pass for a mask in `A[A != 0]` or `A * (A == B)`.
-        if is_scalar(other) or hasattr(other, "shape"):
-            raise TypeError(
-                "==, !=: a SparseTensor is not compared; compare its `pattern` and `values()`, or "
-                "call `prune` to drop its zeros"
-            )
-        return NotImplemented
-
-    __hash__ = object.__hash__
+        raise TypeError(
+            "a SparseTensor has no truth value; call `any` or `all`, or look at its `nnz`"
+        )
 
     @classmethod
     def __torch_function__(
@@ -226,10 +165,10 @@ class SparseTensor(Elementwise, Reductions, Shaping, Buffer):
         return rows(self, indices)
 
     def __copy__(self) -> SparseTensor:
-        return self._like(self._values)
+        return self._like(self._array)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> SparseTensor:
-        return self._like(copy.deepcopy(self._values, memo))
+        return self._like(copy.deepcopy(self._array, memo))
 
     def __getstate__(self) -> dict[str, Any]:
         values = self._checked("pickle")

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::element::DType;
 use crate::error::{Error, ErrorKind, Result};
-use crate::ops::Subscript;
+use crate::ops::{Branch, Subscript};
 use crate::pattern::Layout;
 
 /// An argument that is not an operand, as a dynamically typed caller gives it.
@@ -182,6 +183,13 @@ conversions! {
     Layout, "the name of a layout": {
         Argument::Text(name) => name.parse().map_err(|_| Fault::Value("it must be coo, csr, csc, bsr or bsc".into())),
     }
+    DType, "the name of a type": {
+        Argument::Text(name) => DType::from_name(name).ok_or(Fault::Type("the name of a type")),
+    }
+    Branch, "whether a number is zero": {
+        Argument::None => Ok(Branch::Tensor),
+        &Argument::Bool(is_zero) => Ok(if is_zero { Branch::Zero } else { Branch::Number }),
+    }
     Subscript, "an index": {
         Argument::None => Ok(Subscript::NewAxis),
         Argument::Ellipsis {} => Ok(Subscript::Ellipsis),
@@ -190,6 +198,10 @@ conversions! {
         &Argument::Slice([start, stop, step]) => Ok(Subscript::Slice { start, stop, step: step.unwrap_or(1) }),
         Argument::Indices { shape, items } => Ok(Subscript::Array { shape: shape.clone(), indices: items.clone() }),
         Argument::Mask { shape, items } => Ok(Subscript::Mask { shape: shape.clone(), flags: items.clone() }),
+        Argument::List(parts) if matches!(parts[..], [Argument::List(_), Argument::Indices { .. }]) => {
+            let Argument::Indices { items, .. } = &parts[1] else { return Err(Fault::Range) };
+            Ok(Subscript::SparseMask { shape: FromArgument::from_argument(&parts[0])?, coords: items.clone() })
+        },
     }
 }
 

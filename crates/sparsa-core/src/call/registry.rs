@@ -8,7 +8,7 @@ use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::linalg::{Method, Stopping};
-use crate::ops::{self, Assembly, Planned, Reduction, Scoring, Subscript};
+use crate::ops::{self, Assembly, Over, Planned, Reduction, Scoring, Subscript};
 use crate::pattern::Format;
 use crate::plan::Extreme;
 use crate::structure::{Operand, Structure};
@@ -26,23 +26,37 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("sub", |r| r.arithmetic(Arithmetic::Sub)),
     ("mul", |r| r.arithmetic(Arithmetic::Mul)),
     ("div", |r| r.arithmetic(Arithmetic::Div)),
+    ("pair_up", |r| ops::pair_up(r.ctx, (r.sparse(0)?, r.sparse(1)?), r.arg(0, "side")?, r.arg(1, "shared")?)),
+    ("where", |r| ops::choose(r.ctx, [r.operand(0)?, r.operand(1)?, r.operand(2)?], [r.arg(0, "input")?, r.arg(1, "other")?])),
     ("sum", |r| r.reduce(Reduction::Sum)),
     ("mean", |r| r.reduce(Reduction::Mean { stored: r.arg(2, "stored")? })),
     ("amax", |r| r.reduce(Reduction::Extreme { extreme: Extreme::Max, stored: r.arg(2, "stored")? })),
     ("amin", |r| r.reduce(Reduction::Extreme { extreme: Extreme::Min, stored: r.arg(2, "stored")? })),
     ("logsumexp", |r| r.reduce(Reduction::LogSumExp)),
+    ("prod", |r| r.over(|over| ops::prod(r.ctx, r.sparse(0)?, over, r.arg(2, "stored")?))),
+    ("var", |r| r.over(|over| ops::var(r.ctx, r.sparse(0)?, over, (r.arg(2, "correction")?, r.arg(3, "stored")?)))),
+    ("argmax", |r| r.arg_extreme(Extreme::Max)),
+    ("argmin", |r| r.arg_extreme(Extreme::Min)),
+    ("topk", |r| ops::topk(r.ctx, r.sparse(0)?, r.ranks()?, r.arg(3, "indices")?)),
+    ("keep_topk", |r| ops::among_topk(r.ctx, r.sparse(0)?, r.ranks()?)),
     ("softmax", |r| ops::softmax(r.ctx, r.sparse(0)?, &r.dims(0)?.unwrap_or_default(), false)),
     ("log_softmax", |r| ops::softmax(r.ctx, r.sparse(0)?, &r.dims(0)?.unwrap_or_default(), true)),
     ("sparse_mask", |r| ops::sparse_mask(r.ctx, r.operand(0)?, r.sparse(1)?)),
     ("extend", |r| ops::extend(r.ctx, r.sparse(0)?, r.sparse(1)?)),
     ("prune", |r| ops::prune(r.ctx, r.sparse(0)?, r.flags(0)?)),
+    ("filter", filter),
     ("to_dense", |r| ops::to_dense(r.ctx, r.sparse(0)?)),
     ("to_flat_coo", |r| ops::to_flat_coo(r.ctx, r.sparse(0)?, r.arg(0, "hybrid")?)),
     ("to_sparse", to_sparse),
     ("assemble", assemble),
     ("diags", diags),
-    ("index", index),
+    ("index", |r| ops::index(r.ctx, r.operand(0)?, &r.subscripts(0)?)),
     ("index_select", index_select),
+    ("narrow", |r| ops::narrow(r.ctx, r.operand(0)?, r.arg(0, "dim")?, r.arg(1, "start")?, r.arg(2, "length")?)),
+    ("index_put", |r| ops::index_put(r.ctx, (r.sparse(0)?, r.operand(1)?), &r.subscripts(1)?, r.arg(0, "accumulate")?)),
+    ("diagonal_scatter", |r| ops::diagonal_scatter(r.ctx, (r.sparse(0)?, r.operand(1)?), r.arg(0, "offset")?, [r.arg(1, "dim1")?, r.arg(2, "dim2")?])),
+    ("broadcast_to", |r| ops::broadcast_to(r.ctx, r.sparse(0)?, &r.arg::<Vec<_>>(0, "shape")?)),
+    ("flatten", |r| ops::flatten(r.ctx, r.sparse(0)?, r.arg(0, "start_dim")?, r.arg(1, "end_dim")?)),
     ("permute", |r| ops::permute(r.ctx, r.sparse(0)?, &r.arg::<Vec<_>>(0, "dims")?)),
     ("transpose", |r| ops::transpose(r.ctx, r.sparse(0)?, r.arg(0, "dim0")?, r.arg(1, "dim1")?)),
     ("reshape", |r| ops::reshape(r.ctx, r.sparse(0)?, &r.arg::<Vec<_>>(0, "shape")?)),
@@ -55,6 +69,7 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("cat", |r| ops::cat(r.ctx, r.operands, r.arg(0, "dim")?)),
     ("stack", |r| ops::stack(r.ctx, r.operands, r.arg(0, "dim")?)),
     ("block_diag", |r| ops::block_diag(r.ctx, r.operands)),
+    ("block", |r| ops::block(r.ctx, r.operands, &r.arg::<Vec<_>>(0, "blocks")?)),
     ("kron", |r| ops::kron(r.ctx, r.operand(0)?, r.operand(1)?)),
     ("solve", |r| ops::solve(r.ctx, r.sparse(0)?, r.operand(1)?, r.method()?)),
     ("factorize", |r| ops::factorize(r.ctx, r.sparse(0)?, r.method()?)),
@@ -110,14 +125,27 @@ impl Request<'_> {
         ops::arithmetic(self.ctx, op, self.operand(0)?, self.operand(1)?)
     }
 
+    /// The arguments from `first` on.
+    fn subscripts(&self, first: usize) -> Result<Vec<Subscript>> {
+        self.arguments.iter().skip(first).map(|item| item.to("an index")).collect()
+    }
+
+    fn over(&self, planner: impl FnOnce(Over) -> Result<Planned>) -> Result<Planned> {
+        planner(Over { dims: self.dims(0)?.as_deref(), keepdim: self.arg(1, "keepdim")? })
+    }
+
     fn reduce(&self, reduction: Reduction) -> Result<Planned> {
-        ops::reduce(
-            self.ctx,
-            self.sparse(0)?,
-            reduction,
-            self.dims(0)?.as_deref(),
-            self.arg(1, "keepdim")?,
-        )
+        self.over(|over| ops::reduce(self.ctx, self.sparse(0)?, reduction, over))
+    }
+
+    fn ranks(&self) -> Result<(usize, i64, Extreme)> {
+        let extreme = if self.arg(2, "largest")? { Extreme::Max } else { Extreme::Min };
+        Ok((self.arg(0, "k")?, self.arg(1, "dim")?, extreme))
+    }
+
+    fn arg_extreme(&self, extreme: Extreme) -> Result<Planned> {
+        let over = (extreme, self.arg(0, "dim")?, self.arg(1, "keepdim")?);
+        ops::arg_extreme(self.ctx, self.sparse(0)?, over, self.arg(2, "dtype")?)
     }
 
     fn attention(&self, scoring: Scoring) -> Result<Planned> {
@@ -178,9 +206,11 @@ fn diags(r: &Request) -> Result<Planned> {
     )
 }
 
-fn index(r: &Request) -> Result<Planned> {
-    let items = r.arguments.iter().map(|item| item.to("an index")).collect::<Result<Vec<_>>>()?;
-    ops::index(r.ctx, r.operand(0)?, &items)
+fn filter(r: &Request) -> Result<Planned> {
+    match r.arguments.first() {
+        Some(Argument::Mask { shape, items }) => ops::filter(r.ctx, r.sparse(0)?, shape, items),
+        _ => Err(Error::operand("keep", "an array of booleans")),
+    }
 }
 
 fn index_select(r: &Request) -> Result<Planned> {

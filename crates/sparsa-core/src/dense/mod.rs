@@ -4,8 +4,10 @@ mod arithmetic;
 mod fold;
 mod movement;
 mod runs;
+mod special;
 
 pub use arithmetic::{Arithmetic, arithmetic, complex_quotient, negate};
 pub use fold::{fold, sum};
 pub use movement::{concat, copy, split};
 pub use runs::{CHEAP, COSTLY, Runs, map, zip};
+pub use special::erfinv;

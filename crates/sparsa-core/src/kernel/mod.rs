@@ -18,6 +18,7 @@ pub mod softmax;
 pub mod spgemm;
 pub mod spmm;
 mod tile;
+pub mod topk;
 pub mod transpose;
 pub mod window;
 

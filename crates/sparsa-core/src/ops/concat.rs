@@ -64,6 +64,64 @@ pub fn block_diag(ctx: &Context, operands: &[Operand]) -> Result<Planned> {
     })
 }
 
+/// A matrix, in the last two dimensions, from a grid of blocks. Each row of `present` says which of its
+/// places take the next operand; the others store nothing.
+pub fn block(ctx: &Context, operands: &[Operand], present: &[Vec<bool>]) -> Result<Planned> {
+    joining(ctx, "block", operands, |b, parts| {
+        let width = present.first().map_or(0, Vec::len);
+        let count = present.iter().flatten().filter(|&&is| is).count();
+        if present.iter().any(|row| row.len() != width) || count != parts.len() {
+            return Err(Error::value("blocks", "ragged", "all rows need as many blocks"));
+        }
+        let mut parts = parts.into_iter().map(|part| part.padded(2));
+        let mut take = |&is: &bool| if is { parts.next() } else { None };
+        let grid: Vec<Vec<_>> =
+            present.iter().map(|row| row.iter().map(&mut take).collect()).collect();
+        let first = grid.iter().flatten().flatten().next().expect("there is an operand").clone();
+        let (last, format) = (first.structure.ndim() - 2, first.pattern().format().inherited(2));
+        let size = |side: usize, line: &mut dyn Iterator<Item = &Sparse>| {
+            let found = line.next().map(|part| part.shape()[part.structure.ndim() - 2 + side]);
+            found.ok_or_else(|| {
+                Error::value(["a row", "a column"][side], "all None", "its size must be known")
+            })
+        };
+        let mut rows = Vec::new();
+        for row in &grid {
+            let mut filled = |(column, part): (usize, &Option<Sparse>)| {
+                if let Some(part) = part {
+                    return Ok(part.clone());
+                }
+                let height = size(0, &mut row.iter().flatten())?;
+                let width = size(1, &mut grid.iter().filter_map(|row| row[column].as_ref()))?;
+                let nothing = Entries::from_fn(ctx, &[height, width], 0, |_, _| 0)?;
+                let batch = &first.shape()[..last];
+                let values = b.full(0.0, &[batch, &[0]].concat());
+                Ok(Sparse::new(Pattern::from_entries(ctx, &nothing, format)?.0, batch, &[], values))
+            };
+            let row = row.iter().enumerate().map(&mut filled).collect::<Result<Vec<_>>>()?;
+            if let Some(odd) = row.iter().find(|part| part.structure.ndim() != last + 2) {
+                return Err(Error::mismatch(
+                    &first.shape(),
+                    &odd.shape(),
+                    "they need as many dimensions",
+                ));
+            }
+            rows.push(row);
+        }
+        for (own, above) in rows.iter().flat_map(|row| row.iter().zip(&rows[0])) {
+            if own.shape()[last + 1] != above.shape()[last + 1] {
+                return Err(Error::mismatch(
+                    &above.shape(),
+                    &own.shape(),
+                    "a column needs one width",
+                ));
+            }
+        }
+        let rows = rows.into_iter().map(|row| b.join(row, &[last + 1])).collect::<Result<_>>()?;
+        b.join(rows, &[last])
+    })
+}
+
 /// The Kronecker product.
 pub fn kron(ctx: &Context, left: &Operand, right: &Operand) -> Result<Planned> {
     joining(ctx, "kron", &[left.clone(), right.clone()], |b, parts| {

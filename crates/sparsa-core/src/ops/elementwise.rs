@@ -4,7 +4,7 @@ use super::Planned;
 use super::builder::{Builder, Sparse, Value, plan};
 use super::regroup::{filtered, first_pattern};
 use crate::dense::Arithmetic;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Context;
 use crate::indices::{Bits, Grouped, Indices, Positions, at_or_identity, group};
 use crate::pattern::{Derived, Entries, Format, Pattern};
@@ -25,30 +25,47 @@ pub fn arithmetic(
         let operands = [b.operand(left), b.operand(right)];
         let (first, shape) =
             (first_pattern(&operands)?, shape::broadcast(&left.shape(), &right.shape())?);
-        let adds = matches!(op, Arithmetic::Add | Arithmetic::Sub);
         if op == Arithmetic::Div {
             b.typing = Typing::Fraction;
         }
-        let result = match operands {
-            [_, Value::Sparse(_)] if op == Arithmetic::Div => {
-                return Err(ErrorKind::NotSparse.into());
-            }
-            [Value::Sparse(left), Value::Sparse(right)] => b.combine(op, left, right, &shape)?,
-            [Value::Sparse(sparse), Value::Dense(dense)]
-            | [Value::Dense(dense), Value::Sparse(sparse)]
-                if !adds =>
-            {
-                b.scale(op, sparse, &dense, &shape)?
-            }
-            operands => {
-                let [left, right] = operands.map(|operand| match operand {
-                    Value::Sparse(sparse) => b.densify(&sparse),
-                    Value::Dense(dense) => Ok(dense),
-                });
-                return Ok(b.arithmetic(op, &left?, &right?)?.into());
-            }
-        };
-        Ok(b.inherit(result, &first)?.into())
+        match b.elementwise(op, operands, &shape)? {
+            Value::Sparse(result) => Ok(b.inherit(result, &first)?.into()),
+            dense => Ok(dense),
+        }
+    })
+}
+
+/// One of two tensors, broadcast, on the positions that either stores, or if `shared` that both do. The
+/// other is a mask. With each `side` of one pair the results differ in their values alone, so that a
+/// front end can apply any function of two numbers to those.
+pub fn pair_up(
+    ctx: &Context,
+    (a, other): (&Structure, &Structure),
+    side: bool,
+    shared: bool,
+) -> Result<Planned> {
+    plan(ctx, "pair_up", |b| {
+        let (own, unread) = (b.sparse(a), b.full(0.0, &other.flat_shape()));
+        let mut pair =
+            [own, Sparse::new(other.pattern.clone(), &other.batch, &other.dense, unread)];
+        pair.rotate_left(side.into());
+        let (first, shape) =
+            (pair[0].pattern().clone(), shape::broadcast(&pair[0].shape(), &pair[1].shape())?);
+        let [left, right] = b.on_joint(pair, shared)?;
+        let result = b.broadcast(if side { right } else { left }, &shape)?;
+        b.inherit(result, &first)
+    })
+}
+
+/// `a` repeated along its dimensions of size 1, and new leading ones, up to `shape`.
+pub fn broadcast_to(ctx: &Context, a: &Structure, shape: &[usize]) -> Result<Planned> {
+    plan(ctx, "broadcast_to", |b| {
+        let sparse = b.sparse(a);
+        shape::check(shape)?;
+        if shape::broadcast(&a.shape(), shape)? != shape {
+            return Err(Error::mismatch(&a.shape(), shape, "only sizes of 1 can change"));
+        }
+        b.broadcast(sparse, shape)
     })
 }
 
@@ -59,36 +76,72 @@ fn shaped(pattern: Pattern, like: &Structure, shape: &[usize], values: Var) -> S
 }
 
 impl Builder<'_> {
-    fn scale(
+    /// `left op right`, which has this shape.
+    pub fn elementwise(
         &mut self,
         op: Arithmetic,
+        operands: [Value; 2],
+        shape: &[usize],
+    ) -> Result<Value> {
+        match operands {
+            [_, Value::Sparse(_)] if op == Arithmetic::Div => Err(ErrorKind::NotSparse.into()),
+            [Value::Sparse(left), Value::Sparse(right)] => {
+                Ok(self.combine(op, [left, right], shape)?.into())
+            }
+            [Value::Sparse(sparse), Value::Dense(dense)]
+            | [Value::Dense(dense), Value::Sparse(sparse)]
+                if matches!(op, Arithmetic::Mul | Arithmetic::Div) =>
+            {
+                let (sparse, factors) = self.beside(sparse, &dense, shape)?;
+                let values = self.arithmetic(op, &sparse.flat(), &factors)?;
+                Ok(shaped(sparse.pattern().clone(), &sparse.structure, shape, values).into())
+            }
+            operands => {
+                let [left, right] = operands.map(|operand| self.densified(operand));
+                Ok(self.arithmetic(op, &left?, &right?)?.into())
+            }
+        }
+    }
+
+    /// `sparse` with the rank and the sparse sizes of `shape`, and the elements of `dense` at its stored
+    /// positions, which broadcast against its flat values.
+    pub fn beside(
+        &mut self,
         sparse: Sparse,
         dense: &Var,
         shape: &[usize],
-    ) -> Result<Sparse> {
+    ) -> Result<(Sparse, Var)> {
         let sparse = sparse.padded(shape.len());
         let dims = sparse.structure.sparse_dims();
         let sparse = self.spread(sparse, &shape[dims.clone()])?;
         let own = shape::padded(&dense.shape, shape.len());
-        let factors = match own[dims.clone()].iter().all(|&size| size == 1) {
+        let elements = match own[dims.clone()].iter().all(|&size| size == 1) {
             true if dense.shape.is_empty() => dense.clone(),
             true => dense.reshaped([&own[..dims.start], &[1], &own[dims.end..]].concat()),
             false => self.sample(&dense.reshaped(own), &sparse.structure)?,
         };
-        let values = self.arithmetic(op, &sparse.flat(), &factors)?;
+        Ok((sparse, elements))
+    }
+
+    pub fn broadcast(&mut self, sparse: Sparse, shape: &[usize]) -> Result<Sparse> {
+        let sparse = sparse.padded(shape.len());
+        let dims = sparse.structure.sparse_dims();
+        let sparse = self.spread(sparse, &shape[dims.clone()])?;
+        let flat = [&shape[..dims.start], &[sparse.pattern().nnz()], &shape[dims.end..]].concat();
+        let values = self.expand(&sparse.flat(), &flat);
         Ok(shaped(sparse.pattern().clone(), &sparse.structure, shape, values))
     }
 
-    fn combine(
+    /// The union of two patterns after broadcasting, or if `shared` their intersection, with the tensors
+    /// from which its plans start.
+    fn joint(
         &mut self,
-        op: Arithmetic,
-        left: Sparse,
-        right: Sparse,
-        shape: &[usize],
-    ) -> Result<Sparse> {
+        [left, right]: [Sparse; 2],
+        shared: bool,
+    ) -> Result<(Derived<[Remap; 2]>, [Sparse; 2])> {
         let [left, right] = self.align(left, right)?;
-        let target = &shape[left.structure.sparse_dims()];
-        let (joint, [left, right]) = if op != Arithmetic::Mul {
+        let target = &shape::broadcast(left.pattern().shape(), right.pattern().shape())?;
+        Ok(if !shared {
             let operands = [self.spread(left, target)?, self.spread(right, target)?];
             let [left, right] = self.alike(operands)?;
             (union(self.ctx, left.pattern(), right.pattern())?, [left, right])
@@ -97,7 +150,18 @@ impl Builder<'_> {
             (intersection(self.ctx, left.pattern(), right.pattern())?, [left, right])
         } else {
             (broadcast_pairs(self.ctx, left.pattern(), right.pattern(), target)?, [left, right])
-        };
+        })
+    }
+
+    /// Both tensors on their [joint](Self::joint) pattern, each with its own batch and dense sizes.
+    pub fn on_joint(&mut self, pair: [Sparse; 2], shared: bool) -> Result<[Sparse; 2]> {
+        let (Derived { pattern, plan }, pair) = self.joint(pair, shared)?;
+        let [left, right] = [0, 1].map(|side| self.remap_values(&pair[side], &plan[side]));
+        Ok([pair[0].with(pattern.clone(), left?), pair[1].with(pattern, right?)])
+    }
+
+    fn combine(&mut self, op: Arithmetic, pair: [Sparse; 2], shape: &[usize]) -> Result<Sparse> {
+        let (joint, [left, right]) = self.joint(pair, op == Arithmetic::Mul)?;
         let like = &left.structure;
         if (&like.batch, &like.dense) == (&right.structure.batch, &right.structure.dense) {
             let [outer, inner] = [shape::count(&like.batch)?, shape::count(&like.dense)?];

@@ -8,7 +8,7 @@ use super::builder::{Builder, Sparse, Value, plan};
 use super::regroup::hull;
 use super::select::select;
 use super::subscript::{Origin, Pick, Selection, Subscript};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::{Indices, Positions};
 use crate::plan::Remap;
@@ -31,6 +31,32 @@ pub fn index_select(
     plan(ctx, "index_select", |b| {
         let mut subscripts = vec![Subscript::ALL; shape::dim(dim, a.shape().len())?];
         subscripts.push(Subscript::Array { shape: vec![indices.len()], indices });
+        b.index(a, &subscripts)
+    })
+}
+
+/// The `len` positions along `dim` from `start` on, which counts from the end if it is negative.
+pub fn narrow(ctx: &Context, a: &Operand, dim: i64, start: i64, len: usize) -> Result<Planned> {
+    plan(ctx, "narrow", |b| {
+        let dim = shape::dim(dim, a.shape().len())?;
+        let size = a.shape()[dim];
+        let first = if start < 0 { start + size as i64 } else { start };
+        if !(0..=size as i64).contains(&first) {
+            return Err(Error::index(start, dim, size));
+        }
+        if len > size - first as usize {
+            return Err(Error::value(
+                "length",
+                len,
+                format!("the size is {size}, and start is {start}"),
+            ));
+        }
+        let mut subscripts = vec![Subscript::ALL; dim];
+        subscripts.push(Subscript::Slice {
+            start: Some(first),
+            stop: Some(first + len as i64),
+            step: 1,
+        });
         b.index(a, &subscripts)
     })
 }

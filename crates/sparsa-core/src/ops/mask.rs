@@ -1,12 +1,15 @@
 //! Choosing which positions are stored.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use super::Planned;
 use super::builder::{Builder, Sparse, Value, plan};
 use super::elementwise::{flagged, matches, merging_format, union};
 use super::regroup::{absorbed, converted, filtered, hull};
+use crate::array::{Input, Output};
 use crate::dense::Arithmetic;
+use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::Bits;
@@ -35,14 +38,38 @@ pub(super) fn any_flag<'a>(flags: &'a [u8], parts: [&[usize]; 3]) -> Result<Cow<
 /// Keeps the positions at which any flag of `keep`, one for each value, is set.
 pub fn prune(ctx: &Context, a: &Structure, keep: &[u8]) -> Result<Planned> {
     plan(ctx, "prune", |b| {
-        let (sparse, pattern) = (b.sparse(a), &a.pattern);
-        let keep = any_flag(keep, [&a.batch, &[pattern.nnz()], &a.dense])?;
-        let kept = Bits::passing(ctx, &keep, |flag| flag != 0)?;
-        if kept.is_full() {
-            return b.convert(sparse, pattern.format().inherited(pattern.ndim()));
+        let sparse = b.sparse(a);
+        b.keep(sparse, &any_flag(keep, [&a.batch, &[a.pattern.nnz()], &a.dense])?)
+    })
+}
+
+/// Keeps the entries whose flags are set. The flags have the `shape` of the pattern's values, and may
+/// have the batch dimensions too, or those and the dense ones, which then become sparse.
+pub fn filter(ctx: &Context, a: &Structure, shape: &[usize], keep: &[u8]) -> Result<Planned> {
+    plan(ctx, "filter", |b| {
+        let (sparse, own) = (b.sparse(a), a.sparse_dims());
+        let fits = |dims: &Range<usize>| {
+            let (batch, dense) = (&a.batch[dims.start..], &a.dense[..dims.end - own.end]);
+            [vec![a.pattern.nnz()], a.pattern.values_shape()]
+                .iter()
+                .any(|stored| [batch, stored, dense].concat() == shape)
+        };
+        let Some(dims) = [own.clone(), 0..own.end, 0..a.ndim()].into_iter().find(fits) else {
+            let expected =
+                format!("the values have {:?}, and each entry needs a flag", a.values_shape());
+            return Err(Error::shape("keep", shape, expected));
+        };
+        let (sorting, mut sorted) = (absorbed(ctx, a, dims.clone())?.1, Vec::new());
+        if !sorting.is_identity() {
+            sorted = memory::zeroed(keep.len())?;
+            let (input, out) = (
+                Input::from_bytes(DType::U8, shape, keep)?,
+                Output::from_bytes(DType::U8, shape, &mut sorted)?,
+            );
+            sorting.run(ctx, [1, 1], input, out)?;
         }
-        let (pattern, plan) = filtered(ctx, pattern, kept)?;
-        b.moved(&sparse, Derived { pattern, plan })
+        let sparse = b.absorb(sparse, dims)?;
+        b.keep(sparse, if sorting.is_identity() { keep } else { &sorted })
     })
 }
 
@@ -95,6 +122,17 @@ pub fn sampled_add(ctx: &Context, x: &Operand, y: &Operand, mask: &Structure) ->
 }
 
 impl Builder<'_> {
+    /// Keeps the positions whose flags are set.
+    fn keep(&mut self, sparse: Sparse, flags: &[u8]) -> Result<Sparse> {
+        let (pattern, kept) =
+            (sparse.pattern().clone(), Bits::passing(self.ctx, flags, |flag| flag != 0)?);
+        if kept.is_full() {
+            return self.convert(sparse, pattern.format().inherited(pattern.ndim()));
+        }
+        let (pattern, plan) = filtered(self.ctx, &pattern, kept)?;
+        self.moved(&sparse, Derived { pattern, plan })
+    }
+
     /// The elements of `x`, which broadcasts to `mask`, at its stored positions.
     pub(super) fn masked(&mut self, x: Value, mask: &Structure) -> Result<Sparse> {
         let ctx = self.ctx;

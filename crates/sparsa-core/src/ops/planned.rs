@@ -51,7 +51,10 @@ impl Planned {
             let sizes = self.program.types().iter().skip(self.program.inputs().len());
             let largest = sizes.map(|kind| shape::volume(kind.shape())).fold(0.0, f64::max);
             memory::check(largest, working.size())?;
-            let is_kept = |dtype| dtype == common && !(unsigned && self.typing == Typing::Count);
+            let is_kept = |dtype| {
+                dtype == common
+                    && !(unsigned && matches!(self.typing, Typing::Count | Typing::Indices))
+            };
             let is_working = working == common && !(unsigned && self.typing != Typing::Same);
             Ok([(!is_working).then_some(working), (!is_kept(result)).then_some(result)])
         })

@@ -235,6 +235,13 @@ impl Builder<'_> {
         self.copy(&sparse.flat(), &plan, [batch, dense], sparse.shape())
     }
 
+    pub fn densified(&mut self, value: Value) -> Result<Var> {
+        match value {
+            Value::Sparse(sparse) => self.densify(&sparse),
+            Value::Dense(array) => Ok(array),
+        }
+    }
+
     /// The elements of `array`, which has the rank of `structure` and broadcasts against it, at
     /// the stored positions: `[batch…, nnz, dense…]`, with the array's own batch and dense sizes.
     pub fn sample(&mut self, array: &Var, structure: &Structure) -> Result<Var> {

@@ -82,20 +82,27 @@ fn common_run(old: &[usize], new: &[usize]) -> [usize; 2] {
 /// not mix with sparse ones stay what they are.
 pub fn reshape(ctx: &Context, a: &Structure, wanted: &[i64]) -> Result<Planned> {
     plan(ctx, "reshape", |b| {
-        let (sparse, new) = (b.sparse(a), resolve_shape(&a.shape(), wanted)?);
-        let reversed = |sizes: &[usize]| sizes.iter().rev().copied().collect::<Vec<_>>();
-        let [old_batch, batch] = common_run(&a.batch, &new);
-        let [old_dense, dense] = common_run(&reversed(&a.dense), &reversed(&new[batch..]));
-        let [mut dims, mut new_dims] = [old_batch..a.ndim() - old_dense, batch..new.len() - dense];
-        // Empty tensors can agree in both runs and still differ between them.
-        if volume(&a.shape()[dims.clone()]) != volume(&new[new_dims.clone()]) {
-            (dims, new_dims) = (0..a.ndim(), 0..new.len());
+        let sparse = b.sparse(a);
+        let result = b.reshape(sparse, wanted)?;
+        b.inherit(result, &a.pattern)
+    })
+}
+
+/// Merges the dimensions from `first` to `last` into one. A tensor with none gets one.
+pub fn flatten(ctx: &Context, a: &Structure, first: i64, last: i64) -> Result<Planned> {
+    plan(ctx, "flatten", |b| {
+        let (sparse, old) = (b.sparse(a), shape::padded(&a.shape(), 1));
+        let (start, end) = (shape::dim(first, old.len())?, shape::dim(last, old.len())?);
+        if start > end {
+            return Err(Error::value(
+                "start_dim",
+                first,
+                format!("end_dim, {last}, lies before it"),
+            ));
         }
-        let sparse = b.absorb(sparse, dims)?;
-        let result = b.regrid(
-            &sparse,
-            [&new[..new_dims.start], &new[new_dims.clone()], &new[new_dims.end..]],
-        )?;
+        let merged = shape::size(volume(&old[start..=end]).to_u128().unwrap_or(u128::MAX))?;
+        let new = [&old[..start], &[merged], &old[end + 1..]].concat();
+        let result = b.reshape(sparse, &new.iter().map(|&size| size as i64).collect::<Vec<_>>())?;
         b.inherit(result, &a.pattern)
     })
 }
@@ -130,6 +137,20 @@ pub(super) fn regridded(ctx: &Context, pattern: &Pattern, new: &[usize]) -> Resu
 }
 
 impl Builder<'_> {
+    pub fn reshape(&mut self, sparse: Sparse, wanted: &[i64]) -> Result<Sparse> {
+        let (a, new) = (sparse.structure.clone(), resolve_shape(&sparse.shape(), wanted)?);
+        let reversed = |sizes: &[usize]| sizes.iter().rev().copied().collect::<Vec<_>>();
+        let [old_batch, batch] = common_run(&a.batch, &new);
+        let [old_dense, dense] = common_run(&reversed(&a.dense), &reversed(&new[batch..]));
+        let [mut dims, mut new_dims] = [old_batch..a.ndim() - old_dense, batch..new.len() - dense];
+        // Empty tensors can agree in both runs and still differ between them.
+        if volume(&a.shape()[dims.clone()]) != volume(&new[new_dims.clone()]) {
+            (dims, new_dims) = (0..a.ndim(), 0..new.len());
+        }
+        let sparse = self.absorb(sparse, dims)?;
+        self.regrid(&sparse, [&new[..new_dims.start], &new[new_dims.clone()], &new[new_dims.end..]])
+    }
+
     pub fn squeeze(&mut self, sparse: &Sparse, dims: &[usize]) -> Result<Sparse> {
         let (shape, own) = (sparse.shape(), sparse.structure.sparse_dims());
         let parts = [0..own.start, own.clone(), own.end..shape.len()].map(|part| {

@@ -42,6 +42,13 @@ pub enum Subscript {
         /// Its elements in row-major order; all but 0 are true.
         flags: Arc<Vec<u8>>,
     },
+    /// The same for a sparse mask.
+    SparseMask {
+        /// The shape of the mask.
+        shape: Vec<usize>,
+        /// Where it is true, in row-major order: the coordinates along each dimension in turn.
+        coords: Arc<Vec<i64>>,
+    },
 }
 
 impl Subscript {
@@ -51,7 +58,7 @@ impl Subscript {
     fn dims(&self) -> usize {
         match self {
             Self::Ellipsis | Self::NewAxis => 0,
-            Self::Mask { shape, .. } => shape.len(),
+            Self::Mask { shape, .. } | Self::SparseMask { shape, .. } => shape.len(),
             _ => 1,
         }
     }
@@ -196,8 +203,12 @@ impl Selection {
         }
         let mut this =
             Self { picks: Vec::new(), origins: Vec::new(), joint: Vec::new(), apart: false };
-        let is_array =
-            |item: &Subscript| matches!(item, Subscript::Array { .. } | Subscript::Mask { .. });
+        let is_array = |item: &Subscript| {
+            matches!(
+                item,
+                Subscript::Array { .. } | Subscript::Mask { .. } | Subscript::SparseMask { .. }
+            )
+        };
         // Once there is an array, single positions count as arrays too.
         let joins = |item: &Subscript| is_array(item) || matches!(item, Subscript::At(_));
         let first = subscripts.iter().position(joins).filter(|_| subscripts.iter().any(is_array));
@@ -242,13 +253,23 @@ impl Selection {
                     Pick::Points { shape: shape.clone(), points }
                 });
             }
-            Subscript::Mask { shape, flags } => {
+            Subscript::Mask { shape, .. } | Subscript::SparseMask { shape, .. }
+                if sizes[dim..dim + shape.len()] != *shape =>
+            {
                 let covered = &sizes[dim..dim + shape.len()];
-                if covered != shape {
-                    return refused(format!(
-                        "a mask of shape {shape:?} does not match the sizes {covered:?}"
-                    ));
+                return refused(format!(
+                    "a mask of shape {shape:?} does not match the sizes {covered:?}"
+                ));
+            }
+            Subscript::SparseMask { shape, coords } => {
+                let count = coords.len().checked_div(shape.len()).unwrap_or(0);
+                self.widen(&[count], &[shape.len(), count], coords.len())?;
+                for (nth, &size) in shape.iter().enumerate() {
+                    let points = positions(ctx, &coords[nth * count..][..count], dim + nth, size)?;
+                    self.picks.push(Pick::Points { shape: vec![count], points });
                 }
+            }
+            Subscript::Mask { shape, flags } => {
                 let kept = Positions::Flagged(Bits::passing(ctx, flags, |flag| flag != 0)?);
                 self.widen(&[kept.len()], shape, flags.len())?;
                 let entries = Entries::from_numbers(ctx, shape, &kept.listed(ctx, flags.len())?)?;

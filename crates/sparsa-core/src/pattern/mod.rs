@@ -15,6 +15,7 @@ mod merge;
 mod ordered;
 mod panels;
 mod profile;
+mod random;
 mod sort;
 
 use std::fmt;

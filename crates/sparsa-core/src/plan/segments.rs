@@ -81,9 +81,19 @@ impl Segments {
         self.0.offsets.at(segment + 1) - self.0.offsets.at(segment)
     }
 
+    /// Where each segment starts, and the entries segment by segment unless that is their order.
+    pub(crate) fn members(&self) -> (&Indices, Option<&Indices>) {
+        (&self.0.offsets, self.0.order.as_ref())
+    }
+
     /// The remap that sums each segment.
     pub fn sums(&self) -> &Remap {
         &self.0.sums
+    }
+
+    /// The segment of each entry.
+    pub fn of_entries(&self, ctx: &Context) -> Result<Indices> {
+        self.0.sums.target_of_each(ctx)
     }
 
     /// The matrix with a row for each segment and a column for each entry.

@@ -6,21 +6,25 @@
 
 mod arithmetic;
 mod attention;
+mod gate;
 mod linalg;
 mod merge;
 mod movement;
 mod product;
 mod remap;
 mod softmax;
+mod topk;
 
 use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
 pub use arithmetic::{BySign, Constant};
+pub use gate::Gate;
 pub use movement::{Concat, Permute, Reshape, Split, View};
 pub use product::Contraction;
 pub use softmax::SegmentSoftmax;
+pub(crate) use topk::{Chosen, Ranking};
 
 use crate::array::{Input, Output};
 use crate::cache::Scale;

@@ -34,6 +34,7 @@ pub(crate) enum Function {
     Sigmoid,
     Softplus,
     Erf,
+    Erfinv,
 }
 
 /// A function of one real number that is constant between its jumps.
@@ -167,6 +168,7 @@ fn real_function<T: Float>(function: Function) -> fn(T) -> T {
         Function::Sigmoid => |x| (T::one() + (-x).exp()).recip(),
         Function::Softplus => |x| x.max(T::zero()) + (-x.abs()).exp().ln_1p(),
         Function::Erf => |x| precisely(x, libm::erf),
+        Function::Erfinv => |x| precisely(x, dense::erfinv),
     })
 }
 
@@ -190,7 +192,7 @@ fn complex_function<T: Float>(function: Function) -> Option<ComplexFunction<T>> 
             sum => sum.ln() * complex_quotient(z, sum - T::one()),
         },
         Function::Sigmoid => |z| complex_quotient(Complex::one(), (-z).exp() + T::one()),
-        Function::Softplus | Function::Erf => return None,
+        Function::Softplus | Function::Erf | Function::Erfinv => return None,
     }))
 }
 
@@ -227,6 +229,25 @@ impl Array {
                 [F32: f32, F64: f64], else Err(not_real(dtype)))
             }
         }
+    }
+
+    pub fn signbit(&self) -> Result<Self> {
+        with_element!(self.dtype(), T => self.map(CHEAP, |x: T| Flag(num_traits::AsPrimitive::<f64>::as_(x).is_sign_negative().into())),
+            [I64: i64, F32: f32, F64: f64], else Err(not_real(self.dtype())))
+    }
+
+    pub fn cumsum(&self, axis: usize, backwards: bool) -> Result<Self> {
+        let (len, inner) = (self.shape()[axis], shape::count(&self.shape()[axis + 1..])?);
+        with_accumulator!(self.dtype(), T => Self::build(self.dtype(), self.shape(), |out: &mut [T]| {
+            out.copy_from_slice(self.slice());
+            for block in out.chunks_exact_mut(len.saturating_mul(inner).max(1)) {
+                for step in inner..block.len() {
+                    let (to, from) = if backwards { (block.len() - 1 - step, block.len() - 1 - step + inner) } else { (step, step - inner) };
+                    block[to] = block[to].plus(block[from]);
+                }
+            }
+            Ok(())
+        }))
     }
 
     pub fn negate(&self) -> Result<Self> {

@@ -15,7 +15,9 @@ impl Function {
     /// The input or the output: whichever [`Self::scale`] reads.
     fn point(self, call: Call<'_>) -> &Tensor {
         match self {
-            Self::Exp | Self::Sqrt | Self::Tan | Self::Tanh | Self::Sigmoid => call.output,
+            Self::Exp | Self::Sqrt | Self::Tan | Self::Tanh | Self::Sigmoid | Self::Erfinv => {
+                call.output
+            }
             _ => &call.inputs[0],
         }
     }
@@ -47,6 +49,7 @@ impl Function {
             Self::Sigmoid => t.mul(complement()?.mul(at)?),
             Self::Softplus => t.mul(at.sigmoid()?),
             Self::Erf => t.mul(at.square()?.neg()?.exp()?.mul(FRAC_2_SQRT_PI)?),
+            Self::Erfinv => t.mul(at.square()?.exp()?.div(FRAC_2_SQRT_PI)?),
         }
     }
 }

@@ -15,6 +15,11 @@ pub(crate) enum Linear {
     Expand(Vec<usize>),
     /// Sums over the axes at which a shape of the same rank has size 1.
     Sum(Vec<usize>),
+    /// Running sums along an axis, from its start or `backwards`.
+    Cumsum {
+        axis: usize,
+        backwards: bool,
+    },
     Cast(DType),
     Negate,
     Conjugate,
@@ -42,6 +47,7 @@ impl Linear {
             Self::Permute(order) => Self::Permute(shape::inverse(order)),
             Self::Expand(_) => Self::Sum(shape()),
             Self::Sum(_) => Self::Expand(shape()),
+            &Self::Cumsum { axis, backwards } => Self::Cumsum { axis, backwards: !backwards },
             Self::Cast(_) => Self::Cast(input.dtype()),
             Self::Negate | Self::Conjugate => self.clone(),
             Self::AsReal => Self::AsComplex,
@@ -59,6 +65,7 @@ impl Primitive for Linear {
             Self::Permute(order) => input.permute(order),
             Self::Expand(shape) => input.expand(shape),
             Self::Sum(shape) => input.sum_to(shape),
+            &Self::Cumsum { axis, backwards } => input.cumsum(axis, backwards),
             Self::Cast(dtype) => input.cast(*dtype),
             Self::Negate => input.negate(),
             Self::Conjugate => input.conj(),

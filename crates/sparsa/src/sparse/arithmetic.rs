@@ -101,13 +101,19 @@ impl SparseTensor {
     }
 
     zero_keeping! {
-        neg abs sign square sqrt expm1 log1p sin tan asin atan sinh tanh asinh atanh erf
+        neg abs sign square sqrt expm1 log1p sin tan asin atan sinh tanh asinh atanh erf erfinv
+        frac sgn signbit isposinf isneginf
         floor ceil round trunc relu elu silu gelu deg2rad rad2deg conj real imag angle isnan isinf
     }
 
     /// [`Tensor::leaky_relu`] of the stored values.
     pub fn leaky_relu(&self, slope: f64) -> Result<Self> {
         self.map_values(|values| values.leaky_relu(slope))
+    }
+
+    /// [`Tensor::nan_to_num`] of the stored values.
+    pub fn nan_to_num(&self, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Result<Self> {
+        self.map_values(|values| values.nan_to_num(nan, posinf, neginf))
     }
 
     /// [`Tensor::dropout`] of the stored values. The pattern stays as it is.

@@ -7,7 +7,7 @@ use sparsa_core::pattern::IndexSlice;
 use sparsa_core::{Context, ops};
 
 use crate::planned::run;
-use crate::{DType, Integer, Layout, Pattern, Result, SparseTensor, Tensor};
+use crate::{DType, Integer, Layout, Pattern, Result, Rng, SparseTensor, Tensor, dtype};
 
 /// Indices that are validated and sorted once, for values that arrive again and again in one order,
 /// as in the assembly of a finite-element matrix. All its tensors share one pattern.
@@ -127,6 +127,32 @@ impl SparseTensor {
                 values.shape(),
             )?)
             .assemble(values)
+        })
+    }
+
+    /// A tensor that stores nothing.
+    pub fn zeros(shape: &[usize], dtype: DType, layout: Layout) -> Result<Self> {
+        named("zeros", || Self::random(shape, 0.0, dtype, layout, &mut Rng::new(0)))
+    }
+
+    /// A tensor that stores the share `density` of its positions, all such sets being equally likely. The
+    /// values are uniform between 0 and 1, or 1 for integers and booleans. Time and memory grow with the
+    /// entries alone.
+    pub fn random(
+        shape: &[usize],
+        density: f64,
+        dtype: DType,
+        layout: Layout,
+        rng: &mut Rng,
+    ) -> Result<Self> {
+        named("random", || {
+            let pattern =
+                sparsa_core::Pattern::random(&Context::default(), shape, density, rng.seed())?;
+            let values = match dtype::is_differentiable(dtype) {
+                true => rng.draw(&[pattern.nnz()], dtype, |rng| 1.0 - rng.fraction())?,
+                false => Tensor::ones(&[pattern.nnz()], dtype)?,
+            };
+            Self::new(&Pattern(pattern), &values)?.to_sparse(layout)
         })
     }
 

@@ -2,11 +2,15 @@
 
 mod arithmetic;
 mod build;
+mod choose;
+mod compare;
 mod convert;
+mod entries;
 mod file;
 mod pattern;
 mod reduce;
 mod shape;
+mod update;
 
 use std::sync::Arc;
 

@@ -1,13 +1,16 @@
 //! Reductions of sparse tensors, and softmax.
 
 use sparsa_core::Context;
-use sparsa_core::ops::{self, Reduction};
+use sparsa_core::error::named;
+use sparsa_core::ops::{self, Over, Planned, Reduction};
 use sparsa_core::plan::Extreme;
+use sparsa_core::typing::Typing;
 
 use crate::dims::Axes;
+use crate::norm::power_off_zero;
 use crate::operand::sealed::Outcome;
 use crate::planned::run;
-use crate::{AnyTensor, Dims, Error, Result, SparseTensor};
+use crate::{AnyTensor, Dims, Error, KeepDim, Result, SparseTensor, dtype};
 
 macro_rules! reductions {
     ($($(#[$doc:meta])+ $name:ident = $reduction:expr;)+) => {$(
@@ -21,16 +24,34 @@ macro_rules! reductions {
 /// A reduction is dense when at most one sparse dimension remains; see [`Dims`].
 impl SparseTensor {
     pub(crate) fn reduce(&self, reduction: Reduction, axes: &Axes) -> Result<AnyTensor> {
-        run(
-            ops::reduce(
-                &Context::default(),
-                &self.structure,
-                reduction,
-                Some(&axes.dims),
-                axes.keepdim,
-            )?,
-            &[&self.values],
-        )
+        self.reduced(axes, |ctx, over| ops::reduce(ctx, &self.structure, reduction, over))
+    }
+
+    fn reduced(
+        &self,
+        axes: &Axes,
+        plan: impl FnOnce(&Context, Over) -> Result<Planned>,
+    ) -> Result<AnyTensor> {
+        let over = Over { dims: Some(&axes.dims), keepdim: axes.keepdim };
+        run(plan(&Context::default(), over)?, &[&self.values])
+    }
+
+    fn variance(&self, axes: &Axes, settings: (f64, bool)) -> Result<AnyTensor> {
+        if !self.dtype().is_complex() {
+            return self.reduced(axes, |ctx, over| ops::var(ctx, &self.structure, over, settings));
+        }
+        let (real, imag) =
+            (self.real()?.variance(axes, settings)?, self.imag()?.variance(axes, settings)?);
+        Ok(real.replaced(real.values().add(imag.values())?))
+    }
+
+    fn deviation(&self, axes: &Axes, settings: (f64, bool)) -> Result<AnyTensor> {
+        named("std", || {
+            let [working, result] = dtype::typed(Typing::Fraction, self.dtype());
+            let variance = self.to_dtype(working)?.variance(axes, settings)?;
+            Ok(variance
+                .replaced(power_off_zero(variance.values(), 0.5)?.to_dtype(dtype::real(result))?))
+        })
     }
 
     reductions! {
@@ -49,6 +70,50 @@ impl SparseTensor {
         amin = Reduction::Extreme { extreme: Extreme::Min, stored: false };
         /// The least stored entry over `dims`, or 0 where there are none.
         amin_stored = Reduction::Extreme { extreme: Extreme::Min, stored: true };
+    }
+
+    /// The product over `dims`, with unstored positions as zeros. Integers and booleans give `i64`.
+    pub fn prod<D: Dims>(&self, dims: D) -> Result<D::Reduced> {
+        Outcome::from_any(
+            self.reduced(&dims.axes(), |ctx, over| ops::prod(ctx, &self.structure, over, false))?,
+        )
+    }
+
+    /// The product of the stored entries over `dims`, or 1 where there are none.
+    pub fn prod_stored(&self, dims: impl Dims) -> Result<crate::Tensor> {
+        self.reduced(&dims.axes(), |ctx, over| ops::prod(ctx, &self.structure, over, true))?.dense()
+    }
+
+    /// The variance over `dims`, with unstored positions as zeros. The divisor is their number less
+    /// `correction`: 1 for a sample, and 0 for a population.
+    pub fn var<D: Dims>(&self, dims: D, correction: f64) -> Result<D::Reduced> {
+        Outcome::from_any(self.variance(&dims.axes(), (correction, false))?)
+    }
+
+    /// The [variance](Self::var) of the stored entries over `dims`, or 0 where there are none.
+    pub fn var_stored<D: Dims>(&self, dims: D, correction: f64) -> Result<D::Reduced> {
+        Outcome::from_any(self.variance(&dims.axes(), (correction, true))?)
+    }
+
+    /// The square root of [`var`](Self::var). Its derivative at zero is zero.
+    pub fn std<D: Dims>(&self, dims: D, correction: f64) -> Result<D::Reduced> {
+        Outcome::from_any(self.deviation(&dims.axes(), (correction, false))?)
+    }
+
+    /// The square root of [`var_stored`](Self::var_stored).
+    pub fn std_stored<D: Dims>(&self, dims: D, correction: f64) -> Result<D::Reduced> {
+        Outcome::from_any(self.deviation(&dims.axes(), (correction, true))?)
+    }
+
+    /// Divides by the [`norm`](Self::norm) over `dims`, or by `eps` if that is greater.
+    pub fn normalize(&self, p: f64, dims: impl Dims, eps: f64) -> Result<Self> {
+        named("normalize", || {
+            let [working, result] = dtype::typed(Typing::Fraction, self.dtype());
+            let terms = self.to_dtype(working)?;
+            let norms =
+                terms.norm(p, KeepDim(dims))?.into_any().sparse_mask(&self.structure)?.values;
+            self.replaced(terms.values.div(norms.lt(eps)?.if_else(eps, &norms)?)?).to_dtype(result)
+        })
     }
 
     /// `log(sum(exp(x)))` of the stored entries over `dims`, or −∞ where there are none.

@@ -1,13 +1,13 @@
 //! Indexing, reshaping and joining sparse tensors.
 
 use sparsa_core::error::named;
-use sparsa_core::{Context, ops};
+use sparsa_core::{Context, ops, shape};
 
 use crate::operand::any_tensors;
 use crate::planned::{plan_and_run, run};
 use crate::tensor::reversed_dims;
 use crate::{
-    AnyTensor, Dims, Indices, Integer, Result, SparseTensor, Tensor, TensorOperand, dtype,
+    AnyTensor, Dims, Error, Indices, Integer, Result, SparseTensor, Tensor, TensorOperand, dtype,
 };
 
 impl SparseTensor {
@@ -20,6 +20,40 @@ impl SparseTensor {
     /// The positions `indices` along `dim`, which may repeat.
     pub fn index_select(&self, dim: i64, indices: &[impl Integer]) -> Result<Self> {
         Self::storing_all(AnyTensor::from(self.clone()).index_select(dim, dtype::signed(indices))?)
+    }
+
+    /// The `len` positions from `start` on along `dim`.
+    pub fn narrow(&self, dim: i64, start: usize, len: usize) -> Result<Self> {
+        Self::storing_all(AnyTensor::from(self.clone()).narrow(dim, start, len)?)
+    }
+
+    /// Consecutive parts of these `sizes`, which fill `dim`.
+    pub fn split(&self, sizes: &[usize], dim: i64) -> Result<Vec<Self>> {
+        named("split", || {
+            let (total, mut end) = (self.shape()[shape::dim(dim, self.ndim())?], 0);
+            if sizes.iter().try_fold(0usize, |sum, &size| sum.checked_add(size)) != Some(total) {
+                return Err(Error::value(
+                    "sizes",
+                    format!("{sizes:?}"),
+                    format!("the size to cut is {total}"),
+                ));
+            }
+            let part = |&size: &usize| {
+                end += size;
+                self.narrow(dim, end - size, size)
+            };
+            sizes.iter().map(part).collect()
+        })
+    }
+
+    /// Merges the dimensions from `first` to `last` into one.
+    pub fn flatten(&self, first: i64, last: i64) -> Result<Self> {
+        self.planned(ops::flatten(&Context::default(), &self.structure, first, last))
+    }
+
+    /// Repeats the entries along dimensions of size 1, and new leading ones, up to `shape`.
+    pub fn broadcast_to(&self, shape: &[usize]) -> Result<Self> {
+        self.planned(ops::broadcast_to(&Context::default(), &self.structure, shape))
     }
 
     /// Reverses the dimensions. Transposing a matrix swaps CSR with CSC, and BSR with BSC.
@@ -108,6 +142,23 @@ impl SparseTensor {
             ops::block_diag(&Context::default(), operands)
         })?
         .sparse()
+    }
+
+    /// A matrix from rows of blocks, of which `None` stores nothing; see [`cat`](Self::cat).
+    ///
+    /// ```
+    /// # use sparsa::{DType, Layout, SparseTensor};
+    /// let (k, b) = (SparseTensor::eye(3, 3, DType::F64, Layout::Csr)?, SparseTensor::eye(1, 3, DType::F64, Layout::Csr)?);
+    /// let saddle = SparseTensor::block(&[[Some(&k), Some(&b.t()?)], [Some(&b), None]])?;
+    /// assert_eq!((saddle.shape(), saddle.nnz()), (&[4, 4][..], 5));
+    /// # Ok::<(), sparsa::Error>(())
+    /// ```
+    pub fn block<T: TensorOperand>(blocks: &[impl AsRef<[Option<T>]>]) -> Result<Self> {
+        let rows = || blocks.iter().map(AsRef::as_ref);
+        let present: Vec<_> = rows().map(|row| row.iter().map(Option::is_some).collect()).collect();
+        let given = any_tensors(&rows().flatten().flatten().collect::<Vec<_>>())?;
+        plan_and_run(&given, |operands| ops::block(&Context::default(), operands, &present))?
+            .sparse()
     }
 
     /// The Kronecker product, of which at least one operand is sparse.

@@ -190,3 +190,31 @@ impl Tensor {
         array.map_err(|_| Error::shape("the tensor", self.shape(), "ndarray cannot describe it"))
     }
 }
+
+/// Copies the array, as [`Tensor::new`] does.
+///
+/// # Panics
+/// If the copy does not fit in memory.
+impl<S: ndarray::Data<Elem: Element>, D: Dimension> From<&ArrayBase<S, D>> for Tensor {
+    #[track_caller]
+    fn from(array: &ArrayBase<S, D>) -> Self {
+        crate::operators::or_panic(Self::new(array))
+    }
+}
+
+/// See the conversion of a reference.
+impl<S: ndarray::Data<Elem: Element>, D: Dimension> From<ArrayBase<S, D>> for Tensor {
+    #[track_caller]
+    fn from(array: ArrayBase<S, D>) -> Self {
+        Self::from(&array)
+    }
+}
+
+/// [`Tensor::to_ndarray`], for any number of dimensions that is the tensor's.
+impl<T: Element, D: Dimension> TryFrom<&Tensor> for ndarray::Array<T, D> {
+    type Error = Error;
+
+    fn try_from(tensor: &Tensor) -> Result<Self> {
+        named("try_from", || tensor.for_ndarray(tensor.to_ndarray()?.into_dimensionality()))
+    }
+}

@@ -59,6 +59,7 @@ impl Tensor {
         sigmoid Sigmoid "`1 / (1 + exp(-x))`.";
         softplus Softplus "`log(1 + exp(x))` of real numbers, without overflow.";
         erf Erf "The error function of real numbers.";
+        erfinv Erfinv "The inverse error function of real numbers.";
     }
 
     roundings! {
@@ -94,6 +95,52 @@ impl Tensor {
         named("sign", || {
             let zero = self.eq(0)?;
             zero.if_else(0, self.div(zero.if_else(1, self.abs()?)?)?)
+        })
+    }
+
+    /// PyTorch's name for [`sign`](Self::sign) where the numbers may be complex.
+    pub fn sgn(&self) -> Result<Self> {
+        named("sgn", || self.sign())
+    }
+
+    /// `x - trunc(x)`.
+    pub fn frac(&self) -> Result<Self> {
+        self.typed("frac", Typing::Accumulate, |x| x.sub(x.trunc()?))
+    }
+
+    /// Where real elements have the sign bit, as negative zero does.
+    pub fn signbit(&self) -> Result<Self> {
+        named("signbit", || {
+            self.array.cast(self.dtype().accumulator())?.signbit().map(Self::constant)
+        })
+    }
+
+    /// Where real elements are positive infinity.
+    pub fn isposinf(&self) -> Result<Self> {
+        named("isposinf", || self.ge(f64::INFINITY))
+    }
+
+    /// Where real elements are negative infinity.
+    pub fn isneginf(&self) -> Result<Self> {
+        named("isneginf", || self.le(f64::NEG_INFINITY))
+    }
+
+    /// Replaces NaN, and the infinities, by default with the type's most extreme numbers. The parts of
+    /// complex numbers are replaced one by one.
+    pub fn nan_to_num(&self, nan: f64, posinf: Option<f64>, neginf: Option<f64>) -> Result<Self> {
+        named("nan_to_num", || {
+            let most = match self.dtype() {
+                DType::F16 => crate::f16::MAX.into(),
+                DType::BF16 => crate::bf16::MAX.into(),
+                DType::F32 => f32::MAX.into(),
+                DType::F64 => f64::MAX,
+                DType::C64 | DType::C128 => {
+                    return self.view_as_real()?.nan_to_num(nan, posinf, neginf)?.view_as_complex();
+                }
+                _ => return Ok(self.unchanged()),
+            };
+            let finite = self.isposinf()?.if_else(posinf.unwrap_or(most), self)?;
+            self.isnan()?.if_else(nan, self.isneginf()?.if_else(neginf.unwrap_or(-most), finite)?)
         })
     }
 

@@ -20,14 +20,7 @@ impl Tensor {
 
     /// The `len` positions from `start` on along `dim`.
     pub fn narrow(&self, dim: i64, start: usize, len: usize) -> Result<Self> {
-        named("narrow", || {
-            let dim = shape::dim(dim, self.ndim())?;
-            let (size, stop) = (self.shape()[dim], start.saturating_add(len));
-            if stop > size {
-                return Err(Error::value("start + len", stop, format!("the size is {size}")));
-            }
-            self.index([vec![Index::from(..); dim], vec![(start..stop).into()]].concat())
-        })
+        AnyTensor::from(self.clone()).narrow(dim, start, len)?.dense()
     }
 
     /// For a matrix and `dim` 1, `out[i][j] = self[i][index[i][j]]`, and likewise in general.

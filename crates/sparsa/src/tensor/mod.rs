@@ -1,5 +1,6 @@
 //! The dense tensor.
 
+mod algebra;
 mod arithmetic;
 mod backward;
 mod convert;

@@ -5,6 +5,7 @@ mod chains;
 mod checker;
 mod engine;
 mod errors;
+mod everyday;
 mod examples;
 mod extremes;
 mod files;

@@ -67,7 +67,9 @@ class JaxArrays(Arrays):
         return dtype_name(jax.dtypes.canonicalize_dtype(np.int64))
 
     def function(self, name: str) -> Callable[..., Array]:
-        return jax.scipy.special.erf if name == "erf" else super().function(name)
+        if name in ("erf", "erfinv"):
+            return jax.scipy.special.erf if name == "erf" else jax.scipy.special.erfinv
+        return super().function(name)
 
     def resident(self, array: NDArray[Any], like: Array) -> Array:
         return self.from_numpy(array)

@@ -13,7 +13,7 @@ from jax.interpreters import mlir
 
 from ... import _core
 from .. import portable
-from ..base import Array, Leaves
+from ..base import Array, Leaves, Shape
 from . import private
 from .arrays import ARRAYS
 
@@ -44,6 +44,11 @@ class Bound:
         """The inputs, and the residuals or None."""
         return (arrays[:-1], arrays[-1]) if self.takes_residuals else (arrays, None)
 
+    def outputs(self, working: Any) -> list[tuple[Shape, Any]]:
+        """The shape and the type of each output."""
+        dtypes = [working if own is None else np.dtype(own) for own in self.call.dtypes]
+        return list(zip(self.call.shapes, dtypes, strict=True))
+
     def _without_residuals(self, outputs: Leaves) -> Leaves:
         return [*outputs, *[np.zeros(RESIDUALS.shape, RESIDUALS.dtype)] * self.keeps_residuals]
 
@@ -65,13 +70,12 @@ class Bound:
             latest[:] = latest if left is None else [left]
             return [output.ravel().view(word) for output in outputs]
 
-        words = dtype.itemsize // word.itemsize
-        types = [jax.ShapeDtypeStruct((math.prod(s) * words,), word) for s in self.call.shapes]
+        wanted = self.outputs(dtype)
+        sizes = [math.prod(shape) * own.itemsize // word.itemsize for shape, own in wanted]
+        types = [jax.ShapeDtypeStruct((size,), word) for size in sizes]
         outputs = jax.pure_callback(on_words, types, *[x.ravel().view(word) for x in inputs])
-        pairs = zip(outputs, self.call.shapes, strict=True)
-        return self._without_residuals(
-            [output.view(dtype).reshape(shape) for output, shape in pairs]
-        )
+        pairs = zip(outputs, wanted, strict=True)
+        return self._without_residuals([x.view(own).reshape(shape) for x, (shape, own) in pairs])
 
 
 def eagerly(*arrays: Array, bound: Bound) -> Leaves:

@@ -37,7 +37,7 @@ def _gathered(array: Array) -> Array:
 
 def _types(first: Any, *others: Any, bound: Bound) -> list[Any]:
     like = first.update(weak_type=False, sharding=first.sharding.update(spec=jax.P()))
-    types = [like.update(shape=shape) for shape in bound.call.shapes]
+    types = [like.update(shape=shape, dtype=dtype) for shape, dtype in bound.outputs(first.dtype)]
     return (
         types + [like.update(shape=RESIDUALS.shape, dtype=RESIDUALS.dtype)] * bound.keeps_residuals
     )

@@ -75,6 +75,8 @@ class TorchArrays(Arrays):
         return array.clone()
 
     def function(self, name: str) -> Callable[..., Array]:
+        if name == "trunc_divide":
+            return functools.partial(torch.div, rounding_mode="trunc")
         found: Callable[..., Array] = getattr(
             torch.nn.functional if name == "leaky_relu" else torch, name
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from ... import _core
 from .. import portable
-from ..base import Array, Leaves, Ran
+from ..base import Array, Leaves, Ran, Shape
 from . import private
 from .arrays import TorchArrays
 
@@ -27,7 +28,7 @@ ARRAYS = TorchArrays()
 def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     first, threads = tensors[0], torch.get_num_threads()
     if first.is_meta:
-        return [first.new_empty(shape) for shape in call.shapes], None
+        return empty_outputs(call, call.shapes, first), None
     if (PORTABLE_ON_CPU or not first.is_cpu) and portable.covers(call):
         return _on_device(call, tensors), None
     given = [] if residuals is None or residuals.is_meta else residuals.tolist()
@@ -36,6 +37,11 @@ def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
         arrays, left = call.run([_exported(tensor) for tensor in tensors], given, threads)
         ran = [_imported(array).to(first.device) for array in arrays], left
     return ran[0], None if ran[1] is None else torch.from_numpy(ran[1])
+
+
+def empty_outputs(call: _core.Call, shapes: Sequence[Shape], like: Array) -> list[torch.Tensor]:
+    dtypes = [None if dtype is None else getattr(torch, dtype) for dtype in call.dtypes]
+    return [like.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
 
 
 def _exported(tensor: torch.Tensor) -> NDArray[Any]:

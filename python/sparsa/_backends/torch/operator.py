@@ -200,7 +200,8 @@ def _fake(
     residuals: Array,
     keep: bool,
 ) -> list[torch.Tensor]:
-    outputs = [inputs[0].new_empty(shape) for shape in unflattened(shapes)]
+    call = deferred(text, sizes, shapes, patterns, inputs)
+    outputs = kernel.empty_outputs(call.template, call.shapes, inputs[0])
     return outputs + ([inputs[0].new_empty(3, dtype=torch.int64, device="cpu")] if keep else [])
 
 

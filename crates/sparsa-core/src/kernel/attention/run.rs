@@ -360,7 +360,7 @@ macro_rules! over_heads {
             let (tile, mut head) = (Tile::<T, S, W>::new($simd, features.len()), 0);
             macro_rules! take {
                 ($R:literal, $table_now:expr) => {
-                    while head + $R <= $run.heads {
+                    while $run.heads - head >= $R {
                         // SAFETY: `table` has made its checks, and the rows were cut to their length.
                         unsafe { $run.$method::<S, W, $R>(&tile, ($table_now, $rows), [head, features.start], $buffer) };
                         head += $R;

@@ -45,6 +45,10 @@ pub fn all() -> Vec<Vec<Entry>> {
         &[M, N], |a| a.asinh() => |t| t.map(C::asinh);
         &[M, N], |a| a.atanh() => |t| t.map(C::atanh), within(Small);
         &[M, N], |a| a.erf() => |t| t.map(real(erf)), real();
+        &[M, N], |a| a.mul(0.125)?.erf()?.erfinv() => |t| t.map(|z| z / 8.0), real();
+        &[M, N], |a| a.frac() => |t| t.map(real(f64::fract)), real();
+        &[M, N], |a| a.signbit() => |t| t.map(|z| flag(z.re.is_sign_negative())), real();
+        &[M, N], |a| a.nan_to_num(0.0, None, None) => |t| t.x.clone();
         &[M, N], |a| a.floor() => |t| t.map(real(f64::floor)), real();
         &[M, N], |a| a.ceil() => |t| t.map(real(f64::ceil)), real();
         &[M, N], |a| a.round() => |t| t.map(real(f64::round_ties_even)), real();

@@ -1,5 +1,6 @@
 //! The table of operations. Each entry gets every check in `operations`.
 
+mod choices;
 mod elementwise;
 mod linalg;
 mod products;
@@ -107,7 +108,13 @@ macro_rules! for_both {
 use for_both;
 
 pub fn all() -> Vec<Entry> {
-    let groups =
-        [elementwise::all(), products::all(), reductions::all(), structure::all(), linalg::all()];
+    let groups = [
+        elementwise::all(),
+        products::all(),
+        reductions::all(),
+        structure::all(),
+        linalg::all(),
+        choices::all(),
+    ];
     groups.into_iter().flatten().flatten().collect()
 }

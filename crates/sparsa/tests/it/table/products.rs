@@ -60,7 +60,7 @@ pub fn all() -> Vec<Vec<Entry>> {
         [Dense(&[2, M, 1]), Dense(&[N]), A] |a| SparseTensor::sampled_add(a.d(0), a.d(1), &a.s(2)) => |t| t[2].sample(&added(t));
         [A, Dense(&[N]), CUBE] |a| SparseTensor::sampled_add(a.s(0), a.d(1), &a.s(2)) => |t| t[2].sample(&added(t));
         [Dense(&[2, M, 1]), Dense(&[N, 1]), Dense(&[2, N, 2]), A] |a| sparsa::attention(&a.d(0), &a.d(1), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&outer(t, |q, k| q * k), t), real();
-        [Dense(&[M, 1]), Dense(&[2, N, 1]), Dense(&[N, 1]), CUBE, A] |a| Attention::new().scale(0.5).bias(a.s(4)).apply(&a.d(0), &a.d(1), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&outer(t, |q, k| q * k / 2.0), &t[4].x, |s, b| s + b), t), real();
+        [Dense(&[M, 1]), Dense(&[2, N, 1]), Dense(&[N, 1]), CUBE, A] |a| Attention::new().scale(0.5).bias(a.s(4).mul(1)?).apply(&a.d(0), &a.d(1), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&outer(t, |q, k| q * k / 2.0), &t[4].x, |s, b| s + b), t), real();
         [Dense(&[M]), Dense(&[N]), Dense(&[N, 2]), A] |a| Attention::new().additive([&a.d(0), &a.d(1)], 0.25, &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&reshape(&t[0].x, &[M, 1]), &t[1].x, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), t), real();
         [A, Sparse(&[2, 3])] |a| SparseTensor::kron(a.s(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);
         [Dense(&[2, 2]), A] |a| SparseTensor::kron(a.d(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);

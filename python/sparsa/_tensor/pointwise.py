@@ -1,4 +1,4 @@
-"""Elementwise functions and arithmetic."""
+"""Functions of each element."""
 
 from __future__ import annotations
 
@@ -6,21 +6,26 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from .._arguments.checks import checked_function, is_scalar, python_number, real_number
+from .._arguments.checks import checked_function, integer, real_number
 from .._backends.base import COMPLEX, Array
 from .._errors import OutOfRangeError, not_sparse
-from .stored import Stored
+from .inspect import Inspection
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_T = TypeVar("_T", bound="Elementwise")
+_T = TypeVar("_T", bound="Pointwise")
 _REAL_ONLY = (
     "relu",
     "leaky_relu",
     "clamp",
     "sign",
     "erf",
+    "erfinv",
+    "frac",
+    "signbit",
+    "isposinf",
+    "isneginf",
     "ceil",
     "floor",
     "round",
@@ -43,36 +48,11 @@ def _fills(name: str) -> Callable[[Any], NoReturn]:
         raise not_sparse(name)
 
     method.__name__, method.__doc__ = name, "Raises, since the result would not be sparse."
+    method.__dict__["fills"] = True
     return method
 
 
-def _scaled(operation: str, operand: Any, alpha: Any) -> Any:
-    """`alpha * operand`, which costs nothing for the number 1."""
-    if not is_scalar(alpha):
-        raise TypeError(
-            f"{operation}: alpha is a {type(alpha).__name__}, but a number is needed; multiply "
-            "the operand by it instead"
-        )
-    return operand if alpha == 1 else operand * alpha
-
-
-def _augmented(symbol: str, combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """An augmented assignment, which binds the name to a new tensor."""
-
-    def method(self: Any, other: Any) -> Any:
-        result = combine(self, other)
-        # This is an optimiser's step, which would leave the trained values as they were.
-        if self.requires_grad and not result.requires_grad and self._values.is_leaf:
-            raise TypeError(
-                f"{symbol}: a SparseTensor cannot be changed in place; to update a leaf, change "
-                "its `values()`, as in `A.values().sub_(rate * A.grad.values())`"
-            )
-        return result
-
-    return method
-
-
-class Elementwise(Stored):
+class Pointwise(Inspection):
     def map_values(self, f: Callable[[Array], Array]) -> Self:
         """Applies `f` to the array of stored values; unstored positions stay zero.
 
@@ -94,16 +74,18 @@ class Elementwise(Stored):
             len(self._batch) if batch_dims is None else batch_dims,
         )
 
-    def _map(self, name: str, *args: Any) -> Self:
-        if name in _REAL_ONLY and self._backend.dtype(self._values) in COMPLEX:
+    def _map(self, name: str, *args: Any, **kwargs: Any) -> Self:
+        if name in _REAL_ONLY and self._backend.dtype(self._array) in COMPLEX:
             raise TypeError(f"{name}: the values are complex, but a real type is needed")
-        return self._computed(name, self._backend.function(name), *args)
+        return self._computed(name, self._backend.function(name), *args, **kwargs)
 
-    def _computed(self, name: str, function: Callable[..., Array], *args: Any) -> Self:
+    def _computed(
+        self, name: str, function: Callable[..., Array], *args: Any, **kwargs: Any
+    ) -> Self:
         """The framework's function of the values, with its refusals as our errors."""
         values = self._checked(name)
         try:
-            return self._like(function(values, *args))
+            return self._like(function(values, *args, **kwargs))
         except OverflowError as error:
             raise OutOfRangeError(f"{name}: a number is out of range: {error}") from None
         except (NotImplementedError, TypeError) as error:
@@ -128,7 +110,12 @@ class Elementwise(Stored):
     relu = _keeps_zero("relu", "`max(x, 0)`")
     ceil = _keeps_zero("ceil", "The next integer up")
     floor = _keeps_zero("floor", "The next integer down")
-    round = _keeps_zero("round", "The nearest integer")
+    frac = _keeps_zero("frac", "The fractional part")
+    sgn = _keeps_zero("sgn", "The sign, or the complex phase `x / abs(x)`,")
+    erfinv = _keeps_zero("erfinv", "The inverse error function")
+    signbit = _keeps_zero("signbit", "The sign bit")
+    isposinf = _keeps_zero("isposinf", "The test for positive infinity")
+    isneginf = _keeps_zero("isneginf", "The test for negative infinity")
     trunc = _keeps_zero("trunc", "The integer part")
     deg2rad = _keeps_zero("deg2rad", "The radians")
     rad2deg = _keeps_zero("rad2deg", "The degrees")
@@ -149,6 +136,8 @@ class Elementwise(Stored):
     sigmoid = _fills("sigmoid")
     rsqrt = _fills("rsqrt")
     reciprocal = _fills("reciprocal")
+    isfinite = _fills("isfinite")
+    logical_not = _fills("logical_not")
 
     @property
     def real(self) -> Self:
@@ -158,8 +147,27 @@ class Elementwise(Stored):
     @property
     def imag(self) -> Self:
         """The imaginary part; stored zeros for real values."""
-        is_complex = self._backend.dtype(self._values) in COMPLEX
+        is_complex = self._backend.dtype(self._array) in COMPLEX
         return self._map("imag" if is_complex else "zeros_like")
+
+    def _truth(self) -> Self:
+        """Whether the elements are not zero."""
+        is_boolean = self._backend.dtype(self._array) == "bool"
+        return self if is_boolean else self._like(self._array != 0)
+
+    def round(self, *, decimals: int = 0) -> Self:
+        """Rounds to so many decimal places, and halves to the even number."""
+        if integer("round", "decimals", decimals) == 0:
+            return self._map("round")
+        return self._map("round", decimals=decimals)
+
+    def nan_to_num(
+        self, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
+    ) -> Self:
+        """Replaces NaN, and the infinities, by default with the type's most extreme numbers."""
+        given = {"nan": nan, "posinf": posinf, "neginf": neginf}
+        numbers = {k: real_number("nan_to_num", k, x) for k, x in given.items() if x is not None}
+        return self._map("nan_to_num", **numbers)
 
     def leaky_relu(self, negative_slope: float = 0.01) -> Self:
         """`x` where it is positive, and `negative_slope * x` elsewhere."""
@@ -181,77 +189,3 @@ class Elementwise(Stored):
         if not exponent > 0:
             raise not_sparse("pow")
         return self._computed("pow", operator.pow, exponent)
-
-    def _add(self, name: str, left: Any, right: Any) -> Any:
-        other = right if left is self else left
-        if not is_scalar(other):
-            return self._apply(name, [left, right])
-        if other != 0:
-            raise not_sparse(name)
-        return self.neg() if name == "sub" and right is self else self
-
-    def add(self, other: Any, *, alpha: float = 1) -> Any:
-        """`self + alpha * other`: on the union of two patterns, or dense if `other` is."""
-        return self._add("add", self, _scaled("add", other, alpha))
-
-    def sub(self, other: Any, *, alpha: float = 1) -> Any:
-        """`self - alpha * other`: on the union of two patterns, or dense if `other` is."""
-        return self._add("sub", self, _scaled("sub", other, alpha))
-
-    def _scale(self, name: str, combine: Callable[[Any, Any], Array], other: Any) -> Self:
-        if is_scalar(other):
-            return self._computed(name, combine, python_number(name, "other", other))
-        result: Self = self._apply(name, [self, other])
-        return result
-
-    def mul(self, other: Any) -> Self:
-        """The product at the stored positions; for two sparse tensors, at those of both."""
-        return self._scale("mul", operator.mul, other)
-
-    def div(self, other: Any) -> Self:
-        """The stored values divided by a number or a dense array."""
-        return self._scale("div", operator.truediv, other)
-
-    def __add__(self, other: Any) -> Any:
-        return self.add(other)
-
-    def __radd__(self, other: Any) -> Any:
-        return self._add("add", other, self)
-
-    def __sub__(self, other: Any) -> Any:
-        return self.sub(other)
-
-    def __rsub__(self, other: Any) -> Any:
-        return self._add("sub", other, self)
-
-    def __mul__(self, other: Any) -> Self:
-        return self.mul(other)
-
-    def __rmul__(self, other: Any) -> Self:
-        return self.mul(other)
-
-    def __truediv__(self, other: Any) -> Self:
-        return self.div(other)
-
-    def __rtruediv__(self, other: Any) -> NoReturn:
-        raise not_sparse("div")
-
-    def __pow__(self, exponent: float) -> Self:
-        return self.pow(exponent)
-
-    def __rpow__(self, base: Any) -> NoReturn:
-        raise not_sparse("pow")
-
-    __iadd__ = _augmented("+=", lambda a, b: a.add(b))
-    __isub__ = _augmented("-=", lambda a, b: a.sub(b))
-    __imul__ = _augmented("*=", lambda a, b: a.mul(b))
-    __itruediv__ = _augmented("/=", lambda a, b: a.div(b))
-
-    def __neg__(self) -> Self:
-        return self.neg()
-
-    def __pos__(self) -> Self:
-        return self
-
-    def __abs__(self) -> Self:
-        return self.abs()

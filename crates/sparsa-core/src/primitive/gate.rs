@@ -1,0 +1,71 @@
+//! One side of a `where`.
+
+use super::{Inputs, Primitive, Site, filling};
+use crate::array::Output;
+use crate::dense::{self, CHEAP, Runs};
+use crate::error::Result;
+use crate::executor::Context;
+use crate::program::{Builder, Residuals, Var};
+use crate::{shape, with_element};
+
+/// The second input where the truth of the first is this one, and elsewhere zero, whatever the
+/// second holds there.
+#[derive(Debug)]
+pub struct Gate(pub bool);
+
+impl Primitive for Gate {
+    fn name(&self) -> &'static str {
+        "gate"
+    }
+
+    fn is_dense(&self) -> bool {
+        true
+    }
+
+    fn broadcasts(&self) -> bool {
+        true
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        let (flags, values) = (inputs.arrays[0], inputs.arrays[1]);
+        filling(outputs, |out| {
+            let runs = Runs::broadcast(out.shape(), [flags.shape(), values.shape()]);
+            with_element!(out.dtype(), T => {
+                let (zero, wanted) = (<T as bytemuck::Zeroable>::zeroed(), self.0);
+                let given = (&runs, [flags.as_slice::<T>()?, values.as_slice()?]);
+                dense::zip(ctx, given, out.into_slice::<T>()?, CHEAP, |flag, x| {
+                    if (flag != zero) == wanted { x } else { zero }
+                })
+            })
+        })
+    }
+
+    fn jvp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        tangents: &[Option<Var>],
+    ) -> Result<Vec<Option<Var>>> {
+        Ok(vec![tangents[1].as_ref().map(|t| b.gate(self.0, &site.inputs[0], t)).transpose()?])
+    }
+
+    fn vjp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        given: &[Option<Var>],
+        _: &[bool],
+    ) -> Result<Vec<Option<Var>>> {
+        Ok(vec![None, given[0].as_ref().map(|t| b.gate(self.0, &site.inputs[0], t)).transpose()?])
+    }
+}
+
+impl Builder {
+    /// See [`Gate`]. The inputs broadcast.
+    pub fn gate(&mut self, truth: bool, flags: &Var, values: &Var) -> Result<Var> {
+        let shape = shape::broadcast(&flags.shape, &values.shape)?;
+        let [flags, values] =
+            [flags, values].map(|var| var.reshaped(shape::padded(&var.shape, shape.len())));
+        Ok(self.step(Gate(truth), &[&flags, &values], shape))
+    }
+}

@@ -1,0 +1,22 @@
+//! The special functions that NumPy lacks.
+
+use pyo3::prelude::*;
+use sparsa_core::dense::{self, COSTLY};
+use sparsa_core::memory::Buffer;
+use sparsa_core::{DType, Result};
+
+use crate::arrays::{self, Array};
+use crate::threads::compute;
+
+/// The inverse error function of an array of `float64`.
+#[pyfunction]
+pub fn erfinv<'py>(py: Python<'py>, array: Array<'py>) -> PyResult<Bound<'py, PyAny>> {
+    let input = array.input()?;
+    let buffer = compute(py, 0, |ctx| -> Result<_> {
+        let numbers = input.as_slice::<f64>()?;
+        let mut buffer = Buffer::new(numbers.len(), size_of::<f64>())?;
+        dense::map(ctx, numbers, buffer.as_mut_slice(), 8 * COSTLY, dense::erfinv)?;
+        Ok(buffer)
+    })?;
+    arrays::owned(buffer, arrays::descr(py, DType::F64)?, input.shape(), None)
+}

@@ -1,0 +1,85 @@
+"""NumPy's own spellings of our operations: its ufuncs, and some other functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from .._errors import not_sparse
+from .._tensor import functions
+from .._tensor.tensor import SparseTensor
+from .operators import ALIASES, BINARY
+
+_UFUNCS = {
+    **ALIASES,
+    "equal": "eq",
+    "fabs": "abs",
+    "sign": "sgn",
+    "rint": "round",
+    "radians": "deg2rad",
+    "degrees": "rad2deg",
+}
+_COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
+
+
+def ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    name, out = _UFUNCS.get(function.__name__, function.__name__), kwargs.get("out", (None,))[0]
+    # This is `X += A`, whose result is dense already.
+    is_augmented = name in ("add", "sub") and len(kwargs) == 1 and out is inputs[0]
+    if method == "__call__" and is_augmented and isinstance(out, np.ndarray):
+        return function(out, inputs[1].to_backend("numpy").to_dense(), out=out)
+    if method == "__call__" and not kwargs:
+        if name in _COMPARISONS and isinstance(inputs[0], np.ndarray) and not inputs[0].ndim:
+            # NumPy makes an array of its own number before it compares it.
+            inputs = (inputs[0][()], inputs[1])
+        if name in BINARY:
+            return BINARY[name](*inputs)
+        if (function.nin, function.nout) == (1, 1):
+            return _unary(function, name, inputs[0])
+    spelled = function.__name__ + ("" if method == "__call__" else f".{method}")
+    keywords = f" with `{'`, `'.join(kwargs)}`" if kwargs else ""
+    raise TypeError(f"numpy.{spelled}{keywords} does not take a SparseTensor; give it `to_dense()`")
+
+
+def _unary(function: np.ufunc, name: str, tensor: SparseTensor) -> Any:
+    if tensor._backend.name != "numpy" and hasattr(SparseTensor, name):
+        return getattr(tensor, name)()
+    with np.errstate(all="ignore"):
+        if function(0) != 0:
+            raise not_sparse(name)
+    return tensor._like(function(tensor._constant(name)))
+
+
+def _spread(name: str) -> Callable[..., Any]:
+    def apply(a: SparseTensor, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
+        return getattr(a, name)(axis, ddof=ddof, keepdims=keepdims)
+
+    return apply
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    return lambda a, axis=None, **options: getattr(a, name)(axis, **options)
+
+
+_REDUCTIONS = ("sum", "mean", "prod", "any", "all", "amax", "amin", "argmax", "argmin")
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{name: _reduction(name) for name in (*_REDUCTIONS, "count_nonzero")},
+    **{name: _reduction(f"a{name}") for name in ("max", "min")},
+    **{name: _spread(name) for name in ("var", "std")},
+    **{name: getattr(SparseTensor, name) for name in ("nan_to_num", "isposinf", "isneginf")},
+    **dict.fromkeys(["round", "around"], lambda a, decimals=0: a.round(decimals=decimals)),
+    "nonzero": lambda a: a.nonzero(as_tuple=True),
+    "where": lambda *args: functions.where(*args) if args[1:] else args[0].nonzero(as_tuple=True),
+    "allclose": functions.allclose,
+    "array_equal": functions.equal,
+    "clip": SparseTensor.clamp,
+}
+
+
+def function(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if func.__module__ == "numpy" and func.__name__ in _FUNCTIONS:
+        return _FUNCTIONS[func.__name__](*args, **kwargs)
+    # Others only read attributes, as `shape` does, or else ask for the array, which is refused.
+    return np.empty(0).__array_function__(func, (np.ndarray,), args, kwargs)

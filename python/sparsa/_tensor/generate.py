@@ -1,0 +1,122 @@
+"""Constructors that need no indices: diagonal, empty and random tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import _core
+from .._arguments.arrays import as_values
+from .._arguments.checks import is_scalar
+from .._arguments.indices import index_array, layout_name
+from .._backends.base import INEXACT, uncompiled
+from .._backends.select import backend_of
+from .._engine.pattern import wrapped
+from .._errors import blaming
+from .build import finished
+from .tensor import SparseTensor
+
+
+@uncompiled
+def diags(
+    diagonals: Any,
+    offsets: int | Sequence[int] = 0,
+    shape: Sequence[int] | None = None,
+    *,
+    layout: Any = None,
+    blocksize: Sequence[int] | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """A matrix from one diagonal and its offset, or from sequences of both, as in SciPy.
+
+    Given a `shape`, a diagonal may be one number. Without one the matrix is square.
+    """
+    places = index_array("diags", "offsets", offsets)
+    if places.ndim == 0:
+        nested = isinstance(diagonals, (list, tuple)) and len(diagonals) == 1
+        diagonals = diagonals if nested and not is_scalar(diagonals[0]) else [diagonals]
+    try:
+        count = len(diagonals)
+    except TypeError:
+        raise TypeError(f"diags: diagonals is {diagonals!r}, but a sequence is needed") from None
+    if count != places.size:
+        raise ValueError(f"diags: there are {count} diagonals for {places.size} offsets")
+    arrays = [as_values("diags", each, dtype, device, requires_grad) for each in diagonals]
+    options = (places.ravel().tolist(), shape, layout_name(layout) or "coo", blocksize)
+    return finished(SparseTensor._apply("diags", arrays, *options), requires_grad)
+
+
+@blaming("eye")
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    layout: Any = None,
+    blocksize: Sequence[int] | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """The `n` × `m` matrix, square by default, with ones on its diagonal."""
+    return diags(
+        1.0,
+        0,
+        (n, n if m is None else m),
+        layout=layout,
+        blocksize=blocksize,
+        dtype=dtype,
+        device=device,
+        requires_grad=requires_grad,
+    )
+
+
+@blaming("zeros")
+def zeros(
+    shape: int | Sequence[int],
+    *,
+    layout: Any = None,
+    blocksize: Sequence[int] | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """A tensor that stores nothing."""
+    options = {"dtype": dtype, "device": device, "requires_grad": requires_grad}
+    return random(shape, 0.0, seed=0, layout=layout, blocksize=blocksize, **options)
+
+
+@uncompiled
+@blaming("random")
+def random(
+    shape: int | Sequence[int],
+    density: float,
+    *,
+    seed: Any = None,
+    layout: Any = None,
+    blocksize: Sequence[int] | None = None,
+    dtype: Any = None,
+    device: Any = None,
+    requires_grad: bool = False,
+) -> SparseTensor:
+    """A tensor that stores the share `density` of its positions, chosen uniformly.
+
+    The values are uniform between 0 and 1, or 1 for integers and booleans. `seed` is an integer or
+    a NumPy `Generator`; without one, the framework's generator draws it. Time and memory grow with
+    the entries alone.
+    """
+    like = as_values("random", [], dtype, device, requires_grad)
+    xp = backend_of(like)
+    if not isinstance(seed, np.random.Generator):
+        seed = xp.to_numpy(xp.random_bytes("random", seed, xp.to(like, device="cpu")), "random")
+    rng = np.random.default_rng(seed)
+    sizes = (shape,) if is_scalar(shape) else shape
+    pattern = wrapped(_core.Pattern.random(sizes, density, int(rng.integers(2**63)), xp.threads()))
+    is_inexact = xp.dtype(like) in INEXACT
+    numbers = 1 - rng.random(pattern.nnz) if is_inexact else np.ones(pattern.nnz)
+    values = xp.to(xp.from_numpy(numbers), like.dtype, xp.device(like))
+    tensor = SparseTensor._make(pattern, (), (), values)
+    return finished(tensor.to_sparse(layout=layout, blocksize=blocksize), requires_grad)

@@ -1,0 +1,117 @@
+"""The line to write in place of what another library has and we lack. `A` stands for the tensor."""
+
+from __future__ import annotations
+
+import sys
+
+_IN_PLACE = "a SparseTensor cannot be changed in place"
+_UPDATES = {
+    "setdiag": "A = A.diagonal_scatter(values, offset)",
+    "fill_diagonal_": "A = A.diagonal_scatter(value)",
+    "eliminate_zeros": "A = A.prune()",
+    "zero_": "A = sparsa.zeros(A.shape, dtype=A.dtype)",
+    **dict.fromkeys(["sum_duplicates", "sort_indices", "_coalesced_"], "A = A.coalesce()"),
+    **dict.fromkeys(
+        ["resize", "resize_", "resize_as_", "sparse_resize_", "sparse_resize_and_clear_"],
+        "A = sparsa.coo_tensor(A.indices(), A.values().reshape(-1), shape)",
+    ),
+    "at": "A = A.index_put((rows, cols), values)",
+}
+_LINES = {
+    "data": "A.values()` for SciPy's and JAX's, or for PyTorch's `A.detach()",
+    "indptr": "A.tocsr().crow_indices()` or `A.tocsc().ccol_indices()",
+    "row": "A.indices()[0]",
+    "col": "A.indices()[1]",
+    "coords": "tuple(A.indices())",
+    "format": "A.layout",
+    "asformat": "A.to_sparse(layout=format)",
+    "getformat": "A.layout",
+    "get_shape": "A.shape",
+    "getnnz": "A.nnz` or, without stored zeros, `A.count_nonzero(axis=axis)",
+    "getrow": "A[[i]]",
+    "getcol": "A[:, [j]]",
+    "A": "A.to_dense()",
+    **dict.fromkeys(["H", "mH"], "A.adjoint()"),
+    "getH": "A.adjoint()",
+    "rint": "A.round()",
+    "sorted_indices": "A",
+    **dict.fromkeys(["has_sorted_indices", "has_canonical_format"], "A.is_coalesced()"),
+    "nse": "A.nnz",
+    "n_sparse": "A.sparse_dim()",
+    "n_dense": "A.dense_dim()",
+    "view": "A.reshape(shape)",
+    "ravel": "A.flatten()",
+    "expand": "A.broadcast_to(shape)",
+    "expand_as": "A.broadcast_to(other.shape)",
+    "type": "A.to(dtype)",
+    "contiguous": "A",
+    "numpy": "A.detach().to_backend('numpy').to_dense()",
+    "backward": "torch.autograd.backward([A], [gradient])",
+    "register_hook": "A.values().register_hook(hook)",
+    "addmm": "torch.addmm(A, mat1, mat2)",
+    "kron": "sparsa.kron(A, other)",
+    "logdet": "sparsa.linalg.logdet(A)",
+    "slogdet": "sparsa.linalg.slogdet(A)",
+}
+# The class of each library that is loaded, and how a tensor becomes one.
+_CONVERSIONS = [
+    ("scipy.sparse", "csr_array", "A.tocsr().to_scipy()"),
+    ("scipy.sparse", "coo_array", "A.tocoo().to_scipy()"),
+    ("torch", "Tensor", "A.to_backend('torch').to_dense()"),
+    ("jax.experimental.sparse", "BCOO", "A.tocoo().to_jax_sparse()"),
+]
+_FUNCTIONS = {
+    **dict.fromkeys(
+        ["sparse_coo_tensor", "coo_array", "coo_matrix"], "coo_tensor([rows, cols], values, shape)"
+    ),
+    **{
+        name: f"{layout}_tensor(offsets, indices, values, shape)"
+        for layout in ("csr", "csc", "bsr")
+        for name in (f"sparse_{layout}_tensor", f"{layout}_array", f"{layout}_matrix")
+    },
+    **dict.fromkeys(["identity", "eye_array"], "eye(n)"),
+    **dict.fromkeys(["diags_array", "spdiags"], "diags(diagonals, offsets)"),
+    **dict.fromkeys(["bmat", "block_array"], "block(blocks)"),
+    **dict.fromkeys(["rand", "random_array"], "random(shape, density)"),
+    **dict.fromkeys(["mm", "mv"], "matmul(A, X)"),
+    "vstack": "cat(tensors, 0)",
+    "hstack": "cat(tensors, 1)",
+    "load_npz": "load(path)",
+    "save_npz": "save(path, A)",
+}
+
+
+def in_place(line: str) -> str:
+    return f"{_IN_PLACE}; write `{line}`"
+
+
+def for_attribute(kind: type, name: str) -> str:
+    """The message for an attribute that `kind` lacks."""
+    missing = f"'{kind.__name__}' object has no attribute '{name}'"
+    if name in _UPDATES:
+        return f"{missing}: {in_place(_UPDATES[name])}"
+    if name in _LINES:
+        return f"{missing}; write `{_LINES[name]}`"
+    if name.startswith("_"):
+        return missing
+    plain = name.removesuffix("_")
+    if plain != name and hasattr(kind, plain):
+        fills = getattr(getattr(kind, plain), "fills", False)
+        line = f"A.map_values(torch.{plain})" if fills else f"A.{plain}(...)"
+        return f"{missing}: {in_place(f'A = {line}')}"
+    for module, owner, conversion in _CONVERSIONS:
+        if hasattr(getattr(sys.modules.get(module), owner, None), name):
+            if plain != name:
+                return (
+                    f"{missing}: {_IN_PLACE}; to change its values, write `A.values().{name}(...)`"
+                )
+            return f"{missing}; write `{conversion}.{name}`"
+    return missing
+
+
+def for_function(name: str) -> str:
+    """The message for a name that the package lacks."""
+    missing = f"module 'sparsa' has no attribute {name!r}"
+    if name in ("issparse", "isspmatrix"):
+        return f"{missing}; write `isinstance(A, sparsa.SparseTensor)`"
+    return f"{missing}; write `sparsa.{_FUNCTIONS[name]}`" if name in _FUNCTIONS else missing
