@@ -61,6 +61,8 @@ class Benchmark:
             self.time(
                 "f64", name, width, lambda: contest(Case(a, width, torch.float64).against_tuned())
             )
+        if width in (1, 64) and not large:
+            self.time("numpy", name, width, lambda: workloads.numpy_values(a, width))
         if width in (16, 64) and not large:
             for reduce in ("amax", "mean"):
                 self.time(
@@ -95,6 +97,10 @@ class Benchmark:
     def new_patterns(self) -> None:
         for (kind, make), (size, entries) in itertools.product(GENERATED.items(), SIZES.items()):
             self.first_calls(f"first {size}", kind, a := make(entries))
+            calls = patterns.FirstCalls(a, "csr")
+            for name in patterns.EVERYDAY:
+                run = functools.partial(calls.time, name)
+                self.time("everyday", f"{name}, {size} {kind}", 0, run)
             for layout in ("csc", "coo"):
                 self.first_calls(f"first {layout}", f"{size} {kind}", a, layout)
         self.time("subgraph", "graph", 0, patterns.subgraph_step)

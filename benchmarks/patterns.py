@@ -90,6 +90,55 @@ OPERATIONS: dict[str, tuple[str, Operation] | tuple[str, Operation, Operation]] 
 }
 
 
+# Comparisons, choices and updates, in the same form.
+EVERYDAY: dict[str, tuple[str, Operation] | tuple[str, Operation, Operation]] = {
+    "A > 1": ("a", lambda o: o.a > 1),
+    "A != B": ("a b", lambda o: o.a != o.b),
+    "maximum": ("a b", lambda o: o.a.maximum(o.b)),
+    "filter": ("a", lambda o: o.a.filter(o.a > 1), lambda o: o.a * (o.a > 1)),
+    "masked_fill": (
+        "a b",
+        lambda o: o.a.masked_fill(o.b > 1, 0),
+        lambda o: o.a - o.a * (o.b > 1),
+    ),
+    "A[A > 1]": ("a", lambda o: o.a[o.a > 1]),
+    "keep_topk": ("a", lambda o: o.a.keep_topk(3), lambda o: _top(o.a, 3)),
+    "argmax": ("a", lambda o: o.a.argmax(axis=1)),
+    "nonzero": ("a", lambda o: o.a.nonzero(as_tuple=True)[1], lambda o: o.a.nonzero()[1]),
+    "count_nonzero": ("a", lambda o: o.a.count_nonzero(axis=1)),
+    "var": ("a", lambda o: o.a.var(1, ddof=0), lambda o: (o.a**2).mean(1) - o.a.mean(1) ** 2),
+    "normalize": (
+        "a",
+        lambda o: o.a.normalize(),
+        lambda o: o.a / np.sqrt((o.a**2).sum(1)).clip(1e-12)[:, None],
+    ),
+    "index_put": (
+        "a",
+        lambda o: o.a.index_put((o.i, o.j), 1, accumulate=True),
+        lambda o: o.a + sp.coo_array((np.ones(len(o.i), o.a.dtype), (o.i, o.j)), o.a.shape),
+    ),
+    "diagonal_scatter": ("a", lambda o: o.a.diagonal_scatter(2), lambda o: _with_diagonal(o.a, 2)),
+    "block": (
+        "a b",
+        lambda o: sparsa.block([[o.a, o.b], [o.b, None]]),
+        lambda o: sp.block_array([[o.a, o.b], [o.b, None]], format=o.a.format),
+    ),
+}
+
+
+def _top(a: Matrix, k: int) -> Matrix:
+    a = a.tocoo()
+    order = np.lexsort((-a.data, a.row))
+    kept = order[np.arange(a.nnz) - np.searchsorted(a.row, a.row) < k]
+    return sp.csr_array((a.data[kept], (a.row[kept], a.col[kept])), a.shape)
+
+
+def _with_diagonal(a: Matrix, value: float) -> Matrix:
+    a = a.copy()
+    a.setdiag(value)
+    return a
+
+
 def _pruned(a: Matrix) -> Matrix:
     a = a.copy()
     a.data *= np.abs(a.data) > 1
@@ -134,7 +183,7 @@ class FirstCalls:
 
     def time(self, name: str) -> Results:
         """As `contest`, but each call has new operands, which are made outside the timer."""
-        needs, *forms = OPERATIONS[name]
+        needs, *forms = (OPERATIONS | EVERYDAY)[name]
         best, digests = dict.fromkeys(self.operands, np.inf), {}
         for _ in range(ROUNDS):
             for (who, operands), form in zip(

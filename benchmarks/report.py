@@ -78,6 +78,8 @@ ROWS = [
     Row("The same, on the real inputs", "first real", "SciPy", 1.5),
     Row("The same in CSC, both sizes", "first csc", "SciPy's CSC", None),
     Row("The same in COO, both sizes", "first coo", "SciPy's CSR", None),
+    Row("15 comparisons, choices and updates, both sizes", "everyday", "SciPy", None),
+    Row("NumPy's `float64` values times PyTorch's array", "numpy", "a converted tensor", None),
     Row("A step on a subgraph", "subgraph", "SciPy's slicing, `index_add`", 2),
     Row("A step of GraphSAGE, with sampling", "sage", "`torch.sparse` CSR", None),
     Row("Construction from shuffled triplets", "construction", "SciPy", 2),

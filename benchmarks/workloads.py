@@ -199,3 +199,15 @@ def pruned_layer(outputs: int, inputs: int) -> Results:
 
     ours = sparsa.torch.SparseLinear.from_linear(dense)
     return contest({OURS: lambda: step(ours), "the dense layer": lambda: step(dense)})
+
+
+def numpy_values(a: Matrix, width: int) -> dict[str, Result]:
+    """A product with its gradient, for which NumPy's values are converted in each call."""
+    plain = sparsa.to_sparse(a.astype(np.float64))
+    x, grad = torch.rand(a.shape[1], width, requires_grad=True), torch.rand(a.shape[0], width)
+
+    def stepping(matrix: sparsa.SparseTensor) -> Run:
+        return lambda: (y := matrix @ x, *torch.autograd.grad(y, x, grad))
+
+    converted = plain.to_backend("torch").float()
+    return contest({OURS: lambda: stepping(plain), "converted": lambda: stepping(converted)})

@@ -54,6 +54,25 @@ def entries(a):
     yield a.transpose, 0, 1
     yield a.permute, (1, 0)
     yield a.reshape, (9,)
+    yield sparsa.zeros, (3, 3)
+    yield sparsa.random, (3, 3), 0.5
+    yield sparsa.block, [[a, None], [None, a]]
+    yield sparsa.where, a > 1, x, a
+    yield sparsa.allclose, a, a, 0.1
+    yield linalg.matrix_norm, a, 1, (0, 1)
+    yield a.masked_fill, a > 1, 2
+    yield (a > 1).bitwise_and, a > 2
+    yield a.filter, v > 1
+    yield a.index_put, (three, three), x[0], True
+    yield a.diagonal_scatter, x[0], 0, 0, 1
+    yield a.narrow, 0, 1, 2
+    yield a.normalize, 2, 1, 0.1
+    yield a.broadcast_to, (2, 3, 3)
+    yield a.nan_to_num, 1
+    yield from ((f, 1, 0) for f in (a.topk, a.keep_topk, a.split, a.chunk, a.select))
+    yield from ((f, 0, 1) for f in (a.flatten, a.var, a.std))
+    yield from ((f, a) for f in (a.gt, a.ne, a.maximum, a.logical_or, a.equal))
+    yield from ((f, 1) for f in (a.argmax, a.prod, a.any, a.count_nonzero, a.floor_divide, a.max))
     yield from ((f, x) for f in (a.add, a.sub, a.mul, a.div))
     yield from ((f, 1) for f in (a.__getitem__, a.pow, a.leaky_relu, a.prune, a.size, a.tril))
     yield from ((f, 1) for f in (a.sum, a.amax, a.softmax, a.squeeze, a.unsqueeze, a.to_sparse))

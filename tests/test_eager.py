@@ -62,8 +62,7 @@ def test_gradients_of_any_kind():
     torch.testing.assert_close(pull(grads, is_grads_batched=True), DENSE.T @ grads)
     torch.testing.assert_close(pull(grads[0].to_sparse()), DENSE.T @ grads[0])
     assert not pull(torch._efficientzerotensor((4, 2))).any()
-    with pytest.raises(TypeError, match="to_sparse"):
-        a @ x.detach().to_sparse()
+    torch.testing.assert_close((a @ x.detach().to_sparse()).to_dense(), DENSE @ x)
 
 
 @pytest.mark.skipif(kernel.NATIVE is None, reason="this PyTorch has no table of DLPack functions")

@@ -386,7 +386,7 @@ def test_bad_jax_sparse():
     with pytest.raises(TypeError, match="BCOO or BCSR"):
         sparsa.to_sparse(COO((jnp.ones(1), jnp.arange(1), jnp.arange(1)), shape=(1, 1)))
     with pytest.raises(TypeError, match="to_sparse"):
-        matrix() @ FOREIGN["duplicates"]()
+        matrix().with_values(FOREIGN["duplicates"]())
 
 
 @pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr", "bsc"])

@@ -55,7 +55,7 @@ class Case:
         operands = op.operands(layout, **options)
         self.sparse, self.dense = op.functions(operands)
         self.values = tuple(operand.values for operand in operands)
-        self.directions = tuple(np.cos(37 * value) for value in self.values)
+        self.directions = tuple(np.cos(37 * v.view(float)).view(v.dtype) for v in self.values)
         self.result = self.sparse(*self.values)
 
     def ours(self, *values):

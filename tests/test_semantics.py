@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import sparsa
-from operands import LAYOUTS, Operand, Sparse, assert_close
+from operands import LAYOUTS, Operand, Sparse, assert_close, densified
 
 every_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
@@ -225,7 +225,7 @@ BAD_INPUT = [
     (lambda: A[[0, 1], [0, 1, 2]], IndexError, "broadcast"),
     (lambda: A[::0], ValueError, "step"),
     (lambda: A @ np.ones(2), ValueError, r"matmul: shapes \[2, 3\] and \[2\]"),
-    (lambda: A @ A.to_scipy().T, TypeError, "to_sparse"),
+    (lambda: A.with_values(A.to_scipy()), TypeError, "to_sparse"),
     (lambda: sparsa.matmul(A, np.ones(3), "prod"), ValueError, "reduce"),
     (lambda: sparsa.matmul(np.ones(3), np.ones(3)), TypeError, "must be sparse"),
     (lambda: sparsa.sampled_matmul(np.ones((2, 1)), np.ones((1, 2)), A), ValueError, "mask"),
@@ -268,11 +268,10 @@ def test_repr_and_spy():
 
 
 @pytest.mark.parametrize("other", [0, np.zeros((6, 12)), torch.zeros(6, 12), example("csr")])
-def test_comparing_is_an_error_and_not_a_test_of_identity(other):
+def test_comparing_is_by_element_and_not_a_test_of_identity(other):
     a = example("csr")
-    for compare in (lambda: a == other, lambda: a != other, lambda: other != a):
-        with pytest.raises(TypeError, match="not compared"):
-            compare()
+    expected = np.asarray(a.to_dense()) != np.asarray(densified(other))
+    assert_close([a != other, other != a], [expected] * 2)
     assert a not in (None, "auto")
     assert {a: 1}[a] == 1
 

@@ -47,8 +47,8 @@ def attention(
     """`softmax(scale * Q @ K.mT + bias) @ V`, over the positions that `mask` stores.
 
     The shapes are `(..., n, d)`, `(..., m, d)`, `(..., m, e)` and `(..., n, m)`, and leading
-    dimensions broadcast. `scale` is `1 / sqrt(d)` by default. Stored `False`s of a boolean mask are
-    masked out; other values are not read. A row with nothing to attend to gives zeros.
+    dimensions broadcast. `scale` is `1 / sqrt(d)` by default. A boolean mask masks out where it
+    stores `False`; other values are not read. A row with nothing to attend to gives zeros.
 
     `bias` is sparse or dense, and broadcasts to `(..., n, m)`. A boolean one masks out where it is
     not true. Dropout draws from the framework's generator, or from `seed`: an integer, or a key,

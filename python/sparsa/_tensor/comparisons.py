@@ -41,6 +41,12 @@ def _check_types(name: str, operands: list[Any], refused: tuple[str, ...], neede
             raise TypeError(f"{name}: an operand has type {dtype}, but {needed} is needed")
 
 
+def _holds(name: str, flags: Array) -> bool:
+    if getattr(flags, "is_meta", False):
+        raise ValueError(f"{name}: a tensor is on the meta device, so it has no numbers")
+    return bool(flags.all())
+
+
 def _comparison(name: str, symbol: str) -> Callable[[Any, Any], Any]:
     test = getattr(operator, name)
 
@@ -134,7 +140,10 @@ class Comparisons(Pointwise):
                 other = self._apply("sparse_mask", [other], mask=mask_structure(name, like))
         own = self._do("to_dense") if like is None else like._array
         xp, arrays = unified(name, [own, array_of(other)])
-        result = f(*together(xp, name, arrays)[0])
+        x, y = together(xp, name, arrays)[0]
+        # JAX may be told not to promote ranks.
+        x, y = [z[(None,) * (max(x.ndim, y.ndim) - z.ndim)] if z.ndim else z for z in (x, y)]
+        result = f(x, y)
         return result if like is None else like._like(result)
 
     eq = _comparison("eq", "==")
@@ -173,7 +182,7 @@ class Comparisons(Pointwise):
         other = self._operand("equal", "other", other)
         if tuple(other.shape) != self._shape("equal"):
             return False
-        return not array_of(self.ne(other)).any()
+        return _holds("equal", ~array_of(self.ne(other)))
 
     @blaming("allclose")
     def allclose(
@@ -190,7 +199,7 @@ class Comparisons(Pointwise):
             return xp.module.isclose(x, y, rtol=rtol, atol=atol, equal_nan=equal_nan)
 
         other = self._operand("allclose", "other", other)
-        return bool(array_of(self._pairwise("allclose", is_close, other)).all())
+        return _holds("allclose", array_of(self._pairwise("allclose", is_close, other)))
 
     @blaming("floor_divide")
     def floor_divide(self, other: Any) -> Self:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._engine.pattern import Pattern
+from .._errors import blaming
 from .stored import mask_structure
 from .tensor import SparseTensor
 
@@ -123,6 +124,7 @@ def equal(input: Any, other: Any) -> bool:
     return SparseTensor.equal(*_sparse_first("equal", input, other))
 
 
+@blaming("allclose")
 def allclose(
     input: Any, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:

@@ -182,7 +182,7 @@ class Reductions(Pointwise):
     ) -> Any:
         """How many elements are not zero. Stored zeros do not count."""
         over = dims_and_keepdim("count_nonzero", dim, keepdim, axis, keepdims)
-        return self._truth()._do("sum", *over)
+        return self._truth()._to("count_nonzero", self._backend.widest_int())._do("sum", *over)
 
     @blaming("any")
     def any(
