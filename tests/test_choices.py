@@ -4,7 +4,6 @@ import itertools
 import math
 import operator
 
-import jax
 import numpy as np
 import pytest
 import torch
@@ -182,6 +181,8 @@ def test_the_variance_loses_nothing_to_a_large_mean():
 
 
 def test_indices_are_traced_batched_and_checked_under_jax():
+    import jax
+
     a = matrix("jax")
     both = jax.numpy.stack([a.values(), -a.values()])
     found = jax.jit(jax.vmap(lambda v: a.with_values(v).argmax(1)))(both)

@@ -1,9 +1,9 @@
 """Code written for `torch.sparse` or SciPy, with only the constructor changed."""
 
+import importlib.util
 import pickle
 import re
 
-import jax.experimental.sparse
 import numpy as np
 import pytest
 import scipy.sparse
@@ -14,6 +14,12 @@ import sparsa
 from operands import assert_close
 
 DENSE = np.array([[4.0, 1, 0, 0], [1, 5, 0, -2], [0, 0, 3, 0], [0, -2, 0, 6]])
+# The oldest Python that we accept has no JAX that we accept.
+BCOO = (
+    [importlib.import_module("jax.experimental.sparse").BCOO]
+    if importlib.util.find_spec("jax")
+    else []
+)
 X = np.arange(8.0).reshape(4, 2) - 3
 
 
@@ -119,7 +125,7 @@ def test_another_librarys_operand_is_converted_with_its_gradient():
     eyes = [
         scipy.sparse.eye_array(4),
         torch.eye(4, dtype=torch.float64).to_sparse_csr(),
-        jax.experimental.sparse.BCOO.fromdense(jax.numpy.eye(4)),
+        *[kind.fromdense(np.eye(4)) for kind in BCOO],
     ]
     for eye in eyes:
         found = [
@@ -155,7 +161,7 @@ def test_numpy_values_are_read_afresh_and_saved_for_the_backward_pass(dtype):
 
 def test_every_other_attribute_says_what_to_write_and_that_runs():
     a = sparsa.to_sparse(torch.tensor(DENSE))
-    owners = (scipy.sparse.csr_array, torch.Tensor, jax.experimental.sparse.BCOO)
+    owners = (scipy.sparse.csr_array, torch.Tensor, *BCOO)
     names = {name for owner in owners for name in dir(owner) if name[0] != "_"} - {*dir(a)}
     scope = {"torch": torch, "sparsa": sparsa, "i": 0, "j": 0, "axis": 0, "offset": 0, "value": 1}
     scope |= {"values": 1.0, "rows": [0], "cols": [1], "shape": (4, 4), "format": "csr", "other": a}
