@@ -232,7 +232,6 @@ for name in [
     "expm1",
     "conj",
     "sgn",
-    "nan_to_num",
 ]:
     op(name, A, lambda a, name=name: getattr(a, name)(), on_stored(getattr(torch, name)))
 REAL = [
@@ -250,6 +249,7 @@ REAL = [
 ]
 for name in REAL:
     op(name, A, lambda a, name=name: getattr(a, name)(), getattr(torch, name), real_only=True)
+op("nan_to_num", A, lambda a: a.nan_to_num(), same)
 op("sqrt", POSITIVE, lambda a: a.sqrt(), on_stored(torch.sqrt))
 op("pow", POSITIVE, lambda a: a**1.5, on_stored(lambda a: a**1.5))
 op("real", A, lambda a: a.real)

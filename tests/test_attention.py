@@ -1,6 +1,5 @@
 """Fused attention, at sizes that reach its vectors, panels and threads."""
 
-import jax
 import numpy as np
 import pytest
 import torch
@@ -158,6 +157,7 @@ def test_dropout_draws_from_the_framework():
     arrays = [x.numpy() for x in qkv]
     assert not np.array_equal(f(*arrays), f(*arrays))
     assert_close(f(*arrays, seed=3), f(*qkv, seed=3))
+    jax = pytest.importorskip("jax")
     arrays = [jax.numpy.asarray(x, "float32") for x in arrays]
     slope = jax.jit(jax.grad(lambda q, key: f(q, *arrays[1:], seed=key).sum()))
     assert not np.array_equal(*[slope(arrays[0], jax.random.key(k)) for k in range(2)])

@@ -119,6 +119,10 @@ def test_a_number_takes_the_type_of_the_tensor_unless_it_is_wider(backend):
         assert result.dtype == a.dtype
     assert_close(a.masked_fill(DENSE == 0, 0.5), np.where(DENSE == 0, 0.5, DENSE))
     assert_close(a.index_put((0, 0), 1.5)[0, :2], [1.5, 2])
+    flags = a > 0
+    assert a.masked_fill(flags, 0.0).dtype == a.dtype
+    assert flags.masked_fill(a > 2, 0).dtype == flags.diagonal_scatter(1).dtype == flags.dtype
+    assert not (abs(a).byte() < -1).any() and not (a > 200).any()
     with pytest.raises(ValueError, match="out of range"):
         a.masked_fill(a > 0, 1000)
 
@@ -199,6 +203,10 @@ def test_an_update_of_stored_positions_keeps_the_pattern(layout):
         updated = a.index_put(([0, 0], [1, 1]), torch.tensor([7.0, 8]), accumulate)
         assert updated.pattern is a.pattern and updated[0, 1] == corner
     assert a.to_dense().tolist() == DENSE.tolist()
+    assert a.filter(a > a.mean()).equal(DENSE.clip(0))
+    leaf = sparsa.eye(2, requires_grad=True)
+    leaf.diagonal_scatter(torch.ones(2)).sum().backward()
+    assert leaf.grad.values().tolist() == [0, 0]
     with pytest.raises(IndexError, match="index_put: index 4"):
         a.index_put(([4], [0]), 1)
     with pytest.raises(ValueError, match="index_put: values has shape"):
@@ -241,6 +249,8 @@ def test_the_small_constructors():
     for blocks in bad:
         with pytest.raises(ValueError, match="block: "):
             sparsa.block(blocks)
+    with pytest.raises(TypeError, match="shape="):
+        sparsa.coo_tensor([[0, 1], [1, 0]], torch.Size([3, 3]))
     with pytest.raises(ValueError, match="random: density"):
         sparsa.random((2, 2), 1.5)
     with pytest.raises(MemoryError):

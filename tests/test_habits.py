@@ -57,12 +57,14 @@ torch.index_put(A, (torch.tensor([0]), torch.tensor([3])), x[0, 0]), torch.count
 torch.diagonal_scatter(A, x[:, 0]), A.clamp_min(-1), A.swapaxes(0, 1), torch.select(A, 1, -1)
 torch.masked_fill(A, A > 3, -1.0), torch.ones(4, 4).masked_fill(A > 3, 0), torch.linalg.norm(A, 1)
 torch.masked.amax(A, 1, mask=x[:, 0] > 0), torch.masked.mean(A, 1, mask=A != 0), A.adjoint()
+x[:, 0].where(A > 1, 0), (x[:, 0] > 0).where(A != 0, x[:, 1] < 0), x[:, :1].where(A < 0, other=A)
 torch.triangular_solve(x, A, transpose=True)[0], torch.broadcast_to(A, (2, 4, 4))
 """
 SCIPY = """
 A.toarray(), A.todense(), A.tocsr(), A.tocsc(), A.tocoo(), A.tobsr((2, 2)), A.copy(), A.transpose()
 A.astype(np.int32), A.dot(x), A.dot(A), A.dot(2), A.multiply(A), A.multiply(x[:, :1]), A.power(2)
-A.sum(axis=0), A.mean(axis=1), A.max(), A.min(axis=0), A.argmax(axis=1), A.count_nonzero()
+A.sum(axis=0), A.mean(axis=1), A.max(), A.count_nonzero()
+np.ravel(plain(A.min(axis=0))), np.ravel(A.argmax(axis=1))
 A > 1, A != A.T * 2, A.maximum(-A), A.minimum(0), A.conjugate(), x.T @ A, np.float64(2) * A
 np.abs(A), np.sin(A), np.sqrt(abs(A)), np.expm1(A), np.rint(A / 3), np.negative(A)
 np.sum(A), np.mean(A, axis=0), np.max(A), np.nonzero(A), np.shape(A), np.ndim(A), np.iscomplexobj(A)
@@ -105,6 +107,8 @@ def test_numpy_functions_keep_their_own_conventions_or_raise():
         found,
         [DENSE.var(), DENSE.std(0, ddof=1), np.cbrt(DENSE), DENSE.clip(0), DENSE * (DENSE > 1)],
     )
+    for f in (np.size, np.trace, np.tril, np.triu, lambda x: np.concatenate([x, x], 1)):
+        assert_close(f(a), f(DENSE))
     total = np.ones((4, 4))
     total += a
     assert_close(total, DENSE + 1)

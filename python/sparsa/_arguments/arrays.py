@@ -32,7 +32,7 @@ _LIMITS: dict[str, tuple[float, float]] = {
 
 def is_foreign_sparse(value: Any) -> bool:
     """Whether this is a sparse array of SciPy, PyTorch or JAX."""
-    if isinstance(value, np.ndarray):
+    if isinstance(value, (np.ndarray, int, float, complex, list, tuple)):
         return False
     if backend_of(value).name == "torch":
         return bool(value.layout != sys.modules["torch"].strided)
@@ -118,6 +118,28 @@ def _constant(backend: Backend, array: Any, like: Array) -> Array:
 def _kind(dtype: str) -> int:
     """Types of a later kind can stand for those of an earlier one."""
     return (dtype != "bool") + (dtype in INEXACT) + (dtype in COMPLEX)
+
+
+def lossless(value: Any, like: Array) -> Any:
+    """A number as a boolean or an integer, if `like` holds those and that loses nothing."""
+    own = backend_of(like).dtype(like)
+    if own in INEXACT or not isinstance(value, (int, float, np.integer, np.floating)):
+        return value
+    if own == "bool" and value in (0, 1):
+        return bool(value)
+    return int(value) if own != "bool" and math.isfinite(value) and value == int(value) else value
+
+
+def beyond_range(number: Any, like: Array) -> Any:
+    """An infinity for an integer outside the type of `like`, which a framework might wrap."""
+    own = backend_of(like).dtype(like)
+    if (
+        isinstance(number, int)
+        and "int" in own
+        and not _LIMITS[own][0] <= number <= _LIMITS[own][1]
+    ):
+        return math.inf if number > 0 else -math.inf
+    return number
 
 
 def assigned(operation: str, values: Any, like: Array) -> Array:

@@ -76,5 +76,7 @@ def _subscript_array(item: Any) -> NDArray[Any]:
 def layout_name(layout: Any) -> str | None:
     """A layout's name, from that name or from one of PyTorch's layouts."""
     if layout is None or isinstance(layout, str):
-        return layout
+        # A tensor's own is of a subclass, which an older Dynamo does not take for a constant.
+        name: str | None = getattr(layout, "_name", layout)
+        return name
     return str(layout).removeprefix("torch.sparse_")

@@ -31,6 +31,10 @@ class NumpyBackend(Backend):
             raise ValueError(f"to: NumPy has no device {device!r}; use `to_backend` first")
         return np.asarray(array, None if dtype is None else dtype_name(dtype))
 
+    def common_dtype(self, arrays: Leaves) -> str:
+        # Booleans change no type, but in NumPy 1 they can widen a number that follows them.
+        return super().common_dtype([x for x in arrays if x.dtype != bool] or arrays)
+
     def expand(self, array: Array, shape: Shape) -> Array:
         # A broadcast view is read-only, and may become the values of a result.
         return np.broadcast_to(array, shape).copy()

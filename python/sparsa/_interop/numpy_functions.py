@@ -60,7 +60,10 @@ def _spread(name: str) -> Callable[..., Any]:
 
 
 def _reduction(name: str) -> Callable[..., Any]:
-    return lambda a, axis=None, **options: getattr(a, name)(axis, **options)
+    def apply(a: SparseTensor, axis: Any = None, dtype: Any = None, **options: Any) -> Any:
+        return getattr(a, name)(axis, **options, **({} if dtype is None else {"dtype": dtype}))
+
+    return apply
 
 
 _REDUCTIONS = ("sum", "mean", "prod", "any", "all", "amax", "amin", "argmax", "argmin")
@@ -75,6 +78,11 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "allclose": functions.allclose,
     "array_equal": functions.equal,
     "clip": SparseTensor.clamp,
+    "size": lambda a, axis=None: a.numel() if axis is None else a.size(axis),
+    "trace": lambda a, offset=0: a.diagonal(offset).sum(-1),
+    "tril": lambda m, k=0: m.tril(k),
+    "triu": lambda m, k=0: m.triu(k),
+    "concatenate": lambda arrays, axis=0: functions.cat(arrays, axis),
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .._arguments.arrays import lossless
 from .._backends.torch import private
 from .._tensor import functions, linalg
 from .._tensor.attention import attention
@@ -39,6 +40,9 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         raise TypeError(f"torch.{name}: {advice.in_place(f'A = torch.{name}(A, ...)')}")
     if not args and "input" in kwargs:
         args = (kwargs.pop("input"),)
+    if func is torch.Tensor.where:
+        # The one method whose arguments are not in the order of its function.
+        return _tensor_where(*args, **kwargs)
     if name in _FUNCTIONS:
         return _FUNCTIONS[name](*args, **kwargs)
     if args and isinstance(args[0], SparseTensor):
@@ -185,10 +189,14 @@ def _where(condition: Any, input: Any = None, other: Any = None) -> Any:
     return functions.where(condition, input, other)
 
 
+def _tensor_where(input: Any, condition: Any, other: Any) -> Any:
+    return functions.where(condition, input, other)
+
+
 def _masked_fill(input: Any, mask: Any, value: Any) -> Any:
     if isinstance(input, SparseTensor):
         return input.masked_fill(mask, value)
-    return functions.where(mask, value, input)
+    return functions.where(mask, lossless(value, input), input)
 
 
 def _stacking(ndim: int, dim: int) -> Callable[..., Any]:

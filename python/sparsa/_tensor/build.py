@@ -157,6 +157,8 @@ def coo_tensor(
     `check_invariants` and `is_coalesced` say.
     """
     shape = _either("coo_tensor", shape, size)
+    if type(values).__name__ == "Size":
+        raise TypeError("coo_tensor: values is a `torch.Size`; to leave them out, write `shape=`")
     if values is None:
         values = _ones_for(indices)
     made = _at_once("coo_tensor", values, (indices, shape), dtype, device, requires_grad)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._arguments.arrays import assigned
+from .._arguments.arrays import assigned, lossless
 from .._arguments.checks import is_scalar, real_number
 from .._arguments.indices import SparseMask
 from .._backends.base import INEXACT, Array, uncompiled
@@ -55,6 +55,7 @@ class Choosing(Pointwise):
         """
         mask = self._operand("masked_fill", "mask", mask)
         _check_boolean("masked_fill", "mask", mask)
+        value = lossless(value, self._array)
         is_zero = is_scalar(value) and value == 0
         if not is_zero:
             value = assigned("masked_fill", value, self._array)
@@ -92,20 +93,20 @@ class Choosing(Pointwise):
     def filter(self, keep: Any) -> Self:
         """Only the entries at which `keep` is true. They keep their gradient.
 
-        `keep` is a sparse boolean tensor, or has a boolean for each entry in the order of
-        `values()`. If it spans batch or dense dimensions, those become sparse.
+        `keep` is a sparse boolean tensor, a dense one of this shape, or a boolean for each entry in
+        the order of `values()`. If it spans batch or dense dimensions, those become sparse.
         """
         keep = self._operand("filter", "keep", keep)
         _check_boolean("filter", "keep", keep)
         xp = backend_of(array_of(keep))
-        if isinstance(keep, Stored):
-            mask = self._pattern if keep._shape("filter") == self._pattern.shape else self
+        shape = tuple(keep.shape)
+        if isinstance(keep, Stored) or self.shape == shape != tuple(self._array.shape):
+            mask = self._pattern if shape == self._pattern.shape else self
             with xp.untraced():
                 sampled = self._apply("sparse_mask", [keep], mask=mask_structure("filter", mask))
             if sampled.shape != mask.shape:
                 raise ValueError(
-                    f"filter: keep has shape {keep._shape('filter')}, but it must broadcast to "
-                    f"{self.shape}"
+                    f"filter: keep has shape {shape}, but it must broadcast to {self.shape}"
                 )
             keep = sampled._array
         return self._shaped("filter", xp.to_numpy(keep, "filter"))

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._arguments.arrays import assigned, unified
+from .._arguments.arrays import assigned, beyond_range, unified
 from .._arguments.checks import broadcast, is_scalar, python_number, real_number
 from .._backends.base import COMPLEX, INEXACT, Array
 from .._backends.select import backend_of
@@ -26,7 +26,8 @@ _VANISHES["complex64"] = _VANISHES["float32"]
 def _true_at_zero(name: str) -> NotSparseError:
     return NotSparseError(
         f"{name}: the result would be true at unstored positions; test the opposite, use `equal` "
-        "or `allclose` for whole tensors, `map_values` for the stored values, or `to_dense` first"
+        "or `allclose` for whole tensors, `map_values` for the stored values, as in "
+        "`A.map_values(lambda v: v < 2)`, or `to_dense` first"
     )
 
 
@@ -58,7 +59,7 @@ def _comparison(name: str, symbol: str) -> Callable[[Any, Any], Any]:
             vanishes = abs(other) <= _VANISHES.get(self._backend.dtype(self._array), 0)
             if test(0, other) or (vanishes and test(0, 0)):
                 raise _true_at_zero(name)
-            return self._computed(name, test, other)
+            return self._computed(name, test, beyond_range(other, self._array))
         if isinstance(other, Stored) and test(0, 0):
             raise _true_at_zero(name)
         return self._pairwise(name, test, other)
@@ -90,7 +91,10 @@ def _bitwise(name: str, symbol: str, combine: Callable[[Any, Any], Any]) -> Call
 def _logical(name: str) -> Callable[[Any, Any], Any]:
     def method(self: Comparisons, other: Any) -> Any:
         other = self._other(f"logical_{name}", other)
-        truth = other._truth() if isinstance(other, Pointwise) else other != 0
+        if isinstance(other, Pointwise):
+            truth = other._truth()
+        else:
+            truth = other != 0 if is_scalar(other) else backend_of(other).cast(other, "bool")
         return getattr(self._truth(), f"bitwise_{name}")(truth)
 
     method.__name__ = f"logical_{name}"

@@ -117,7 +117,7 @@ class SparseTensor(TorchHabits, ScipyHabits, Updates, Buffer):
             raise AttributeError(advice.for_attribute(type(self), name))
 
     def __setitem__(self, key: Any, values: Any) -> NoReturn:
-        raise TypeError(advice.in_place("A = A.index_put((rows, cols), values)"))
+        raise TypeError(advice.ASSIGNMENT)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return self._interop.numpy_ufunc(ufunc, method, inputs, kwargs)
@@ -145,9 +145,7 @@ class SparseTensor(TorchHabits, ScipyHabits, Updates, Buffer):
         raise TypeError("Parameter: a SparseTensor needs `sparsa.torch.SparseParameter` instead")
 
     def __bool__(self) -> NoReturn:
-        raise TypeError(
-            "a SparseTensor has no truth value; call `any` or `all`, or look at its `nnz`"
-        )
+        raise TypeError("a SparseTensor has no truth value; call `any`, `all` or `equal`")
 
     @classmethod
     def __torch_function__(

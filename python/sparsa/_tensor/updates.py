@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._arguments.arrays import assigned
+from .._arguments.arrays import assigned, lossless
 from .._errors import blaming
 from .shaping import subscripts
 from .stored import Stored, mask_structure
@@ -19,7 +19,7 @@ class Updates(Stored):
         if isinstance(values, Stored):
             values = values._like(assigned(name, values._array, self._array))
         else:
-            values = assigned(name, values, self._array)
+            values = assigned(name, lossless(values, self._array), self._array)
         result: Self = self._apply(name, [self, values], *args)
         return result
 

@@ -45,11 +45,11 @@ class SparseParameter(TensorLike):
         """The tensor. Between `propose` and `rewire` it also stores zeros at the candidates."""
         if self._buffers["pattern"] is not None:
             return self._given_tensor()
-        self._check_members()
+        values = self._of_a_member(self.values)
         self._check_ranks()
         if self._proposal is None:
-            return self._around(self.values)
-        values = self._proposal.values(self.values, len(self._batch))
+            return self._around(values)
+        values = self._proposal.values(values, len(self._batch))
         return SparseTensor._make(self._proposal.pattern, self._batch, self._dense, values)
 
     @uncompiled

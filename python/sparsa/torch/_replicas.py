@@ -69,10 +69,13 @@ class Replicated(torch.nn.Module):
         wrappers = list(_WRAPPERS) if is_distributed() else []
         return next((each for each in wrappers if any(m is self for m in each.modules())), None)
 
-    def _check_members(self) -> None:
-        """Refuses the buffers of a module with another pattern, and so its values."""
-        if self._hash is not self._stamped[0] and not private.is_exporting():
-            torch.ops.sparsa.check_members(self._hash, self._digits)
+    def _of_a_member(self, values: torch.Tensor) -> torch.Tensor:
+        """`values`, unless the buffers, and so they too, are of a module with another pattern."""
+        if self._hash is self._stamped[0] or private.is_exporting():
+            return values
+        one: torch.Tensor = torch.ops.sparsa.check_members(self._hash, self._digits)
+        # An older Inductor drops an operator whose result nothing reads.
+        return values * one if is_compiling() else values
 
     def _check_ranks(self) -> None:
         if not is_distributed():
@@ -129,29 +132,38 @@ def _compare(wrapper: Any, device: torch.device) -> None:
             )
 
 
-def _check_hashes(hashes: torch.Tensor, digits: list[int]) -> None:
+def _check_hashes(hashes: torch.Tensor, digits: list[int]) -> torch.Tensor:
     if not (hashes.float().round().cpu() == torch.tensor(digits)).all():
         raise ValueError(
             "SparseParameter: the state is that of a module with another pattern; the members of "
             "an ensemble must have equal patterns, or be called one by one"
         )
+    return _one()
+
+
+def _one(*args: Any) -> torch.Tensor:
+    return torch.ones((), dtype=torch.bool, device="cpu")
 
 
 def _check_batch(
     info: Any, dims: Any, hashes: torch.Tensor, digits: list[int]
-) -> tuple[None, None]:
+) -> tuple[torch.Tensor, None]:
     return torch.ops.sparsa.check_members(hashes.movedim(dims[0], 0), digits), None
 
 
 # In a compiled graph each check is an operator. It reads on the host, which no CUDA graph can.
 _LIBRARY = torch.library.Library("sparsa", "FRAGMENT")  # type: ignore[no-untyped-call]
-for _name, _schema, _function in (
+for _name, _schema, _function, _fake in (
     # Claiming to write to the buffer keeps it in the graph.
-    ("check_ranks", "(Tensor(a!) buffer, Tensor own, bool training) -> ()", _check),
-    ("check_members", "(Tensor hashes, int[] digits) -> ()", _check_hashes),
+    (
+        "check_ranks",
+        "(Tensor(a!) buffer, Tensor own, bool training) -> ()",
+        _check,
+        lambda *args: None,
+    ),
+    ("check_members", "(Tensor hashes, int[] digits) -> Tensor", _check_hashes, _one),
 ):
     torch.library.define(f"sparsa::{_name}", _schema, lib=_LIBRARY, tags=torch.Tag.cudagraph_unsafe)
     torch.library.impl(f"sparsa::{_name}", "CompositeExplicitAutograd", _function, lib=_LIBRARY)
-    torch.library.register_fake(f"sparsa::{_name}", lambda *args: None, lib=_LIBRARY)
+    torch.library.register_fake(f"sparsa::{_name}", _fake, lib=_LIBRARY)
 torch.library.register_vmap("sparsa::check_members", _check_batch, lib=_LIBRARY)
-torch.fx.node.has_side_effect(torch.ops.sparsa.check_members.default)

@@ -18,7 +18,9 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 
-pub(crate) use bits::{Bits, ones};
+pub(crate) use bits::Bits;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use bits::ones;
 pub(crate) use group::{Grouped, group};
 pub(crate) use merge::{intersect, unite};
 pub(crate) use positions::Positions;

@@ -169,7 +169,8 @@ impl Builder<'_> {
                 let both = self.concat(&[old.flat(), new], batch.len())?;
                 self.remap(&both, &overwritten(ctx, [own, other])?, [&batch, &dense])?
             }
-            (false, _) => new,
+            // As a view, it would be cut off from the old values, whose gradient is zero.
+            (false, _) => self.copied(&new),
         };
         if joint.pattern.id() != old.pattern().id() {
             return Ok(sparse.with(joint.pattern, values));

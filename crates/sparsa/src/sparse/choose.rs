@@ -14,11 +14,17 @@ fn extreme(largest: bool) -> Extreme {
 
 /// Chosen entries keep their derivative. Ties go to the lowest index.
 impl SparseTensor {
-    /// Only the entries at which `keep` is true. It is a sparse boolean tensor, or has a boolean for each
-    /// entry in the order of the values. If it spans batch or dense dimensions, those become sparse.
+    /// Only the entries at which `keep` is true. It is a sparse boolean tensor, a dense one of this shape,
+    /// or a boolean for each entry in the order of the values. If it spans batch or dense
+    /// dimensions, those become sparse.
     pub fn filter(&self, keep: impl TensorOperand) -> Result<Self> {
         named("filter", || {
             let flags = match keep.value()?.tensor {
+                AnyTensor::Dense(keep)
+                    if keep.shape() == self.shape() && keep.shape() != self.values.shape() =>
+                {
+                    keep.sparse_mask(self)?.values
+                }
                 AnyTensor::Dense(flags) => flags,
                 AnyTensor::Sparse(keep) if keep.shape() == self.structure.pattern.shape() => {
                     keep.sparse_mask(&self.pattern())?.values

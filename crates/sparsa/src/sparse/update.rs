@@ -10,10 +10,12 @@ use crate::planned::plan_and_run;
 use crate::{AnyTensor, Indices, Operand, Result, SparseTensor, dtype};
 
 impl SparseTensor {
-    /// What is put among these elements: in their type, if its kind is no wider.
+    /// What is put among these elements: in their type, if its kind is no wider or it is a number
+    /// that this type holds.
     pub(super) fn assigned(&self, given: &Value) -> Result<AnyTensor> {
         let values = given.tensor.values();
-        let dtype = match dtype::kind(values.dtype()) <= dtype::kind(self.dtype()) {
+        let is_held = given.number && values.to_dtype(self.dtype())?.eq(values)?.item()?;
+        let dtype = match is_held || dtype::kind(values.dtype()) <= dtype::kind(self.dtype()) {
             true => self.dtype(),
             false => self.value()?.promoted(given),
         };

@@ -16,6 +16,8 @@ fn a_result_that_would_fill_is_refused() -> Result<()> {
     assert_refused!("filter", Type, a.filter(&a));
     assert_refused!("topk", Value, a.topk(3, 0, true));
     assert_refused!("split", Value, a.split(&[1, usize::MAX], 0));
+    assert_eq!(a.gt(0)?.diagonal_scatter(0, 0, 0, 1)?.dtype(), DType::Bool);
+    assert_eq!(a.filter(a.to_dense()?.ge(0)?)?.nnz(), 1);
     assert!(a.gt(0)?.pattern().is_shared_with(&a.pattern()));
     Ok(())
 }

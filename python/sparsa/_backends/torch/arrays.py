@@ -19,6 +19,21 @@ _DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
+def _nan_to_num(x: torch.Tensor, **numbers: float) -> torch.Tensor:
+    """By parts, since an older PyTorch has no derivative of it for complex numbers."""
+    if not x.is_complex():
+        return x.nan_to_num(**numbers)
+    return torch.complex(x.real.nan_to_num(**numbers), x.imag.nan_to_num(**numbers))
+
+
+_FUNCTIONS: dict[str, Callable[..., Array]] = {
+    "trunc_divide": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
+    # The gradient of a real `sgn` is a tensor with no memory, which `numpy()` may read as garbage.
+    "sgn": lambda x: x.sgn() if x.is_complex() else x.sign(),
+    "nan_to_num": _nan_to_num,
+}
+
+
 class TorchArrays(Arrays):
     name = "torch"
     module = torch
@@ -75,8 +90,8 @@ class TorchArrays(Arrays):
         return array.clone()
 
     def function(self, name: str) -> Callable[..., Array]:
-        if name == "trunc_divide":
-            return functools.partial(torch.div, rounding_mode="trunc")
+        if name in _FUNCTIONS:
+            return _FUNCTIONS[name]
         found: Callable[..., Array] = getattr(
             torch.nn.functional if name == "leaky_relu" else torch, name
         )

@@ -5,6 +5,10 @@ from __future__ import annotations
 import sys
 
 _IN_PLACE = "a SparseTensor cannot be changed in place"
+ASSIGNMENT = (
+    f"{_IN_PLACE}; write `A = A.index_put((rows, cols), values)`, which stores all of those, "
+    "or to clear entries `A = A.masked_fill(mask, 0)`"
+)
 _UPDATES = {
     "setdiag": "A = A.diagonal_scatter(values, offset)",
     "fill_diagonal_": "A = A.diagonal_scatter(value)",
@@ -45,8 +49,21 @@ _LINES = {
     "expand_as": "A.broadcast_to(other.shape)",
     "type": "A.to(dtype)",
     "contiguous": "A",
+    **{
+        name: f"A.values().{name}"
+        for name in (
+            "get_device",
+            "new_zeros",
+            "new_ones",
+            "new_empty",
+            "new_full",
+            "new_tensor",
+            "is_cpu",
+            "itemsize",
+        )
+    },
     "numpy": "A.detach().to_backend('numpy').to_dense()",
-    "backward": "torch.autograd.backward([A], [gradient])",
+    "backward": "A.values().backward(gradient.values())",
     "register_hook": "A.values().register_hook(hook)",
     "addmm": "torch.addmm(A, mat1, mat2)",
     "kron": "sparsa.kron(A, other)",
