@@ -291,7 +291,7 @@ def top_stored(k, dim, sign=1):
 
 
 ordered("compare", (A, HEADS), lambda a, b: (a + b) * ((a < b) ^ (a > 0.5)))
-ordered("compare dense", (A, Dense((M,))), lambda a, x: (a >= x) * x, dense=True)
+ordered("compare dense", (A, Dense((M,))), lambda a, x: (a >= x) * x[None], dense=True)
 ordered("logic", (A, A, Dense((M,))), lambda a, b, x: a * ((a > 0) & (x < 0) | (b <= -0.3)))
 op("unequal", (A, Sparse((1, M))), lambda a, b: a * (a * (b != 0) != b), dense=True)
 ordered("maximum", (A, A), lambda a, b: a.maximum(b))

@@ -131,6 +131,12 @@ def test_ties_share_the_gradient(layout):
     )
 
 
+@pytest.mark.parametrize("reduce, expected", [("add", -4), ("max", 2), ("min", -6)])
+def test_reductions_of_a_product_by_their_other_names(layout, reduce, expected):
+    a, x = leaf([[2, None, -3, None]], layout), tensor([[1], [9], [2], [9]])
+    assert sparsa.matmul(a, x, reduce).item() == expected
+
+
 def test_softmax(layout):
     a = leaf([[0, None, math.log(3)], [None, None, None], [1e4, 1e4, -math.inf]], layout)
     assert_close(a.softmax(1), np.array([[1 / 4, 0, 3 / 4], [0, 0, 0], [1 / 2, 1 / 2, 0]]))

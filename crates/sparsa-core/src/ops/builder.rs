@@ -159,7 +159,7 @@ impl Builder<'_> {
     }
 
     /// The same numbers in memory of their own.
-    pub fn copied(&mut self, array: &Var) -> Var {
+    fn copied(&mut self, array: &Var) -> Var {
         let copy = Remap::identity(1);
         let len = array.shape.iter().fold(1usize, |len, &size| len.saturating_mul(size));
         self.remapped(&copy, &array.reshaped([1, len])).reshaped(&array.shape[..])

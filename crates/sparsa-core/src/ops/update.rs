@@ -9,7 +9,7 @@ use super::subscript::{Origin, Pick, Selection, Subscript};
 use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::indices::{Bits, Indices};
+use crate::indices::{Bits, Indices, Positions};
 use crate::pattern::{Entries, Pattern};
 use crate::plan::Remap;
 use crate::program::Var;
@@ -165,12 +165,16 @@ impl Builder<'_> {
                 let new = self.remap(&new, &joint.plan[1], [&batch, &dense])?;
                 self.arithmetic(Arithmetic::Add, &old, &new)?
             }
-            (false, [Some(own), Some(other)]) => {
+            (false, flags) => {
+                // Old values that are all replaced are still read, so that their gradient is zeros.
+                let count = joint.pattern.nnz();
+                let gather = match flags {
+                    [Some(own), Some(other)] => overwritten(ctx, [own, other])?,
+                    _ => Remap::gather(2 * count, Positions::Range(count..2 * count)),
+                };
                 let both = self.concat(&[old.flat(), new], batch.len())?;
-                self.remap(&both, &overwritten(ctx, [own, other])?, [&batch, &dense])?
+                self.remap(&both, &gather, [&batch, &dense])?
             }
-            // As a view, it would be cut off from the old values, whose gradient is zero.
-            (false, _) => self.copied(&new),
         };
         if joint.pattern.id() != old.pattern().id() {
             return Ok(sparse.with(joint.pattern, values));
