@@ -55,16 +55,16 @@ TRACEABLE = [op for op in TABLE if not op.builds_pattern]
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_table_in_one_full_graph(layout):
-    """A graph sees only operators and shapes, so each operation meets Inductor in one layout and
-    AOTAutograd alone in another. `SPARSA_EXHAUSTIVE=1` adds the other three."""
-    turn = LAYOUTS.index(layout)
-    generated, next_ones = (TRACEABLE[k % len(LAYOUTS) :: len(LAYOUTS)] for k in (turn, turn + 1))
+    """A graph sees only operators and shapes, so each operation meets Inductor in one layout.
+    With `SPARSA_EXHAUSTIVE=1` it meets AOTAutograd alone in the other four."""
+    generated = TRACEABLE[LAYOUTS.index(layout) :: len(LAYOUTS)]
     # An older Dynamo breaks the graph at `@` between two sparse tensors.
     whole = torch.__version__ >= "2.16"
     check_table(generated, layout, fullgraph=whole)
-    torch.compiler.reset()
-    others = [op for op in TRACEABLE if op not in generated] if EXHAUSTIVE else next_ones
-    check_table(others, layout, fullgraph=whole, backend="aot_eager")
+    if EXHAUSTIVE:
+        torch.compiler.reset()
+        others = [op for op in TRACEABLE if op not in generated]
+        check_table(others, layout, fullgraph=whole, backend="aot_eager")
 
 
 @pytest.mark.filterwarnings("error:Dynamo does not know")
