@@ -201,7 +201,7 @@ def chart(timings: Timings, path: Path) -> None:
         fontsize=8,
     )
     axes.set_xscale("log", base=2)
-    axes.xaxis.set_major_formatter("{x:g}×")
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}×" if x >= 1 else f"1/{1 / x:g}")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set_xlabel("Sparsa's speed (bar: geometric mean, dots: cases, tick: target)", fontsize=9)
     figure.savefig(path, dpi=80)
