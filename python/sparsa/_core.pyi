@@ -11,6 +11,7 @@ _Ran: TypeAlias = tuple[list[Any], _Words | None]
 
 __all__ = [
     "Assembly",
+    "Cache",
     "Call",
     "Pattern",
     "Product",
@@ -18,6 +19,7 @@ __all__ = [
     "Segments",
     "Tensors",
     "__version__",
+    "adamw_rows",
     "cache_info",
     "clear_caches",
     "erfinv",
@@ -30,6 +32,7 @@ __all__ = [
     "set_cache_budget",
     "share_openmp",
     "simd",
+    "table_rows",
     "xla_attributes",
     "xla_capsules",
 ]
@@ -62,6 +65,7 @@ class Pattern:
     def equals(self, other: Pattern) -> bool: ...
     def indices(self) -> _Words: ...
     def compressed(self, by_column: bool, offsets: bool) -> _Words: ...
+    def compacted(self, dim: int, threads: int) -> tuple[_Words, Pattern]: ...
     def dense_shape(self, values: Sequence[int], batch_dims: int) -> _Shape: ...
     def product(self, transposed: bool) -> Product: ...
 
@@ -92,6 +96,11 @@ class Assembly:
     def dense(self) -> _Shape | None: ...
     def slots(self) -> _Words: ...
     def call(self, values: Sequence[int], batch_dims: int) -> Call: ...
+
+@final
+class Cache:
+    def find(self, key: Sequence[int]) -> Any: ...
+    def keep(self, key: Sequence[int], value: object, bytes: int) -> None: ...
 
 @final
 class Call:
@@ -200,6 +209,16 @@ def infer(
     symbolic: Sequence[bool],
 ) -> tuple[Any, ...] | None: ...
 def serve_compiler(wrap: Callable[[Pattern], Any], convert: Callable[[_Words], Any]) -> None: ...
+def table_rows(native: Tensors, table: Any, positions: Any, threads: int) -> Any: ...
+def adamw_rows(
+    native: Tensors,
+    tables: Sequence[Any],
+    positions: Any,
+    gradient: Any,
+    numbers: Sequence[float],
+    maximize: bool,
+    threads: int,
+) -> bool: ...
 def cache_info() -> tuple[int, int]: ...
 def set_cache_budget(bytes: int) -> None: ...
 def clear_caches() -> None: ...

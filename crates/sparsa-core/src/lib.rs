@@ -32,6 +32,7 @@ pub use array::{Input, Output};
 pub use element::{DType, Element};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::Context;
+pub use kernel::adam::AdamW;
 pub use kernel::simd::Isa;
 pub use pattern::{Format, Layout, Pattern};
 pub use structure::{Operand, Structure};

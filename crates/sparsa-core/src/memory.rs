@@ -154,6 +154,15 @@ pub(crate) fn prefetch<T>(address: *const T) {
     }
 }
 
+/// How many rows ahead a loop over scattered rows prefetches.
+pub(crate) const AHEAD: usize = 8;
+
+/// Prefetches the start of a row. The processor follows a long one by itself.
+#[inline(always)]
+pub(crate) fn prefetch_row<T>(row: &[T]) {
+    row.iter().step_by((64 / size_of::<T>()).max(1)).take(8).for_each(|item| prefetch(item));
+}
+
 /// Whether a kernel that touches so many bytes should write its result past the caches. They would not
 /// keep it, and would first read every line that is written.
 pub(crate) fn outgrows_caches(bytes: usize) -> bool {

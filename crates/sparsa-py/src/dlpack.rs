@@ -52,6 +52,13 @@ unsafe extern "C" fn free(managed: *mut DLManagedTensorVersioned) {
     drop(unsafe { Box::from_raw(managed.cast::<Owned>()) });
 }
 
+struct Located {
+    dtype: DType,
+    shape: Vec<usize>,
+    strides: Vec<usize>,
+    bytes: *mut [u8],
+}
+
 /// The way to and from tensors of some types.
 pub struct Exchange {
     types: Vec<Py<PyType>>,
@@ -83,8 +90,8 @@ impl Exchange {
         self.types.iter().any(|kind| kind.as_ptr() == object.get_type_ptr().cast())
     }
 
-    /// The elements of `tensor`, if they are aligned, of a type of ours, and in the host's memory.
-    pub fn view<'a>(&self, tensor: &'a Bound<PyAny>) -> Option<Array<'a>> {
+    /// Where the elements of `tensor` are, if they are aligned, of a type of ours, and in the host's memory.
+    fn locate(&self, tensor: &Bound<PyAny>) -> Option<Located> {
         if !self.takes(tensor) {
             return None;
         }
@@ -115,15 +122,39 @@ impl Exchange {
         let dtype = TYPES.into_iter().find(|&entry| described(entry) == found.dtype)?.0;
         let start = found.data.cast::<u8>().wrapping_add(found.byte_offset as usize);
         let bytes = match Array::span(&shape, &strides) * dtype.size() {
-            0 => &[],
+            0 => ptr::slice_from_raw_parts_mut(ptr::dangling_mut(), 0),
             _ if found.data.is_null() || !start.addr().is_multiple_of(dtype.size().min(8)) => {
                 return None;
             }
-            // SAFETY: the elements lie in one allocation, whose tensor outlives the slice. As for
-            // the framework's own kernels, no other thread may resize it meanwhile.
-            len => unsafe { slice::from_raw_parts(start, len) },
+            len => ptr::slice_from_raw_parts_mut(start, len),
         };
-        Some(Array::strided(dtype, shape, strides, bytes))
+        Some(Located { dtype, shape, strides, bytes })
+    }
+
+    /// The elements of `tensor`, if they can be located.
+    pub fn view<'a>(&self, tensor: &'a Bound<PyAny>) -> Option<Array<'a>> {
+        let Located { dtype, shape, strides, bytes } = self.locate(tensor)?;
+        // SAFETY: the elements lie in one allocation, whose tensor outlives the slice. As for the
+        // framework's own kernels, no other thread may resize it meanwhile.
+        Some(Array::strided(dtype, shape, strides, unsafe { &*bytes }))
+    }
+
+    /// Lets `write` change the memory of `targets` while it reads that of `source`, unless any two overlap.
+    /// The caller may hold no view of a target.
+    pub fn overwrite<const N: usize, R>(
+        &self,
+        targets: &[Bound<PyAny>; N],
+        source: &Bound<PyAny>,
+        write: impl FnOnce([&mut [u8]; N], &[u8]) -> R,
+    ) -> Option<R> {
+        let located = targets.iter().chain([source]).map(|tensor| Some(self.locate(tensor)?.bytes));
+        let all: Vec<_> = located.collect::<Option<_>>()?;
+        let mut sorted = all.clone();
+        sorted.sort_by_key(|bytes| bytes.addr());
+        let are_disjoint = sorted.is_sorted_by(|a, b| a.addr() + a.len() <= b.addr());
+        let changed: [_; N] = std::array::from_fn(|k| all[k]);
+        // SAFETY: as in `view`, and no two slices overlap.
+        are_disjoint.then(|| unsafe { write(changed.map(|bytes| &mut *bytes), &*all[N]) })
     }
 
     /// The tensor that owns `output`.

@@ -15,6 +15,7 @@ mod handle;
 mod pattern;
 mod plans;
 mod special;
+mod tables;
 mod tensors;
 mod threads;
 mod xla;
@@ -27,13 +28,14 @@ mod module {
     #[pymodule_export]
     use super::{
         assembly::PyAssembly,
-        caches::{cache_info, clear_caches, set_cache_budget},
+        caches::{PyCache, cache_info, clear_caches, set_cache_budget},
         call::{PyCall, plan},
         files::{load, save},
         graph::{infer, restore},
         pattern::{PyPattern, serve_compiler},
         plans::{PyProduct, PyRemap, PySegments},
         special::erfinv,
+        tables::{adamw_rows, table_rows},
         tensors::Tensors,
         threads::{share_openmp, simd},
         xla::{xla_attributes, xla_capsules},

@@ -204,6 +204,17 @@ impl PyPattern {
         exported(py, if offsets { lanes.offsets() } else { lanes.indices() })
     }
 
+    /// The positions along `dim` at which something is stored, and the pattern of those alone.
+    fn compacted<'py>(
+        &self,
+        py: Python<'py>,
+        dim: usize,
+        threads: usize,
+    ) -> PyResult<(Vector<'py>, Self)> {
+        let (occupied, pattern) = compute(py, threads, |ctx| self.pattern.compacted(ctx, dim))?;
+        Ok((exported(py, &occupied)?, pattern.into()))
+    }
+
     /// The dense dimensions of values of this shape.
     fn dense_shape<'py>(
         &self,

@@ -17,7 +17,7 @@ use crate::handle::Handle;
 use crate::threads::compute;
 use crate::{arguments, arrays};
 
-type Tensor<'py> = Bound<'py, PyAny>;
+pub type Tensor<'py> = Bound<'py, PyAny>;
 type Applied<'py> = (PyCall, Vec<Tensor<'py>>, Option<Ran<'py>>);
 
 /// Each method gives `None` unless its tensors are plain ones in the host's memory.
@@ -64,7 +64,11 @@ impl Tensors {
         self.exchange.as_ref().map_or_else(|| arrays::is_plain(object), |own| own.takes(object))
     }
 
-    fn view<'a>(&self, tensor: &'a Tensor) -> Option<Array<'a>> {
+    pub fn exchange(&self) -> Option<&Exchange> {
+        self.exchange.as_ref()
+    }
+
+    pub fn view<'a>(&self, tensor: &'a Tensor) -> Option<Array<'a>> {
         let Some(exchange) = &self.exchange else { return arrays::view(tensor, b"fc") };
         let is_plain = |test: &Py<PyAny>| {
             test.bind(tensor.py()).call1((tensor,)).is_ok_and(|is| !is.is_truthy().unwrap_or(true))
@@ -73,7 +77,7 @@ impl Tensors {
             .then(|| exchange.view(tensor))?
     }
 
-    fn adopt<'py>(&self, py: Python<'py>, output: Fresh) -> PyResult<Tensor<'py>> {
+    pub fn adopt<'py>(&self, py: Python<'py>, output: Fresh) -> PyResult<Tensor<'py>> {
         let Some(exchange) = &self.exchange else {
             let descr = arrays::descr(py, output.dtype)?;
             return arrays::owned(output.buffer, descr, &output.shape, output.strides.as_deref());

@@ -71,7 +71,7 @@ impl Attention {
 
     /// [`attention`] with these settings.
     pub fn apply(&self, q: &Tensor, k: &Tensor, v: &Tensor, mask: &impl Mask) -> Result<Tensor> {
-        self.run(Scoring::Product(self.scale), [q, k, v], mask)
+        self.run(Scoring::Product(self.scale), &[q, k, v], mask)
     }
 
     /// The attention of graph attention networks, whose scores are `leaky_relu(own[i] + other[j], slope)`.
@@ -83,18 +83,30 @@ impl Attention {
         v: &Tensor,
         mask: &impl Mask,
     ) -> Result<Tensor> {
-        self.run(Scoring::Sum(slope), [own, other, v], mask)
+        self.run(Scoring::Sum(slope), &[own, other, v], mask)
     }
 
-    fn run(&self, scoring: Scoring, dense: [&Tensor; 3], mask: &impl Mask) -> Result<Tensor> {
+    /// The attention of GATv2, whose scores are `leaky_relu(own[i] + other[j], slope) @ weight`. The shapes
+    /// are `(…, n, d)`, `(…, m, d)`, `(…, d)` and `(…, m, e)`. It holds one score for each entry, and no sums.
+    pub fn weighted_additive(
+        &self,
+        [own, other]: [&Tensor; 2],
+        slope: f64,
+        weight: &Tensor,
+        v: &Tensor,
+        mask: &impl Mask,
+    ) -> Result<Tensor> {
+        self.run(Scoring::Weighted(slope), &[own, other, v, weight], mask)
+    }
+
+    fn run(&self, scoring: Scoring, dense: &[&Tensor], mask: &impl Mask) -> Result<Tensor> {
         let is_boolean = |term: &AnyTensor| term.values().dtype() == DType::Bool;
         let terms: Vec<_> =
             mask.tensor().filter(is_boolean).into_iter().chain(self.bias.clone()).collect();
         let booleans: Vec<_> = terms.iter().map(is_boolean).collect();
         let seed = (self.dropout > 0.0).then(|| Tensor::new(self.seed)).transpose()?;
-        let dense = dense.map(|tensor| AnyTensor::from(tensor.clone()));
-        let operands: Vec<_> =
-            dense.into_iter().chain(terms).chain(seed.map(AnyTensor::from)).collect();
+        let dense = dense.iter().map(|&tensor| AnyTensor::from(tensor.clone()));
+        let operands: Vec<_> = dense.chain(terms).chain(seed.map(AnyTensor::from)).collect();
         let (ctx, mask, settings) = (Context::default(), mask.structure(), (scoring, self.dropout));
         plan_and_run(&operands, |operands| {
             ops::attention(&ctx, operands, &mask, settings, &booleans)

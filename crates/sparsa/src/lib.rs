@@ -26,7 +26,7 @@
 //! | differentiate a function | [`grad`], [`vjp`], [`jvp`], [`jacobian`], [`hessian`], [`hvp`], over any [`Tree`] |
 //! | differentiate as in PyTorch | [`Tensor::requires_grad`], [`Tensor::backward`], [`no_grad`] |
 //! | solve a linear system | [`linalg`] |
-//! | train | [`optim`], [`Rng`], [`Tensor::dropout`], [`Tensor::cross_entropy`] |
+//! | train | [`optim`], [`sparse_grad`], [`Rng`], [`Tensor::dropout`], [`Tensor::cross_entropy`] |
 //! | add an operation | [`CustomOp`], [`gradcheck`] |
 //!
 //! Bad input is an [`Error`] that names the operation, the argument and the value; so is a
@@ -67,6 +67,7 @@ mod primitive;
 mod random;
 mod setting;
 mod sparse;
+pub mod sparse_grad;
 mod tensor;
 mod transform;
 

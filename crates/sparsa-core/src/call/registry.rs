@@ -21,7 +21,7 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("sampled_matmul", |r| ops::sampled_matmul(r.ctx, r.operand(0)?, r.operand(1)?, r.sparse(2)?)),
     ("sampled_add", |r| ops::sampled_add(r.ctx, r.operand(0)?, r.operand(1)?, r.sparse(2)?)),
     ("attention", |r| r.attention(Scoring::Product(r.arg(0, "scale")?))),
-    ("additive_attention", |r| r.attention(Scoring::Sum(r.arg(0, "negative_slope")?))),
+    ("additive_attention", additive_attention),
     ("add", |r| r.arithmetic(Arithmetic::Add)),
     ("sub", |r| r.arithmetic(Arithmetic::Sub)),
     ("mul", |r| r.arithmetic(Arithmetic::Mul)),
@@ -174,6 +174,11 @@ impl Request<'_> {
             )),
         }
     }
+}
+
+fn additive_attention(r: &Request) -> Result<Planned> {
+    let (slope, weighted) = (r.arg(0, "negative_slope")?, r.arg::<Option<_>>(3, "weighted")?);
+    r.attention(if weighted == Some(true) { Scoring::Weighted(slope) } else { Scoring::Sum(slope) })
 }
 
 fn to_sparse(r: &Request) -> Result<Planned> {

@@ -31,6 +31,9 @@ macro_rules! with_item {
     };
 }
 
+/// The bytes from which an item is worth prefetching.
+const WIDE: usize = 64;
+
 /// The work of eight items, for [`Positions::split`].
 fn cost(item: usize) -> usize {
     item.div_ceil(4)
@@ -62,7 +65,10 @@ impl Positions {
             Self::Runs { starts, offsets } => copy_runs(starts, offsets, task, input, item, out),
             Self::Listed(list) => with_item!(item, T, inner => {
                 let (input, out) = cast::<T>(input, out);
-                with_indices!(list, list => for (out, at) in out.chunks_exact_mut(inner).zip(&list[task]) {
+                with_indices!(list, list => for (k, (out, at)) in out.chunks_exact_mut(inner).zip(&list[task.clone()]).enumerate() {
+                    if inner >= WIDE && let Some(later) = list.get(task.start + k + memory::AHEAD) {
+                        memory::prefetch_row(&input[later.get() * inner..][..inner]);
+                    }
                     out.copy_from_slice(&input[at.get() * inner..][..inner]);
                 });
             }),
@@ -230,6 +236,22 @@ fn interleave(ctx: &Context, sides: &[(&Bits, &[u8])], item: usize, out: &mut [u
 }
 
 impl Indices {
+    /// `out[k] = table[self[k]]`, for rows of as many bytes as `out` has for each.
+    pub fn read_rows(&self, ctx: &Context, table: &[u8], out: &mut [u8]) -> Result<()> {
+        match out.len() {
+            0 => Ok(()),
+            bytes => Positions::Listed(self.clone()).gather(ctx, table, bytes / self.len(), out),
+        }
+    }
+
+    /// `table[self[k]] = rows[k]`. The other rows stay.
+    pub fn write_rows(&self, table: &mut [u8], rows: &[u8]) {
+        let item = rows.len() / self.len().max(1);
+        for (position, row) in self.iter().zip(rows.chunks(item.max(1))) {
+            table[position * item..][..item].copy_from_slice(row);
+        }
+    }
+
     /// An index array of a union, from that of each side and the side's flags. No value exceeds
     /// `most`.
     pub(crate) fn united(ctx: &Context, sides: [(&Bits, &Self); 2], most: usize) -> Result<Self> {

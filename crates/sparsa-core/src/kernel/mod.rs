@@ -5,12 +5,14 @@
 //! be in another order than the lanes. Dense operands are row-major, with `width` *features* in a
 //! row.
 
+pub mod adam;
 pub mod argmax;
 pub mod attention;
 mod flagged;
 mod gemm;
 pub mod half;
 pub mod real;
+pub mod rectified;
 pub mod remap;
 pub mod sddmm;
 pub mod simd;

@@ -4,6 +4,7 @@ use super::Planned;
 use super::builder::{Builder, Value, plan};
 use super::regroup::absorbed;
 use super::reshape::regridded;
+use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::pattern::Pattern;
@@ -20,12 +21,15 @@ pub enum Scoring {
     Product(Option<f64>),
     /// `(…, n)` and `(…, m)`: the leaky ReLU, with this slope, of their sums.
     Sum(f64),
+    /// `(…, n, d)` and `(…, m, d)`: the leaky ReLU of their sums, times a weight `(…, d)`.
+    Weighted(f64),
 }
 
 /// `softmax(scores + terms) @ values` over the stored positions of `mask`.
 ///
-/// The operands are those of the scores, the values, a term for each of `booleans`, and if `dropout` is
-/// not 0, a seed of [`SEED`] numbers below 256. A boolean term masks out where it is not true.
+/// The operands are those of the scores, the values, the weight if the scoring has one, a term for each of
+/// `booleans`, and if `dropout` is not 0, a seed of [`SEED`] numbers below 256. A boolean term masks out
+/// where it is not true.
 pub fn attention(
     ctx: &Context,
     operands: &[Operand],
@@ -33,7 +37,7 @@ pub fn attention(
     (scoring, dropout): (Scoring, f64),
     booleans: &[bool],
 ) -> Result<Planned> {
-    let name = if matches!(scoring, Scoring::Sum(_)) { "additive_attention" } else { "attention" };
+    let name = if let Scoring::Product(_) = scoring { "attention" } else { "additive_attention" };
     plan(ctx, name, |b| {
         (b.typing, b.real_only) = (Typing::Fraction, true);
         let mut terms: Vec<_> = operands.iter().map(|operand| b.operand(operand)).collect();
@@ -45,6 +49,8 @@ pub fn attention(
             Some(_) => return Err(Error::operand("the seed", "a vector of eight numbers")),
             None => None,
         };
+        let is_weighted = matches!(scoring, Scoring::Weighted(_)) && terms.len() > 3;
+        let weight = is_weighted.then(|| terms.remove(3));
         let (dense, terms) = match &terms[..] {
             [Value::Dense(q), Value::Dense(k), Value::Dense(v), terms @ ..]
                 if terms.len() == booleans.len() =>
@@ -53,7 +59,8 @@ pub fn attention(
             }
             _ => return Err(Error::operand("each of the first three operands", "dense")),
         };
-        let (dense, score) = scored(dense, scoring)?;
+        let (mut dense, score) = scored(dense, scoring)?;
+        let signs = weight.map(|weight| weighted(b, &mut dense, weight)).transpose()?;
         let axes = Axes::new(ctx, &dense, terms, mask)?;
 
         let mut inputs =
@@ -64,13 +71,25 @@ pub fn attention(
             let term = if is_boolean { b.by_sign(&term, [0.0, f64::NEG_INFINITY]) } else { term };
             b.accumulate(&mut bias, term)?;
         }
+        let mut bias = bias.map(|bias| axes.by_member_and_head(b, &bias)).transpose()?;
+        let mask = axes.plan(ctx)?;
+        // Weighted scores have a kernel of their own, and come in as a bias on scores of zero.
+        if let (Some([u, v]), Score::Sum { slope }) = (signs, score) {
+            let signs = [axes.gathered(b, &u)?, axes.gathered(b, &v)?];
+            let scores = b.rectified_scores(&mask, slope, &[&signs, &inputs[..2]].concat());
+            let scores = b.permute(&scores, &[1, 0]);
+            b.accumulate(&mut bias, scores)?;
+            for input in &mut inputs[..2] {
+                *input = b.full(0.0, &[&input.shape[..3], &[1]].concat());
+            }
+        }
         let plan = AttentionPlan {
-            mask: axes.plan(ctx)?,
+            mask,
             score,
             has_bias: bias.is_some(),
             dropout: seed.as_ref().map(|_| dropout),
         };
-        inputs.extend(bias.map(|bias| axes.by_member_and_head(b, &bias)).transpose()?);
+        inputs.extend(bias);
         inputs.extend(seed);
         let result = b.attention(plan, &inputs);
         Ok(axes.scattered(b, &result))
@@ -87,6 +106,7 @@ fn scored([mut q, mut k, v]: [Var; 3], scoring: Scoring) -> Result<([Var; 3], Sc
             k.shape.push(1);
             ("negative_slope", slope)
         }
+        Scoring::Weighted(slope) => ("negative_slope", slope),
     };
     if !number.is_finite() {
         return Err(Error::value(name, number, "it must be finite"));
@@ -104,9 +124,26 @@ fn scored([mut q, mut k, v]: [Var; 3], scoring: Scoring) -> Result<([Var; 3], Sc
         Scoring::Product(scale) => {
             Score::Product { scale: scale.unwrap_or((width.max(1) as f64).sqrt().recip()) }
         }
-        Scoring::Sum(slope) => Score::Sum { slope },
+        Scoring::Sum(slope) | Scoring::Weighted(slope) => Score::Sum { slope },
     };
     Ok(([q, k, v], score))
+}
+
+/// Multiplies the first two operands by the weight, and returns them as they were.
+fn weighted(b: &mut Builder, [q, k, _]: &mut [Var; 3], weight: Value) -> Result<[Var; 2]> {
+    let Value::Dense(mut weight) = weight else {
+        return Err(Error::operand("the weight", "dense"));
+    };
+    if weight.shape.last() != q.shape.last() {
+        let rule = "the weight needs a number for each feature";
+        return Err(Error::mismatch(&q.shape, &weight.shape, rule));
+    }
+    weight.shape.insert(weight.shape.len() - 1, 1);
+    let given = [q.clone(), k.clone()];
+    for operand in [q, k] {
+        *operand = b.arithmetic(Arithmetic::Mul, operand, &weight)?;
+    }
+    Ok(given)
 }
 
 /// What becomes of the leading dimensions. Those along which the mask's pattern changes join the rows,

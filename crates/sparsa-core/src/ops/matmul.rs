@@ -10,6 +10,7 @@ use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::plan::{ArgmaxPlan, Extreme, Product, Role, SpmmPlan};
+use crate::primitive::panels_pay;
 use crate::program::Var;
 use crate::structure::{Operand, Structure};
 use crate::typing::Typing;
@@ -218,6 +219,11 @@ impl Builder<'_> {
             (plan.shape(), shape::count(&shape::select(&given, &features))?);
         let with_members =
             |sizes: &[usize], rest: &[usize]| [&shape::select(sizes, members), rest].concat();
+        if from_left && reduce == Reduce::Sum && kept.is_empty() && panels_pay(&plan, width) {
+            let (values, x) = (a.flat().reshaped([plan.nnz()]), x.reshaped([width, depth]));
+            let y = self.spmm_from_left(plan, [&values, &x], vec![width, height]);
+            return Ok(y.reshaped(result));
+        }
         let x = self
             .permute(&x.reshaped(given.clone()), &order)
             .reshaped(with_members(&given, &[depth, width]));

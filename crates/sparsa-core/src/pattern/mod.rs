@@ -5,6 +5,7 @@
 
 mod build;
 mod cache;
+mod compact;
 mod encoding;
 mod entries;
 mod format;

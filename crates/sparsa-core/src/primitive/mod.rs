@@ -6,11 +6,13 @@
 
 mod arithmetic;
 mod attention;
+mod from_left;
 mod gate;
 mod linalg;
 mod merge;
 mod movement;
 mod product;
+mod rectified;
 mod remap;
 mod softmax;
 mod topk;
@@ -20,6 +22,7 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 pub use arithmetic::{BySign, Constant};
+pub(crate) use from_left::panels_pay;
 pub use gate::Gate;
 pub use movement::{Concat, Permute, Reshape, Split, View};
 pub use product::Contraction;

@@ -62,7 +62,7 @@ impl Contraction {
         dense::map(ctx, result.as_slice(), out.into_slice()?, 4 * CHEAP, X::narrow)
     }
 
-    fn compute(&self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
+    pub(super) fn compute(&self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
         if half::is_supported(out.dtype())
             && self.product.takes_halves(ctx, self.omit, inputs, out.shape())?
         {

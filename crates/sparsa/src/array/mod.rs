@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use sparsa_core::float_mode::DefaultFloatMode;
+use sparsa_core::indices::Indices;
 use sparsa_core::memory::Buffer;
 use sparsa_core::{Context, program};
 use sparsa_core::{DType, Input, Output, shape};
@@ -130,6 +131,20 @@ impl Array {
     pub fn from_program(ctx: &Context, array: program::Array) -> Result<Self> {
         let (dtype, shape) = (array.dtype(), array.shape().into());
         Ok(Self { dtype, shape, data: array.into_shared(ctx)? })
+    }
+
+    /// Copies the memory if another array shares it.
+    pub fn unshare(&mut self) -> Result<()> {
+        if Arc::get_mut(&mut self.data).is_none() {
+            *self = Self::from_bytes(self.dtype, &self.shape, self.slice())?;
+        }
+        Ok(())
+    }
+
+    /// Overwrites the rows at `positions`. Nothing may [share](Self::unshare) the memory.
+    pub fn put_rows(&mut self, positions: &Indices, rows: &Self) {
+        let data = Arc::get_mut(&mut self.data).expect("the memory is not shared");
+        positions.write_rows(data.as_mut_slice(), rows.slice());
     }
 
     /// The same memory under another type and shape, which must cover it exactly.

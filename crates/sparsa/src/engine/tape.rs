@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use sparsa_core::indices::Indices;
 use sparsa_core::plan::Remap;
 use sparsa_core::shape;
 
 use super::program::Movement;
 use super::{Reverse, accumulate};
-use crate::{Result, Tensor};
+use crate::{AnyTensor, Error, Result, SparseTensor, Tensor};
 
 /// A recorded operation, or without a rule a leaf.
 pub(crate) struct Node {
@@ -50,6 +51,12 @@ pub(crate) enum Cotangent {
     Whole(Tensor),
     /// Values that have yet to be moved into place.
     Scattered(Movement, Tensor),
+    /// Some of `height` rows. A leaf that gets nothing else keeps them so.
+    Rows {
+        rows: Indices,
+        height: usize,
+        values: Tensor,
+    },
 }
 
 /// A scatter waits for others if its values are fewer than this part of its result.
@@ -63,6 +70,9 @@ struct Sum {
     /// By the sizes around the remapped axis.
     waiting: BTreeMap<[usize; 2], Vec<(Movement, Tensor)>>,
     held: usize,
+    rows: Vec<usize>,
+    row_values: Vec<Tensor>,
+    height: usize,
 }
 
 impl Sum {
@@ -70,6 +80,12 @@ impl Sum {
         let (movement, values) = match term {
             Cotangent::Whole(term) => return accumulate(&mut self.whole, term),
             Cotangent::Scattered(movement, values) => (movement, values),
+            Cotangent::Rows { rows, height, values } => {
+                self.rows.extend(rows.iter());
+                self.row_values.push(values);
+                self.height = height;
+                return Ok(());
+            }
         };
         let size = shape::count(&movement.shape)?;
         if values.numel() >= size / DEFERRED_BELOW {
@@ -96,15 +112,41 @@ impl Sum {
         }
         Ok(())
     }
+
+    /// The sum, which is sparse if all its terms are rows.
+    fn total(mut self) -> Result<Option<AnyTensor>> {
+        self.scatter()?;
+        let Some(first) = self.row_values.first() else { return Ok(self.whole.map(Into::into)) };
+        let shape = [&[self.height], &first.shape()[1..]].concat();
+        let rows =
+            SparseTensor::coo(&[self.rows], &Tensor::cat(&self.row_values, 0)?, Some(&shape))?;
+        Ok(Some(match self.whole {
+            Some(whole) => whole.add(rows.to_dense()?)?.into(),
+            None => rows.into(),
+        }))
+    }
 }
 
 /// The cotangents of the leaves that a pass reached.
-pub(crate) struct Leaves(HashMap<u64, Tensor>);
+pub(crate) struct Leaves(HashMap<u64, AnyTensor>);
 
 impl Leaves {
     /// The cotangent of `leaf`, which stands for `tensor`.
     pub fn get(&self, leaf: &Node, tensor: &Tensor) -> Result<Tensor> {
-        self.0.get(&leaf.id).map_or_else(|| tensor.zeros_like(), |found| Ok(found.unchanged()))
+        self.0.get(&leaf.id).map_or_else(|| tensor.zeros_like(), AnyTensor::to_dense)
+    }
+
+    /// The same as a tensor of the rows that were reached.
+    pub fn rows(&self, leaf: &Node, tensor: &Tensor) -> Result<SparseTensor> {
+        let Some(&height) = tensor.shape().first() else {
+            return Err(Error::shape("the leaf", &[], "it needs a dimension of rows"));
+        };
+        let (count, values) = match self.0.get(&leaf.id) {
+            Some(AnyTensor::Sparse(rows)) => return Ok(rows.clone()),
+            Some(AnyTensor::Dense(whole)) => (height, whole.clone()),
+            None => (0, tensor.detach().narrow(0, 0, 0)?),
+        };
+        SparseTensor::coo(&[Vec::from_iter(0..count)], &values, Some(tensor.shape()))
     }
 }
 
@@ -122,14 +164,13 @@ fn walk_back<'a>(seeds: impl IntoIterator<Item = (&'a Node, Tensor)>) -> Result<
     for (node, seed) in seeds {
         send(&mut frontier, node, Cotangent::Whole(seed))?;
     }
-    while let Some((id, (node, mut sum))) = frontier.pop_last() {
-        sum.scatter()?;
-        let Some(cotangent) = sum.whole else { continue };
+    while let Some((id, (node, sum))) = frontier.pop_last() {
+        let Some(cotangent) = sum.total()? else { continue };
         let Some(rule) = &node.rule else {
             leaves.insert(id, cotangent);
             continue;
         };
-        for (parent, term) in node.parents.iter().zip(rule(&cotangent)?) {
+        for (parent, term) in node.parents.iter().zip(rule(&cotangent.to_dense()?)?) {
             if let (Some(parent), Some(term)) = (parent, term) {
                 send(&mut frontier, parent, term)?;
             }

@@ -7,7 +7,7 @@ use sparsa_core::error::named;
 
 use crate::engine::{Leaves, Level, Link, Node, no_grad, propagate};
 use crate::transform::Flat;
-use crate::{Error, Result, Tensor, Tree, dtype};
+use crate::{Error, Result, SparseTensor, Tensor, Tree, dtype};
 
 /// What [`Tensor::backward`] found: the gradient for every leaf.
 pub struct Gradients(Leaves);
@@ -18,16 +18,18 @@ impl Gradients {
     /// is an error.
     pub fn get<T: Tree>(&self, leaves: &T) -> Result<T> {
         named("Gradients::get", || {
-            let gradient = |tensor: &Tensor| match tensor.base_node().filter(|node| node.is_leaf())
-            {
-                Some(leaf) => self.0.get(&leaf, tensor),
-                None => Err(Error::no_derivative("a tensor is not a leaf made by `requires_grad`")),
-            };
+            let gradient = |tensor: &Tensor| self.0.get(&*tensor.leaf_node()?, tensor);
             Ok(Flat::rebuild(
                 leaves,
                 Flat::of(leaves)?.values().map(gradient).collect::<Result<_>>()?,
             ))
         })
+    }
+
+    /// The rows of a leaf's gradient that [`sparse_grad`](crate::sparse_grad) touched, as a tensor whose one
+    /// sparse dimension is the first. If any other operation read the leaf, it holds every row.
+    pub fn get_sparse(&self, leaf: &Tensor) -> Result<SparseTensor> {
+        named("Gradients::get_sparse", || self.0.rows(&*leaf.leaf_node()?, leaf))
     }
 }
 
@@ -40,6 +42,22 @@ impl fmt::Debug for Gradients {
 impl Tensor {
     fn base_node(&self) -> Option<Arc<Node>> {
         self.split(Level::base()).1?.node()
+    }
+
+    fn leaf_node(&self) -> Result<Arc<Node>> {
+        let leaf = self.base_node().filter(|node| node.is_leaf());
+        leaf.ok_or_else(|| Error::no_derivative("a tensor is not a leaf made by `requires_grad`"))
+    }
+
+    /// Makes a leaf another leaf, for which no earlier loss has a gradient.
+    pub(crate) fn renew(&mut self) {
+        if self.is_leaf() {
+            *self = self.new_leaf();
+        }
+    }
+
+    fn new_leaf(&self) -> Self {
+        self.detach().traced(Level::base(), Link::Node(Node::leaf()))
     }
 
     /// Whether `requires_grad` made this tensor, and no transform has taken it as an input.
@@ -73,7 +91,7 @@ impl Tensor {
             dtype::need_differentiable("the tensor", self.dtype())?;
             self.need_no_transform()?;
             match self.base_node() {
-                None => Ok(self.detach().traced(Level::base(), Link::Node(Node::leaf()))),
+                None => Ok(self.new_leaf()),
                 Some(node) if node.is_leaf() => Ok(self.clone()),
                 Some(_) => {
                     Err(Error::no_derivative("the tensor depends on leaves; `detach` it first"))

@@ -13,7 +13,9 @@ use crate::{AnyTensor, Error, Result, Tensor, Tree, dtype};
 pub(crate) enum Fit {
     /// Keys, shapes, types and patterns are equal.
     Exact,
-    /// The same, except that a sparse tensor's partner is read at its stored positions.
+    /// The same, except that a dense tensor's partner may be sparse in its first dimension alone.
+    Rows,
+    /// As `Exact`, except that a sparse tensor's partner is read at its stored positions.
     Strict,
     /// Besides, keys may be missing or extra, shapes broadcast, and types are converted.
     Lenient,
@@ -26,7 +28,7 @@ struct Pairing<'a> {
     path: Vec<&'a Key>,
     own: &'a [AnyTensor],
     given: &'a [AnyTensor],
-    paired: Vec<Option<Tensor>>,
+    paired: Vec<Option<AnyTensor>>,
 }
 
 impl Flat {
@@ -37,6 +39,17 @@ impl Flat {
         given: &impl Tree,
         fit: Fit,
     ) -> Result<Vec<Option<Tensor>>> {
+        let paired = self.paired(root, given, fit)?.into_iter();
+        paired.map(|partner| partner.map(AnyTensor::dense).transpose()).collect()
+    }
+
+    /// The same, where the partners that [`Fit::Rows`] allows stay sparse.
+    pub fn paired(
+        &self,
+        root: &'static str,
+        given: &impl Tree,
+        fit: Fit,
+    ) -> Result<Vec<Option<AnyTensor>>> {
         let (given, paired) = (Self::of(given)?, vec![None; self.leaves.len()]);
         let mut pairing = Pairing {
             fit,
@@ -61,6 +74,10 @@ fn describe(outline: &Outline) -> &'static str {
             None => "an empty container",
         },
     }
+}
+
+fn is_row_sparse(tensor: &AnyTensor) -> bool {
+    tensor.structure().is_some_and(|structure| structure.sparse_dims() == (0..1))
 }
 
 impl<'a> Pairing<'a> {
@@ -114,7 +131,7 @@ impl<'a> Pairing<'a> {
         }
     }
 
-    fn read(&self, own: &AnyTensor, given: &AnyTensor) -> Result<Tensor> {
+    fn read(&self, own: &AnyTensor, given: &AnyTensor) -> Result<AnyTensor> {
         let (needed, found) = (own.values().dtype(), given.values().dtype());
         let (shape, lenient) = (own.shape(), self.fit == Fit::Lenient);
         let broadcasts = || shape::broadcast(given.shape(), shape).is_ok_and(|full| full == shape);
@@ -124,12 +141,14 @@ impl<'a> Pairing<'a> {
             format!("its type is {found}, but {needed} is needed")
         } else if given.shape() != shape && !(lenient && broadcasts()) {
             format!("its shape is {:?}, but {shape:?} is needed", given.shape())
+        } else if self.fit == Fit::Rows && own.structure().is_none() && is_row_sparse(given) {
+            return Ok(given.clone());
         } else {
             return match own.structure() {
                 structure if structure == given.structure() => {
                     given.values().expand(own.values().shape())
                 }
-                Some(_) if self.fit == Fit::Exact => Err(self.refuse(
+                Some(_) if matches!(self.fit, Fit::Exact | Fit::Rows) => Err(self.refuse(
                     None,
                     "it must have the pattern of its sparse tensor; use `sparse_mask`",
                 )),
@@ -137,7 +156,8 @@ impl<'a> Pairing<'a> {
                 None if lenient => given.to_dense()?.expand(shape),
                 None => Err(self.refuse(None, "it is sparse, but a dense tensor is needed")),
             }?
-            .to_dtype(needed);
+            .to_dtype(needed)
+            .map(Into::into);
         };
         Err(self.refuse(None, fault))
     }

@@ -18,6 +18,7 @@ mod oracle;
 mod sample;
 mod scale;
 mod semantics;
+mod sparse_grad;
 mod table;
 mod trees;
 

@@ -1,4 +1,4 @@
-use sparsa::{Attention, Complex64, DType, Reduce, SparseTensor};
+use sparsa::{Attention, Complex64, DType, Reduce, SparseTensor, sparse_grad};
 
 use super::Arg::{Dense, Sparse};
 use super::{A, CUBE, Entry, M, N, X, entries};
@@ -42,6 +42,10 @@ pub fn all() -> Vec<Vec<Entry>> {
         [Dense(&[3, M]), A] |a| a.d(0).matmul(a.s(1)) => |t| product(t);
         [Dense(&[M]), CUBE] |a| a.d(0).matmul(a.s(1)) => |t| product(t);
         [Dense(&[3, 1, 2, 2]), Sparse(&[2, 2, 9])] |a| a.d(0).matmul(a.s(1)) => |t| product(t);
+        [Dense(&[2, 16]), Sparse(&[16, 18])] |a| a.d(0).matmul(a.s(1)) => |t| product(t);
+        [A, Dense(&[N, 3])] |a| sparse_grad::matmul(&a.s(0), &a.d(1)) => |t| product(t);
+        [CUBE, Dense(&[N])] |a| sparse_grad::matmul(&a.s(0), &a.d(1)) => |t| product(t);
+        [Dense(&[M, 2]), Dense(&[2, N]), CUBE] |a| sparse_grad::sampled_matmul(&a.d(0), &a.d(1).t()?, &a.s(2)) => |t| sampled(t);
         [A, Sparse(&[N, M])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
         [A, Sparse(&[N])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
         [Sparse(&[N]), Sparse(&[N])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
@@ -62,6 +66,7 @@ pub fn all() -> Vec<Vec<Entry>> {
         [Dense(&[2, M, 1]), Dense(&[N, 1]), Dense(&[2, N, 2]), A] |a| sparsa::attention(&a.d(0), &a.d(1), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&outer(t, |q, k| q * k), t), real();
         [Dense(&[M, 1]), Dense(&[2, N, 1]), Dense(&[N, 1]), CUBE, A] |a| Attention::new().scale(0.5).bias(a.s(4).mul(1)?).apply(&a.d(0), &a.d(1), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&outer(t, |q, k| q * k / 2.0), &t[4].x, |s, b| s + b), t), real();
         [Dense(&[M]), Dense(&[N]), Dense(&[N, 2]), A] |a| Attention::new().additive([&a.d(0), &a.d(1)], 0.25, &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&reshape(&t[0].x, &[M, 1]), &t[1].x, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), t), real();
+        [Dense(&[M, 1]), Dense(&[N, 1]), Dense(&[N, 2]), A, Dense(&[1])] |a| Attention::new().weighted_additive([&a.d(0), &a.d(1)], 0.25, &a.d(4), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&outer(t, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), &t[4].x, |s, w| s * w), t), real();
         [A, Sparse(&[2, 3])] |a| SparseTensor::kron(a.s(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);
         [Dense(&[2, 2]), A] |a| SparseTensor::kron(a.d(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);
         [X, Dense(&[5, 2])] |a| a.d(0).matmul(a.d(1)) => |t| product(t);

@@ -5,6 +5,11 @@
 //! transform can differentiate through the steps. For settings that differ between parameters, use
 //! one optimiser for each group.
 //!
+//! A dense parameter may get a *row-sparse* gradient: a [`SparseTensor`](crate::SparseTensor) whose one
+//! sparse dimension is the first, as from [`sparse_grad`](crate::sparse_grad). Then only those rows of the
+//! parameter and of its running sums move and decay, while the count of steps stays shared. They are written
+//! in place, unless a clone holds the same memory or a transform differentiates the step.
+//!
 //! ```
 //! # use sparsa::{Tensor, grad, optim::Adam};
 //! let mut w = Tensor::new([0.0, 0.0])?;
@@ -17,117 +22,14 @@
 //! # Ok::<(), sparsa::Error>(())
 //! ```
 
-use sparsa_core::Operand;
+mod descent;
+mod rows;
+
+use descent::{Descent, Memory};
 use sparsa_core::error::named;
 
 use crate::setting::need_below;
-use crate::transform::{Fit, Flat};
-use crate::{Error, Result, Tensor, Tree};
-
-/// What an optimiser remembers about one parameter.
-#[derive(Debug, Clone, Default)]
-struct Memory {
-    steps: i32,
-    sums: Vec<Tensor>,
-}
-
-/// The direction in which a parameter descends, from its gradient as real numbers.
-type Rule<'a> = &'a dyn Fn(Tensor, &mut Memory) -> Result<Tensor>;
-
-/// What all optimisers share.
-#[derive(Debug, Clone)]
-struct Descent {
-    rate: f64,
-    weight_decay: f64,
-    /// The shapes and patterns of the parameters, once a step has been taken.
-    forms: Option<Vec<Operand>>,
-    memories: Vec<Memory>,
-}
-
-impl Descent {
-    fn new(rate: f64) -> Self {
-        Self { rate, weight_decay: 0.0, forms: None, memories: Vec::new() }
-    }
-
-    fn step<P: Tree>(
-        &mut self,
-        parameters: &mut P,
-        gradients: &impl Tree,
-        rule: Rule,
-    ) -> Result<()> {
-        let flat = Flat::of(parameters)?;
-        let values = self.advance(&flat, flat.pair("gradients", gradients, Fit::Exact)?, rule)?;
-        *parameters = Flat::rebuild(parameters, values);
-        Ok(())
-    }
-
-    /// Changes nothing unless every parameter can be updated.
-    fn advance(
-        &mut self,
-        flat: &Flat,
-        gradients: Vec<Option<Tensor>>,
-        rule: Rule,
-    ) -> Result<Vec<Tensor>> {
-        need_below("rate", self.rate, f64::INFINITY)?;
-        need_below("weight_decay", self.weight_decay, f64::INFINITY)?;
-        let forms: Vec<_> = flat.leaves.iter().map(|leaf| leaf.planned()).collect();
-        if self.forms.as_ref().is_some_and(|earlier| *earlier != forms) {
-            let expected = "their shapes and patterns must stay the same; start a new optimiser";
-            return Err(Error::value(
-                "the tree of parameters",
-                "not that of the last step",
-                expected,
-            ));
-        }
-        let mut memories = self.memories.clone();
-        memories.resize(forms.len(), Memory::default());
-        let updated =
-            flat.values().zip(gradients).zip(&mut memories).map(|((x, gradient), memory)| {
-                match gradient {
-                    None => Ok(x.clone()),
-                    Some(gradient) if x.is_leaf() => {
-                        gradient.need_no_transform()?;
-                        self.update(&x.detach(), &gradient.detach(), memory, rule)?.requires_grad()
-                    }
-                    Some(gradient) => self.update(x, &gradient, memory, rule),
-                }
-            });
-        let updated = updated.collect::<Result<_>>()?;
-        (self.forms, self.memories) = (Some(forms), memories);
-        Ok(updated)
-    }
-
-    fn update(
-        &self,
-        x: &Tensor,
-        gradient: &Tensor,
-        memory: &mut Memory,
-        rule: Rule,
-    ) -> Result<Tensor> {
-        let wide = x.to_dtype(x.dtype().accumulator())?;
-        let mut gradient = gradient.to_dtype(wide.dtype())?;
-        if self.weight_decay != 0.0 {
-            gradient = gradient.add(wide.mul(self.weight_decay)?)?;
-        }
-        memory.steps = memory.steps.saturating_add(1);
-        let direction = match x.dtype().is_complex() {
-            true => rule(gradient.view_as_real()?, memory)?.view_as_complex()?,
-            false => rule(gradient, memory)?,
-        };
-        wide.sub(direction.mul(self.rate)?)?.to_dtype(x.dtype())
-    }
-}
-
-impl Memory {
-    /// Decays the running sum with this number, which starts at zero, and adds `term` to it.
-    fn accumulate(&mut self, number: usize, decay: f64, term: Tensor) -> Result<Tensor> {
-        match self.sums.get_mut(number) {
-            Some(sum) => *sum = sum.mul(decay)?.add(term)?,
-            None => self.sums.push(term),
-        }
-        Ok(self.sums[number].clone())
-    }
-}
+use crate::{Result, Tensor, Tree};
 
 macro_rules! shared_settings {
     () => {
@@ -204,6 +106,13 @@ impl Adam {
     #[must_use]
     pub fn eps(self, eps: f64) -> Self {
         Self { eps, ..self }
+    }
+
+    /// Shrinks each parameter by the rate times this, beside its step, as AdamW does. The default is 0.
+    #[must_use]
+    pub fn decoupled_weight_decay(mut self, weight_decay: f64) -> Self {
+        self.descent.decoupled_weight_decay = weight_decay;
+        self
     }
 
     shared_settings!();

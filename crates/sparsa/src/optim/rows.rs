@@ -1,0 +1,75 @@
+//! Steps that touch some rows of a parameter, and of its running sums.
+
+use sparsa_core::{Context, shape};
+
+use super::descent::Memory;
+use crate::primitive::Rows;
+use crate::{AnyTensor, DType, Pattern, Result, SparseTensor, Tensor};
+
+/// The rows that a row-sparse gradient holds.
+pub(super) struct Touched {
+    pattern: Pattern,
+    rows: Rows,
+}
+
+impl Touched {
+    pub fn by(gradient: &AnyTensor) -> Result<Option<Self>> {
+        let Some(structure) = gradient.structure() else { return Ok(None) };
+        let rows = Rows(structure.pattern.entries(&Context::default())?.coords()[0].clone());
+        Ok(Some(Self { pattern: Pattern(structure.pattern.clone()), rows }))
+    }
+
+    /// These rows of a parameter and of its memory.
+    pub fn read(&self, x: &Tensor, memory: &Memory) -> Result<(Tensor, Memory)> {
+        let sums = memory.sums.iter().map(|sum| self.rows.of(sum)).collect::<Result<_>>()?;
+        Ok((self.rows.of(x)?, Memory { steps: memory.steps, sums }))
+    }
+}
+
+/// New rows for a parameter and its memory.
+pub(super) struct Patch {
+    touched: Touched,
+    rows: Tensor,
+    memory: Memory,
+    /// Zeros for the running sums that begin with this step.
+    begun: Vec<Tensor>,
+}
+
+impl Patch {
+    pub fn new(touched: Touched, rows: Tensor, memory: Memory, before: &Memory) -> Result<Self> {
+        let zeros = |sum: &Tensor| {
+            Tensor::zeros(&[touched.pattern.shape(), &sum.shape()[1..]].concat(), sum.dtype())
+        };
+        let begun = memory.sums[before.sums.len()..].iter().map(zeros).collect::<Result<_>>()?;
+        Ok(Self { touched, rows, memory, begun })
+    }
+
+    /// Whether no transform needs to see the step.
+    pub fn is_constant(&self) -> bool {
+        !self.rows.is_tracked() && !self.memory.sums.iter().any(Tensor::is_tracked)
+    }
+
+    /// Writes in place, into tensors that share no memory.
+    pub fn write(self, x: &mut Tensor, memory: &mut Memory) {
+        memory.steps = self.memory.steps;
+        memory.sums.extend(self.begun);
+        let pairs = memory.sums.iter_mut().zip(&self.memory.sums).chain([(&mut *x, &self.rows)]);
+        pairs.for_each(|(table, rows)| table.array.put_rows(&self.touched.rows.0, &rows.array));
+        x.renew();
+    }
+
+    /// The same as new tensors, by operations that have derivatives.
+    pub fn applied(self, x: &Tensor, before: &Memory) -> Result<(Tensor, Memory)> {
+        let pattern = &self.touched.pattern;
+        let spread = |rows: &Tensor| SparseTensor::new(pattern, rows)?.to_dense();
+        let is_touched = spread(&Tensor::ones(&[pattern.nnz()], DType::Bool)?)?;
+        let put = |(table, rows): (&Tensor, &Tensor)| {
+            let mut column = shape::padded(pattern.shape(), table.ndim());
+            column.reverse();
+            is_touched.reshaped(&column)?.if_else(spread(rows)?, table)
+        };
+        let sums = before.sums.iter().chain(&self.begun).zip(&self.memory.sums).map(put);
+        let memory = Memory { steps: self.memory.steps, sums: sums.collect::<Result<_>>()? };
+        Ok((put((x, &self.rows))?, memory))
+    }
+}
