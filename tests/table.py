@@ -487,6 +487,8 @@ for name in ("mean", "amax", "amin"):
         real_only=name != "mean",
     )
 op("sampled", (Dense((N, 2)), Dense((2, M)), A), sparsa.sampled_matmul, sampled)
+FULL = sparsa.to_sparse(np.ones((12, 12))).pattern
+op("by panels", (Dense((2, 12)), Sparse((12, 12))), lambda x, a: x @ a.extend(FULL), torch.matmul)
 op("sampled heads", (Dense((2, N, 2)), Dense((2, M)), A), sparsa.sampled_matmul, sampled)
 op("sampled members", (Dense((N, 2)), Dense((2, 2, M)), CUBE), sparsa.sampled_matmul, sampled)
 op("sampled sparse", (Sparse((N, N)), A, A), sparsa.sampled_matmul, sampled)
@@ -540,6 +542,22 @@ op(
     lambda own, other, v, mask, bias: attended(
         torch.maximum(own[..., None] + other, (own[..., None] + other) / 5) + bias, v, mask.stored
     ),
+    real_only=True,
+)
+
+
+def rectified(own, other, weight):
+    sums = own[..., None, :] + other[..., None, :, :]
+    return (torch.maximum(sums, sums / 5) * weight[..., None, None, :]).sum(-1)
+
+
+op(
+    "weighted attention",
+    (Dense((2, N, 3)), Dense((M, 3)), Dense((M, 2)), A, Dense((2, 3))),
+    lambda own, other, v, mask, weight: sparsa.additive_attention(
+        own, other, v, mask, weight=weight
+    ),
+    lambda own, other, v, mask, weight: attended(rectified(own, other, weight), v, mask.stored),
     real_only=True,
 )
 

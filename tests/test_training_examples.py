@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import sparsa
 from ranks import LOOPBACK, check_on_ranks
 
 ROOT = Path(__file__).parent.parent
@@ -66,3 +67,25 @@ def test_the_benchmark_counts_less_than_an_all_gather():
     assert ours[0] < gathered[0] and 0 < ours[1] < gathered[1] / 10
     # Each rank sends its quarter of the operand, and of the gradient, to three others.
     assert gathered[1] == pytest.approx(2 * 3 * 240**2 / 4 * 64 * 4 / 1e6, rel=0.01)
+
+
+@pytest.mark.parametrize("source", ["generated", "movietweetings"])
+def test_the_recommender_beats_the_mean_and_offers_only_new_items(source, request):
+    script = runpy.run_path(str(ROOT / "examples/recommender.py"))
+    torch.manual_seed(0)
+    if source == "generated":
+        ratings = script["generate"]()
+    else:
+        file = request.getfixturevalue("data") / "matrices/movietweetings-100k.mtx.gz"
+        ratings = sparsa.load(file).to_backend("torch").float()
+    model, error, baseline = script["train"](ratings, epochs=4)
+    assert error < 0.9 * baseline
+    offered = model.recommend(torch.arange(20), ratings, 5)
+    assert not ratings[:20].to_dense().gather(1, offered).any()
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_the_pruned_encoder_is_the_same_in_a_new_process_and_exported(capfd):
+    runpy.run_path(str(ROOT / "examples/encoder.py"))["main"]("small", 0.9, 25)
+    *_, tuned, loaded, exported = re.findall(r"accuracy ([\d.]+)", capfd.readouterr().out)
+    assert tuned == loaded == exported and float(tuned) > 0.4

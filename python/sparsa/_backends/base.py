@@ -178,6 +178,14 @@ class Backend(Arrays):
             return np.random.randint(256, size=8, dtype=np.uint8)
         return np.array(seed_bytes(operation, seed), np.uint8)
 
+    def takes_sparse_gradients(self, operation: str) -> bool:
+        """Whether `slices` can give a leaf a sparse gradient, here and now."""
+        return False
+
+    def slices(self, table: Array, axis: int, positions: NDArray[np.int64]) -> Array:
+        """The slices along `axis` at increasing positions."""
+        return self.module.take(table, positions, axis)
+
     def detach(self, array: Array) -> Array:
         return array
 

@@ -10,6 +10,7 @@ from .._arguments.checks import is_scalar, python_number
 from .._backends.base import Array
 from .._errors import blaming, not_sparse
 from .comparisons import Comparisons
+from .sparse_grad import product
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -42,8 +43,10 @@ def _augmented(symbol: str, combine: Callable[[Any, Any], Any]) -> Callable[[Any
 
 
 class Arithmetic(Comparisons):
-    def matmul(self, other: Any, reduce: str = "sum") -> Any:
+    def matmul(self, other: Any, reduce: str = "sum", *, sparse_grad: bool = False) -> Any:
         """`self @ other`; see `sparsa.matmul`."""
+        if sparse_grad:
+            return product(type(self), "matmul", [self, other], reduce)
         return self._apply("matmul", [self, other], reduce)
 
     def __matmul__(self, other: Any) -> Any:

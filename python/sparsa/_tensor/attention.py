@@ -17,7 +17,14 @@ def _is_boolean(tensor: Any) -> bool:
 
 
 def _attend(
-    name: str, dense: list[Any], mask: Any, setting: Any, bias: Any, dropout_p: float, seed: Any
+    name: str,
+    dense: list[Any],
+    mask: Any,
+    setting: Any,
+    bias: Any,
+    dropout_p: float,
+    seed: Any,
+    *flags: bool,
 ) -> Array:
     mask = Stored._own(mask)
     structure = mask_structure(name, mask)
@@ -30,7 +37,7 @@ def _attend(
         like = next((x for x in arrays if backend_of(x).name != "numpy"), arrays[0])
         operands.append(backend_of(like).random_bytes(name, seed, like))
     booleans = tuple([_is_boolean(term) for term in terms])
-    return SparseTensor._apply(name, operands, setting, dropout_p, booleans, mask=structure)
+    return SparseTensor._apply(name, operands, setting, dropout_p, booleans, *flags, mask=structure)
 
 
 def attention(
@@ -65,6 +72,7 @@ def additive_attention(
     mask: SparseTensor | Pattern,
     *,
     negative_slope: float = 0.2,
+    weight: Array = None,
     bias: Any = None,
     dropout_p: float = 0.0,
     seed: Any = None,
@@ -72,6 +80,10 @@ def additive_attention(
     """`attention` with the scores of graph attention networks, `leaky_relu(own[i] + other[j])`.
 
     `own` has shape `(..., n)` and `other` `(..., m)`. The bias is added after the `leaky_relu`.
+
+    With a `weight` of shape `(..., d)` the scores are GATv2's, `leaky_relu(own[i] + other[j]) @
+    weight`, for `own` of shape `(..., n, d)` and `other` of shape `(..., m, d)`.
     """
     slope = real_number("additive_attention", "negative_slope", negative_slope)
-    return _attend("additive_attention", [own, other, V], mask, slope, bias, dropout_p, seed)
+    dense, flags = ([own, other, V], ()) if weight is None else ([own, other, V, weight], (True,))
+    return _attend("additive_attention", dense, mask, slope, bias, dropout_p, seed, *flags)

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._engine.pattern import Pattern
 from .._errors import blaming
+from .sparse_grad import product
 from .stored import mask_structure
 from .tensor import SparseTensor
 
@@ -25,23 +26,37 @@ def _listed(operation: str, tensors: Iterable[Any]) -> list[Any]:
     return list(tensors)
 
 
-def matmul(input: Any, other: Any, reduce: str = "sum") -> Any:
+def matmul(input: Any, other: Any, reduce: str = "sum", *, sparse_grad: bool = False) -> Any:
     """`input @ other` by the rules of `numpy.matmul`: sparse if both are, and otherwise dense.
 
     Unstored positions are skipped, so they never meet an infinity. With one dense operand,
     `reduce` may be `"mean"`, `"amax"` or `"amin"` of the terms of the stored entries, in place of
     their sum; where there is none the result is 0. `"add"`, `"max"` and `"min"` serve as well.
+
+    With `sparse_grad`, only the rows of the dense operand that meet a stored position are read. If
+    it is a leaf of PyTorch's, or the transpose of one, its gradient is a `torch.sparse` tensor of
+    those rows.
     """
+    if sparse_grad:
+        return product(SparseTensor, "matmul", [input, other], reduce)
     return SparseTensor._apply("matmul", [input, other], reduce)
 
 
-def sampled_matmul(input: Any, other: Any, mask: SparseTensor | Pattern) -> SparseTensor:
+def sampled_matmul(
+    input: Any, other: Any, mask: SparseTensor | Pattern, *, sparse_grad: bool = False
+) -> SparseTensor:
     """`input @ other` at the stored positions of `mask`, whose values are not read.
 
     The operands may be dense or sparse. Leading dimensions that the mask lacks become a batch on
-    its pattern, as the heads of attention do.
+    its pattern, as the heads of attention do. `sparse_grad` is as in `matmul`, for both operands.
     """
-    return _sparse("sampled_matmul", [input, other], mask=mask_structure("sampled_matmul", mask))
+    structure = mask_structure("sampled_matmul", mask)
+    if sparse_grad:
+        result: SparseTensor = product(
+            SparseTensor, "sampled_matmul", [input, other], mask=structure
+        )
+        return result
+    return _sparse("sampled_matmul", [input, other], mask=structure)
 
 
 def sampled_add(X: Any, Y: Any, mask: SparseTensor | Pattern) -> SparseTensor:

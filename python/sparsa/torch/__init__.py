@@ -1,10 +1,19 @@
-"""Sparse tensors in a PyTorch training job: modules, and many machines."""
+"""Sparse tensors in a PyTorch training job: modules, an optimiser, and many machines."""
 
 from .. import _imports
 from ._linear import SparseLinear
+from ._models import densify, sparsify
+from ._optimizer import LazyAdamW
 from ._parameter import SparseParameter
 from ._partition import PartitionedMatrix
 
-__all__ = ["PartitionedMatrix", "SparseLinear", "SparseParameter"]
+__all__ = [
+    "LazyAdamW",
+    "PartitionedMatrix",
+    "SparseLinear",
+    "SparseParameter",
+    "densify",
+    "sparsify",
+]
 
 _imports.publish(__name__)

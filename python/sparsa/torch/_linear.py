@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
-from .._interop.convert import to_sparse
+from .._backends.base import is_compiling
+from .._backends.torch import private
 from .._tensor.build import coo_tensor
-from .._tensor.functions import sparse_mask
+from .._tensor.functions import matmul
 from .._tensor.tensor import SparseTensor
-from . import _places
-from ._checks import natural
+from . import _checkpoint, _places, _pruning
+from ._checks import natural, share
 from ._parameter import SparseParameter
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+_DENSE_KEYS = (("weight",), ("weight_orig", "weight_mask"))
 
 
 class SparseLinear(torch.nn.Module):
@@ -47,12 +49,8 @@ class SparseLinear(torch.nn.Module):
         super().__init__()
         self.in_features = cols = natural("SparseLinear", "in_features", in_features)
         self.out_features = rows = natural("SparseLinear", "out_features", out_features)
-        if not isinstance(density, numbers.Real):
-            raise TypeError(f"SparseLinear: density is {density!r}, but a number is needed")
-        if not 0 <= density <= 1:
-            raise ValueError(f"SparseLinear: density is {density!r}, but it must be from 0 to 1")
-        count = round(density * rows * cols)
-        places = _places.distinct(count, rows * cols, _places.seeded(None)) if count else []
+        count = round(share("SparseLinear", "density", density) * rows * cols)
+        places: Any = _places.distinct(count, rows * cols, _places.seeded(None)) if count else []
         indices = np.stack(np.divmod(np.array(places, np.int64), max(cols, 1)))
         mask = coo_tensor(indices, np.ones(count, bool), (rows, cols)).to_sparse(layout="csr")
         values = torch.empty(count, device=device, dtype=dtype)
@@ -67,20 +65,19 @@ class SparseLinear(torch.nn.Module):
     ) -> Self:
         """A copy of a pruned layer, which stores the weights that are not zero.
 
-        If the layer still has its mask from `torch.nn.utils.prune`, it stores those that the mask
-        keeps.
+        If the layer still has its mask from `torch.nn.utils.prune` or `torch.ao.pruning`, it stores
+        those that the mask keeps.
         """
         if not isinstance(linear, torch.nn.Linear):
             raise TypeError(
                 f"from_linear: linear is a {type(linear).__name__}, but a torch.nn.Linear is needed"
             )
-        source, mask = _pruned(linear, "weight")
-        weight = source.detach() if mask is None else source.detach() * mask
-        kept = to_sparse(weight if mask is None else mask, layout=layout, blocksize=blocksize)
+        source, mask = _pruning.masked(linear, "weight")
+        weight = _pruning.stored(source, mask, layout, blocksize)
         layer = cls(linear.in_features, linear.out_features, False, density=0)
-        layer.weight = SparseParameter(sparse_mask(weight, kept), source.requires_grad)
+        layer.weight = SparseParameter(weight, source.requires_grad)
         if linear.bias is not None:
-            source, mask = _pruned(linear, "bias")
+            source, mask = _pruning.masked(linear, "bias")
             bias = source.detach().clone() if mask is None else source.detach() * mask
             layer.bias = torch.nn.Parameter(bias, source.requires_grad)
         return layer.train(linear.training)
@@ -108,20 +105,36 @@ class SparseLinear(torch.nn.Module):
             )
         leading = input.shape[:-1]
         flat = input if input.ndim == 2 else input.reshape(math.prod(leading), self.in_features)
-        if isinstance(flat, SparseTensor):
-            output: torch.Tensor = (flat @ self.weight().T).to_dense()
-        else:
-            output = (self.weight() @ flat.T).T.contiguous()
+        product = matmul(flat, self.weight().T)
+        is_sparse = isinstance(product, SparseTensor)
+        output: torch.Tensor = product.to_dense() if is_sparse else product.contiguous()
         if self.bias is not None:
-            output = output + self.bias.to(output.dtype)
+            bias = self.bias.to(output.dtype)
+            # Under `vmap` the bias alone may be batched.
+            output = output + bias if is_compiling() or private.is_watched() else output.add_(bias)
         return output if input.ndim == 2 else output.reshape(*leading, self.out_features)
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
+        """Takes the weight of a dense layer's checkpoint too, with its mask if it has one."""
+        name, pattern = prefix + "weight", self.weight.pattern
+        for names in _DENSE_KEYS:
+            keys = [prefix + key for key in names]
+            if not all(key in state_dict for key in keys):
+                continue
+            found = [state_dict.pop(key) for key in keys]
+            if not all(isinstance(x, torch.Tensor) and x.shape == pattern.shape for x in found):
+                shapes = [tuple(getattr(x, "shape", ())) for x in found]
+                others[-1].append(
+                    f"SparseLinear: cannot load {keys} of shapes {shapes} into {pattern.shape}"
+                )
+                continue
+            blocksize = pattern.blocksize if pattern.layout in ("bsr", "bsc") else None
+            mask = found[1] if len(found) > 1 else None
+            weight = _pruning.stored(found[0], mask, pattern.layout, blocksize)
+            state_dict[name + ".values"] = weight.values()
+            state_dict[name + ".pattern"] = _checkpoint.encoded(weight.pattern, 0)
+        super()._load_from_state_dict(state_dict, prefix, *others)
 
     def extra_repr(self) -> str:
         sizes = f"in_features={self.in_features}, out_features={self.out_features}"
         return f"{sizes}, bias={self.bias is not None}"
-
-
-def _pruned(linear: torch.nn.Linear, name: str) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """A parameter and its mask. PyTorch refreshes their product only in a forward pass."""
-    mask = getattr(linear, f"{name}_mask", None)
-    return getattr(linear, name if mask is None else f"{name}_orig"), mask

@@ -32,6 +32,12 @@ def holding(positions: Integers, like: Pattern, shape: Shape | None = None) -> P
     )
 
 
+def magnitudes(array: torch.Tensor, axis: int) -> torch.Tensor:
+    """For each place along `axis`, the sum of its magnitudes, on the host."""
+    wide = array.detach().abs().to(torch.promote_types(array.real.dtype, torch.float32))
+    return wide.movedim(axis, 0)[..., None].flatten(1).sum(1).cpu()
+
+
 def seeded(generator: torch.Generator | None) -> np.random.Generator:
     """NumPy's generator with a seed from PyTorch's, by default from the global one."""
     device = "cpu" if generator is None else generator.device

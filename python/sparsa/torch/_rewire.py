@@ -69,11 +69,6 @@ def proposed(
     return Proposal(extended, torch.from_numpy(source).to(values.device), zeros)
 
 
-def _magnitudes(array: torch.Tensor, axis: int) -> torch.Tensor:
-    wide = array.detach().abs().to(torch.promote_types(array.real.dtype, torch.float32))
-    return wide.movedim(axis, 0)[..., None].flatten(1).sum(1).cpu()
-
-
 class Move(NamedTuple):
     """A new pattern with as many places as the old."""
 
@@ -93,7 +88,7 @@ def chosen(
     proposal: Proposal, values: torch.Tensor, grad: torch.Tensor, axis: int, count: int
 ) -> Move:
     """Ties go to the earlier place, so that equal inputs give equal patterns."""
-    sizes, scores = _magnitudes(values, axis), _magnitudes(grad, axis)
+    sizes, scores = _places.magnitudes(values, axis), _places.magnitudes(grad, axis)
     finite = scores.isfinite()
     count = min(count, len(sizes), int(finite.sum()))
     keep = torch.cat([torch.ones_like(sizes, dtype=torch.bool), torch.zeros_like(finite)])

@@ -30,6 +30,11 @@ class JaxBackend(JaxArrays, Backend):
         is_number = seed.ndim == 0 and jax.numpy.issubdtype(seed.dtype, jax.numpy.integer)
         return jax.random.bits(jax.random.key(seed) if is_number else seed, (8,), jax.numpy.uint8)
 
+    def takes_sparse_gradients(self, operation: str) -> bool:
+        raise TypeError(
+            f"{operation}: sparse_grad is for PyTorch, since JAX gives an array a dense gradient"
+        )
+
     def detach(self, array: Array) -> Array:
         return lax.stop_gradient(array)
 

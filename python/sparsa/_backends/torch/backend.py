@@ -9,8 +9,8 @@ import torch
 
 from ... import _core
 from .. import portable
-from ..base import Array, Backend, Leaves, Pullback, Ran, Shape, seed_bytes
-from . import autograd, kernel, private, transforms
+from ..base import Array, Backend, Leaves, Pullback, Ran, Shape, is_compiling, seed_bytes
+from . import autograd, kernel, private, tables, transforms
 from .arrays import TorchArrays
 
 
@@ -49,6 +49,14 @@ class TorchBackend(TorchArrays, Backend):
         if seed is None:
             return torch.randint(256, (8,), dtype=torch.uint8, device=like.device)
         return torch.tensor(seed_bytes(operation, seed), dtype=torch.uint8, device=like.device)
+
+    def takes_sparse_gradients(self, operation: str) -> bool:
+        if private.is_exporting() or private.in_transform() or private.in_forward_mode():
+            return False
+        return is_compiling() or not (private.is_intercepted() and private.is_recorded())
+
+    def slices(self, table: Array, axis: int, positions: Any) -> Array:
+        return tables.slices(table, axis, torch.from_numpy(positions).to(table.device))
 
     def detach(self, array: Array) -> Array:
         return array.detach()

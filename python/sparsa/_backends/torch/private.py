@@ -77,6 +77,28 @@ def numpy_of(tensor: torch.Tensor) -> NDArray[Any]:
     return np.from_dlpack(tensor.resolve_conj().resolve_neg().cpu())
 
 
+def as_stored(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The indices and values of COO, coalesced or not. Autograd forgets that they were."""
+    return tensor._indices(), tensor._values()
+
+
+def transposed_leaf(tensor: torch.Tensor) -> torch.Tensor | None:
+    """The leaf `W`, if the tensor is `W.T` and nothing waits for a gradient of its own."""
+    node: Any = tensor.grad_fn
+    if tensor.ndim != 2 or node is None or tensor.retains_grad or tensor._backward_hooks:
+        return None
+    # A compiled graph hands a view back by its strides.
+    if node.name() not in (
+        "PermuteBackward0",
+        "TBackward0",
+        "TransposeBackward0",
+        "AsStridedBackward0",
+    ):
+        return None
+    leaf: torch.Tensor | None = getattr(node.next_functions[0][0], "variable", None)
+    return leaf if leaf is not None and leaf.ndim == 2 and leaf.T.is_set_to(tensor) else None
+
+
 # Transforms
 
 
@@ -263,8 +285,13 @@ def example_size(size: Any) -> int:
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """A context in which no transform, tracer or mode sees an operator."""
-    with torch.inference_mode(False), _without_transforms(), _without_dispatch():
-        yield
+    with contextlib.ExitStack() as stack:
+        while in_transform():
+            stack.callback(
+                _FUNCTORCH.push_dynamic_layer_stack, _FUNCTORCH.pop_dynamic_layer_stack()
+            )
+        with torch.inference_mode(False), _without_transforms(), _without_dispatch():
+            yield
 
 
 def lasting_tensor(array: Any) -> torch.Tensor:

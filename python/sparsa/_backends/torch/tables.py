@@ -1,0 +1,63 @@
+"""Reading and updating a few rows of a large table, and gradients that hold those rows alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from ... import _core
+from . import kernel, private
+
+
+def _native() -> _core.Tensors | None:
+    return None if kernel.PORTABLE_ON_CPU or private.is_watched() else kernel.NATIVE
+
+
+def _rows(table: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
+    """The core prefetches, which halves the time."""
+    native = _native()
+    found = native and _core.table_rows(native, table, positions, torch.get_num_threads())
+    return table.index_select(0, positions) if found is None else found
+
+
+def adamw_rows(
+    tables: list[torch.Tensor], grad: torch.Tensor, numbers: list[float], maximize: bool
+) -> bool:
+    """Takes the core's step if `grad` holds increasing rows that it can read, and says so."""
+    native, (indices, values) = _native(), private.as_stored(grad)
+    if native is None or len(indices) != 1:
+        return False
+    threads = torch.get_num_threads()
+    done = _core.adamw_rows(native, tables, indices[0], values, numbers, maximize, threads)
+    torch.autograd.graph.increment_version(tables if done else [])
+    return done
+
+
+class _Slices(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, table: torch.Tensor, axis: int, positions: torch.Tensor) -> Any:
+        ctx.shape, ctx.axis, ctx.positions = table.shape, axis, positions
+        return table.index_select(axis, positions) if axis else _rows(table, positions)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> Any:
+        # PyTorch's sparse dimensions come first, so those before the axis are listed in full.
+        indices = ctx.positions[None]
+        if ctx.axis:
+            leading = [torch.arange(size, device=grad.device) for size in ctx.shape[: ctx.axis]]
+            indices = torch.cartesian_prod(*leading, ctx.positions).T.contiguous()
+        values = grad.flatten(0, ctx.axis).contiguous()
+        options: Any = {"is_coalesced": True, "check_invariants": False}
+        return torch.sparse_coo_tensor(indices, values, ctx.shape, **options), None, None
+
+
+def slices(table: torch.Tensor, axis: int, positions: torch.Tensor) -> torch.Tensor:
+    """`index_select` at increasing positions. The table may also be the transpose of a leaf."""
+    leaf = private.transposed_leaf(table)
+    if leaf is not None:
+        return slices(leaf, 1 - axis, positions).T
+    if table.requires_grad and table.is_leaf and torch.is_grad_enabled():
+        taken: torch.Tensor = _Slices.apply(table, axis, positions)
+        return taken
+    return table.index_select(axis, positions)
