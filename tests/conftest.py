@@ -3,15 +3,16 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 
 # Otherwise each process that compiles first builds and runs a probe of every instruction set.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+# PyTorch Geometric 2.8 calls this as it is imported, and PyTorch 2.16 has removed it.
+vars(torch.jit).setdefault("script", lambda function: function)
 
 
 def pytest_ignore_collect(collection_path):
     if collection_path.name == "test_cuda.py":
-        import torch
-
         return not torch.cuda.is_available() or None
     return None
 

@@ -18,7 +18,7 @@ from operands import LAYOUTS, assert_close
 from sparsa.torch import SparseLinear, SparseParameter
 
 STORED = Path(__file__).parent / "stored"
-MODULES = (sparsa, sparsa.linalg, sparsa.torch)
+MODULES = (sparsa, sparsa.linalg, sparsa.torch, sparsa.pyg)
 DENSE = [[0, 2, 0], [-3, 0, 5]]
 
 
@@ -54,7 +54,7 @@ def test_the_public_names_and_signatures_are_those_released():
 
 @pytest.mark.parametrize("module", MODULES)
 def test_no_name_is_public_by_accident(module):
-    assert {name for name in dir(module) if name[0] != "_"} - {*module.__all__, "torch"} == set()
+    assert {name for name in dir(module) if name[0] != "_"} <= {*module.__all__, "torch", "pyg"}
 
 
 def test_everything_public_has_a_docstring():

@@ -23,6 +23,7 @@ LAYERS = [
     {"_tensor"},
     {"_interop", "_autodiff", "linalg"},
     {"torch"},
+    {"pyg"},
     {"__init__"},
 ]
 
@@ -42,8 +43,8 @@ def imports_of(module):
                 )
         elif isinstance(node, (ast.Import, ast.ImportFrom)):
             names = [getattr(node, "module", None) or alias.name for alias in node.names]
-            # The package loads `sparsa.torch` when it is asked for, and that imports the rest.
-            assert [name for name in names if name.startswith("sparsa")] in ([], ["sparsa.torch"])
+            # The package loads these when they are asked for, and they import the rest.
+            assert {n for n in names if n.startswith("sparsa")} <= {"sparsa.torch", "sparsa.pyg"}
 
 
 GRAPH = {module: set(imports_of(module)) for module in FILES}

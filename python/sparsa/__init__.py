@@ -91,9 +91,13 @@ _hooks.install()
 
 
 def __getattr__(name: str) -> object:
-    """Loads `sparsa.torch`, and with it PyTorch, when it is first used."""
+    """Loads `sparsa.torch` or `sparsa.pyg`, and with it the framework, when it is first used."""
     if name == "torch":
         import sparsa.torch
 
         return sparsa.torch
+    if name == "pyg":
+        import sparsa.pyg
+
+        return sparsa.pyg
     raise AttributeError(_advice.for_function(name))

@@ -1,0 +1,154 @@
+"""What PyG's `forward` gets in place of the layer: the same attributes, and our message passing.
+
+It also gets a token in place of `edge_index`, at which it neither normalises nor adds loops. That
+is then done with the message passing, where the result can be cached.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import (
+    APPNP,
+    ChebConv,
+    GATConv,
+    GATv2Conv,
+    GCNConv,
+    LGConv,
+    MessagePassing,
+    SGConv,
+)
+
+from .._backends.base import is_compiling
+from ._graphs import Preparation
+from ._limits import ATTENDING, REDUCTIONS
+from ._messages import Passing, passed
+from ._operator import passed_in_graph
+
+_TOKEN = "the edges"
+
+
+def _preparation(layer: Any) -> str:
+    if isinstance(layer, (GATConv, GATv2Conv)):
+        return "loops" if layer.add_self_loops else "none"
+    if isinstance(layer, ChebConv):
+        return f"laplacian {layer.normalization or ''}"
+    if not isinstance(layer, (APPNP, GCNConv, LGConv, SGConv)):
+        return "none"
+    if not getattr(layer, "normalize", True):
+        return "none"
+    if isinstance(layer, LGConv) or not layer.add_self_loops:
+        return "gcn"
+    return "gcn improved" if getattr(layer, "improved", False) else "gcn loops"
+
+
+def _handles_weights(layer: Any) -> bool:
+    """Whether `forward` keeps the normalised weights, or drops some, and so must make them."""
+    if isinstance(layer, APPNP) and layer.dropout > 0 and layer.training:
+        return True
+    if isinstance(layer, (APPNP, GCNConv)):
+        return bool(layer.cached) or layer._cached_edge_index is not None
+    return False
+
+
+def _plain(edge_index: torch.Tensor) -> torch.Tensor:
+    return edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+
+
+class StandIn:
+    edges: Any
+    """What `forward` should be given for `edge_index`."""
+
+    def __init__(self, layer: Any, x: Any, edge_index: torch.Tensor) -> None:
+        vars(self).update(
+            edges=edge_index if _handles_weights(layer) else _TOKEN,
+            _layer=layer,
+            _edge_index=edge_index,
+            _dtype=getattr(x, "dtype", torch.float32),
+            _scaling={},
+            _memo={},
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._layer, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._layer, name, value)
+
+    def __norm__(
+        self,
+        edges: Any,
+        num_nodes: int,
+        edge_weight: Any,
+        normalization: Any,
+        lambda_max: Any = None,
+        dtype: Any = None,
+        batch: Any = None,
+    ) -> tuple[Any, Any]:
+        if lambda_max is not None:
+            is_tensor = isinstance(lambda_max, torch.Tensor)
+            scale = lambda_max if is_tensor else torch.tensor(lambda_max, dtype=dtype)
+            self._scaling.update(lambda_max=scale, batch=batch)
+        return edges, edge_weight
+
+    def edge_updater(self, edges: Any, size: Any = None, **given: Any) -> Any:
+        """The operands of the scores, which `forward` hands on to `propagate`."""
+        return self._source_first(given["alpha" if "alpha" in given else "x"], "edge_updater")
+
+    def _source_first(self, pair: Any, method: str) -> Any:
+        """PyG generates code that reads a pair in one order, whereas its own follows the flow."""
+        is_generated = getattr(type(self._layer), method).__module__ != MessagePassing.__module__
+        return pair if is_generated or self._layer.flow == "source_to_target" else pair[::-1]
+
+    def propagate(self, edges: Any, size: Any = None, **given: Any) -> torch.Tensor:
+        layer = self._layer
+        is_reversed = layer.flow == "target_to_source"
+        if "x" in given:
+            x = given["x"]
+            x, targets = (
+                (x, x) if isinstance(x, torch.Tensor) else self._source_first(x, "propagate")
+            )
+        else:
+            x, targets = given["value"], given["query"]
+        height = self._height(x, targets, size)
+
+        operation = REDUCTIONS[type(layer.aggr_module)]
+        tensors = {"x": x, "weight": given.get("edge_weight", given.get("norm"))}
+        if "query" in given:
+            operation = "product attention"
+            tensors.update(own=given["query"], other=given["key"])
+        elif "alpha" in given:
+            operation = "additive attention"
+            tensors.update(own=given["alpha"][1], other=given["alpha"][0])
+            tensors.update(att=layer.att if isinstance(layer, GATv2Conv) else None)
+        dropout = float(layer.dropout) if isinstance(layer, ATTENDING) and layer.training else 0.0
+        if dropout > 0:
+            tensors.update(seed=torch.randint(2**62, ()))
+        tensors = {name: t for name, t in {**tensors, **self._scaling}.items() if t is not None}
+
+        is_prepared = isinstance(edges, torch.Tensor)
+        kind = "none" if is_prepared else _preparation(layer)
+        slope = float(getattr(layer, "negative_slope", 0))
+        passing = Passing(
+            operation, slope, dropout, height, Preparation(kind, is_reversed, self._dtype)
+        )
+        edge_index = _plain(edges if is_prepared else self._edge_index)
+        if is_compiling():
+            return passed_in_graph(passing, edge_index, tensors)
+        return passed(passing, edge_index, tensors, self._memo)
+
+    def _height(self, sources: torch.Tensor, targets: Any, size: Any) -> Any:
+        """The number of targets. Without features or a size, there are as many as sources."""
+        counts = [None if x is None else x.shape[self._layer.node_dim] for x in (sources, targets)]
+        stated = (None, None) if size is None else size
+        for count, other in zip(counts, stated, strict=True):
+            if count is not None and other is not None and count != other:
+                raise ValueError(
+                    f"{type(self._layer).__name__}: size is {tuple(size)}, but one side has "
+                    f"features for {count} nodes"
+                )
+        if counts[1] is not None:
+            return counts[1]
+        return counts[0] if stated[1] is None else stated[1]
