@@ -263,6 +263,7 @@ def test_the_report_says_what_was_left_and_why(caplog):
 def test_an_explanation_is_that_of_pyg_and_the_model_is_fast_again_after_it(agree):
     theirs, x, index = nn.GCN(WIDTH, 5, 2, 1).double(), features(), edges()
     ours, masks = accelerate(copy.deepcopy(theirs)), []
+    assert report(type(ours.convs[0])(2, 2)) == {"": "accelerated"}
     for model in (ours, theirs):
         torch.manual_seed(0)
         kind = {"mode": "regression", "task_level": "node", "return_type": "raw"}

@@ -126,8 +126,12 @@ def test_errors_name_the_shapes_given_and_other_frameworks():
 
 def test_an_exported_model_takes_the_ordinary_product():
     class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.matrix = sparsa.torch.SparseParameter(PAIRS)
+
         def forward(self, x):
-            return PAIRS.matmul(x, sparse_grad=True)
+            return self.matrix().matmul(x, sparse_grad=True)
 
     x = tables()[1].detach()
     for strict in (False, True):

@@ -144,6 +144,11 @@ def test_tied_computed_and_read_weights_are_left_with_a_reason(caplog):
     assert "tied" in reasons["tied"] and "computed" in reasons["normed"]
 
 
+def test_a_model_with_nothing_to_change_gets_a_warning(caplog):
+    sparsify(nn.MultiheadAttention(4, 2), 0.5)
+    assert [record.levelname for record in caplog.records] == ["WARNING"]
+
+
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
 @pytest.mark.parametrize("skipped", ["none", "encoder.layers.0"])
 def test_a_transformer_works_on_and_off_its_fast_path(skipped):

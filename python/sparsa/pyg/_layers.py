@@ -26,6 +26,9 @@ class Accelerated:
 
     _theirs: ClassVar[Any]
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._as_theirs("__init__", *args, **kwargs)
+
     def __repr__(self) -> str:
         return "accelerated " + super().__repr__()
 
@@ -37,9 +40,12 @@ class Accelerated:
 
     def __setstate__(self, state: object) -> None:
         (module,) = unpickled(self._theirs.__name__, state, module=dict)
-        # PyG prepares the layer's class here, and that must be its own.
+        self._as_theirs("__setstate__", module)
+
+    def _as_theirs(self, method: str, *args: Any, **kwargs: Any) -> None:
+        """PyG generates code for the class of a new layer, and that must be its own class."""
         ours, self.__class__ = type(self), self._theirs
-        self.__setstate__(module)
+        getattr(self, method)(*args, **kwargs)
         self.__class__ = ours
 
 
@@ -48,7 +54,7 @@ def _accelerated(theirs: Any) -> Any:
 
     @functools.wraps(theirs.forward)
     def forward(self: Any, x: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
-        others = {**dict(zip(names, args, strict=False)), **kwargs}
+        others = {**dict(zip(names[: len(args)], args[: len(names)], strict=True)), **kwargs}
         reason = against_call(self, x, edge_index, others)
         if reason is None:
             stand_in = StandIn(self, x, edge_index)

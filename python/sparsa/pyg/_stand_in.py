@@ -28,6 +28,7 @@ from ._messages import Passing, passed
 from ._operator import passed_in_graph
 
 _TOKEN = "the edges"
+_OWN = ("_layer", "_edge_index", "_dtype", "_scaling", "_memo")
 
 
 def _preparation(layer: Any) -> str:
@@ -58,24 +59,25 @@ def _plain(edge_index: torch.Tensor) -> torch.Tensor:
 
 
 class StandIn:
-    edges: Any
-    """What `forward` should be given for `edge_index`."""
-
     def __init__(self, layer: Any, x: Any, edge_index: torch.Tensor) -> None:
-        vars(self).update(
-            edges=edge_index if _handles_weights(layer) else _TOKEN,
-            _layer=layer,
-            _edge_index=edge_index,
-            _dtype=getattr(x, "dtype", torch.float32),
-            _scaling={},
-            _memo={},
-        )
+        self._layer, self._edge_index = layer, edge_index
+        self._dtype = getattr(x, "dtype", torch.float32)
+        self._scaling: dict[str, Any] = {}
+        self._memo: dict[str, Any] = {}
+
+    @property
+    def edges(self) -> Any:
+        """What `forward` should be given for `edge_index`."""
+        return self._edge_index if _handles_weights(self._layer) else _TOKEN
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._layer, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self._layer, name, value)
+        if name in _OWN:
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._layer, name, value)
 
     def __norm__(
         self,

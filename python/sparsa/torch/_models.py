@@ -107,6 +107,8 @@ def sparsify(
             continue
         make = blaming(f"sparsify: layer {name!r}")(_sparse_weight)
         weights[layer] = make(layer, sparsity, layout, blocksize)
+    if not weights:
+        _LOG.warning("sparsify: the model has no torch.nn.Linear that is chosen and can change")
     # Nothing has changed so far, and nothing fails from here on.
     for layer, weight in weights.items():
         if weight is not None:
