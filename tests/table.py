@@ -548,7 +548,7 @@ op(
 
 def rectified(own, other, weight):
     sums = own[..., None, :] + other[..., None, :, :]
-    return (torch.maximum(sums, sums / 5) * weight[..., None, None, :]).sum(-1)
+    return (torch.nn.functional.leaky_relu(sums, 0.2) * weight[..., None, None, :]).sum(-1)
 
 
 op(
