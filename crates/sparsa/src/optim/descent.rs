@@ -136,7 +136,7 @@ impl Descent {
                 patch.applied(&x, memory)?
             }
         };
-        Ok(Change::Whole(if is_leaf { new.detach().requires_grad()? } else { new }, memory))
+        Ok(Change::Whole(if is_leaf { new.new_leaf() } else { new }, memory))
     }
 
     fn updated(

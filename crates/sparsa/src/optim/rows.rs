@@ -55,7 +55,9 @@ impl Patch {
         memory.sums.extend(self.begun);
         let pairs = memory.sums.iter_mut().zip(&self.memory.sums).chain([(&mut *x, &self.rows)]);
         pairs.for_each(|(table, rows)| table.array.put_rows(&self.touched.rows.0, &rows.array));
-        x.renew();
+        // Under `no_grad` these may still carry the history of their old numbers.
+        memory.sums.iter_mut().for_each(|sum| *sum = sum.detach());
+        *x = if x.is_leaf() { x.new_leaf() } else { x.detach() };
     }
 
     /// The same as new tensors, by operations that have derivatives.

@@ -49,14 +49,8 @@ impl Tensor {
         leaf.ok_or_else(|| Error::no_derivative("a tensor is not a leaf made by `requires_grad`"))
     }
 
-    /// Makes a leaf another leaf, for which no earlier loss has a gradient.
-    pub(crate) fn renew(&mut self) {
-        if self.is_leaf() {
-            *self = self.new_leaf();
-        }
-    }
-
-    fn new_leaf(&self) -> Self {
+    /// A leaf with these elements, for which no earlier loss has a gradient.
+    pub(crate) fn new_leaf(&self) -> Self {
         self.detach().traced(Level::base(), Link::Node(Node::leaf()))
     }
 

@@ -1,7 +1,9 @@
 //! Row-sparse gradients, and the optimisers' steps with them.
 
 use sparsa::optim::{Adam, Sgd};
-use sparsa::{DType, Layout, Result, Rng, SparseTensor, Tensor, grad, gradcheck, sparse_grad};
+use sparsa::{
+    DType, Layout, Result, Rng, SparseTensor, Tensor, grad, gradcheck, no_grad, sparse_grad,
+};
 
 use crate::{O, assert_near, assert_refused, matrix};
 
@@ -111,5 +113,19 @@ fn a_transform_differentiates_through_lazy_steps() -> Result<()> {
     let start = Tensor::new([[0.3], [2.0], [1.0], [0.7]])?;
     gradcheck(trained, &start)?;
     assert_near(&sparsa::vjp(trained, &start)?.0, &trained(&start)?.to_vec()?);
+    Ok(())
+}
+
+#[test]
+fn a_lazy_step_under_no_grad_gives_a_constant_as_a_dense_one_does() -> Result<()> {
+    let start = Tensor::new([[1.0], [2.0]])?.requires_grad()?;
+    let (mut w, mut sgd) = (start.mul(3)?, Sgd::new(1.0).momentum(0.5));
+    sgd.step(&mut w, &start.square()?)?;
+    no_grad(|| sgd.step(&mut w, &rows(&[0], Tensor::new([[1.0]])?, 2)?))?;
+    assert!(!w.is_tracked());
+    // Nor does the momentum remember where it came from.
+    sgd.step(&mut w, &Tensor::new([[0.0], [0.0]])?)?;
+    assert!(!w.is_tracked());
+    assert_near(&w, &[-0.25, 0.0]);
     Ok(())
 }
