@@ -6,7 +6,6 @@ import itertools
 import tempfile
 import warnings
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 
 import attention
@@ -216,10 +215,8 @@ def main() -> None:
     timings = benchmark.timings
     sections = {"overview": report.overview(timings)}
     if not (options.only or options.widths or options.small):
-        versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "scipy", "jax"))
-        threads = f"{torch.get_num_threads()} threads, {sparsa._core.simd()}"
         sections |= {
-            "machine": f"{machine.processor()}, {threads}; {versions}.",
+            "machine": machine.described("torch", "scipy", "jax"),
             "inputs": report.by_input(timings, report.ROWS[1]),
             "first calls": report.by_operation(timings, patterns.OPERATIONS),
             "growth": report.growth(

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from importlib.metadata import version
 from pathlib import Path
 
 import scipy.sparse
@@ -18,6 +19,12 @@ from products import Case
 from timing import OURS, Unavailable, burst
 
 import sparsa
+
+
+def described(*packages: str) -> str:
+    """The line that stands above a run's figures."""
+    versions = ", ".join(f"{name} {version(name)}" for name in packages)
+    return f"{processor()}, {torch.get_num_threads()} threads, {sparsa._core.simd()}; {versions}."
 
 
 def processor() -> str:

@@ -5,7 +5,6 @@ import copy
 import statistics
 import warnings
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -135,8 +134,6 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     sections = {name: make() for name, make in tables.items() if only in (None, name)}
     if only is None:
-        versions = ", ".join(f"{name} {version(name)}" for name in ("torch", "torch-geometric"))
-        threads = f"{torch.get_num_threads()} threads, {sparsa._core.simd()}"
-        sections["models machine"] = f"{machine.processor()}, {threads}; {versions}."
+        sections["models machine"] = machine.described("torch", "torch-geometric")
         report.write(Path(__file__).parents[1] / "docs/performance.md", sections)
     print(*sections.values(), sep="\n\n")

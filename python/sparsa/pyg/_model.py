@@ -34,7 +34,8 @@ def accelerate(model: _M) -> _M:
     """Changes the message passing of a model's layers, or of one layer, in place.
 
     Calls, parameters and `state_dict` keys stay as they are, and so do results and gradients, up
-    to rounding and the draws of attention's dropout. `report` tells which layers are left to PyG.
+    to rounding, the draws of attention's dropout, and the gradient of a maximum or minimum that is
+    0 or not finite. `report` tells which layers are left to PyG.
     """
     for name, layer in _layers("accelerate", model).items():
         if isinstance(layer, Accelerated):

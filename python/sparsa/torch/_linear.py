@@ -128,9 +128,8 @@ class SparseLinear(torch.nn.Module):
                     f"SparseLinear: cannot load {keys} of shapes {shapes} into {pattern.shape}"
                 )
                 continue
-            blocksize = pattern.blocksize if pattern.layout in ("bsr", "bsc") else None
             mask = found[1] if len(found) > 1 else None
-            weight = _pruning.stored(found[0], mask, pattern.layout, blocksize)
+            weight = _pruning.stored(found[0], mask, pattern.layout, _places.blocksize(pattern))
             state_dict[name + ".values"] = weight.values()
             state_dict[name + ".pattern"] = _checkpoint.encoded(weight.pattern, 0)
         super()._load_from_state_dict(state_dict, prefix, *others)

@@ -28,13 +28,13 @@ _LOG = logging.getLogger("sparsa")
 
 def _holders(model: torch.nn.Module) -> Counter[int]:
     """For each address, how many parameters and buffers start there."""
-    tensors = [
+    tensors: list[Any] = [
         tensor
         for part in model.modules()
         for tensor in (*part._parameters.values(), *part._buffers.values())
         if type(tensor) in (torch.Tensor, torch.nn.Parameter)
     ]
-    return Counter(x.data_ptr() for x in tensors if x is not None and x.layout == torch.strided)
+    return Counter(x.data_ptr() for x in tensors if x.layout == torch.strided)
 
 
 def _refusal(layer: Any, holders: Counter[int], is_read: bool) -> str | None:

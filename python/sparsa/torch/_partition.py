@@ -5,14 +5,13 @@ from __future__ import annotations
 import copy
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import numpy as np
 import torch
 import torch.distributed as dist
 
 from .._backends.base import uncompiled
 from .._backends.torch.backend import BACKEND
+from .._engine.pattern import wrapped
 from .._tensor.tensor import SparseTensor
-from . import _places
 from ._checks import natural, sparse
 from ._collective import Group, is_distributed
 from ._exchange import NAME, Exchange, exchanged, refusing_together
@@ -50,11 +49,8 @@ class PartitionedMatrix:
                 )
             height, width = rows.pattern.shape
             held = height if operand_rows is None else natural(NAME, "operand_rows", operand_rows)
-        # Numbering the needed columns in order leaves every value in its slot.
-        positions = rows.pattern._native.indices()
-        needed, positions[1] = np.unique(positions[1], return_inverse=True)
-        pattern = _places.holding(positions, rows.pattern, (height, len(needed)))
-        self._local = SparseTensor._make(pattern, rows._batch, (), rows.values())
+        needed, compact = rows.pattern._native.compacted(1, BACKEND.threads())
+        self._local = SparseTensor._make(wrapped(compact), rows._batch, (), rows.values())
         self._exchange = Exchange(needed, held, width, group, device)
 
     @property

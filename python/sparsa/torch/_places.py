@@ -10,7 +10,6 @@ import torch
 from numpy.typing import NDArray
 
 from .. import _core
-from .._backends.base import Shape
 from .._engine.pattern import Pattern, wrapped
 
 Integers: TypeAlias = NDArray[np.int64]
@@ -21,15 +20,20 @@ def corners(pattern: Pattern) -> Integers:
     return pattern._native.indices()[:, :: math.prod(pattern.blocksize)]
 
 
-def holding(positions: Integers, like: Pattern, shape: Shape | None = None) -> Pattern:
-    """The pattern of the places in which these positions lie, in the layout of `like`."""
-    blocksize = like.blocksize if like.layout in ("bsr", "bsc") else None
-    shape = like.shape if shape is None else shape
-    return wrapped(
-        _core.Assembly.coordinates(
-            False, positions, shape, like.layout, blocksize, torch.get_num_threads()
-        ).pattern
-    )
+def blocksize(pattern: Pattern) -> tuple[int, int] | None:
+    """The argument that, with its layout, asks for the pattern's blocks."""
+    return pattern.blocksize if pattern.layout in ("bsr", "bsc") else None
+
+
+def holding(positions: Integers, like: Pattern) -> Pattern:
+    """The pattern of the places in which these positions lie, in the shape and layout of `like`."""
+    options = like.shape, like.layout, blocksize(like), torch.get_num_threads()
+    return wrapped(_core.Assembly.coordinates(False, positions, *options).pattern)
+
+
+def keeping(pattern: Pattern, kept: torch.Tensor) -> Pattern:
+    """The pattern of the places that `kept` indexes."""
+    return holding(corners(pattern)[:, kept.numpy()], pattern)
 
 
 def magnitudes(array: torch.Tensor, axis: int) -> torch.Tensor:

@@ -48,5 +48,4 @@ def largest(weight: SparseTensor, sparsity: float) -> SparseTensor:
     sizes = _places.magnitudes(values, 0)
     places = to_sparse(torch.ones(len(sizes), dtype=torch.bool))
     kept = places.with_values(sizes).keep_topk(count).indices()[0]
-    pattern = _places.holding(_places.corners(weight.pattern)[:, kept.numpy()], weight.pattern)
-    return SparseTensor(pattern, values[kept.to(values.device)])
+    return SparseTensor(_places.keeping(weight.pattern, kept), values[kept.to(values.device)])

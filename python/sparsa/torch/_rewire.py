@@ -96,7 +96,7 @@ def chosen(
     keep[len(sizes) + scores.where(finite, -1).argsort(descending=True, stable=True)[:count]] = True
     source = proposal.source.cpu()
     kept = keep[source]
-    pattern = _places.holding(_places.corners(proposal.pattern)[:, kept.numpy()], proposal.pattern)
+    pattern = _places.keeping(proposal.pattern, kept)
     is_new = source[kept] >= len(sizes)
     return Move(pattern, axis, source[kept].masked_fill(is_new, 0), is_new.nonzero()[:, 0])
 

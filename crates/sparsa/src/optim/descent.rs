@@ -1,29 +1,12 @@
-//! What all optimisers share: pairing gradients with parameters, decay, and running sums.
+//! What all optimisers share: pairing gradients with parameters, decay, and taking a step whole.
 
 use sparsa_core::Operand;
 
+use super::memory::Memory;
 use super::rows::{Patch, Touched};
 use crate::setting::need_below;
 use crate::transform::{Fit, Flat};
 use crate::{Error, Result, Tensor, Tree};
-
-/// What an optimiser remembers about one parameter.
-#[derive(Debug, Clone, Default)]
-pub(super) struct Memory {
-    pub steps: i32,
-    pub sums: Vec<Tensor>,
-}
-
-impl Memory {
-    /// Decays the running sum with this number, which starts at zero, and adds `term` to it.
-    pub fn accumulate(&mut self, number: usize, decay: f64, term: Tensor) -> Result<Tensor> {
-        match self.sums.get_mut(number) {
-            Some(sum) => *sum = sum.mul(decay)?.add(term)?,
-            None => self.sums.push(term),
-        }
-        Ok(self.sums[number].clone())
-    }
-}
 
 /// The direction in which a parameter descends, from its gradient as real numbers.
 type Rule<'a> = &'a dyn Fn(Tensor, &mut Memory) -> Result<Tensor>;

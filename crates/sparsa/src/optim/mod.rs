@@ -23,9 +23,11 @@
 //! ```
 
 mod descent;
+mod memory;
 mod rows;
 
-use descent::{Descent, Memory};
+use descent::Descent;
+use memory::Memory;
 use sparsa_core::error::named;
 
 use crate::setting::need_below;

@@ -2,7 +2,7 @@
 
 use sparsa_core::{Context, shape};
 
-use super::descent::Memory;
+use super::memory::Memory;
 use crate::primitive::Rows;
 use crate::{AnyTensor, DType, Pattern, Result, SparseTensor, Tensor};
 

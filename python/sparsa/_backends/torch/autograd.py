@@ -109,14 +109,12 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
-        (residuals, *read), vjp, native = ctx.saved_tensors, ctx.derivative, kernel.NATIVE
+        (residuals, *read), vjp = ctx.saved_tensors, ctx.derivative
         # The shortcut's way back, where nothing will differentiate, watch or conjugate.
         if not (
             torch.compiler.is_dynamo_compiling()
             or torch.is_grad_enabled()
-            or private.is_watched()
-            or native is None
-            or kernel.PORTABLE_ON_CPU
+            or (native := kernel.unwatched()) is None
             or type(vjp) is not _core.Call
             or grads[0] is None
             or grads[0].is_complex()

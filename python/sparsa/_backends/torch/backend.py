@@ -30,9 +30,10 @@ class TorchBackend(TorchArrays, Backend):
         self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
     ) -> tuple[_core.Call, Array] | None:
         # On a small matrix the general route costs more than the kernel.
-        if kernel.NATIVE is None or kernel.PORTABLE_ON_CPU or private.is_watched():
+        native = kernel.unwatched()
+        if native is None:
             return None
-        found = kernel.NATIVE.apply(name, operands, args, mask, torch.get_num_threads())
+        found = native.apply(name, operands, args, mask, torch.get_num_threads())
         if found is None:
             return None
         call, tensors, ran = found

@@ -25,6 +25,11 @@ NATIVE = _core.Tensors.of(PLAIN, [torch.Tensor.is_neg, torch.Tensor.is_conj, pri
 ARRAYS = TorchArrays()
 
 
+def unwatched() -> _core.Tensors | None:
+    """`NATIVE`, if nothing stands in the way of going straight to it."""
+    return None if PORTABLE_ON_CPU or private.is_watched() else NATIVE
+
+
 def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     first, threads = tensors[0], torch.get_num_threads()
     if first.is_meta:

@@ -10,13 +10,9 @@ from ... import _core
 from . import kernel, private
 
 
-def _native() -> _core.Tensors | None:
-    return None if kernel.PORTABLE_ON_CPU or private.is_watched() else kernel.NATIVE
-
-
 def _rows(table: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
     """The core prefetches, which halves the time."""
-    native = _native()
+    native = kernel.unwatched()
     found = native and _core.table_rows(native, table, positions, torch.get_num_threads())
     return table.index_select(0, positions) if found is None else found
 
@@ -25,7 +21,7 @@ def adamw_rows(
     tables: list[torch.Tensor], grad: torch.Tensor, numbers: list[float], maximize: bool
 ) -> bool:
     """Takes the core's step if `grad` holds increasing rows that it can read, and says so."""
-    native, (indices, values) = _native(), private.as_stored(grad)
+    native, (indices, values) = kernel.unwatched(), private.as_stored(grad)
     if native is None or len(indices) != 1:
         return False
     threads = torch.get_num_threads()
