@@ -75,3 +75,8 @@ def test_graphsage_learns_from_samples_in_one_compiled_graph(example, monkeypatc
 def test_graph_networks_learn_cora(example, name, data):
     script = example(name)
     assert script["train"](script["load_graph"](data / "graphs/cora")) > 0.8
+
+
+def test_the_source_of_a_nonlinear_equation_is_found_through_its_solution(example):
+    truth = torch.tensor([0.3, 0.6, 1.5], dtype=torch.float64)
+    torch.testing.assert_close(example("bratu")["fit"](16, truth), truth, atol=1e-4, rtol=0)

@@ -182,6 +182,18 @@ def test_finite_differences_with_sparse_inputs_and_outputs(op, layout):
     assert sparsa.gradcheck(op.ours, inputs)
 
 
+@pytest.mark.filterwarnings("error:jacobian", "ignore:There is a performance drop")
+@pytest.mark.parametrize("op", [op for op in TABLE if not op.reads_values], ids=lambda op: op.name)
+def test_a_detected_pattern_holds_the_whole_jacobian(op):
+    _, dense, oracle, values = prepared(op, LAYOUTS[len(op.name) % len(LAYOUTS)])
+    for place in range(len(values)):
+        J = sparsa.jacobian(dense, place)
+        J(*[value.flip(0) if value.ndim else value for value in values])
+        pattern = J.pattern
+        assert_close(J(*values).to_dense(), func.jacrev(oracle, place)(*values))
+        assert J.pattern is pattern
+
+
 @every_op
 @every_layout
 def test_numpy(op, layout):

@@ -6,6 +6,7 @@ framework differentiates the values, and every gradient keeps the pattern.
 
 from . import _imports, linalg
 from ._autodiff.gradcheck import gradcheck
+from ._autodiff.jacobian import SparseDerivative, hessian, jacobian
 from ._autodiff.vjp import vjp
 from ._caches import cache_info, clear_caches, set_cache_budget
 from ._core import __version__
@@ -47,6 +48,7 @@ from ._tensor.tensor import SparseTensor
 __all__ = [
     "Assembly",
     "Pattern",
+    "SparseDerivative",
     "SparseTensor",
     "__version__",
     "additive_attention",
@@ -66,6 +68,8 @@ __all__ = [
     "equal",
     "eye",
     "gradcheck",
+    "hessian",
+    "jacobian",
     "kron",
     "linalg",
     "load",

@@ -9,6 +9,7 @@ converge, raise `numpy.linalg.LinAlgError`.
 """
 
 from . import _imports
+from ._autodiff.root import root
 from ._tensor.linalg import (
     Factorization,
     SlogdetResult,
@@ -26,6 +27,7 @@ __all__ = [
     "factorize",
     "logdet",
     "matrix_norm",
+    "root",
     "slogdet",
     "solve",
     "solve_triangular",

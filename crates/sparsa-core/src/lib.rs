@@ -10,6 +10,7 @@
 pub mod array;
 pub mod cache;
 pub mod call;
+pub mod coloring;
 pub mod dense;
 pub mod element;
 pub mod error;
@@ -25,6 +26,7 @@ pub mod plan;
 pub mod primitive;
 pub mod program;
 pub mod shape;
+pub mod sparsity;
 pub mod structure;
 pub mod typing;
 

@@ -75,7 +75,7 @@ pub type Ran<'py> = (Vec<Bound<'py, PyAny>>, Option<Bound<'py, PyAny>>);
 /// A call with the inputs that it reads, and those whose cotangents it yields.
 type Transpose = (PyCall, Vec<usize>, Vec<usize>);
 
-fn dtype_named(name: &str) -> PyResult<DType> {
+pub fn dtype_named(name: &str) -> PyResult<DType> {
     let found = DType::from_name(name).or_else(|| DType::from_name(name.strip_prefix('u')?));
     found.ok_or_else(|| PyTypeError::new_err(format!("values of type {name} are not supported")))
 }

@@ -7,6 +7,7 @@ mod arrays;
 mod assembly;
 mod caches;
 mod call;
+mod coloring;
 mod dlpack;
 mod errors;
 mod files;
@@ -14,6 +15,7 @@ mod graph;
 mod handle;
 mod pattern;
 mod plans;
+mod sparsity;
 mod special;
 mod tables;
 mod tensors;
@@ -30,10 +32,12 @@ mod module {
         assembly::PyAssembly,
         caches::{PyCache, cache_info, clear_caches, set_cache_budget},
         call::{PyCall, plan},
+        coloring::PyColoring,
         files::{load, save},
         graph::{infer, restore},
         pattern::{PyPattern, serve_compiler},
         plans::{PyProduct, PyRemap, PySegments},
+        sparsity::{PyRelation, PySets},
         special::erfinv,
         tables::{adamw_rows, table_rows},
         tensors::Tensors,
@@ -44,6 +48,8 @@ mod module {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         super::threads::remember_process();
+        module.add("NEWTON_STATE", sparsa_core::linalg::STATE)?;
+        module.add("ROOT_ORDER", sparsa_core::linalg::ROOT_ORDER)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -7,7 +7,11 @@ use sparsa_core::with_element;
 use crate::{Complex32, Complex64, Element, SparseTensor, Tensor};
 
 fn elements<T: Element>(tensor: &Tensor, f: &mut Formatter<'_>) -> fmt::Result {
-    match tensor.detach().to_dtype(T::DTYPE).as_ref().map(Tensor::as_ndarray::<T>) {
+    match Tensor::constant(tensor.array.unmarked())
+        .to_dtype(T::DTYPE)
+        .as_ref()
+        .map(Tensor::as_ndarray::<T>)
+    {
         Ok(Ok(view)) => Display::fmt(&view, f),
         _ => f.write_str("[...]"),
     }

@@ -24,6 +24,7 @@
 //! |---|---|
 //! | build a sparse tensor | [`SparseTensor::coo`], [`SparseTensor::csr`], [`Assembly`], [`Tensor::to_sparse`], [`load`] |
 //! | differentiate a function | [`grad`], [`vjp`], [`jvp`], [`jacobian`], [`hessian`], [`hvp`], over any [`Tree`] |
+//! | get a sparse derivative of a dense function | [`sparse_jacobian`], [`sparse_hessian`] |
 //! | differentiate as in PyTorch | [`Tensor::requires_grad`], [`Tensor::backward`], [`no_grad`] |
 //! | solve a linear system | [`linalg`] |
 //! | train | [`optim`], [`sparse_grad`], [`Rng`], [`Tensor::dropout`], [`Tensor::cross_entropy`] |
@@ -83,12 +84,14 @@ pub use primitive::CustomOp;
 pub use random::Rng;
 pub use sparsa_core::element::{Complex32, Complex64, bf16, f16};
 #[doc(inline)]
-pub use sparsa_core::{DType, Error, ErrorKind, Layout, Result, ops::Reduce};
+pub use sparsa_core::{
+    DType, Error, ErrorKind, Layout, Result, coloring::JacobianMode, ops::Reduce,
+};
 pub use sparse::{Assembly, Pattern, SparseTensor, load, save};
 pub use tensor::{Data, Gradients, Tensor};
 pub use transform::{
-    Gradcheck, Pullback, Tree, Walker, grad, gradcheck, hessian, hvp, jacobian, jvp,
-    value_and_grad, vjp,
+    Gradcheck, Pullback, SparseDerivative, Tree, Walker, grad, gradcheck, hessian, hvp, jacobian,
+    jvp, sparse_hessian, sparse_jacobian, value_and_grad, vjp,
 };
 
 #[cfg(doctest)]

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
+from .detection import Report
 
 Array: TypeAlias = Any
 """A dense array of any of the frameworks."""
@@ -204,6 +205,40 @@ class Backend(Arrays):
         """The derivatives of the outputs of `f` along `tangents`."""
         raise TypeError(f"jvp: {self.name} has no derivatives; use `to_backend` first")
 
+    # For sparse Jacobians, of functions from one array to one. They refuse NumPy's arrays.
+
+    def detect(
+        self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
+    ) -> _core.Pattern:
+        """The pattern of the Jacobian of `f(x, others)`, for any numbers in those arrays."""
+        raise NotImplementedError
+
+    def gradient(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        raise NotImplementedError
+
+    def products(
+        self, f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
+    ) -> Callable[[Array], Array]:
+        """The function from a stack of tangents, or in `reverse` of cotangents, to their images.
+
+        If `plainly`, it does without the transforms that not every derivative rule supports.
+        """
+        raise NotImplementedError
+
+    def constant(self, shape: Shape, value: float, like: Array, dtype: str) -> Array:
+        """A new array on the device of `like`, which no transform batches."""
+        return self.module.full(shape, value, dtype)
+
+    def is_concrete(self, array: Array) -> bool:
+        """Whether `to_numpy` may read it, here and now."""
+        return True
+
+    def iterate(
+        self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any
+    ) -> Any:
+        """Repeats `step` while the state `proceeds`, in any member of a `vmap`."""
+        raise NotImplementedError
+
 
 def _phase(module: Any, z: Array) -> Array:
     return module.where(z == 0, 0, z / abs(module.where(z == 0, 1, z)))
@@ -236,6 +271,12 @@ def is_compiling() -> bool:
     except AttributeError:
         # It is too old for our backend, which says so when it is loaded.
         return False
+
+
+def constant_while_compiling(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """`torch.compiler.assume_constant_result`, which would import PyTorch and Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
 
 
 def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:

@@ -7,7 +7,7 @@ use super::argument::{Argument, Dims, FromArgument};
 use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::linalg::{Method, Stopping};
+use crate::linalg::{Method, Newton, Stopping};
 use crate::ops::{self, Assembly, Over, Planned, Reduction, Scoring, Subscript};
 use crate::pattern::Format;
 use crate::plan::Extreme;
@@ -76,6 +76,9 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("solve_triangular", |r| ops::solve_triangular(r.ctx, r.sparse(0)?, r.operand(1)?, r.arg(0, "upper")?, r.arg(1, "unitriangular")?)),
     ("logdet", |r| ops::logdet(r.ctx, r.sparse(0)?)),
     ("slogdet", |r| ops::slogdet(r.ctx, r.sparse(0)?)),
+    ("decompress", decompress),
+    ("newton", newton),
+    ("root", |r| ops::root(r.ctx, &r.operand(0)?.shape())),
 ];
 
 /// The name, as it lives for ever, and the planner of an operation.
@@ -208,6 +211,22 @@ fn diags(r: &Request) -> Result<Planned> {
         &offsets,
         shape,
         format,
+    )
+}
+
+/// The operands are the results, and as masks the pattern and the sources.
+fn decompress(r: &Request) -> Result<Planned> {
+    let count = r.operands.len().saturating_sub(2);
+    let (pattern, sources) = (&r.sparse(count)?.pattern, &r.sparse(count + 1)?.pattern);
+    ops::decompress(r.ctx, &r.operands[..count], pattern, sources)
+}
+
+fn newton(r: &Request) -> Result<Planned> {
+    let (trial, rtol, maxiter) = (r.arg(0, "trial")?, r.arg(1, "rtol")?, r.arg(2, "maxiter")?);
+    ops::newton(
+        r.ctx,
+        crate::shape::count(&r.operand(1)?.shape())?,
+        Newton { trial, rtol, maxiter },
     )
 }
 

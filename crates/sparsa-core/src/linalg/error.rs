@@ -103,6 +103,27 @@ pub enum SolverError {
         /// Whether it diverged, stalled or ran out of iterations, and what may help.
         advice: &'static str,
     },
+    /// Newton's method stopped short of a root.
+    #[error(
+        "Newton's method did not converge{}: after {iterations} steps the largest residual is \
+         {residual:.2e} and the relative step {step:.2e}, and rtol is {rtol:.2e}; {advice}",
+        member.map(|member| format!(" for member {member} of the batch")).unwrap_or_default()
+    )]
+    #[non_exhaustive]
+    NoRoot {
+        /// The member at fault.
+        member: Option<usize>,
+        /// How many steps were made.
+        iterations: usize,
+        /// The largest magnitude in the residual at the end.
+        residual: f64,
+        /// That in the last step, over that in the solution.
+        step: f64,
+        /// What that had to reach.
+        rtol: f64,
+        /// Why it stopped, and what may help.
+        advice: &'static str,
+    },
 }
 
 fn matrix(member: Option<usize>) -> String {

@@ -69,15 +69,21 @@ impl FromStr for Method {
     }
 }
 
+/// Refuses a tolerance that no iteration can use.
+pub(crate) fn check_rtol(rtol: Option<f64>) -> Result<()> {
+    match rtol {
+        Some(rtol) if !(rtol > 0.0 && rtol < 1.0) => {
+            Err(Error::value("rtol", rtol, "it must lie between 0 and 1"))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl Method {
-    /// Refuses a tolerance that no iteration can use.
     pub(crate) fn checked(self) -> Result<Self> {
         match self {
-            Self::Cg(Stopping { rtol: Some(rtol), .. })
-            | Self::Bicgstab(Stopping { rtol: Some(rtol), .. })
-                if !(rtol > 0.0 && rtol < 1.0) =>
-            {
-                Err(Error::value("rtol", rtol, "it must lie between 0 and 1"))
+            Self::Cg(stopping) | Self::Bicgstab(stopping) => {
+                check_rtol(stopping.rtol).map(|()| self)
             }
             _ => Ok(self),
         }

@@ -116,6 +116,20 @@ impl Product {
         }
     }
 
+    /// The place of each term in each operand: a slot, or a row of a dense one.
+    pub(crate) fn terms(&self, ctx: &Context) -> Result<[Vec<i64>; 3]> {
+        match self {
+            Self::Spgemm(plan) => {
+                crate::memory::check(plan.term_count() as f64, 48)?;
+                Ok(plan.terms(ctx, 0, usize::MAX)?.0)
+            }
+            Self::Spmm(plan) | Self::Argmax(ArgmaxPlan { plan, .. }) => {
+                let [rows, columns] = plan.coordinates()?;
+                Ok([(0..rows.len() as i64).collect(), columns, rows])
+            }
+        }
+    }
+
     fn member_shape(&self, role: Role, width: usize) -> Vec<usize> {
         match (self, role) {
             (Self::Spgemm(plan), _) => vec![plan.nnz(role)],

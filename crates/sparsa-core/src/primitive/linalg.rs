@@ -13,8 +13,9 @@ use crate::dense::Arithmetic;
 use crate::error::Result;
 use crate::executor::Context;
 use crate::linalg::{Linalg, Quantity, Solver};
-use crate::plan::{Remap, Role};
+use crate::plan::{Product, Remap, Role};
 use crate::program::{Builder, Residuals, Type, Var};
+use crate::sparsity::{Ids, Relation, Sets};
 
 /// The factors of the matrices whose values are its input. An iteration has none.
 #[derive(Debug)]
@@ -144,6 +145,24 @@ impl Primitive for Linalg {
                 })
             }
         }
+    }
+
+    fn dependence(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        inputs: &[Ids],
+        shapes: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        let Product::Spmm(matrix) = self.product() else { unreachable!("a solver has a matrix") };
+        if self.quantity() != Quantity::Solve {
+            return Ok(vec![sets.dense(ctx, &inputs.iter().collect::<Vec<_>>(), shapes[0])?]);
+        }
+        let [rows, columns] = matrix.coordinates()?;
+        let edges =
+            rows.into_iter().zip(columns).map(|(row, column)| (row as usize, column as usize));
+        let components = Relation::of_components(ctx, matrix.shape()[0], edges)?;
+        Ok(vec![sets.mixed(ctx, &components, &inputs[2])?.expanded(ctx, shapes[0])?])
     }
 
     fn broadcasts(&self) -> bool {

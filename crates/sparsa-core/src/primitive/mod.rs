@@ -14,6 +14,7 @@ mod movement;
 mod product;
 mod rectified;
 mod remap;
+mod root;
 mod softmax;
 mod topk;
 
@@ -34,6 +35,7 @@ use crate::cache::Scale;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::program::{Builder, Residuals, Step, Var};
+use crate::sparsity::{Ids, Sets};
 
 /// A kernel with its plan, and its derivatives.
 ///
@@ -77,6 +79,26 @@ pub trait Primitive: Any + Debug + Send + Sync {
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
         let _ = (b, site);
         Ok(None)
+    }
+
+    /// For detecting a pattern: the sets of outputs of these `shapes`, from those of the inputs. Only
+    /// inputs in which it is linear have any. By default a dense primitive is elementwise, and each
+    /// element of another reads everything.
+    fn dependence(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        inputs: &[Ids],
+        shapes: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        let all: Vec<_> = inputs.iter().collect();
+        let each = shapes.iter().map(|shape| match self.view() {
+            Some(View::Reshape) => Ok(inputs[0].reshaped(shape)),
+            Some(View::Permute(order)) => inputs[0].permuted(ctx, order),
+            None if self.is_dense() => sets.union(ctx, &all, shape),
+            None => sets.dense(ctx, &all, shape),
+        });
+        each.collect()
     }
 
     /// Whether it has rules beside its definition, because they lead to fused kernels too.

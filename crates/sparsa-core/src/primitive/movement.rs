@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use super::{Inputs, Primitive, Site, filling, unary};
-use crate::array::Output;
+use crate::array::{Input, Output};
 use crate::error::Result;
 use crate::executor::Context;
 use crate::program::{Builder, Residuals, Type, Var};
+use crate::sparsity::{Ids, Sets};
 use crate::{dense, shape};
 
 /// How an array is another one with no element moved.
@@ -127,6 +128,16 @@ impl Primitive for Sum {
         filling(outputs, |out| dense::sum(ctx, inputs.arrays[0], out))
     }
 
+    fn dependence(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        inputs: &[Ids],
+        shapes: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        Ok(vec![sets.reduced(ctx, &inputs[0], shapes[0])?])
+    }
+
     fn jvp(
         &self,
         b: &mut Builder,
@@ -182,9 +193,41 @@ fn cut(
     Ok(b.call(Arc::new(Split(after)), &whole, types).into_iter().map(Some).collect())
 }
 
+/// Runs a kernel that only moves elements on the numbers of their sets.
+fn moved(
+    primitive: &dyn Primitive,
+    ctx: &Context,
+    inputs: &[Ids],
+    shapes: &[&[usize]],
+) -> Result<Vec<Ids>> {
+    let arrays =
+        inputs.iter().map(|ids| Input::new::<i32>(bytemuck::cast_slice(ids.items()), ids.shape()));
+    let (arrays, none) = (arrays.collect::<Result<Vec<_>>>()?, Residuals::default());
+    let mut made = shapes.iter().map(|shape| Ids::empty(shape)).collect::<Result<Vec<_>>>()?;
+    let outputs = made.iter_mut().zip(shapes).map(|(ids, shape)| {
+        Output::new::<i32>(
+            bytemuck::cast_slice_mut(Arc::make_mut(&mut ids.items).as_mut_slice()),
+            shape,
+        )
+    });
+    let inputs = Inputs { arrays: &arrays, states: &none, residuals: &none };
+    primitive.run(ctx, inputs, outputs.collect::<Result<_>>()?)?;
+    Ok(made)
+}
+
 impl Primitive for Concat {
     fn name(&self) -> &'static str {
         "concat"
+    }
+
+    fn dependence(
+        &self,
+        ctx: &Context,
+        _: &mut Sets,
+        inputs: &[Ids],
+        shapes: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        moved(self, ctx, inputs, shapes)
     }
 
     fn is_dense(&self) -> bool {
@@ -220,6 +263,16 @@ impl Primitive for Concat {
 impl Primitive for Split {
     fn name(&self) -> &'static str {
         "split"
+    }
+
+    fn dependence(
+        &self,
+        ctx: &Context,
+        _: &mut Sets,
+        inputs: &[Ids],
+        shapes: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        moved(self, ctx, inputs, shapes)
     }
 
     fn is_dense(&self) -> bool {

@@ -16,6 +16,7 @@ use crate::kernel::half;
 use crate::memory::Buffer;
 use crate::plan::{Product, Role};
 use crate::program::{Builder, Residuals, Step, Type, Var};
+use crate::sparsity::{Ids, Relation, Sets};
 use crate::{shape, with_element};
 
 /// Computes the operand `omit`. Its inputs are the other two in the order of their roles, and then
@@ -114,6 +115,36 @@ impl Primitive for Contraction {
             }
             Ok(self.omitting(omit).of(b, pair, &site.inputs[2..], &site.inputs[input]))
         })
+    }
+
+    fn dependence(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        inputs: &[Ids],
+        shapes: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        let (terms, mut found) = (self.product.terms(ctx)?, Vec::new());
+        // The values of a sparse matrix have no axis of features, and meet all of them.
+        let is_flat = |role| role == Role::A || matches!(*self.product, Product::Spgemm(_));
+        let with_features =
+            |role, shape: &[usize]| [shape, if is_flat(role) { &[1] } else { &[] }].concat();
+        let shape = with_features(self.omit, shapes[0]);
+        for (role, input) in self.omit.others().into_iter().zip(inputs) {
+            if input.items().iter().any(|&id| id != 0) {
+                let mut own = with_features(role, input.shape());
+                let (input, rank) = (input.reshaped(&own), own.len());
+                own[rank - 1] = own[rank - 1].min(shape[shape.len() - 1]);
+                let pairs = terms[self.omit as usize].iter().zip(&terms[role as usize]);
+                let pairs = pairs.map(|(&target, &source)| (target as usize, source as usize));
+                let relation =
+                    Relation::of_pairs(ctx, [shape[shape.len() - 2], own[rank - 2]], pairs)?;
+                let input = sets.reduced(ctx, &input, &own)?;
+                let related = sets.related(ctx, &relation, &input)?;
+                found.push(sets.reduced(ctx, &related, &shape)?);
+            }
+        }
+        Ok(vec![sets.union(ctx, &found.iter().collect::<Vec<_>>(), &shape)?.reshaped(shapes[0])])
     }
 
     fn fused(&self, own: &Step, next: &Step) -> Option<Fusion> {

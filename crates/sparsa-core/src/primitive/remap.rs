@@ -8,6 +8,7 @@ use crate::executor::Context;
 use crate::plan::Remap;
 use crate::program::{Builder, Residuals, Var};
 use crate::shape;
+use crate::sparsity::{Ids, Relation, Sets};
 
 impl Primitive for Remap {
     fn name(&self) -> &'static str {
@@ -32,6 +33,18 @@ impl Primitive for Remap {
         _: &[bool],
     ) -> Result<Vec<Option<Var>>> {
         unary(given, |given| Ok(b.remapped(&self.transposed(), given)))
+    }
+
+    fn dependence(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        inputs: &[Ids],
+        _: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        let pairs = self.transposed().pairs(ctx)?;
+        let relation = Relation::of_pairs(ctx, [self.targets(), self.sources()], pairs)?;
+        Ok(vec![sets.related(ctx, &relation, &inputs[0])?])
     }
 
     fn weigh(&self, scale: &mut Scale) {

@@ -15,6 +15,7 @@ use crate::executor::{Context, parts};
 use crate::indices::{Indices, offsets};
 use crate::kernel::topk::{Candidates, Order, Ranked};
 use crate::program::{Builder, Residuals, Type, Var};
+use crate::sparsity::{Ids, Relation, Sets};
 use crate::with_element;
 
 /// The lines, and how many elements of each are chosen.
@@ -197,6 +198,29 @@ impl Primitive for TopK {
     ) -> Result<Vec<Option<Var>>> {
         let back = if self.1 == Chosen::Gather { Chosen::Scatter } else { Chosen::Gather };
         Ok(vec![None, given[0].as_ref().map(|t| b.topk(&self.0, back, &[&site.inputs[0], t]))])
+    }
+
+    fn dependence(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        inputs: &[Ids],
+        shapes: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        let (lines, count) = (offsets::expand(ctx, &self.0.offsets)?, self.0.offsets.len() - 1);
+        let (input, entries) = (&inputs[1], lines.len());
+        let (outer, inner) =
+            (&input.shape()[..inputs[0].shape().len() - 2], input.shape()[input.shape().len() - 1]);
+        let (flat, ranked) =
+            ([outer, &[count, inner]].concat(), [outer, &[count, 1, inner]].concat());
+        Ok(vec![if self.1 == Chosen::Gather {
+            let relation = Relation::of_pairs(ctx, [count, entries], lines.iter().zip(0..))?;
+            sets.related(ctx, &relation, input)?.reshaped(&ranked).expanded(ctx, shapes[0])?
+        } else {
+            let relation = Relation::of_pairs(ctx, [entries, count], lines.iter().enumerate())?;
+            let of_line = sets.reduced(ctx, input, &ranked)?.reshaped(&flat);
+            sets.related(ctx, &relation, &of_line)?
+        }])
     }
 
     fn weigh(&self, scale: &mut Scale) {

@@ -8,6 +8,7 @@
 
 mod batch;
 mod builder;
+mod dependence;
 mod derivative;
 mod run;
 #[cfg(test)]

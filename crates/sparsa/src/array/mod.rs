@@ -4,6 +4,7 @@
 
 mod cast;
 mod elements;
+mod mark;
 mod math;
 mod matmul;
 mod movement;
@@ -17,6 +18,7 @@ use sparsa_core::memory::Buffer;
 use sparsa_core::{Context, program};
 use sparsa_core::{DType, Input, Output, shape};
 
+pub(crate) use mark::Detection;
 pub(crate) use math::{Binary, Comparison, Function, Rounding};
 
 use crate::{Element, Error, Result};
@@ -50,6 +52,7 @@ pub(crate) struct Array {
     dtype: DType,
     shape: Arc<[usize]>,
     data: Arc<Buffer>,
+    mark: Option<Arc<mark::Mark>>,
 }
 
 impl Array {
@@ -69,7 +72,7 @@ impl Array {
 
     /// `data` holds exactly the elements of this type and shape.
     pub fn new(dtype: DType, shape: &[usize], data: Buffer) -> Self {
-        Self { dtype, shape: shape.into(), data: Arc::new(data) }
+        Self { dtype, shape: shape.into(), data: Arc::new(data), mark: None }
     }
 
     /// A new array that a kernel of the core overwrites.
@@ -130,7 +133,7 @@ impl Array {
 
     pub fn from_program(ctx: &Context, array: program::Array) -> Result<Self> {
         let (dtype, shape) = (array.dtype(), array.shape().into());
-        Ok(Self { dtype, shape, data: array.into_shared(ctx)? })
+        Ok(Self { dtype, shape, data: array.into_shared(ctx)?, mark: None })
     }
 
     /// Copies the memory if another array shares it.
@@ -152,6 +155,6 @@ impl Array {
         if shape::count(shape)?.checked_mul(dtype.size()) != Some(self.slice::<u8>().len()) {
             return Err(Error::mismatch(&self.shape, shape, "they must hold the same elements"));
         }
-        Ok(Self { dtype, shape: shape.into(), data: self.data.clone() })
+        Ok(Self { dtype, shape: shape.into(), data: self.data.clone(), mark: None })
     }
 }

@@ -11,6 +11,7 @@
 
 mod level;
 mod program;
+mod sparsity;
 mod tape;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 pub use level::no_grad;
 pub(crate) use level::{Level, Mode, Scope};
 pub(crate) use program::apply_program;
+pub(crate) use sparsity::Dependence;
 pub(crate) use tape::{Cotangent, Leaves, Node, propagate};
 
 use crate::array::Array;
@@ -36,6 +38,9 @@ pub(crate) trait Primitive {
 
     /// The reverse rule, which holds what it needs of the call and no more.
     fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse;
+
+    /// Which elements of the inputs each one of the output reads.
+    fn dependence(&self) -> Dependence<'_>;
 }
 
 /// Takes the output's cotangent to one for each input, of that input's shape and type, or `None`
@@ -161,7 +166,11 @@ fn newest_level(inputs: &[Tensor]) -> Option<&Level> {
 
 /// Applies a primitive, and traces it at every level that an input depends on.
 pub(crate) fn apply(op: &dyn Primitive, inputs: &[Tensor]) -> Result<Tensor> {
-    let Some(level) = newest_level(inputs) else { return op.run(inputs).map(Tensor::constant) };
+    let marked = sparsity::with_tracked_marked(inputs);
+    let inputs = marked.as_deref().unwrap_or(inputs);
+    let Some(level) = newest_level(inputs) else {
+        return sparsity::marked(op, inputs, op.run(inputs)?).map(Tensor::constant);
+    };
     let (primals, links): (Vec<_>, Vec<_>) = inputs.iter().map(|input| input.split(level)).unzip();
     let output = apply(op, &primals)?;
     if !is_differentiable(output.dtype()) {

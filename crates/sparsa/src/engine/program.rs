@@ -4,6 +4,7 @@ use sparsa_core::Context;
 use sparsa_core::plan::Remap;
 use sparsa_core::program::{self, Builder, Program, Residuals, Transform, Transformed, Type};
 
+use super::sparsity::mark_outputs;
 use super::{Cotangent, Link, Mode, Node, Reverse, newest_level};
 use crate::array::Array;
 use crate::{Result, Tensor};
@@ -25,7 +26,9 @@ pub(crate) fn apply_program(
         let outputs = outputs
             .into_iter()
             .map(|output| Array::from_program(&ctx, output).map(Tensor::constant));
-        return Ok((outputs.collect::<Result<_>>()?, left));
+        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+        mark_outputs(program, inputs, &mut outputs)?;
+        return Ok((outputs, left));
     };
     let (primals, links): (Vec<_>, Vec<_>) = inputs.iter().map(|input| input.split(level)).unzip();
     let (mut outputs, left) = apply_program(program, &primals, given)?;

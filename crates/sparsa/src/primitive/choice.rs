@@ -3,7 +3,7 @@
 use sparsa_core::plan::Extreme;
 
 use crate::array::Array;
-use crate::engine::{Call, Primitive, Reverse, per_input, sum_of_terms};
+use crate::engine::{Call, Dependence, Primitive, Reverse, per_input, sum_of_terms};
 use crate::{Result, Tensor};
 
 /// The first input where a boolean mask is true, and the second elsewhere.
@@ -15,6 +15,10 @@ fn chosen(mask: &Tensor, input: usize, tensor: &Tensor) -> Result<Tensor> {
 }
 
 impl Primitive for Select {
+    fn dependence(&self) -> Dependence<'_> {
+        Dependence::Chosen(&self.0)
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         self.0.array.select(&inputs[0].array, &inputs[1].array)
     }
@@ -43,6 +47,10 @@ fn shares(input: &Tensor, best: &Tensor, tensor: &Tensor) -> Result<Tensor> {
 }
 
 impl Primitive for Best {
+    fn dependence(&self) -> Dependence<'_> {
+        Dependence::Aligned
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         inputs[0].array.extreme_to(self.extreme, &self.shape)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sparsa_core::error::named;
 
 use crate::array::Array;
-use crate::engine::{Call, Cotangent, Primitive, Reverse, apply};
+use crate::engine::{Call, Cotangent, Dependence, Primitive, Reverse, apply};
 use crate::{Error, Result, Tensor};
 
 /// An operation with its own derivative rules. Run it with [`Tensor::custom`], and check it with
@@ -109,9 +109,15 @@ impl Custom {
 }
 
 impl Primitive for Custom {
+    fn dependence(&self) -> Dependence<'_> {
+        Dependence::Custom(self.0.name(), self.0.has_differentiable_rules())
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
-        let output = self.0.forward(&inputs.iter().map(Tensor::detach).collect::<Vec<_>>())?;
-        if !output.is_constant() {
+        let output = self.0.forward(
+            &inputs.iter().map(|x| Tensor::constant(x.array.unmarked())).collect::<Vec<_>>(),
+        )?;
+        if !output.is_constant() || output.array.is_varying() {
             return Err(Error::no_derivative(
                 "it uses a tracked tensor that is not among its inputs",
             ));
@@ -159,6 +165,10 @@ fn refusal(name: &'static str) -> Error {
 }
 
 impl Primitive for Opaque {
+    fn dependence(&self) -> Dependence<'_> {
+        Dependence::Custom(self.name, false)
+    }
+
     fn run(&self, _: &[Tensor]) -> Result<Array> {
         Ok(self.result.clone())
     }

@@ -8,7 +8,7 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 use sparsa_core::plan::Extreme;
 
 use crate::array::{Array, Binary, Function};
-use crate::engine::{Call, Primitive, Reverse, per_input, sum_of_terms};
+use crate::engine::{Call, Dependence, Primitive, Reverse, per_input, sum_of_terms};
 use crate::{Result, Tensor};
 
 impl Function {
@@ -55,6 +55,10 @@ impl Function {
 }
 
 impl Primitive for Function {
+    fn dependence(&self) -> Dependence<'_> {
+        Dependence::Aligned
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         inputs[0].array.function(*self)
     }
@@ -73,6 +77,10 @@ impl Primitive for Function {
 pub(crate) struct Abs;
 
 impl Primitive for Abs {
+    fn dependence(&self) -> Dependence<'_> {
+        Dependence::Aligned
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         inputs[0].array.abs()
     }
@@ -115,7 +123,8 @@ impl Binary {
                 // Only 0⁰ is set aside: elsewhere the exponent must stay differentiable.
                 let (base, exponent) = (at(0)?, at(1)?);
                 let mut lowered = exponent.sub(1)?;
-                if exponent.eq(0)?.to_vec::<bool>()?.contains(&true) {
+                if exponent.array.is_varying() || exponent.eq(0)?.to_vec::<bool>()?.contains(&true)
+                {
                     lowered = base.eq(0)?.mul(exponent.eq(0)?)?.if_else(0, lowered)?;
                 }
                 t.mul(base.pow(lowered)?.mul(exponent)?)
@@ -134,6 +143,10 @@ impl Binary {
 }
 
 impl Primitive for Binary {
+    fn dependence(&self) -> Dependence<'_> {
+        if *self == Self::Mul { Dependence::Product } else { Dependence::Aligned }
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         inputs[0].array.binary(*self, &inputs[1].array)
     }

@@ -3,7 +3,7 @@
 use sparsa_core::{DType, shape};
 
 use crate::array::Array;
-use crate::engine::{Call, Primitive, Reverse, apply, per_input, sum_of_terms};
+use crate::engine::{Call, Dependence, Primitive, Reverse, apply, per_input, sum_of_terms};
 use crate::{Result, Tensor, dtype};
 
 /// A function of one tensor that is linear over the real numbers.
@@ -57,6 +57,14 @@ impl Linear {
 }
 
 impl Primitive for Linear {
+    fn dependence(&self) -> Dependence<'_> {
+        match self {
+            Self::Reshape(_) | Self::Permute(_) => Dependence::Moved,
+            &Self::Cumsum { axis, backwards } => Dependence::Cumulative(axis, backwards),
+            _ => Dependence::Aligned,
+        }
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         let input = &inputs[0].array;
         let (own, sizes) = (input.dtype(), input.shape());
@@ -92,6 +100,10 @@ pub(crate) struct Concat {
 }
 
 impl Primitive for Concat {
+    fn dependence(&self) -> Dependence<'_> {
+        Dependence::Moved
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         let parts: Vec<_> = inputs.iter().map(|input| &input.array).collect();
         Array::concat(&parts, self.axis, &self.shape)

@@ -1,13 +1,17 @@
 //! The dense matrix product.
 
 use crate::array::Array;
-use crate::engine::{Call, Primitive, Reverse, apply, per_input, sum_of_terms};
+use crate::engine::{Call, Dependence, Primitive, Reverse, apply, per_input, sum_of_terms};
 use crate::{Result, Tensor};
 
 /// The product of two dense tensors of one rank, each transposed if its flag is set.
 pub(crate) struct Matmul(pub [bool; 2]);
 
 impl Primitive for Matmul {
+    fn dependence(&self) -> Dependence<'_> {
+        Dependence::Matmul(self.0)
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         inputs[0].array.matmul(&inputs[1].array, self.0)
     }

@@ -4,7 +4,7 @@ use sparsa_core::Context;
 use sparsa_core::indices::Indices;
 
 use crate::array::Array;
-use crate::engine::{Call, Cotangent, Primitive, Reverse, apply, sum_of_terms};
+use crate::engine::{Call, Cotangent, Dependence, Primitive, Reverse, apply, sum_of_terms};
 use crate::{Result, Tensor};
 
 /// The rows at these positions, which the table has.
@@ -17,6 +17,10 @@ impl Rows {
 }
 
 impl Primitive for Rows {
+    fn dependence(&self) -> Dependence<'_> {
+        Dependence::Moved
+    }
+
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
         let table = &inputs[0].array;
         let shape = [&[self.0.len()], &table.shape()[1..]].concat();

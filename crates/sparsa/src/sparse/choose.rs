@@ -40,7 +40,7 @@ impl SparseTensor {
                 &Context::default(),
                 &self.structure,
                 flags.shape(),
-                flags.array.slice(),
+                flags.array.readable()?.slice(),
             ))
         })
     }

@@ -37,7 +37,7 @@ impl Tensor {
         layout: Layout,
         blocksize: Option<[usize; 2]>,
     ) -> Result<SparseTensor> {
-        let nonzero = named("to_sparse", || self.array.cast(DType::Bool))?;
+        let nonzero = named("to_sparse", || self.array.readable()?.cast(DType::Bool))?;
         let program = ops::to_sparse(
             &Context::default(),
             self.shape(),
@@ -123,7 +123,11 @@ impl SparseTensor {
                 DType::F64
             };
             let keep = self.values.detach().to_dtype(exact)?.abs()?.le(threshold)?.logical_not()?;
-            self.planned(ops::prune(&Context::default(), &self.structure, keep.array.slice()))
+            self.planned(ops::prune(
+                &Context::default(),
+                &self.structure,
+                keep.array.readable()?.slice(),
+            ))
         })
     }
 }

@@ -57,9 +57,9 @@ fn compare(
         let common = values[0].promoted(&values[1]);
         // Fractions are rounded to the common type, but an integer outside its range must not wrap.
         let rounded = if dtype::is_differentiable(common) { common } else { DType::I64 };
-        let [x, y] =
-            values.map(|x| x.tensor.values().array.cast(rounded)?.cast(common.accumulator()));
-        x?.compare(comparison, &y?).map(Tensor::constant)
+        let arrays = values.each_ref().map(|x| &x.tensor.values().array);
+        let [x, y] = arrays.map(|array| array.cast(rounded)?.cast(common.accumulator()));
+        Ok(Tensor::constant(x?.compare(comparison, &y?)?.varying_with(arrays)))
     })
 }
 

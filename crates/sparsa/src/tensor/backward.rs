@@ -102,7 +102,7 @@ impl Tensor {
     /// The same elements as a constant, to `backward` and to every transform.
     #[must_use]
     pub fn detach(&self) -> Self {
-        Self::constant(self.array.clone())
+        self.derived(self.array.clone())
     }
 
     /// The gradients of this real, one-element tensor for the leaves that it was computed from.

@@ -140,7 +140,7 @@ impl Tensor {
 
     /// The elements in row-major order, without a copy. They must be of type `T`.
     pub fn as_slice<T: Element>(&self) -> Result<&[T]> {
-        let elements = bytemuck::checked::try_cast_slice(self.array.slice::<u8>()).ok();
+        let elements = bytemuck::checked::try_cast_slice(self.array.readable()?.slice::<u8>()).ok();
         elements.filter(|_| self.dtype() == T::DTYPE).ok_or_else(|| {
             let expected = format!("{} was asked for; use `to_dtype`", T::DTYPE);
             Error::dtype("the tensor", self.dtype(), expected).during("as_slice")

@@ -35,7 +35,7 @@ impl Tensor {
     }
 
     fn rounded(&self, name: &'static str, rounding: Rounding) -> Result<Self> {
-        self.typed(name, Typing::Accumulate, |x| x.array.round(rounding).map(Self::constant))
+        self.typed(name, Typing::Accumulate, |x| Ok(x.derived(x.array.round(rounding)?)))
     }
 
     functions! {
@@ -111,7 +111,7 @@ impl Tensor {
     /// Where real elements have the sign bit, as negative zero does.
     pub fn signbit(&self) -> Result<Self> {
         named("signbit", || {
-            self.array.cast(self.dtype().accumulator())?.signbit().map(Self::constant)
+            Ok(self.derived(self.array.cast(self.dtype().accumulator())?.signbit()?))
         })
     }
 

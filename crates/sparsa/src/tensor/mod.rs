@@ -49,6 +49,11 @@ impl Tensor {
         Self { array, trace: None }
     }
 
+    /// A result of this tensor's numbers that has no derivative.
+    pub(crate) fn derived(&self, array: Array) -> Self {
+        Self::constant(array.varying_with([&self.array]))
+    }
+
     /// A tensor of zeros.
     pub fn zeros(shape: &[usize], dtype: DType) -> Result<Self> {
         named("zeros", || Array::zeros(dtype, shape).map(Self::constant))

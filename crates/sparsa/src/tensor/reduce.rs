@@ -37,7 +37,7 @@ impl Tensor {
         if self.numel() == 0 {
             return Self::zeros(kept, self.dtype());
         }
-        let top = Self::constant(self.array.extreme_to(Extreme::Max, kept)?);
+        let top = self.derived(self.array.extreme_to(Extreme::Max, kept)?);
         top.isinf()?.if_else(0, top)
     }
 

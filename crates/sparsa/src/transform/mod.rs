@@ -3,6 +3,7 @@
 mod gradcheck;
 mod jacobian;
 mod matching;
+mod sparse;
 mod tree;
 
 use std::fmt;
@@ -12,6 +13,7 @@ pub use gradcheck::{Gradcheck, gradcheck};
 pub use jacobian::{hessian, hvp, jacobian};
 pub(crate) use matching::Fit;
 use sparsa_core::error::named;
+pub use sparse::{SparseDerivative, sparse_hessian, sparse_jacobian};
 pub(crate) use tree::Flat;
 pub use tree::{Tree, Walker};
 

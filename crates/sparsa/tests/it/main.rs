@@ -11,6 +11,7 @@ mod extremes;
 mod files;
 mod float_mode;
 mod integers;
+mod jacobians;
 mod linalg;
 mod operations;
 mod optim;

@@ -225,3 +225,24 @@ fn huge_shapes_stay_sparse_and_have_right_gradients() {
         Ok((!agree).then(|| format!("the slope is {found}, but differences give {expected}")))
     });
 }
+
+#[test]
+fn a_detected_pattern_holds_the_whole_jacobian() {
+    for_each_entry(|entry, seed| {
+        let round = seed as usize;
+        entry.in_rounds(seed, DType::F64, [(round, 1), (round + 3, 2)], |inputs, _| {
+            let mut values = inputs.iter().map(AnyTensor::values).enumerate().cycle();
+            let Some((place, x)) = values.nth(round % 3) else { return Ok(None) };
+            let f = |x: &Tensor| {
+                let mut inputs = inputs.clone();
+                inputs[place] = with_values(&inputs[place], x.clone())?;
+                (entry.run)(&inputs)?.values().real()?.to_dtype(DType::F64)
+            };
+            // Its own probe refuses a pattern that lacks an entry.
+            match sparsa::sparse_jacobian(f).at(x) {
+                Err(error) if error.to_string().contains("reads numbers") => Ok(None),
+                found => found.map(|_| None),
+            }
+        })
+    });
+}

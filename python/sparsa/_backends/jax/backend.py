@@ -11,14 +11,15 @@ from jax import lax
 from ... import _core
 from .. import portable
 from ..base import Array, Backend, Leaves, Pullback, Ran
-from . import primitive, private, transforms
+from ..detection import Report
+from . import detection, primitive, private, transforms
 from .arrays import JaxArrays
 
 
 class JaxBackend(JaxArrays, Backend):
     def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
         # XLA can fuse and shard its own operations.
-        if not call.is_sparse:
+        if not call.is_sparse or (call.name == "decompress" and not self.is_concrete(arrays[0])):
             return portable.run(self, call, arrays), None
         return primitive.bind(call, arrays, residuals, keep=call.name == "factorize")
 
@@ -47,6 +48,32 @@ class JaxBackend(JaxArrays, Backend):
 
     def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
         return transforms.jvp(f, primals, tangents)
+
+    def detect(
+        self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
+    ) -> _core.Pattern:
+        return detection.detect(f, x, others, report)
+
+    def gradient(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return jax.grad(f)
+
+    def products(
+        self, f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
+    ) -> Callable[[Array], Array]:
+        return transforms.products(f, x, reverse, plainly)
+
+    def is_concrete(self, array: Array) -> bool:
+        return private.concrete(array) is not None
+
+    def iterate(
+        self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any
+    ) -> Any:
+        # Known numbers need nothing compiled, and keep the types of errors.
+        while self.is_concrete(goes := proceeds(state)):
+            if not goes:
+                return state
+            state = step(state)
+        return lax.while_loop(proceeds, step, state)
 
 
 BACKEND = JaxBackend()

@@ -1,4 +1,4 @@
-"""`vjp` and `jvp` on flat lists of arrays."""
+"""Derivatives of functions of flat lists of arrays, and of single ones."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from ..base import Leaves, Pullback
+from ..base import Array, Leaves, Pullback
 
 
 def vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
@@ -33,3 +33,15 @@ def vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
 def jvp(f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
     derivatives: Leaves = jax.jvp(lambda *xs: list(f(*xs)), tuple(primals), tuple(tangents))[1]
     return derivatives
+
+
+def products(
+    f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
+) -> Callable[[Array], Array]:
+    y, pullback = jax.vjp(f, x) if reverse else (x, None)
+
+    def product(seed: Array) -> Array:
+        seed = seed.astype(y.dtype)
+        return jax.jvp(f, (x,), (seed,))[1] if pullback is None else pullback(seed)[0]
+
+    return (lambda seeds: jnp.stack([*map(product, seeds)])) if plainly else jax.vmap(product)

@@ -10,7 +10,8 @@ import torch
 from ... import _core
 from .. import portable
 from ..base import Array, Backend, Leaves, Pullback, Ran, Shape, is_compiling, seed_bytes
-from . import autograd, kernel, private, tables, transforms
+from ..detection import Report
+from . import autograd, detection, kernel, operator, private, tables, transforms
 from .arrays import TorchArrays
 
 
@@ -75,6 +76,33 @@ class TorchBackend(TorchArrays, Backend):
 
     def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
         return transforms.jvp(f, primals, tangents)
+
+    def detect(
+        self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
+    ) -> _core.Pattern:
+        return detection.detect(f, x, others, report)
+
+    def gradient(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return transforms.gradient(f)
+
+    def products(
+        self, f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
+    ) -> Callable[[Array], Array]:
+        return transforms.products(f, x, reverse, plainly)
+
+    def constant(self, shape: Shape, value: float, like: Array, dtype: str) -> Array:
+        return torch.full(shape, value, dtype=getattr(torch, dtype), device=like.device)
+
+    def is_concrete(self, array: Array) -> bool:
+        inner = private.without_transforms(array)
+        return inner.ndim == array.ndim and operator.is_direct([inner]) and not inner.is_meta
+
+    def iterate(
+        self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any
+    ) -> Any:
+        while private.without_transforms(proceeds(state)).any():
+            state = step(state)
+        return state
 
 
 BACKEND = TorchBackend()

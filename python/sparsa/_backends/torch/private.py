@@ -6,17 +6,17 @@ import contextlib
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from ..._imports import private_name, require_supported
+from ..base import constant_while_compiling as constant_while_compiling
 
 require_supported("torch")
 
-_F = TypeVar("_F", bound=Callable[..., Any])
 COMPILER = "torch._dynamo"
 find = private_name
 
@@ -46,7 +46,7 @@ _has_dispatch_key = find("torch._C._dispatch_tls_is_dispatch_key_included")
 _PRE_DISPATCH = find("torch._C.DispatchKey.PreDispatch")
 _dispatch_modes = find("torch._C._len_torch_dispatch_stack")
 _without_transforms = find("torch._C._DisableFuncTorch")
-_without_dispatch = find("torch._C._DisableTorchDispatch")
+without_dispatch: Callable[[], Any] = find("torch._C._DisableTorchDispatch")
 _add_legacy_batch = find("torch._add_batch_dim")
 _remove_legacy_batch = find("torch._remove_batch_dim")
 _enter_legacy_vmap = find("torch._C._vmapmode_increment_nesting")
@@ -57,11 +57,15 @@ _FUNCTORCH = find(
         CGradInterpreterPtr CJvpInterpreterPtr TransformType _add_batch_dim _unwrap_batched
         _unwrap_for_grad _unwrap_functional_tensor _wrap_for_grad _wrap_functional_tensor
         get_single_level_autograd_function_allowed get_unwrapped is_functorch_wrapped_tensor
-        is_legacy_batchedtensor maybe_get_level peek_interpreter_stack pop_dynamic_layer_stack
+        is_batchedtensor is_legacy_batchedtensor maybe_get_bdim maybe_get_level
+        peek_interpreter_stack pop_dynamic_layer_stack
         push_dynamic_layer_stack set_single_level_autograd_function_allowed
     """,
 )
 _sync = find("torch._sync")
+_forward_gradients_are_enabled = find("torch._C._is_fwd_grad_enabled")
+running_node: Callable[[], Any] = find("torch._C._current_autograd_node")
+TorchDispatchMode: Any = find("torch.utils._python_dispatch.TorchDispatchMode")
 _KINDS = {
     getattr(_FUNCTORCH.TransformType, name): name.lower()
     for name in ("Grad", "Jvp", "Vmap", "Functionalize")
@@ -245,6 +249,43 @@ def without_transforms(tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
+def peeled(tensor: torch.Tensor) -> tuple[torch.Tensor, int | None]:
+    """The tensor inside its outermost wrapper if it has one, and the axis that a vmap hides."""
+    if not _FUNCTORCH.is_functorch_wrapped_tensor(tensor):
+        return tensor, None
+    axis = _FUNCTORCH.maybe_get_bdim(tensor) if _FUNCTORCH.is_batchedtensor(tensor) else None
+    return _FUNCTORCH.get_unwrapped(tensor), axis
+
+
+def in_function_forward() -> bool:
+    """Whether the forward method of an `autograd.Function` runs, which turns both modes off."""
+    return not (torch.is_grad_enabled() or _forward_gradients_are_enabled())
+
+
+# Operators, as a dispatch mode gets them
+
+
+def name_of(op: Any) -> str:
+    """Its name without the namespace, and without the mark of working in place."""
+    return str(op._schema.name.partition("::")[2].removesuffix("_"))
+
+
+def arguments_of(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """All its arguments by name, and the names of those that it writes to."""
+    formal = op._schema.arguments
+    values = [*args, *[kwargs.get(each.name, each.default_value) for each in formal[len(args) :]]]
+    written = [each.name for each in formal if each.alias_info and each.alias_info.is_write]
+    return dict(zip([each.name for each in formal], values, strict=True)), written
+
+
+def called(op: Any, named: dict[str, Any]) -> Any:
+    """Calls its form that writes to no argument."""
+    keywords = {each.name for each in op._schema.arguments if each.kwarg_only}
+    packet = getattr(getattr(torch.ops, op.namespace), name_of(op))
+    positional = [value for name, value in named.items() if name not in keywords]
+    return packet(*positional, **{name: named[name] for name in keywords & named.keys()})
+
+
 # Tracers
 
 
@@ -290,7 +331,7 @@ def unobserved() -> Iterator[None]:
             stack.callback(
                 _FUNCTORCH.push_dynamic_layer_stack, _FUNCTORCH.pop_dynamic_layer_stack()
             )
-        with torch.inference_mode(False), _without_transforms(), _without_dispatch():
+        with torch.inference_mode(False), _without_transforms(), without_dispatch():
             yield
 
 
@@ -303,12 +344,6 @@ def lasting_tensor(array: Any) -> torch.Tensor:
 
 
 # Dynamo. Importing it takes a second, so we never cause that.
-
-
-def constant_while_compiling(function: _F) -> _F:
-    """`torch.compiler.assume_constant_result`, which would import Dynamo."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
 
 
 @constant_while_compiling

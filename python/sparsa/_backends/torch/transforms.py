@@ -1,4 +1,4 @@
-"""`vjp` and `jvp` on flat lists of tensors."""
+"""Derivatives of functions of flat lists of tensors, and of single ones."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ..base import Leaves, Pullback
+from ..base import Array, Leaves, Pullback
+from . import private
 
 
 def vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
@@ -50,3 +51,62 @@ def jvp(f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
     whole = tuple(primal.contiguous() for primal in primals)
     derivatives: Leaves = torch.func.jvp(lambda *xs: list(f(*xs)), whole, tuple(tangents))[1]
     return derivatives
+
+
+def _pulled(y: Array, x: Array, seed: Array, create_graph: bool) -> Array:
+    """By autograd itself, which also takes a `Function` that has no `setup_context`."""
+    if not y.requires_grad:
+        return torch.zeros_like(x)
+    return torch.autograd.grad(y, x, seed, True, create_graph, materialize_grads=True)[0]
+
+
+def gradient(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    def of(x: Array) -> Array:
+        if torch.compiler.is_dynamo_compiling() or private.in_transform():
+            return torch.func.grad(f)(x)
+        with torch.enable_grad():
+            x = x if x.requires_grad else x.detach().requires_grad_()
+            return _pulled(f(x), x, None, True)
+
+    return of
+
+
+def products(
+    f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
+) -> Callable[[Array], Array]:
+    if not reverse:
+
+        def product(seed: Array) -> Array:
+            return torch.func.jvp(f, (x.contiguous(),), (seed.to(x.dtype),))[1]
+    elif plainly and not private.in_transform():
+        with torch.enable_grad():
+            leaf = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+            y = f(leaf)
+        records = torch.is_grad_enabled() and (x.requires_grad or _reaches_other_leaf(y, leaf))
+
+        def product(seed: Array) -> Array:
+            return _pulled(y, leaf, seed.to(y.dtype), records)
+    else:
+        y, pullback = torch.func.vjp(f, x)[:2]
+
+        def product(seed: Array) -> Array:
+            return pullback(seed.to(y.dtype))[0]
+
+    if plainly:
+        return lambda seeds: torch.stack([product(seed) for seed in seeds])
+    return torch.func.vmap(product, randomness="same")
+
+
+def nodes_behind(output: Array) -> set[Any]:
+    """The nodes of autograd's graph from which a tensor was computed."""
+    seen, waiting = set(), [output.grad_fn]
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting.extend(edge[0] for edge in node.next_functions)
+    return seen
+
+
+def _reaches_other_leaf(output: Array, leaf: Array) -> bool:
+    return any(getattr(node, "variable", leaf) is not leaf for node in nodes_behind(output))

@@ -23,8 +23,11 @@
 //! # Ok::<(), sparsa::Error>(())
 //! ```
 
+mod root;
+
 use std::fmt;
 
+pub use root::{Root, root};
 use sparsa_core::error::named;
 #[doc(inline)]
 pub use sparsa_core::linalg::{Method, SolverError, Stopping};

@@ -1,0 +1,73 @@
+//! Sharing the entries of a matrix between forward and reverse mode, for bicolouring.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use crate::error::Result;
+use crate::executor::Context;
+use crate::memory;
+use crate::pattern::Lanes;
+
+/// Which slots forward mode reads, and the most that one row and one column leave to their mode.
+///
+/// The row or column with the fewest entries left gives them all to forward or reverse mode, whichever
+/// raises the sum of those bounds less (Coleman and Verma's minimum nonzero count ordering).
+pub(super) fn partition(ctx: &Context, sides: [&Lanes; 2]) -> Result<(Vec<bool>, [usize; 2])> {
+    let lengths =
+        |lanes: &Lanes| memory::collected((0..lanes.count()).map(|lane| lanes.range(lane).len()));
+    let mut left = [lengths(sides[0])?, lengths(sides[1])?];
+    // A lane that has no more entries than its side's bound costs nothing, in any order. The others
+    // wait by their count, and are queued again when that has fallen.
+    let mut waiting = left.each_ref().map(|left| {
+        left.iter()
+            .enumerate()
+            .map(|(lane, &count)| Reverse((count, lane)))
+            .collect::<BinaryHeap<_>>()
+    });
+    let (mut forward, mut bounds) = (vec![false; sides[0].len()], [0, 0]);
+    let (mut free, mut side) = ([Vec::new(), Vec::new()], 0);
+    let mut taken = sides.map(|lanes| vec![false; lanes.count()]);
+    let mut unassigned = sides[0].len();
+    for step in 0usize.. {
+        if unassigned == 0 {
+            break;
+        }
+        if step % (1 << 14) == 0 {
+            ctx.check_interrupt()?;
+        }
+        let lane = free[side].pop().unwrap_or_else(|| {
+            let least = [0, 1].map(|side| match free[side].last() {
+                Some(&lane) => (0, lane),
+                None => {
+                    while waiting[side].peek().is_some_and(|next| taken[side][next.0.1]) {
+                        waiting[side].pop();
+                    }
+                    waiting[side].peek().expect("an entry has a row and a column").0
+                }
+            });
+            // The side changes as seldom as it can: a long lane that is read must differ from all.
+            let rise = [0, 1].map(|side| least[side].0.saturating_sub(bounds[side]));
+            side = if rise[1 - side] < rise[side] { 1 - side } else { side };
+            bounds[side] += rise[side];
+            least[side].1
+        });
+        if std::mem::replace(&mut taken[side][lane], true) {
+            continue;
+        }
+        let (lanes, other) = (sides[side], 1 - side);
+        for entry in lanes.range(lane) {
+            let across = lanes.indices().at(entry);
+            if taken[other][across] {
+                continue;
+            }
+            (forward[lanes.slot(entry)], unassigned) = (side == 0, unassigned - 1);
+            left[other][across] -= 1;
+            match left[other][across] {
+                count if count == bounds[other] => free[other].push(across),
+                count if count > bounds[other] => waiting[other].push(Reverse((count, across))),
+                _ => {}
+            }
+        }
+    }
+    Ok((forward, bounds))
+}

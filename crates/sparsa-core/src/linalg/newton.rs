@@ -1,0 +1,117 @@
+//! The decisions of Newton's method. A front end evaluates the function, and runs the loops:
+//!
+//! ```text
+//! until done:
+//!     step = J(x)⁻¹ f(x);  state = judge(state, x, step, f(x))
+//!     while searching:     state = judge trial(state, x, step, J(x)⁻¹ f(x − length · step))
+//!     x −= length · step
+//! ```
+//!
+//! A trial must shorten the step that the same Jacobian would take next (Deuflhard's natural
+//! monotonicity test). Unlike a norm of the residual, that ignores how the equations are scaled.
+
+use super::SolverError;
+use super::field::{Field, all_finite, largest};
+use crate::array::{Input, Output};
+use crate::error::{Error, Result};
+use crate::{shape, with_element};
+
+/// The state is an array that starts as zeros. It holds the number of its [`Phase`], the length of the
+/// step, the count of steps, the size of the start and that of the residual.
+pub const STATE: usize = 5;
+
+/// What the method needs next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// A new step.
+    Stepping,
+    /// A trial of the step at its present length.
+    Searching,
+    /// Nothing: `x` is the root.
+    Done,
+}
+
+/// The order up to which the derivatives of a root are exact. Each step with the last Jacobian, from
+/// the root on, gains one.
+pub const ROOT_ORDER: usize = 3;
+
+/// A judgement of a step or of a trial. It leaves a state that is in another phase as it is, so the
+/// members of a batch need not keep time.
+#[derive(Debug, Clone, Copy)]
+pub struct Newton {
+    /// Whether it judges a trial.
+    pub trial: bool,
+    /// It succeeds once no element of a step exceeds this part of the largest of `x`. By default the
+    /// root of the type's precision.
+    pub rtol: Option<f64>,
+    /// It fails after this many steps. By default 100.
+    pub maxiter: Option<usize>,
+}
+
+/// The Euclidean norm in units of `unit`.
+fn length<T: Field>(vector: &[T], unit: f64) -> f64 {
+    vector.iter().map(|x| (x.size() / unit).powi(2)).sum::<f64>().sqrt()
+}
+
+impl Newton {
+    /// The next state of each member, from the four arrays.
+    pub(crate) fn run(&self, inputs: &[Input], out: Output) -> Result<()> {
+        let members = shape::count(out.shape())? / STATE;
+        with_element!(out.dtype(), T => {
+            let arrays = inputs.iter().map(Input::as_slice::<T>).collect::<Result<Vec<_>>>()?;
+            for (member, out) in out.into_slice::<T>()?.chunks_exact_mut(STATE).enumerate() {
+                let own = |k: usize| &arrays[k][member * (arrays[k].len() / members)..][..arrays[k].len() / members];
+                let state = std::array::from_fn(|k| own(0)[k].cast());
+                let next = self.judge(state, [own(1), own(2), own(3)], (members > 1).then_some(member))?;
+                out.copy_from_slice(&next.map(Field::cast));
+            }
+            Ok(())
+        }, [F32: f32, F64: f64], else Err(Error::dtype("x0", out.dtype(), "a real floating type is needed")))
+    }
+
+    fn judge<T: Field>(
+        &self,
+        state: [f64; STATE],
+        [x, step, other]: [&[T]; 3],
+        member: Option<usize>,
+    ) -> Result<[f64; STATE]> {
+        let [phase, part, steps, start, residual] = state;
+        if phase as u8 != if self.trial { Phase::Searching } else { Phase::Stepping } as u8 {
+            return Ok(state);
+        }
+        let (rtol, size, change) =
+            (self.rtol.unwrap_or(T::EPSILON.sqrt()), largest(x), largest(step));
+        let start = if steps == 0.0 { size } else { start };
+        let residual = if self.trial { residual } else { largest(other) };
+        let next =
+            |phase: Phase, part, steps| Ok([f64::from(phase as u8), part, steps, start, residual]);
+        // Around zero nothing is small beside `x`, and rounding ends the iteration.
+        let failed = |advice| match change <= 1e3 * T::EPSILON * start.max(1.0) {
+            true => next(Phase::Done, 0.0, steps),
+            false => {
+                let (iterations, step) = (steps as usize, change / size);
+                Err(SolverError::NoRoot { member, iterations, residual, step, rtol, advice }.into())
+            }
+        };
+        if self.trial {
+            return match length(other, change) < (1.0 - part / 4.0) * length(step, change) {
+                true => next(Phase::Stepping, part, steps),
+                false if part * change > T::EPSILON * size && part > 1e-18 => {
+                    next(Phase::Searching, part / 2.0, steps)
+                }
+                false => failed(
+                    "no part of the step is an improvement: start nearer to a root, or raise rtol if rounding is the limit",
+                ),
+            };
+        }
+        if !all_finite(other) {
+            Err(Error::value("f(x0)", "not finite", "Newton's method needs a start at which it is"))
+        } else if change <= (rtol * size).max(T::EPSILON * start) {
+            next(Phase::Done, 0.0, steps)
+        } else if steps as usize >= self.maxiter.unwrap_or(100) {
+            failed("raise maxiter, or start nearer to a root")
+        } else {
+            next(Phase::Searching, 1.0, steps + 1.0)
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Carrying sets of inputs through a program, to detect the pattern of a Jacobian.
+
+use super::{Mode, Program, Transform, Type};
+use crate::error::{Error, Result};
+use crate::executor::Context;
+use crate::sparsity::{Ids, Sets};
+
+impl Program {
+    /// The sets of the outputs from those of the inputs, where `None` is empty sets. They follow
+    /// the program's derivative, so only primitives that are linear need a rule.
+    pub fn dependence(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        inputs: Vec<Option<Ids>>,
+    ) -> Result<Vec<Option<Ids>>> {
+        let moving = inputs.iter().map(Option::is_some).collect();
+        let jvp = self.transformed(&Transform::Derivative(Mode::Jvp { moving }, None))?;
+        let plain = jvp.program.unfused()?;
+        let mut registers = vec![None; jvp.signature.reads.len()];
+        registers.extend(inputs.into_iter().filter(Option::is_some));
+        for (ids, kind) in registers.iter().zip(&plain.types) {
+            if let Some(ids) = ids.as_ref().filter(|ids| ids.shape() != kind.shape()) {
+                return Err(Error::shape("the sets", ids.shape(), "the plan needs another"));
+            }
+        }
+        registers.resize(plain.types.len(), None);
+        for step in plain.steps.iter().filter(|step| !step.primitive.is_constant()) {
+            if step.inputs.iter().all(|&register| registers[register].is_none()) {
+                continue;
+            }
+            let inputs = step.inputs.iter().map(|&register| {
+                registers[register]
+                    .clone()
+                    .map_or_else(|| Ids::empty(plain.types[register].shape()), Ok)
+            });
+            let shapes: Vec<_> =
+                plain.types[step.outputs.clone()].iter().map(Type::shape).collect();
+            let found = step.primitive.dependence(
+                ctx,
+                sets,
+                &inputs.collect::<Result<Vec<_>>>()?,
+                &shapes,
+            )?;
+            registers[step.outputs.clone()]
+                .iter_mut()
+                .zip(found)
+                .for_each(|(slot, ids)| *slot = Some(ids));
+        }
+        let mut outputs = vec![None; self.outputs.len()];
+        for (&place, &register) in jvp.signature.yields.iter().zip(&plain.outputs) {
+            outputs[place].clone_from(&registers[register]);
+        }
+        Ok(outputs)
+    }
+}

@@ -1,0 +1,180 @@
+//! Carrying a detection's sets through the primitives, below all levels.
+
+use std::sync::{Arc, PoisonError};
+
+use sparsa_core::Context;
+use sparsa_core::program::Program;
+use sparsa_core::sparsity::{Factor, Ids, Sets};
+
+use super::{Call, Primitive};
+use crate::array::{Array, Detection};
+use crate::dtype::is_differentiable;
+use crate::{DType, Result, Tensor};
+
+/// Which of the core's rules a primitive follows.
+pub(crate) enum Dependence<'a> {
+    /// Each element reads those at its place, or all along an axis where it has size 1.
+    Aligned,
+    /// The same for a product, in which the zeros of a constant count.
+    Product,
+    /// The primitive only moves elements, so it can move their sets.
+    Moved,
+    /// The first input where a mask is true, and the second elsewhere.
+    Chosen(&'a Tensor),
+    /// A running sum along an axis, from its start or backwards.
+    Cumulative(usize, bool),
+    /// A matrix product of operands that are transposed if their flags are set.
+    Matmul([bool; 2]),
+    /// A user's operation of this name, whose forward rule may be traced if the flag is set.
+    Custom(&'static str, bool),
+}
+
+/// The inputs, with those marked that another transform differentiates: they are no constants either.
+pub(super) fn with_tracked_marked(inputs: &[Tensor]) -> Option<Vec<Tensor>> {
+    let detection = Detection::of(inputs.iter().map(|input| &input.array))?;
+    let each = inputs.iter().map(|input| match input.is_tracked() && !input.array.is_varying() {
+        true => Tensor { array: detection.marked(&input.array, None), trace: input.trace.clone() },
+        false => input.clone(),
+    });
+    Some(each.collect())
+}
+
+fn flags(array: &Array) -> Result<Option<Array>> {
+    (!array.is_varying()).then(|| array.cast(DType::Bool)).transpose()
+}
+
+fn factor<'a>(array: &'a Array, ids: Option<&'a Ids>, flags: &'a Option<Array>) -> Factor<'a> {
+    Factor { shape: array.shape(), ids, nonzero: flags.as_ref().map(Array::slice) }
+}
+
+/// The result of a primitive, marked if an input is.
+pub(super) fn marked(op: &dyn Primitive, inputs: &[Tensor], output: Array) -> Result<Array> {
+    let mask = if let Dependence::Chosen(mask) = op.dependence() { Some(mask) } else { None };
+    let Some(detection) = Detection::of(inputs.iter().chain(mask).map(|input| &input.array)) else {
+        return Ok(output);
+    };
+    let ids: Vec<_> = inputs.iter().map(|input| detection.ids(&input.array)).collect();
+    if !is_differentiable(output.dtype()) || ids.iter().all(Option::is_none) {
+        return Ok(detection.marked(&output, None));
+    }
+    let found = match op.dependence() {
+        Dependence::Custom(name, true) => match traced_rule(&detection, op, inputs, &output) {
+            Ok(ids) => return Ok(detection.marked(&output, ids)),
+            Err(_) => without_rule(&detection, name, &ids, output.shape()),
+        },
+        Dependence::Custom(name, false) => without_rule(&detection, name, &ids, output.shape()),
+        _ => detection.with_sets(|sets| by_rule(sets, op, (inputs, &ids), output.shape())),
+    };
+    Ok(detection.marked(&output, Some(found?)))
+}
+
+fn without_rule(
+    detection: &Detection,
+    name: &'static str,
+    ids: &[Option<&Ids>],
+    shape: &[usize],
+) -> Result<Ids> {
+    detection.dense.lock().unwrap_or_else(PoisonError::into_inner).insert(name);
+    let read: Vec<_> = ids.iter().flatten().copied().collect();
+    detection.with_sets(|sets| sets.dense(&Context::default(), &read, shape))
+}
+
+/// The sets of the tangent that a primitive's own rule gives.
+fn traced_rule(
+    detection: &Arc<Detection>,
+    op: &dyn Primitive,
+    inputs: &[Tensor],
+    output: &Array,
+) -> Result<Option<Ids>> {
+    let primals: Vec<_> = inputs.iter().map(Tensor::detach).collect();
+    let tangents: Vec<_> = inputs
+        .iter()
+        .map(|x| detection.ids(&x.array).map(|_| Tensor::constant(x.array.clone())))
+        .collect();
+    let output = Tensor::constant(detection.marked(output, None));
+    let tangent = op.tangent(Call { inputs: &primals, output: &output }, &tangents)?;
+    Ok(detection.ids(&tangent.array).cloned())
+}
+
+fn by_rule(
+    sets: &mut Sets,
+    op: &dyn Primitive,
+    (inputs, ids): (&[Tensor], &[Option<&Ids>]),
+    shape: &[usize],
+) -> Result<Ids> {
+    let (ctx, tracked) = (&Context::default(), ids.iter().flatten().copied().collect::<Vec<_>>());
+    let array = |input: usize| &inputs[input].array;
+    match op.dependence() {
+        Dependence::Aligned | Dependence::Custom(..) => match tracked[..] {
+            [one] if one.shape().len() > shape.len() && inputs.len() == 1 => {
+                // The two parts of a complex number.
+                Ok(sets.reduced(ctx, one, &[shape, &[1]].concat())?.reshaped(shape))
+            }
+            [one] if one.shape().len() < shape.len() && inputs.len() == 1 => {
+                one.reshaped(&[one.shape(), &[1]].concat()).expanded(ctx, shape)
+            }
+            [one] => sets.reduced(ctx, one, shape),
+            _ => sets.union(ctx, &tracked, shape),
+        },
+        Dependence::Product => {
+            let flags = [flags(array(0))?, flags(array(1))?];
+            sets.product(ctx, [0, 1].map(|k| factor(array(k), ids[k], &flags[k])))
+        }
+        Dependence::Moved => {
+            let numbers = inputs.iter().zip(ids).map(|(input, ids)| match ids {
+                Some(ids) => {
+                    Tensor::from_slice::<i32>(bytemuck::cast_slice(ids.items()), ids.shape())
+                }
+                None => Tensor::zeros(input.shape(), DType::I32),
+            });
+            sets.ids(shape, op.run(&numbers.collect::<Result<Vec<_>>>()?)?.slice())
+        }
+        Dependence::Chosen(mask) => {
+            let sides = [flags(&mask.array)?, flags(&mask.logical_not()?.array)?];
+            let terms = [0, 1].map(|k| {
+                sets.product(
+                    ctx,
+                    [factor(array(k), ids[k], &None), factor(&mask.array, None, &sides[k])],
+                )
+            });
+            let [first, second] = terms;
+            sets.union(ctx, &[&first?, &second?], shape)
+        }
+        Dependence::Cumulative(axis, backwards) => sets.cumulative(tracked[0], axis, backwards),
+        Dependence::Matmul(transposed) => {
+            let [left, right] = [0, 1].map(|k| {
+                let mut order: Vec<_> = (0..shape.len()).collect();
+                order[shape.len() - 2..].rotate_left(usize::from(transposed[k]));
+                let (own, ids) =
+                    (array(k).permute(&order)?, ids[k].map(|ids| ids.permuted(ctx, &order)));
+                Result::<_>::Ok((
+                    ids.transpose()?,
+                    flags(&own.clone().varying_with([array(k)]))?,
+                    own,
+                ))
+            });
+            sets.matmul(
+                ctx,
+                [&left?, &right?].map(|(ids, flags, own)| factor(own, ids.as_ref(), flags)),
+            )
+        }
+    }
+}
+
+/// Marks the outputs of a program if an input is marked.
+pub(super) fn mark_outputs(
+    program: &Program,
+    inputs: &[Tensor],
+    outputs: &mut [Tensor],
+) -> Result<()> {
+    let Some(detection) = Detection::of(inputs.iter().map(|input| &input.array)) else {
+        return Ok(());
+    };
+    let ids = inputs.iter().map(|input| detection.ids(&input.array).cloned()).collect();
+    let found = detection.with_sets(|sets| program.dependence(&Context::default(), sets, ids))?;
+    outputs
+        .iter_mut()
+        .zip(found)
+        .for_each(|(output, ids)| output.array = detection.marked(&output.array, ids));
+    Ok(())
+}

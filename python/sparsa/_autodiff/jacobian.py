@@ -1,0 +1,235 @@
+"""Sparse Jacobians and Hessians."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .._arguments.checks import checked_function, integer
+from .._backends.base import FLOAT, Array, Backend, Leaves, Shape, is_compiling, uncompiled
+from .._backends.detection import Report
+from .._backends.select import backend_of
+from .._engine.pattern import Pattern, wrapped
+from .._errors import OutOfRangeError, blaming
+from .._pickling import pickled, unpickled
+from .._tensor.stored import Stored, array_of, mask_structure
+from .._tensor.tensor import SparseTensor
+from . import tree
+from .passes import Passes, passes_while_compiling
+
+Arguments: TypeAlias = tuple[list[Any], dict[str, Any]]
+
+_MODES = ("auto", "forward", "reverse", "both")
+_MOST_PATTERNS = 16
+
+
+def _signature(value: Any) -> Any:
+    """All of an argument that a pattern may depend on, in a way that a compiler can follow."""
+    if isinstance(value, (tuple, list)):
+        return tuple([_signature(item) for item in value])
+    if isinstance(value, dict):
+        return tuple([(key, _signature(item)) for key, item in value.items()])
+    if isinstance(value, (Stored, Pattern)):
+        pattern = value if isinstance(value, Pattern) else value._pattern
+        return pattern._id, _signature(getattr(value, "_array", None))
+    if isinstance(value, float):
+        return "0.0" if value == 0 else "float"
+    if value is None or isinstance(value, (bool, str)):
+        return value
+    if isinstance(value, int):
+        return operator.index(value)
+    return _shape(value) if hasattr(value, "shape") else type(value).__name__
+
+
+def _shape(array: Array) -> Shape:
+    return tuple([operator.index(size) for size in array.shape])
+
+
+def _is_array(leaf: Any) -> bool:
+    array = array_of(leaf)
+    is_numeric = isinstance(array, np.ndarray) and array.dtype.kind in "biufc"
+    return is_numeric or backend_of(array).name != "numpy"
+
+
+def real_array(operation: str, what: str, value: Any) -> Backend:
+    """The backend of a dense, real array that can be differentiated."""
+    xp = backend_of(value)
+    if xp.name == "numpy" or Stored._own(value) is not value:
+        raise TypeError(
+            f"{operation}: {what} is a {type(value).__name__}, but one dense array of PyTorch or "
+            "JAX "
+            "is needed; of a sparse tensor take `values()`, and join several arrays into one"
+        )
+    if xp.dtype(value) not in FLOAT:
+        raise TypeError(
+            f"{operation}: {what} has type {xp.dtype(value)}, but a real floating type is needed"
+        )
+    return xp
+
+
+class SparseDerivative:
+    """What `jacobian` and `hessian` return. Call it like the function, for a `SparseTensor`."""
+
+    def __init__(
+        self,
+        f: Callable[..., Any],
+        argnums: int = 0,
+        *,
+        pattern: Any = None,
+        mode: str | None = "auto",
+    ) -> None:
+        self._name = name = "hessian" if mode is None else "jacobian"
+        self._f, self._argnum = checked_function(name, f), integer(name, "argnums", argnums)
+        self._mode, self._given = mode, None
+        self._known: dict[Any, Passes] = {}
+        self._latest: Passes | None = None
+        if pattern is not None:
+            self._given, batch, dense = blaming(name)(mask_structure)(name, pattern)
+            if batch or dense:
+                raise ValueError(f"{name}: every dimension of the pattern must be sparse")
+
+    @property
+    def pattern(self) -> Pattern | None:
+        """The pattern of the latest result. Before the first call it is the given one, or None."""
+        return self._given if self._latest is None else self._latest.pattern
+
+    @property
+    def colors(self) -> int | None:
+        """How many derivative passes gave the latest result; None while that is not known."""
+        if self._latest is None and self._given is not None and len(self._given.shape) == 2:
+            self._latest = Passes(self._given, self._given.shape[1:], self._mode, 0)
+        return None if self._latest is None else self._latest.colors
+
+    def __repr__(self) -> str:
+        return f"{self._name}({getattr(self._f, '__name__', 'f')}, pattern={self.pattern})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled(f=self._f, argnums=self._argnum, pattern=self._given, mode=self._mode)
+
+    def __setstate__(self, state: object) -> None:
+        f, argnums, pattern, mode = unpickled(
+            "SparseDerivative", state, f=object, argnums=int, pattern=object, mode=object
+        )
+        SparseDerivative.__init__(self, f, argnums, pattern=pattern, mode=mode)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> SparseTensor:
+        if not -len(args) <= self._argnum < len(args):
+            raise OutOfRangeError(
+                f"{self._name}: argnums is {self._argnum}, but f is given {len(args)} positional "
+                "arguments"
+            )
+        place = self._argnum % len(args)
+        x, arguments = args[place], ([*args[:place], None, *args[place + 1 :]], kwargs)
+        xp = real_array(self._name, "the argument", x)
+        key = (xp.name, _shape(x), _signature(arguments) if self._given is None else None)
+        if is_compiling():
+            passes = self._known.get(key)
+            if passes is None and self._given is not None:
+                passes = passes_while_compiling(self._given._id, _shape(x), self._mode)
+            if passes is not None:
+                # Dynamo binds no method of an object that it takes for a constant.
+                return Passes.run(passes, xp, self._function(xp, arguments, passes.output), x)
+        return self._eagerly(xp, key, x, arguments)
+
+    def _function(
+        self, xp: Backend, arguments: Arguments, output: Shape | None
+    ) -> Callable[[Array], Array]:
+        """The function of one array whose Jacobian is wanted."""
+        (args, kwargs), place = arguments, self._argnum % len(arguments[0])
+
+        def f(x: Array) -> Array:
+            y = self._f(*args[:place], x, *args[place + 1 :], **kwargs)
+            real_array(self._name, "the result of f", y)
+            if self._mode is None:
+                if math.prod(y.shape) != 1:
+                    raise ValueError(
+                        f"hessian: f gives shape {tuple(y.shape)}, but one number is needed"
+                    )
+                return y.reshape(())
+            if output is not None and tuple(y.shape) != output:
+                raise ValueError(
+                    f"jacobian: f gives shape {tuple(y.shape)}, but the pattern is for {output}"
+                )
+            return y
+
+        return xp.gradient(f) if self._mode is None else f
+
+    def _detected(self, xp: Backend, x: Array, arguments: Arguments) -> Pattern:
+        def f(x: Array, arrays: Leaves) -> Array:
+            return self._function(xp, tree.refilled(arguments, arrays, _is_array), None)(x)
+
+        arrays = tree.arrays(arguments, _is_array)
+        report = Report(self._name, any("int" in str(array.dtype) for array in arrays))
+        return wrapped(xp.detect(f, x, arrays, report))
+
+    def _first(
+        self, xp: Backend, pattern: Pattern, x: Array, arguments: Arguments
+    ) -> tuple[Passes, SparseTensor]:
+        """The first way to run passes that the derivative rules allow, and its result."""
+        errors = []
+        for attempt in range(len(Passes.attempts(self._mode))):
+            passes = blaming(self._name)(Passes)(
+                pattern, tuple(x.shape), self._mode, attempt, xp.threads()
+            )
+            try:
+                return passes, passes.run(xp, self._function(xp, arguments, passes.output), x)
+            except (RuntimeError, TypeError, ValueError) as error:
+                errors.append(error)
+        raise errors[0]
+
+    @uncompiled
+    def _eagerly(self, xp: Backend, key: Any, x: Array, arguments: Arguments) -> SparseTensor:
+        passes, is_new = self._known.get(key), key not in self._known
+        if passes is None:
+            passes, result = self._first(
+                xp, self._given or self._detected(xp, x, arguments), x, arguments
+            )
+        else:
+            result = passes.run(xp, self._function(xp, arguments, passes.output), x)
+        if not passes.explains(xp, self._function(xp, arguments, passes.output), x, result):
+            if self._given is not None:
+                raise ValueError(
+                    f"{self._name}: the derivative has entries outside the given pattern"
+                )
+            # What the function captures has changed, or else it is too noisy to be probed.
+            pattern = passes.pattern if is_new else self._detected(xp, x, arguments)
+            if pattern == passes.pattern:
+                passes.probes = False
+            else:
+                passes, result = self._first(xp, pattern, x, arguments)
+        if key not in self._known and len(self._known) >= _MOST_PATTERNS:
+            self._known.pop(next(iter(self._known)), None)
+        self._known[key] = self._latest = passes
+        return result
+
+
+def jacobian(
+    f: Callable[..., Any], argnums: int = 0, *, pattern: Any = None, mode: str = "auto"
+) -> SparseDerivative:
+    """The sparse Jacobian of `f` in its argument number `argnums`, as a function of all arguments.
+
+    That argument and the result of `f` are real arrays of PyTorch or JAX. The Jacobian has the
+    shape `output.shape + input.shape`, in CSR if that is a matrix and otherwise in COO.
+
+    The first call for a shape detects a pattern that holds for every input, unless `pattern` gives
+    one, and colours it. `mode` is `"forward"` to colour columns, `"reverse"` for rows, `"both"`, or
+    `"auto"` for whichever takes the fewest passes.
+    """
+    if not isinstance(mode, str) or mode not in _MODES:
+        raise ValueError(
+            f"jacobian: mode is {mode!r}, but it must be auto, forward, reverse or both"
+        )
+    return SparseDerivative(f, argnums, pattern=pattern, mode=mode)
+
+
+def hessian(f: Callable[..., Any], argnums: int = 0, *, pattern: Any = None) -> SparseDerivative:
+    """As `jacobian`, for the second derivatives of a function whose result is one number.
+
+    The result has the shape `input.shape + input.shape`, and is exactly symmetric. A given
+    `pattern` gains the mirror images that it lacks.
+    """
+    return SparseDerivative(f, argnums, pattern=pattern, mode=None)

@@ -1,0 +1,117 @@
+"""Roots of nonlinear systems. The core decides; this evaluates the function and runs the loops."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from .. import _core
+from .._arguments.checks import checked_function
+from .._backends.base import Array, Backend, uncompiled
+from .._errors import blaming
+from .._tensor.linalg import Factorization
+from .._tensor.stored import Stored, mask_structure
+from .._tensor.tensor import SparseTensor
+from .jacobian import SparseDerivative, real_array
+
+_SEARCHING, _DONE = 1, 2
+
+# The patterns of each function, for as long as it lives.
+_KNOWN: weakref.WeakKeyDictionary[Any, dict[Any, dict[Any, Any]]] = weakref.WeakKeyDictionary()
+
+
+def _remembered(f: Callable[..., Any], key: Any) -> dict[Any, Any]:
+    try:
+        own = _KNOWN.setdefault(getattr(f, "__self__", f), {})
+    except TypeError:
+        # It can be neither hashed nor referred to weakly.
+        return {}
+    return own.setdefault((getattr(f, "__name__", ""), key), {})
+
+
+def _flat_pattern(xp: Backend, pattern: Any, x: Array) -> Any:
+    given, size = mask_structure("root", pattern)[0], math.prod(x.shape)
+    if given is None or given.shape != 2 * tuple(x.shape):
+        return pattern
+    return (
+        SparseTensor(given, xp.constant(given._values_shape, 0, x, "bool"))
+        .reshape(size, size)
+        .pattern
+    )
+
+
+@uncompiled
+def root(
+    f: Callable[..., Any],
+    x0: Array,
+    *args: Any,
+    rtol: float | None = None,
+    maxiter: int | None = None,
+    pattern: Any = None,
+) -> Array:
+    """The `x` near `x0` with `f(x, *args) == 0`, by Newton's method with a line search.
+
+    `f` gives as many elements as `x0` has. Its sparse Jacobian is that of `sparsa.jacobian`, to
+    which `pattern` is passed. The result is differentiable in `args` and in what `f` captures:
+    implicitly, in both modes, and up to the third order.
+
+    It succeeds once no element of a step exceeds `rtol` times the largest of `x`, by default the
+    square root of the type's precision; the steps that follow square that. Otherwise it raises
+    `numpy.linalg.LinAlgError`, at the latest after `maxiter` steps, by default 100.
+    """
+    xp, shape = real_array("root", "x0", x0), tuple(x0.shape)
+    checked_function("root", f)
+
+    def flat(x: Array, *args: Any) -> Array:
+        y = f(x.reshape(shape), *args)
+        real_array("root", "the result of f", y)
+        if math.prod(y.shape) != math.prod(shape):
+            raise ValueError(
+                f"root: f gives shape {tuple(y.shape)} for shape {shape}, but as many elements are "
+                "needed"
+            )
+        return xp.cast(y.reshape(-1), xp.dtype(x))
+
+    start = xp.detach(x0).reshape(-1)
+    jacobian = SparseDerivative(
+        flat, pattern=None if pattern is None else _flat_pattern(xp, pattern, x0)
+    )
+    jacobian._name = "root"
+    # Only where a probe can notice that the function has changed is an earlier pattern safe.
+    if xp.is_concrete(flat(start, *args)):
+        jacobian._known = _remembered(f, (shape, jacobian._given))
+
+    def factorized(x: Array) -> Factorization:
+        return blaming("root")(Factorization)(jacobian(x, *args).detach())
+
+    def judged(trial: bool, *arrays: Array) -> Array:
+        return blaming("root")(Stored._apply)("newton", arrays, trial, rtol, maxiter)
+
+    latest: list[Factorization] = []
+
+    def stepped(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, state = carry
+        residual = xp.detach(flat(x, *args))
+        latest[:] = [factors := factorized(x)]
+        step = factors.solve(residual)
+
+        def moved(state: Array) -> Array:
+            return x - xp.cast(state[1], xp.dtype(x)) * step
+
+        def tried(state: Array) -> Array:
+            return judged(True, state, x, step, factors.solve(xp.detach(flat(moved(state), *args))))
+
+        state = xp.iterate(
+            lambda state: state[0] == _SEARCHING, tried, judged(False, state, x, step, residual)
+        )
+        return moved(state), state
+
+    state = xp.constant((_core.NEWTON_STATE,), 0, start, xp.accumulator(xp.dtype(start)))
+    x, state = xp.iterate(lambda carry: carry[1][0] != _DONE, stepped, (start, state))
+    # The factors of a compiled loop do not leave it.
+    factors = latest[0] if xp.is_concrete(state) else factorized(x)
+    for _ in range(_core.ROOT_ORDER):
+        x = x - blaming("root")(factors.solve)(flat(x, *args))
+    return Stored._apply("root", [x]).reshape(shape)

@@ -1,0 +1,129 @@
+"""What the frameworks share in detecting the pattern of a Jacobian.
+
+Each traces a derivative of the function, and not the function itself. That is linear, so few
+operations need a rule, and it obeys `detach` and every derivative rule of the user's.
+"""
+
+from __future__ import annotations
+
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .._errors import blaming
+
+Ids: TypeAlias = NDArray[np.int32]
+"""For each element of an array, the number of the set of inputs that it depends on. 0 is empty."""
+
+
+class Factor(NamedTuple):
+    """An operand of a product."""
+
+    shape: tuple[int, ...]
+    ids: Ids | None = None
+    nonzero: NDArray[np.bool_] | None = None
+    """Where a constant is not zero."""
+
+    def arranged(self, order: Sequence[int], shape: Sequence[int]) -> Factor:
+        """With its axes in `order`, and then in `shape`."""
+        ids, nonzero = self[1:]
+        return Factor(
+            tuple(shape),
+            None if ids is None else ids.transpose(order).reshape(shape),
+            None if nonzero is None else nonzero.transpose(order).reshape(shape),
+        )
+
+    def reshaped(self, shape: Sequence[int]) -> Factor:
+        return self.arranged(range(len(self.shape)), shape)
+
+
+class Report:
+    """What the user is told about a detection."""
+
+    def __init__(self, operation: str, has_integer_arguments: bool) -> None:
+        self.operation, self._has_integer_arguments = operation, has_integer_arguments
+        self._without_rule: dict[str, None] = {}
+        self._indexes_by_argument = False
+
+    def no_rule(self, name: str) -> None:
+        self._without_rule[name] = None
+
+    def varying_index(self) -> None:
+        self._indexes_by_argument = self._has_integer_arguments
+
+    def value_dependent(self, cause: str) -> ValueError:
+        return ValueError(
+            f"{self.operation}: f decides by values that depend on its arguments ({cause}), so no "
+            "pattern holds for every input; choose with `where`, or pass `pattern=`"
+        )
+
+    def pattern(
+        self, sets: _core.Sets, ids: Ids, shapes: tuple[Sequence[int], Sequence[int]], reverse: bool
+    ) -> _core.Pattern:
+        """The result. The warning comes first, since it explains one that is too large."""
+        causes = []
+        if self._without_rule:
+            causes.append(
+                f"there is no rule for {', '.join(self._without_rule)}, which is taken as dense in "
+                "what it reads"
+            )
+        if self._indexes_by_argument:
+            causes.append(
+                "indices that are arguments may point anywhere, unlike those that f captures"
+            )
+        if causes:
+            message = (
+                f"{self.operation}: {'; '.join(causes)}; pass `pattern=` if you know a smaller one"
+            )
+            warnings.warn(message, stacklevel=_user_level())
+        return blaming(self.operation)(sets.pattern)(ids, shapes, reverse)
+
+
+def _user_level() -> int:
+    """The `stacklevel`, for the caller of this function, of the nearest frame that is not ours."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))
+    )
+    return next(
+        (k for k, name in enumerate(modules, 1) if not name.startswith(("sparsa.", "torch."))), 1
+    )
+
+
+def empty(shape: Sequence[int]) -> Ids:
+    return np.zeros(shape, np.int32)
+
+
+def spread(sets: _core.Sets, ids: Ids, axes: Sequence[int]) -> Ids:
+    """Gives each element the union of all along `axes`."""
+    return np.broadcast_to(sets.reduced(ids, axes), ids.shape)
+
+
+def scattered(
+    sets: _core.Sets, ids: Ids, targets: NDArray[np.generic], shape: Sequence[int]
+) -> Ids:
+    """Unites `ids` at the row-major `targets` in an array of `shape`. Negative ones are dropped."""
+    column, size = np.broadcast_to(ids, targets.shape).reshape(-1, 1), int(np.prod(shape))
+    return sets.scattered(column, np.ascontiguousarray(targets, np.int64).ravel(), size).reshape(
+        shape
+    )
+
+
+def pooled(
+    sets: _core.Sets,
+    ids: Ids,
+    shape: Sequence[int],
+    window: Sequence[int],
+    moves: Sequence[tuple[int, int, int, int]],
+    backwards: bool,
+) -> Ids:
+    """Unites in windows over all axes, or `backwards` hands each window's set to its elements."""
+    given, wanted = Factor(ids.shape, ids).reshaped((1, 1, *ids.shape)), Factor((1, 1, *shape))
+    first, last = (wanted, given) if backwards else (given, wanted)
+    operands = first, Factor((1, 1, *window)), last
+    return sets.convolved(operands, moves, 0 if backwards else 2).reshape(shape)

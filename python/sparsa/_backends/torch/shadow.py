@@ -1,0 +1,92 @@
+"""The sets of tensors, kept by their memory, so that views and writes into them need no rule."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+
+from ... import _core
+from ..detection import Factor, Ids, empty
+from . import private
+
+
+def _memory(tensor: torch.Tensor) -> Any:
+    """What stands for the memory. A tensor of `torch.sparse` has one set for all its elements."""
+    return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
+
+
+class Shadows:
+    """Which tensors are no constants, and the sets of those that have any."""
+
+    def __init__(self) -> None:
+        self.sets, _ = _core.Sets.of_input([0], 0)
+        self._ids: dict[int, tuple[Any, Ids | None]] = {}
+
+    def _put(self, tensor: torch.Tensor, ids: Ids | None) -> None:
+        memory, known = _memory(tensor), self._ids
+        key = id(memory)
+        known[key] = weakref.ref(memory, lambda _: known.pop(key, None)), ids
+
+    def varies(self, tensor: torch.Tensor) -> bool:
+        return id(_memory(tensor)) in self._ids
+
+    def mark(self, tensor: torch.Tensor) -> None:
+        if not self.varies(tensor):
+            self._put(tensor, None)
+
+    def _whole(self, tensor: torch.Tensor) -> Ids | None:
+        return self._ids.get(id(_memory(tensor)), (None, None))[1]
+
+    def is_tracked(self, tensor: torch.Tensor) -> bool:
+        return self._whole(tensor) is not None
+
+    def _view(self, tensor: torch.Tensor) -> Ids:
+        """The sets of a tensor, to write to. Its memory gets a set for each part of a number."""
+        parts = 2 if tensor.is_complex() else 1
+        if tensor.layout != torch.strided:
+            size, offset, strides = parts, 0, [0] * tensor.ndim
+        else:
+            size = tensor.untyped_storage().nbytes() * parts // tensor.element_size()
+            offset, strides = int(tensor.storage_offset()), list(tensor.stride())
+        whole = self._whole(tensor)
+        if whole is None or whole.size < size:
+            whole = empty([size]) if whole is None else np.pad(whole, (0, size - whole.size))
+            self._put(tensor, whole)
+        steps = [*[4 * parts * stride for stride in strides], 4]
+        return np.lib.stride_tricks.as_strided(
+            whole[parts * offset :], (*tensor.shape, parts), steps
+        )
+
+    def of(self, tensor: torch.Tensor) -> Ids:
+        """The sets of a tensor that no transform has wrapped."""
+        if not self.is_tracked(tensor):
+            return empty(tensor.shape)
+        view = self._view(tensor)
+        return (self.sets.reduced(view, [-1]) if tensor.is_complex() else view)[..., 0]
+
+    def of_wrapped(self, tensor: torch.Tensor) -> Ids:
+        """The same for any tensor. The members of a `vmap` are united."""
+        inner, axis = private.peeled(tensor)
+        if inner is tensor:
+            return self.of(tensor)
+        ids = self.of_wrapped(inner)
+        return ids if axis is None else self.sets.reduced(ids, [axis]).squeeze(axis)
+
+    def write(self, tensor: torch.Tensor, ids: Ids | None) -> None:
+        self.mark(tensor)
+        if ids is None and not self.is_tracked(tensor):
+            return
+        if ids is not None and tensor.layout != torch.strided:
+            ids = self.sets.dense([ids], ())
+        self._view(tensor)[...] = 0 if ids is None else ids[..., None]
+
+    def factor(self, tensor: Any) -> Factor:
+        """Of a tensor or a number."""
+        if not isinstance(tensor, torch.Tensor):
+            return Factor(())
+        if self.varies(tensor):
+            return Factor(tuple(tensor.shape), self.of(tensor) if self.is_tracked(tensor) else None)
+        return Factor(tuple(tensor.shape), None, private.numpy_of(tensor != 0))

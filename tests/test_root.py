@@ -1,0 +1,154 @@
+"""Newton's method, against roots and derivatives that are known in closed form."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+
+import sparsa
+from sparsa.linalg import root
+
+pytestmark = pytest.mark.usefixtures("x64")
+both = pytest.mark.parametrize("xp", [torch, jnp], ids=["torch", "jax"])
+THETA = np.array([0.5, 2.0, 3.0, 1.5])
+
+
+def transforms(xp):
+    return torch.func if xp is torch else jax
+
+
+def residual(x, theta):
+    """Its root is `exact`."""
+    return (x**3 - theta)[np.array([1, 2, 3, 0])] * 3 + x**3 - theta
+
+
+def exact(theta):
+    return theta ** (1 / 3)
+
+
+def solved(xp):
+    return lambda theta: root(residual, xp.ones(4, dtype=xp.float64), theta)
+
+
+def assert_close(found, expected, rtol=1e-7):
+    np.testing.assert_allclose(found, expected, rtol=rtol, atol=1e-12)
+
+
+@both
+def test_derivatives_up_to_the_third_order_in_any_mode(xp):
+    t, theta = transforms(xp), xp.asarray(THETA)
+
+    def derivatives(f):
+        def total(theta):
+            return (f(theta) * xp.roll(f(theta), 1)).sum() if xp is torch else (f(theta) ** 2).sum()
+
+        def along(g):
+            return lambda at: t.jvp(g, (at,), (theta,))[1]
+
+        return (
+            f(theta),
+            t.grad(total)(theta),
+            along(t.grad(total))(theta),
+            t.grad(along(along(total)))(theta),
+        )
+
+    run = (lambda g: g()) if xp is torch else (lambda g: jax.jit(g)())
+    for found, expected in zip(
+        run(lambda: derivatives(solved(xp))), derivatives(exact), strict=True
+    ):
+        assert_close(found, expected)
+
+
+def test_autograd_reaches_what_is_captured_and_refuses_the_fourth_order():
+    theta = torch.nn.Parameter(torch.tensor([8.0], dtype=torch.float64))
+    y = root(lambda x: x**3 - theta, torch.ones(1, dtype=torch.float64))
+    for expected in (1 / 12, -1 / 144, 5 / 3456):
+        (y,) = torch.autograd.grad(y, theta, create_graph=True)
+        assert_close(y.item(), expected)
+    with pytest.raises(ValueError, match=r"root: .* up to order 3"):
+        torch.autograd.grad(y, theta)
+
+
+@both
+def test_members_of_a_batch_take_their_own_steps(xp):
+    thetas = xp.asarray(np.stack([np.ones(4), THETA, 100 * THETA]))
+    assert_close(transforms(xp).vmap(solved(xp))(thetas), exact(thetas), 1e-13)
+
+
+def test_jax_differentiates_eagerly_and_fails_with_the_message_under_jit():
+    assert_close(
+        jax.grad(lambda theta: solved(jnp)(theta).sum())(jnp.asarray(THETA)),
+        exact(THETA) / THETA / 3,
+    )
+    with pytest.raises(Exception, match="root: Newton's method did not converge"):
+        jax.jit(lambda x: root(jnp.exp, x, maxiter=3))(jnp.ones(2)).block_until_ready()
+
+
+@pytest.mark.parametrize(
+    ("f", "start", "expected"),
+    [
+        (torch.atan, [10.0, -50.0], 0),
+        (lambda x: x.log() - 1, [30.0], np.e),
+        (lambda x: x.exp() - 2, [-20.0], np.log(2)),
+        (lambda x: torch.sin(np.pi + x), [0.0], 0),
+        (lambda x: torch.stack([1e20 * (x[0] - 1), x[1] ** 3 - 8]), [0.0, 9.0], [1, 2]),
+        (lambda x: x**2 - 4e-40, [1e-20], 2e-20),
+        (lambda x: x - 1, [], []),
+    ],
+)
+def test_starts_from_which_full_steps_fail_and_scales_far_from_one(f, start, expected):
+    found = root(f, torch.tensor(start, dtype=torch.float64))
+    np.testing.assert_allclose(found, expected, rtol=1e-13, atol=0 if np.any(expected) else 1e-15)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_grid_with_a_detected_and_a_given_pattern(dtype):
+    def bratu(u, heat):
+        padded = torch.nn.functional.pad(u, (1, 1, 1, 1))
+        around = padded[2:, 1:-1] + padded[:-2, 1:-1] + padded[1:-1, 2:] + padded[1:-1, :-2]
+        return 4 * u - around - heat * u.exp() / 21**2
+
+    start, J = torch.zeros(20, 20, dtype=dtype), sparsa.jacobian(bratu)
+    u = root(bratu, start, 6.0)
+    assert u.dtype == dtype and bratu(u, 6.0).abs().max() < 8 * torch.finfo(dtype).eps
+    assert_close(root(bratu, start, 6.0, pattern=J(start, 1.0).pattern), u, 1e-5)
+    with pytest.raises(np.linalg.LinAlgError, match="root: Newton's method did not converge"):
+        root(bratu, start, 8.0)
+
+
+def test_a_function_is_traced_once_however_often_it_is_solved(monkeypatch):
+    backend, calls = sparsa._backends.select.backend_named("torch"), []
+    detect = backend.detect
+    monkeypatch.setattr(backend, "detect", lambda *args: calls.append(1) or detect(*args))
+
+    def f(x, theta):
+        return x**3 - theta
+
+    for theta in (1.0, 8.0):
+        assert_close(root(f, torch.ones(2), torch.tensor(theta)), exact(theta), 1e-6)
+    assert len(calls) == 1
+
+
+@both
+def test_failures_say_how_far_it_got(xp):
+    x0 = xp.ones(2, dtype=xp.float64)
+    for call, error, message in [
+        (
+            lambda: root(xp.exp, x0, maxiter=5),
+            np.linalg.LinAlgError,
+            "after 5 steps the largest residual is 1.83e-2",
+        ),
+        (lambda: root(lambda x: x**2 + 0.7, x0), np.linalg.LinAlgError, "no part of the step"),
+        (
+            lambda: root(lambda x: x**2 + 1, 0 * x0),
+            np.linalg.LinAlgError,
+            "root: the matrix is singular",
+        ),
+        (lambda: root(lambda x: x + np.inf, x0), ValueError, "root: f.x0. is not finite"),
+        (lambda: root(lambda x: x[:1], x0), ValueError, "as many elements"),
+        (lambda: root(xp.sin, x0, rtol=2), ValueError, "root: rtol is 2"),
+        (lambda: root(np.sin, np.ones(2)), TypeError, "root: x0 is a ndarray"),
+    ]:
+        with pytest.raises(error, match=message):
+            call()
