@@ -9,6 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from jax import lax
+from jax.experimental.sparse import BCOO, BCSR
 
 import sparsa
 
@@ -21,6 +22,7 @@ CROSS = np.array([[0, 1, 0], [1, -4, 1], [0, 1, 0.0]])
 MATRIX = sparsa.to_sparse(BAND, layout="csr")
 BLOCKS = sparsa.to_sparse(np.kron(np.eye(4), np.eye(3) + 0.2), layout="csc")
 WEIGHTS = sparsa.to_sparse(np.eye(4) + np.eye(4, k=1) + np.eye(4, k=-3), layout="csr")
+JAX_COO, JAX_CSR = [kind.fromdense(BAND.astype(np.float32)) for kind in (BCOO, BCSR)]
 t = torch.from_numpy
 
 
@@ -142,6 +144,16 @@ TORCH = shared(torch, t) | {
         u[:8].reshape(1, 2, 4), u[8:].reshape(2, 1, 2), None, 2, 1
     ),
     "pooling": lambda u: F.avg_pool2d(grid(u), 2, 1) * F.max_pool2d(grid(u), 2, 1),
+    "linear interpolation": lambda u: F.interpolate(u[None, None], 17, mode="linear") ** 2,
+    "batch_norm": lambda u: (
+        F.batch_norm(u.reshape(6, 2), t(EDGES[0, :2] / 9), t(1.0 + EDGES[1, :2])) ** 2
+    ),
+    "group_norm": lambda u: F.group_norm(u.reshape(1, 4, 3), 2),
+    "losses": lambda u: (
+        F.cross_entropy(u.reshape(6, 2), t(EDGES[0, :6] % 2), reduction="none") * F.glu(u)
+    ),
+    "no_grad": lambda u: torch.no_grad()(torch.roll)(u, 1) * u,
+    "root": lambda u: sparsa.linalg.root(lambda x, u: x**3 + x - u, torch.zeros_like(u), u),
     "nearest": lambda u: F.interpolate(grid(u), scale_factor=2) ** 2,
     "torch.sparse": lambda u: (
         t(BAND).to_sparse() @ u**2 + torch.sparse.mm(t(BAND.T.copy()).to_sparse(), u[:, None])[:, 0]
@@ -226,7 +238,8 @@ JAX = shared(jnp, jnp.asarray) | {
         1, N, lambda k, r: r.at[k].set(u[k] * u[k - 1]), jnp.zeros(N)
     ),
     "while_loop": newton_sqrt,
+    "BCOO and BCSR": lambda u: JAX_COO @ u**2 + JAX_CSR @ u,
 }
 
 # Zeros that are padded onto, or cut out of, what varies do not count.
-LOOSE = {"cross", "diagonals", "pad", "triangle"}
+LOOSE = {"cross", "diagonals", "linear interpolation", "pad", "triangle"}

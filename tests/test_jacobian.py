@@ -1,5 +1,7 @@
 """Sparse Jacobians and Hessians, against the frameworks' dense ones."""
 
+import dataclasses
+import math
 import pickle
 import warnings
 from functools import partial
@@ -75,7 +77,7 @@ def test_the_pattern_of_each_operation(xp, name):
 def random_program(xp, seed):
     """Operations of the table on a pool of vectors, each fitted to the length of the input."""
     rng, table = np.random.default_rng(seed), TORCH if xp is torch else JAX
-    names = [name for name in table if name not in ("while_loop", "custom_jvp", "nothing")]
+    names = [name for name in table if name not in ("while_loop", "custom_jvp", "nothing", "root")]
     steps = [
         (table[rng.choice(names)], rng.integers(k + 1, size=2), rng.integers(999, size=N))
         for k in range(4)
@@ -176,6 +178,54 @@ def test_a_pattern_that_does_not_fit_is_refused(xp):
         sparsa.jacobian(xp.sin, pattern=sparsa.eye(5))(u)
     with pytest.raises(ValueError, match=r"f gives shape \(3,\), but the pattern is for \(12,\)"):
         sparsa.jacobian(lambda u: u[:3], pattern=sparsa.eye(N))(u)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Settings:
+    array: object
+
+
+@both
+@pytest.mark.parametrize(
+    ("factor", "first", "second"),
+    [
+        (lambda xp, p: p.array, lambda xp: Settings(xp.zeros(N)), lambda xp: Settings(xp.ones(N))),
+        (lambda xp, t: xp.arange(N) < t, lambda xp: 0.0, lambda xp: 99.0),
+        (lambda xp, t: xp.full((N,), math.sqrt(t)), lambda xp: 0.0, lambda xp: 1.0),
+        (lambda xp, w: xp.asarray(np.sqrt(w)), lambda xp: np.zeros(N), lambda xp: np.ones(N)),
+        (lambda xp, k: xp.arange(N) < k, lambda xp: np.int64(0), lambda xp: np.int64(N)),
+        (lambda xp, make: make(N), lambda xp: xp.zeros, lambda xp: xp.ones),
+    ],
+)
+def test_no_argument_is_frozen_into_a_pattern_where_nothing_checks(xp, factor, first, second):
+    J, u = sparsa.jacobian(lambda u, p: u + factor(xp, p) * xp.roll(u, 1)), xp.asarray(POINTS[:1])
+    J(u[0], first(xp))
+    found = (torch.func if xp is torch else jax).vmap(lambda u: J(u, second(xp)).to_dense())(u)
+    assert_close(found[0], np.eye(N) + np.roll(np.eye(N), 1, 0))
+
+
+def test_random_numbers_are_the_same_in_every_pass_and_inference_mode_works():
+    J = sparsa.jacobian(
+        lambda u: torch.nn.functional.dropout(u + u.roll(1)),
+        pattern=sparsa.to_sparse(np.eye(N) + np.roll(np.eye(N), 1, 0)),
+    )
+    assert set(J(U).sum(1).tolist()) <= {0, 4}
+    with torch.inference_mode():
+        k = U.clone()
+        assert_close(
+            sparsa.jacobian(lambda u, a: a * k * u)(U.clone(), U.clone()), torch.diag(U**2)
+        )
+
+
+def test_a_mode_whose_passes_are_wrong_is_passed_over():
+    def f(u):
+        return torch.cdist(u.view(6, 2), U[:4].view(2, 2) + 1)
+
+    with pytest.warns(UserWarning, match="no rule"):
+        assert_close(sparsa.jacobian(f)(U), dense_jacobian(torch, f)(U))
+    with pytest.raises(ValueError, match="forward mode ignores"):
+        sparsa.jacobian(TORCH["no_grad"], mode="forward")(U)
 
 
 @both

@@ -94,6 +94,7 @@ def test_jax_differentiates_eagerly_and_fails_with_the_message_under_jit():
         (lambda x: torch.sin(np.pi + x), [0.0], 0),
         (lambda x: torch.stack([1e20 * (x[0] - 1), x[1] ** 3 - 8]), [0.0, 9.0], [1, 2]),
         (lambda x: x**2 - 4e-40, [1e-20], 2e-20),
+        (lambda x: torch.stack([x[0] - 300, x[1] ** 2 - 1e-18]), [290.0, 1e-3], [300, 1e-9]),
         (lambda x: x - 1, [], []),
     ],
 )
@@ -115,6 +116,22 @@ def test_a_grid_with_a_detected_and_a_given_pattern(dtype):
     assert_close(root(bratu, start, 6.0, pattern=J(start, 1.0).pattern), u, 1e-5)
     with pytest.raises(np.linalg.LinAlgError, match="root: Newton's method did not converge"):
         root(bratu, start, 8.0)
+
+
+def test_a_large_unknown_does_not_hide_a_small_one_in_single_precision():
+    start = torch.tensor([1e5, 10.0])
+    found = root(lambda x: torch.stack([x[0] - 101325, x[1].exp() - 2]), start)
+    assert_close(found, [101325, np.log(2)], 1e-6)
+    with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
+        root(lambda x: torch.stack([x[0] - 1e5, x[1] ** 2 + 1]), start)
+
+
+def test_unknowns_that_are_zero_among_others_do_not_keep_it_going():
+    def f(u, load):
+        return (2 * u - u.roll(1) - u.roll(-1)) * 1e3 + u.sinh() - load
+
+    load = 50 * torch.sin(torch.arange(400, dtype=torch.float64) * np.pi / 100)
+    assert f(root(f, 0 * load, load, maxiter=12), load).abs().max() < 1e-10
 
 
 def test_a_function_is_traced_once_however_often_it_is_solved(monkeypatch):

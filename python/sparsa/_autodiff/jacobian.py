@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -11,48 +10,20 @@ import numpy as np
 
 from .._arguments.checks import checked_function, integer
 from .._backends.base import FLOAT, Array, Backend, Leaves, Shape, is_compiling, uncompiled
-from .._backends.detection import Report
+from .._backends.detection import Report, warn
 from .._backends.select import backend_of
 from .._engine.pattern import Pattern, wrapped
 from .._errors import OutOfRangeError, blaming
 from .._pickling import pickled, unpickled
-from .._tensor.stored import Stored, array_of, mask_structure
+from .._tensor.stored import Stored, mask_structure
 from .._tensor.tensor import SparseTensor
-from . import tree
+from .arguments import is_loose, replaced, shape_of, signature
 from .passes import Passes, passes_while_compiling
 
 Arguments: TypeAlias = tuple[list[Any], dict[str, Any]]
 
 _MODES = ("auto", "forward", "reverse", "both")
 _MOST_PATTERNS = 16
-
-
-def _signature(value: Any) -> Any:
-    """All of an argument that a pattern may depend on, in a way that a compiler can follow."""
-    if isinstance(value, (tuple, list)):
-        return tuple([_signature(item) for item in value])
-    if isinstance(value, dict):
-        return tuple([(key, _signature(item)) for key, item in value.items()])
-    if isinstance(value, (Stored, Pattern)):
-        pattern = value if isinstance(value, Pattern) else value._pattern
-        return pattern._id, _signature(getattr(value, "_array", None))
-    if isinstance(value, float):
-        return "0.0" if value == 0 else "float"
-    if value is None or isinstance(value, (bool, str)):
-        return value
-    if isinstance(value, int):
-        return operator.index(value)
-    return _shape(value) if hasattr(value, "shape") else type(value).__name__
-
-
-def _shape(array: Array) -> Shape:
-    return tuple([operator.index(size) for size in array.shape])
-
-
-def _is_array(leaf: Any) -> bool:
-    array = array_of(leaf)
-    is_numeric = isinstance(array, np.ndarray) and array.dtype.kind in "biufc"
-    return is_numeric or backend_of(array).name != "numpy"
 
 
 def real_array(operation: str, what: str, value: Any) -> Backend:
@@ -86,6 +57,8 @@ class SparseDerivative:
         self._f, self._argnum = checked_function(name, f), integer(name, "argnums", argnums)
         self._mode, self._given = mode, None
         self._known: dict[Any, Passes] = {}
+        # The keys of arguments whose loose values the function takes only as they are.
+        self._exact: set[Any] = set()
         self._latest: Passes | None = None
         if pattern is not None:
             self._given, batch, dense = blaming(name)(mask_structure)(name, pattern)
@@ -101,7 +74,9 @@ class SparseDerivative:
     def colors(self) -> int | None:
         """How many derivative passes gave the latest result; None while that is not known."""
         if self._latest is None and self._given is not None and len(self._given.shape) == 2:
-            self._latest = Passes(self._given, self._given.shape[1:], self._mode, 0)
+            self._latest = Passes(
+                self._given, self._given.shape[1:], self._mode, Passes.ways(self._mode)[0]
+            )
         return None if self._latest is None else self._latest.colors
 
     def __repr__(self) -> str:
@@ -125,11 +100,14 @@ class SparseDerivative:
         place = self._argnum % len(args)
         x, arguments = args[place], ([*args[:place], None, *args[place + 1 :]], kwargs)
         xp = real_array(self._name, "the argument", x)
-        key = (xp.name, _shape(x), _signature(arguments) if self._given is None else None)
+        shape, settings = shape_of(x), arguments if self._given is None else None
+        key = (xp.name, shape, False, signature(settings, False))
+        if key not in self._known and key in self._exact:
+            key = (xp.name, shape, True, signature(settings, True))
         if is_compiling():
             passes = self._known.get(key)
             if passes is None and self._given is not None:
-                passes = passes_while_compiling(self._given._id, _shape(x), self._mode)
+                passes = passes_while_compiling(self._given._id, shape, self._mode)
             if passes is not None:
                 # Dynamo binds no method of an object that it takes for a constant.
                 return Passes.run(passes, xp, self._function(xp, arguments, passes.output), x)
@@ -158,52 +136,101 @@ class SparseDerivative:
 
         return xp.gradient(f) if self._mode is None else f
 
-    def _detected(self, xp: Backend, x: Array, arguments: Arguments) -> Pattern:
-        def f(x: Array, arrays: Leaves) -> Array:
-            return self._function(xp, tree.refilled(arguments, arrays, _is_array), None)(x)
+    def _detected(
+        self, xp: Backend, x: Array, arguments: Arguments, loose: bool
+    ) -> tuple[Pattern, bool]:
+        """The pattern, and whether only reverse mode has it."""
+        arrays: list[Any] = []
+        replaced(arguments, arrays.append, loose)
+        arrays = [xp.from_numpy(np.asarray(a), xp.device(x)) if is_loose(a) else a for a in arrays]
 
-        arrays = tree.arrays(arguments, _is_array)
+        def f(x: Array, arrays: Leaves) -> Array:
+            supply = iter(arrays)
+            return self._function(xp, replaced(arguments, lambda _: next(supply), loose), None)(x)
+
         report = Report(self._name, any("int" in str(array.dtype) for array in arrays))
-        return wrapped(xp.detect(f, x, arrays, report))
+        return wrapped(xp.detect(f, x, arrays, report)), report.reverse_only
+
+    def _planned(
+        self, xp: Backend, key: Any, x: Array, arguments: Arguments
+    ) -> tuple[Any, Pattern, bool]:
+        """The key for which a pattern holds, and then as `_detected`."""
+        if self._given is not None:
+            return key, self._given, False
+        exact = (*key[:2], True, signature(arguments, True))
+        if not key[2]:
+            try:
+                return key, *self._detected(xp, x, arguments, True)
+            except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+                if exact[3] == key[3]:
+                    raise
+        found = self._detected(xp, x, arguments, False)
+        self._exact.add((*key[:2], False, signature(arguments, False)))
+        return exact, *found
 
     def _first(
-        self, xp: Backend, pattern: Pattern, x: Array, arguments: Arguments
+        self, xp: Backend, pattern: Pattern, reverse_only: bool, f: Callable[[Shape], Any], x: Array
     ) -> tuple[Passes, SparseTensor]:
         """The first way to run passes that the derivative rules allow, and its result."""
-        errors = []
-        for attempt in range(len(Passes.attempts(self._mode))):
-            passes = blaming(self._name)(Passes)(
-                pattern, tuple(x.shape), self._mode, attempt, xp.threads()
+        errors, doubted = [], []
+        for way in Passes.ways(self._mode):
+            if reverse_only and way[0] != "reverse":
+                continue
+            like = [
+                p
+                for p in self._known.values()
+                if (p.way, p.input) == (way, x.shape) and p.pattern == pattern
+            ]
+            passes = (
+                like[0]
+                if like
+                else blaming(self._name)(Passes)(
+                    pattern, tuple(x.shape), self._mode, way, xp.threads()
+                )
             )
             try:
-                return passes, passes.run(xp, self._function(xp, arguments, passes.output), x)
+                result = passes.run(xp, f(passes.output), x)
+                if passes.explains(xp, f(passes.output), x, result):
+                    return passes, result
+                doubted.append((passes, result))
             except (RuntimeError, TypeError, ValueError) as error:
                 errors.append(error)
-        raise errors[0]
+        if not doubted:
+            raise (
+                errors[0]
+                if errors
+                else ValueError(
+                    f"{self._name}: f uses `no_grad`, which forward mode ignores; use `detach`, or "
+                    "the mode reverse"
+                )
+            )
+        if self._given is not None:
+            raise ValueError(f"{self._name}: the derivative has entries outside the given pattern")
+        warn(
+            f"{self._name}: the result disagrees with another pass, so the derivatives of f are "
+            "inexact; it is not checked again"
+        )
+        doubted[0][0].probes = False
+        return doubted[0]
 
     @uncompiled
     def _eagerly(self, xp: Backend, key: Any, x: Array, arguments: Arguments) -> SparseTensor:
-        passes, is_new = self._known.get(key), key not in self._known
-        if passes is None:
-            passes, result = self._first(
-                xp, self._given or self._detected(xp, x, arguments), x, arguments
-            )
-        else:
-            result = passes.run(xp, self._function(xp, arguments, passes.output), x)
-        if not passes.explains(xp, self._function(xp, arguments, passes.output), x, result):
-            if self._given is not None:
-                raise ValueError(
-                    f"{self._name}: the derivative has entries outside the given pattern"
-                )
-            # What the function captures has changed, or else it is too noisy to be probed.
-            pattern = passes.pattern if is_new else self._detected(xp, x, arguments)
-            if pattern == passes.pattern:
-                passes.probes = False
-            else:
-                passes, result = self._first(xp, pattern, x, arguments)
-        if key not in self._known and len(self._known) >= _MOST_PATTERNS:
-            self._known.pop(next(iter(self._known)), None)
-        self._known[key] = self._latest = passes
+        rewind = xp.random_rewinder(x)
+
+        def f(output: Shape) -> Callable[[Array], Array]:
+            function = self._function(xp, arguments, output)
+            return lambda x: rewind() or function(x)
+
+        passes = self._known.get(key)
+        result = None if passes is None else passes.run(xp, f(passes.output), x)
+        # A pattern that fails the probe belongs to something that the function no longer captures.
+        if passes is None or result is None or not passes.explains(xp, f(passes.output), x, result):
+            key, pattern, reverse_only = self._planned(xp, key, x, arguments)
+            passes, result = self._first(xp, pattern, reverse_only, f, x)
+            if len(self._known) >= _MOST_PATTERNS:
+                self._known.pop(next(iter(self._known)), None)
+            self._known[key] = passes
+        self._latest = passes
         return result
 
 

@@ -12,7 +12,7 @@ from .._engine.pattern import Pattern, with_id, wrapped
 from .._tensor.tensor import SparseTensor
 
 # Each is a mode that replaces "auto", and whether to do without the framework's batching.
-_ATTEMPTS = (
+_WAYS = (
     ("auto", False),
     ("reverse", False),
     ("forward", False),
@@ -27,9 +27,14 @@ class Passes:
     """A coloured pattern, for inputs of one shape. A `mode` of None means a Hessian."""
 
     def __init__(
-        self, pattern: Pattern, input: Shape, mode: str | None, attempt: int, threads: int = 0
+        self,
+        pattern: Pattern,
+        input: Shape,
+        mode: str | None,
+        way: tuple[str, bool],
+        threads: int = 0,
     ) -> None:
-        chosen, self.plainly = self.attempts(mode)[attempt]
+        self.way, self.input, (chosen, self.plainly) = way, input, way
         self.output = (
             input if mode is None else pattern.shape[: max(len(pattern.shape) - len(input), 0)]
         )
@@ -45,9 +50,9 @@ class Passes:
         self.probes = True
 
     @staticmethod
-    def attempts(mode: str | None) -> tuple[tuple[str, bool], ...]:
+    def ways(mode: str | None) -> tuple[tuple[str, bool], ...]:
         """The ways to run them, since a derivative rule may lack a mode or a batched form."""
-        return _ATTEMPTS if mode in ("auto", None) else ((str(mode), False), (str(mode), True))
+        return _WAYS if mode in ("auto", None) else ((str(mode), False), (str(mode), True))
 
     def run(self, xp: Backend, f: Callable[[Array], Array], x: Array) -> SparseTensor:
         products: dict[bool, Any] = {}
@@ -100,4 +105,4 @@ class Passes:
 @constant_while_compiling
 def passes_while_compiling(id: str, input: Shape, mode: str | None) -> Passes:
     """Dynamo cannot enter the core, so it takes the result for a constant."""
-    return Passes(with_id(id), input, mode, 0)
+    return Passes(with_id(id), input, mode, Passes.ways(mode)[0])

@@ -19,16 +19,16 @@ from .jacobian import SparseDerivative, real_array
 _SEARCHING, _DONE = 1, 2
 
 # The patterns of each function, for as long as it lives.
-_KNOWN: weakref.WeakKeyDictionary[Any, dict[Any, dict[Any, Any]]] = weakref.WeakKeyDictionary()
+_KNOWN: weakref.WeakKeyDictionary[Any, dict[Any, tuple[Any, Any]]] = weakref.WeakKeyDictionary()
 
 
-def _remembered(f: Callable[..., Any], key: Any) -> dict[Any, Any]:
+def _remembered(f: Callable[..., Any], key: Any) -> tuple[dict[Any, Any], set[Any]]:
     try:
         own = _KNOWN.setdefault(getattr(f, "__self__", f), {})
     except TypeError:
         # It can be neither hashed nor referred to weakly.
-        return {}
-    return own.setdefault((getattr(f, "__name__", ""), key), {})
+        return {}, set()
+    return own.setdefault((getattr(f, "__name__", ""), key), ({}, set()))
 
 
 def _flat_pattern(xp: Backend, pattern: Any, x: Array) -> Any:
@@ -57,9 +57,9 @@ def root(
     which `pattern` is passed. The result is differentiable in `args` and in what `f` captures:
     implicitly, in both modes, and up to the third order.
 
-    It succeeds once no element of a step exceeds `rtol` times the largest of `x`, by default the
-    square root of the type's precision; the steps that follow square that. Otherwise it raises
-    `numpy.linalg.LinAlgError`, at the latest after `maxiter` steps, by default 100.
+    It succeeds once the step of each unknown is at most `rtol` times that unknown, by default the
+    square root of the type's precision, or once the residual is down to rounding. Otherwise it
+    raises `numpy.linalg.LinAlgError`, at the latest after `maxiter` steps, by default 100.
     """
     xp, shape = real_array("root", "x0", x0), tuple(x0.shape)
     checked_function("root", f)
@@ -81,10 +81,7 @@ def root(
     jacobian._name = "root"
     # Only where a probe can notice that the function has changed is an earlier pattern safe.
     if xp.is_concrete(flat(start, *args)):
-        jacobian._known = _remembered(f, (shape, jacobian._given))
-
-    def factorized(x: Array) -> Factorization:
-        return blaming("root")(Factorization)(jacobian(x, *args).detach())
+        jacobian._known, jacobian._exact = _remembered(f, (shape, jacobian._given))
 
     def judged(trial: bool, *arrays: Array) -> Array:
         return blaming("root")(Stored._apply)("newton", arrays, trial, rtol, maxiter)
@@ -94,24 +91,29 @@ def root(
     def stepped(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         x, state = carry
         residual = xp.detach(flat(x, *args))
-        latest[:] = [factors := factorized(x)]
-        step = factors.solve(residual)
+        matrix = jacobian(x, *args).detach()
+        latest[:] = [factors := blaming("root")(Factorization)(matrix)]
+        step, terms = factors.solve(residual), abs(matrix) @ abs(x)
 
         def moved(state: Array) -> Array:
             return x - xp.cast(state[1], xp.dtype(x)) * step
 
         def tried(state: Array) -> Array:
-            return judged(True, state, x, step, factors.solve(xp.detach(flat(moved(state), *args))))
+            return judged(
+                True, state, x, step, factors.solve(xp.detach(flat(moved(state), *args))), terms
+            )
 
         state = xp.iterate(
-            lambda state: state[0] == _SEARCHING, tried, judged(False, state, x, step, residual)
+            lambda state: state[0] == _SEARCHING,
+            tried,
+            judged(False, state, x, step, residual, terms),
         )
         return moved(state), state
 
     state = xp.constant((_core.NEWTON_STATE,), 0, start, xp.accumulator(xp.dtype(start)))
     x, state = xp.iterate(lambda carry: carry[1][0] != _DONE, stepped, (start, state))
     # The factors of a compiled loop do not leave it.
-    factors = latest[0] if xp.is_concrete(state) else factorized(x)
+    factors = latest[0] if xp.is_concrete(state) else Factorization(jacobian(x, *args).detach())
     for _ in range(_core.ROOT_ORDER):
         x = x - blaming("root")(factors.solve)(flat(x, *args))
     return Stored._apply("root", [x]).reshape(shape)

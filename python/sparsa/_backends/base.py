@@ -229,6 +229,10 @@ class Backend(Arrays):
         """A new array on the device of `like`, which no transform batches."""
         return self.module.full(shape, value, dtype)
 
+    def random_rewinder(self, like: Array) -> Callable[[], None]:
+        """A function that makes random numbers start again from here."""
+        return lambda: None
+
     def is_concrete(self, array: Array) -> bool:
         """Whether `to_numpy` may read it, here and now."""
         return True

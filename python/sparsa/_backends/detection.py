@@ -50,6 +50,8 @@ class Report:
         self.operation, self._has_integer_arguments = operation, has_integer_arguments
         self._without_rule: dict[str, None] = {}
         self._indexes_by_argument = False
+        self.reverse_only = False
+        """Whether forward mode would find entries that reverse mode does not."""
 
     def no_rule(self, name: str) -> None:
         self._without_rule[name] = None
@@ -78,21 +80,18 @@ class Report:
                 "indices that are arguments may point anywhere, unlike those that f captures"
             )
         if causes:
-            message = (
+            warn(
                 f"{self.operation}: {'; '.join(causes)}; pass `pattern=` if you know a smaller one"
             )
-            warnings.warn(message, stacklevel=_user_level())
         return blaming(self.operation)(sets.pattern)(ids, shapes, reverse)
 
 
-def _user_level() -> int:
-    """The `stacklevel`, for the caller of this function, of the nearest frame that is not ours."""
-    modules = (
-        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe(1))
-    )
-    return next(
-        (k for k, name in enumerate(modules, 1) if not name.startswith(("sparsa.", "torch."))), 1
-    )
+def warn(message: str) -> None:
+    """Warns at the nearest line of the user's."""
+    frames = traceback.walk_stack(sys._getframe())
+    names = (frame.f_globals.get("__name__", "") for frame, _ in frames)
+    levels = (k for k, name in enumerate(names, 1) if not name.startswith(("sparsa.", "torch.")))
+    warnings.warn(message, stacklevel=next(levels, 1))
 
 
 def empty(shape: Sequence[int]) -> Ids:

@@ -32,8 +32,8 @@ impl Coloring {
         precision: DType,
     ) -> Result<bool> {
         let tolerance = match precision {
-            DType::F64 => 1e-5,
-            DType::F32 => 2e-2,
+            DType::F64 => 1e-6,
+            DType::F32 => 2e-3,
             _ => 0.25,
         };
         with_element!(values.dtype(), T => self.explains_within(ctx, reverse, [values.as_slice::<T>()?, result.as_slice()?], tolerance),

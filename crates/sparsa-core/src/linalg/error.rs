@@ -117,7 +117,7 @@ pub enum SolverError {
         iterations: usize,
         /// The largest magnitude in the residual at the end.
         residual: f64,
-        /// That in the last step, over that in the solution.
+        /// The largest ratio of the last step of an unknown to that unknown.
         step: f64,
         /// What that had to reach.
         rtol: f64,

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! until done:
-//!     step = J(x)⁻¹ f(x);  state = judge(state, x, step, f(x))
-//!     while searching:     state = judge trial(state, x, step, J(x)⁻¹ f(x − length · step))
+//!     step = J(x)⁻¹ f(x);  state = judge(state, x, step, f(x), |J| |x|)
+//!     while searching:     state = judge trial(state, x, step, J(x)⁻¹ f(x − length · step), _)
 //!     x −= length · step
 //! ```
 //!
@@ -17,8 +17,8 @@ use crate::error::{Error, Result};
 use crate::{shape, with_element};
 
 /// The state is an array that starts as zeros. It holds the number of its [`Phase`], the length of the
-/// step, the count of steps, the size of the start and that of the residual.
-pub const STATE: usize = 5;
+/// step, the count of steps, and the last step's size, residual and backward error.
+pub const STATE: usize = 6;
 
 /// What the method needs next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub const ROOT_ORDER: usize = 3;
 pub struct Newton {
     /// Whether it judges a trial.
     pub trial: bool,
-    /// It succeeds once no element of a step exceeds this part of the largest of `x`. By default the
+    /// It succeeds once the step of each unknown is at most this part of it. By default the
     /// root of the type's precision.
     pub rtol: Option<f64>,
     /// It fails after this many steps. By default 100.
@@ -54,7 +54,7 @@ fn length<T: Field>(vector: &[T], unit: f64) -> f64 {
 }
 
 impl Newton {
-    /// The next state of each member, from the four arrays.
+    /// The next state of each member, from the five arrays.
     pub(crate) fn run(&self, inputs: &[Input], out: Output) -> Result<()> {
         let members = shape::count(out.shape())? / STATE;
         with_element!(out.dtype(), T => {
@@ -62,7 +62,7 @@ impl Newton {
             for (member, out) in out.into_slice::<T>()?.chunks_exact_mut(STATE).enumerate() {
                 let own = |k: usize| &arrays[k][member * (arrays[k].len() / members)..][..arrays[k].len() / members];
                 let state = std::array::from_fn(|k| own(0)[k].cast());
-                let next = self.judge(state, [own(1), own(2), own(3)], (members > 1).then_some(member))?;
+                let next = self.judge(state, [own(1), own(2), own(3), own(4)], (members > 1).then_some(member))?;
                 out.copy_from_slice(&next.map(Field::cast));
             }
             Ok(())
@@ -72,29 +72,40 @@ impl Newton {
     fn judge<T: Field>(
         &self,
         state: [f64; STATE],
-        [x, step, other]: [&[T]; 3],
+        [x, step, other, terms]: [&[T]; 4],
         member: Option<usize>,
     ) -> Result<[f64; STATE]> {
-        let [phase, part, steps, start, residual] = state;
+        let [phase, part, steps, before, residual, error] = state;
         if phase as u8 != if self.trial { Phase::Searching } else { Phase::Stepping } as u8 {
             return Ok(state);
         }
         let (rtol, size, change) =
             (self.rtol.unwrap_or(T::EPSILON.sqrt()), largest(x), largest(step));
-        let start = if steps == 0.0 { size } else { start };
-        let residual = if self.trial { residual } else { largest(other) };
-        let next =
-            |phase: Phase, part, steps| Ok([f64::from(phase as u8), part, steps, start, residual]);
-        // Around zero nothing is small beside `x`, and rounding ends the iteration.
-        let failed = |advice| match change <= 1e3 * T::EPSILON * start.max(1.0) {
+        let worst = |parts: &[T], wholes: &[T]| {
+            parts
+                .iter()
+                .zip(wholes)
+                .fold(0.0, |most, (part, whole)| (part.size() / whole.size()).max(most))
+        };
+        // The backward error says by what part the terms of an equation must change for it to hold.
+        let (residual, error) =
+            if self.trial { (residual, error) } else { (largest(other), worst(other, terms)) };
+        let next = |phase: Phase, part, steps| {
+            Ok([f64::from(phase as u8), part, steps, change, residual, error])
+        };
+        // Where rounding stops all progress, an unknown near zero need not be small beside its step.
+        let is_rounding = (change <= rtol * size && error <= rtol) || change <= 1e3 * T::EPSILON;
+        let failed = |advice| match is_rounding {
             true => next(Phase::Done, 0.0, steps),
             false => {
-                let (iterations, step) = (steps as usize, change / size);
+                let (iterations, step) = (steps as usize, worst(step, x));
                 Err(SolverError::NoRoot { member, iterations, residual, step, rtol, advice }.into())
             }
         };
         if self.trial {
-            return match length(other, change) < (1.0 - part / 4.0) * length(step, change) {
+            // A step that is lost among the largest unknowns cannot be judged by a norm.
+            let is_better = length(other, change) < (1.0 - part / 4.0) * length(step, change);
+            return match is_better || (change <= rtol * size && all_finite(other)) {
                 true => next(Phase::Stepping, part, steps),
                 false if part * change > T::EPSILON * size && part > 1e-18 => {
                     next(Phase::Searching, part / 2.0, steps)
@@ -104,9 +115,13 @@ impl Newton {
                 ),
             };
         }
+        let has_stalled = steps > 0.0 && change > 0.9 * before;
         if !all_finite(other) {
             Err(Error::value("f(x0)", "not finite", "Newton's method needs a start at which it is"))
-        } else if change <= (rtol * size).max(T::EPSILON * start) {
+        } else if worst(step, x) <= rtol
+            || (error <= 4.0 * T::EPSILON && change <= rtol * size)
+            || (has_stalled && is_rounding)
+        {
             next(Phase::Done, 0.0, steps)
         } else if steps as usize >= self.maxiter.unwrap_or(100) {
             failed("raise maxiter, or start nearer to a root")

@@ -47,12 +47,12 @@ pub fn decompress(
     })
 }
 
-/// The next state of [`Newton`]'s method, from its state and three vectors of `len` elements.
+/// The next state of [`Newton`]'s method, from its state and four vectors of `len` elements.
 pub fn newton(ctx: &Context, len: usize, newton: Newton) -> Result<Planned> {
     plan(ctx, "root", |b| {
         check_rtol(newton.rtol)?;
         b.typing = Typing::Accumulate;
-        let inputs = [STATE, len, len, len].map(|len| b.dense(&[len]));
+        let inputs = [STATE, len, len, len, len].map(|len| b.dense(&[len]));
         Ok(b.step(newton, &inputs.each_ref(), vec![STATE]))
     })
 }

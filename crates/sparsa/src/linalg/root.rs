@@ -38,8 +38,8 @@ impl Root {
         Self::default()
     }
 
-    /// It succeeds once no element of a step exceeds `rtol` times the largest of `x`, by default the
-    /// square root of the type's precision. It fails after `maxiter` steps, by default 100.
+    /// It succeeds once the step of each unknown is at most `rtol` times that unknown, by default the
+    /// square root of the type's precision, or the residual is down to rounding. It fails after `maxiter` steps, by default 100.
     #[must_use]
     pub fn stopping(self, stopping: Stopping) -> Self {
         Self { stopping, ..self }
@@ -78,21 +78,22 @@ impl Root {
         }
         let (mut x, mut state) =
             (x0.detach().flatten()?, Tensor::zeros(&[STATE], x0.dtype().accumulator())?);
-        let mut judge = |trial: bool, [x, step, other]: [&Tensor; 3]| {
+        let mut judge = |trial: bool, [x, step, other, terms]: [&Tensor; 4]| {
             let plan = ops::newton(ctx, len, Newton { trial, rtol, maxiter })?;
-            state = run(plan, &[&state, x, step, other])?.dense()?;
+            state = run(plan, &[&state, x, step, other, terms])?.dense()?;
             let numbers = state.to_vec::<f64>()?;
             Result::<_>::Ok((numbers[0] as u8, numbers[1]))
         };
         let factors = no_grad(|| {
             loop {
-                let (residual, factors) =
-                    (flat(&x)?, factorize(&jacobian.at(&x)?.detach(), Method::Auto)?);
+                let (residual, matrix) = (flat(&x)?, jacobian.at(&x)?.detach());
+                let (factors, terms) =
+                    (factorize(&matrix, Method::Auto)?, matrix.abs()?.matmul(x.abs()?)?);
                 let step = factors.solve(&residual)?.to_dtype(x.dtype())?;
-                let (mut phase, mut length) = judge(false, [&x, &step, &residual])?;
+                let (mut phase, mut length) = judge(false, [&x, &step, &residual, &terms])?;
                 while phase == Phase::Searching as u8 {
                     let next = factors.solve(flat(&x.sub(step.mul(length)?)?)?)?;
-                    (phase, length) = judge(true, [&x, &step, &next])?;
+                    (phase, length) = judge(true, [&x, &step, &next, &terms])?;
                 }
                 if phase == Phase::Done as u8 {
                     break Result::<_>::Ok(factors);

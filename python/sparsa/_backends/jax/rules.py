@@ -208,6 +208,25 @@ def _triangular_solve(site: Site) -> Ids | None:
     )
 
 
+def _sparse_dot(site: Site) -> Ids | None:
+    """A matrix of `jax.experimental.sparse`, with constant indices, times a dense array."""
+    (values, *indices, dense), ((own, other), batch) = site.inputs, site("dimension_numbers")
+    shape = site("lhs_spinfo").shape
+    is_plain = len(shape) == 2 and len(own) == len(values.shape) == 1 and not batch[0]
+    if not is_plain or any(index.constant is None for index in indices):
+        return None
+    coords, *offsets = [np.asarray(index.constant, np.int64) for index in indices]
+    if offsets:
+        rows = np.searchsorted(offsets[0], np.arange(len(coords)), "right") - 1
+        coords = np.stack([rows, coords], 1)
+    ids = np.moveaxis(dense.sets(), other[0], 0)
+    read = ids.reshape(len(ids), -1).take(coords[:, own[0]], 0, mode="clip")
+    terms = site.sets.union([read, values.sets()[:, None]], read.shape)
+    return site.sets.scattered(terms, coords[:, 1 - own[0]].copy(), shape[1 - own[0]]).reshape(
+        site.shape
+    )
+
+
 def _ours(site: Site) -> list[Any]:
     bound = site("bound")
     return site.sets.through(bound.call, [value.ids for value in bound.split(site.inputs)[0]])
@@ -237,6 +256,8 @@ _NAMED: dict[str, Rule] = {
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update,
     "triangular_solve": _triangular_solve,
+    "tridiagonal_solve": lambda site: spread(site.sets, site.inputs[3].sets(), [-2]),
+    "bcoo_dot_general bcsr_dot_general": _sparse_dot,
     "sparsa": _ours,
 }
 RULES = {name: rule for names, rule in _NAMED.items() for name in names.split()}

@@ -93,6 +93,20 @@ class TorchBackend(TorchArrays, Backend):
     def constant(self, shape: Shape, value: float, like: Array, dtype: str) -> Array:
         return torch.full(shape, value, dtype=getattr(torch, dtype), device=like.device)
 
+    def random_rewinder(self, like: Array) -> Callable[[], None]:
+        generator = (
+            torch.cuda.default_generators[like.device.index]
+            if like.is_cuda
+            else torch.default_generator
+        )
+        with private.unobserved():
+            state = generator.get_state()
+
+        def rewind() -> None:
+            generator.set_state(state)
+
+        return rewind
+
     def is_concrete(self, array: Array) -> bool:
         inner = private.without_transforms(array)
         return inner.ndim == array.ndim and operator.is_direct([inner]) and not inner.is_meta
@@ -100,9 +114,12 @@ class TorchBackend(TorchArrays, Backend):
     def iterate(
         self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any
     ) -> Any:
-        while private.without_transforms(proceeds(state)).any():
+        while True:
+            # The number of steps has no bearing on a pattern that is being detected.
+            with private.without_dispatch():
+                if not private.without_transforms(proceeds(state)).any():
+                    return state
             state = step(state)
-        return state
 
 
 BACKEND = TorchBackend()

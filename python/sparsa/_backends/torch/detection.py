@@ -18,7 +18,7 @@ from ..base import Array, Leaves
 from ..detection import Report
 from . import kernel, private
 from .operator import OPERATOR
-from .rules import RULES, Site, elementwise, is_inexact, tensors_in
+from .rules import RULES, Rule, Site, elementwise, is_inexact, tensors_in
 from .shadow import Shadows
 from .transforms import nodes_behind
 
@@ -75,11 +75,11 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
             node.register_hook(hook)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.is_busy = True
+        was_busy, self.is_busy = self.is_busy, True
         try:
             return self._apply(op, args, kwargs or {})
         finally:
-            self.is_busy = False
+            self.is_busy = was_busy
 
     def _apply(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         shadows, name = self.shadows, private.name_of(op)
@@ -88,6 +88,11 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
         is_inert = name in _SHAPE_ONLY or torch.Tag.inplace_view in op.tags
         if is_inert or not (is_random or any(map(shadows.varies, inputs))):
             return op(*args, **kwargs)
+        parts = private.decomposition(op) if _rule(op) is None else None
+        if parts is not None and any(map(shadows.is_tracked, inputs)):
+            with self:
+                if (result := parts(*args, **kwargs)) is not NotImplemented:
+                    return result
         named, written = private.arguments_of(op, args, kwargs)
         if _shows_values(op, named, shadows):
             self.read(name.replace("_local_scalar_dense", "item"))
@@ -121,7 +126,7 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
         name, tensors = f"{op.namespace}::{private.name_of(op)}", tensors_in(outputs)
         named.pop("out", None)
         site = Site(self.shadows, op, named, tuple(tensors[0].shape), self.report)
-        rule = RULES.get(name, elementwise if torch.Tag.pointwise in op.tags else None)
+        rule = _rule(op)
         is_plain = all(
             x.layout == torch.strided for x in tensors_in([list(named.values()), tensors])
         )
@@ -136,6 +141,11 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
                 for y in outputs
             ]
         return found if isinstance(found, list) else [found] * len(outputs)
+
+
+def _rule(op: Any) -> Rule | None:
+    default = elementwise if torch.Tag.pointwise in op.tags else None
+    return RULES.get(f"{op.namespace}::{private.name_of(op)}", default)
 
 
 def _is_view(output: torch.Tensor, inputs: Leaves) -> bool:
@@ -173,6 +183,8 @@ class _Functions(TorchFunctionMode):
                 inner = private.without_transforms(tensor)
                 if not operators.shadows.varies(inner) and _may_change(tensor, inner):
                     operators.shadows.mark(inner)
+                if tensor.requires_grad and not (torch.is_grad_enabled() or operators.is_backward):
+                    operators.report.reverse_only |= not private.in_function_forward()
             if name in _READS and operators.shadows.varies(private.without_transforms(args[0])):
                 operators.read(name)
         with private.without_dispatch() if name in _PRINTS else contextlib.nullcontext():
@@ -235,8 +247,9 @@ def detect(
         return torch.zeros(())
 
     # Outside the transforms, autograd also takes a `Function` that has no `setup_context`.
+    is_plain = not (private.in_transform() or torch.is_inference_mode_enabled())
     with torch.inference_mode(False), torch.enable_grad():
-        if private.in_transform():
+        if not is_plain:
             torch.func.vjp(recorded, x)
         else:
             recorded(x.detach().clone().requires_grad_())

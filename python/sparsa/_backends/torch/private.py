@@ -278,6 +278,14 @@ def arguments_of(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[dict[str, 
     return dict(zip([each.name for each in formal], values, strict=True)), written
 
 
+def decomposition(op: Any) -> Callable[..., Any] | None:
+    """The simpler operators that PyTorch has for one of a backward pass, if it has any."""
+    if not name_of(op).endswith(("backward", "forward")) or op._schema.is_mutable:
+        return None
+    found: Callable[..., Any] | None = find("torch._decomp.decomposition_table").get(op)
+    return found
+
+
 def called(op: Any, named: dict[str, Any]) -> Any:
     """Calls its form that writes to no argument."""
     keywords = {each.name for each in op._schema.arguments if each.kwarg_only}

@@ -201,12 +201,6 @@ def _solved(site: Site) -> Ids | None:
     )
 
 
-def _layer_norm(site: Site) -> list[Any]:
-    ids, own = site.first, tuple(site.args["normalized_shape"])
-    scales = site.sets.reduced(ids, list(range(ids.ndim - len(own)))).reshape(own)
-    return [spread(site.sets, ids, list(range(-len(own), 0))), scales, scales]
-
-
 def _sparse_product(site: Site, left: torch.Tensor, right: torch.Tensor) -> Ids | None:
     """With a matrix of `torch.sparse` on either side."""
     swapped = left.layout == torch.strided
@@ -307,6 +301,29 @@ def _nearest(site: Site) -> Ids:
     )
 
 
+def _linear(site: Site) -> Ids:
+    """Along each axis, interpolating the positions shows between which two an element lies."""
+    ids, scales = (
+        site.first,
+        [value for key, value in site.args.items() if key.startswith("scales")],
+    )
+    backwards = "grad_output" in site.args
+    for axis, scale in enumerate(scales, 2):
+        size, ids = site.shape[axis], np.moveaxis(ids, axis, 0)
+        given, made = (size, len(ids)) if backwards else (len(ids), size)
+        line = aten.upsample_linear1d(
+            _labels((1, 1, given)), [made], site.args["align_corners"], scale
+        )
+        # The kernel may round a position otherwise.
+        at = private.numpy_of(line).ravel() - 1
+        near = np.concatenate([np.floor(at - 1e-3), np.round(at), np.ceil(at + 1e-3)])
+        pairs = [near.clip(0, given - 1).astype(np.int64), np.tile(np.arange(made), 3)]
+        sources, targets = pairs[::-1] if backwards else pairs
+        found = site.sets.scattered(ids.reshape(len(ids), -1)[sources], targets, size)
+        ids = np.moveaxis(found.reshape(size, *ids.shape[1:]), 0, axis)
+    return ids
+
+
 _NAMED: dict[str, Rule] = {
     """_conj_physical _prelu_kernel_backward _to_copy clone complex elu_backward gelu_backward
     hardshrink_backward hardsigmoid_backward hardswish_backward hardtanh_backward
@@ -346,7 +363,8 @@ _NAMED: dict[str, Rule] = {
     "_log_softmax_backward_data _softmax_backward_data linalg_cross": _along(
         lambda args: [args["dim"]]
     ),
-    "native_layer_norm_backward": _layer_norm,
+    """upsample_bilinear2d upsample_bilinear2d_backward upsample_linear1d upsample_linear1d_backward
+    upsample_trilinear3d upsample_trilinear3d_backward""": _linear,
     "_linalg_solve_ex cholesky_solve linalg_lu_solve linalg_solve_triangular": _solved,
     "mul": lambda site: site.sets.product(*map(site.shadows.factor, site.args.values())),
     "_sparse_addmm addmm addmv baddbmm bmm dot mm mv vdot": _matmul,

@@ -1,0 +1,88 @@
+"""The arguments beside the one that is differentiated: what a pattern may assume of them.
+
+Arrays may hold any numbers, and so may *loose* values, which are floats and NumPy's arrays, as long
+as the function takes arrays in their place. All else is a setting, and each gets a pattern of its
+own.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import hashlib
+import operator
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+
+from .._backends.base import Array, Shape
+from .._backends.select import backend_of
+from .._engine.pattern import Pattern
+from .._tensor.stored import Stored
+
+
+def shape_of(array: Array) -> Shape:
+    return tuple([operator.index(size) for size in array.shape])
+
+
+def is_loose(value: Any) -> bool:
+    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
+    return is_numeric or isinstance(value, (float, np.floating))
+
+
+def _fields(value: Any) -> list[str] | None:
+    is_record = dataclasses.is_dataclass(value) and not isinstance(value, type)
+    return [field.name for field in dataclasses.fields(value)] if is_record else None
+
+
+def signature(value: Any, exactly: bool) -> Any:
+    """A key for a tree of arguments, in a way that a compiler can follow.
+
+    It holds loose values `exactly`, or else their shapes.
+    """
+    if isinstance(value, (tuple, list)):
+        return tuple([signature(item, exactly) for item in value])
+    if isinstance(value, dict):
+        return tuple([(key, signature(item, exactly)) for key, item in value.items()])
+    if isinstance(value, Stored):
+        return value._pattern._id, shape_of(value._array)
+    if isinstance(value, Pattern):
+        return value._id
+    if value is None or isinstance(value, (bool, str)):
+        return value
+    if isinstance(value, (int, np.integer)):
+        return "int", operator.index(value)
+    if isinstance(value, (float, np.floating)):
+        return ("float", float(value)) if exactly else ()
+    if is_loose(value) and exactly:
+        return value.shape, value.dtype.str, hashlib.blake2b(value.tobytes()).digest()
+    if is_loose(value) or backend_of(value).name != "numpy":
+        return shape_of(value)
+    if (fields := _fields(value)) is not None:
+        return type(value), signature([getattr(value, name) for name in fields], exactly)
+    # What cannot be recognised is detected again.
+    return value if isinstance(value, Hashable) else object()
+
+
+def replaced(value: Any, replace: Callable[[Any], Any], loose: bool) -> Any:
+    """The tree with `replace` of each array, and also of each `loose` value."""
+    if isinstance(value, (tuple, list)):
+        items = [replaced(item, replace, loose) for item in value]
+        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
+    if isinstance(value, Stored):
+        return value._like(replace(value._array))
+    if isinstance(value, dict):
+        made = copy.copy(value)
+        made.update({key: replaced(item, replace, loose) for key, item in value.items()})
+        return made
+    if (fields := _fields(value)) is not None:
+        made = copy.copy(value)
+        for name in fields:
+            object.__setattr__(made, name, replaced(getattr(value, name), replace, loose))
+        return made
+    return (
+        replace(value)
+        if (loose and is_loose(value)) or backend_of(value).name != "numpy"
+        else value
+    )
