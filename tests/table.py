@@ -664,6 +664,123 @@ op(
 )
 
 
+def indefinite(a):
+    """Hermitian, with eigenvalues of both signs that lie apart."""
+    shift = torch.tensor(GRADES) if isinstance(a, torch.Tensor) else SPARSE_GRADES
+    return definite(a) + shift
+
+
+def adjoint(x):
+    return x.swapaxes(-1, -2).conj()
+
+
+def through_samples(a, b):
+    """`S Sᴴ b` for the `S` that a sample applies, which is the same in any order of elimination."""
+    factors = sparsa.linalg.factorize(a)
+    return factors.sample(adjoint(factors.sample(np.eye(6, dtype=np.float16))) @ b)
+
+
+def preconditioned(a, b):
+    older = sparsa.linalg.factorize(a + SHIFT)
+    return sparsa.linalg.solve(a, b, "gmres", rtol=1e-14, x0=b, preconditioner=older)
+
+
+def rebuilt(left, values, right):
+    """It tells the pairs apart, and does not depend on the phase of a vector."""
+    return (left * values[..., None, :] ** 2 / 16) @ right
+
+
+def lowest(a, m=None, **options):
+    values, vectors = sparsa.linalg.eigsh(a, 2, m, **options)
+    return rebuilt(vectors, values, adjoint(vectors))
+
+
+def eigh(a):
+    """PyTorch's pairs, with derivatives from a fixed point that gains an order in each round."""
+    centres, basis = torch.linalg.eigh(a.detach())
+    eye = torch.eye(6, dtype=a.dtype)
+    change, mixing = basis.mH @ a @ basis - centres[..., None] * eye, eye
+    for _ in range(3):
+        image = change @ mixing
+        values = centres + image.diagonal(0, -2, -1).real
+        mixing = eye + (1 - eye) * image / (values[..., None, :] - centres[..., None] + eye)
+    return values, basis @ mixing / (mixing * mixing.conj()).real.sum(-2, True).sqrt()
+
+
+def dense_lowest(a, m=None):
+    root = torch.eye(6, dtype=a.dtype) if m is None else torch.linalg.inv(torch.linalg.cholesky(m))
+    values, vectors = eigh(root @ a @ root.mH)
+    vectors = root.mH @ vectors[..., :2]
+    return rebuilt(vectors, values[..., :2], vectors.mH)
+
+
+def dense_greatest(a):
+    values, vectors = eigh(a @ a.mH)
+    left, values = vectors[..., -2:], values[..., -2:].sqrt()
+    return rebuilt(left, values, left.mH @ a / values[..., None])
+
+
+def widened(a):
+    """Of full rank, with singular values that lie apart."""
+    return a + (torch.tensor(WIDE) if isinstance(a, torch.Tensor) else SPARSE_WIDE)
+
+
+def exponential(a, b):
+    term = total = b
+    for order in range(1, 24):
+        term = a @ term / order
+        total = total + term
+    return total
+
+
+GRADES = np.diag([-14, 2, -10, 0, -2, 4]).astype(np.int8)
+WIDE = (np.eye(6, 12) * np.array([[3], [8], [3], [3], [6], [3]])).astype(np.int8)
+SPARSE_GRADES, SPARSE_WIDE = sparsa.to_sparse(GRADES), sparsa.to_sparse(WIDE)
+linalg("solve ldl", (SQUARE, RHS), solver("ldl"), solved, indefinite)
+linalg("solve minres", (SQUARE, RHS), solver("minres", rtol=1e-14), solved, indefinite)
+linalg("solve gmres from older factors", (SQUARE, RHS), preconditioned, solved)
+linalg(
+    "solve adjoint",
+    (SQUARE, RHS),
+    lambda a, b: sparsa.linalg.factorize(a, "gmres", rtol=1e-14, preconditioner="ilu").solve(
+        b, True
+    ),
+    lambda a, b: solved(a.mH, b),
+)
+linalg("sample", (SQUARE, RHS), through_samples, solved, definite)
+op(
+    "selected_inverse",
+    (Sparse((2, N, N)),),
+    lambda a: sparsa.sparse_mask(sparsa.linalg.selected_inverse(invertible(a)), a),
+    lambda a: torch.linalg.inv(invertible(a)) * a.stored,
+    dense=True,
+)
+op("expm_multiply", (SQUARE, RHS), sparsa.linalg.expm_multiply, exponential, dense=True)
+linalg("eigsh", Sparse((N, N), (2,)), lambda a: lowest(a, which="SA"), dense_lowest, indefinite)
+op(
+    "eigsh generalised",
+    (SQUARE, SQUARE),
+    lambda a, m: lowest(indefinite(a), definite(m) / 4, sigma=-20),
+    lambda a, m: dense_lowest(indefinite(a), definite(m) / 4),
+    dense=True,
+)
+linalg("svds", A, lambda a: rebuilt(*sparsa.linalg.svds(a, 2)), dense_greatest, widened)
+linalg(
+    "lstsq wide",
+    (A, RHS),
+    sparsa.linalg.lstsq,
+    lambda a, b: a.mH @ solved(a @ a.mH, b),
+    widened,
+)
+op(
+    "lstsq damped",
+    (Sparse((M, N)), Dense((M,)), Dense((), positive=True)),
+    lambda a, b, damp: sparsa.linalg.lstsq(a, b, damp.real),
+    lambda a, b, damp: solved(a.mH @ a + damp.real**2 * torch.eye(6, dtype=a.dtype), a.mH @ b),
+    dense=True,
+)
+
+
 def share_of_the_table(layout):
     """A fifth of it in each layout: a graph treats all layouts alike."""
     ops = [op for op in TABLE if not op.builds_pattern][LAYOUTS.index(layout) :: len(LAYOUTS)]

@@ -125,3 +125,10 @@ def test_a_truncated_pickle_is_refused():
     for end in range(len(whole)):
         with pytest.raises((pickle.UnpicklingError, EOFError)):
             pickle.loads(whole[:end])
+
+
+def test_factorizations_and_assemblies_open_with_their_settings():
+    stored = torch.load(STORED / "objects-2.pt")
+    assert_close(stored["factors"].solve(torch.tensor([2.0, 8])), [1, 2])
+    assert stored["singular"].logdet().isnan()
+    assert stored["assembly"](np.ones((2, 2, 2))).diagonal().values().tolist() == [1, 2, 1]

@@ -19,7 +19,7 @@ import sparsa
 from operands import LAYOUTS, assert_close
 from sparsa.linalg import factorize, logdet, slogdet, solve, solve_triangular
 
-METHODS = ("auto", "cholesky", "lu", "cg", "bicgstab")
+METHODS = ("auto", "cholesky", "ldl", "lu", "cg", "minres", "bicgstab", "gmres")
 
 
 def matrix(rows):
@@ -280,7 +280,7 @@ def test_bad_arguments():
         (ValueError, "broadcast", lambda: solve(sparsa.stack([a, a]), np.ones((3, 2, 1)))),
         (ValueError, 'solve: method is "qr"', lambda: solve(a, b, "qr")),
         (ValueError, 'factorize: method is "qr"', lambda: factorize(a, "qr")),
-        (ValueError, "need cg or bicgstab", lambda: solve(a, b, rtol=1e-3)),
+        (ValueError, "need cg, minres, bicgstab or gmres", lambda: solve(a, b, rtol=1e-3)),
         (ValueError, "rtol is NaN", lambda: solve(a, b, "cg", rtol=np.nan)),
         (ValueError, "maxiter is -1", lambda: solve(a, b, "cg", maxiter=-1)),
         (TypeError, "must be sparse", lambda: solve(np.eye(2), b)),
@@ -361,15 +361,13 @@ def test_a_signal_stops_a_long_computation():
     def stop(*_):
         raise TimeoutError
 
-    # Without its diagonal this needs one solve for each row, which would take hours.
-    ones = torch.ones(200_000, dtype=torch.float64)
-    a = sparsa.diags([ones[1:], ones[1:]], [-1, 1]).requires_grad_()
-    log = slogdet(a).logabsdet
+    # This takes millions of products.
+    a, b = chain(200_000) * -1e6, torch.ones(200_000, dtype=torch.float64)
     previous = signal.signal(signal.SIGALRM, stop)
     signal.setitimer(signal.ITIMER_REAL, 0.5)
     try:
         with pytest.raises(TimeoutError):
-            log.backward()
+            sparsa.linalg.expm_multiply(a, b)
     finally:
         signal.signal(signal.SIGALRM, previous)
 

@@ -1,4 +1,4 @@
-"""Differentiable solves and determinants.
+"""Differentiable solves, determinants, least squares, eigenpairs and exponentials.
 
 The matrix is the last two dimensions of a `SparseTensor`, and any others are a batch. All of it is
 read, and its gradient lies on its pattern and is never symmetrised. Derivatives of any order reuse
@@ -10,27 +10,35 @@ converge, raise `numpy.linalg.LinAlgError`.
 
 from . import _imports
 from ._autodiff.root import root
+from ._tensor.factorization import Factorization, SlogdetResult
 from ._tensor.linalg import (
-    Factorization,
-    SlogdetResult,
+    expm_multiply,
     factorize,
     logdet,
+    lstsq,
     matrix_norm,
+    selected_inverse,
     slogdet,
     solve,
     solve_triangular,
 )
+from ._tensor.spectrum import eigsh, svds
 
 __all__ = [
     "Factorization",
     "SlogdetResult",
+    "eigsh",
+    "expm_multiply",
     "factorize",
     "logdet",
+    "lstsq",
     "matrix_norm",
     "root",
+    "selected_inverse",
     "slogdet",
     "solve",
     "solve_triangular",
+    "svds",
 ]
 
 _imports.publish(__name__)

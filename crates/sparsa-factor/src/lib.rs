@@ -1,13 +1,13 @@
-//! Sparse Cholesky, LU and selected inversion on plain slices, through faer.
+//! Sparse Cholesky, LDLᴴ, LU and selected inversion on plain slices, built on faer.
 //!
 //! This crate serves `sparsa-core`, where it is also tested; it is not a stable API. It stands
 //! apart so that faer's generic code is compiled once, here: no entry point is generic.
 
-mod cholesky;
-mod diagonal;
+mod analysis;
+mod dense;
+mod frontal;
 mod lu;
-mod panels;
-mod selected;
+mod ordering;
 mod workspace;
 
 use std::sync::Arc;
@@ -16,18 +16,23 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use faer::Par;
 use faer::dyn_stack::{MemBuffer, StackReq};
 use faer::sparse::{FaerError, SymbolicSparseColMatRef};
-use faer::traits::{ComplexField, RealField};
+use faer::traits::ComplexField;
 use num_complex::{Complex32, Complex64};
 
+pub use analysis::SymmetricAnalysis;
+pub use dense::{Dense, symmetric_eigen};
+pub use frontal::is_odd;
 pub use lu::LuAnalysis;
-pub use panels::SymmetricAnalysis;
+
+/// No node, such as the parent of a root.
+const NONE: usize = usize::MAX;
 
 /// Why a factorisation or one of its uses failed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Failure {
     /// Memory ran out.
     Memory,
-    /// A pivot is unfit: not positive for Cholesky, and zero or too small for LU.
+    /// A pivot is unfit: not positive for Cholesky, and otherwise zero.
     Pivot,
     /// The flag of the [`Control`] was raised.
     Stopped,
@@ -42,18 +47,36 @@ impl From<FaerError> for Failure {
 /// A result whose error is a [`Failure`].
 pub type Result<T> = std::result::Result<T, Failure>;
 
+/// Calls its second argument on up to so many threads, and waits for them.
+pub type Team<'a> = dyn Fn(usize, &(dyn Fn(usize) + Sync)) + Sync + 'a;
+
 /// How a long step runs.
-#[derive(Debug, Clone, Copy)]
+#[derive(Clone, Copy)]
 pub struct Control<'a> {
-    /// How many threads it may use. More than one means the rayon pool in which it is called.
+    /// How many threads it may use.
     pub threads: usize,
+    /// Those threads, which then share the tree alone. Without a team they are the rayon pool in
+    /// which it is called, and share large dense products too.
+    pub team: Option<&'a Team<'a>>,
     /// Asks it to give up. The loops of this crate poll it; those of faer cannot.
     pub stop: &'a AtomicBool,
 }
 
 impl Control<'_> {
     fn parallelism(self) -> Par {
-        if self.threads > 1 { Par::rayon(self.threads) } else { Par::Seq }
+        if self.threads > 1 && self.team.is_none() { Par::rayon(self.threads) } else { Par::Seq }
+    }
+
+    /// Calls `work` on up to `most` threads.
+    fn share(self, most: usize, work: &(dyn Fn() + Sync)) {
+        match (self.threads.min(most), self.team) {
+            (..=1, _) => work(),
+            (threads, Some(team)) => team(threads, &|_| work()),
+            (threads, None) => rayon::in_place_scope(|scope| {
+                (1..threads).for_each(|_| scope.spawn(|_| work()));
+                work();
+            }),
+        }
     }
 
     fn check(self) -> Result<()> {
@@ -75,82 +98,105 @@ impl Columns {
         self.starts.len() - 1
     }
 
+    /// The row and the column of each entry.
+    pub fn positions(&self) -> impl Iterator<Item = (usize, usize)> + '_ {
+        self.starts.windows(2).enumerate().flat_map(|(column, bounds)| {
+            self.rows[bounds[0]..bounds[1]].iter().map(move |&row| (row, column))
+        })
+    }
+
     fn view(&self) -> SymbolicSparseColMatRef<'_, usize> {
         let order = self.order();
         SymbolicSparseColMatRef::new_checked(order, order, &self.starts, None, &self.rows)
     }
 }
 
+/// How the multifrontal method chooses its pivots.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Pivoting {
+    /// The diagonal in turn, which must stay positive.
+    Cholesky,
+    /// Blocks of one or two on the diagonal of a Hermitian matrix.
+    Ldl,
+    /// Any entry that is at least this part of the largest in its column, the diagonal first.
+    Lu(f64),
+}
+
+impl Pivoting {
+    fn is_hermitian(self) -> bool {
+        !matches!(self, Self::Lu(_))
+    }
+}
+
 /// A factorised matrix.
+#[allow(clippy::len_without_is_empty)]
 pub trait Factors<T>: Send + Sync {
     /// Overwrites `columns`, right-hand sides laid end to end, with the solutions for the matrix or
     /// for its transpose. The transpose is not conjugated.
-    fn solve(&self, transposed: bool, columns: &mut [T]) -> Result<()>;
+    fn solve(&self, transposed: bool, columns: &mut [T], control: Control) -> Result<()>;
 
     /// By what factor the choice of pivots is known to have amplified rounding errors.
     fn growth(&self) -> f64 {
         1.0
     }
 
+    /// How many numbers it holds, if that is known.
+    fn len(&self) -> Option<usize> {
+        None
+    }
+
     /// Gives `factor` numbers whose product is the determinant, if these factors show their pivots.
     /// Returns whether they do.
-    fn determinant(&self, factor: &mut dyn FnMut(T)) -> bool;
+    fn determinant(&self, _factor: &mut dyn FnMut(T)) -> Result<bool> {
+        Ok(false)
+    }
 
     /// The transposed inverse at each entry of the analysed upper triangle and at its mirror image,
-    /// if the pivots are on the diagonal.
+    /// if these factors are multifrontal.
     fn selected_inverse(&self, _: Control) -> Result<Option<Vec<[T; 2]>>> {
         Ok(None)
+    }
+
+    /// Turns standard normal `columns` into draws whose covariance is the inverse, if these factors
+    /// are Cholesky's. Returns whether they are.
+    fn sample(&self, _columns: &mut [T], _: Control) -> Result<bool> {
+        Ok(false)
     }
 }
 
 /// A type of which matrices can be factorised.
 pub trait Factorize: Sized {
-    /// Factorises the Hermitian matrix whose upper triangle has these values.
-    fn cholesky(
+    /// By the multifrontal method. `values` are those of the upper triangle, for LU each followed by
+    /// its mirror image, and scaled so that the largest of a row are near 1.
+    fn frontal(
         analysis: &Arc<SymmetricAnalysis>,
+        pivoting: Pivoting,
         values: &[Self],
         control: Control,
     ) -> Result<Box<dyn Factors<Self>>>;
 
-    /// Factorises with pivots on the diagonal, unless they are unstable. `pairs` holds each entry of
-    /// the upper triangle and its mirror image, scaled so that the largest of a row are near 1.
-    fn diagonal_lu(
-        analysis: &Arc<SymmetricAnalysis>,
-        pairs: &[[Self; 2]],
-        control: Control,
-    ) -> Result<Box<dyn Factors<Self>>>;
-
-    /// Factorises with partial pivoting. A zero pivot may pass, and then solutions are not finite.
+    /// By faer's LU with partial pivoting. A zero pivot may pass, and then solutions are not finite.
     fn lu(
         analysis: &Arc<LuAnalysis>,
         values: &[Self],
         control: Control,
     ) -> Result<Box<dyn Factors<Self>>>;
 
-    /// Like [`Self::lu`], but the factors show their pivots, and none is zero. It uses no dense
-    /// blocks, so it is slower where there is much fill.
-    fn lu_with_pivots(analysis: &LuAnalysis, values: &[Self]) -> Result<Box<dyn Factors<Self>>>;
+    /// Writes the product of two dense matrices by rows, on this thread.
+    fn product(left: Dense<Self>, right: Dense<Self>, out: &mut [Self]) -> Result<()>;
 }
 
 macro_rules! factorize {
     ($($type:ty),+) => {$(
         impl Factorize for $type {
             #[inline(never)]
-            fn cholesky(
+            fn frontal(
                 analysis: &Arc<SymmetricAnalysis>,
+                pivoting: Pivoting,
                 values: &[Self],
                 control: Control,
             ) -> Result<Box<dyn Factors<Self>>> {
-                Ok(Box::new(cholesky::Cholesky::new(analysis, values, control)?))
-            }
-
-            #[inline(never)]
-            fn diagonal_lu(
-                analysis: &Arc<SymmetricAnalysis>,
-                pairs: &[[Self; 2]],
-                control: Control,
-            ) -> Result<Box<dyn Factors<Self>>> {
-                Ok(Box::new(diagonal::DiagonalLu::new(analysis, pairs, control)?))
+                Ok(Box::new(frontal::Frontal::new(analysis, pivoting, values, control)?))
             }
 
             #[inline(never)]
@@ -163,11 +209,8 @@ macro_rules! factorize {
             }
 
             #[inline(never)]
-            fn lu_with_pivots(
-                analysis: &LuAnalysis,
-                values: &[Self],
-            ) -> Result<Box<dyn Factors<Self>>> {
-                Ok(Box::new(lu::OpenLu::new(analysis, values)?))
+            fn product(left: Dense<Self>, right: Dense<Self>, out: &mut [Self]) -> Result<()> {
+                dense::product(left, right, out)
             }
         }
     )+};
@@ -175,22 +218,22 @@ macro_rules! factorize {
 
 factorize!(f32, f64, Complex32, Complex64);
 
-trait Number: ComplexField + Copy + 'static {
+trait Number: ComplexField + bytemuck::Pod {
     /// The modulus, to within a factor of √2.
     fn size(self) -> f64;
 
-    /// The gap between 1 and the next number.
-    fn epsilon() -> f64;
+    fn real_part(self) -> f64;
 }
 
-impl<T: ComplexField<Real: Into<f64>> + Copy + 'static> Number for T {
+impl<T: ComplexField<Real: Into<f64>> + bytemuck::Pod> Number for T {
     #[inline(always)]
     fn size(self) -> f64 {
         T::abs1_impl(&self).into()
     }
 
-    fn epsilon() -> f64 {
-        T::Real::epsilon_impl().into()
+    #[inline(always)]
+    fn real_part(self) -> f64 {
+        T::real_part_impl(&self).into()
     }
 }
 
@@ -198,16 +241,29 @@ fn scratch(request: StackReq) -> Result<MemBuffer> {
     MemBuffer::try_new(request).map_err(|_| Failure::Memory)
 }
 
-fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
+fn reserved<T>(capacity: usize) -> Result<Vec<T>> {
     let mut items = Vec::new();
-    items.try_reserve_exact(len).map_err(|_| Failure::Memory)?;
-    items.resize(len, value);
+    items.try_reserve_exact(capacity).map_err(|_| Failure::Memory)?;
     Ok(items)
 }
 
+/// Makes `items` at least `len` long.
+#[inline]
+fn grow<T: Clone>(items: &mut Vec<T>, len: usize, value: T) -> Result<()> {
+    if len > items.len() {
+        items.try_reserve_exact(len - items.len()).map_err(|_| Failure::Memory)?;
+        items.resize(len, value);
+    }
+    Ok(())
+}
+
+fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    grow(&mut items, len, value).map(|()| items)
+}
+
 fn copied<T: Clone>(items: &[T]) -> Result<Vec<T>> {
-    let mut copy = Vec::new();
-    copy.try_reserve_exact(items.len()).map_err(|_| Failure::Memory)?;
+    let mut copy = reserved(items.len())?;
     copy.extend_from_slice(items);
     Ok(copy)
 }

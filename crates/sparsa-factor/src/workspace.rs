@@ -45,8 +45,11 @@ thread_local! {
     static READY: [Cell<bool>; 2] = const { [Cell::new(false), Cell::new(false)] };
 }
 
-/// Gives each thread that `par` may use its workspace.
-pub(crate) fn prepare(par: Par) -> Result<()> {
+/// Gives each thread that `par` may use its workspace, if matrices of this `order` may need one.
+pub(crate) fn prepare_for(order: usize, par: Par) -> Result<()> {
+    if order <= 16 {
+        return Ok(());
+    }
     if par == Par::Seq {
         return prepare_thread();
     }

@@ -17,6 +17,7 @@ from .._tensor.tensor import SparseTensor
 Context: TypeAlias = tuple[Pattern, Shape, Shape]
 
 NAME = "sparsa.SparseTensor"
+FACTORIZATION = "sparsa.linalg.Factorization"
 
 
 def flatten(tensor: SparseTensor) -> tuple[list[Any], Context]:
@@ -70,3 +71,12 @@ def loads(text: str | bytes) -> Context:
         "SparseTensor", json.loads(text), pattern=str, batch=list, dense=list
     )
     return pattern_of(pattern), tuple(batch), tuple(dense)
+
+
+def dumps_settings(settings: tuple[Any, ...]) -> str:
+    """The same for a `Factorization`, whose one child is its matrix."""
+    return json.dumps(pickled(settings=settings))
+
+
+def loads_settings(text: str | bytes) -> tuple[Any, ...]:
+    return tuple(unpickled("Factorization", json.loads(text), settings=list)[0])

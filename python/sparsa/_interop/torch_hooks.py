@@ -14,6 +14,7 @@ from .._backends.torch import private
 from .._engine.pattern import Pattern, with_id
 from .._tensor import rows
 from .._tensor.build import Assembly
+from .._tensor.factorization import Factorization
 from .._tensor.functions import stack
 from .._tensor.tensor import SparseTensor
 from . import structure, torch_masked
@@ -68,10 +69,22 @@ def register() -> None:
         from_dumpable_context=structure.loads,
         flatten_with_keys_fn=_flatten_with_keys,
     )
+    private.register_pytree_node(
+        Factorization,
+        Factorization._flatten,
+        lambda children, settings: Factorization._unflatten(settings, children),
+        serialized_type_name=structure.FACTORIZATION,
+        to_dumpable_context=structure.dumps_settings,
+        from_dumpable_context=structure.loads_settings,
+        flatten_with_keys_fn=lambda own: (
+            [(private.GetAttrKey("_matrix"), own._matrix)],
+            own._settings,
+        ),
+    )
     # The documentation of `default_collate` says to extend this table.
     private.collate_functions.update(dict.fromkeys([SparseTensor, rows.PendingRow], _stacked))
     # Their state is plain data that they validate, so `torch.load` can admit them. A layout is
     # pickled as a call of `str`.
-    torch.serialization.add_safe_globals([Assembly, Pattern, SparseTensor, str])
+    torch.serialization.add_safe_globals([Assembly, Factorization, Pattern, SparseTensor, str])
     torch_masked.register()
     wrapt.register_post_import_hook(lambda module: private.mend_compiler(), private.COMPILER)

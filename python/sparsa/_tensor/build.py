@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from .. import _core
 from .._arguments.arrays import as_array, as_values
 from .._arguments.indices import index_array, layout_name
-from .._backends.base import Array, is_compiling, uncompiled
+from .._backends.base import Array, Shape, is_compiling, uncompiled
 from .._backends.select import backend_of
 from .._engine import eager
 from .._engine.pattern import Pattern, wrapped
@@ -78,11 +79,34 @@ def _coordinates(
     return _core.Assembly.coordinates(reusable, array, *options)
 
 
+def _broadcast(indices: Any) -> tuple[Any, Shape]:
+    """Indices as `(sparse_dim, count)`, and the axes that the count stands for, if several."""
+    if isinstance(indices, (tuple, list)) and any(_has_axes(own) for own in indices):
+        arrays = [index_array("Assembly", "indices", own) for own in indices]
+        try:
+            indices = np.stack(np.broadcast_arrays(*arrays))
+        except ValueError:
+            shapes = [own.shape for own in arrays]
+            raise ValueError(f"Assembly: indices of shapes {shapes} do not broadcast") from None
+    if getattr(indices, "ndim", 0) < 3:
+        return indices, ()
+    grid = tuple(indices.shape[1:])
+    return indices.reshape(len(indices), math.prod(grid)), grid
+
+
+def _has_axes(index: Any) -> bool:
+    return isinstance(index, (tuple, list)) or getattr(index, "ndim", 0) > 0
+
+
 class Assembly:
     """Indices that are sorted once, for values that arrive again and again in their order.
 
     `Assembly(indices, shape)(values)` is `coo_tensor(indices, values, shape)`, in `layout` if one
     is given. Every result shares `pattern`, and with it the plans cached there.
+
+    `indices` may also be a sequence of arrays that broadcast, one for each sparse dimension. Values
+    then have that shape in place of their axis of entries: with `(cells[:, :, None], cells[:, None,
+    :])` they are element matrices.
     """
 
     @uncompiled
@@ -94,6 +118,7 @@ class Assembly:
         layout: Any = None,
         blocksize: Sequence[int] | None = None,
     ) -> None:
+        indices, self._grid = _broadcast(indices)
         self._native = _coordinates(True, indices, shape, layout, blocksize)
         self._pattern, self._dense = wrapped(self._native.pattern), self._native.dense
 
@@ -105,6 +130,10 @@ class Assembly:
     def __call__(self, values: Any, batch_dims: int = 0) -> SparseTensor:
         """Sums `values` into place. Their first `batch_dims` axes become a batch."""
         array = as_array("Assembly", "values", values)
+        if self._grid and isinstance(batch_dims, int):
+            shape, end = tuple(array.shape), batch_dims + len(self._grid)
+            if shape[batch_dims:end] == self._grid:
+                array = array.reshape(*shape[:batch_dims], math.prod(self._grid), *shape[end:])
         if is_compiling():
             masks = [(mask, (), ()) for mask in (self._pattern, self._native.incidence)]
             result = SparseTensor._run("assemble", [array], (batch_dims, False, self._dense), masks)
@@ -119,8 +148,9 @@ class Assembly:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
+        indices = self._pattern._native.indices()[:, self._native.slots()]
         return pickled(
-            indices=packed(self._pattern._native.indices()[:, self._native.slots()]),
+            indices=packed(indices.reshape(len(indices), *self._grid) if self._grid else indices),
             shape=self._pattern.shape,
             layout=self._pattern._layout,
             blocksize=self._pattern.blocksize,

@@ -1,15 +1,17 @@
-"""The functions of `sparsa.linalg`."""
+"""The solves, determinants and norms of `sparsa.linalg`."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._arguments.checks import is_scalar
-from .._backends.base import COMPLEX, Array, is_compiling
+from .._backends.base import Array
 from .._backends.select import backend_of
 from .._errors import blaming
+from .factorization import Factorization, SlogdetResult, slogdet_result
+from .spectrum import svds
 from .tensor import SparseTensor
 
 
@@ -20,80 +22,100 @@ def solve(
     *,
     rtol: float | None = None,
     maxiter: int | None = None,
+    x0: Any = None,
+    preconditioner: str | Factorization | None = None,
+    on_failure: str = "raise",
 ) -> Array:
     """The dense `x` with `A @ x == b`.
 
     `b` holds vectors if it has one dimension or the shape `A.shape[:-1]`, and otherwise matrices.
     Batch dimensions broadcast.
 
-    `"auto"` takes Cholesky where `A` is Hermitian and positive definite, and LU otherwise.
-    `"cholesky"`, `"lu"` and the iterative `"cg"` and `"bicgstab"` can be named. An iteration, with
-    a Jacobi preconditioner, must reach `‖b − A x‖ ≤ rtol ‖b‖` (by default 1e-10 in double precision
-    and otherwise 1e-6) within `maxiter` steps (by default ten for each row, and at least 100).
+    `"auto"` takes `"cholesky"` where `A` is positive definite, `"ldl"` where it is Hermitian, and
+    otherwise `"lu"`. The iterations are `"cg"`, `"minres"`, `"bicgstab"` and `"gmres"`. One starts
+    at `x0` and must reach `‖b − A x‖ ≤ rtol ‖b‖` (by default 1e-10 in double precision and
+    otherwise 1e-6) within `maxiter` steps (by default ten for each row, and at least 100). Its
+    `preconditioner` is `"jacobi"` (the default), `"ic"`, `"ilu"`, `"amg"` or the `Factorization` of
+    a similar matrix.
+
+    With `on_failure="nan"`, a matrix on which the arithmetic fails gives NaN and not an error.
     """
-    return SparseTensor._apply("solve", [A, b], method, rtol, maxiter)
+    operands = [A, b] if x0 is None else [A, b, x0]
+    if not isinstance(preconditioner, Factorization):
+        args = (method, rtol, maxiter, preconditioner, on_failure)
+        return SparseTensor._apply("solve", operands, *args)
+    operands.append(preconditioner._matrix.detach())
+    older = (method, rtol, maxiter, None, on_failure, False, preconditioner._settings[0])
+    return SparseTensor._run("solve", operands, older, (), preconditioner._residuals())[1]
 
 
-def solve_triangular(A: SparseTensor, b: Any, upper: bool, *, unitriangular: bool = False) -> Array:
+def solve_triangular(
+    A: SparseTensor, b: Any, upper: bool, *, unitriangular: bool = False, on_failure: str = "raise"
+) -> Array:
     """Like `solve`, with the upper or lower triangle of `A`.
 
     The other triangle is ignored and gets a zero gradient. With `unitriangular` so does the
     diagonal, which counts as ones.
     """
-    return SparseTensor._apply("solve_triangular", [A, b], upper, unitriangular)
+    return SparseTensor._apply("solve_triangular", [A, b], upper, unitriangular, on_failure)
 
 
-class Factorization:
-    """A matrix with its factors, which `factorize` makes."""
-
-    def __init__(self, A: SparseTensor, method: str = "auto") -> None:
-        self._matrix, self._method = SparseTensor._own(A), method
-        self._factors = SparseTensor._run("factorize", [self._matrix], (method, None, None))[2]
-
-    def solve(self, b: Any) -> Array:
-        """As `sparsa.linalg.solve`, and differentiable in both the matrix and `b`."""
-        operands, args = [self._matrix, b], (self._method, None, None)
-        _, x, factors = SparseTensor._run("solve", operands, args, (), self._factors)
-        # They are new if the matrix has changed in place, or `b` has a wider type.
-        if factors is not None and not is_compiling():
-            self._factors = factors
-        return x
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Factorization, (self._matrix, self._method)
+def factorize(
+    A: SparseTensor,
+    method: str = "auto",
+    *,
+    rtol: float | None = None,
+    maxiter: int | None = None,
+    preconditioner: str | None = None,
+    on_failure: str = "raise",
+) -> Factorization:
+    """Factorises `A` now, for any number of uses. For an iteration it keeps the preconditioner."""
+    return Factorization(
+        A, method, rtol=rtol, maxiter=maxiter, preconditioner=preconditioner, on_failure=on_failure
+    )
 
 
-def factorize(A: SparseTensor, method: str = "auto") -> Factorization:
-    """Factorises `A` now, for any number of calls of `.solve(b)`."""
-    return Factorization(A, method)
-
-
-def logdet(A: SparseTensor) -> Array:
+def logdet(A: SparseTensor, method: str = "auto", *, on_failure: str = "raise") -> Array:
     """The logarithm of the determinant, on the principal branch if `A` is complex.
 
-    A singular matrix, and a real one with a negative determinant, are errors; see `slogdet`.
+    A singular matrix, and a real one with a negative determinant, are errors; see `slogdet`. With
+    `method="cholesky"` so is any that is not positive definite.
     """
-    return SparseTensor._apply("logdet", [A])
+    return SparseTensor._apply("logdet", [A], method, None, None, None, on_failure)
 
 
-class SlogdetResult(NamedTuple):
-    """A determinant as `sign * exp(logabsdet)`."""
-
-    sign: Array
-    logabsdet: Array
-
-
-def slogdet(A: SparseTensor) -> SlogdetResult:
+def slogdet(A: SparseTensor, method: str = "auto", *, on_failure: str = "raise") -> SlogdetResult:
     """The sign of the determinant, of modulus 1, and the logarithm of its modulus.
 
     A singular matrix gives `(0, -inf)`, as in NumPy, and asking for its gradient is an error.
     """
-    both = SparseTensor._apply("slogdet", [A])
-    xp = backend_of(both)
-    sign, log = xp.detach(both[0]), both[1]
-    if xp.dtype(both) in COMPLEX:
-        return SlogdetResult(sign * xp.module.exp(1j * log.imag), log.real)
-    return SlogdetResult(sign, log)
+    return slogdet_result(SparseTensor._apply("slogdet", [A], method, None, None, None, on_failure))
+
+
+def selected_inverse(
+    A: SparseTensor, method: str = "auto", *, on_failure: str = "raise"
+) -> SparseTensor:
+    """The entries of the inverse at the stored positions of `A`."""
+    args = (method, None, None, None, on_failure)
+    inverse: SparseTensor = SparseTensor._apply("selected_inverse", [A], *args)
+    return inverse
+
+
+def lstsq(A: SparseTensor, b: Any, damp: Any = 0.0, *, on_failure: str = "raise") -> Array:
+    """The shortest `x` that minimises `‖A x − b‖² + damp² ‖x‖²`, with the shapes of `solve`.
+
+    `damp` is a number, or an array without dimensions, which then gets a gradient.
+    """
+    if hasattr(damp, "shape") and not is_scalar(damp):
+        if tuple(damp.shape) != ():
+            raise ValueError(f"lstsq: damp has shape {tuple(damp.shape)}, but one number is needed")
+        return SparseTensor._apply("lstsq", [A, b, damp], None, on_failure)
+    return SparseTensor._apply("lstsq", [A, b], 0.0 if damp is None else damp, on_failure)
+
+
+def expm_multiply(A: SparseTensor, b: Any) -> Array:
+    """`exp(A) @ b`, with the shapes of `solve`. The exponential is never formed."""
+    return SparseTensor._apply("expm_multiply", [A, b])
 
 
 @blaming("matrix_norm")
@@ -103,7 +125,7 @@ def matrix_norm(
     """The dense norm of the matrices in the dimensions `dim`.
 
     `"fro"` is Frobenius's. 1 is the greatest sum of magnitudes of a column and `inf` that of a row;
-    −1 and `-inf` are the least.
+    −1 and `-inf` are the least. 2 is the greatest singular value.
     """
     A = SparseTensor._own(A)
     if not isinstance(A, SparseTensor):
@@ -113,6 +135,15 @@ def matrix_norm(
         raise ValueError(f"matrix_norm: dim is {dim!r}, but two dimensions are needed")
     if isinstance(ord, str) and ord == "fro":
         norm = A.norm(2, dim, keepdim)
+    elif is_scalar(ord) and ord == 2:
+        last = [each % A.ndim for each in dim]
+        moved = A.permute([each for each in range(A.ndim) if each not in last] + last)
+        if 0 in sizes:
+            norm = A.norm(2, dim, keepdim)
+        else:
+            norm = svds(moved, 1, return_singular_vectors=False)[..., 0]
+            kept = [1 if each in last else size for each, size in enumerate(A.shape)]
+            norm = norm.reshape(kept) if keepdim else norm
     elif is_scalar(ord) and ord in (1, -1, math.inf, -math.inf):
         sums = A.norm(1, dim[0] if ord in (1, -1) else dim[1], True)
         reduce = "amax" if ord in (1, math.inf) else "amin"
@@ -124,7 +155,8 @@ def matrix_norm(
             norm = getattr(backend_of(sums).module, reduce)(sums, tuple(dim), keepdims=keepdim)
     else:
         raise ValueError(
-            f"matrix_norm: ord is {ord!r}, but it must be 'fro', 1, -1, inf or -inf; for another, "
+            f"matrix_norm: ord is {ord!r}, but it must be 'fro', 2, 1, -1, inf or -inf; for "
+            "another, "
             "give `to_dense()` to the framework"
         )
     return norm.to_dense() if isinstance(norm, SparseTensor) else norm

@@ -3,12 +3,14 @@
 //! Exported graphs store these names with their arguments in this order, so a line may gain
 //! arguments at its end, which are `None` where they are missing, and never changes otherwise.
 
+use std::str::FromStr;
+
 use super::argument::{Argument, Dims, FromArgument};
 use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::linalg::{Method, Newton, Stopping};
-use crate::ops::{self, Assembly, Over, Planned, Reduction, Scoring, Subscript};
+use crate::linalg::{self, Method, Newton, Settings, Stopping};
+use crate::ops::{self, Assembly, Extras, Over, Planned, Reduction, Scoring, Subscript};
 use crate::pattern::Format;
 use crate::plan::Extreme;
 use crate::structure::{Operand, Structure};
@@ -71,11 +73,17 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("block_diag", |r| ops::block_diag(r.ctx, r.operands)),
     ("block", |r| ops::block(r.ctx, r.operands, &r.arg::<Vec<_>>(0, "blocks")?)),
     ("kron", |r| ops::kron(r.ctx, r.operand(0)?, r.operand(1)?)),
-    ("solve", |r| ops::solve(r.ctx, r.sparse(0)?, r.operand(1)?, r.method()?)),
-    ("factorize", |r| ops::factorize(r.ctx, r.sparse(0)?, r.method()?)),
-    ("solve_triangular", |r| ops::solve_triangular(r.ctx, r.sparse(0)?, r.operand(1)?, r.arg(0, "upper")?, r.arg(1, "unitriangular")?)),
-    ("logdet", |r| ops::logdet(r.ctx, r.sparse(0)?)),
-    ("slogdet", |r| ops::slogdet(r.ctx, r.sparse(0)?)),
+    ("solve", solve),
+    ("factorize", |r| ops::factorize(r.ctx, r.sparse(0)?, r.settings()?)),
+    ("solve_triangular", |r| ops::solve_triangular(r.ctx, r.sparse(0)?, r.operand(1)?, [r.arg(0, "upper")?, r.arg(1, "unitriangular")?], r.named(2, "on_failure")?)),
+    ("logdet", |r| ops::logdet(r.ctx, r.sparse(0)?, r.settings()?)),
+    ("slogdet", |r| ops::slogdet(r.ctx, r.sparse(0)?, r.settings()?)),
+    ("selected_inverse", |r| ops::selected_inverse(r.ctx, r.sparse(0)?, r.settings()?)),
+    ("sample", |r| ops::sample(r.ctx, r.sparse(0)?, r.operand(1)?, r.named(0, "on_failure")?)),
+    ("lstsq", |r| ops::lstsq(r.ctx, r.sparse(0)?, r.operand(1)?, r.arg(0, "damp")?, r.named(1, "on_failure")?)),
+    ("expm_multiply", |r| ops::expm_multiply(r.ctx, r.sparse(0)?, r.operand(1)?)),
+    ("eigsh", eigsh),
+    ("svds", |r| ops::svds(r.ctx, r.sparse(0)?, (r.arg(0, "k")?, r.arg(1, "maxiter")?), (r.arg(2, "return_singular_vectors")?, r.named(3, "on_failure")?))),
     ("decompress", decompress),
     ("newton", newton),
     ("root", |r| ops::root(r.ctx, &r.operand(0)?.shape())),
@@ -163,20 +171,51 @@ impl Request<'_> {
         )
     }
 
-    fn method(&self) -> Result<Method> {
-        let stopping = Stopping { rtol: self.arg(1, "rtol")?, maxiter: self.arg(2, "maxiter")? };
-        let name: String = self.arg(0, "method")?;
-        match name.parse()? {
-            Method::Cg(_) => Ok(Method::Cg(stopping)),
-            Method::Bicgstab(_) => Ok(Method::Bicgstab(stopping)),
-            direct if stopping == Stopping::default() => Ok(direct),
-            _ => Err(Error::value(
-                "method",
-                format!("{name:?}"),
-                "rtol and maxiter need cg or bicgstab",
-            )),
-        }
+    /// One of the choices that have names, or else the default.
+    fn named<T: FromStr<Err = Error> + Default>(&self, position: usize, name: &str) -> Result<T> {
+        self.arg::<Option<String>>(position, name)?
+            .map_or_else(|| Ok(T::default()), |text| text.parse())
     }
+
+    fn settings(&self) -> Result<Settings> {
+        let stopping = Stopping { rtol: self.arg(1, "rtol")?, maxiter: self.arg(2, "maxiter")? };
+        Ok(Settings {
+            method: self.named::<Method>(0, "method")?.until(stopping)?,
+            preconditioner: self
+                .arg::<Option<String>>(3, "preconditioner")?
+                .map(|name| name.parse())
+                .transpose()?,
+            on_failure: self.named(4, "on_failure")?,
+        })
+    }
+}
+
+/// A guess may follow `A` and `b`. The last operand is a preconditioner if its method is given.
+fn solve(r: &Request) -> Result<Planned> {
+    let older = r
+        .arg::<Option<String>>(6, "preconditioner")?
+        .map(|method| Result::<_>::Ok((r.sparse(r.operands.len().max(3) - 1)?, method.parse()?)));
+    let guess = r.operands.get(2).filter(|_| r.operands.len() > 2 + usize::from(older.is_some()));
+    let extras = Extras {
+        adjoint: r.arg::<Option<_>>(5, "adjoint")? == Some(true),
+        guess,
+        older: older.transpose()?,
+    };
+    ops::solve(r.ctx, r.sparse(0)?, r.operand(1)?, r.settings()?, extras)
+}
+
+fn eigsh(r: &Request) -> Result<Planned> {
+    let (k, sigma, which, maxiter) =
+        (r.arg(0, "k")?, r.arg(1, "sigma")?, r.named(2, "which")?, r.arg(3, "maxiter")?);
+    let request = linalg::Request { k, which, sigma, maxiter, generalized: false, singular: None };
+    let m = r.operands.get(1).map(|_| r.sparse(1)).transpose()?;
+    ops::eigsh(
+        r.ctx,
+        r.sparse(0)?,
+        m,
+        request,
+        (r.arg(4, "return_eigenvectors")?, r.named(5, "on_failure")?),
+    )
 }
 
 fn additive_attention(r: &Request) -> Result<Planned> {

@@ -2,12 +2,14 @@
 
 mod arithmetic;
 mod fold;
+mod matmul;
 mod movement;
 mod runs;
 mod special;
 
 pub use arithmetic::{Arithmetic, arithmetic, complex_quotient, negate};
 pub use fold::{fold, sum};
+pub use matmul::{matmul, matmul_shape};
 pub use movement::{concat, copy, split};
 pub use runs::{CHEAP, COSTLY, Runs, map, zip};
 pub use special::erfinv;

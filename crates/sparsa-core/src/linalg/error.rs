@@ -33,7 +33,7 @@ pub enum SolverError {
     /// The method needs a matrix that equals its conjugate transpose.
     #[error(
         "{} is not Hermitian (symmetric, if real): ({row}, {column}) does not mirror ({column}, \
-         {row}); store both triangles, or use the method lu or bicgstab",
+         {row}); store both triangles, or to solve use the method lu, gmres or bicgstab",
         matrix(*member)
     )]
     #[non_exhaustive]
@@ -47,7 +47,7 @@ pub enum SolverError {
     },
     /// The method needs a positive definite matrix.
     #[error(
-        "{} is not positive definite: it is indefinite or singular; use the method lu or bicgstab",
+        "{} is not positive definite: it is indefinite or singular; to solve, use the method ldl, lu or minres",
         matrix(*member)
     )]
     #[non_exhaustive]
@@ -64,7 +64,7 @@ pub enum SolverError {
     },
     /// Elimination amplified rounding errors until the factors were useless.
     #[error(
-        "elimination is unstable for {}; use a wider type or the method bicgstab",
+        "elimination is unstable for {}; use a wider type or the method gmres",
         matrix(*member)
     )]
     #[non_exhaustive]
@@ -103,6 +103,24 @@ pub enum SolverError {
         /// Whether it diverged, stalled or ran out of iterations, and what may help.
         advice: &'static str,
     },
+    /// The search for eigenpairs or singular triplets ran out of products.
+    #[error(
+        "the search did not converge for {}: after {iterations} products {converged} pairs are found, and \
+         the next has a relative residual of {residual:.2e}; raise maxiter, or give a sigma near the \
+         wanted values",
+        matrix(*member)
+    )]
+    #[non_exhaustive]
+    NoEigenpairs {
+        /// The matrix at fault.
+        member: Option<usize>,
+        /// How many products or solves were made.
+        iterations: usize,
+        /// How many pairs had been found.
+        converged: usize,
+        /// How far the next was from converging.
+        residual: f64,
+    },
     /// Newton's method stopped short of a root.
     #[error(
         "Newton's method did not converge{}: after {iterations} steps the largest residual is \
@@ -134,6 +152,11 @@ impl From<SolverError> for Error {
     fn from(error: SolverError) -> Self {
         ErrorKind::Solver(error).into()
     }
+}
+
+/// Whether the values are at fault, and not the call or the machine.
+pub(super) fn is_numerical(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Solver(_))
 }
 
 pub(super) fn is_singular(error: &Error) -> bool {

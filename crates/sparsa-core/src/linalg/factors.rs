@@ -1,65 +1,98 @@
-//! The factors of a batch of matrices: the state that a solve hands to its derivatives.
+//! What is made of a batch of matrices in order to solve: the state that a solve hands to its derivatives.
 
 use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use super::direct::Factored;
+use super::factored::{Factored, Kind};
 use super::field::Field;
-use super::matrix::Matrix;
+use super::krylov::Prepared;
+use super::least_squares::Augmented;
+use super::method::{Krylov, Method, Preconditioner};
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::program::State;
 
-/// Which factorisation is wanted.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What is to be made of each matrix.
+#[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Recipe {
-    Cholesky,
-    Lu,
-    Auto,
-    /// Like `Auto`, with factors that show their pivots.
-    Determinant,
+    /// Factors by a direct method, which show their pivots if the flag is set.
+    Direct(Method, bool),
+    Iterative(Krylov, Preconditioner),
+    /// For least squares with this many rows.
+    Augmented(usize),
 }
 
-/// The factors of every matrix of an array of values. A singular matrix has an error instead.
-pub(super) struct Factors<T> {
+/// What solves with one matrix.
+pub(super) enum Inverse<T: Field> {
+    Direct(Factored<T>),
+    Iterative(Box<Prepared<T>>),
+    Augmented(Box<Augmented<T::Double>>),
+}
+
+/// That for every matrix of an array of values, or why its values allow none.
+pub(super) struct Factors<T: Field> {
     /// The id of the pattern.
     pub pattern: u64,
     pub recipe: Recipe,
+    /// The factors that precondition an iteration.
+    pub older: Option<Arc<Self>>,
     pub values: Vec<T>,
-    pub factors: Vec<Result<Factored<T>>>,
+    pub inverses: Vec<Result<Inverse<T>>>,
 }
 
 impl<T: Field> State for Factors<T> {}
 
 impl<T: Field> Weigh for Factors<T> {
     fn weigh(&self, scale: &mut Scale) {
-        let each = self.values.len() / self.factors.len().max(1);
-        let entries: usize = self.factors.iter().flatten().map(|factored| factored.len(each)).sum();
-        scale.add((self.values.len() + entries) * size_of::<T>());
+        let each = self.values.len() / self.inverses.len().max(1);
+        let bytes = self.inverses.iter().flatten().map(|inverse| match inverse {
+            Inverse::Direct(factored) => factored.len(each) * size_of::<T>(),
+            Inverse::Iterative(prepared) => prepared.len() * size_of::<T::Double>(),
+            Inverse::Augmented(augmented) => augmented.len() * size_of::<T::Double>(),
+        });
+        scale.add(size_of_val(&self.values[..]) + bytes.sum::<usize>());
     }
 }
 
 type Erased = dyn Any + Send + Sync;
 
+/// What factors are looked for.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted<'a, T: Field> {
+    pub recipe: Recipe,
+    pub older: Option<&'a Arc<Factors<T>>>,
+    pub values: &'a [T],
+    /// The number of matrices.
+    pub count: usize,
+}
+
 impl<T: Field> Factors<T> {
-    /// The factors of `matrix`, which comes `number`-th, if it has an inverse.
-    pub fn invertible(&self, number: usize, matrix: Matrix<T>) -> Result<&Factored<T>> {
-        let factored = self.factors[number].as_ref().map_err(Clone::clone)?;
-        factored.verify(matrix)?;
-        Ok(factored)
+    /// The factors of the matrix that comes `number`-th. The recipe must be direct.
+    pub fn direct(&self, number: usize) -> Result<&Factored<T>> {
+        match self.inverses[number].as_ref().map_err(Clone::clone)? {
+            Inverse::Direct(factored) => Ok(factored),
+            _ => unreachable!("a planner asks for factors by a direct method"),
+        }
     }
 
-    /// Whether `recipe` would compute these very factors from `count` matrices with `values`.
-    pub fn serves(&self, recipe: Recipe, values: &[T], count: usize) -> bool {
-        let is_auto = |recipe| matches!(recipe, Recipe::Auto | Recipe::Determinant);
-        let on_diagonal =
-            |factors: &Result<_>| factors.as_ref().is_ok_and(Factored::is_on_diagonal);
-        let alike =
-            || is_auto(recipe) && is_auto(self.recipe) && self.factors.iter().all(on_diagonal);
+    /// Whether these are the very factors that would be computed.
+    pub fn serves(&self, wanted: Wanted<T>) -> bool {
+        let is_alike = |inverse: &Result<_>| match (wanted.recipe, self.recipe, inverse) {
+            (Recipe::Direct(method, _), Recipe::Direct(own, _), Ok(Inverse::Direct(factored))) => {
+                match factored.kind {
+                    Kind::Cholesky => matches!(method, Method::Auto | Method::Cholesky),
+                    Kind::Ldl => (method == own && own == Method::Auto) || method == Method::Ldl,
+                    Kind::Lu => method == own || method == Method::Lu,
+                    Kind::Matched | Kind::Partial => false,
+                }
+            }
+            _ => false,
+        };
         let bytes = bytemuck::cast_slice::<T, u8>;
-        self.factors.len() == count
-            && (recipe == self.recipe || alike())
-            && bytes(&self.values) == bytes(values)
+        self.inverses.len() == wanted.count
+            && self.older.as_ref().map(Arc::as_ptr) == wanted.older.map(Arc::as_ptr)
+            && (wanted.recipe == self.recipe || self.inverses.iter().all(is_alike))
+            && bytes(&self.values) == bytes(wanted.values)
     }
 }
 
@@ -76,20 +109,15 @@ fn digest<T: Field>(values: &[T]) -> u64 {
 }
 
 impl Register {
-    pub fn find<T: Field>(
-        &self,
-        recipe: Recipe,
-        values: &[T],
-        count: usize,
-    ) -> Option<Arc<Factors<T>>> {
-        let (wanted, entries) =
-            (digest(values), self.0.lock().unwrap_or_else(PoisonError::into_inner));
-        let similar = entries.iter().rev().filter(|entry| entry.0 == wanted);
+    pub fn find<T: Field>(&self, wanted: Wanted<T>) -> Option<Arc<Factors<T>>> {
+        let (digest, entries) =
+            (digest(wanted.values), self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        let similar = entries.iter().rev().filter(|entry| entry.0 == digest);
         let similar: Vec<_> = similar.filter_map(|entry| entry.1.upgrade()).collect();
         drop(entries);
         let mut typed =
             similar.into_iter().filter_map(|factors| factors.downcast::<Factors<T>>().ok());
-        typed.find(|factors| factors.serves(recipe, values, count))
+        typed.find(|factors| factors.serves(wanted))
     }
 
     pub fn add<T: Field>(&self, factors: &Arc<Factors<T>>) {
@@ -101,7 +129,7 @@ impl Register {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Algorithm, Method, Solver};
+    use super::super::{Algorithm, OnFailure, Solver};
     use super::*;
     use crate::program::Residuals;
     use crate::{Context, Input, Layout, Pattern};
@@ -111,18 +139,24 @@ mod tests {
         let ctx = Context::default();
         let pattern = Pattern::from_mask(&ctx, &[2, 2], &[1; 4], Layout::Csr.into()).unwrap();
         let factors = |algorithm, values: [f64; 4], given: &Residuals| {
-            let solver = Solver::new(&Context::alone(), "test", &pattern, algorithm).unwrap();
-            solver.factorize(&ctx, Input::new(&values, &[4]).unwrap(), given).unwrap()
+            let solver =
+                Solver::new(&Context::alone(), "test", &pattern, algorithm, OnFailure::Raise)
+                    .unwrap();
+            solver.factorize(&ctx, &[Input::new(&values, &[4]).unwrap()], given).unwrap()
         };
         let watch =
             |held: &Residuals| Arc::downgrade(&held.of_type::<Factors<f64>>().next().unwrap());
         let (auto, values, none) =
-            (Algorithm::Solve(Method::Auto), [2.0, 1.0, 1.0, 2.0], Residuals::default());
+            (Algorithm::Solve(Method::Auto, None), [2.0, 1.0, 1.0, 2.0], Residuals::default());
         let holder = factors(auto, values, &none);
         let first = watch(&holder);
         assert!(first.ptr_eq(&watch(&factors(auto, values, &none))));
-        assert!(first.ptr_eq(&watch(&factors(Algorithm::Determinant, values, &none))));
-        assert!(!first.ptr_eq(&watch(&factors(Algorithm::Solve(Method::Lu), values, &holder))));
+        assert!(first.ptr_eq(&watch(&factors(Algorithm::Pivots(Method::Auto), values, &none))));
+        assert!(!first.ptr_eq(&watch(&factors(
+            Algorithm::Solve(Method::Lu, None),
+            values,
+            &holder
+        ))));
         assert!(!first.ptr_eq(&watch(&factors(auto, [2.0, 1.0, 1.0, 3.0], &holder))));
         // Residuals need no register, which goes with the pattern's cache.
         pattern.cache().clear();

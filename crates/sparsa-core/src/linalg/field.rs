@@ -9,9 +9,9 @@ use crate::element::{Complex32, Complex64};
 use crate::kernel::simd::Vectorised;
 
 /// A real or complex floating-point type.
-pub(super) trait Field: Vectorised + Factorize + NumAssign + Neg<Output = Self> {
+pub(crate) trait Field: Vectorised + Factorize + NumAssign + Neg<Output = Self> {
     /// The same kind of number in double precision.
-    type Double: Field;
+    type Double: Field<Double = Self::Double>;
     /// The gap between 1 and the next number.
     const EPSILON: f64;
 
@@ -30,6 +30,23 @@ pub(super) trait Field: Vectorised + Factorize + NumAssign + Neg<Output = Self> 
     #[inline(always)]
     fn conjugate(self) -> Self {
         Self::from_complex(self.to_complex().conj())
+    }
+
+    /// Not a number, in both parts.
+    fn nan() -> Self {
+        Self::from_complex(Complex64::new(f64::NAN, f64::NAN))
+    }
+
+    /// The real part.
+    #[inline(always)]
+    fn real(self) -> f64 {
+        self.to_complex().re
+    }
+
+    /// The modulus.
+    #[inline(always)]
+    fn modulus(self) -> f64 {
+        if Self::DTYPE.is_complex() { self.to_complex().norm() } else { self.size() }
     }
 
     /// The product with a real number.
@@ -81,6 +98,17 @@ fields! {
     Complex64, Complex64, f64, Complex64::from, Complex64::from;
 }
 
+/// Runs `$body` with `$T` as the [`Field`] of `$dtype`.
+macro_rules! with_field {
+    ($dtype:expr, $T:ident => $body:expr) => {{
+        use $crate::element::{Complex32, Complex64};
+        let dtype = $dtype;
+        $crate::with_element!(dtype, $T => $body, [F32: f32, F64: f64, C64: Complex32, C128: Complex64],
+            else Err($crate::Error::dtype("an operand", dtype, "solvers have no kernel for it")))
+    }};
+}
+pub(crate) use with_field;
+
 /// Whether no number is infinite or NaN.
 pub(super) fn all_finite<T: Field>(numbers: &[T]) -> bool {
     // Without an early exit the loop is vectorised.
@@ -89,10 +117,25 @@ pub(super) fn all_finite<T: Field>(numbers: &[T]) -> bool {
 
 /// The largest [`Field::size`].
 pub(super) fn largest<T: Field>(numbers: &[T]) -> f64 {
-    numbers.iter().fold(0.0, |most, number| number.size().max(most))
+    folded(numbers, |most, size| if size > most { size } else { most })
+}
+
+/// The sum of each [`Field::size`].
+#[inline(always)]
+pub(super) fn sum_of_sizes<T: Field>(numbers: &[T]) -> f64 {
+    folded(numbers, |sum, size| sum + size)
+}
+
+/// Folds the sizes from zero, in lanes so that the loop is vectorised.
+#[inline(always)]
+fn folded<T: Field>(numbers: &[T], join: impl Fn(f64, f64) -> f64) -> f64 {
+    let ((chunks, rest), mut lanes) = (numbers.as_chunks::<8>(), [0.0; 8]);
+    chunks.iter().for_each(|chunk| (0..8).for_each(|k| lanes[k] = join(lanes[k], chunk[k].size())));
+    lanes.into_iter().chain(rest.iter().map(|number| number.size())).fold(0.0, join)
 }
 
 /// `Σ conj(left) · right`, in an order that depends on the length alone.
+#[inline(always)]
 pub(super) fn dot<T: Field>(left: &[T], right: &[T]) -> T {
     let mut sums = [T::ZERO; 8];
     let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<8>(), right.as_chunks::<8>());
@@ -113,7 +156,12 @@ pub(super) fn norm<T: Field>(numbers: &[T]) -> f64 {
 
 /// Fills `vector` with numbers of size 1 to 2 that look random, and are the same on every call.
 pub(super) fn scramble<T: Field>(vector: &mut [T]) {
-    let mut state = 0u64;
+    scramble_from(0, vector);
+}
+
+/// The same with other numbers for each `seed`.
+pub(super) fn scramble_from<T: Field>(seed: usize, vector: &mut [T]) {
+    let mut state = (seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     for number in vector {
         state = state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(0x1405_7b7e_f767_814f);
         let uniform = f64::from((state >> 32) as i32) / f64::from(i32::MAX);

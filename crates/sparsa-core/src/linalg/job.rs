@@ -29,25 +29,44 @@ pub(super) struct Job {
     pub parallel: bool,
 }
 
+/// Runs a short step at once, on the threads of `ctx`.
+pub(super) fn briefly<R>(ctx: &Context, body: impl FnOnce(Control) -> R) -> R {
+    let _mode = DefaultFloatMode::enter();
+    let team = |workers: usize, work: &(dyn Fn(usize) + Sync)| {
+        ctx.executor.team(workers, &|worker| {
+            let _mode = DefaultFloatMode::enter();
+            work(worker);
+        });
+    };
+    body(Control {
+        threads: ctx.executor.threads(),
+        team: Some(&team),
+        stop: &AtomicBool::new(false),
+    })
+}
+
 impl Job {
-    /// Runs `body`, inside our rayon pool if it is told to use more than one thread.
+    /// Runs `body`. A long one that uses threads has our rayon pool, which faer can share.
     pub fn run<R: Send + 'static>(
         self,
         ctx: &Context,
         body: impl FnOnce(Control) -> R + Send + 'static,
     ) -> Result<R> {
         ctx.check_interrupt()?;
+        if !self.long {
+            return Ok(briefly(&if self.parallel { *ctx } else { ctx.serial() }, body));
+        }
         let threads = ctx.executor.threads();
         let pool = (self.parallel && threads > 1).then(|| Pool::new(threads).rayon()).flatten();
         let has_pool = pool.is_some();
         let work = move |stop: &AtomicBool| {
             let _mode = DefaultFloatMode::enter();
             match pool {
-                Some(pool) => pool.install(|| body(Control { threads, stop })),
-                None => body(Control { threads: 1, stop }),
+                Some(pool) => pool.install(|| body(Control { threads, team: None, stop })),
+                None => body(Control { threads: 1, team: None, stop }),
             }
         };
-        if !self.long || ctx.interrupted.is_none() {
+        if ctx.interrupted.is_none() {
             return Ok(work(&AtomicBool::new(false)));
         }
         // Nothing is sent: the sender is dropped when the work ends, or panics.

@@ -1,4 +1,4 @@
-//! Whether a pattern admits any invertible matrix.
+//! An order of the rows that leaves no gap on the diagonal. A pattern without one has no inverse.
 
 use crate::error::Result;
 use crate::executor::Context;
@@ -7,10 +7,10 @@ use crate::pattern::Lanes;
 
 const FREE: usize = usize::MAX;
 
-/// Whether each row of a square pattern can be given a column of its own among its entries.
+/// For each column of a square pattern, a row of its own among its entries, if there are such.
 ///
-/// Elimination finds this out too, but only after it has paid for the fill.
-pub(super) fn has_full_rank(ctx: &Context, rows: &Lanes) -> Result<bool> {
+/// Elimination also finds that there are none, but only after it has paid for the fill.
+pub(super) fn matching(ctx: &Context, rows: &Lanes) -> Result<Option<Vec<usize>>> {
     let (order, columns) = (rows.count(), rows.indices());
     let mut owners = memory::reserved(order)?;
     owners.extend((0..order).map(|row| {
@@ -39,7 +39,7 @@ pub(super) fn has_full_rank(ctx: &Context, rows: &Lanes) -> Result<bool> {
                 break;
             }
             row = loop {
-                let Some((row, entry)) = path.last_mut() else { return Ok(false) };
+                let Some((row, entry)) = path.last_mut() else { return Ok(None) };
                 match (*entry..rows.range(*row).end).find(|&e| visited[columns.at(e)] != round) {
                     Some(next) => {
                         (*entry, visited[columns.at(next)]) = (next, round);
@@ -53,5 +53,5 @@ pub(super) fn has_full_rank(ctx: &Context, rows: &Lanes) -> Result<bool> {
             owners[columns.at(entry)] = row;
         }
     }
-    Ok(true)
+    Ok(Some(owners))
 }

@@ -8,17 +8,83 @@ use crate::error::{Error, Result};
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 #[non_exhaustive]
 pub enum Method {
-    /// Cholesky where the matrix is Hermitian and factorises, and LU otherwise.
+    /// Cholesky if the matrix is positive definite, LDLᴴ if it is Hermitian, and otherwise LU.
     #[default]
     Auto,
     /// Cholesky factorisation, for a Hermitian positive definite matrix.
     Cholesky,
-    /// LU factorisation with partial pivoting.
+    /// LU factorisation with pivoting.
     Lu,
-    /// Conjugate gradients with a Jacobi preconditioner, for a Hermitian positive definite matrix.
+    /// Conjugate gradients, for a Hermitian positive definite matrix.
     Cg(Stopping),
-    /// Stabilised biconjugate gradients with a Jacobi preconditioner.
+    /// Stabilised biconjugate gradients.
     Bicgstab(Stopping),
+    /// LDLᴴ factorisation with blocks of one or two as pivots, for a Hermitian matrix.
+    Ldl,
+    /// Minimal residuals, for a Hermitian matrix.
+    Minres(Stopping),
+    /// Restarted generalised minimal residuals.
+    Gmres(Stopping),
+}
+
+/// The methods that iterate.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Krylov {
+    Cg,
+    Bicgstab,
+    Minres,
+    Gmres,
+}
+
+impl Krylov {
+    pub fn name(self) -> &'static str {
+        ["cg", "bicgstab", "minres", "gmres"][self as usize]
+    }
+
+    pub fn is_symmetric(self) -> bool {
+        matches!(self, Self::Cg | Self::Minres)
+    }
+}
+
+/// What stands for the inverse in an iteration.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum Preconditioner {
+    /// The inverse of the diagonal.
+    #[default]
+    Jacobi,
+    /// Incomplete Cholesky without fill, for a Hermitian positive definite matrix.
+    Ic,
+    /// Incomplete LU.
+    Ilu,
+    /// A V-cycle of smoothed-aggregation multigrid, for elliptic equations.
+    Amg,
+}
+
+/// What becomes of a matrix on which the arithmetic fails.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub enum OnFailure {
+    /// An error.
+    #[default]
+    Raise,
+    /// Its results and their derivatives are NaN. The rest of a batch is not affected.
+    Nan,
+}
+
+/// All that is chosen for a solve.
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+#[allow(missing_docs)]
+pub struct Settings {
+    pub method: Method,
+    pub preconditioner: Option<Preconditioner>,
+    pub on_failure: OnFailure,
+}
+
+impl From<Method> for Settings {
+    fn from(method: Method) -> Self {
+        Self { method, ..Self::default() }
+    }
 }
 
 /// When an iteration ends, as in `Stopping::new().rtol(1e-8).maxiter(500)`.
@@ -58,13 +124,46 @@ impl FromStr for Method {
         match name {
             "auto" => Ok(Self::Auto),
             "cholesky" => Ok(Self::Cholesky),
+            "ldl" => Ok(Self::Ldl),
             "lu" => Ok(Self::Lu),
+            "minres" => Ok(Self::Minres(Stopping::default())),
+            "gmres" => Ok(Self::Gmres(Stopping::default())),
             "cg" => Ok(Self::Cg(Stopping::default())),
             "bicgstab" => Ok(Self::Bicgstab(Stopping::default())),
             _ => {
-                let expected = "it must be auto, cholesky, lu, cg or bicgstab";
+                let expected = "it must be auto, cholesky, ldl, lu, cg, minres, bicgstab or gmres";
                 Err(Error::value("method", format!("{name:?}"), expected).during("solve"))
             }
+        }
+    }
+}
+
+impl FromStr for Preconditioner {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "jacobi" => Ok(Self::Jacobi),
+            "ic" => Ok(Self::Ic),
+            "ilu" => Ok(Self::Ilu),
+            "amg" => Ok(Self::Amg),
+            _ => Err(Error::value(
+                "preconditioner",
+                format!("{name:?}"),
+                "it must be jacobi, ic, ilu, amg or a Factorization",
+            )),
+        }
+    }
+}
+
+impl FromStr for OnFailure {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "raise" => Ok(Self::Raise),
+            "nan" => Ok(Self::Nan),
+            _ => Err(Error::value("on_failure", format!("{name:?}"), "it must be raise or nan")),
         }
     }
 }
@@ -80,12 +179,48 @@ pub(crate) fn check_rtol(rtol: Option<f64>) -> Result<()> {
 }
 
 impl Method {
-    pub(crate) fn checked(self) -> Result<Self> {
+    pub(super) fn iteration(self) -> Option<(Krylov, Stopping)> {
         match self {
-            Self::Cg(stopping) | Self::Bicgstab(stopping) => {
-                check_rtol(stopping.rtol).map(|()| self)
-            }
-            _ => Ok(self),
+            Self::Cg(stopping) => Some((Krylov::Cg, stopping)),
+            Self::Bicgstab(stopping) => Some((Krylov::Bicgstab, stopping)),
+            Self::Minres(stopping) => Some((Krylov::Minres, stopping)),
+            Self::Gmres(stopping) => Some((Krylov::Gmres, stopping)),
+            Self::Auto | Self::Cholesky | Self::Ldl | Self::Lu => None,
         }
+    }
+
+    /// Whether it iterates, and so has no factors.
+    pub fn is_iterative(self) -> bool {
+        self.iteration().is_some()
+    }
+
+    /// Refuses a direct method, to which `options` were given that only an iteration takes.
+    pub(crate) fn check_iterative(self, options: &str) -> Result<()> {
+        if self.is_iterative() {
+            return Ok(());
+        }
+        let name = format!("\"{self:?}\"").to_lowercase();
+        Err(Error::value("method", name, format!("{options} need cg, minres, bicgstab or gmres")))
+    }
+
+    /// The same method with another end.
+    pub(crate) fn until(mut self, stopping: Stopping) -> Result<Self> {
+        match &mut self {
+            Self::Cg(own) | Self::Bicgstab(own) | Self::Minres(own) | Self::Gmres(own) => {
+                *own = stopping
+            }
+            _ if stopping == Stopping::default() => {}
+            _ => self.check_iterative("rtol and maxiter")?,
+        }
+        Ok(self)
+    }
+}
+
+impl Settings {
+    pub(crate) fn checked(self) -> Result<Self> {
+        if self.preconditioner.is_some() {
+            self.method.check_iterative("preconditioners")?;
+        }
+        check_rtol(self.method.iteration().and_then(|iteration| iteration.1.rtol)).map(|()| self)
     }
 }

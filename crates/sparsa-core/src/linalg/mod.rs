@@ -1,14 +1,21 @@
-//! Solves and determinants: the algorithms behind their [primitives](crate::primitive).
+//! Solves, determinants, eigenpairs and exponentials: the algorithms behind their
+//! [primitives](crate::primitive).
 //!
 //! The planners are [`ops::solve`](crate::ops::solve) and its neighbours.
 
+mod csr;
 mod direct;
+mod eigen;
+mod elimination;
 mod error;
+mod exponential;
+mod factored;
 mod factors;
 mod field;
 mod inverse;
-mod iterative;
 mod job;
+mod krylov;
+mod least_squares;
 mod matching;
 mod matrix;
 mod method;
@@ -16,11 +23,19 @@ mod newton;
 mod quantity;
 mod scales;
 mod solver;
+mod square;
 mod triangular;
+mod vectors;
 
+pub(crate) use eigen::{Eigen, Repeated, gauge, separated};
+pub use eigen::{Request, Which};
+pub(crate) use elimination::Fill;
 pub use error::SolverError;
+pub(crate) use exponential::Exponential;
+pub(crate) use field::{Field, with_field};
 pub(crate) use method::check_rtol;
-pub use method::{Method, Stopping};
+pub use method::{Method, OnFailure, Preconditioner, Settings, Stopping};
 pub use newton::{Newton, Phase, ROOT_ORDER, STATE};
+pub(crate) use quantity::Purpose;
 pub use quantity::{Linalg, Quantity};
 pub(crate) use solver::{Algorithm, Solver};

@@ -1,27 +1,27 @@
-//! Solves, determinants and selected inverses of every matrix in a batch.
+//! Solves, determinants, selected inverses and samples of every matrix in a batch.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::error::is_singular;
-use super::factors::Factors;
-use super::field::Field;
-use super::iterative::Krylov;
+use super::factors::{Factors, Inverse};
+use super::field::{Field, with_field};
+use super::krylov::Request;
 use super::matrix::Matrix;
 use super::solver::{Algorithm, Solver};
-use super::{Method, SolverError, inverse, iterative, triangular};
+use super::{OnFailure, SolverError, inverse, triangular};
 use crate::array::{Input, Output};
-use crate::element::{Complex32, Complex64};
+use crate::element::Complex64;
 use crate::error::{Error, Result, named};
 use crate::executor::{Context, parts};
 use crate::plan::{Product, Remap, over_members};
 use crate::program::Residuals;
-use crate::{shape, with_element};
+use crate::shape;
 
 /// What a [`Linalg`] computes from the values `a` of its matrix, which are `[nnz]`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Quantity {
-    /// `x = A⁻¹ b` from `a` and `b`, which is `[rows, width]`.
+    /// `x = A⁻¹ b` from `a` and `b`, which is `[rows, width]`. A guess like `b` may follow.
     Solve,
     /// The logarithm of the determinant of each matrix in the plan, as `[matrices]`. A real type
     /// gives the logarithm of the absolute value.
@@ -31,6 +31,16 @@ pub enum Quantity {
     Sign,
     /// `(A⁻¹ V₁ A⁻¹ ⋯ Vₘ A⁻¹)ᵀ` on the pattern, from `a` and any number of `vᵢ` like it.
     Inverse,
+    /// `L⁻ᴴ z` from `a` and `z`, which is like `b`, for Cholesky's factor in the order of its analysis.
+    Sample,
+}
+
+/// What a solve is for. One with a singular matrix depends on that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Value,
+    Tangent,
+    Cotangent,
 }
 
 /// A quantity of the matrices on one pattern. Inputs may have leading batch axes, which broadcast to
@@ -40,12 +50,13 @@ pub struct Linalg {
     solver: Arc<Solver>,
     quantity: Quantity,
     transposed: bool,
+    purpose: Purpose,
     /// Whether a determinant without a logarithm is an error.
     strict: bool,
 }
 
 /// The inputs of one call, as members of their batches.
-struct Operands<'a, T> {
+struct Operands<'a, T: Field> {
     batches: Vec<&'a [usize]>,
     data: Vec<&'a [T]>,
     factors: Option<Arc<Factors<T>>>,
@@ -54,7 +65,13 @@ struct Operands<'a, T> {
 
 impl Linalg {
     pub(crate) fn new(solver: &Arc<Solver>, quantity: Quantity, strict: bool) -> Self {
-        Self { solver: solver.clone(), quantity, transposed: false, strict }
+        Self {
+            solver: solver.clone(),
+            quantity,
+            transposed: false,
+            purpose: Purpose::Value,
+            strict,
+        }
     }
 
     pub(crate) fn solver(&self) -> &Arc<Solver> {
@@ -63,7 +80,7 @@ impl Linalg {
 
     /// The factors for [`Self::run`], from the values of the matrices.
     pub fn factorize(&self, ctx: &Context, values: Input) -> Result<Residuals> {
-        self.solver.factorize(ctx, values, &Residuals::default())
+        self.solver.factorize(ctx, &[values], &Residuals::default())
     }
 
     /// What it computes.
@@ -77,7 +94,12 @@ impl Linalg {
         Self { transposed: !self.transposed, ..self.clone() }
     }
 
-    /// [`Quantity::Inverse`] on the same factors. It fails to run for a solve that has none.
+    /// The same solve for a derivative.
+    pub(crate) fn serving(self, purpose: Purpose) -> Self {
+        Self { purpose, ..self }
+    }
+
+    /// [`Quantity::Inverse`] on the same factors, which must show their pivots.
     #[must_use]
     pub fn inverse(&self) -> Self {
         Self::new(&self.solver, Quantity::Inverse, false)
@@ -96,13 +118,14 @@ impl Linalg {
 
     /// The number of trailing axes of the input numbered `input` that are not batch axes.
     fn rank(&self, input: usize) -> usize {
-        if self.quantity == Quantity::Solve && input == 1 { 2 } else { 1 }
+        if matches!(self.quantity, Quantity::Solve | Quantity::Sample) && input > 0 { 2 } else { 1 }
     }
 
     /// The batch shape of each input, and the width of a right-hand side.
     fn batches<'a>(&self, shapes: &[&'a [usize]]) -> Result<(Vec<&'a [usize]>, usize)> {
         let fits = match self.quantity {
-            Quantity::Solve => shapes.len() == 2,
+            Quantity::Solve => matches!(shapes.len(), 2 | 3),
+            Quantity::Sample => shapes.len() == 2,
             Quantity::LogDet | Quantity::Sign => shapes.len() == 1,
             Quantity::Inverse => !shapes.is_empty(),
         };
@@ -130,7 +153,7 @@ impl Linalg {
         let ((batches, width), stack) = (self.batches(shapes)?, &self.solver.stack);
         let mut shape = batches.iter().try_fold(vec![], |all, one| shape::broadcast(&all, one))?;
         match self.quantity {
-            Quantity::Solve => shape.extend([stack.whole.shape()[0], width]),
+            Quantity::Solve | Quantity::Sample => shape.extend([stack.whole.shape()[0], width]),
             Quantity::LogDet | Quantity::Sign => shape.push(stack.squares.len()),
             Quantity::Inverse => shape.push(stack.whole.nnz()),
         }
@@ -149,7 +172,7 @@ impl Linalg {
         named(self.solver.name, || {
             let shapes: Vec<_> = inputs.iter().map(Input::shape).collect();
             let (expected, dtype) = (self.output_shape(&shapes)?, out.dtype());
-            if out.shape() != expected {
+            if shape::broadcast(out.shape(), &expected).as_deref() != Ok(out.shape()) {
                 return Err(Error::shape(
                     "the output",
                     out.shape(),
@@ -157,13 +180,12 @@ impl Linalg {
                 ));
             }
             let (batches, width) = self.batches(&shapes)?;
-            let batch = &expected[..expected.len() - self.rank(inputs.len() - 1)];
-            with_element!(dtype, T => {
+            let batch = &out.shape()[..out.shape().len() - self.rank(inputs.len() - 1)];
+            with_field!(dtype, T => {
                 let data = inputs.iter().map(Input::as_slice).collect::<Result<_>>()?;
                 let operands = Operands { batches, data, factors: factors.of_type().next(), width };
                 self.compute::<T>(ctx, &operands, batch, out.into_slice()?)
-            }, [F32: f32, F64: f64, C64: Complex32, C128: Complex64],
-            else Err(Error::dtype("an operand", dtype, "solvers have no kernel for it")))
+            })
         })
     }
 
@@ -172,7 +194,9 @@ impl Linalg {
     fn part(&self, square: usize, width: usize) -> Range<usize> {
         let stack = &self.solver.stack;
         match self.quantity {
-            Quantity::Solve => square * stack.order * width..(square + 1) * stack.order * width,
+            Quantity::Solve | Quantity::Sample => {
+                square * stack.order * width..(square + 1) * stack.order * width
+            }
             Quantity::LogDet | Quantity::Sign => square..square + 1,
             Quantity::Inverse => stack.squares[square].slots.clone(),
         }
@@ -194,13 +218,15 @@ impl Linalg {
         let one = |ctx: &Context, number: usize, given: &[&[T]], out: &mut [T]| {
             ctx.check_interrupt()?;
             let matrix = solver.matrix(values, number);
-            match factors {
-                Some(factors) => self.with_factors(ctx, (factors, number), matrix, given, out),
-                None if self.quantity == Quantity::Solve => {
-                    self.without_factors(ctx, matrix, given[0], out)
-                }
-                None => Err(Error::value("method", "not direct", "an inverse needs factors")),
-            }
+            let done = match (factors, solver.algorithm) {
+                (_, Algorithm::Substitute(triangle)) => matrix.check_finite().and_then(|()| {
+                    triangular::solve(ctx, (matrix, triangle), self.transposed, given[0], out)?;
+                    matrix.check_result(given, out)
+                }),
+                (Some(factors), _) => self.with_factors(ctx, (factors, number), matrix, given, out),
+                (None, _) => unreachable!("every other algorithm has factors"),
+            };
+            done.or_else(|error| solver.forgives(&error).then(|| out.fill(T::nan())).ok_or(error))
         };
         if out.is_empty() {
             // A matrix is checked even if nothing is asked of it. Those without values are alike.
@@ -230,11 +256,38 @@ impl Linalg {
         given: &[&[T]],
         out: &mut [T],
     ) -> Result<()> {
-        let invertible = || factors.invertible(number, matrix);
+        let invertible = || {
+            let factored = factors.direct(number)?;
+            factored.verify(ctx, matrix).map(|()| factored)
+        };
         match self.quantity {
-            Quantity::Solve => {
-                invertible()?.solve(ctx, (matrix, self.transposed), given[0], out)?
-            }
+            Quantity::Solve => match (
+                factors.inverses[number].as_ref().map_err(Clone::clone)?,
+                self.solver.algorithm,
+            ) {
+                (Inverse::Iterative(prepared), Algorithm::Solve(method, _)) => {
+                    let request = Request {
+                        stopping: method
+                            .iteration()
+                            .map(|iteration| iteration.1)
+                            .unwrap_or_default(),
+                        transposed: self.transposed,
+                        is_derivative: self.purpose != Purpose::Value,
+                        lenient: self.solver.on_failure == OnFailure::Nan,
+                        member: matrix.member,
+                    };
+                    prepared.solve(ctx, request, (given[0], given.get(1).copied()), out)?;
+                    if request.lenient {
+                        return Ok(());
+                    }
+                }
+                (Inverse::Augmented(augmented), _) => {
+                    let flags = [self.transposed, self.purpose == Purpose::Tangent];
+                    augmented.solve(ctx, matrix.square, flags, given[0], out)?;
+                }
+                _ => invertible()?.solve(ctx, (matrix, self.transposed), given[0], out)?,
+            },
+            Quantity::Sample => invertible()?.sample(ctx, matrix, given[0], out)?,
             Quantity::Inverse => {
                 let factored = invertible()?;
                 if !out.is_empty() {
@@ -244,8 +297,10 @@ impl Linalg {
             Quantity::LogDet | Quantity::Sign => {
                 // An error may rest on less evidence than a silent determinant of zero.
                 let suspect = if self.strict { T::EPSILON.powf(0.25) } else { 64.0 * T::EPSILON };
-                let factored = factors.factors[number].as_ref().map_err(Clone::clone);
-                let (phase, log) = match factored.and_then(|f| f.determinant(matrix, suspect)) {
+                let (phase, log) = match factors
+                    .direct(number)
+                    .and_then(|f| f.determinant(ctx, matrix, suspect))
+                {
                     Err(error) if !self.strict && is_singular(&error) => {
                         (Complex64::ZERO, f64::NEG_INFINITY)
                     }
@@ -262,27 +317,5 @@ impl Linalg {
             }
         }
         matrix.check_result(given, out)
-    }
-
-    fn without_factors<T: Field>(
-        &self,
-        ctx: &Context,
-        matrix: Matrix<T>,
-        b: &[T],
-        x: &mut [T],
-    ) -> Result<()> {
-        matrix.check_finite()?;
-        let mut iterate = |krylov, stopping| {
-            iterative::solve(ctx, (matrix, krylov, stopping), self.transposed, b, x)
-        };
-        match self.solver.algorithm {
-            Algorithm::Solve(Method::Cg(stopping)) => iterate(Krylov::Cg, stopping)?,
-            Algorithm::Solve(Method::Bicgstab(stopping)) => iterate(Krylov::Bicgstab, stopping)?,
-            Algorithm::Substitute(triangle) => {
-                triangular::solve(ctx, (matrix, triangle), self.transposed, b, x)?;
-            }
-            _ => unreachable!("every other algorithm has factors"),
-        }
-        matrix.check_result(&[b], x)
     }
 }

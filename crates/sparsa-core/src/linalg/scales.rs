@@ -3,7 +3,8 @@
 //! They hold powers of two, so scaling rounds nothing.
 
 use super::field::Field;
-use super::matrix::{Matrix, entries};
+use super::matrix::Matrix;
+use super::square::entries;
 use crate::error::Result;
 use crate::memory;
 
@@ -25,6 +26,27 @@ impl Scales {
     pub fn symmetric(mut roots: Vec<f64>) -> Result<Self> {
         roots.iter_mut().for_each(|root| *root = scale_for(*root));
         Ok(Self([memory::collected(roots.iter().copied())?, roots]))
+    }
+
+    /// Scales a Hermitian matrix with this `upper` triangle, by a few rounds of Ruiz's iteration.
+    pub fn balanced<T: Field>(matrix: Matrix<T>, upper: &[T]) -> Result<Self> {
+        let mirror = matrix.square.mirror()?;
+        let mut scales = memory::collected(std::iter::repeat_n(1.0, matrix.square.order()))?;
+        for _ in 0..12 {
+            let mut sizes = memory::zeroed::<f64>(scales.len())?;
+            mirror.upper.positions().enumerate().for_each(|(entry, (row, column))| {
+                let size = upper[entry].size() * scales[row] * scales[column];
+                (sizes[row], sizes[column]) = (sizes[row].max(size), sizes[column].max(size));
+            });
+            if let Some(row) = sizes.iter().position(|&size| size == 0.0) {
+                return Err(matrix.singular(format!("row {row} is zero")));
+            }
+            if sizes.iter().all(|size| (0.25..4.0).contains(size)) {
+                break;
+            }
+            scales.iter_mut().zip(sizes).for_each(|(scale, size)| *scale *= scale_for(size.sqrt()));
+        }
+        Ok(Self([memory::collected(scales.iter().copied())?, scales]))
     }
 
     /// Scales each row by its largest entry, and then each column.

@@ -2,33 +2,38 @@
 
 use std::sync::Arc;
 
-use super::direct::Factored;
-use super::error::is_singular;
-use super::factors::{Factors, Recipe, Register};
-use super::field::Field;
-use super::matrix::{Matrix, Square};
-use super::method::Method;
+use super::error::is_numerical;
+use super::factored::Factored;
+use super::factors::{Factors, Inverse, Recipe, Register, Wanted};
+use super::field::{Field, with_field};
+use super::krylov::{Older, Prepared};
+use super::least_squares::Augmented;
+use super::matrix::Matrix;
+use super::method::{Method, OnFailure, Preconditioner};
+use super::square::Square;
 use super::triangular::Triangle;
+use super::vectors::copy;
 use crate::array::Input;
 use crate::cache::{self, Scale, Weigh};
-use crate::element::{Complex32, Complex64};
-use crate::error::{Error, Result, named};
+use crate::error::{Result, named};
 use crate::executor::Context;
 use crate::indices::Indices;
 use crate::pattern::Pattern;
 use crate::plan::{Remap, SpmmPlan};
 use crate::program::{Residuals, State};
-use crate::{memory, shape, with_element};
+use crate::{memory, shape};
 
 /// What a [`Solver`] does with values.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Algorithm {
     /// Solves by this method.
-    Solve(Method),
+    Solve(Method, Option<Preconditioner>),
     /// Solves by substitution.
     Substitute(Triangle),
-    /// Factorises like [`Method::Auto`], into factors that show their pivots.
-    Determinant,
+    /// Factorises by this direct method, into factors that show their pivots.
+    Pivots(Method),
+    /// Solves the augmented system of a least-squares problem with this many rows.
+    Augmented(usize),
 }
 
 impl Algorithm {
@@ -50,7 +55,7 @@ pub(super) struct Stack {
     /// Gathers, for each slot, the number that belongs to its matrix.
     pub owners: Remap,
     /// The id of the pattern.
-    pattern: u64,
+    pub pattern: u64,
     register: Register,
 }
 
@@ -70,11 +75,11 @@ impl Stack {
             let owners = entries.offsets_in(ctx, &[lead, &[1, 1]].concat())?;
             for square in 0..count {
                 let [start, end] = [square, square + 1].map(|k| owners.lower_bound(0..nnz, k));
-                let along =
-                    |dim| Indices::from_fn(end - start, order, |k| entries.at(dim, start + k));
-                let (rows, cols) = (along(lead.len())?, along(lead.len() + 1)?);
-                let plan = SpmmPlan::from_coordinates(ctx, [order; 2], &rows, &cols)?;
-                squares.push(Square::new(plan, start..end));
+                let position = |k| [0, 1].map(|axis| entries.at(lead.len() + axis, start + k));
+                squares.push(Square::new(
+                    Square::of(ctx, order, end - start, position)?.plan,
+                    start..end,
+                ));
             }
             owners
         };
@@ -84,12 +89,15 @@ impl Stack {
 }
 
 /// One use of a pattern.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Solver {
     /// The operation that the user called.
     pub(super) name: &'static str,
     pub(super) stack: Arc<Stack>,
     pub(super) algorithm: Algorithm,
+    pub(super) on_failure: OnFailure,
+    /// The plan of the matrices whose factors precondition its iteration.
+    older: Option<Arc<Self>>,
 }
 
 impl Solver {
@@ -99,10 +107,21 @@ impl Solver {
         name: &'static str,
         pattern: &Pattern,
         algorithm: Algorithm,
+        on_failure: OnFailure,
     ) -> Result<Arc<Self>> {
         let stack =
             pattern.cached("solver", &[], &[], || Stack::new(ctx, pattern).map(Arc::new))?;
-        Ok(Arc::new(Self { name, stack, algorithm }))
+        Ok(Arc::new(Self { name, stack, algorithm, on_failure, older: None }))
+    }
+
+    /// The same with the factors of `older` as the preconditioner.
+    pub fn preconditioned(&self, older: Arc<Self>) -> Arc<Self> {
+        Arc::new(Self { older: Some(older), ..self.clone() })
+    }
+
+    /// Whether `error` turns results into NaN, and is not raised.
+    pub(super) fn forgives(&self, error: &crate::Error) -> bool {
+        self.on_failure == OnFailure::Nan && is_numerical(error)
     }
 
     /// The matrix that comes `number`-th in `values`, which holds `members` arrays of slots.
@@ -117,64 +136,129 @@ impl Solver {
         Matrix { square, values, member: (members * squares.len() > 1).then_some(number) }
     }
 
-    /// The factors of the matrices with these values, as a state. They are `given` ones, or others
-    /// that are still alive, if those belong to the same values.
-    pub fn factorize(&self, ctx: &Context, values: Input, given: &Residuals) -> Result<Residuals> {
-        let members = shape::count(&values.shape()[..values.shape().len() - 1])?;
+    /// The matrix that comes `number`-th among `factors`, with its own.
+    pub(super) fn factored<'a, T: Field>(
+        &'a self,
+        factors: &'a Factors<T>,
+        number: usize,
+    ) -> Result<(Matrix<'a, T>, &'a Factored<T>)> {
+        let members = factors.inverses.len() / self.stack.squares.len();
+        Ok((self.matrix((&factors.values, members), number), factors.direct(number)?))
+    }
+
+    /// The factors of the matrices whose values are the first input, as a state. They are `given` ones, or
+    /// others that are still alive, if those belong to the same values. A second input has the values of the
+    /// older matrices, whose factors are then the second state.
+    pub fn factorize(
+        &self,
+        ctx: &Context,
+        inputs: &[Input],
+        given: &Residuals,
+    ) -> Result<Residuals> {
         named(self.name, || {
-            with_element!(values.dtype(), T => {
-                let factors = self.factors::<T>(ctx, (values.as_slice()?, members), given)?;
-                Ok(factors.map(|factors| factors as Arc<dyn State>).into())
-            }, [F32: f32, F64: f64, C64: Complex32, C128: Complex64],
-            else Err(Error::dtype("an operand", values.dtype(), "solvers have no kernel for it")))
+            with_field!(inputs[0].dtype(), T => {
+                let older = match &self.older {
+                    Some(solver) => solver.factors::<T>(ctx, inputs[1], None, given)?.map(|factors| (factors, inputs[1])),
+                    None => None,
+                };
+                let own = self.factors::<T>(ctx, inputs[0], older.as_ref(), given)?;
+                let both = own.into_iter().flat_map(|own| [Some(own.clone()), own.older.clone()]).flatten();
+                Ok(both.map(|factors| factors as Arc<dyn State>).collect())
+            })
         })
     }
 
-    /// The factors of each matrix of `values`, unless the algorithm has none.
+    fn recipe(&self) -> Option<Recipe> {
+        Some(match self.algorithm {
+            Algorithm::Solve(method, preconditioner) => match method.iteration() {
+                Some((krylov, _)) => Recipe::Iterative(krylov, preconditioner.unwrap_or_default()),
+                None => Recipe::Direct(method, false),
+            },
+            Algorithm::Pivots(method) => Recipe::Direct(method, true),
+            Algorithm::Augmented(rows) => Recipe::Augmented(rows),
+            Algorithm::Substitute(_) => return None,
+        })
+    }
+
+    /// The factors of each matrix of `input`, unless the algorithm has none.
     fn factors<T: Field>(
         &self,
         ctx: &Context,
-        (values, members): (&[T], usize),
+        input: Input,
+        older: Option<&(Arc<Factors<T>>, Input)>,
         given: &Residuals,
     ) -> Result<Option<Arc<Factors<T>>>> {
-        let recipe = match self.algorithm {
-            Algorithm::Solve(Method::Auto) => Recipe::Auto,
-            Algorithm::Solve(Method::Cholesky) => Recipe::Cholesky,
-            Algorithm::Solve(Method::Lu) => Recipe::Lu,
-            Algorithm::Determinant => Recipe::Determinant,
-            Algorithm::Solve(Method::Cg(_) | Method::Bicgstab(_)) | Algorithm::Substitute(_) => {
-                return Ok(None);
-            }
-        };
-        let count = shape::count(&[members, self.stack.squares.len()])?;
-        if count == 0 || self.stack.order == 0 {
+        let batch = |input: &Input| input.shape()[..input.shape().len() - 1].to_vec();
+        let (values, members, squares) =
+            (input.as_slice::<T>()?, shape::count(&batch(&input))?, self.stack.squares.len());
+        let count = shape::count(&[members, squares])?;
+        let Some(recipe) = self.recipe().filter(|_| count > 0 && self.stack.order > 0) else {
             return Ok(None);
-        }
+        };
+        let wanted = Wanted { recipe, older: older.map(|older| &older.0), values, count };
         let mut given = given.of_type::<Factors<T>>().filter(|f| f.pattern == self.stack.pattern);
-        let found = given.find(|factors| factors.serves(recipe, values, count));
-        if let Some(factors) = found.or_else(|| self.stack.register.find(recipe, values, count)) {
+        if let Some(factors) = given
+            .find(|factors| factors.serves(wanted))
+            .or_else(|| self.stack.register.find(wanted))
+        {
             return Ok(Some(factors));
         }
-        memory::check(count as f64, size_of::<Factored<T>>())?;
-        let mut copy = memory::reserved(values.len())?;
-        copy.extend_from_slice(values);
-        let (outside, inside) = ctx.nest(count, 64 * values.len() / count.max(1));
-        let factors = outside.map(0..count, |number| {
-            let matrix = self.matrix((&copy, members), number);
-            matrix.check_finite()?;
-            let factored = match recipe {
-                Recipe::Cholesky => Factored::cholesky(&inside, matrix),
-                Recipe::Lu => Factored::lu(&inside, matrix, false),
-                _ => Factored::auto(&inside, matrix, recipe == Recipe::Determinant),
-            };
-            if factored.as_ref().is_err_and(is_singular) { Ok(factored) } else { factored.map(Ok) }
+        memory::check(count as f64, size_of::<Inverse<T>>())?;
+        let (values, (outside, inside)) =
+            (copy(values)?, ctx.nest(count, 64 * values.len() / count));
+        let inverses = outside.map(0..count, |number| {
+            let older = self.older.clone().zip(older).map(|(solver, (factors, theirs))| {
+                let member = shape::offset(
+                    number / squares,
+                    &batch(&input),
+                    &shape::strides(&batch(theirs)),
+                );
+                let each = solver.stack.squares.len();
+                Older { number: member * each + number % each, solver, factors: factors.clone() }
+            });
+            match Inverse::new(&inside, self.matrix((&values, members), number), recipe, older) {
+                Err(error) if !is_numerical(&error) => Err(error),
+                made => Ok(made),
+            }
         })?;
-        let factors =
-            Arc::new(Factors { pattern: self.stack.pattern, recipe, values: copy, factors });
+        let factors = Arc::new(Factors {
+            pattern: self.stack.pattern,
+            recipe,
+            older: wanted.older.cloned(),
+            values,
+            inverses,
+        });
         self.stack.register.add(&factors);
         // The first factorisation has also made an analysis.
         cache::grew(48 * self.stack.whole.nnz());
         Ok(Some(factors))
+    }
+}
+
+impl<T: Field> Inverse<T> {
+    fn new(
+        ctx: &Context,
+        matrix: Matrix<T>,
+        recipe: Recipe,
+        older: Option<Older<T>>,
+    ) -> Result<Self> {
+        matrix.check_finite()?;
+        Ok(match recipe {
+            Recipe::Direct(Method::Cholesky, _) => Self::Direct(Factored::cholesky(ctx, matrix)?),
+            Recipe::Direct(Method::Ldl, _) => Self::Direct(Factored::ldl(ctx, matrix)?),
+            Recipe::Direct(Method::Lu, pivots) => Self::Direct(Factored::lu(ctx, matrix, pivots)?),
+            Recipe::Direct(_, pivots) => Self::Direct(Factored::auto(ctx, matrix, pivots)?),
+            Recipe::Iterative(krylov, preconditioner) => Self::Iterative(Box::new(Prepared::new(
+                ctx,
+                matrix,
+                krylov,
+                preconditioner,
+                older,
+            )?)),
+            Recipe::Augmented(rows) => {
+                Self::Augmented(Box::new(Augmented::new(ctx, matrix, rows)?))
+            }
+        })
     }
 }
 
@@ -189,5 +273,6 @@ impl Weigh for Stack {
 impl Weigh for Solver {
     fn weigh(&self, scale: &mut Scale) {
         self.stack.weigh(scale);
+        self.older.iter().for_each(|older| older.weigh(scale));
     }
 }

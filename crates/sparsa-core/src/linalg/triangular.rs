@@ -1,7 +1,8 @@
 //! Forward and backward substitution.
 
 use super::field::Field;
-use super::matrix::{Matrix, entries};
+use super::matrix::Matrix;
+use super::square::entries;
 use crate::error::Result;
 use crate::executor::Context;
 

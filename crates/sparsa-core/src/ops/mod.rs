@@ -38,7 +38,10 @@ pub use derivative::{decompress, newton, root};
 pub use elementwise::{arithmetic, broadcast_to, pair_up};
 pub use grouping::Over;
 pub use index::{index, index_select, narrow};
-pub use linalg::{factorize, logdet, slogdet, solve, solve_triangular};
+pub use linalg::{
+    Extras, eigsh, expm_multiply, factorize, logdet, lstsq, sample, selected_inverse, slogdet,
+    solve, solve_triangular, svds,
+};
 pub use mask::{extend, filter, prune, sampled_add, sparse_mask};
 pub use matmul::{Reduce, matmul, product_batch, sampled_matmul};
 pub use moments::{prod, var};

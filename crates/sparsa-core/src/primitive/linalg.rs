@@ -1,4 +1,4 @@
-//! Factorisations, solves, determinants and selected inverses.
+//! Factorisations, solves, determinants, selected inverses and samples.
 //!
 //! The inputs of each [`Linalg`] are the factors, the values `a` of the matrix, and then the others
 //! of its [`Quantity`]. The factors are a state, which has no derivative: the rules are implicit,
@@ -12,12 +12,13 @@ use crate::cache::{Scale, Weigh};
 use crate::dense::Arithmetic;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::linalg::{Linalg, Quantity, Solver};
+use crate::linalg::{Fill, Linalg, Purpose, Quantity, Solver};
 use crate::plan::{Product, Remap, Role};
-use crate::program::{Builder, Residuals, Type, Var};
+use crate::program::{Builder, Mode, Residuals, Type, Var};
 use crate::sparsity::{Ids, Relation, Sets};
 
-/// The factors of the matrices whose values are its input. An iteration has none.
+/// The factors of the matrices whose values are its first input, or what an iteration prepares. A second
+/// input has the values of a preconditioner.
 #[derive(Debug)]
 struct Factorize(Arc<Solver>);
 
@@ -27,7 +28,11 @@ impl Primitive for Factorize {
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, _: Vec<Output>) -> Result<Residuals> {
-        self.0.factorize(ctx, inputs.arrays[0], inputs.residuals)
+        self.0.factorize(ctx, inputs.arrays, inputs.residuals)
+    }
+
+    fn broadcasts(&self) -> bool {
+        true
     }
 
     fn weigh(&self, scale: &mut Scale) {
@@ -36,7 +41,7 @@ impl Primitive for Factorize {
 }
 
 /// Remaps the last axis.
-fn along_last(b: &mut Builder, plan: &Remap, input: &Var) -> Var {
+pub(super) fn along_last(b: &mut Builder, plan: &Remap, input: &Var) -> Var {
     let moved = b.remapped(plan, &input.reshaped([&input.shape[..], &[1]].concat()));
     moved.reshaped(&moved.shape[..input.shape.len()])
 }
@@ -45,6 +50,24 @@ impl Linalg {
     /// This quantity of the matrix at `site`, and of `others`.
     fn at(&self, b: &mut Builder, site: Site, others: &[Var]) -> Result<Var> {
         b.linalg(self.clone(), &[&site.inputs[..2], others].concat())
+    }
+
+    /// The derivative of a sample in its matrix, which only an explicit elimination has.
+    fn through_elimination(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        mode: &Mode,
+        seed: &Var,
+    ) -> Result<Var> {
+        let fill = Fill::of(&Context::alone(), self.solver())?;
+        Ok(b.derivative_of(
+            |b, own| b.sample_on(&fill, &own[0], &own[1]),
+            &site.inputs[1..],
+            mode,
+            [seed],
+        )?
+        .remove(0))
     }
 
     /// `−Σ I(a, v…)` over the lists of `directions`.
@@ -65,7 +88,7 @@ impl Linalg {
 
 impl Primitive for Linalg {
     fn name(&self) -> &'static str {
-        ["solve", "logdet", "sign", "selected_inverse"][self.quantity() as usize]
+        ["solve", "logdet", "sign", "selected_inverse", "sample"][self.quantity() as usize]
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
@@ -82,13 +105,20 @@ impl Primitive for Linalg {
         if self.quantity() == Quantity::Sign {
             return Ok(vec![None]);
         }
-        let sum = sum_of_terms(b, &tangents[1..], |b, input, t| match (self.quantity(), input) {
+        // A solution does not depend on its guess.
+        let tangents =
+            &tangents[1..if self.quantity() == Quantity::Solve { 3 } else { tangents.len() }];
+        let sum = sum_of_terms(b, tangents, |b, input, t| match (self.quantity(), input) {
             // dx = A⁻¹ (db − dA x)
             (Quantity::Solve, 0) => {
                 let change = b.product(self.product(), Role::Y, [t, output], output.shape.clone());
                 Ok(b.negate(&change))
             }
             (Quantity::Solve, _) => Ok(t.clone()),
+            (Quantity::Sample, 0) => {
+                self.through_elimination(b, site, &Mode::Jvp { moving: vec![true, false] }, t)
+            }
+            (Quantity::Sample, _) => self.at(b, site, std::slice::from_ref(t)),
             // d log det A = tr(A⁻¹ dA)
             (Quantity::LogDet | Quantity::Sign, _) => {
                 let inverse = self.inverse().at(b, site, &[])?;
@@ -107,7 +137,9 @@ impl Primitive for Linalg {
             }
         })?;
         match (self.quantity(), sum) {
-            (Quantity::Solve, Some(rhs)) => Ok(vec![Some(self.at(b, site, &[rhs])?)]),
+            (Quantity::Solve, Some(rhs)) => {
+                Ok(vec![Some(self.clone().serving(Purpose::Tangent).at(b, site, &[rhs])?)])
+            }
             (_, sum) => Ok(vec![sum]),
         }
     }
@@ -124,7 +156,11 @@ impl Primitive for Linalg {
         match self.quantity() {
             // db = A⁻ᵀ g and dA = −db xᵀ, on the pattern.
             Quantity::Solve => {
-                let db = self.transposed().at(b, site, std::slice::from_ref(g))?;
+                let db = self.transposed().serving(Purpose::Cotangent).at(
+                    b,
+                    site,
+                    std::slice::from_ref(g),
+                )?;
                 let negated = b.negate(&db);
                 let da = b.product(self.product(), Role::A, [output, &negated], a.shape.clone());
                 Ok(vec![None, Some(da), Some(db)])
@@ -135,6 +171,14 @@ impl Primitive for Linalg {
                 Ok(vec![None, Some(b.arithmetic(Arithmetic::Mul, &inverse, &spread)?)])
             }
             Quantity::Sign => Ok(Vec::new()),
+            Quantity::Sample => per_input(given, wanted, |input, g| {
+                self.through_elimination(
+                    b,
+                    site,
+                    &Mode::Vjp { wanted: vec![input == 1, input == 2], given: vec![true] },
+                    g,
+                )
+            }),
             // Its inner product with G is tr(A⁻¹ G A⁻¹ V₁ ⋯ A⁻¹ Vₘ), which any rotation keeps.
             Quantity::Inverse => {
                 let cycle = [std::slice::from_ref(g), &site.inputs[2..]].concat();
@@ -175,10 +219,9 @@ impl Primitive for Linalg {
 }
 
 impl Builder {
-    /// The factors of the matrices with the values `a`.
-    pub(crate) fn factorize(&mut self, solver: &Arc<Solver>, a: &Var) -> Var {
-        self.call(Arc::new(Factorize(solver.clone())), std::slice::from_ref(a), vec![Type::State])
-            .remove(0)
+    /// The factors of the matrices with the first of these `values`.
+    pub(crate) fn factorize(&mut self, solver: &Arc<Solver>, values: &[Var]) -> Var {
+        self.call(Arc::new(Factorize(solver.clone())), values, vec![Type::State]).remove(0)
     }
 
     /// A quantity from its `inputs`, of which the first is the factors.

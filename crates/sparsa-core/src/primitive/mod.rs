@@ -6,11 +6,16 @@
 
 mod arithmetic;
 mod attention;
+mod eigen;
+mod elimination;
+mod exponential;
 mod from_left;
 mod gate;
 mod linalg;
+mod matmul;
 mod merge;
 mod movement;
+mod pointwise;
 mod product;
 mod rectified;
 mod remap;
@@ -25,6 +30,7 @@ use std::sync::Arc;
 pub use arithmetic::{BySign, Constant};
 pub(crate) use from_left::panels_pay;
 pub use gate::Gate;
+pub use matmul::Matmul;
 pub use movement::{Concat, Permute, Reshape, Split, View};
 pub use product::Contraction;
 pub use softmax::SegmentSoftmax;

@@ -39,9 +39,9 @@ impl Builder {
         Var { register, shape: self.types[register].shape().to_vec() }
     }
 
-    /// Declares the next input. All come before the first step.
+    /// Declares the next input. All come before the first step. Only one that is inlined may take a state.
     pub fn input(&mut self, kind: Type) -> Var {
-        assert!(self.steps.is_empty() && kind != Type::State);
+        assert!(self.steps.is_empty());
         self.inputs += 1;
         self.types.push(kind);
         self.var(self.inputs - 1)

@@ -7,7 +7,7 @@
 use super::transform::check_flags;
 use super::{Builder, Mode, Program, Signature, Step, Type, Unfused, Var};
 use crate::error::{Error, Result};
-use crate::primitive::Site;
+use crate::primitive::{Primitive, Site};
 
 /// An array for each register, where `None` is zero.
 type Linear = Vec<Option<Var>>;
@@ -98,13 +98,61 @@ impl Builder {
         mode: &Mode,
         seeds: impl IntoIterator<Item = &'a Var>,
     ) -> Result<Vec<Var>> {
+        self.derivative_of_many(|b, own| Ok(vec![function(b, own)?]), inputs, mode, seeds)
+    }
+
+    /// A reverse rule for a `primitive`: the transpose of its forward rule.
+    pub(crate) fn transposed_jvp(
+        &mut self,
+        primitive: &dyn Primitive,
+        site: Site,
+        given: &[Option<Var>],
+        wanted: &[bool],
+    ) -> Result<Linear> {
+        // The rule is linear in the tangents, so any arrays of their shapes can stand for them.
+        let (inputs, ends) = (site.inputs.len(), site.inputs.len() + site.outputs.len());
+        let all: Vec<_> = [site.inputs, site.outputs]
+            .concat()
+            .into_iter()
+            .chain(flagged(wanted).map(|k| site.inputs[k].clone()))
+            .collect();
+        let rule = |b: &mut Self, own: &[Var]| {
+            let mut rest = own[ends..].iter().cloned();
+            let tangents: Linear =
+                wanted.iter().map(|&wanted| wanted.then(|| rest.next()).flatten()).collect();
+            let found = primitive.jvp(
+                b,
+                Site { inputs: &own[..inputs], outputs: &own[inputs..ends] },
+                &tangents,
+            )?;
+            let each = found.into_iter().zip(&own[inputs..]).take(given.len());
+            Ok(each
+                .map(|(tangent, like)| tangent.unwrap_or_else(|| b.full(0.0, &like.shape)))
+                .collect())
+        };
+        let mode = Mode::Vjp {
+            wanted: (0..all.len()).map(|k| k >= ends).collect(),
+            given: given.iter().map(Option::is_some).collect(),
+        };
+        let mut found =
+            self.derivative_of_many(rule, &all, &mode, given.iter().flatten())?.into_iter();
+        Ok(wanted.iter().map(|&wanted| wanted.then(|| found.next()).flatten()).collect())
+    }
+
+    fn derivative_of_many<'a>(
+        &mut self,
+        function: impl FnOnce(&mut Self, &[Var]) -> Result<Vec<Var>>,
+        inputs: &'a [Var],
+        mode: &Mode,
+        seeds: impl IntoIterator<Item = &'a Var>,
+    ) -> Result<Vec<Var>> {
         let mut inner = Self::default();
         let own: Vec<_> = inputs.iter().map(|input| inner.input(self.type_of(input))).collect();
-        let result = function(&mut inner, &own)?;
+        let results = function(&mut inner, &own)?;
         let yields =
             if let Mode::Vjp { wanted, .. } = mode { flagged(wanted).collect() } else { vec![0] };
         let signature = Signature { reads: (0..inputs.len()).collect(), yields };
-        let derivative = inner.finish("", &[result]).derivative(mode, Some(&signature))?.0;
+        let derivative = inner.finish("", &results).derivative(mode, Some(&signature))?.0;
         self.inline(&derivative, inputs.iter().chain(seeds).cloned().collect(), |_| true)
     }
 }

@@ -46,7 +46,7 @@ impl Primitive for Wide {
             self.states_made.fetch_add(1, Relaxed);
             Arc::new(Mark)
         });
-        Ok(Some(state as Arc<dyn State>).into())
+        Ok([state as Arc<dyn State>].into_iter().collect())
     }
 
     fn jvp(&self, b: &mut Builder, site: Site, t: &[Option<Var>]) -> Result<Vec<Option<Var>>> {

@@ -69,9 +69,9 @@ impl Residuals {
     }
 }
 
-impl From<Option<Arc<dyn State>>> for Residuals {
-    fn from(state: Option<Arc<dyn State>>) -> Self {
-        Self(state.into_iter().collect())
+impl FromIterator<Arc<dyn State>> for Residuals {
+    fn from_iter<I: IntoIterator<Item = Arc<dyn State>>>(states: I) -> Self {
+        Self(states.into_iter().collect())
     }
 }
 

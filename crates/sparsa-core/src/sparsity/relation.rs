@@ -30,6 +30,10 @@ impl Relation {
         Self::of_pairs(ctx, [size, targets.len()], pairs.filter(|pair| pair.0 < size))
     }
 
+    pub(crate) fn sources(&self, target: usize) -> impl Iterator<Item = usize> {
+        self.0.range(target).map(|entry| self.0.indices().at(entry))
+    }
+
     pub(super) fn transposed(&self, ctx: &Context) -> Result<Self> {
         self.0.transposed(ctx).map(Self)
     }

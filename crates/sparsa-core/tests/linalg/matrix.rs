@@ -140,7 +140,13 @@ impl Matrix {
 
     pub fn solver(&self, method: Method) -> Result<Linalg> {
         let rhs = Operand::Dense(vec![self.order()]);
-        Ok(primitive(&ops::solve(&Context::default(), &self.pattern.clone().into(), &rhs, method)?))
+        Ok(primitive(&ops::solve(
+            &Context::default(),
+            &self.pattern.clone().into(),
+            &rhs,
+            method.into(),
+            Default::default(),
+        )?))
     }
 
     pub fn apply(&self, solver: &Linalg, b: &[C]) -> Result<Vec<C>> {
@@ -153,13 +159,21 @@ impl Matrix {
     }
 
     pub fn slogdet(&self) -> Result<[C; 2]> {
-        let parts: Vec<_> =
-            primitives(&ops::slogdet(&Context::default(), &self.pattern.clone().into())?).collect();
+        let parts: Vec<_> = primitives(&ops::slogdet(
+            &Context::default(),
+            &self.pattern.clone().into(),
+            Default::default(),
+        )?)
+        .collect();
         Ok([self.scalar(&parts[0])?, self.scalar(&parts[1])?])
     }
 
     pub fn logdet(&self) -> Result<C> {
-        self.scalar(&primitive(&ops::logdet(&Context::default(), &self.pattern.clone().into())?))
+        self.scalar(&primitive(&ops::logdet(
+            &Context::default(),
+            &self.pattern.clone().into(),
+            Default::default(),
+        )?))
     }
 
     fn scalar(&self, primitive: &Linalg) -> Result<C> {

@@ -40,7 +40,7 @@ fn tilted(matrix: &Matrix) -> Matrix {
 fn direct_solves_have_small_residuals() {
     for (order, degree, dtype) in cases() {
         for (kind, matrix) in kinds(order, degree, dtype).iter().enumerate() {
-            let methods = [Method::Auto, Method::Lu, Method::Cholesky];
+            let methods = [Method::Auto, Method::Lu, Method::Cholesky, Method::Ldl];
             for &method in &methods[..if kind == 0 { 3 } else { 2 }] {
                 let solver = matrix.solver(method).unwrap();
                 for width in [1, if order < 100 { 35 } else { 2 }] {
@@ -72,8 +72,10 @@ fn substitution_has_small_residuals() {
         let matrix = Matrix::dominant(order, degree, false, dtype)
             .map(|entry| (entry.0 == entry.1 || (entry.0 < entry.1) == upper).then_some(entry));
         let (a, b) = (matrix.pattern.clone().into(), Operand::Dense(vec![order]));
-        let solver =
-            primitive(&ops::solve_triangular(&Context::default(), &a, &b, upper, false).unwrap());
+        let solver = primitive(
+            &ops::solve_triangular(&Context::default(), &a, &b, [upper, false], Default::default())
+                .unwrap(),
+        );
         assert!(matrix.backward_error(&solver, 3) < tolerance(dtype) / 100.0);
     }
 }
@@ -86,7 +88,12 @@ fn determinants_and_inverses_match_dense_elimination() {
                 (matrix.eliminate(), matrix.slogdet().unwrap());
             assert_close(&[sign * (log - expected).exp()], &[C::ONE], 10.0 * tolerance(dtype));
             let logdet = primitive(
-                &ops::logdet(&Context::default(), &matrix.pattern.clone().into()).unwrap(),
+                &ops::logdet(
+                    &Context::default(),
+                    &matrix.pattern.clone().into(),
+                    Default::default(),
+                )
+                .unwrap(),
             );
             let found = run(&logdet.inverse(), dtype, &[(&matrix.values, &[matrix.values.len()])]);
             let sampled: Vec<_> = matrix.entries().iter().map(|e| inverse[e.1][e.0]).collect();
@@ -172,12 +179,19 @@ fn batches_broadcast_over_matrices_of_different_patterns() {
         .0
         .into();
     let values = [1.0, 2.0, 4.0, 8.0, 2.0, 4.0, 0.0, 1.0].map(C::from);
-    let sign = ops::slogdet(&Context::default(), &a).unwrap();
+    let sign = ops::slogdet(&Context::default(), &a, Default::default()).unwrap();
     let signs = run(&primitive(&sign), DType::F64, &[(&values, &[2, 4])]);
     assert_eq!(signs.unwrap(), [1.0, -1.0, 1.0, 0.0].map(C::from));
 
     let solver = primitive(
-        &ops::solve(&Context::default(), &a, &Operand::Dense(vec![2, 2]), Method::Auto).unwrap(),
+        &ops::solve(
+            &Context::default(),
+            &a,
+            &Operand::Dense(vec![2, 2]),
+            Default::default(),
+            Default::default(),
+        )
+        .unwrap(),
     );
     let b = [8.0, 8.0, 8.0, 8.0, 1.0, 2.0, 4.0, 16.0].map(C::from);
     let x = run(&solver, DType::F64, &[(&values[..4], &[1, 4]), (&b, &[2, 4, 1])]);

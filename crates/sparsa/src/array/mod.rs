@@ -6,7 +6,6 @@ mod cast;
 mod elements;
 mod mark;
 mod math;
-mod matmul;
 mod movement;
 
 use std::sync::Arc;

@@ -1,4 +1,4 @@
-//! Differentiable solves and determinants.
+//! Differentiable solves, determinants, least squares, eigenpairs and exponentials.
 //!
 //! The matrix is the last two dimensions of a [`SparseTensor`], and any others are a batch. All of
 //! it is read, and its gradient lies on its pattern and is never symmetrised. Derivatives of any
@@ -24,21 +24,22 @@
 //! ```
 
 mod root;
-
-use std::fmt;
+mod solver;
+mod spectrum;
 
 pub use root::{Root, root};
+pub use solver::{Factorization, Solver};
 use sparsa_core::error::named;
 #[doc(inline)]
-pub use sparsa_core::linalg::{Method, SolverError, Stopping};
+pub use sparsa_core::linalg::{Method, OnFailure, Preconditioner, SolverError, Stopping, Which};
 use sparsa_core::ops::{Planned, Reduction};
 use sparsa_core::plan::Extreme;
-use sparsa_core::program::Residuals;
 use sparsa_core::{Context, Operand, ops};
+pub use spectrum::{Eigsh, Svds, eigsh, svds};
 
 use crate::dims::Axes;
-use crate::planned::{run, run_with};
-use crate::{Complex64, Error, Result, SparseTensor, Tensor, TensorOperand};
+use crate::planned::run;
+use crate::{Error, Result, SparseTensor, Tensor, TensorOperand};
 
 /// The part of a matrix that [`solve_triangular`] reads. The rest gets a zero gradient.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -56,21 +57,18 @@ pub enum Triangle {
 fn solved(
     a: &SparseTensor,
     b: impl TensorOperand,
-    factors: &Residuals,
     plan: impl FnOnce(&Operand) -> Result<Planned>,
 ) -> Result<Tensor> {
     let b = b.value()?.tensor;
-    run_with(plan(&b.planned())?, &[a.values(), b.values()], factors)?.0.dense()
+    run(plan(&b.planned())?, &[a.values(), b.values()])?.dense()
 }
 
 /// The dense `x` with `a @ x = b`.
 ///
 /// `b` holds vectors if it has one dimension, or the shape of `a` without its last; otherwise it
-/// holds matrices. Batch dimensions broadcast.
+/// holds matrices. Batch dimensions broadcast. A [`Solver`] has more settings.
 pub fn solve(a: &SparseTensor, b: impl TensorOperand, method: Method) -> Result<Tensor> {
-    solved(a, b, &Residuals::default(), |b| {
-        ops::solve(&Context::default(), &a.structure, b, method)
-    })
+    Solver::new(method).solve(a, b)
 }
 
 /// Like [`solve`], by substitution in one triangle of `a`.
@@ -81,17 +79,9 @@ pub fn solve_triangular(
 ) -> Result<Tensor> {
     let upper = matches!(triangle, Triangle::Upper | Triangle::UnitUpper);
     let unit = matches!(triangle, Triangle::UnitLower | Triangle::UnitUpper);
-    solved(a, b, &Residuals::default(), |b| {
-        ops::solve_triangular(&Context::default(), &a.structure, b, upper, unit)
+    solved(a, b, |b| {
+        ops::solve_triangular(&Context::default(), &a.structure, b, [upper, unit], OnFailure::Raise)
     })
-}
-
-/// A matrix with its factors, which [`factorize`] makes. Cloning shares them.
-#[derive(Clone)]
-pub struct Factorization {
-    matrix: SparseTensor,
-    method: Method,
-    factors: Residuals,
 }
 
 /// Factorises `a` now, for any number of solves.
@@ -106,45 +96,44 @@ pub struct Factorization {
 /// # Ok::<(), sparsa::Error>(())
 /// ```
 pub fn factorize(a: &SparseTensor, method: Method) -> Result<Factorization> {
-    let program = ops::factorize(&Context::default(), &a.structure, method)?;
-    let factors = run_with(program, &[a.detach().values()], &Residuals::default())?.1;
-    Ok(Factorization { matrix: a.clone(), method, factors })
-}
-
-impl Factorization {
-    /// As [`solve`], and differentiable in both the matrix and `b`. If `b` has a wider type than
-    /// the matrix, the matrix is factorised again in that type.
-    pub fn solve(&self, b: impl TensorOperand) -> Result<Tensor> {
-        let a = &self.matrix;
-        solved(a, b, &self.factors, |b| {
-            ops::solve(&Context::default(), &a.structure, b, self.method)
-        })
-    }
-}
-
-impl fmt::Debug for Factorization {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Factorization(shape={:?}, method={:?})", self.matrix.shape(), self.method)
-    }
+    Solver::new(method).factorize(a)
 }
 
 /// The logarithm of the determinant, on the principal branch if `a` is complex.
 ///
 /// A singular matrix, and a real one with a negative determinant, are errors; see [`slogdet`].
 pub fn logdet(a: &SparseTensor) -> Result<Tensor> {
-    run(ops::logdet(&Context::default(), &a.structure)?, &[a.values()])?.dense()
+    Solver::default().logdet(a)
 }
 
 /// The sign of the determinant, of modulus 1, and the logarithm of its modulus.
 ///
 /// A singular matrix gives 0 and −∞, and asking for its derivative is an error.
 pub fn slogdet(a: &SparseTensor) -> Result<(Tensor, Tensor)> {
-    let both = run(ops::slogdet(&Context::default(), &a.structure)?, &[a.values()])?.dense()?;
-    let (sign, log) = (both.detach().index(0)?, both.index(1)?);
-    if !both.dtype().is_complex() {
-        return Ok((sign, log));
-    }
-    Ok((sign.mul(log.imag()?.mul(Complex64::I)?.exp()?)?, log.real()?))
+    Solver::default().slogdet(a)
+}
+
+/// The entries of the inverse at the stored positions of `a`.
+pub fn selected_inverse(a: &SparseTensor) -> Result<SparseTensor> {
+    Solver::default().selected_inverse(a)
+}
+
+/// The shortest `x` that minimises `‖a x − b‖² + damp² ‖x‖²`, with the shapes of [`solve`].
+///
+/// ```
+/// # use sparsa::{SparseTensor, Tensor, linalg};
+/// let a = SparseTensor::csr(&[0, 1, 2], &[0, 0], &Tensor::new([1.0, 1.0])?, None)?;
+/// let mean = linalg::lstsq(&a, Tensor::new([1.0, 3.0])?, 0.0)?;
+/// assert!((mean.item::<f64>()? - 2.0).abs() < 1e-14);
+/// # Ok::<(), sparsa::Error>(())
+/// ```
+pub fn lstsq(a: &SparseTensor, b: impl TensorOperand, damp: f64) -> Result<Tensor> {
+    solved(a, b, |b| ops::lstsq(&Context::default(), &a.structure, b, Some(damp), OnFailure::Raise))
+}
+
+/// `exp(a) b`, with the shapes of [`solve`]. The exponential is never formed.
+pub fn expm_multiply(a: &SparseTensor, b: impl TensorOperand) -> Result<Tensor> {
+    solved(a, b, |b| ops::expm_multiply(&Context::default(), &a.structure, b))
 }
 
 /// The norms that [`matrix_norm`] knows.
@@ -157,6 +146,8 @@ pub enum MatrixNorm {
     One,
     /// The greatest sum of magnitudes of a row.
     Infinity,
+    /// The greatest singular value.
+    Two,
 }
 
 /// The norm of each matrix in the last two dimensions.
@@ -169,6 +160,7 @@ pub fn matrix_norm(a: &SparseTensor, norm: MatrixNorm) -> Result<Tensor> {
             (MatrixNorm::Frobenius, _) | (_, [.., 0] | [.., 0, _]) => {
                 return a.norm(2.0, [-2, -1])?.to_dense();
             }
+            (MatrixNorm::Two, _) => return Svds::new(1).values(a)?.squeeze(-1),
             (MatrixNorm::One, _) => -2,
             (MatrixNorm::Infinity, _) => -1,
         };

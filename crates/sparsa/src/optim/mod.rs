@@ -23,10 +23,12 @@
 //! ```
 
 mod descent;
+mod lbfgs;
 mod memory;
 mod rows;
 
 use descent::Descent;
+pub use lbfgs::{Lbfgs, Minimum};
 use memory::Memory;
 use sparsa_core::error::named;
 

@@ -1,5 +1,7 @@
 //! The dense matrix product.
 
+use sparsa_core::{Context, dense, primitive};
+
 use crate::array::Array;
 use crate::engine::{Call, Dependence, Primitive, Reverse, apply, per_input, sum_of_terms};
 use crate::{Result, Tensor};
@@ -13,7 +15,13 @@ impl Primitive for Matmul {
     }
 
     fn run(&self, inputs: &[Tensor]) -> Result<Array> {
-        inputs[0].array.matmul(&inputs[1].array, self.0)
+        let (operands, shapes) = (
+            [inputs[0].array.input()?, inputs[1].array.input()?],
+            [0, 1].map(|k| inputs[k].shape()),
+        );
+        Array::compute(inputs[0].dtype(), &dense::matmul_shape(shapes, self.0)?, |out| {
+            dense::matmul(&Context::default(), operands, self.0, out)
+        })
     }
 
     fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
@@ -31,14 +39,10 @@ impl Primitive for Matmul {
         let shapes = [0, 1].map(|input| call.inputs[input].shape().to_vec());
         per_input(wanted, move |input, cotangent| {
             let partner = partners[input].as_ref().expect("it is wanted").conj()?;
-            let (cotangent, other) = (cotangent.clone(), flags[1 - input]);
-            let term = match (input, flags[input]) {
-                (0, false) => apply(&Self([false, !other]), &[cotangent, partner]),
-                (0, true) => apply(&Self([other, true]), &[partner, cotangent]),
-                (_, false) => apply(&Self([!other, false]), &[partner, cotangent]),
-                (_, true) => apply(&Self([true, other]), &[cotangent, partner]),
-            };
-            term?.sum_to(&shapes[input])
+            let (product, is_first) = primitive::Matmul(flags).transposed(input);
+            let mut pair = [partner, cotangent.clone()];
+            pair.rotate_left(usize::from(is_first));
+            apply(&Self(product.0), &pair)?.sum_to(&shapes[input])
         })
     }
 }

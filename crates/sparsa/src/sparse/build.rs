@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 
 use sparsa_core::error::named;
 use sparsa_core::pattern::IndexSlice;
+use sparsa_core::typing::{Kind, kind};
 use sparsa_core::{Context, ops};
 
 use crate::planned::run;
@@ -20,7 +21,11 @@ use crate::{DType, Integer, Layout, Pattern, Result, Rng, SparseTensor, Tensor, 
 /// # Ok::<(), sparsa::Error>(())
 /// ```
 #[derive(Debug, Clone)]
-pub struct Assembly(ops::Assembly);
+pub struct Assembly {
+    sorted: ops::Assembly,
+    /// The shape to which its indices broadcast, if it has several dimensions.
+    grid: Option<Vec<usize>>,
+}
 
 impl Assembly {
     /// Takes `indices` and `shape` as [`SparseTensor::coo`] does.
@@ -30,6 +35,41 @@ impl Assembly {
         layout: Layout,
     ) -> Result<Self> {
         named("Assembly::new", || Self::sorted(indices, 0, shape, layout))
+    }
+
+    /// Takes a tensor of integers for each sparse dimension. They broadcast to one shape, which values may
+    /// then have in place of their axis of entries.
+    ///
+    /// ```
+    /// # use sparsa::{Assembly, DType, Layout, Tensor};
+    /// let elements = Tensor::new([[0, 1], [1, 2]])?;
+    /// let indices = [elements.unsqueeze(2)?, elements.unsqueeze(1)?];
+    /// let assembly = Assembly::broadcast(&indices, None, Layout::Csr)?;
+    /// let a = assembly.assemble(&Tensor::ones(&[2, 2, 2], DType::F64)?)?;
+    /// assert_eq!(a.values().to_vec::<f64>()?, [1.0, 1.0, 1.0, 2.0, 1.0, 1.0, 1.0]);
+    /// # Ok::<(), sparsa::Error>(())
+    /// ```
+    pub fn broadcast(
+        indices: &[impl Borrow<Tensor>],
+        shape: Option<&[usize]>,
+        layout: Layout,
+    ) -> Result<Self> {
+        named("Assembly::broadcast", || {
+            let grid = indices.iter().try_fold(Vec::new(), |grid, own| {
+                sparsa_core::shape::broadcast(&grid, own.borrow().shape())
+            })?;
+            let coords =
+                indices.iter().map(Borrow::borrow).map(|own: &Tensor| match kind(own.dtype()) {
+                    Kind::Integer => own.to_dtype(DType::I64)?.expand(&grid)?.to_vec::<i64>(),
+                    _ => Err(crate::Error::dtype("indices", own.dtype(), "integers are needed")),
+                });
+            let flat = Self::sorted(&coords.collect::<Result<Vec<_>>>()?, 1, shape, layout)?;
+            Ok(Self { grid: (grid.len() > 1).then_some(grid), ..flat })
+        })
+    }
+
+    fn flat(sorted: ops::Assembly) -> Self {
+        Self { sorted, grid: None }
     }
 
     /// `fallback` is the number of entries if there is no sparse dimension to tell it.
@@ -42,12 +82,12 @@ impl Assembly {
         let coords: Vec<_> = indices.iter().map(|coords| I::slice(coords.as_ref())).collect();
         let len = indices.first().map_or(fallback, |coords| coords.as_ref().len());
         ops::Assembly::coordinates(&Context::default(), &coords, len, shape, layout.into())
-            .map(Self)
+            .map(Self::flat)
     }
 
     /// The pattern of every tensor that this assembles.
     pub fn pattern(&self) -> Pattern {
-        Pattern(self.0.pattern().clone())
+        Pattern(self.sorted.pattern().clone())
     }
 
     /// The tensor with `values[k]` added at the `k`-th position.
@@ -57,8 +97,16 @@ impl Assembly {
 
     /// Like [`assemble`](Self::assemble), for values with `batch_dims` leading dimensions.
     pub fn assemble_batched(&self, values: &Tensor, batch_dims: usize) -> Result<SparseTensor> {
+        let (batch, rest) = values.shape().split_at(batch_dims.min(values.ndim()));
+        let values =
+            match self.grid.as_deref().and_then(|grid| Some((grid, rest.strip_prefix(grid)?))) {
+                Some((grid, dense)) => {
+                    &values.reshaped(&[batch, &[grid.iter().product()], dense].concat())?
+                }
+                None => values,
+            };
         run(
-            self.0.program(&Context::default(), "assemble", values.shape(), batch_dims)?,
+            self.sorted.program(&Context::default(), "assemble", values.shape(), batch_dims)?,
             &[values],
         )?
         .sparse()
@@ -119,7 +167,7 @@ impl SparseTensor {
         shape: Option<&[usize]>,
     ) -> Result<Self> {
         named(layout.name(), || {
-            Assembly(ops::Assembly::compressed(
+            Assembly::flat(ops::Assembly::compressed(
                 &Context::default(),
                 layout,
                 arrays,

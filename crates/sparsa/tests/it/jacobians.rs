@@ -150,7 +150,7 @@ fn an_operation_of_the_user_is_followed_or_else_dense_and_named() -> Result<()> 
 
 #[test]
 fn a_root_has_three_derivatives_and_a_failure_says_how_far_it_got() -> Result<()> {
-    let start = Tensor::new([1.0, 3.0])?;
+    let start = Tensor::new([0.5, 1.8])?;
     let coupled = |a: &Tensor| root(|x| x.atan()?.add(rolled(x)?.div(9)?.tanh()?)?.sub(a), &start);
     gradcheck(coupled, &Tensor::new([0.3, -0.2])?)?;
     let cube_root = |a: &Tensor| root(|x| x.pow(3)?.sub(a), &a.ones_like()?);

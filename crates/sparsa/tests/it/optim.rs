@@ -114,3 +114,27 @@ fn random_tensors_have_their_moments_and_repeat_with_their_seed() -> Result<()> 
     assert_near(a.dropout(1.0, &mut rng)?.values(), &[0.0, 0.0]);
     Ok(())
 }
+
+#[test]
+fn lbfgs_follows_a_curved_valley_and_backs_out_of_nan() -> sparsa::Result<()> {
+    use sparsa::linalg::{Method, OnFailure, Solver};
+    use sparsa::{SparseTensor, optim::Lbfgs};
+
+    let rosenbrock = |(x, y): &(Tensor, Tensor)| {
+        y.sub(x.square()?)?.square()?.mul(100.0)?.add(x.sub(1.0)?.square()?)
+    };
+    let mut point = (Tensor::new(-1.2)?, Tensor::new(1.0)?);
+    assert!(!Lbfgs::new().maxiter(3).minimize(rosenbrock, &mut point)?.converged);
+    let minimum = Lbfgs::new().minimize(rosenbrock, &mut point)?;
+    assert!(minimum.converged && minimum.evaluations < 70, "{minimum:?}");
+    assert!((point.1.item::<f64>()? - 1.0).abs() < 1e-6);
+
+    // The first step leaves the definite matrices. The likeliest precision is the inverse of the variances.
+    let (solver, variances) =
+        (Solver::new(Method::Cholesky).on_failure(OnFailure::Nan), Tensor::new([50.0, 20.0])?);
+    let mut precision = SparseTensor::csr(&[0, 1, 2], &[0, 1], &Tensor::new([0.3, 0.3])?, None)?;
+    let unlikeliness = |q: &SparseTensor| q.values().dot(&variances)?.sub(solver.logdet(q)?);
+    Lbfgs::new().minimize(unlikeliness, &mut precision)?;
+    assert!(precision.values().mul(&variances)?.sub(1.0)?.abs()?.sum(..)?.item::<f64>()? < 1e-6);
+    Ok(())
+}

@@ -1,0 +1,173 @@
+//! A matrix by rows with values of its own, as iterations use it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::field::Field;
+use crate::array::{Input, Output};
+use crate::error::Result;
+use crate::executor::Context;
+use crate::indices::{Index, Indices};
+use crate::kernel::spmm;
+use crate::pattern::Lanes;
+use crate::plan::{CsrView, Product, Role, SpgemmPlan, SpmmPlan};
+use crate::{memory, with_indices, with_width};
+
+pub(super) struct Csr<W> {
+    /// Without slots: the values are in the order of its rows.
+    plan: SpmmPlan,
+    pub values: Vec<W>,
+}
+
+/// The rows of a matrix so far.
+pub(super) struct Rows<W> {
+    pub starts: Vec<usize>,
+    pub columns: Vec<usize>,
+    pub values: Vec<W>,
+}
+
+impl<W: Field> Rows<W> {
+    pub fn new(capacity: usize) -> Result<Self> {
+        Ok(Self {
+            starts: vec![0],
+            columns: memory::reserved(capacity)?,
+            values: memory::reserved(capacity)?,
+        })
+    }
+
+    /// Adds a row, whose columns rise.
+    pub fn push(&mut self, entries: impl IntoIterator<Item = (usize, W)>) {
+        for (column, value) in entries {
+            self.columns.push(column);
+            self.values.push(value);
+        }
+        self.starts.push(self.columns.len());
+    }
+
+    pub fn finish(self, ctx: &Context, width: usize) -> Result<Csr<W>> {
+        let arrays = [
+            Indices::from_slice(&self.starts, self.columns.len())?,
+            Indices::from_slice(&self.columns, width)?,
+        ];
+        Ok(Csr { plan: SpmmPlan::from_rows(Lanes::new(ctx, arrays, width)?), values: self.values })
+    }
+}
+
+impl<W: Field> Csr<W> {
+    /// The matrix with these `rows`, and with `value` of each slot.
+    pub fn new(ctx: &Context, rows: &Lanes, value: impl Fn(usize) -> W + Sync) -> Result<Self> {
+        let values =
+            memory::filled(ctx, ctx.split(rows.len(), rows.len() / 2), &|_, share, out| {
+                out.iter_mut().zip(share).for_each(|(out, entry)| *out = value(rows.slot(entry)));
+            })?;
+        Ok(Self { plan: SpmmPlan::from_rows(rows.clone().without_slots()), values })
+    }
+
+    pub fn lanes(&self) -> &Lanes {
+        self.view().lanes
+    }
+
+    pub fn view(&self) -> CsrView<'_> {
+        self.plan.native().0
+    }
+
+    pub fn shape(&self) -> [usize; 2] {
+        self.plan.shape()
+    }
+
+    /// The column and the value of each entry of a row.
+    #[inline]
+    pub fn row(&self, row: usize) -> impl Iterator<Item = (usize, W)> + Clone {
+        let lanes = self.lanes();
+        lanes.range(row).map(|entry| (lanes.indices().at(entry), self.values[entry]))
+    }
+
+    pub fn diagonal(&self) -> Result<Vec<W>> {
+        let each = |row: usize| {
+            self.row(row).find(|entry| entry.0 == row).map_or(W::ZERO, |entry| entry.1)
+        };
+        memory::collected((0..self.shape()[0]).map(each))
+    }
+
+    /// The sum of the moduli of each row.
+    pub fn row_sizes(&self) -> Result<Vec<f64>> {
+        let each = |row: usize| {
+            self.values[self.lanes().range(row)].iter().map(|value| value.modulus()).sum()
+        };
+        memory::collected((0..self.shape()[0]).map(each))
+    }
+
+    /// `out = A x`, for a row-major `x` of any width.
+    pub fn apply(&self, ctx: &Context, x: &[W], out: &mut [W]) -> Result<()> {
+        if x.is_empty() || out.is_empty() {
+            out.fill(W::ZERO);
+            return Ok(());
+        }
+        spmm::spmm(ctx, self.view(), out.len() / self.shape()[0], &self.values, x, out)
+    }
+
+    /// `Aᴴ A x` in one pass over the rows, as the sum of the `parts`, of which each takes a run of the rows.
+    pub fn gram(&self, ctx: &Context, x: &[W], parts: &mut [Vec<W>]) -> Result<()> {
+        let (lanes, count) = (self.lanes(), parts.len());
+        let bound =
+            |part: usize| lanes.offsets().lower_bound(0..lanes.count(), lanes.len() * part / count);
+        let done = ctx.map(parts.iter_mut().enumerate(), |(part, out)| {
+            out.fill(W::ZERO);
+            let (out, values, start, end) = (&mut out[..x.len()], &self.values[..], bound(part), bound(part + 1));
+            with_indices!(lanes.offsets(), starts => with_indices!(lanes.indices(), columns => ctx.isa.dispatch(#[inline(always)] || {
+                // All rows of a run are read before any is added, so that no read waits for a write.
+                let mut images = [W::ZERO; 128];
+                for first in (start..end).step_by(images.len()) {
+                    let rows = || starts[first..=end.min(first + 128)].windows(2).map(|ends| ends[0].get()..ends[1].get());
+                    for (image, row) in images.iter_mut().zip(rows()) {
+                        *image = columns[row.clone()].iter().zip(&values[row]).fold(W::ZERO, |sum, (column, &value)| sum + value * x[column.get()]);
+                    }
+                    for (&image, row) in images.iter().zip(rows()) {
+                        columns[row.clone()].iter().zip(&values[row]).for_each(|(column, value)| out[column.get()] += value.conjugate() * image);
+                    }
+                }
+            })));
+            Ok(())
+        });
+        done.map(drop)
+    }
+
+    pub fn adjoint(&self, ctx: &Context) -> Result<Self> {
+        Self::new(ctx, &self.lanes().transposed(ctx)?, |slot| self.values[slot].conjugate())
+    }
+
+    /// The block in these `rows` and `columns`.
+    pub fn block(&self, ctx: &Context, rows: Range<usize>, columns: Range<usize>) -> Result<Self> {
+        let lanes = self.lanes();
+        let most = lanes.offsets().at(rows.end) - lanes.offsets().at(rows.start);
+        let mut values = memory::reserved(most)?;
+        let arrays = with_width!(most.max(columns.len()), I => with_indices!(lanes.indices(), indices => {
+            let (mut starts, mut kept) = (memory::reserved(rows.len() + 1)?, memory::reserved(most)?);
+            starts.push(I::new(0));
+            for row in rows {
+                for entry in lanes.range(row).filter(|&entry| columns.contains(&indices[entry].get())) {
+                    kept.push(I::new(indices[entry].get() - columns.start));
+                    values.push(self.values[entry]);
+                }
+                starts.push(I::new(kept.len()));
+            }
+            [starts, kept].map(I::share)
+        }));
+        Ok(Self { plan: SpmmPlan::from_rows(Lanes::new(ctx, arrays, columns.len())?), values })
+    }
+
+    pub fn times(&self, ctx: &Context, right: &Self) -> Result<Self> {
+        let (lanes, terms) = SpgemmPlan::symbolic(ctx, &self.plan, &right.plan)?;
+        let (mut values, plan) = (memory::zeroed(lanes.len())?, SpmmPlan::from_rows(lanes));
+        let product = SpgemmPlan::new([self.plan.clone(), right.plan.clone(), plan.clone()], terms);
+        let lens = [[self.values.len()], [right.values.len()], [values.len()]];
+        let inputs = [Input::new(&self.values, &lens[0])?, Input::new(&right.values, &lens[1])?];
+        Product::Spgemm(Arc::new(product)).run(
+            ctx,
+            Role::Y,
+            &inputs,
+            Output::new(&mut values, &lens[2])?,
+        )?;
+        Ok(Self { plan, values })
+    }
+}

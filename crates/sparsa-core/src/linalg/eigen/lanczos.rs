@@ -1,0 +1,324 @@
+//! Lanczos's method with thick restarts (Wu and Simon), and a search for what it has missed.
+//!
+//! One starting vector shows only one direction of a repeated eigenvalue. So once `k` pairs are known, a
+//! new iteration beside them must prove that nothing better is left, or else find it.
+
+use sparsa_factor::symmetric_eigen;
+
+use super::super::error::{SolverError, exhausted};
+use super::super::field::{Field, scramble_from};
+use super::super::vectors::{combinations, combine, inner, orthogonalize, slices};
+use super::End;
+use crate::error::Result;
+use crate::executor::Context;
+use crate::memory;
+
+/// Beside an eigenvalue that is more than this many times larger, one is left to the next round.
+const RANGE: f64 = 1e4;
+/// A hidden eigenvector would have to have less than this part of its usual share of the start.
+const DOUBT: f64 = 1e-4;
+
+/// A linear map that is self-adjoint in the inner product of some `M`.
+pub(super) trait Operator<W> {
+    fn order(&self) -> usize;
+    /// From a vector and its image under `M`.
+    fn apply(&self, ctx: &Context, vector: [&[W]; 2], out: &mut [W]) -> Result<()>;
+    /// The image under `M`, unless that is the identity.
+    fn dual(&self, ctx: &Context, vector: &[W]) -> Result<Option<Vec<W>>>;
+    /// The rounding error of an image, where the largest eigenvalue is `here`, and that of all is `overall`.
+    fn noise(&self, here: f64, overall: f64) -> f64;
+    /// The eigenvalues that count as equal to this one, which belongs to `vector`.
+    fn cluster(&self, value: f64, vector: &[W], overall: f64) -> [f64; 2];
+}
+
+/// Vectors that are orthonormal under `M`, with their images if those differ.
+pub(super) struct Basis<W> {
+    pub vectors: Vec<Vec<W>>,
+    pub duals: Vec<Vec<W>>,
+}
+
+impl<W: Field> Basis<W> {
+    pub fn new() -> Self {
+        Self { vectors: Vec::new(), duals: Vec::new() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.vectors.len()
+    }
+
+    pub fn duals(&self) -> &[Vec<W>] {
+        if self.duals.is_empty() { &self.vectors } else { &self.duals }
+    }
+
+    fn pair(&self, k: usize) -> [&[W]; 2] {
+        [&self.vectors[k], &self.duals()[k]]
+    }
+
+    fn split_off(&mut self, at: usize) -> Self {
+        Self {
+            vectors: self.vectors.split_off(at),
+            duals: self.duals.split_off(at.min(self.duals.len())),
+        }
+    }
+
+    /// Takes out those at these `places`.
+    pub fn taken(&mut self, places: &[usize]) -> Self {
+        let [vectors, duals] = [&mut self.vectors, &mut self.duals]
+            .map(|all| places.iter().filter_map(|&j| all.get_mut(j).map(std::mem::take)).collect());
+        Self { vectors, duals }
+    }
+
+    fn append(&mut self, other: Self) {
+        self.vectors.extend(other.vectors);
+        self.duals.extend(other.duals);
+    }
+
+    /// Takes from `vector` its parts along the first `count`, and gives them with the norm that is left.
+    pub fn project(&self, ctx: &Context, count: usize, vector: &mut [W]) -> Result<(Vec<W>, f64)> {
+        orthogonalize(
+            ctx,
+            [&slices(&self.vectors[..count]), &slices(&self.duals()[..count])],
+            vector,
+            0.5,
+        )
+    }
+
+    /// Replaces those from `first` on by their combinations with these `columns`.
+    fn recombine(&mut self, ctx: &Context, first: usize, columns: &[f64]) -> Result<()> {
+        let old = self.split_off(first);
+        self.vectors.extend(combinations(ctx, &slices(&old.vectors), columns)?);
+        if !old.duals.is_empty() {
+            self.duals.extend(combinations(ctx, &slices(&old.duals), columns)?);
+        }
+        Ok(())
+    }
+}
+
+pub(super) struct Search<'a, W> {
+    pub ctx: &'a Context<'a>,
+    pub operator: &'a dyn Operator<W>,
+    pub end: End,
+    pub tolerance: f64,
+    pub maxiter: usize,
+    pub member: Option<usize>,
+}
+
+/// The pairs that are known, and then the vectors of the present round.
+struct Progress<W> {
+    basis: Basis<W>,
+    values: Vec<f64>,
+    /// The largest magnitude that has been seen.
+    overall: f64,
+    steps: usize,
+}
+
+impl<W: Field> Search<'_, W> {
+    /// The `k` best pairs, and perhaps more, with the largest magnitude that was seen.
+    pub fn run(&self, k: usize) -> Result<(Vec<f64>, Basis<W>, f64)> {
+        let mut state =
+            Progress { basis: Basis::new(), values: Vec::new(), overall: 0.0, steps: 0 };
+        while state.values.len() < k {
+            let missing = k - state.values.len();
+            self.round(&mut state, missing)?;
+        }
+        while state.values.len() < self.operator.order() {
+            let ranked = self.end.ranked(&state.values);
+            let last = ranked[k - 1];
+            let [low, high] = self.operator.cluster(
+                state.values[last],
+                &state.basis.vectors[last],
+                state.overall,
+            );
+            let keys = [low, state.values[last], high].map(|value| self.end.key(value));
+            // A twin of the last is looked for only until one is known.
+            let twin = keys.into_iter().fold(f64::INFINITY, f64::min);
+            let has_twin =
+                ranked.get(k).is_some_and(|&next| self.end.key(state.values[next]) >= twin);
+            let bar = if has_twin { keys.into_iter().fold(twin, f64::max) } else { twin };
+            if !self.is_exceeded(&mut state, bar)? {
+                break;
+            }
+            let known = state.values.len();
+            self.round(&mut state, 1)?;
+            if self.end.key(state.values[known]) < bar {
+                break;
+            }
+        }
+        Ok((state.values, state.basis, state.overall))
+    }
+
+    /// Adds `vector` to the basis at length 1, and gives the length that it had.
+    fn push(&self, basis: &mut Basis<W>, mut vector: Vec<W>, plain: f64) -> Result<f64> {
+        let mut dual = self.operator.dual(self.ctx, &vector)?;
+        let square = dual
+            .as_ref()
+            .map_or(Ok(plain * plain), |dual| inner(self.ctx, &vector, dual).map(Field::real))?;
+        if square <= 0.0 || !square.is_finite() {
+            return Err(SolverError::NotPositiveDefinite { member: self.member }.into());
+        }
+        for own in std::iter::once(&mut vector).chain(&mut dual) {
+            combine(self.ctx, own, square.sqrt().recip().cast(), &[])?;
+        }
+        basis.vectors.push(vector);
+        basis.duals.extend(dual);
+        Ok(square.sqrt())
+    }
+
+    fn push_random(&self, state: &mut Progress<W>) -> Result<()> {
+        let mut vector = memory::zeroed::<W>(self.operator.order())?;
+        scramble_from(1 + state.steps + state.basis.len(), &mut vector);
+        // Sizes that differ leave no cancellation to chance.
+        vector.iter_mut().for_each(|value| *value = value.scaled(value.size() - 1.0));
+        let left = state.basis.project(self.ctx, state.basis.len(), &mut vector)?.1;
+        self.push(&mut state.basis, vector, left).map(drop)
+    }
+
+    /// Extends the basis by the image of its last vector, less `coupled` of the one before. Gives the
+    /// diagonal entry and the length of what was new, which is 0 if nothing was added.
+    fn step(
+        &self,
+        state: &mut Progress<W>,
+        coupled: f64,
+        size: &mut f64,
+        residual: f64,
+    ) -> Result<[f64; 2]> {
+        self.ctx.check_interrupt()?;
+        if state.steps >= self.maxiter {
+            let (member, iterations, converged) = (self.member, state.steps, state.values.len());
+            return Err(
+                SolverError::NoEigenpairs { member, iterations, converged, residual }.into()
+            );
+        }
+        state.steps += 1;
+        let (last, basis) = (state.basis.len() - 1, &mut state.basis);
+        let mut image = memory::zeroed(self.operator.order())?;
+        self.operator.apply(self.ctx, basis.pair(last), &mut image)?;
+        let alpha = inner(self.ctx, basis.pair(last)[1], &image)?.real();
+        let near = [
+            ((-alpha).cast(), &basis.vectors[last][..]),
+            ((-coupled).cast(), &basis.vectors[last.saturating_sub(1)][..]),
+        ];
+        combine(self.ctx, &mut image, W::one(), &near)?;
+        let (parts, left) = basis.project(self.ctx, last + 1, &mut image)?;
+        let alpha = alpha + parts[last].real();
+        *size = size.max(alpha.abs()).max(coupled);
+        if !alpha.is_finite() || !left.is_finite() {
+            return Err(SolverError::Overflow { member: self.member }.into());
+        }
+        if last + 1 == self.operator.order() || left * left < f64::MIN_POSITIVE {
+            return Ok([alpha, 0.0]);
+        }
+        let beta = self.push(basis, image, left)?;
+        if beta <= self.operator.noise(*size, state.overall.max(*size)) {
+            basis.split_off(last + 1);
+            return Ok([alpha, 0.0]);
+        }
+        Ok([alpha, beta])
+    }
+
+    /// Finds up to `wanted` more pairs, and at least one, from a new start.
+    fn round(&self, state: &mut Progress<W>, wanted: usize) -> Result<()> {
+        let (first, room) = (state.values.len(), self.operator.order() - state.values.len());
+        let most = (2 * wanted + 24).min(room);
+        memory::check((first + 3 * most) as f64 * self.operator.order() as f64, size_of::<W>())?;
+        // The lower triangle of the projected operator, by columns.
+        let mut projected = memory::zeroed::<f64>((most + 1) * (most + 1))?;
+        let (mut len, mut beta, mut size, mut worst) = (0, 0.0, 0.0, 1.0);
+        loop {
+            if state.basis.len() == first + len {
+                self.push_random(state)?;
+            }
+            let [alpha, next] = self.step(state, beta, &mut size, worst)?;
+            (projected[len * (most + 2)], projected[len * (most + 2) + 1], beta) =
+                (alpha, next, next);
+            len += 1;
+            // The small eigenproblem is solved only as often as it costs little beside the steps.
+            let every = (len * len * 40 / self.operator.order()).clamp(2, most.max(2));
+            if len < wanted || (len < most && len % every != 0 && beta > 0.0) {
+                continue;
+            }
+            let mut ritz: Vec<_> = projected
+                .chunks(most + 1)
+                .take(len)
+                .flat_map(|column| &column[..len])
+                .copied()
+                .collect();
+            let values = symmetric_eigen(len, &mut ritz).map_err(exhausted(len * len))?;
+            let (ranked, largest) =
+                (self.end.ranked(&values), values[0].abs().max(values[len - 1].abs()));
+            state.overall = state.overall.max(largest);
+            let noise = self.operator.noise(largest, state.overall);
+            let is_graded = self.operator.noise(largest / RANGE, state.overall) < noise;
+            let is_in_range = |rank: &usize| {
+                *rank == 0
+                    || !is_graded
+                    || RANGE * values[ranked[*rank]].abs() >= values[ranked[0]].abs()
+            };
+            let count = (0..wanted).take_while(is_in_range).count();
+            let errors = ranked[..count].iter().map(|&j| {
+                (beta * ritz[j * len + len - 1]).abs()
+                    / values[j].abs().max(noise / self.tolerance).max(f64::MIN_POSITIVE)
+            });
+            worst = errors.fold(0.0, f64::max);
+            let is_done = worst <= self.tolerance;
+            if !is_done && len < most {
+                continue;
+            }
+            let kept = &ranked
+                [..if is_done { count } else { (wanted + (most - wanted) / 2).min(most - 1) }];
+            let columns: Vec<_> =
+                kept.iter().flat_map(|&j| &ritz[j * len..][..len]).copied().collect();
+            let residual = state.basis.split_off(first + len);
+            state.basis.recombine(self.ctx, first, &columns)?;
+            if is_done {
+                state.values.extend(kept.iter().map(|&j| values[j]));
+                return Ok(());
+            }
+            state.basis.append(residual);
+            projected.fill(0.0);
+            for (place, &j) in kept.iter().enumerate() {
+                (projected[place * (most + 2)], projected[place * (most + 1) + kept.len()]) =
+                    (values[j], beta * ritz[j * len + len - 1]);
+            }
+            (len, beta) = (kept.len(), 0.0);
+        }
+    }
+
+    /// Whether an eigenvalue beside the known ones is better than `bar`.
+    ///
+    /// Lanczos's polynomials change sign at `bar` if one is. Otherwise they grow there, while the vectors
+    /// keep length 1, so any such eigenvector has an ever smaller share of the start.
+    fn is_exceeded(&self, state: &mut Progress<W>, bar: f64) -> Result<bool> {
+        let first = state.values.len();
+        let enough = ((self.operator.order() as f64).sqrt() / DOUBT).ln();
+        // For each edge of the range: its side, the ratio of the last two polynomials, and the logarithm of the last.
+        let mut edges: Vec<_> = self
+            .end
+            .edges(bar)
+            .into_iter()
+            .map(|(at, side)| (at, side, f64::INFINITY, 0.0))
+            .collect();
+        let (mut beta, mut size) = (0.0, 0.0);
+        self.push_random(state)?;
+        let is_exceeded = loop {
+            let [alpha, next] = self.step(state, beta, &mut size, 0.0)?;
+            for (at, side, ratio, logarithm) in &mut edges {
+                *ratio = (*side * (*at - alpha) - beta / *ratio) / next;
+                *logarithm += ratio.ln();
+            }
+            if edges.iter().any(|edge| edge.2 < 0.0) {
+                break true;
+            }
+            if next == 0.0 || edges.iter().all(|edge| edge.3 > enough) {
+                break false;
+            }
+            // Two vectors are enough for the recurrence.
+            let recent = state.basis.split_off(state.basis.len() - 2);
+            state.basis.split_off(first);
+            state.basis.append(recent);
+            beta = next;
+        };
+        state.basis.split_off(first);
+        Ok(is_exceeded)
+    }
+}

@@ -1,0 +1,234 @@
+//! Krylov methods with their preconditioners.
+//!
+//! They iterate in double precision whatever the input's: in single precision the true residual
+//! stalls near the condition number times 1e-7, which is above any useful tolerance.
+
+mod constants;
+mod incomplete;
+mod methods;
+mod multigrid;
+mod run;
+
+use std::sync::{Arc, OnceLock};
+
+use constants::Constants;
+use incomplete::Incomplete;
+use multigrid::Multigrid;
+use run::Run;
+
+use super::csr::Csr;
+use super::error::is_numerical;
+use super::factors::Factors;
+use super::field::{Field, all_finite, largest};
+use super::matrix::Matrix;
+use super::method::{Krylov, Preconditioner, Stopping};
+use super::solver::Solver;
+use super::square::once;
+use crate::element::Scalar;
+use crate::error::Result;
+use crate::executor::Context;
+use crate::memory;
+
+/// The inverse of the diagonal, with ones in place of its zeros.
+fn inverse_diagonal<W: Field>(matrix: &Csr<W>) -> Result<Vec<W>> {
+    let mut diagonal = matrix.diagonal()?;
+    diagonal.iter_mut().for_each(|value| {
+        *value = if *value == W::ZERO { W::one() } else { W::one().over(*value) }
+    });
+    Ok(diagonal)
+}
+
+/// The factors of another matrix, which comes `number`-th among them.
+#[derive(Clone)]
+pub(super) struct Older<T: Field> {
+    pub solver: Arc<Solver>,
+    pub factors: Arc<Factors<T>>,
+    pub number: usize,
+}
+
+enum Approximation<T: Field> {
+    Diagonal(Vec<T::Double>),
+    Incomplete(Incomplete<T::Double>),
+    Multigrid(Multigrid<T::Double>),
+    /// With whether its adjoint is meant.
+    Older(Older<T>, bool),
+}
+
+/// A matrix, or its adjoint, with what stands for its inverse.
+struct Side<T: Field> {
+    matrix: Csr<T::Double>,
+    approximation: Approximation<T>,
+    /// Its null space, as far as that is known.
+    constants: Constants,
+}
+
+/// A matrix that is ready for iterations.
+pub(super) struct Prepared<T: Field> {
+    krylov: Krylov,
+    /// By what its entries were divided. Near 1, no inner product overflows or vanishes.
+    size: f64,
+    own: Side<T>,
+    /// The null space of the adjoint.
+    left: Constants,
+    /// Made for the first transposed solve, unless the matrix is Hermitian.
+    adjoint: OnceLock<Side<T>>,
+}
+
+/// One solve.
+#[derive(Clone, Copy)]
+pub(super) struct Request {
+    pub stopping: Stopping,
+    pub transposed: bool,
+    /// Whether it is a derivative's, so that the part of `b` that has no solution does not count.
+    pub is_derivative: bool,
+    /// Whether a column that fails becomes NaN.
+    pub lenient: bool,
+    pub member: Option<usize>,
+}
+
+impl<T: Field> Prepared<T> {
+    pub fn new(
+        ctx: &Context,
+        given: Matrix<T>,
+        krylov: Krylov,
+        preconditioner: Preconditioner,
+        older: Option<Older<T>>,
+    ) -> Result<Self> {
+        let needs_definite = match preconditioner {
+            Preconditioner::Ic => true,
+            Preconditioner::Ilu | Preconditioner::Amg => krylov.is_symmetric(),
+            Preconditioner::Jacobi => krylov == Krylov::Cg,
+        };
+        if krylov.is_symmetric() || needs_definite {
+            given.hermitian::<T>(ctx)?;
+        }
+        let size = largest(given.values).max(f64::MIN_POSITIVE);
+        let matrix = Csr::new(ctx, given.square.rows(false)?, |slot| {
+            T::Double::from_complex(given.values[slot].to_complex() / size)
+        })?;
+        let mut diagonal = inverse_diagonal(&matrix)?;
+        // A row of zeros, as of a vertex without edges, belongs to the null space.
+        let is_unfit = |(row, value): (usize, T::Double)| {
+            value.real() <= 0.0 && matrix.row(row).any(|entry| entry.1 != T::Double::ZERO)
+        };
+        if needs_definite && matrix.diagonal()?.into_iter().enumerate().any(is_unfit) {
+            return Err(given.not_positive_definite());
+        }
+        let approximation = match (older, preconditioner) {
+            (Some(older), _) => {
+                let (matrix, factored) = older.solver.factored(&older.factors, older.number)?;
+                factored.verify(ctx, matrix)?;
+                Approximation::Older(older, false)
+            }
+            (_, Preconditioner::Jacobi) => {
+                if krylov.is_symmetric() {
+                    diagonal.iter_mut().for_each(|value| *value = value.modulus().cast());
+                }
+                Approximation::Diagonal(diagonal)
+            }
+            (_, Preconditioner::Amg) => Approximation::Multigrid(Multigrid::new(ctx, &matrix)?),
+            _ if needs_definite => {
+                let found = Incomplete::cholesky(ctx, &matrix)?;
+                Approximation::Incomplete(found.ok_or_else(|| given.not_positive_definite())?)
+            }
+            _ => Approximation::Incomplete(Incomplete::lu(ctx, &matrix)?),
+        };
+        let constants = Constants::of(ctx, &matrix, T::EPSILON)?;
+        let left = match krylov.is_symmetric() {
+            true => constants.clone(),
+            false => Constants::of(
+                ctx,
+                &Csr::<T::Double>::new(ctx, given.square.rows(true)?, |slot| {
+                    given.values[slot].cast()
+                })?,
+                T::EPSILON,
+            )?,
+        };
+        Ok(Self {
+            krylov,
+            size,
+            own: Side { matrix, approximation, constants },
+            left,
+            adjoint: OnceLock::new(),
+        })
+    }
+
+    /// About how many numbers of double precision it holds.
+    pub fn len(&self) -> usize {
+        2 * (self.own.matrix.values.len()
+            + match &self.own.approximation {
+                Approximation::Incomplete(factors) => factors.len(),
+                Approximation::Multigrid(levels) => levels.len(),
+                _ => 0,
+            })
+    }
+
+    fn adjoint(&self, ctx: &Context) -> Result<&Side<T>> {
+        once(&self.adjoint, || {
+            let approximation = match &self.own.approximation {
+                Approximation::Diagonal(own) => Approximation::Diagonal(memory::collected(
+                    own.iter().map(|value| value.conjugate()),
+                )?),
+                Approximation::Incomplete(own) => Approximation::Incomplete(own.adjoint(ctx)?),
+                Approximation::Multigrid(own) => Approximation::Multigrid(own.adjoint(ctx)?),
+                Approximation::Older(older, _) => Approximation::Older(older.clone(), true),
+            };
+            Ok(Side {
+                matrix: self.own.matrix.adjoint(ctx)?,
+                approximation,
+                constants: self.left.clone(),
+            })
+        })
+    }
+
+    /// Solves for each column of the row-major `b`, from a `guess` if there is one.
+    pub fn solve(
+        &self,
+        ctx: &Context,
+        request: Request,
+        (b, guess): (&[T], Option<&[T]>),
+        x: &mut [T],
+    ) -> Result<()> {
+        // `Aᵀ x = b` is `Aᴴ conj(x) = conj(b)`.
+        let (side, left) = match request.transposed && !self.krylov.is_symmetric() {
+            true => (self.adjoint(ctx)?, &self.own.constants),
+            false => (&self.own, &self.left),
+        };
+        let turned = |value: T::Double| if request.transposed { value.conjugate() } else { value };
+        let order = side.matrix.shape()[0];
+        let width = b.len() / order;
+        let (outside, inside) = ctx.nest(width, side.matrix.values.len().saturating_mul(order));
+        let solutions = outside.map(0..width, |k| {
+            let column = |array: &[T]| {
+                memory::collected(
+                    array[k..].iter().step_by(width).map(|value| turned(value.cast())),
+                )
+            };
+            let mut b = column(b)?;
+            if !all_finite(&b) {
+                return Ok(None);
+            }
+            let length = largest(&b).max(f64::MIN_POSITIVE);
+            b.iter_mut()
+                .for_each(|value| *value = T::Double::from_complex(value.to_complex() / length));
+            let mut guess = guess.map(column).transpose()?;
+            guess.iter_mut().flatten().for_each(|value| *value = value.scaled(self.size / length));
+            match Run::new(&inside, self.krylov, (side, left), request)?
+                .solve(b, guess.filter(|guess| all_finite(guess)))
+            {
+                Err(error) if request.lenient && is_numerical(&error) => Ok(None),
+                found => Ok(Some((found?, length / self.size))),
+            }
+        })?;
+        for (k, solution) in solutions.into_iter().enumerate() {
+            let out = x[k..].iter_mut().step_by(width);
+            match solution {
+                Some((solution, scale)) => {
+                    out.zip(solution).for_each(|(x, value)| *x = turned(value).scaled(scale).cast())
+                }
+                None => out.for_each(|x| *x = T::nan()),
+            }
+        }
+        Ok(())
+    }
+}

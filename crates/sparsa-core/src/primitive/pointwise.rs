@@ -1,0 +1,79 @@
+//! The functions of one element that the rules of linear algebra need.
+
+use super::{Inputs, Primitive, Site, filling, unary};
+use crate::array::Output;
+use crate::dense::{self, Arithmetic, CHEAP};
+use crate::error::Result;
+use crate::executor::Context;
+use crate::linalg::{Field, with_field};
+use crate::program::{Builder, Residuals, Var};
+
+#[derive(Debug, Clone, Copy)]
+enum Pointwise {
+    /// Linear over the real numbers, and its own transpose.
+    Conj,
+    Sqrt,
+}
+
+impl Primitive for Pointwise {
+    fn name(&self) -> &'static str {
+        ["conj", "sqrt"][*self as usize]
+    }
+
+    fn is_dense(&self) -> bool {
+        true
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        filling(outputs, |out| {
+            with_field!(out.dtype(), T => {
+                let (input, is_complex) = (inputs.arrays[0].as_slice::<T>()?, out.dtype().is_complex());
+                let root = |x: T| T::from_complex(if is_complex { x.to_complex().sqrt() } else { x.real().sqrt().into() });
+                match self {
+                    Self::Conj => dense::map(ctx, input, out.into_slice()?, CHEAP, T::conjugate),
+                    Self::Sqrt => dense::map(ctx, input, out.into_slice()?, 8 * CHEAP, root),
+                }
+            })
+        })
+    }
+
+    fn jvp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        tangents: &[Option<Var>],
+    ) -> Result<Vec<Option<Var>>> {
+        unary(tangents, |tangent| match self {
+            Self::Conj => Ok(b.conj(tangent)),
+            Self::Sqrt => {
+                let twice = b.scaled(&site.outputs[0], 2.0)?;
+                b.arithmetic(Arithmetic::Div, tangent, &twice)
+            }
+        })
+    }
+
+    fn vjp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        given: &[Option<Var>],
+        _: &[bool],
+    ) -> Result<Vec<Option<Var>>> {
+        self.jvp(b, site, given)
+    }
+}
+
+impl Builder {
+    pub(crate) fn conj(&mut self, input: &Var) -> Var {
+        self.step(Pointwise::Conj, &[input], input.shape.clone())
+    }
+
+    pub(crate) fn sqrt(&mut self, input: &Var) -> Var {
+        self.step(Pointwise::Sqrt, &[input], input.shape.clone())
+    }
+
+    pub(crate) fn scaled(&mut self, input: &Var, factor: f64) -> Result<Var> {
+        let factor = self.full(factor, &[]);
+        self.arithmetic(Arithmetic::Mul, input, &factor)
+    }
+}

@@ -1,0 +1,214 @@
+//! The assembly tree of a symmetric pattern, cut into tasks.
+
+use std::ops::Range;
+
+use crate::ordering::{Ordered, multiplications};
+use crate::{Columns, NONE, Result, filled};
+
+/// The tree is cut into about this many tasks, unless each would have less work than the second.
+const TASKS: f64 = 48.0;
+const LEAST_TASK: f64 = 2e6;
+
+/// The ordering and the fill of a symmetric pattern.
+#[derive(Debug)]
+pub struct SymmetricAnalysis {
+    /// The row of the matrix that comes at each place.
+    pub(crate) order: Vec<usize>,
+    /// Children come before their parent, and each subtree is a run.
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) tasks: Vec<Task>,
+    /// The places below each node, and where each stands among the rows of the parent.
+    below: Vec<u32>,
+    relative: Vec<u32>,
+    entries: Vec<Entry>,
+    work: f64,
+}
+
+/// A supernode. Its *front* is the dense matrix on its own columns and then the rows below.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Node {
+    pub columns: Range<usize>,
+    below: Range<usize>,
+    entries: Range<usize>,
+    pub parent: usize,
+    pub children: usize,
+}
+
+/// An entry of the analysed triangle, in the lower triangle of its front.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Entry {
+    pub source: usize,
+    pub row: u32,
+    pub column: u32,
+    /// Whether that is the place of its mirror image.
+    pub mirrored: bool,
+}
+
+/// Whole subtrees with one parent, or a chain of nodes above such subtrees.
+#[derive(Debug)]
+pub(crate) struct Task {
+    pub nodes: Range<usize>,
+    pub parent: usize,
+    pub children: Vec<usize>,
+    /// The part of all work that lies in and below it.
+    pub share: f64,
+}
+
+impl SymmetricAnalysis {
+    /// Analyses a matrix of at least one row from the pattern of its upper triangle.
+    pub fn new(upper: &Columns) -> Result<Self> {
+        u32::try_from(upper.order()).map_err(|_| crate::Failure::Memory)?;
+        let ordered = Ordered::new(upper)?;
+        let (places, mut owners) = (&ordered.order[1], filled(upper.order(), 0)?);
+        let mut nodes = filled(ordered.supernodes().len(), Node::default())?;
+        let (mut below, mut end) =
+            (filled(ordered.supernodes().map(|node| node.1.len()).sum(), 0)?, 0);
+        for (number, (columns, rows)) in ordered.supernodes().enumerate() {
+            owners[columns.clone()].fill(number);
+            below[end..].iter_mut().zip(rows).for_each(|(place, &row)| *place = row as u32);
+            nodes[number] = Node { columns, below: end..end + rows.len(), ..Node::default() };
+            end += rows.len();
+        }
+
+        let lower = || upper.positions().map(|(row, column)| (places[row], places[column]));
+        lower().for_each(|(row, column)| nodes[owners[row.min(column)]].entries.end += 1);
+        end = 0;
+        for node in &mut nodes {
+            (node.entries, end) = (end..end, end + node.entries.end);
+        }
+        let mut entries = filled(end, Entry::default())?;
+        for (source, (row, column)) in lower().enumerate() {
+            let (low, high, node) =
+                (row.min(column), row.max(column), &mut nodes[owners[row.min(column)]]);
+            let own = (low - node.columns.start) as u32;
+            entries[node.entries.end] =
+                Entry { source, row: high as u32, column: own, mirrored: row < column };
+            node.entries.end += 1;
+        }
+
+        // `local` holds the rows of one front at a time.
+        let (mut relative, mut local) = (filled(below.len(), 0)?, filled(upper.order(), 0)?);
+        let (mut youngest, mut siblings) = (filled(nodes.len(), NONE)?, filled(nodes.len(), NONE)?);
+        for number in 0..nodes.len() {
+            let Node { columns, below: own, entries: listed, .. } = nodes[number].clone();
+            let rows = columns.chain(below[own.clone()].iter().map(|&row| row as usize));
+            rows.zip(0..).for_each(|(row, place)| local[row] = place);
+            entries[listed].iter_mut().for_each(|entry| entry.row = local[entry.row as usize]);
+            for child in
+                std::iter::successors(Some(youngest[number]), |&child| siblings.get(child).copied())
+                    .take_while(|&child| child != NONE)
+            {
+                nodes[child].below.clone().for_each(|k| relative[k] = local[below[k] as usize]);
+            }
+            let parent = below[own].first().map_or(NONE, |&row| owners[row as usize]);
+            nodes[number].parent = parent;
+            if parent != NONE {
+                nodes[parent].children += 1;
+                siblings[number] = std::mem::replace(&mut youngest[parent], number);
+            }
+        }
+        let work =
+            nodes.iter().map(|node| multiplications(node.columns.len(), node.below.len())).sum();
+        let (tasks, [order, _]) = (tasks(&nodes)?, ordered.order);
+        Ok(Self { order, nodes, tasks, below, relative, entries, work })
+    }
+
+    /// How many numbers a triangular factor holds, if no pivot is delayed.
+    pub fn factor_len(&self) -> usize {
+        self.len_of(0..self.nodes.len())
+    }
+
+    pub(crate) fn len_of(&self, nodes: Range<usize>) -> usize {
+        self.nodes[nodes]
+            .iter()
+            .map(|node| node.columns.len() * (node.columns.len() + node.below.len()))
+            .sum()
+    }
+
+    /// About how many multiplications LU takes, and Cholesky half of that.
+    pub fn work(&self) -> f64 {
+        self.work
+    }
+
+    /// The most rows of a front.
+    pub fn widest(&self) -> usize {
+        self.nodes.iter().map(|node| node.columns.len() + node.below.len()).max().unwrap_or(0)
+    }
+
+    /// The row of the matrix that is eliminated at each place.
+    pub fn order(&self) -> &[usize] {
+        &self.order
+    }
+
+    /// Each position of Cholesky's factor, as the places of its row and its column.
+    pub fn fill(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.nodes.iter().flat_map(move |node| {
+            node.columns.clone().flat_map(move |column| {
+                let below = self.below(node).iter().map(|&row| row as usize);
+                (column..node.columns.end).chain(below).map(move |row| (row, column))
+            })
+        })
+    }
+
+    pub(crate) fn below(&self, node: &Node) -> &[u32] {
+        &self.below[node.below.clone()]
+    }
+
+    pub(crate) fn relative(&self, node: &Node) -> &[u32] {
+        &self.relative[node.below.clone()]
+    }
+
+    pub(crate) fn entries(&self, node: &Node) -> &[Entry] {
+        &self.entries[node.entries.clone()]
+    }
+
+    pub(crate) fn entry_count(&self) -> usize {
+        self.entries.len()
+    }
+}
+
+fn tasks(nodes: &[Node]) -> Result<Vec<Task>> {
+    let mut subtrees = filled(nodes.len(), 0.0)?;
+    for (number, node) in nodes.iter().enumerate() {
+        // Assembling a front, and visiting it at all, cost as much as some multiplications.
+        let (width, depth) = (node.columns.len(), node.below.len());
+        subtrees[number] +=
+            multiplications(width, depth) + 30.0 * ((width + depth) as f64).powi(2) + 5e3;
+        if node.parent != NONE {
+            subtrees[node.parent] += subtrees[number];
+        }
+    }
+    let total: f64 =
+        (0..nodes.len()).filter(|&k| nodes[k].parent == NONE).map(|k| subtrees[k]).sum();
+    let most = (total / TASKS).max(LEAST_TASK);
+    let is_top = |node: usize| node == NONE || subtrees[node] > most;
+    // Until all are known, a task's parent is a node.
+    let (mut tasks, mut start) = (Vec::<Task>::new(), 0);
+    for (number, node) in nodes.iter().enumerate().filter(|(_, node)| is_top(node.parent)) {
+        let share = subtrees[number] / total;
+        match tasks.last_mut() {
+            Some(last) if last.parent == node.parent && (last.share + share) * total <= most => {
+                (last.nodes.end, last.share) = (number + 1, last.share + share);
+            }
+            // A chain gains nothing from being cut.
+            Some(last) if last.parent == number && node.children == 1 && is_top(number - 1) => {
+                (last.nodes.end, last.parent, last.share) = (number + 1, node.parent, share);
+            }
+            _ => tasks.push(Task {
+                nodes: start..number + 1,
+                parent: node.parent,
+                children: Vec::new(),
+                share,
+            }),
+        }
+        start = number + 1;
+    }
+    for task in 0..tasks.len() {
+        if tasks[task].parent != NONE {
+            let parent = tasks.partition_point(|other| other.nodes.end <= tasks[task].parent);
+            tasks[task].parent = parent;
+            tasks[parent].children.push(task);
+        }
+    }
+    Ok(tasks)
+}

@@ -1,0 +1,213 @@
+//! The pivots of `L D Lᴴ`: the diagonal in turn for Cholesky, and otherwise blocks of one or two that
+//! pass Duff and Reid's threshold test.
+
+use std::ops::Range;
+
+use faer::linalg::matmul::matmul;
+use faer::linalg::matmul::triangular::{self, BlockStructure};
+use faer::{Accum, MatMut, MatRef};
+
+use super::front::{Front, SMALL_PRODUCT, largest, subtract};
+use crate::{Failure, Number, Pivoting, Result, grow};
+
+/// No entry of `L` exceeds the inverse of this.
+const THRESHOLD: f64 = 0.01;
+
+#[inline(always)]
+fn conj<T: Number>(value: T) -> T {
+    T::conj_impl(&value)
+}
+
+/// The diagonal, which is real but for rounding.
+#[inline(always)]
+fn real<T: Number>(value: T) -> T {
+    T::from_real_impl(&T::real_part_impl(&value))
+}
+
+impl<T: Number> Front<'_, T> {
+    /// The largest size off the diagonal in what is left of a row and column, apart from `skipped`.
+    #[inline(always)]
+    fn off_diagonal(&self, index: usize, skipped: usize) -> f64 {
+        let row = (self.done..index).filter(|&j| j != skipped).map(|j| self.at(index, j).size());
+        let (column, skipped) = (self.column(index), skipped.max(index));
+        row.fold(largest(&column[index + 1..skipped.max(index + 1)]), f64::max)
+            .max(largest(&column[skipped + 1..]))
+    }
+
+    #[inline(always)]
+    fn exchange(&mut self, low: usize, high: usize) {
+        if low == high {
+            return;
+        }
+        let (size, values) = (self.size, &mut *self.values);
+        (0..low).for_each(|column| values.swap(column * size + low, column * size + high));
+        values.swap(low * size + low, high * size + high);
+        for between in low + 1..high {
+            let [first, second] = [low * size + between, between * size + high];
+            (values[first], values[second]) = (conj(values[second]), conj(values[first]));
+        }
+        values[low * size + high] = conj(values[low * size + high]);
+        (high + 1..size).for_each(|row| values.swap(low * size + row, high * size + row));
+        self.labels.swap(low, high);
+    }
+
+    /// Eliminates `column`, alone or with another below `end`, if that is stable.
+    #[inline(always)]
+    pub(super) fn pivot_on_diagonal(&mut self, column: usize, end: usize) -> Result<bool> {
+        let own = real(self.at(column, column));
+        if self.pivoting == Pivoting::Cholesky {
+            if own.real_part() <= 0.0 || !T::is_finite_impl(&own) {
+                return Err(Failure::Pivot);
+            }
+            self.eliminate_one(end);
+            return Ok(true);
+        }
+        let others = self.off_diagonal(column, column);
+        if own.size() == 0.0 && others == 0.0 {
+            return Err(Failure::Pivot);
+        }
+        if own.size() >= THRESHOLD * others {
+            *self.growth = self.growth.max(others * others / own.size());
+            self.exchange(self.done, column);
+            self.eliminate_one(end);
+            return Ok(true);
+        }
+        let link = |other: usize| self.at(other.max(column), other.min(column)).size();
+        let partners = (self.done..end).filter(|&other| other != column);
+        let Some(partner) = partners.max_by(|&a, &b| link(a).total_cmp(&link(b))) else {
+            return Ok(false);
+        };
+        let (low, high) = (column.min(partner), column.max(partner));
+        let [a, b, c] = [real(self.at(low, low)), self.at(high, low), real(self.at(high, high))];
+        let (determinant, [first, second]) = (
+            (a * c - b * conj(b)).size(),
+            [self.off_diagonal(low, high), self.off_diagonal(high, low)],
+        );
+        let multipliers =
+            (c.size() * first + b.size() * second).max(b.size() * first + a.size() * second);
+        // Without a margin, a determinant that has cancelled could pass.
+        if !(determinant > 0.25 * b.size() * b.size() && THRESHOLD * multipliers <= determinant) {
+            return Ok(false);
+        }
+        *self.growth = self.growth.max(multipliers / determinant * first.max(second));
+        self.exchange(self.done, low);
+        self.exchange(self.done + 1, high);
+        self.eliminate_two(end);
+        Ok(true)
+    }
+
+    #[inline(always)]
+    fn eliminate_one(&mut self, end: usize) {
+        let (k, size) = (self.done, self.size);
+        let pivot = real(self.at(k, k));
+        let scale = T::recip_impl(&pivot);
+        for later in k + 1..end {
+            let (own, target) = self.pair(k, later);
+            subtract(&mut target[later..], conj(own[later]) * scale, &own[later..]);
+        }
+        self.values[k * size + k + 1..(k + 1) * size].iter_mut().for_each(|value| *value *= scale);
+        self.blocks.push([pivot, T::zero_impl()]);
+        self.inverses.push([scale, T::zero_impl()]);
+        self.pivots.push(pivot);
+        self.done += 1;
+    }
+
+    #[inline(always)]
+    fn eliminate_two(&mut self, end: usize) {
+        let (k, size, zero) = (self.done, self.size, T::zero_impl());
+        let [a, b, c] = [real(self.at(k, k)), self.at(k + 1, k), real(self.at(k + 1, k + 1))];
+        let determinant = real(a * c - b * conj(b));
+        let [p, q, r] = [c, -b, a].map(|value| value * T::recip_impl(&determinant));
+        let multipliers = |x: T, y: T| [x * p + y * q, x * conj(q) + y * r];
+        for later in k + 2..end {
+            for (side, factor) in
+                multipliers(self.at(later, k), self.at(later, k + 1)).into_iter().enumerate()
+            {
+                let (own, target) = self.pair(k + side, later);
+                subtract(&mut target[later..], conj(factor), &own[later..]);
+            }
+        }
+        let (first, second) = self.values[k * size..(k + 2) * size].split_at_mut(size);
+        first[k + 1] = zero;
+        first[k + 2..]
+            .iter_mut()
+            .zip(&mut second[k + 2..])
+            .for_each(|(x, y)| [*x, *y] = multipliers(*x, *y));
+        self.blocks.extend([[a, b], [c, zero]]);
+        self.inverses.extend([[p, q], [r, zero]]);
+        let modulus = T::from_real_impl(&T::abs_impl(&b));
+        self.pivots.extend([modulus, determinant * T::recip_impl(&modulus)]);
+        self.done += 2;
+    }
+
+    #[inline(always)]
+    pub(super) fn update_lower(
+        &mut self,
+        pivots: Range<usize>,
+        columns: Range<usize>,
+    ) -> Result<()> {
+        let (size, width, count) = (self.size, pivots.len(), columns.len());
+        grow(self.scratch, width * count, T::zero_impl())?;
+        let (height, par) =
+            (size - columns.start, self.parallelism(width * count * (size - columns.start)));
+        let (before, rest) = self.values.split_at_mut(columns.start * size);
+        // The conjugate of `L D` in the rows of these columns.
+        let own = |k: usize| &before[k * size..][columns.clone()];
+        for (k, out) in pivots.clone().zip(self.scratch.chunks_exact_mut(count)) {
+            let [diagonal, next] = self.blocks[k];
+            out.iter_mut().zip(own(k)).for_each(|(out, &value)| *out = conj(value) * diagonal);
+            if next != T::zero_impl() {
+                out.iter_mut().zip(own(k + 1)).for_each(|(out, &value)| *out += conj(value * next));
+            } else if k > pivots.start && self.blocks[k - 1][1] != T::zero_impl() {
+                out.iter_mut()
+                    .zip(own(k - 1))
+                    .for_each(|(out, &value)| *out += conj(value) * self.blocks[k - 1][1]);
+            }
+        }
+        if width * count * height < SMALL_PRODUCT || width == 1 {
+            for (j, target) in rest.chunks_exact_mut(size).take(count).enumerate() {
+                for (k, source) in
+                    before[pivots.start * size..].chunks_exact(size).take(width).enumerate()
+                {
+                    subtract(
+                        &mut target[columns.start + j..],
+                        self.scratch[k * count + j],
+                        &source[columns.start + j..],
+                    );
+                }
+            }
+            return Ok(());
+        }
+        let left = MatRef::from_column_major_slice(before, size, columns.start).submatrix(
+            columns.start,
+            pivots.start,
+            height,
+            width,
+        );
+        let right = MatRef::from_column_major_slice(&self.scratch[..width * count], count, width)
+            .transpose();
+        let target = MatMut::from_column_major_slice_mut(&mut rest[..count * size], size, count)
+            .subrows_mut(columns.start, height);
+        let (full, minus) = (BlockStructure::Rectangular, -T::one_impl());
+        if count <= 2 * 8 {
+            // What lies above the diagonal means nothing, and one product costs less than two.
+            matmul(target, Accum::Add, left, right, minus, par);
+            return Ok(());
+        }
+        let ((top, bottom), (above, below)) =
+            (target.split_at_row_mut(count), left.split_at_row(count));
+        triangular::matmul(
+            top,
+            BlockStructure::TriangularLower,
+            Accum::Add,
+            above,
+            full,
+            right,
+            full,
+            minus,
+            par,
+        );
+        matmul(bottom, Accum::Add, below, right, minus, par);
+        Ok(())
+    }
+}

@@ -1,0 +1,300 @@
+//! Substitution through the tree.
+
+use faer::linalg::matmul::matmul_with_conj;
+use faer::linalg::triangular_solve::{
+    solve_unit_lower_triangular_in_place, solve_unit_upper_triangular_in_place_with_conj,
+};
+use faer::reborrow::{Reborrow, ReborrowMut};
+use faer::{Accum, Conj, MatMut, MatRef, Par};
+
+use super::front::subtract;
+use super::schedule::{self, Shared};
+use super::{Frontal, Panel};
+use crate::{Control, NONE, Number, Result, grow, workspace};
+
+/// The least right-hand sides, and numbers of a panel for all of them, that go to faer.
+const WIDE: usize = 4;
+const LARGE: usize = 1 << 10;
+
+/// `Σ left · right`, with `left` conjugated if asked.
+#[inline(always)]
+fn dot<T: Number>(left: &[T], conjugated: bool, right: &[T]) -> T {
+    let term = |left: &T, right: &T| *right * if conjugated { T::conj_impl(left) } else { *left };
+    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<4>(), right.as_chunks::<4>());
+    let mut sums = [T::zero_impl(); 4];
+    left.iter()
+        .zip(right)
+        .for_each(|(left, right)| (0..4).for_each(|k| sums[k] += term(&left[k], &right[k])));
+    left_rest
+        .iter()
+        .zip(right_rest)
+        .fold((sums[0] + sums[1]) + (sums[2] + sums[3]), |sum, (l, r)| sum + term(l, r))
+}
+
+impl<T: Number> Panel<'_, T> {
+    fn by_blocks(&self, count: usize) -> bool {
+        count >= WIDE && self.width() > 1 && self.sides[0].len() * count >= LARGE
+    }
+
+    fn halves(&self, side: usize) -> (MatRef<'_, T>, MatRef<'_, T>) {
+        MatRef::from_column_major_slice(self.sides[side], self.height(), self.width())
+            .split_at_row(self.width())
+    }
+
+    /// Solves with one side, for `x` that has columns as high as the front.
+    #[inline(always)]
+    fn forward(&self, side: usize, x: &mut [T]) {
+        let (height, count) = (self.height(), x.len() / self.height());
+        if self.by_blocks(count) {
+            let (triangle, below) = self.halves(side);
+            let (mut own, rest) = MatMut::from_column_major_slice_mut(x, height, count)
+                .split_at_row_mut(self.width());
+            solve_unit_lower_triangular_in_place(triangle, own.rb_mut(), Par::Seq);
+            return matmul_with_conj(
+                rest,
+                Accum::Add,
+                below,
+                Conj::No,
+                own.rb(),
+                Conj::No,
+                -T::one_impl(),
+                Par::Seq,
+            );
+        }
+        for x in x.chunks_exact_mut(height) {
+            for (k, column) in self.sides[side].chunks_exact(height).enumerate() {
+                let solved = x[k];
+                subtract(&mut x[k + 1..], solved, &column[k + 1..]);
+            }
+        }
+    }
+
+    /// Solves with the transpose of one side, which is `conjugated` if it stands for that.
+    #[inline(always)]
+    fn backward(&self, side: usize, conjugated: bool, x: &mut [T]) {
+        let (height, count) = (self.height(), x.len() / self.height());
+        if self.by_blocks(count) {
+            let ((triangle, below), conj) =
+                (self.halves(side), if conjugated { Conj::Yes } else { Conj::No });
+            let (mut own, rest) = MatMut::from_column_major_slice_mut(x, height, count)
+                .split_at_row_mut(self.width());
+            matmul_with_conj(
+                own.rb_mut(),
+                Accum::Add,
+                below.transpose(),
+                conj,
+                rest.rb(),
+                Conj::No,
+                -T::one_impl(),
+                Par::Seq,
+            );
+            return solve_unit_upper_triangular_in_place_with_conj(
+                triangle.transpose(),
+                conj,
+                own,
+                Par::Seq,
+            );
+        }
+        for x in x.chunks_exact_mut(height) {
+            for (k, column) in self.sides[side].chunks_exact(height).enumerate().rev() {
+                let known = dot(&column[k + 1..], conjugated, &x[k + 1..]);
+                x[k] -= known;
+            }
+        }
+    }
+
+    /// `out = D⁻¹ x` in the rows of the pivots.
+    #[inline(always)]
+    pub(super) fn divide(&self, x: &[T], mut out: impl FnMut(usize, T)) {
+        let mut carried = T::zero_impl();
+        for (k, &[diagonal, next]) in self.inverses.iter().enumerate() {
+            let mut value = diagonal * x[k] + std::mem::replace(&mut carried, T::zero_impl());
+            if next != T::zero_impl() {
+                (value, carried) = (value + T::conj_impl(&next) * x[k + 1], next * x[k]);
+            }
+            out(k, value);
+        }
+    }
+}
+
+/// What the top nodes of a task leave for their parent: the node, how many rows it delays, and those and
+/// the rows below for each right-hand side.
+type Sums<T> = (usize, usize, Vec<T>);
+
+impl<T: Number> Frontal<T> {
+    pub(super) fn substitute(
+        &self,
+        transposed: bool,
+        columns: &mut [T],
+        control: Control,
+    ) -> Result<()> {
+        let flip = |columns: &mut [T]| {
+            if transposed && self.is_hermitian() && !T::IS_REAL {
+                columns.iter_mut().for_each(|value| *value = T::conj_impl(value));
+            }
+        };
+        let side = usize::from(transposed && !self.is_hermitian());
+        flip(columns);
+        let halfway = self.forward(side, columns, control)?;
+        self.backward(1 - side, &halfway, columns, control)?;
+        flip(columns);
+        Ok(())
+    }
+
+    /// `L⁻ᴴ √D⁻¹ z`.
+    pub(super) fn correlate(&self, columns: &mut [T], control: Control) -> Result<()> {
+        let order = &self.analysis.order;
+        let halfway = (0..self.parts.len()).map(|task| {
+            let mut scaled =
+                crate::reserved(self.parts[task].inverses.len() * (columns.len() / order.len()))?;
+            for (panel, z) in self.panels(task).flat_map(|panel| {
+                columns.chunks_exact(order.len()).map(move |z| ((panel.labels, panel.inverses), z))
+            }) {
+                let each = panel.0.iter().zip(panel.1);
+                scaled.extend(each.map(|(label, inverse)| {
+                    z[order[label.places[0] as usize]] * T::sqrt_impl(&inverse[0])
+                }));
+            }
+            Ok(scaled)
+        });
+        self.backward(1, &halfway.collect::<Result<Vec<_>>>()?, columns, control)
+    }
+
+    /// `D⁻¹ L⁻¹ b` for each task, node after node. Like an update, what belongs to later rows goes up the tree.
+    fn forward(&self, side: usize, b: &[T], control: Control) -> Result<Vec<Vec<T>>> {
+        let (analysis, len) = (&*self.analysis, self.analysis.order.len());
+        let count = b.len() / len;
+        schedule::upward::<Sums<T>, _>(&analysis.tasks, control, &|task, given| {
+            self.prepare(count)?;
+            let mut solved = crate::reserved(self.parts[task].inverses.len() * count)?;
+            // The sums that wait lie end to end, each with its node, its delayed rows and its start.
+            let (mut waiting, mut stack, mut x) = (Vec::new(), Vec::new(), Vec::new());
+            for (node, delayed, sums) in given {
+                waiting.push((node, delayed, stack.len()));
+                stack.extend(sums);
+            }
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || {
+                    for (panel, number) in self.panels(task).zip(analysis.tasks[task].nodes.clone())
+                    {
+                        let (height, shift) =
+                            (panel.height(), panel.labels.len() - panel.node.columns.len());
+                        grow(&mut x, 2 * height * count, T::zero_impl())?;
+                        let (x, moved) = x[..2 * height * count].split_at_mut(height * count);
+                        x.fill(T::zero_impl());
+                        let children = &waiting[waiting.len() - panel.node.children..];
+                        for (k, (x, b)) in
+                            x.chunks_exact_mut(height).zip(b.chunks_exact(len)).enumerate()
+                        {
+                            x[shift..]
+                                .iter_mut()
+                                .zip(&analysis.order[panel.node.columns.clone()])
+                                .for_each(|(x, &row)| *x = b[row]);
+                            let mut first = 0;
+                            for &(child, delayed, start) in children {
+                                let relative = analysis.relative(&analysis.nodes[child]);
+                                let sums = &stack[start + k * (delayed + relative.len())..];
+                                x[first..first + delayed].copy_from_slice(&sums[..delayed]);
+                                relative
+                                    .iter()
+                                    .zip(&sums[delayed..])
+                                    .for_each(|(&row, &sum)| x[shift + row as usize] += sum);
+                                first += delayed;
+                            }
+                            if self.pivoting != crate::Pivoting::Cholesky {
+                                moved.iter_mut().zip(panel.labels).for_each(|(moved, label)| {
+                                    *moved = x[label.origins[side] as usize]
+                                });
+                                x[..panel.labels.len()]
+                                    .copy_from_slice(&moved[..panel.labels.len()]);
+                            }
+                        }
+                        stack.truncate(children.first().map_or(stack.len(), |first| first.2));
+                        waiting.truncate(waiting.len() - panel.node.children);
+                        panel.forward(side, x);
+                        if panel.node.parent != NONE {
+                            waiting.push((number, panel.labels.len() - panel.width(), stack.len()));
+                        }
+                        for x in x.chunks_exact(height) {
+                            panel.divide(x, |_, value| solved.push(value));
+                            stack.extend_from_slice(&x[panel.width()..]);
+                        }
+                    }
+                    Result::Ok(())
+                },
+            )?;
+            let mut left: Vec<_> = waiting
+                .into_iter()
+                .rev()
+                .map(|(node, delayed, start)| (node, delayed, stack.split_off(start)))
+                .collect();
+            left.reverse();
+            Ok((solved, left))
+        })
+    }
+
+    /// Finishes what is `halfway`.
+    fn backward(
+        &self,
+        side: usize,
+        halfway: &[Vec<T>],
+        out: &mut [T],
+        control: Control,
+    ) -> Result<()> {
+        let (analysis, len) = (&*self.analysis, self.analysis.order.len());
+        let (count, conjugated) = (out.len() / len, self.is_hermitian() && !T::IS_REAL);
+        let solution = Shared::new(out.len())?;
+        schedule::downward::<()>(&analysis.tasks, control, &|task, _| {
+            self.prepare(count)?;
+            let (mut x, mut given) = (Vec::new(), &halfway[task][..]);
+            pulp::Arch::new().dispatch(
+                #[inline(always)]
+                || {
+                    for panel in self.panels(task).rev().filter(|panel| panel.width() > 0) {
+                        let (height, width) = (panel.height(), panel.width());
+                        grow(&mut x, height * count, T::zero_impl())?;
+                        let (x, own) = (
+                            &mut x[..height * count],
+                            given.split_off(given.len() - width * count..).unwrap_or_default(),
+                        );
+                        let (pivots, delayed) = panel.labels.split_at(width);
+                        for (k, (x, own)) in
+                            x.chunks_exact_mut(height).zip(own.chunks_exact(width)).enumerate()
+                        {
+                            x[..width].copy_from_slice(own);
+                            let known = |place: u32| solution.get(k * len + place as usize);
+                            x[width..]
+                                .iter_mut()
+                                .zip(delayed)
+                                .for_each(|(x, label)| *x = known(label.places[side]));
+                            x[panel.labels.len()..]
+                                .iter_mut()
+                                .zip(panel.below)
+                                .for_each(|(x, &place)| *x = known(place));
+                        }
+                        panel.backward(side, conjugated, x);
+                        for (k, x) in x.chunks_exact(height).enumerate() {
+                            pivots.iter().zip(x).for_each(|(label, &x)| {
+                                solution.set(k * len + label.places[side] as usize, x)
+                            });
+                        }
+                    }
+                    Result::Ok(())
+                },
+            )
+        })?;
+        for (k, out) in out.chunks_exact_mut(len).enumerate() {
+            analysis
+                .order
+                .iter()
+                .enumerate()
+                .for_each(|(place, &row)| out[row] = solution.get(k * len + place));
+        }
+        Ok(())
+    }
+
+    fn prepare(&self, count: usize) -> Result<()> {
+        workspace::prepare_for(if count >= WIDE { self.analysis.order.len() } else { 0 }, Par::Seq)
+    }
+}

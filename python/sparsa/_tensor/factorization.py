@@ -1,0 +1,113 @@
+"""A matrix with its factors."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeAlias
+
+from .._backends.base import COMPLEX, Array, is_compiling
+from .._backends.select import backend_of
+from .._pickling import pickled, unpickled
+from .tensor import SparseTensor
+
+Settings: TypeAlias = tuple[str, float | None, int | None, str | None, str]
+"""The method, `rtol`, `maxiter`, the name of the preconditioner, and `on_failure`."""
+
+
+class SlogdetResult(NamedTuple):
+    """A determinant as `sign * exp(logabsdet)`."""
+
+    sign: Array
+    logabsdet: Array
+
+
+def slogdet_result(both: Array) -> SlogdetResult:
+    xp = backend_of(both)
+    sign, log = xp.detach(both[0]), both[1]
+    if xp.dtype(both) in COMPLEX:
+        return SlogdetResult(sign * xp.module.exp(1j * log.imag), log.real)
+    return SlogdetResult(sign, log)
+
+
+class Factorization:
+    """A matrix with its factors, which `factorize` makes. Each result is differentiable in it.
+
+    It is a pytree whose one leaf is the values of the matrix. The factors are found by those, so it
+    can be passed to `jit` and carried through `scan`.
+    """
+
+    def __init__(
+        self,
+        A: SparseTensor,
+        method: str = "auto",
+        *,
+        rtol: float | None = None,
+        maxiter: int | None = None,
+        preconditioner: str | None = None,
+        on_failure: str = "raise",
+    ) -> None:
+        self._matrix = SparseTensor._own(A)
+        self._settings: Settings = (method, rtol, maxiter, preconditioner, on_failure)
+        self._factors = SparseTensor._run("factorize", [self._matrix], self._settings)[2]
+
+    @classmethod
+    def _unflatten(cls, settings: Any, children: Any) -> Factorization:
+        """It finds its factors when it is first used."""
+        made = cls.__new__(cls)
+        (made._matrix,), made._settings, made._factors = children, tuple(settings), None
+        return made
+
+    def _flatten(self) -> tuple[list[Any], Settings]:
+        return [self._matrix], self._settings
+
+    def _residuals(self) -> Array:
+        if self._factors is None and not is_compiling():
+            matrix = self._matrix.detach()
+            if matrix._backend.is_concrete(matrix._array):
+                factors = SparseTensor._run("factorize", [matrix], self._settings)[2]
+                # Inside a trace, even known values give a tracer, which must not outlive it.
+                if factors is None or not matrix._backend.is_concrete(factors):
+                    return factors
+                self._factors = factors
+        return self._factors
+
+    def _apply(self, name: str, others: list[Any], args: tuple[Any, ...]) -> Any:
+        result = SparseTensor._run(name, [self._matrix, *others], args, (), self._residuals())
+        # They are new if the matrix has changed in place, or `b` has a wider type.
+        if name == "solve" and result[2] is not None and not is_compiling():
+            self._factors = result[2]
+        return SparseTensor._wrapped(result)
+
+    def solve(self, b: Any, adjoint: bool = False, *, x0: Any = None) -> Array:
+        """As `sparsa.linalg.solve`, or with `adjoint` for the conjugate transpose of the matrix."""
+        return self._apply("solve", [b] if x0 is None else [b, x0], (*self._settings, adjoint))
+
+    def logdet(self) -> Array:
+        """As `sparsa.linalg.logdet`."""
+        return self._apply("logdet", [], self._settings)
+
+    def slogdet(self) -> SlogdetResult:
+        """As `sparsa.linalg.slogdet`."""
+        return slogdet_result(self._apply("slogdet", [], self._settings))
+
+    def selected_inverse(self) -> SparseTensor:
+        """As `sparsa.linalg.selected_inverse`."""
+        inverse: SparseTensor = self._apply("selected_inverse", [], self._settings)
+        return inverse
+
+    def sample(self, z: Any) -> Array:
+        """Turns standard normal `z`, shaped like `b`, into draws whose covariance is the inverse.
+
+        The matrix must be positive definite.
+        """
+        return self._apply("sample", [z], self._settings[4:])
+
+    def __repr__(self) -> str:
+        shape = getattr(self._matrix, "shape", None)
+        return f"Factorization(shape={shape}, method={self._settings[0]!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return pickled(matrix=self._matrix, settings=self._settings)
+
+    def __setstate__(self, state: object) -> None:
+        matrix, settings = unpickled("Factorization", state, matrix=SparseTensor, settings=tuple)
+        self._matrix, self._settings, self._factors = matrix, settings, None

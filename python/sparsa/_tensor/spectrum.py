@@ -1,0 +1,58 @@
+"""A few eigenpairs or singular triplets."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .._backends.base import COMPLEX, Array
+from .._backends.select import backend_of
+from .tensor import SparseTensor
+
+
+def _values(stacked: Array) -> Array:
+    """The first row of what the core gives."""
+    values = stacked[..., 0, :]
+    return values.real if backend_of(stacked).dtype(stacked) in COMPLEX else values
+
+
+def eigsh(
+    A: SparseTensor,
+    k: int = 6,
+    M: SparseTensor | None = None,
+    sigma: float | None = None,
+    which: str = "LM",
+    *,
+    maxiter: int | None = None,
+    return_eigenvectors: bool = True,
+    on_failure: str = "raise",
+) -> Any:
+    """`k` eigenvalues of `A v = λ M v`, ascending, and as columns their vectors.
+
+    `A` is Hermitian, `M` is positive definite, and `Vᴴ M V = I`. `which` chooses the largest
+    magnitudes (`"LM"`), the greatest (`"LA"`), the least (`"SA"`) or the smallest magnitudes
+    (`"SM"`). With `sigma` it speaks of `1 / (λ − sigma)`, so by default the nearest are found. The
+    search fails after `maxiter` products or solves (by default 20 for each row, and at least
+    10,000).
+
+    At a repeated eigenvalue, a derivative is given if it exists, as that of the sum of the equal
+    values does.
+    """
+    args = (k, sigma, which, maxiter, return_eigenvectors, on_failure)
+    stacked = SparseTensor._apply("eigsh", [A] if M is None else [A, M], *args)
+    return (_values(stacked), stacked[..., 1:, :]) if return_eigenvectors else _values(stacked)
+
+
+def svds(
+    A: SparseTensor,
+    k: int = 6,
+    *,
+    maxiter: int | None = None,
+    return_singular_vectors: bool = True,
+    on_failure: str = "raise",
+) -> Any:
+    """`(U, S, Vh)` for the `k` greatest singular values, descending. The rest is as in `eigsh`."""
+    stacked = SparseTensor._apply("svds", [A], k, maxiter, return_singular_vectors, on_failure)
+    if not return_singular_vectors:
+        return _values(stacked)
+    end = 1 + A.shape[-2]
+    return stacked[..., 1:end, :], _values(stacked), stacked[..., end:, :].swapaxes(-1, -2)

@@ -1,0 +1,226 @@
+"""Eigenpairs, singular triplets, least squares and exponentials, against dense arithmetic."""
+
+import runpy
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.sparse as sp
+import torch
+from numpy.linalg import LinAlgError
+from torch import func
+
+import sparsa
+from operands import assert_close
+from problems import convection, poisson, scattered, stokes
+from sparsa.linalg import eigsh, expm_multiply, lstsq, matrix_norm, svds
+
+to_sparse = sparsa.to_sparse
+RANDOM = scattered(150, 150, 3, dtype=complex)
+HERMITIAN = {
+    "grid with double values": poisson(14, 14),
+    "cube with values six times": poisson(6, 6, 6),
+    "two Neumann parts": sp.block_diag([poisson(8, 9, neumann=True)] * 2, "csr"),
+    "saddle point": stokes(7),
+    "complex": sp.csr_array(RANDOM + RANDOM.conj().T),
+    "huge": poisson(40) * 1e200,
+    "identity": sp.eye_array(30, format="csr"),
+    "zero": sp.csr_array((12, 12)),
+}
+
+
+def wave(*shape):
+    return np.cos(np.arange(np.prod(shape)) ** 2.0).reshape(shape)
+
+
+@pytest.mark.parametrize("name", HERMITIAN)
+@pytest.mark.parametrize("generalised", [False, True])
+def test_the_wanted_eigenpairs_are_found(name, generalised):
+    matrix, order = HERMITIAN[name], HERMITIAN[name].shape[0]
+    mass = sp.csr_array(3 * sp.eye_array(order) - generalised * 0.3 * poisson(order)) / 3
+    exact = scipy.linalg.eigh(matrix.toarray(), mass.toarray(), eigvals_only=True)
+    size = np.abs(exact).max() or 1
+    shift = 0.377 * size
+    for which, sigma, key in [
+        ("LM", None, -abs(exact)),
+        ("LA", None, -exact),
+        ("SA", None, exact),
+        ("SM", None, abs(exact)),
+        ("LM", shift, abs(exact - shift)),
+        ("LA", shift, -1 / (exact - shift)),
+    ]:
+        m = to_sparse(mass) if generalised else None
+        values, vectors = eigsh(to_sparse(matrix), 8, m, sigma, which)
+        assert_close(values / size, np.sort(exact[np.argsort(key)[:8]]) / size)
+        assert_close(vectors.conj().T @ mass @ vectors, np.eye(8))
+        assert_close(matrix @ vectors / size, mass @ vectors * values / size)
+
+
+def test_all_pairs_single_precision_and_a_shift_that_is_an_eigenvalue():
+    a = to_sparse(poisson(5))
+    assert_close(eigsh(a, 5)[0], np.linalg.eigvalsh(a.to_dense()))
+    assert_close(eigsh(a, 1, sigma=2, return_eigenvectors=False), [2])
+    values, vectors = eigsh(to_sparse(poisson(60, 50).astype(np.float32)), 1, which="SA")
+    assert (values.dtype, vectors.dtype) == (np.float32, np.float32)
+    assert values[0] == pytest.approx(4 - 2 * np.cos(np.pi / 61) - 2 * np.cos(np.pi / 51), 1e-6)
+    assert (vectors > 0).all()
+
+
+@pytest.mark.parametrize("dtype", [float, complex])
+def test_vectors_themselves_follow_finite_differences(dtype):
+    a = to_sparse(scattered(9, 9, 3, dtype=dtype)).to_backend("torch")
+    assert sparsa.gradcheck(lambda a: eigsh(a + a.conj().T, 2)[1], (a,))
+    assert sparsa.gradcheck(lambda a: torch.cat([svds(a, 2)[0], svds(a, 2)[2].T]), (a,))
+
+
+class TestRepeatedValues:
+    """On a square grid, the second and the third eigenvalue are equal."""
+
+    grid = to_sparse(poisson(4, 4)).to_backend("torch")
+    weights = torch.tensor(wave(16, 16))
+
+    def pairs(self, t, k=3):
+        """Along a plane of matrices and masses, on which they split."""
+        bumps = [sparsa.diags([self.weights[row] * t[row]], [0]) for row in range(2)]
+        return eigsh(self.grid + bumps[0], k, sparsa.eye(16) + bumps[1], which="SA")
+
+    def total(self, t):
+        return self.pairs(t)[0].sum()
+
+    def subspace(self, t):
+        vectors = self.pairs(t)[1][:, 1:]
+        return (vectors @ vectors.T * self.weights).sum()
+
+    @staticmethod
+    def differences(f, step=1e-5):
+        steps = step * torch.eye(2, dtype=torch.float64)
+        return torch.stack([(f(own) - f(-own)) / (2 * step) for own in steps])
+
+    def test_derivatives_that_exist_are_given(self):
+        origin = torch.zeros(2, dtype=torch.float64)
+        for f, exact in [
+            (self.total, func.grad),
+            (self.total, func.jacfwd),
+            (self.subspace, func.grad),
+            (func.grad(self.total), func.jacfwd),
+            (func.grad(self.total), func.jacrev),
+            (lambda t: self.pairs(t)[0].square().sum(), func.grad),
+            (lambda t: self.pairs(t, 2)[1][3, 0], func.grad),
+            (lambda t: self.pairs(t)[1][3, 0], func.jacfwd),
+        ]:
+            assert_close(exact(f)(origin), self.differences(f), 1e-6)
+
+    def test_others_are_refused(self):
+        origin = torch.zeros(2, dtype=torch.float64)
+        for message, derivative in [
+            ("tells the equal ones apart", func.grad(lambda t: self.pairs(t)[0][1])),
+            ("tells the equal ones apart", func.grad(lambda t: self.pairs(t)[1][0, 1])),
+            ("tells the equal ones apart", func.hessian(lambda t: self.pairs(t)[0].square().sum())),
+            ("beyond the k", func.grad(lambda t: self.pairs(t, 2)[0].sum())),
+            ("beyond the k", func.jacfwd(lambda t: self.pairs(t, 2)[0].sum())),
+        ]:
+            with pytest.raises(ValueError, match=message):
+                derivative(origin)
+        assert func.jacfwd(lambda t: self.pairs(t)[1][0, 1])(origin).isnan().all()
+
+    @pytest.mark.usefixtures("x64")
+    def test_jax_transposes_to_the_same_checks(self):
+        a = self.grid.to_backend("jax")
+        vectors = np.linalg.eigh(a.to_dense())[1][:, :3]
+        gradient = jax.jit(jax.grad(lambda a: eigsh(a, 3, which="SA")[0].sum()))(a)
+        assert_close(gradient, sparsa.sparse_mask(vectors @ vectors.T, a))
+        with pytest.raises(ValueError, match="equal ones apart"):
+            jax.grad(lambda a: eigsh(a, 3, which="SA")[1][0, 1])(a)
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        scattered(200, 70, 4),
+        scattered(60, 190, 6, dtype=complex),
+        poisson(9, 9),
+        sp.csr_array(np.outer(wave(20), wave(9))),
+        sp.csr_array((8, 7)),
+    ],
+)
+def test_singular_triplets(matrix):
+    a, exact = to_sparse(matrix), np.linalg.svd(matrix.toarray(), compute_uv=False)
+    left, values, right = svds(a, 5)
+    assert_close([values, matrix_norm(a, 2)], [exact[:5], exact[0]])
+    assert_close([left.conj().T @ left, right @ right.conj().T], [np.eye(5)] * 2)
+    assert_close(matrix @ right.conj().T, left * values)
+
+
+@pytest.mark.parametrize("shape", [(40, 15), (15, 40), (900, 300), (300, 900)])
+@pytest.mark.parametrize("damp", [0, 0.3])
+def test_least_squares(shape, damp):
+    matrix = scattered(max(shape), min(shape), 3, dtype=complex).tolil()
+    matrix[:, 3] = 0
+    matrix, b = sp.csr_array(matrix if shape[0] > shape[1] else matrix.T), wave(shape[0], 2)
+    stacked = np.vstack([matrix.toarray(), damp * np.eye(shape[1])])
+    expected = np.linalg.lstsq(stacked, np.vstack([b, np.zeros((shape[1], 2))]))[0]
+    assert_close(lstsq(to_sparse(matrix), b, damp), expected)
+
+
+@pytest.mark.parametrize("rows", [30, 300])
+def test_least_squares_at_a_condition_number_of_1e9(rows):
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.standard_normal((size, 12)))[0] for size in (rows, 12))
+    dense, x = left * np.logspace(0, -9, 12) @ right.T, right @ wave(12)
+    assert_close(lstsq(to_sparse(dense), dense @ x), x, 1e-6)
+    assert_close(lstsq(to_sparse(dense.T), dense.T @ left @ wave(12)), left @ wave(12), 1e-6)
+
+
+def test_least_squares_without_full_rank_gives_the_shortest_solution():
+    matrix, b = poisson(7, 6, neumann=True), wave(42)
+    assert_close(lstsq(to_sparse(matrix), b), np.linalg.pinv(matrix.toarray()) @ b)
+    a = to_sparse(matrix).to_backend("torch").requires_grad_()
+    with pytest.raises(LinAlgError, match=r"lacks full rank.*pass damp"):
+        lstsq(a, b).sum().backward()
+
+
+@pytest.mark.parametrize(
+    "matrix", [-30 * poisson(9, 8), 20j * poisson(50), convection(8, 5.0), -convection(8, 30.0)]
+)
+def test_the_exponential_and_its_gradient(matrix):
+    a = to_sparse(matrix).to_backend("torch")
+    b = torch.tensor(wave(a.shape[0], 2) * [1, 1e-30], dtype=a.dtype)
+
+    def results(f):
+        x, pull = func.vjp(lambda values, b: f(a.with_values(values), b), a.values(), b)
+        return [x / x.detach().abs().amax(0), *[g / g.abs().max() for g in pull(b.cos())]]
+
+    assert_close(results(expm_multiply), results(lambda a, b: torch.matrix_exp(a.to_dense()) @ b))
+
+
+def test_failures_and_bad_arguments():
+    a, wide = to_sparse(poisson(300)), to_sparse(scattered(3, 5, 2))
+    for error, message, f in [
+        (LinAlgError, "after 20 products 0 pairs", lambda: eigsh(a, maxiter=20)),
+        (LinAlgError, "eigsh: .*not Hermitian", lambda: eigsh(a.triu())),
+        (LinAlgError, "not positive definite", lambda: eigsh(a, 2, -a)),
+        (LinAlgError, "svds: .*non-finite", lambda: svds(wide * np.inf, 1)),
+        (LinAlgError, "lstsq: .*non-finite", lambda: lstsq(wide * np.inf, np.ones(3))),
+        (LinAlgError, "overflows", lambda: expm_multiply(a * 500, wave(300))),
+        (ValueError, "implicit steps", lambda: expm_multiply(a * -1e9, np.ones(300))),
+        (ValueError, "k is 0", lambda: eigsh(a, 0)),
+        (ValueError, "between 1 and 3", lambda: svds(wide)),
+        (ValueError, "square", lambda: eigsh(wide, 1)),
+        (ValueError, 'which is "BE"', lambda: eigsh(a, which="BE")),
+        (ValueError, "sigma", lambda: eigsh(a, sigma=np.nan)),
+        (ValueError, "the order of A", lambda: eigsh(a, 1, a[1:, 1:])),
+        (ValueError, "damp is -1", lambda: lstsq(wide, np.ones(3), -1)),
+        (ValueError, "one number", lambda: lstsq(wide, np.ones(3), np.ones(5))),
+        (ValueError, "as many rows", lambda: lstsq(wide, np.ones(5))),
+    ]:
+        with pytest.raises(error, match=message):
+            f()
+
+
+def test_the_drum_example_becomes_round():
+    example = runpy.run_path(str(Path(__file__).parents[1] / "examples/drum.py"))
+    drum, start = example["Drum"](21), example["START"]
+    assert drum.note(start)[0] > 1.05 * example["ROUND"]
+    assert drum.note(drum.tuned(start))[0] == pytest.approx(example["ROUND"], rel=0.01)
