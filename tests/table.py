@@ -1,5 +1,6 @@
 """The one table of operations. Every generic test runs on every entry."""
 
+import functools
 import math
 import os
 from dataclasses import dataclass
@@ -559,6 +560,28 @@ op(
     ),
     lambda own, other, v, mask, weight: attended(rectified(own, other, weight), v, mask.stored),
     real_only=True,
+)
+
+# Contractions. `test_einsum` has random equations.
+
+
+def einsum(equation, *specs, **flags):
+    ours, oracle = (functools.partial(f, equation) for f in (sparsa.einsum, torch.einsum))
+    op(f"einsum {equation}", specs, ours, oracle, **flags)
+
+
+RANK = 3
+einsum("ir,jr,ij,js->is", Dense((N, RANK)), Dense((M, RANK)), A, Dense((M, 2)))
+einsum("ij,jk,ki->", A, Sparse((M, N)), Sparse((N, N)))
+einsum("ijk,jr,kr->ir", CUBE, Dense((N, RANK)), Dense((M, RANK)))
+einsum("ir,jr,kr,ijk->ijk", Dense((2, RANK)), Dense((N, RANK)), Dense((M, RANK)), CUBE)
+einsum("rij,jd,rde->ie", CUBE, Dense((M, RANK)), Dense((2, RANK, 2)))
+einsum("hij,jk,ii->khi", HEADS, Sparse((M, N)), Sparse((N, N)))
+op(
+    "tensordot",
+    (HYBRID, Dense((2, M, RANK))),
+    lambda a, x: sparsa.tensordot(a, x, ([1, 2], [1, 0])),
+    lambda a, x: torch.tensordot(a, x, ([1, 2], [1, 0])),
 )
 
 # Linear algebra

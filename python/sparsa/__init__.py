@@ -29,6 +29,7 @@ from ._tensor.functions import (
     block,
     block_diag,
     cat,
+    einsum,
     equal,
     kron,
     matmul,
@@ -38,6 +39,7 @@ from ._tensor.functions import (
     sampled_matmul,
     sparse_mask,
     stack,
+    tensordot,
     where,
 )
 from ._tensor.generate import diags, eye, random, zeros
@@ -65,6 +67,7 @@ __all__ = [
     "csc_tensor",
     "csr_tensor",
     "diags",
+    "einsum",
     "equal",
     "eye",
     "gradcheck",
@@ -83,6 +86,7 @@ __all__ = [
     "set_cache_budget",
     "sparse_mask",
     "stack",
+    "tensordot",
     "to_sparse",
     "vjp",
     "where",

@@ -208,9 +208,10 @@ impl PyCall {
         ))
     }
 
-    /// Its steps without fused kernels, and the registers of its outputs.
-    fn listed<'py>(&self, py: Python<'py>) -> PyResult<Listed<'py>> {
-        plans::listed(py, self.0.program())
+    /// Its steps without fused kernels, except perhaps those of attention.
+    #[pyo3(signature = (attention = false))]
+    fn listed<'py>(&self, py: Python<'py>, attention: bool) -> PyResult<Listed<'py>> {
+        plans::listed(py, self.0.program(), attention)
     }
 
     /// Keeps residuals with the first pattern, until the next ones come or the budget needs room.

@@ -36,7 +36,7 @@ mod module {
         files::{load, save},
         graph::{infer, restore},
         pattern::{PyPattern, serve_compiler},
-        plans::{PyProduct, PyRemap, PySegments},
+        plans::{PyConstant, PyProduct, PyRemap, PySegments},
         sparsity::{PyRelation, PySets},
         special::erfinv,
         tables::{adamw_rows, table_rows},

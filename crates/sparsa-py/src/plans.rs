@@ -6,9 +6,9 @@ use numpy::PyArray1;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use sparsa_core::plan::{Extreme, Memo, Product, Remap, Role, Segments, SpmmPlan};
+use sparsa_core::plan::{AttentionPlan, Extreme, Memo, Product, Remap, Role, Segments, SpmmPlan};
 use sparsa_core::primitive::{
-    BySign, Concat, Constant, Contraction, Gate, Permute, SegmentSoftmax, Split,
+    BySign, Concat, Constant, Contraction, Gate, Matmul, Permute, SegmentSoftmax, Split,
 };
 use sparsa_core::program::{Program, Step};
 use sparsa_core::{Context, Error};
@@ -18,12 +18,18 @@ use crate::errors::Raise;
 
 type Vector<'py, T = i64> = Bound<'py, PyArray1<T>>;
 
-/// The steps, and the registers of the outputs. A step is the name of its primitive, its settings,
-/// the registers that it reads, the first that it fills, and the shapes of those that it fills.
-pub type Listed<'py> = (Vec<Bound<'py, PyTuple>>, Vec<usize>);
+/// The steps, the registers of the outputs, and the shape of each register. A step is the name of its
+/// primitive, its settings, the registers that it reads, the first that it fills, and the shapes of those
+/// that it fills.
+pub type Listed<'py> = (Vec<Bound<'py, PyTuple>>, Vec<usize>, Vec<Vec<usize>>);
 
-pub fn listed<'py>(py: Python<'py>, program: &Program) -> PyResult<Listed<'py>> {
-    let plain = program.unfused().raise()?;
+/// Fused kernels are replaced by their definitions, unless they are `attention` and that is asked for.
+pub fn listed<'py>(py: Python<'py>, program: &Program, attention: bool) -> PyResult<Listed<'py>> {
+    let plain = match attention {
+        true => program.with_definitions(|primitive| AttentionPlan::of(primitive).is_none()),
+        false => program.unfused(),
+    };
+    let plain = plain.raise()?;
     let steps = plain.steps.iter().map(|step| {
         let shapes =
             plain.types[step.outputs.clone()].iter().map(|kind| PyTuple::new(py, kind.shape()));
@@ -31,7 +37,11 @@ pub fn listed<'py>(py: Python<'py>, program: &Program) -> PyResult<Listed<'py>> 
         (step.primitive.name(), settings(py, step)?, &step.inputs, step.outputs.start, shapes)
             .into_pyobject(py)
     });
-    Ok((steps.collect::<PyResult<_>>()?, plain.outputs))
+    Ok((
+        steps.collect::<PyResult<_>>()?,
+        plain.outputs,
+        plain.types.iter().map(|kind| kind.shape().to_vec()).collect(),
+    ))
 }
 
 /// What the portable form of a primitive needs to know. One without such a form needs no line.
@@ -44,10 +54,16 @@ fn settings<'py>(py: Python<'py>, step: &Step) -> PyResult<Bound<'py, PyAny>> {
         .or(step.as_primitive().map(|Split(after)| after))
     {
         (-1 - *after as isize).into_bound_py_any(py)
-    } else if let Some(Constant(numbers)) = step.as_primitive() {
-        Ok(PyArray1::from_slice(py, numbers).into_any())
+    } else if let Some(Constant(numbers, memo)) = step.as_primitive() {
+        PyConstant(numbers.clone(), memo.clone()).into_bound_py_any(py)
+    } else if let Some(plan) = AttentionPlan::of(&*step.primitive) {
+        let (mask, additive, slopes, has_bias, dropout) = plan.settings();
+        (PyProduct(Product::Spmm(mask.clone())), additive, slopes, has_bias, dropout)
+            .into_bound_py_any(py)
     } else if let Some(BySign(numbers)) = step.as_primitive() {
         numbers.into_bound_py_any(py)
+    } else if let Some(Matmul(transposed)) = step.as_primitive() {
+        transposed.into_bound_py_any(py)
     } else if let Some(Gate(truth)) = step.as_primitive() {
         truth.into_bound_py_any(py)
     } else if let Some(remap) = step.as_primitive::<Remap>() {
@@ -72,6 +88,27 @@ fn cache<'py>(py: Python<'py>, memo: &Memo) -> Bound<'py, PyDict> {
 /// The same number for all wrappers of one plan, and for no other live plan.
 fn identity(memo: &Memo) -> usize {
     Arc::as_ptr(memo).addr()
+}
+
+/// The numbers of a program.
+#[pyclass(frozen, name = "Constant", module = "sparsa._core")]
+pub struct PyConstant(Arc<Vec<f64>>, Memo);
+
+#[pymethods]
+impl PyConstant {
+    #[getter]
+    fn cache<'py>(&self, py: Python<'py>) -> Bound<'py, PyDict> {
+        cache(py, &self.1)
+    }
+
+    /// Counts what has been put in the cache against the budget.
+    fn grew(&self, bytes: usize) {
+        self.1.grew(bytes);
+    }
+
+    fn numbers<'py>(&self, py: Python<'py>) -> Vector<'py, f64> {
+        PyArray1::from_slice(py, &self.0)
+    }
 }
 
 /// `out[dst[k]] += in[src[k]]`.

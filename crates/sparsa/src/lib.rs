@@ -51,6 +51,7 @@ macro_rules! for_each_tuple {
 mod array;
 mod attention;
 mod caches;
+mod contraction;
 mod dims;
 mod display;
 mod dtype;
@@ -74,6 +75,7 @@ mod transform;
 
 pub use attention::{Attention, attention};
 pub use caches::{CacheInfo, cache_info, clear_caches, set_cache_budget};
+pub use contraction::{einsum, tensordot};
 pub use dims::{Dims, KeepDim};
 pub use dtype::{Element, Integer};
 pub use engine::no_grad;

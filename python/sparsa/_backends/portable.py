@@ -23,6 +23,9 @@ from .base import INEXACT, Array, Arrays, Leaves, Shape
 CHUNK = 1 << 22
 """About how many elements are gathered at a time."""
 
+Listed = tuple[list[Any], list[int], list[list[int]]]
+"""The steps of a call, the registers of its outputs, and the shape of each register."""
+
 _T = TypeVar("_T")
 
 
@@ -36,13 +39,14 @@ VIEWS = (
     "to_sparse",
     "to_flat_coo",
     "factorize",
+    "einsum",
 )
 """The operations whose result may share its operand's memory. Others copy, whatever moves."""
 
 
 def covers(call: _core.Call) -> bool:
     """Whether every step has a form."""
-    return all(step[0] in _FORMS for step in call.listed()[0])
+    return all(step[0] in FORMS for step in call.listed()[0])
 
 
 def fits_in_a_program(call: _core.Call) -> bool:
@@ -53,13 +57,21 @@ def fits_in_a_program(call: _core.Call) -> bool:
 
 def run(xp: Arrays, call: _core.Call, arrays: Leaves) -> list[Array]:
     """The outputs, on the device of the inputs. They may share memory with those."""
-    (steps, outputs), registers = call.listed(), dict(enumerate(arrays))
-    for name, settings, inputs, first, shapes in steps:
+    return interpreted(xp, call.listed(), arrays, FORMS)
+
+
+def interpreted(
+    xp: Arrays, listed: Listed, arrays: Leaves, forms: dict[str, Callable[..., Array]]
+) -> list[Array]:
+    """The same by these `forms`, each of which gets the shapes of its outputs last."""
+    (steps, outputs, _), registers = listed, dict(enumerate(arrays))
+    last = {register: place for place, step in enumerate(steps) for register in step[2]}
+    for place, (name, settings, inputs, first, shapes) in enumerate(steps):
         operands = [registers[register] for register in inputs] or arrays[:1]
-        if name == "split":
-            registers.update(enumerate(_split(settings, operands[0], shapes), first))
-        else:
-            registers[first] = _FORMS[name](xp, settings, operands, shapes[0])
+        made = forms[name](xp, settings, operands, *shapes)
+        registers.update(enumerate(made if isinstance(made, list) else [made], first))
+        for register in {own for own in inputs if last[own] == place and own not in outputs}:
+            del registers[register]
     return [registers[register] for register in outputs]
 
 
@@ -80,7 +92,7 @@ def cached(plan: Any, key: object, make: Callable[[], _T]) -> _T:
     return kept
 
 
-def _resident(
+def resident(
     xp: Arrays, plan: Any, name: str, like: Array, make: Callable[[], NDArray[Any] | None]
 ) -> Array:
     def moved() -> Array:
@@ -90,14 +102,14 @@ def _resident(
     return cached(plan, (name, xp.name, str(xp.device(like))), moved)
 
 
-def _destinations(xp: Arrays, plan: _core.Remap, like: Array) -> Array:
-    return _resident(xp, plan, "destinations", like, plan.destinations)
+def destinations(xp: Arrays, plan: _core.Remap, like: Array) -> Array:
+    return resident(xp, plan, "destinations", like, plan.destinations)
 
 
-def _coordinates(xp: Arrays, plan: _core.Product, like: Array) -> list[Array]:
+def coordinates(xp: Arrays, plan: _core.Product, like: Array) -> list[Array]:
     """The row and the column of each slot. A matrix and its transpose share both."""
     sides = plan.matrix(False), plan.matrix(True)
-    return [_resident(xp, side, "rows", like, side.rows) for side in sides]
+    return [resident(xp, side, "rows", like, side.rows) for side in sides]
 
 
 def _budget(arrays: Leaves, shape: Shape) -> int:
@@ -110,7 +122,7 @@ def _chunks(count: int, budget: int) -> list[slice]:
     return [slice(start, start + budget) for start in range(0, max(count, 1), budget)]
 
 
-def _fitted(xp: Arrays, terms: Array, batch: Shape) -> Array:
+def fitted(xp: Arrays, terms: Array, batch: Shape) -> Array:
     """`terms` with the batch axes `batch`: summed where that has size 1, and otherwise spread."""
     *own, entries, width = terms.shape
     if tuple(own) == batch:
@@ -135,14 +147,19 @@ def _sum(xp: Arrays, settings: None, arrays: Leaves, shape: Shape) -> Array:
     return arrays[0].sum(axes).reshape(shape)
 
 
-def _split(axis: int, whole: Array, shapes: list[Shape]) -> Leaves:
+def _split(xp: Arrays, axis: int, arrays: Leaves, *shapes: Shape) -> Leaves:
     bounds = itertools.accumulate((shape[axis] for shape in shapes), initial=0)
     after = [slice(None)] * (-1 - axis)
-    return [whole[(..., slice(*pair), *after)] for pair in itertools.pairwise(bounds)]
+    return [arrays[0][(..., slice(*pair), *after)] for pair in itertools.pairwise(bounds)]
 
 
-def _constant(xp: Arrays, numbers: NDArray[Any], arrays: Leaves, shape: Shape) -> Array:
-    return xp.cast(xp.from_numpy(numbers.reshape(shape), xp.device(arrays[0])), xp.dtype(arrays[0]))
+def _constant(xp: Arrays, plan: _core.Constant, arrays: Leaves, shape: Shape) -> Array:
+    """Nothing is sent to the device after the first time, since that would wait for it."""
+    like = arrays[0]
+    if math.prod(shape) == 1:
+        return xp.full(shape, plan.numbers().item(), like)
+    numbers = resident(xp, plan, "numbers", like, plan.numbers)
+    return xp.copy(xp.cast(numbers, xp.dtype(like))).reshape(shape)
 
 
 def _by_sign(xp: Arrays, numbers: list[float], arrays: Leaves, shape: Shape) -> Array:
@@ -154,6 +171,12 @@ def _gate(xp: Arrays, truth: bool, arrays: Leaves, shape: Shape) -> Array:
     return xp.module.where(flags != 0 if truth else flags == 0, values, xp.full((), 0, values))
 
 
+def _matmul(xp: Arrays, transposed: list[bool], arrays: Leaves, shape: Shape) -> Array:
+    pairs = zip(arrays, transposed, strict=True)
+    left, right = (array.swapaxes(-1, -2) if flag else array for array, flag in pairs)
+    return left @ right
+
+
 def _operator(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda xp, settings, arrays, shape: function(*arrays)
 
@@ -163,7 +186,7 @@ def _operator(function: Callable[..., Array]) -> Callable[..., Array]:
 
 def _remap(xp: Arrays, plan: _core.Remap, arrays: Leaves, shape: Shape) -> Array:
     source, adjoint, dtype = arrays[0], plan.transposed(), xp.dtype(arrays[0])
-    src, dst = _destinations(xp, adjoint, source), _destinations(xp, plan, source)
+    src, dst = destinations(xp, adjoint, source), destinations(xp, plan, source)
     if dst is not None or dtype not in INEXACT:
         source = xp.cast(source, xp.accumulator(dtype))
     if dst is None:
@@ -175,11 +198,15 @@ def _remap(xp: Arrays, plan: _core.Remap, arrays: Leaves, shape: Shape) -> Array
     return xp.cast(total, dtype)
 
 
+def segment_of_each(xp: Arrays, plan: _core.Segments, like: Array) -> Array:
+    return resident(xp, plan, "segments", like, plan.of_entries)
+
+
 def _per_segment(
     xp: Arrays, plan: _core.Segments, entries: Array, reduce: str = "sum"
 ) -> tuple[Array, Array]:
     """The sum or maximum of each segment, and that of its segment for each entry."""
-    segment = _resident(xp, plan, "segments", entries, plan.of_entries)
+    segment = segment_of_each(xp, plan, entries)
     shape = (*entries.shape[:-2], plan.count, entries.shape[-1])
     start = xp.full(shape, 0 if reduce == "sum" else -math.inf, entries)
     totals = xp.scatter(start, segment, entries, reduce)
@@ -224,7 +251,7 @@ def _product(
 def _spmm(xp: Arrays, plan: _core.Product, omit: int, arrays: Leaves, shape: Shape) -> Array:
     direct = xp.library_product(plan, omit, *arrays)
     if direct is not None:
-        return _fitted(xp, direct, shape[:-2])
+        return fitted(xp, direct, shape[:-2])
     return _contracted(xp, _Entries(xp, plan, arrays, shape), omit, arrays, shape)
 
 
@@ -232,7 +259,7 @@ class _Entries:
     """The entries of a matrix, in chunks."""
 
     def __init__(self, xp: Arrays, plan: _core.Product, arrays: Leaves, shape: Shape) -> None:
-        rows, cols = _coordinates(xp, plan, arrays[0])
+        rows, cols = coordinates(xp, plan, arrays[0])
         self.xp, self.index = xp, {1: cols, 2: rows}
         self.chunks = _chunks(len(rows), _budget(arrays, shape))
 
@@ -253,7 +280,7 @@ def _contracted(
         roles = [role for role in range(3) if role != omit]
         first, second = (entries.read(role, arrays[k], chunk) for k, role in enumerate(roles))
         each = weighted(first * second, chunk)
-        return _fitted(xp, each if omit else each.sum(-1)[..., None], shape[:-2])
+        return fitted(xp, each if omit else each.sum(-1)[..., None], shape[:-2])
 
     if omit == 0:
         return xp.module.concatenate([terms(chunk) for chunk in entries.chunks], -2)
@@ -276,15 +303,14 @@ def _argmax(xp: Arrays, plan: _core.Product, omit: int, arrays: Leaves, shape: S
         return (terms == entries.read(2, best, chunk)) | (terms != terms)
 
     batch = np.broadcast_shapes(tuple(values.shape[:-2]), tuple(cross.shape[:-2]))
-    start = _resident(xp, plan, f"start {dtype}", cross, lambda: _to_beat(plan, dtype))
+    start, zeros = competing_zeros(xp, plan, cross)
     best = xp.full((*batch, plan.shape[0], cross.shape[-1]), 0, cross) + start
     for chunk in entries.chunks:
         best = xp.scatter(best, rows[chunk], contenders(chunk), plan.kind)
     if dtype not in INEXACT:
         # Integers have no derivatives, so the operands are the selectors.
-        return _fitted(xp, best, shape[:-2])
+        return fitted(xp, best, shape[:-2])
 
-    zeros = _resident(xp, plan, f"zeros {dtype}", cross, lambda: _zeros(plan, dtype))
     ties = where(best == 0, zeros, 0)
     for chunk in entries.chunks:
         ties = xp.scatter(ties, rows[chunk], xp.cast(wins(chunk), dtype))
@@ -300,7 +326,16 @@ def _argmax(xp: Arrays, plan: _core.Product, omit: int, arrays: Leaves, shape: S
     if np.broadcast_shapes(tuple(first.shape[:-2]), tuple(second.shape[:-2])) != batch:
         return result
     exact = _same(first, values) & _same(second, cross)
-    return where(exact, _fitted(xp, best, shape[:-2]), result)
+    return where(exact, fitted(xp, best, shape[:-2]), result)
+
+
+def competing_zeros(xp: Arrays, plan: _core.Product, like: Array) -> tuple[Array, Array]:
+    """Columns of what each row's terms must beat, and for floats of how many zeros it has."""
+    dtype = xp.dtype(like)
+    start = resident(xp, plan, f"start {dtype}", like, lambda: _to_beat(plan, dtype))
+    if dtype not in INEXACT:
+        return start, None
+    return start, resident(xp, plan, f"zeros {dtype}", like, lambda: _zeros(plan, dtype))
 
 
 def _same(left: Array, right: Array) -> Array:
@@ -330,7 +365,7 @@ def _spgemm(xp: Arrays, plan: _core.Product, omit: int, arrays: Leaves, shape: S
     total = xp.full(shape, 0, arrays[0])
     for slots in _multiplications(xp, plan, _budget(arrays, shape), arrays[0]):
         first, second = (xp.gather(arrays[k], slots[role]) for k, role in enumerate(roles))
-        total = xp.scatter(total, slots[omit], _fitted(xp, first * second, shape[:-2]))
+        total = xp.scatter(total, slots[omit], fitted(xp, first * second, shape[:-2]))
     return total
 
 
@@ -353,8 +388,8 @@ def _multiplications(
         start = following
 
 
-_SOFTMAXES = ("softmax", "log_softmax", "logsumexp", "masked_softmax")
-_FORMS: dict[str, Callable[..., Array]] = {
+SOFTMAXES = ("softmax", "log_softmax", "logsumexp", "masked_softmax")
+FORMS: dict[str, Callable[..., Array]] = {
     "reshape": lambda xp, settings, arrays, shape: arrays[0].reshape(shape),
     "permute": _permute,
     "expand": lambda xp, settings, arrays, shape: xp.expand(arrays[0], shape),
@@ -364,10 +399,11 @@ _FORMS: dict[str, Callable[..., Array]] = {
     "constant": _constant,
     "by_sign": _by_sign,
     "gate": _gate,
+    "matmul": _matmul,
     "exp": lambda xp, settings, arrays, shape: xp.module.exp(arrays[0]),
     "div": _operator(operator.truediv),
     **{name: _operator(getattr(operator, name)) for name in ("add", "sub", "mul", "neg")},
     "remap": _remap,
     **dict.fromkeys(["spmm", "spgemm", "argmax"], _product),
-    **{kind: functools.partial(_softmax, kind) for kind in _SOFTMAXES},
+    **{kind: functools.partial(_softmax, kind) for kind in SOFTMAXES},
 }

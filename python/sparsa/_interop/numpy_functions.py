@@ -82,6 +82,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "trace": lambda a, offset=0: a.diagonal(offset).sum(-1),
     "tril": lambda m, k=0: m.tril(k),
     "triu": lambda m, k=0: m.triu(k),
+    "einsum": lambda *args, optimize=None: functions.einsum(*args),
+    "tensordot": lambda a, b, axes=2: functions.tensordot(a, b, axes),
     "concatenate": lambda arrays, axis=0: functions.cat(arrays, axis),
 }
 

@@ -324,6 +324,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "stack": functions.stack,
     "block_diag": functions.block_diag,
     "kron": functions.kron,
+    "einsum": functions.einsum,
+    "tensordot": functions.tensordot,
     "sparse_mask": functions.sparse_mask,
     "_sparse_sum": _sparse_sum,
     "softmax": _softmax("softmax"),

@@ -68,6 +68,26 @@ def sampled_add(X: Any, Y: Any, mask: SparseTensor | Pattern) -> SparseTensor:
     return _sparse("sampled_add", [X, Y], mask=mask_structure("sampled_add", mask))
 
 
+def einsum(equation: str, *operands: Any) -> Any:
+    """The sum of products that `equation` spells, as in NumPy and PyTorch.
+
+    The result is sparse if it has several dimensions, and either one sparse operand holds all of
+    its indices or all operands are sparse. The order of the products follows the patterns' counts,
+    and a sparse operand masks the work as early as it can.
+    """
+    if len(operands) == 1 and isinstance(operands[0], (list, tuple)):
+        operands = tuple(operands[0]) if any(hasattr(x, "shape") for x in operands[0]) else operands
+    return SparseTensor._apply("einsum", list(operands), equation)
+
+
+def tensordot(a: Any, b: Any, dims: Any = 2) -> Any:
+    """The sum of products over the last `dims` dimensions of `a` and the first of `b`.
+
+    `dims` may also be the dimensions of each. The result is sparse or dense as that of `einsum`.
+    """
+    return SparseTensor._apply("tensordot", [a, b], dims)
+
+
 def sparse_mask(x: Any, mask: SparseTensor | Pattern) -> SparseTensor:
     """The elements of `x`, dense or sparse, on the pattern of `mask`, whose values are not read.
 

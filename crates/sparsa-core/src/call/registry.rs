@@ -73,6 +73,8 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("block_diag", |r| ops::block_diag(r.ctx, r.operands)),
     ("block", |r| ops::block(r.ctx, r.operands, &r.arg::<Vec<_>>(0, "blocks")?)),
     ("kron", |r| ops::kron(r.ctx, r.operand(0)?, r.operand(1)?)),
+    ("einsum", |r| ops::einsum(r.ctx, &r.arg::<String>(0, "equation")?, r.operands)),
+    ("tensordot", tensordot),
     ("solve", solve),
     ("factorize", |r| ops::factorize(r.ctx, r.sparse(0)?, r.settings()?)),
     ("solve_triangular", |r| ops::solve_triangular(r.ctx, r.sparse(0)?, r.operand(1)?, [r.arg(0, "upper")?, r.arg(1, "unitriangular")?], r.named(2, "on_failure")?)),
@@ -188,6 +190,18 @@ impl Request<'_> {
             on_failure: self.named(4, "on_failure")?,
         })
     }
+}
+
+/// `dims` is a count, or the dimensions of each operand.
+fn tensordot(r: &Request) -> Result<Planned> {
+    let dims = match r.arg::<Vec<Dims>>(0, "dims").map(<[Dims; 2]>::try_from) {
+        Ok(Ok(both)) => both.map(|dims| dims.0),
+        Ok(Err(other)) => {
+            return Err(Error::value("the length of dims", other.len(), "it must be 2"));
+        }
+        Err(_) => ops::adjacent_dims(r.arg(0, "dims")?)?,
+    };
+    ops::tensordot(r.ctx, [r.operand(0)?, r.operand(1)?], [&dims[0], &dims[1]])
 }
 
 /// A guess may follow `A` and `b`. The last operand is a preconditioner if its method is given.

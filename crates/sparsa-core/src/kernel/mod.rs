@@ -11,6 +11,7 @@ pub mod attention;
 mod flagged;
 mod gemm;
 pub mod half;
+pub mod mttkrp;
 pub mod real;
 pub mod rectified;
 pub mod remap;

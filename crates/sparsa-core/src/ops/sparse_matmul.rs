@@ -31,13 +31,21 @@ impl Builder<'_> {
             let patterns = [left.pattern(), right.pattern(), mask];
             (
                 mask.clone(),
-                patterns[0]
-                    .cached("masked product", &[], &patterns[1..], || masked(self.ctx, patterns))?,
+                patterns[0].cached("masked product", &[], &patterns[1..], || {
+                    let dims = Dims::new(patterns[0].shape(), patterns[1].shape());
+                    masked(self.ctx, patterns, &dims, [&dims.i, &dims.j])
+                })?,
             )
         } else {
             let derived =
                 left.pattern().derive("sparse product", &[], &[right.pattern()], || {
-                    full(self.ctx, left.pattern(), right.pattern())
+                    let dims = Dims::new(left.pattern().shape(), right.pattern().shape());
+                    full(
+                        self.ctx,
+                        [left.pattern(), right.pattern()],
+                        &dims,
+                        &shape::inverse(&[&dims.i[..], &dims.j].concat()),
+                    )
                 })?;
             (derived.pattern, derived.plan)
         };
@@ -51,11 +59,11 @@ impl Builder<'_> {
 
 /// The dimensions behind the indices of `a(i, k) · x(k, j)`. Leading dimensions make the matrices
 /// block-diagonal: each joins the rows, or the columns if only the right operand has it.
-struct Dims {
-    i: Vec<usize>,
+pub(super) struct Dims {
+    pub i: Vec<usize>,
     /// In the left operand and in the right.
-    k: [Vec<usize>; 2],
-    j: Vec<usize>,
+    pub k: [Vec<usize>; 2],
+    pub j: Vec<usize>,
 }
 
 impl Dims {
@@ -70,13 +78,18 @@ impl Dims {
     }
 }
 
-fn masked(ctx: &Context, patterns: [&Pattern; 3]) -> Result<Arc<SpgemmPlan>> {
-    let dims = Dims::new(patterns[0].shape(), patterns[1].shape());
+/// The product on the third pattern, which has `i` and `j` in the dimensions `sides`.
+pub(super) fn masked(
+    ctx: &Context,
+    patterns: [&Pattern; 3],
+    dims: &Dims,
+    sides: [&[usize]; 2],
+) -> Result<Arc<SpgemmPlan>> {
     let [a, x, y] =
         [patterns[0].entries(ctx)?, patterns[1].entries(ctx)?, patterns[2].entries(ctx)?];
-    let (i, i_of) = Entries::number_jointly(ctx, &[a.project(&dims.i), y.project(&dims.i)])?;
+    let (i, i_of) = Entries::number_jointly(ctx, &[a.project(&dims.i), y.project(sides[0])])?;
     let (k, k_of) = Entries::number_jointly(ctx, &[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
-    let (j, j_of) = Entries::number_jointly(ctx, &[x.project(&dims.j), y.project(&dims.j)])?;
+    let (j, j_of) = Entries::number_jointly(ctx, &[x.project(&dims.j), y.project(sides[1])])?;
     let matrices = [
         SpmmPlan::from_coordinates(ctx, [i.count, k.count], &i_of[0], &k_of[0])?,
         SpmmPlan::from_coordinates(ctx, [k.count, j.count], &k_of[1], &j_of[0])?,
@@ -85,10 +98,18 @@ fn masked(ctx: &Context, patterns: [&Pattern; 3]) -> Result<Arc<SpgemmPlan>> {
     SpgemmPlan::masked(ctx, matrices).map(Arc::new)
 }
 
-fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<SpgemmPlan>)> {
-    let format = left.format().inherited(left.ndim());
+/// The product on its whole pattern, whose dimensions are those of `i` and then `j`, in this `order`.
+pub(super) fn full(
+    ctx: &Context,
+    [left, right]: [&Pattern; 2],
+    dims: &Dims,
+    order: &[usize],
+) -> Result<(Pattern, Arc<SpgemmPlan>)> {
+    let format = left.format().inherited(order.len());
     let sizes = [left.shape(), right.shape()].concat();
     if format.layout() == Layout::Csr
+        && right.ndim() == 2
+        && (&dims.i[..], &dims.k[1][..], &dims.j[..]) == (&[0][..], &[0][..], &[1][..])
         && sizes.iter().all(|&size| Entries::is_crowded(&[size], left.nnz() + right.nnz()))
     {
         let (a, x) = (SpmmPlan::of_matrix(ctx, left)?, SpmmPlan::of_matrix(ctx, right)?);
@@ -97,8 +118,7 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
         let plan = SpgemmPlan::new([a, x, SpmmPlan::of_matrix(ctx, &pattern)?], terms);
         return Ok((pattern, Arc::new(plan)));
     }
-    let (dims, a, x) =
-        (Dims::new(left.shape(), right.shape()), left.entries(ctx)?, right.entries(ctx)?);
+    let (a, x) = (left.entries(ctx)?, right.entries(ctx)?);
     let (i, j) = (a.project(&dims.i).number(ctx)?, x.project(&dims.j).number(ctx)?);
     let (k, k_of) = Entries::number_jointly(ctx, &[a.project(&dims.k[0]), x.project(&dims.k[1])])?;
     let a = SpmmPlan::from_coordinates(ctx, [i.count, k.count], &i.of_entry, &k_of[0])?;
@@ -111,7 +131,7 @@ fn full(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<(Pattern, Arc<
         [rows.coords(), cols.coords()].concat(),
         lanes.len(),
     );
-    let positions = both.project(&shape::inverse(&[dims.i, dims.j].concat()));
+    let positions = both.project(order);
     let (pattern, lanes) = lanes.placed_at(ctx, &positions, format)?;
     let y = SpmmPlan::from_rows(lanes);
     Ok((pattern, Arc::new(SpgemmPlan::new([a, x, y], terms))))

@@ -6,6 +6,7 @@
 mod attention;
 mod batch;
 mod memo;
+mod mttkrp;
 mod product;
 mod remap;
 mod segments;
@@ -19,6 +20,7 @@ pub use attention::{AttentionPlan, MaskPlan, SEED, Score};
 pub(crate) use batch::over_members;
 pub use memo::Memo;
 pub(crate) use memo::Memos;
+pub(crate) use mttkrp::MttkrpPlan;
 pub use product::{ArgmaxPlan, Extreme, Product, Role};
 pub use remap::Remap;
 pub use segments::{Segments, Softmax};

@@ -9,6 +9,7 @@ use crate::dense::{self, Arithmetic, CHEAP};
 use crate::element::{Element, Scalar};
 use crate::error::{Error, Result};
 use crate::executor::Context;
+use crate::plan::Memo;
 use crate::program::{Builder, Residuals, Var};
 use crate::{shape, with_element};
 
@@ -104,7 +105,7 @@ impl Primitive for Negate {
 
 /// An array of these numbers. It has no input.
 #[derive(Debug)]
-pub struct Constant(pub Arc<Vec<f64>>);
+pub struct Constant(pub Arc<Vec<f64>>, pub Memo);
 
 impl Primitive for Constant {
     fn name(&self) -> &'static str {
@@ -126,6 +127,7 @@ impl Primitive for Constant {
 
     fn weigh(&self, scale: &mut Scale) {
         self.0.weigh(scale);
+        self.1.weigh(scale);
     }
 }
 
@@ -187,7 +189,7 @@ impl Builder {
 
     /// The array of these numbers.
     pub fn constant(&mut self, numbers: Arc<Vec<f64>>, shape: Vec<usize>) -> Var {
-        self.step(Constant(numbers), &[], shape)
+        self.step(Constant(numbers, Memo::default()), &[], shape)
     }
 
     /// An array filled with `value`.

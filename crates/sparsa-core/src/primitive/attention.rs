@@ -1,6 +1,7 @@
 //! Fused attention. Its gradient is a fused kernel too; all other derivatives, and its form for other
 //! devices, come from its definition.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use super::{Inputs, Primitive, Site, filling};
@@ -117,6 +118,14 @@ impl Primitive for AttentionPlan {
 /// The gradients of attention, from its inputs and then the cotangent of its result.
 #[derive(Debug)]
 struct Gradients(AttentionPlan);
+
+impl AttentionPlan {
+    /// The plan of a step that is attention or its gradients.
+    pub fn of(primitive: &dyn Primitive) -> Option<&Self> {
+        let any = primitive as &dyn Any;
+        any.downcast_ref().or(any.downcast_ref().map(|Gradients(plan)| plan))
+    }
+}
 
 impl Primitive for Gradients {
     fn name(&self) -> &'static str {

@@ -15,6 +15,7 @@ mod linalg;
 mod matmul;
 mod merge;
 mod movement;
+mod mttkrp;
 mod pointwise;
 mod product;
 mod rectified;

@@ -178,7 +178,7 @@ impl Program {
     }
 
     /// The same for the kernels that are `chosen`.
-    pub(super) fn with_definitions(&self, chosen: fn(&dyn Primitive) -> bool) -> Result<Unfused> {
+    pub fn with_definitions(&self, chosen: fn(&dyn Primitive) -> bool) -> Result<Unfused> {
         let mut b = Builder::default();
         let inputs = self.inputs().iter().map(|kind| b.input(kind.clone())).collect();
         let outputs = b.inline(self, inputs, chosen)?;

@@ -1,4 +1,4 @@
-use sparsa::{Attention, Complex64, DType, Reduce, SparseTensor, sparse_grad};
+use sparsa::{Attention, Complex64, DType, Reduce, SparseTensor, einsum, sparse_grad, tensordot};
 
 use super::Arg::{Dense, Sparse};
 use super::{A, CUBE, Entry, M, N, X, entries};
@@ -30,9 +30,17 @@ fn attended(scores: &Nd, t: &[Twin]) -> Nd {
     Twin { x, stored }.product(&t[2], sum)
 }
 
+/// The sum of `term` over all indices of these sizes.
+fn over(sizes: &[usize], term: impl FnMut(&[usize]) -> Complex64) -> Complex64 {
+    build(sizes, term).sum()
+}
+
 pub fn all() -> Vec<Vec<Entry>> {
     vec![entries! {
         [A, Dense(&[N, 3])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
+        [A, Dense(&[N, 3])] |a| tensordot(a.s(0), a.d(1), &[-1], &[0]) => |t| product(t);
+        [CUBE, Dense(&[M, 3]), Dense(&[N, 3])] |a| einsum("ijk,jr,kr->ir", a.0) => |t| build(&[2, 3], |p| over(&[M, N], |q| t[0].x[[p[0], q[0], q[1]]] * t[1].x[[q[0], p[1]]] * t[2].x[[q[1], p[1]]]));
+        [A, A] |a| einsum("ij,kj->ki", a.0) => |t| build(&[M, M], |p| over(&[N], |q| t[0].x[[p[1], q[0]]] * t[1].x[[p[0], q[0]]]));
         [A, Dense(&[N])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
         [Sparse(&[2, 9]), Dense(&[2, 9, 17])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
         [A, Dense(&[2, N, 1])] |a| a.s(0).matmul(a.d(1)) => |t| product(t);
