@@ -73,8 +73,9 @@ def cases(folder: Path | None) -> Iterator[tuple[str, Any, Solve, str, Solve]]:
     for name, matrix in {"300²": poisson(300, 300), "64³": cube}.items():
         yield f"CG, Poisson {name}", matrix, iterating("cg", "jacobi"), "`cg`", scipy_cg
     unsymmetric = {"convection 300²": convection(300)}
-    for name in ("af23560", "memplus") if folder else ():
-        unsymmetric[name] = sp.csr_array(sparsa.load(f"{folder}/{name}.mtx.gz").to_scipy())
+    for name in ("af23560", "memplus"):
+        for path in folder.rglob(f"{name}.mtx*") if folder else ():
+            unsymmetric[name] = sp.csr_array(sparsa.load(path).to_scipy())
     for name, matrix in unsymmetric.items():
         yield f"GMRES with ILU, {name}", matrix, iterating("gmres", "ilu"), "`spilu`", scipy_gmres
     smoothing = sp.vstack([poisson(200, 200), 0.3 * sp.eye_array(40_000)], format="csr")

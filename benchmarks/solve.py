@@ -112,14 +112,14 @@ def time_pivots(a: sparsa.SparseTensor, repeats: int) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="a folder of Matrix Market files")
+    parser.add_argument("folder", type=Path, help="with Matrix Market files, perhaps in `matrices`")
     parser.add_argument("--repeats", type=int, default=9)
     parser.add_argument("--write", type=Path, help="a page whose tables are replaced")
     args = parser.parse_args()
     # PyTorch's first backward pass starts its engine, which is no cost of a solve.
     torch.ones(1, requires_grad=True).sum().backward()
-    paths = sorted(args.folder.glob("*.mtx*"))
-    real = {path.name.split(".mtx")[0]: sparsa.load(path) for path in paths}
+    folder = args.folder / "matrices" if (args.folder / "matrices").is_dir() else args.folder
+    real = {path.name.split(".mtx")[0]: sparsa.load(path) for path in sorted(folder.glob("*.mtx*"))}
     made = {"Stokes, 111²": stokes(111), "Poisson, 50³": poisson(50, 50, 50)}
     solves, pivots, ratios = [], [], []
     for name, given in {**real, **made}.items():

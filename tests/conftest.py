@@ -7,6 +7,8 @@ import torch
 
 # Otherwise each process that compiles first builds and runs a probe of every instruction set.
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
+# Triton reads this as it is imported.
+os.environ.setdefault("TRITON_INTERPRET", "0" if torch.cuda.is_available() else "1")
 # PyTorch Geometric 2.8 calls this as it is imported, and PyTorch 2.16 has removed it.
 vars(torch.jit).setdefault("script", lambda function: function)
 

@@ -33,6 +33,12 @@ class Op:
     def builds_pattern(self):
         return self.reads_values or self.name == "diags"
 
+    @property
+    def layouts(self):
+        """Only a matrix has more than one."""
+        matrices = any(isinstance(spec, Sparse) and len(spec.shape) == 2 for spec in self.specs)
+        return LAYOUTS if matrices else LAYOUTS[:1]
+
     def operands(self, layout, **options):
         rng = np.random.default_rng(list(self.name.encode()))
         return [Operand(spec, layout, rng, **options) for spec in self.specs]

@@ -1,14 +1,16 @@
-"""The table on CUDA. It is collected only where there is a device."""
+"""The table on CUDA, by both paths. It is collected only where there is a device."""
 
 import pytest
+import torch
 
-from operands import LAYOUTS
-from test_table import BATCHED_MODES, FIRST_ORDER, compare, every_op, prepared
+from sparsa._backends.torch import kernel
+from test_table import BATCHED_MODES, FIRST_ORDER, compare, every_case, prepared
 
 
-@every_op
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_the_table_on_cuda(op, layout):
+@every_case
+@pytest.mark.parametrize("triton", [False, True])
+def test_the_table_on_cuda(op, layout, triton, monkeypatch):
+    monkeypatch.setattr(kernel, "TRITON", triton)
     _, dense, oracle, values = prepared(op, layout)
 
     def on_cuda(*values):
@@ -19,3 +21,18 @@ def test_the_table_on_cuda(op, layout):
     compare(
         FIRST_ORDER if op.reads_values else FIRST_ORDER | BATCHED_MODES, on_cuda, oracle, values
     )
+
+
+@pytest.mark.parametrize("name", ["product", "mean", "amax", "sampled", "softmax"])
+def test_the_kernels_never_wait_for_the_device(name, monkeypatch):
+    from test_triton import STEPS, operands, step
+
+    monkeypatch.setattr(kernel, "TRITON", True)
+    given = operands(torch.float32, "cuda")
+    first = step(STEPS[name], *given)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        second = step(STEPS[name], *given)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(map(torch.equal, first, second))

@@ -11,7 +11,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sparsa
-from operands import LAYOUTS, assert_close, densified
+from operands import assert_close, densified
 from sparsa._backends import portable
 from sparsa._backends.numpy import BACKEND as NUMPY
 from sparsa._backends.torch import csr, kernel
@@ -44,7 +44,7 @@ def force(monkeypatch, library=False):
 def check(op, layout, monkeypatch, **options):
     _, dense, oracle, values = prepared(op, layout)
     # Complex numbers meet the same indices, so one layout is enough.
-    in_complex = layout == "csc" and not op.real_only
+    in_complex = layout == op.layouts[len(op.layouts) // 2] and not op.real_only
     twin = prepared(op, layout, dtype=np.complex128)[1:] if in_complex else None
     with monkeypatch.context() as patch:
         force(patch, **options)
@@ -58,7 +58,7 @@ def check(op, layout, monkeypatch, **options):
 
 @every_op
 def test_the_table_by_gathers(op, monkeypatch):
-    for layout in LAYOUTS:
+    for layout in op.layouts:
         # Small enough to cut these operands into several chunks.
         monkeypatch.setattr(portable, "CHUNK", 23 if layout in ("csr", "bsc") else 1 << 22)
         check(op, layout, monkeypatch)
@@ -66,7 +66,7 @@ def test_the_table_by_gathers(op, monkeypatch):
 
 @pytest.mark.parametrize("op", PRODUCTS, ids=lambda op: op.name)
 def test_the_products_by_the_sparse_library(op, monkeypatch):
-    for layout in LAYOUTS:
+    for layout in op.layouts:
         check(op, layout, monkeypatch, library=True)
 
 

@@ -15,7 +15,7 @@ import torch
 
 import sparsa
 from jax_modes import CONCRETE, JAX, TORCH, TRACED, first_order, pulled, vjp, vjp_of_vmap, vmap
-from operands import HUGE, LAYOUTS, assert_close
+from operands import HUGE, assert_close
 from sparsa._backends.jax import execution
 from table import EXHAUSTIVE, TABLE
 
@@ -32,15 +32,9 @@ def table(chosen):
     return pytest.mark.parametrize("op", list(filter(chosen, TABLE)), ids=lambda op: op.name)
 
 
-def layouts_of(op):
-    """Only a matrix has more than one."""
-    matrices = any(hasattr(spec, "batch") and len(spec.shape) == 2 for spec in op.specs)
-    return LAYOUTS if matrices else LAYOUTS[:1]
-
-
 def dealt(op, number):
     """The layouts in which an operation meets the mode with this number."""
-    layouts = layouts_of(op)
+    layouts = op.layouts
     return layouts if EXHAUSTIVE else [layouts[(TABLE.index(op) + number) % len(layouts)]]
 
 
@@ -87,7 +81,7 @@ def compare(found, expected, note):
 
 def check(op, everywhere, others):
     """Compiles and compares one mode in every layout, and the others where they are dealt."""
-    runs = [((layout, np.float64), everywhere) for layout in layouts_of(op)]
+    runs = [((layout, np.float64), everywhere) for layout in op.layouts]
     for number, mode in enumerate(others):
         kind, mode = (np.complex128, everywhere) if mode is complex else (np.float64, mode)
         if kind is np.float64 or not op.real_only:
@@ -122,7 +116,7 @@ def test_every_layout_and_mode(op, monkeypatch):
 def test_a_pattern_that_follows_the_values(op):
     """Outside `jit` each step compiles for each shape, so the modes share one layout."""
     for mode in (first_order, *CONCRETE):
-        for layout in layouts_of(op) if mode is first_order else dealt(op, 0):
+        for layout in op.layouts if mode is first_order else dealt(op, 0):
             case = Case(op, layout)
             arguments = jax.tree.map(jnp.asarray, (case.values, case.directions))
             compare(case.found(mode, *arguments), case.expected(mode), f"{mode.__name__}, {layout}")

@@ -11,8 +11,13 @@ import sparsa
 from operands import HUGE, LAYOUTS, assert_close, densified
 from table import TABLE
 
-every_op = pytest.mark.parametrize("op", TABLE, ids=lambda op: op.name)
-every_layout = pytest.mark.parametrize("layout", LAYOUTS)
+
+def in_each_layout(ops):
+    cases = [pytest.param(op, own, id=f"{own}-{op.name}") for op in ops for own in op.layouts]
+    return pytest.mark.parametrize(("op", "layout"), cases)
+
+
+every_case = in_each_layout(TABLE)
 
 
 def leaves(values):
@@ -163,8 +168,7 @@ def compare(modes, dense, oracle, values):
             raise
 
 
-@every_op
-@every_layout
+@every_case
 def test_every_mode(op, layout):
     _, dense, oracle, values = prepared(op, layout)
     compare(MODES, dense, oracle, values)
@@ -175,8 +179,7 @@ def test_every_mode(op, layout):
         compare(BATCHED_MODES, dense, oracle, values)
 
 
-@every_op
-@every_layout
+@every_case
 def test_finite_differences_with_sparse_inputs_and_outputs(op, layout):
     inputs = [operand.ours(torch.tensor(operand.values)) for operand in op.operands(layout)]
     assert sparsa.gradcheck(op.ours, inputs)
@@ -194,8 +197,7 @@ def test_a_detected_pattern_holds_the_whole_jacobian(op):
         assert J.pattern is pattern
 
 
-@every_op
-@every_layout
+@every_case
 def test_numpy(op, layout):
     ours, _, oracle, values = prepared(op, layout)
     result = densified(ours(*[value.numpy() for value in values]))
@@ -203,8 +205,7 @@ def test_numpy(op, layout):
     assert_close(result, oracle(*values))
 
 
-@every_op
-@every_layout
+@every_case
 def test_complex(op, layout):
     _, dense, oracle, values = prepared(op, layout, dtype=np.complex128)
     if op.real_only:
@@ -214,8 +215,7 @@ def test_complex(op, layout):
         compare(FIRST_ORDER, dense, oracle, values)
 
 
-@every_op
-@every_layout
+@every_case
 def test_narrow_floats_keep_their_type(op, layout):
     _, dense, oracle, values = prepared(op, layout)
     for dtype in (torch.float32, torch.float16, torch.bfloat16):
@@ -231,8 +231,7 @@ def test_narrow_floats_keep_their_type(op, layout):
             assert_close(ours.double() / scale, theirs / scale, 8 * torch.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("op", [op for op in TABLE if not op.dense], ids=lambda op: op.name)
-@every_layout
+@in_each_layout([op for op in TABLE if not op.dense])
 def test_a_shape_too_large_to_hold_densely(op, layout):
     ours, _, _, values = prepared(op, layout, sizes=HUGE)
 

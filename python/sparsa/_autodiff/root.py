@@ -11,7 +11,7 @@ from .. import _core
 from .._arguments.checks import checked_function
 from .._backends.base import Array, Backend, uncompiled
 from .._errors import blaming
-from .._tensor.linalg import Factorization
+from .._tensor.factorization import Factorization
 from .._tensor.stored import Stored, mask_structure
 from .._tensor.tensor import SparseTensor
 from .jacobian import SparseDerivative, real_array

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,7 +16,18 @@ from ..base import Array, Leaves, Ran, Shape
 from . import private
 from .arrays import TorchArrays
 
-PORTABLE_ON_CPU = False
+
+def _asks_for_triton() -> bool:
+    asked = os.environ.get("SPARSA_KERNELS", "")
+    if asked not in ("", "torch", "triton"):
+        raise ValueError(f"SPARSA_KERNELS is {asked!r}, but it must be torch or triton")
+    return asked == "triton"
+
+
+TRITON = _asks_for_triton()
+"""Whether CUDA takes our own kernels, and so does the CPU when it goes that way."""
+
+PORTABLE_ON_CPU = TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 """Sends CPU tensors down the path of other devices, so that it can be checked without one."""
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
@@ -34,8 +46,13 @@ def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     first, threads = tensors[0], torch.get_num_threads()
     if first.is_meta:
         return empty_outputs(call, call.shapes, first), None
+    if TRITON and (first.is_cuda or (first.is_cpu and PORTABLE_ON_CPU)):
+        from . import gpu
+
+        if (listed := gpu.steps_of(call, first)) is not None:
+            return _on_device(gpu.run, listed, tensors), None
     if (PORTABLE_ON_CPU or not first.is_cpu) and portable.covers(call):
-        return _on_device(call, tensors), None
+        return _on_device(portable.run, call, tensors), None
     given = [] if residuals is None or residuals.is_meta else residuals.tolist()
     ran = None if NATIVE is None else NATIVE.run(call, tensors, given, threads)
     if ran is None:
@@ -62,13 +79,13 @@ def _imported(array: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def _on_device(call: _core.Call, tensors: Leaves) -> Leaves:
+def _on_device(run: Callable[..., list[Array]], program: Any, tensors: Leaves) -> Leaves:
     device = tensors[0].device.type
     arrays = [tensor.detach().resolve_conj().resolve_neg() for tensor in tensors]
     # The program has chosen the type already.
     autocasts = torch.amp.is_autocast_available(device)
     with torch.autocast(device, enabled=False) if autocasts else contextlib.nullcontext():
-        outputs = portable.run(ARRAYS, call, arrays)
+        outputs = run(ARRAYS, program, arrays)
     # Autograd takes each output for new memory, and forbids changing a view of any in place.
     storages = [array.untyped_storage() for array in arrays]
     for place, output in enumerate(outputs):
