@@ -706,7 +706,7 @@ def adjoint(x):
 def through_samples(a, b):
     """`S Sᴴ b` for the `S` that a sample applies, which is the same in any order of elimination."""
     factors = sparsa.linalg.factorize(a)
-    return factors.sample(adjoint(factors.sample(np.eye(6, dtype=np.float16))) @ b)
+    return factors.sample(adjoint(factors.sample(SHIFT / 5)) @ b)
 
 
 def preconditioned(a, b):

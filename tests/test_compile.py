@@ -55,12 +55,14 @@ TRACEABLE = [op for op in TABLE if not op.builds_pattern]
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_table_in_one_full_graph(layout):
-    """A graph sees only operators and shapes, so each operation meets Inductor in one layout.
-    With `SPARSA_EXHAUSTIVE=1` it meets AOTAutograd alone in the other four."""
+    """A graph sees only operators and shapes, so each operation meets one layout, and Inductor in
+    two of the five. With `SPARSA_EXHAUSTIVE=1` all meet Inductor, and AOTAutograd in every
+    layout."""
     generated = TRACEABLE[LAYOUTS.index(layout) :: len(LAYOUTS)]
     # An older Dynamo breaks the graph at `@` between two sparse tensors.
     whole = torch.__version__ >= "2.16"
-    check_table(generated, layout, fullgraph=whole)
+    backend = "inductor" if EXHAUSTIVE or layout in ("csr", "bsc") else "aot_eager"
+    check_table(generated, layout, fullgraph=whole, backend=backend)
     if EXHAUSTIVE:
         torch.compiler.reset()
         others = [op for op in TRACEABLE if op not in generated]

@@ -154,6 +154,8 @@ def test_no_intermediate_is_larger_than_it_must_be():
     assert steps("ij,jk,ki->", a, a, a) == (["spgemm", "mul", "sum"], a.nnz)
     assert steps("ij,jk,kl,lr->ir", a, a, a, z) == (["spmm"] * 3, z.size)
     assert steps("ij,jr,rs->is", a, u, u[:64, :2])[1] == z.size
+    assert steps("ij,jk,ki->ijk", a, a, a)[1] < a.nnz
+    assert steps("ij,ik,il,jk,jl,kl->", *[a] * 6)[1] < 10 * a.nnz
     # A hub makes one of the two orders huge, although all three have about as many entries.
     star = sparsa.coo_tensor([np.arange(size), np.zeros(size, int)], shape=(size, size))
     pick = sparsa.coo_tensor([np.arange(size), np.arange(size) // 1000], shape=(size, size))
@@ -183,7 +185,7 @@ def test_a_contraction_that_cannot_fit_is_refused_at_once():
         ("ij,jk->iz", "index 'z' of the output is in no operand"),
         ("ij,jk->ii", "index 'i' of the output comes twice"),
         ("ij,jkl", "'jkl' does not fit operand 1"),
-        ("ij", "it has 1 operands, but 2 are given"),
+        ("ij", "it spells 1 operands where 2 are given"),
         ("i2,jk", "'2' in 'i2' is no letter"),
         ("ij,jk->i->k", "'-' in 'i->k' is no letter"),
         ("i..,jk", "dots only as one ellipsis"),
@@ -200,7 +202,8 @@ def test_the_spellings_of_pytorch_and_numpy():
     for f in [
         lambda a: torch.einsum("i jk, jkl -> il", a, x),
         lambda a: sparsa.einsum("ijk,jkl", [a, x]),
-        lambda a: torch.einsum(a, [0, ...], x, [..., 1], [1, 0]),
+        lambda a: torch.einsum(x, [..., 1], a, [0, ...], [1, 0]),
+        lambda a: sparsa.einsum(a, [0, ...], x, [..., 30], [30, 0]),
         lambda a: torch.tensordot(a, x),
         lambda a: torch.tensordot(x, a, 1),
         lambda a: torch.tensordot(a, a, 0),
@@ -213,6 +216,12 @@ def test_the_spellings_of_pytorch_and_numpy():
     for dims in (4, -1, ([0], [0]), ([0, 1], [2]), [[0]] * 3):
         with pytest.raises((ValueError, IndexError), match="tensordot"):
             sparsa.tensordot(a, x, dims)
+
+
+def test_autocast_rounds_nothing():
+    a = sparsa.coo_tensor([[0], [0]], torch.tensor([100_001.0]))
+    with torch.autocast("cpu"):
+        assert sparsa.einsum("ij->", a) == 100_001
 
 
 def test_the_decomposition_example_predicts_entries_that_it_has_not_seen():

@@ -208,6 +208,7 @@ def test_pytorch_spellings():
     for f in (
         lambda a: torch.linalg.solve(a, b),
         lambda a: torch.linalg.solve_triangular(a, b, upper=True),
+        lambda a: torch.linalg.lstsq(a, b).solution,
         torch.logdet,
         torch.slogdet,
         torch.linalg.slogdet,

@@ -95,6 +95,24 @@ def test_auto_takes_ldl_for_a_saddle_point_and_the_method_of_a_determinant_count
         logdet(negated, "cholesky")
 
 
+@pytest.mark.parametrize(("dtype", "decades"), [(np.float32, 8), (np.float64, 16)])
+def test_ldl_is_accurate_on_the_systems_of_an_interior_point_method(dtype, decades):
+    links = sp.random(60, 196, 0.04, random_state=1)
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        barrier = sp.diags_array(10 ** rng.uniform(-decades, decades, 196))
+        matrix = sp.block_array([[barrier, links.T], [links, None]], format="csr").astype(dtype)
+        b = rng.normal(size=256).astype(dtype)
+        found, expected = (solve(ours(matrix), b, method) for method in ("ldl", "lu"))
+        assert np.abs(found - expected).max() <= np.finfo(dtype).eps ** 0.5 * np.abs(expected).max()
+
+
+def test_a_logarithm_that_is_nan_has_no_finite_gradient():
+    a = ours(-poisson(3), "torch").requires_grad_()
+    logdet(a, on_failure="nan").backward()
+    assert a.grad.values().isnan().all()
+
+
 def test_a_long_path_without_a_diagonal_has_a_cheap_gradient():
     ones = torch.ones(100_001, dtype=torch.float64)
     a = sparsa.diags([ones, ones], [-1, 1]).requires_grad_()

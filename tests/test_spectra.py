@@ -68,6 +68,19 @@ def test_all_pairs_single_precision_and_a_shift_that_is_an_eigenvalue():
     assert (vectors > 0).all()
 
 
+def test_values_far_below_the_entries_stay_apart():
+    pinned = poisson(100) + sp.diags_array(1e20 * (np.arange(100) == 0))
+    exact = np.linalg.eigvalsh(poisson(99).toarray())[:3]
+    for dtype in (np.float32, np.float64):
+        found = eigsh(to_sparse(pinned.astype(dtype)), 3, which="SA")[0]
+        np.testing.assert_allclose(found, exact, 1e-6)
+    beam = to_sparse((poisson(99) @ poisson(99)).astype(np.float32))
+    np.testing.assert_allclose(eigsh(beam, 3, sigma=0)[0], exact**2, 1e-6)
+    zeros = (sparsa.eye(5).to_backend("torch") * 0).requires_grad_()
+    with pytest.raises(ValueError, match="beyond the k"):
+        eigsh(zeros, 2)[0].sum().backward()
+
+
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_vectors_themselves_follow_finite_differences(dtype):
     a = to_sparse(scattered(9, 9, 3, dtype=dtype)).to_backend("torch")
@@ -173,6 +186,17 @@ def test_least_squares_at_a_condition_number_of_1e9(rows):
     assert_close(lstsq(to_sparse(dense.T), dense.T @ left @ wave(12)), left @ wave(12), 1e-6)
 
 
+def test_the_units_of_a_column_do_not_matter():
+    dense, units = wave(200, 20), np.r_[1e14, np.ones(19)]
+    assert_close(lstsq(to_sparse(dense * units), dense.sum(1)) * units, np.ones(20))
+
+
+def test_a_field_is_found_from_its_slopes():
+    step, eye = sp.eye_array(119, 120) - sp.eye_array(119, 120, k=1), sp.eye_array(120)
+    slopes, field = sp.vstack([sp.kron(step, eye), sp.kron(eye, step)], "csr"), wave(120 * 120)
+    assert_close(lstsq(to_sparse(slopes), slopes @ field), field - field.mean())
+
+
 def test_least_squares_without_full_rank_gives_the_shortest_solution():
     matrix, b = poisson(7, 6, neumann=True), wave(42)
     assert_close(lstsq(to_sparse(matrix), b), np.linalg.pinv(matrix.toarray()) @ b)
@@ -200,7 +224,7 @@ def test_failures_and_bad_arguments():
     for error, message, f in [
         (LinAlgError, "after 20 products 0 pairs", lambda: eigsh(a, maxiter=20)),
         (LinAlgError, "eigsh: .*not Hermitian", lambda: eigsh(a.triu())),
-        (LinAlgError, "not positive definite", lambda: eigsh(a, 2, -a)),
+        (LinAlgError, "M is not positive definite", lambda: eigsh(a, 2, -a)),
         (LinAlgError, "svds: .*non-finite", lambda: svds(wide * np.inf, 1)),
         (LinAlgError, "lstsq: .*non-finite", lambda: lstsq(wide * np.inf, np.ones(3))),
         (LinAlgError, "overflows", lambda: expm_multiply(a * 500, wave(300))),

@@ -9,11 +9,15 @@ from torch.utils.checkpoint import checkpoint
 
 import sparsa
 from operands import HUGE, LAYOUTS, assert_close, densified
-from table import TABLE
+from table import EXHAUSTIVE, TABLE
 
 
-def in_each_layout(ops):
-    cases = [pytest.param(op, own, id=f"{own}-{op.name}") for op in ops for own in op.layouts]
+def in_each_layout(ops, step=1):
+    """With a `step`, operations take the layouts in turn."""
+    pairs = [
+        (op, own) for k, op in enumerate(ops) for own in op.layouts[k % step :: step] or ["coo"]
+    ]
+    cases = [pytest.param(op, own, id=f"{own}-{op.name}") for op, own in pairs]
     return pytest.mark.parametrize(("op", "layout"), cases)
 
 
@@ -231,7 +235,7 @@ def test_narrow_floats_keep_their_type(op, layout):
             assert_close(ours.double() / scale, theirs / scale, 8 * torch.finfo(dtype).eps)
 
 
-@in_each_layout([op for op in TABLE if not op.dense])
+@in_each_layout([op for op in TABLE if not op.dense], 1 if EXHAUSTIVE else 2)
 def test_a_shape_too_large_to_hold_densely(op, layout):
     ours, _, _, values = prepared(op, layout, sizes=HUGE)
 

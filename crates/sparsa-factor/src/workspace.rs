@@ -7,7 +7,9 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::hint::black_box;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
+use std::thread::sleep;
+use std::time::Duration;
 
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
@@ -20,6 +22,9 @@ static BYTES: LazyLock<usize> = LazyLock::new(|| match cfg!(target_arch = "x86_6
     true => last_level_caches().max(16 << 20) / 2 * 5,
     false => 16 << 20,
 });
+
+/// What other threads may map meanwhile: glibc reserves 128 MiB to make an arena for one.
+const ARENAS: usize = 256 << 20;
 
 /// The bytes of all caches of level 3, or 0 where the system does not list them.
 fn last_level_caches() -> usize {
@@ -54,13 +59,7 @@ pub(crate) fn prepare_for(order: usize, par: Par) -> Result<()> {
         return prepare_thread();
     }
     if !READY.with(|[_, pool]| pool.get()) {
-        // In turns, so that no two count on the same room.
-        let turn = Mutex::new(());
-        let outcomes = rayon::broadcast(|_| {
-            let _turn = turn.lock().unwrap_or_else(PoisonError::into_inner);
-            prepare_thread()
-        });
-        outcomes.into_iter().collect::<Result<()>>()?;
+        rayon::broadcast(|_| prepare_thread()).into_iter().collect::<Result<()>>()?;
         READY.with(|[_, pool]| pool.set(true));
     }
     // A thread that steals one product while it waits inside another takes a second workspace.
@@ -73,7 +72,12 @@ fn prepare_thread() -> Result<()> {
     if READY.with(|[own, _]| own.get()) {
         return Ok(());
     }
-    need_headroom(*BYTES)?;
+    // In turns, so that no two count on the same room. The wait has an end, since a child of `fork` may
+    // inherit the lock from a thread that it lacks.
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = (0..1000)
+        .find_map(|_| TURN.try_lock().inspect_err(|_| sleep(Duration::from_millis(1))).ok());
+    need_headroom(*BYTES + ARENAS)?;
     let (zeros, mut out) = ([0f32; ORDER * ORDER], [0f32; ORDER * ORDER]);
     let zeros = MatRef::from_column_major_slice(&zeros, ORDER, ORDER);
     let out = MatMut::from_column_major_slice_mut(&mut out, ORDER, ORDER);

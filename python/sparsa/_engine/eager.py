@@ -15,7 +15,7 @@ Structure: TypeAlias = tuple[Pattern | None, Shape, Shape]
 Result: TypeAlias = tuple[tuple[Pattern, Shape, Shape] | None, Array, Array]
 """The structure of a sparse result, the result's array, and the residuals."""
 
-_PRODUCTS = ("matmul", "sampled_matmul", "attention", "additive_attention", "einsum", "tensordot")
+_PRODUCTS = ("matmul", "sampled_matmul", "attention", "additive_attention")
 
 
 def converted(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -225,6 +225,12 @@ def _like(function: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
+def _lstsq(input: SparseTensor, b: Any) -> Any:
+    """The other fields are empty, as they are for PyTorch's own driver `"gels"`."""
+    x = linalg.lstsq(input, b)
+    return torch.return_types.linalg_lstsq((x, x.new_empty(0), x.new_empty(0), x.new_empty(0)))
+
+
 def _triangular_solve(
     b: Any, A: Any, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Any:
@@ -339,6 +345,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "real": lambda input: input.real,
     "imag": lambda input: input.imag,
     **{name: _like(getattr(torch, name)) for name in ("zeros_like", "empty_like", "randn_like")},
+    "linalg_lstsq": _lstsq,
     "linalg_solve": linalg.solve,
     "linalg_solve_triangular": linalg.solve_triangular,
     "logdet": linalg.logdet,

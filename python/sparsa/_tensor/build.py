@@ -134,6 +134,8 @@ class Assembly:
             shape, end = tuple(array.shape), batch_dims + len(self._grid)
             if shape[batch_dims:end] == self._grid:
                 array = array.reshape(*shape[:batch_dims], math.prod(self._grid), *shape[end:])
+            elif shape[batch_dims : batch_dims + 1] != (math.prod(self._grid),):
+                raise ValueError(f"Assembly: values has shape {shape}, but {self._grid} is needed")
         if is_compiling():
             masks = [(mask, (), ()) for mask in (self._pattern, self._native.incidence)]
             result = SparseTensor._run("assemble", [array], (batch_dims, False, self._dense), masks)

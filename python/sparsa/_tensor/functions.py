@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 from collections.abc import Iterable
 from typing import Any
 
@@ -68,13 +69,30 @@ def sampled_add(X: Any, Y: Any, mask: SparseTensor | Pattern) -> SparseTensor:
     return _sparse("sampled_add", [X, Y], mask=mask_structure("sampled_add", mask))
 
 
-def einsum(equation: str, *operands: Any) -> Any:
+def _spelled(sublist: Any) -> str:
+    letters = {**dict(enumerate(string.ascii_uppercase + string.ascii_lowercase)), ...: "..."}
+    try:
+        return "".join(letters[index] for index in sublist)
+    except (KeyError, TypeError):
+        raise ValueError(
+            "einsum: without an equation, each operand needs a list of indices from 0 to 51"
+        ) from None
+
+
+def einsum(equation: Any, *operands: Any) -> Any:
     """The sum of products that `equation` spells, as in NumPy and PyTorch.
 
     The result is sparse if it has several dimensions, and either one sparse operand holds all of
     its indices or all operands are sparse. The order of the products follows the patterns' counts,
     and a sparse operand masks the work as early as it can.
+
+    As there, each operand may instead be followed by a list of its indices, as numbers.
     """
+    if hasattr(equation, "shape"):
+        given = (equation, *operands)
+        equation = ",".join(map(_spelled, given[1::2]))
+        equation += f"->{_spelled(given[-1])}" if len(given) % 2 else ""
+        operands = given[:-1:2]
     if len(operands) == 1 and isinstance(operands[0], (list, tuple)):
         operands = tuple(operands[0]) if any(hasattr(x, "shape") for x in operands[0]) else operands
     return SparseTensor._apply("einsum", list(operands), equation)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sparsa_factor::{Failure, Pivoting, SymmetricAnalysis};
+use sparsa_factor::{Failure, Pivoting};
 
 use super::error::{SolverError, exhausted, is_numerical};
 use super::factored::{Factored, HARMLESS_GROWTH, Kind};
@@ -15,10 +15,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::executor::Context;
 use crate::memory;
 
-/// The least number of multiplications that take long.
-const LONG_WORK: f64 = 1e9;
-/// The same for partial pivoting, whose fill is not known beforehand: the least order at which a full
-/// factor would.
+/// The least order at which a full factor takes long. The fill of partial pivoting is not known beforehand.
 const LONG_ORDER: usize = 1 << 11;
 /// The least number of entries for which threads help partial pivoting.
 const PARALLEL_ENTRIES: usize = 1 << 20;
@@ -26,11 +23,6 @@ const PARALLEL_ENTRIES: usize = 1 << 20;
 /// A pivot of LU is at least this part of its column's largest entry. A selected inverse cannot be refined,
 /// and would lose digits to a smaller one.
 const THRESHOLD: f64 = 0.1;
-
-/// A pass over triangular factors with this analysis.
-pub(super) fn job_on(analysis: &SymmetricAnalysis) -> Job {
-    Job { long: analysis.work() >= LONG_WORK, parallel: true }
-}
 
 fn failed<T: Field>(matrix: Matrix<T>, len: usize) -> impl Fn(Failure) -> Error {
     move |failure| match failure {
@@ -49,15 +41,23 @@ impl<T: Field> Factored<T> {
                     ErrorKind::Solver(SolverError::NotPositiveDefinite { .. })
                 ) =>
             {
-                let factored = Self::ldl(ctx, matrix)?;
-                if factored.is_sound(ctx, matrix) {
-                    Ok(factored)
-                } else {
-                    Self::lu(ctx, matrix, pivots)
-                }
+                Self::indefinite(ctx, matrix, pivots)
             }
             Err(error) if is_numerical(&error) => Self::lu(ctx, matrix, pivots),
             done => done,
+        }
+    }
+
+    /// By LDLᴴ, unless that proves inaccurate. It scales rows and columns alike, which loses small entries
+    /// of some saddle points that LU keeps.
+    pub fn indefinite(ctx: &Context, matrix: Matrix<T>, pivots: bool) -> Result<Self> {
+        let factored = Self::ldl(ctx, matrix)?;
+        let is_accurate =
+            factored.backward_error(ctx, matrix).is_ok_and(|error| error <= T::EPSILON.powf(0.7));
+        if is_accurate && factored.is_sound(ctx, matrix) {
+            Ok(factored)
+        } else {
+            Self::lu(ctx, matrix, pivots)
         }
     }
 
@@ -79,7 +79,7 @@ impl<T: Field> Factored<T> {
         let analysis = square.symmetric(ctx)?.clone();
         let len = analysis.factor_len() * if matches!(pivoting, Pivoting::Lu(_)) { 2 } else { 1 };
         memory::check(len as f64, size_of::<T>())?;
-        match job_on(&analysis)
+        match Job::on(&analysis)
             .run(ctx, move |control| T::frontal(&analysis, pivoting, &values, control))?
         {
             Err(Failure::Pivot) if kind == Kind::Cholesky => Err(matrix.not_positive_definite()),

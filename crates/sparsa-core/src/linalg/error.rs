@@ -55,6 +55,13 @@ pub enum SolverError {
         /// The matrix at fault.
         member: Option<usize>,
     },
+    /// The second matrix of a generalised eigenproblem must be positive definite.
+    #[error("M is not positive definite for {}; if it is only singular, give a sigma", matrix(*member))]
+    #[non_exhaustive]
+    IndefiniteMass {
+        /// The matrix at fault.
+        member: Option<usize>,
+    },
     /// The determinant of a real matrix has no real logarithm.
     #[error("{} has a negative determinant; use `slogdet`", matrix(*member))]
     #[non_exhaustive]

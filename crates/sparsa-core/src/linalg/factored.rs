@@ -5,10 +5,9 @@ use std::sync::{Arc, OnceLock};
 
 use sparsa_factor::{Control, Factors, is_odd};
 
-use super::direct::job_on;
 use super::error::{SolverError, exhausted};
 use super::field::{Field, all_finite, dot, largest, norm, scramble};
-use super::job::briefly;
+use super::job::{Job, briefly};
 use super::matrix::Matrix;
 use super::scales::{Scales, exponent, scale_for};
 use super::square::entries;
@@ -29,7 +28,7 @@ pub(super) struct Factored<T> {
     pub factors: Arc<dyn Factors<T>>,
     pub kind: Kind,
     scales: Arc<Scales>,
-    verdict: OnceLock<Result<()>>,
+    verdict: OnceLock<Result<f64>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,6 +97,11 @@ impl<T: Field> Factored<T> {
 
     /// Fails if solutions from these factors would have no correct digit.
     pub fn verify(&self, ctx: &Context, matrix: Matrix<T>) -> Result<()> {
+        self.backward_error(ctx, matrix).map(drop)
+    }
+
+    /// The same, and by what part of themselves the entries would have to change to make a solution exact.
+    pub fn backward_error(&self, ctx: &Context, matrix: Matrix<T>) -> Result<f64> {
         if let Some(verdict) = self.verdict.get() {
             return verdict.clone();
         }
@@ -107,7 +111,7 @@ impl<T: Field> Factored<T> {
 
     /// Rounding hides the zero pivots of most singular matrices, so this solves for a random vector
     /// and looks at the answer.
-    fn probe(&self, ctx: &Context, matrix: Matrix<T>) -> Result<()> {
+    fn probe(&self, ctx: &Context, matrix: Matrix<T>) -> Result<f64> {
         let rows = matrix.square.rows(false)?;
         let scaled_row = |row: usize| {
             entries(rows, row)
@@ -141,20 +145,22 @@ impl<T: Field> Factored<T> {
                 return Err(singular());
             }
         }
-        // Any pivoting lets entries grow exponentially in rare cases.
-        let is_solved = |(row, b): (usize, &T)| {
+        let mut worst = 0.0;
+        for (row, b) in b.iter().enumerate().filter(|_| self.kind != Kind::Cholesky) {
             let start = b.scaled(1.0 / size);
-            let (gap, bound) = scaled_row(row)
-                .fold((start, start.size()), |(gap, bound), (j, a)| {
-                    (gap - a * x[j], bound + a.size())
-                });
-            gap.size() <= T::EPSILON.sqrt() * bound
-        };
-        let is_suspect = self.kind == Kind::Partial || self.factors.growth() > HARMLESS_GROWTH;
-        if is_suspect && !b.iter().enumerate().all(is_solved) {
-            return Err(SolverError::Unstable { member: matrix.member }.into());
+            let (gap, bound, terms) = scaled_row(row).fold(
+                (start, start.size(), start.size()),
+                |(gap, bound, terms), (j, a)| {
+                    (gap - a * x[j], bound + a.size(), terms + a.size() * x[j].size())
+                },
+            );
+            // Any pivoting lets entries grow exponentially in rare cases.
+            if gap.size() > T::EPSILON.sqrt() * bound {
+                return Err(SolverError::Unstable { member: matrix.member }.into());
+            }
+            worst = (gap.size() / terms).max(worst);
         }
-        Ok(())
+        Ok(worst)
     }
 
     /// Solves for the columns of the row-major `b`.
@@ -239,7 +245,7 @@ impl<T: Field> Factored<T> {
         let square = if rows.is_some() { matrix.reordered(ctx)? } else { matrix.square };
         memory::check(2.0 * len as f64, size_of::<T>())?;
         let factors = self.factors.clone();
-        let pairs = job_on(square.symmetric(ctx)?)
+        let pairs = Job::on(square.symmetric(ctx)?)
             .run(ctx, move |control| factors.selected_inverse(control))?;
         let pairs = pairs.map_err(exhausted(len))?.expect("multifrontal factors were asked for");
         let mirror = square.mirror()?;

@@ -11,13 +11,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
-use sparsa_factor::Control;
+use sparsa_factor::{Control, SymmetricAnalysis};
 
 use crate::error::{ErrorKind, Result};
 use crate::executor::{Context, Pool};
 use crate::float_mode::DefaultFloatMode;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// The least number of multiplications that take long.
+const LONG_WORK: f64 = 1e9;
 const STACK_BYTES: usize = 8 << 20;
 
 /// What is known of a step's cost.
@@ -46,6 +48,11 @@ pub(super) fn briefly<R>(ctx: &Context, body: impl FnOnce(Control) -> R) -> R {
 }
 
 impl Job {
+    /// A pass over triangular factors with this analysis.
+    pub fn on(analysis: &SymmetricAnalysis) -> Self {
+        Self { long: analysis.work() >= LONG_WORK, parallel: true }
+    }
+
     /// Runs `body`. A long one that uses threads has our rayon pool, which faer can share.
     pub fn run<R: Send + 'static>(
         self,

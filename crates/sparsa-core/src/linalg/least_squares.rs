@@ -42,11 +42,12 @@ pub(super) struct Augmented<W> {
     sides: [Csr<W>; 2],
     damping: Vec<f64>,
     scale: f64,
-    norm: f64,
+    /// The length of each of its columns, by which errors are measured.
+    lengths: Vec<f64>,
     tolerance: f64,
     member: Option<usize>,
-    /// None if it is singular.
-    direct: OnceLock<Option<Direct<W>>>,
+    /// With the first scale and with the best of the others. None if it is singular.
+    direct: [OnceLock<Option<Direct<W>>>; 2],
     full_rank: OnceLock<()>,
 }
 
@@ -72,18 +73,19 @@ impl<W: Field> Augmented<W> {
             .for_each(|value| *value = value.scaled(scale));
         let damping = (rows..order)
             .map(|row| -whole.values[whole.lanes().range(row).end - 1].real() * scale * scale);
-        // The longest column bounds the norm from below.
-        let squares = (0..order - rows)
-            .map(|row| sides[1].row(row).map(|entry| entry.1.modulus().powi(2)).sum());
-        let (norm, tolerance) =
-            (squares.fold(0.0, f64::max).sqrt(), (T::EPSILON / 256.0).max(2e-15));
         let (damping, (direct, full_rank)) = (memory::collected(damping)?, Default::default());
+        let square = |row: usize| {
+            sides[1].row(row).map(|entry| entry.1.modulus().powi(2)).sum::<f64>() + damping[row]
+        };
+        let lengths =
+            memory::collected((0..order - rows).map(|row| square(row).sqrt().max(1e-150)))?;
+        let tolerance = (T::EPSILON / 256.0).max(2e-15);
         Ok(Self {
             whole,
             sides,
             damping,
             scale,
-            norm,
+            lengths,
             tolerance,
             member: matrix.member,
             direct,
@@ -116,7 +118,15 @@ impl<W: Field> Augmented<W> {
         let count =
             (forward.values.len() / (2 * g.len()).max(1 << 15)).clamp(1, 8).next_power_of_two();
         let mut parts = (0..count).map(|_| zeros()).collect::<Result<Vec<_>>>()?;
-        let pull = self.scale * length(ctx, g)?;
+        let measured = |vector: &[W], power: i32| {
+            vector
+                .iter()
+                .zip(&self.lengths)
+                .map(|(own, length)| (own.modulus() * length.powi(power)).powi(2))
+                .sum::<f64>()
+                .sqrt()
+        };
+        let pull = self.scale * measured(g, -1);
         let is_plain = pull == 0.0
             && self
                 .damping
@@ -130,10 +140,8 @@ impl<W: Field> Augmented<W> {
             let is_milestone = steps >= 16 && usize::is_power_of_two(steps) || steps >= budget;
             if square <= trusted || is_milestone {
                 forward.apply(ctx, &pending, &mut image)?;
-                let (left, size) = (
-                    combine(ctx, &mut residual, W::one(), &[(-W::one(), &image)])?,
-                    combine(ctx, &mut x, W::one(), &[(W::one(), &pending)])?,
-                );
+                let left = combine(ctx, &mut residual, W::one(), &[(-W::one(), &image)])?;
+                add(&mut x, W::one(), &pending);
                 pending.fill(W::ZERO);
                 adjoint.apply(ctx, &residual, &mut slope)?;
                 let terms = g.iter().zip(&x).zip(&self.damping);
@@ -143,8 +151,8 @@ impl<W: Field> Augmented<W> {
                     .for_each(|(slope, ((g, x), &d))| *slope -= g.scaled(self.scale) + x.scaled(d));
                 square = length(ctx, &slope)?.powi(2);
                 // The backward error, as that of a least-squares problem or of a consistent system.
-                let gap = (square.sqrt() / (self.norm * left + pull)).min(if is_plain {
-                    8.0 * left / (self.norm * size)
+                let gap = (measured(&slope, -1) / (left + pull)).min(if is_plain {
+                    8.0 * left / measured(&x, 1)
                 } else {
                     1.0
                 });
@@ -195,7 +203,12 @@ impl<W: Field> Augmented<W> {
         unreachable!("the budget ends the loop")
     }
 
-    fn factorized(&self, ctx: &Context, square: &Square) -> Result<Option<Direct<W>>> {
+    fn factorized(
+        &self,
+        ctx: &Context,
+        square: &Square,
+        tried: &[f64],
+    ) -> Result<Option<Direct<W>>> {
         let (rows, lanes) = (self.sides[0].shape()[0], square.rows(false)?);
         let column = |k: usize| {
             self.sides[1]
@@ -204,7 +217,7 @@ impl<W: Field> Augmented<W> {
                 / self.scale
         };
         let columns = memory::collected((0..self.damping.len()).map(|k| scale_for(column(k))))?;
-        for alpha in SCALES.map(|alpha: f64| 1.0 / scale_for(alpha.sqrt())) {
+        for alpha in tried.iter().map(|alpha| 1.0 / scale_for(alpha.sqrt())) {
             let scales: Vec<_> = std::iter::repeat_n(alpha, rows)
                 .chain(columns.iter().map(|scale| scale / alpha))
                 .collect();
@@ -279,7 +292,19 @@ impl<W: Field> Augmented<W> {
                 return Ok(solution);
             }
         }
-        if let Some(direct) = once(&self.direct, || self.factorized(ctx, square))? {
+        if let Some(direct) = once(&self.direct[0], || self.factorized(ctx, square, &SCALES[..1]))?
+        {
+            return self.refined(ctx, square, direct, given);
+        }
+        // The other scales delay many pivots, and in vain if it lacks full rank. This is enough for a grid.
+        if entries >= SMALL
+            && let Ok(solution) =
+                self.iterate(ctx, given, 4 * PROMPT + 20 * self.damping.len().isqrt())?
+        {
+            return Ok(solution);
+        }
+        if let Some(direct) = once(&self.direct[1], || self.factorized(ctx, square, &SCALES[1..]))?
+        {
             return self.refined(ctx, square, direct, given);
         }
         // From zero, the iteration finds the shortest of many solutions.

@@ -102,7 +102,7 @@ impl Linalg {
     /// [`Quantity::Inverse`] on the same factors, which must show their pivots.
     #[must_use]
     pub fn inverse(&self) -> Self {
-        Self::new(&self.solver, Quantity::Inverse, false)
+        Self::new(&self.solver, Quantity::Inverse, self.strict)
     }
 
     /// The product with the matrix that a solve inverts.
@@ -290,6 +290,13 @@ impl Linalg {
             Quantity::Sample => invertible()?.sample(ctx, matrix, given[0], out)?,
             Quantity::Inverse => {
                 let factored = invertible()?;
+                // A logarithm that has become NaN has no derivative either.
+                let may_fail = self.strict
+                    && self.solver.on_failure == OnFailure::Nan
+                    && !T::DTYPE.is_complex();
+                if may_fail && factored.determinant(ctx, matrix, 0.0)?.0.re < 0.0 {
+                    return Err(SolverError::NegativeDeterminant { member: matrix.member }.into());
+                }
                 if !out.is_empty() {
                     inverse::sample(ctx, matrix, factored, given, out)?;
                 }

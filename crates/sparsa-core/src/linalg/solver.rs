@@ -137,7 +137,7 @@ impl Solver {
     }
 
     /// The matrix that comes `number`-th among `factors`, with its own.
-    pub(super) fn factored<'a, T: Field>(
+    fn factored<'a, T: Field>(
         &'a self,
         factors: &'a Factors<T>,
         number: usize,
@@ -214,7 +214,12 @@ impl Solver {
                     &shape::strides(&batch(theirs)),
                 );
                 let each = solver.stack.squares.len();
-                Older { number: member * each + number % each, solver, factors: factors.clone() }
+                let (number, factors) = (member * each + number % each, factors.clone());
+                Arc::new(move |ctx: &Context, transposed: bool, b: &[T], x: &mut [T]| {
+                    let (matrix, factored) = solver.factored(&factors, number)?;
+                    factored.verify(ctx, matrix)?;
+                    factored.solve(ctx, (matrix, transposed), b, x)
+                }) as Older<T>
             });
             match Inverse::new(&inside, self.matrix((&values, members), number), recipe, older) {
                 Err(error) if !is_numerical(&error) => Err(error),
@@ -245,7 +250,9 @@ impl<T: Field> Inverse<T> {
         matrix.check_finite()?;
         Ok(match recipe {
             Recipe::Direct(Method::Cholesky, _) => Self::Direct(Factored::cholesky(ctx, matrix)?),
-            Recipe::Direct(Method::Ldl, _) => Self::Direct(Factored::ldl(ctx, matrix)?),
+            Recipe::Direct(Method::Ldl, pivots) => {
+                Self::Direct(Factored::indefinite(ctx, matrix, pivots)?)
+            }
             Recipe::Direct(Method::Lu, pivots) => Self::Direct(Factored::lu(ctx, matrix, pivots)?),
             Recipe::Direct(_, pivots) => Self::Direct(Factored::auto(ctx, matrix, pivots)?),
             Recipe::Iterative(krylov, preconditioner) => Self::Iterative(Box::new(Prepared::new(

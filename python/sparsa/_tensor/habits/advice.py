@@ -67,6 +67,7 @@ _LINES = {
     "register_hook": "A.values().register_hook(hook)",
     "addmm": "torch.addmm(A, mat1, mat2)",
     "kron": "sparsa.kron(A, other)",
+    "tensordot": "sparsa.tensordot(A, other, dims)",
     "logdet": "sparsa.linalg.logdet(A)",
     "slogdet": "sparsa.linalg.slogdet(A)",
 }
@@ -91,6 +92,9 @@ _FUNCTIONS = {
     **dict.fromkeys(["bmat", "block_array"], "block(blocks)"),
     **dict.fromkeys(["rand", "random_array"], "random(shape, density)"),
     **dict.fromkeys(["mm", "mv"], "matmul(A, X)"),
+    **{name: f"linalg.{name}(A, k)" for name in ("eigsh", "svds")},
+    **dict.fromkeys(["lsqr", "lsmr"], "linalg.lstsq(A, b)"),
+    "spsolve": "linalg.solve(A, b)",
     "vstack": "cat(tensors, 0)",
     "hstack": "cat(tensors, 1)",
     "load_npz": "load(path)",

@@ -89,9 +89,9 @@ impl End {
 }
 
 /// How far eigenvalues near `value`, from terms of this `size`, may differ and count as equal. Beyond it,
-/// dividing by their difference leaves a third of the digits.
+/// dividing by their difference in the `precision` of the input leaves a third of the digits.
 fn margin(precision: f64, value: f64, size: f64) -> f64 {
-    precision.powf(2.0 / 3.0) * value.abs() + (precision / 2.0).max(32.0 * f64::EPSILON) * size
+    precision.powf(2.0 / 3.0) * value.abs() + 32.0 * f64::EPSILON * size
 }
 
 /// Positive weights that look random. Each vector is turned so that its weighted sum is positive, which

@@ -8,8 +8,8 @@ use super::super::vectors::{combine, copy, inner, length, orthogonalize, slices}
 use super::lanczos::{Basis, Operator, Search};
 use super::pencil::{Bound, Pencil};
 use super::singular::Gram;
-use super::{Request, gauge, no_derivative};
-use crate::error::Result;
+use super::{End, Request, gauge, no_derivative};
+use crate::error::{ErrorKind, Result};
 use crate::executor::Context;
 use crate::memory;
 
@@ -32,6 +32,15 @@ impl<W: Field> Pairs<W> {
         matrices: [Matrix<T>; 2],
         request: &Request,
     ) -> Result<Self> {
+        Self::found(ctx, matrices, request).map_err(|error| match error.kind() {
+            &ErrorKind::Solver(SolverError::NotPositiveDefinite { member }) => {
+                SolverError::IndefiniteMass { member }.into()
+            }
+            _ => error,
+        })
+    }
+
+    fn found<T: Field>(ctx: &Context, matrices: [Matrix<T>; 2], request: &Request) -> Result<Self> {
         matrices.iter().try_for_each(Matrix::check_finite)?;
         let (Matrix { square, member, .. }, k) = (matrices[0], request.k);
         let (pencil, tolerance) =
@@ -60,10 +69,14 @@ impl<W: Field> Pairs<W> {
             (0..k).map(|j| pencil.margin(values[j], &found.vectors[j], overall)).collect();
         let mut order: Vec<_> = (0..k).collect();
         order.sort_by(|&a, &b| values[a].total_cmp(&values[b]));
+        // A singular value of zero is also that of its mirror image, and nothing is nearer to a centre.
+        let implied = match pencil.end {
+            End::Magnitude(centre) if pencil.shift.is_none() && k < square.order() => Some(centre),
+            _ => request.singular.map(|_| 0.0),
+        };
         let (mut sorted, mut clusters, mut is_cut) = (Vec::new(), Vec::new(), Vec::new());
         for same in order.chunk_by(|&a, &b| values[b] - values[a] <= margins[a].max(margins[b])) {
-            // A singular value of zero is also that of its mirror image.
-            let outside = values[k..].iter().copied().chain(request.singular.map(|_| 0.0));
+            let outside = values[k..].iter().copied().chain(implied);
             let is_near =
                 |other: f64| same.iter().any(|&j| (values[j] - other).abs() <= margins[j]);
             is_cut.extend(std::iter::repeat_n(outside.clone().any(is_near), same.len()));

@@ -90,10 +90,21 @@ impl<W: Field> Pencil<W> {
             (Which::Smallest, None) => (End::Smallest, pencil.lower_bound(ctx, square)?, true),
         };
         pencil.end = end;
-        // A shift that is an eigenvalue moves down a little.
+        // A shift that is an eigenvalue moves down a little, by the measure of a usual row.
+        let usual = |matrix: &Csr<W>| {
+            let mut sizes: Vec<_> =
+                matrix.row_sizes()?.into_iter().filter(|&size| size > 0.0).collect();
+            let middle = sizes.len() / 2;
+            Result::<_>::Ok(if sizes.is_empty() {
+                1.0
+            } else {
+                *sizes.select_nth_unstable_by(middle, f64::total_cmp).1
+            })
+        };
+        let unit = usual(&pencil.a)? / pencil.m.as_ref().map_or(Ok(1.0), usual)?;
         for shift in shift
             .into_iter()
-            .flat_map(|shift| [0.0, 1e-10, 1e-6].map(|gap| shift - gap * shift.abs().max(1.0)))
+            .flat_map(|shift| [0.0, 1e-10, 1e-6].map(|gap| shift - gap * shift.abs().max(unit)))
         {
             match factorized([1.0, -shift], is_definite) {
                 Ok(factors) => {
@@ -134,11 +145,10 @@ impl<W: Field> Pencil<W> {
             vector[row].size()
                 * self.a.row(row).map(|(column, a)| a.size() * vector[column].size()).sum::<f64>()
         };
-        let size = if self.shift.is_some() {
-            (0..vector.len()).map(of_row).sum::<f64>().max(1e-6)
-        } else {
-            overall
-        };
+        // Only a matrix of zeros shows no size near 1.
+        let size = self.shift.map_or(overall.max(1e-3), |shift| {
+            (0..vector.len()).map(of_row).sum::<f64>() + shift.abs()
+        });
         super::margin(self.precision, value, size)
     }
 }

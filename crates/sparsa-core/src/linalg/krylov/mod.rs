@@ -18,11 +18,9 @@ use run::Run;
 
 use super::csr::Csr;
 use super::error::is_numerical;
-use super::factors::Factors;
 use super::field::{Field, all_finite, largest};
 use super::matrix::Matrix;
 use super::method::{Krylov, Preconditioner, Stopping};
-use super::solver::Solver;
 use super::square::once;
 use crate::element::Scalar;
 use crate::error::Result;
@@ -38,13 +36,8 @@ fn inverse_diagonal<W: Field>(matrix: &Csr<W>) -> Result<Vec<W>> {
     Ok(diagonal)
 }
 
-/// The factors of another matrix, which comes `number`-th among them.
-#[derive(Clone)]
-pub(super) struct Older<T: Field> {
-    pub solver: Arc<Solver>,
-    pub factors: Arc<Factors<T>>,
-    pub number: usize,
-}
+/// Solves by the factors of another matrix, or if the flag is set with its transpose.
+pub(super) type Older<T> = Arc<dyn Fn(&Context, bool, &[T], &mut [T]) -> Result<()> + Send + Sync>;
 
 enum Approximation<T: Field> {
     Diagonal(Vec<T::Double>),
@@ -116,8 +109,8 @@ impl<T: Field> Prepared<T> {
         }
         let approximation = match (older, preconditioner) {
             (Some(older), _) => {
-                let (matrix, factored) = older.solver.factored(&older.factors, older.number)?;
-                factored.verify(ctx, matrix)?;
+                // Factors that are of no use fail here, and not in the middle of an iteration.
+                older(ctx, false, &[], &mut [])?;
                 Approximation::Older(older, false)
             }
             (_, Preconditioner::Jacobi) => {

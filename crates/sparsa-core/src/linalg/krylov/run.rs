@@ -86,7 +86,9 @@ impl<'a, T: Field> Run<'a, T> {
             Approximation::Multigrid(levels) => {
                 levels.solve(self.ctx, &self.side.matrix, &mut self.room, vector, out)?
             }
-            Approximation::Older(older, adjoint) => older.solve(self.ctx, *adjoint, vector, out)?,
+            Approximation::Older(older, adjoint) => {
+                by_older(older, self.ctx, *adjoint, vector, out)?
+            }
         }
         self.side.constants.remove(out);
         Ok(())
@@ -183,26 +185,23 @@ impl<'a, T: Field> Run<'a, T> {
     }
 }
 
-impl<T: Field> Older<T> {
-    fn solve(
-        &self,
-        ctx: &Context,
-        adjoint: bool,
-        b: &[T::Double],
-        x: &mut [T::Double],
-    ) -> Result<()> {
-        let (matrix, factored) = self.solver.factored(&self.factors, self.number)?;
-        let turned = |value: T| if adjoint { value.conjugate() } else { value };
-        // Single precision could not hold a residual that has become very small.
-        let size = super::largest(b).max(f64::MIN_POSITIVE);
-        let (b, mut found) = (
-            memory::collected(b.iter().map(|b| turned(b.scaled(1.0 / size).cast())))?,
-            memory::zeroed(b.len())?,
-        );
-        factored.solve(ctx, (matrix, adjoint), &b, &mut found)?;
-        x.iter_mut()
-            .zip(found)
-            .for_each(|(x, value)| *x = turned(value).cast::<T::Double>().scaled(size));
-        Ok(())
-    }
+fn by_older<T: Field>(
+    older: &Older<T>,
+    ctx: &Context,
+    adjoint: bool,
+    b: &[T::Double],
+    x: &mut [T::Double],
+) -> Result<()> {
+    let turned = |value: T| if adjoint { value.conjugate() } else { value };
+    // Single precision could not hold a residual that has become very small.
+    let size = super::largest(b).max(f64::MIN_POSITIVE);
+    let (b, mut found) = (
+        memory::collected(b.iter().map(|b| turned(b.scaled(1.0 / size).cast())))?,
+        memory::zeroed(b.len())?,
+    );
+    older(ctx, adjoint, &b, &mut found)?;
+    x.iter_mut()
+        .zip(found)
+        .for_each(|(x, value)| *x = turned(value).cast::<T::Double>().scaled(size));
+    Ok(())
 }

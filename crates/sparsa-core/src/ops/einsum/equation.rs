@@ -78,7 +78,11 @@ impl Equation {
             text.split_once("->").map_or((text, None), |(left, right)| (left, Some(right)));
         let terms: Vec<_> = left.split(',').collect();
         if terms.len() != shapes.len() {
-            return Err(format!("it has {} operands, but {} are given", terms.len(), shapes.len()));
+            return Err(format!(
+                "it spells {} operands where {} are given",
+                terms.len(),
+                shapes.len()
+            ));
         }
         // An ellipsis is aligned at its end.
         let ellipsis = |len: usize| (0..len).rev().map(|back| LETTERS.len() + back);

@@ -103,15 +103,22 @@ impl Search<'_> {
             visits = known.copied().unwrap_or(
                 counts[0] * counts[1] / volume(shared).min(counts[0].max(counts[1])).max(1.0),
             );
-            let masks = others().filter(|&place| {
-                dims & !kept != 0 && dims & kept != 0 && dims & kept & !all[place].dims == 0
-            });
+            // A product that sums is computed on a mask's positions. One that does not is thinned by them.
+            let suits = |own: Labels| match dims & !kept {
+                0 => own & !dims == 0 && own & !first.labels() != 0 && own & !second.labels() != 0,
+                _ => dims & kept != 0 && dims & kept & !own == 0,
+            };
+            let masks = others().filter(|&place| suits(all[place].dims));
             mask = masks
                 .min_by(|&a, &b| all[a].count.total_cmp(&all[b].count))
                 .filter(|&place| all[place].count <= visits);
         }
-        let count = mask.map_or(visits, |place| all[place].count).min(volume(dims & kept));
-        if second.dims != 0 && mask.is_none() {
+        let count = match mask.map(|place| all[place]) {
+            Some(mask) if dims & !kept == 0 => visits * mask.count / volume(mask.dims).max(1.0),
+            mask => mask.map_or(visits, |mask| mask.count),
+        };
+        let count = count.min(volume(dims & kept));
+        if second.dims != 0 && (mask.is_none() || dims & !kept == 0) {
             extra = POSITION * count;
         } else if let (2.., (summed, true)) = (
             terms.len() - 1,

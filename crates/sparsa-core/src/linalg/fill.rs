@@ -1,0 +1,132 @@
+//! Exact elimination on the pattern of the fill.
+
+use std::sync::Arc;
+
+use super::elimination::Triangles;
+use super::field::with_field;
+use super::solver::{Algorithm, Solver};
+use crate::array::{Input, Output};
+use crate::cache::{Scale, Weigh};
+use crate::error::Result;
+use crate::executor::Context;
+use crate::indices::Indices;
+use crate::memory;
+use crate::pattern::{Entries, Layout, Pattern};
+use crate::plan::{Product, Remap, SpgemmPlan, SpmmPlan, over_members};
+
+/// The pattern of `L + U` for the matrices of a solver, in the order of their analyses. The derivatives
+/// of a sample are those of an elimination on it.
+#[derive(Debug)]
+pub(crate) struct Fill {
+    triangles: Triangles,
+    /// From the values of the matrix, to their places and to those of their mirror images.
+    pub scatters: [Remap; 2],
+    /// From the factors, to the entries of `L` below its diagonal, to those of `U`, and to the diagonal.
+    pub parts: [Remap; 3],
+    /// Multiplies the first two of those.
+    pub product: Product,
+    /// From the rows of the matrix to their places.
+    pub order: Remap,
+    /// Solves with `U`.
+    pub upper: Arc<Solver>,
+}
+
+impl Fill {
+    pub fn of(ctx: &Context, solver: &Solver) -> Result<Arc<Self>> {
+        let (stack, order) = (&solver.stack, solver.stack.order);
+        let size = stack.whole.shape()[0];
+        let (mut rows, mut pairs) = (memory::reserved(size)?, Vec::new());
+        for (square, start) in stack.squares.iter().zip((0..size).step_by(order.max(1))) {
+            let analysis = square.symmetric(ctx)?;
+            rows.extend(analysis.order().iter().map(|row| start + row));
+            memory::reserve(&mut pairs, analysis.factor_len())?;
+            pairs.extend(analysis.fill().map(|(row, column)| [start + row, start + column]));
+        }
+        let mut places = memory::zeroed(size)?;
+        rows.iter().enumerate().for_each(|(place, &row)| places[row] = place);
+        let pattern = |len: usize, at: &(dyn Fn(usize, usize) -> usize + Sync)| {
+            Result::<_>::Ok(
+                Pattern::from_entries(
+                    ctx,
+                    &Entries::from_fn(ctx, &[size; 2], len, at)?,
+                    Layout::Csr.into(),
+                )?
+                .0,
+            )
+        };
+        let upper = pattern(pairs.len(), &|dim, k| pairs[k][1 - dim])?;
+        let whole = pattern(2 * pairs.len(), &|dim, k| pairs[k / 2][dim ^ (k % 2)])?;
+        pairs.retain(|[row, column]| row != column);
+        let lower = pattern(pairs.len(), &|dim, k| pairs[k][dim])?;
+        let triangles =
+            Triangles::new(whole.compressed(false)?)?.expect("the fill has all of the diagonal");
+        let (lanes, pivots, len) = (&triangles.rows, &triangles.pivots, whole.nnz());
+        let gather = |entries: Vec<usize>| {
+            Indices::from_slice(&entries, len).map(|entries| Remap::gather(len, entries))
+        };
+        let coordinates = stack.whole.coordinates()?;
+        let scatter = |side: usize| {
+            let entry = |slot: usize| {
+                let [row, column] =
+                    [side, 1 - side].map(|axis| places[coordinates[axis][slot] as usize]);
+                lanes.indices().lower_bound(lanes.range(row), column)
+            };
+            gather(memory::collected((0..stack.whole.nnz()).map(entry))?)
+                .map(|plan| plan.transposed())
+        };
+        let parts = [
+            gather((0..size).flat_map(|row| lanes.range(row).start..pivots[row]).collect())?,
+            gather((0..size).flat_map(|row| pivots[row]..lanes.range(row).end).collect())?,
+            gather(pivots.clone())?,
+        ];
+        let [left, right, both] =
+            [&lower, &upper, &whole].map(|pattern| SpmmPlan::of_matrix(ctx, pattern));
+        Ok(Arc::new(Self {
+            scatters: [scatter(0)?, scatter(1)?],
+            parts,
+            product: Product::Spgemm(Arc::new(SpgemmPlan::masked(ctx, [left?, right?, both?])?)),
+            order: Remap::gather(size, Indices::from_slice(&rows, size)?),
+            upper: Solver::new(
+                ctx,
+                solver.name,
+                &upper,
+                Algorithm::triangular(true, false),
+                solver.on_failure,
+            )?,
+            triangles,
+        }))
+    }
+
+    /// With one input, the factors of those values. With the factors and a change, the derivative of the
+    /// factors along that, or the `transposed` derivative.
+    pub fn run(
+        &self,
+        ctx: &Context,
+        transposed: bool,
+        inputs: &[Input],
+        out: Output,
+    ) -> Result<()> {
+        let batches: Vec<_> =
+            inputs.iter().map(|input| &input.shape()[..input.shape().len() - 1]).collect();
+        let (batch, len) = (&out.shape()[..out.shape().len() - 1], self.triangles.rows.len());
+        with_field!(out.dtype(), T => {
+            let arrays = inputs.iter().map(Input::as_slice::<T>).collect::<Result<Vec<_>>>()?;
+            over_members(ctx, &batches, batch, 16 * len, out.into_slice::<T>()?, |ctx, numbers, out| {
+                let member = |k: usize| &arrays[k][numbers[k] * len..][..len];
+                out.copy_from_slice(member(arrays.len() - 1));
+                match arrays.len() {
+                    1 => self.triangles.eliminate(ctx, out),
+                    _ => self.triangles.differentiate(ctx, transposed, member(0), out),
+                }
+            })
+        })
+    }
+}
+
+impl Weigh for Fill {
+    fn weigh(&self, scale: &mut Scale) {
+        self.scatters.iter().chain(&self.parts).for_each(|plan| plan.weigh(scale));
+        self.product.weigh(scale);
+        self.upper.weigh(scale);
+    }
+}
