@@ -1,9 +1,9 @@
 """Every operation of the table on JAX, on both lowerings, against dense PyTorch.
 
 Compiling is the cost, so one program holds all the modes of a case. Every layout meets the value
-and both first derivatives. The other modes and types, whose rules see plans and never a layout, are
-dealt out among the layouts of each operation. The portable path, which sees only the calls that
-those rules make, takes reverse mode in every layout, a batch, and the other modes in turn.
+and both first derivatives. The other modes and types, whose rules see calls and never an operation,
+are dealt out among the operations and their layouts. The portable path, which sees only the calls
+that those rules make, takes reverse mode and one other in turn.
 `SPARSA_EXHAUSTIVE=1` runs every combination.
 """
 
@@ -14,7 +14,7 @@ import pytest
 import torch
 
 import sparsa
-from jax_modes import CONCRETE, JAX, TORCH, TRACED, first_order, pulled, vjp, vjp_of_vmap, vmap
+from jax_modes import CONCRETE, JAX, TORCH, TRACED, first_order, pulled, vjp, vmap
 from operands import HUGE, assert_close
 from sparsa._backends.jax import execution
 from table import EXHAUSTIVE, TABLE
@@ -49,7 +49,9 @@ class Case:
         operands = op.operands(layout, **options)
         self.sparse, self.dense = op.functions(operands)
         self.values = tuple(operand.values for operand in operands)
-        self.directions = tuple(np.cos(37 * v.view(float)).view(v.dtype) for v in self.values)
+        self.directions = tuple(
+            np.cos(37 * v.ravel().view(float)).view(v.dtype).reshape(v.shape) for v in self.values
+        )
         self.result = self.sparse(*self.values)
 
     def ours(self, *values):
@@ -79,9 +81,9 @@ def compare(found, expected, note):
         raise
 
 
-def check(op, everywhere, others):
-    """Compiles and compares one mode in every layout, and the others where they are dealt."""
-    runs = [((layout, np.float64), everywhere) for layout in op.layouts]
+def check(op, everywhere, others, layouts):
+    """Compiles and compares one mode in these layouts, and the others where they are dealt."""
+    runs = [((layout, np.float64), everywhere) for layout in layouts]
     for number, mode in enumerate(others):
         kind, mode = (np.complex128, everywhere) if mode is complex else (np.float64, mode)
         if kind is np.float64 or not op.real_only:
@@ -103,13 +105,14 @@ def check(op, everywhere, others):
 @table(lambda op: not op.reads_values)
 def test_every_layout_and_mode(op, monkeypatch):
     modes = (complex, *CONCRETE, *TRACED)
-    program = check(op, first_order, modes)
+    own = modes if EXHAUSTIVE else modes[TABLE.index(op) % 3 :: 3]
+    program = check(op, first_order, own, op.layouts)
     assert "callback" not in program
     if "sparsa_kernel" in program:
         monkeypatch.setattr(execution, "PORTABLE_ON_CPU", True)
         turn = modes[TABLE.index(op) % len(modes)]
-        everywhere, others = (first_order, modes) if EXHAUSTIVE else (vjp, (vjp_of_vmap, turn))
-        assert "sparsa_kernel" not in check(op, everywhere, others)
+        everywhere, others = (first_order, modes) if EXHAUSTIVE else (vjp, (turn,))
+        assert "sparsa_kernel" not in check(op, everywhere, others, dealt(op, 1))
 
 
 @table(lambda op: op.reads_values)

@@ -98,8 +98,13 @@ def step(f, a, x, y):
     return result, *pull(result.cos())
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
-@pytest.mark.parametrize("name", STEPS)
+# The planners convert the 16-bit operands of the other steps.
+HALVES = [(name, own) for name in ("product", "sampled") for own in (torch.float16, torch.bfloat16)]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*[(own, torch.float32) for own in STEPS], *HALVES], ids=str
+)
 def test_a_batch_that_crosses_every_edge_of_a_tile(name, dtype, monkeypatch):
     expected = step(STEPS[name], *operands(dtype, "cpu"))
     choose_triton(monkeypatch)

@@ -228,7 +228,7 @@ def _like(function: Callable[..., Any]) -> Callable[..., Any]:
 def _lstsq(input: SparseTensor, b: Any) -> Any:
     """The other fields are empty, as they are for PyTorch's own driver `"gels"`."""
     x = linalg.lstsq(input, b)
-    return torch.return_types.linalg_lstsq((x, x.new_empty(0), x.new_empty(0), x.new_empty(0)))
+    return vars(torch.return_types)["linalg_lstsq"]((x, *[x.new_empty(0)] * 3))
 
 
 def _triangular_solve(

@@ -70,7 +70,8 @@ def sampled_add(X: Any, Y: Any, mask: SparseTensor | Pattern) -> SparseTensor:
 
 
 def _spelled(sublist: Any) -> str:
-    letters = {**dict(enumerate(string.ascii_uppercase + string.ascii_lowercase)), ...: "..."}
+    letters: dict[Any, str] = dict(enumerate(string.ascii_uppercase + string.ascii_lowercase))
+    letters[...] = "..."
     try:
         return "".join(letters[index] for index in sublist)
     except (KeyError, TypeError):
