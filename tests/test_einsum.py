@@ -3,7 +3,6 @@
 import runpy
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 import torch
@@ -83,8 +82,10 @@ def test_random_equations(batch, monkeypatch):
 
 
 @pytest.mark.usefixtures("x64")
-def test_random_equations_when_compiled():
+def test_random_equations_when_compiled_by_pytorch_and_jax():
     """A compiler learns the result's pattern without the counts that choose the order."""
+    import jax
+
     cases = [random_case(seed) for seed in range(10_000, 10_060)]
     expected = [sparsa.einsum(equation, *operands) for equation, operands in cases]
 

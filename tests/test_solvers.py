@@ -5,8 +5,6 @@ import pickle
 import runpy
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -237,7 +235,10 @@ def test_one_bad_member_need_not_abort_a_batch(f):
 
 
 @pytest.mark.usefixtures("x64")
-def test_a_factorization_is_a_pytree():
+def test_a_factorization_is_a_pytree_of_jax():
+    import jax
+    import jax.numpy as jnp
+
     a, b = ours(poisson(4, 5), "jax"), jnp.asarray(wave(20))
 
     @jax.jit

@@ -3,7 +3,6 @@
 import runpy
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 import scipy.linalg
@@ -140,6 +139,8 @@ class TestRepeatedValues:
 
     @pytest.mark.usefixtures("x64")
     def test_jax_transposes_to_the_same_checks(self):
+        import jax
+
         a = self.grid.to_backend("jax")
         vectors = np.linalg.eigh(a.to_dense())[1][:, :3]
         gradient = jax.jit(jax.grad(lambda a: eigsh(a, 3, which="SA")[0].sum()))(a)

@@ -19,6 +19,7 @@ __all__ = [
     "Cache",
     "Call",
     "Coloring",
+    "Constant",
     "Pattern",
     "Product",
     "Relation",
