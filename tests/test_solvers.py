@@ -1,6 +1,5 @@
 """The choices of a solve, at sizes where they differ: pivots, preconditioners and failures."""
 
-import os
 import pickle
 import runpy
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+import scipy.sparse.linalg
 import torch
 from numpy.linalg import LinAlgError
 from torch import func
@@ -196,10 +196,34 @@ def test_a_pure_neumann_problem_and_its_gradient(method, preconditioner):
         solve(ours(poisson(5, 5, neumann=True)), np.ones(25), method)
 
 
-@pytest.mark.skipif("SPARSA_DATA" not in os.environ, reason="the real inputs are not given")
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [
+        ("bcsstk16", 1e-14),
+        ("bcsstk17", 1e-14),
+        ("shallow_water1", 1e-14),
+        ("af23560", 1e-13),
+        ("conf5.0-00l4x4-1000", 1e-13),
+    ],
+)
+def test_real_matrices_are_solved_and_inverted(name, tolerance, data):
+    a = sparsa.load(data / f"matrices/{name}.mtx.gz")
+    matrix, b = a.to_scipy(), wave(a.shape[0])
+    x = solve(a, b)
+    assert abs(matrix @ x - b).max() <= tolerance * (abs(matrix) @ abs(x) + abs(b)).max()
+    assert_close((selected_inverse(a.extend(a.T)).T * a).sum(1), np.ones(len(b)), 1e-8)
+
+
+@pytest.mark.parametrize("name", ["bcsstk16", "bcsstk18", "s1rmq4m1"])
+def test_real_matrices_have_the_eigenvalues_that_scipy_finds(name, data):
+    a = sparsa.load(data / f"matrices/{name}.mtx.gz")
+    expected = np.sort(scipy.sparse.linalg.eigsh(a.to_scipy().tocsc(), 3, sigma=0)[0])
+    np.testing.assert_allclose(sparsa.linalg.eigsh(a, 3, which="SA")[0], expected, 1e-6)
+
+
 @pytest.mark.parametrize("name", ["af23560", "memplus"])
-def test_gmres_solves_real_matrices(name):
-    a = sparsa.load(Path(os.environ["SPARSA_DATA"]) / f"matrices/{name}.mtx.gz")
+def test_gmres_solves_real_matrices(name, data):
+    a = sparsa.load(data / f"matrices/{name}.mtx.gz")
     b = np.ones(a.shape[0])
     x = solve(a, b, "gmres", preconditioner="ilu", rtol=1e-9)
     assert residual(a.to_scipy(), x, b) <= 1e-9
