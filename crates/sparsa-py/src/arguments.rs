@@ -1,4 +1,4 @@
-//! Python's objects as the core's operands and arguments.
+//! Python's objects as the core's arguments.
 
 use std::sync::Arc;
 
@@ -7,26 +7,13 @@ use pyo3::exceptions::{PyMemoryError, PyOverflowError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
 use sparsa_core::call::{Argument, FromArgument};
-use sparsa_core::{DType, Input, Operand, Structure, memory};
+use sparsa_core::{DType, Input, memory};
 
 use crate::arrays::Array;
 use crate::errors::Raise;
-use crate::pattern::PyPattern;
 
 /// No operation takes sequences that are nested more deeply.
 const DEEPEST: usize = 3;
-
-/// An operand as a pattern, a batch shape and a dense shape; with no pattern, a dense array.
-pub type Described<'py> = (Option<Bound<'py, PyPattern>>, Vec<usize>, Vec<usize>);
-
-pub fn operand((pattern, batch, dense): Described) -> Operand {
-    match pattern {
-        Some(pattern) => {
-            Operand::Sparse(Structure { pattern: pattern.get().pattern.clone(), batch, dense })
-        }
-        None => Operand::Dense(dense),
-    }
-}
 
 /// The argument, if it is made of Python's own constants alone.
 pub fn plain(value: &Bound<PyAny>, depth: usize) -> Option<Argument> {

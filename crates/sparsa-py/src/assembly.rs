@@ -1,4 +1,4 @@
-//! The index arrays that constructors are given.
+//! Constructors, and the assemblies behind them.
 
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -6,43 +6,19 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 use sparsa_core::call::Call;
 use sparsa_core::ops::Assembly;
-use sparsa_core::pattern::IndexSlice;
-use sparsa_core::{Context, DType, Error, Input, Layout, Result};
+use sparsa_core::{Context, Error, Input, Layout, Result};
 
 use crate::arguments::argument;
 use crate::arrays::{Array, exported};
 use crate::call::PyCall;
 use crate::errors::Raise;
+use crate::indices::{rows, vector};
 use crate::pattern::{PyPattern, WRAP, format, through};
 use crate::threads::compute;
 
 /// The constructor of each layout.
 pub const CONSTRUCTORS: [&str; 5] =
     ["coo_tensor", "csr_tensor", "csc_tensor", "bsr_tensor", "bsc_tensor"];
-
-/// The `row`-th run of `len` indices.
-fn indices(array: Input<'_>, row: usize, len: usize) -> Result<IndexSlice<'_>> {
-    let range = row * len..(row + 1) * len;
-    match array.dtype() {
-        DType::I32 => array.as_slice().map(|all| IndexSlice::I32(&all[range])),
-        _ => array.as_slice().map(|all| IndexSlice::I64(&all[range])),
-    }
-}
-
-/// The coordinates along each dimension, and their number.
-pub fn rows(array: Input<'_>) -> Result<(Vec<IndexSlice<'_>>, usize)> {
-    let &[ndim, len] = array.shape() else {
-        return Err(Error::shape("indices", array.shape(), "[sparse_dim, nnz] is needed"));
-    };
-    Ok(((0..ndim).map(|dim| indices(array, dim, len)).collect::<Result<_>>()?, len))
-}
-
-pub fn vector(array: Input<'_>) -> Result<IndexSlice<'_>> {
-    match *array.shape() {
-        [len] => indices(array, 0, len),
-        _ => Err(Error::shape("an index array", array.shape(), "a vector is needed")),
-    }
-}
 
 /// The assembly of a constructor's index arrays, for values of the shape `values`.
 pub fn of_layout(

@@ -12,11 +12,11 @@ use sparsa_core::program::{Array, Mode, Residuals, Transform, Type};
 use sparsa_core::typing::{Conventions, Typing};
 use sparsa_core::{Context, DType, Operand, Result};
 
-use crate::arguments::{self, Described};
+use crate::arguments;
 use crate::arrays::{self, Strided};
 use crate::errors::Raise;
 use crate::handle::Handle;
-use crate::pattern::PyPattern;
+use crate::pattern::{self, Described, PyPattern};
 use crate::plans::{self, Listed};
 use crate::threads::compute;
 
@@ -33,7 +33,7 @@ pub fn plan(
     args: &Bound<PyTuple>,
     threads: usize,
 ) -> PyResult<PyCall> {
-    let operands = operands.into_iter().map(arguments::operand).collect();
+    let operands = operands.into_iter().map(pattern::operand).collect();
     let request = Request::new(name, operands, arguments::all(args)?).raise()?;
     request
         .cached()

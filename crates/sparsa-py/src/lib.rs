@@ -13,6 +13,7 @@ mod errors;
 mod files;
 mod graph;
 mod handle;
+mod indices;
 mod pattern;
 mod plans;
 mod sparsity;

@@ -5,13 +5,13 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyTuple};
 use sparsa_core::plan::{Product, SpmmPlan};
-use sparsa_core::{Context, Error, Format, Layout, Pattern, Structure};
+use sparsa_core::{Context, Error, Format, Layout, Operand, Pattern, Structure};
 
 use crate::arguments::argument;
 use crate::arrays::{self, Array, exported, int64};
-use crate::assembly::{rows, vector};
 use crate::errors::Raise;
 use crate::handle::Handle;
+use crate::indices::{rows, vector};
 use crate::plans::PyProduct;
 use crate::threads::compute;
 
@@ -19,6 +19,18 @@ use crate::threads::compute;
 pub static WRAP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 /// Makes a compiler's own kind of array from one of NumPy's.
 static CONVERT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+
+/// An operand as a pattern, a batch shape and a dense shape; with no pattern, a dense array.
+pub type Described<'py> = (Option<Bound<'py, PyPattern>>, Vec<usize>, Vec<usize>);
+
+pub fn operand((pattern, batch, dense): Described) -> Operand {
+    match pattern {
+        Some(pattern) => {
+            Operand::Sparse(Structure { pattern: pattern.get().pattern.clone(), batch, dense })
+        }
+        None => Operand::Dense(dense),
+    }
+}
 
 /// Says how the attributes that only a compiler reads are made. It evaluates a native attribute in
 /// each call of a graph, where it would trace a Python property once.

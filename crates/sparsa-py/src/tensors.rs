@@ -15,7 +15,7 @@ use crate::call::{Fresh, PyCall, Ran, run};
 use crate::dlpack::Exchange;
 use crate::handle::Handle;
 use crate::threads::compute;
-use crate::{arguments, arrays};
+use crate::{arguments, arrays, pattern};
 
 pub type Tensor<'py> = Bound<'py, PyAny>;
 type Applied<'py> = (PyCall, Vec<Tensor<'py>>, Option<Ran<'py>>);
@@ -120,7 +120,7 @@ impl Tensors {
         let native = attribute(intern!(py, "_pattern"))?.getattr(intern!(py, "_native")).ok()?;
         let [batch, dense] = [intern!(py, "_batch"), intern!(py, "_dense")]
             .map(|name| attribute(name)?.extract().ok());
-        let structure = arguments::operand((Some(native.cast_into().ok()?), batch?, dense?));
+        let structure = pattern::operand((Some(native.cast_into().ok()?), batch?, dense?));
         Some((attribute(intern!(py, "_array"))?, Some(structure)))
     }
 
@@ -237,7 +237,7 @@ impl Tensors {
         name: &str,
         operands: Vec<Tensor<'py>>,
         args: &Bound<'py, PyTuple>,
-        mask: Option<arguments::Described>,
+        mask: Option<pattern::Described>,
         threads: usize,
     ) -> PyResult<Option<Applied<'py>>> {
         let Some(split) =
@@ -255,7 +255,7 @@ impl Tensors {
                 self.construct(layout, inputs[0].shape(), args, threads)?
             }
             _ => match self
-                .request(name, structures, &inputs, args, mask.map(arguments::operand))
+                .request(name, structures, &inputs, args, mask.map(pattern::operand))
                 .map(Request::cached)
             {
                 Some(Err(request)) => unless_refused(py, threads, |ctx| request.plan(ctx))?,

@@ -1,11 +1,15 @@
 //! Contractions: `einsum` and `tensordot`.
 //!
-//! Each operand becomes a term, and steps make several terms one until one is left. What the result is does not
-//! depend on the order of the steps, since a compiler learns that from patterns without entries.
+//! Each operand becomes a term, and steps make several terms one until one is left. A step sums at
+//! least what it can without an array for it, and leaves the rest to a reduction. What the result is
+//! does not depend on the order of the steps, since a compiler learns that from patterns without
+//! entries.
 
+mod arrays;
 mod equation;
+mod factors;
 mod order;
-mod steps;
+mod patterns;
 mod term;
 
 use equation::{ENTRY, Equation, Labels, among, set};

@@ -1,0 +1,28 @@
+//! The index arrays that constructors are given.
+
+use sparsa_core::pattern::IndexSlice;
+use sparsa_core::{DType, Error, Input, Result};
+
+/// The `row`-th run of `len` indices.
+fn indices(array: Input<'_>, row: usize, len: usize) -> Result<IndexSlice<'_>> {
+    let range = row * len..(row + 1) * len;
+    match array.dtype() {
+        DType::I32 => array.as_slice().map(|all| IndexSlice::I32(&all[range])),
+        _ => array.as_slice().map(|all| IndexSlice::I64(&all[range])),
+    }
+}
+
+/// The coordinates along each dimension, and their number.
+pub fn rows(array: Input<'_>) -> Result<(Vec<IndexSlice<'_>>, usize)> {
+    let &[ndim, len] = array.shape() else {
+        return Err(Error::shape("indices", array.shape(), "[sparse_dim, nnz] is needed"));
+    };
+    Ok(((0..ndim).map(|dim| indices(array, dim, len)).collect::<Result<_>>()?, len))
+}
+
+pub fn vector(array: Input<'_>) -> Result<IndexSlice<'_>> {
+    match *array.shape() {
+        [len] => indices(array, 0, len),
+        _ => Err(Error::shape("an index array", array.shape(), "a vector is needed")),
+    }
+}
