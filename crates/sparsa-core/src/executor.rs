@@ -191,18 +191,34 @@ impl<'a> Context<'a> {
         tasks: impl IntoIterator<Item = T>,
         body: impl Fn(T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
+        self.map_listed(tasks.into_iter().collect(), &body)
+    }
+
+    /// Behind a reference, each of the hundreds of bodies is compiled once and not once for each branch.
+    #[inline(never)]
+    fn map_listed<T: Send, R: Send>(
+        &self,
+        tasks: Vec<T>,
+        body: &(dyn Fn(T) -> Result<R> + Sync),
+    ) -> Result<Vec<R>> {
         let _mode = DefaultFloatMode::enter();
-        let tasks: Vec<T> = tasks.into_iter().collect();
+        let mut results = Vec::with_capacity(tasks.len());
         if tasks.len() < 2 || self.executor.threads() < 2 {
-            return tasks.into_iter().map(body).collect();
+            for task in tasks {
+                results.push(body(task)?);
+            }
+            return Ok(results);
         }
         let cells: Vec<_> = tasks.into_iter().map(|task| Mutex::new((Some(task), None))).collect();
         self.share(cells.len(), &|task| {
             let mut cell = cells[task].lock().unwrap_or_else(PoisonError::into_inner);
-            cell.1 = cell.0.take().map(&body);
+            cell.1 = cell.0.take().map(body);
         });
-        let finished = |cell: Mutex<_>| cell.into_inner().unwrap_or_else(PoisonError::into_inner);
-        cells.into_iter().filter_map(|cell| finished(cell).1).collect()
+        for cell in cells {
+            let (_, result) = cell.into_inner().unwrap_or_else(PoisonError::into_inner);
+            results.push(result.expect("every task has run")?);
+        }
+        Ok(results)
     }
 
     /// Whether `test` holds for every piece of `0..len`, for `work` in all. A task stops at the first

@@ -18,6 +18,21 @@ pub fn over_members<T: Element>(
     out: &mut [T],
     body: impl Fn(&Context, &[usize], &mut [T]) -> Result<()> + Sync,
 ) -> Result<()> {
+    visit(ctx, inputs, output, work, out, &body)
+}
+
+type Body<'a, T> = dyn Fn(&Context, &[usize], &mut [T]) -> Result<()> + Sync + 'a;
+
+/// Compiled once for each type, whatever the body.
+#[inline(never)]
+fn visit<T: Element>(
+    ctx: &Context,
+    inputs: &[&[usize]],
+    output: &[usize],
+    work: usize,
+    out: &mut [T],
+    body: &Body<T>,
+) -> Result<()> {
     if output.is_empty() && inputs.iter().all(|input| input.is_empty()) && !out.is_empty() {
         return body(ctx, &vec![0; inputs.len()], out);
     }
