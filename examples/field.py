@@ -82,7 +82,7 @@ if __name__ == "__main__":
             "Deviation": factors.selected_inverse().diagonal().to_dense().sqrt(),
             "A sample": mean + factors.sample(survey.normal()),
         }
-        figure, axes = pyplot.subplots(1, 4, figsize=(10, 2.7), layout="constrained")
+        figure, axes = pyplot.subplots(1, 4, figsize=(10, 2.9), layout="constrained")
         for ax, (title, values) in zip(axes, panels.items(), strict=True):
             ax.imshow(values.reshape(args.side, -1), "magma" if title == "Deviation" else None)
             ax.set(title=title, xticks=[], yticks=[])

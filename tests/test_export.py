@@ -208,3 +208,57 @@ def test_a_graph_of_the_first_format_opens():
     torch.testing.assert_close(found, expected)
     sum(y.sum() for y in found + expected).backward()
     torch.testing.assert_close(next(module.parameters()).grad, w.grad[w != 0])
+
+
+U = torch.linspace(-1, 2, 12, dtype=torch.float64)
+
+
+class Derivative(torch.nn.Module):
+    """Of a function that captures a parameter and a sparse matrix, and detaches one factor."""
+
+    def __init__(self, mode):
+        super().__init__()
+        self.weight = torch.nn.Parameter(U.cos())
+        matrix = sparsa.random((len(U), len(U)), 0.2, seed=0).to_backend("torch").double()
+
+        def f(u):
+            return (u * self.weight).tanh() * u.roll(1).detach() + (matrix @ u) ** 2 + u.mean()
+
+        def energy(u):
+            return f(u).square().sum()
+
+        self.of = sparsa.jacobian(f, mode=mode) if mode else sparsa.hessian(energy)
+
+    def forward(self, u):
+        return self.of(u) @ u
+
+
+@pytest.mark.parametrize("mode", ["forward", "reverse", None])
+def test_an_exported_jacobian_or_hessian_trains(mode):
+    model, file = Derivative(mode), io.BytesIO()
+    model(U)
+    torch.export.save(torch.export.export(model, (U,)), file)
+    file.seek(0)
+    u, results = U.sin().requires_grad_(), []
+    for module in (torch.export.load(file).module(), model):
+        y = module(u)
+        grads = torch.autograd.grad(y.square().sum(), [u, module.weight])
+        results.append(torch.cat([y.detach(), *grads]))
+    assert_close(*results)
+
+
+def test_what_an_export_would_lose_is_refused():
+    class Calling(torch.nn.Module):
+        def forward(self, u):
+            return f(u)
+
+    J, H = sparsa.jacobian(torch.tanh, mode="reverse"), sparsa.hessian(lambda u: u.tanh().sum())
+    for f, strict, message in [
+        (lambda u: J(u) @ u, True, "jacobian: a strict export"),
+        (lambda u: H(u) @ u, True, "hessian: a strict export"),
+        (lambda u: sparsa.vjp(torch.tanh, u)[1](u), False, "vjp: torch.export"),
+        (lambda u: sparsa.linalg.root(lambda x: x**3 + x - u, u), False, "root: torch.export"),
+    ]:
+        f(U)
+        with pytest.raises(Exception, match=message):
+            torch.export.export(Calling(), (U,), strict=strict)

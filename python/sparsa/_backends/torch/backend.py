@@ -15,6 +15,13 @@ from . import autograd, detection, kernel, operator, private, tables, transforms
 from .arrays import TorchArrays
 
 
+def _refuse_strict_export(operation: str) -> None:
+    if torch.compiler.is_dynamo_compiling() and private.is_exporting():
+        raise TypeError(
+            f"{operation}: a strict export would lose what reverse mode saves; pass `strict=False`"
+        )
+
+
 class TorchBackend(TorchArrays, Backend):
     def threads(self) -> int:
         return torch.get_num_threads()
@@ -70,6 +77,8 @@ class TorchBackend(TorchArrays, Backend):
         return autograd.adjoint(array)
 
     def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
+        if private.is_exporting():
+            raise TypeError("vjp: torch.export would lose what reverse mode saves for the way back")
         # The ends of the recorded graph outlive their transform, which no compiled graph allows.
         outputs, pullback = private.hidden_from_compiler(transforms.vjp)(f, primals)
         return outputs, lambda cotangents: private.hidden_from_compiler(pullback)(cotangents)
@@ -83,12 +92,22 @@ class TorchBackend(TorchArrays, Backend):
         return detection.detect(f, x, others, report)
 
     def gradient(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        _refuse_strict_export("hessian")
         return transforms.gradient(f)
 
     def products(
         self, f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
     ) -> Callable[[Array], Array]:
-        return transforms.products(f, x, reverse, plainly)
+        if reverse:
+            _refuse_strict_export("jacobian")
+        if torch.compiler.is_dynamo_compiling() or not private.is_exporting():
+            return transforms.products(f, x, reverse, plainly)
+
+        # An export records above autograd, where it would miss what reverse mode has saved.
+        def images(x: Array, seeds: Array) -> Array:
+            return transforms.products(f, x, reverse, plainly)(seeds)
+
+        return lambda seeds: private.graph_of(images, x, seeds)(x, seeds)
 
     def constant(self, shape: Shape, value: float, like: Array, dtype: str) -> Array:
         return torch.full(shape, value, dtype=getattr(torch, dtype), device=like.device)
@@ -114,6 +133,11 @@ class TorchBackend(TorchArrays, Backend):
     def iterate(
         self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any
     ) -> Any:
+        if private.is_exporting():
+            raise TypeError(
+                "root: torch.export cannot hold a loop that ends by its values; write a fixed "
+                "number of Newton's steps with `jacobian` and `solve`"
+            )
         while True:
             # The number of steps has no bearing on a pattern that is being detected.
             with private.without_dispatch():

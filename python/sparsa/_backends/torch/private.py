@@ -343,6 +343,29 @@ def unobserved() -> Iterator[None]:
             yield
 
 
+def graph_of(f: Callable[..., Any], *tensors: torch.Tensor) -> Callable[..., Any]:
+    """The operators that `f` comes to beneath autograd and transforms, unseen by a running export.
+
+    It keeps the tensors that `f` captures, so the export knows them when the graph is called.
+    """
+    tracer = "torch.fx.experimental.proxy_tensor"
+    keys = find("torch._C.DispatchKeySet")(_PRE_DISPATCH)
+    with (
+        find(f"{tracer}.disable_proxy_modes_tracing")(),
+        find("torch._C._ExcludeDispatchKeyGuard")(keys),
+        contextlib.ExitStack() as stack,
+    ):
+        while find("torch._C._len_torch_function_stack")():
+            mode = find("torch._C._pop_torch_function_stack")()
+            stack.callback(find("torch._C._push_on_torch_function_stack"), mode)
+        # Without a table of its own it would drop each `detach`.
+        module = find(f"{tracer}.make_fx")(f, decomposition_table={})(*tensors)
+    module.graph.eliminate_dead_code()
+    module.recompile()
+    graph: Callable[..., Any] = module
+    return graph
+
+
 def lasting_tensor(array: Any) -> torch.Tensor:
     """A tensor on the array's memory that belongs to no transform or mode now active."""
     if not (in_transform() or is_intercepted() or torch.is_inference_mode_enabled()):
