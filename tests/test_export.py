@@ -221,8 +221,17 @@ class Derivative(torch.nn.Module):
         self.weight = torch.nn.Parameter(U.cos())
         matrix = sparsa.random((len(U), len(U)), 0.2, seed=0).to_backend("torch").double()
 
+        if mode == "unbatched":
+            # Its derivatives have no batched form, so the passes go one by one.
+            matrix, mode = matrix.to_dense(), "reverse"
+
+        def product(u):
+            if torch.is_tensor(matrix):
+                return torch.sparse.mm(matrix.to_sparse(), u[:, None])[:, 0]
+            return matrix @ u
+
         def f(u):
-            return (u * self.weight).tanh() * u.roll(1).detach() + (matrix @ u) ** 2 + u.mean()
+            return (u * self.weight).tanh() * u.roll(1).detach() + product(u) ** 2 + u.mean()
 
         def energy(u):
             return f(u).square().sum()
@@ -233,7 +242,7 @@ class Derivative(torch.nn.Module):
         return self.of(u) @ u
 
 
-@pytest.mark.parametrize("mode", ["forward", "reverse", None])
+@pytest.mark.parametrize("mode", ["forward", "reverse", "unbatched", None])
 def test_an_exported_jacobian_or_hessian_trains(mode):
     model, file = Derivative(mode), io.BytesIO()
     model(U)

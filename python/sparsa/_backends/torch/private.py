@@ -353,13 +353,16 @@ def graph_of(f: Callable[..., Any], *tensors: torch.Tensor) -> Callable[..., Any
     with (
         find(f"{tracer}.disable_proxy_modes_tracing")(),
         find("torch._C._ExcludeDispatchKeyGuard")(keys),
+        torch.enable_grad(),
         contextlib.ExitStack() as stack,
     ):
         while find("torch._C._len_torch_function_stack")():
             mode = find("torch._C._pop_torch_function_stack")()
             stack.callback(find("torch._C._push_on_torch_function_stack"), mode)
+        # The graph may be differentiated, whether or not its example is.
+        leaves = [each.detach().requires_grad_(each.is_floating_point()) for each in tensors]
         # Without a table of its own it would drop each `detach`.
-        module = find(f"{tracer}.make_fx")(f, decomposition_table={})(*tensors)
+        module = find(f"{tracer}.make_fx")(f, decomposition_table={})(*leaves)
     module.graph.eliminate_dead_code()
     module.recompile()
     graph: Callable[..., Any] = module
