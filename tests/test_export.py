@@ -221,17 +221,8 @@ class Derivative(torch.nn.Module):
         self.weight = torch.nn.Parameter(U.cos())
         matrix = sparsa.random((len(U), len(U)), 0.2, seed=0).to_backend("torch").double()
 
-        if mode == "unbatched":
-            # Its derivatives have no batched form, so the passes go one by one.
-            matrix, mode = matrix.to_dense(), "reverse"
-
-        def product(u):
-            if torch.is_tensor(matrix):
-                return torch.sparse.mm(matrix.to_sparse(), u[:, None])[:, 0]
-            return matrix @ u
-
         def f(u):
-            return (u * self.weight).tanh() * u.roll(1).detach() + product(u) ** 2 + u.mean()
+            return (u * self.weight).tanh() * u.roll(1).detach() + (matrix @ u) ** 2 + u.mean()
 
         def energy(u):
             return f(u).square().sum()
@@ -242,7 +233,7 @@ class Derivative(torch.nn.Module):
         return self.of(u) @ u
 
 
-@pytest.mark.parametrize("mode", ["forward", "reverse", "unbatched", None])
+@pytest.mark.parametrize("mode", ["forward", "reverse", None])
 def test_an_exported_jacobian_or_hessian_trains(mode):
     model, file = Derivative(mode), io.BytesIO()
     model(U)
@@ -262,7 +253,11 @@ def test_what_an_export_would_lose_is_refused():
             return f(u)
 
     J, H = sparsa.jacobian(torch.tanh, mode="reverse"), sparsa.hessian(lambda u: u.tanh().sum())
+    # Its derivative has no batched form.
+    eye = torch.eye(len(U), dtype=U.dtype).to_sparse()
+    plain = sparsa.jacobian(lambda u: torch.sparse.mm(eye, u[:, None])[:, 0], mode="reverse")
     for f, strict, message in [
+        (lambda u: plain(u) @ u, False, "derivatives `torch.func` takes"),
         (lambda u: J(u) @ u, True, "jacobian: a strict export"),
         (lambda u: H(u) @ u, True, "hessian: a strict export"),
         (lambda u: sparsa.vjp(torch.tanh, u)[1](u), False, "vjp: torch.export"),

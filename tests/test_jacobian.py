@@ -457,6 +457,19 @@ def test_it_compiles_once_the_pattern_is_known(known):
         assert_close(compiled(u), step(u))
 
 
+def test_derivatives_that_the_transforms_get_wrong_stay_with_autograd():
+    def f(u):
+        """Under `torch.func`, `data` stops only the inner derivative."""
+        return (u.exp() * u.roll(1).data).sin().sum()
+
+    H, expected = sparsa.hessian(f), dense_hessian(torch, f)(U)
+    assert_close(H(U), expected)
+    torch.compiler.reset()
+    assert_close(torch.compile(lambda u: H(u).to_dense(), backend="aot_eager")(U), expected)
+    with pytest.raises(ValueError, match="other derivatives under"):
+        torch.func.vmap(lambda u: H(u).values())(U[None])
+
+
 def test_it_pickles_with_its_function():
     J = pickle.loads(pickle.dumps(sparsa.jacobian(torch.sin, mode="reverse")))
     assert_close(J(U), torch.diag(U.cos()))

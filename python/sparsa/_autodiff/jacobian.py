@@ -108,7 +108,7 @@ class SparseDerivative:
             passes = self._known.get(key)
             if passes is None and self._given is not None:
                 passes = passes_while_compiling(self._given._id, shape, self._mode)
-            if passes is not None:
+            if passes is not None and not passes.only_eagerly:
                 # Dynamo binds no method of an object that it takes for a constant.
                 return Passes.run(passes, xp, self._function(xp, arguments, passes.output), x)
         return self._eagerly(xp, key, x, arguments)
@@ -172,7 +172,8 @@ class SparseDerivative:
         self, xp: Backend, pattern: Pattern, reverse_only: bool, f: Callable[[Shape], Any], x: Array
     ) -> tuple[Passes, SparseTensor]:
         """The first way to run passes that the derivative rules allow, and its result."""
-        errors, doubted = [], []
+        errors: list[Exception] = []
+        doubted: list[tuple[Passes, SparseTensor]] = []
         for way in Passes.ways(self._mode):
             if reverse_only and way[0] != "reverse":
                 continue
@@ -191,6 +192,7 @@ class SparseDerivative:
             try:
                 result = passes.run(xp, f(passes.output), x)
                 if passes.explains(xp, f(passes.output), x, result):
+                    passes.only_eagerly |= passes.plainly and bool(doubted)
                     return passes, result
                 doubted.append((passes, result))
             except (RuntimeError, TypeError, ValueError) as error:
@@ -222,6 +224,11 @@ class SparseDerivative:
             return lambda x: rewind() or function(x)
 
         passes = self._known.get(key)
+        if passes is not None and passes.only_eagerly and not xp.is_concrete(x):
+            raise ValueError(
+                f"{self._name}: f has other derivatives under `torch.func` than under autograd, so "
+                "it cannot be batched or exported; write `detach()` for `data` and `detach_()`"
+            )
         result = None if passes is None else passes.run(xp, f(passes.output), x)
         # A pattern that fails the probe belongs to something that the function no longer captures.
         if passes is None or result is None or not passes.explains(xp, f(passes.output), x, result):

@@ -48,6 +48,8 @@ class Passes:
         )
         self._reverse = self._passes[-1][0] if self._passes else chosen == "reverse"
         self.probes = True
+        # Whether the probe has found the framework's transforms wrong, which any tracing would use.
+        self.only_eagerly = False
 
     @staticmethod
     def ways(mode: str | None) -> tuple[tuple[str, bool], ...]:

@@ -102,12 +102,7 @@ class TorchBackend(TorchArrays, Backend):
             _refuse_strict_export("jacobian")
         if torch.compiler.is_dynamo_compiling() or not private.is_exporting():
             return transforms.products(f, x, reverse, plainly)
-
-        # An export records above autograd, where it would miss what reverse mode has saved.
-        def images(x: Array, seeds: Array) -> Array:
-            return transforms.products(f, x, reverse, plainly)(seeds)
-
-        return lambda seeds: private.graph_of(images, x, seeds)(x, seeds)
+        return transforms.exported_products(f, x, reverse, plainly)
 
     def constant(self, shape: Shape, value: float, like: Array, dtype: str) -> Array:
         return torch.full(shape, value, dtype=getattr(torch, dtype), device=like.device)

@@ -343,30 +343,18 @@ def unobserved() -> Iterator[None]:
             yield
 
 
-def graph_of(f: Callable[..., Any], *tensors: torch.Tensor) -> Callable[..., Any]:
-    """The operators that `f` comes to beneath autograd and transforms, unseen by a running export.
-
-    It keeps the tensors that `f` captures, so the export knows them when the graph is called.
-    """
-    tracer = "torch.fx.experimental.proxy_tensor"
-    keys = find("torch._C.DispatchKeySet")(_PRE_DISPATCH)
+@contextlib.contextmanager
+def outside_export() -> Iterator[None]:
+    """A context in which a running export records nothing, while its tensors stay fake."""
     with (
-        find(f"{tracer}.disable_proxy_modes_tracing")(),
-        find("torch._C._ExcludeDispatchKeyGuard")(keys),
-        torch.enable_grad(),
+        find("torch.fx.experimental.proxy_tensor.disable_proxy_modes_tracing")(),
+        find("torch._C._ExcludeDispatchKeyGuard")(find("torch._C.DispatchKeySet")(_PRE_DISPATCH)),
         contextlib.ExitStack() as stack,
     ):
         while find("torch._C._len_torch_function_stack")():
             mode = find("torch._C._pop_torch_function_stack")()
             stack.callback(find("torch._C._push_on_torch_function_stack"), mode)
-        # The graph may be differentiated, whether or not its example is.
-        leaves = [each.detach().requires_grad_(each.is_floating_point()) for each in tensors]
-        # Without a table of its own it would drop each `detach`.
-        module = find(f"{tracer}.make_fx")(f, decomposition_table={})(*leaves)
-    module.graph.eliminate_dead_code()
-    module.recompile()
-    graph: Callable[..., Any] = module
-    return graph
+        yield
 
 
 def lasting_tensor(array: Any) -> torch.Tensor:

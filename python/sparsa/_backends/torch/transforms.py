@@ -97,6 +97,32 @@ def products(
     return torch.func.vmap(product, randomness="same")
 
 
+def exported_products(
+    f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
+) -> Callable[[Array], Array]:
+    """The same by the operators that the passes come to beneath autograd. An export records above
+    it, where it would miss what reverse mode saves for the way back.
+    """
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    if reverse and plainly:
+        raise TypeError("jacobian: an export needs a function whose derivatives `torch.func` takes")
+
+    def images(x: Array, seeds: Array) -> Array:
+        return products(f, x, reverse, plainly)(seeds)
+
+    def replayed(seeds: Array) -> Array:
+        # Without a table of its own the tracer would drop each `detach`.
+        with private.outside_export(), torch.enable_grad():
+            graph = make_fx(images, decomposition_table={})(x, seeds)
+        graph.graph.eliminate_dead_code()
+        graph.recompile()
+        # The graph keeps the very tensors that `f` captures, so the export knows them.
+        return graph(x, seeds)
+
+    return replayed
+
+
 def nodes_behind(output: Array) -> set[Any]:
     """The nodes of autograd's graph from which a tensor was computed."""
     seen, waiting = set(), [output.grad_fn]
