@@ -69,7 +69,7 @@ impl Bits {
         test: impl Fn(T) -> bool + Sync,
     ) -> Result<Self> {
         Self::from_fn(ctx, items.len(), 3, &|range, flags| {
-            ctx.isa.dispatch(
+            ctx.isa.run(
                 #[inline(always)]
                 || {
                     for (flag, &item) in flags.iter_mut().zip(&items[range]) {

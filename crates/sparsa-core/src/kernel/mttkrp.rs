@@ -118,7 +118,7 @@ pub fn run<T: Element>(
     let done = match &fibres.offsets {
         Some(starts) => {
             ctx.map(parts(out, offsets::split(ctx, starts, cost), width), |(rows, out)| {
-                ctx.isa.dispatch(
+                ctx.isa.run(
                     #[inline(always)]
                     || {
                         for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
@@ -140,7 +140,7 @@ pub fn run<T: Element>(
                 1,
             ),
             |(entries, out)| {
-                ctx.isa.dispatch(
+                ctx.isa.run(
                     #[inline(always)]
                     || {
                         for (records, out) in

@@ -108,6 +108,12 @@ impl Isa {
     pub(crate) fn dispatch<Op: pulp::WithSimd>(self, op: Op) -> Op::Output {
         self.0.dispatch(op)
     }
+
+    /// The same for a closure, which [`Self::dispatch`] would call through a shim: see [`enabled`].
+    #[inline(always)]
+    pub(crate) fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        with_simd!(self, _simd => body())
+    }
 }
 
 /// A number type with its vectors under any instruction set.

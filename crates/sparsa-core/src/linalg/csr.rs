@@ -114,7 +114,7 @@ impl<W: Field> Csr<W> {
         let done = ctx.map(parts.iter_mut().enumerate(), |(part, out)| {
             out.fill(W::ZERO);
             let (out, values, start, end) = (&mut out[..x.len()], &self.values[..], bound(part), bound(part + 1));
-            with_indices!(lanes.offsets(), starts => with_indices!(lanes.indices(), columns => ctx.isa.dispatch(#[inline(always)] || {
+            with_indices!(lanes.offsets(), starts => with_indices!(lanes.indices(), columns => ctx.isa.run(#[inline(always)] || {
                 // All rows of a run are read before any is added, so that no read waits for a write.
                 let mut images = [W::ZERO; 128];
                 for first in (start..end).step_by(images.len()) {

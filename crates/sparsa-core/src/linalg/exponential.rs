@@ -116,7 +116,7 @@ impl<W: Field> Chain<W> {
                 }
                 let [term, sum] =
                     sweep(ctx, len, [&mut terms[k], &mut state[k]], |block, [term, sum]| {
-                        ctx.isa.dispatch(
+                        ctx.isa.run(
                             #[inline(always)]
                             || {
                                 for ((term, sum), &product) in

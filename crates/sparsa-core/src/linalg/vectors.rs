@@ -72,7 +72,7 @@ pub(super) fn combine<W: Field>(
     terms: &[(W, &[W])],
 ) -> Result<f64> {
     let sums = blocks(ctx, [out.len(), 1, terms.len() + 2], [out], &|block, [out], sums| {
-        ctx.isa.dispatch(
+        ctx.isa.run(
             #[inline(always)]
             || {
                 match kept {
@@ -100,7 +100,7 @@ pub(super) fn coefficients<W: Field>(
     vector: &[W],
 ) -> Result<Vec<W>> {
     blocks(ctx, [vector.len(), basis.len(), basis.len() + 1], [], &|block, [], sums| {
-        ctx.isa.dispatch(
+        ctx.isa.run(
             #[inline(always)]
             || {
                 sums.iter_mut()
@@ -160,7 +160,7 @@ pub(super) fn combinations<W: Field>(
             [len, 0, AT_ONCE * basis.len()],
             outs.each_mut().map(|out| &mut out[..]),
             &|block, mut outs, _| {
-                ctx.isa.dispatch(
+                ctx.isa.run(
                     #[inline(always)]
                     || {
                         for (k, own) in basis.iter().enumerate() {

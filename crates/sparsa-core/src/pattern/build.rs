@@ -57,7 +57,7 @@ impl IndexSlice<'_> {
         let (is_valid, shares) = (AtomicBool::new(true), ctx.split(self.len(), self.len() / 4));
         let copy = with_width!(size, I => I::share(memory::filled(ctx, shares, &|_, share, out: &mut [I]| {
             // An index that is negative or too wide becomes the greatest, which no dimension holds.
-            let valid = with_values!(self, values => ctx.isa.dispatch(#[inline(always)] || {
+            let valid = with_values!(self, values => ctx.isa.run(#[inline(always)] || {
                 out.iter_mut().zip(&values[share]).fold(true, |valid, (out, &at)| {
                     *out = at.try_into().unwrap_or(I::MAX);
                     valid & (*out < size as I)

@@ -134,7 +134,7 @@ fn strips(ctx: &Context, all: &Lanes) -> Result<Vec<Strip>> {
     let mut strips = threads.map(offsets::into(all.offsets(), count), |lanes| {
         let entries = offsets::span(all.offsets(), &lanes);
         let indices = with_indices!(all.indices(), indices => {
-            ctx.isa.dispatch(#[inline(always)] || bounds(&indices[entries]))
+            ctx.isa.run(#[inline(always)] || bounds(&indices[entries]))
         });
         Ok(Strip { lanes, indices })
     })?;

@@ -34,7 +34,7 @@ impl<T: Field> Run<'_, T> {
             let (step, diagonal) = ((energy / curvature).cast::<T::Double>(), self.diagonal());
             let [square, mut next] =
                 sweep(ctx, len, [&mut *residual, &mut work], |block, [residual, work]| {
-                    ctx.isa.dispatch(
+                    ctx.isa.run(
                         #[inline(always)]
                         || {
                             add(residual, -step, work);
