@@ -106,32 +106,6 @@ impl<W: Field> Csr<W> {
         spmm::spmm(ctx, self.view(), out.len() / self.shape()[0], &self.values, x, out)
     }
 
-    /// `Aᴴ A x` in one pass over the rows, as the sum of the `parts`, of which each takes a run of the rows.
-    pub fn gram(&self, ctx: &Context, x: &[W], parts: &mut [Vec<W>]) -> Result<()> {
-        let (lanes, count) = (self.lanes(), parts.len());
-        let bound =
-            |part: usize| lanes.offsets().lower_bound(0..lanes.count(), lanes.len() * part / count);
-        let done = ctx.map(parts.iter_mut().enumerate(), |(part, out)| {
-            out.fill(W::ZERO);
-            let (out, values, start, end) = (&mut out[..x.len()], &self.values[..], bound(part), bound(part + 1));
-            with_indices!(lanes.offsets(), starts => with_indices!(lanes.indices(), columns => ctx.isa.run(#[inline(always)] || {
-                // All rows of a run are read before any is added, so that no read waits for a write.
-                let mut images = [W::ZERO; 128];
-                for first in (start..end).step_by(images.len()) {
-                    let rows = || starts[first..=end.min(first + 128)].windows(2).map(|ends| ends[0].get()..ends[1].get());
-                    for (image, row) in images.iter_mut().zip(rows()) {
-                        *image = columns[row.clone()].iter().zip(&values[row]).fold(W::ZERO, |sum, (column, &value)| sum + value * x[column.get()]);
-                    }
-                    for (&image, row) in images.iter().zip(rows()) {
-                        columns[row.clone()].iter().zip(&values[row]).for_each(|(column, value)| out[column.get()] += value.conjugate() * image);
-                    }
-                }
-            })));
-            Ok(())
-        });
-        done.map(drop)
-    }
-
     pub fn adjoint(&self, ctx: &Context) -> Result<Self> {
         Self::new(ctx, &self.lanes().transposed(ctx)?, |slot| self.values[slot].conjugate())
     }

@@ -11,6 +11,7 @@ use super::error::{SolverError, is_numerical};
 use super::factored::Factored;
 use super::field::{Field, all_finite, dot, largest, scramble};
 use super::matrix::Matrix;
+use super::normal::Normal;
 use super::scales::scale_for;
 use super::square::{Square, entries, once};
 use super::vectors::{add, combine, copy, length, sweep};
@@ -114,10 +115,7 @@ impl<W: Field> Augmented<W> {
         // The solution is `x` plus what is `pending`, which the residual does not have yet.
         let (mut x, mut pending, mut direction, mut slope) =
             (zeros()?, zeros()?, zeros()?, zeros()?);
-        // Their number depends on the matrix alone, so threads never change a result.
-        let count =
-            (forward.values.len() / (2 * g.len()).max(1 << 15)).clamp(1, 8).next_power_of_two();
-        let mut parts = (0..count).map(|_| zeros()).collect::<Result<Vec<_>>>()?;
+        let (mut normal, mut bent) = (Normal::new(ctx, forward)?, zeros()?);
         let measured = |vector: &[W], power: i32| {
             vector
                 .iter()
@@ -177,16 +175,21 @@ impl<W: Field> Augmented<W> {
                 real(square / std::mem::replace(&mut energy, square)),
                 &[(W::one(), &slope)],
             )?;
-            forward.gram(ctx, &direction, &mut parts)?;
-            let (first, rest) = parts.split_at_mut(1);
-            let [curvature] = sweep(ctx, g.len(), [&mut first[0]], |block, [bent]| {
-                rest.iter().for_each(|part| add(bent, W::one(), &part[block.clone()]));
-                let (direction, damping) = (&direction[block.clone()], &self.damping[block]);
-                bent.iter_mut()
-                    .zip(direction)
-                    .zip(damping)
-                    .for_each(|((bent, p), &d)| *bent += p.scaled(d));
-                [dot(direction, bent)]
+            normal.multiply(ctx, &direction)?;
+            let [curvature] = sweep(ctx, g.len(), [&mut bent], |block, [bent]| {
+                let (direction, damping) =
+                    (&direction[block.clone()], &self.damping[block.clone()]);
+                ctx.isa.run(
+                    #[inline(always)]
+                    || {
+                        bent.iter_mut()
+                            .zip(direction)
+                            .zip(damping)
+                            .for_each(|((bent, p), &d)| *bent = p.scaled(d));
+                        normal.read(block, bent);
+                        [dot(direction, bent)]
+                    },
+                )
             })?;
             let step = energy / curvature.real();
             if !(step.is_finite() && step > 0.0) {
@@ -194,9 +197,14 @@ impl<W: Field> Augmented<W> {
             }
             let [left] =
                 sweep(ctx, g.len(), [&mut pending, &mut slope], |block, [pending, slope]| {
-                    add(pending, real(step), &direction[block.clone()]);
-                    add(slope, real(-step), &first[0][block]);
-                    [dot(slope, slope)]
+                    ctx.isa.run(
+                        #[inline(always)]
+                        || {
+                            add(pending, real(step), &direction[block.clone()]);
+                            add(slope, real(-step), &bent[block]);
+                            [dot(slope, slope)]
+                        },
+                    )
                 })?;
             square = left.real();
         }

@@ -21,6 +21,7 @@ mod matching;
 mod matrix;
 mod method;
 mod newton;
+mod normal;
 mod quantity;
 mod scales;
 mod solver;
