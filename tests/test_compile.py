@@ -28,6 +28,17 @@ def matrix(seed, layout="csr", count=None):
 X = torch.arange(16.0, dtype=torch.float64).reshape(4, 4).cos()
 
 
+def counter():
+    """A list, and a backend that adds to it each graph that it compiles."""
+    graphs = []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    return graphs, counting
+
+
 def check_table(ops, layout, **options):
     cases = []
     for op in ops:
@@ -102,11 +113,7 @@ def test_a_compiler_that_cannot_be_mended_raises(monkeypatch):
 
 
 def test_products_need_no_new_graph_for_a_new_pattern():
-    graphs = []
-
-    def counting(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+    graphs, counting = counter()
 
     def f(a, x):
         return x @ sparsa.sampled_matmul(a.tanh() @ x, x, a)
@@ -246,12 +253,7 @@ def keeping_the_pattern(a, x):
     ("layout", "dynamic"), [(layout, True) for layout in LAYOUTS] + [("csr", None)]
 )
 def test_results_that_are_dense_or_keep_a_pattern_need_no_new_graph(layout, dynamic):
-    graphs = []
-
-    def counting(graph, inputs):
-        graphs.append(graph)
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-
+    graphs, counting = counter()
     compiled = torch.compile(keeping_the_pattern, fullgraph=True, backend=counting, dynamic=dynamic)
     for seed in range(5):
         a = square(seed, 7 + seed * bool(dynamic), layout)
@@ -261,6 +263,16 @@ def test_results_that_are_dense_or_keep_a_pattern_need_no_new_graph(layout, dyna
         assert_close([ends[0], grads[0]], [ends[1], grads[1]])
     # Without `dynamic`, PyTorch waits for the count to change once.
     assert len(graphs) == (1 if dynamic else 2)
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr"])
+def test_the_transposes_of_several_matrices_need_no_new_graph(layout):
+    graphs, counting = counter()
+    compiled = torch.compile(lambda ms: [a.T @ X for a in ms], fullgraph=True, backend=counting)
+    for seed in range(0, 24, 6):
+        matrices = [matrix(seed + k, layout) for k in range(6)]
+        assert_close(compiled(matrices), [a.to_dense().T @ X for a in matrices])
+    assert len(graphs) == 1
 
 
 def test_backward_outlives_a_derived_pattern_that_is_made_again():

@@ -56,11 +56,12 @@ pub fn through<'py>(
 pub struct PyPattern {
     pub pattern: Pattern,
     handle: PyOnceLock<Py<PyAny>>,
+    transposed: PyOnceLock<Py<PyPattern>>,
 }
 
 impl From<Pattern> for PyPattern {
     fn from(pattern: Pattern) -> Self {
-        Self { pattern, handle: PyOnceLock::new() }
+        Self { pattern, handle: PyOnceLock::new(), transposed: PyOnceLock::new() }
     }
 }
 
@@ -127,10 +128,14 @@ impl PyPattern {
         self.handle.get_or_try_init(py, || through(py, &CONVERT, self.reference(py)?))
     }
 
-    /// The public wrapper of its transpose.
+    /// The public wrapper of its transpose. The native part is kept, and with it the handle:
+    /// guards tell arrays apart by address, and would take two short-lived ones for the same.
     #[getter]
     fn transposed(&self, py: Python) -> PyResult<Py<PyAny>> {
-        through(py, &WRAP, Self::from(compute(py, 1, |ctx| self.pattern.transposed(ctx))?))
+        let native = self.transposed.get_or_try_init(py, || {
+            Py::new(py, Self::from(compute(py, 1, |ctx| self.pattern.transposed(ctx))?))
+        })?;
+        through(py, &WRAP, native)
     }
 
     /// The vector that a checkpoint holds.
