@@ -4,8 +4,6 @@ Queries, keys and values are contiguous `[members, rows, heads, width]`, and num
 a row, such as the logarithm of its softmax's sum, are `[members, rows, heads]`.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
@@ -13,7 +11,7 @@ from .kernels import deliver, fetch, locate, read_pieces
 
 
 @triton.jit
-def scrambled(word: tl.tensor) -> Any:
+def scrambled(word: tl.tensor) -> tl.tensor:
     """SplitMix64, as in the core, so that every device drops the same entries."""
     word = (word ^ (word >> 30)) * tl.full([], 0xBF58476D1CE4E5B9, tl.uint64)
     word = (word ^ (word >> 27)) * tl.full([], 0x94D049BB133111EB, tl.uint64)
@@ -28,7 +26,7 @@ def dropped(
     member: tl.tensor,
     each: tl.tensor,
     draw: tl.tensor,
-) -> Any:
+) -> tl.tensor:
     """The factors of dropout. `draw` counts within the `each` members that share a seed."""
     state = scrambled(tl.load(seeds + member // each).to(tl.uint64))
     state += (draw + 1).to(tl.uint64) * tl.full([], 0x9E3779B97F4A7C15, tl.uint64)
@@ -36,7 +34,9 @@ def dropped(
 
 
 @triton.jit
-def scored(query: tl.tensor, key: tl.tensor, numbers: tl.tensor, ADDITIVE: tl.constexpr) -> Any:
+def scored(
+    query: tl.tensor, key: tl.tensor, numbers: tl.tensor, ADDITIVE: tl.constexpr
+) -> tuple[tl.tensor, ...]:
     """The scores, and their slopes in the sums or dot products."""
     raw = tl.sum(query + key if ADDITIVE else query * key, 1)
     slope = tl.where(raw > 0, tl.load(numbers), tl.load(numbers + 1))
@@ -46,7 +46,7 @@ def scored(query: tl.tensor, key: tl.tensor, numbers: tl.tensor, ADDITIVE: tl.co
 @triton.jit
 def row_of(
     array: tl.tensor, index: tl.tensor, mask: tl.tensor, width: tl.tensor, WIDE: tl.constexpr
-) -> Any:
+) -> tl.tensor:
     features = tl.arange(0, WIDE)[None, :]
     return fetch(array + index[:, None] * width + features, mask[:, None] & (features < width))
 

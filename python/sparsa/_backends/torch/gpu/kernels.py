@@ -4,24 +4,22 @@ Arrays are contiguous `[members, rows, width]`, and one that all members share h
 A tile is `LANES` pieces or entries by `WIDE` features. Sums are in float32, or in float64 for that.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def widened(x: tl.tensor) -> Any:
+def widened(x: tl.tensor) -> tl.tensor:
     return x if x.dtype == tl.float64 else x.to(tl.float32)
 
 
 @triton.jit
-def fetch(pointers: tl.tensor, mask: tl.tensor) -> Any:
+def fetch(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
     return widened(tl.load(pointers, mask, other=0))
 
 
 @triton.jit
-def locate(count: tl.tensor, tiles: tl.tensor, LANES: tl.constexpr) -> Any:
+def locate(count: tl.tensor, tiles: tl.tensor, LANES: tl.constexpr) -> tuple[tl.tensor, ...]:
     """This program's member, its lanes among `count`, and which of `tiles` it has."""
     number, blocks = tl.program_id(0).to(tl.int64), tl.cdiv(count, LANES)
     lanes = number // tiles % blocks * LANES + tl.arange(0, LANES)
@@ -29,7 +27,7 @@ def locate(count: tl.tensor, tiles: tl.tensor, LANES: tl.constexpr) -> Any:
 
 
 @triton.jit
-def read_pieces(table: tl.tensor, pieces: tl.tensor, lanes: tl.tensor) -> Any:
+def read_pieces(table: tl.tensor, pieces: tl.tensor, lanes: tl.tensor) -> tuple[tl.tensor, ...]:
     """The four rows of `Level.table`."""
     exists, step = lanes < pieces, pieces.to(tl.int64)
     start = tl.load(table + lanes, exists, other=0)
@@ -49,7 +47,7 @@ def deliver(
 
 
 @triton.jit
-def wins(terms: tl.tensor, best: tl.tensor) -> Any:
+def wins(terms: tl.tensor, best: tl.tensor) -> tl.tensor:
     return (terms == best) | (terms != terms)
 
 
