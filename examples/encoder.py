@@ -45,7 +45,7 @@ class Classifier(torch.nn.Module):
         if name == "small":
             self.words = torch.nn.Embedding(WORDS, width := 32)
             layer = torch.nn.TransformerEncoderLayer(width, 2, 64, 0, batch_first=True)
-            self.encoder = torch.nn.TransformerEncoder(layer, 1)
+            self.encoder = torch.nn.TransformerEncoder(layer, 1, mask_check=False)
         else:
             from transformers import AutoModel
 

@@ -110,14 +110,17 @@ def test_a_view_with_a_rule_or_a_hook_of_its_own_is_not_skipped():
         )
 
 
-def test_errors_name_the_shapes_given_and_other_frameworks():
-    import jax.numpy as jnp
-
+def test_errors_name_the_shapes_given():
     u, v = tables()
     with pytest.raises(ValueError, match=r"matmul: .*\[5, 7\].*\[5, 4\]"):
         PAIRS.matmul(u, sparse_grad=True)
     with pytest.raises(ValueError, match=r"sampled_matmul: .*\[5, 4\].*\[3, 7\]"):
         transposing(u, v[:, :3], PAIRS, sparse_grad=True)
+
+
+def test_numpy_passes_over_the_flag_and_jax_refuses_it():
+    import jax.numpy as jnp
+
     plain = sparsa.eye(2)
     assert plain.matmul(np.ones(2), sparse_grad=True).tolist() == [1, 1]
     with pytest.raises(TypeError, match="matmul: sparse_grad is for PyTorch"):

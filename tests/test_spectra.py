@@ -174,7 +174,7 @@ def test_least_squares(shape, damp):
     matrix[:, 3] = 0
     matrix, b = sp.csr_array(matrix if shape[0] > shape[1] else matrix.T), wave(shape[0], 2)
     stacked = np.vstack([matrix.toarray(), damp * np.eye(shape[1])])
-    expected = np.linalg.lstsq(stacked, np.vstack([b, np.zeros((shape[1], 2))]))[0]
+    expected = np.linalg.lstsq(stacked, np.vstack([b, np.zeros((shape[1], 2))]), rcond=None)[0]
     assert_close(lstsq(to_sparse(matrix), b, damp), expected)
 
 
