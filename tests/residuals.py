@@ -44,6 +44,9 @@ def shared(xp, of):
         "concatenate": lambda u: xp.concatenate([u[:2] ** 2, of(np.ones(2)), u[-3:] * u[:3]]),
         "stack": lambda u: xp.stack([u[:4], u[4:8] * u[8:]], 1),
         "gather": lambda u: u[of(EDGES[0])] * u[of(EDGES[1])],
+        "a column of each row, by values": lambda u: (
+            u.reshape(6, 2)[of(np.arange(6)), u.reshape(6, 2).argmax(1)] ** 2
+        ),
         "constant mask": lambda u: u[MASK] ** 2,
         "sums": lambda u: (u.reshape(3, 4) ** 2).sum(1) * u.reshape(4, 3).mean(0),
         "greatest": lambda u: xp.amax(u.reshape(6, 2), 1),
@@ -201,6 +204,9 @@ JAX = shared(jnp, jnp.asarray) | {
     )(u.reshape(6, 2)),
     "scatter by values": lambda u: jax.vmap(lambda row: row.at[row.argmax()].add(row[0] ** 2))(
         u.reshape(6, 2)
+    ),
+    "a write into each row, by values": lambda u: (
+        u.reshape(6, 2).at[np.arange(6), u.reshape(6, 2).argmax(1)].set(u[::2] ** 2)
     ),
     "sort": lambda u: jnp.sort(u.reshape(6, 2)),
     "activations": lambda u: (

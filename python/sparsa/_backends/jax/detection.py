@@ -43,6 +43,13 @@ def _unflat(ids: Ids, shapes: Sequence[tuple[int, ...]]) -> list[Value]:
     return [Value.of(part.reshape(ids.shape[:-1] + shape)) for part, shape in parts]
 
 
+def _constants_and_carry(params: Any) -> list[int]:
+    """How many of each a scan has. A newer JAX says it by the tree of the inputs."""
+    if "ft_in" in params:
+        return [len(group) for group in params["ft_in"].unpack()[:2]]
+    return [params["num_consts"], params["num_carry"]]
+
+
 class _Interpreter:
     def __init__(self, sets: _core.Sets, report: Report) -> None:
         self.sets, self.report = sets, report
@@ -80,6 +87,8 @@ class _Interpreter:
         is_linear = [
             jnp.issubdtype(getattr(var.aval, "dtype", bool), np.inexact) for var in eqn.outvars
         ]
+        if name == "concatenate" and not tracked and params["dimension"] == len(shapes[0]) - 1:
+            return [Value(shapes[0], joined=inputs)]
         if not (tracked and any(is_linear)):
             return [*map(Value, shapes)]
         nested = {
@@ -153,7 +162,7 @@ class _Interpreter:
 
     def scan(self, params: Any, inputs: list[Value]) -> list[Value]:
         body, count, order = params["jaxpr"], params["length"], -1 if params["reverse"] else 1
-        first, last = params["num_consts"], params["num_consts"] + params["num_carry"]
+        first, last = itertools.accumulate(_constants_and_carry(params))
         consts, carry, rows = (
             inputs[:first],
             inputs[first:last],

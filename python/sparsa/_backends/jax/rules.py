@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -23,6 +24,8 @@ class Value(NamedTuple):
     constant: Array = None
     """Its numbers, if they are the same in every call."""
     ids: Ids | None = None
+    joined: Sequence[Value] = ()
+    """The parts of its last axis. Indexing joins its indices so, and some may be constant."""
 
     @staticmethod
     def of(ids: Ids) -> Value:
@@ -41,7 +44,7 @@ class Value(NamedTuple):
 
     def at(self, key: int | slice) -> Value:
         """Along the first axis."""
-        constant, ids = [None if array is None else array[key] for array in self[1:]]
+        constant, ids = [None if array is None else array[key] for array in self[1:3]]
         return Value(
             self.shape if isinstance(key, slice) else self.shape[1:],
             constant,
@@ -64,17 +67,26 @@ class Site(NamedTuple):
     def __call__(self, name: str) -> Any:
         return self.eqn.params[name]
 
-    def indices(self, positions: Sequence[int]) -> tuple[list[Array], list[bool]]:
-        """The inputs that are indices, with zeros for those that vary, and which those are."""
-        varies = [self.inputs[k].constant is None for k in positions]
+    def indices(self, values: Sequence[Value], dtype: Any) -> tuple[list[Array], list[bool]]:
+        """Indices, with zeros for those that vary, and which those are."""
+        varies = [value.constant is None for value in values]
         if any(varies):
             self.report.varying_index()
-        avals = [self.eqn.invars[k].aval for k in positions]
-        zeros = [np.zeros(aval.shape, aval.dtype) for aval in avals]
         return [
-            zero if flag else self.inputs[k].constant
-            for k, zero, flag in zip(positions, zeros, varies, strict=True)
+            np.zeros(value.shape, dtype) if value.constant is None else value.constant
+            for value in values
         ], varies
+
+    def starts(self, first: int) -> tuple[list[Array], list[bool]]:
+        """The `indices` of a dynamic slice, which are its inputs from `first` on."""
+        return self.indices(self.inputs[first:], self.eqn.invars[-1].aval.dtype)
+
+    def coordinates(self, axes: Sequence[int]) -> tuple[Array, list[int]]:
+        """The `indices` of a gather or a scatter along `axes`, and the axes where they vary."""
+        parts = self.inputs[1].joined or [self.inputs[1]]
+        indices, varies = self.indices(parts, self.eqn.invars[1].aval.dtype)
+        by_axis = np.repeat(varies, [part.shape[-1] for part in parts])
+        return np.concatenate(indices, -1), list(itertools.compress(axes, by_axis))
 
     def bind(self, *inputs: Array, **changes: Any) -> Any:
         """The primitive itself, on the numbers of sets."""
@@ -143,8 +155,7 @@ def _window(site: Site) -> Ids:
 
 
 def _gather(site: Site) -> Any:
-    (indices,), (varies,) = site.indices([1])
-    axes = site("dimension_numbers").start_index_map * varies
+    indices, axes = site.coordinates(site("dimension_numbers").start_index_map)
     return site.bind(
         spread(site.sets, site.inputs[0].sets(), axes),
         indices,
@@ -156,7 +167,7 @@ def _gather(site: Site) -> Any:
 
 def _scatter(site: Site) -> Ids:
     (operand, _, updates), dims = site.inputs, site("dimension_numbers")
-    (indices,), (varies,) = site.indices([1])
+    indices, varying = site.coordinates(dims.scatter_dims_to_operand_dims)
     # The gather with the same dimensions says where each update goes.
     windows = iter([updates.shape[axis] for axis in dims.update_window_dims])
     single = (*dims.inserted_window_dims, *dims.operand_batching_dims)
@@ -170,8 +181,8 @@ def _scatter(site: Site) -> Ids:
     )
     added = scattered(site.sets, updates.sets(), targets, site.shape)
     kept = operand.sets()
-    if varies:
-        added = spread(site.sets, added, dims.scatter_dims_to_operand_dims)
+    if varying:
+        added = spread(site.sets, added, varying)
     elif site.eqn.primitive.name == "scatter":
         kept = kept.copy()
         kept.reshape(-1)[targets[targets >= 0]] = 0
@@ -179,7 +190,7 @@ def _scatter(site: Site) -> Ids:
 
 
 def _dynamic_slice(site: Site) -> Any:
-    starts, varies = site.indices(range(1, len(site.inputs)))
+    starts, varies = site.starts(1)
     return site.bind(
         spread(site.sets, site.inputs[0].sets(), np.flatnonzero(varies).tolist()), *starts
     )
@@ -187,7 +198,7 @@ def _dynamic_slice(site: Site) -> Any:
 
 def _dynamic_update(site: Site) -> Any:
     operand, update = [value.sets() for value in site.inputs[:2]]
-    starts, varies = site.indices(range(2, len(site.inputs)))
+    starts, varies = site.starts(2)
     axes = [
         axis
         for axis, flag in enumerate(varies)
