@@ -200,7 +200,7 @@ def test_a_field_is_found_from_its_slopes():
 
 def test_least_squares_without_full_rank_gives_the_shortest_solution():
     matrix, b = poisson(7, 6, neumann=True), wave(42)
-    assert_close(lstsq(to_sparse(matrix), b), np.linalg.pinv(matrix.toarray()) @ b)
+    assert_close(lstsq(to_sparse(matrix), b), np.linalg.pinv(matrix.toarray(), 1e-10) @ b)
     a = to_sparse(matrix).to_backend("torch").requires_grad_()
     with pytest.raises(LinAlgError, match=r"lacks full rank.*pass damp"):
         lstsq(a, b).sum().backward()
