@@ -6,6 +6,7 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use crate::error::{ErrorKind, Result};
 use crate::float_mode::DefaultFloatMode;
@@ -42,6 +43,9 @@ impl Executor for Serial {
 pub struct Pool {
     threads: usize,
 }
+
+/// How long a caller that has done its share stays awake for the other threads.
+const PATIENCE: Duration = Duration::from_micros(50);
 
 /// The threads of every [`Pool`], and the process that started them.
 static SHARED: Mutex<Option<(u32, Arc<rayon::ThreadPool>)>> = Mutex::new(None);
@@ -97,11 +101,20 @@ impl Executor for Pool {
 
     fn team(&self, workers: usize, work: &(dyn Fn(usize) + Sync)) {
         let Some(pool) = self.rayon() else { return work(0) };
+        let busy = &AtomicUsize::new(workers.saturating_sub(1));
         pool.in_place_scope(|scope| {
             for worker in 1..workers {
-                scope.spawn(move |_| work(worker));
+                scope.spawn(move |_| {
+                    work(worker);
+                    busy.fetch_sub(1, Ordering::Relaxed);
+                });
             }
             work(0);
+            // The scope's own wait sleeps at once, and waking takes longer than a last task mostly does.
+            let start = Instant::now();
+            while busy.load(Ordering::Relaxed) > 0 && start.elapsed() < PATIENCE {
+                std::thread::yield_now();
+            }
         });
     }
 }
