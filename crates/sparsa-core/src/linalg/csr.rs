@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::field::Field;
+use super::field::{Field, dot};
+use super::sliced::Sliced;
+use super::vectors::{blocks, inner};
 use crate::array::{Input, Output};
 use crate::error::Result;
 use crate::executor::Context;
@@ -17,6 +19,8 @@ pub(super) struct Csr<W> {
     /// Without slots: the values are in the order of its rows.
     plan: SpmmPlan,
     pub values: Vec<W>,
+    /// A copy for products with one vector, after which the values must not change.
+    sliced: Option<Sliced<W>>,
 }
 
 /// The rows of a matrix so far.
@@ -49,18 +53,32 @@ impl<W: Field> Rows<W> {
             Indices::from_slice(&self.starts, self.columns.len())?,
             Indices::from_slice(&self.columns, width)?,
         ];
-        Ok(Csr { plan: SpmmPlan::from_rows(Lanes::new(ctx, arrays, width)?), values: self.values })
+        Ok(Csr::of(SpmmPlan::from_rows(Lanes::new(ctx, arrays, width)?), self.values))
     }
 }
 
 impl<W: Field> Csr<W> {
+    fn of(plan: SpmmPlan, values: Vec<W>) -> Self {
+        Self { plan, values, sliced: None }
+    }
+
     /// The matrix with these `rows`, and with `value` of each slot.
     pub fn new(ctx: &Context, rows: &Lanes, value: impl Fn(usize) -> W + Sync) -> Result<Self> {
         let values =
             memory::filled(ctx, ctx.split(rows.len(), rows.len() / 2), &|_, share, out| {
                 out.iter_mut().zip(share).for_each(|(out, entry)| *out = value(rows.slot(entry)));
             })?;
-        Ok(Self { plan: SpmmPlan::from_rows(rows.clone().without_slots()), values })
+        Ok(Self::of(SpmmPlan::from_rows(rows.clone().without_slots()), values))
+    }
+
+    /// The same matrix, made ready for many products with one vector.
+    pub fn sliced(self, ctx: &Context) -> Result<Self> {
+        Ok(Self { sliced: Sliced::new(ctx, self.lanes(), &self.values)?, ..self })
+    }
+
+    /// How many numbers it holds.
+    pub fn len(&self) -> usize {
+        self.values.len() + self.sliced.as_ref().map_or(0, Sliced::len)
     }
 
     pub fn lanes(&self) -> &Lanes {
@@ -103,7 +121,37 @@ impl<W: Field> Csr<W> {
             out.fill(W::ZERO);
             return Ok(());
         }
-        spmm::spmm(ctx, self.view(), out.len() / self.shape()[0], &self.values, x, out)
+        match (&self.sliced, out.len() / self.shape()[0]) {
+            (Some(sliced), 1) => {
+                let sizes = [out.len(), 0, self.row_cost()];
+                blocks(ctx, sizes, [out], &|block, [out], _| {
+                    sliced.multiply(ctx, (self.lanes(), &self.values), block, x, out)
+                })
+                .map(drop)
+            }
+            (_, width) => spmm::spmm(ctx, self.view(), width, &self.values, x, out),
+        }
+    }
+
+    /// `out = A x` for one vector, and then `xᴴ out`.
+    pub fn quadratic_form(&self, ctx: &Context, x: &[W], out: &mut [W]) -> Result<W> {
+        let Some(sliced) = &self.sliced else {
+            self.apply(ctx, x, out)?;
+            return inner(ctx, x, out);
+        };
+        let sums = blocks(ctx, [out.len(), 1, self.row_cost()], [out], &|block, [out], sums| {
+            sliced.multiply(ctx, (self.lanes(), &self.values), block.clone(), x, out);
+            sums[0] = ctx.isa.run(
+                #[inline(always)]
+                || dot(&x[block], out),
+            );
+        })?;
+        Ok(sums[0])
+    }
+
+    /// The reads that an average row of a product takes.
+    fn row_cost(&self) -> usize {
+        2 + 2 * self.values.len() / self.shape()[0].max(1)
     }
 
     pub fn adjoint(&self, ctx: &Context) -> Result<Self> {
@@ -127,7 +175,7 @@ impl<W: Field> Csr<W> {
             }
             [starts, kept].map(I::share)
         }));
-        Ok(Self { plan: SpmmPlan::from_rows(Lanes::new(ctx, arrays, columns.len())?), values })
+        Ok(Self::of(SpmmPlan::from_rows(Lanes::new(ctx, arrays, columns.len())?), values))
     }
 
     pub fn times(&self, ctx: &Context, right: &Self) -> Result<Self> {
@@ -142,6 +190,6 @@ impl<W: Field> Csr<W> {
             &inputs,
             Output::new(&mut values, &lens[2])?,
         )?;
-        Ok(Self { plan, values })
+        Ok(Self::of(plan, values))
     }
 }

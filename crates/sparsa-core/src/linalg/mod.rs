@@ -24,6 +24,7 @@ mod newton;
 mod normal;
 mod quantity;
 mod scales;
+mod sliced;
 mod solver;
 mod square;
 mod triangular;

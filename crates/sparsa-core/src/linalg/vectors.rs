@@ -8,13 +8,13 @@ use crate::executor::{Context, parts};
 use crate::memory;
 
 /// The elements that are taken at a time, so that several passes over them stay in the nearest cache.
-const BLOCK: usize = 1024;
+pub(super) const BLOCK: usize = 1024;
 
 type Body<'a, W, const N: usize> = dyn Fn(Range<usize>, [&mut [W]; N], &mut [W]) + Sync + 'a;
 
 /// Runs `body` on each block of `0..len`, with its parts of `outs` and room for `count` sums, and adds
 /// those up. An element costs `cost` reads.
-fn blocks<W: Field, const N: usize>(
+pub(super) fn blocks<W: Field, const N: usize>(
     ctx: &Context,
     [len, count, cost]: [usize; 3],
     mut outs: [&mut [W]; N],

@@ -43,7 +43,7 @@ impl<W: Field> Pencil<W> {
         // An even power keeps the root of the second exact.
         let scales = [&a, &m].map(|values| scale_for(largest(values).sqrt().max(1e-150)).powi(2));
         let of = |values: &[W], scale: f64| {
-            Csr::new(ctx, square.rows(false)?, |slot| values[slot].scaled(scale))
+            Csr::new(ctx, square.rows(false)?, |slot| values[slot].scaled(scale))?.sliced(ctx)
         };
         let mut pencil = Self {
             a: of(&a, scales[0])?,

@@ -26,8 +26,7 @@ impl<T: Field> Run<'_, T> {
         self.precondition(residual, &mut direction)?;
         let mut energy = inner(ctx, residual, &direction)?.real();
         while self.proceeds(left)? {
-            self.apply(&direction, &mut work)?;
-            let curvature = inner(ctx, &direction, &work)?.real();
+            let curvature = self.quadratic_form(&direction, &mut work)?;
             if curvature <= 0.0 || energy <= 0.0 {
                 return Err(self.not_definite());
             }
@@ -56,10 +55,15 @@ impl<T: Field> Run<'_, T> {
             }
             let kept = next.real() / std::mem::replace(&mut energy, next.real());
             sweep(ctx, len, [&mut *x, &mut direction], |block, [x, direction]| {
-                for ((x, old), &new) in x.iter_mut().zip(direction).zip(&work[block]) {
-                    (*x, *old) = (*x + step * *old, new + old.scaled(kept));
-                }
-                []
+                ctx.isa.run(
+                    #[inline(always)]
+                    || {
+                        for ((x, old), &new) in x.iter_mut().zip(direction).zip(&work[block]) {
+                            (*x, *old) = (*x + step * *old, new + old.scaled(kept));
+                        }
+                        []
+                    },
+                )
             })?;
         }
         Ok(())
@@ -86,8 +90,7 @@ impl<T: Field> Run<'_, T> {
         let (mut cosine, mut sine, mut lower, mut far) = (-1.0, 0.0, 0.0, 0.0);
         // The two norms differ, so it aims a little lower than it must.
         while beta > 0.0 && self.proceeds(4.0 * left * rest / start)? {
-            self.apply(&own, &mut next)?;
-            let alpha = inner(ctx, &own, &next)?.real() / (beta * beta);
+            let alpha = self.quadratic_form(&own, &mut next)? / (beta * beta);
             combine(
                 ctx,
                 &mut next,

@@ -98,7 +98,8 @@ impl<T: Field> Prepared<T> {
         let size = largest(given.values).max(f64::MIN_POSITIVE);
         let matrix = Csr::new(ctx, given.square.rows(false)?, |slot| {
             T::Double::from_complex(given.values[slot].to_complex() / size)
-        })?;
+        })?
+        .sliced(ctx)?;
         let mut diagonal = inverse_diagonal(&matrix)?;
         // A row of zeros, as of a vertex without edges, belongs to the null space.
         let is_unfit = |(row, value): (usize, T::Double)| {
@@ -148,7 +149,7 @@ impl<T: Field> Prepared<T> {
 
     /// About how many numbers of double precision it holds.
     pub fn len(&self) -> usize {
-        2 * (self.own.matrix.values.len()
+        2 * (self.own.matrix.len()
             + match &self.own.approximation {
                 Approximation::Incomplete(factors) => factors.len(),
                 Approximation::Multigrid(levels) => levels.len(),
@@ -167,7 +168,7 @@ impl<T: Field> Prepared<T> {
                 Approximation::Older(older, _) => Approximation::Older(older.clone(), true),
             };
             Ok(Side {
-                matrix: self.own.matrix.adjoint(ctx)?,
+                matrix: self.own.matrix.adjoint(ctx)?.sliced(ctx)?,
                 approximation,
                 constants: self.left.clone(),
             })

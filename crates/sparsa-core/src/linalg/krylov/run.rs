@@ -3,7 +3,7 @@
 use super::super::error::SolverError;
 use super::super::field::Field;
 use super::super::method::Krylov;
-use super::super::vectors::{combine, copy, length, sweep};
+use super::super::vectors::{combine, copy, inner, length, sweep};
 use super::multigrid::Room;
 use super::{Approximation, Constants, Older, Request, Side};
 use crate::error::{Error, Result};
@@ -61,6 +61,15 @@ impl<'a, T: Field> Run<'a, T> {
         self.side.matrix.apply(self.ctx, vector, out)?;
         self.left.remove(out);
         Ok(())
+    }
+
+    /// The same, and then the inner product of `vector` with `out`.
+    pub fn quadratic_form(&self, vector: &[T::Double], out: &mut [T::Double]) -> Result<f64> {
+        if self.left.is_empty() {
+            return Ok(self.side.matrix.quadratic_form(self.ctx, vector, out)?.real());
+        }
+        self.apply(vector, out)?;
+        Ok(inner(self.ctx, vector, out)?.real())
     }
 
     /// The preconditioner, if it is no more than a diagonal.
