@@ -220,6 +220,26 @@ def test_the_exponential_and_its_gradient(matrix):
     assert_close(results(expm_multiply), results(lambda a, b: torch.matrix_exp(a.to_dense()) @ b))
 
 
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_column_that_is_not_finite_leaves_the_others_of_an_exponential_right(bad):
+    matrix, b = -poisson(12, 12), wave(144, 3)
+    a, spoilt = to_sparse(matrix).to_backend("torch"), torch.tensor(b)
+    spoilt[5, 1] = bad
+    expected = scipy.linalg.expm(matrix.toarray()) @ b * [1, np.nan, 1]
+
+    def f(values, b):
+        return expm_multiply(a.with_values(values), b)
+
+    of_values, of_b = func.vjp(f, a.values(), torch.tensor(b))[1](spoilt)
+    for found in (f(a.values(), spoilt), of_b):
+        np.testing.assert_allclose(found, expected, atol=1e-13)
+    tangent = torch.ones(a.nnz, dtype=a.dtype).index_fill(0, torch.tensor(7), bad)
+    moved = func.jvp(lambda values: f(values, torch.tensor(b)), (a.values(),), (tangent,))[1]
+    assert of_values.isnan().all() and moved.isnan().all()
+    with pytest.raises(LinAlgError, match="overflows"):
+        expm_multiply(a * -500, spoilt)
+
+
 def test_failures_and_bad_arguments():
     a, wide = to_sparse(poisson(300)), to_sparse(scattered(3, 5, 2))
     for error, message, f in [

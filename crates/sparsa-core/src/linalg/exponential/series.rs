@@ -1,53 +1,41 @@
-//! The action of the matrix exponential and of its derivatives, by Taylor's series in steps (Al-Mohy and
-//! Higham).
-//!
-//! All are the form `gᵀ ∫ exp(t₀ A) V₁ exp(t₁ A) ⋯ Vₘ exp(tₘ A) b`, over the times that add up to 1, with
-//! one operand left out. The `Vᵢ` lie on the pattern of `A`.
+//! Taylor's series of the exponential, applied to dense columns in steps.
 
 use sparsa_factor::Dense;
 
-use super::csr::Csr;
-use super::error::{SolverError, exhausted};
-use super::field::{Field, all_finite, largest, sum_of_sizes, with_field};
-use super::scales::scale_for;
-use super::vectors::{add, copy, sweep};
-use crate::array::{Input, Output};
-use crate::error::{Error, Result};
+use super::super::csr::Csr;
+use super::super::error::{SolverError, exhausted};
+use super::super::field::{Field, all_finite, largest, sum_of_sizes};
+use super::super::scales::scale_for;
+use super::super::vectors::{add, copy, sweep};
+use crate::array::Output;
+use crate::error::Result;
 use crate::executor::Context;
 use crate::kernel::sddmm::sddmm;
 use crate::memory;
-use crate::plan::{SpmmPlan, over_members};
 
 /// The norm of one step, for which 55 terms reach double precision.
-const STEP: f64 = 9.9;
-/// The greatest norm that is taken on: it costs about four products for each unit.
-const LARGEST: f64 = 1e7;
+pub(super) const STEP: f64 = 9.9;
 /// How many numbers the states that a gradient keeps, or the terms of one step, may hold.
-const KEPT: usize = 1 << 24;
-
-/// The form with `directions` matrices `Vᵢ`. Its operands are `g`, those, and `b`.
-#[derive(Debug, Clone)]
-pub(crate) struct Exponential {
-    /// Without blocks.
-    pub matrix: SpmmPlan,
-    pub directions: usize,
-    /// The operand that it computes. Its inputs are `a`, and then the others.
-    pub omit: usize,
-}
+pub(super) const KEPT: usize = 1 << 24;
 
 /// `y₀′ = A y₀` and `yₖ′ = A yₖ + Vₖ yₖ₋₁`, with `shift` taken out of the diagonal.
-struct Chain<W> {
-    matrix: Csr<W>,
-    links: Vec<Csr<W>>,
-    shift: W,
-    steps: usize,
-    tolerance: f64,
+pub(super) struct Chain<W> {
+    pub matrix: Csr<W>,
+    pub links: Vec<Csr<W>>,
+    pub shift: W,
+    pub steps: usize,
+    pub tolerance: f64,
 }
 
 type State<W> = Vec<Vec<W>>;
 
+/// Refuses results that have overflowed.
+pub(super) fn finite<T: Field>(results: &[T]) -> Result<()> {
+    if all_finite(results) { Ok(()) } else { Err(SolverError::Overflow { member: None }.into()) }
+}
+
 /// The mean of the diagonal, and a bound on how the powers of the rest grow.
-fn measured<W: Field>(ctx: &Context, matrix: &Csr<W>) -> Result<(W, f64)> {
+pub(super) fn measured<W: Field>(ctx: &Context, matrix: &Csr<W>) -> Result<(W, f64)> {
     let diagonal = matrix.diagonal()?;
     let shift = diagonal
         .iter()
@@ -141,8 +129,36 @@ impl<W: Field> Chain<W> {
         Ok(())
     }
 
+    /// The last block after all steps, for each column of the row-major `given`. It is NaN for one that is not finite.
+    pub fn carry<T: Field>(&self, ctx: &Context, given: &[T], out: &mut [T]) -> Result<()> {
+        let width = given.len() / self.matrix.shape()[0];
+        // The series ends by the size of all columns together, so they start at one size.
+        let scale = |k: usize| {
+            let mut column = given[k..].iter().step_by(width);
+            let size = column
+                .try_fold(0.0, |most, value| all_finite(&[*value]).then(|| value.size().max(most)));
+            size.map(scale_for)
+        };
+        let scales: Vec<_> = (0..width).map(scale).collect();
+        let first = given
+            .iter()
+            .zip(scales.iter().cycle())
+            .map(|(value, scale)| scale.map_or(W::ZERO, |scale| value.cast::<W>().scaled(scale)));
+        let mut state = self.start(first.collect())?;
+        (0..self.steps).try_for_each(|_| self.step(ctx, &mut state, None))?;
+        for ((out, value), scale) in
+            out.iter_mut().zip(&state[state.len() - 1]).zip(scales.iter().cycle())
+        {
+            *out = scale.map_or(Ok(T::nan()), |scale| {
+                let value = value.scaled(1.0 / scale).cast();
+                finite(&[value]).map(|()| value)
+            })?;
+        }
+        Ok(())
+    }
+
     /// Adds to `out`, in the order of the rows, `∫ left(1 − t) right(t)ᵀ dt` on the pattern.
-    fn integrate(
+    pub fn integrate(
         &self,
         ctx: &Context,
         left: &Self,
@@ -219,131 +235,5 @@ impl<W: Field> Chain<W> {
             }
         }
         Ok(())
-    }
-}
-
-impl Exponential {
-    /// Whether an operand is one of the two dense ones.
-    pub fn is_dense(&self, operand: usize) -> bool {
-        operand == 0 || operand == self.directions + 1
-    }
-
-    pub fn run(&self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
-        let operands = (0..self.directions + 2).filter(|&operand| operand != self.omit);
-        let ranks = std::iter::once(1)
-            .chain(operands.map(|operand| 1 + usize::from(self.is_dense(operand))));
-        let (batches, members): (Vec<_>, Vec<_>) = inputs
-            .iter()
-            .zip(ranks)
-            .map(|(input, rank)| input.shape().split_at(input.shape().len() - rank))
-            .unzip();
-        let batch = &out.shape()[..out.shape().len() - 1 - usize::from(self.is_dense(self.omit))];
-        with_field!(out.dtype(), T => {
-            let arrays = inputs.iter().map(Input::as_slice::<T>).collect::<Result<Vec<_>>>()?;
-            over_members(ctx, &batches, batch, 64 * self.matrix.nnz(), out.into_slice::<T>()?, |ctx, numbers, out| {
-                let lens = members.iter().map(|shape| shape.iter().product::<usize>());
-                let own: Vec<_> = arrays.iter().zip(numbers).zip(lens).map(|((array, number), len)| &array[number * len..][..len]).collect();
-                self.member(ctx, &own, out)
-            })
-        })
-    }
-
-    fn member<T: Field>(&self, ctx: &Context, inputs: &[&[T]], out: &mut [T]) -> Result<()> {
-        if !all_finite(inputs[0]) {
-            let [rows, columns] = self.matrix.coordinates()?;
-            let slot = inputs[0].iter().position(|value| !all_finite(&[*value])).unwrap_or(0);
-            return Err(SolverError::NotFinite {
-                member: None,
-                row: rows[slot] as usize,
-                column: columns[slot] as usize,
-            }
-            .into());
-        }
-        let (mut operands, last, order) =
-            (inputs[1..].to_vec(), self.directions + 1, self.matrix.shape()[0]);
-        operands.insert(self.omit, &[]);
-        let of = |values: &[T], transposed: bool| {
-            let view =
-                if transposed { self.matrix.by_column(ctx)? } else { self.matrix.by_row(ctx)? };
-            Csr::<T::Double>::new(ctx, view.lanes, |slot| values[slot].cast())
-        };
-        // From `b` leftwards, and from `g` rightwards.
-        let mut chains = Vec::new();
-        for (transposed, links) in [
-            (false, (self.omit + 1..last).rev().collect::<Vec<_>>()),
-            (true, (1..self.omit).collect()),
-        ] {
-            if self.omit != if transposed { 0 } else { last } {
-                let (matrix, links) = (
-                    of(inputs[0], transposed)?,
-                    links
-                        .into_iter()
-                        .map(|k| of(operands[k], transposed))
-                        .collect::<Result<_>>()?,
-                );
-                let (shift, norm) = measured(ctx, &matrix)?;
-                if norm > LARGEST {
-                    return Err(Error::value(
-                        "the norm of A",
-                        format!("{norm:.1e}"),
-                        format!(
-                            "at most {LARGEST:.0e} is taken on; for so stiff an equation take implicit steps with `solve`"
-                        ),
-                    ));
-                }
-                chains.push(Chain {
-                    matrix,
-                    links,
-                    shift,
-                    steps: (norm / STEP).ceil().max(1.0) as usize,
-                    tolerance: T::EPSILON / 8.0,
-                });
-            }
-        }
-        let steps = chains.iter().map(|chain| chain.steps).max().unwrap_or(1);
-        chains.iter_mut().for_each(|chain| chain.steps = steps);
-        if let [right, left] = &chains[..] {
-            let (width, mut sums) = (operands[last].len() / order, memory::zeroed(out.len())?);
-            let most = (KEPT / 64 / order).max(1);
-            for first in (0..width).step_by(most) {
-                let columns = |array: &[T]| {
-                    array
-                        .chunks(width)
-                        .flat_map(|row| &row[first..width.min(first + most)])
-                        .map(|value| value.cast())
-                        .collect()
-                };
-                right.integrate(
-                    ctx,
-                    left,
-                    [columns(operands[0]), columns(operands[last])],
-                    &mut sums,
-                )?;
-            }
-            let rows = self.matrix.by_row(ctx)?.lanes;
-            sums.iter().enumerate().for_each(|(entry, sum)| out[rows.slot(entry)] = sum.cast());
-        } else {
-            // The series ends by the size of all columns together, so they start at one size.
-            let (given, width) = (operands[last - self.omit], out.len() / order);
-            let sizes = (0..width).map(|k| {
-                given[k..].iter().step_by(width).fold(0.0, |most, value| value.size().max(most))
-            });
-            let scales: Vec<_> = sizes.map(scale_for).collect();
-            let first = given
-                .iter()
-                .zip(scales.iter().cycle())
-                .map(|(value, &scale)| value.cast::<T::Double>().scaled(scale));
-            let mut state = chains[0].start(first.collect())?;
-            (0..steps).try_for_each(|_| chains[0].step(ctx, &mut state, None))?;
-            let found = state[state.len() - 1].iter().zip(scales.iter().cycle());
-            out.iter_mut()
-                .zip(found)
-                .for_each(|(out, (value, scale))| *out = value.scaled(1.0 / scale).cast());
-        }
-        if all_finite(out) || !inputs.iter().all(|input| all_finite(input)) {
-            Ok(())
-        } else {
-            Err(SolverError::Overflow { member: None }.into())
-        }
     }
 }
