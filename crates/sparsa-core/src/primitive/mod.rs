@@ -118,7 +118,7 @@ pub trait Primitive: Any + Debug + Send + Sync {
         false
     }
 
-    /// One kernel for its own step and the `next`, which reads none of its outputs.
+    /// One kernel for its own step and a later one, `next`, which does not depend on it.
     fn fused(&self, own: &Step, next: &Step) -> Option<Fusion> {
         let _ = (own, next);
         None

@@ -114,7 +114,7 @@ impl Builder {
     }
 
     /// The program with these outputs. It leaves out the steps that they do not need, and joins
-    /// neighbours that have a fused kernel.
+    /// those that have a fused kernel.
     pub fn finish(self, name: &'static str, outputs: &[Var]) -> Program {
         let all = vec![true; self.inputs];
         self.finish_pruned(name, outputs, &all).0
@@ -131,24 +131,13 @@ impl Builder {
         let mut live = kept.to_vec();
         live.resize(self.types.len(), false);
         outputs.iter().for_each(|&register| live[register] = true);
-        let mut needed: Vec<(Step, Vec<usize>)> = Vec::new();
+        let mut needed: Vec<Placed> = Vec::new();
         for step in self.steps.into_iter().rev() {
             if !live[step.outputs.clone()].contains(&true) {
                 continue;
             }
             step.inputs.iter().for_each(|&register| live[register] = true);
-            let next = needed
-                .last()
-                .filter(|next| !next.0.inputs.iter().any(|r| step.outputs.contains(r)));
-            match next.and_then(|next| step.primitive.fused(&step, &next.0)) {
-                Some(fusion) => {
-                    let fused =
-                        Step { primitive: fusion.primitive, inputs: fusion.inputs, outputs: 0..0 };
-                    needed.pop();
-                    needed.push((fused, fusion.outputs));
-                }
-                None => needed.push((step.clone(), step.outputs.collect())),
-            }
+            prepend(&mut needed, step);
         }
 
         let (mut numbers, mut types) = (vec![usize::MAX; self.types.len()], Vec::new());
@@ -169,6 +158,31 @@ impl Builder {
         let outputs = outputs.iter().map(|&register| numbers[register]).collect();
         (Program { name, inputs, types, steps, outputs, transformed: Default::default() }, live)
     }
+}
+
+/// A step with the registers that it fills, which for a fused one need not be consecutive.
+type Placed = (Step, Vec<usize>);
+
+/// Puts `step` before the `later` ones, which are listed from the last. If it has a fused kernel with one of
+/// the next few that does not need it, it takes that one's place, and what does need it moves behind.
+fn prepend(later: &mut Vec<Placed>, step: Step) {
+    const REACH: usize = 8;
+    let (mut derived, mut waiting): (Vec<_>, _) = (step.outputs.clone().collect(), Vec::new());
+    for place in (0..later.len()).rev().take(REACH) {
+        let (next, filled) = &later[place];
+        if next.inputs.iter().any(|register| derived.contains(register)) {
+            derived.extend(filled);
+            waiting.push(place);
+        } else if let Some(fusion) = step.primitive.fused(&step, next) {
+            let fused = Step { primitive: fusion.primitive, inputs: fusion.inputs, outputs: 0..0 };
+            later[place] = (fused, fusion.outputs);
+            let moved: Vec<_> = waiting.into_iter().map(|own| later.remove(own)).collect();
+            later.splice(place..place, moved.into_iter().rev());
+            return;
+        }
+    }
+    let filled = step.outputs.clone().collect();
+    later.push((step, filled));
 }
 
 impl Program {

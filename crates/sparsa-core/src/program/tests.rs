@@ -169,6 +169,30 @@ fn the_gradients_of_a_product_are_one_fused_kernel() {
 }
 
 #[test]
+fn a_sampled_product_is_computed_again_in_the_pass_of_a_gradient() {
+    let (ctx, product) =
+        (Context::default(), call("matmul", &[3], vec![Argument::Text("sum".into())]));
+    let matrix = Operand::Sparse(Structure {
+        pattern: product.owner().unwrap().clone(),
+        batch: Vec::new(),
+        dense: Vec::new(),
+    });
+    let operands = vec![Operand::Dense(vec![3, 4]), Operand::Dense(vec![3, 4]), matrix];
+    let request = Request::new("einsum", operands, vec![Argument::Text("ir,jr,ij->ij".into())]);
+    let mode = Mode::Vjp { wanted: flags("111"), given: flags("1") };
+    let vjp = request
+        .unwrap()
+        .call(&ctx)
+        .unwrap()
+        .transformed(Transform::Derivative(mode, None))
+        .unwrap();
+    let mut found = kernels(&vjp);
+    found.retain(|&name| name != "remap");
+    found.sort_unstable();
+    assert_eq!(found, ["spmm", "spmm_sddmm"]);
+}
+
+#[test]
 fn every_order_of_a_solve_has_one_factorisation() {
     let arguments = vec![Argument::Text("auto".into()), Argument::None, Argument::None];
     let mut call = both_gradients(&call("solve", &[3], arguments));
