@@ -163,6 +163,18 @@ def test_no_intermediate_is_larger_than_it_must_be():
     assert steps("ij,kj,kl->il", star, star, pick)[1] == 3 * size
 
 
+@pytest.mark.parametrize("equation", ["ij,jk,ki->ijk", "ij,ik,jk->kji", "ij,ik,il,jk,jl,kl->ijkl"])
+def test_listing_cliques_never_walks_the_pairs_of_a_hubs_neighbours(equation):
+    """A wheel with one chord. Its hub alone has 1e10 such pairs."""
+    size = 100_000
+    rim = np.arange(1, size)
+    edges = np.hstack([[rim, 0 * rim], [rim, rim % (size - 1) + 1], [[1], [3]]])
+    a = sparsa.coo_tensor(np.hstack([edges, edges[::-1]]))
+    count = equation.count(",") + 1
+    found = sparsa.einsum(equation, *[a] * count)
+    assert found.sum() == (6 * (size + 1) if count == 3 else 24)
+
+
 def test_a_contraction_that_cannot_fit_is_refused_at_once():
     size = 2_000_000
     star = sparsa.coo_tensor([np.arange(size), np.zeros(size, int)], shape=(size, size))
@@ -219,10 +231,15 @@ def test_the_spellings_of_pytorch_and_numpy():
             sparsa.tensordot(a, x, dims)
 
 
-def test_autocast_rounds_nothing():
-    a = sparsa.coo_tensor([[0], [0]], torch.tensor([100_001.0]))
+@pytest.mark.parametrize("equation", ["ij->", "ij,ij->ij", "ij,jk->ik", "ij,ij->", "ij,kl->il"])
+def test_autocast_lowers_what_it_lowers_for_the_dense_twin(equation):
+    x = torch.tensor([[100_001.0, 0], [0, 2]])
+    operands = [sparsa.to_sparse(x), x][: equation.count(",") + 1]
+    compiled = torch.compile(sparsa.einsum, backend="aot_eager", fullgraph=True)
     with torch.autocast("cpu"):
-        assert sparsa.einsum("ij->", a) == 100_001
+        expected = torch.einsum(equation, *[x] * len(operands))
+        for f in (sparsa.einsum, compiled):
+            torch.testing.assert_close(f(equation, *operands).to_dense(), expected)
 
 
 def test_the_decomposition_example_predicts_entries_that_it_has_not_seen():

@@ -143,6 +143,11 @@ impl PyCall {
     }
 
     #[getter]
+    fn is_product(&self) -> bool {
+        self.0.planned().is_product
+    }
+
+    #[getter]
     fn has_residuals(&self) -> bool {
         self.0.program().has_residuals()
     }

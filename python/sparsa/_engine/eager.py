@@ -15,8 +15,6 @@ Structure: TypeAlias = tuple[Pattern | None, Shape, Shape]
 Result: TypeAlias = tuple[tuple[Pattern, Shape, Shape] | None, Array, Array]
 """The structure of a sparse result, the result's array, and the residuals."""
 
-_PRODUCTS = ("matmul", "sampled_matmul", "attention", "additive_attention")
-
 
 def converted(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
     """The arguments, with those that index as the core takes them."""
@@ -54,15 +52,15 @@ def together(xp: Backend, name: str, arrays: Leaves) -> tuple[Leaves, str]:
     return arrays, xp.common_dtype(arrays)
 
 
-def finished(xp: Backend, name: str, output: Array, dtype: str) -> Array:
-    return xp.cast(output, xp.product_dtype(output, dtype) if name in _PRODUCTS else dtype)
+def finished(xp: Backend, is_product: bool, output: Array, dtype: str) -> Array:
+    return xp.cast(output, xp.product_dtype(output, dtype) if is_product else dtype)
 
 
 def run(xp: Backend, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Result:
     arrays, common = together(xp, call.name, arrays)
     working, dtype = call.types(common, xp.default_float(), xp.widest_int(), xp.sums_unsigned)
     outputs, left = xp.run(call, [xp.cast(array, working) for array in arrays], residuals)
-    return result_of(call), finished(xp, call.name, outputs[0], dtype), left
+    return result_of(call), finished(xp, call.is_product, outputs[0], dtype), left
 
 
 @uncompiled

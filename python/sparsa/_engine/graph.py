@@ -59,6 +59,7 @@ class _Node(NamedTuple):
     text: str
     working: str
     dtype: str
+    is_product: bool
     has_residuals: bool
     is_reshape: bool
 
@@ -66,7 +67,7 @@ class _Node(NamedTuple):
 def _node(call: _core.Call, common: str) -> tuple[Any, ...]:
     types = call.types(common, BACKEND.default_float(), BACKEND.widest_int(), BACKEND.sums_unsigned)
     is_reshape = call.name in VIEWS and all(step[0] == "reshape" for step in call.listed()[0])
-    return call.describe()[0], *types, call.has_residuals, is_reshape
+    return call.describe()[0], *types, call.is_product, call.has_residuals, is_reshape
 
 
 @private.constant_while_compiling
@@ -204,7 +205,7 @@ def apply_in_graph(
         outputs = torch.ops.sparsa.call.default(
             node.text, sizes, flattened([shape]), tensors, inputs, given, keep
         )
-    values = eager.finished(BACKEND, name, outputs[0], node.dtype)
+    values = eager.finished(BACKEND, node.is_product, outputs[0], node.dtype)
     return (
         result,
         values.numpy() if is_numpy else values,

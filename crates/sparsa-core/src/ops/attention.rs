@@ -39,7 +39,7 @@ pub fn attention(
 ) -> Result<Planned> {
     let name = if let Scoring::Product(_) = scoring { "attention" } else { "additive_attention" };
     plan(ctx, name, |b| {
-        (b.typing, b.real_only) = (Typing::Fraction, true);
+        (b.typing, b.real_only, b.is_product) = (Typing::Fraction, true, true);
         let mut terms: Vec<_> = operands.iter().map(|operand| b.operand(operand)).collect();
         if !(0.0..=1.0).contains(&dropout) {
             return Err(Error::value("dropout_p", dropout, "a probability lies between 0 and 1"));

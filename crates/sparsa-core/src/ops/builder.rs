@@ -94,6 +94,7 @@ pub(super) struct Builder<'a> {
     pub ctx: &'a Context<'a>,
     pub typing: Typing,
     pub real_only: bool,
+    pub is_product: bool,
     /// Whether an operand's pattern stands for any other, so that no plan is known to move nothing.
     surrogate: bool,
 }
@@ -121,14 +122,26 @@ pub(super) fn plan<V: Into<Value>>(
     let _mode = DefaultFloatMode::enter();
     named(name, || {
         let steps = program::Builder::default();
-        let mut b =
-            Builder { steps, ctx, typing: Typing::Same, real_only: false, surrogate: false };
+        let mut b = Builder {
+            steps,
+            ctx,
+            typing: Typing::Same,
+            real_only: false,
+            is_product: false,
+            surrogate: false,
+        };
         let (result, values) = match body(&mut b)?.into() {
             Value::Dense(array) => (Operand::Dense(array.shape.clone()), array),
             Value::Sparse(sparse) => (Operand::Sparse(sparse.structure), sparse.values),
         };
         let program = Arc::new(b.steps.finish(name, &[values.reshaped(result.values_shape())]));
-        Ok(Planned { program, result, typing: b.typing, real_only: b.real_only })
+        Ok(Planned {
+            program,
+            result,
+            typing: b.typing,
+            real_only: b.real_only,
+            is_product: b.is_product,
+        })
     })
 }
 

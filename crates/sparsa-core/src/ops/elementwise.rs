@@ -262,37 +262,12 @@ pub(super) fn paired(
 
 /// Every pair of entries that agree in the dimensions where both lists have the same size.
 pub(super) fn matches(ctx: &Context, left: &Entries, right: &Entries) -> Result<[Indices; 2]> {
-    matches_where(ctx, left, right, None)
-}
-
-/// Those of them that pass a `test`, with no memory for the others.
-pub(super) fn matches_where(
-    ctx: &Context,
-    left: &Entries,
-    right: &Entries,
-    test: Option<&dyn Fn(usize, usize) -> bool>,
-) -> Result<[Indices; 2]> {
     let shared: Vec<_> =
         (0..left.shape().len()).filter(|&dim| left.shape()[dim] == right.shape()[dim]).collect();
     let (numbering, keys) =
         Entries::number_jointly(ctx, &[left.project(&shared), right.project(&shared)])?;
     let Grouped { offsets, order, .. } = group(ctx, numbering.count, &keys[1], None)?;
     let partners = |entry: usize| offsets.at(keys[0].at(entry))..offsets.at(keys[0].at(entry) + 1);
-    if let Some(test) = test {
-        let mut found = Vec::new();
-        for entry in 0..left.len() {
-            ctx.check_interrupt()?;
-            memory::reserve(&mut found, partners(entry).len())?;
-            found.extend(
-                partners(entry)
-                    .map(|other| [entry, at_or_identity(order.as_ref(), other)])
-                    .filter(|pair| test(pair[0], pair[1])),
-            );
-        }
-        let side =
-            |side: usize, most: usize| Indices::from_fn(found.len(), most, |k| found[k][side]);
-        return Ok([side(0, left.len())?, side(1, right.len())?]);
-    }
     let count: f64 = (0..left.len()).map(|entry| partners(entry).len() as f64).sum();
     memory::check(count, 32)?;
     let pairs =

@@ -65,6 +65,7 @@ pub fn product_batch(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
 /// `left @ right`, of which at least one is sparse. The result is sparse if both are.
 pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) -> Result<Planned> {
     plan(ctx, "matmul", |b| -> Result<Value> {
+        b.is_product = true;
         let operands = [b.operand(left), b.operand(right)];
         let (first, batch) =
             (first_pattern(&operands)?, product_batch(&left.shape(), &right.shape())?);
@@ -115,6 +116,7 @@ pub fn sampled_matmul(
     mask: &Structure,
 ) -> Result<Planned> {
     plan(ctx, "sampled_matmul", |b| {
+        b.is_product = true;
         let (operands, left, right) =
             ([b.operand(left), b.operand(right)], left.shape(), right.shape());
         b.typing = Typing::Accumulate;

@@ -20,6 +20,8 @@ pub struct Planned {
     pub typing: Typing,
     /// Whether it compares values, and so refuses complex ones.
     pub real_only: bool,
+    /// Whether it multiplies matrices, so that a framework's mixed precision may lower its result's type.
+    pub is_product: bool,
 }
 
 impl Planned {

@@ -171,6 +171,13 @@ impl Equation {
             .map_err(|_| refused("the dimensions that are summed must have equal sizes"))
     }
 
+    /// Whether it sums over an index that several operands have.
+    pub fn sums_products(&self) -> bool {
+        let is_shared =
+            |label: Label| self.inputs.iter().filter(|own| own.contains(&label)).count() > 1;
+        listed(set(&self.inputs.concat()) & !set(&self.output)).any(is_shared)
+    }
+
     /// The number of positions of these labels.
     pub fn volume(&self, labels: Labels) -> f64 {
         listed(labels & !(1 << ENTRY)).map(|label| self.sizes[label] as f64).product()

@@ -8,6 +8,7 @@
 mod arrays;
 mod equation;
 mod factors;
+mod join;
 mod order;
 mod patterns;
 mod term;
@@ -104,6 +105,7 @@ fn contract(
         }
         .into())
     })?;
+    planned.is_product = equation.sums_products();
     // What only moves values, or is one product, keeps 16-bit floats as that operation does.
     let steps = planned.program.steps().iter().filter(|step| step.primitive.view().is_none());
     planned.typing = match steps.map(|step| step.primitive.name()).collect::<Vec<_>>()[..] {

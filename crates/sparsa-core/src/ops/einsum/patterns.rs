@@ -1,17 +1,14 @@
 //! The product of two sparse terms.
 
-use std::collections::HashSet;
-
 use super::super::builder::{Builder, Value};
-use super::super::elementwise::{matches_where, paired};
 use super::super::sparse_matmul::{Dims, full, masked};
 use super::arrays::{axes_in, pattern_of, sizes_in, summed};
 use super::equation::{ENTRY, Labels, among, places_of, set};
+use super::join::joined;
 use super::term::Term;
 use crate::error::Result;
-use crate::pattern::{Derived, Entries};
-use crate::plan::{Product, Remap, Role};
-use crate::shape;
+use crate::pattern::Derived;
+use crate::plan::{Product, Role};
 
 impl Builder<'_> {
     /// The product of two sparse terms, where a `mask` has entries.
@@ -115,62 +112,4 @@ impl Builder<'_> {
             ..term.clone()
         }
     }
-}
-
-/// The pairs of entries that agree in the shared dimensions of each term, and that a `mask` stores, with the
-/// other dimensions of the right term last. The plans take each term's values there.
-fn joined(
-    ctx: &crate::Context,
-    [left, right]: [&Term; 2],
-    [own, theirs, rest]: [&[usize]; 3],
-    mask: Option<&Term>,
-) -> Result<Derived<[Remap; 2]>> {
-    let patterns: Vec<_> = [left, right].into_iter().chain(mask).map(pattern_of).collect();
-    let labels = [&left.dims[..], &shape::select(&right.dims, rest)].concat();
-    let key = [
-        own,
-        theirs,
-        &[usize::MAX],
-        &mask.map(|mask| places_of(&mask.dims, &labels)).unwrap_or_default(),
-    ]
-    .concat();
-    patterns[0].derive("natural join", &key, &patterns[1..], || {
-        let entries = [patterns[0].entries(ctx)?, patterns[1].entries(ctx)?];
-        let stored = mask.map(|mask| {
-            // Each term knows some of a position's coordinates.
-            let [first, second] = [(left, set(&left.dims), 0), (right, !set(&left.dims), 1)].map(
-                |(term, known, side)| {
-                    let known = among(&mask.dims, known);
-                    let parts = [
-                        entries[side].project(&places_of(&known, &term.dims)),
-                        pattern_of(mask).entries(ctx)?.project(&places_of(&known, &mask.dims)),
-                    ];
-                    Result::<_>::Ok(Entries::number_jointly(ctx, &parts)?.1)
-                },
-            );
-            let (first, second) = (first?, second?);
-            let positions: HashSet<_> = first[1].iter().zip(second[1].iter()).collect();
-            Result::<_>::Ok(move |left: usize, right: usize| {
-                positions.contains(&(first[0].at(left), second[0].at(right)))
-            })
-        });
-        let stored = stored.transpose()?;
-        let src = matches_where(
-            ctx,
-            &entries[0].project(own),
-            &entries[1].project(theirs),
-            stored.as_ref().map(|test| test as _),
-        )?;
-        let (first, shape) = (
-            left.dims.len(),
-            [patterns[0].shape(), &shape::select(patterns[1].shape(), rest)].concat(),
-        );
-        let joint = Entries::from_fn(ctx, &shape, src[0].len(), |dim, pair| {
-            match dim.checked_sub(first) {
-                None => entries[0].at(dim, src[0].at(pair)),
-                Some(dim) => entries[1].at(rest[dim], src[1].at(pair)),
-            }
-        })?;
-        paired(ctx, [patterns[0], patterns[1]], src, &joint)
-    })
 }
