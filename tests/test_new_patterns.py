@@ -150,6 +150,24 @@ def test_triplets_in_any_order_with_duplicates(shape):
     assert np.array_equal(grad, slots.ravel())
 
 
+@pytest.mark.parametrize("count", [2**k + step for k in (6, 10, 11, 14, 16) for step in (-1, 0, 1)])
+def test_counts_of_entries_at_the_edges_of_words_and_pieces(count):
+    rng = np.random.default_rng(count)
+    places = rng.permutation(np.prod(SHAPE))[:count]
+    for own in (places // 2, places):
+        indices, x = np.unravel_index(own, SHAPE), torch.zeros(SHAPE)
+        x.view(-1).index_add_(0, torch.tensor(own), torch.ones(count))
+        a = sparsa.coo_tensor(np.stack(indices), torch.ones(count), SHAPE)
+        for f in (
+            lambda a: a,
+            lambda a: a.triu(),
+            lambda a: a[1:] + a[:-1],
+            lambda a: a[:, 1:] * a[:, :-1],
+        ):
+            assert torch.equal(f(a).to_dense(), f(x))
+        assert a.prune().nnz == x.count_nonzero()
+
+
 @pytest.mark.parametrize("width", [1, 16])
 @pytest.mark.parametrize("nodes", [1, 3])
 def test_a_product_has_the_same_bits_on_its_first_call_and_on_any_threads(width, nodes):

@@ -32,8 +32,8 @@ impl Bits {
         Ok(Self { words: words.into(), ranks: ranks.into(), len })
     }
 
-    /// `len` flags, of which `fill` sets those of a range to 0 or 1, a byte for each. One costs
-    /// `cost` eighths of a unit of [`Context::grain`].
+    /// `len` flags, of which `fill` sets those of a range to 0 or 1, a byte for each. No range is empty.
+    /// One costs `cost` eighths of a unit of [`Context::grain`].
     pub fn from_fn(
         ctx: &Context,
         len: usize,
@@ -48,7 +48,9 @@ impl Bits {
                 let range = first * WORD..len.min((first + words.len()) * WORD);
                 let flat = bytes.as_flattened_mut().as_flattened_mut();
                 let (used, unused) = flat.split_at_mut(range.len());
-                fill(range, used);
+                if !range.is_empty() {
+                    fill(range, used);
+                }
                 unused.fill(0);
                 // The product gathers the lowest bit of each of eight bytes in its highest byte.
                 let packed = |eight| {
