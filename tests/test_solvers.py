@@ -258,6 +258,40 @@ def test_one_bad_member_need_not_abort_a_batch(f):
         func.vmap(lambda scale: loss(scale, "raise"))(scales)
 
 
+def test_a_bad_member_of_one_pattern_leaves_the_samples_of_the_others_their_gradients():
+    def gradient(dense):
+        a = ours(dense, "torch").requires_grad_()
+        factorize(a, on_failure="nan").sample(torch.ones(a.shape[:-1]))[-1].sum().backward()
+        return a.grad.to_dense()[-1]
+
+    both = np.stack([np.ones((3, 3)), poisson(3).toarray()])
+    assert_close(gradient(both), gradient(both[1:]))
+
+
+def test_an_iteration_that_overflows_gives_nan_and_older_factors_serve_at_any_scale():
+    assert np.isnan(
+        solve(ours(poisson(6) * 1e-200), np.full(6, 1e200), "cg", on_failure="nan")
+    ).all()
+    for scale in (1e-200, 1e200):
+        a = ours(poisson(6, 5) * scale)
+        x = solve(a * 1.1, wave(30), "cg", preconditioner=factorize(a))
+        assert residual(poisson(6, 5) * 1.1, x * scale, wave(30)) < 1e-9
+
+
+@pytest.mark.parametrize(("method", "preconditioner"), [("cg", "ic"), ("gmres", "ilu")])
+def test_incomplete_factors_do_not_walk_an_early_hub_for_each_row(method, preconditioner):
+    """That would take 1e11 steps."""
+    size = 400_000
+    star = sp.coo_array(
+        (np.ones(size - 1), (np.zeros(size - 1, int), np.arange(1, size))), (size,) * 2
+    )
+    matrix = (sp.diags_array((star + star.T).sum(1) + 1) - star - star.T).tocsr()
+    x = solve(
+        ours(matrix), wave(size), method, rtol=1e-8, maxiter=10, preconditioner=preconditioner
+    )
+    assert residual(matrix, x, wave(size)) < 1e-8
+
+
 @pytest.mark.usefixtures("x64")
 def test_a_factorization_is_a_pytree_of_jax():
     import jax

@@ -67,6 +67,38 @@ def test_all_pairs_single_precision_and_a_shift_that_is_an_eigenvalue():
     assert (vectors > 0).all()
 
 
+@pytest.mark.parametrize("distance", [1e-13, -1e-11, 1e-9, -1e-7])
+@pytest.mark.parametrize("which", ["LM", "LA", "SA"])
+def test_a_shift_beside_a_double_eigenvalue(which, distance):
+    matrix = poisson(10, 10)
+    exact = np.linalg.eigvalsh(matrix.toarray())
+    for sigma in exact[[1, 4, 6, 32]] + distance:
+        theta = 1 / (exact - sigma)
+        key = {"LM": -abs(theta), "LA": -theta, "SA": theta}[which]
+        values, vectors = eigsh(to_sparse(matrix), 5, None, sigma, which)
+        assert_close(values, np.sort(exact[np.argsort(key)[:5]]))
+        assert_close((matrix @ vectors, vectors.T @ vectors), (vectors * values, np.eye(5)), 1e-11)
+
+
+def test_the_derivative_of_a_vector_ignores_an_unwanted_value_at_the_shift():
+    a = to_sparse(poisson(30) + sp.diags_array(wave(30))).to_backend("torch")
+    exact = torch.linalg.eigvalsh(a.to_dense())
+
+    def gradient(sigma):
+        def loss(values):
+            return eigsh(a.with_values(values), 2, None, float(sigma), "LA")[1].pow(3).sum()
+
+        return func.grad(loss)(a.values())
+
+    assert_close(gradient(exact[9] + 1e-11), gradient(exact[9:11].mean()))
+
+
+def test_a_long_run_of_near_values_keeps_each_of_them():
+    matrix = (poisson(200) + 2000 * sp.eye_array(200)).astype(np.float32)
+    exact = np.linalg.eigvalsh(matrix.toarray().astype(float))
+    np.testing.assert_allclose(eigsh(to_sparse(matrix), 200)[0], exact, 2e-7)
+
+
 def test_values_far_below_the_entries_stay_apart():
     pinned = poisson(100) + sp.diags_array(1e20 * (np.arange(100) == 0))
     exact = np.linalg.eigvalsh(poisson(99).toarray())[:3]
@@ -206,6 +238,16 @@ def test_least_squares_without_full_rank_gives_the_shortest_solution():
         lstsq(a, b).sum().backward()
 
 
+@pytest.mark.parametrize("shape", [(2, 3), (5, 50), (60, 400)])
+def test_a_wide_matrix_with_equal_rows_that_disagree(shape):
+    dense, b = wave(*shape), torch.tensor(wave(shape[0]), requires_grad=True)
+    dense[1] = dense[0]
+    x = lstsq(to_sparse(dense).to_backend("torch"), b)
+    assert_close(x, np.linalg.pinv(dense, 1e-10) @ wave(shape[0]))
+    with pytest.raises(LinAlgError, match="lacks full rank"):
+        x.sum().backward()
+
+
 @pytest.mark.parametrize(
     "matrix", [-30 * poisson(9, 8), 20j * poisson(50), convection(8, 5.0), -convection(8, 30.0)]
 )
@@ -238,6 +280,45 @@ def test_a_column_that_is_not_finite_leaves_the_others_of_an_exponential_right(b
     assert of_values.isnan().all() and moved.isnan().all()
     with pytest.raises(LinAlgError, match="overflows"):
         expm_multiply(a * -500, spoilt)
+
+
+def test_members_of_one_pattern_get_the_exponentials_and_gradients_that_they_get_alone():
+    dense = -np.array([0.1, 1, 30])[:, None, None] * (poisson(20) + sp.eye_array(20)).toarray()
+    b = torch.tensor(np.ones((3, 20)) * [[1e20], [np.nan], [1]], dtype=torch.float32)
+
+    def last(dense, b):
+        a = to_sparse(torch.tensor(dense, dtype=torch.float32)).requires_grad_()
+        x = expm_multiply(a, b)[-1]
+        x.sum().backward()
+        return x.detach(), a.grad.to_dense()[-1]
+
+    found, alone = last(dense, b), last(dense[2:], b[2:])
+    assert all(map(torch.equal, found, alone))
+    np.testing.assert_allclose(found[0], scipy.linalg.expm(dense[2]).sum(1), 1e-5)
+
+
+def test_a_large_column_does_not_end_the_series_of_a_small_one():
+    found = expm_multiply(sparsa.diags(np.float32([0, -19.7])), np.eye(2, dtype=np.float32))
+    assert found[1, 1] == pytest.approx(np.exp(-19.7), rel=1e-5, abs=0)
+
+    def gradient(size):
+        turn = 4 * torch.eye(20).roll(1, 1)
+        a = to_sparse(turn - turn.T).requires_grad_()
+        expm_multiply(a, torch.tensor(np.c_[np.full(20, size), wave(20)]).float())[0, 1].backward()
+        return a.grad
+
+    assert_close(gradient(1e10), gradient(1), 1e-6)
+
+
+def test_a_value_that_is_not_finite_is_named_by_its_own_position():
+    dense = np.array([[1.0, 2, 0], [0, 3, np.nan]])
+    for own, place in ((dense, r"\(1, 2\)"), (dense.T, r"\(2, 1\)")):
+        with pytest.raises(LinAlgError, match=place):
+            svds(to_sparse(own), 1)
+        with pytest.raises(LinAlgError, match=place):
+            lstsq(to_sparse(own), np.ones(len(own)))
+    with pytest.raises(LinAlgError, match=r"matrix 1 of the batch .* \(1, 1\)"):
+        expm_multiply(to_sparse(np.stack([dense[:, :2], dense[:, 1:]])), np.ones(2))
 
 
 def test_failures_and_bad_arguments():

@@ -27,16 +27,13 @@ struct Step<'a> {
     /// The entry of `L`, and the pivot of the earlier row.
     multiplier: usize,
     pivot: usize,
-    /// The rest of the earlier row, and the entry that each of those changes.
-    rest: Range<usize>,
-    targets: &'a [usize],
+    /// Each entry in the rest of the earlier row, with the one that it changes.
+    pairs: &'a [(usize, usize)],
 }
 
-impl Step<'_> {
-    #[inline(always)]
-    fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.rest.clone().zip(self.targets.iter().copied()).filter(|pair| pair.1 != ABSENT)
-    }
+/// Whether looking up each of `short` columns beats walking a row of `long` ones, as it does beside a hub.
+pub(super) fn is_hub(long: usize, short: usize) -> bool {
+    long / 64 > short
 }
 
 impl Triangles {
@@ -54,7 +51,7 @@ impl Triangles {
 
     /// Visits every step in order, or `backwards`.
     fn steps(&self, ctx: &Context, backwards: bool, mut visit: impl FnMut(Step)) -> Result<()> {
-        let (order, mut targets) = (self.pivots.len(), Vec::new());
+        let (order, mut pairs) = (self.pivots.len(), Vec::new());
         let mut places = memory::collected(std::iter::repeat_n(ABSENT, order))?;
         let ordered = |range: Range<usize>, k: usize| {
             if backwards { range.end - 1 - k } else { range.start + k }
@@ -68,9 +65,17 @@ impl Triangles {
             for multiplier in (0..lower.len()).map(|k| ordered(lower.clone(), k)) {
                 let earlier = columns[multiplier].get();
                 let (pivot, end) = (self.pivots[earlier], self.rows.range(earlier).end);
-                targets.clear();
-                targets.extend(columns[pivot + 1..end].iter().map(|column| places[column.get()]));
-                visit(Step { multiplier, pivot, rest: pivot + 1..end, targets: &targets });
+                pairs.clear();
+                if is_hub(end - pivot, own.end - multiplier) {
+                    pairs.extend((multiplier + 1..own.end).filter_map(|target| {
+                        let found = columns[pivot + 1..end].binary_search_by_key(&columns[target].get(), |column| column.get());
+                        Some((pivot + 1 + found.ok()?, target))
+                    }));
+                } else {
+                    let targets = columns[pivot + 1..end].iter().map(|column| places[column.get()]);
+                    pairs.extend((pivot + 1..).zip(targets).filter(|pair| pair.1 != ABSENT));
+                }
+                visit(Step { multiplier, pivot, pairs: &pairs });
             }
             own.for_each(|entry| places[columns[entry].get()] = ABSENT);
         });
@@ -82,7 +87,9 @@ impl Triangles {
         self.steps(ctx, false, |step| {
             let factor = values[step.multiplier].over(values[step.pivot]);
             values[step.multiplier] = factor;
-            step.pairs().for_each(|(source, target)| values[target] -= factor * values[source]);
+            step.pairs
+                .iter()
+                .for_each(|&(source, target)| values[target] -= factor * values[source]);
         })
     }
 
@@ -99,12 +106,12 @@ impl Triangles {
             if !transposed {
                 let moved = (change[step.multiplier] - own * change[step.pivot]).over(pivot);
                 change[step.multiplier] = moved;
-                return step.pairs().for_each(|(source, target)| {
+                return step.pairs.iter().for_each(|&(source, target)| {
                     change[target] -= moved * factors[source] + own * change[source]
                 });
             }
             let mut moved = change[step.multiplier];
-            for (source, target) in step.pairs() {
+            for &(source, target) in step.pairs {
                 let given = change[target];
                 moved -= given * factors[source];
                 change[source] -= given * own;

@@ -19,7 +19,10 @@ pub(super) enum Recipe {
     Direct(Method, bool),
     Iterative(Krylov, Preconditioner),
     /// For least squares with this many rows.
-    Augmented(usize),
+    Augmented {
+        rows: usize,
+        is_wide: bool,
+    },
 }
 
 /// What solves with one matrix.

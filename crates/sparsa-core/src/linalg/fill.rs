@@ -55,6 +55,17 @@ impl Fill {
             )
         };
         let upper = pattern(pairs.len(), &|dim, k| pairs[k][1 - dim])?;
+        // As a batch, so that a matrix that fails leaves the others their solves.
+        let at = |dim: usize, k: usize| {
+            if dim == 0 { pairs[k][0] / order } else { pairs[k][2 - dim] % order }
+        };
+        let batch = match stack.squares.len() {
+            1 => upper.clone(),
+            count => {
+                let entries = Entries::from_fn(ctx, &[count, order, order], pairs.len(), at)?;
+                Pattern::from_entries(ctx, &entries, Layout::Coo.into())?.0
+            }
+        };
         let whole = pattern(2 * pairs.len(), &|dim, k| pairs[k / 2][dim ^ (k % 2)])?;
         pairs.retain(|[row, column]| row != column);
         let lower = pattern(pairs.len(), &|dim, k| pairs[k][dim])?;
@@ -89,7 +100,7 @@ impl Fill {
             upper: Solver::new(
                 ctx,
                 solver.name,
-                &upper,
+                &batch,
                 Algorithm::triangular(true, false),
                 solver.on_failure,
             )?,

@@ -42,13 +42,27 @@ impl<'a, T: Field> Matrix<'a, T> {
     }
 
     pub fn check_finite(&self) -> Result<()> {
+        self.check_finite_as(|row, column| [row, column])
+    }
+
+    /// The same for `[· B; Bᴴ ·]`, where `B` has this many `rows` and is the user's matrix or its `adjoint`.
+    pub fn check_finite_augmented(&self, rows: usize, adjoint: bool) -> Result<()> {
+        self.check_finite_as(|row, column| {
+            let [row, column] = [row, column].map(|at| at.checked_sub(rows).unwrap_or(at));
+            if adjoint { [column, row] } else { [row, column] }
+        })
+    }
+
+    /// An error names the `position` that the user knows.
+    fn check_finite_as(&self, position: impl Fn(usize, usize) -> [usize; 2]) -> Result<()> {
         if all_finite(self.values) {
             return Ok(());
         }
         let (rows, member) = (self.square.rows(false)?, self.member);
         (0..rows.count()).try_for_each(|row| {
-            match entries(rows, row).find(|entry| !all_finite(&[self.values[entry.1]])) {
-                Some((column, _)) => Err(SolverError::NotFinite { member, row, column }.into()),
+            let found = entries(rows, row).find(|entry| !all_finite(&[self.values[entry.1]]));
+            match found.map(|(column, _)| position(row, column)) {
+                Some([row, column]) => Err(SolverError::NotFinite { member, row, column }.into()),
                 None => Ok(()),
             }
         })

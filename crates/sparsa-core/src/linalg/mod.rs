@@ -21,7 +21,6 @@ mod matching;
 mod matrix;
 mod method;
 mod newton;
-mod normal;
 mod quantity;
 mod scales;
 mod sliced;

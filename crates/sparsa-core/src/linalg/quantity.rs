@@ -282,8 +282,13 @@ impl Linalg {
                     }
                 }
                 (Inverse::Augmented(augmented), _) => {
-                    let flags = [self.transposed, self.purpose == Purpose::Tangent];
-                    augmented.solve(ctx, matrix.square, flags, given[0], out)?;
+                    augmented.solve(
+                        ctx,
+                        matrix.square,
+                        (self.transposed, self.purpose),
+                        given[0],
+                        out,
+                    )?;
                 }
                 _ => invertible()?.solve(ctx, (matrix, self.transposed), given[0], out)?,
             },

@@ -32,8 +32,9 @@ pub(crate) enum Algorithm {
     Substitute(Triangle),
     /// Factorises by this direct method, into factors that show their pivots.
     Pivots(Method),
-    /// Solves the augmented system of a least-squares problem with this many rows.
-    Augmented(usize),
+    /// Solves the augmented system of a least-squares problem with this many rows, which are the
+    /// columns of the user's matrix if that is wide.
+    Augmented { rows: usize, is_wide: bool },
 }
 
 impl Algorithm {
@@ -175,7 +176,7 @@ impl Solver {
                 None => Recipe::Direct(method, false),
             },
             Algorithm::Pivots(method) => Recipe::Direct(method, true),
-            Algorithm::Augmented(rows) => Recipe::Augmented(rows),
+            Algorithm::Augmented { rows, is_wide } => Recipe::Augmented { rows, is_wide },
             Algorithm::Substitute(_) => return None,
         })
     }
@@ -247,7 +248,10 @@ impl<T: Field> Inverse<T> {
         recipe: Recipe,
         older: Option<Older<T>>,
     ) -> Result<Self> {
-        matrix.check_finite()?;
+        match recipe {
+            Recipe::Augmented { rows, is_wide } => matrix.check_finite_augmented(rows, is_wide)?,
+            _ => matrix.check_finite()?,
+        }
         Ok(match recipe {
             Recipe::Direct(Method::Cholesky, _) => Self::Direct(Factored::cholesky(ctx, matrix)?),
             Recipe::Direct(Method::Ldl, pivots) => {
@@ -262,7 +266,7 @@ impl<T: Field> Inverse<T> {
                 preconditioner,
                 older,
             )?)),
-            Recipe::Augmented(rows) => {
+            Recipe::Augmented { rows, .. } => {
                 Self::Augmented(Box::new(Augmented::new(ctx, matrix, rows)?))
             }
         })

@@ -103,6 +103,6 @@ impl Primitive for Exponential {
     }
 
     fn weigh(&self, scale: &mut Scale) {
-        self.matrix.weigh(scale);
+        self.solver.weigh(scale);
     }
 }

@@ -15,6 +15,8 @@ use crate::memory;
 
 /// Beside an eigenvalue that is more than this many times larger, one is left to the next round.
 const RANGE: f64 = 1e4;
+/// The same where the operator has proved noisy.
+const NOISY_RANGE: f64 = 10.0;
 /// A hidden eigenvector would have to have less than this part of its usual share of the start.
 const DOUBT: f64 = 1e-4;
 
@@ -25,6 +27,10 @@ pub(super) trait Operator<W> {
     fn apply(&self, ctx: &Context, vector: [&[W]; 2], out: &mut [W]) -> Result<()>;
     /// The image under `M`, unless that is the identity.
     fn dual(&self, ctx: &Context, vector: &[W]) -> Result<Option<Vec<W>>>;
+    /// Whether it solves a system. Near a singular one, its errors far exceed [`Self::noise`].
+    fn is_inverse(&self) -> bool {
+        false
+    }
     /// The rounding error of an image, where the largest eigenvalue is `here`, and that of all is `overall`.
     fn noise(&self, here: f64, overall: f64) -> f64;
     /// The eigenvalues that count as equal to this one, which belongs to `vector`.
@@ -110,17 +116,21 @@ struct Progress<W> {
     /// The largest magnitude that has been seen.
     overall: f64,
     steps: usize,
+    /// The largest part of an image, in this round, that a self-adjoint operator would not have given it.
+    asymmetry: f64,
 }
 
 impl<W: Field> Search<'_, W> {
     /// The `k` best pairs, and perhaps more, with the largest magnitude that was seen.
     pub fn run(&self, k: usize) -> Result<(Vec<f64>, Basis<W>, f64)> {
-        let mut state =
-            Progress { basis: Basis::new(), values: Vec::new(), overall: 0.0, steps: 0 };
-        while state.values.len() < k {
-            let missing = k - state.values.len();
-            self.round(&mut state, missing)?;
-        }
+        let mut state = Progress {
+            basis: Basis::new(),
+            values: Vec::new(),
+            overall: 0.0,
+            steps: 0,
+            asymmetry: 0.0,
+        };
+        self.find(&mut state, k)?;
         while state.values.len() < self.operator.order() {
             let ranked = self.end.ranked(&state.values);
             let last = ranked[k - 1];
@@ -138,13 +148,20 @@ impl<W: Field> Search<'_, W> {
             if !self.is_exceeded(&mut state, bar)? {
                 break;
             }
-            let known = state.values.len();
-            self.round(&mut state, 1)?;
-            if self.end.key(state.values[known]) < bar {
+            self.find(&mut state, 1)?;
+            if state.values.last().is_some_and(|&value| self.end.key(value) < bar) {
                 break;
             }
         }
         Ok((state.values, state.basis, state.overall))
+    }
+
+    /// Finds the best `count` of the other pairs, as far as one start shows them, and those in their way.
+    fn find(&self, state: &mut Progress<W>, mut count: usize) -> Result<()> {
+        while let wanted @ 1.. = count.min(self.operator.order() - state.values.len()) {
+            count -= self.round(state, wanted)?;
+        }
+        Ok(())
     }
 
     /// Adds `vector` to the basis at length 1, and gives the length that it had.
@@ -201,6 +218,9 @@ impl<W: Field> Search<'_, W> {
         combine(self.ctx, &mut image, W::one(), &near)?;
         let (parts, left) = basis.project(self.ctx, last + 1, &mut image)?;
         let alpha = alpha + parts[last].real();
+        // Only the first step after a restart has parts along the earlier vectors of its round.
+        let stray = parts[..last].iter().skip(state.values.len()).filter(|_| coupled != 0.0);
+        state.asymmetry = stray.fold(state.asymmetry, |most, part| part.size().max(most));
         *size = size.max(alpha.abs()).max(coupled);
         if !alpha.is_finite() || !left.is_finite() {
             return Err(SolverError::Overflow { member: self.member }.into());
@@ -216,14 +236,48 @@ impl<W: Field> Search<'_, W> {
         Ok([alpha, beta])
     }
 
-    /// Finds up to `wanted` more pairs, and at least one, from a new start.
-    fn round(&self, state: &mut Progress<W>, wanted: usize) -> Result<()> {
+    /// The least magnitude of the `wanted` Ritz values that a round can resolve beside its `largest`, and
+    /// whether the operator is noisy at their size.
+    fn resolution(
+        &self,
+        state: &Progress<W>,
+        wanted: impl Iterator<Item = f64>,
+        largest: f64,
+    ) -> (f64, bool) {
+        let noise = |here: f64| self.operator.noise(here, state.overall);
+        let least = if noise(largest / RANGE) < noise(largest) { largest / RANGE } else { 0.0 };
+        let size = wanted.map(f64::abs).filter(|&size| size >= least).fold(largest, f64::min);
+        match self.operator.is_inverse() && state.asymmetry > 100.0 * self.tolerance * size {
+            true => ((largest / NOISY_RANGE).max(1e3 * state.asymmetry).min(largest), true),
+            false => (least, false),
+        }
+    }
+
+    /// Replaces the vectors of a round by their images. Noise has mixed eigenvectors of far smaller values into
+    /// them, and this step of inverse iteration takes those out.
+    fn purify(&self, state: &mut Progress<W>) -> Result<()> {
+        let old = state.basis.split_off(state.values.len());
+        for k in 0..old.len() {
+            let mut image = memory::zeroed(self.operator.order())?;
+            self.operator.apply(self.ctx, old.pair(k), &mut image)?;
+            let left = state.basis.project(self.ctx, state.basis.len(), &mut image)?.1;
+            state.values.push(inner(self.ctx, old.pair(k)[1], &image)?.real());
+            self.push(&mut state.basis, image, left)?;
+        }
+        Ok(())
+    }
+
+    /// Finds up to `wanted` more pairs from a new start, and gives their number. If a far larger value at the
+    /// other end hides them, it finds that one instead, and gives 0.
+    fn round(&self, state: &mut Progress<W>, wanted: usize) -> Result<usize> {
         let (first, room) = (state.values.len(), self.operator.order() - state.values.len());
         let most = (2 * wanted + 24).min(room);
         memory::check((first + 3 * most) as f64 * self.operator.order() as f64, size_of::<W>())?;
         // The lower triangle of the projected operator, by columns.
         let mut projected = memory::zeroed::<f64>((most + 1) * (most + 1))?;
         let (mut len, mut beta, mut size, mut worst) = (0, 0.0, 0.0, 1.0);
+        let mut is_hidden = false;
+        state.asymmetry = 0.0;
         loop {
             if state.basis.len() == first + len {
                 self.push_random(state)?;
@@ -244,17 +298,18 @@ impl<W: Field> Search<'_, W> {
                 .copied()
                 .collect();
             let values = symmetric_eigen(len, &mut ritz).map_err(exhausted(len * len))?;
-            let (ranked, largest) =
+            let (mut ranked, largest) =
                 (self.end.ranked(&values), values[0].abs().max(values[len - 1].abs()));
             state.overall = state.overall.max(largest);
             let noise = self.operator.noise(largest, state.overall);
-            let is_graded = self.operator.noise(largest / RANGE, state.overall) < noise;
-            let is_in_range = |rank: &usize| {
-                *rank == 0
-                    || !is_graded
-                    || RANGE * values[ranked[*rank]].abs() >= values[ranked[0]].abs()
-            };
-            let count = (0..wanted).take_while(is_in_range).count();
+            let (least, is_noisy) =
+                self.resolution(state, ranked[..wanted].iter().map(|&j| values[j]), largest);
+            is_hidden |= self.operator.is_inverse() && values[ranked[0]].abs() < least;
+            if is_hidden {
+                ranked = End::Magnitude(0.0).ranked(&values);
+            }
+            let is_resolved = |rank: &usize| !is_hidden && values[ranked[*rank]].abs() >= least;
+            let count = 1 + (1..wanted).take_while(is_resolved).count();
             let errors = ranked[..count].iter().map(|&j| {
                 (beta * ritz[j * len + len - 1]).abs()
                     / values[j].abs().max(noise / self.tolerance).max(f64::MIN_POSITIVE)
@@ -271,8 +326,11 @@ impl<W: Field> Search<'_, W> {
             let residual = state.basis.split_off(first + len);
             state.basis.recombine(self.ctx, first, &columns)?;
             if is_done {
-                state.values.extend(kept.iter().map(|&j| values[j]));
-                return Ok(());
+                match is_noisy {
+                    true => self.purify(state)?,
+                    false => state.values.extend(kept.iter().map(|&j| values[j])),
+                }
+                return Ok(if is_hidden { 0 } else { count });
             }
             state.basis.append(residual);
             projected.fill(0.0);

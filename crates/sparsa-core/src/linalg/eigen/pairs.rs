@@ -17,6 +17,9 @@ use crate::memory;
 pub(super) struct Pairs<W> {
     pencil: Pencil<W>,
     values: Vec<f64>,
+    /// The values that a shifted search has found beside those. One of them may dwarf the rest of its operator.
+    others: Vec<f64>,
+    /// The vectors of both.
     basis: Basis<W>,
     /// The first pair that has the same eigenvalue as each.
     pub clusters: Vec<usize>,
@@ -41,7 +44,10 @@ impl<W: Field> Pairs<W> {
     }
 
     fn found<T: Field>(ctx: &Context, matrices: [Matrix<T>; 2], request: &Request) -> Result<Self> {
-        matrices.iter().try_for_each(Matrix::check_finite)?;
+        match request.singular {
+            Some(rows) => matrices[0].check_finite_augmented(rows, false)?,
+            None => matrices.iter().try_for_each(Matrix::check_finite)?,
+        }
         let (Matrix { square, member, .. }, k) = (matrices[0], request.k);
         let (pencil, tolerance) =
             (Pencil::<W>::new(ctx, matrices, request)?, (T::EPSILON / 16.0).max(1e-14));
@@ -81,11 +87,13 @@ impl<W: Field> Pairs<W> {
                 |other: f64| same.iter().any(|&j| (values[j] - other).abs() <= margins[j]);
             is_cut.extend(std::iter::repeat_n(outside.clone().any(is_near), same.len()));
             clusters.extend(std::iter::repeat_n(sorted.len(), same.len()));
-            sorted.extend(std::iter::repeat_n(
-                same.iter().map(|&j| values[j]).sum::<f64>() / same.len() as f64,
-                same.len(),
-            ));
+            // A long run of near neighbours is one cluster, but its ends are different numbers.
+            let mean = same.iter().map(|&j| values[j]).sum::<f64>() / same.len() as f64;
+            let is_narrow = same.iter().all(|&j| (values[j] - mean).abs() <= margins[j]);
+            sorted.extend(same.iter().map(|&j| if is_narrow { mean } else { values[j] }));
         }
+        let others = if pencil.shift.is_some() { values[k..].to_vec() } else { Vec::new() };
+        order.extend(k..k + others.len());
         let (mut basis, weights) = (found.taken(&order), gauge(square.order())?);
         for j in 0..k {
             let sum = basis.vectors[j]
@@ -99,11 +107,11 @@ impl<W: Field> Pairs<W> {
                 .chain(basis.duals.get_mut(j).into_iter().flatten())
                 .for_each(|value| *value *= phase);
         }
-        Ok(Self { pencil, values: sorted, basis, clusters, is_cut, maxiter, member })
+        Ok(Self { pencil, values: sorted, others, basis, clusters, is_cut, maxiter, member })
     }
 
     pub fn len(&self) -> usize {
-        2 * self.values.len() * self.pencil.a.shape()[0] + 16 * self.pencil.a.values.len()
+        2 * self.basis.len() * self.pencil.a.shape()[0] + 16 * self.pencil.a.values.len()
     }
 
     /// Writes the values on the diagonal of a matrix, and the vectors as the columns of a row-major matrix.
@@ -160,21 +168,24 @@ impl<W: Field> Pairs<W> {
     /// operator is definite, and conjugate gradients need nothing that finding the pairs did not.
     fn iterate(&self, ctx: &Context, bound: &Bound<W>, j: usize, mut b: Vec<W>) -> Result<Vec<W>> {
         let (theta, k, real) =
-            (self.pencil.theta(self.values[j]), self.values.len(), |number: f64| {
-                number.cast::<W>()
-            });
+            (self.pencil.theta(self.values[j]), self.basis.len(), |number: f64| number.cast::<W>());
         let (mut residual, mut image, mut y) =
             (memory::zeroed(b.len())?, memory::zeroed(b.len())?, memory::zeroed(b.len())?);
         let whole = length(ctx, &b)?;
-        let left = orthogonalize(
+        let (parts, left) = orthogonalize(
             ctx,
             [&slices(self.basis.duals()), &slices(&self.basis.vectors)],
             &mut b,
             0.5,
-        )?
-        .1;
+        )?;
+        let known = parts.iter().zip(&self.basis.vectors).skip(self.values.len()).zip(&self.others);
+        let known: Vec<_> = known
+            .map(|((part, vector), value)| {
+                (part.scaled((value - self.values[j]).recip()), &vector[..])
+            })
+            .collect();
         if k == b.len() || left <= f64::EPSILON * whole {
-            return Ok(y);
+            return combine(ctx, &mut y, W::ZERO, &known).map(|_| y);
         }
         bound.solve(ctx, &b, &mut residual)?;
         self.basis.project(ctx, k, &mut residual)?;
@@ -220,7 +231,7 @@ impl<W: Field> Pairs<W> {
             combine(ctx, &mut direction, real(energy / before), &[(W::one(), &residual)])?;
             iterations += 1;
         }
-        combine(ctx, &mut y, real(if self.pencil.shift.is_some() { theta } else { -1.0 }), &[])?;
+        combine(ctx, &mut y, real(if self.pencil.shift.is_some() { theta } else { -1.0 }), &known)?;
         Ok(y)
     }
 }

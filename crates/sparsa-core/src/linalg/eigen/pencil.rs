@@ -188,6 +188,10 @@ impl<W: Field> Operator<W> for Bound<'_, W> {
         m.apply(ctx, vector, &mut dual).map(|()| Some(dual))
     }
 
+    fn is_inverse(&self) -> bool {
+        self.0.shift.is_some()
+    }
+
     fn noise(&self, here: f64, overall: f64) -> f64 {
         4.0 * f64::EPSILON * if self.0.shift.is_some() { here } else { overall }
     }

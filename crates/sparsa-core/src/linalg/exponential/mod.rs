@@ -6,16 +6,19 @@
 
 mod series;
 
-use series::{Chain, KEPT, STEP, finite, measured};
+use std::sync::Arc;
+
+use series::{Chain, KEPT, STEP, measured};
 
 use super::csr::Csr;
-use super::error::SolverError;
 use super::field::{Field, all_finite, with_field};
+use super::matrix::Matrix;
+use super::solver::Solver;
 use crate::array::{Input, Output};
 use crate::error::{Error, Result};
-use crate::executor::Context;
-use crate::memory;
-use crate::plan::{SpmmPlan, over_members};
+use crate::executor::{Context, parts};
+use crate::plan::over_members;
+use crate::{memory, shape};
 
 /// The greatest norm that is taken on: it costs about four products for each unit.
 const LARGEST: f64 = 1e7;
@@ -23,8 +26,7 @@ const LARGEST: f64 = 1e7;
 /// The form with `directions` matrices `Vᵢ`. Its operands are `g`, those, and `b`.
 #[derive(Debug, Clone)]
 pub(crate) struct Exponential {
-    /// Without blocks.
-    pub matrix: SpmmPlan,
+    pub solver: Arc<Solver>,
     pub directions: usize,
     /// The operand that it computes. Its inputs are `a`, and then the others.
     pub omit: usize,
@@ -37,38 +39,50 @@ impl Exponential {
     }
 
     pub fn run(&self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
-        let operands = (0..self.directions + 2).filter(|&operand| operand != self.omit);
+        let (stack, last) = (&self.solver.stack, self.directions + 1);
+        let operands: Vec<_> = (0..=last).filter(|&operand| operand != self.omit).collect();
         let ranks = std::iter::once(1)
-            .chain(operands.map(|operand| 1 + usize::from(self.is_dense(operand))));
+            .chain(operands.iter().map(|&operand| 1 + usize::from(self.is_dense(operand))));
         let (batches, members): (Vec<_>, Vec<_>) = inputs
             .iter()
             .zip(ranks)
             .map(|(input, rank)| input.shape().split_at(input.shape().len() - rank))
             .unzip();
         let batch = &out.shape()[..out.shape().len() - 1 - usize::from(self.is_dense(self.omit))];
+        let width = members.iter().find_map(|shape| shape.get(1)).copied().unwrap_or(0);
+        // The part of an operand that belongs to one of the pattern's matrices.
+        let part = |operand: usize, square: usize| match self.is_dense(operand) {
+            true => square * stack.order * width..(square + 1) * stack.order * width,
+            false => stack.squares[square].slots.clone(),
+        };
+        let (count, work) = (stack.squares.len(), stack.whole.nnz().saturating_mul(64));
         with_field!(out.dtype(), T => {
             let arrays = inputs.iter().map(Input::as_slice::<T>).collect::<Result<Vec<_>>>()?;
-            over_members(ctx, &batches, batch, 64 * self.matrix.nnz(), out.into_slice::<T>()?, |ctx, numbers, out| {
-                let lens = members.iter().map(|shape| shape.iter().product::<usize>());
-                let own: Vec<_> = arrays.iter().zip(numbers).zip(lens).map(|((array, number), len)| &array[number * len..][..len]).collect();
-                self.member(ctx, &own, out)
+            let values = (arrays[0], shape::count(batches[0])?);
+            over_members(ctx, &batches, batch, work, out.into_slice::<T>()?, |ctx, numbers, out| {
+                let (outside, inside) = ctx.nest(count, work / count);
+                let tasks = parts(out, (0..count).map(|square| part(self.omit, square)).collect(), 1);
+                let done = outside.map(tasks.enumerate(), |(square, (_, out))| {
+                    let own = (1..arrays.len()).map(|k| {
+                        let start = numbers[k] * members[k].iter().product::<usize>();
+                        &arrays[k][start..][part(operands[k - 1], square)]
+                    });
+                    self.member(&inside, self.solver.matrix(values, numbers[0] * count + square), own.collect(), out)
+                });
+                done.map(drop)
             })
         })
     }
 
-    fn member<T: Field>(&self, ctx: &Context, inputs: &[&[T]], out: &mut [T]) -> Result<()> {
-        if !all_finite(inputs[0]) {
-            let [rows, columns] = self.matrix.coordinates()?;
-            let slot = inputs[0].iter().position(|value| !all_finite(&[*value])).unwrap_or(0);
-            return Err(SolverError::NotFinite {
-                member: None,
-                row: rows[slot] as usize,
-                column: columns[slot] as usize,
-            }
-            .into());
-        }
-        let (mut operands, last, order) =
-            (inputs[1..].to_vec(), self.directions + 1, self.matrix.shape()[0]);
+    fn member<T: Field>(
+        &self,
+        ctx: &Context,
+        given: Matrix<T>,
+        mut operands: Vec<&[T]>,
+        out: &mut [T],
+    ) -> Result<()> {
+        given.check_finite()?;
+        let (last, order) = (self.directions + 1, given.square.order());
         operands.insert(self.omit, &[]);
         // A number that is not finite would end the series of all columns, so none enters one.
         let is_mixed = |operand: usize| !(self.is_dense(self.omit) && self.is_dense(operand));
@@ -77,9 +91,7 @@ impl Exponential {
             return Ok(());
         }
         let of = |values: &[T], transposed: bool| {
-            let view =
-                if transposed { self.matrix.by_column(ctx)? } else { self.matrix.by_row(ctx)? };
-            Csr::<T::Double>::new(ctx, view.lanes, |slot| values[slot].cast())
+            Csr::<T::Double>::new(ctx, given.square.rows(transposed)?, |slot| values[slot].cast())
         };
         // From `b` leftwards, and from `g` rightwards.
         let mut chains = Vec::new();
@@ -89,7 +101,7 @@ impl Exponential {
         ] {
             if self.omit != if transposed { 0 } else { last } {
                 let (matrix, links) = (
-                    of(inputs[0], transposed)?,
+                    of(given.values, transposed)?,
                     links
                         .into_iter()
                         .map(|k| of(operands[k], transposed))
@@ -135,11 +147,11 @@ impl Exponential {
                     &mut sums,
                 )?;
             }
-            let rows = self.matrix.by_row(ctx)?.lanes;
+            let rows = given.square.rows(false)?;
             sums.iter().enumerate().for_each(|(entry, sum)| out[rows.slot(entry)] = sum.cast());
-            finite(out)
+            given.check_result(&[], out)
         } else {
-            chains[0].carry(ctx, operands[last - self.omit], out)
+            chains[0].carry(ctx, (given, operands[last - self.omit]), out)
         }
     }
 }

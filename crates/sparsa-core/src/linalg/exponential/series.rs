@@ -3,8 +3,9 @@
 use sparsa_factor::Dense;
 
 use super::super::csr::Csr;
-use super::super::error::{SolverError, exhausted};
+use super::super::error::exhausted;
 use super::super::field::{Field, all_finite, largest, sum_of_sizes};
+use super::super::matrix::Matrix;
 use super::super::scales::scale_for;
 use super::super::vectors::{add, copy, sweep};
 use crate::array::Output;
@@ -28,11 +29,6 @@ pub(super) struct Chain<W> {
 }
 
 type State<W> = Vec<Vec<W>>;
-
-/// Refuses results that have overflowed.
-pub(super) fn finite<T: Field>(results: &[T]) -> Result<()> {
-    if all_finite(results) { Ok(()) } else { Err(SolverError::Overflow { member: None }.into()) }
-}
 
 /// The mean of the diagonal, and a bound on how the powers of the rest grow.
 pub(super) fn measured<W: Field>(ctx: &Context, matrix: &Csr<W>) -> Result<(W, f64)> {
@@ -76,7 +72,21 @@ impl<W: Field> Chain<W> {
         W::from_complex((self.shift.to_complex() / self.steps as f64).exp())
     }
 
-    /// One step. `kept` gets the terms of the last block's series, without the shift.
+    /// For a term that is negligible beside the whole `sum`, in which a large column hides a small one.
+    fn is_small_in_each_column(&self, term: &[W], sum: &[W]) -> bool {
+        let width = term.len() / self.matrix.shape()[0];
+        let mut margins = vec![0.0; width];
+        if width > 1 {
+            for (term, sum) in term.chunks_exact(width).zip(sum.chunks_exact(width)) {
+                for ((margin, term), sum) in margins.iter_mut().zip(term).zip(sum) {
+                    *margin += self.tolerance * sum.size() - term.size();
+                }
+            }
+        }
+        margins.iter().all(|&margin| margin >= 0.0)
+    }
+
+    /// One step. It ends after two negligible terms. `kept` gets the terms of the last block's series, without the shift.
     fn step(
         &self,
         ctx: &Context,
@@ -87,7 +97,7 @@ impl<W: Field> Chain<W> {
             (state[0].len(), state.iter().map(|block| copy(block)).collect::<Result<State<W>>>()?);
         let (mut product, mut linked) =
             (memory::zeroed(len)?, memory::zeroed(if self.links.is_empty() { 0 } else { len })?);
-        let mut before = vec![f64::INFINITY; state.len()];
+        let mut was_small = vec![false; state.len()];
         for order in 1.. {
             ctx.check_interrupt()?;
             if let Some(kept) = &mut kept {
@@ -117,8 +127,10 @@ impl<W: Field> Chain<W> {
                             },
                         )
                     })?;
-                let recent = term.real() + std::mem::replace(&mut before[k], term.real());
-                is_done &= !(sum.real().is_finite() && recent > self.tolerance * sum.real());
+                let is_small = !sum.real().is_finite()
+                    || (term.real() <= self.tolerance * sum.real()
+                        && self.is_small_in_each_column(&terms[k], &state[k]));
+                is_done &= std::mem::replace(&mut was_small[k], is_small) && is_small;
             }
             if is_done {
                 break;
@@ -130,9 +142,14 @@ impl<W: Field> Chain<W> {
     }
 
     /// The last block after all steps, for each column of the row-major `given`. It is NaN for one that is not finite.
-    pub fn carry<T: Field>(&self, ctx: &Context, given: &[T], out: &mut [T]) -> Result<()> {
+    pub fn carry<T: Field>(
+        &self,
+        ctx: &Context,
+        (matrix, given): (Matrix<T>, &[T]),
+        out: &mut [T],
+    ) -> Result<()> {
         let width = given.len() / self.matrix.shape()[0];
-        // The series ends by the size of all columns together, so they start at one size.
+        // Columns start near 1, so that no term overflows or vanishes before the result does.
         let scale = |k: usize| {
             let mut column = given[k..].iter().step_by(width);
             let size = column
@@ -151,7 +168,7 @@ impl<W: Field> Chain<W> {
         {
             *out = scale.map_or(Ok(T::nan()), |scale| {
                 let value = value.scaled(1.0 / scale).cast();
-                finite(&[value]).map(|()| value)
+                matrix.check_result(&[], &[value]).map(|()| value)
             })?;
         }
         Ok(())

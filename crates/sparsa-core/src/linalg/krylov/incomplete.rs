@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::super::csr::{Csr, Rows};
-use super::super::elimination::Triangles;
+use super::super::elimination::{Triangles, is_hub};
 use super::super::field::Field;
 use super::super::vectors::copy;
 use crate::error::Result;
@@ -90,9 +90,17 @@ impl<W: Field> Incomplete<W> {
                 if value.size() > least {
                     kept.push(earlier);
                     let rest = upper.starts[earlier]..upper.starts[earlier + 1];
-                    for (&column, &own) in
-                        upper.columns[rest.clone()].iter().zip(&upper.values[rest])
-                    {
+                    let (columns, values) = (&upper.columns[rest.clone()], &upper.values[rest]);
+                    if is_hub(columns.len(), most) {
+                        // It would fill every row that it meets, so it changes only what is there.
+                        for at in
+                            matrix.row(row).filter_map(|entry| columns.binary_search(&entry.0).ok())
+                        {
+                            work[columns[at]] -= value * values[at];
+                        }
+                        continue;
+                    }
+                    for (&column, &own) in columns.iter().zip(values) {
                         add(column, -value * own, &mut work, &mut waiting);
                     }
                 }

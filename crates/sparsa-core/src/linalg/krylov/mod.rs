@@ -112,7 +112,12 @@ impl<T: Field> Prepared<T> {
             (Some(older), _) => {
                 // Factors that are of no use fail here, and not in the middle of an iteration.
                 older(ctx, false, &[], &mut [])?;
-                Approximation::Older(older, false)
+                let scaled = move |ctx: &Context, transposed: bool, b: &[T], x: &mut [T]| {
+                    older(ctx, transposed, b, x)?;
+                    x.iter_mut().for_each(|value| *value = value.scaled(size));
+                    Ok(())
+                };
+                Approximation::Older(Arc::new(scaled), false)
             }
             (_, Preconditioner::Jacobi) => {
                 if krylov.is_symmetric() {
@@ -211,17 +216,16 @@ impl<T: Field> Prepared<T> {
                 .solve(b, guess.filter(|guess| all_finite(guess)))
             {
                 Err(error) if request.lenient && is_numerical(&error) => Ok(None),
-                found => Ok(Some((found?, length / self.size))),
+                found => {
+                    let scaled = |value| turned(value).scaled(length / self.size).cast::<T>();
+                    let found = memory::collected(found?.into_iter().map(scaled))?;
+                    Ok(Some(found).filter(|found| !request.lenient || all_finite(found)))
+                }
             }
         })?;
         for (k, solution) in solutions.into_iter().enumerate() {
-            let out = x[k..].iter_mut().step_by(width);
-            match solution {
-                Some((solution, scale)) => {
-                    out.zip(solution).for_each(|(x, value)| *x = turned(value).scaled(scale).cast())
-                }
-                None => out.for_each(|x| *x = T::nan()),
-            }
+            let values = solution.into_iter().flatten().chain(std::iter::repeat(T::nan()));
+            x[k..].iter_mut().step_by(width).zip(values).for_each(|(x, value)| *x = value);
         }
         Ok(())
     }

@@ -65,7 +65,13 @@ pub fn lstsq(
         parts.rotate_left(usize::from(is_wide));
         let (rhs, solver) = (
             b.concat(&parts, axis)?,
-            Solver::new(ctx, "lstsq", whole.pattern(), Algorithm::Augmented(tall), on_failure)?,
+            Solver::new(
+                ctx,
+                "lstsq",
+                whole.pattern(),
+                Algorithm::Augmented { rows: tall, is_wide },
+                on_failure,
+            )?,
         );
         let (both, first) =
             (b.on_columns(&solver, Quantity::Solve, &whole, &rhs)?, if is_wide { 0 } else { tall });

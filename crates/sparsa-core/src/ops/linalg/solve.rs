@@ -10,7 +10,6 @@ use crate::executor::Context;
 use crate::linalg::{
     Algorithm, Exponential, Linalg, Method, OnFailure, Quantity, Settings, Solver,
 };
-use crate::plan::SpmmPlan;
 use crate::program::Var;
 use crate::shape;
 use crate::structure::{Operand, Structure};
@@ -140,18 +139,11 @@ pub fn expm_multiply(ctx: &Context, a: &Structure, rhs: &Operand) -> Result<Plan
     plan(ctx, "expm_multiply", |b| {
         let (a, rhs) = (b.sparse(a), b.operand(rhs));
         let a = b.matrices(a)?;
-        let (columns, (lead, own)) =
-            (b.columns(&a, rhs)?, a.pattern().shape().split_at(a.pattern().ndim() - 2));
-        let matrix = SpmmPlan::over(
-            ctx,
-            a.pattern(),
-            &[lead, &[own[0], 1]].concat(),
-            &[lead, &[1, own[0]]].concat(),
-            false,
-        )?;
+        let (columns, solver) =
+            (b.columns(&a, rhs)?, b.solver("expm_multiply", &a, Method::Auto.into())?);
         let x = b.applied(&a, std::slice::from_ref(&columns.array), |b, values, arrays| {
             Ok(b.step(
-                Exponential { matrix, directions: 0, omit: 0 },
+                Exponential { solver, directions: 0, omit: 0 },
                 &[&values, &arrays[0]],
                 arrays[0].shape.clone(),
             ))

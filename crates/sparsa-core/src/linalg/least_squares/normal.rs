@@ -5,9 +5,9 @@
 
 use std::ops::Range;
 
-use super::csr::Csr;
-use super::field::Field;
-use super::vectors::add;
+use super::super::csr::Csr;
+use super::super::field::Field;
+use super::super::vectors::add;
 use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::{Index, Indices};
@@ -146,7 +146,7 @@ fn rows<W: Field, I: Index, const LEN: usize>(
 
 #[cfg(test)]
 mod tests {
-    use super::super::csr::Rows;
+    use super::super::super::csr::Rows;
     use super::*;
     use crate::element::Complex64;
 

@@ -4,27 +4,28 @@
 //! quickly, since the factors of a well conditioned, irregular matrix may be dense. Otherwise the system
 //! is factorised, with `I` scaled down until that is as well conditioned as it must be (Björck).
 
+mod cgls;
+mod normal;
+
 use std::sync::OnceLock;
+
+use cgls::{Cgls, PROMPT, Progress, column_lengths};
 
 use super::csr::Csr;
 use super::error::{SolverError, is_numerical};
 use super::factored::Factored;
-use super::field::{Field, all_finite, dot, largest, scramble};
+use super::field::{Field, all_finite, largest, scramble};
 use super::matrix::Matrix;
-use super::normal::Normal;
+use super::quantity::Purpose;
 use super::scales::scale_for;
 use super::square::{Square, entries, once};
-use super::vectors::{add, combine, copy, length, sweep};
+use super::vectors::{add, combine, copy, length};
 use crate::error::Result;
 use crate::executor::Context;
 use crate::memory;
 
 /// The scales of `I` that are tried, beside columns of size 1.
 const SCALES: [f64; 4] = [1.0, 1e-4, 1e-8, 1e-12];
-/// The steps in which an iteration must promise to end, before a factorisation is considered.
-const PROMPT: usize = 600;
-/// The slope is taken from the residual again once its square has fallen by this factor.
-const DRIFT: f64 = 1e-7;
 /// A matrix with fewer entries is factorised at once.
 const SMALL: usize = 1 << 11;
 /// How many multiplications of a factorisation take as long as one entry in one step.
@@ -39,23 +40,16 @@ struct Direct<W> {
 
 pub(super) struct Augmented<W> {
     whole: Csr<W>,
-    /// `B` and its adjoint, times `scale`, and `D` times its square.
+    /// These five are those of [`Cgls`].
     sides: [Csr<W>; 2],
     damping: Vec<f64>,
     scale: f64,
-    /// The length of each of its columns, by which errors are measured.
     lengths: Vec<f64>,
     tolerance: f64,
     member: Option<usize>,
     /// With the first scale and with the best of the others. None if it is singular.
     direct: [OnceLock<Option<Direct<W>>>; 2],
     full_rank: OnceLock<()>,
-}
-
-/// How far an iteration got.
-struct Progress {
-    steps: usize,
-    gap: f64,
 }
 
 impl<W: Field> Augmented<W> {
@@ -75,11 +69,7 @@ impl<W: Field> Augmented<W> {
         let damping = (rows..order)
             .map(|row| -whole.values[whole.lanes().range(row).end - 1].real() * scale * scale);
         let (damping, (direct, full_rank)) = (memory::collected(damping)?, Default::default());
-        let square = |row: usize| {
-            sides[1].row(row).map(|entry| entry.1.modulus().powi(2)).sum::<f64>() + damping[row]
-        };
-        let lengths =
-            memory::collected((0..order - rows).map(|row| square(row).sqrt().max(1e-150)))?;
+        let lengths = column_lengths(&sides[1], &damping)?;
         let tolerance = (T::EPSILON / 256.0).max(2e-15);
         Ok(Self {
             whole,
@@ -98,117 +88,32 @@ impl<W: Field> Augmented<W> {
         3 * self.whole.values.len()
     }
 
-    /// CGLS, for at most `budget` steps. It gives up early if it does not promise to end by then.
-    ///
-    /// Most steps update the slope by the normal equations, in one pass over the matrix. That loses digits,
-    /// so now and then it comes from the residual, and only such a slope can end the iteration.
-    fn iterate(
+    fn cgls(&self) -> Cgls<'_, W> {
+        let (sides, scale, tolerance) = (self.sides.each_ref(), self.scale, self.tolerance);
+        Cgls { sides, damping: &self.damping, scale, lengths: &self.lengths, tolerance }
+    }
+
+    /// For `f = 0`, the shortest `r` that brings `Bᴴ r` nearest to `g`, and an `x` with `B x = −r`. That is what a wide
+    /// matrix without full rank is asked for, although the system then has no solution.
+    fn nearest(
         &self,
         ctx: &Context,
         given: &[W],
         budget: usize,
     ) -> Result<Result<Vec<W>, Progress>> {
-        let ([forward, adjoint], real) = (&self.sides, |number: f64| number.cast::<W>());
-        let (f, g) = given.split_at(forward.shape()[0]);
-        let (mut residual, mut image) = (copy(f)?, memory::zeroed(f.len())?);
-        let zeros = || memory::zeroed::<W>(g.len());
-        // The solution is `x` plus what is `pending`, which the residual does not have yet.
-        let (mut x, mut pending, mut direction, mut slope) =
-            (zeros()?, zeros()?, zeros()?, zeros()?);
-        let (mut normal, mut bent) = (Normal::new(ctx, forward)?, zeros()?);
-        let measured = |vector: &[W], power: i32| {
-            vector
-                .iter()
-                .zip(&self.lengths)
-                .map(|(own, length)| (own.modulus() * length.powi(power)).powi(2))
-                .sum::<f64>()
-                .sqrt()
-        };
-        let pull = self.scale * measured(g, -1);
-        let is_plain = pull == 0.0
-            && self
-                .damping
-                .iter()
-                .zip(0..)
-                .all(|(&d, row)| d == 0.0 || adjoint.row(row).next().is_none());
-        let (mut energy, mut halfway, mut best) = (f64::INFINITY, 1.0, f64::INFINITY);
-        let (mut square, mut trusted) = (0.0, 0.0);
-        for steps in 0.. {
-            ctx.check_interrupt()?;
-            let is_milestone = steps >= 16 && usize::is_power_of_two(steps) || steps >= budget;
-            if square <= trusted || is_milestone {
-                forward.apply(ctx, &pending, &mut image)?;
-                let left = combine(ctx, &mut residual, W::one(), &[(-W::one(), &image)])?;
-                add(&mut x, W::one(), &pending);
-                pending.fill(W::ZERO);
-                adjoint.apply(ctx, &residual, &mut slope)?;
-                let terms = g.iter().zip(&x).zip(&self.damping);
-                slope
-                    .iter_mut()
-                    .zip(terms)
-                    .for_each(|(slope, ((g, x), &d))| *slope -= g.scaled(self.scale) + x.scaled(d));
-                square = length(ctx, &slope)?.powi(2);
-                // The backward error, as that of a least-squares problem or of a consistent system.
-                let gap = (measured(&slope, -1) / (left + pull)).min(if is_plain {
-                    8.0 * left / measured(&x, 1)
-                } else {
-                    1.0
-                });
-                if square == 0.0 || gap <= 4.0 * self.tolerance {
-                    residual.extend(x.iter().map(|x| x.scaled(self.scale)));
-                    return Ok(Ok(residual));
-                }
-                (best, trusted) =
-                    (gap.min(best), square * DRIFT.max((3.0 * self.tolerance / gap).powi(2)));
-            }
-            if is_milestone {
-                let needed = steps as f64 / 2.0 * (self.tolerance / best).ln()
-                    / (best / halfway).ln().min(-1e-300);
-                if steps >= budget || (budget <= PROMPT && steps > 32 && needed > budget as f64) {
-                    return Ok(Err(Progress { steps, gap: best }));
-                }
-                halfway = best;
-            }
-            combine(
-                ctx,
-                &mut direction,
-                real(square / std::mem::replace(&mut energy, square)),
-                &[(W::one(), &slope)],
-            )?;
-            normal.multiply(ctx, &direction)?;
-            let [curvature] = sweep(ctx, g.len(), [&mut bent], |block, [bent]| {
-                let (direction, damping) =
-                    (&direction[block.clone()], &self.damping[block.clone()]);
-                ctx.isa.run(
-                    #[inline(always)]
-                    || {
-                        bent.iter_mut()
-                            .zip(direction)
-                            .zip(damping)
-                            .for_each(|((bent, p), &d)| *bent = p.scaled(d));
-                        normal.read(block, bent);
-                        [dot(direction, bent)]
-                    },
-                )
-            })?;
-            let step = energy / curvature.real();
-            if !(step.is_finite() && step > 0.0) {
-                return Ok(Err(Progress { steps, gap: best }));
-            }
-            let [left] =
-                sweep(ctx, g.len(), [&mut pending, &mut slope], |block, [pending, slope]| {
-                    ctx.isa.run(
-                        #[inline(always)]
-                        || {
-                            add(pending, real(step), &direction[block.clone()]);
-                            add(slope, real(-step), &bent[block]);
-                            [dot(slope, slope)]
-                        },
-                    )
-                })?;
-            square = left.real();
-        }
-        unreachable!("the budget ends the loop")
+        let (rows, damping) = (self.sides[0].shape()[0], memory::zeroed(self.sides[0].shape()[0])?);
+        let (lengths, mut given) = (column_lengths(&self.sides[0], &damping)?, copy(given)?);
+        given.rotate_left(rows);
+        let sides = [&self.sides[1], &self.sides[0]];
+        let found = Cgls { sides, damping: &damping, lengths: &lengths, ..self.cgls() }
+            .iterate(ctx, &given, budget)?;
+        let Ok(mut r) = found else { return Ok(found) };
+        r.rotate_right(rows);
+        r[rows..].fill(W::ZERO);
+        Ok(self.cgls().iterate(ctx, &r, budget)?.map(|image| {
+            r[rows..].iter_mut().zip(&image[rows..]).for_each(|(x, &own)| *x = -own);
+            r
+        }))
     }
 
     fn factorized(
@@ -286,14 +191,28 @@ impl<W: Field> Augmented<W> {
         }
     }
 
-    fn column(&self, ctx: &Context, square: &Square, given: &[W]) -> Result<Vec<W>> {
+    fn column(
+        &self,
+        ctx: &Context,
+        square: &Square,
+        given: &[W],
+        purpose: Purpose,
+    ) -> Result<Vec<W>> {
+        let is_wide = purpose == Purpose::Value
+            && given[..self.sides[0].shape()[0]].iter().all(|&f| f == W::ZERO)
+            && self.cgls().is_undamped();
+        // Once the first factors have failed, the rank may be short.
+        let patiently = |budget: usize| match is_wide {
+            true => self.nearest(ctx, given, budget),
+            false => self.cgls().iterate(ctx, given, budget),
+        };
         let entries = self.whole.values.len();
         if entries >= SMALL {
-            let mut found = self.iterate(ctx, given, PROMPT)?;
+            let mut found = self.cgls().iterate(ctx, given, PROMPT)?;
             if found.is_err() {
                 let affordable = square.symmetric(ctx)?.work() / (STEP_COST * entries as f64);
                 if affordable > 2.0 * PROMPT as f64 {
-                    found = self.iterate(ctx, given, affordable as usize)?;
+                    found = self.cgls().iterate(ctx, given, affordable as usize)?;
                 }
             }
             if let Ok(solution) = found {
@@ -306,8 +225,7 @@ impl<W: Field> Augmented<W> {
         }
         // The other scales delay many pivots, and in vain if it lacks full rank. This is enough for a grid.
         if entries >= SMALL
-            && let Ok(solution) =
-                self.iterate(ctx, given, 4 * PROMPT + 20 * self.damping.len().isqrt())?
+            && let Ok(solution) = patiently(4 * PROMPT + 20 * self.damping.len().isqrt())?
         {
             return Ok(solution);
         }
@@ -316,38 +234,43 @@ impl<W: Field> Augmented<W> {
             return self.refined(ctx, square, direct, given);
         }
         // From zero, the iteration finds the shortest of many solutions.
-        self.iterate(ctx, given, (4 * self.damping.len()).max(4 * PROMPT))?.map_err(|Progress { steps, gap }| {
+        patiently((4 * self.damping.len()).max(4 * PROMPT))?.map_err(|Progress { steps, gap }| {
             let reason = format!("it lacks full rank, and {steps} iterations leave a relative error of {gap:.1e}; pass damp");
             SolverError::Singular { member: self.member, reason }.into()
         })
     }
 
-    /// Solves for the columns of the row-major `b`. A tangent is exact only at full rank.
+    /// Solves for the columns of the row-major `b`. A derivative is exact only at full rank.
     pub fn solve<T: Field>(
         &self,
         ctx: &Context,
         square: &Square,
-        [transposed, is_tangent]: [bool; 2],
+        (transposed, purpose): (bool, Purpose),
         b: &[T],
         x: &mut [T],
     ) -> Result<()> {
         let (order, turned) =
             (square.order(), |value: W| if transposed { value.conjugate() } else { value });
-        if is_tangent {
+        let width = b.len() / order;
+        // The cotangent of a tall matrix shows a short rank by itself, and that of a wide one has no `g`.
+        let is_wide = || {
+            b[self.sides[0].shape()[0] * width..].iter().all(|&g| g == T::ZERO)
+                && b.iter().any(|&f| f != T::ZERO)
+        };
+        if purpose == Purpose::Tangent || (purpose == Purpose::Cotangent && is_wide()) {
             once(&self.full_rank, || {
                 let mut any = memory::zeroed(order)?;
                 scramble(&mut any);
-                self.column(ctx, square, &any).map(drop)
+                self.column(ctx, square, &any, purpose).map(drop)
             })?;
         }
-        let width = b.len() / order;
         for k in 0..width {
             let mut given =
                 memory::collected(b[k..].iter().step_by(width).map(|value| turned(value.cast())))?;
             let (scale, out) = (scale_for(largest(&given)), x[k..].iter_mut().step_by(width));
             if all_finite(&given) {
                 given.iter_mut().for_each(|value| *value = value.scaled(scale));
-                out.zip(self.column(ctx, square, &given)?)
+                out.zip(self.column(ctx, square, &given, purpose)?)
                     .for_each(|(x, value)| *x = turned(value).scaled(1.0 / scale).cast());
             } else {
                 out.for_each(|x| *x = T::nan());
