@@ -175,6 +175,17 @@ def test_listing_cliques_never_walks_the_pairs_of_a_hubs_neighbours(equation):
     assert found.sum() == (6 * (size + 1) if count == 3 else 24)
 
 
+def test_a_join_is_thinned_by_all_of_its_masks():
+    """Two hubs that share all their neighbours have many triangles, and no clique of four."""
+    size = 2000
+    rim = np.arange(2, size)
+    edges = np.hstack([[rim, 0 * rim], [rim, 0 * rim + 1], [[0], [1]]])
+    a = sparsa.coo_tensor(np.hstack([edges, edges[::-1]]))
+    triangles = sparsa.einsum("ij,jk,ki->ijk", a, a, a)
+    assert steps("ij,ik,il,jk,jl,kl->ijkl", *[a] * 6)[1] <= triangles.nnz
+    assert steps("il,jl,kl,ijk->ijkl", a, a, a, triangles)[1] <= triangles.nnz
+
+
 def test_a_contraction_that_cannot_fit_is_refused_at_once():
     size = 2_000_000
     star = sparsa.coo_tensor([np.arange(size), np.zeros(size, int)], shape=(size, size))

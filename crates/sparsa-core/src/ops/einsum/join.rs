@@ -13,28 +13,27 @@ use crate::pattern::{Derived, Entries};
 use crate::plan::Remap;
 use crate::{memory, shape};
 
-/// The pairs of entries that agree in the shared dimensions of each term, and that a `mask` stores, with the
+/// The pairs of entries that agree in the shared dimensions of each term, and that all `masks` store, with the
 /// other dimensions of the right term last. The plans take each term's values there.
 pub(super) fn joined(
     ctx: &Context,
     [left, right]: [&Term; 2],
     [own, theirs, rest]: [&[usize]; 3],
-    mask: Option<&Term>,
+    masks: &[&Term],
 ) -> Result<Derived<[Remap; 2]>> {
-    let patterns: Vec<_> = [left, right].into_iter().chain(mask).map(pattern_of).collect();
+    let patterns: Vec<_> =
+        [left, right].into_iter().chain(masks.iter().copied()).map(pattern_of).collect();
     let labels = [&left.dims[..], &shape::select(&right.dims, rest)].concat();
-    let key = [
-        own,
-        theirs,
-        &[usize::MAX],
-        &mask.map(|mask| places_of(&mask.dims, &labels)).unwrap_or_default(),
-    ]
-    .concat();
+    let mut key = [own, theirs].concat();
+    for mask in masks {
+        key.push(usize::MAX);
+        key.extend(places_of(&mask.dims, &labels));
+    }
     patterns[0].derive("natural join", &key, &patterns[1..], || {
         let entries = [patterns[0].entries(ctx)?, patterns[1].entries(ctx)?];
-        let src = match mask {
-            None => matches(ctx, &entries[0].project(own), &entries[1].project(theirs))?,
-            Some(mask) => matches_under(ctx, [left, right], mask)?,
+        let src = match masks {
+            [] => matches(ctx, &entries[0].project(own), &entries[1].project(theirs))?,
+            _ => matches_under(ctx, left, &[&[right], masks].concat())?,
         };
         let (first, shape) = (
             left.dims.len(),
@@ -50,14 +49,15 @@ pub(super) fn joined(
     })
 }
 
-/// How many positions there are in the dimensions that two terms share within `labels`, and the number of each
+/// How many positions there are in the dimensions that all `terms` have among `labels`, and the number of each
 /// entry's position.
-fn numbered(ctx: &Context, pair: [&Term; 2], labels: Labels) -> Result<(usize, Vec<Indices>)> {
-    let shared = among(&pair[0].dims, set(&pair[1].dims) & labels);
-    let [first, second] = pair.map(|term| {
-        Result::<_>::Ok(pattern_of(term).entries(ctx)?.project(&places_of(&shared, &term.dims)))
-    });
-    let (numbering, numbers) = Entries::number_jointly(ctx, &[first?, second?])?;
+fn numbered(ctx: &Context, terms: &[&Term], labels: Labels) -> Result<(usize, Vec<Indices>)> {
+    let shared =
+        among(&terms[0].dims, terms.iter().fold(labels, |all, term| all & set(&term.dims)));
+    let parts = terms
+        .iter()
+        .map(|term| Ok(pattern_of(term).entries(ctx)?.project(&places_of(&shared, &term.dims))));
+    let (numbering, numbers) = Entries::number_jointly(ctx, &parts.collect::<Result<Vec<_>>>()?)?;
     Ok((numbering.count, numbers))
 }
 
@@ -91,32 +91,36 @@ impl Sorted {
     }
 }
 
-/// The pairs of entries that agree, at positions that `mask` stores.
+/// The pairs of entries of `left` and of the first of the `others` that agree, at positions that the rest store.
 ///
-/// A left entry leads to a lane of the right term and to one of the mask. The shorter is looked up in the
-/// longer, so a hub is not walked once for each of its neighbours.
-fn matches_under(ctx: &Context, [left, right]: [&Term; 2], mask: &Term) -> Result<[Indices; 2]> {
-    let (with_right, with_mask) =
-        (numbered(ctx, [left, right], !0)?, numbered(ctx, [left, mask], !0)?);
-    let (count, keys) = numbered(ctx, [right, mask], !set(&left.dims))?;
-    let partners = Sorted::new(ctx, (with_right.0, &with_right.1[1]), (count, &keys[0]))?;
-    let wanted = Sorted::new(ctx, (with_mask.0, &with_mask.1[1]), (count, &keys[1]))?;
-    let lens = [left, right].map(|term| pattern_of(term).nnz());
+/// A left entry leads to a lane of each of the others. The shortest is looked up in the rest, so a hub is not
+/// walked once for each of its neighbours.
+fn matches_under(ctx: &Context, left: &Term, others: &[&Term]) -> Result<[Indices; 2]> {
+    let (count, keys) = numbered(ctx, others, !set(&left.dims))?;
+    let sides = others.iter().zip(&keys).map(|(&other, keys)| {
+        let (lanes, mut numbers) = numbered(ctx, &[left, other], !0)?;
+        Ok((Sorted::new(ctx, (lanes, &numbers[1]), (count, keys))?, numbers.swap_remove(0)))
+    });
+    let (sorted, lanes): (Vec<_>, Vec<_>) = sides.collect::<Result<_>>()?;
+    let lens = [left, others[0]].map(|term| pattern_of(term).nnz());
     let shares = ctx.map(ctx.split(lens[0], lens[0].saturating_mul(16)), |share| {
-        let mut found = Vec::new();
+        let (mut found, mut rest) = (Vec::new(), Vec::new());
         for entry in share {
             ctx.check_interrupt()?;
-            let mut own = partners.lane(with_right.1[0].at(entry));
-            let mut stored = wanted.lane(with_mask.1[0].at(entry));
-            while !(own.is_empty() || stored.is_empty()) {
-                let key = match own.len() < stored.len() {
-                    true => partners.keys.at(own.start),
-                    false => wanted.keys.at(stored.start),
-                };
-                let places = partners.take(&mut own, key);
-                if !wanted.take(&mut stored, key).is_empty() {
+            rest.clear();
+            rest.extend(
+                sorted.iter().zip(&lanes).map(|(own, lanes)| (own, own.lane(lanes.at(entry)))),
+            );
+            while let Some((shortest, range)) = rest.iter().min_by_key(|side| side.1.len())
+                && !range.is_empty()
+            {
+                let key = shortest.keys.at(range.start);
+                let mut taken = rest.iter_mut().map(|(own, range)| own.take(range, key));
+                let places = taken.next().unwrap_or_default();
+                // Each gives the key up, whatever the others say.
+                if taken.filter(Range::is_empty).count() == 0 {
                     memory::reserve(&mut found, places.len())?;
-                    found.extend(places.map(|place| [entry, partners.entries.at(place)]));
+                    found.extend(places.map(|place| [entry, sorted[0].entries.at(place)]));
                 }
             }
         }

@@ -142,7 +142,7 @@ impl Builder<'_> {
             terms[place] = self.reduced(terms[place].clone(), kept, dense)?;
         }
         while terms.len() > 1 {
-            let order::Step { terms: chosen, mask, kept } =
+            let order::Step { terms: chosen, masks, kept } =
                 order::next(self.ctx, equation, &terms)?;
             let (own, is_last): (Vec<_>, _) =
                 (chosen.iter().map(|&place| &terms[place]).collect(), chosen.len() == terms.len());
@@ -154,7 +154,10 @@ impl Builder<'_> {
                     kept,
                     set(&own[0].dims) & !kept != 0 && becomes_dense(own[0], kept, is_last),
                 )?,
-                _ => self.of_patterns([own[0], own[1]], mask.map(|place| &terms[place]), kept)?,
+                _ => {
+                    let masks: Vec<_> = masks.iter().map(|&place| &terms[place]).collect();
+                    self.of_patterns([own[0], own[1]], &masks, kept)?
+                }
             };
             let dense = becomes_dense(&product, kept, is_last);
             let product = self.reduced(product, kept, dense)?;
@@ -179,7 +182,7 @@ impl Builder<'_> {
             let own = self.reduced(holder, output, false)?;
             support = Some(match support {
                 Some(first) if first.pattern.is_some() && set(&first.dims) == set(&own.dims) => {
-                    self.of_patterns([&first, &own], None, output)?
+                    self.of_patterns([&first, &own], &[], output)?
                 }
                 first => first.unwrap_or(own),
             });

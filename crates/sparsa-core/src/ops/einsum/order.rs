@@ -21,8 +21,9 @@ const FORESIGHT: usize = 10;
 #[derive(Debug, Clone)]
 pub(super) struct Step {
     pub terms: Vec<usize>,
-    /// A sparse term that stays, and outside whose entries a product of two sparse ones is not needed.
-    pub mask: Option<usize>,
+    /// Sparse terms that stay, and outside whose entries a product of two sparse ones is not needed. One that
+    /// sums nothing may have several, which have the same dimensions of the second term.
+    pub masks: Vec<usize>,
     /// The labels that the output or another term needs.
     pub kept: Labels,
 }
@@ -132,7 +133,20 @@ impl Search<'_> {
         let cost = visits * volume(labels & !dims) * (terms.len() - 1) as f64
             + ELEMENT * count * volume(result.features)
             + extra;
-        (Step { terms, mask, kept }, result, cost)
+        let (mut terms, mut masks) = (terms.clone(), Vec::from_iter(mask));
+        if let (Some(mask), 0) = (mask, dims & !kept) {
+            // The fewer dimensions the second adds, the more masks have them all.
+            let mut pair = [first, second];
+            if second.dims.count_ones() > first.dims.count_ones() {
+                pair.reverse();
+                terms.reverse();
+            }
+            let added = |place: usize| all[place].dims & !pair[0].dims;
+            let is_like =
+                |&place: &usize| all[place].dims & !dims == 0 && added(place) == added(mask);
+            masks = others().filter(is_like).collect();
+        }
+        (Step { terms, masks, kept }, result, cost)
     }
 
     /// Every pair, and each sparse term with all the dense ones that have some feature.

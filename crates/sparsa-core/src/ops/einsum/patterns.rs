@@ -11,11 +11,11 @@ use crate::pattern::Derived;
 use crate::plan::{Product, Role};
 
 impl Builder<'_> {
-    /// The product of two sparse terms, where a `mask` has entries.
+    /// The product of two sparse terms, where the `masks` have entries. One that sums takes the first alone.
     pub(super) fn of_patterns(
         &mut self,
         pair: [&Term; 2],
-        mask: Option<&Term>,
+        masks: &[&Term],
         kept: Labels,
     ) -> Result<Term> {
         let (ctx, dims) = (self.ctx, set(&pair[0].dims) | set(&pair[1].dims));
@@ -51,7 +51,7 @@ impl Builder<'_> {
         let (k, j) =
             (both.map(|term| places_of(&shared, &term.dims)), places_of(&only_right, &right.dims));
         if inner == 0 {
-            let Derived { pattern, plan } = joined(ctx, both, [&k[0], &k[1], &j], mask)?;
+            let Derived { pattern, plan } = joined(ctx, both, [&k[0], &k[1], &j], masks)?;
             let pair = [self.carried(&left, &plan[0])?, self.carried(&right, &plan[1])?];
             return self.of_entries(
                 [&pair[0], &pair[1]],
@@ -63,7 +63,7 @@ impl Builder<'_> {
         let (own, mut labels) =
             (Dims { i: places_of(&rows, &left.dims), k, j }, [&rows[..], &only_right].concat());
         let key = [&own.i[..], &[usize::MAX], &own.k.concat()].concat();
-        let (pattern, plan) = if let Some(mask) = mask {
+        let (pattern, plan) = if let Some(mask) = masks.first() {
             // Within a row, its entries must come in the order of those of the right term.
             if among(&mask.dims, set(&only_right)) == only_right {
                 labels = among(&mask.dims, set(&labels));
