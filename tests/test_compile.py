@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import sparsa
+import table
 from fresh import run_fresh
 from operands import LAYOUTS, assert_close, densified
 from table import EXHAUSTIVE, TABLE
@@ -78,6 +79,48 @@ def test_the_table_in_one_full_graph(layout):
         torch.compiler.reset()
         others = [op for op in TRACEABLE if op not in generated]
         check_table(others, layout, fullgraph=whole, backend="aot_eager")
+
+
+@pytest.mark.parametrize(("backend", "first"), [("eager", 0), ("aot_eager", 4)])
+def test_the_table_in_forward_mode_within_a_graph(backend, first, monkeypatch):
+    """A graph enters forward mode without telling Python. CI takes every eighth operation."""
+    # Under a transform, Dynamo fails its own guard on a NumPy array that is captured.
+    for name, value in vars(table).items():
+        if isinstance(value, sparsa.SparseTensor):
+            monkeypatch.setattr(table, name, value.to_backend("torch"))
+    for k, op in enumerate(TRACEABLE if EXHAUSTIVE else TRACEABLE[first::8]):
+        operands = op.operands(LAYOUTS[k % len(LAYOUTS)])
+        values = tuple(torch.tensor(operand.values) for operand in operands)
+        ours, tangents = op.functions(operands)[0], tuple(v.cos() for v in values)
+        inputs = [operand.ours(v) for operand, v in zip(operands, values, strict=True)]
+
+        def f(*values, inputs=inputs, function=op.ours):
+            pairs = zip(inputs, values, strict=True)
+            own = [a.with_values(v) if isinstance(a, sparsa.SparseTensor) else v for a, v in pairs]
+            return densified(function(*own)) * 1.0
+
+        torch.compiler.reset()
+        found = torch.compile(lambda *both, f=f: torch.func.jvp(f, *both), backend=backend)
+        expected = torch.func.jvp(lambda *v, f=ours: densified(f(*v)) * 1.0, values, tangents)
+        assert_close(found(values, tangents), expected, note=op.name)
+
+
+@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+def test_nested_and_plain_forward_mode_within_a_graph(backend):
+    a, x, dual = matrix(0, count=12).detach(), X[0].clone(), torch.autograd.forward_ad
+
+    def energy(x):
+        return ((a * x).softmax(1) @ x).sin().sum()
+
+    def plain(x):
+        with dual.dual_level():
+            return dual.unpack_dual(energy(dual.make_dual(x, X[1]))).tangent
+
+    J, H = sparsa.jacobian(lambda x: a @ x + x**3, mode="forward"), sparsa.hessian(energy)
+    for f in (plain, torch.func.hessian(energy), J, H):
+        expected = f(x)
+        compiled = torch.compile(lambda x, f=f: densified(f(x)), backend=backend, fullgraph=True)
+        assert_close(compiled(x), expected)
 
 
 @pytest.mark.filterwarnings("error:Dynamo does not know")

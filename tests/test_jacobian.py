@@ -228,6 +228,48 @@ def test_a_mode_whose_passes_are_wrong_is_passed_over():
         sparsa.jacobian(TORCH["no_grad"], mode="forward")(U)
 
 
+@pytest.mark.filterwarnings("ignore:.*no rule")
+def test_faults_of_pytorchs_forward_mode_are_avoided():
+    def inverses(u):
+        blocks = u.view(-1, 2, 2)
+        return torch.cholesky_inverse(torch.linalg.cholesky(blocks @ blocks.mT + torch.eye(2)))
+
+    assert_close(sparsa.jacobian(inverses)(U), dense_jacobian(torch, inverses)(U))
+    for D in [
+        sparsa.jacobian(lambda u: torch.nn.functional.layer_norm(u.view(4, 3), (3,))),
+        sparsa.jacobian(lambda u: torch.nn.functional.instance_norm(u.view(1, 4, 3))),
+        sparsa.hessian(lambda u: (u.view(4, 3).diff(dim=0).norm(dim=1) - 1).square().sum()),
+    ]:
+        assert torch.autograd.gradcheck(lambda u, D=D: D(u).values(), U.clone().requires_grad_())
+
+
+@pytest.mark.parametrize(("count", "shape"), [(1, (1, 12)), (2, (2, 1, 6, 4)), (3, (1, 4, 2, 4))])
+def test_the_hessian_of_max_pooling_stays_in_its_windows(count, shape):
+    def energy(u):
+        return getattr(torch.nn.functional, f"max_pool{count}d")(u, 2).sin().sum()
+
+    H, u = sparsa.hessian(energy), torch.arange(math.prod(shape)).double().cos().view(shape)
+    H(-u)
+    assert_close(H(u), dense_hessian(torch, energy)(u))
+    assert H.colors == 2**count
+
+
+@both
+def test_a_captured_zero_that_is_differentiated_later_counts_from_then_on(xp):
+    captured, u = [xp.zeros(N, dtype=xp.float64)] * 2, xp.asarray(POINTS[0])
+    J = sparsa.jacobian(lambda u: u + captured[0] * xp.roll(u, 1) + captured[1] * xp.roll(u, 2))
+
+    def loss(*zeros):
+        captured[: len(zeros)] = zeros
+        return (J(u) @ u).sum()
+
+    assert J(u).nnz == N
+    for count in (1, 2):
+        grad = (torch.func if xp is torch else jax).grad(loss, tuple(range(count)))
+        found = grad(*[xp.zeros(N, dtype=xp.float64) for _ in range(count)])
+        assert_close(found[-1], np.roll(POINTS[0], count))
+
+
 @both
 def test_a_captured_array_that_changes_is_noticed(xp):
     captured, u = [xp.zeros(N, dtype=xp.float64)], xp.asarray(POINTS[0])

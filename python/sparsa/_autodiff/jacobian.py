@@ -42,6 +42,12 @@ def real_array(operation: str, what: str, value: Any) -> Backend:
     return xp
 
 
+def _remember(known: dict[Any, Passes], key: Any, passes: Passes) -> None:
+    if len(known) >= _MOST_PATTERNS:
+        known.pop(next(iter(known)), None)
+    known[key] = passes
+
+
 class SparseDerivative:
     """What `jacobian` and `hessian` return. Call it like the function, for a `SparseTensor`."""
 
@@ -59,6 +65,8 @@ class SparseDerivative:
         self._known: dict[Any, Passes] = {}
         # The keys of arguments whose loose values the function takes only as they are.
         self._exact: set[Any] = set()
+        self._variants: dict[Any, Passes] = {}
+        self._follows_captures = True
         self._latest: Passes | None = None
         if pattern is not None:
             self._given, batch, dense = blaming(name)(mask_structure)(name, pattern)
@@ -136,10 +144,10 @@ class SparseDerivative:
 
         return xp.gradient(f) if self._mode is None else f
 
-    def _detected(
+    def _opened(
         self, xp: Backend, x: Array, arguments: Arguments, loose: bool
-    ) -> tuple[Pattern, bool]:
-        """The pattern, and whether only reverse mode has it."""
+    ) -> tuple[Callable[[Array, Leaves], Array], Leaves]:
+        """The same function of `x` and of the arrays among the other arguments, and those."""
         arrays: list[Any] = []
         replaced(arguments, arrays.append, loose)
         arrays = [xp.from_numpy(np.asarray(a), xp.device(x)) if is_loose(a) else a for a in arrays]
@@ -148,8 +156,30 @@ class SparseDerivative:
             supply = iter(arrays)
             return self._function(xp, replaced(arguments, lambda _: next(supply), loose), None)(x)
 
+        return f, arrays
+
+    def _detected(
+        self, xp: Backend, x: Array, arguments: Arguments, loose: bool
+    ) -> tuple[Pattern, bool]:
+        """The pattern, and whether only reverse mode may be used."""
+        f, arrays = self._opened(xp, x, arguments, loose)
         report = Report(self._name, any("int" in str(array.dtype) for array in arrays))
-        return wrapped(xp.detect(f, x, arrays, report)), report.reverse_only
+        pattern = wrapped(xp.detect(f, x, arrays, report))
+        return pattern, report.reverse_only or (report.doubts_forward and self._mode == "auto")
+
+    def _variant(
+        self, xp: Backend, key: Any, x: Array, arguments: Arguments, result: SparseTensor
+    ) -> Any:
+        """The key with the captured arrays that have ceased to be constants, if any may have.
+
+        The probe sees only values, which still agree while such an array has its zeros.
+        """
+        is_plain = xp.is_concrete(result._array) and not xp.has_derivative(result._array)
+        if is_plain or self._given is not None or not self._follows_captures:
+            return None
+        f, arrays = self._opened(xp, x, arguments, False)
+        varying = xp.varying_captures(f, x, arrays)
+        return (key, varying) if varying else None
 
     def _planned(
         self, xp: Backend, key: Any, x: Array, arguments: Arguments
@@ -174,7 +204,7 @@ class SparseDerivative:
         """The first way to run passes that the derivative rules allow, and its result."""
         errors: list[Exception] = []
         doubted: list[tuple[Passes, SparseTensor]] = []
-        for way in Passes.ways(self._mode):
+        for way in Passes.ways(self._mode, xp.has_sound_forward_mode):
             if reverse_only and way[0] != "reverse":
                 continue
             like = [
@@ -191,7 +221,8 @@ class SparseDerivative:
             )
             try:
                 result = passes.run(xp, f(passes.output), x)
-                if passes.explains(xp, f(passes.output), x, result):
+                case = xp, f(passes.output), x, result
+                if passes.explains(*case) and (self._mode != "auto" or passes.is_confirmed(*case)):
                     passes.only_eagerly |= passes.plainly and bool(doubted)
                     return passes, result
                 doubted.append((passes, result))
@@ -230,13 +261,17 @@ class SparseDerivative:
                 "it cannot be batched or exported; write `detach()` for `data` and `detach_()`"
             )
         result = None if passes is None else passes.run(xp, f(passes.output), x)
+        variant = None if result is None else self._variant(xp, key, x, arguments, result)
+        if variant is not None and self._variants.get(variant) is not passes:
+            passes = self._variants.get(variant)
+            result = None if passes is None else passes.run(xp, f(passes.output), x)
         # A pattern that fails the probe belongs to something that the function no longer captures.
         if passes is None or result is None or not passes.explains(xp, f(passes.output), x, result):
             key, pattern, reverse_only = self._planned(xp, key, x, arguments)
             passes, result = self._first(xp, pattern, reverse_only, f, x)
-            if len(self._known) >= _MOST_PATTERNS:
-                self._known.pop(next(iter(self._known)), None)
-            self._known[key] = passes
+            _remember(self._known, key, passes)
+            if (variant := self._variant(xp, key, x, arguments, result)) is not None:
+                _remember(self._variants, variant, passes)
         self._latest = passes
         return result
 

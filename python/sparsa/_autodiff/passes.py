@@ -52,8 +52,11 @@ class Passes:
         self.only_eagerly = False
 
     @staticmethod
-    def ways(mode: str | None) -> tuple[tuple[str, bool], ...]:
+    def ways(mode: str | None, trusts_forward: bool = True) -> tuple[tuple[str, bool], ...]:
         """The ways to run them, since a derivative rule may lack a mode or a batched form."""
+        if mode is None and not trusts_forward:
+            # A Hessian takes as many passes in either mode.
+            return _WAYS[1:]
         return _WAYS if mode in ("auto", None) else ((str(mode), False), (str(mode), True))
 
     def run(self, xp: Backend, f: Callable[[Array], Array], x: Array) -> SparseTensor:
@@ -88,9 +91,29 @@ class Passes:
         self, xp: Backend, f: Callable[[Array], Array], x: Array, result: SparseTensor
     ) -> bool:
         """Whether one more pass agrees with the result, or cannot tell."""
+        return self._agrees(xp, f, x, result, self._reverse)
+
+    def is_confirmed(
+        self, xp: Backend, f: Callable[[Array], Array], x: Array, result: SparseTensor
+    ) -> bool:
+        """The same in reverse mode, which shows a wrong rule for forward mode, if it can run."""
+        if xp.has_sound_forward_mode or all(reverse for reverse, _, _ in self._passes):
+            return True
+        with contextlib.suppress(RuntimeError):
+            return self._agrees(xp, f, x, result, True)
+        return True
+
+    def _agrees(
+        self,
+        xp: Backend,
+        f: Callable[[Array], Array],
+        x: Array,
+        result: SparseTensor,
+        reverse: bool,
+    ) -> bool:
         if not (self.probes and xp.is_concrete(result._array) and xp.is_concrete(x)):
             return True
-        reverse, dtype = self._reverse, xp.dtype(x)
+        dtype = xp.dtype(x)
         seed = xp.from_numpy(self._native.probe(reverse), xp.device(x))
         image = xp.products(f, xp.detach(x), reverse, self.plainly)(
             seed.reshape((1, *(self.output if reverse else x.shape)))
@@ -107,4 +130,4 @@ class Passes:
 @constant_while_compiling
 def passes_while_compiling(id: str, input: Shape, mode: str | None) -> Passes:
     """Dynamo cannot enter the core, so it takes the result for a constant."""
-    return Passes(with_id(id), input, mode, Passes.ways(mode)[0])
+    return Passes(with_id(id), input, mode, Passes.ways(mode, False)[0])

@@ -78,7 +78,8 @@ def root(
     jacobian = SparseDerivative(
         flat, pattern=None if pattern is None else _flat_pattern(xp, pattern, x0)
     )
-    jacobian._name = "root"
+    # Its Jacobian is never differentiated.
+    jacobian._name, jacobian._follows_captures = "root", False
     # Only where a probe can notice that the function has changed is an earlier pattern safe.
     if xp.is_concrete(flat(start, *args)):
         jacobian._known, jacobian._exact = _remembered(f, (shape, jacobian._given))

@@ -207,6 +207,15 @@ class Backend(Arrays):
 
     # For sparse Jacobians, of functions from one array to one. They refuse NumPy's arrays.
 
+    has_sound_forward_mode = True
+    """Whether its rules for forward mode deserve the same trust as those for reverse mode."""
+
+    def varying_captures(
+        self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves
+    ) -> tuple[int, ...]:
+        """Which of the arrays that `f` captures are no constants now, in the order of their use."""
+        raise NotImplementedError
+
     def detect(
         self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
     ) -> _core.Pattern:

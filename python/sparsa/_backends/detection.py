@@ -52,6 +52,8 @@ class Report:
         self._indexes_by_argument = False
         self.reverse_only = False
         """Whether forward mode would find entries that reverse mode does not."""
+        self.doubts_forward = False
+        """Whether the result of forward mode is known to have wrong derivatives."""
 
     def no_rule(self, name: str) -> None:
         self._without_rule[name] = None

@@ -49,6 +49,11 @@ class JaxBackend(JaxArrays, Backend):
     def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
         return transforms.jvp(f, primals, tangents)
 
+    def varying_captures(
+        self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves
+    ) -> tuple[int, ...]:
+        return detection.varying_captures(f, x, others)
+
     def detect(
         self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
     ) -> _core.Pattern:

@@ -17,6 +17,8 @@ from ..base import Array, Leaves, Ran, uncompiled
 from . import kernel, operator, private
 
 Call: TypeAlias = _core.Call | operator.Deferred
+Done: TypeAlias = tuple[Call, Leaves, Array, bool]
+"""A call with its outputs and residuals, and whether its inputs may have tangents."""
 
 
 def run(call: Call, tensors: Leaves, residuals: Array = None) -> Ran:
@@ -29,7 +31,8 @@ def run(call: Call, tensors: Leaves, residuals: Array = None) -> Ran:
     level = private.innermost_transform(tensors)
     if level is None:
         outputs, left = operator.run(call, tensors, residuals)
-        return recorded(call, tensors, outputs, left), left
+        is_dual = private.may_be_dual(tensors, not operator.is_direct(tensors))
+        return _recorded((call, outputs, left, is_dual), tensors), left
     if level.kind == "vmap":
         return _batched(level, call, tensors, residuals)
     tensors = [level.lift(tensor) for tensor in tensors]
@@ -40,7 +43,7 @@ def run(call: Call, tensors: Leaves, residuals: Array = None) -> Ran:
     if level.kind == "functionalize":
         return outputs, left
     with private.single_level_functions():
-        return recorded(call, tensors, outputs, left), left
+        return _recorded((call, outputs, left, level.kind == "jvp"), tensors), left
 
 
 def _batched(level: Any, call: Call, tensors: Leaves, residuals: Array) -> Ran:
@@ -56,13 +59,13 @@ def _batched(level: Any, call: Call, tensors: Leaves, residuals: Array) -> Ran:
     return [level.wrap(output) for output in outputs], left
 
 
-def recorded(call: Call, tensors: Leaves, outputs: Leaves, residuals: Array) -> Leaves:
+def _recorded(done: Done, tensors: Leaves) -> Leaves:
     """Gives outputs that are already computed their place in autograd's graph."""
     if torch.is_grad_enabled():
         for tensor in tensors:
             if tensor.requires_grad:
-                return record((call, outputs, residuals), *tensors)
-    return record((call, outputs, residuals), *tensors) if private.in_forward_mode() else outputs
+                return record(done, *tensors)
+    return record(done, *tensors) if done[3] else done[1]
 
 
 def adjoint(tensor: torch.Tensor) -> torch.Tensor:
@@ -94,8 +97,8 @@ def _gradients(ctx: Any, residuals: Array, read: Leaves, grads: Sequence[Any]) -
 
 class _Record(private.SingleLevelFunction):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, ran: tuple[Call, Leaves, Array], *tensors: torch.Tensor) -> Any:
-        call, outputs, residuals = ran
+    def forward(ctx: Any, done: Done, *tensors: torch.Tensor) -> Any:
+        call, outputs, residuals, is_dual = done
         ends, wanted = (*tensors, *outputs), ctx.needs_input_grad[1:]
         ctx.call = call
         ctx.set_materialize_grads(False)
@@ -103,7 +106,7 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
             ctx.derivative = vjp = call.vjp(wanted, (True,) * len(outputs))
             # Saving the residuals frees them with the rest of the graph.
             ctx.save_for_backward(residuals, *map(ends.__getitem__, vjp.reads))
-        if private.in_forward_mode():
+        if is_dual:
             ctx.save_for_forward(residuals, *ends)
         return ends[len(tensors) :]
 

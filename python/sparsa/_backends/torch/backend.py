@@ -11,7 +11,7 @@ from ... import _core
 from .. import portable
 from ..base import Array, Backend, Leaves, Pullback, Ran, Shape, is_compiling, seed_bytes
 from ..detection import Report
-from . import autograd, detection, kernel, operator, private, tables, transforms
+from . import autograd, captures, detection, kernel, operator, private, tables, transforms
 from .arrays import TorchArrays
 
 
@@ -51,7 +51,7 @@ class TorchBackend(TorchArrays, Backend):
         for tensor in tensors:
             if tensor.requires_grad and torch.is_grad_enabled():
                 residuals = None if left is None else torch.from_numpy(left)
-                return call, autograd.record((call, outputs, residuals), *tensors)[0]
+                return call, autograd.record((call, outputs, residuals, False), *tensors)[0]
         return call, outputs[0]
 
     def random_bytes(self, operation: str, seed: Any, like: Array) -> Array:
@@ -85,6 +85,13 @@ class TorchBackend(TorchArrays, Backend):
 
     def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
         return transforms.jvp(f, primals, tangents)
+
+    has_sound_forward_mode = False
+
+    def varying_captures(
+        self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves
+    ) -> tuple[int, ...]:
+        return captures.varying(f, x, others)
 
     def detect(
         self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report

@@ -17,6 +17,7 @@ from ... import _core
 from ..base import Array, Leaves
 from ..detection import Report
 from . import kernel, private
+from .captures import may_change
 from .operator import OPERATOR
 from .rules import RULES, Rule, Site, elementwise, is_inexact, tensors_in
 from .shadow import Shadows
@@ -36,6 +37,8 @@ _SHAPE_ONLY = [
     "zeros_like",
 ]
 _READS = ("__array__", "__dlpack__", "data_ptr", "numpy", "tolist")
+# Their rules for forward mode take the statistics for constants when differentiated again.
+_NORMALISATIONS = ("BatchNormBackward0", "LayerNormBackward0")
 _PRINTS = ("__format__", "__repr__")
 
 
@@ -110,6 +113,8 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
                 named[key] = named[key].clone()
         result = op(*args, **kwargs)
         outputs = targets or (list(result) if isinstance(result, (list, tuple)) else [result])
+        if name.startswith("max_pool") and name.endswith("with_indices"):
+            shadows.remember_windows(outputs[1], named)
         is_new = [
             isinstance(y, torch.Tensor) and (targets or not _is_view(y, inputs)) for y in outputs
         ]
@@ -181,7 +186,7 @@ class _Functions(TorchFunctionMode):
         if not (operators.is_busy or function is OPERATOR):
             for tensor in tensors_in([args, list(kwargs.values())]):
                 inner = private.without_transforms(tensor)
-                if not operators.shadows.varies(inner) and _may_change(tensor, inner):
+                if not operators.shadows.varies(inner) and may_change(tensor, inner):
                     operators.shadows.mark(inner)
                 if tensor.requires_grad and not (torch.is_grad_enabled() or operators.is_backward):
                     operators.report.reverse_only |= not private.in_function_forward()
@@ -189,12 +194,6 @@ class _Functions(TorchFunctionMode):
                 operators.read(name)
         with private.without_dispatch() if name in _PRINTS else contextlib.nullcontext():
             return function(*args, **kwargs)
-
-
-def _may_change(tensor: torch.Tensor, inner: torch.Tensor) -> bool:
-    """Whether a tensor that the function captures is trained, differentiated or batched."""
-    is_trained = inner.requires_grad or isinstance(inner, torch.nn.Parameter)
-    return is_trained or inner.ndim != tensor.ndim or private.has_derivative(tensor)
 
 
 def _watched(
@@ -207,7 +206,9 @@ def _watched(
         shadows.mark(private.without_transforms(tensor))
     with operators, functions:
         y = f(x)
-    nodes: list[Any] = [node for node in nodes_behind(y) if isinstance(node, BackwardCFunction)]
+    behind = nodes_behind(y)
+    report.doubts_forward = any(node.name().endswith(_NORMALISATIONS) for node in behind)
+    nodes: list[Any] = [node for node in behind if isinstance(node, BackwardCFunction)]
     nodes = [node for node in nodes if node.name() != "_RecordBackward"]
     if operators.read_in_function and not nodes:
         raise report.value_dependent(f"`{operators.read_in_function}`")

@@ -41,6 +41,8 @@ GetAttrKey: Callable[[str], Any] = find("torch.utils._pytree.GetAttrKey")
 _FORWARD = sys.modules["torch.autograd.forward_ad"]
 find("torch.autograd.forward_ad._current_level")
 _set_forward_gradients = find("torch.autograd.forward_ad._set_fwd_grad_enabled")
+_make_dual, _unpack_dual = find("torch._make_dual"), find("torch._unpack_dual")
+_without_overrides = find("torch._C.DisableTorchFunction")
 _is_autocasting = find("torch._C._is_any_autocast_enabled")
 _has_dispatch_key = find("torch._C._dispatch_tls_is_dispatch_key_included")
 _PRE_DISPATCH = find("torch._C.DispatchKey.PreDispatch")
@@ -107,7 +109,23 @@ def transposed_leaf(tensor: torch.Tensor) -> torch.Tensor | None:
 
 
 def in_forward_mode() -> bool:
+    """As far as Python knows. A graph enters forward mode without telling it."""
     return bool(_FORWARD._current_level >= 0)
+
+
+def may_be_dual(tensors: Sequence[torch.Tensor], are_traced: bool) -> bool:
+    """Whether these unwrapped tensors may have tangents, also in a graph."""
+    if in_forward_mode():
+        return True
+    if not are_traced:
+        return any(_unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
+    # A tracer would record that question. Making a dual number fails outside forward mode.
+    with unobserved(), _without_overrides():
+        try:
+            _make_dual(*torch.zeros(2, device="cpu"), 0)
+        except RuntimeError:
+            return False
+    return True
 
 
 def forward_gradients_enabled(enabled: bool = True) -> contextlib.AbstractContextManager[Any]:
@@ -117,7 +135,7 @@ def forward_gradients_enabled(enabled: bool = True) -> contextlib.AbstractContex
 
 def primal(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor without the tangent of the innermost transform."""
-    found: torch.Tensor = _FORWARD.unpack_dual(tensor).primal if in_transform() else tensor
+    found: torch.Tensor = _unpack_dual(tensor, 0)[0] if in_transform() else tensor
     return found
 
 

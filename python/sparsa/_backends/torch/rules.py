@@ -267,8 +267,26 @@ def _convolution_backward(site: Site) -> list[Any]:
 
 
 def _pooled(site: Site) -> Ids:
-    args, count = site.args, 3 if "3d" in str(site.op) else 2
-    lead, window = len(site.shape) - count, _each(args["kernel_size"], count)
+    return _in_windows(site, site.first, site.shape, site.args, str(site.op))
+
+
+def _gathered_or_pooled(site: Site) -> Any:
+    """The second derivative of max pooling gathers by its indices, which stay in their windows."""
+    pooling, node = (
+        site.shadows.windows.get(site.args["index"].untyped_storage()),
+        private.running_node(),
+    )
+    if pooling is None or node is None or not node.name().startswith("MaxPool"):
+        return _gathered(site)
+    ids = site("self").reshape(pooling.input)
+    return _in_windows(
+        site, ids, pooling.output, pooling.settings, node.name()[:9].lower()
+    ).reshape(site.shape)
+
+
+def _in_windows(site: Site, ids: Ids, shape: Shape, args: dict[str, Any], name: str) -> Ids:
+    count = 3 if "3d" in name else 2
+    lead, window = len(shape) - count, _each(args["kernel_size"], count)
     settings = [
         _each(each, count)
         for each in (args["stride"] or window, args["padding"], args.get("dilation", 1))
@@ -276,9 +294,7 @@ def _pooled(site: Site) -> Ids:
     moves = [(1, 0, 1, 1)] * lead + [
         (stride, padding, dilation, 1) for stride, padding, dilation in zip(*settings, strict=True)
     ]
-    return pooled(
-        site.sets, site.first, site.shape, [1] * lead + window, moves, "backward" in str(site.op)
-    )
+    return pooled(site.sets, ids, shape, [1] * lead + window, moves, "backward" in name)
 
 
 def _ours(site: Site) -> list[Any]:
@@ -342,7 +358,8 @@ _NAMED: dict[str, Rule] = {
     "masked_scatter masked_scatter_backward masked_select": lambda site: (
         None if _varies(site, site.args["mask"]) else _moved(site)
     ),
-    "_unsafe_index gather index index_select take": _gathered,
+    "_unsafe_index index index_select take": _gathered,
+    "gather": _gathered_or_pooled,
     """_index_put_impl _unsafe_index_put index_add index_copy index_fill index_put index_reduce put
     scatter scatter_add scatter_reduce""": _scattered,
     "embedding_dense_backward": _embedded,

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ... import _core
+from ..base import Shape
 from ..detection import Factor, Ids, empty
 from . import private
 
@@ -18,12 +19,24 @@ def _memory(tensor: torch.Tensor) -> Any:
     return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
 
 
+class Pooling(NamedTuple):
+    input: Shape
+    output: Shape
+    settings: dict[str, Any]
+
+
 class Shadows:
     """Which tensors are no constants, and the sets of those that have any."""
 
     def __init__(self) -> None:
         self.sets, _ = _core.Sets.of_input([0], 0)
         self._ids: dict[int, tuple[Any, Ids | None]] = {}
+        self.windows: weakref.WeakKeyDictionary[Any, Pooling] = weakref.WeakKeyDictionary()
+        """The pooling that has found the indices in some memory."""
+
+    def remember_windows(self, indices: torch.Tensor, args: dict[str, Any]) -> None:
+        settings = {name: value for name, value in args.items() if name != "self"}
+        self.windows[_memory(indices)] = Pooling(args["self"].shape, indices.shape, settings)
 
     def _put(self, tensor: torch.Tensor, ids: Ids | None) -> None:
         memory, known = _memory(tensor), self._ids
