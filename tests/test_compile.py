@@ -138,6 +138,15 @@ def test_the_operands_of_matmul_are_not_swapped():
     assert_close(found, (a.to_dense() @ X, X @ a.to_dense()))
 
 
+def test_an_assembly_may_be_the_first_thing_that_is_compiled():
+    script = """
+    assembly = sparsa.Assembly([[0, 0], [1, 1]])
+    f = torch.compile(lambda x: assembly(x).values(), fullgraph=True, backend="eager")
+    assert f(torch.ones(2)) == 2
+    """
+    run_fresh(script, imports="sparsa, torch")
+
+
 def test_matmul_is_mended_even_if_the_compiler_loads_after_us():
     script = """
     a, x = sparsa.to_sparse(torch.tensor([[0.0, 1], [0, 0]])), torch.tensor([[1.0, 2], [3, 4]])

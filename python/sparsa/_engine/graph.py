@@ -116,6 +116,12 @@ def _tensor_of(pattern: Pattern) -> torch.Tensor:
     return handle
 
 
+def incidence_of(assembly: _core.Assembly) -> Pattern:
+    """The core offers it only once this module has been imported."""
+    pattern: Pattern = assembly.incidence
+    return pattern
+
+
 def _described(structures: Sequence[Structure]) -> tuple[list[Pattern], tuple[Any, ...], list[int]]:
     """The distinct patterns, the forms of the operands, and their sizes."""
     patterns: list[Pattern] = []

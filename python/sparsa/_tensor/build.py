@@ -137,7 +137,9 @@ class Assembly:
             elif shape[batch_dims : batch_dims + 1] != (math.prod(self._grid),):
                 raise ValueError(f"Assembly: values has shape {shape}, but {self._grid} is needed")
         if is_compiling():
-            masks = [(mask, (), ()) for mask in (self._pattern, self._native.incidence)]
+            from .._engine.graph import incidence_of
+
+            masks = [(mask, (), ()) for mask in (self._pattern, incidence_of(self._native))]
             result = SparseTensor._run("assemble", [array], (batch_dims, False, self._dense), masks)
             tensor: SparseTensor = SparseTensor._wrapped(result)
             return tensor
