@@ -126,6 +126,32 @@ def test_a_large_unknown_does_not_hide_a_small_one_in_single_precision():
         root(lambda x: torch.stack([x[0] - 1e5, x[1] ** 2 + 1]), start)
 
 
+@pytest.mark.parametrize(("dtype", "scale"), [(torch.float32, 1e-5), (torch.float64, 1e-14)])
+def test_small_steps_of_small_unknowns_are_no_rounding(dtype, scale):
+    start = torch.tensor([10 * scale], dtype=dtype)
+    assert_close(root(lambda x: (x / scale).exp() - 2, start) / scale, np.log(2), 1e-6)
+    with pytest.raises(np.linalg.LinAlgError, match="did not converge"):
+        root(lambda x: (x / scale) ** 2 + 1, start)
+
+
+def test_steps_that_are_small_only_beside_a_large_offset_do_not_end_it():
+    start, level = torch.tensor([1e8 + 10], dtype=torch.float64), torch.tensor(2.0).double()
+    slope, found = torch.func.grad_and_value(
+        lambda level: root(lambda x: (x - 1e8).exp() - level, start).sum()
+    )(level)
+    assert_close([found - 1e8, slope], [np.log(2), 0.5], 1e-3)
+
+
+def test_a_root_at_zero_is_found_amid_the_rounding_of_many_equations():
+    base = torch.arange(2000, dtype=torch.float64).cos() + 2
+
+    def f(u):
+        v = base + u
+        return 1e6 * ((3 * v - v.roll(1)) * v - (3 * base**2 - base.roll(1) * base))
+
+    assert root(f, base / 10).abs().max() < 1e-13
+
+
 def test_unknowns_that_are_zero_among_others_do_not_keep_it_going():
     def f(u, load):
         return (2 * u - u.roll(1) - u.roll(-1)) * 1e3 + u.sinh() - load

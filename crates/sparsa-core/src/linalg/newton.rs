@@ -94,7 +94,9 @@ impl Newton {
             Ok([f64::from(phase as u8), part, steps, change, residual, error])
         };
         // Where rounding stops all progress, an unknown near zero need not be small beside its step.
-        let is_rounding = (change <= rtol * size && error <= rtol) || change <= 1e3 * T::EPSILON;
+        let is_slight = change <= 1e3 * T::EPSILON;
+        let is_rounding = (change <= rtol * size && error <= rtol)
+            || (is_slight && change <= 1e3 * T::EPSILON * size);
         let failed = |advice| match is_rounding {
             true => next(Phase::Done, 0.0, steps),
             false => {
@@ -103,6 +105,10 @@ impl Newton {
             }
         };
         if self.trial {
+            // A root at zero gives no scale. Rounding shows there as a function that does not feel its step.
+            if is_slight && part >= 64.0 * T::EPSILON && other == step {
+                return next(Phase::Done, 0.0, steps);
+            }
             // A step that is lost among the largest unknowns cannot be judged by a norm.
             let is_better = length(other, change) < (1.0 - part / 4.0) * length(step, change);
             return match is_better || (change <= rtol * size && all_finite(other)) {
@@ -115,15 +121,18 @@ impl Newton {
                 ),
             };
         }
-        let has_stalled = steps > 0.0 && change > 0.9 * before;
+        let has_stalled = steps > 0.0 && change > 0.9 * before && residual > 0.5 * state[4];
+        // Far from zero a step is small beside its unknown long before it converges, so steps must also shrink fast.
+        let is_last = steps as usize >= self.maxiter.unwrap_or(100);
+        let has_settled = change <= 0.01 * before || has_stalled || is_last;
         if !all_finite(other) {
             Err(Error::value("f(x0)", "not finite", "Newton's method needs a start at which it is"))
-        } else if worst(step, x) <= rtol
+        } else if (worst(step, x) <= rtol && has_settled)
             || (error <= 4.0 * T::EPSILON && change <= rtol * size)
             || (has_stalled && is_rounding)
         {
             next(Phase::Done, 0.0, steps)
-        } else if steps as usize >= self.maxiter.unwrap_or(100) {
+        } else if is_last {
             failed("raise maxiter, or start nearer to a root")
         } else {
             next(Phase::Searching, 1.0, steps + 1.0)
