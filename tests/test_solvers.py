@@ -105,6 +105,15 @@ def test_ldl_is_accurate_on_the_systems_of_an_interior_point_method(dtype, decad
         assert np.abs(found - expected).max() <= np.finfo(dtype).eps ** 0.5 * np.abs(expected).max()
 
 
+@pytest.mark.parametrize("method", ["auto", "lu"])
+def test_scales_that_mislead_the_pivots(method):
+    values = [-18, -2e-16, 3e-9, -5.5, 4, -4e-13, 2e-4, 1e-5]
+    half = sp.coo_array((values, ([0, 0, 0, 1, 1, 3, 4, 5], [1, 2, 4, 1, 2, 3, 5, 5]))).toarray()
+    a, dense = ours(half + half.T), half + half.T
+    assert_close(slogdet(a, method), tuple(np.linalg.slogdet(dense)))
+    assert_close(solve(a, np.ones(6), method), np.linalg.solve(dense, np.ones(6)))
+
+
 def test_a_logarithm_that_is_nan_has_no_finite_gradient():
     a = ours(-poisson(3), "torch").requires_grad_()
     logdet(a, on_failure="nan").backward()
@@ -256,6 +265,27 @@ def test_one_bad_member_need_not_abort_a_batch(f):
         assert_close((gradients[member], values[member]), alone)
     with pytest.raises(LinAlgError):
         func.vmap(lambda scale: loss(scale, "raise"))(scales)
+
+
+GRAPHS = {
+    "star": sp.coo_array((np.ones(99), (np.zeros(99, int), np.arange(1, 100))), (100, 100)),
+    "pairs": sp.block_diag([np.eye(2, k=1)] * 200),
+    "parts and lone vertices": sp.block_diag([np.eye(n, k=1) for n in (150, 1, 2, 1, 30)]),
+    "small grid": -sp.triu(poisson(3, 3), 1),
+}
+
+
+@pytest.mark.parametrize("method", ["cg", "minres", "gmres", "bicgstab"])
+@pytest.mark.parametrize("name", GRAPHS)
+def test_laplacians_with_a_hub_or_many_parts_have_their_pseudo_inverse(name, method):
+    weights = (GRAPHS[name] + GRAPHS[name].T).toarray()
+    dense = np.diag(weights.sum(1)) - weights
+    inverse, given = np.linalg.pinv(dense, 1e-12), wave(len(dense), 8)
+    for preconditioner in ("jacobi", "ic", "ilu", "amg"):
+        b = torch.tensor(dense @ given, requires_grad=True)
+        x = solve(ours(dense, "torch"), b, method, preconditioner=preconditioner)
+        x.backward(torch.tensor(given))
+        assert_close((x, b.grad), (inverse @ dense @ given, inverse @ given), 1e-5, preconditioner)
 
 
 def test_a_bad_member_of_one_pattern_leaves_the_samples_of_the_others_their_gradients():

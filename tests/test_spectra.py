@@ -93,6 +93,26 @@ def test_the_derivative_of_a_vector_ignores_an_unwanted_value_at_the_shift():
     assert_close(gradient(exact[9] + 1e-11), gradient(exact[9:11].mean()))
 
 
+def test_a_shift_on_an_eigenvalue_in_single_precision():
+    matrix = poisson(50)
+    exact = np.linalg.eigvalsh(matrix.toarray())
+    for sigma in (exact[20:35, None] + [1e-14, -1e-13, 1e-12]).ravel():
+        values, vectors = eigsh(to_sparse(matrix.astype(np.float32)), 3, sigma=sigma)
+        assert_close(matrix @ vectors, vectors * values, 1e-6)
+
+
+def test_a_singular_mass_and_one_that_is_badly_scaled():
+    a, mass = to_sparse(poisson(10)).to_backend("torch"), sparsa.diags(1.0 - np.arange(10) % 2)
+    values, vectors = eigsh(a, 2, mass, 0.0)
+    assert_close(a @ vectors, mass @ vectors * values)
+    assert sparsa.gradcheck(lambda a: torch.vstack(eigsh(a + a.T, 2, mass, 0.0)), (a,))
+    with pytest.raises(LinAlgError, match="a k within its rank"):
+        eigsh(a, 6, mass, 0.0)
+    weights = sparsa.diags(np.repeat([1, 1e-12], 20))
+    twins = weights @ to_sparse(sp.block_diag([poisson(20)] * 2))
+    assert_close(eigsh(twins, 2, weights, which="LA")[0], [2 + 2 * np.cos(np.pi / 21)] * 2)
+
+
 def test_a_long_run_of_near_values_keeps_each_of_them():
     matrix = (poisson(200) + 2000 * sp.eye_array(200)).astype(np.float32)
     exact = np.linalg.eigvalsh(matrix.toarray().astype(float))

@@ -120,10 +120,27 @@ impl<T: Field> Factored<T> {
         Self::hermitian(ctx, matrix, (Pivoting::Ldl, Kind::Ldl), upper, scales)
     }
 
-    /// With a threshold that favours the diagonal, where the pattern suits that and it proves stable, and
-    /// otherwise with partial pivoting. With `pivots`, the factors show those.
+    /// LU, and again on other scales if the first have misled its pivots. With `pivots`, the factors show those.
     pub fn lu(ctx: &Context, matrix: Matrix<T>, pivots: bool) -> Result<Self> {
-        let (square, scales) = (matrix.square, Arc::new(Scales::general(matrix)?));
+        let first = Self::scaled_lu(ctx, matrix, pivots, Scales::general(matrix)?)?;
+        // A determinant needs no usable inverse, so a failed probe is left to whoever solves.
+        let error = first.backward_error(ctx, matrix).unwrap_or(0.0);
+        if error <= T::EPSILON.sqrt() {
+            return Ok(first);
+        }
+        match Self::scaled_lu(ctx, matrix, pivots, Scales::geometric(matrix)?) {
+            Ok(second) if second.backward_error(ctx, matrix).is_ok_and(|own| own < error) => {
+                Ok(second)
+            }
+            Err(other) if !is_numerical(&other) => Err(other),
+            _ => Ok(first),
+        }
+    }
+
+    /// With a threshold that favours the diagonal, where the pattern suits that and it proves stable, and
+    /// otherwise with partial pivoting.
+    fn scaled_lu(ctx: &Context, matrix: Matrix<T>, pivots: bool, scales: Scales) -> Result<Self> {
+        let (square, scales) = (matrix.square, Arc::new(scales));
         let matched = matrix.matched(ctx)?;
         let frontal = |kind: Kind, threshold: f64| {
             let (square, rows) = if kind == Kind::Lu {

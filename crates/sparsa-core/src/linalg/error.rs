@@ -56,7 +56,7 @@ pub enum SolverError {
         member: Option<usize>,
     },
     /// The second matrix of a generalised eigenproblem must be positive definite.
-    #[error("M is not positive definite for {}; if it is only singular, give a sigma", matrix(*member))]
+    #[error("M is not positive definite for {}, or hardly so; if it is singular, give a sigma and a k within its rank", matrix(*member))]
     #[non_exhaustive]
     IndefiniteMass {
         /// The matrix at fault.

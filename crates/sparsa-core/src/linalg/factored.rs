@@ -18,7 +18,7 @@ use crate::memory;
 
 /// Right-hand sides that pass through the factors together.
 const BLOCK: usize = 32;
-/// Solutions from factors with more growth than this get a step of iterative refinement.
+/// Solutions from factors with more growth than this, or that fail their probe, get a step of iterative refinement.
 pub(super) const HARMLESS_GROWTH: f64 = 8.0;
 /// The least number of entries of the factors for which threads speed up one solve.
 const PARALLEL_LEN: usize = 1 << 17;
@@ -179,7 +179,9 @@ impl<T: Field> Factored<T> {
             })
         };
         substitute(b, x)?;
-        if self.factors.growth() <= HARMLESS_GROWTH || b.is_empty() {
+        let is_inexact =
+            matches!(self.verdict.get(), Some(Ok(error)) if *error > T::EPSILON.powf(0.7));
+        if (self.factors.growth() <= HARMLESS_GROWTH && !is_inexact) || b.is_empty() {
             return Ok(());
         }
         let (mut residual, mut change) = (memory::zeroed(b.len())?, memory::zeroed(b.len())?);

@@ -70,6 +70,37 @@ impl Scales {
         Ok(Self(scales))
     }
 
+    /// Brings the geometric mean of each row and column near 1 (Curtis and Reid), and then the largest entry of
+    /// each row. That is slower, but nearly undoes any scaling that the matrix came with.
+    pub fn geometric<T: Field>(matrix: Matrix<T>) -> Result<Self> {
+        let order = matrix.square.order();
+        let mut logarithms = [memory::zeroed::<f64>(order)?, memory::zeroed(order)?];
+        let exponents = memory::collected(
+            matrix
+                .values
+                .iter()
+                .map(|value| (*value != T::ZERO).then(|| exponent(value.size()) as f64)),
+        )?;
+        for (side, is_last) in (0..=64).map(|round| (round % 2, round == 64)) {
+            let lanes = matrix.square.rows(side == 1)?;
+            for lane in 0..order {
+                let terms = entries(lanes, lane).filter_map(|(other, slot)| {
+                    Some(exponents[slot]? + logarithms[1 - side][other])
+                });
+                let (sum, count, most) = terms
+                    .fold((0.0, 0.0, f64::MIN), |(sum, count, most), term| {
+                        (sum + term, count + 1.0, term.max(most))
+                    });
+                logarithms[side][lane] = if is_last { -most } else { -sum / f64::max(count, 1.0) };
+            }
+        }
+        logarithms
+            .iter_mut()
+            .flatten()
+            .for_each(|own| *own = own.round().clamp(-1022.0, 1022.0).exp2());
+        Ok(Self(logarithms))
+    }
+
     /// Scales the entry at a position.
     #[inline(always)]
     pub fn apply<T: Field>(&self, value: T, row: usize, column: usize) -> T {

@@ -6,7 +6,8 @@
 use sparsa_factor::symmetric_eigen;
 
 use super::super::error::{SolverError, exhausted};
-use super::super::field::{Field, scramble_from};
+use super::super::field::{Field, largest, scramble_from};
+use super::super::scales::scale_for;
 use super::super::vectors::{combinations, combine, inner, orthogonalize, slices};
 use super::End;
 use crate::error::Result;
@@ -27,6 +28,10 @@ pub(super) trait Operator<W> {
     fn apply(&self, ctx: &Context, vector: [&[W]; 2], out: &mut [W]) -> Result<()>;
     /// The image under `M`, unless that is the identity.
     fn dual(&self, ctx: &Context, vector: &[W]) -> Result<Option<Vec<W>>>;
+    /// Scales random numbers so that each unknown has about the same share of their norm under `M`.
+    fn balance(&self, _vector: &mut [W]) -> Result<()> {
+        Ok(())
+    }
     /// Whether it solves a system. Near a singular one, its errors far exceed [`Self::noise`].
     fn is_inverse(&self) -> bool {
         false
@@ -186,6 +191,7 @@ impl<W: Field> Search<'_, W> {
         scramble_from(1 + state.steps + state.basis.len(), &mut vector);
         // Sizes that differ leave no cancellation to chance.
         vector.iter_mut().for_each(|value| *value = value.scaled(value.size() - 1.0));
+        self.operator.balance(&mut vector)?;
         let left = state.basis.project(self.ctx, state.basis.len(), &mut vector)?.1;
         self.push(&mut state.basis, vector, left).map(drop)
     }
@@ -236,32 +242,33 @@ impl<W: Field> Search<'_, W> {
         Ok([alpha, beta])
     }
 
-    /// The least magnitude of the `wanted` Ritz values that a round can resolve beside its `largest`, and
-    /// whether the operator is noisy at their size.
+    /// The least magnitude of the `wanted` Ritz values that a round can resolve beside its `largest`.
     fn resolution(
         &self,
         state: &Progress<W>,
         wanted: impl Iterator<Item = f64>,
         largest: f64,
-    ) -> (f64, bool) {
+    ) -> f64 {
         let noise = |here: f64| self.operator.noise(here, state.overall);
         let least = if noise(largest / RANGE) < noise(largest) { largest / RANGE } else { 0.0 };
         let size = wanted.map(f64::abs).filter(|&size| size >= least).fold(largest, f64::min);
         match self.operator.is_inverse() && state.asymmetry > 100.0 * self.tolerance * size {
-            true => ((largest / NOISY_RANGE).max(1e3 * state.asymmetry).min(largest), true),
-            false => (least, false),
+            true => (largest / NOISY_RANGE).max(1e3 * state.asymmetry).min(largest),
+            false => least,
         }
     }
 
-    /// Replaces the vectors of a round by their images. Noise has mixed eigenvectors of far smaller values into
-    /// them, and this step of inverse iteration takes those out.
+    /// Replaces the vectors of a round by their images. This step of inverse iteration takes out the
+    /// eigenvectors of far smaller values, which noise has mixed in, and what a singular `M` does not see.
     fn purify(&self, state: &mut Progress<W>) -> Result<()> {
         let old = state.basis.split_off(state.values.len());
         for k in 0..old.len() {
             let mut image = memory::zeroed(self.operator.order())?;
             self.operator.apply(self.ctx, old.pair(k), &mut image)?;
+            let scale = scale_for(largest(&image));
+            combine(self.ctx, &mut image, scale.cast(), &[])?;
             let left = state.basis.project(self.ctx, state.basis.len(), &mut image)?.1;
-            state.values.push(inner(self.ctx, old.pair(k)[1], &image)?.real());
+            state.values.push(inner(self.ctx, old.pair(k)[1], &image)?.real() / scale);
             self.push(&mut state.basis, image, left)?;
         }
         Ok(())
@@ -302,7 +309,7 @@ impl<W: Field> Search<'_, W> {
                 (self.end.ranked(&values), values[0].abs().max(values[len - 1].abs()));
             state.overall = state.overall.max(largest);
             let noise = self.operator.noise(largest, state.overall);
-            let (least, is_noisy) =
+            let least =
                 self.resolution(state, ranked[..wanted].iter().map(|&j| values[j]), largest);
             is_hidden |= self.operator.is_inverse() && values[ranked[0]].abs() < least;
             if is_hidden {
@@ -326,7 +333,7 @@ impl<W: Field> Search<'_, W> {
             let residual = state.basis.split_off(first + len);
             state.basis.recombine(self.ctx, first, &columns)?;
             if is_done {
-                match is_noisy {
+                match self.operator.is_inverse() {
                     true => self.purify(state)?,
                     false => state.values.extend(kept.iter().map(|&j| values[j])),
                 }

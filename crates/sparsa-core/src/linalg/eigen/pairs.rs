@@ -71,6 +71,11 @@ impl<W: Field> Pairs<W> {
                 .map(|&j| pencil.shift.map_or(thetas[j], |shift| shift + 1.0 / thetas[j]));
             (values.collect(), basis.taken(&ranked), overall)
         };
+        for ((&value, vector), dual) in values[..k].iter().zip(&found.vectors).zip(&found.duals) {
+            if !pencil.has_pair(ctx, value, [vector, dual])? {
+                return Err(SolverError::IndefiniteMass { member }.into());
+            }
+        }
         let margins: Vec<_> =
             (0..k).map(|j| pencil.margin(values[j], &found.vectors[j], overall)).collect();
         let mut order: Vec<_> = (0..k).collect();
@@ -179,7 +184,7 @@ impl<W: Field> Pairs<W> {
             0.5,
         )?;
         let known = parts.iter().zip(&self.basis.vectors).skip(self.values.len()).zip(&self.others);
-        let known: Vec<_> = known
+        let mut known: Vec<_> = known
             .map(|((part, vector), value)| {
                 (part.scaled((value - self.values[j]).recip()), &vector[..])
             })
@@ -231,6 +236,8 @@ impl<W: Field> Pairs<W> {
             combine(ctx, &mut direction, real(energy / before), &[(W::one(), &residual)])?;
             iterations += 1;
         }
+        // What a singular `M` does not see is still in the residual, and the operator maps it to zero.
+        known.extend(self.pencil.shift.map(|_| (W::one(), &residual[..])));
         combine(ctx, &mut y, real(if self.pencil.shift.is_some() { theta } else { -1.0 }), &known)?;
         Ok(y)
     }

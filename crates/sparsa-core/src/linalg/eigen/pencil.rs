@@ -8,7 +8,7 @@ use super::super::field::{Field, largest};
 use super::super::matrix::Matrix;
 use super::super::scales::scale_for;
 use super::super::square::Square;
-use super::super::vectors::copy;
+use super::super::vectors::{combine, copy, length};
 use super::lanczos::Operator;
 use super::{End, Request, Which};
 use crate::error::Result;
@@ -135,6 +135,18 @@ impl<W: Field> Pencil<W> {
         Ok(Some(if self.m.is_none() { bound.max(0.0) } else { 0.0 }))
     }
 
+    /// Whether `vector`, with its image under `M`, belongs to `value`. A singular `M` can deceive a search.
+    pub fn has_pair(&self, ctx: &Context, value: f64, [vector, dual]: [&[W]; 2]) -> Result<bool> {
+        let mut image = memory::zeroed(vector.len())?;
+        self.a.apply(ctx, vector, &mut image)?;
+        let shift = self.shift.unwrap_or(0.0).abs();
+        let unit = shift.max(1.0);
+        let size = (length(ctx, vector)? + length(ctx, &image)?) / unit
+            + shift / unit * length(ctx, dual)?;
+        let terms = [((-value / unit).cast(), dual)];
+        Ok(combine(ctx, &mut image, unit.recip().cast(), &terms)? <= 1e-5 * size)
+    }
+
     pub fn theta(&self, value: f64) -> f64 {
         self.shift.map_or(value, |shift| 1.0 / (value - shift))
     }
@@ -186,6 +198,14 @@ impl<W: Field> Operator<W> for Bound<'_, W> {
         let Some(m) = &self.0.m else { return Ok(None) };
         let mut dual = memory::zeroed(vector.len())?;
         m.apply(ctx, vector, &mut dual).map(|()| Some(dual))
+    }
+
+    fn balance(&self, vector: &mut [W]) -> Result<()> {
+        let masses = self.0.m.as_ref().map(Csr::diagonal).transpose()?;
+        for (value, mass) in vector.iter_mut().zip(masses.iter().flatten()) {
+            *value = value.scaled(if mass.real() > 0.0 { mass.real().sqrt().recip() } else { 0.0 });
+        }
+        Ok(())
     }
 
     fn is_inverse(&self) -> bool {

@@ -20,7 +20,10 @@ impl Constants {
             matrix.values[matrix.lanes().range(row)].iter().fold(W::ZERO, |sum, &value| sum + value)
         };
         let sums = memory::collected((0..order).map(sum))?;
-        let is_level = |row: usize| sums[row].size() <= 4.0 * precision * sizes[row];
+        // Adding up a long row rounds, here and where its diagonal was made.
+        let slack =
+            |row: usize| matrix.lanes().range(row).len() as f64 * f64::EPSILON / 8.0 * sizes[row];
+        let is_level = |row: usize| sums[row].size() <= 4.0 * precision * sizes[row] + slack(row);
         // Whatever reaches a row that is not level is no such part. Mostly that settles it at once.
         let mut spoilt: Vec<_> = (0..order).map(|row| !is_level(row)).collect();
         for row in 0..order {
@@ -35,12 +38,13 @@ impl Constants {
         });
         let components = Relation::of_components(ctx, order, links)?;
         let is_null = |rows: &Vec<usize>| {
-            let (total, size) = rows
-                .iter()
-                .fold((W::ZERO, 0.0), |(total, size), &row| (total + sums[row], size + sizes[row]));
+            let total = rows.iter().fold(W::ZERO, |total, &row| total + sums[row]);
+            let allowed = |&row: &usize| {
+                0.5 * precision * sizes[row] + slack(row).max(f64::EPSILON * sizes[row])
+            };
             !rows.is_empty()
                 && rows.iter().all(|&row| !spoilt[row])
-                && total.size() <= (0.5 * precision + f64::EPSILON) * size
+                && total.size() <= rows.iter().map(allowed).sum()
         };
         Ok(Self(
             (0..order).map(|root| components.sources(root).collect()).filter(is_null).collect(),

@@ -25,9 +25,18 @@ pub(super) struct Incomplete<W> {
 }
 
 impl<W: Field> Incomplete<W> {
-    /// Of a Hermitian matrix whose diagonal is positive. If a pivot is not, it starts again with a larger
+    /// Of a Hermitian matrix whose diagonal is positive in each row that is not zero. If a pivot is not, it starts again with a larger
     /// diagonal (Manteuffel). None if nothing helps.
     pub fn cholesky(ctx: &Context, matrix: &Csr<W>) -> Result<Option<Self>> {
+        let is_zero = |row: usize| matrix.row(row).all(|entry| entry.1 == W::ZERO);
+        if (0..matrix.shape()[0]).any(is_zero) {
+            // A vertex without edges gets a pivot of 1.
+            let mut rows = Rows::new(matrix.values.len())?;
+            for row in 0..matrix.shape()[0] {
+                if is_zero(row) { rows.push([(row, W::one())]) } else { rows.push(matrix.row(row)) }
+            }
+            return Self::cholesky(ctx, &rows.finish(ctx, matrix.shape()[1])?);
+        }
         let Some(triangles) = Triangles::new(matrix.lanes())? else { return Ok(None) };
         for shift in std::iter::once(0.0).chain((0..20).map(|k| 1e-3 * 3f64.powi(k))) {
             let mut values = copy(&matrix.values)?;

@@ -5,7 +5,7 @@ use num_traits::One;
 
 use super::super::field::{Field, all_finite, dot, scramble};
 use super::super::vectors::{
-    add, coefficients, combine, copy, inner, orthogonalize, slices, sweep,
+    add, coefficients, combine, copy, inner, length, orthogonalize, slices, sweep,
 };
 use super::run::Run;
 use crate::element::{Complex64, Scalar};
@@ -74,9 +74,17 @@ impl<T: Field> Run<'_, T> {
         let ([mut before, mut next, mut own, mut older, mut newer], ctx) =
             (self.vectors()?, self.ctx);
         let (mut latest, real) = (copy(residual)?, |number: f64| number.cast::<T::Double>());
-        let normed = |run: &mut Self, vector: &Vector<T>, out: &mut Vector<T>| {
+        let normed = |run: &mut Self, vector: &mut Vector<T>, out: &mut Vector<T>| {
+            run.left.remove(vector);
             run.precondition(vector, out)?;
             match inner(ctx, vector, out)?.real() {
+                // Once the space is exhausted, only rounding is left.
+                square
+                    if square < 0.0
+                        && -square <= 1e-8 * length(ctx, vector)? * length(ctx, out)? =>
+                {
+                    Ok(0.0)
+                }
                 square if square < 0.0 => Err(Error::value(
                     "the preconditioner",
                     "indefinite",
@@ -85,7 +93,7 @@ impl<T: Field> Run<'_, T> {
                 square => Ok(square.sqrt()),
             }
         };
-        let start = normed(self, &latest, &mut own)?;
+        let start = normed(self, &mut latest, &mut own)?;
         let (mut beta, mut previous, mut rest) = (start, f64::INFINITY, start);
         let (mut cosine, mut sine, mut lower, mut far) = (-1.0, 0.0, 0.0, 0.0);
         // The two norms differ, so it aims a little lower than it must.
@@ -105,7 +113,7 @@ impl<T: Field> Run<'_, T> {
                 &[(real(1.0 / beta), &own), (real(-near), &newer)],
             )?;
             (before, latest, next) = (latest, next, before);
-            (previous, beta) = (beta, normed(self, &latest, &mut own)?);
+            (previous, beta) = (beta, normed(self, &mut latest, &mut own)?);
             let pivot = diagonal.hypot(beta);
             if pivot == 0.0 {
                 break;

@@ -125,7 +125,9 @@ impl<T: Field> Prepared<T> {
                 }
                 Approximation::Diagonal(diagonal)
             }
-            (_, Preconditioner::Amg) => Approximation::Multigrid(Multigrid::new(ctx, &matrix)?),
+            (_, Preconditioner::Amg) => {
+                Approximation::Multigrid(Multigrid::new(ctx, &matrix, T::EPSILON)?)
+            }
             _ if needs_definite => {
                 let found = Incomplete::cholesky(ctx, &matrix)?;
                 Approximation::Incomplete(found.ok_or_else(|| given.not_positive_definite())?)

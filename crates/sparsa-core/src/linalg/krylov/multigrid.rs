@@ -146,6 +146,18 @@ fn prolongation<W: Field>(
     rows.finish(ctx, count)
 }
 
+/// Zeroes each row that is no larger than its `noise`. An aggregate that is a whole part of a Neumann problem
+/// has one, and its inverse would swamp the rest.
+fn clear_noise<W: Field>(matrix: &mut Csr<W>, noise: &[f64]) -> Result<()> {
+    for (row, size) in matrix.row_sizes()?.into_iter().enumerate() {
+        if size <= noise[row] {
+            let entries = matrix.lanes().range(row);
+            matrix.values[entries].fill(W::ZERO);
+        }
+    }
+    Ok(())
+}
+
 /// By Gauss and Jordan. The diagonal is raised a little, since the matrix may be singular.
 fn inverted<W: Field>(matrix: &Csr<W>) -> Result<Vec<W>> {
     let (order, sizes) = (matrix.shape()[0], matrix.row_sizes()?);
@@ -175,8 +187,10 @@ fn inverted<W: Field>(matrix: &Csr<W>) -> Result<Vec<W>> {
 }
 
 impl<W: Field> Multigrid<W> {
-    pub fn new(ctx: &Context, finest: &Csr<W>) -> Result<Self> {
-        let (mut levels, mut own) = (Vec::new(), None);
+    /// For values that were rounded to the `precision` of their type.
+    pub fn new(ctx: &Context, finest: &Csr<W>, precision: f64) -> Result<Self> {
+        let (mut levels, mut own, mut noise) = (Vec::new(), None, finest.row_sizes()?);
+        noise.iter_mut().for_each(|size| *size *= 4.0 * precision);
         loop {
             ctx.check_interrupt()?;
             let matrix = own.as_ref().unwrap_or(finest);
@@ -203,7 +217,11 @@ impl<W: Field> Multigrid<W> {
                 up = prolongation(ctx, &strong, (&owners, count), None)?;
             }
             let down = up.adjoint(ctx)?;
-            let coarse = down.times(ctx, &matrix.times(ctx, &up)?)?;
+            let mut coarse = down.times(ctx, &matrix.times(ctx, &up)?)?;
+            let restricted =
+                |row| down.row(row).map(|(fine, weight)| weight.size().powi(2) * noise[fine]).sum();
+            noise = memory::collected((0..count).map(restricted))?;
+            clear_noise(&mut coarse, &noise)?;
             levels.push(Level {
                 matrix: own.replace(coarse),
                 scales,

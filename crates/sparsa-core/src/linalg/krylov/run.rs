@@ -19,7 +19,8 @@ pub(super) struct Run<'a, T: Field> {
     pub ctx: &'a Context<'a>,
     krylov: Krylov,
     side: &'a Side<T>,
-    left: &'a Constants,
+    /// The null space of the adjoint, in which no residual has a part.
+    pub left: &'a Constants,
     request: Request,
     room: Room<T::Double>,
     maxiter: usize,
@@ -173,6 +174,7 @@ impl<'a, T: Field> Run<'a, T> {
                 Krylov::Minres => self.minres(&mut x, &residual, left)?,
                 Krylov::Gmres => self.gmres(&b, &mut x, &mut residual, left)?,
             }
+            self.side.constants.remove(&mut x);
             left = self.residual(&b, &x, &mut residual)?;
             (best, failures) = if left < best / 2.0 { (left, 0) } else { (best, failures + 1) };
         }
