@@ -266,3 +266,11 @@ def test_what_an_export_would_lose_is_refused():
         f(U)
         with pytest.raises(Exception, match=message):
             torch.export.export(Calling(), (U,), strict=strict)
+
+
+def test_the_first_call_of_a_loaded_program_may_be_under_a_transform():
+    layer, x, file = SparseLinear(4, 3, density=0.5), torch.rand(2, 4), io.BytesIO()
+    torch.export.save(torch.export.export(layer, (x,)), file)
+    file.seek(0)
+    loaded = torch.export.load(file).module()
+    assert_close(torch.func.jacrev(loaded)(x), torch.func.jacrev(layer)(x))

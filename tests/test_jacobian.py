@@ -271,6 +271,58 @@ def test_a_captured_zero_that_is_differentiated_later_counts_from_then_on(xp):
 
 
 @both
+def test_a_captured_zero_is_noticed_in_an_empty_pattern_too(xp):
+    captured, u = [xp.zeros(N, dtype=xp.float64)], xp.asarray(POINTS[0])
+    J = sparsa.jacobian(lambda u: captured[0] * u**2)
+
+    def loss(zeros):
+        captured[0] = zeros
+        return J(u).sum()
+
+    assert J(u).nnz == 0
+    assert_close((torch.func if xp is torch else jax).grad(loss)(captured[0]), 2 * POINTS[0])
+
+
+def test_passes_by_plain_autograd_run_in_inference_mode():
+    class Cube(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, u):
+            ctx.save_for_backward(u)
+            return u**3
+
+        @staticmethod
+        def backward(ctx, grad):
+            return 3 * ctx.saved_tensors[0] ** 2 * grad
+
+    J, H = sparsa.jacobian(Cube.apply), sparsa.hessian(lambda u: Cube.apply(u).sum())
+    J(U), H(U)
+    with torch.inference_mode():
+        assert_close(J(U.clone()), torch.diag(3 * U**2))
+        assert_close(H(U.clone()), torch.diag(6 * U))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_module_with_its_own_derivatives_exports_and_takes_autocast(frozen):
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(8, 8)
+            self.J = sparsa.jacobian(lambda u: self.layer(u).sin())
+            self.H = sparsa.hessian(lambda u: self.layer(u).sin().sum())
+
+        def forward(self, u):
+            return self.J(u) @ u + self.H(u) @ u
+
+    torch.manual_seed(0)
+    model, u = Model().requires_grad_(not frozen), U[:8].float()
+    expected = model(u)
+    torch.testing.assert_close(torch.export.export(model, (u,)).module()(u), expected)
+    with torch.autocast("cpu"):
+        for scale in range(1, 6):
+            assert model(scale * u).isfinite().all()
+
+
+@both
 def test_a_captured_array_that_changes_is_noticed(xp):
     captured, u = [xp.zeros(N, dtype=xp.float64)], xp.asarray(POINTS[0])
     J = sparsa.jacobian(lambda u: u + captured[0] * xp.roll(u, 1))

@@ -42,6 +42,12 @@ def real_array(operation: str, what: str, value: Any) -> Backend:
     return xp
 
 
+def _is_plain(xp: Backend, result: SparseTensor) -> bool:
+    """Whether it shows that nothing it came from is differentiated, traced or batched."""
+    values = result._array
+    return result.nnz > 0 and xp.is_concrete(values) and not xp.has_derivative(values)
+
+
 def _remember(known: dict[Any, Passes], key: Any, passes: Passes) -> None:
     if len(known) >= _MOST_PATTERNS:
         known.pop(next(iter(known)), None)
@@ -167,15 +173,12 @@ class SparseDerivative:
         pattern = wrapped(xp.detect(f, x, arrays, report))
         return pattern, report.reverse_only or (report.doubts_forward and self._mode == "auto")
 
-    def _variant(
-        self, xp: Backend, key: Any, x: Array, arguments: Arguments, result: SparseTensor
-    ) -> Any:
-        """The key with the captured arrays that have ceased to be constants, if any may have.
+    def _variant(self, xp: Backend, key: Any, x: Array, arguments: Arguments) -> Any:
+        """The key with the captured arrays that are no constants now, if there are any.
 
         The probe sees only values, which still agree while such an array has its zeros.
         """
-        is_plain = xp.is_concrete(result._array) and not xp.has_derivative(result._array)
-        if is_plain or self._given is not None or not self._follows_captures:
+        if self._given is not None or not self._follows_captures:
             return None
         f, arrays = self._opened(xp, x, arguments, False)
         varying = xp.varying_captures(f, x, arrays)
@@ -261,7 +264,8 @@ class SparseDerivative:
                 "it cannot be batched or exported; write `detach()` for `data` and `detach_()`"
             )
         result = None if passes is None else passes.run(xp, f(passes.output), x)
-        variant = None if result is None else self._variant(xp, key, x, arguments, result)
+        is_plain = result is None or _is_plain(xp, result)
+        variant = None if is_plain else self._variant(xp, key, x, arguments)
         if variant is not None and self._variants.get(variant) is not passes:
             passes = self._variants.get(variant)
             result = None if passes is None else passes.run(xp, f(passes.output), x)
@@ -270,7 +274,7 @@ class SparseDerivative:
             key, pattern, reverse_only = self._planned(xp, key, x, arguments)
             passes, result = self._first(xp, pattern, reverse_only, f, x)
             _remember(self._known, key, passes)
-            if (variant := self._variant(xp, key, x, arguments, result)) is not None:
+            if (variant := self._variant(xp, key, x, arguments)) is not None:
                 _remember(self._variants, variant, passes)
         self._latest = passes
         return result

@@ -124,7 +124,7 @@ class Passes:
             xp.to_numpy(xp.cast(each, xp.accumulator(dtype)), "jacobian")
             for each in (result._array, image)
         ]
-        return self._native.explains(reverse, arrays, dtype, xp.threads())
+        return self._native.explains(reverse, arrays, xp.product_dtype(x, dtype), xp.threads())
 
 
 @constant_while_compiling

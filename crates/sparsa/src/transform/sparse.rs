@@ -44,8 +44,8 @@ pub fn sparse_hessian<F: Fn(&Tensor) -> Result<Tensor>>(f: F) -> SparseDerivativ
 ///
 /// The pattern is detected at the first point of each shape, and holds for every point of it: both
 /// sides of an [`if_else`](Tensor::if_else) count, and a value that happens to be zero hides nothing.
-/// The zeros of a constant factor do count. A function that reads numbers which depend on its input
-/// needs [`with_pattern`](Self::with_pattern).
+/// The zeros of a constant factor do count, so what the function captures must not change. One that reads
+/// numbers which depend on its input needs [`with_pattern`](Self::with_pattern).
 pub struct SparseDerivative<F> {
     f: F,
     is_hessian: bool,

@@ -40,6 +40,9 @@ class _Captures(TorchFunctionMode):
 
 
 def varying(f: Callable[[Array, Leaves], Array], x: Array, others: Leaves) -> tuple[int, ...]:
+    if private.is_intercepted():
+        # A tracer would record this evaluation, and has no numbers for another detection.
+        return ()
     x, *others = inputs = [tensor.detach() for tensor in (x, *others)]
     with torch.enable_grad(), (captures := _Captures(inputs)):
         f(x, others)

@@ -49,7 +49,8 @@ def _resolved(tensor: torch.Tensor) -> _core.Pattern:
         return _core.Pattern.resolve(tensor.tolist())[0]
     storage = tensor.untyped_storage()
     if storage not in _DECODED:
-        _DECODED[storage] = _core.Pattern.resolve(private.numpy_of(tensor))
+        with private.unobserved():
+            _DECODED[storage] = _core.Pattern.resolve(private.numpy_of(tensor))
     return _DECODED[storage][0]
 
 

@@ -45,6 +45,10 @@ _make_dual, _unpack_dual = find("torch._make_dual"), find("torch._unpack_dual")
 _without_overrides = find("torch._C.DisableTorchFunction")
 _is_autocasting = find("torch._C._is_any_autocast_enabled")
 _has_dispatch_key = find("torch._C._dispatch_tls_is_dispatch_key_included")
+_lacks_dispatch_key = find("torch._C._dispatch_tls_is_dispatch_key_excluded")
+_DUAL_KEYS = [
+    find(f"torch._C.DispatchKey.{key}") for key in ("AutogradFunctionality", "ADInplaceOrView")
+]
 _PRE_DISPATCH = find("torch._C.DispatchKey.PreDispatch")
 _dispatch_modes = find("torch._C._len_torch_dispatch_stack")
 _without_transforms = find("torch._C._DisableFuncTorch")
@@ -117,6 +121,9 @@ def may_be_dual(tensors: Sequence[torch.Tensor], are_traced: bool) -> bool:
     """Whether these unwrapped tensors may have tangents, also in a graph."""
     if in_forward_mode():
         return True
+    if any(map(_lacks_dispatch_key, _DUAL_KEYS)):
+        # In inference mode, or inside an operator. There the next question would fail.
+        return False
     if not are_traced:
         return any(_unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
     # A tracer would record that question. Making a dual number fails outside forward mode.

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -53,6 +54,13 @@ def jvp(f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
     return derivatives
 
 
+@contextlib.contextmanager
+def _recording(x: Array) -> Iterator[Array]:
+    """Turns autograd on, in inference mode too, and gives a twin of `x` that it follows."""
+    with torch.inference_mode(False), torch.enable_grad():
+        yield x.view_as(x) if x.requires_grad else x.detach().clone().requires_grad_()
+
+
 def _pulled(y: Array, x: Array, seed: Array, create_graph: bool) -> Array:
     """By autograd itself, which also takes a `Function` that has no `setup_context`."""
     if not y.requires_grad:
@@ -64,8 +72,7 @@ def gradient(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
     def of(x: Array) -> Array:
         if torch.compiler.is_dynamo_compiling() or private.in_transform():
             return torch.func.grad(f)(x)
-        with torch.enable_grad():
-            x = x if x.requires_grad else x.detach().requires_grad_()
+        with _recording(x) as x:
             return _pulled(f(x), x, None, True)
 
     return of
@@ -79,8 +86,7 @@ def products(
         def product(seed: Array) -> Array:
             return torch.func.jvp(f, (x.contiguous(),), (seed.to(x.dtype),))[1]
     elif plainly and not private.in_transform():
-        with torch.enable_grad():
-            leaf = x.view_as(x) if x.requires_grad else x.detach().requires_grad_()
+        with _recording(x) as leaf:
             y = f(leaf)
         records = torch.is_grad_enabled() and (x.requires_grad or _reaches_other_leaf(y, leaf))
 
