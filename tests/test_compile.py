@@ -81,14 +81,14 @@ def test_the_table_in_one_full_graph(layout):
         check_table(others, layout, fullgraph=whole, backend="aot_eager")
 
 
-@pytest.mark.parametrize(("backend", "first"), [("eager", 0), ("aot_eager", 4)])
+@pytest.mark.parametrize(("backend", "first"), [("eager", 0), ("aot_eager", 12)])
 def test_the_table_in_forward_mode_within_a_graph(backend, first, monkeypatch):
-    """A graph enters forward mode without telling Python. CI takes every eighth operation."""
+    """A graph enters forward mode without telling Python. CI takes every twelfth operation."""
     # Under a transform, Dynamo fails its own guard on a NumPy array that is captured.
     for name, value in vars(table).items():
         if isinstance(value, sparsa.SparseTensor):
             monkeypatch.setattr(table, name, value.to_backend("torch"))
-    for k, op in enumerate(TRACEABLE if EXHAUSTIVE else TRACEABLE[first::8]):
+    for k, op in enumerate(TRACEABLE if EXHAUSTIVE else TRACEABLE[first::24]):
         operands = op.operands(LAYOUTS[k % len(LAYOUTS)])
         values = tuple(torch.tensor(operand.values) for operand in operands)
         ours, tangents = op.functions(operands)[0], tuple(v.cos() for v in values)

@@ -10,6 +10,7 @@ holds it in full, as a constant.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import weakref
 from collections.abc import Sequence
@@ -45,12 +46,15 @@ def in_full(pattern: _core.Pattern) -> torch.Tensor:
 
 
 def _resolved(tensor: torch.Tensor) -> _core.Pattern:
+    # Reading a tensor detaches it, and a transform would wrap that in one without memory.
+    if private.in_transform():
+        with private.unobserved():
+            return _resolved(private.without_transforms(tensor))
     if tensor.shape[0] == 3:
         return _core.Pattern.resolve(tensor.tolist())[0]
     storage = tensor.untyped_storage()
     if storage not in _DECODED:
-        with private.unobserved():
-            _DECODED[storage] = _core.Pattern.resolve(private.numpy_of(tensor))
+        _DECODED[storage] = _core.Pattern.resolve(private.numpy_of(tensor))
     return _DECODED[storage][0]
 
 
@@ -173,7 +177,8 @@ def finished(call: _core.Call | Deferred, ran: Ran, keep: bool) -> list[torch.Te
     outputs, left = [output.contiguous() for output in ran[0]], ran[1]
     if isinstance(call, _core.Call) and left is not None:
         # A loop whose matrix stays the same then factorises it once, with or without gradients.
-        call.keep(left.tolist())
+        with private.unobserved() if private.in_transform() else contextlib.nullcontext():
+            call.keep(left.tolist())
     return (
         [*outputs, torch.zeros(3, dtype=torch.int64) if left is None else left] if keep else outputs
     )
