@@ -224,3 +224,11 @@ impl Settings {
         check_rtol(self.method.iteration().and_then(|iteration| iteration.1.rtol)).map(|()| self)
     }
 }
+
+/// What a solve is for. One with a singular matrix depends on that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Value,
+    Tangent,
+    Cotangent,
+}

@@ -8,6 +8,7 @@ use super::factors::{Factors, Inverse};
 use super::field::{Field, with_field};
 use super::krylov::Request;
 use super::matrix::Matrix;
+use super::method::Purpose;
 use super::solver::{Algorithm, Solver};
 use super::{OnFailure, SolverError, inverse, triangular};
 use crate::array::{Input, Output};
@@ -33,14 +34,6 @@ pub enum Quantity {
     Inverse,
     /// `L⁻ᴴ z` from `a` and `z`, which is like `b`, for Cholesky's factor in the order of its analysis.
     Sample,
-}
-
-/// What a solve is for. One with a singular matrix depends on that.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Purpose {
-    Value,
-    Tangent,
-    Cotangent,
 }
 
 /// A quantity of the matrices on one pattern. Inputs may have leading batch axes, which broadcast to

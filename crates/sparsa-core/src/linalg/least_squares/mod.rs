@@ -16,7 +16,7 @@ use super::error::{SolverError, is_numerical};
 use super::factored::Factored;
 use super::field::{Field, all_finite, largest, scramble};
 use super::matrix::Matrix;
-use super::quantity::Purpose;
+use super::method::Purpose;
 use super::scales::scale_for;
 use super::square::{Square, entries, once};
 use super::vectors::{add, combine, copy, length};
