@@ -117,6 +117,9 @@ impl Tensors {
             return Some((operand, None));
         }
         let (py, attribute) = (operand.py(), |name| operand.getattr(name).ok());
+        // A guard must check each read of the values, which only the general route does.
+        attribute(intern!(py, "_guards"))
+            .filter(|guards| matches!(guards.is_truthy(), Ok(false)))?;
         let native = attribute(intern!(py, "_pattern"))?.getattr(intern!(py, "_native")).ok()?;
         let [batch, dense] = [intern!(py, "_batch"), intern!(py, "_dense")]
             .map(|name| attribute(name)?.extract().ok());

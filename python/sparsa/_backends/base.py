@@ -193,6 +193,14 @@ class Backend(Arrays):
     def has_derivative(self, array: Array) -> bool:
         return False
 
+    def mapped_axis(self, array: Array) -> int:
+        """The axis that the innermost `vmap` has taken from an argument, or 0 if it has none."""
+        return 0
+
+    def maps_to_inner_axis(self) -> bool:
+        """Whether a `vmap` is assembling its results, and puts its axis elsewhere than first."""
+        return False
+
     def adjoint(self, array: Array) -> Array:
         """What multiplies a cotangent where `array` multiplied the primal."""
         return array
@@ -284,6 +292,14 @@ def is_compiling() -> bool:
     except AttributeError:
         # It is too old for our backend, which says so when it is loaded.
         return False
+
+
+def may_be_in_function() -> bool:
+    """A quick test that is true at least inside the `forward` of a `torch.autograd.Function`."""
+    private = sys.modules.get("sparsa._backends.torch.private")
+    return private is not None and (
+        private.is_dynamo_compiling() or not private.forward_gradients_are_enabled()
+    )
 
 
 def constant_while_compiling(function: Callable[_P, _R]) -> Callable[_P, _R]:

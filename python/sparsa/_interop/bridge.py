@@ -30,6 +30,18 @@ def to_jax_sparse(tensor: SparseTensor) -> Any:
     return to_jax_sparse(tensor)
 
 
+def check_tracked(tensor: SparseTensor) -> None:
+    from .torch_tracking import check_tracked
+
+    check_tracked(tensor)
+
+
+def guards_for(values: Any) -> Any:
+    from .torch_tracking import guards_for
+
+    return guards_for(values)
+
+
 def torch_function(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     from .torch_functions import dispatch
 

@@ -26,10 +26,8 @@ _COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
 
 def ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name, out = _UFUNCS.get(function.__name__, function.__name__), kwargs.get("out", (None,))[0]
-    # This is `X += A`, whose result is dense already.
-    is_augmented = name in ("add", "sub") and len(kwargs) == 1 and out is inputs[0]
-    if method == "__call__" and is_augmented and isinstance(out, np.ndarray):
-        return function(out, inputs[1].to_backend("numpy").to_dense(), out=out)
+    if method == "__call__" and len(kwargs) == 1 and isinstance(out, np.ndarray):
+        return _into(out, function, inputs)
     if method == "__call__" and not kwargs:
         if name in _COMPARISONS and isinstance(inputs[0], np.ndarray) and not inputs[0].ndim:
             # NumPy makes an array of its own number before it compares it.
@@ -41,6 +39,18 @@ def ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict
     spelled = function.__name__ + ("" if method == "__call__" else f".{method}")
     keywords = f" with `{'`, `'.join(kwargs)}`" if kwargs else ""
     raise TypeError(f"numpy.{spelled}{keywords} does not take a SparseTensor; give it `to_dense()`")
+
+
+def _into(out: Any, function: Any, inputs: tuple[Any, ...]) -> Any:
+    """`X += A` and other calls with a dense `out`, whose result is dense already."""
+    own = [x.to_backend("numpy") if isinstance(x, SparseTensor) else x for x in inputs]
+    if function.__name__ in ("add", "subtract"):
+        return function(*[x.to_dense() if isinstance(x, SparseTensor) else x for x in own], out=out)
+    result = function(*own)
+    if function is np.matmul and result.shape != out.shape:
+        raise ValueError(f"matmul: the result has shape {result.shape}, but out has {out.shape}")
+    np.copyto(out, result.to_dense() if isinstance(result, SparseTensor) else result)
+    return out
 
 
 def _unary(function: np.ufunc, name: str, tensor: SparseTensor) -> Any:

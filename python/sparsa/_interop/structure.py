@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import _core
 from .._backends.base import Shape, is_compiling
+from .._backends.select import backend_of
 from .._engine.pattern import Pattern, wrapped
 from .._pickling import pickled, unpickled
 from .._tensor.tensor import SparseTensor
@@ -21,7 +22,7 @@ FACTORIZATION = "sparsa.linalg.Factorization"
 
 
 def flatten(tensor: SparseTensor) -> tuple[list[Any], Context]:
-    return [tensor._array], (tensor._pattern, tensor._batch, tensor._dense)
+    return [tensor._read("tree_flatten")], (tensor._pattern, tensor._batch, tensor._dense)
 
 
 class _MemberBatch(tuple[int, ...]):
@@ -30,21 +31,35 @@ class _MemberBatch(tuple[int, ...]):
     whole: Shape
 
 
+class _Misread(tuple[int, ...]):
+    """A batch shape after `vmap` has taken or added an axis that is no batch dimension."""
+
+
 def unflatten(context: Context, leaves: Any) -> SparseTensor:
     (values,), (pattern, batch, dense) = leaves, context
     if len(batch) > 0 or isinstance(batch, _MemberBatch):
-        batch = _batch_of(getattr(values, "shape", None), batch, pattern._values_shape + dense)
+        batch = _batch_of(values, batch, pattern._values_shape + dense)
     return SparseTensor._make(pattern, batch, dense, values)
 
 
-def _batch_of(shape: Shape | None, batch: Shape, member: Shape) -> Shape:
-    """The batch shape of values from which a transform has taken leading axes, or put them back."""
+def _batch_of(values: Any, batch: Shape, member: Shape) -> Shape:
+    """The batch shape of values from which a transform has taken leading axes, or put them back.
+
+    A shape that does not fit the values makes the tensor raise when it is used.
+    """
     whole = batch.whole if isinstance(batch, _MemberBatch) else batch
-    if not isinstance(shape, tuple):
+    shape = getattr(values, "shape", None)
+    if not isinstance(shape, tuple) or isinstance(batch, _Misread):
         return batch
     taken = len(whole) + len(member) - len(shape)
     if not 0 <= taken <= len(whole) or tuple(shape) != whole[taken:] + member:
         return batch
+    # Where sizes are equal, the shape does not tell which axis has gone or come.
+    change, xp = len(shape) - len(member) - len(batch), backend_of(values)
+    if change == -1 and batch[0] in shape and xp.mapped_axis(values) >= len(batch):
+        return batch if is_compiling() else _Misread(batch)
+    if change == 1 and shape[0] in member and not is_compiling() and xp.maps_to_inner_axis():
+        return _Misread(batch)
     if taken == 0 or is_compiling():
         return whole[taken:]
     left = _MemberBatch(whole[taken:])

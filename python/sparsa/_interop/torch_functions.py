@@ -15,7 +15,7 @@ from .._tensor.attention import attention
 from .._tensor.habits import advice
 from .._tensor.shaping import subscripts
 from .._tensor.tensor import SparseTensor
-from . import torch_autograd
+from . import torch_autograd, torch_writes
 from .operators import ALIASES, BINARY
 
 
@@ -36,10 +36,17 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         for key, value in kwargs.items()
         if value is not None and key != "_stacklevel"
     }
-    if kwargs.pop("inplace", False) or "out" in kwargs:
-        raise TypeError(f"torch.{name}: {advice.in_place(f'A = torch.{name}(A, ...)')}")
     if not args and "input" in kwargs:
         args = (kwargs.pop("input"),)
+    if "out" in kwargs and isinstance(kwargs["out"], torch.Tensor):
+        out = kwargs.pop("out")
+        return torch_writes.into(name, out, dispatch(func, args, kwargs))
+    if kwargs.pop("inplace", False) or "out" in kwargs:
+        raise TypeError(f"torch.{name}: {advice.in_place(f'A = torch.{name}(A, ...)')}")
+    if name in torch_writes.METHODS and args and isinstance(args[0], torch.Tensor):
+        return torch_writes.in_place(name, *args, **kwargs)
+    if name in torch_writes.INITIALISERS and "tensor" in kwargs:
+        return torch_writes.initialise(name, **kwargs)
     if func is torch.Tensor.where:
         # The one method whose arguments are not in the order of its function.
         return _tensor_where(*args, **kwargs)
@@ -97,15 +104,10 @@ def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda other, input: function(input, other)
 
 
-def _in_place(name: str) -> Callable[..., Any]:
-    def apply(input: torch.Tensor, other: SparseTensor, **options: Any) -> Any:
-        return getattr(input, name)(other.to_dense(), **options)
-
-    return apply
-
-
 def _augmented(name: str) -> Callable[..., Any]:
     def apply(input: Any, other: Any) -> Any:
+        if isinstance(input, torch.Tensor):
+            return torch_writes.in_place(_ALIASES[f"__{name}__"], input, other)
         return getattr(input, f"__{name}__")(other)
 
     return apply
@@ -282,6 +284,10 @@ _ALIASES = {
     "__rsub__": "rsub",
     "__iadd__": "add_",
     "__isub__": "sub_",
+    "__imul__": "mul_",
+    **dict.fromkeys(["__idiv__", "__itruediv__"], "div_"),
+    **{f"__i{name}__": f"bitwise_{name}_" for name in ("and", "or", "xor")},
+    **{f"{alias}_": f"{name}_" for alias, name in ALIASES.items()},
     "_sparse_softmax": "softmax",
     "_sparse_log_softmax": "log_softmax",
 }
@@ -324,8 +330,6 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "linalg_matrix_norm": linalg.matrix_norm,
     "triangular_solve": _triangular_solve,
     **{name: _augmented(name) for name in _AUGMENTED},
-    "add_": _in_place("add_"),
-    "sub_": _in_place("sub_"),
     "cat": functions.cat,
     "stack": functions.stack,
     "block_diag": functions.block_diag,

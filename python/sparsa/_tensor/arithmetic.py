@@ -27,10 +27,12 @@ def _scaled(operation: str, operand: Any, alpha: Any) -> Any:
 
 
 def _augmented(symbol: str, combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
-    """An augmented assignment, which binds the name to a new tensor."""
+    """An augmented assignment. It binds the name to a new tensor, unless this one is writable."""
 
     def method(self: Any, other: Any) -> Any:
         result = combine(self, other)
+        if self._role == "writable":
+            return self._write(symbol, result)
         # This is an optimiser's step, which would leave the trained values as they were.
         if self.requires_grad and not result.requires_grad and self._array.is_leaf:
             raise TypeError(
@@ -127,6 +129,9 @@ class Arithmetic(Comparisons):
     __isub__ = _augmented("-=", lambda a, b: a.sub(b))
     __imul__ = _augmented("*=", lambda a, b: a.mul(b))
     __itruediv__ = _augmented("/=", lambda a, b: a.div(b))
+    __ifloordiv__ = _augmented("//=", operator.floordiv)
+    __ipow__ = _augmented("**=", operator.pow)
+    __imatmul__ = _augmented("@=", lambda a, b: a.matmul(b))
 
     def __neg__(self) -> Self:
         return self.neg()

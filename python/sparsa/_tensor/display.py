@@ -9,7 +9,7 @@ from .inspect import Inspection
 
 def describe(tensor: Inspection) -> str:
     """The shape and layout, and the first and last entries. It never raises."""
-    pattern, values, xp = tensor.pattern, tensor.values(), tensor._backend
+    pattern, values, xp = tensor.pattern, tensor._array, tensor._backend
     if not tensor._is_whole() or not hasattr(values, "reshape"):
         shown = f"of shape {tuple(values.shape)}" if hasattr(values, "shape") else repr(values)
         return f"SparseTensor({pattern}, with transformed values {shown})"
@@ -36,7 +36,7 @@ def describe(tensor: Inspection) -> str:
 def _entries(tensor: Inspection) -> list[str]:
     nnz, xp = tensor.nnz, tensor._backend
     slots = list(range(nnz)) if nnz <= 10 else [0, 1, 2, 3, *range(nnz - 4, nnz)]
-    flat = xp.detach(tensor.values()).reshape((*tensor._batch, nnz, *tensor._dense))
+    flat = tensor.detach().values().reshape((*tensor._batch, nnz, *tensor._dense))
     coordinates = tensor.pattern._native.indices()[:, slots]
     lines = []
     for slot, position in zip(slots, coordinates.T.tolist(), strict=True):

@@ -93,7 +93,7 @@ class Inspection(Stored):
         Its shape is `(*batch, nnz, *dense)`, with `blocks, rows, columns` for `nnz` in a block
         layout.
         """
-        return self._array
+        return self._read("values")
 
     def _index_array(self, *which: bool) -> Array:
         if is_compiling():
@@ -149,7 +149,7 @@ class Inspection(Stored):
     def grad(self) -> Self | None:
         """The gradient that PyTorch has accumulated, on this same pattern."""
         grad = getattr(self._array, "grad", None)
-        return None if grad is None else self._like(grad)
+        return None if grad is None else self._alias(grad, "writable")
 
     @grad.setter
     def grad(self, grad: Self | None) -> None:
@@ -164,8 +164,8 @@ class Inspection(Stored):
 
     def detach(self) -> Self:
         """The same numbers as a constant."""
-        return self._like(self._backend.detach(self._array))
+        return self._alias(self._backend.detach(self._read("detach", False)))
 
     def clone(self) -> Self:
         """A differentiable copy of the values, on the same pattern."""
-        return self._like(self._backend.copy(self._array))
+        return self._like(self._backend.copy(self._read("clone")))

@@ -42,10 +42,10 @@ def _matmul(kind: type[Stored], left: Any, right: Any, reduce: str) -> Any:
     inner = -2 if right.ndim > 1 else -1
     if isinstance(left, Stored):
         right, structure = _touched(right, inner, mask_structure("matmul", left), -1)
-        left = kind._wrapped((structure, left._array, None))
+        left = kind._wrapped((structure, left._read("matmul"), None))
     else:
         left, structure = _touched(left, -1, mask_structure("matmul", right), inner)
-        right = kind._wrapped((structure, right._array, None))
+        right = kind._wrapped((structure, right._read("matmul"), None))
     return kind._apply("matmul", [left, right], reduce)
 
 

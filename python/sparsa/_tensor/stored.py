@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeAlias
 
 from .._arguments.arrays import as_array, converted, is_foreign_sparse
-from .._backends.base import Array, Backend, Shape, is_compiling, uncompiled
+from .._backends.base import Array, Backend, Shape, is_compiling, may_be_in_function, uncompiled
 from .._backends.numpy import BACKEND as NUMPY
 from .._backends.select import BY_TYPE, backend_of
 from .._engine.apply import apply
@@ -18,6 +18,28 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
+Role: TypeAlias = Literal["alias", "writable", "part"]
+"""How a tensor relates to the one that it came from, which decides what a write to it does.
+
+An alias shares its values. A writable tensor is an alias that also has in-place methods. A part is
+the result of indexing or reshaping, which a dense library would give as a view.
+"""
+
+_RESHAPES = ("permute", "transpose", "reshape", "flatten", "squeeze", "unsqueeze")
+_PARTS = frozenset(["narrow", "diagonal", *_RESHAPES])
+
+
+class Guard(Protocol):
+    """Set on a tensor whose values may no longer give a right result."""
+
+    def check(self, operation: str, tensor: Stored, differentiable: bool) -> None:
+        """Raises if this read of the values would be wrong."""
+
+
+SHARED_GUARDS = "_sparsa_guards"
+"""The attribute of a parameter's values that holds the list of guards of every tensor on them."""
+
+
 class Stored:
     """A pattern and its values. `SparseTensor` adds the operations."""
 
@@ -25,6 +47,8 @@ class Stored:
     _array: Array
     _batch: Shape
     _dense: Shape
+    _guards: Sequence[Guard] = ()
+    _role: Role | None = None
     # The layer above, which `import sparsa` puts here.
     _interop: ClassVar[Any]
 
@@ -32,8 +56,14 @@ class Stored:
     def _make(cls, pattern: Pattern, batch: Shape, dense: Shape, values: Array) -> Self:
         """Checks nothing: transforms rebuild tensors around values with extra axes, or none."""
         tensor = object.__new__(cls)
-        tensor._pattern, tensor._batch, tensor._dense = pattern, batch, dense
-        tensor._array = values
+        # This way passes by `__setattr__`, which would cost as much as a small kernel.
+        state = tensor.__dict__
+        state["_pattern"], state["_batch"], state["_dense"] = pattern, batch, dense
+        state["_array"] = values
+        if may_be_in_function():
+            state["_guards"] = cls._interop.guards_for(values)
+        else:
+            state["_guards"] = getattr(values, SHARED_GUARDS, ())
         return tensor
 
     @classmethod
@@ -52,16 +82,37 @@ class Stored:
     def _like(self, values: Array) -> Self:
         return self._make(self._pattern, self._batch, self._dense, values)
 
+    def _alias(self, values: Array, role: Role = "alias") -> Self:
+        """A tensor on `values`, which belong to another object that a write must reach."""
+        tensor = self._like(values)
+        tensor.__dict__["_role"] = role
+        return tensor
+
     def _to(self, operation: str, dtype: Any, device: Any = None) -> Self:
-        values = converted(operation, self._array, dtype, device)
+        values = converted(operation, self._read(operation), dtype, device)
         return self if values is self._array else self._like(values)
 
     def _is_whole(self) -> bool:
         expected = self._batch + self._pattern._values_shape + self._dense
         return tuple(getattr(self._array, "shape", (None,))) == expected
 
+    def _read(self, operation: str, differentiable: bool = True) -> Array:
+        """The values, unless they are out of date or their derivative would be lost."""
+        for guard in self._guards:
+            guard.check(operation, self, differentiable)
+        if may_be_in_function():
+            self._interop.check_tracked(self)
+        return self._array
+
     def _checked(self, operation: str) -> Array:
-        """The values, if they have the shape that this tensor was made with."""
+        """`_read`, if the values have the shape that this tensor was made with."""
+        if self._guards or may_be_in_function():
+            self._read(operation)
+        if not self._is_whole():
+            self._require_whole(operation)
+        return self._array
+
+    def _require_whole(self, operation: str) -> None:
         if not self._is_whole():
             expected = self._batch + self._pattern._values_shape + self._dense
             raise ValueError(
@@ -70,10 +121,9 @@ class Stored:
                 "not known which axes are new; read `values()` and `pattern`, or name leading "
                 "axes with `with_values(v, batch_dims=...)`"
             )
-        return self._array
 
     def _shape(self, operation: str) -> Shape:
-        self._checked(operation)
+        self._require_whole(operation)
         return self._batch + self._pattern.shape + self._dense
 
     @classmethod
@@ -138,11 +188,16 @@ class Stored:
         )
 
     def _do(self, name: str, *args: Any) -> Any:
-        return self._apply(name, [self], *args)
+        result = self._apply(name, [self], *args)
+        if name == "index" and isinstance(result, Stored):
+            result.__dict__["_role"] = "part"
+        return result
 
     def _shaped(self, name: str, *args: Any) -> Self:
         """An operation whose result is sparse."""
         result: Self = self._apply(name, [self], *args)
+        if name in _PARTS:
+            result.__dict__["_role"] = "part"
         return result
 
     @property
@@ -165,7 +220,7 @@ def mask_structure(operation: str, mask: object) -> Structure:
             f"{operation}: the mask is a {type(mask).__name__}, but a SparseTensor or a Pattern is "
             "needed; `sparsa.to_sparse` makes one"
         )
-    mask._checked(operation)
+    mask._require_whole(operation)
     return mask._pattern, mask._batch, mask._dense
 
 

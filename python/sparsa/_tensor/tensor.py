@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -12,16 +12,15 @@ from .._backends.base import DTYPES, uncompiled
 from .._backends.select import backend_named
 from .._engine.pattern import Pattern
 from .._pickling import pickled, unpickled
-from .buffer import Buffer
 from .display import describe
-from .habits import advice
 from .habits.scipy import ScipyHabits
 from .habits.torch import TorchHabits
 from .spy import spy
 from .updates import Updates
+from .writes import Writes
 
 
-class SparseTensor(TorchHabits, ScipyHabits, Updates, Buffer):
+class SparseTensor(TorchHabits, ScipyHabits, Updates, Writes):
     """A `Pattern` and an array of values, which it shares without a copy.
 
     The first axis of `values` runs over the stored positions (three axes over the blocks of a block
@@ -37,7 +36,7 @@ class SparseTensor(TorchHabits, ScipyHabits, Updates, Buffer):
             )
         made = self._around("SparseTensor", pattern, values, 0)
         self._pattern, self._batch, self._dense = pattern, (), made._dense
-        self._array = made._array
+        self._array, self._guards = made._array, made._guards
 
     # Conversions
 
@@ -111,14 +110,6 @@ class SparseTensor(TorchHabits, ScipyHabits, Updates, Buffer):
 
     # Protocols
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> NoReturn:
-            raise AttributeError(advice.for_attribute(type(self), name))
-
-    def __setitem__(self, key: Any, values: Any) -> NoReturn:
-        raise TypeError(advice.ASSIGNMENT)
-
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         return self._interop.numpy_ufunc(ufunc, method, inputs, kwargs)
 
@@ -163,10 +154,10 @@ class SparseTensor(TorchHabits, ScipyHabits, Updates, Buffer):
         return rows(self, indices)
 
     def __copy__(self) -> SparseTensor:
-        return self._like(self._array)
+        return self._like(self._read("copy"))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> SparseTensor:
-        return self._like(copy.deepcopy(self._array, memo))
+        return self._like(copy.deepcopy(self._read("deepcopy"), memo))
 
     def __getstate__(self) -> dict[str, Any]:
         values = self._checked("pickle")

@@ -17,7 +17,7 @@ class Updates(Stored):
     def _updated(self, name: str, values: Any, *args: Any) -> Self:
         values = self._own(values)
         if isinstance(values, Stored):
-            values = values._like(assigned(name, values._array, self._array))
+            values = values._like(assigned(name, values._read(name), self._array))
         else:
             values = assigned(name, lossless(values, self._array), self._array)
         result: Self = self._apply(name, [self, values], *args)

@@ -43,6 +43,12 @@ class JaxBackend(JaxArrays, Backend):
         # The only tracers that show their numbers are those of differentiation.
         return isinstance(array, jax.core.Tracer) and private.concrete(array) is not None
 
+    def mapped_axis(self, array: Array) -> int:
+        return private.mapped_axis(array)
+
+    def maps_to_inner_axis(self) -> bool:
+        return any(private.out_axes_being_applied())
+
     def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
         return transforms.vjp(f, primals)
 

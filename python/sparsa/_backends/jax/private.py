@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any, TypeVar
 
-import jax  # noqa: F401
+import jax
 
 from ..._imports import private_name, require_supported
 from ..base import Array, Leaves
@@ -14,6 +15,7 @@ require_supported("jax")
 _C = TypeVar("_C", bound=type)
 _WEAK_KEYS = private_name("jax._src.util.weakref_cache_key_types")
 _CORE = private_name("jax._src.core", having="auto_insert_reshard to_concrete_value")
+_BATCH_TRACER = private_name("jax._src.interpreters.batching.BatchTracer")
 
 
 def held_weakly(cls: _C) -> _C:
@@ -34,6 +36,20 @@ def varying_alike(arrays: Leaves) -> Leaves:
 def concrete(array: Array) -> Array | None:
     """The numbers behind an array, unless a transform hides them."""
     return _CORE.to_concrete_value(array)
+
+
+def mapped_axis(array: Array) -> int:
+    """The axis that the innermost `vmap` has taken from an argument, or 0 if it has none."""
+    return int(array.batch_dim or 0) if isinstance(array, _BATCH_TRACER) else 0
+
+
+def out_axes_being_applied() -> list[Any]:
+    """The `out_axes` of the `vmap` that is assembling its results, if one is."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name != "vmap_f":
+        frame = frame.f_back
+    variables = {} if frame is None else frame.f_locals
+    return jax.tree.leaves(variables["out_axes"]) if "out_flat" in variables else []
 
 
 def is_committed(array: Any) -> bool:

@@ -41,6 +41,9 @@ class TorchBackend(TorchArrays, Backend):
         native = kernel.unwatched()
         if native is None:
             return None
+        # Inside an `autograd.Function` the general route checks what autograd cannot track.
+        if not (private.forward_gradients_are_enabled() or torch.is_inference_mode_enabled()):
+            return None
         found = native.apply(name, operands, args, mask, torch.get_num_threads())
         if found is None:
             return None
@@ -72,6 +75,16 @@ class TorchBackend(TorchArrays, Backend):
 
     def has_derivative(self, array: Array) -> bool:
         return private.has_derivative(array)
+
+    def mapped_axis(self, array: Array) -> int:
+        if is_compiling():
+            from .dynamo import mapped_axis
+
+            return mapped_axis(array)
+        return private.peeled(array)[1] or 0
+
+    def maps_to_inner_axis(self) -> bool:
+        return any(private.out_dims_being_applied())
 
     def adjoint(self, array: Array) -> Array:
         return autograd.adjoint(array)

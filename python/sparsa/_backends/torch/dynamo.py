@@ -33,6 +33,21 @@ def _noted() -> tuple[int, bool]:
     return _described(vars(_NOTED).pop("size"))
 
 
+def _note_axis(context: Any) -> None:
+    _NOTED.axis = private.peeled(context.get_local("tensor").as_fake())[1] or 0
+
+
+@private.constant_while_compiling
+def _noted_axis() -> int:
+    return int(vars(_NOTED).pop("axis"))
+
+
+def mapped_axis(tensor: torch.Tensor) -> int:
+    """The axis that the innermost `vmap` has taken from a tensor, or 0 if it has none."""
+    _COMPTIME(_note_axis)
+    return _noted_axis()
+
+
 def example(size: int) -> tuple[int, bool]:
     """The value of a size in the example, and whether it is symbolic. It adds no guard."""
     if not torch.compiler.is_dynamo_compiling():

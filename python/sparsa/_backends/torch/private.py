@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -42,7 +43,7 @@ _FORWARD = sys.modules["torch.autograd.forward_ad"]
 find("torch.autograd.forward_ad._current_level")
 _set_forward_gradients = find("torch.autograd.forward_ad._set_fwd_grad_enabled")
 _make_dual, _unpack_dual = find("torch._make_dual"), find("torch._unpack_dual")
-_without_overrides = find("torch._C.DisableTorchFunction")
+without_overrides = find("torch._C.DisableTorchFunction")
 _is_autocasting = find("torch._C._is_any_autocast_enabled")
 _has_dispatch_key = find("torch._C._dispatch_tls_is_dispatch_key_included")
 _lacks_dispatch_key = find("torch._C._dispatch_tls_is_dispatch_key_excluded")
@@ -68,8 +69,14 @@ _FUNCTORCH = find(
         push_dynamic_layer_stack set_single_level_autograd_function_allowed
     """,
 )
+_ASSEMBLING = find("torch._functorch.vmap._unwrap_batched.__code__")
 _sync = find("torch._sync")
-_forward_gradients_are_enabled = find("torch._C._is_fwd_grad_enabled")
+forward_gradients_are_enabled: Callable[[], bool] = find("torch._C._is_fwd_grad_enabled")
+is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+running_backward: Callable[[], int] = find("torch._C._current_graph_task_id")
+"""The number of the backward pass that is running, or −1."""
+FUNCTION_UNDER_TRANSFORM: str = find("torch._functorch.autograd_function.__file__")
+"""The file whose `forward` stands for that of a `Function` at each level of `torch.func`."""
 running_node: Callable[[], Any] = find("torch._C._current_autograd_node")
 TorchDispatchMode: Any = find("torch.utils._python_dispatch.TorchDispatchMode")
 _KINDS = {
@@ -127,7 +134,7 @@ def may_be_dual(tensors: Sequence[torch.Tensor], are_traced: bool) -> bool:
     if not are_traced:
         return any(_unpack_dual(tensor, 0)[1] is not None for tensor in tensors)
     # A tracer would record that question. Making a dual number fails outside forward mode.
-    with unobserved(), _without_overrides():
+    with unobserved(), without_overrides():
         try:
             _make_dual(*torch.zeros(2, device="cpu"), 0)
         except RuntimeError:
@@ -282,9 +289,17 @@ def peeled(tensor: torch.Tensor) -> tuple[torch.Tensor, int | None]:
     return _FUNCTORCH.get_unwrapped(tensor), axis
 
 
+def out_dims_being_applied() -> list[int | None]:
+    """The `out_dims` of the `vmap` that is assembling its results, if one is."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code is not _ASSEMBLING:
+        frame = frame.f_back
+    return [] if frame is None else list(frame.f_locals["flat_out_dims"])
+
+
 def in_function_forward() -> bool:
     """Whether the forward method of an `autograd.Function` runs, which turns both modes off."""
-    return not (torch.is_grad_enabled() or _forward_gradients_are_enabled())
+    return not (torch.is_grad_enabled() or forward_gradients_are_enabled())
 
 
 # Operators, as a dispatch mode gets them
@@ -417,6 +432,14 @@ def comptime() -> Any:
     return find(f"{COMPILER}.comptime.comptime")
 
 
+def traced_calls(context: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """The code and the variables of each function that Dynamo is reading, from the innermost."""
+    translator = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
+    while translator is not None:
+        yield translator.f_code, translator.symbolic_locals
+        translator = getattr(translator, "parent", None)
+
+
 def _reflected_operators() -> dict[Any, Any]:
     return getattr(sys.modules[COMPILER].variables.builtin, "BUILTIN_TO_TENSOR_RFN_MAP", {})
 
@@ -453,6 +476,16 @@ def ddp_syncs_buffers(wrapper: Any) -> bool:
     return bool(wrapper.broadcast_buffers)
 
 
+def ddp_has_synced_buffers(wrapper: Any) -> bool:
+    """Whether the running forward pass did so. One that follows `no_grad` or `no_sync` does not."""
+    return bool(wrapper.will_sync_module_buffers())
+
+
+def ddp_will_average(wrapper: Any) -> bool:
+    """Whether the running forward pass is outside `no_sync`."""
+    return bool(wrapper.require_backward_grad_sync)
+
+
 def ddp_ranks_may_diverge(wrapper: Any) -> bool:
     """Whether a rank may leave out a module, or a whole step, that another one runs."""
     return bool(
@@ -460,12 +493,35 @@ def ddp_ranks_may_diverge(wrapper: Any) -> bool:
     )
 
 
-def resize_parameter(parameter: torch.Tensor, shape: torch.Size) -> None:
-    """Gives a parameter another shape, with undefined values. Optimisers go on holding it."""
-    if parameter.shape != shape:
-        resized, parameter.grad = parameter.new_empty(shape), None
-        # A live graph keeps the parameter's accumulator, which remembers the old shape. Only a
-        # change of type makes PyTorch replace it.
+# Parameters and optimisers
+
+is_alias: Callable[[torch.Tensor, torch.Tensor], bool] = find("torch._C._is_alias_of")
+assert_in_graph: Callable[[torch.Tensor, str], None] = find("torch._assert_async")
+
+
+def version(tensor: torch.Tensor) -> int:
+    """The count of the writes to a tensor."""
+    return tensor._version
+
+
+def is_held_by_native_code(tensor: torch.Tensor) -> bool:
+    """Whether anything but its Python object holds the tensor, as a graph or DDP's reducer does."""
+    return bool(tensor._use_count() > 1)
+
+
+def retire_accumulator(parameter: torch.Tensor, hook: Callable[[Any], None]) -> None:
+    """Makes the graphs that exist call `hook` in place of adding to the parameter's gradient.
+
+    The caller must then set the parameter's `data`.
+    """
+    if parameter.requires_grad and is_held_by_native_code(parameter):
+        with torch.inference_mode(False):
+            torch.autograd.graph.get_gradient_edge(parameter).node.register_prehook(hook)
+        # Only a change of type makes PyTorch replace the accumulator.
         other = torch.float16 if parameter.dtype == torch.float32 else torch.float32
         parameter.data = parameter.new_empty(0, dtype=other)
-        parameter.data = resized
+
+
+def restart_lbfgs(optimizer: Any) -> None:
+    optimizer.state.clear()
+    optimizer._numel_cache = None

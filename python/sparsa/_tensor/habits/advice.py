@@ -130,6 +130,20 @@ def for_attribute(kind: type, name: str) -> str:
     return missing
 
 
+def for_assignment(kind: type, name: str) -> str | None:
+    """The message for setting an attribute that a library takes as part of the tensor."""
+    own = getattr(kind, name, None)
+    if getattr(own, "fset", None) or (own is None and name not in _LINES):
+        return None
+    if name in ("data", "values", "real", "imag"):
+        line = "A = A.with_values(values)`, or to change the values themselves `A.values()[...] = v"
+    elif name in ("shape", "dtype"):
+        line = "A = A.reshape(shape)" if name == "shape" else "A = A.to(dtype)"
+    else:
+        line = "A = sparsa.coo_tensor(indices, values, shape)"
+    return f"{name} cannot be set: {in_place(line)}"
+
+
 def for_function(name: str) -> str:
     """The message for a name that the package lacks."""
     missing = f"module 'sparsa' has no attribute {name!r}"

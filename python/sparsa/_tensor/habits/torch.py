@@ -126,7 +126,7 @@ class TorchHabits(Arithmetic, Choosing, Reductions, Shaping):
 
     def _values(self) -> Array:
         """As in PyTorch, they share their memory and have no derivative."""
-        return self._backend.detach(self._array)
+        return self._backend.detach(self._read("_values", False))
 
     def coalesce(self) -> Self:
         """Returns this tensor: every tensor is sorted and free of duplicates."""

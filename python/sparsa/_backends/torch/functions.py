@@ -1,0 +1,108 @@
+"""Finding the calls of `autograd.Function`s that are running.
+
+PyTorch tells that some `forward` runs, by turning forward mode off. Which one it is, and with which
+arguments, only Python's stack shows.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd.function import BackwardCFunction
+
+from ..base import uncompiled
+from . import private
+
+
+class FunctionCall(NamedTuple):
+    """A running `forward`."""
+
+    name: str
+    arguments: list[Any]
+    ctx: Any
+    """Its node in the graph, or None if it leaves that to `setup_context`."""
+
+    @property
+    def is_recorded(self) -> bool:
+        """Whether autograd will call its `backward`. Without a `ctx`, whether it may."""
+        if self.ctx is not None:
+            return bool(self.ctx.next_functions)
+        return any(isinstance(x, torch.Tensor) and x.requires_grad for x in self.arguments)
+
+    @property
+    def is_under_no_grad(self) -> bool:
+        """Whether its caller has turned autograd off. That shows only if an input needs it."""
+        return self.ctx is not None and any(self.ctx.needs_input_grad) and not self.is_recorded
+
+    @property
+    def recomputes(self) -> bool:
+        """Whether it is a reentrant checkpoint, whose `backward` runs the code again."""
+        return self.name == "CheckpointFunction" and self.is_recorded
+
+    def takes(self, tensor: torch.Tensor) -> bool:
+        """Whether `tensor` is an input, also if `forward` has since reused the argument's name."""
+        nodes = [node for node, _ in getattr(self.ctx, "next_functions", ()) if node is not None]
+        return any(x is tensor for x in self.arguments) or any(
+            node is tensor.grad_fn or getattr(node, "variable", None) is tensor for node in nodes
+        )
+
+
+def _subclasses(kind: type) -> Iterator[type]:
+    for each in kind.__subclasses__():
+        yield each
+        yield from _subclasses(each)
+
+
+@functools.lru_cache(maxsize=1024)
+def _owner(code: CodeType) -> str | None:
+    if code.co_filename == private.FUNCTION_UNDER_TRANSFORM:
+        return ""
+    for kind in _subclasses(torch.autograd.Function):
+        forward = inspect.unwrap(vars(kind).get("forward", _subclasses))
+        if getattr(forward, "__code__", None) == code:
+            return kind.__name__
+    return None
+
+
+def function_of(code: CodeType) -> str | None:
+    """The name of the `Function` that has this `forward`; empty for those of `torch.func`."""
+    return _owner(code) if code.co_name == "forward" or code.co_varnames[:1] == ("ctx",) else None
+
+
+def argument_names(code: CodeType) -> tuple[str, ...]:
+    """The names of a function's arguments, with `*args` and `**kwargs`."""
+    gathering = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + gathering.bit_count()]
+
+
+def _call(name: str, frame: FrameType) -> FunctionCall:
+    code, variables = frame.f_code, frame.f_locals
+    arguments = [variables.get(each) for each in argument_names(code)]
+    if code.co_flags & inspect.CO_VARARGS:
+        gathered = arguments[code.co_argcount + code.co_kwonlyargcount]
+        arguments += gathered if isinstance(gathered, (tuple, list)) else []
+    ctx = next((x for x in arguments if isinstance(x, BackwardCFunction)), None)
+    return FunctionCall(name, arguments, ctx)
+
+
+@uncompiled
+def running() -> list[FunctionCall]:
+    """The outermost `Function` that runs, after its forms at the levels of `torch.func`.
+
+    Autograd records none that is called from inside it.
+    """
+    if private.forward_gradients_are_enabled() or torch.is_inference_mode_enabled():
+        return []
+    found: list[tuple[str, FrameType]] = []
+    frame = inspect.currentframe()
+    while frame is not None:
+        name = function_of(frame.f_code)
+        if name is not None:
+            found = [(name, frame), *([] if name else found)]
+        frame = frame.f_back
+    return [_call(*each) for each in found]

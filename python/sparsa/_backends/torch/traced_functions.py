@@ -1,0 +1,46 @@
+"""Finding the `autograd.Function` that Dynamo is reading. Importing this loads Dynamo."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+
+from . import functions, private
+
+_NOTED = threading.local()
+_COMPTIME = private.comptime()
+
+
+def _with_items(variables: Iterable[Any]) -> Iterator[Any]:
+    """Dynamo's variables, and those in the lists and tuples among them."""
+    for variable in variables:
+        # One that is still lazy has not been read, and realising it would add guards.
+        if variable is not None and variable.is_realized():
+            yield variable.realize()
+            items = getattr(variable, "items", None)
+            yield from _with_items(items if isinstance(items, list) else [])
+
+
+def _note_function(context: Any) -> None:
+    (_, own), *callers = private.traced_calls(context)
+    wanted, _NOTED.function = [own[name].realize() for name in ("tensor", "values")], ""
+    for code, variables in callers:
+        name = functions.function_of(code)
+        if name:
+            given = [*_with_items(map(variables.get, functions.argument_names(code)))]
+            found = [any(item is each for item in given) for each in wanted]
+            _NOTED.function = name if found == [True, False] else ""
+
+
+@private.constant_while_compiling
+def _noted_function() -> str:
+    return str(vars(_NOTED).pop("function"))
+
+
+def function_taking(tensor: Any, values: torch.Tensor) -> str:
+    """The name of a `Function` that Dynamo is reading, if it takes `tensor` and not `values`."""
+    _COMPTIME(_note_function)
+    return _noted_function()
