@@ -86,7 +86,6 @@ def splits(model: Classifier) -> list[tuple[torch.Tensor, torch.Tensor]]:
 
 
 def fit(model: Classifier, data: tuple[torch.Tensor, ...], steps: int, rate: float) -> None:
-    # Pruning makes new parameters, so the optimiser comes after it.
     optimiser = torch.optim.AdamW(model.train().parameters(), rate)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0.1, steps)
     for _ in range(steps):
@@ -123,7 +122,8 @@ def main(name: str, sparsity: float, steps: int) -> None:
     layers = sum(isinstance(module, SparseLinear) for module in model.modules())
     measure(f"{layers} layers pruned in four stages, and fine-tuned", model.eval(), test)
     with tempfile.TemporaryDirectory() as folder:
-        save_file(model.state_dict(), file := f"{folder}/model.safetensors")
+        # Without `keep_vars` a model of Hugging Face's saves dense weights with zeros.
+        save_file(model.state_dict(keep_vars=True), file := f"{folder}/model.safetensors")
         sys.stdout.flush()
         subprocess.run([sys.executable, __file__, "--model", name, "--load", file], check=True)
 

@@ -109,6 +109,80 @@ def test_patterns_that_part_later_are_never_averaged(options, loading):
     assert on_ranks(2, different_later, options, loading) == [0, 0]
 
 
+def different_after_a_pass_without_gradients(rank, size, options, loading, skipping):
+    model = DDP(Product(), **options)
+    model(torch.ones(2)).backward()
+    with torch.no_grad() if skipping == "no_grad" else model.no_sync():
+        model(torch.ones(2))
+    if rank == loading:
+        model.module.load_state_dict(Product((1, 0)).state_dict())
+    # Where ranks may skip a module, the other one only learns of it when this one has gone.
+    must_tell = rank == loading or "find_unused_parameters" not in options
+    with pytest.raises(ValueError, match="averaged") if must_tell else pytest.raises(RuntimeError):
+        model(torch.ones(2)).backward()
+
+
+@pytest.mark.parametrize(
+    ("options", "loading", "skipping"),
+    [
+        ({}, 0, "no_grad"),
+        ({}, 1, "no_sync"),
+        ({"broadcast_buffers": False}, 1, "no_grad"),
+        ({"find_unused_parameters": True}, 0, "no_grad"),
+    ],
+)
+def test_nor_are_they_when_the_buffers_are_not_synced(options, loading, skipping):
+    assert on_ranks(2, different_after_a_pass_without_gradients, options, loading, skipping) == [
+        0,
+        0,
+    ]
+
+
+def loading_everywhere(rank, size):
+    model = DDP(Product())
+    model(torch.ones(2)).backward()
+    with torch.no_grad():
+        model(torch.ones(2))
+    model.module.load_state_dict(Product((1, 0)).state_dict())
+    model(torch.tensor([[2.0, 4], [6, 0]])[rank]).backward()
+    assert model.module.a.grad.values().tolist() == [2, 4]
+
+    wrapped = DDP(torch.nn.Linear(2, 2))
+    with pytest.raises(ValueError, match="sparsify: distributed training"):
+        sparsa.torch.sparsify(wrapped.module, 0.5)
+
+
+def test_all_ranks_may_load_another_pattern_but_not_prune():
+    check_on_ranks(2, loading_everywhere)
+
+
+def sharded(rank, size, mode):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    def model_from(seed):
+        torch.manual_seed(seed)
+        return fully_shard(SparseLinear(6, 5, density=0.5), mesh=init_device_mesh("cpu", (size,)))
+
+    model, x = model_from(rank if mode == "built" else 0), torch.ones(2, 6)
+    if mode != "built":
+        model(x).sum().backward()
+        other = model_from(rank if mode == "loaded" else 1)
+        model.load_state_dict(other.state_dict())
+    if mode == "equal":
+        assert_close(model(x), other(x))
+        with pytest.raises(TypeError, match="sharded"):
+            model.reshard(), model.weight.propose(3)
+    else:
+        with pytest.raises(ValueError, match="ranks 0 and 1 have different patterns"):
+            model(x)
+
+
+@pytest.mark.parametrize("mode", ["built", "loaded", "equal"])
+def test_fsdp_joins_the_shards_of_one_pattern_only(mode):
+    check_on_ranks(2, sharded, mode)
+
+
 def resizing(rank, size):
     model, state = DDP(Product()), SparseParameter(sparsa.to_sparse(torch.ones(2, 2))).state_dict()
     with pytest.raises(RuntimeError, match="load before wrapping"):

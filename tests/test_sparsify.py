@@ -11,8 +11,10 @@ from torch import nn
 from torch.ao.pruning import WeightNormSparsifier
 from torch.nn.utils import parametrizations, prune
 
+import sparsa
 from operands import LAYOUTS, assert_close
 from sparsa.torch import SparseLinear, densify, sparsify
+from test_modules import OPTIMISERS
 
 X = torch.randn(5, 12, generator=torch.Generator().manual_seed(0))
 
@@ -133,20 +135,156 @@ class Passing(nn.Module):
         return sum([doubled(layer, x) for layer in self.layers])
 
 
-def test_tied_computed_and_read_weights_are_left_with_a_reason(caplog):
+def test_tied_and_computed_weights_are_left_with_a_reason(caplog):
     model = Readers()
     expected = model(X)
     with caplog.at_level(logging.INFO, "sparsa"):
-        assert sparse_names(sparsify(model)) == ["called", "typed"]
+        names = sparse_names(sparsify(model))
+    assert names == ["called", "typed", "read", "helped", "inner.0.layers.0"]
     assert_close(model(X), expected, 1e-5)
-    reasons = {record.args[0]: record.args[1] for record in caplog.records}
-    assert [n for n in reasons if "reads" in reasons[n]] == ["read", "helped", "inner.0.layers.0"]
-    assert "tied" in reasons["tied"] and "computed" in reasons["normed"]
+    assert_close(torch.compile(model, backend="aot_eager", fullgraph=True)(X), expected, 1e-5)
+    tied, normed, summary = caplog.messages[:3]
+    assert "tied" in tied and "computed" in normed and "2 are left" in summary
+    # The other holder of this weight is outside the part that is given.
+    assert sparse_names(sparsify(model.tied, 0.5)) == []
 
 
-def test_a_model_with_nothing_to_change_gets_a_warning(caplog):
-    sparsify(nn.MultiheadAttention(4, 2), 0.5)
-    assert [record.levelname for record in caplog.records] == ["WARNING"]
+def test_a_model_that_does_not_change_gets_a_warning(caplog):
+    sparse = sparsify(network(), 0.5)
+    assert not caplog.records
+    for model in (nn.MultiheadAttention(4, 2), nn.ReLU(), sparse):
+        sparsify(model, 0.5)
+    assert [record.levelname for record in caplog.records] == ["WARNING"] * 3
+    assert all("unchanged" in message for message in caplog.messages)
+
+
+READS = """
+X @ w.T, F.linear(X, w), w @ X.T, X.matmul(w.t()), torch.addmm(X[0, :8], X, w.transpose(0, 1))
+F.linear(X.double(), w.double()), F.linear(X, w.to(X)), w.float() * 2, w.type_as(X), w.to(w) * 1
+w.view(4, 24), w[1], w[:, 2:].T, torch.cat([w, w]), w.chunk(2), w.T.contiguous().view(-1), [*w]
+w + 1, 1 - w, w * w, w / 2, -w, w**2, w.exp(), w.softmax(1), F.normalize(w), w.abs().mean()
+X[0] * (w != 0), (w == 0) * 1.0, (w > 0) * 1.0, w.detach() + w, torch.einsum("bi,oi->bo", X, w)
+F.conv1d(X[..., None], w[..., None]), F.embedding(torch.tensor([1]), w), w.new_ones(w.size(0))
+torch.tensor([w.dim(), w.numel(), len(w), w.is_cuda, w.is_sparse, w.layout == torch.strided]) * 1.0
+"""
+
+
+@pytest.mark.parametrize("line", READS.strip().splitlines())
+def test_code_that_reads_a_weight_computes_what_it_did(line):
+    layer = sparsify(network(), 0.5)[0]
+    twin, found = densify(copy.deepcopy(layer)), []
+    for each in (twin, layer, pickle.loads(pickle.dumps(layer))):
+        with torch.no_grad():
+            constants = eval(line, globals(), {"w": each.weight})
+        results = torch.utils._pytree.tree_leaves(eval(line, globals(), {"w": each.weight}))
+        sum([x.sin().sum() for x in results], each(X).sum()).backward()
+        assert each.weight.dtype == torch.float32
+        found.append([constants, results, sparsa.sparse_mask(each.weight.grad, layer.weight())])
+    assert_close(found[1:], found[:2], 1e-5)
+
+
+def test_a_product_with_a_weight_that_is_read_stays_sparse(monkeypatch):
+    weight = sparsify(network(), 0.5)[0].weight
+    monkeypatch.delattr(sparsa._tensor.shaping.Shaping, "to_dense")
+    assert_close(X @ weight.T, F.linear(X.double(), weight.double()), 1e-6)
+
+
+def trained(model, optimiser, steps=2):
+    def closure():
+        optimiser.zero_grad()
+        loss = (model(X) - 1).square().sum()
+        loss.backward()
+        return loss
+
+    for _ in range(steps):
+        optimiser.step(closure)
+
+
+def as_dense(weight):
+    return (weight() if callable(weight) else weight).detach().to_dense().clone()
+
+
+@pytest.mark.parametrize("kind", OPTIMISERS, ids=lambda kind: kind.__name__)
+def test_an_earlier_optimiser_goes_on_training(kind):
+    model = network()
+    optimiser = kind(model.parameters(), lr=0.01)
+    for change in (
+        lambda: sparsify(model, 0.25),
+        lambda: sparsify(model, 0.5),
+        lambda: sparsify(model, layout="bsc", blocksize=(2, 2)),
+        lambda: densify(model),
+        lambda: sparsify(model, 0.5),
+    ):
+        change()
+        before = as_dense(model[0].weight)
+        trained(model, optimiser)
+        assert not torch.equal(as_dense(model[0].weight), before)
+
+
+@pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.Adagrad, torch.optim.Rprop])
+def test_its_state_and_the_gradient_follow_by_position(kind):
+    model, twin = network(), network()
+    optimisers = [kind(each.parameters(), lr=0.01) for each in (model, twin)]
+    for options in ({}, {"sparsity": 0.3}, {"layout": "csc"}, {"sparsity": 0.6}):
+        if options:
+            sparsify(model, **options)
+        for layer, dense in zip(model[::2], twin[::2], strict=True):
+            mask = as_dense(layer.weight) != 0
+            dense.weight.data *= mask
+            dense.weight.register_hook(lambda grad, mask=mask: grad * mask)
+            if options:
+                assert_close(layer.weight.grad, dense.weight.grad * mask, 1e-4)
+        for each, optimiser in zip((model, twin), optimisers, strict=True):
+            trained(each, optimiser, 1)
+        for layer, dense in zip(model[::2], twin[::2], strict=True):
+            # The twin's momentum moves its pruned weights.
+            dense.weight.data *= as_dense(layer.weight) != 0
+            assert_close(as_dense(layer.weight), dense.weight, 1e-5)
+
+
+def test_a_graph_from_before_the_change_is_refused():
+    model = network()
+    for change in (lambda: sparsify(model, 0.5), lambda: sparsify(model, layout="csc")):
+        loss = model[0](X).sum()
+        change()
+        with pytest.raises(RuntimeError, match="changed its pattern"):
+            loss.backward()
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+@pytest.mark.parametrize("norm", [False, True])
+def test_an_encoder_gives_what_it_did_at_padded_positions(norm):
+    torch.manual_seed(0)
+    layer, last = nn.TransformerEncoderLayer(12, 2, 16, 0, batch_first=True), nn.LayerNorm(12)
+    nn.init.normal_(last.bias)
+    model = nn.TransformerEncoder(layer, 2, last if norm else None).eval()
+    sparsify(model.layers, 0.5)
+    dense, x = densify(copy.deepcopy(model)), torch.randn(2, 3, 12)
+    assert not dense._forward_hooks
+    for padding in ([[0, 0, 0], [0, 1, 1]], [[0, 0, 0], [1, 0, 0]]):
+        mask = torch.tensor(padding).bool()
+        for is_grad_enabled in (False, True):
+            with torch.set_grad_enabled(is_grad_enabled):
+                found = [model(x, None, mask), copy.deepcopy(model)(x, src_key_padding_mask=mask)]
+                assert_close(found, [dense(x, None, mask)] * 2, 1e-5)
+
+
+class Conv1D(nn.Module):
+    def __init__(self, scale=1):
+        super().__init__()
+        self.weight, self.scale = nn.Parameter(torch.randn(12, 8)), scale
+
+    def forward(self, x):
+        return x @ self.weight * self.scale
+
+
+def test_a_conv1d_is_taken_by_what_it_computes():
+    model = nn.ModuleList([Conv1D(), Conv1D(2)])
+    expected, state = model[0](X), copy.deepcopy(model.state_dict())
+    assert sparse_names(sparsify(model, 0.5)) == ["0"] and model[0].weight.shape == (12, 8)
+    model.load_state_dict(state)
+    assert_close([model[0](X), densify(model)[0](X)], [expected] * 2, 1e-5)
+    assert type(model[0]) is Conv1D
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested")

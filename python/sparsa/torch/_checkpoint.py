@@ -5,6 +5,7 @@ The core has the format, which exported graphs share.
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,20 @@ def decoded(stored: object, values: torch.Tensor) -> tuple[Pattern, int]:
 
 def holds(stored: torch.Tensor, pattern: Pattern, batch_dims: int) -> bool:
     return np.array_equal(read(stored, "SparseParameter"), pattern._native.encoded(batch_dims))
+
+
+def is_for_a_hub() -> bool:
+    """Whether the `state_dict` that is being made is that of a model with `save_pretrained`.
+
+    The modules above a layer are known only as the callers of its `state_dict`.
+    """
+    frame = inspect.currentframe()
+    while frame is not None:
+        owner = frame.f_locals.get("self") if frame.f_code.co_name == "state_dict" else None
+        if hasattr(type(owner), "save_pretrained"):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def shared(stored: Any) -> torch.Tensor:

@@ -17,6 +17,8 @@ from .._tensor.tensor import SparseTensor
 from . import _checkpoint, _places, _pruning
 from ._checks import natural, share
 from ._parameter import SparseParameter
+from ._replicas import is_sharded
+from ._weight import SparseWeight
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -35,6 +37,10 @@ class SparseLinear(torch.nn.Module):
     """The matrix of shape `(out_features, in_features)`."""
     bias: torch.nn.Parameter | None
     """The dense bias, if there is one."""
+    # Whether it stands for a dense layer, and whether `sparsify` has put it in that one's place.
+    _was_dense = _is_in_place = False
+    # The class of a dense layer whose weight has the shape `(in_features, out_features)`.
+    _transposed_kind: Any = None
 
     def __init__(
         self,
@@ -76,6 +82,7 @@ class SparseLinear(torch.nn.Module):
         weight = _pruning.stored(source, mask, layout, blocksize)
         layer = cls(linear.in_features, linear.out_features, False, density=0)
         layer.weight = SparseParameter(weight, source.requires_grad)
+        layer._was_dense = True
         if linear.bias is not None:
             source, mask = _pruning.masked(linear, "bias")
             bias = source.detach().clone() if mask is None else source.detach() * mask
@@ -105,14 +112,30 @@ class SparseLinear(torch.nn.Module):
             )
         leading = input.shape[:-1]
         flat = input if input.ndim == 2 else input.reshape(math.prod(leading), self.in_features)
-        product = matmul(flat, self.weight().T)
+        weight = self.weight()
+        product = matmul(flat, weight.T if self._transposed_kind is None else weight)
         is_sparse = isinstance(product, SparseTensor)
         output: torch.Tensor = product.to_dense() if is_sparse else product.contiguous()
-        if self.bias is not None:
-            bias = self.bias.to(output.dtype)
+        bias: torch.Tensor | None = self.bias
+        if bias is not None:
+            bias = bias if bias.dtype == output.dtype else bias.to(output.dtype)
             # Under `vmap` the bias alone may be batched.
             output = output + bias if is_compiling() or private.is_watched() else output.add_(bias)
         return output if input.ndim == 2 else output.reshape(*leading, self.out_features)
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        if self._is_in_place and type(self.weight) is SparseParameter:
+            self.weight.__class__ = SparseWeight
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        # `from_pretrained` builds the dense layer, so it must find the dense weight.
+        if self._was_dense and not keep_vars and _checkpoint.is_for_a_hub():
+            weight = self.weight._saved().detach()
+            if is_sharded(weight.values()):
+                weight = weight._like(weight.values().full_tensor())
+            destination[prefix + "weight"] = _pruning.for_checkpoint(weight)
+        super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         """Takes the weight of a dense layer's checkpoint too, with its mask if it has one."""
@@ -129,7 +152,7 @@ class SparseLinear(torch.nn.Module):
                 )
                 continue
             mask = found[1] if len(found) > 1 else None
-            weight = _pruning.stored(found[0], mask, pattern.layout, _places.blocksize(pattern))
+            weight = _pruning.from_checkpoint(found[0], mask, pattern)
             state_dict[name + ".values"] = weight.values()
             state_dict[name + ".pattern"] = _checkpoint.encoded(weight.pattern, 0)
         super()._load_from_state_dict(state_dict, prefix, *others)

@@ -1,13 +1,14 @@
 """Making the linear layers of a whole model sparse, and dense again.
 
-A layer changes its class and stays the same object, so its hooks and all references to it hold.
+A layer changes its class and stays the same object, so its hooks and all references to it hold. Its
+weight stays the same parameter, so optimisers go on training it.
 """
 
 from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -15,59 +16,152 @@ from torch.nn.utils import parametrize, prune
 
 from .._arguments.indices import layout_name
 from .._errors import blaming
+from .._tensor.stored import array_of
 from .._tensor.tensor import SparseTensor
-from . import _pruning
+from . import _encoder, _holders, _pruning
 from ._checks import module, share
 from ._linear import SparseLinear
 from ._parameter import SparseParameter
-from ._readers import read_by_parents
+from ._replicas import is_sharded
+from ._weight import SparseWeight
 
 _M = TypeVar("_M", bound=torch.nn.Module)
 _LOG = logging.getLogger("sparsa")
 
 
-def _holders(model: torch.nn.Module) -> Counter[int]:
+class _Surroundings:
+    """All in this process that may hold the layers or their weights."""
+
+    def __init__(self, operation: str, model: torch.nn.Module) -> None:
+        found: list[Any] = _holders.live(torch.nn.Module, torch.optim.Optimizer)
+        self._operation = operation
+        self._optimizers = [x for x in found if isinstance(x, torch.optim.Optimizer)]
+        # A constructor that has failed leaves an empty module.
+        others = [x for x in found if isinstance(x, torch.nn.Module) and "_modules" in vars(x)]
+        self._modules = [*{id(x): x for x in (*others, *model.modules())}.values()]
+        self._places = _addresses(model.modules())
+        self._owners = Counter(
+            id(x)
+            for own in {id(m._parameters): m._parameters for m in self._modules}.values()
+            for x in own.values()
+        )
+
+    def is_tied(self, weight: torch.Tensor) -> bool:
+        is_shared = weight.numel() > 0 and self._places[weight.data_ptr()] > 1
+        return is_shared or self._owners[id(weight)] > 1
+
+    def require_unwrapped(self, weights: Iterable[torch.Tensor]) -> None:
+        """Distributed training has laid out its messages by the shapes of the parameters."""
+        changing = {id(weight) for weight in weights}
+        wrappers = [
+            m for m in self._modules if isinstance(m, torch.nn.parallel.DistributedDataParallel)
+        ]
+        held = [weight for wrapper in wrappers for weight in wrapper.parameters()]
+        for optimizer in self._optimizers:
+            if getattr(optimizer, "parameters_as_bucket_view", False):
+                held += [weight for group in optimizer.param_groups for weight in group["params"]]
+        if any(id(weight) in changing for weight in held):
+            raise ValueError(
+                f"{self._operation}: distributed training has laid out the weights; delete the "
+                "DistributedDataParallel or ZeroRedundancyOptimizer first, and make it again"
+            )
+
+    def move(
+        self, parameter: torch.Tensor, old: SparseTensor | None, new: SparseTensor | torch.Tensor
+    ) -> list[tuple[Any, Any]]:
+        """Gives `parameter` the values of `new`, and returns the optimisers that train it."""
+        values = array_of(new)
+        mover = _holders.ByPosition(old, new if isinstance(new, SparseTensor) else None)
+        trainers = _holders.groups_with(self._optimizers, parameter)
+        _holders.carry(trainers, parameter, mover, values.ndim)
+        grad = None if parameter.grad is None else mover(parameter.grad)
+        _holders.replace(parameter, values, grad)
+        return trainers
+
+    def follow_encoders(self, layers: Iterable[torch.nn.Module]) -> None:
+        changed = set(layers)
+        for encoder in self._modules:
+            is_encoder = isinstance(encoder, torch.nn.TransformerEncoder)
+            if is_encoder and not changed.isdisjoint(encoder.modules()):
+                _encoder.follow(encoder)
+
+
+def _addresses(modules: Iterable[torch.nn.Module]) -> Counter[int]:
     """For each address, how many parameters and buffers start there."""
     tensors: list[Any] = [
         tensor
-        for part in model.modules()
+        for part in modules
         for tensor in (*part._parameters.values(), *part._buffers.values())
         if type(tensor) in (torch.Tensor, torch.nn.Parameter)
     ]
     return Counter(x.data_ptr() for x in tensors if x.layout == torch.strided)
 
 
-def _refusal(layer: Any, holders: Counter[int], is_read: bool) -> str | None:
-    if type(layer) is SparseLinear:
-        weight: torch.Tensor = layer.weight.values
-    elif parametrize.type_before_parametrizations(layer) is torch.nn.Linear:
-        weight = _pruning.masked(layer, "weight")[0]
-    else:
+def _kind(layer: torch.nn.Module) -> type:
+    kind: type = parametrize.type_before_parametrizations(layer)
+    return kind
+
+
+def _is_conv1d(layer: torch.nn.Module) -> bool:
+    """Whether it is named as the linear layer of GPT-2, whose weight is the transpose of ours."""
+    return any(kind.__name__ == "Conv1D" for kind in type(layer).__mro__) and (
+        getattr(getattr(layer, "weight", None), "ndim", 0) == 2
+    )
+
+
+@torch.no_grad()
+def _computes_product(layer: Any) -> bool:
+    """Whether a `Conv1D` gives `x @ weight + bias`, by a trial."""
+    weight, bias = layer.weight, getattr(layer, "bias", None)
+    x = torch.linspace(-3, 4, 2 * len(weight)).to(weight).reshape(1, 2, -1)
+    expected = x @ weight if bias is None else torch.addmm(bias, x[0], weight)[None]
+    try:
+        found = layer.forward(x)
+    except (RuntimeError, TypeError, ValueError, IndexError):
+        return False
+    is_alike = isinstance(found, torch.Tensor) and found.shape == expected.shape
+    slack = 16 * torch.finfo(weight.dtype).eps * (x.abs() @ weight.abs() + expected.abs())
+    return is_alike and not ((found - expected).abs() > slack).any()
+
+
+def _parameter(layer: Any) -> torch.Tensor:
+    """The parameter that trains the layer's weight."""
+    return (
+        layer.weight.values if type(layer) is SparseLinear else _pruning.masked(layer, "weight")[0]
+    )
+
+
+def _refusal(layer: Any, surroundings: _Surroundings) -> str | None:
+    is_plain = _kind(layer) in (torch.nn.Linear, SparseLinear) or (
+        _kind(layer).__name__ == "Conv1D" and _is_conv1d(layer) and _computes_product(layer)
+    )
+    if not is_plain:
         return f"it is a {type(layer).__name__}, which may differ from a plain layer"
+    if "forward" in vars(layer):
+        return "its `forward` has been replaced"
+    weight = _parameter(layer)
     if type(weight) is not torch.nn.Parameter or parametrize.is_parametrized(layer, "bias"):
         return "its parameters are computed, or are no ordinary tensors"
-    if weight.numel() and holders[weight.data_ptr()] > 1:
-        return "its weight is tied to another"
-    is_dense = type(layer) is not SparseLinear
-    return "a module above it reads its weight" if is_read and is_dense else None
+    return "its weight is tied to another" if surroundings.is_tied(weight) else None
 
 
 def _sparse_weight(
     layer: Any, sparsity: float | None, layout: Any, blocksize: Sequence[int] | None
-) -> SparseParameter | None:
+) -> SparseTensor | None:
     """The layer's new weight, or None if it stays as it is."""
-    if type(layer) is SparseLinear:
-        source: Any = layer.weight
-        weight: SparseTensor = source.data
+    is_sparse = type(layer) is SparseLinear
+    if layout is None and (blocksize is not None or not is_sparse):
+        # The fastest kernels take the inputs of one output together.
+        is_transposed = layer._transposed_kind is not None if is_sparse else _is_conv1d(layer)
+        layout = ("cs" if blocksize is None else "bs") + ("c" if is_transposed else "r")
+    if is_sparse:
+        weight: SparseTensor = layer.weight._saved().detach()
         if layout is not None:
             weight = weight.to_sparse(layout=layout, blocksize=blocksize)
     else:
-        source, mask = _pruning.masked(layer, "weight")
-        weight = _pruning.stored(source, mask, layout or "csr", blocksize)
+        weight = _pruning.stored(*_pruning.masked(layer, "weight"), layout, blocksize)
     weight = weight if sparsity is None else _pruning.largest(weight, sparsity)
-    if isinstance(source, SparseParameter) and weight.pattern == source.pattern:
-        return None
-    return SparseParameter(weight, source.requires_grad).train(layer.training)
+    return None if is_sparse and weight.pattern == layer.weight.pattern else weight.clone()
 
 
 def sparsify(
@@ -78,64 +172,108 @@ def sparsify(
     layout: Any = None,
     blocksize: Sequence[int] | None = None,
 ) -> _M:
-    """Turns a model's `torch.nn.Linear` layers into `SparseLinear` ones, in place.
+    """Turns a model's `torch.nn.Linear` and `Conv1D` layers into `SparseLinear` ones, in place.
 
     Each stores what its mask keeps, or without one what is not zero. With a `sparsity` it then
     drops its smallest weights, or blocks, until that share is unstored; so does a layer that is
-    sparse already. `filter(name, layer)` chooses the layers. The layout is CSR by default.
+    sparse already. `filter(name, layer)` chooses the layers. The layout is CSR by default, and CSC
+    for the transposed weight of a `Conv1D`. Optimisers go on training the weights, and keep their
+    state at the positions that stay.
 
-    A layer is left as it is if its weight is tied or computed, or is read by a module above it, or
-    if it is of a subclass. The logger `"sparsa"` says so at the level `INFO`.
+    A layer is left as it is if its weight is tied or computed, or if it is of a subclass. The
+    logger `"sparsa"` then warns, as it does if no layer changes.
     """
     module("sparsify", "model", model)
     sparsity = None if sparsity is None else share("sparsify", "sparsity", sparsity)
     if filter is not None and not callable(filter):
         raise TypeError(f"sparsify: filter is a {type(filter).__name__}, but a function is needed")
-    if layout is None and blocksize is not None:
-        layout = "bsr"
     layout = blaming("sparsify")(layout_name)(layout)
-    holders, read, weights = _holders(model), read_by_parents(model), {}
+    surroundings, weights, left = _Surroundings("sparsify", model), {}, []
     for name, layer in model.named_modules():
-        if not isinstance(layer, (torch.nn.Linear, SparseLinear)):
+        if not (isinstance(layer, (torch.nn.Linear, SparseLinear)) or _is_conv1d(layer)):
             continue
         if filter is not None and not filter(name, layer):
             continue
         if any(parameter.is_meta for parameter in layer.parameters()):
             raise ValueError(f"sparsify: {name!r} is on the meta device, so it has no weights")
-        if (reason := _refusal(layer, holders, layer in read)) is not None:
+        if (reason := _refusal(layer, surroundings)) is not None:
             _LOG.info("sparsify: %r is left as it is: %s", name, reason)
+            left.append(f"{name!r}: {reason}")
             continue
         make = blaming(f"sparsify: layer {name!r}")(_sparse_weight)
-        weights[layer] = make(layer, sparsity, layout, blocksize)
-    if not weights:
-        _LOG.warning("sparsify: the model has no torch.nn.Linear that is chosen and can change")
+        if (weight := make(layer, sparsity, layout, blocksize)) is not None:
+            weights[layer] = weight
+    surroundings.require_unwrapped(map(_parameter, weights))
+    if left or not weights:
+        _warn(len(weights), left)
     # Nothing has changed so far, and nothing fails from here on.
     for layer, weight in weights.items():
-        if weight is not None:
-            _install(layer, weight)
+        _install(layer, weight, surroundings)
+    surroundings.follow_encoders(model.modules())
     return model
 
 
-def _install(layer: Any, weight: SparseParameter) -> None:
+def _warn(changed: int, left: list[str]) -> None:
+    outcome = f"{changed} layers change" if changed else "the model is unchanged"
+    reasons = f"{len(left)} are left as they are, such as {left[0]}" if left else ""
+    _LOG.warning(
+        "sparsify: %s; %s", outcome, reasons or "no chosen linear layer has weights to drop"
+    )
+
+
+def _install(layer: Any, weight: SparseTensor, surroundings: _Surroundings) -> None:
+    parameter = _parameter(layer)
+    if type(layer) is SparseLinear:
+        trainers = surroundings.move(parameter, layer.weight._saved().detach(), weight)
+        layer.weight._set_pattern(weight.pattern)
+        layer.weight._note_states(trainers)
+        return
+    if _is_conv1d(layer):
+        layer._transposed_kind = _kind(layer)
+        layer.in_features, layer.out_features = weight.shape
+        if not hasattr(layer, "bias"):
+            layer.register_parameter("bias", None)
     if parametrize.is_parametrized(layer):
         # Copies of a parametrised layer share its class, which PyTorch's way of undoing changes.
         del layer.parametrizations
     elif "weight_orig" in layer._parameters:
         prune.remove(layer, "weight")  # type: ignore[no-untyped-call]
+    trainers = surroundings.move(parameter, None, weight)
     layer.__class__ = SparseLinear
     layer._parameters.pop("weight", None)
-    layer.weight = weight
+    layer.weight = SparseWeight._holding(parameter, weight).train(layer.training)
+    layer.weight._note_states(trainers)
+    layer._was_dense = layer._is_in_place = True
 
 
 def densify(model: _M) -> _M:
-    """Turns a model's `SparseLinear` layers into `torch.nn.Linear` ones, in place."""
-    layers = [m for m in module("densify", "model", model).modules() if type(m) is SparseLinear]
-    weights = [torch.nn.Parameter(m.weight.data.to_dense(), m.weight.requires_grad) for m in layers]
-    for layer, weight in zip(layers, weights, strict=True):
+    """Turns a model's `SparseLinear` layers into dense ones, in place.
+
+    Each becomes a `torch.nn.Linear`, or the `Conv1D` that it was. Optimisers go on training the
+    weights.
+    """
+    layers: list[Any] = [
+        m for m in module("densify", "model", model).modules() if type(m) is SparseLinear
+    ]
+    if any(is_sharded(layer.weight.values) for layer in layers):
+        raise ValueError("densify: the weights are sharded; call it on a model that is not")
+    surroundings = _Surroundings("densify", model)
+    surroundings.require_unwrapped(map(_parameter, layers))
+    weights: dict[SparseParameter, SparseTensor] = {
+        m.weight: m.weight._saved().detach() for m in layers
+    }
+    dense = [tensor.to_dense().contiguous() for tensor in weights.values()]
+    for (weight, tensor), matrix in zip(weights.items(), dense, strict=True):
+        surroundings.move(weight.values, tensor, matrix)
+    for layer in layers:
+        parameter, kind = layer.weight.values, layer._transposed_kind
         del layer.weight
-        layer.__class__ = torch.nn.Linear  # type: ignore[assignment]
+        for name in ("_was_dense", "_is_in_place", "_transposed_kind"):
+            vars(layer).pop(name, None)
+        layer.__class__ = kind or torch.nn.Linear
         # A checkpoint of an optimiser goes by the order of the parameters.
         others = dict(layer._parameters)
         layer._parameters.clear()
-        layer._parameters.update(weight=weight, **others)
+        layer._parameters.update(weight=parameter, **others)
+    surroundings.follow_encoders(layers)
     return model

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any
+import weakref
+from typing import TYPE_CHECKING, Any
 
 import torch
 import torch.distributed as dist
 
 from .._backends.base import uncompiled
-from .._backends.torch import private
 from .._engine.pattern import Pattern
 from .._pickling import pickled, unpickled
 from .._tensor.tensor import SparseTensor
-from . import _checkpoint, _rewire
+from . import _checkpoint, _holders, _rewire
 from ._checks import natural, sparse
 from ._collective import communicating, dissenter, from_all
+from ._replicas import is_sharded
 from ._tensor_like import TensorLike
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# What a pickle holds in another form, or not at all.
+_DERIVED = ("_pattern", "_batch", "_dense", "_proposal", "_states")
+_OF_THE_STAMP = ("_bits", "_own_stamp", "_stamped", "_shards_agree")
 
 
 class SparseParameter(TensorLike):
@@ -24,33 +31,53 @@ class SparseParameter(TensorLike):
 
     Its one parameter is `values`, an ordinary dense one, which any optimiser trains. Its
     `state_dict` also holds the pattern, and loading one replaces the pattern. Call the module anew
-    for each step: a tensor that it returned is out of date once it has been rewired or loaded.
+    for each step: a tensor that it returned raises once the pattern has changed.
     """
 
     def __init__(self, tensor: SparseTensor, requires_grad: bool = True) -> None:
         super().__init__()
         own = sparse("SparseParameter", "tensor", tensor).detach().clone()
         self.values = torch.nn.Parameter(own.requires_grad_(requires_grad).values(), requires_grad)
-        self._batch, self._dense = own._batch, own._dense
+        self._start(own)
+
+    @classmethod
+    def _holding(cls, parameter: Any, tensor: SparseTensor) -> Self:
+        """The module around a parameter that exists, and has the values of `tensor`."""
+        made = cls.__new__(cls)
+        torch.nn.Module.__init__(made)
+        made.values = parameter
+        made._start(tensor)
+        return made
+
+    def _start(self, tensor: SparseTensor) -> None:
+        """Takes the structure of `tensor`, which `values` fit."""
+        self._batch, self._dense = tensor._batch, tensor._dense
         self._proposal: _rewire.Proposal | None = None
-        self._set_pattern(own.pattern)
+        # Optimisers with their state of `values`, as it was when it last followed the pattern.
+        self._states: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
+        self._set_pattern(tensor.pattern)
 
     def _set_pattern(self, pattern: Pattern) -> None:
         self._pattern, self._proposal = pattern, None
-        # The place for the pattern of a `state_dict` that is given to `functional_call`.
-        self._buffers["pattern"] = None
-        self._pattern_was_set(self.values.device)
+        self._stamp(self.values.device)
+
+    def _note_states(self, trainers: list[tuple[Any, Any]]) -> None:
+        self._states.update({each: _holders.state_of(each, self.values) for each, _ in trainers})
 
     def forward(self) -> SparseTensor:
         """The tensor. Between `propose` and `rewire` it also stores zeros at the candidates."""
-        if self._buffers["pattern"] is not None:
+        if self._has_given_pattern():
             return self._given_tensor()
-        values = self._of_a_member(self.values)
-        self._check_ranks()
+        values = self._tied(self.values)
         if self._proposal is None:
-            return self._around(values)
+            return self._alias(values)
         values = self._proposal.values(values, len(self._batch))
         return SparseTensor._make(self._proposal.pattern, self._batch, self._dense, values)
+
+    def _has_given_pattern(self) -> bool:
+        """Whether the buffer holds the pattern of a `state_dict`, and not a stamp."""
+        stamp: Any = self._buffers["pattern"]
+        return not stamp.dtype.is_floating_point
 
     @uncompiled
     def _given_tensor(self) -> SparseTensor:
@@ -78,6 +105,9 @@ class SparseParameter(TensorLike):
         """
         if not (self.values.is_floating_point() or self.values.is_complex()):
             raise TypeError(f"propose: values of type {self.values.dtype} have no gradient")
+        if is_sharded(self.values):
+            raise TypeError("propose: the values are sharded; rewire before `fully_shard`")
+        self._tied(self.values)
         positions = _rewire.candidate_positions(self._pattern, candidates, generator)
         self._proposal = _rewire.proposed(self._pattern, positions, self.values, len(self._batch))
 
@@ -92,18 +122,18 @@ class SparseParameter(TensorLike):
         Under `DistributedDataParallel` every rank must call it, and their gradients are summed.
         """
         count, proposal = natural("rewire", "count", count), self._proposal
-        group = None if optimizer is None else _rewire.group_of(optimizer, self.values)
+        trainers = _rewire.trainers(optimizer, self.values)
         if proposal is None:
             raise ValueError("rewire: there are no candidates; call `propose`, then `backward`")
         grad = self._candidates_gradient(proposal, count)
         with torch.no_grad():
             move = _rewire.chosen(proposal, self.values, grad, len(self._batch), count)
-            move.apply_(self.values)
-            if self.values.grad is not None:
-                move.apply_(self.values.grad)
-            if group is not None and len(move.grown):
-                _rewire.carry(optimizer, group, self.values, move)
-        self._set_pattern(move.pattern)
+            if len(move.grown):
+                _holders.carry(trainers, self.values, move, self.values.ndim)
+                old = self.values.grad
+                _holders.replace(self.values, move(self.values), None if old is None else move(old))
+        self._note_states(trainers)
+        self._set_pattern(move.pattern if len(move.grown) else self._pattern)
         return len(move.grown)
 
     def _candidates_gradient(self, proposal: _rewire.Proposal, count: int) -> torch.Tensor:
@@ -128,30 +158,23 @@ class SparseParameter(TensorLike):
 
     # What PyTorch calls to convert, save and load a module
 
-    def _apply(self, fn: Callable[..., torch.Tensor], recurse: bool = True) -> Any:
-        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        self._stamp(self.values.device)
-        return self
+    def _saved(self) -> SparseTensor:
+        """The tensor without candidates, once it is known that the values belong to it."""
+        if self._has_given_pattern():
+            return self._given_tensor()
+        if not self._buffers["pattern"].is_meta:  # type: ignore[union-attr]
+            self._tied(self.values)
+        return self._around(self.values)
 
     def __getstate__(self) -> dict[str, Any]:
         module = super().__getstate__()  # type: ignore[no-untyped-call]
-        for name in (
-            "_pattern",
-            "_batch",
-            "_dense",
-            "_proposal",
-            "_own_hash",
-            "_digits",
-            "_stamped",
-        ):
-            del module[name]
+        for name in _DERIVED + _OF_THE_STAMP:
+            module.pop(name, None)
         # Another release may hash patterns differently.
-        module["_buffers"] = {
-            key: item for key, item in self._buffers.items() if key not in ("_hash", "pattern")
-        }
+        module["_buffers"] = {key: item for key, item in self._buffers.items() if key != "pattern"}
         return pickled(
             module=module,
-            pattern=self._pattern,
+            pattern=self._saved().pattern,
             batch_dims=len(self._batch),
             candidates=tuple(self._proposal or ()),
         )
@@ -161,14 +184,22 @@ class SparseParameter(TensorLike):
             "SparseParameter", state, module=dict, pattern=Pattern, batch_dims=int, candidates=tuple
         )
         super().__setstate__(module)  # type: ignore[no-untyped-call]
-        tensor = SparseTensor._around("SparseParameter", pattern, self.values, batch_dims)
-        self._batch, self._dense = tensor._batch, tensor._dense
-        self._set_pattern(pattern)
+        self._start(SparseTensor._around("SparseParameter", pattern, self.values, batch_dims))
         self._proposal = _rewire.Proposal(*candidates) if candidates else None
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        if prefix[:-1] in destination and not keep_vars:
+            # The layer has saved the dense matrix under this module's name.
+            return
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        destination[prefix + "pattern"] = _checkpoint.encoded(self._pattern, len(self._batch))
+        if torch.compiler.is_exporting():
+            return
+        destination[prefix + "pattern"] = _checkpoint.encoded(
+            self._saved().pattern, len(self._batch)
+        )
+        if not keep_vars and _holders.is_view(self.values):
+            # Rewiring cannot give these values new memory.
+            destination[prefix + "values"] = self.values.detach().clone()
 
     def _load_from_state_dict(
         self,
@@ -188,19 +219,35 @@ class SparseParameter(TensorLike):
             except (ValueError, TypeError, IndexError) as error:
                 error_msgs.append(f"SparseParameter: cannot load {keys}: {error}")
                 return
-            private.resize_parameter(self.values, loaded.values().shape)
-        elif strict:
-            missing_keys.append(keys[0])
-        others = {key: item for key, item in state_dict.items() if key != keys[0]}
+            self._make_room(loaded)
+        # The stamp stands in for the pattern, which is set already.
+        stamp = {} if loaded is None else {keys[0]: self._stamped[0]}
         super()._load_from_state_dict(
-            others, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+            {**state_dict, **stamp},
+            prefix,
+            local_metadata,
+            strict,
+            missing_keys,
+            unexpected_keys,
+            error_msgs,
         )
         if loaded is not None:
-            # An equal pattern stays, and with it the plans that it has cached.
-            same = loaded.pattern == self._pattern
-            if not same:
-                self.values.grad = None
-            self._set_pattern(self._pattern if same else loaded.pattern)
+            self._stamp(self.values.device)
+
+    def _make_room(self, loaded: SparseTensor) -> None:
+        """Takes the pattern of a checkpoint, and the shape of its values."""
+        is_changed = loaded.pattern != self._pattern
+        if is_changed:
+            # An optimiser that has loaded a state since then may have that of this checkpoint.
+            known = [o for o, s in self._states.items() if _holders.state_of(o, self.values) is s]
+            trainers, shape = _holders.groups_with(known, self.values), loaded._array.shape
+            mover = _holders.ByPosition(self._around(self.values), loaded)
+            _holders.carry(trainers, self.values, mover, len(shape))
+            blank = self.values.data if is_sharded(self.values) else self.values.new_zeros(shape)
+            _holders.replace(self.values, blank, None)
+        # An equal pattern stays, and with it the plans that it has cached.
+        self._set_pattern(loaded.pattern if is_changed else self._pattern)
+        self._ranks_may_differ(is_changed)
 
     def _stored_tensor(self, stored: object, values: object) -> SparseTensor:
         if stored is None or not isinstance(values, torch.Tensor):
@@ -214,9 +261,9 @@ class SparseParameter(TensorLike):
                 f"the batch, sparse and dense shapes are {found}, but the module has {own}"
             )
         # DDP would leave a resized parameter out of its average, and say nothing.
-        if values.shape != self.values.shape and self._wrapper() is not None:
+        if values.shape != self.values.shape and (is_sharded(self.values) or self._wrapper()):
             raise ValueError(
-                f"the values have shape {tuple(values.shape)}, but DistributedDataParallel has "
-                f"laid out {tuple(self.values.shape)}; load before wrapping the model"
+                f"the values have shape {tuple(values.shape)}, but distributed training has laid "
+                f"out {tuple(self.values.shape)}; load before wrapping the model"
             )
         return tensor

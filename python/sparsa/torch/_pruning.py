@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.nn.utils import parametrize
 
+from .._engine.pattern import Pattern
 from .._interop.convert import to_sparse
 from .._tensor.functions import sparse_mask
 from .._tensor.tensor import SparseTensor
@@ -36,6 +37,29 @@ def stored(
     weight = weight.detach() if mask is None else weight.detach() * mask
     kept = to_sparse(weight if mask is None else mask, layout=layout, blocksize=blocksize)
     return sparse_mask(weight, kept)
+
+
+def from_checkpoint(dense: torch.Tensor, mask: torch.Tensor | None, like: Pattern) -> SparseTensor:
+    """The weight in a dense checkpoint, in the layout of `like`.
+
+    Negative zeros are stored if that gives the count of `like`, as for what `for_checkpoint`
+    wrote. Elsewhere they are the products of weights with a mask.
+    """
+    options = like.layout, _places.blocksize(like)
+    weight = stored(dense, mask, *options)
+    if mask is not None or weight.nnz >= like.nnz:
+        return weight
+    with_zeros = stored(dense, (dense != 0) | dense.real.signbit(), *options)
+    return with_zeros if with_zeros.nnz == like.nnz else weight
+
+
+def for_checkpoint(weight: SparseTensor) -> torch.Tensor:
+    """The dense weight, with a negative zero for each zero that is stored."""
+    dense: torch.Tensor = weight.to_dense().contiguous()
+    values = weight.values()
+    if not values.is_meta and (values == 0).any():
+        dense.real.masked_fill_(weight.with_values(values == 0).to_dense(), -0.0)
+    return dense
 
 
 def largest(weight: SparseTensor, sparsity: float) -> SparseTensor:

@@ -1,111 +1,219 @@
-"""Making sure that the copies of a module hold one pattern: DDP's ranks, or an ensemble's members.
+"""Tying a parameter's values to its pattern.
 
-Both match values by their slots, so different patterns with equal counts would be silently wrong.
-A buffer holds each pattern's hash. When `functional_call` brings another module's, or DDP writes
-rank 0's over it, the difference shows without a message. And the ranks compare hashes directly in
-the first training step, so that all of them raise; where DDP leaves buffers alone they do so again
-after every change.
+Wrappers match values by their slots: DDP's and FSDP's ranks, an ensemble's members, an average of
+models, an exported copy. Other patterns with equal counts would be silently wrong. So the buffer
+`pattern` holds a stamp, the bits of the pattern's hash, and a wrapper copies, stacks or averages it
+along with the values. Every call of the module checks that the stamp is still its own.
+
+Where a wrapper leaves the buffers of its ranks alone, they compare their hashes directly.
 """
 
 from __future__ import annotations
 
 import weakref
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from .._backends.base import is_compiling
-from .._backends.torch import private
+from .._backends.torch import functions, private
 from .._engine.pattern import Pattern
+from . import _holders
 from ._collective import dissenter, from_all, is_distributed
 
+_FOREIGN = (
+    "SparseParameter: the values are those of a module with another pattern. Copies, averages and "
+    "members of an ensemble need equal patterns; after rewiring make them again, or give them the "
+    "model's state with `load_state_dict`"
+)
 _ADVICE = (
     "so their gradients cannot be averaged; build the model from one seed, or load one checkpoint, "
     "on every rank, and rewire on all of them"
 )
 
-# Each live wrapper, and whether its ranks have compared patterns.
+# Each DDP that has run a sparse parameter, and whether its ranks are known to agree.
 _WRAPPERS: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
 
-def _note_wrapper(parent: torch.nn.Module, name: str, child: object) -> None:
-    if isinstance(parent, torch.nn.parallel.DistributedDataParallel):
-        _WRAPPERS.setdefault(parent, False)
+def _bits(pattern: Pattern) -> list[int]:
+    """Each bit and its opposite. An average with any other stamp then fills one of the zeros."""
+    bits = [hash(pattern) >> place & 1 for place in range(64)]
+    return bits + [1 - bit for bit in bits]
 
 
-torch.nn.modules.module.register_module_module_registration_hook(_note_wrapper)
+def is_sharded(values: torch.Tensor) -> bool:
+    return hasattr(values, "device_mesh")
 
 
 class Replicated(torch.nn.Module):
-    """A module whose pattern must be the same on every rank."""
+    """A module whose values must belong to its pattern."""
 
     _pattern: Pattern
-    _hash: torch.Tensor
-    _own_hash: torch.Tensor
-    _digits: list[int]
-    # The buffer, in a list so that PyTorch leaves it alone when it swaps the buffers.
-    _stamped: list[torch.Tensor]
+    _bits: list[int]
+    _own_stamp: torch.Tensor
+    # The buffer and its version, in a list so that PyTorch leaves it alone when it swaps buffers.
+    _stamped: list[Any]
+    _shards_agree = False
 
     def _stamp(self, device: torch.device) -> None:
-        # Bytes are exact in every floating type, so they survive casts and running averages.
-        digits = self._digits = list(hash(self._pattern).to_bytes(8, "little", signed=True))
+        self._bits, stamp = _bits(self._pattern), self._buffers.get("pattern")
         with torch.inference_mode(False):
-            self._own_hash = torch.tensor(digits, dtype=torch.float32, device=device)
-            if "_hash" in self._buffers and self._hash.device == device:
+            self._own_stamp = torch.tensor(self._bits, dtype=torch.float32, device=device)
+            is_own = stamp is not None and stamp is self._stamped[0]
+            if stamp is not None and is_own and stamp.device == device:
                 # DDP holds on to the tensor that it first saw.
-                self._hash.data.copy_(self._own_hash)
+                stamp.data.copy_(self._own_stamp)
             else:
-                self.register_buffer("_hash", self._own_hash.clone(), persistent=False)
-        self._stamped = [self._hash]
+                stamp = self._buffers["pattern"] = self._own_stamp.clone()
+        self._stamped = [stamp, private.version(stamp)]
 
-    def _pattern_was_set(self, device: torch.device) -> None:
-        self._stamp(device)
-        wrapper = self._wrapper()
-        if wrapper is not None and not private.ddp_syncs_buffers(wrapper):
-            _WRAPPERS[wrapper] = False
+    def _ranks_may_differ(self, is_changed: bool) -> None:
+        """Notes that this rank has loaded a checkpoint, which the others may not have."""
+        self._shards_agree = False
+        for wrapper in _around(self, list(_WRAPPERS)):
+            _WRAPPERS[wrapper] &= not is_changed and private.ddp_syncs_buffers(wrapper)
 
     def _wrapper(self) -> Any:
         """The `DistributedDataParallel` around this module, if there is one."""
-        wrappers = list(_WRAPPERS) if is_distributed() else []
-        return next((each for each in wrappers if any(m is self for m in each.modules())), None)
+        values: Any = self._parameters["values"]
+        found = _around(self, list(_WRAPPERS))
+        if not found and is_distributed() and private.is_held_by_native_code(values):
+            found = _around(self, _holders.live(torch.nn.parallel.DistributedDataParallel))
+        return found[0] if found else None
 
-    def _of_a_member(self, values: torch.Tensor) -> torch.Tensor:
-        """`values`, unless the buffers, and so they too, are of a module with another pattern."""
-        if self._hash is self._stamped[0] or private.is_exporting():
-            return values
-        one: torch.Tensor = torch.ops.sparsa.check_members(self._hash, self._digits)
-        # An older Inductor drops an operator whose result nothing reads.
-        return values * one if is_compiling() else values
+    def _tied(self, values: torch.Tensor) -> torch.Tensor:
+        """`values`, unless the stamp shows that they belong to another pattern."""
+        stamp: Any = self._buffers["pattern"]
+        if private.is_exporting():
+            private.assert_in_graph(_agrees(stamp, stamp.new_tensor(self._bits)), _FOREIGN)
+        elif stamp is not self._stamped[0]:
+            one: torch.Tensor = torch.ops.sparsa.check_members(stamp, self._bits)
+            # An older Inductor drops an operator whose result nothing reads.
+            return values * one if is_compiling() else values
+        elif not is_compiling():
+            self._check_stamp(stamp)
+        elif is_distributed():
+            torch.ops.sparsa.check_ranks(stamp, self._own_stamp, torch.is_grad_enabled())
+        else:
+            private.assert_in_graph(_agrees(stamp, self._own_stamp), _FOREIGN)
+        return values
 
-    def _check_ranks(self) -> None:
-        if not is_distributed():
+    def _check_stamp(self, stamp: torch.Tensor) -> None:
+        if stamp.is_meta or type(stamp) is not torch.Tensor:
             return
-        if is_compiling():
-            torch.ops.sparsa.check_ranks(self._hash, self._own_hash, torch.is_grad_enabled())
-        elif not (private.in_transform() or self._hash.is_meta):
-            _check(self._hash, self._own_hash, torch.is_grad_enabled())
+        if private.in_transform() or private.is_intercepted():
+            with private.unobserved():
+                self._require_own(stamp)
+        elif is_distributed() and private.running_ddp() is not None:
+            _check_ranks(stamp, self._own_stamp, torch.is_grad_enabled())
+        else:
+            self._require_own(stamp)
+
+    def _require_own(self, stamp: torch.Tensor) -> None:
+        if self._is_foreign(stamp):
+            raise ValueError(_FOREIGN)
+
+    def _is_foreign(self, stamp: torch.Tensor) -> bool:
+        """On an accelerator the answer takes a wait, so it is sought only after a write."""
+        if stamp.is_cpu and self._own_stamp.is_cpu:
+            return not (torch.equal(stamp, self._own_stamp) or _agrees(stamp, self._own_stamp))
+        if stamp.is_meta or private.version(stamp) == self._stamped[1]:
+            return False
+        if not _agrees(stamp, stamp.new_tensor(self._bits)):
+            return True
+        self._stamped[1] = private.version(stamp)
+        return False
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        # `to_empty` would wipe the stamp, and a cast to 8 bits could round a mixture away.
+        stamp: Any = self._buffers.pop("pattern")
+        try:
+            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        finally:
+            self._buffers["pattern"] = stamp
+        values: Any = self._parameters["values"]
+        if stamp is not self._stamped[0]:
+            self._buffers["pattern"] = stamp.to(values.device)
+        elif self._own_stamp.device != values.device:
+            is_foreign = self._is_foreign(stamp)
+            self._stamp(values.device)
+            if is_foreign:
+                self._stamped[0].fill_(1)
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # FSDP has joined the shards, on all its ranks at once, whichever modules they go on to run.
+        if name == "values" and not self._shards_agree and not is_sharded(value):
+            shard: Any = self._parameters.get("values")
+            if is_sharded(shard) and not shard.is_meta:
+                for group in shard.device_mesh.get_all_groups():
+                    _compare({"values": self}, group, value.device)
+                self._shards_agree = True
+        super().__setattr__(name, value)
 
 
-def _check(buffer: torch.Tensor, own: torch.Tensor, training: bool) -> None:
+def _agrees(stamp: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
+    return ((stamp != 0) == (own != 0)).all()
+
+
+def _around(module: torch.nn.Module, wrappers: Iterable[Any]) -> list[Any]:
+    return [each for each in wrappers if any(part is module for part in each.modules())]
+
+
+def _check_ranks(stamp: torch.Tensor, own: torch.Tensor, is_grad_enabled: bool) -> None:
     wrapper = private.running_ddp()
-    if wrapper is not None and not _WRAPPERS.setdefault(wrapper, False) and training:
-        # Where a rank may skip the module, a message could go unanswered, and buffers suffice.
-        if not (private.ddp_syncs_buffers(wrapper) and private.ddp_ranks_may_diverge(wrapper)):
-            _compare(wrapper, buffer.device)
-        _WRAPPERS[wrapper] = True
-    if _differs(buffer, own):
-        raise ValueError(f"SparseParameter: the pattern is not that of rank 0, {_ADVICE}")
+    is_training = is_grad_enabled or any(call.is_recorded for call in functions.running())
+    if wrapper is not None and is_training:
+        _compare_if_due(wrapper, own)
+    if _differs(stamp, own):
+        other = f"SparseParameter: the pattern is not that of rank 0, {_ADVICE}"
+        raise ValueError(_FOREIGN if wrapper is None else other)
 
 
-def _differs(buffer: torch.Tensor, own: torch.Tensor) -> bool:
+def _compare_if_due(wrapper: Any, own: torch.Tensor) -> None:
+    """Compares the ranks' patterns, where it is certain that all of them will take part."""
+    is_first, agree = wrapper not in _WRAPPERS, _WRAPPERS.setdefault(wrapper, False)
+    has_stamps = private.ddp_has_synced_buffers(wrapper)
+    if not private.ddp_ranks_may_diverge(wrapper):
+        is_averaged_unchecked = private.ddp_will_average(wrapper) and not has_stamps
+        is_due = is_first or (is_averaged_unchecked and _is_leader(wrapper, own))
+    elif agree or has_stamps:
+        is_due = False
+    elif is_first or not private.ddp_syncs_buffers(wrapper):
+        is_due = not private.ddp_syncs_buffers(wrapper)
+    else:
+        raise ValueError(
+            "SparseParameter: the pattern has changed since DistributedDataParallel last synced "
+            "its buffers, so the gradients cannot be averaged safely; wrap the model again after "
+            "loading"
+        )
+    if is_due:
+        _compare(_replicated(wrapper), wrapper.process_group, own.device)
+    _WRAPPERS[wrapper] = True
+
+
+def _replicated(wrapper: Any) -> dict[str, Replicated]:
+    return {name: m for name, m in wrapper.module.named_modules() if isinstance(m, Replicated)}
+
+
+def _is_leader(wrapper: Any, own: torch.Tensor) -> bool:
+    """Whether `own` is the stamp of the first trained module, which compares for all."""
+    modules: Any = (m for m in wrapper.module.modules() if isinstance(m, Replicated))
+    leader = next((m for m in modules if m.values.requires_grad), None)
+    return leader is not None and leader._own_stamp.data_ptr() == own.data_ptr()
+
+
+def _differs(stamp: torch.Tensor, own: torch.Tensor) -> bool:
     """On an accelerator only the first call with `own` waits. Later ones answer for an earlier."""
-    event = _event(buffer.device)
+    event = _event(stamp.device)
     if event is None:
-        return not torch.equal(buffer.float().round(), own)
+        return not _agrees(stamp, own)
     pending = vars(own).get("_pending")
     if pending is not None and not pending[0].query():
         return False
-    answer = (buffer.float().round() != own).any().to("cpu", non_blocking=pending is not None)
+    differs = ~_agrees(stamp, own.to(stamp.device))
+    answer = differs.to("cpu", non_blocking=pending is not None)
     event.record()
     vars(own)["_pending"] = event, answer
     return bool(answer if pending is None else pending[1])
@@ -115,14 +223,9 @@ def _event(device: torch.device) -> Any:
     return None if device.type == "cpu" else torch.Event(device)
 
 
-def _compare(wrapper: Any, device: torch.device) -> None:
-    modules = {
-        name: module
-        for name, module in wrapper.module.named_modules()
-        if isinstance(module, Replicated)
-    }
+def _compare(modules: dict[str, Replicated], group: Any, device: torch.device) -> None:
     hashes = [hash(module._pattern) for module in modules.values()]
-    table = from_all("SparseParameter", hashes, wrapper.process_group, device)
+    table = from_all("SparseParameter", hashes, group, device)
     for column, name in enumerate(modules):
         rank = dissenter(table, column)
         if rank is not None:
@@ -132,12 +235,9 @@ def _compare(wrapper: Any, device: torch.device) -> None:
             )
 
 
-def _check_hashes(hashes: torch.Tensor, digits: list[int]) -> torch.Tensor:
-    if not (hashes.float().round().cpu() == torch.tensor(digits)).all():
-        raise ValueError(
-            "SparseParameter: the state is that of a module with another pattern; the members of "
-            "an ensemble must have equal patterns, or be called one by one"
-        )
+def _check_members(stamps: torch.Tensor, bits: list[int]) -> torch.Tensor:
+    if not _agrees(stamps.cpu(), torch.tensor(bits, device="cpu")):
+        raise ValueError(_FOREIGN)
     return _one()
 
 
@@ -146,22 +246,22 @@ def _one(*args: Any) -> torch.Tensor:
 
 
 def _check_batch(
-    info: Any, dims: Any, hashes: torch.Tensor, digits: list[int]
+    info: Any, dims: Any, stamps: torch.Tensor, bits: list[int]
 ) -> tuple[torch.Tensor, None]:
-    return torch.ops.sparsa.check_members(hashes.movedim(dims[0], 0), digits), None
+    return torch.ops.sparsa.check_members(stamps.movedim(dims[0], 0), bits), None
 
 
 # In a compiled graph each check is an operator. It reads on the host, which no CUDA graph can.
 _LIBRARY = torch.library.Library("sparsa", "FRAGMENT")  # type: ignore[no-untyped-call]
 for _name, _schema, _function, _fake in (
-    # Claiming to write to the buffer keeps it in the graph.
+    # Claiming to write to the stamp keeps it in the graph.
     (
         "check_ranks",
-        "(Tensor(a!) buffer, Tensor own, bool training) -> ()",
-        _check,
+        "(Tensor(a!) stamp, Tensor own, bool is_grad_enabled) -> ()",
+        _check_ranks,
         lambda *args: None,
     ),
-    ("check_members", "(Tensor hashes, int[] digits) -> Tensor", _check_hashes, _one),
+    ("check_members", "(Tensor stamps, int[] bits) -> Tensor", _check_members, _one),
 ):
     torch.library.define(f"sparsa::{_name}", _schema, lib=_LIBRARY, tags=torch.Tag.cudagraph_unsafe)
     torch.library.impl(f"sparsa::{_name}", "CompositeExplicitAutograd", _function, lib=_LIBRARY)

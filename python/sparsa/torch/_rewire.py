@@ -1,4 +1,4 @@
-"""Choosing which entries move, and moving an optimiser's state with them.
+"""Choosing which entries move.
 
 Everything counts places, which lie along one `axis` of the values.
 """
@@ -14,7 +14,7 @@ import torch
 from .._engine.pattern import Pattern
 from .._tensor.functions import sparse_mask
 from .._tensor.tensor import SparseTensor
-from . import _places
+from . import _holders, _places
 from ._checks import natural
 
 
@@ -79,9 +79,12 @@ class Move(NamedTuple):
     grown: torch.Tensor
     """The places that are new."""
 
-    def apply_(self, array: torch.Tensor, fresh: float = 0) -> None:
+    def fits(self, array: torch.Tensor, values: torch.Tensor) -> bool:
+        return array.ndim == values.ndim and array.shape[self.axis] == values.shape[self.axis]
+
+    def __call__(self, array: torch.Tensor, fresh: float = 0) -> torch.Tensor:
         moved = array.index_select(self.axis, self.source.to(array.device))
-        array.copy_(moved.index_fill_(self.axis, self.grown.to(array.device), fresh))
+        return moved.index_fill_(self.axis, self.grown.to(array.device), fresh)
 
 
 def chosen(
@@ -101,29 +104,17 @@ def chosen(
     return Move(pattern, axis, source[kept].masked_fill(is_new, 0), is_new.nonzero()[:, 0])
 
 
-def group_of(optimizer: Any, values: torch.Tensor) -> dict[str, Any]:
-    """The settings with which an optimiser trains `values`."""
+def trainers(optimizer: Any, values: torch.Tensor) -> list[tuple[Any, dict[str, Any]]]:
+    """The optimiser that `rewire` is given, if any, with the settings for `values`."""
+    if optimizer is None:
+        return []
     if not isinstance(optimizer, torch.optim.Optimizer):
         raise TypeError(
             f"rewire: optimizer is a {type(optimizer).__name__}, but an Optimizer or None is needed"
         )
-    for group in optimizer.param_groups:
-        if any(parameter is values for parameter in group["params"]):
-            return group
-    raise ValueError(
-        f"rewire: optimizer, a {type(optimizer).__name__}, does not hold the parameter"
-    )
-
-
-def carry(optimizer: Any, group: dict[str, Any], values: torch.Tensor, move: Move) -> None:
-    """Moves every part of the state that runs over the places. New places start as at step 0."""
-    # ZeroRedundancyOptimizer keeps this rank's share in an optimiser of its own.
-    optimizer = getattr(optimizer, "optim", optimizer)
-    if isinstance(optimizer, torch.optim.LBFGS):
-        # Its history describes the curvature of a function that is no longer the one minimised.
-        optimizer.state.clear()
-    fresh = {"sum": group.get("initial_accumulator_value", 0), "step_size": group.get("lr", 0)}
-    for name, state in optimizer.state.get(values, {}).items():
-        fits = isinstance(state, torch.Tensor) and state.ndim == values.ndim
-        if fits and state.shape[move.axis] == values.shape[move.axis]:
-            move.apply_(state, float(fresh.get(name, 0)))
+    found = _holders.groups_with([optimizer], values)
+    if not found:
+        raise ValueError(
+            f"rewire: optimizer, a {type(optimizer).__name__}, does not hold the parameter"
+        )
+    return found

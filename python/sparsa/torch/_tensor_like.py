@@ -2,15 +2,43 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from .._backends.base import Shape
+from .._backends.base import Shape, is_compiling
 from .._engine.pattern import Pattern
+from .._tensor.stored import Role
 from .._tensor.tensor import SparseTensor
+from .._tensor.writes import IN_PLACE
+from . import _holders
 from ._replicas import Replicated
+
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "pow", "matmul")
+_WRITING = frozenset([*[f"__i{name}__" for name in ARITHMETIC], "__setitem__", "__set__"])
+
+
+def is_write(name: str) -> bool:
+    """Whether PyTorch's function or method of this name changes its first argument."""
+    return name in _WRITING or (name[-1:] == "_" != name[-2:-1] and name != "requires_grad_")
+
+
+def target_of(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """What a call of PyTorch's function writes to, or None."""
+    if is_write(getattr(func, "__name__", "")) or kwargs.get("inplace"):
+        return args[0] if args else kwargs.get("tensor", kwargs.get("input"))
+    return kwargs.get("out")
+
+
+def mapped(f: Callable[[Any], Any], item: Any) -> Any:
+    """`f` of each item in nested lists, tuples and dictionaries."""
+    if type(item) is dict:
+        return {key: mapped(f, each) for key, each in item.items()}
+    if type(item) in (tuple, list):
+        return type(item)([mapped(f, each) for each in item])
+    return f(item)
 
 
 class TensorLike(Replicated):
@@ -22,6 +50,21 @@ class TensorLike(Replicated):
     def _around(self, values: torch.Tensor) -> SparseTensor:
         return SparseTensor._make(self._pattern, self._batch, self._dense, values)
 
+    def _alias(self, values: torch.Tensor, role: Role = "alias") -> SparseTensor:
+        """The tensor on `values`, which passes a write on to them."""
+        if not is_compiling():
+            _holders.watch(values)
+        tensor = self._around(values)
+        tensor.__dict__["_role"] = role
+        return tensor
+
+    def _writable(self, values: torch.Tensor) -> SparseTensor:
+        return self._alias(values, "writable")
+
+    @property
+    def _sparse_values(self) -> torch.Tensor:
+        return self.values
+
     @property
     def pattern(self) -> Pattern:
         """The stored positions, without any candidates."""
@@ -30,7 +73,7 @@ class TensorLike(Replicated):
     @property
     def grad(self) -> SparseTensor | None:
         """The gradient of `values`, on the pattern."""
-        return None if self.values.grad is None else self._around(self.values.grad)
+        return None if self.values.grad is None else self._writable(self.values.grad)
 
     @grad.setter
     def grad(self, grad: SparseTensor | None) -> None:
@@ -71,8 +114,8 @@ class TensorLike(Replicated):
 
     @property
     def data(self) -> SparseTensor:
-        """The tensor, detached. It can be set to another one on the same pattern."""
-        return self._around(self.values.data)
+        """The tensor, detached. It can be written to, or set to another one on the same pattern."""
+        return self._writable(self.values.data)
 
     @data.setter
     def data(self, data: SparseTensor) -> None:
@@ -93,11 +136,52 @@ class TensorLike(Replicated):
         cls, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         # Having this method also keeps `nn.Transformer*` off the fused path for dense weights.
-        return func(*_called(args), **{key: _called(item) for key, item in (kwargs or {}).items()})
+        target = target_of(func, args, kwargs or {})
+        if isinstance(target, TensorLike):
+            return target._written(func, args, kwargs or {})
+        return func(*mapped(_called, args), **mapped(_called, kwargs or {}))
+
+    def _written(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+        """Calls a function of PyTorch's that writes to this parameter."""
+        own, name = self._writable(self.values), func.__name__
+        args, kwargs = mapped(lambda x: own if x is self else _called(x), (args, kwargs))
+        if name in IN_PLACE and args:
+            own._in_place(name)(*args[1:], **kwargs)
+        else:
+            func(*args, **kwargs)
+        return self
+
+    def _write(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Calls an in-place method or operator."""
+        args, kwargs = mapped(_called, (args, kwargs))
+        getattr(self._writable(self.values), name)(*args, **kwargs)
+        return self
+
+    def _attribute(self, name: str) -> Any:
+        """An attribute of dense tensors that does not write."""
+        return getattr(self(), name)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            parameters = self.__dict__.get("_parameters", ())
+            if name in parameters:
+                return parameters[name]
+            if name[0] == "_" or "_stamped" not in self.__dict__ or not hasattr(torch.Tensor, name):
+                return super().__getattr__(name)
+            if name in IN_PLACE:
+                return functools.partial(self._write, name)
+            if is_write(name):
+                raise AttributeError(
+                    f"SparseParameter has no method {name!r}; to change the stored values, write "
+                    f"`weight.values.{name}(...)`"
+                )
+            if name in ("register_hook", "register_post_accumulate_grad_hook", "retain_grad"):
+                raise AttributeError(
+                    f"SparseParameter has no method {name!r}; write `weight.values.{name}(...)`"
+                )
+            return self._attribute(name)
 
 
 def _called(item: Any) -> Any:
-    """An argument with each parameter in it replaced by its tensor."""
-    if type(item) in (tuple, list):
-        return type(item)(_called(each) for each in item)
     return item() if isinstance(item, TensorLike) else item
