@@ -233,12 +233,39 @@ def test_calls_that_are_left_to_pyg(agree):
         pair("gcn")[0]((x, x), index)
 
 
-def test_sparse_features(agree):
-    x = features().detach().relu()
-    ours, theirs = pair("gcn")
-    index = edges()
-    agree(ours, theirs, x.to_sparse(), index)
-    assert_close(ours(sparsa.to_sparse(x), index), theirs(x, index))
+@pytest.mark.parametrize("name", LAYERS)
+def test_sparse_features(name, caplog):
+    caplog.set_level(logging.DEBUG, "sparsa")
+    x, index = features().detach().relu().requires_grad_(), edges()
+    y, x_grad, *grads = outcome(pair(name)[1], x, index)
+    for sparse in (
+        x.detach().to_sparse(),
+        x.detach().to_sparse_csr(),
+        sparsa.to_sparse(x.detach()),
+    ):
+        found = outcome(pair(name)[0], sparse.requires_grad_(), index)
+        assert type(found[0]) is torch.Tensor and not caplog.text
+        assert_close([found[0], found[2:]], [y, grads])
+        values = found[1].to_dense()
+        assert_close(values if values.ndim == 1 else values[x != 0], x_grad[x != 0])
+
+
+def test_sparse_features_go_through_a_batch_and_stay_sparse(monkeypatch):
+    graphs = [Data(features(n).detach().relu().to_sparse(), edges(n, n, 5)) for n in (4, 6)]
+    batch = Batch.from_data_list(graphs).to("cpu")
+    for name in ("sage mean", "gin", "graph sum", "cheb sym", "sg", "gat"):
+        ours, theirs = pair(name)
+        expected = theirs(batch.x.to_dense(), batch.edge_index)
+        with monkeypatch.context() as patch:
+            patch.delattr(sparsa._tensor.shaping.Shaping, "to_dense")
+            assert_close([ours(batch.x, batch.edge_index) for _ in range(2)], [expected] * 2)
+
+
+@pytest.mark.parametrize("name", ["sage max", "graph min"])
+def test_an_extreme_of_zero_has_the_gradient_of_finite_differences(name):
+    x = torch.tensor([[0.0] * WIDTH, [1.0] * WIDTH], dtype=torch.float64, requires_grad=True)
+    ours = pair(name)[0]
+    assert torch.autograd.gradcheck(lambda x: ours(x, torch.tensor([[0], [1]])), x)
 
 
 def test_the_report_says_what_was_left_and_why(caplog):

@@ -11,6 +11,7 @@ from torch_geometric import nn
 
 from .._backends.base import is_compiling
 from .._pickling import pickled, unpickled
+from ._features import prepared
 from ._limits import against_call
 from ._stand_in import StandIn
 
@@ -57,6 +58,7 @@ def _accelerated(theirs: Any) -> Any:
         others = {**dict(zip(names[: len(args)], args[: len(names)], strict=True)), **kwargs}
         reason = against_call(self, x, edge_index, others)
         if reason is None:
+            x = prepared(self, x)
             stand_in = StandIn(self, x, edge_index)
             return theirs.forward(stand_in, x, stand_in.edges, *args, **kwargs)
         if not is_compiling():

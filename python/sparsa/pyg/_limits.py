@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import GATConv, GATv2Conv, GCNConv, TransformerConv, aggr
+from torch_geometric.nn import GATConv, GATv2Conv, TransformerConv, aggr
 
 from .._backends.base import is_compiling
 from .._backends.torch import private
+from .._tensor.tensor import SparseTensor
 
 REDUCTIONS = {
     aggr.SumAggregation: "sum",
@@ -70,13 +71,11 @@ def _against_features(layer: Any, x: Any, edge_index: torch.Tensor) -> str | Non
     sides = list(x) if isinstance(x, (tuple, list)) else [x, x]
     if len(sides) != 2 or sides[0] is None:
         return "the sources have no features"
-    # These multiply by their weights first, which makes sparse features dense.
-    projects = isinstance(layer, (GCNConv, *ATTENDING))
     for side in sides:
         if side is None:
             continue
-        if not (_is_plain(side) or (projects and hasattr(side, "layout"))):
-            return "the features are not dense tensors on the CPU"
+        if not isinstance(side, (torch.Tensor, SparseTensor)) or str(side.device) != "cpu":
+            return "the features are not tensors on the CPU"
         if not side.is_floating_point():
             return "the features are not real numbers"
         if side.ndim < 2 or layer.node_dim not in (-2, side.ndim - 2):

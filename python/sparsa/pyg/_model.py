@@ -34,8 +34,9 @@ def accelerate(model: _M) -> _M:
     """Changes the message passing of a model's layers, or of one layer, in place.
 
     Calls, parameters and `state_dict` keys stay as they are, and so do results and gradients, up
-    to rounding, the draws of attention's dropout, and the gradient of a maximum or minimum that is
-    0 or not finite. `report` tells which layers are left to PyG.
+    to rounding and the draws of attention's dropout. Where a maximum or minimum is 0, PyG loses a
+    share of its gradient, and these layers do not. Features may be sparse, also as `torch.sparse`
+    tensors. `report` tells which layers are left to PyG.
     """
     for name, layer in _layers("accelerate", model).items():
         if isinstance(layer, Accelerated):

@@ -109,14 +109,16 @@ class StandIn:
         is_reversed = layer.flow == "target_to_source"
         if "x" in given:
             x = given["x"]
-            x, targets = (
-                (x, x) if isinstance(x, torch.Tensor) else self._source_first(x, "propagate")
-            )
+            is_pair = isinstance(x, (tuple, list))
+            x, targets = self._source_first(x, "propagate") if is_pair else (x, x)
         else:
             x, targets = given["value"], given["query"]
         height = self._height(x, targets, size)
 
         operation = REDUCTIONS[type(layer.aggr_module)]
+        if operation in ("amax", "amin") and not isinstance(x, torch.Tensor):
+            # An extreme ranges over the neighbours' zeros too.
+            x = x.to_dense()
         tensors = {"x": x, "weight": given.get("edge_weight", given.get("norm"))}
         if "query" in given:
             operation = "product attention"
@@ -137,7 +139,7 @@ class StandIn:
             operation, slope, dropout, height, Preparation(kind, is_reversed, self._dtype)
         )
         edge_index = _plain(edges if is_prepared else self._edge_index)
-        if is_compiling():
+        if is_compiling() and isinstance(x, torch.Tensor):
             return passed_in_graph(passing, edge_index, tensors)
         return passed(passing, edge_index, tensors, self._memo)
 

@@ -1,0 +1,66 @@
+"""Sparse node features. PyG's `Data` and loaders handle those of `torch.sparse`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.utils.weak import WeakIdKeyDictionary
+from torch_geometric import nn
+
+from .._backends.base import uncompiled
+from .._interop.convert import to_sparse
+from .._tensor.tensor import SparseTensor
+from ..torch import SparseLinear
+from ._limits import ATTENDING
+
+# The last pattern of each tensor, with the plans that are cached in it.
+_PATTERNS: Any = WeakIdKeyDictionary()
+_TAKING_PAIRS = (*ATTENDING, nn.GINConv, nn.GraphConv, nn.SAGEConv)
+
+
+def _is_sparse(x: Any) -> bool:
+    return isinstance(x, SparseTensor) or (
+        isinstance(x, torch.Tensor) and x.layout != torch.strided
+    )
+
+
+@uncompiled
+def _converted(x: torch.Tensor) -> SparseTensor:
+    own, known = to_sparse(x), _PATTERNS.get(x)
+    if known == own.pattern:
+        return SparseTensor(known, own.values())
+    _PATTERNS[x] = own.pattern
+    return own
+
+
+def _own(x: Any) -> Any:
+    return _converted(x) if isinstance(x, torch.Tensor) and _is_sparse(x) else x
+
+
+def _starts_linear(module: Any) -> bool:
+    if type(module) is torch.nn.Sequential and len(module):
+        return _starts_linear(module[0])
+    return type(module) in (torch.nn.Linear, nn.Linear, nn.MLP, SparseLinear)
+
+
+def _multiplies_by_weights(layer: Any) -> bool:
+    """Whether the features, or their sums, go to a linear layer, which takes them sparse."""
+    if isinstance(layer, nn.GINConv):
+        return _starts_linear(layer.nn)
+    return not isinstance(layer, (nn.APPNP, nn.LGConv))
+
+
+def prepared(layer: Any, x: Any) -> Any:
+    """The features as the layer's `forward` can take them: sparse ones become ours."""
+    is_pair = isinstance(x, (tuple, list))
+    sides = list(x) if is_pair else [x]
+    if not any([_is_sparse(side) for side in sides]):  # noqa: C419
+        return x
+    sides = [_own(side) for side in sides]
+    if not _multiplies_by_weights(layer):
+        sides = [side.to_dense() if _is_sparse(side) else side for side in sides]
+    if is_pair:
+        return tuple(sides)
+    # These take all that is no `Tensor` for a pair.
+    return (sides[0], sides[0]) if isinstance(layer, _TAKING_PAIRS) else sides[0]
