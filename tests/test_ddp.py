@@ -167,10 +167,18 @@ def sharded(rank, size, mode):
     model, x = model_from(rank if mode == "built" else 0), torch.ones(2, 6)
     if mode != "built":
         model(x).sum().backward()
+        model.zero_grad()
+        with torch.no_grad():
+            model(x)
         other = model_from(rank if mode == "loaded" else 1)
         model.load_state_dict(other.state_dict())
     if mode == "equal":
-        assert_close(model(x), other(x))
+        for _ in range(2):
+            assert_close(model(x), other(x))
+            for each in (model, other):
+                each.zero_grad()
+                each(x).sum().backward()
+                torch.optim.SGD(each.parameters(), 0.1).step()
         with pytest.raises(TypeError, match="sharded"):
             model.reshard(), model.weight.propose(3)
     else:

@@ -268,6 +268,12 @@ def test_an_extreme_of_zero_has_the_gradient_of_finite_differences(name):
     assert torch.autograd.gradcheck(lambda x: ours(x, torch.tensor([[0], [1]])), x)
 
 
+def test_a_graph_that_a_reentrant_checkpoint_has_cached_serves_outside_it(agree):
+    (ours, theirs), x, index = pair("gcn max"), features(), edges()
+    torch.utils.checkpoint.checkpoint(ours, x, index, use_reentrant=True)
+    agree(ours, theirs, x, index)
+
+
 def test_the_report_says_what_was_left_and_why(caplog):
     class Mine(nn.GCNConv):
         pass

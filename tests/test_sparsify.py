@@ -242,6 +242,24 @@ def test_its_state_and_the_gradient_follow_by_position(kind):
             assert_close(as_dense(layer.weight), dense.weight, 1e-5)
 
 
+def test_an_earlier_export_keeps_its_weights():
+    model = network()
+    expected, program = model(X), torch.export.export(model, (X,))
+    module = program.module()
+    assert sparse_names(sparsify(model, 0.5)) == ["0", "2"]
+    assert_close([module(X), program.module()(X)], [expected] * 2)
+
+
+def test_a_model_that_was_pruned_in_inference_mode_trains():
+    model = network()
+    optimiser = torch.optim.SGD(model.parameters(), 0.01)
+    with torch.inference_mode():
+        sparsify(model, 0.5).load_state_dict(sparsify(network(1), 0.5).state_dict())
+    before = as_dense(model[0].weight)
+    trained(model, optimiser)
+    assert not torch.equal(as_dense(model[0].weight), before)
+
+
 def test_a_graph_from_before_the_change_is_refused():
     model = network()
     for change in (lambda: sparsify(model, 0.5), lambda: sparsify(model, layout="csc")):

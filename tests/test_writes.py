@@ -76,6 +76,13 @@ def test_an_augmented_assignment_to_a_dense_target_has_its_gradients(step, compi
     assert_close(found, [expected[0], expected[1][D != 0]])
 
 
+def test_a_target_of_torch_sparse_changes_too():
+    target = alias = P.to_sparse()
+    target *= sparsa.to_sparse(D)
+    target += sparsa.to_sparse(D.T)
+    assert_close(alias.to_dense(), P * D + D.T)
+
+
 def test_a_mask_clears_an_infinity_and_a_refusal_changes_nothing():
     p, a = torch.full((3, 3), torch.inf), sparsa.to_sparse(D)
     p *= a != 0

@@ -49,6 +49,12 @@ def in_place(name: str, target: torch.Tensor, /, *args: Any, **kwargs: Any) -> t
         raise not_sparse("div")
     operands = [_own(x, target) for x in (*args, *kwargs.values())]
     named = dict(zip(kwargs, operands[len(args) :], strict=True))
+    if target.layout != torch.strided:
+        theirs = [x.to_torch_sparse() if isinstance(x, SparseTensor) else x for x in operands]
+        getattr(target, name)(
+            *theirs[: len(args)], **dict(zip(kwargs, theirs[len(args) :], strict=True))
+        )
+        return target
     if name in _PRODUCTS:
         beta, alpha = named.pop("beta", 1), named.pop("alpha", 1)
         left, right = *operands[: len(args)], *named.values()

@@ -30,9 +30,7 @@ class Mover(Protocol):
 
 def live(*bases: type) -> list[Any]:
     """Every instance in this process. A parameter has no other way to find what holds it."""
-    objects = gc.get_objects()
-    kinds = {each for each in set(map(type, objects)) if issubclass(each, bases)}
-    return [each for each in objects if type(each) in kinds]
+    return [each for each in gc.get_objects() if issubclass(type(each), bases)]
 
 
 def is_view(tensor: torch.Tensor) -> bool:
@@ -68,6 +66,9 @@ def replace(parameter: torch.Tensor, values: torch.Tensor, grad: torch.Tensor | 
 
     They get new memory, so that an earlier `state_dict` keeps the values of its own pattern.
     """
+    if values.is_inference() and not parameter.is_inference():
+        with torch.inference_mode(False), torch.no_grad():
+            return replace(parameter, values.clone(), None if grad is None else grad.clone())
     is_resized, old_grad = values.shape != parameter.shape, parameter.grad
     if not is_resized and (is_view(parameter) or type(parameter.data) is not torch.Tensor):
         parameter.data.copy_(values)

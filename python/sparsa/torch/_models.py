@@ -7,8 +7,7 @@ weight stays the same parameter, so optimisers go on training it.
 from __future__ import annotations
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -16,85 +15,17 @@ from torch.nn.utils import parametrize, prune
 
 from .._arguments.indices import layout_name
 from .._errors import blaming
-from .._tensor.stored import array_of
 from .._tensor.tensor import SparseTensor
-from . import _encoder, _holders, _pruning
+from . import _pruning
 from ._checks import module, share
 from ._linear import SparseLinear
 from ._parameter import SparseParameter
 from ._replicas import is_sharded
+from ._surroundings import Surroundings
 from ._weight import SparseWeight
 
 _M = TypeVar("_M", bound=torch.nn.Module)
 _LOG = logging.getLogger("sparsa")
-
-
-class _Surroundings:
-    """All in this process that may hold the layers or their weights."""
-
-    def __init__(self, operation: str, model: torch.nn.Module) -> None:
-        found: list[Any] = _holders.live(torch.nn.Module, torch.optim.Optimizer)
-        self._operation = operation
-        self._optimizers = [x for x in found if isinstance(x, torch.optim.Optimizer)]
-        # A constructor that has failed leaves an empty module.
-        others = [x for x in found if isinstance(x, torch.nn.Module) and "_modules" in vars(x)]
-        self._modules = [*{id(x): x for x in (*others, *model.modules())}.values()]
-        self._places = _addresses(model.modules())
-        self._owners = Counter(
-            id(x)
-            for own in {id(m._parameters): m._parameters for m in self._modules}.values()
-            for x in own.values()
-        )
-
-    def is_tied(self, weight: torch.Tensor) -> bool:
-        is_shared = weight.numel() > 0 and self._places[weight.data_ptr()] > 1
-        return is_shared or self._owners[id(weight)] > 1
-
-    def require_unwrapped(self, weights: Iterable[torch.Tensor]) -> None:
-        """Distributed training has laid out its messages by the shapes of the parameters."""
-        changing = {id(weight) for weight in weights}
-        wrappers = [
-            m for m in self._modules if isinstance(m, torch.nn.parallel.DistributedDataParallel)
-        ]
-        held = [weight for wrapper in wrappers for weight in wrapper.parameters()]
-        for optimizer in self._optimizers:
-            if getattr(optimizer, "parameters_as_bucket_view", False):
-                held += [weight for group in optimizer.param_groups for weight in group["params"]]
-        if any(id(weight) in changing for weight in held):
-            raise ValueError(
-                f"{self._operation}: distributed training has laid out the weights; delete the "
-                "DistributedDataParallel or ZeroRedundancyOptimizer first, and make it again"
-            )
-
-    def move(
-        self, parameter: torch.Tensor, old: SparseTensor | None, new: SparseTensor | torch.Tensor
-    ) -> list[tuple[Any, Any]]:
-        """Gives `parameter` the values of `new`, and returns the optimisers that train it."""
-        values = array_of(new)
-        mover = _holders.ByPosition(old, new if isinstance(new, SparseTensor) else None)
-        trainers = _holders.groups_with(self._optimizers, parameter)
-        _holders.carry(trainers, parameter, mover, values.ndim)
-        grad = None if parameter.grad is None else mover(parameter.grad)
-        _holders.replace(parameter, values, grad)
-        return trainers
-
-    def follow_encoders(self, layers: Iterable[torch.nn.Module]) -> None:
-        changed = set(layers)
-        for encoder in self._modules:
-            is_encoder = isinstance(encoder, torch.nn.TransformerEncoder)
-            if is_encoder and not changed.isdisjoint(encoder.modules()):
-                _encoder.follow(encoder)
-
-
-def _addresses(modules: Iterable[torch.nn.Module]) -> Counter[int]:
-    """For each address, how many parameters and buffers start there."""
-    tensors: list[Any] = [
-        tensor
-        for part in modules
-        for tensor in (*part._parameters.values(), *part._buffers.values())
-        if type(tensor) in (torch.Tensor, torch.nn.Parameter)
-    ]
-    return Counter(x.data_ptr() for x in tensors if x.layout == torch.strided)
 
 
 def _kind(layer: torch.nn.Module) -> type:
@@ -112,6 +43,8 @@ def _is_conv1d(layer: torch.nn.Module) -> bool:
 @torch.no_grad()
 def _computes_product(layer: Any) -> bool:
     """Whether a `Conv1D` gives `x @ weight + bias`, by a trial."""
+    if any(name != "parametrizations" for name, _ in layer.named_children()):
+        return False
     weight, bias = layer.weight, getattr(layer, "bias", None)
     x = torch.linspace(-3, 4, 2 * len(weight)).to(weight).reshape(1, 2, -1)
     expected = x @ weight if bias is None else torch.addmm(bias, x[0], weight)[None]
@@ -131,7 +64,7 @@ def _parameter(layer: Any) -> torch.Tensor:
     )
 
 
-def _refusal(layer: Any, surroundings: _Surroundings) -> str | None:
+def _refusal(layer: Any, surroundings: Surroundings) -> str | None:
     is_plain = _kind(layer) in (torch.nn.Linear, SparseLinear) or (
         _kind(layer).__name__ == "Conv1D" and _is_conv1d(layer) and _computes_product(layer)
     )
@@ -188,7 +121,7 @@ def sparsify(
     if filter is not None and not callable(filter):
         raise TypeError(f"sparsify: filter is a {type(filter).__name__}, but a function is needed")
     layout = blaming("sparsify")(layout_name)(layout)
-    surroundings, weights, left = _Surroundings("sparsify", model), {}, []
+    surroundings, weights, left = Surroundings("sparsify", model), {}, []
     for name, layer in model.named_modules():
         if not (isinstance(layer, (torch.nn.Linear, SparseLinear)) or _is_conv1d(layer)):
             continue
@@ -221,7 +154,7 @@ def _warn(changed: int, left: list[str]) -> None:
     )
 
 
-def _install(layer: Any, weight: SparseTensor, surroundings: _Surroundings) -> None:
+def _install(layer: Any, weight: SparseTensor, surroundings: Surroundings) -> None:
     parameter = _parameter(layer)
     if type(layer) is SparseLinear:
         trainers = surroundings.move(parameter, layer.weight._saved().detach(), weight)
@@ -257,7 +190,7 @@ def densify(model: _M) -> _M:
     ]
     if any(is_sharded(layer.weight.values) for layer in layers):
         raise ValueError("densify: the weights are sharded; call it on a model that is not")
-    surroundings = _Surroundings("densify", model)
+    surroundings = Surroundings("densify", model)
     surroundings.require_unwrapped(map(_parameter, layers))
     weights: dict[SparseParameter, SparseTensor] = {
         m.weight: m.weight._saved().detach() for m in layers

@@ -201,38 +201,25 @@ class SparseParameter(TensorLike):
             # Rewiring cannot give these values new memory.
             destination[prefix + "values"] = self.values.detach().clone()
 
-    def _load_from_state_dict(
-        self,
-        state_dict: Any,
-        prefix: str,
-        local_metadata: Any,
-        strict: bool,
-        missing_keys: list[str],
-        unexpected_keys: list[str],
-        error_msgs: list[str],
-    ) -> None:
+    def _load_from_state_dict(self, state_dict: Any, *others: Any) -> None:
+        # The other hooks come first: FSDP's puts the shards back.
+        with self.register_load_state_dict_pre_hook(SparseParameter._take_pattern):  # type: ignore[no-untyped-call]
+            super()._load_from_state_dict(dict(state_dict), *others)
+        self._follow_device()
+
+    def _take_pattern(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:
+        """Loads the pattern, and leaves only the values for PyTorch to copy."""
         keys = prefix + "pattern", prefix + "values"
-        loaded = None
-        if any(key in state_dict for key in keys):
-            try:
-                loaded = self._stored_tensor(*[state_dict.get(key) for key in keys])
-            except (ValueError, TypeError, IndexError) as error:
-                error_msgs.append(f"SparseParameter: cannot load {keys}: {error}")
-                return
+        if not any(key in state_dict for key in keys):
+            return
+        try:
+            loaded = self._stored_tensor(*[state_dict.get(key) for key in keys])
+        except (ValueError, TypeError, IndexError) as error:
+            others[-1].append(f"SparseParameter: cannot load {keys}: {error}")
+            state_dict[keys[1]] = self.values
+        else:
             self._make_room(loaded)
-        # The stamp stands in for the pattern, which is set already.
-        stamp = {} if loaded is None else {keys[0]: self._stamped[0]}
-        super()._load_from_state_dict(
-            {**state_dict, **stamp},
-            prefix,
-            local_metadata,
-            strict,
-            missing_keys,
-            unexpected_keys,
-            error_msgs,
-        )
-        if loaded is not None:
-            self._stamp(self.values.device)
+        state_dict[keys[0]] = self._buffers["pattern"]
 
     def _make_room(self, loaded: SparseTensor) -> None:
         """Takes the pattern of a checkpoint, and the shape of its values."""

@@ -132,6 +132,12 @@ class Replicated(torch.nn.Module):
             super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         finally:
             self._buffers["pattern"] = stamp
+        self._follow_device()
+        return self
+
+    def _follow_device(self) -> None:
+        """Puts the stamp where the values are. One of another pattern stays so."""
+        stamp: Any = self._buffers["pattern"]
         values: Any = self._parameters["values"]
         if stamp is not self._stamped[0]:
             self._buffers["pattern"] = stamp.to(values.device)
@@ -140,7 +146,6 @@ class Replicated(torch.nn.Module):
             self._stamp(values.device)
             if is_foreign:
                 self._stamped[0].fill_(1)
-        return self
 
     def __setattr__(self, name: str, value: Any) -> None:
         # FSDP has joined the shards, on all its ranks at once, whichever modules they go on to run.

@@ -46,6 +46,9 @@ class _Copy(torch.Tensor):
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if isinstance(target_of(func, args, kwargs or {}), _Copy):
             raise _refuse_write(func.__name__)
+        if func is torch.Tensor.requires_grad_:
+            # This makes it a leaf of its own.
+            args[0].__class__ = torch.Tensor
         return _on_dense(func, args, kwargs or {})
 
 
