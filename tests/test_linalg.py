@@ -291,15 +291,24 @@ def test_bad_arguments():
             f()
 
 
-def test_a_factorization_follows_values_that_change_in_place():
-    a, b = matrix([[2, 1], [1, 3]]), torch.ones(2, dtype=torch.float64)
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_a_factorization_keeps_the_values_that_it_was_made_from(backend):
+    a, b = sparsa.diags([np.array([2.0, 4.0])], [0]).to_backend(backend), np.ones(2)
+    factors, iterated, values = factorize(a), factorize(a, "cg"), a.values()
+    values *= 10
+    for each in (factors, iterated, copy.deepcopy(factors)):
+        assert_close(each.solve(b), [0.5, 0.25])
+    assert_close([factors.logdet(), solve(a, b)], [np.log(8), [0.05, 0.025]])
+
+
+def test_a_factorization_gives_gradients_at_its_own_values_any_number_of_times():
+    a = matrix([[2, 0], [0, 4]])
     factors = factorize(a)
-    x = factors.solve(b)
     with torch.no_grad():
-        a.values().mul_(2)
-    assert_close([factors.solve(b), copy.deepcopy(factors).solve(b)], [x / 2, x / 2])
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        x.sum().backward()
+        a.values().mul_(10)
+    for _ in range(2):
+        factors.solve(torch.ones(2)).sum().backward()
+    assert_close(a.grad.values(), [-2 / 4, -2 / 16])
 
 
 def test_factors_are_let_go_with_the_rest_of_the_graph():

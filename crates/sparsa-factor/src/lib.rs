@@ -34,6 +34,8 @@ pub enum Failure {
     Memory,
     /// A pivot is unfit: not positive for Cholesky, and otherwise zero.
     Pivot,
+    /// Delayed pivots have made the fronts larger than [`Delays::Limited`] allows.
+    Delays,
     /// The flag of the [`Control`] was raised.
     Stopped,
 }
@@ -128,17 +130,21 @@ impl Pivoting {
     }
 }
 
+/// How many columns the multifrontal method may delay for want of a stable pivot.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Delays {
+    /// Any number, which may make the factors dense.
+    Unlimited,
+    /// So few that the fronts stay within a small multiple of their analysed size.
+    Limited,
+}
+
 /// A factorised matrix.
 #[allow(clippy::len_without_is_empty)]
 pub trait Factors<T>: Send + Sync {
     /// Overwrites `columns`, right-hand sides laid end to end, with the solutions for the matrix or
     /// for its transpose. The transpose is not conjugated.
     fn solve(&self, transposed: bool, columns: &mut [T], control: Control) -> Result<()>;
-
-    /// By what factor the choice of pivots is known to have amplified rounding errors.
-    fn growth(&self) -> f64 {
-        1.0
-    }
 
     /// How many numbers it holds, if that is known.
     fn len(&self) -> Option<usize> {
@@ -171,6 +177,7 @@ pub trait Factorize: Sized {
     fn frontal(
         analysis: &Arc<SymmetricAnalysis>,
         pivoting: Pivoting,
+        delays: Delays,
         values: &[Self],
         control: Control,
     ) -> Result<Box<dyn Factors<Self>>>;
@@ -193,10 +200,11 @@ macro_rules! factorize {
             fn frontal(
                 analysis: &Arc<SymmetricAnalysis>,
                 pivoting: Pivoting,
+                delays: Delays,
                 values: &[Self],
                 control: Control,
             ) -> Result<Box<dyn Factors<Self>>> {
-                Ok(Box::new(frontal::Frontal::new(analysis, pivoting, values, control)?))
+                Ok(Box::new(frontal::Frontal::new(analysis, pivoting, delays, values, control)?))
             }
 
             #[inline(never)]

@@ -31,8 +31,9 @@ def slogdet_result(both: Array) -> SlogdetResult:
 class Factorization:
     """A matrix with its factors, which `factorize` makes. Each result is differentiable in it.
 
-    It is a pytree whose one leaf is the values of the matrix. The factors are found by those, so it
-    can be passed to `jit` and carried through `scan`.
+    It owns a copy of the values, so later changes to the matrix do not reach it. That copy is its
+    one leaf as a pytree. The factors are found by those values, so it can be passed to `jit` and
+    carried through `scan`.
     """
 
     def __init__(
@@ -45,7 +46,8 @@ class Factorization:
         preconditioner: str | None = None,
         on_failure: str = "raise",
     ) -> None:
-        self._matrix = SparseTensor._own(A)
+        A = SparseTensor._own(A)
+        self._matrix = A.clone() if isinstance(A, SparseTensor) else A
         self._settings: Settings = (method, rtol, maxiter, preconditioner, on_failure)
         self._factors = SparseTensor._run("factorize", [self._matrix], self._settings)[2]
 
@@ -72,7 +74,7 @@ class Factorization:
 
     def _apply(self, name: str, others: list[Any], args: tuple[Any, ...]) -> Any:
         result = SparseTensor._run(name, [self._matrix, *others], args, (), self._residuals())
-        # They are new if the matrix has changed in place, or `b` has a wider type.
+        # They are new if `b` has a wider type.
         if name == "solve" and result[2] is not None and not is_compiling():
             self._factors = result[2]
         return SparseTensor._wrapped(result)

@@ -40,12 +40,18 @@ impl<W: Field> Rows<W> {
     }
 
     /// Adds a row, whose columns rise.
-    pub fn push(&mut self, entries: impl IntoIterator<Item = (usize, W)>) {
+    pub fn push(&mut self, entries: impl IntoIterator<Item = (usize, W)>) -> Result<()> {
         for (column, value) in entries {
+            if self.values.len() == self.values.capacity().min(self.columns.capacity()) {
+                memory::reserve(&mut self.columns, 1)?;
+                memory::reserve(&mut self.values, 1)?;
+            }
             self.columns.push(column);
             self.values.push(value);
         }
+        memory::reserve(&mut self.starts, 1)?;
         self.starts.push(self.columns.len());
+        Ok(())
     }
 
     pub fn finish(self, ctx: &Context, width: usize) -> Result<Csr<W>> {

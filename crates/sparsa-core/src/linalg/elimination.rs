@@ -51,7 +51,7 @@ impl Triangles {
 
     /// Visits every step in order, or `backwards`.
     fn steps(&self, ctx: &Context, backwards: bool, mut visit: impl FnMut(Step)) -> Result<()> {
-        let (order, mut pairs) = (self.pivots.len(), Vec::new());
+        let (order, mut pairs) = (self.pivots.len(), memory::reserved(self.pivots.len())?);
         let mut places = memory::collected(std::iter::repeat_n(ABSENT, order))?;
         let ordered = |range: Range<usize>, k: usize| {
             if backwards { range.end - 1 - k } else { range.start + k }

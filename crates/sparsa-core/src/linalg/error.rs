@@ -55,6 +55,19 @@ pub enum SolverError {
         /// The matrix at fault.
         member: Option<usize>,
     },
+    /// The method accepts the matrix, but its preconditioner needs a Hermitian positive definite one.
+    #[error(
+        "{} is not Hermitian positive definite, as this preconditioner needs under {method}; use the \
+         preconditioner jacobi, gmres with ilu, or a direct method",
+        matrix(*member)
+    )]
+    #[non_exhaustive]
+    UnfitPreconditioner {
+        /// The matrix at fault.
+        member: Option<usize>,
+        /// The name of the method.
+        method: &'static str,
+    },
     /// The second matrix of a generalised eigenproblem must be positive definite.
     #[error("M is not positive definite for {}, or hardly so; if it is singular, give a sigma and a k within its rank", matrix(*member))]
     #[non_exhaustive]
@@ -76,6 +89,17 @@ pub enum SolverError {
     )]
     #[non_exhaustive]
     Unstable {
+        /// The matrix at fault.
+        member: Option<usize>,
+    },
+    /// The largest of the wanted entries of an inverse are small differences of much larger terms.
+    #[error(
+        "rounding errors outweigh the wanted entries of the inverse of {}, since its rows or columns differ \
+         widely in scale; scale them to like sizes",
+        matrix(*member)
+    )]
+    #[non_exhaustive]
+    Cancellation {
         /// The matrix at fault.
         member: Option<usize>,
     },
@@ -103,7 +127,7 @@ pub enum SolverError {
         transposed: bool,
         /// How many iterations were made.
         iterations: usize,
-        /// `‖b − A x‖ / ‖b‖` at the end.
+        /// `‖b − A x‖ / ‖b‖` at the end, or a quarter of that ratio with the rows equilibrated, if that is larger.
         residual: f64,
         /// What it had to reach.
         rtol: f64,

@@ -1,169 +1,169 @@
-//! The factors of one matrix: making sure that they are of use, and using them.
+//! A factorised matrix whose results are checked against the matrix as it was given.
+//!
+//! The first factors are the fastest that seem to suit it. Where they fail a check, safer ones take over: LU in
+//! double precision after a weighted matching, and then the same with the largest pivots. Each result starts from
+//! the first factors again, so it does not depend on what was asked before.
 
-use std::f64::consts::LN_2;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
-use sparsa_factor::{Control, Factors, is_odd};
-
-use super::error::{SolverError, exhausted};
-use super::field::{Field, all_finite, dot, largest, norm, scramble};
-use super::job::{Job, briefly};
+use super::backward_error::{System, gathered, scatter};
+use super::condition::{Precision, Probe, probe};
+use super::direct::THRESHOLD;
+use super::error::{SolverError, is_numerical, is_singular};
+use super::field::{Field, all_finite};
 use super::matrix::Matrix;
-use super::scales::{Scales, exponent, scale_for};
-use super::square::entries;
-use crate::element::Complex64;
-use crate::error::Result;
-use crate::executor::{Context, parts};
+use super::pivoted::{Determinant, Kind, Pivoted};
+use super::scales::Scales;
+use super::square::once;
+use crate::error::{ErrorKind, Result};
+use crate::executor::Context;
 use crate::memory;
 
-/// Right-hand sides that pass through the factors together.
-const BLOCK: usize = 32;
-/// Solutions from factors with more growth than this, or that fail their probe, get a step of iterative refinement.
-pub(super) const HARMLESS_GROWTH: f64 = 8.0;
-/// The least number of entries of the factors for which threads speed up one solve.
-const PARALLEL_LEN: usize = 1 << 17;
+/// The pivot threshold of each of the safer factorisations.
+const THRESHOLDS: [f64; 2] = [THRESHOLD, 1.0];
 
-/// The factors of the scaled matrix.
-pub(super) struct Factored<T> {
-    pub factors: Arc<dyn Factors<T>>,
-    pub kind: Kind,
-    scales: Arc<Scales>,
-    verdict: OnceLock<Result<f64>>,
+pub(super) struct Factored<T: Field> {
+    /// None if they met a zero pivot, or were not worth trying.
+    first: Option<Attempt<T>>,
+    /// The values of the matrix in double precision, for the safer factors.
+    wide: OnceLock<Vec<T::Double>>,
+    safer: [OnceLock<Option<Attempt<T::Double>>>; 2],
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Cholesky,
-    Ldl,
-    /// Multifrontal, on a nearly symmetric pattern.
-    Lu,
-    /// Multifrontal, with the rows in their [matched](super::square::Matched) order.
-    Matched,
-    /// faer's, which does not show its pivots.
-    Partial,
+/// Factors, with the outcome of their probe once that is needed.
+struct Attempt<T> {
+    pivoted: Pivoted<T>,
+    probe: OnceLock<Result<Probe>>,
+}
+
+/// Factors of either precision, with the matrix in that precision.
+enum Chosen<'a, T: Field> {
+    First(&'a Attempt<T>),
+    Safer(&'a Attempt<T::Double>, Matrix<'a, T::Double>),
+}
+
+/// Keeps a numerical failure as a value, and passes on any other.
+fn numerical<R>(result: Result<R>) -> Result<Result<R>> {
+    match result {
+        Err(error) if !is_numerical(&error) => Err(error),
+        result => Ok(result),
+    }
+}
+
+impl<W: Field> Attempt<W> {
+    fn new(pivoted: Pivoted<W>) -> Self {
+        Self { pivoted, probe: OnceLock::new() }
+    }
+
+    /// The probe of a matrix that the user gave in the type `T`, or its numerical failure.
+    fn probe<T: Field>(&self, ctx: &Context, matrix: Matrix<W>) -> Result<&Result<Probe>> {
+        once(&self.probe, || numerical(probe(ctx, matrix, &self.pivoted, Precision::of::<T>())))
+    }
 }
 
 impl<T: Field> Factored<T> {
-    pub fn new(factors: Box<dyn Factors<T>>, scales: &Arc<Scales>, kind: Kind) -> Self {
-        Self { factors: factors.into(), scales: scales.clone(), kind, verdict: OnceLock::new() }
+    /// Starts from these factors, or without any from the safer ones.
+    pub fn new(first: Option<Pivoted<T>>) -> Self {
+        Self { first: first.map(Attempt::new), wide: OnceLock::new(), safer: Default::default() }
     }
 
-    /// About how many numbers the factors of a matrix with `entries` entries hold. faer does not
-    /// tell the fill of partial pivoting, so that is a guess.
-    pub fn len(&self, entries: usize) -> usize {
-        self.factors.len().unwrap_or(16 * entries)
+    /// By the first of Cholesky, LDLᴴ and LU that suits the matrix. With `pivots`, the factors show those.
+    pub fn auto(ctx: &Context, matrix: Matrix<T>, pivots: bool) -> Result<Self> {
+        match Self::cholesky(ctx, matrix) {
+            Err(error) => match error.kind() {
+                ErrorKind::Solver(SolverError::NotPositiveDefinite { .. }) => {
+                    Self::ldl(ctx, matrix)
+                }
+                ErrorKind::Solver(_) => Self::lu(ctx, matrix, pivots),
+                _ => Err(error),
+            },
+            done => done,
+        }
     }
 
-    /// The row of the matrix that is each row of the factors, unless those are the same.
-    fn rows<'a>(&self, ctx: &Context, matrix: Matrix<'a, T>) -> Result<Option<&'a [usize]>> {
-        (self.kind == Kind::Matched).then(|| Ok(&matrix.matched(ctx)?.rows[..])).transpose()
+    pub fn cholesky(ctx: &Context, matrix: Matrix<T>) -> Result<Self> {
+        Pivoted::cholesky(ctx, matrix).map(Some).map(Self::new)
     }
 
-    /// Runs a pass over the factors, on as many threads as help it.
-    fn pass<R>(
+    pub fn ldl(ctx: &Context, matrix: Matrix<T>) -> Result<Self> {
+        Pivoted::ldl(ctx, matrix).map(Self::new)
+    }
+
+    /// With `pivots`, the factors show those.
+    pub fn lu(ctx: &Context, matrix: Matrix<T>, pivots: bool) -> Result<Self> {
+        Pivoted::lu(ctx, matrix, pivots).map(Self::new)
+    }
+
+    /// That of the first factors.
+    pub fn kind(&self) -> Option<Kind> {
+        self.first.as_ref().map(|first| first.pivoted.kind)
+    }
+
+    /// About how many bytes it holds, for a matrix with so many `entries`.
+    pub fn bytes(&self, entries: usize) -> usize {
+        let safer = self.safer.iter().filter_map(|safer| safer.get()?.as_ref());
+        self.first.iter().map(|first| first.pivoted.bytes(entries)).sum::<usize>()
+            + safer.map(|safer| safer.pivoted.bytes(entries)).sum::<usize>()
+            + self.wide.get().map_or(0, |wide| size_of_val(&wide[..]))
+    }
+
+    /// The safer factors of this `rank`, with their matrix. A zero pivot there means a singular matrix.
+    fn safer<'a>(
+        &'a self,
+        ctx: &Context,
+        matrix: Matrix<'a, T>,
+        rank: usize,
+    ) -> Result<(&'a Attempt<T::Double>, Matrix<'a, T::Double>)> {
+        let values =
+            once(&self.wide, || memory::collected(matrix.values.iter().map(|value| value.cast())))?;
+        let wide = Matrix { square: matrix.square, values, member: matrix.member };
+        let make = || Ok(Pivoted::weighted_lu(ctx, wide, THRESHOLDS[rank])?.map(Attempt::new));
+        let attempt = once(&self.safer[rank], make)?.as_ref();
+        Ok((attempt.ok_or_else(|| matrix.singular("a pivot is zero"))?, wide))
+    }
+
+    /// The safer factors that pass their probe, from this `rank` on, and their own rank.
+    fn usable<'a>(
+        &'a self,
+        ctx: &Context,
+        matrix: Matrix<'a, T>,
+        rank: usize,
+    ) -> Result<(usize, System<'a, T::Double>)> {
+        for rank in rank..THRESHOLDS.len() {
+            let (safer, wide) = self.safer(ctx, matrix, rank)?;
+            match safer.probe::<T>(ctx, wide)? {
+                Ok(_) => return Ok((rank, System::new(wide, &safer.pivoted, false)?)),
+                Err(error) if is_singular(error) => return Err(error.clone()),
+                Err(_) => {}
+            }
+        }
+        Err(SolverError::Unstable { member: matrix.member }.into())
+    }
+
+    /// The first factors, if they pass their probe. Only Cholesky's can prove by themselves that the matrix is
+    /// singular, since their pivots do not depend on its scaling.
+    fn usable_first(
         &self,
         ctx: &Context,
-        body: impl FnOnce(Control) -> sparsa_factor::Result<R>,
-    ) -> Result<R> {
-        let len = self.factors.len().unwrap_or(0);
-        briefly(&if len >= PARALLEL_LEN { *ctx } else { ctx.serial() }, body)
-            .map_err(exhausted(len))
+        matrix: Matrix<T>,
+    ) -> Result<Option<(&Attempt<T>, Probe)>> {
+        let Some(first) = &self.first else { return Ok(None) };
+        match first.probe::<T>(ctx, matrix)? {
+            Ok(probe) => Ok(Some((first, *probe))),
+            Err(error) if first.pivoted.kind == Kind::Cholesky => Err(error.clone()),
+            Err(_) => Ok(None),
+        }
     }
 
-    /// Overwrites `columns`, laid end to end, with their solutions for the scaled matrix.
-    fn solve_scaled(
-        &self,
-        ctx: &Context,
-        (matrix, transposed): (Matrix<T>, bool),
-        columns: &mut [T],
-    ) -> Result<()> {
-        let Some(rows) = self.rows(ctx, matrix)? else {
-            return self.pass(ctx, |control| self.factors.solve(transposed, columns, control));
-        };
-        let mut moved = memory::collected(columns.iter().copied())?;
-        let places = (0..moved.len())
-            .step_by(rows.len())
-            .flat_map(|start| rows.iter().map(move |row| start + row));
-        if !transposed {
-            moved.iter_mut().zip(places.clone()).for_each(|(moved, place)| *moved = columns[place]);
-        }
-        self.pass(ctx, |control| self.factors.solve(transposed, &mut moved, control))?;
-        match transposed {
-            true => places.zip(moved).for_each(|(place, value)| columns[place] = value),
-            false => columns.copy_from_slice(&moved),
-        }
-        Ok(())
-    }
-
-    /// Fails if solutions from these factors would have no correct digit.
+    /// Fails if the matrix is singular, or if no factors are accurate enough to tell.
     pub fn verify(&self, ctx: &Context, matrix: Matrix<T>) -> Result<()> {
-        self.backward_error(ctx, matrix).map(drop)
+        match self.usable_first(ctx, matrix)? {
+            Some(_) => Ok(()),
+            None => self.usable(ctx, matrix, 0).map(drop),
+        }
     }
 
-    /// The same, and by what part of themselves the entries would have to change to make a solution exact.
-    pub fn backward_error(&self, ctx: &Context, matrix: Matrix<T>) -> Result<f64> {
-        if let Some(verdict) = self.verdict.get() {
-            return verdict.clone();
-        }
-        let verdict = self.probe(ctx, matrix);
-        self.verdict.get_or_init(|| verdict).clone()
-    }
-
-    /// Rounding hides the zero pivots of most singular matrices, so this solves for a random vector
-    /// and looks at the answer.
-    fn probe(&self, ctx: &Context, matrix: Matrix<T>) -> Result<f64> {
-        let rows = matrix.square.rows(false)?;
-        let scaled_row = |row: usize| {
-            entries(rows, row)
-                .map(move |(j, slot)| (j, self.scales.apply(matrix.values[slot], row, j)))
-        };
-        let singular =
-            || matrix.singular(format!("it has no inverse in the precision of {}", T::DTYPE));
-        let mut b = memory::zeroed::<T>(rows.count())?;
-        scramble(&mut b);
-        let mut x = memory::collected(b.iter().copied())?;
-        self.solve_scaled(ctx, (matrix, false), &mut x)?;
-        if !all_finite(&x) {
-            return Err(singular());
-        }
-        let size = largest(&x);
-        x.iter_mut().for_each(|x| *x = x.scaled(1.0 / size));
-        // Single precision has so few digits that a margin would refuse useful answers.
-        let limit = (1.0 / T::EPSILON).min(1.0 / (16.0 * f64::EPSILON))
-            / (self.factors.growth() / HARMLESS_GROWTH).max(1.0);
-        // A random vector is this close to orthogonal to a null vector about once in 10⁴ times.
-        if size * norm(&x) > 1e-4 * limit {
-            // With Aᵀ y = conj(x), the relative change of ‖x‖² per relative change of the entries
-            // is |y|ᵀ |A| |x| / ‖x‖². Unlike a norm of the inverse, that ignores mere scaling.
-            let mut y = memory::collected(x.iter().map(|x| x.conjugate()))?;
-            self.solve_scaled(ctx, (matrix, true), &mut y)?;
-            let terms = y.iter().enumerate().map(|(row, y)| {
-                y.size() * scaled_row(row).map(|(j, a)| a.size() * x[j].size()).sum::<f64>()
-            });
-            let condition = terms.sum::<f64>() / dot(&x, &x).size();
-            if condition.is_nan() || condition >= limit {
-                return Err(singular());
-            }
-        }
-        let mut worst = 0.0;
-        for (row, b) in b.iter().enumerate().filter(|_| self.kind != Kind::Cholesky) {
-            let start = b.scaled(1.0 / size);
-            let (gap, bound, terms) = scaled_row(row).fold(
-                (start, start.size(), start.size()),
-                |(gap, bound, terms), (j, a)| {
-                    (gap - a * x[j], bound + a.size(), terms + a.size() * x[j].size())
-                },
-            );
-            // Any pivoting lets entries grow exponentially in rare cases.
-            if gap.size() > T::EPSILON.sqrt() * bound {
-                return Err(SolverError::Unstable { member: matrix.member }.into());
-            }
-            worst = (gap.size() / terms).max(worst);
-        }
-        Ok(worst)
-    }
-
-    /// Solves for the columns of the row-major `b`.
+    /// Solves for the columns of the row-major `b`, each to a small componentwise backward error, or fails.
     pub fn solve(
         &self,
         ctx: &Context,
@@ -171,137 +171,136 @@ impl<T: Field> Factored<T> {
         b: &[T],
         x: &mut [T],
     ) -> Result<()> {
-        let substitute = |b: &[T], x: &mut [T]| {
-            let scales =
-                [transposed, !transposed].map(|side| Some(&self.scales.0[usize::from(side)][..]));
-            by_blocks(ctx, (matrix.square.order(), scales), b, x, &|ctx, columns| {
-                self.solve_scaled(ctx, (matrix, transposed), columns)
-            })
+        self.verify(ctx, matrix)?;
+        let order = matrix.square.order();
+        let mut unmet = match self.usable_first(ctx, matrix)? {
+            Some((first, _)) if !b.is_empty() => {
+                System::new(matrix, &first.pivoted, transposed)?.solve(ctx, b, x)?
+            }
+            _ => memory::collected(0..b.len() / order)?,
         };
-        substitute(b, x)?;
-        let is_inexact =
-            matches!(self.verdict.get(), Some(Ok(error)) if *error > T::EPSILON.powf(0.7));
-        if (self.factors.growth() <= HARMLESS_GROWTH && !is_inexact) || b.is_empty() {
-            return Ok(());
+        let mut rank = 0;
+        while !unmet.is_empty() {
+            if rank > 0 && !all_finite(&gathered::<T, T>(x, order, &unmet)?) {
+                return Err(SolverError::Overflow { member: matrix.member }.into());
+            }
+            let (used, System { matrix: wide, pivoted, .. }) = self.usable(ctx, matrix, rank)?;
+            let b = gathered::<T, T::Double>(b, order, &unmet)?;
+            let mut found = memory::zeroed(b.len())?;
+            let failed = System::new(wide, pivoted, transposed)?.solve(ctx, &b, &mut found)?;
+            scatter(&found, &unmet, x);
+            (unmet, rank) = (failed.into_iter().map(|k| unmet[k]).collect(), used + 1);
         }
-        let (mut residual, mut change) = (memory::zeroed(b.len())?, memory::zeroed(b.len())?);
-        matrix.apply(ctx, transposed, x, &mut residual)?;
-        residual.iter_mut().zip(b).for_each(|(product, &b)| *product = b - *product);
-        substitute(&residual, &mut change)?;
-        x.iter_mut().zip(change).for_each(|(x, change)| *x += change);
         Ok(())
+    }
+
+    /// Like [`Self::solve`] without its check, for a preconditioner: it is then a linear map.
+    pub fn approximate(
+        &self,
+        ctx: &Context,
+        (matrix, transposed): (Matrix<T>, bool),
+        b: &[T],
+        x: &mut [T],
+    ) -> Result<()> {
+        match self.usable_first(ctx, matrix)? {
+            Some((first, probe)) if probe.error <= T::EPSILON.sqrt() => {
+                first.pivoted.substitute(ctx, transposed, b, x)
+            }
+            _ => self.solve(ctx, (matrix, transposed), b, x),
+        }
     }
 
     /// Turns the standard normal columns of the row-major `z` into draws whose covariance is the inverse.
     pub fn sample(&self, ctx: &Context, matrix: Matrix<T>, z: &[T], x: &mut [T]) -> Result<()> {
-        by_blocks(
-            ctx,
-            (matrix.square.order(), [None, Some(&self.scales.0[1])]),
-            z,
-            x,
-            &|ctx, columns| {
-                let is_definite =
-                    self.pass(ctx, |control| self.factors.sample(columns, control))?;
-                if is_definite { Ok(()) } else { Err(matrix.not_positive_definite()) }
-            },
-        )
+        let (first, _) =
+            self.usable_first(ctx, matrix)?.ok_or_else(|| matrix.not_positive_definite())?;
+        first.pivoted.sample(ctx, matrix, z, x)
     }
 
-    /// The determinant, as a number of modulus 1 and the logarithm of its modulus.
-    ///
-    /// Fails as [`Self::verify`] does, but only if a pivot is below `suspect`: some matrices without
-    /// a usable inverse, such as triangular ones, have an accurate determinant.
+    /// Factors for a result that cannot be refined. The first serve if they are `fit` and accurate by themselves.
+    fn accurate<'a>(
+        &'a self,
+        ctx: &Context,
+        matrix: Matrix<'a, T>,
+        is_fit: impl Fn(&Pivoted<T>) -> Result<bool>,
+    ) -> Result<Chosen<'a, T>> {
+        if let Some(first) = &self.first
+            && is_fit(&first.pivoted)?
+        {
+            // A small pivot means that the scales do not suit the matrix, or that it is ill conditioned.
+            let is_accurate = first.pivoted.kind == Kind::Cholesky
+                || (first.pivoted.determinant()?.least_pivot >= T::EPSILON.powf(0.25)
+                    && matches!(first.probe::<T>(ctx, matrix)?, Ok(probe) if probe.error <= T::EPSILON.powf(0.7)));
+            if is_accurate {
+                return Ok(Chosen::First(first));
+            }
+        }
+        for rank in 0..THRESHOLDS.len() {
+            let (safer, wide) = self.safer(ctx, matrix, rank)?;
+            // Some matrices without a usable inverse, such as triangular ones, have an accurate determinant.
+            match safer.probe::<T>(ctx, wide)? {
+                Ok(probe) if probe.error > T::EPSILON.sqrt() => {}
+                Err(error) if !is_singular(error) => {}
+                _ => return Ok(Chosen::Safer(safer, wide)),
+            }
+        }
+        Err(SolverError::Unstable { member: matrix.member }.into())
+    }
+
+    /// The determinant. It fails as [`Self::verify`] does, but only if a pivot is below `suspect`.
     pub fn determinant(
         &self,
         ctx: &Context,
         matrix: Matrix<T>,
         suspect: f64,
-    ) -> Result<(Complex64, f64)> {
-        let mut twos = -self.scales.0.iter().flatten().map(|&scale| exponent(scale)).sum::<i64>();
-        let (mut product, mut least) = (Complex64::ONE, f64::INFINITY);
-        let known = self.factors.determinant(&mut |pivot| {
-            least = least.min(pivot.size());
-            product *= pivot.to_complex();
-            twos += exponent(product.size());
-            product *= scale_for(product.size());
-        });
-        let known = known.map_err(exhausted(matrix.square.order()))?;
-        if least < suspect {
+    ) -> Result<Determinant> {
+        let found = match self.accurate(ctx, matrix, |_| Ok(true))? {
+            Chosen::First(first) => first.pivoted.determinant()?,
+            Chosen::Safer(safer, _) => safer.pivoted.determinant()?,
+        };
+        if found.least_pivot < suspect {
             self.verify(ctx, matrix)?;
         }
-        if let Some(rows) = self.rows(ctx, matrix)?
-            && is_odd(rows).map_err(exhausted(rows.len()))?
-        {
-            product = -product;
-        }
-        let modulus = product.norm();
-        if !(known && modulus.is_normal()) {
+        if !all_finite(&[found.phase]) {
             return Err(SolverError::Unstable { member: matrix.member }.into());
         }
-        Ok((product / modulus, modulus.ln() + twos as f64 * LN_2))
+        Ok(found)
+    }
+
+    /// Factors for entries of the inverse. The errors of those are small beside the largest entry of the scaled
+    /// inverse, which says little of the others unless the scales are alike.
+    fn for_inverse<'a>(&'a self, ctx: &Context, matrix: Matrix<'a, T>) -> Result<Chosen<'a, T>> {
+        self.verify(ctx, matrix)?;
+        self.accurate(ctx, matrix, |first| {
+            Ok((first.kind == Kind::Cholesky || first.scales.spread() <= T::EPSILON.powf(-0.4))
+                && (!matches!(first.kind, Kind::Cholesky | Kind::Ldl)
+                    || matrix.has_hermitian_inverse()?))
+        })
+    }
+
+    /// Scales that suit the inverse, and an estimate of the largest entry of the inverse under them.
+    pub fn inverse_scales<'a>(
+        &'a self,
+        ctx: &Context,
+        matrix: Matrix<'a, T>,
+    ) -> Result<(&'a Scales, f64)> {
+        let (scales, probe) = match self.for_inverse(ctx, matrix)? {
+            Chosen::First(first) => (&first.pivoted.scales, first.probe::<T>(ctx, matrix)?),
+            Chosen::Safer(safer, wide) => (&safer.pivoted.scales, safer.probe::<T>(ctx, wide)?),
+        };
+        Ok((scales, probe.clone()?.size))
     }
 
     /// Writes the transposed inverse on the pattern. The factors must show their pivots.
     pub fn selected_inverse(&self, ctx: &Context, matrix: Matrix<T>, out: &mut [T]) -> Result<()> {
-        let (rows, len) = (self.rows(ctx, matrix)?, self.len(0));
-        let square = if rows.is_some() { matrix.reordered(ctx)? } else { matrix.square };
-        memory::check(2.0 * len as f64, size_of::<T>())?;
-        let factors = self.factors.clone();
-        let pairs = Job::on(square.symmetric(ctx)?)
-            .run(ctx, move |control| factors.selected_inverse(control))?;
-        let pairs = pairs.map_err(exhausted(len))?.expect("multifrontal factors were asked for");
-        let mirror = square.mirror()?;
-        mirror.upper.positions().enumerate().for_each(|(entry, (row, column))| {
-            for (side, (row, column)) in [(row, column), (column, row)].into_iter().enumerate() {
-                if let Some(out) = out.get_mut(mirror.slots[entry][side]) {
-                    *out = self.scales.apply(
-                        pairs[entry][side],
-                        rows.map_or(row, |rows| rows[row]),
-                        column,
-                    );
-                }
-            }
-        });
-        Ok(())
-    }
-}
-
-type Pass<'a, T> = dyn Fn(&Context, &mut [T]) -> Result<()> + Sync + 'a;
-
-/// Gives `pass` the columns of the row-major `b` in blocks, and writes what it makes of them to `x`. The
-/// rows are scaled `before` and `after`.
-fn by_blocks<T: Field>(
-    ctx: &Context,
-    (order, [before, after]): (usize, [Option<&[f64]>; 2]),
-    b: &[T],
-    x: &mut [T],
-    pass: &Pass<T>,
-) -> Result<()> {
-    let (width, scale) = (b.len() / order, |scales: Option<&[f64]>, row: usize| {
-        scales.map_or(1.0, |scales| scales[row])
-    });
-    if width == 1 {
-        x.iter_mut().zip(b).enumerate().for_each(|(row, (x, b))| *x = b.scaled(scale(before, row)));
-        pass(ctx, x)?;
-        x.iter_mut().enumerate().for_each(|(row, x)| *x = x.scaled(scale(after, row)));
-        return Ok(());
-    }
-    let blocks = (0..width).step_by(BLOCK).map(|first| first..width.min(first + BLOCK));
-    let (mut columns, (outside, inside)) =
-        (memory::zeroed::<T>(b.len())?, ctx.nest(blocks.len(), 4 * BLOCK * order));
-    outside.map(parts(&mut columns, blocks.clone().collect(), order), |(block, columns)| {
-        ctx.check_interrupt()?;
-        for (row, b) in b.chunks_exact(width).enumerate() {
-            for (k, b) in b[block.clone()].iter().enumerate() {
-                columns[k * order + row] = b.scaled(scale(before, row));
+        match self.for_inverse(ctx, matrix)? {
+            Chosen::First(first) => first.pivoted.selected_inverse(ctx, matrix, out),
+            Chosen::Safer(safer, wide) => {
+                let mut found = memory::zeroed(out.len())?;
+                safer.pivoted.selected_inverse(ctx, wide, &mut found)?;
+                out.iter_mut().zip(found).for_each(|(out, value)| *out = value.cast());
+                Ok(())
             }
         }
-        pass(&inside, columns)
-    })?;
-    for block in blocks {
-        for (row, x) in x.chunks_exact_mut(width).enumerate() {
-            block.clone().for_each(|k| x[k] = columns[k * order + row].scaled(scale(after, row)));
-        }
     }
-    Ok(())
 }

@@ -3,11 +3,12 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use super::factored::{Factored, Kind};
+use super::factored::Factored;
 use super::field::Field;
 use super::krylov::Prepared;
 use super::least_squares::Augmented;
 use super::method::{Krylov, Method, Preconditioner};
+use super::pivoted::Kind;
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::program::State;
@@ -49,7 +50,7 @@ impl<T: Field> Weigh for Factors<T> {
     fn weigh(&self, scale: &mut Scale) {
         let each = self.values.len() / self.inverses.len().max(1);
         let bytes = self.inverses.iter().flatten().map(|inverse| match inverse {
-            Inverse::Direct(factored) => factored.len(each) * size_of::<T>(),
+            Inverse::Direct(factored) => factored.bytes(each),
             Inverse::Iterative(prepared) => prepared.len() * size_of::<T::Double>(),
             Inverse::Augmented(augmented) => augmented.len() * size_of::<T::Double>(),
         });
@@ -82,11 +83,13 @@ impl<T: Field> Factors<T> {
     pub fn serves(&self, wanted: Wanted<T>) -> bool {
         let is_alike = |inverse: &Result<_>| match (wanted.recipe, self.recipe, inverse) {
             (Recipe::Direct(method, _), Recipe::Direct(own, _), Ok(Inverse::Direct(factored))) => {
-                match factored.kind {
-                    Kind::Cholesky => matches!(method, Method::Auto | Method::Cholesky),
-                    Kind::Ldl => (method == own && own == Method::Auto) || method == Method::Ldl,
-                    Kind::Lu => method == own || method == Method::Lu,
-                    Kind::Matched | Kind::Partial => false,
+                match factored.kind() {
+                    Some(Kind::Cholesky) => matches!(method, Method::Auto | Method::Cholesky),
+                    Some(Kind::Ldl) => {
+                        (method == own && own == Method::Auto) || method == Method::Ldl
+                    }
+                    Some(Kind::Lu) => method == own || method == Method::Lu,
+                    Some(Kind::Matched | Kind::Partial) | None => false,
                 }
             }
             _ => false,

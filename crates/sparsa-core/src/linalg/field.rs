@@ -14,6 +14,8 @@ pub(crate) trait Field: Vectorised + Factorize + NumAssign + Neg<Output = Self> 
     type Double: Field<Double = Self::Double>;
     /// The gap between 1 and the next number.
     const EPSILON: f64;
+    /// The least positive number that has all its digits.
+    const TINY: f64;
 
     /// The same number, exactly.
     fn to_complex(self) -> Complex64;
@@ -78,6 +80,7 @@ macro_rules! fields {
         impl Field for $type {
             type Double = $double;
             const EPSILON: f64 = <$real>::EPSILON as f64;
+            const TINY: f64 = <$real>::MIN_POSITIVE as f64;
             #[inline(always)]
             fn to_complex(self) -> Complex64 {
                 $to(self)

@@ -1,5 +1,6 @@
 //! Exact elimination on the pattern of the fill.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::elimination::Triangles;
@@ -85,10 +86,15 @@ impl Fill {
             gather(memory::collected((0..stack.whole.nnz()).map(entry))?)
                 .map(|plan| plan.transposed())
         };
+        let part = |entries: &dyn Fn(usize) -> Range<usize>| {
+            let mut all = memory::reserved((0..size).map(|row| entries(row).len()).sum())?;
+            all.extend((0..size).flat_map(entries));
+            gather(all)
+        };
         let parts = [
-            gather((0..size).flat_map(|row| lanes.range(row).start..pivots[row]).collect())?,
-            gather((0..size).flat_map(|row| pivots[row]..lanes.range(row).end).collect())?,
-            gather(pivots.clone())?,
+            part(&|row| lanes.range(row).start..pivots[row])?,
+            part(&|row| pivots[row]..lanes.range(row).end)?,
+            part(&|row| pivots[row]..pivots[row] + 1)?,
         ];
         let [left, right, both] =
             [&lower, &upper, &whole].map(|pattern| SpmmPlan::of_matrix(ctx, pattern));

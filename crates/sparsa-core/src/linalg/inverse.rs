@@ -3,10 +3,15 @@
 //! `A⁻¹ V A⁻¹` is how the inverse falls along `V`, which for a real matrix a tiny imaginary step gives
 //! without any cancellation. A longer product is the corner of the inverse of the matrix that has `A` along
 //! its diagonal and the `−Vᵢ` above that.
+//!
+//! No residual can check a part of an inverse. Its errors are small beside the largest entry of the scaled inverse.
+//! Where undoing the scales could make them large, it is computed again from slightly changed values, and compared.
 
+use super::error::SolverError;
 use super::factored::Factored;
-use super::field::{Field, all_finite};
+use super::field::{Field, all_finite, largest, scramble};
 use super::matrix::Matrix;
+use super::pivoted::Kind;
 use super::scales::{Scales, scale_for};
 use super::square::Square;
 use crate::element::Complex64;
@@ -14,9 +19,132 @@ use crate::error::Result;
 use crate::executor::Context;
 use crate::memory;
 
-fn inverted<W: Field>(ctx: &Context, matrix: Matrix<W>) -> Result<Vec<W>> {
-    let mut inverse = memory::zeroed(matrix.values.len())?;
-    Factored::lu(ctx, matrix, true)?.selected_inverse(ctx, matrix, &mut inverse).map(|()| inverse)
+/// Scales that differ by less than this need no comparison.
+const WELL_SCALED: f64 = 256.0;
+
+/// A matrix under scales that suit its inverse, with directions of size 1 under those.
+struct Scaled<'a, T: Field> {
+    matrix: Matrix<'a, T>,
+    scales: &'a Scales,
+    /// The row and the column of each slot.
+    coordinates: [Vec<i64>; 2],
+    directions: &'a [&'a [T]],
+    /// What brings each scaled direction to size 1.
+    factors: Vec<f64>,
+    /// The length of the step along each direction.
+    step: f64,
+}
+
+impl<'a, T: Field> Scaled<'a, T> {
+    fn new(
+        ctx: &Context,
+        matrix: Matrix<'a, T>,
+        factored: &'a Factored<T>,
+        directions: &'a [&'a [T]],
+    ) -> Result<Self> {
+        let ((scales, inverse_size), coordinates) =
+            (factored.inverse_scales(ctx, matrix)?, matrix.square.plan.coordinates()?);
+        // Far below the matrix, a direction has no say in the choice of pivots, and its square does not show.
+        let step = (0.5f64.powi(250) * scale_for(inverse_size.max(1.0)))
+            .max(0.5f64.powi(500 / directions.len().max(1) as i32));
+        let mut scaled =
+            Self { matrix, scales, coordinates, directions, factors: Vec::new(), step };
+        let size = |values: &[T]| {
+            (0..values.len())
+                .fold(0.0, |most, slot| scaled.at(values[slot].cast(), slot).size().max(most))
+        };
+        scaled.factors = directions.iter().map(|values| scale_for(size(values))).collect();
+        Ok(scaled)
+    }
+
+    /// Scales the number in a slot. That also takes a transposed inverse back from the scaled matrix.
+    fn at(&self, value: T::Double, slot: usize) -> T::Double {
+        let [row, column] = self.coordinates.each_ref().map(|axis| axis[slot] as usize);
+        self.scales.apply(value, row, column)
+    }
+
+    /// Takes a result back to the units of the given matrix and directions.
+    fn unscaled(&self, value: T::Double, slot: usize) -> T::Double {
+        self.factors.iter().fold(self.at(value, slot), |value, factor| value.scaled(1.0 / factor))
+    }
+
+    /// The transposed inverse of a scaled matrix, on its pattern.
+    fn inverted<W: Field>(&self, ctx: &Context, square: &Square, values: &[W]) -> Result<Vec<W>> {
+        let (matrix, mut inverse) =
+            (Matrix { square, values, member: self.matrix.member }, memory::zeroed(values.len())?);
+        // Without first factors it takes the weighted matching, which the scales no longer show a need for.
+        let factored = if self.scales.spread() <= T::EPSILON.powf(-0.4).max(1e6) {
+            Factored::lu(ctx, matrix, true)?
+        } else {
+            Factored::new(None)
+        };
+        factored.selected_inverse(ctx, matrix, &mut inverse).map(|()| inverse)
+    }
+
+    /// The product for the scaled matrix, after each entry has changed by the part of itself that `change` gives.
+    fn product(&self, ctx: &Context, change: impl Fn(usize) -> f64) -> Result<Vec<T::Double>> {
+        let (Matrix { square, values, .. }, count) = (self.matrix, self.directions.len());
+        let (len, [rows, columns]) = (values.len(), &self.coordinates);
+        let entry = |slot: usize| self.at(values[slot].cast(), slot).scaled(1.0 + change(slot));
+        let step = |k: usize, slot: usize| {
+            -self
+                .at(self.directions[k][slot].cast(), slot)
+                .scaled(self.factors[k])
+                .scaled(self.step)
+        };
+        let mut corner = if count == 0 {
+            self.inverted(ctx, square, &memory::collected((0..len).map(entry))?)?
+        } else if count == 1 && !T::DTYPE.is_complex() {
+            let values = memory::collected(
+                (0..len).map(|slot| Complex64::new(entry(slot).real(), step(0, slot).real())),
+            )?;
+            memory::collected(
+                self.inverted(ctx, square, &values)?.iter().map(|value| value.im.cast()),
+            )?
+        } else {
+            // The first block holds zeros, and asks for the corner.
+            let (order, blocks) = (square.order(), 2 * count + 2);
+            let place =
+                |block: usize| if block == 0 { [count, 0] } else { [(block - 1) / 2, block / 2] };
+            let square = Square::of(ctx, order * (count + 1), blocks * len, |slot| {
+                let [top, left] = place(slot / len);
+                [
+                    top * order + rows[slot % len] as usize,
+                    left * order + columns[slot % len] as usize,
+                ]
+            })?;
+            let values = memory::collected((0..blocks * len).map(|slot| match slot / len {
+                0 => 0.0.cast(),
+                block if block % 2 == 1 => entry(slot % len),
+                block => step(block / 2 - 1, slot % len),
+            }))?;
+            self.inverted(ctx, &square, &values)?
+        };
+        corner.truncate(len);
+        corner.iter_mut().for_each(|value| *value = value.scaled(self.step.powi(-(count as i32))));
+        Ok(corner)
+    }
+
+    /// Fails if the errors of the `found` product are large beside its largest entry, and only because of the scales.
+    fn check(&self, ctx: &Context, found: &[T::Double]) -> Result<()> {
+        let most = |each: &dyn Fn(usize) -> T::Double| {
+            (0..found.len()).fold(0.0, |most, slot| self.at(each(slot), slot).size().max(most))
+        };
+        let (scaled_size, size) = (largest(found).max(1.0), most(&|slot| found[slot]));
+        if most(&|_| scaled_size.cast()) <= T::EPSILON.powf(-0.25) * size {
+            return Ok(());
+        }
+        let mut changes = memory::zeroed::<f64>(found.len())?;
+        scramble(&mut changes);
+        let mut gaps = self.product(ctx, |slot| 4.0 * f64::EPSILON * changes[slot])?;
+        gaps.iter_mut().zip(found).for_each(|(gap, &found)| *gap -= found);
+        let allowed = (0.1 * T::EPSILON.sqrt()).max(16.0 * largest(&gaps) / scaled_size);
+        if most(&|slot| gaps[slot]) <= allowed * size {
+            Ok(())
+        } else {
+            Err(SolverError::Cancellation { member: self.matrix.member }.into())
+        }
+    }
 }
 
 /// Writes `(A⁻¹ V₁ A⁻¹ ⋯ Vₘ A⁻¹)ᵀ` on the pattern of `A`, which the `directions` share.
@@ -27,55 +155,34 @@ pub(super) fn sample<T: Field>(
     directions: &[&[T]],
     out: &mut [T],
 ) -> Result<()> {
-    if directions.is_empty() {
-        return factored.selected_inverse(ctx, matrix, out);
-    }
     if !directions.iter().all(|direction| all_finite(direction)) {
         out.fill(T::nan());
         return Ok(());
     }
-    let (Matrix { square, member, .. }, count, len) = (matrix, directions.len(), out.len());
-    let (scales, [rows, columns]) = (Scales::general(matrix)?, square.plan.coordinates()?);
-    let scaled = |values: &[T], slot: usize| {
-        scales.apply(values[slot].cast::<T::Double>(), rows[slot] as usize, columns[slot] as usize)
-    };
-    // Far below the matrix, a direction has no say in the choice of pivots.
-    let tiny = 0.5f64.powi(100.min(600 / count as i32));
-    let sizes = directions.iter().map(|values| {
-        scale_for((0..len).fold(0.0, |most, slot| scaled(values, slot).size().max(most)))
-    });
-    let sizes: Vec<_> = sizes.collect();
-    let step = |k: usize, slot: usize| -scaled(directions[k], slot).scaled(sizes[k]).scaled(tiny);
-    let corner: Vec<T::Double> = if count == 1 && !T::DTYPE.is_complex() {
-        let values =
-            memory::collected((0..len).map(|slot| {
-                Complex64::new(scaled(matrix.values, slot).real(), step(0, slot).real())
-            }))?;
+    let is_checked = factored.inverse_scales(ctx, matrix)?.0.spread() > WELL_SCALED;
+    if directions.is_empty() {
+        factored.selected_inverse(ctx, matrix, out)?;
+        // The largest entries of a definite inverse lie on its diagonal, where nothing cancels.
+        if !is_checked || factored.kind() == Some(Kind::Cholesky) {
+            return Ok(());
+        }
+    }
+    let scaled = Scaled::new(ctx, matrix, factored, directions)?;
+    let found = if directions.is_empty() {
         memory::collected(
-            inverted(ctx, Matrix { square, values: &values, member })?
-                .iter()
-                .map(|value| value.im.cast()),
+            out.iter()
+                .enumerate()
+                .map(|(slot, value)| value.cast::<T::Double>().over(scaled.at(1.0.cast(), slot))),
         )?
     } else {
-        // The first block holds zeros, and asks for the corner.
-        let (order, blocks) = (square.order(), 2 * count + 2);
-        let place =
-            |block: usize| if block == 0 { [count, 0] } else { [(block - 1) / 2, block / 2] };
-        let square = Square::of(ctx, order * (count + 1), blocks * len, |slot| {
-            let [top, left] = place(slot / len);
-            [top * order + rows[slot % len] as usize, left * order + columns[slot % len] as usize]
-        })?;
-        let values = memory::collected((0..blocks * len).map(|slot| match slot / len {
-            0 => 0.0.cast(),
-            block if block % 2 == 1 => scaled(matrix.values, slot % len),
-            block => step(block / 2 - 1, slot % len),
-        }))?;
-        inverted(ctx, Matrix { square: &square, values: &values, member })?
+        scaled.product(ctx, |_| 0.0)?
     };
-    for (slot, (out, value)) in out.iter_mut().zip(corner).enumerate() {
-        let value =
-            sizes.iter().fold(value, |value, size| value.scaled(1.0 / tiny).scaled(1.0 / size));
-        *out = scales.apply(value, rows[slot] as usize, columns[slot] as usize).cast();
+    if is_checked && directions.iter().all(|direction| largest(direction) > 0.0) {
+        scaled.check(ctx, &found)?;
     }
+    out.iter_mut()
+        .zip(found)
+        .enumerate()
+        .for_each(|(slot, (out, value))| *out = scaled.unscaled(value, slot).cast());
     Ok(())
 }

@@ -1,8 +1,10 @@
 //! One square matrix, and the checks on its values.
 
+use std::sync::Arc;
+
 use super::error::SolverError;
 use super::field::{Field, all_finite};
-use super::square::{Matched, Square, entries};
+use super::square::{Matched, Mirror, Square, entries};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::kernel::spmm;
@@ -30,15 +32,10 @@ impl<'a, T: Field> Matrix<'a, T> {
         SolverError::NotPositiveDefinite { member: self.member }.into()
     }
 
-    pub fn matched(&self, ctx: &Context) -> Result<&'a Matched> {
+    pub fn matched(&self, ctx: &Context) -> Result<&'a Arc<Matched>> {
         self.square
             .matched(ctx)?
             .ok_or_else(|| self.singular("so is every matrix with its pattern"))
-    }
-
-    /// Its pattern with the rows in the [matched](Self::matched) order.
-    pub fn reordered(&self, ctx: &Context) -> Result<&'a Square> {
-        self.square.reordered(ctx, self.matched(ctx)?)
     }
 
     pub fn check_finite(&self) -> Result<()> {
@@ -128,7 +125,19 @@ impl<'a, T: Field> Matrix<'a, T> {
         Ok(upper)
     }
 
-    /// The same means in the matrix's own slots.
+    /// Whether mirrored entries differ by so little that it shows neither in their row of the inverse nor in
+    /// their column. [`Self::hermitian`] allows more where the diagonal varies in size.
+    pub fn has_hermitian_inverse(&self) -> Result<bool> {
+        let Mirror { upper, slots } = self.square.mirror()?;
+        let diagonal = |row: usize| self.at(slots[upper.starts[row + 1] - 1][0]).size();
+        Ok(upper.positions().zip(slots).all(|((row, column), pair)| {
+            let [own, image] = pair.map(|slot| self.at(slot));
+            let gap = (image.conjugate() - own).size() / (ASYMMETRY * T::EPSILON);
+            gap <= own.size() || gap <= diagonal(row).min(diagonal(column))
+        }))
+    }
+
+    /// The means of [`Self::hermitian`] in the matrix's own slots.
     pub fn symmetrized<U: Field>(&self, ctx: &Context) -> Result<Vec<U>> {
         let mut values = memory::zeroed::<U>(self.values.len())?;
         for (mean, &[own, image]) in

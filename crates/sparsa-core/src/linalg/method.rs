@@ -91,8 +91,8 @@ impl From<Method> for Settings {
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 #[non_exhaustive]
 pub struct Stopping {
-    /// It succeeds once `‖b − A x‖ ≤ rtol · ‖b‖`. By default 1e-10 in double precision, and
-    /// otherwise 1e-6.
+    /// It succeeds once `‖b − A x‖ ≤ rtol · ‖b‖`, and the same holds to within a factor of 4 with the rows
+    /// equilibrated. By default 1e-10 in double precision, and otherwise 1e-6.
     pub rtol: Option<f64>,
     /// It fails after this many iterations. By default ten for each row, and at least 100.
     pub maxiter: Option<usize>,

@@ -3,6 +3,8 @@
 //!
 //! The planners are [`ops::solve`](crate::ops::solve) and its neighbours.
 
+mod backward_error;
+mod condition;
 mod csr;
 mod direct;
 mod eigen;
@@ -21,6 +23,7 @@ mod matching;
 mod matrix;
 mod method;
 mod newton;
+mod pivoted;
 mod quantity;
 mod scales;
 mod sliced;

@@ -292,7 +292,7 @@ impl Linalg {
                 let may_fail = self.strict
                     && self.solver.on_failure == OnFailure::Nan
                     && !T::DTYPE.is_complex();
-                if may_fail && factored.determinant(ctx, matrix, 0.0)?.0.re < 0.0 {
+                if may_fail && factored.determinant(ctx, matrix, 0.0)?.phase.re < 0.0 {
                     return Err(SolverError::NegativeDeterminant { member: matrix.member }.into());
                 }
                 if !out.is_empty() {
@@ -309,7 +309,7 @@ impl Linalg {
                     Err(error) if !self.strict && is_singular(&error) => {
                         (Complex64::ZERO, f64::NEG_INFINITY)
                     }
-                    found => found?,
+                    found => found.map(|found| (found.phase, found.log))?,
                 };
                 let sign = if T::DTYPE.is_complex() { phase.norm().round() } else { phase.re };
                 if self.strict && sign < 0.0 {

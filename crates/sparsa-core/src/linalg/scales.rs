@@ -2,9 +2,10 @@
 //!
 //! They hold powers of two, so scaling rounds nothing.
 
-use super::field::Field;
+use super::field::{Field, largest};
 use super::matrix::Matrix;
 use super::square::entries;
+use super::vectors::copy;
 use crate::error::Result;
 use crate::memory;
 
@@ -19,6 +20,12 @@ pub(super) fn exponent(number: f64) -> i64 {
 /// The power of two that brings a positive `size` near 1.
 pub(super) fn scale_for(size: f64) -> f64 {
     f64::from_bits(((1023 - exponent(size)) as u64) << 52)
+}
+
+/// The greatest of `scales` over the least that is not zero.
+pub(super) fn spread(scales: &[f64]) -> f64 {
+    let used = scales.iter().copied().filter(|&scale| scale > 0.0);
+    largest(scales) / used.fold(f64::INFINITY, f64::min)
 }
 
 impl Scales {
@@ -70,35 +77,36 @@ impl Scales {
         Ok(Self(scales))
     }
 
-    /// Brings the geometric mean of each row and column near 1 (Curtis and Reid), and then the largest entry of
-    /// each row. That is slower, but nearly undoes any scaling that the matrix came with.
-    pub fn geometric<T: Field>(matrix: Matrix<T>) -> Result<Self> {
-        let order = matrix.square.order();
-        let mut logarithms = [memory::zeroed::<f64>(order)?, memory::zeroed(order)?];
-        let exponents = memory::collected(
-            matrix
-                .values
-                .iter()
-                .map(|value| (*value != T::ZERO).then(|| exponent(value.size()) as f64)),
-        )?;
-        for (side, is_last) in (0..=64).map(|round| (round % 2, round == 64)) {
-            let lanes = matrix.square.rows(side == 1)?;
-            for lane in 0..order {
-                let terms = entries(lanes, lane).filter_map(|(other, slot)| {
-                    Some(exponents[slot]? + logarithms[1 - side][other])
-                });
-                let (sum, count, most) = terms
-                    .fold((0.0, 0.0, f64::MIN), |(sum, count, most), term| {
-                        (sum + term, count + 1.0, term.max(most))
-                    });
-                logarithms[side][lane] = if is_last { -most } else { -sum / f64::max(count, 1.0) };
-            }
+    /// The scales with these binary exponents, unless one is too large for the type of the scales.
+    pub fn of_exponents(exponents: &[Vec<i64>; 2]) -> Result<Option<Self>> {
+        if exponents.iter().flatten().any(|exponent| exponent.abs() > 1000) {
+            return Ok(None);
         }
-        logarithms
-            .iter_mut()
-            .flatten()
-            .for_each(|own| *own = own.round().clamp(-1022.0, 1022.0).exp2());
-        Ok(Self(logarithms))
+        let [rows, columns] = exponents
+            .each_ref()
+            .map(|side| memory::collected(side.iter().map(|&exponent| (exponent as f64).exp2())));
+        Ok(Some(Self([rows?, columns?])))
+    }
+
+    /// A copy in which each of the `hubs`, given with its length, is divided by that and by `2^bits`. Of the two
+    /// `sides`, the first is the rows.
+    pub fn shrunk(
+        &self,
+        hubs: impl Iterator<Item = (usize, usize)>,
+        bits: i32,
+        sides: usize,
+    ) -> Result<Self> {
+        let mut scales = [copy(&self.0[0])?, copy(&self.0[1])?];
+        for (hub, len) in hubs {
+            let factor = scale_for(len as f64) * 0.5f64.powi(bits);
+            scales[..sides].iter_mut().for_each(|side| side[hub] *= factor);
+        }
+        Ok(Self(scales))
+    }
+
+    /// The largest ratio between the scales of two entries.
+    pub fn spread(&self) -> f64 {
+        self.0.iter().map(|side| spread(side)).product()
     }
 
     /// Scales the entry at a position.

@@ -109,6 +109,7 @@ impl<W: Field> Block<W> {
                 continue;
             }
             let end = block.values.len();
+            memory::reserve(&mut block.starts, starts.len())?;
             memory::reserve(&mut block.values, starts.len())?;
             block.values.resize(end + starts.len(), [W::ZERO; HEIGHT]);
             for (k, row) in rows.into_iter().enumerate() {
@@ -174,7 +175,7 @@ mod tests {
                 columns.dedup();
                 rows.push(
                     columns.into_iter().filter(|_| row % 300 > 9).map(|j| (j, number(row + 3 * j))),
-                );
+                )?;
             }
             let (plain, x): (_, Vec<_>) =
                 (rows.finish(&ctx, order)?, (0..order).map(number).collect());

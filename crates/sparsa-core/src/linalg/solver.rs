@@ -218,8 +218,7 @@ impl Solver {
                 let (number, factors) = (member * each + number % each, factors.clone());
                 Arc::new(move |ctx: &Context, transposed: bool, b: &[T], x: &mut [T]| {
                     let (matrix, factored) = solver.factored(&factors, number)?;
-                    factored.verify(ctx, matrix)?;
-                    factored.solve(ctx, (matrix, transposed), b, x)
+                    factored.approximate(ctx, (matrix, transposed), b, x)
                 }) as Older<T>
             });
             match Inverse::new(&inside, self.matrix((&values, members), number), recipe, older) {
@@ -254,9 +253,7 @@ impl<T: Field> Inverse<T> {
         }
         Ok(match recipe {
             Recipe::Direct(Method::Cholesky, _) => Self::Direct(Factored::cholesky(ctx, matrix)?),
-            Recipe::Direct(Method::Ldl, pivots) => {
-                Self::Direct(Factored::indefinite(ctx, matrix, pivots)?)
-            }
+            Recipe::Direct(Method::Ldl, _) => Self::Direct(Factored::ldl(ctx, matrix)?),
             Recipe::Direct(Method::Lu, pivots) => Self::Direct(Factored::lu(ctx, matrix, pivots)?),
             Recipe::Direct(_, pivots) => Self::Direct(Factored::auto(ctx, matrix, pivots)?),
             Recipe::Iterative(krylov, preconditioner) => Self::Iterative(Box::new(Prepared::new(

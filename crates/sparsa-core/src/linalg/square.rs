@@ -1,13 +1,13 @@
 //! The pattern of one square matrix, and what is known of it.
 
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use sparsa_factor::{Columns, LuAnalysis, SymmetricAnalysis};
 
 use super::error::exhausted;
 use super::job::Job;
-use super::matching::matching;
+use super::matching::structural;
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::executor::Context;
@@ -18,6 +18,8 @@ use crate::plan::SpmmPlan;
 
 /// The least number of entries for which an ordering may take long.
 const LONG_ORDERING: usize = 1 << 17;
+/// A hub is a row with more entries than the first number, and than the second times the mean.
+const HUB: [usize; 2] = [64, 8];
 
 /// The pattern of one square matrix, with its symbolic analyses, each made when first needed.
 #[derive(Debug)]
@@ -29,7 +31,9 @@ pub(super) struct Square {
     mirror: OnceLock<Mirror>,
     symmetric: OnceLock<Arc<SymmetricAnalysis>>,
     lu: OnceLock<Arc<LuAnalysis>>,
-    matched: OnceLock<Option<Matched>>,
+    matched: OnceLock<Option<Arc<Matched>>>,
+    /// The latest order of the rows that was chosen by the values.
+    weighted: Mutex<Option<Arc<Matched>>>,
 }
 
 /// A pattern with its rows in an order that fills the diagonal.
@@ -46,6 +50,12 @@ pub(super) struct Mirror {
     pub upper: Arc<Columns>,
     /// The slots of each entry and of its mirror image, or a number past the last slot.
     pub slots: Vec<[usize; 2]>,
+}
+
+impl Matched {
+    fn new(rows: Vec<usize>) -> Arc<Self> {
+        Arc::new(Self { rows, square: OnceLock::new() })
+    }
 }
 
 impl Mirror {
@@ -95,8 +105,8 @@ pub(super) fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> R
 
 impl Square {
     pub fn new(plan: SpmmPlan, slots: Range<usize>) -> Self {
-        let (mirror, symmetric, lu, matched) = Default::default();
-        Self { plan, slots, mirror, symmetric, lu, matched }
+        let (mirror, symmetric, lu, matched, weighted) = Default::default();
+        Self { plan, slots, mirror, symmetric, lu, matched, weighted }
     }
 
     pub fn order(&self) -> usize {
@@ -120,6 +130,15 @@ impl Square {
             upper.starts[1..].iter().filter(|&&end| slots[end - 1][0] != usize::MAX).count();
         Ok(2 * diagonal >= self.order()
             && 4 * (slots.len() - self.order()) <= 3 * (self.slots.len() - diagonal))
+    }
+
+    /// The rows that are far longer than most, each with its length.
+    pub fn hubs(&self) -> Result<impl Iterator<Item = (usize, usize)> + Clone> {
+        let rows = self.rows(false)?;
+        let least = HUB[0].max(HUB[1] * rows.len() / rows.count());
+        Ok((0..rows.count())
+            .map(|row| (row, rows.range(row).len()))
+            .filter(move |hub| hub.1 > least))
     }
 
     fn ordering(&self) -> Job {
@@ -147,13 +166,19 @@ impl Square {
         })
     }
 
-    /// None if all matrices of this pattern are singular.
-    pub fn matched(&self, ctx: &Context) -> Result<Option<&Matched>> {
-        let make = || {
-            Ok(matching(ctx, self.rows(false)?)?
-                .map(|rows| Matched { rows, square: OnceLock::new() }))
-        };
+    /// An order of the rows that the pattern alone decides. None if all matrices of this pattern are singular.
+    pub fn matched(&self, ctx: &Context) -> Result<Option<&Arc<Matched>>> {
+        let make = || Ok(structural(ctx, self.rows(false)?)?.map(Matched::new));
         Ok(once(&self.matched, make)?.as_ref())
+    }
+
+    /// The order `rows`. While it stays the same from one matrix to the next, so does its analysis.
+    pub fn in_order(&self, rows: Vec<usize>) -> Arc<Matched> {
+        let Some(mut latest) = memory::lock_briefly(&self.weighted) else {
+            return Matched::new(rows);
+        };
+        latest.take_if(|matched| matched.rows != rows);
+        latest.get_or_insert_with(|| Matched::new(rows)).clone()
     }
 
     /// The same slots with the rows in the order of `matched`.
@@ -189,12 +214,11 @@ impl Square {
 impl Weigh for Square {
     fn weigh(&self, scale: &mut Scale) {
         self.plan.weigh(scale);
-        self.matched
-            .get()
-            .into_iter()
-            .flatten()
-            .flat_map(|matched| matched.square.get())
-            .for_each(|square| square.weigh(scale));
+        let weighted = memory::lock_briefly(&self.weighted).and_then(|latest| latest.clone());
+        for matched in self.matched.get().into_iter().flatten().chain(&weighted) {
+            scale.add(size_of_val(&matched.rows[..]));
+            matched.square.get().iter().for_each(|square| square.weigh(scale));
+        }
         // An analysis holds a few words for each entry.
         let analyses =
             [self.mirror.get().is_some(), self.symmetric.get().is_some(), self.lu.get().is_some()];

@@ -7,10 +7,12 @@ use faer::Par;
 use super::front::Front;
 use super::{Frontal, Label, Part, Shape, schedule};
 use crate::analysis::{Node, SymmetricAnalysis};
-use crate::{Control, Failure, NONE, Number, Pivoting, Result, grow, reserved, workspace};
+use crate::{Control, Delays, Failure, NONE, Number, Pivoting, Result, grow, reserved, workspace};
 
 /// Fronts of more numbers than this are freed after their use, and not kept for the next.
 const LARGE: usize = 1 << 20;
+/// With limited delays, the fronts of a task may hold this many times their analysed numbers, and so many more.
+const ALLOWANCE: [f64; 2] = [8.0, 65536.0];
 
 /// A front after its elimination. What lies beyond its pivots goes to the parent.
 struct Update<T> {
@@ -32,6 +34,8 @@ struct Assembler<'a, T> {
     places: Vec<usize>,
     scratch: Vec<T>,
     blocks: Vec<[T; 2]>,
+    /// How many more numbers its fronts may hold.
+    allowance: f64,
 }
 
 impl<T: Number> Frontal<T> {
@@ -39,6 +43,7 @@ impl<T: Number> Frontal<T> {
     pub fn new(
         analysis: &Arc<SymmetricAnalysis>,
         pivoting: Pivoting,
+        delays: Delays,
         values: &[T],
         control: Control,
     ) -> Result<Self> {
@@ -58,7 +63,15 @@ impl<T: Number> Frontal<T> {
                 labels: reserved(width)?,
                 inverses: reserved(width)?,
                 pivots: reserved(width)?,
-                growth: 1.0,
+            };
+            let allowance = match delays {
+                Delays::Unlimited => f64::INFINITY,
+                Delays::Limited => {
+                    analysis.nodes[nodes.clone()].iter().fold(ALLOWANCE[1], |sum, node| {
+                        sum + ALLOWANCE[0]
+                            * ((node.columns.len() + analysis.below(node).len()) as f64).powi(2)
+                    })
+                }
             };
             let (spare, places, scratch, blocks) = Default::default();
             let mut state = Assembler {
@@ -71,6 +84,7 @@ impl<T: Number> Frontal<T> {
                 places,
                 scratch,
                 blocks,
+                allowance,
             };
             for node in nodes {
                 control.check()?;
@@ -156,11 +170,15 @@ impl<T: Number> Assembler<'_, T> {
             .extend(places.zip(0..).map(|(places, origin)| Label { places, origins: [origin; 2] }));
         let summed = self.part.labels.len() - start;
         let size = summed + self.analysis.below(node).len();
+        self.allowance -= (size as f64).powi(2);
+        if self.allowance < 0.0 {
+            return Err(Failure::Delays);
+        }
         let mut values = self.summed(node, size, summed - node.columns.len())?;
         if summed > node.columns.len() {
             workspace::prepare_for(size, Par::Seq)?;
         }
-        let Part { shapes, values: kept, labels, inverses, pivots, growth } = &mut self.part;
+        let Part { shapes, values: kept, labels, inverses, pivots } = &mut self.part;
         let mut shape = Shape {
             summed,
             pivots: 0,
@@ -178,7 +196,6 @@ impl<T: Number> Assembler<'_, T> {
             blocks: &mut self.blocks,
             inverses,
             pivots,
-            growth,
             scratch: &mut self.scratch,
             par,
             control,

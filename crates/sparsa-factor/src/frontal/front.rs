@@ -26,7 +26,6 @@ pub(super) struct Front<'a, T> {
     pub blocks: &'a mut Vec<[T; 2]>,
     pub inverses: &'a mut Vec<[T; 2]>,
     pub pivots: &'a mut Vec<T>,
-    pub growth: &'a mut f64,
     pub scratch: &'a mut Vec<T>,
     pub par: Par,
     pub control: Control<'a>,

@@ -67,7 +67,6 @@ impl<T: Number> Front<'_, T> {
             return Err(Failure::Pivot);
         }
         if own.size() >= THRESHOLD * others {
-            *self.growth = self.growth.max(others * others / own.size());
             self.exchange(self.done, column);
             self.eliminate_one(end);
             return Ok(true);
@@ -89,7 +88,6 @@ impl<T: Number> Front<'_, T> {
         if !(determinant > 0.25 * b.size() * b.size() && THRESHOLD * multipliers <= determinant) {
             return Ok(false);
         }
-        *self.growth = self.growth.max(multipliers / determinant * first.max(second));
         self.exchange(self.done, low);
         self.exchange(self.done + 1, high);
         self.eliminate_two(end);

@@ -35,7 +35,6 @@ struct Part<T> {
     inverses: Vec<[T; 2]>,
     /// Numbers whose product is the determinant of `D`.
     pivots: Vec<T>,
-    growth: f64,
 }
 
 /// One node's place in its [`Part`].
@@ -117,10 +116,6 @@ pub fn is_odd(permutation: &[usize]) -> Result<bool> {
 impl<T: Number> Factors<T> for Frontal<T> {
     fn solve(&self, transposed: bool, columns: &mut [T], control: Control) -> Result<()> {
         self.substitute(transposed, columns, control)
-    }
-
-    fn growth(&self) -> f64 {
-        self.parts.iter().fold(1.0, |most, part| part.growth.max(most))
     }
 
     fn len(&self) -> Option<usize> {

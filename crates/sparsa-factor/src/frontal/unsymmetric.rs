@@ -61,7 +61,6 @@ impl<T: Number> Front<'_, T> {
             let factor = target[k];
             subtract(&mut target[k + 1..], factor, &own[k + 1..]);
         }
-        *self.growth = self.growth.max(most).max(most / pivot.size());
         self.inverses.push([scale, T::zero_impl()]);
         self.pivots.push(pivot);
         self.done += 1;

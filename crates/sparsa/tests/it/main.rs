@@ -10,6 +10,7 @@ mod examples;
 mod extremes;
 mod files;
 mod float_mode;
+mod hard_solves;
 mod integers;
 mod jacobians;
 mod linalg;

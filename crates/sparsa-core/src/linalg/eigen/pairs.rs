@@ -14,7 +14,7 @@ use crate::executor::Context;
 use crate::memory;
 
 /// In ascending order, and of the scaled pencil.
-pub(super) struct Pairs<W> {
+pub(super) struct Pairs<W: Field> {
     pencil: Pencil<W>,
     values: Vec<f64>,
     /// The values that a shifted search has found beside those. One of them may dwarf the rest of its operator.

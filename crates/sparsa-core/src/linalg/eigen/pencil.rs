@@ -20,7 +20,7 @@ use crate::memory;
 const AFFORDABLE: f64 = 1e5;
 
 /// Both matrices are scaled to entries near 1.
-pub(super) struct Pencil<W> {
+pub(super) struct Pencil<W: Field> {
     pub a: Csr<W>,
     m: Option<Csr<W>>,
     /// The values and the factors of `A − σ M`, or without a shift of `M`.
@@ -34,7 +34,7 @@ pub(super) struct Pencil<W> {
 }
 
 /// A pencil with the pattern that its factors need.
-pub(super) struct Bound<'a, W>(pub &'a Pencil<W>, pub &'a Square);
+pub(super) struct Bound<'a, W: Field>(pub &'a Pencil<W>, pub &'a Square);
 
 impl<W: Field> Pencil<W> {
     pub fn new<T: Field>(ctx: &Context, [a, m]: [Matrix<T>; 2], request: &Request) -> Result<Self> {

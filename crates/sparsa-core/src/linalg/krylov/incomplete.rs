@@ -33,7 +33,11 @@ impl<W: Field> Incomplete<W> {
             // A vertex without edges gets a pivot of 1.
             let mut rows = Rows::new(matrix.values.len())?;
             for row in 0..matrix.shape()[0] {
-                if is_zero(row) { rows.push([(row, W::one())]) } else { rows.push(matrix.row(row)) }
+                if is_zero(row) {
+                    rows.push([(row, W::one())])?
+                } else {
+                    rows.push(matrix.row(row))?
+                }
             }
             return Self::cholesky(ctx, &rows.finish(ctx, matrix.shape()[1])?);
         }
@@ -54,7 +58,7 @@ impl<W: Field> Incomplete<W> {
                 lower.push(
                     (lanes.range(row).start..at)
                         .map(|entry| (lanes.indices().at(entry), values[entry])),
-                );
+                )?;
             }
             let inverses = memory::collected(
                 triangles.pivots.iter().map(|&at| values[at].real().recip().cast()),
@@ -75,7 +79,12 @@ impl<W: Field> Incomplete<W> {
             memory::zeroed::<usize>(order)?,
             memory::reserved::<W>(order)?,
         );
-        let (mut waiting, mut later, mut kept) = (BinaryHeap::new(), Vec::new(), Vec::new());
+        // Each holds a column at most once.
+        let (mut waiting, mut later, mut kept) = (
+            BinaryHeap::from(memory::reserved(order)?),
+            memory::reserved(order)?,
+            memory::reserved(order)?,
+        );
         for row in 0..order {
             if row % 1024 == 0 {
                 ctx.check_interrupt()?;
@@ -130,8 +139,8 @@ impl<W: Field> Incomplete<W> {
                 }
                 columns.sort_unstable();
             }
-            lower.push(kept.drain(..).map(|column| (column, work[column] * inverses[column])));
-            upper.push(later.drain(..).map(|column| (column, work[column] * inverse)));
+            lower.push(kept.drain(..).map(|column| (column, work[column] * inverses[column])))?;
+            upper.push(later.drain(..).map(|column| (column, work[column] * inverse)))?;
             inverses.push(inverse);
         }
         Ok(Self { lower: lower.finish(ctx, order)?, upper: upper.finish(ctx, order)?, inverses })

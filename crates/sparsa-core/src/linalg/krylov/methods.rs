@@ -1,4 +1,4 @@
-//! CG, MINRES, BiCGSTAB and GMRES. Each goes on from `x`, whose residual has the norm `left`, until it
+//! CG, MINRES, BiCGSTAB and GMRES. Each starts from an `x` of zeros, whose residual has the norm `left`, until it
 //! takes that for small enough, or breaks down.
 
 use num_traits::One;
@@ -48,7 +48,7 @@ impl<T: Field> Run<'_, T> {
                         },
                     )
                 })?;
-            left = square.real().sqrt();
+            left = self.weighted_norm(residual).unwrap_or(square.real().sqrt());
             if diagonal.is_none() && left > self.target {
                 self.precondition(residual, &mut work)?;
                 next = inner(ctx, residual, &work)?;
@@ -179,16 +179,16 @@ impl<T: Field> Run<'_, T> {
     /// Restarted, and preconditioned from the right, so it sees the true residual.
     pub fn gmres(
         &mut self,
-        b: &Vector<T>,
         x: &mut Vector<T>,
         residual: &mut Vector<T>,
         mut left: f64,
     ) -> Result<()> {
-        let (mut restart, mut basis) = (RESTART[0], Vec::new());
+        let (b, mut restart, mut basis) = (copy(residual)?, RESTART[0], Vec::new());
         let most = (RESTART[2] / x.len()).clamp(RESTART[0], RESTART[1]);
         loop {
             self.cycle(x, (residual, left), restart, &mut basis)?;
-            let before = std::mem::replace(&mut left, self.residual(b, x, residual)?);
+            self.apply(x, residual)?;
+            let before = std::mem::replace(&mut left, self.subtract_from(&b, residual)?);
             let is_stuck = left > 0.999 * before && (restart == most || restart >= x.len());
             if left <= self.target || left.is_nan() || is_stuck {
                 return Ok(());

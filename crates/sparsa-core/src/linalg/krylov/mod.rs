@@ -4,6 +4,8 @@
 //! stalls near the condition number times 1e-7, which is above any useful tolerance.
 
 mod constants;
+mod convergence;
+mod equilibration;
 mod incomplete;
 mod methods;
 mod multigrid;
@@ -12,12 +14,13 @@ mod run;
 use std::sync::{Arc, OnceLock};
 
 use constants::Constants;
+use equilibration::Equilibration;
 use incomplete::Incomplete;
 use multigrid::Multigrid;
 use run::Run;
 
 use super::csr::Csr;
-use super::error::is_numerical;
+use super::error::{SolverError, is_numerical};
 use super::field::{Field, all_finite, largest};
 use super::matrix::Matrix;
 use super::method::{Krylov, Preconditioner, Stopping};
@@ -53,6 +56,7 @@ struct Side<T: Field> {
     approximation: Approximation<T>,
     /// Its null space, as far as that is known.
     constants: Constants,
+    equilibration: Equilibration,
 }
 
 /// A matrix that is ready for iterations.
@@ -92,8 +96,16 @@ impl<T: Field> Prepared<T> {
             Preconditioner::Ilu | Preconditioner::Amg => krylov.is_symmetric(),
             Preconditioner::Jacobi => krylov == Krylov::Cg,
         };
+        // Under any method but CG, it is the preconditioner that asks for definiteness.
+        let not_definite = || match krylov {
+            Krylov::Cg => given.not_positive_definite(),
+            _ => SolverError::UnfitPreconditioner { member: given.member, method: krylov.name() }
+                .into(),
+        };
         if krylov.is_symmetric() || needs_definite {
-            given.hermitian::<T>(ctx)?;
+            given.hermitian::<T>(ctx).map_err(|error| {
+                if krylov.is_symmetric() || !is_numerical(&error) { error } else { not_definite() }
+            })?;
         }
         let size = largest(given.values).max(f64::MIN_POSITIVE);
         let matrix = Csr::new(ctx, given.square.rows(false)?, |slot| {
@@ -106,7 +118,7 @@ impl<T: Field> Prepared<T> {
             value.real() <= 0.0 && matrix.row(row).any(|entry| entry.1 != T::Double::ZERO)
         };
         if needs_definite && matrix.diagonal()?.into_iter().enumerate().any(is_unfit) {
-            return Err(given.not_positive_definite());
+            return Err(not_definite());
         }
         let approximation = match (older, preconditioner) {
             (Some(older), _) => {
@@ -130,25 +142,26 @@ impl<T: Field> Prepared<T> {
             }
             _ if needs_definite => {
                 let found = Incomplete::cholesky(ctx, &matrix)?;
-                Approximation::Incomplete(found.ok_or_else(|| given.not_positive_definite())?)
+                Approximation::Incomplete(found.ok_or_else(not_definite)?)
             }
             _ => Approximation::Incomplete(Incomplete::lu(ctx, &matrix)?),
         };
-        let constants = Constants::of(ctx, &matrix, T::EPSILON)?;
+        let sizes = matrix.row_sizes()?;
+        let constants = Constants::of(ctx, &matrix, &sizes, T::EPSILON)?;
+        let equilibration = Equilibration::of(&matrix, sizes)?;
         let left = match krylov.is_symmetric() {
             true => constants.clone(),
-            false => Constants::of(
-                ctx,
-                &Csr::<T::Double>::new(ctx, given.square.rows(true)?, |slot| {
+            false => {
+                let transpose = Csr::<T::Double>::new(ctx, given.square.rows(true)?, |slot| {
                     given.values[slot].cast()
-                })?,
-                T::EPSILON,
-            )?,
+                })?;
+                Constants::of(ctx, &transpose, &transpose.row_sizes()?, T::EPSILON)?
+            }
         };
         Ok(Self {
             krylov,
             size,
-            own: Side { matrix, approximation, constants },
+            own: Side { matrix, approximation, constants, equilibration },
             left,
             adjoint: OnceLock::new(),
         })
@@ -174,11 +187,9 @@ impl<T: Field> Prepared<T> {
                 Approximation::Multigrid(own) => Approximation::Multigrid(own.adjoint(ctx)?),
                 Approximation::Older(older, _) => Approximation::Older(older.clone(), true),
             };
-            Ok(Side {
-                matrix: self.own.matrix.adjoint(ctx)?.sliced(ctx)?,
-                approximation,
-                constants: self.left.clone(),
-            })
+            let matrix = self.own.matrix.adjoint(ctx)?.sliced(ctx)?;
+            let equilibration = Equilibration::of(&matrix, matrix.row_sizes()?)?;
+            Ok(Side { matrix, approximation, constants: self.left.clone(), equilibration })
         })
     }
 

@@ -16,6 +16,8 @@ use crate::memory;
 const COARSEST: usize = 120;
 /// A link is strong from this part of its row's strongest on.
 const STRENGTH: f64 = 0.25;
+/// A link is weak below this part of the geometric mean of its two diagonal entries, as all of a penalty row's are.
+const NEGLIGIBLE: f64 = 1e-4;
 /// The smoother damps the eigenvalues from this part of the largest on.
 const SMOOTHED: f64 = 1.0 / 8.0;
 /// A prolongation is left unsmoothed if the coarse matrix would take more terms for each entry.
@@ -80,13 +82,16 @@ fn filtered<W: Field>(ctx: &Context, matrix: &Csr<W>, inverses: &[W]) -> Result<
             if column == row { 0.0 } else { value.size() * roots[column] }
         };
         let least = STRENGTH * matrix.row(row).fold(0.0, |most, entry| strength(&entry).max(most));
+        let least = least.max(NEGLIGIBLE / roots[row]);
         let is_strong = |entry: &(usize, W)| strength(entry) > least;
         let lumped = matrix
             .row(row)
             .filter(|entry| !is_strong(entry))
             .fold(W::ZERO, |sum, entry| sum + entry.1);
         let kept = matrix.row(row).filter(|entry| entry.0 == row || is_strong(entry));
-        rows.push(kept.map(|(column, value)| (column, if column == row { lumped } else { value })));
+        rows.push(
+            kept.map(|(column, value)| (column, if column == row { lumped } else { value })),
+        )?;
     }
     rows.finish(ctx, roots.len())
 }
@@ -125,6 +130,7 @@ fn prolongation<W: Field>(
 ) -> Result<Csr<W>> {
     let (mut rows, mut terms) = (Rows::new(3 * owners.len())?, Vec::<(usize, W)>::new());
     for (row, &owner) in owners.iter().enumerate() {
+        memory::reserve(&mut terms, strong.lanes().range(row).len() + 1)?;
         terms.extend((owner != FREE).then_some((owner, W::one())));
         if let Some(scales) = scales {
             let factor = scales[row].scaled(-4.0 / 3.0);
@@ -140,7 +146,7 @@ fn prolongation<W: Field>(
             terms
                 .chunk_by(|a, b| a.0 == b.0)
                 .map(|same| (same[0].0, same.iter().fold(W::ZERO, |sum, term| sum + term.1))),
-        );
+        )?;
         terms.clear();
     }
     rows.finish(ctx, count)
@@ -158,17 +164,18 @@ fn clear_noise<W: Field>(matrix: &mut Csr<W>, noise: &[f64]) -> Result<()> {
     Ok(())
 }
 
-/// By Gauss and Jordan. The diagonal is raised a little, since the matrix may be singular.
-fn inverted<W: Field>(matrix: &Csr<W>) -> Result<Vec<W>> {
-    let (order, sizes) = (matrix.shape()[0], matrix.row_sizes()?);
-    let (mut work, largest) =
-        (memory::zeroed::<W>(2 * order * order)?, sizes.iter().copied().fold(0.0, f64::max));
+/// By Gauss and Jordan, after scaling the diagonal to 1. That is raised a little, since the matrix may be singular.
+fn inverted<W: Field>(matrix: &Csr<W>, inverse_diagonal: &[W]) -> Result<Vec<W>> {
+    let order = matrix.shape()[0];
+    let scales: Vec<_> = inverse_diagonal.iter().map(|inverse| inverse.size().sqrt()).collect();
+    let mut work = memory::zeroed::<W>(2 * order * order)?;
     for (row, own) in work.chunks_exact_mut(2 * order).enumerate() {
-        matrix.row(row).for_each(|(column, value)| own[column] = value);
-        let raised =
-            if sizes[row] > 1e-14 * largest { 1e-10 * sizes[row] } else { largest.max(1.0) };
+        matrix
+            .row(row)
+            .for_each(|(column, value)| own[column] = value.scaled(scales[row] * scales[column]));
+        let raised: f64 = if own.iter().all(|&value| value == W::ZERO) { 1.0 } else { 2e-10 };
         (own[row], own[order + row]) =
-            (own[row] + raised.copysign(own[row].real()).cast(), W::one());
+            (own[row] + raised.copysign(own[row].real()).cast(), scales[row].cast());
     }
     let mut rows: Vec<_> = work.chunks_exact_mut(2 * order).collect();
     for k in 0..order {
@@ -183,7 +190,9 @@ fn inverted<W: Field>(matrix: &Csr<W>) -> Result<Vec<W>> {
         }
         rows[k].copy_from_slice(&pivot);
     }
-    Ok(rows.iter().flat_map(|row| &row[order..]).copied().collect())
+    memory::collected(
+        (0..order * order).map(|k| rows[k / order][order + k % order].scaled(scales[k / order])),
+    )
 }
 
 impl<W: Field> Multigrid<W> {
@@ -196,7 +205,7 @@ impl<W: Field> Multigrid<W> {
             let matrix = own.as_ref().unwrap_or(finest);
             let (order, mut scales) = (matrix.shape()[0], super::inverse_diagonal(matrix)?);
             if order <= COARSEST {
-                let inverse = Some(inverted(matrix)?);
+                let inverse = Some(inverted(matrix, &scales)?);
                 levels.push(Level { matrix: own, scales, transfer: None, inverse });
                 return Ok(Self(levels));
             }

@@ -1,30 +1,29 @@
-//! The iteration on one right-hand side: its products, its restarts and its end.
+//! The iteration on one right-hand side: its products, its preconditioner and its count of steps.
 
 use super::super::error::SolverError;
 use super::super::field::Field;
 use super::super::method::Krylov;
-use super::super::vectors::{combine, copy, inner, length, sweep};
+use super::super::vectors::{combine, inner, sweep};
+use super::equilibration::weighted_norm;
 use super::multigrid::Room;
 use super::{Approximation, Constants, Older, Request, Side};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::memory;
 
-/// Restarts in a row that may fail to halve the residual.
-const PATIENCE: usize = 4;
-/// A relative residual above this has diverged, however few the iterations.
-const DIVERGED: f64 = 1e5;
-
 pub(super) struct Run<'a, T: Field> {
     pub ctx: &'a Context<'a>,
-    krylov: Krylov,
-    side: &'a Side<T>,
+    pub krylov: Krylov,
+    pub side: &'a Side<T>,
     /// The null space of the adjoint, in which no residual has a part.
     pub left: &'a Constants,
-    request: Request,
+    pub request: Request,
     room: Room<T::Double>,
-    maxiter: usize,
-    iterations: usize,
+    /// The weights by which a method that needs no symmetry sees the rows, with room for a vector without them.
+    weights: Option<(&'a [f64], Vec<T::Double>)>,
+    judging_weights: Option<&'a [f64]>,
+    pub maxiter: usize,
+    pub iterations: usize,
     /// The norm that the residual has to reach.
     pub target: f64,
 }
@@ -43,7 +42,25 @@ impl<'a, T: Field> Run<'a, T> {
         };
         let maxiter =
             request.stopping.maxiter.unwrap_or(side.matrix.shape()[0].saturating_mul(10).max(100));
-        Ok(Self { ctx, krylov, side, left, request, room, maxiter, iterations: 0, target: 0.0 })
+        let (weights, judging_weights) = match side.equilibration.for_iterating() {
+            Some(weights) if !krylov.is_symmetric() => {
+                (Some((weights, memory::zeroed(weights.len())?)), None)
+            }
+            weights => (None, weights),
+        };
+        Ok(Self {
+            ctx,
+            krylov,
+            side,
+            left,
+            request,
+            room,
+            weights,
+            judging_weights,
+            maxiter,
+            iterations: 0,
+            target: 0.0,
+        })
     }
 
     pub fn order(&self) -> usize {
@@ -58,13 +75,27 @@ impl<'a, T: Field> Run<'a, T> {
         Ok(vectors)
     }
 
+    /// Multiplies each row of `vector` by the weight that the method gives it.
+    pub fn weigh(&self, vector: &mut [T::Double]) {
+        let weights = self.weights.iter().flat_map(|weights| weights.0);
+        vector.iter_mut().zip(weights).for_each(|(value, &weight)| *value = value.scaled(weight));
+    }
+
+    /// The norm by which a symmetric method judges its residual, unless that is the plain one. Weighted rows would
+    /// make its matrix unsymmetric, so it has weights only here.
+    pub fn weighted_norm(&self, residual: &[T::Double]) -> Option<f64> {
+        self.judging_weights.map(|weights| weighted_norm(residual, weights))
+    }
+
+    /// `out = A vector`, as the method sees it.
     pub fn apply(&self, vector: &[T::Double], out: &mut [T::Double]) -> Result<()> {
         self.side.matrix.apply(self.ctx, vector, out)?;
         self.left.remove(out);
+        self.weigh(out);
         Ok(())
     }
 
-    /// The same, and then the inner product of `vector` with `out`.
+    /// [`Self::apply`], and then the inner product of `vector` with `out`.
     pub fn quadratic_form(&self, vector: &[T::Double], out: &mut [T::Double]) -> Result<f64> {
         if self.left.is_empty() {
             return Ok(self.side.matrix.quadratic_form(self.ctx, vector, out)?.real());
@@ -82,6 +113,12 @@ impl<'a, T: Field> Run<'a, T> {
     }
 
     pub fn precondition(&mut self, vector: &[T::Double], out: &mut [T::Double]) -> Result<()> {
+        let vector = self.weights.as_mut().map_or(vector, |(weights, plain)| {
+            for ((plain, value), &weight) in plain.iter_mut().zip(vector).zip(*weights) {
+                *plain = value.scaled(if weight > 0.0 { weight.recip() } else { 0.0 });
+            }
+            plain
+        });
         match &self.side.approximation {
             Approximation::Diagonal(diagonal) => {
                 sweep(self.ctx, vector.len(), [&mut *out], |block, [out]| {
@@ -116,83 +153,10 @@ impl<'a, T: Field> Run<'a, T> {
         SolverError::NotPositiveDefinite { member: self.request.member }.into()
     }
 
-    /// Writes `b − A x`, and gives its norm.
-    pub fn residual(&self, b: &[T::Double], x: &[T::Double], out: &mut [T::Double]) -> Result<f64> {
+    /// Overwrites `product` with `b` less that, and gives the norm.
+    pub fn subtract_from(&self, b: &[T::Double], product: &mut [T::Double]) -> Result<f64> {
         let one = 1.0.cast::<T::Double>();
-        self.apply(x, out)?;
-        combine(self.ctx, out, -one, &[(one, b)])
-    }
-
-    /// The updated residual drifts from the true one, so only the true one ends the iteration,
-    /// which restarts from it otherwise.
-    pub fn solve(
-        mut self,
-        mut b: Vec<T::Double>,
-        guess: Option<Vec<T::Double>>,
-    ) -> Result<Vec<T::Double>> {
-        let rtol = self.request.stopping.rtol.unwrap_or(if T::EPSILON > f64::EPSILON {
-            1e-6
-        } else {
-            1e-10
-        });
-        let whole = length(self.ctx, &b)?;
-        let outside = self.left.remove(&mut b);
-        if !self.request.is_derivative && outside > rtol.max(4.0 * T::EPSILON) * whole {
-            let reason = format!(
-                "its columns sum to zero, but a part {:.1e} of b does not; subtract the mean of b",
-                outside / whole
-            );
-            return Err(SolverError::Singular { member: self.request.member, reason }.into());
-        }
-        self.target = rtol * whole;
-        let ([mut x], mut residual) = (self.vectors()?, copy(&b)?);
-        let mut best = length(self.ctx, &b)?;
-        if let Some(mut guess) = guess.filter(|_| best > self.target) {
-            self.side.constants.remove(&mut guess);
-            (best, x) = (self.residual(&b, &guess, &mut residual)?, guess);
-        }
-        let (mut left, mut failures) = (best, 0);
-        while left.is_nan() || left > self.target {
-            if failures > PATIENCE || self.iterations >= self.maxiter {
-                let (residual, Request { member, transposed, .. }) = (left / whole, self.request);
-                let (method, iterations, advice) =
-                    (self.krylov.name(), self.iterations, self.advice(residual));
-                return Err(SolverError::NotConverged {
-                    member,
-                    method,
-                    transposed,
-                    iterations,
-                    residual,
-                    rtol,
-                    advice,
-                }
-                .into());
-            }
-            match self.krylov {
-                Krylov::Cg => self.cg(&mut x, &mut residual, left)?,
-                Krylov::Bicgstab => self.bicgstab(&mut x, &mut residual, left)?,
-                Krylov::Minres => self.minres(&mut x, &residual, left)?,
-                Krylov::Gmres => self.gmres(&b, &mut x, &mut residual, left)?,
-            }
-            self.side.constants.remove(&mut x);
-            left = self.residual(&b, &x, &mut residual)?;
-            (best, failures) = if left < best / 2.0 { (left, 0) } else { (best, failures + 1) };
-        }
-        Ok(x)
-    }
-
-    /// What to do about an iteration that ended with this relative residual.
-    fn advice(&self, residual: f64) -> &'static str {
-        let stalled = self.iterations < self.maxiter;
-        // Residuals rise and fall on the way, but exact arithmetic needs one iteration for each row.
-        let most = if stalled || self.iterations >= self.order() { 1.0 } else { DIVERGED };
-        if residual.is_nan() || residual > most {
-            "it diverged, so more iterations will not help: use a direct method, or another preconditioner"
-        } else if stalled {
-            "it has stalled, so more iterations will not help: raise rtol, or use a direct method or another preconditioner"
-        } else {
-            "raise maxiter or rtol, or use a direct method or another preconditioner"
-        }
+        combine(self.ctx, product, -one, &[(one, b)])
     }
 }
 

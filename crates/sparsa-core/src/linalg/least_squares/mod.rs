@@ -13,10 +13,10 @@ use cgls::{Cgls, PROMPT, Progress, column_lengths};
 
 use super::csr::Csr;
 use super::error::{SolverError, is_numerical};
-use super::factored::Factored;
 use super::field::{Field, all_finite, largest, scramble};
 use super::matrix::Matrix;
 use super::method::Purpose;
+use super::pivoted::Pivoted;
 use super::scales::scale_for;
 use super::square::{Square, entries, once};
 use super::vectors::{add, combine, copy, length};
@@ -34,7 +34,7 @@ const STEP_COST: f64 = 15.0;
 /// The scaled system, its factors, and the scale of each row.
 struct Direct<W> {
     values: Vec<W>,
-    factored: Factored<W>,
+    factored: Pivoted<W>,
     scales: Vec<f64>,
 }
 
@@ -141,9 +141,10 @@ impl<W: Field> Augmented<W> {
                 }
             }
             let matrix = Matrix { square, values: &values, member: self.member };
-            let factored = match Factored::ldl(ctx, matrix) {
-                Err(error) if is_numerical(&error) => continue,
-                factored => factored?,
+            let factored = match Pivoted::ldl(ctx, matrix) {
+                Ok(Some(factored)) => factored,
+                Err(error) if !is_numerical(&error) => return Err(error),
+                _ => continue,
             };
             // Refinement converges if a known solution comes back with a few digits.
             let (mut known, mut b, mut x) = (
@@ -153,7 +154,7 @@ impl<W: Field> Augmented<W> {
             );
             scramble(&mut known);
             matrix.apply(ctx, false, &known, &mut b)?;
-            factored.solve(ctx, (matrix, false), &b, &mut x)?;
+            factored.substitute(ctx, false, &b, &mut x)?;
             add(&mut x, -W::one(), &known);
             if all_finite(&x) && largest(&x) < 1e-3 {
                 return Ok(Some(Direct { values, factored, scales }));
@@ -176,7 +177,7 @@ impl<W: Field> Augmented<W> {
             (memory::zeroed(b.len())?, memory::zeroed(b.len())?, copy(&b)?);
         let mut before = f64::INFINITY;
         loop {
-            direct.factored.solve(ctx, (matrix, false), &residual, &mut change)?;
+            direct.factored.substitute(ctx, false, &residual, &mut change)?;
             let (size, moved) =
                 (combine(ctx, &mut x, W::one(), &[(W::one(), &change)])?, length(ctx, &change)?);
             if !(moved > self.tolerance * size

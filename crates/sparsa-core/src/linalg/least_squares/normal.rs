@@ -159,7 +159,7 @@ mod tests {
             let mut rows = Rows::new(0)?;
             for row in 0..height {
                 let first = row / 2 % (width - 12 * gap);
-                rows.push((0..row * 5 % 13).map(|k| (first + k * gap, number(row + k))));
+                rows.push((0..row * 5 % 13).map(|k| (first + k * gap, number(row + k))))?;
             }
             let (matrix, x): (_, Vec<_>) =
                 (rows.finish(&ctx, width)?, (0..width).map(number).collect());
