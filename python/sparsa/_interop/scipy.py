@@ -12,6 +12,11 @@ from .._tensor.tensor import SparseTensor
 
 
 def from_scipy(x: Any) -> SparseTensor:
+    if not scipy.sparse.issparse(x):
+        raise TypeError(
+            f"a {type(x).__name__} has no stored entries, but a sparse matrix is needed; pass the "
+            "matrix itself, or for a function take `sparsa.jacobian`"
+        )
     if x.format in ("csr", "csc", "bsr") and x.ndim == 2:
         # SciPy allows spare room after the last entry.
         end = int(x.indptr[-1:].max(initial=0))

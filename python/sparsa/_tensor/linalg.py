@@ -32,16 +32,21 @@ def solve(
     Batch dimensions broadcast.
 
     `"auto"` takes `"cholesky"` where `A` is positive definite, `"ldl"` where it is Hermitian, and
-    otherwise `"lu"`. The iterations are `"cg"`, `"minres"`, `"bicgstab"` and `"gmres"`. One starts
-    at `x0` and must reach `‖b − A x‖ ≤ rtol ‖b‖` (by default 1e-10 in double precision and
-    otherwise 1e-6) within `maxiter` steps (by default ten for each row, and at least 100). Its
-    `preconditioner` is `"jacobi"` (the default), `"ic"`, `"ilu"`, `"amg"` or the `Factorization` of
-    a similar matrix.
+    otherwise `"lu"`. Their answers have a small componentwise backward error.
+
+    The iterations are `"cg"`, `"minres"`, `"bicgstab"` and `"gmres"`. One starts at `x0` and must
+    reach `‖b − A x‖ ≤ rtol ‖b‖` (by default 1e-10 in double precision and otherwise 1e-6), and
+    about the same with the rows equilibrated, within `maxiter` steps (by default ten for each row,
+    and at least 100). Its `preconditioner` is `"jacobi"` (the default), `"ic"`, `"ilu"`, `"amg"` or
+    the `Factorization` of a similar matrix.
 
     With `on_failure="nan"`, a matrix on which the arithmetic fails gives NaN and not an error.
     """
     operands = [A, b] if x0 is None else [A, b, x0]
     if not isinstance(preconditioner, Factorization):
+        if not (preconditioner is None or isinstance(preconditioner, str)):
+            kind = type(preconditioner).__name__
+            raise TypeError(f"solve: preconditioner is a {kind}, not a name or a Factorization")
         args = (method, rtol, maxiter, preconditioner, on_failure)
         return SparseTensor._apply("solve", operands, *args)
     operands.append(preconditioner._matrix.detach())

@@ -27,7 +27,7 @@ pub(super) struct Factored<T: Field> {
     first: Option<Attempt<T>>,
     /// The values of the matrix in double precision, for the safer factors.
     wide: OnceLock<Vec<T::Double>>,
-    safer: [OnceLock<Option<Attempt<T::Double>>>; 2],
+    safer: [Deferred<T::Double>; 2],
 }
 
 /// Factors, with the outcome of their probe once that is needed.
@@ -36,10 +36,16 @@ struct Attempt<T> {
     probe: OnceLock<Result<Probe>>,
 }
 
-/// Factors of either precision, with the matrix in that precision.
+/// Factors that are made when first needed. None is for a zero pivot.
+type Deferred<W> = OnceLock<Option<Box<Attempt<W>>>>;
+
+/// Safer factors, with the matrix in their precision.
+type Safer<'a, W> = (&'a Attempt<W>, Matrix<'a, W>);
+
+/// The factors that give a determinant or an inverse.
 enum Chosen<'a, T: Field> {
     First(&'a Attempt<T>),
-    Safer(&'a Attempt<T::Double>, Matrix<'a, T::Double>),
+    Safer(Safer<'a, T::Double>),
 }
 
 /// Keeps a numerical failure as a value, and passes on any other.
@@ -113,12 +119,14 @@ impl<T: Field> Factored<T> {
         ctx: &Context,
         matrix: Matrix<'a, T>,
         rank: usize,
-    ) -> Result<(&'a Attempt<T::Double>, Matrix<'a, T::Double>)> {
+    ) -> Result<Safer<'a, T::Double>> {
         let values =
             once(&self.wide, || memory::collected(matrix.values.iter().map(|value| value.cast())))?;
         let wide = Matrix { square: matrix.square, values, member: matrix.member };
-        let make = || Ok(Pivoted::weighted_lu(ctx, wide, THRESHOLDS[rank])?.map(Attempt::new));
-        let attempt = once(&self.safer[rank], make)?.as_ref();
+        let make = || {
+            Ok(Pivoted::weighted_lu(ctx, wide, THRESHOLDS[rank])?.map(Attempt::new).map(Box::new))
+        };
+        let attempt = once(&self.safer[rank], make)?.as_deref();
         Ok((attempt.ok_or_else(|| matrix.singular("a pivot is zero"))?, wide))
     }
 
@@ -225,6 +233,7 @@ impl<T: Field> Factored<T> {
         is_fit: impl Fn(&Pivoted<T>) -> Result<bool>,
     ) -> Result<Chosen<'a, T>> {
         if let Some(first) = &self.first
+            && first.pivoted.kind != Kind::Partial
             && is_fit(&first.pivoted)?
         {
             // A small pivot means that the scales do not suit the matrix, or that it is ill conditioned.
@@ -241,7 +250,7 @@ impl<T: Field> Factored<T> {
             match safer.probe::<T>(ctx, wide)? {
                 Ok(probe) if probe.error > T::EPSILON.sqrt() => {}
                 Err(error) if !is_singular(error) => {}
-                _ => return Ok(Chosen::Safer(safer, wide)),
+                _ => return Ok(Chosen::Safer((safer, wide))),
             }
         }
         Err(SolverError::Unstable { member: matrix.member }.into())
@@ -256,7 +265,7 @@ impl<T: Field> Factored<T> {
     ) -> Result<Determinant> {
         let found = match self.accurate(ctx, matrix, |_| Ok(true))? {
             Chosen::First(first) => first.pivoted.determinant()?,
-            Chosen::Safer(safer, _) => safer.pivoted.determinant()?,
+            Chosen::Safer((safer, _)) => safer.pivoted.determinant()?,
         };
         if found.least_pivot < suspect {
             self.verify(ctx, matrix)?;
@@ -286,16 +295,16 @@ impl<T: Field> Factored<T> {
     ) -> Result<(&'a Scales, f64)> {
         let (scales, probe) = match self.for_inverse(ctx, matrix)? {
             Chosen::First(first) => (&first.pivoted.scales, first.probe::<T>(ctx, matrix)?),
-            Chosen::Safer(safer, wide) => (&safer.pivoted.scales, safer.probe::<T>(ctx, wide)?),
+            Chosen::Safer((safer, wide)) => (&safer.pivoted.scales, safer.probe::<T>(ctx, wide)?),
         };
         Ok((scales, probe.clone()?.size))
     }
 
-    /// Writes the transposed inverse on the pattern. The factors must show their pivots.
+    /// Writes the transposed inverse on the pattern.
     pub fn selected_inverse(&self, ctx: &Context, matrix: Matrix<T>, out: &mut [T]) -> Result<()> {
         match self.for_inverse(ctx, matrix)? {
             Chosen::First(first) => first.pivoted.selected_inverse(ctx, matrix, out),
-            Chosen::Safer(safer, wide) => {
+            Chosen::Safer((safer, wide)) => {
                 let mut found = memory::zeroed(out.len())?;
                 safer.pivoted.selected_inverse(ctx, wide, &mut found)?;
                 out.iter_mut().zip(found).for_each(|(out, value)| *out = value.cast());
