@@ -63,7 +63,7 @@ fn unscaled(rng: &mut StdRng, family: Family, order: usize, digits: i32) -> Rows
             a = laplacian;
             (0..order).step_by(3).for_each(|i| a[i][i] += power(digits + 8));
         }
-        Family::NearlySingular if order % 2 == 0 => {
+        Family::NearlySingular if order.is_multiple_of(2) => {
             a = laplacian;
             a[0][0] += power(digits).recip();
         }
