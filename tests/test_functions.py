@@ -140,6 +140,23 @@ def test_a_sparse_result_that_needs_a_gradient_is_refused(apply, use):
         use(a)
 
 
+def test_so_is_one_in_a_compiled_function():
+    class Squaring(Function):
+        @staticmethod
+        def forward(ctx, w):
+            return a.with_values(w * w)
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad
+
+    a = sparsa.diags(X)
+    with pytest.raises(TypeError, match="made inside the autograd"):
+        torch.compile(lambda w: Squaring.apply(w).sum() + w.sum(), backend="aot_eager")(leaf())
+    with pytest.raises(TypeError, match="made inside the autograd"):
+        torch.compile(lambda w: Squaring.apply(w), backend="aot_eager")(leaf()).sum()
+
+
 def test_so_is_one_beside_a_dense_result_in_forward_mode_and_in_a_checkpoint():
     with pytest.raises(TypeError, match="made inside a reentrant checkpoint"):
         reentrant(lambda w: (w + 1, sparsa.diags(w)), leaf())[1].sum()

@@ -53,9 +53,9 @@ class _MadeInFunction:
     derivative.
     """
 
-    def __init__(self, call: functions.FunctionCall, values: torch.Tensor) -> None:
-        self.name, self._backward = call.name, private.running_backward()
-        self._node = None if call.ctx is None else weakref.ref(call.ctx)
+    def __init__(self, name: str, values: torch.Tensor, ctx: Any, backward: int) -> None:
+        self.name, self._backward = name, backward
+        self._node = None if ctx is None else weakref.ref(ctx)
         self._required_grad = values.requires_grad
 
     def is_attached(self, values: torch.Tensor) -> bool:
@@ -91,13 +91,36 @@ class _MadeInFunction:
 
 def guards_for(values: Any) -> Sequence[Guard]:
     """The guards of a tensor that is being made on `values`."""
-    if is_compiling() or not isinstance(values, torch.Tensor):
-        return ()
-    if values.is_floating_point() or values.is_complex():
-        for call in reversed(functions.running()):
-            if call.is_recorded or any(map(_has_tangent, call.arguments)):
-                return [_MadeInFunction(call, values)]
-    return getattr(values, SHARED_GUARDS, ())
+    if not (isinstance(values, torch.Tensor) and _is_inexact(values.dtype)):
+        return () if is_compiling() else getattr(values, SHARED_GUARDS, ())
+    if is_compiling():
+        from .._backends.torch.traced_functions import function_being_recorded
+
+        name = "" if torch.is_grad_enabled() else function_being_recorded() or _name_of_recorded()
+        return [_MadeInFunction(name, values, None, -1)] if name else ()
+    call = _recorded()
+    if call is None:
+        return getattr(values, SHARED_GUARDS, ())
+    return [_MadeInFunction(call.name, values, call.ctx, private.running_backward())]
+
+
+def _is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+def _recorded() -> functions.FunctionCall | None:
+    """The running `Function`, if any of its inputs needs a derivative."""
+    for call in reversed(functions.running()):
+        if call.is_recorded or any(map(_has_tangent, call.arguments)):
+            return call
+    return None
+
+
+@private.constant_while_compiling
+def _name_of_recorded() -> str:
+    """The name of such a `Function` around the compiled code."""
+    call = _recorded()
+    return "" if call is None else call.name
 
 
 def _holders(items: Any) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
@@ -52,7 +52,7 @@ class FunctionCall(NamedTuple):
         )
 
 
-def _subclasses(kind: type[object]) -> Iterator[type]:
+def _subclasses(kind: type[object]) -> Iterator[Any]:
     for each in kind.__subclasses__():
         yield each
         yield from _subclasses(each)
@@ -63,9 +63,11 @@ def _owner(code: CodeType) -> str | None:
     if code.co_filename == private.FUNCTION_UNDER_TRANSFORM:
         return ""
     for kind in _subclasses(torch.autograd.Function):
-        forward = inspect.unwrap(vars(kind).get("forward", _subclasses))
-        if getattr(forward, "__code__", None) == code:
-            return kind.__name__
+        forward = inspect.unwrap(kind.forward)
+        own = getattr(forward, "__code__", None)
+        # Dynamo runs rewritten code, which keeps its place in the source.
+        if own and (own.co_filename, own.co_firstlineno) == (code.co_filename, code.co_firstlineno):
+            return str(kind.__name__)
     return None
 
 
@@ -80,8 +82,8 @@ def argument_names(code: CodeType) -> tuple[str, ...]:
     return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + gathering.bit_count()]
 
 
-def _call(name: str, frame: FrameType) -> FunctionCall:
-    code, variables = frame.f_code, frame.f_locals
+def call_of(name: str, code: CodeType, variables: Mapping[str, Any]) -> FunctionCall:
+    """The call of the `forward` that has this code and these local variables."""
     arguments = [variables.get(each) for each in argument_names(code)]
     if code.co_flags & inspect.CO_VARARGS:
         gathered = arguments[code.co_argcount + code.co_kwonlyargcount]
@@ -105,4 +107,4 @@ def running() -> list[FunctionCall]:
         if name is not None:
             found = [(name, frame), *([] if name else found)]
         frame = frame.f_back
-    return [_call(*each) for each in found]
+    return [call_of(name, frame.f_code, frame.f_locals) for name, frame in found]

@@ -440,6 +440,18 @@ def traced_calls(context: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
         translator = getattr(translator, "parent", None)
 
 
+def compiled_frame(context: Any) -> tuple[Any, dict[str, Any]]:
+    """The code and the real arguments of the function that Dynamo is compiling."""
+    root = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output.root_tx
+    return root.f_code, root.f_locals
+
+
+def traces_function_with_backward(context: Any) -> bool:
+    """Whether Dynamo is reading a `Function` that it records, and not one that it inlines."""
+    tracer = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output.current_tracer
+    return bool(tracer.source_target == "autograd.Function")
+
+
 def _reflected_operators() -> dict[Any, Any]:
     return getattr(sys.modules[COMPILER].variables.builtin, "BUILTIN_TO_TENSOR_RFN_MAP", {})
 

@@ -44,3 +44,18 @@ def function_taking(tensor: Any, values: torch.Tensor) -> str:
     """The name of a `Function` that Dynamo is reading, if it takes `tensor` and not `values`."""
     _COMPTIME(_note_function)
     return _noted_function()
+
+
+def _note_recorded(context: Any) -> None:
+    names = [functions.function_of(code) for code, _ in private.traced_calls(context)]
+    is_recorded = private.traces_function_with_backward(context)
+    if names[-1] and not private.forward_gradients_are_enabled():
+        # PyTorch has called the `forward`, which is being compiled before it is on the stack.
+        is_recorded = functions.call_of(names[-1], *private.compiled_frame(context)).is_recorded
+    _NOTED.function = next(filter(None, reversed(names)), "") if is_recorded else ""
+
+
+def function_being_recorded() -> str:
+    """The name of a `Function` whose `forward` Dynamo is reading, if an input needs a gradient."""
+    _COMPTIME(_note_recorded)
+    return _noted_function()
