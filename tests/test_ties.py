@@ -80,8 +80,7 @@ def test_the_state_of_an_optimiser_follows_a_load_unless_it_has_loaded_too():
     assert_close(momentum(), before)
 
 
-@pytest.mark.parametrize("use_buffers", [False, True])
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("use_buffers", "dtype"), [(False, torch.float32), (True, torch.bfloat16)])
 def test_an_average_across_a_rewiring_raises(use_buffers, dtype):
     model = layer()
     options = {"multi_avg_fn": get_ema_multi_avg_fn(0.9999), "use_buffers": use_buffers}

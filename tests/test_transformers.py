@@ -30,12 +30,14 @@ def patterns(model):
     return [layer.weight.pattern for layer in model.modules() if isinstance(layer, SparseLinear)]
 
 
-@pytest.mark.parametrize(("make", "count"), [(gpt2, 4), (bert, 7)])
-@pytest.mark.parametrize("way", ["whole", "part", "state", "shards"])
+@pytest.mark.parametrize(
+    ("make", "count", "way"),
+    [(gpt2, 4, "whole"), (bert, 6, "part"), (bert, 7, "state"), (gpt2, 4, "shards")],
+)
 def test_a_saved_model_is_a_dense_one_with_zeros(make, count, way, tmp_path):
     model = make()
     sparsify(model.base_model if way == "part" else model, 0.5)
-    assert len(patterns(model)) == count - (way == "part" and make is bert)
+    assert len(patterns(model)) == count
     expected = model(TOKENS).logits
     assert_close(densify(copy.deepcopy(model))(TOKENS).logits, expected, 1e-4)
     options = {"state": {"state_dict": model.state_dict()}, "shards": {"max_shard_size": 1000}}

@@ -110,7 +110,7 @@ def _is_inexact(dtype: torch.dtype) -> bool:
 
 def _recorded() -> functions.FunctionCall | None:
     """The running `Function`, if any of its inputs needs a derivative."""
-    for call in reversed(functions.running()):
+    for call in functions.running()[::-1]:
         if call.is_recorded or any(map(_has_tangent, call.arguments)):
             return call
     return None
