@@ -20,6 +20,7 @@ pub mod indices;
 mod kernel;
 pub mod linalg;
 pub mod memory;
+mod memory_limit;
 pub mod ops;
 pub mod pattern;
 pub mod plan;

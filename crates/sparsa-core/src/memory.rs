@@ -4,12 +4,13 @@
 use std::alloc::{Layout, alloc_zeroed};
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use bytemuck::Pod;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::executor::{Context, parts};
+pub(crate) use crate::memory_limit::limit;
 
 /// Results start on a cache line, so that no vector load of a full row straddles two.
 const ALIGN: usize = 64;
@@ -20,32 +21,6 @@ const POOL_BLOCKS: usize = 32;
 
 /// Freed results, the oldest first. Never waited for: a child of `fork` may inherit it locked.
 static POOL: Mutex<Vec<Box<[u8]>>> = Mutex::new(Vec::new());
-
-/// With overcommit the allocator grants more than exists, and the process is killed later.
-static LIMIT: LazyLock<f64> = LazyLock::new(|| {
-    let container = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
-        .iter()
-        .filter_map(|path| std::fs::read_to_string(path).ok()?.trim().parse::<f64>().ok());
-    container.chain(physical_memory()).fold(isize::MAX as f64, f64::min)
-});
-
-#[cfg(unix)]
-fn physical_memory() -> Option<f64> {
-    // SAFETY: `sysconf` only reads its integer argument.
-    let [pages, size] =
-        [libc::_SC_PHYS_PAGES, libc::_SC_PAGESIZE].map(|n| unsafe { libc::sysconf(n) });
-    (pages > 0 && size > 0).then_some(pages as f64 * size as f64)
-}
-
-#[cfg(not(unix))]
-fn physical_memory() -> Option<f64> {
-    None
-}
-
-/// The bytes of the machine's memory, or of its container's.
-pub(crate) fn limit() -> f64 {
-    *LIMIT
-}
 
 /// Takes a global lock. A child of `fork` may inherit it taken, so waiting for it has an end.
 pub fn lock_briefly<T>(mutex: &Mutex<T>) -> Option<MutexGuard<'_, T>> {
@@ -61,14 +36,15 @@ pub(crate) fn return_to_system() {
     }
 }
 
-fn exhausted(bytes: f64) -> Error {
+/// The error for an allocation of so many bytes that has failed.
+pub fn exhausted(bytes: f64) -> Error {
     ErrorKind::Memory { bytes }.into()
 }
 
 /// Refuses `count` items of `size` bytes if the machine cannot hold them.
 pub fn check(count: f64, size: usize) -> Result<()> {
     let bytes = count * size as f64;
-    if bytes > *LIMIT { Err(exhausted(bytes)) } else { Ok(()) }
+    if bytes > limit() { Err(exhausted(bytes)) } else { Ok(()) }
 }
 
 /// An empty vector with room for `capacity` items.
@@ -79,10 +55,27 @@ pub fn reserved<T>(capacity: usize) -> Result<Vec<T>> {
 }
 
 /// The items as a vector.
-pub(crate) fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
+pub fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     let mut all = reserved(items.len())?;
     all.extend(items);
     Ok(all)
+}
+
+/// Appends `item`.
+#[inline]
+pub fn push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
+    if items.len() == items.capacity() {
+        reserve(items, 1)?;
+    }
+    items.push(item);
+    Ok(())
+}
+
+/// Sets the length, with copies of `item` in any new places.
+pub(crate) fn resize<T: Clone>(items: &mut Vec<T>, len: usize, item: T) -> Result<()> {
+    reserve(items, len.saturating_sub(items.len()))?;
+    items.resize(len, item);
+    Ok(())
 }
 
 /// Makes room for `more` items.
@@ -179,6 +172,11 @@ pub(crate) fn finish_streaming() {
     }
 }
 
+/// Advises the system to back a large block of memory that is about to be written with huge pages.
+pub fn prepare_for_writing(block: &mut [u8]) {
+    prefer_huge_pages(block.as_mut_ptr(), block.len());
+}
+
 #[cfg(target_os = "linux")]
 fn prefer_huge_pages(start: *mut u8, len: usize) {
     const HUGE_PAGE: usize = 2 << 20;
@@ -267,6 +265,6 @@ pub(crate) fn trim_pool(most: usize) {
 }
 
 /// The bytes of the results that wait for reuse.
-pub(crate) fn pooled_bytes() -> usize {
+pub fn pooled_bytes() -> usize {
     lock_briefly(&POOL).map_or(0, |pool| bytes_of(&pool))
 }
