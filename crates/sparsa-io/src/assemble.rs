@@ -25,8 +25,7 @@ pub fn assemble<T: Element>(
         let (from, to) = ([values.len()], [out.len()]);
         remap.run(ctx, [1, area], Input::new(values, &from)?, Output::new(out, &to)?)?;
     } else {
-        // Duplicates are summed here: `Remap::run` adds into zeros, which would turn -0.0 into 0.0,
-        // and lets integers wrap.
+        // Duplicates are summed here, since `Remap::run` lets integers wrap.
         let mut seen = memory::zeroed::<u8>(remap.targets())?;
         for (source, target) in remap.pairs(ctx)? {
             let (block, sums) =

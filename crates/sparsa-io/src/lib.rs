@@ -25,6 +25,7 @@ use sparsa_core::executor::Context;
 use sparsa_core::float_mode::DefaultFloatMode;
 use sparsa_core::memory::Buffer;
 use sparsa_core::structure::Structure;
+use text::Lines;
 
 /// Deflate, which gzip and zip use, cannot shrink data by more than this factor.
 const DEFLATE_RATIO: u64 = 1032;
@@ -49,8 +50,8 @@ pub struct Loaded {
 pub fn load(ctx: &Context, path: &Path) -> Result<Loaded> {
     let _mode = DefaultFloatMode::enter();
     named("load", || match FileType::of(path)? {
-        FileType::Market { .. } => market::read(ctx, path),
-        FileType::Frostt { .. } => frostt::read(ctx, path),
+        FileType::Market { .. } => Lines::parse(path, |lines| market::read(ctx, lines)),
+        FileType::Frostt { .. } => Lines::parse(path, |lines| frostt::read(ctx, lines)),
         FileType::Npz => npz::read(ctx, path),
     })
 }

@@ -4,16 +4,16 @@ use sparsa_core::error::Result;
 use sparsa_core::executor::Context;
 
 use crate::MOST_DIMS;
-use crate::text::{self, Cursor, Field, Lines};
-
-/// The first word of the comments that `save` writes.
-pub const TAG: &str = "sparsa:";
+use crate::text::{self, Cursor, Field, Lines, TAG};
 
 /// What the comments at the top of the file declare.
 #[derive(Default)]
 pub struct Comments {
     pub shape: Option<Vec<usize>>,
     pub field: Option<Field>,
+    pub count: Option<usize>,
+    /// Whether one states the version.
+    pub versioned: bool,
     /// Whether one says "extended FROSTT", as MLIR does above its header.
     pub names_mlir: bool,
 }
@@ -31,11 +31,18 @@ impl Comments {
             comments.note(line).map_err(|reason| lines.fault(reason))?;
             lines.advance();
         }
+        let Self { shape, field, count, versioned, .. } = &comments;
+        if *versioned && (shape.is_none() || field.is_none() || count.is_none()) {
+            return Err(lines.fault(format!(
+                "the file is cut short: `{TAG} entries`, `shape` and `values` must follow its version"
+            )));
+        }
         Ok(comments)
     }
 
     fn note(&mut self, mut line: Cursor) -> Result<(), String> {
         line.enter_comment();
+        self.versioned |= text::is_version_comment(line.fields())?;
         let mut words = line.fields().skip_while(|word| word == b";");
         let (tag, key) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
         let is = |word: &[u8], name: &str| word.eq_ignore_ascii_case(name.as_bytes());
@@ -45,6 +52,8 @@ impl Comments {
             let shape = words.take(MOST_DIMS + 1).map(text::size).collect::<Result<Vec<_>, _>>()?;
             check_rank(shape.len())?;
             declare(&mut self.shape, shape)
+        } else if is(tag, TAG) && is(key, "entries") {
+            declare(&mut self.count, text::size(words.next().unwrap_or_default())?)
         } else if is(tag, TAG) && is(key, "values") {
             let name = words.next().unwrap_or_default();
             let field =

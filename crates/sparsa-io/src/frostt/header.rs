@@ -1,14 +1,14 @@
 //! What a `.tns` file says before its entries, if anything.
 //!
-//! These all announce a 2 × 3 × 4 tensor, and two of them its 7 entries:
+//! These all announce a 2 × 3 × 4 tensor, and all but ParTI its 7 entries:
 //!
 //! ```text
 //! Sparsa                     ParTI     MLIR                         Tensor Toolbox
 //!
-//! # sparsa: shape 2 3 4      3         # extended FROSTT format     sptensor
-//! # sparsa: values real      2 3 4     3 7                          3
-//!                                      2 3 4                        2 3 4
-//!                                                                   7
+//! # sparsa: version 2        3         # extended FROSTT format     sptensor
+//! # sparsa: entries 7        2 3 4     3 7                          3
+//! # sparsa: shape 2 3 4                2 3 4                        2 3 4
+//! # sparsa: values real                                             7
 //! ```
 //!
 //! The lines of a header are told from entries by their numbers of fields, which for entries are
@@ -17,10 +17,10 @@
 use sparsa_core::error::Result;
 use sparsa_core::executor::Context;
 
-use super::comments::{Comments, TAG, check_rank};
+use super::comments::{Comments, check_rank};
 use crate::MOST_DIMS;
 use crate::fault::{malformed, quoted};
-use crate::text::{self, Cursor, Field, Lines};
+use crate::text::{self, Cursor, Field, Lines, TAG};
 
 /// What is known of a tensor before its entries are read.
 pub struct Header {
@@ -29,6 +29,8 @@ pub struct Header {
     /// How many entries the file promises.
     pub count: Option<usize>,
     pub field: Field,
+    /// Whether a comment states the version.
+    pub versioned: bool,
     /// The part of the file that gave the rank, for messages.
     pub basis: String,
 }
@@ -36,14 +38,22 @@ pub struct Header {
 impl Header {
     /// Reads up to the first entry.
     pub fn read(ctx: &Context, lines: &mut Lines) -> Result<Self> {
-        let Comments { shape, field, names_mlir } = Comments::read(ctx, lines)?;
+        let Comments { shape, field, count: declared, versioned, names_mlir } =
+            Comments::read(ctx, lines)?;
         let (field, start) = (field.unwrap_or(Field::Real), lines.passed() + 1);
         let (shape, count, basis) = match shape {
             Some(shape) => (shape, None, format!("the `{TAG} shape` comment")),
             None => match find_start(lines, names_mlir)? {
                 Start::Entry { rank } => {
                     let basis = format!("the first entry, on line {start}");
-                    return Ok(Self { rank, shape: None, count: None, field, basis });
+                    return Ok(Self {
+                        rank,
+                        shape: None,
+                        count: declared,
+                        field,
+                        versioned,
+                        basis,
+                    });
                 }
                 Start::Header { rank, count } => {
                     let (shape, count) = read_shape_and_count(ctx, lines, rank, count)?;
@@ -51,7 +61,14 @@ impl Header {
                 }
             },
         };
-        Ok(Self { rank: shape.len(), shape: Some(shape), count, field, basis })
+        Ok(Self {
+            rank: shape.len(),
+            shape: Some(shape),
+            count: count.or(declared),
+            field,
+            versioned,
+            basis,
+        })
     }
 }
 

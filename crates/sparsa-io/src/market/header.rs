@@ -43,6 +43,8 @@ pub struct Header {
     pub shape: Vec<usize>,
     /// How many entries the file lists.
     pub count: usize,
+    /// Whether a comment states the version.
+    versioned: bool,
     /// How messages refer to the banner.
     banner: String,
 }
@@ -60,7 +62,15 @@ impl Header {
     pub fn read(ctx: &Context, lines: &mut Lines) -> Result<Self> {
         let mut header = Self::find_banner(ctx, lines)?;
         lines.advance();
-        let count = match lines.next_filled(ctx)? {
+        while let Some(mut line) = lines.current(ctx)?
+            && !line.has_field()
+        {
+            line.enter_comment();
+            let is_version = text::is_version_comment(line.fields());
+            header.versioned |= is_version.map_err(|reason| lines.fault(reason))?;
+            lines.advance();
+        }
+        let count = match lines.current(ctx)? {
             Some(line) => header.read_sizes(line),
             None => Err("the file ends before its size line".into()),
         };
@@ -79,7 +89,13 @@ impl Header {
     /// What each line of the body holds.
     pub fn columns(&self) -> Columns<'_> {
         let sizes = if self.storage == Storage::Array { &[] } else { &self.shape[..] };
-        Columns { sizes, field: self.field, count: Some(self.count), basis: &self.banner }
+        Columns {
+            sizes,
+            field: self.field,
+            count: Some(self.count),
+            versioned: self.versioned,
+            basis: &self.banner,
+        }
     }
 
     /// Stops at the banner, which only comments and blank lines may precede.
@@ -131,6 +147,7 @@ impl Header {
             field: choose("field", field, FIELDS)?,
             symmetry: choose("symmetry", symmetry, SYMMETRIES)?,
             count: 0,
+            versioned: false,
             banner: format!("the banner's {}", quoted(&[storage, field].join(&b' '))),
         };
         match (header.shape.len(), header.storage, header.field, header.symmetry) {

@@ -16,14 +16,13 @@ use sparsa_core::structure::Structure;
 use sparsa_core::{memory, with_width};
 
 /// Reads a matrix or a vector.
-pub fn read(ctx: &Context, path: &Path) -> Result<Loaded> {
-    let mut lines = Lines::open(path)?;
-    let header = Header::read(ctx, &mut lines)?;
+pub fn read(ctx: &Context, lines: &mut Lines) -> Result<Loaded> {
+    let header = Header::read(ctx, lines)?;
     let largest = header.shape.iter().copied().max().unwrap_or(0);
     with_width!(largest, I => read_entries::<I>(ctx, lines, &header))
 }
 
-fn read_entries<I: Index>(ctx: &Context, lines: Lines, header: &Header) -> Result<Loaded> {
+fn read_entries<I: Index>(ctx: &Context, lines: &mut Lines, header: &Header) -> Result<Loaded> {
     let mut table = Table::<I>::read(ctx, lines, &header.columns())?;
     if header.storage == Storage::Array {
         table.coords = array_coords(header)?;
@@ -65,6 +64,7 @@ pub fn write(
     };
     let entries = flatten::entries(ctx, structure)?;
     let (field, count) = (Field::of(values.dtype()).name(), entries.len());
-    let header = format!("%%MatrixMarket {object} coordinate {field} general\n{sizes} {count}\n");
+    let banner = format!("%%MatrixMarket {object} coordinate {field} general");
+    let header = format!("{banner}\n{}{sizes} {count}\n", text::version_comment('%'));
     text::write(ctx, path, gzip, &header, &entries, values)
 }

@@ -28,6 +28,7 @@ struct Placement {
 /// Reads a sparse array or matrix.
 pub fn read(ctx: &Context, path: &Path) -> Result<Loaded> {
     let mut archive = Archive::open(ctx, path)?;
+    check_fill_value(&mut archive)?;
     let placement = place(ctx, &mut archive).map_err(|error| blame_file(&archive, error))?;
     match placement.data.header.item {
         Item::Number(dtype) => with_element!(dtype, T => {
@@ -36,6 +37,26 @@ pub fn read(ctx: &Context, path: &Path) -> Result<Loaded> {
         Item::Unsigned(_) => fill(ctx, path, archive.integers(&placement.data)?, placement),
         Item::Text(_) => Err(archive.fault("the array `data` does not hold numbers")),
     }
+}
+
+/// pydata/sparse stores the value of the unstored positions, which must be zero.
+fn check_fill_value(archive: &mut Archive) -> Result<()> {
+    if !archive.has("fill_value") {
+        return Ok(());
+    }
+    let member = archive.member("fill_value", &[])?;
+    let is_zero = match member.header.item {
+        Item::Number(dtype) => with_element!(dtype, T => {
+            archive.elements::<T>(&member)? == [<T as bytemuck::Zeroable>::zeroed()]
+        }),
+        _ => archive.integers(&member)? == [0],
+    };
+    is_zero.then_some(()).ok_or_else(|| {
+        archive.fault(
+            "its `fill_value` is not zero, but unstored positions are zeros here; save `x - \
+             x.fill_value` instead",
+        )
+    })
 }
 
 /// Restates the error of a pattern's constructor as one in the file, with SciPy's names for arrays.

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::cursor::{Cursor, is_line_end};
 use super::decode::Decoder;
 use crate::fault;
-use sparsa_core::error::{Error, Result};
+use sparsa_core::error::{Error, ErrorKind, Result};
 use sparsa_core::executor::Context;
 use sparsa_core::memory;
 
@@ -45,15 +45,43 @@ pub struct Lines<'a> {
     start: usize,
     /// How many lines come before the current one.
     passed: usize,
+    /// Whether the first block has zero bytes, as UTF-32 and unmarked UTF-16 do.
+    has_zero_bytes: Option<bool>,
+    /// Whether the file ends inside a line that is not blank.
+    ends_inside_line: bool,
 }
 
 impl<'a> Lines<'a> {
-    /// Opens the file at its first line.
-    pub fn open(path: &'a Path) -> Result<Self> {
+    /// Opens the file at its first line for `parse`. An error that the encoding may have caused says so.
+    pub fn parse<T>(path: &'a Path, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut lines = Self::open(path)?;
+        parse(&mut lines).map_err(|error| match error.kind() {
+            ErrorKind::Parse { line, reason, .. }
+                if lines.has_zero_bytes == Some(true)
+                    || reason.contains(char::REPLACEMENT_CHARACTER) =>
+            {
+                let advice = "the encoding is the likely cause: save the file as UTF-8, or as UTF-16 \
+                              with a byte order mark";
+                fault::malformed(path, *line, format!("{reason}; {advice}"))
+            }
+            _ => error,
+        })
+    }
+
+    fn open(path: &'a Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| fault::system(path, error))?;
         let decoder = Decoder::new(file).map_err(|error| fault::unreadable(path, error))?;
-        let (carry, block) = (Vec::new(), Vec::new());
-        Ok(Self { path, decoder, more: true, carry, block, start: 0, passed: 0 })
+        Ok(Self {
+            path,
+            decoder,
+            more: true,
+            carry: Vec::new(),
+            block: Vec::new(),
+            start: 0,
+            passed: 0,
+            has_zero_bytes: None,
+            ends_inside_line: false,
+        })
     }
 
     /// The file.
@@ -69,6 +97,11 @@ impl<'a> Lines<'a> {
     /// How many lines come before the current one.
     pub fn passed(&self) -> usize {
         self.passed
+    }
+
+    /// Whether the last line lacks its line ending. It is known once the last block has been read.
+    pub fn ends_inside_line(&self) -> bool {
+        self.ends_inside_line
     }
 
     /// An error in the current line.
@@ -97,7 +130,7 @@ impl<'a> Lines<'a> {
     /// The text from the current line to the end of the next block, and whether the file ends
     /// there. No line is passed.
     pub fn look_ahead(&mut self) -> Result<(Cursor<'_>, bool)> {
-        let mut text = self.block.split_off(self.start);
+        let mut text = self.rest_of_block();
         if let Some(Block::Lines(next)) = self.next_block()? {
             memory::reserve(&mut text, next.len())?;
             text.extend(next);
@@ -114,10 +147,16 @@ impl<'a> Lines<'a> {
         self.passed += 1;
     }
 
+    /// Takes the lines of the present block that have not been passed.
+    fn rest_of_block(&mut self) -> Vec<u8> {
+        self.block.drain(..std::mem::take(&mut self.start));
+        std::mem::take(&mut self.block)
+    }
+
     /// The next block, which has at least one line, or `None` at the end of the file.
     pub fn next_block(&mut self) -> Result<Option<Block>> {
         if self.start < self.block.len() {
-            return Ok(Some(Block::Lines(self.block.split_off(self.start))));
+            return Ok(Some(Block::Lines(self.rest_of_block())));
         }
         let mut text = std::mem::take(&mut self.carry);
         while self.more {
@@ -129,11 +168,19 @@ impl<'a> Lines<'a> {
             memory::reserve(&mut text, BLOCK)?;
             let read = self.decoder.append(&mut text, BLOCK);
             self.more = read.map_err(|error| fault::unreadable(self.path, error))?;
+            self.has_zero_bytes.get_or_insert_with(|| text.contains(&0));
+            if !self.more {
+                let last = text.rsplit(|&byte| is_line_end(byte)).next().unwrap_or_default();
+                let mut last = Cursor::new(last);
+                self.ends_inside_line = last.has_field() || last.remaining() > 0;
+            }
             // A carriage return at the very end may be half of a line ending.
             let settled = text.strip_suffix(b"\r").unwrap_or(&text);
             let fresh = settled.get(searched..).filter(|_| self.more).unwrap_or_default();
             if let Some(last) = fresh.iter().rposition(|&byte| is_line_end(byte)) {
-                self.carry = text.split_off(searched + last + 1);
+                let unfinished = text.drain(searched + last + 1..);
+                self.carry = memory::reserved(unfinished.len() + BLOCK)?;
+                self.carry.extend(unfinished);
                 break;
             }
         }

@@ -6,9 +6,11 @@ mod lines;
 mod number;
 mod print;
 mod table;
+mod version;
 
 pub use cursor::Cursor;
 pub use lines::Lines;
 pub use number::size;
 pub use print::write;
 pub use table::{Columns, Field, Table};
+pub use version::{TAG, is_version_comment, version_comment};

@@ -14,10 +14,12 @@ use sparsa_core::element::Element;
 use sparsa_core::error::Result;
 use sparsa_core::executor::Context;
 use sparsa_core::pattern::Entries;
-use sparsa_core::with_element;
+use sparsa_core::{memory, with_element};
 
 /// How many entries one task prints.
 const TASK: usize = 1 << 13;
+/// The most bytes of a number and the blank after it.
+const LONGEST_FIELD: usize = 25;
 
 /// A number with the shortest spelling from which a 64-bit reader gets the same number.
 trait Print: Copy {
@@ -65,9 +67,12 @@ pub fn write(
     values: Input,
 ) -> Result<()> {
     let failed = |error| fault::system(path, error);
-    let print = |range| {
-        with_element!(values.dtype(), T => lines::<T>(entries, values.as_slice()?, range))
-            .map_err(failed)
+    let print = |range: Range<usize>| {
+        let mut text =
+            memory::reserved(range.len() * (entries.coords().len() + 2) * LONGEST_FIELD)?;
+        with_element!(values.dtype(), T => lines::<T>(entries, values.as_slice()?, range, &mut text))
+            .map_err(failed)?;
+        Ok(text)
     };
     let fill = |sink: &mut dyn Write| {
         sink.write_all(header.as_bytes()).map_err(failed)?;
@@ -96,14 +101,14 @@ fn lines<T: Element<Accumulator: Print>>(
     entries: &Entries,
     values: &[T],
     range: Range<usize>,
-) -> io::Result<Vec<u8>> {
-    let mut text = Vec::new();
+    text: &mut Vec<u8>,
+) -> io::Result<()> {
     for entry in range {
         for coords in entries.coords() {
             write!(text, "{} ", coords.at(entry) + 1)?;
         }
-        values[entry].widen().print(&mut text)?;
+        values[entry].widen().print(text)?;
         text.push(b'\n');
     }
-    Ok(text)
+    Ok(())
 }

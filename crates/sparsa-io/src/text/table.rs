@@ -56,6 +56,8 @@ pub struct Columns<'a> {
     pub field: Field,
     /// How many entries the header promises.
     pub count: Option<usize>,
+    /// Whether the file states a version, and so must end with a line ending.
+    pub versioned: bool,
     /// The part of the file that set these columns. When a line disagrees, either may be wrong, so
     /// the message names both.
     pub basis: &'a str,
@@ -148,7 +150,7 @@ impl<'a, I: Index> Table<'a, I> {
 
     /// Reads from the current line to the end of the file. While some blocks are parsed, one
     /// thread reads and decompresses the next.
-    pub fn read(ctx: &Context, mut lines: Lines<'a>, columns: &Columns) -> Result<Self> {
+    pub fn read(ctx: &Context, lines: &mut Lines<'a>, columns: &Columns) -> Result<Self> {
         let path = lines.path();
         // The header's count reserves no more than the file's length makes plausible.
         let plausible = columns.most_in(lines.decoder().stored_len().unwrap_or(0));
@@ -156,13 +158,13 @@ impl<'a, I: Index> Table<'a, I> {
             Self::with_capacity(path, columns, columns.count.unwrap_or(0).min(plausible))?;
         table.lines = lines.passed();
         let round = 4 * ctx.executor.threads().clamp(1, 32);
-        let mut blocks = read_blocks(&mut lines, 1)?;
+        let mut blocks = read_blocks(lines, 1)?;
         while !blocks.is_empty() {
             ctx.check_interrupt()?;
             // Rounds start small and grow, so that an early error is found without reading far.
             let (mut next, wanted) = (Ok(Vec::new()), round.min(4 * blocks.len()));
             let small = matches!(&blocks[..], [Block::Lines(text)] if text.len() < ctx.grain);
-            let reading = std::iter::once(Task::Read(&mut lines, &mut next));
+            let reading = std::iter::once(Task::Read(&mut *lines, &mut next));
             let tasks = reading.chain(blocks.into_iter().map(Task::Parse));
             let parts = if small { ctx.serial() } else { *ctx }.map(tasks, |task| match task {
                 Task::Read(lines, next) => {
@@ -187,6 +189,11 @@ impl<'a, I: Index> Table<'a, I> {
             let reason = format!("the file ends after {} of its {count} entries", table.len);
             return Err(fault::malformed(path, Some(table.lines), reason));
         }
+        if columns.versioned && lines.ends_inside_line() {
+            let reason =
+                "the file is cut short: `save` ends every line, but this one has no ending";
+            return Err(fault::malformed(path, Some(table.lines), reason));
+        }
         Ok(table)
     }
 
@@ -205,7 +212,7 @@ impl<'a, I: Index> Table<'a, I> {
                     return Ok((part, Some(columns.cause(line, reason))));
                 }
                 if std::mem::take(&mut jumped) {
-                    part.jumps.push((part.len, part.lines));
+                    memory::push(&mut part.jumps, (part.len, part.lines))?;
                 }
                 part.len += 1;
             } else {

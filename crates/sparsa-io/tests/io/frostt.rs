@@ -124,3 +124,12 @@ fn doubtful_and_broken_headers_are_refused() {
         assert_malformed(load("a.tns", text), line, cause);
     }
 }
+
+#[test]
+fn a_first_line_that_may_be_the_shape_and_the_count_is_not_guessed() {
+    let text = "4 5 2\n1 2 1.5\n4 1 -3\n";
+    assert_malformed(load("a.tns", text), 1, "may be an entry, or the shape");
+    let entries = [([0, 1], 1.5), ([3, 0], -3.0), ([3, 4], 2.0)];
+    assert_holds(load("a.tns", format!("# sparsa: shape 4 5\n{text}")), [4, 5], &entries);
+    assert_eq!(load("a.tns", text.replace("4 5", "3 5")).unwrap().structure.pattern.nnz(), 3);
+}

@@ -141,3 +141,14 @@ fn what_follows_the_last_offset_is_ignored() {
     assert_malformed(changed(vec![("indptr", int64(&[0, 2, 4]))]), None, "indptr[2] is 4");
     assert_malformed(changed(vec![("indptr", int64(&[0, 2, -1]))]), None, "indptr[2] is -1");
 }
+
+#[test]
+fn a_fill_value_must_be_zero() {
+    let filled = |descr, bytes: &[u8]| changed(vec![("fill_value", npy(descr, "()", bytes))]);
+    for (descr, zero) in [("<f8", &(-0f64).to_le_bytes()[..]), ("<u2", &[0; 2]), ("|b1", &[0])] {
+        assert_eq!(filled(descr, zero).unwrap().structure.pattern.nnz(), 3);
+    }
+    for (descr, other) in [("<f8", &f64::NAN.to_le_bytes()[..]), ("<u2", &[0, 1]), ("|b1", &[1])] {
+        assert_malformed(filled(descr, other), None, "`fill_value` is not zero");
+    }
+}

@@ -80,9 +80,32 @@ fn long_and_wide_tensors_return() {
 fn text_is_what_other_programs_expect() {
     let matrix = pattern(&[2, 3], &[vec![0, 2], vec![1, 0]], Layout::Csr).into();
     let text = |name| String::from_utf8(saved(name, &matrix, &[0.5, -1e300]).unwrap()).unwrap();
-    assert_eq!(text("a.mtx"), format!("{REAL}2 3 2\n1 3 0.5\n2 1 -1e300\n"));
-    assert_eq!(text("a.tns"), "# sparsa: shape 2 3\n# sparsa: values real\n1 3 0.5\n2 1 -1e300\n");
+    assert_eq!(text("a.mtx"), format!("{REAL}% sparsa: version 2\n2 3 2\n1 3 0.5\n2 1 -1e300\n"));
+    let comments = ["version 2", "entries 2", "shape 2 3", "values real"];
+    let comments = comments.map(|comment| format!("# sparsa: {comment}\n")).concat();
+    assert_eq!(text("a.tns"), comments + "1 3 0.5\n2 1 -1e300\n");
     assert!(saved("a.mtx.GZ", &matrix, &[0.5, 1.0]).unwrap().starts_with(&[0x1f, 0x8b]));
+}
+
+#[test]
+fn a_cut_at_any_byte_is_an_error() {
+    for (len, name) in
+        [0, 11].into_iter().flat_map(|len| ["a.mtx", "a.tns"].map(|name| (len, name)))
+    {
+        let whole = saved(name, &vector(len), &vec![1234i64; len]).unwrap();
+        for end in 0..whole.len() {
+            let error = load(name, &whole[..end]).unwrap_err();
+            assert!(matches!(error.kind(), ErrorKind::Parse { .. }), "{name} at {end}: {error}");
+        }
+        // What an editor may do to a file is no cut.
+        let text = String::from_utf8(whole).unwrap();
+        for edited in [text.replace('\n', "\r\n"), text.replace('\n', "\r"), format!("{text}\n  ")]
+        {
+            assert_eq!(load(name, edited).unwrap().structure, vector(len));
+        }
+        let later = text.replace("version 2", "version 3");
+        assert!(load(name, later).unwrap_err().to_string().contains("upgrade Sparsa"));
+    }
 }
 
 fn all_positions(shape: &[usize]) -> Vec<Vec<usize>> {

@@ -37,25 +37,33 @@ fn case_blanks_and_comments_do_not_matter() {
 }
 
 #[test]
-fn every_unicode_encoding_reads() {
-    for text in [CLEAN.to_owned(), format!("\u{feff}{CLEAN}")] {
-        let encodings: [Vec<u8>; 5] = [
-            text.bytes().collect(),
-            text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-            text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-            text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
-            text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
-        ];
-        for bytes in &encodings {
-            assert_clean("a.mtx", bytes);
-            assert_clean("a.mtx.gz", gzip(bytes));
+fn a_byte_order_mark_is_honoured_and_other_encodings_are_named_as_the_cause() {
+    for (name, clean) in [("a.mtx", CLEAN), ("a.tns", "# é\n1 2 1.5\n2 1 -3\n")] {
+        for mark in ["", "\u{feff}"] {
+            let text = format!("{mark}{clean}");
+            let encodings: [(Vec<u8>, bool); 5] = [
+                (text.bytes().collect(), true),
+                (text.encode_utf16().flat_map(u16::to_le_bytes).collect(), !mark.is_empty()),
+                (text.encode_utf16().flat_map(u16::to_be_bytes).collect(), !mark.is_empty()),
+                (text.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(), false),
+                (text.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(), false),
+            ];
+            for (bytes, is_read) in encodings {
+                for contents in [gzip(&bytes), bytes] {
+                    match is_read {
+                        true => assert_clean(name, contents),
+                        false => assert!(
+                            load(name, contents)
+                                .unwrap_err()
+                                .to_string()
+                                .contains("the encoding is")
+                        ),
+                    }
+                }
+            }
         }
-        assert_malformed(
-            load("a.mtx", encodings[1].split_last().unwrap().1),
-            None,
-            "inside a character",
-        );
     }
+    assert_malformed(load("a.tns", b"1\xa02\xa01.5\n"), 1, "the encoding is the likely cause");
 }
 
 #[test]

@@ -36,7 +36,10 @@ pub fn frostt(bytes: &[u8]) {
     let plain = || {
         let text = str::from_utf8(bytes).ok()?;
         let rank = text.lines().next()?.matches(' ').count();
-        plain_entries(text, rank).filter(|_| (1..=64).contains(&rank))
+        // A first value that counts the other lines may belong to a header.
+        let first: f64 = text.lines().next()?.rsplit(' ').next()?.parse().ok()?;
+        let is_plain = (1..=64).contains(&rank) && first != (text.lines().count() - 1) as f64;
+        plain_entries(text, rank).filter(|_| is_plain)
     };
     assert_reads_as(loaded, plain());
 }
