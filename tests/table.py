@@ -522,6 +522,11 @@ op(
 )
 
 
+def whole(mask):
+    """A mask that attends to the padding of blocks too."""
+    return mask.pattern if mask.shape == mask.pattern.shape else mask.map_values(lambda v: v == v)
+
+
 def attended(scores, v, stored):
     scores, stored = torch.broadcast_tensors(scores, stored)
     scores.stored = stored
@@ -531,21 +536,23 @@ def attended(scores, v, stored):
 op(
     "fused attention",
     (Dense((2, N, 2)), Dense((M, 2)), Dense((2, M, 3)), A),
-    sparsa.attention,
+    lambda q, k, v, mask: sparsa.attention(q, k, v, whole(mask)),
     lambda q, k, v, mask: attended(q @ k.mT / 2**0.5, v, mask.stored),
     real_only=True,
 )
 op(
     "attention members",
     (Dense((2, N, 2)), Dense((2, M, 2)), Dense((M, 1)), CUBE, A),
-    lambda q, k, v, mask, bias: sparsa.attention(q, k, v, mask, scale=1.5, bias=bias),
+    lambda q, k, v, mask, bias: sparsa.attention(q, k, v, whole(mask), scale=1.5, bias=bias),
     lambda q, k, v, mask, bias: attended(1.5 * q @ k.mT + bias, v, mask.stored),
     real_only=True,
 )
 op(
     "additive attention",
     (Dense((2, N)), Dense((M,)), Dense((M, 2)), A, Dense((M,))),
-    lambda own, other, v, mask, bias: sparsa.additive_attention(own, other, v, mask, bias=bias),
+    lambda own, other, v, mask, bias: sparsa.additive_attention(
+        own, other, v, whole(mask), bias=bias
+    ),
     lambda own, other, v, mask, bias: attended(
         torch.maximum(own[..., None] + other, (own[..., None] + other) / 5) + bias, v, mask.stored
     ),
@@ -562,7 +569,7 @@ op(
     "weighted attention",
     (Dense((2, N, 3)), Dense((M, 3)), Dense((M, 2)), A, Dense((2, 3))),
     lambda own, other, v, mask, weight: sparsa.additive_attention(
-        own, other, v, mask, weight=weight
+        own, other, v, whole(mask), weight=weight
     ),
     lambda own, other, v, mask, weight: attended(rectified(own, other, weight), v, mask.stored),
     real_only=True,

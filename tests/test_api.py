@@ -62,6 +62,12 @@ def test_everything_public_has_a_docstring():
     assert [path for path, item in documented if not item.__doc__] == []
 
 
+@pytest.mark.parametrize("path", sorted(STORED.glob("matrix-*")), ids=lambda path: path.name)
+def test_a_text_file_opens(path):
+    expected = sparsa.coo_tensor([[0, 1, 1], [2, 0, 3]], [0.5, -1e300, 1234.0], (3, 5))
+    assert sparsa.load(path).equal(expected)
+
+
 def test_a_pickle_of_tensors_opens():
     tensors = pickle.loads((STORED / "tensors-1.pickle").read_bytes())
     assert [a.layout for a in tensors] == list(LAYOUTS)

@@ -142,11 +142,11 @@ def test_indices_that_change_later_change_nothing():
 
 
 def test_a_truncated_file_is_refused(tmp_path):
-    for name in ("a.mtx.gz", "a.tns.gz", "a.npz"):
+    for name in ("a.mtx", "a.tns", "a.mtx.gz", "a.tns.gz", "a.npz"):
         path = tmp_path / name
         sparsa.save(path, A)
         whole = path.read_bytes()
-        for end in range(2, len(whole), 7):
+        for end in range(len(whole)):
             path.write_bytes(whole[:end])
             with pytest.raises(ValueError, match="load: "):
                 sparsa.load(path)

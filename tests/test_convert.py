@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.io
 import scipy.sparse
 import torch
 
@@ -154,6 +155,34 @@ def test_scipy_reads_our_npz_and_we_read_its(tmp_path):
     scipy.sparse.save_npz(tmp_path / "theirs.npz", a.to_scipy())
     assert_close(scipy.sparse.load_npz(tmp_path / "ours.npz").toarray(), a, 0)
     assert_close(sparsa.load(tmp_path / "theirs.npz"), a, 0)
+
+
+def test_other_readers_take_our_text_files(tmp_path):
+    a = example("csr")
+    for name in ("a.mtx", "a.tns"):
+        sparsa.save(tmp_path / name, a)
+    assert_close(scipy.io.mmread(tmp_path / "a.mtx", spmatrix=False).toarray(), a, 0)
+    # As in SPLATT, a line that starts with `#` is skipped.
+    *indices, values = np.loadtxt(tmp_path / "a.tns").T
+    assert_close(sparsa.coo_tensor(np.array(indices, int) - 1, values, a.shape), a, 0)
+
+
+def test_arrays_and_files_of_pydata_sparse(tmp_path):
+    sparse = pytest.importorskip("sparse")
+    dense = np.array([[0, 2.0, 0], [3, 0, 4]])
+    coo = sparse.COO(np.argwhere(dense).T, [2.0, 3, 4], (2, 3), has_duplicates=False, sorted=True)
+    by_column = sparse.GCXS.from_scipy_sparse(scipy.sparse.csc_array(dense))
+    assert_close(sparsa.to_sparse(coo), dense, 0)
+    assert_close(sparsa.eye(2) @ coo, dense, 0)
+    assert_close(sparsa.to_sparse(by_column), dense, 0)
+    assert sparsa.to_sparse(by_column).layout == "csc"
+    sparse.save_npz(tmp_path / "a.npz", coo)
+    assert_close(sparsa.load(tmp_path / "a.npz"), dense, 0)
+    filled = sparse.COO(coo, fill_value=np.nan)
+    sparse.save_npz(tmp_path / "a.npz", filled)
+    for call in (lambda: sparsa.to_sparse(filled), lambda: sparsa.load(tmp_path / "a.npz")):
+        with pytest.raises(ValueError, match="fill_value"):
+            call()
 
 
 def test_bad_files(tmp_path):

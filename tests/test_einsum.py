@@ -4,6 +4,7 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import opt_einsum
 import pytest
 import torch
 from torch import func
@@ -256,3 +257,19 @@ def test_autocast_lowers_what_it_lowers_for_the_dense_twin(equation):
 def test_the_decomposition_example_predicts_entries_that_it_has_not_seen():
     example = runpy.run_path(str(Path(__file__).parents[1] / "examples/decompose.py"))
     assert example["fit"](example["generated"]((30, 25, 20), 4000, 3), rank=3, steps=150) < 0.2
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch", "jax"])
+def test_opt_einsum_contracts_sparse_operands(backend):
+    A, B = (sparsa.random((4, 4), 0.5, seed=k, dtype="float32").to_backend(backend) for k in (0, 1))
+    x = B.to_dense() + 1
+    for equation, *operands in [
+        ("ij,jk->ki", A, B),
+        ("ij,jk->ki", A, x),
+        ("ij,jk,kl->li", A, x, x),
+        ("ij,jk,ki->", A, B, A),
+        ("ij,ij,jk->ik", A, B, x),
+        *[("ij,jk,kl->li", x, A, B)] * (backend != "jax"),
+    ]:
+        dense = [np.asarray(densified(operand)) for operand in operands]
+        assert_close(opt_einsum.contract(equation, *operands), np.einsum(equation, *dense), 1e-5)

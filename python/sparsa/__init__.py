@@ -40,6 +40,7 @@ from ._tensor.functions import (
     sparse_mask,
     stack,
     tensordot,
+    transpose,
     where,
 )
 from ._tensor.generate import diags, eye, random, zeros
@@ -88,6 +89,7 @@ __all__ = [
     "stack",
     "tensordot",
     "to_sparse",
+    "transpose",
     "vjp",
     "where",
     "zeros",

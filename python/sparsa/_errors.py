@@ -22,6 +22,10 @@ class NotSparseError(ValueError, TypeError):
     """A comparison would be true at unstored positions. Programs may catch either base for this."""
 
 
+class FreedStorageError(ValueError, RuntimeError):
+    """A tensor reaches beyond its storage. PyTorch's own error for this is a `RuntimeError`."""
+
+
 def blaming(operation: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
     """Makes a function's errors name `operation`, and not the operations that it is built from."""
 

@@ -37,6 +37,9 @@ pub enum Typing {
     Fraction,
     /// Like `Accumulate`, but the result holds indices, in the widest integer.
     Indices,
+    /// A contraction that sums an index of one operand alone: `Count` where the framework's `einsum`
+    /// calls its `sum` for that, and otherwise `Accumulate`.
+    LoneSum,
 }
 
 /// The choices in which frameworks differ.
@@ -46,24 +49,34 @@ pub struct Conventions {
     pub default_float: DType,
     /// The type in which integers are summed.
     pub widest_integer: DType,
-    /// Whether the framework's own sums of unsigned integers are unsigned.
-    pub sums_unsigned: bool,
+    /// Whether integers are summed as in NumPy: unsigned ones stay unsigned, and `einsum` keeps their type.
+    pub sums_as_numpy: bool,
 }
 
 impl Conventions {
     /// PyTorch's defaults, which the Rust API follows.
     pub const TORCH: Self =
-        Self { default_float: DType::F32, widest_integer: DType::I64, sums_unsigned: false };
+        Self { default_float: DType::F32, widest_integer: DType::I64, sums_as_numpy: false };
 
     /// Whether a sum of `common` is of the widest unsigned type, since the framework's own may
     /// exceed the signed one. The wider `unsigned` types come as the signed ones of their size.
     pub fn is_sum_unsigned(self, common: DType, unsigned: bool) -> bool {
         let has_room = self.widest_integer == DType::I64 && common != DType::I64;
-        self.sums_unsigned && (unsigned || common == DType::U8) && !has_room
+        self.sums_as_numpy && (unsigned || common == DType::U8) && !has_room
     }
 }
 
 impl Typing {
+    /// What this stands for in a framework with these `conventions`.
+    #[must_use]
+    pub fn under(self, conventions: Conventions) -> Self {
+        match self {
+            Self::LoneSum if conventions.sums_as_numpy => Self::Accumulate,
+            Self::LoneSum => Self::Count,
+            other => other,
+        }
+    }
+
     /// The type in which an operation on `common` runs, and the type of its result.
     pub fn resolve(self, common: DType, conventions: Conventions) -> [DType; 2] {
         let is_exact = |dtype| kind(dtype) < Kind::Real;

@@ -5,19 +5,23 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use sparsa_core::cache::{self, Cache, Key, Scale, Weigh};
 
+use crate::results;
+
 /// The bytes that the caches hold, and the most that they may.
 #[pyfunction]
 pub fn cache_info(py: Python) -> (usize, usize) {
-    py.detach(|| (cache::size(), cache::budget()))
+    (results::idle_bytes(py) + py.detach(cache::size), cache::budget())
 }
 
 #[pyfunction]
 pub fn set_cache_budget(py: Python, bytes: usize) {
+    results::forget();
     py.detach(|| cache::set_budget(bytes));
 }
 
 #[pyfunction]
 pub fn clear_caches(py: Python) {
+    results::forget();
     py.detach(cache::clear);
 }
 

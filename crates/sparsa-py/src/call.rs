@@ -63,10 +63,12 @@ pub fn run(
         let (buffer, strides) = output.into_owned(ctx)?;
         Ok(Fresh { dtype, shape, strides, buffer })
     });
-    Ok((
-        outputs.collect::<Result<_>>()?,
-        call.program().has_residuals().then(|| Handle::of_residuals(left)),
-    ))
+    Ok((outputs.collect::<Result<_>>()?, residuals_handle(call, left)))
+}
+
+/// The handle of what a run has `left`, if the call is one that has residuals.
+pub fn residuals_handle(call: &Call, left: Residuals) -> Option<Arc<Handle>> {
+    call.program().has_residuals().then(|| Handle::of_residuals(left))
 }
 
 /// What running a call gives to Python: the outputs, and the reference to the residuals.
@@ -168,12 +170,12 @@ impl PyCall {
         common: &'a str,
         default_float: &str,
         widest_int: &str,
-        sums_unsigned: bool,
+        sums_as_numpy: bool,
     ) -> PyResult<(&'a str, &'a str)> {
         let conventions = Conventions {
             default_float: dtype_named(default_float)?,
             widest_integer: dtype_named(widest_int)?,
-            sums_unsigned,
+            sums_as_numpy,
         };
         let dtype = dtype_named(common)?;
         let (planned, unsigned) = (self.0.planned(), dtype.name() != common);

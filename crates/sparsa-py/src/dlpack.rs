@@ -1,4 +1,4 @@
-//! A framework's own tensors in and out, through DLPack's table of C functions. Going by way of
+//! The memory of PyTorch's tensors, through DLPack's table of C functions. Going by way of
 //! NumPy costs several microseconds more for each tensor.
 #![allow(unsafe_code)]
 
@@ -6,16 +6,16 @@ use std::mem::MaybeUninit;
 use std::{ptr, slice};
 
 use dlpk::sys::{
-    DLDataType, DLDataTypeCode as Code, DLDevice, DLDeviceType, DLManagedTensorVersioned,
-    DLPackExchangeAPI, DLPackVersion, DLTensor,
+    DLDataType, DLDataTypeCode as Code, DLDeviceType, DLPackExchangeAPI, DLPackVersion, DLTensor,
 };
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyType};
-use sparsa_core::memory::Buffer;
 use sparsa_core::program::Array;
-use sparsa_core::{DType, shape};
+use sparsa_core::{DType, memory, shape};
 
-use crate::call::Fresh;
+use crate::results::Allocator;
 
 const VERSION: DLPackVersion = DLPackVersion { major: 1, minor: 0 };
 
@@ -38,20 +38,6 @@ fn described((dtype, code): (DType, Code)) -> DLDataType {
     DLDataType { code, bits: 8 * dtype.size() as u8, lanes: 1 }
 }
 
-/// A managed tensor, followed by what it points to.
-#[repr(C)]
-struct Owned {
-    managed: DLManagedTensorVersioned,
-    /// The sizes, and then the strides.
-    _axes: Vec<i64>,
-    _buffer: Buffer,
-}
-
-unsafe extern "C" fn free(managed: *mut DLManagedTensorVersioned) {
-    // SAFETY: the framework calls this once, with the start of the box that `adopt` gave it.
-    drop(unsafe { Box::from_raw(managed.cast::<Owned>()) });
-}
-
 struct Located {
     dtype: DType,
     shape: Vec<usize>,
@@ -62,13 +48,14 @@ struct Located {
 /// The way to and from tensors of some types.
 pub struct Exchange {
     types: Vec<Py<PyType>>,
-    adopt: unsafe extern "C" fn(*mut DLManagedTensorVersioned, *mut *mut std::ffi::c_void) -> i32,
+    allocator: Allocator,
     describe: unsafe extern "C" fn(*mut std::ffi::c_void, *mut DLTensor) -> i32,
 }
 
 impl Exchange {
-    /// The table that all `types` share, if they have one that we know.
-    pub fn of(types: Vec<Bound<PyType>>) -> Option<Self> {
+    /// The table that all `types` share, if they have one that we know. `results` is the module that
+    /// allocates them.
+    pub fn of(types: Vec<Bound<PyType>>, results: &Bound<PyAny>) -> Option<Self> {
         let capsule = types.first()?.getattr("__dlpack_c_exchange_api__").ok()?;
         let capsule = capsule.cast::<PyCapsule>().ok()?;
         let table = capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()?;
@@ -80,9 +67,9 @@ impl Exchange {
             }
             table.cast::<DLPackExchangeAPI>().as_ref()
         };
-        let (adopt, describe) =
-            (table.managed_tensor_to_py_object_no_sync?, table.dltensor_from_py_object_no_sync?);
-        Some(Self { types: types.into_iter().map(Bound::unbind).collect(), adopt, describe })
+        let describe = table.dltensor_from_py_object_no_sync?;
+        let allocator = Allocator::new(results, TYPES.map(|entry| entry.0)).ok()?;
+        Some(Self { types: types.into_iter().map(Bound::unbind).collect(), allocator, describe })
     }
 
     /// Whether `object` is of one of the types.
@@ -90,8 +77,21 @@ impl Exchange {
         self.types.iter().any(|kind| kind.as_ptr() == object.get_type_ptr().cast())
     }
 
-    /// Where the elements of `tensor` are, if they are aligned, of a type of ours, and in the host's memory.
+    /// Where the elements of `tensor` are, if its storage holds them all. FSDP and offloading shrink
+    /// storages, and DLPack does not tell.
     fn locate(&self, tensor: &Bound<PyAny>) -> Option<Located> {
+        let (found, py) = (self.describe(tensor)?, tensor.py());
+        let storage = tensor.call_method0(intern!(py, "untyped_storage")).ok()?;
+        let held: usize = storage.call_method0(intern!(py, "nbytes")).ok()?.extract().ok()?;
+        let offset: usize =
+            tensor.call_method0(intern!(py, "storage_offset")).ok()?.extract().ok()?;
+        let end = offset.checked_mul(found.dtype.size())?.checked_add(found.bytes.len())?;
+        (found.bytes.is_empty() || end <= held).then_some(found)
+    }
+
+    /// Where `tensor` says that its elements are, if they are aligned, of a type of ours, and in the host's
+    /// memory.
+    fn describe(&self, tensor: &Bound<PyAny>) -> Option<Located> {
         if !self.takes(tensor) {
             return None;
         }
@@ -157,38 +157,43 @@ impl Exchange {
         are_disjoint.then(|| unsafe { write(changed.map(|bytes| &mut *bytes), &*all[N]) })
     }
 
-    /// The tensor that owns `output`.
-    pub fn adopt<'py>(&self, py: Python<'py>, output: Fresh) -> PyResult<Bound<'py, PyAny>> {
-        let Fresh { dtype, shape, strides, mut buffer } = output;
-        let strides = shape::distinct_strides(&shape, strides.as_deref());
-        let mut axes: Vec<_> = shape.iter().chain(&strides).map(|&number| number as i64).collect();
-        let dl_tensor = DLTensor {
-            data: buffer.as_mut_slice::<u8>().as_mut_ptr().cast(),
-            device: DLDevice { device_type: DLDeviceType::kDLCPU, device_id: 0 },
-            ndim: shape.len() as i32,
-            dtype: described(
-                TYPES.into_iter().find(|entry| entry.0 == dtype).expect("every type is listed"),
-            ),
-            shape: axes.as_mut_ptr(),
-            strides: axes.as_mut_ptr().wrapping_add(shape.len()),
-            byte_offset: 0,
-        };
-        let managed = DLManagedTensorVersioned {
-            version: VERSION,
-            manager_ctx: ptr::null_mut(),
-            deleter: Some(free),
-            flags: 0,
-            dl_tensor,
-        };
-        let (owned, mut object) =
-            (Box::new(Owned { managed, _axes: axes, _buffer: buffer }), ptr::null_mut());
-        // SAFETY: all that the description points to belongs to the box, and does not move with it.
-        // The framework takes the box over, and gives a new reference or sets an exception.
-        unsafe {
-            match (self.adopt)(Box::into_raw(owned).cast(), &mut object) {
-                0 => Bound::from_owned_ptr_or_err(py, object.cast()),
-                _ => Err(PyErr::fetch(py)),
+    /// A new tensor of the framework's, or the memory of an earlier result, with the bytes to fill.
+    pub fn fresh<'py>(
+        &self,
+        py: Python<'py>,
+        operation: &'static str,
+        dtype: DType,
+        (shape, strides): (&[usize], Option<&[usize]>),
+    ) -> PyResult<Unfilled<'py>> {
+        let kind = TYPES.iter().position(|entry| entry.0 == dtype).expect("every type is listed");
+        let strides = shape::distinct_strides(shape, strides);
+        let (tensor, bytes) =
+            self.allocator.allocate(py, operation, (kind, dtype.size()), shape, &strides)?;
+        match self.describe(&tensor) {
+            Some(found) if found.bytes.len() == bytes => {
+                Ok(Unfilled { tensor, bytes: found.bytes })
             }
+            _ => Err(PyRuntimeError::new_err("PyTorch allocated a result that cannot be written")),
         }
+    }
+}
+
+/// A result that nothing else can reach yet.
+pub struct Unfilled<'py> {
+    tensor: Bound<'py, PyAny>,
+    bytes: *mut [u8],
+}
+
+impl<'py> Unfilled<'py> {
+    /// Its memory, whose contents are arbitrary.
+    pub fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: the memory belongs to the tensor, of which this is the only holder.
+        let bytes = unsafe { &mut *self.bytes };
+        memory::prepare_for_writing(bytes);
+        bytes
+    }
+
+    pub fn into_tensor(self) -> Bound<'py, PyAny> {
+        self.tensor
     }
 }

@@ -16,6 +16,8 @@ mod handle;
 mod indices;
 mod pattern;
 mod plans;
+mod results;
+mod sequence;
 mod sparsity;
 mod special;
 mod tables;
@@ -38,6 +40,7 @@ mod module {
         graph::{infer, restore},
         pattern::{PyPattern, serve_compiler},
         plans::{PyConstant, PyProduct, PyRemap, PySegments},
+        sequence::hide_sequence_length,
         sparsity::{PyRelation, PySets},
         special::erfinv,
         tables::{adamw_rows, table_rows},

@@ -11,7 +11,7 @@ use sparsa_core::primitive::{
     BySign, Concat, Constant, Contraction, Gate, Matmul, Permute, SegmentSoftmax, Split,
 };
 use sparsa_core::program::{Program, Step};
-use sparsa_core::{Context, Error};
+use sparsa_core::{Context, Error, memory};
 
 use crate::arrays::exported;
 use crate::errors::Raise;
@@ -106,8 +106,8 @@ impl PyConstant {
         self.1.grew(bytes);
     }
 
-    fn numbers<'py>(&self, py: Python<'py>) -> Vector<'py, f64> {
-        PyArray1::from_slice(py, &self.0)
+    fn numbers<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py, f64>> {
+        Ok(PyArray1::from_vec(py, memory::collected(self.0.iter().copied()).raise()?))
     }
 }
 
@@ -223,7 +223,8 @@ impl PyProduct {
         let Product::Argmax(winners) = &self.0 else {
             return Err(Error::value("the product", self.kind(), "it has no winners")).raise();
         };
-        Ok(PyArray1::from_iter(py, (0..winners.plan().shape()[0]).map(|row| winners.zeros(row))))
+        let zeros = (0..winners.plan().shape()[0]).map(|row| winners.zeros(row));
+        Ok(PyArray1::from_vec(py, memory::collected(zeros).raise()?))
     }
 
     /// The slots of about `budget` multiplications, and the `start` of the next ones.

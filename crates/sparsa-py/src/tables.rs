@@ -3,11 +3,9 @@
 
 use pyo3::prelude::*;
 use sparsa_core::indices::Indices;
-use sparsa_core::memory::Buffer;
 use sparsa_core::program::Array;
-use sparsa_core::{AdamW, DType, shape};
+use sparsa_core::{AdamW, DType, memory};
 
-use crate::call::Fresh;
 use crate::tensors::{Tensor, Tensors};
 use crate::threads::compute;
 
@@ -19,7 +17,7 @@ fn rows_within(
 ) -> Option<(Indices, Vec<usize>)> {
     let (array, (&height, row)) = (native.view(positions)?, table.split_first()?);
     let listed = array.contiguous()?.as_slice::<i64>().ok()?.iter();
-    let listed: Vec<usize> = listed.map(|&at| at.try_into().unwrap_or(height)).collect();
+    let listed = memory::collected(listed.map(|&at| at.try_into().unwrap_or(height))).ok()?;
     let are_rows =
         listed.is_sorted_by(|a, b| a < b) && listed.last().is_none_or(|&last| last < height);
     let rows = are_rows.then(|| Indices::from_slice(&listed, height).ok())??;
@@ -39,11 +37,11 @@ pub fn table_rows<'py>(
     let Some((rows, shape)) = rows_within(native, input.shape(), &positions) else {
         return Ok(None);
     };
-    let buffer = compute(py, threads, |ctx| {
-        let mut buffer = Buffer::new(shape::count(&shape)?, input.dtype().size())?;
-        rows.read_rows(ctx, input.bytes(), buffer.as_mut_slice()).map(|()| buffer)
-    })?;
-    native.adopt(py, Fresh { dtype: input.dtype(), shape, strides: None, buffer }).map(Some)
+    let Some(exchange) = native.exchange() else { return Ok(None) };
+    let mut result = exchange.fresh(py, "matmul", input.dtype(), (&shape, None))?;
+    let out = result.bytes();
+    compute(py, threads, |ctx| rows.read_rows(ctx, input.bytes(), out))?;
+    Ok(Some(result.into_tensor()))
 }
 
 /// Takes a step on a parameter and its two averages, and says whether it could. The numbers are the rate,

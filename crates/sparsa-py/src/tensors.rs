@@ -5,14 +5,14 @@ use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
 use sparsa_core::call::{Argument, Call, Request};
 use sparsa_core::dense::{CHEAP, map};
-use sparsa_core::memory::Buffer;
 use sparsa_core::program::{Array, Residuals};
 use sparsa_core::typing::Conventions;
-use sparsa_core::{Context, DType, ErrorKind, Input, Layout, Operand};
+use sparsa_core::{Context, DType, ErrorKind, Input, Layout, Operand, Output};
 
 use crate::assembly::{self, CONSTRUCTORS};
-use crate::call::{Fresh, PyCall, Ran, run};
-use crate::dlpack::Exchange;
+use crate::call::{PyCall, Ran, residuals_handle, run};
+use crate::dlpack::{Exchange, Unfilled};
+use crate::errors::Raise;
 use crate::handle::Handle;
 use crate::threads::compute;
 use crate::{arguments, arrays, pattern};
@@ -25,7 +25,7 @@ type Applied<'py> = (PyCall, Vec<Tensor<'py>>, Option<Ran<'py>>);
 pub struct Tensors {
     /// The way to a framework's tensors. Without one, they are NumPy's arrays of inexact types.
     exchange: Option<Exchange>,
-    /// Each says of a tensor whether its memory does not hold its numbers.
+    /// Predicates for tensors whose storage cannot be read directly.
     disguises: Vec<Py<PyAny>>,
 }
 
@@ -41,22 +41,19 @@ fn unless_refused(
     })
 }
 
-/// A copy of `float32` or `float64` numbers in one of these types.
-fn rounded(ctx: &Context, input: Input, dtype: DType) -> sparsa_core::Result<Buffer> {
-    let mut buffer = Buffer::new(input.bytes().len() / input.dtype().size(), dtype.size())?;
+/// Copies `float32` or `float64` numbers into `out`, in one of these types.
+fn round(ctx: &Context, input: Input, dtype: DType, out: &mut [u8]) -> sparsa_core::Result<()> {
+    let out = Output::from_bytes(dtype, input.shape(), out)?;
     match (input.dtype(), dtype) {
         (DType::F32, DType::F32) => {
-            map(ctx, input.as_slice()?, buffer.as_mut_slice(), CHEAP, |x: f32| x)
+            map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: f32| x)
         }
         (DType::F32, _) => {
-            map(ctx, input.as_slice()?, buffer.as_mut_slice(), CHEAP, |x: f32| f64::from(x))
+            map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: f32| f64::from(x))
         }
-        (_, DType::F32) => {
-            map(ctx, input.as_slice()?, buffer.as_mut_slice(), CHEAP, |x: f64| x as f32)
-        }
-        _ => map(ctx, input.as_slice()?, buffer.as_mut_slice(), CHEAP, |x: f64| x),
-    }?;
-    Ok(buffer)
+        (_, DType::F32) => map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: f64| x as f32),
+        _ => map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: f64| x),
+    }
 }
 
 impl Tensors {
@@ -73,16 +70,13 @@ impl Tensors {
         let is_plain = |test: &Py<PyAny>| {
             test.bind(tensor.py()).call1((tensor,)).is_ok_and(|is| !is.is_truthy().unwrap_or(true))
         };
-        (exchange.takes(tensor) && self.disguises.iter().all(is_plain))
-            .then(|| exchange.view(tensor))?
-    }
-
-    pub fn adopt<'py>(&self, py: Python<'py>, output: Fresh) -> PyResult<Tensor<'py>> {
-        let Some(exchange) = &self.exchange else {
-            let descr = arrays::descr(py, output.dtype)?;
-            return arrays::owned(output.buffer, descr, &output.shape, output.strides.as_deref());
+        let is_readable = exchange.takes(tensor) && self.disguises.iter().all(is_plain);
+        let is_conjugate = || {
+            let flag = tensor.call_method0(intern!(tensor.py(), "is_conj"));
+            flag.and_then(|flag| flag.is_truthy()).unwrap_or(true)
         };
-        exchange.adopt(py, output)
+        let array = is_readable.then(|| exchange.view(tensor))??;
+        (!(array.dtype().is_complex() && is_conjugate())).then_some(array)
     }
 
     fn index_array<'a>(&self, value: &'a Tensor) -> Option<Array<'a>> {
@@ -103,12 +97,28 @@ impl Tensors {
         given: &Residuals,
         threads: usize,
     ) -> PyResult<Ran<'py>> {
-        let (outputs, left) = compute(py, threads, |ctx| run(ctx, call, inputs, given))?;
-        let outputs = outputs.into_iter().map(|output| self.adopt(py, output));
-        Ok((
-            outputs.collect::<PyResult<_>>()?,
-            left.map(|handle| arrays::reference(py, handle)).transpose()?,
-        ))
+        let reference =
+            |left: Option<_>| left.map(|handle| arrays::reference(py, handle)).transpose();
+        let Some(exchange) = &self.exchange else {
+            let (outputs, left) = compute(py, threads, |ctx| run(ctx, call, inputs, given))?;
+            let outputs = outputs.into_iter().map(|output| {
+                let descr = arrays::descr(py, output.dtype)?;
+                arrays::owned(output.buffer, descr, &output.shape, output.strides.as_deref())
+            });
+            return Ok((outputs.collect::<PyResult<_>>()?, reference(left)?));
+        };
+        let program = call.program();
+        let (working, placements) = (program.working_type(&inputs).raise()?, program.placements());
+        let outputs = program.outputs().iter().zip(&placements).map(|(&register, placement)| {
+            let kind = &program.types()[register];
+            let form = (kind.shape(), placement.strides.as_deref());
+            exchange.fresh(py, program.name(), kind.dtype(working), form)
+        });
+        let mut outputs = outputs.collect::<PyResult<Vec<_>>>()?;
+        let places = placements.into_iter().zip(outputs.iter_mut().map(Unfilled::bytes)).collect();
+        let left = compute(py, threads, |ctx| program.run_placed(ctx, inputs, given, places))?;
+        let outputs = outputs.into_iter().map(Unfilled::into_tensor).collect();
+        Ok((outputs, reference(residuals_handle(call, left))?))
     }
 
     /// The array of an operand, and its structure if it is a `SparseTensor`.
@@ -130,9 +140,10 @@ impl Tensors {
     /// Replaces NumPy's real floats by copies that are the framework's tensors, in the type of its first
     /// one. No copy is kept, since nothing would notice a change to the array.
     fn convert_constants(&self, tensors: &mut [Tensor], threads: usize) -> PyResult<()> {
-        if self.exchange.is_none() || !tensors.iter().any(arrays::is_plain) {
+        let Some(exchange) = self.exchange().filter(|_| tensors.iter().any(arrays::is_plain))
+        else {
             return Ok(());
-        }
+        };
         let like = tensors.iter().find(|tensor| !arrays::is_plain(tensor));
         let Some(dtype @ (DType::F32 | DType::F64)) =
             like.and_then(|like| Some(self.view(like)?.dtype()))
@@ -145,10 +156,12 @@ impl Tensors {
                 continue;
             };
             let Some(input) = array.contiguous() else { continue };
-            let (py, shape) = (tensor.py(), input.shape().to_vec());
-            let buffer = compute(py, threads, |ctx| rounded(ctx, input, dtype))?;
+            let mut copy =
+                exchange.fresh(tensor.py(), "from_numpy", dtype, (input.shape(), None))?;
+            let out = copy.bytes();
+            compute(tensor.py(), threads, |ctx| round(ctx, input, dtype, out))?;
             drop(array);
-            *tensor = self.adopt(py, Fresh { dtype, shape, strides: None, buffer })?;
+            *tensor = copy.into_tensor();
         }
         Ok(())
     }
@@ -207,10 +220,15 @@ impl Tensors {
 
 #[pymethods]
 impl Tensors {
-    /// For tensors of exactly these types, if their framework offers DLPack's table.
+    /// For tensors of exactly these types, if their framework offers DLPack's table. `results` is the module
+    /// that allocates them.
     #[staticmethod]
-    fn of(types: Vec<Bound<PyType>>, disguises: Vec<Py<PyAny>>) -> Option<Self> {
-        Some(Self { exchange: Some(Exchange::of(types)?), disguises })
+    fn of(
+        types: Vec<Bound<PyType>>,
+        disguises: Vec<Py<PyAny>>,
+        results: &Bound<PyAny>,
+    ) -> Option<Self> {
+        Some(Self { exchange: Some(Exchange::of(types, results)?), disguises })
     }
 
     /// For NumPy's arrays.

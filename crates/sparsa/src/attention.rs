@@ -4,14 +4,15 @@ use sparsa_core::Context;
 use sparsa_core::ops::{self, Scoring};
 use sparsa_core::plan::SEED;
 
-use crate::planned::plan_and_run;
+use crate::planned::{plan_and_run, run};
 use crate::{AnyTensor, DType, Mask, Result, Rng, Tensor};
 
 /// `softmax(q @ kᵀ / √d) @ v`, where each query attends to the keys that its row of `mask` stores.
 ///
 /// The shapes are `(…, n, d)`, `(…, m, d)`, `(…, m, e)` and `(…, n, m)`, and leading dimensions broadcast.
-/// Stored `false`s of a boolean mask are masked out; other values are not read. A row with nothing to
-/// attend to gives zeros. No array of scores is formed. [`Attention`] has more settings.
+/// Stored `false`s of a boolean mask are masked out. Another mask may hold any values, except that a zero
+/// in a block is an error, since it cannot be told from padding. A row with nothing to attend to gives
+/// zeros. No array of scores is formed. [`Attention`] has more settings.
 ///
 /// ```
 /// # use sparsa::{DType, Layout, Rng, SparseTensor};
@@ -106,7 +107,14 @@ impl Attention {
         let booleans: Vec<_> = terms.iter().map(is_boolean).collect();
         let seed = (self.dropout > 0.0).then(|| Tensor::new(self.seed)).transpose()?;
         let dense = dense.iter().map(|&tensor| AnyTensor::from(tensor.clone()));
-        let operands: Vec<_> = dense.chain(terms).chain(seed.map(AnyTensor::from)).collect();
+        let mut operands: Vec<_> = dense.chain(terms).chain(seed.map(AnyTensor::from)).collect();
+        if let Some(AnyTensor::Sparse(mask)) = mask.tensor().filter(|mask| !is_boolean(mask))
+            && mask.blocksize() != [1, 1]
+        {
+            let check = ops::whole_blocks(&Context::default(), &mask.structure)?;
+            let is_whole = run(check, &[&mask.values().ne(0)?])?.dense()?;
+            operands[0] = operands[0].values().mul(is_whole)?.into();
+        }
         let (ctx, mask, settings) = (Context::default(), mask.structure(), (scoring, self.dropout));
         plan_and_run(&operands, |operands| {
             ops::attention(&ctx, operands, &mask, settings, &booleans)

@@ -29,6 +29,8 @@ mod sealed {
         /// Whether they were listed, and not given as `..`.
         pub listed: bool,
         pub keepdim: bool,
+        /// Whether reducing a sparse tensor gives a sparse one, however few dimensions remain.
+        pub stays_sparse: bool,
     }
 
     pub trait Dims {
@@ -39,7 +41,7 @@ mod sealed {
 
 impl Axes {
     pub(crate) fn list(dims: &[i64]) -> Self {
-        Self { dims: dims.to_vec(), listed: true, keepdim: false }
+        Self { dims: dims.to_vec(), listed: true, keepdim: false, stays_sparse: false }
     }
 
     /// The shape after reducing `sizes` with the dimensions kept, and as it was asked for.

@@ -121,7 +121,8 @@ pub trait TensorOperand: Operand {
     type Owned: sealed::Outcome;
 }
 
-/// Something with stored positions: a [`SparseTensor`] or a [`Pattern`].
+/// Something with stored positions: a [`SparseTensor`] or a [`Pattern`]. As the `mask` of an operation, a
+/// boolean tensor also masks out the positions at which it stores `false`.
 pub trait Mask: sealed::Mask {}
 
 pub(crate) mod sealed {

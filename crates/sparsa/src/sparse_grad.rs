@@ -48,12 +48,13 @@ pub fn sampled_matmul(u: &Tensor, v: &Tensor, mask: &impl Mask) -> Result<Sparse
                 "two matrices of one width are needed",
             ));
         }
-        let mask = mask.structure();
-        let (u, compact) = touched(u, &mask, 2)?;
+        let stored = mask.structure();
+        let (u, compact) = touched(u, &stored, 2)?;
         let (v, compact) = touched(v, &compact, 1)?;
         let operands = [u.into(), v.t()?.into()];
         let plan = |x: &[Operand]| ops::sampled_matmul(&Context::default(), &x[0], &x[1], &compact);
-        Ok(SparseTensor::from_parts(mask, plan_and_run(&operands, plan)?.values().clone()))
+        SparseTensor::from_parts(stored, plan_and_run(&operands, plan)?.values().clone())
+            .masked_out(mask)
     })
 }
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 import math
 import sys
 from typing import Any
@@ -18,6 +19,7 @@ from .._backends.base import (
     dtype_name,
     is_compiling,
 )
+from .._backends.numpy import HOST
 from .._backends.select import backend_named, backend_of
 from .._errors import OutOfRangeError
 from .checks import is_scalar, python_number
@@ -31,13 +33,18 @@ _LIMITS: dict[str, tuple[float, float]] = {
 
 
 def is_foreign_sparse(value: Any) -> bool:
-    """Whether this is a sparse array of SciPy, PyTorch or JAX."""
+    """Whether this is a sparse array of SciPy, pydata/sparse, PyTorch or JAX."""
     if isinstance(value, (np.ndarray, int, float, complex, list, tuple)):
         return False
     if backend_of(value).name == "torch":
         return bool(value.layout != sys.modules["torch"].strided)
-    libraries = ("scipy.sparse", "jax.experimental.sparse")
-    return any(kind.__module__.startswith(libraries) for kind in type(value).__mro__)
+    return is_from(value, "scipy.sparse", "jax.experimental.sparse", "sparse")
+
+
+def is_from(value: object, *packages: str) -> bool:
+    """Whether one of these packages defines the type of `value`, or a base of it."""
+    prefixes = tuple([f"{package}." for package in packages])
+    return any(f"{kind.__module__}.".startswith(prefixes) for kind in type(value).__mro__)
 
 
 def _framework_of(value: object) -> Backend | None:
@@ -104,6 +111,9 @@ def unified(operation: str, arrays: Leaves) -> tuple[Backend, Leaves]:
 
 def _constant(backend: Backend, array: Any, like: Array) -> Array:
     """A NumPy array on the device of `like`, and in its floating type if it is floating."""
+    compact = backend_of(array).unexpanded(array)
+    if compact is not array:
+        return backend.module.broadcast_to(_constant(backend, compact, like), array.shape)
     constant = backend.from_numpy(array, backend.device(like))
     own, other = backend.dtype(constant), backend.dtype(like)
     if own not in INEXACT:
@@ -115,9 +125,25 @@ def _constant(backend: Backend, array: Any, like: Array) -> Array:
     return backend.copy(constant) if own == target else backend.cast(constant, target)
 
 
+def dtype_of(array: Array) -> str:
+    """The name of an array's type. Dynamo can read that of NumPy's only as a tensor's."""
+    if is_compiling() and isinstance(array, np.ndarray):
+        array = sys.modules["torch"].from_numpy(array)
+    return backend_of(array).dtype(array)
+
+
 def _kind(dtype: str) -> int:
     """Types of a later kind can stand for those of an earlier one."""
     return (dtype != "bool") + (dtype in INEXACT) + (dtype in COMPLEX)
+
+
+def _number_kind(number: Any) -> int:
+    return [isinstance(number, each) for each in (bool, int, float, complex)].index(True)
+
+
+def widens(number: Any, like: Array) -> bool:
+    """Whether one of Python's numbers is of a wider kind than the elements of `like`."""
+    return _number_kind(number) > _kind(dtype_of(like))
 
 
 def lossless(value: Any, like: Array) -> Any:
@@ -155,7 +181,7 @@ def assigned(operation: str, values: Any, like: Array) -> Array:
             return backend.cast(array, own)
         return xp.cast(array, own) if fits else array
     number = python_number(operation, "a number", values)
-    kind = [isinstance(number, each) for each in (bool, int, float, complex)].index(True)
+    kind = _number_kind(number)
     if kind > _kind(own):
         is_double = (own if own in INEXACT else xp.default_float()) == "float64"
         wider = [xp.widest_int(), xp.default_float(), "complex128" if is_double else "complex64"]
@@ -166,15 +192,28 @@ def assigned(operation: str, values: Any, like: Array) -> Array:
     return xp.full((), number, like)
 
 
+def _ask_for_torch(dtype: Any, device: Any) -> bool:
+    """Whether a constructor's options are PyTorch's."""
+    if "torch" in (type(dtype).__module__, type(device).__module__):
+        return True
+    if not isinstance(device, (str, int)) or device is HOST:
+        return False
+    # NumPy has this name too, which a program that names its type or lacks PyTorch must mean.
+    return device != "cpu" or not (
+        isinstance(dtype, (np.dtype, type)) or importlib.util.find_spec("torch") is None
+    )
+
+
 def as_values(operation: str, values: Any, dtype: Any, device: Any, requires_grad: bool) -> Array:
     """The values of a new tensor, in the framework, type and place that the options ask for."""
     array = as_array(operation, "values", values)
     backend = backend_of(array)
     if not isinstance(requires_grad, (int, np.bool_)):
         raise TypeError(f"{operation}: requires_grad is {requires_grad!r}, but a bool is needed")
-    options = [type(dtype).__module__, type(device).__module__]
-    on_accelerator = isinstance(device, (str, int)) and device != "cpu"
-    if backend.name == "numpy" and (requires_grad or on_accelerator or "torch" in options):
+    if backend.name == "numpy" and is_from(device, "jaxlib", "jax"):
+        backend = backend_named("jax")
+        array = backend.from_numpy(array)
+    elif backend.name == "numpy" and (requires_grad or _ask_for_torch(dtype, device)):
         backend, own = backend_named("torch"), dtype_name(array.dtype)
         # Python's numbers have no precision of their own, so they take PyTorch's default.
         if dtype is None and not isinstance(values, np.ndarray):

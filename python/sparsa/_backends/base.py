@@ -41,7 +41,7 @@ class Arrays(ABC):
     """The namespace of its array functions, which the default methods call by NumPy's names."""
     places_operands = False
     """Whether the framework itself brings the operands of an operation to one device."""
-    sums_unsigned = True
+    sums_as_numpy = True
     """Whether its sums of unsigned integers are unsigned."""
 
     # Types and places
@@ -49,6 +49,10 @@ class Arrays(ABC):
     @abstractmethod
     def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
         """The framework's array of the same numbers; it may share memory with `array`."""
+
+    def copied_from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
+        """`from_numpy` for a result, in memory that is the framework's own."""
+        return self.from_numpy(array, device)
 
     @abstractmethod
     def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
@@ -64,6 +68,22 @@ class Arrays(ABC):
 
     def cast(self, array: Array, dtype: str) -> Array:
         return array if self.dtype(array) == dtype else self.to(array, dtype)
+
+    def cast_operand(self, array: Array, dtype: str) -> Array:
+        """`cast` of an array that is only read. An expanded one stays so."""
+        if self.dtype(array) == dtype:
+            return array
+        compact = self.unexpanded(array)
+        converted = self.to(compact, dtype)
+        return converted if compact is array else self.module.broadcast_to(converted, array.shape)
+
+    def unexpanded(self, array: Array) -> Array:
+        """A view with size 1 where the array repeats its memory, or else the array itself."""
+        return array
+
+    def check_storage(self, operation: str, array: Array) -> None:
+        """Refuses an array whose memory has been freed."""
+        return None
 
     def dtype(self, array: Array) -> str:
         return dtype_name(array.dtype)
@@ -259,6 +279,14 @@ class Backend(Arrays):
     ) -> Any:
         """Repeats `step` while the state `proceeds`, in any member of a `vmap`."""
         raise NotImplementedError
+
+
+def without_repeats(array: Array, strides: Sequence[int]) -> Array:
+    """See `Arrays.unexpanded`."""
+    repeats = [stride == 0 and size > 1 for size, stride in zip(array.shape, strides, strict=True)]
+    if not any(repeats) or 0 in array.shape:
+        return array
+    return array[tuple([slice(1 if is_repeated else None) for is_repeated in repeats])]
 
 
 def _phase(module: Any, z: Array) -> Array:

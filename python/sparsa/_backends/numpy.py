@@ -11,9 +11,19 @@ from numpy.typing import NDArray
 
 from .. import _core
 from . import portable
-from .base import Array, Backend, Leaves, Ran, Shape, dtype_name
+from .base import Array, Backend, Leaves, Ran, Shape, dtype_name, is_compiling, without_repeats
 
 _NATIVE = _core.Tensors.of_numpy()
+
+
+class _Host(str):
+    """NumPy's device. Unlike a plain `"cpu"`, it does not select PyTorch in a constructor."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+
+HOST = _Host("cpu")
 
 
 class NumpyBackend(Backend):
@@ -30,6 +40,13 @@ class NumpyBackend(Backend):
         if device is not None and str(device) != "cpu":
             raise ValueError(f"to: NumPy has no device {device!r}; use `to_backend` first")
         return np.asarray(array, None if dtype is None else dtype_name(dtype))
+
+    def device(self, array: Array) -> Any:
+        return "cpu" if is_compiling() else HOST
+
+    def unexpanded(self, array: Array) -> Array:
+        is_readable = not is_compiling() and isinstance(array, np.ndarray)
+        return without_repeats(array, array.strides) if is_readable else array
 
     def common_dtype(self, arrays: Leaves) -> str:
         # Booleans change no type, but in NumPy 1 they can widen a number that follows them.

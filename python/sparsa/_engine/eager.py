@@ -58,8 +58,8 @@ def finished(xp: Backend, is_product: bool, output: Array, dtype: str) -> Array:
 
 def run(xp: Backend, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Result:
     arrays, common = together(xp, call.name, arrays)
-    working, dtype = call.types(common, xp.default_float(), xp.widest_int(), xp.sums_unsigned)
-    outputs, left = xp.run(call, [xp.cast(array, working) for array in arrays], residuals)
+    working, dtype = call.types(common, xp.default_float(), xp.widest_int(), xp.sums_as_numpy)
+    outputs, left = xp.run(call, [xp.cast_operand(array, working) for array in arrays], residuals)
     return result_of(call), finished(xp, call.is_product, outputs[0], dtype), left
 
 

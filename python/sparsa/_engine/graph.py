@@ -65,7 +65,7 @@ class _Node(NamedTuple):
 
 
 def _node(call: _core.Call, common: str) -> tuple[Any, ...]:
-    types = call.types(common, BACKEND.default_float(), BACKEND.widest_int(), BACKEND.sums_unsigned)
+    types = call.types(common, BACKEND.default_float(), BACKEND.widest_int(), BACKEND.sums_as_numpy)
     is_reshape = call.name in VIEWS and all(step[0] == "reshape" for step in call.listed()[0])
     return call.describe()[0], *types, call.is_product, call.has_residuals, is_reshape
 
@@ -202,7 +202,10 @@ def apply_in_graph(
         if result is not None and planned.same_as is not None:
             result = structures[planned.same_as][0], result[1], result[2]
 
-    inputs, keep = [BACKEND.cast(array, node.working) for array in arrays], name == "factorize"
+    inputs, keep = (
+        [BACKEND.cast_operand(array, node.working) for array in arrays],
+        name == "factorize",
+    )
     if node.is_reshape and len(inputs) == 1:
         outputs = [inputs[0] if inputs[0].shape == shape else inputs[0].reshape(shape)]
     else:

@@ -11,11 +11,11 @@ import torch
 from .._arguments.arrays import lossless
 from .._backends.torch import private
 from .._tensor import functions, linalg
+from .._tensor.arithmetic import scaled
 from .._tensor.attention import attention
 from .._tensor.habits import advice
-from .._tensor.shaping import subscripts
 from .._tensor.tensor import SparseTensor
-from . import torch_autograd, torch_writes
+from . import torch_autograd, torch_indexing, torch_writes
 from .operators import ALIASES, BINARY
 
 
@@ -89,7 +89,7 @@ def _is_pointwise(name: str) -> bool:
 
 def _sum(name: str) -> Callable[..., Any]:
     def apply(input: Any, other: Any, *, alpha: float = 1) -> Any:
-        return BINARY[name](input, other if alpha == 1 else other * alpha)
+        return BINARY[name](input, scaled(name, input, other, alpha))
 
     return apply
 
@@ -315,7 +315,8 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "is_same_size": lambda input, other: tuple(input.shape) == tuple(other.shape),
     "where": _where,
     "masked_fill": _masked_fill,
-    "__getitem__": lambda input, key: SparseTensor._apply("index", [input], *subscripts(key)),
+    "__getitem__": torch_indexing.read,
+    "__setitem__": torch_indexing.write,
     "hstack": _stacking(1, 1),
     "vstack": _stacking(2, 0),
     "dstack": _stacking(3, 2),

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from .._tensor.functions import sparse_mask
+from .._backends.select import backend_of
+from .._tensor.stored import mask_structure
 from .._tensor.tensor import SparseTensor
 
 
@@ -20,6 +21,7 @@ def _dense(x: Any) -> Any:
 def _counts(mask: Any, shape: tuple[int, ...], dims: tuple[int, ...]) -> torch.Tensor:
     """How many positions of each group the mask admits, found without broadcasting it."""
     mask = mask[(None,) * (len(shape) - mask.ndim)] if mask.ndim < len(shape) else mask
+    mask = mask if isinstance(mask, SparseTensor) else backend_of(mask).unexpanded(mask)
     repeats = math.prod(shape[dim] for dim in dims if mask.shape[dim] == 1)
     counts: torch.Tensor = _dense(mask.sum(dims, keepdim=True)) * repeats
     return counts
@@ -31,7 +33,7 @@ def _reduce(name: str, input: SparseTensor, dims: tuple[int, ...], mask: Any) ->
     if name in ("sum", "mean"):
         total: torch.Tensor = _dense(input.where(mask, 0).sum(dims, True))
         return total if name == "sum" else total / counts
-    kept = input.filter(sparse_mask(mask, input))
+    kept = input.filter(input._apply("sparse_mask", [mask], mask=mask_structure(name, input)))
     stored = _dense(kept.map_values(torch.ones_like).count_nonzero(dims, keepdim=True))
     found = _dense(getattr(kept, name)(dims, True, stored=True))
     if name == "prod":

@@ -6,24 +6,36 @@ import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from .._arguments.arrays import unified, widens
 from .._arguments.checks import is_scalar, python_number
 from .._backends.base import Array
 from .._errors import blaming, not_sparse
 from .comparisons import Comparisons
+from .masks import narrowed
 from .sparse_grad import product
+from .stored import Stored, array_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-def _scaled(operation: str, operand: Any, alpha: Any) -> Any:
-    """`alpha * operand`, which costs nothing for the number 1."""
+def scaled(operation: str, first: Any, operand: Any, alpha: Any) -> Any:
+    """`alpha * operand` in the type of its sum with `first`. It costs nothing for the number 1."""
     if not is_scalar(alpha):
         raise TypeError(
             f"{operation}: alpha is a {type(alpha).__name__}, but a number is needed; multiply "
             "the operand by it instead"
         )
-    return operand if alpha == 1 else operand * alpha
+    if alpha == 1:
+        return operand
+    if is_scalar(first) or is_scalar(operand):
+        return operand * alpha
+    operand = Stored._operand(operation, "other", operand)
+    values = operand._checked(operation) if isinstance(operand, Stored) else operand
+    xp, arrays = unified(operation, [array_of(first), values])
+    dtype = xp.common_dtype(arrays)
+    array = xp.cast(arrays[1], dtype) * (bool(alpha) if dtype == "bool" else alpha)
+    return operand._like(array) if isinstance(operand, Stored) else array
 
 
 def _augmented(symbol: str, combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -63,20 +75,22 @@ class Arithmetic(Comparisons):
             return self._apply(name, [left, right])
         if other != 0:
             raise not_sparse(name)
-        return self.neg() if name == "sub" and right is self else self
+        zero = python_number(name, "other", other)
+        own = self._computed(name, operator.add, zero) if widens(zero, self._array) else self
+        return own.neg() if name == "sub" and right is self else own
 
     def add(self, other: Any, *, alpha: float = 1) -> Any:
         """`self + alpha * other`: on the union of two patterns, or dense if `other` is."""
-        return self._add("add", self, _scaled("add", other, alpha))
+        return self._add("add", self, scaled("add", self, other, alpha))
 
     def sub(self, other: Any, *, alpha: float = 1) -> Any:
         """`self - alpha * other`: on the union of two patterns, or dense if `other` is."""
-        return self._add("sub", self, _scaled("sub", other, alpha))
+        return self._add("sub", self, scaled("sub", self, other, alpha))
 
     def _scale(self, name: str, combine: Callable[[Any, Any], Array], other: Any) -> Self:
         if is_scalar(other):
             return self._computed(name, combine, python_number(name, "other", other))
-        result: Self = self._apply(name, [self, other])
+        result: Self = self._apply(name, [self, narrowed(other, self)])
         return result
 
     def mul(self, other: Any) -> Self:

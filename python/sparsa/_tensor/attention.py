@@ -8,12 +8,19 @@ from .._arguments.checks import real_number
 from .._backends.base import Array
 from .._backends.select import backend_of
 from .._engine.pattern import Pattern
+from .masks import beside, is_boolean, narrowed
 from .stored import Stored, array_of, mask_structure
 from .tensor import SparseTensor
 
 
-def _is_boolean(tensor: Any) -> bool:
-    return str(array_of(tensor).dtype) in ("bool", "torch.bool")
+def _after_checking_blocks(name: str, queries: Any, mask: Stored) -> Any:
+    """The queries, once it is known that a mask in blocks stores no zero, which may be padding."""
+    queries = Stored._operand(name, "an operand", queries)
+    if isinstance(queries, Stored):
+        return queries
+    xp, queries, flags = beside(name, queries, mask._checked(name) != 0)
+    # The product keeps the check in a compiled graph.
+    return queries * xp.cast(mask._like(flags)._do("whole_blocks"), xp.dtype(queries))
 
 
 def _attend(
@@ -28,15 +35,17 @@ def _attend(
 ) -> Array:
     mask = Stored._own(mask)
     structure = mask_structure(name, mask)
-    terms = [mask] if isinstance(mask, Stored) and _is_boolean(mask) else []
+    terms = [mask] if isinstance(mask, Stored) and is_boolean(mask) else []
+    if isinstance(mask, Stored) and not terms and mask._pattern.blocksize != (1, 1):
+        dense = [_after_checking_blocks(name, dense[0], mask), *dense[1:]]
     if bias is not None:
-        terms.append(Stored._operand(name, "bias", bias))
+        terms.append(narrowed(Stored._operand(name, "bias", bias), mask))
     operands, dropout_p = [*dense, *terms], real_number(name, "dropout_p", dropout_p)
     if dropout_p > 0:
         arrays = [array_of(operand) for operand in operands]
         like = next((x for x in arrays if backend_of(x).name != "numpy"), arrays[0])
         operands.append(backend_of(like).random_bytes(name, seed, like))
-    booleans = tuple([_is_boolean(term) for term in terms])
+    booleans = tuple([is_boolean(term) for term in terms])
     return SparseTensor._apply(name, operands, setting, dropout_p, booleans, *flags, mask=structure)
 
 
@@ -55,7 +64,8 @@ def attention(
 
     The shapes are `(..., n, d)`, `(..., m, d)`, `(..., m, e)` and `(..., n, m)`, and leading
     dimensions broadcast. `scale` is `1 / sqrt(d)` by default. A boolean mask masks out where it
-    stores `False`; other values are not read. A row with nothing to attend to gives zeros.
+    stores `False`. Another mask may hold any values, except that a zero in a block is an error,
+    since it cannot be told from padding. A row with nothing to attend to gives zeros.
 
     `bias` is sparse or dense, and broadcasts to `(..., n, m)`. A boolean one masks out where it is
     not true. Dropout draws from the framework's generator, or from `seed`: an integer, or a key,

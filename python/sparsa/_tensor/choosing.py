@@ -10,6 +10,7 @@ from .._arguments.indices import SparseMask
 from .._backends.base import INEXACT, Array, uncompiled
 from .._backends.select import backend_of
 from .._errors import blaming
+from .masks import narrowed
 from .pointwise import Pointwise
 from .reductions import dims_and_keepdim
 from .stored import Stored, array_of, mask_structure
@@ -39,6 +40,8 @@ class Choosing(Pointwise):
         given = [x if is_scalar(x) else cls._operand(name, "an operand", x) for x in (input, other)]
         like = array_of(next(x for x in (*given, condition) if not is_scalar(x)))
         operands = [assigned(name, x, like) if is_scalar(x) else x for x in given]
+        if isinstance(condition, Stored):
+            operands[0] = narrowed(operands[0], condition)
         are_zero = [bool(x == 0) if is_scalar(x) else None for x in given]
         return cls._apply("where", [condition, *operands], *are_zero)
 

@@ -94,7 +94,9 @@ def _logical(name: str) -> Callable[[Any, Any], Any]:
         if isinstance(other, Pointwise):
             truth = other._truth()
         else:
-            truth = other != 0 if is_scalar(other) else backend_of(other).cast(other, "bool")
+            truth = (
+                other != 0 if is_scalar(other) else backend_of(other).cast_operand(other, "bool")
+            )
         return getattr(self._truth(), f"bitwise_{name}")(truth)
 
     method.__name__ = f"logical_{name}"

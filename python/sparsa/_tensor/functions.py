@@ -6,15 +6,17 @@ import string
 from collections.abc import Iterable
 from typing import Any
 
+from .._backends.select import backend_of
 from .._engine.pattern import Pattern
 from .._errors import blaming
+from .masks import masked_out, on_mask
 from .sparse_grad import product
 from .stored import mask_structure
 from .tensor import SparseTensor
 
 
-def _sparse(name: str, operands: list[Any], *args: Any, mask: Any = None) -> SparseTensor:
-    result: SparseTensor = SparseTensor._apply(name, operands, *args, mask=mask)
+def _sparse(name: str, operands: list[Any], *args: Any) -> SparseTensor:
+    result: SparseTensor = SparseTensor._apply(name, operands, *args)
     return result
 
 
@@ -46,27 +48,26 @@ def matmul(input: Any, other: Any, reduce: str = "sum", *, sparse_grad: bool = F
 def sampled_matmul(
     input: Any, other: Any, mask: SparseTensor | Pattern, *, sparse_grad: bool = False
 ) -> SparseTensor:
-    """`input @ other` at the stored positions of `mask`, whose values are not read.
+    """`input @ other` on the pattern of `mask`, and zero where a boolean one stores `False`.
 
     The operands may be dense or sparse. Leading dimensions that the mask lacks become a batch on
     its pattern, as the heads of attention do. `sparse_grad` is as in `matmul`, for both operands.
     """
+    if not sparse_grad:
+        return on_mask(SparseTensor, "sampled_matmul", [input, other], mask)
+    mask = SparseTensor._own(mask)
     structure = mask_structure("sampled_matmul", mask)
-    if sparse_grad:
-        result: SparseTensor = product(
-            SparseTensor, "sampled_matmul", [input, other], mask=structure
-        )
-        return result
-    return _sparse("sampled_matmul", [input, other], mask=structure)
+    result: SparseTensor = product(SparseTensor, "sampled_matmul", [input, other], mask=structure)
+    return masked_out("sampled_matmul", result, mask)
 
 
 def sampled_add(X: Any, Y: Any, mask: SparseTensor | Pattern) -> SparseTensor:
-    """`X + Y`, broadcast, at the stored positions of `mask`, whose values are not read.
+    """`X + Y`, broadcast, on the pattern of `mask`, and zero where a boolean one stores `False`.
 
     A column plus a row costs one number for each entry. Leading dimensions that the mask lacks
     become a batch on its pattern.
     """
-    return _sparse("sampled_add", [X, Y], mask=mask_structure("sampled_add", mask))
+    return on_mask(SparseTensor, "sampled_add", [X, Y], mask)
 
 
 def _spelled(sublist: Any) -> str:
@@ -99,21 +100,36 @@ def einsum(equation: Any, *operands: Any) -> Any:
     return SparseTensor._apply("einsum", list(operands), equation)
 
 
-def tensordot(a: Any, b: Any, dims: Any = 2) -> Any:
+def tensordot(a: Any, b: Any, dims: Any = 2, *, axes: Any = None) -> Any:
     """The sum of products over the last `dims` dimensions of `a` and the first of `b`.
 
     `dims` may also be the dimensions of each. The result is sparse or dense as that of `einsum`.
+    `axes` is NumPy's name for `dims`.
     """
-    return SparseTensor._apply("tensordot", [a, b], dims)
+    if axes is not None and not (isinstance(dims, int) and dims == 2):
+        raise TypeError("tensordot: dims and axes are one argument, but both are given")
+    return SparseTensor._apply("tensordot", [a, b], dims if axes is None else axes)
+
+
+def transpose(input: Any, dim0: Any = None, dim1: int | None = None) -> Any:
+    """`SparseTensor.transpose`, also of a dense array. `opt_einsum` calls it on both kinds."""
+    input = SparseTensor._operand("transpose", "input", input)
+    if isinstance(input, SparseTensor):
+        return input.transpose(dim0, dim1)
+    if dim1 is not None:
+        return input.swapaxes(dim0, dim1)
+    order = range(input.ndim - 1, -1, -1) if dim0 is None else dim0
+    return backend_of(input).permute(input, tuple(order))
 
 
 def sparse_mask(x: Any, mask: SparseTensor | Pattern) -> SparseTensor:
-    """The elements of `x`, dense or sparse, on the pattern of `mask`, whose values are not read.
+    """The elements of `x`, dense or sparse, on the pattern of `mask`.
 
-    `x` broadcasts to the mask. If it has more dimensions, they are dense where its shape starts
-    with the mask's, and otherwise a leading batch.
+    They are zero where a boolean mask stores `False`; the values of other masks are not read. `x`
+    broadcasts to the mask. If it has more dimensions, they are dense where its shape starts with
+    the mask's, and otherwise a leading batch.
     """
-    return _sparse("sparse_mask", [x], mask=mask_structure("sparse_mask", mask))
+    return on_mask(SparseTensor, "sparse_mask", [x], mask)
 
 
 def cat(tensors: Iterable[Any], dim: int = 0) -> SparseTensor:

@@ -117,6 +117,6 @@ def random(
     pattern = wrapped(_core.Pattern.random(sizes, density, int(rng.integers(2**63)), xp.threads()))
     is_inexact = xp.dtype(like) in INEXACT
     numbers = 1 - rng.random(pattern.nnz) if is_inexact else np.ones(pattern.nnz)
-    values = xp.to(xp.from_numpy(numbers), like.dtype, xp.device(like))
+    values = xp.to(xp.copied_from_numpy(numbers), like.dtype, xp.device(like))
     tensor = SparseTensor._make(pattern, (), (), values)
     return finished(tensor.to_sparse(layout=layout, blocksize=blocksize), requires_grad)

@@ -102,7 +102,7 @@ class Inspection(Stored):
             return index_array_in_graph(self._pattern, which, self._array)
         native = self._pattern._native
         array = native.compressed(*which) if which else native.indices()
-        return self._backend.from_numpy(array, self.device)
+        return self._backend.copied_from_numpy(array, self.device)
 
     def indices(self) -> Array:
         """A copy of the coordinates, `(sparse_dim, nnz)`, in the values' order, for any layout."""

@@ -150,7 +150,7 @@ def matrix_norm(
             kept = [1 if each in last else size for each, size in enumerate(A.shape)]
             norm = norm.reshape(kept) if keepdim else norm
     elif is_scalar(ord) and ord in (1, -1, math.inf, -math.inf):
-        sums = A.norm(1, dim[0] if ord in (1, -1) else dim[1], True)
+        sums = A._line_norms(1, dim[0] if ord in (1, -1) else dim[1])
         reduce = "amax" if ord in (1, math.inf) else "amin"
         if isinstance(sums, SparseTensor):
             norm = getattr(sums, reduce)(dim, keepdim)

@@ -153,7 +153,7 @@ class Pointwise(Inspection):
     def _truth(self) -> Self:
         """Whether the elements are not zero."""
         is_boolean = self._backend.dtype(self._array) == "bool"
-        return self if is_boolean else self._like(self._array != 0)
+        return self if is_boolean else self._like(self._checked("ne") != 0)
 
     def round(self, *, decimals: int = 0) -> Self:
         """Rounds to so many decimal places, and halves to the even number."""

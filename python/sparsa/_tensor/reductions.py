@@ -10,7 +10,7 @@ from .._arguments.checks import real_number
 from .._backends.base import COMPLEX, HALF, INEXACT, Array, Backend
 from .._errors import blaming
 from .pointwise import Pointwise
-from .stored import Stored, mask_structure
+from .stored import Stored, array_of, mask_structure
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -77,9 +77,17 @@ class Reductions(Pointwise):
         terms, xp = self._to("mean", dtype), self._backend
         if dtype is None or xp.dtype(terms._array) in INEXACT:
             return terms._do("mean", *over, stored)
-        # As in NumPy, the mean in a type of integers is rounded towards zero.
-        widest = terms._to("mean", xp.widest_int().replace("int", "float"))
-        return terms._in_own_type(widest._do("mean", *over, stored))
+        # As in NumPy, the sum wraps in this type, and the quotient is rounded towards zero.
+        total = terms._in_own_type(terms._do("sum", *over))
+        wide = xp.widest_int().replace("int", "float")
+        if stored:
+            counts = array_of(
+                terms._like(xp.full(terms._array.shape, 1, terms._array))._do("sum", *over)
+            )
+            counts = xp.cast(xp.module.where(counts == 0, 1, counts), wide)
+        else:
+            counts = float(max(self.numel() // max(math.prod(total.shape), 1), 1))
+        return terms._in_own_type(_mapped(total, lambda array: xp.cast(array, wide) / counts))
 
     def amax(
         self,
@@ -227,7 +235,14 @@ class Reductions(Pointwise):
         keepdims: bool = False,
     ) -> Any:
         """The vector `p`-norm, for `p` from 0 to `inf`, or `"fro"`. Its gradient at 0 is 0."""
-        dim, keepdim = dims_and_keepdim("norm", dim, keepdim, axis, keepdims)
+        return self._norm(p, *dims_and_keepdim("norm", dim, keepdim, axis, keepdims))
+
+    def _line_norms(self, p: float, dim: Dims) -> Any:
+        """`norm` with `keepdim`. It is sparse if a dense one would be mostly of empty lines."""
+        is_thin = any(size > 2**16 and size > 16 * self.nnz for size in self._pattern.shape)
+        return self._norm(p, dim, True, is_thin)
+
+    def _norm(self, p: float | str, dim: Dims, keepdim: bool, stays_sparse: bool = False) -> Any:
         order = 2 if p is None or (isinstance(p, str) and p == "fro") else p
         order = order if isinstance(order, str) else real_number("norm", "p", order)
         if isinstance(order, str) or not order >= 0:
@@ -247,8 +262,8 @@ class Reductions(Pointwise):
                 terms = xp.module.sign(terms)
             elif order not in (1, math.inf):
                 terms = _power(xp, terms, order)
-        reduction = ("amax", dim, keepdim, False) if order == math.inf else ("sum", dim, keepdim)
-        total = self._like(terms)._do(*reduction)
+        reduction = "amax" if order == math.inf else "sum"
+        total = self._like(terms)._do(reduction, dim, keepdim, False, None, stays_sparse)
 
         def finished(array: Array) -> Array:
             root = array if order in (0, 1, math.inf) else _power(xp, array, 1 / order)
@@ -263,7 +278,7 @@ class Reductions(Pointwise):
         # In 16-bit floats `eps` may be 0, and a norm may overflow.
         dtype = xp.dtype(self._array)
         terms = self._to("normalize", "float32") if dtype in HALF else self
-        norms = terms.norm(p, dim, True)
+        norms = terms._line_norms(p, dim)
         if isinstance(norms, Stored):
             norms = self._apply("sparse_mask", [norms], mask=mask_structure("normalize", self))
         divisors = _mapped(norms, lambda array: xp.module.where(array < eps, eps, array))

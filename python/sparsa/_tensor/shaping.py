@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from .. import _core
+from .._arguments.arrays import is_foreign_sparse
 from .._arguments.checks import integer
 from .._arguments.indices import layout_name
-from .._backends.base import Array
+from .._backends.base import Array, is_compiling
+from .._backends.select import backend_of
 from .._errors import blaming
 from .inspect import Inspection
 from .stored import Stored
@@ -21,16 +24,30 @@ def _listed(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(items[0]) if len(items) == 1 and isinstance(items[0], (tuple, list)) else items
 
 
+def _is_expanded_mask(item: Any) -> bool:
+    if is_compiling() or isinstance(item, Stored) or getattr(item, "ndim", 0) < 2:
+        return False
+    if is_foreign_sparse(item) or not str(getattr(item, "dtype", "")).endswith("bool"):
+        return False
+    return backend_of(item).unexpanded(item) is not item
+
+
 def subscripts(key: Any) -> tuple[Any, ...]:
-    """The items between brackets, with sparse masks as the core takes them."""
+    """The items between brackets, with sparse and expanded masks as the core takes them."""
     items = key if isinstance(key, tuple) else (key,)
     for item in items:
-        if isinstance(item, Stored):
-            return tuple([x._as_subscript() if hasattr(x, "_as_subscript") else x for x in items])
+        if isinstance(item, Stored) or _is_expanded_mask(item):
+            masks = [Stored._interop.to_sparse(x) if _is_expanded_mask(x) else x for x in items]
+            return tuple([x._as_subscript() if hasattr(x, "_as_subscript") else x for x in masks])
     return items
 
 
 class Shaping(Inspection):
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # Otherwise PyTorch reads `x[mask]` as `x[mask[0], mask[1], ...]`.
+        _core.hide_sequence_length(cls)
+
     def to_dense(self) -> Array:
         """The dense array."""
         return self._do("to_dense")
@@ -57,6 +74,9 @@ class Shaping(Inspection):
 
     def __iter__(self) -> Iterator[Any]:
         return (self[row] for row in range(len(self)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return (self[row] for row in range(len(self) - 1, -1, -1))
 
     @blaming("index_select")
     def index_select(self, dim: int, index: Any) -> Self:
@@ -122,10 +142,12 @@ class Shaping(Inspection):
             raise ValueError(f"t: the tensor has shape {self.shape}, but a matrix is needed")
         return self.T
 
-    def transpose(self, dim0: int | None = None, dim1: int | None = None) -> Self:
-        """Swaps two dimensions. With neither it is `T`, as in SciPy."""
+    def transpose(self, dim0: int | Sequence[int] | None = None, dim1: int | None = None) -> Self:
+        """Swaps two dimensions. As in NumPy, it is `T` with neither and `permute` with a list."""
         if dim0 is None and dim1 is None:
             return self.T
+        if isinstance(dim0, (tuple, list)) and dim1 is None:
+            return self.permute(dim0)
         return self._shaped("transpose", dim0, dim1)
 
     def permute(self, *dims: int | Sequence[int]) -> Self:

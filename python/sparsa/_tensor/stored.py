@@ -105,11 +105,12 @@ class Stored:
         return self._array
 
     def _checked(self, operation: str) -> Array:
-        """`_read`, if the values have the shape that this tensor was made with."""
+        """`_read`, if the values have the shape that this tensor was made with and their memory."""
         if self._guards or may_be_in_function():
             self._read(operation)
         if not self._is_whole():
             self._require_whole(operation)
+        self._backend.check_storage(operation, self._array)
         return self._array
 
     def _require_whole(self, operation: str) -> None:
@@ -136,7 +137,11 @@ class Stored:
     def _operand(cls, operation: str, argument: str, operand: Any) -> Any:
         """A sparse tensor or a dense array."""
         operand = cls._own(operand)
-        return operand if isinstance(operand, Stored) else as_array(operation, argument, operand)
+        if isinstance(operand, Stored):
+            return operand
+        array = as_array(operation, argument, operand)
+        backend_of(array).check_storage(operation, array)
+        return array
 
     @classmethod
     def _apply(

@@ -72,7 +72,7 @@ class SparseTensor(TorchHabits, ScipyHabits, Updates, Writes):
         target = backend_named(backend)
         if target is self._backend:
             return self
-        return self._like(target.from_numpy(np.array(self._constant("to_backend"))))
+        return self._like(target.copied_from_numpy(np.array(self._constant("to_backend"))))
 
     def _constant(self, operation: str) -> Any:
         """The values as a NumPy array, unless that would drop a derivative."""

@@ -47,7 +47,7 @@ pub fn clear() {
 }
 
 /// The part of the budget that is set aside for the memory of freed results.
-pub(crate) fn pool_share() -> usize {
+pub fn pool_share() -> usize {
     budget() / 2
 }
 

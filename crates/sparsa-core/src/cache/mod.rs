@@ -8,7 +8,6 @@ mod budget;
 mod table;
 mod weigh;
 
-pub(crate) use budget::pool_share;
-pub use budget::{budget, clear, grew, set_budget, size};
+pub use budget::{budget, clear, grew, pool_share, set_budget, size};
 pub use table::{Cache, Cacheable, Key};
 pub use weigh::{Scale, Weigh};

@@ -137,7 +137,7 @@ impl Request {
             registry::Request { ctx, operands: &self.operands, arguments: &self.arguments };
         let planned = match self.name {
             // These serve other operations, whose names their planners give.
-            "to_flat_coo" | "assemble" => (self.planner)(&request)?,
+            "to_flat_coo" | "assemble" | "whole_blocks" => (self.planner)(&request)?,
             name => named(name, || (self.planner)(&request))?,
         };
         let patterns = self.patterns();

@@ -24,6 +24,7 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("sampled_add", |r| ops::sampled_add(r.ctx, r.operand(0)?, r.operand(1)?, r.sparse(2)?)),
     ("attention", |r| r.attention(Scoring::Product(r.arg(0, "scale")?))),
     ("additive_attention", additive_attention),
+    ("whole_blocks", |r| ops::whole_blocks(r.ctx, r.sparse(0)?)),
     ("add", |r| r.arithmetic(Arithmetic::Add)),
     ("sub", |r| r.arithmetic(Arithmetic::Sub)),
     ("mul", |r| r.arithmetic(Arithmetic::Mul)),
@@ -144,7 +145,12 @@ impl Request<'_> {
     }
 
     fn over(&self, planner: impl FnOnce(Over) -> Result<Planned>) -> Result<Planned> {
-        planner(Over { dims: self.dims(0)?.as_deref(), keepdim: self.arg(1, "keepdim")? })
+        let stays_sparse = self.arg::<Option<_>>(4, "stays_sparse")? == Some(true);
+        planner(Over {
+            dims: self.dims(0)?.as_deref(),
+            keepdim: self.arg(1, "keepdim")?,
+            stays_sparse,
+        })
     }
 
     fn reduce(&self, reduction: Reduction) -> Result<Planned> {

@@ -11,6 +11,8 @@ use crate::{memory, shape, with_element};
 const BLOCK: usize = 64;
 /// How many accumulators share a contiguous run, so that it vectorises.
 const LANES: usize = 16;
+/// How many columns are combined at a time, which bounds the memory for partial results.
+const STRIP: usize = 1 << 12;
 
 /// Sums over the axes at which `out`, of the same rank, has size 1.
 pub fn sum(ctx: &Context, input: Input, out: Output) -> Result<()> {
@@ -55,7 +57,11 @@ pub fn fold<T: Scalar>(
             for (out, group) in out.chunks_exact_mut(inner).zip(groups) {
                 match out {
                     [out] => *out = fold_run(group, &f),
-                    _ => fold_rows(group, out, &f),
+                    _ => {
+                        (0..).step_by(STRIP).zip(out.chunks_mut(STRIP)).for_each(|(column, out)| {
+                            fold_rows(&group[column..], inner, out, &f);
+                        })
+                    }
                 }
             }
         })
@@ -74,22 +80,22 @@ fn fold_run<T: Scalar>(run: &[T], f: &impl Fn(T, T) -> T) -> T {
     }
     let (body, tail) = run.split_at(run.len() / LANES * LANES);
     let mut lanes = [T::ZERO; LANES];
-    fold_rows(body, &mut lanes, f);
+    fold_rows(body, LANES, &mut lanes, f);
     tail.iter().fold(fold_run(&lanes, f), |sum, &x| f(sum, x))
 }
 
-/// Combines the rows of `rows`, of which there is at least one, each as long as `out`.
-fn fold_rows<T: Scalar>(rows: &[T], out: &mut [T], f: &impl Fn(T, T) -> T) {
-    let (width, count) = (out.len(), rows.len() / out.len());
+/// Combines rows as long as `out`, which start `stride` apart. There is at least one.
+fn fold_rows<T: Scalar>(rows: &[T], stride: usize, out: &mut [T], f: &impl Fn(T, T) -> T) {
+    let (width, count) = (out.len(), rows.len().div_ceil(stride));
     let absorb =
         |out: &mut [T], row: &[T]| out.iter_mut().zip(row).for_each(|(o, &x)| *o = f(*o, x));
     if count <= BLOCK {
         out.copy_from_slice(&rows[..width]);
-        return rows[width..].chunks_exact(width).for_each(|row| absorb(out, row));
+        return (1..count).for_each(|row| absorb(out, &rows[row * stride..][..width]));
     }
-    let (first, second) = rows.split_at(count / 2 * width);
+    let (first, second) = rows.split_at(count / 2 * stride);
     let mut other = vec![T::ZERO; width];
-    fold_rows(first, out, f);
-    fold_rows(second, &mut other, f);
+    fold_rows(first, stride, out, f);
+    fold_rows(second, stride, &mut other, f);
     absorb(out, &other);
 }

@@ -10,6 +10,6 @@ mod special;
 pub use arithmetic::{Arithmetic, arithmetic, complex_quotient, negate};
 pub use fold::{fold, sum};
 pub use matmul::{matmul, matmul_shape};
-pub use movement::{concat, copy, split};
+pub use movement::{concat, copy, pick, split};
 pub use runs::{CHEAP, COSTLY, Runs, map, zip};
 pub use special::erfinv;

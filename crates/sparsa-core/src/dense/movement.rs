@@ -2,10 +2,11 @@
 
 use bytemuck::Pod;
 
-use super::runs::{Axis, CHEAP, Runs};
+use super::runs::{Axis, CHEAP, COSTLY, Runs, in_pieces};
 use crate::array::{Input, Output};
 use crate::error::Result;
 use crate::executor::{self, Context};
+use crate::indices::Indices;
 use crate::kernel::transpose::transpose;
 use crate::{shape, with_element};
 
@@ -42,6 +43,32 @@ fn gather<T: Pod + Send + Sync>(
         0 => out.fill(input[start]),
         1 => out.copy_from_slice(&input[start..][..out.len()]),
         _ => out.iter_mut().zip(input[start..].iter().step_by(step)).for_each(|(o, &x)| *o = x),
+    })
+}
+
+/// Fills `out`, of shape `[outer, picks, inner]`, from the elements of `shape` that lie in `input` at
+/// `strides`. Those are read as `[outer, sources, inner]`, and only the picked ones are touched.
+pub fn pick(
+    ctx: &Context,
+    (input, shape, strides): (&[u8], &[usize], &[usize]),
+    (picks, [sources, inner]): (&Indices, [usize; 2]),
+    out: Output,
+) -> Result<()> {
+    let (dtype, out) = (out.dtype(), out.into_bytes());
+    if out.is_empty() {
+        return Ok(());
+    }
+    with_element!(dtype, T => {
+        let (input, out): (&[[u8; size_of::<T>()]], _) =
+            (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(out));
+        in_pieces(ctx, out, inner, COSTLY, &|first, out| {
+            for (item, out) in (first..).zip(out.chunks_exact_mut(inner)) {
+                let source = item / picks.len() * sources + picks.at(item % picks.len());
+                for (element, out) in (source * inner..).zip(out) {
+                    *out = input[shape::offset(element, shape, strides)];
+                }
+            }
+        })
     })
 }
 

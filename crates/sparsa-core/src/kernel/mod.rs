@@ -24,6 +24,7 @@ mod tile;
 pub mod topk;
 pub mod transpose;
 pub mod window;
+pub mod zero_signs;
 
 use std::borrow::Cow;
 

@@ -1,6 +1,8 @@
 //! The greatest or least `k` elements of a line, among which unstored zeros may compete.
 
 use crate::element::Element;
+use crate::error::Result;
+use crate::memory;
 
 /// A type whose numbers can be sorted as unsigned integers.
 pub trait Ranked: Element {
@@ -65,18 +67,27 @@ pub struct Candidates(Vec<u128>);
 impl Candidates {
     /// Keeps the first `k` of `values` in `order`, sorted or not.
     #[inline(always)]
-    pub fn choose<T: Ranked>(&mut self, values: impl Iterator<Item = T>, order: Order, k: usize) {
+    pub fn choose<T: Ranked>(
+        &mut self,
+        values: impl ExactSizeIterator<Item = T>,
+        order: Order,
+        k: usize,
+    ) -> Result<()> {
+        let len = values.len();
         let all =
             values.zip(0..).map(|(x, entry): (T, u128)| u128::from(order.key(x)) << 64 | entry);
         self.0.clear();
         if k == 1 {
-            return self.0.extend(all.min());
+            self.0.extend(all.min());
+            return Ok(());
         }
+        memory::reserve(&mut self.0, len)?;
         self.0.extend(all);
         if k < self.0.len() {
             self.0.select_nth_unstable(k);
             self.0.truncate(k);
         }
+        Ok(())
     }
 
     /// The entries that were chosen.
@@ -93,8 +104,8 @@ impl Candidates {
         (len, entry): (usize, impl Fn(usize) -> (usize, T)),
         (order, k, extent): (Order, usize, usize),
         mut emit: impl FnMut(usize, usize, Option<usize>),
-    ) {
-        self.choose((0..len).map(|nth| entry(nth).1), order, k);
+    ) -> Result<()> {
+        self.choose((0..len).map(|nth| entry(nth).1), order, k)?;
         self.0.sort_unstable();
         let zero = order.key(T::zeroed());
         let count = |test: fn(&u64, &u64) -> bool| {
@@ -114,5 +125,6 @@ impl Candidates {
         for (rank, (index, nth)) in before.chain(zeros).chain(after).take(k).enumerate() {
             emit(rank, index, nth);
         }
+        Ok(())
     }
 }

@@ -96,6 +96,16 @@ pub fn attention(
     })
 }
 
+/// True, or an error if the boolean `mask` stores a false. A front end runs this on `mask != 0` for a mask
+/// in blocks that is not boolean, whose zeros cannot be told from padding. It multiplies the queries by the
+/// result, which keeps the check in a compiled graph.
+pub fn whole_blocks(ctx: &Context, mask: &Structure) -> Result<Planned> {
+    plan(ctx, "attention", |b| {
+        let flags = b.sparse(mask).flat();
+        Ok(b.whole_blocks(&flags.reshaped([shape::count(&flags.shape)?])))
+    })
+}
+
 /// The operands as `(…, rows, width)`, once it is known that they fit, and their score.
 fn scored([mut q, mut k, v]: [Var; 3], scoring: Scoring) -> Result<([Var; 3], Score)> {
     let given = [q.shape.clone(), k.shape.clone()];

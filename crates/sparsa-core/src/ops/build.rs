@@ -151,7 +151,8 @@ impl Assembly {
         };
         let batch = &values.shape[..batch_dims];
         let shape = [batch, &self.pattern.values_shape(), dense].concat();
-        let values = b.copy(values, &self.plan, [batch, &[&self.item, dense].concat()], shape)?;
+        let plan = self.plan.keeping_zero_signs();
+        let values = b.copy(values, &plan, [batch, &[&self.item, dense].concat()], shape)?;
         Ok(Sparse::new(self.pattern.clone(), batch, dense, values))
     }
 }

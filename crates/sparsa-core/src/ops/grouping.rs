@@ -22,6 +22,8 @@ pub struct Over<'a> {
     pub dims: Option<&'a [i64]>,
     /// Whether they stay, with size 1.
     pub keepdim: bool,
+    /// Whether the result is sparse even if at most one sparse dimension remains.
+    pub stays_sparse: bool,
 }
 
 impl Over<'_> {
@@ -37,7 +39,8 @@ impl Over<'_> {
     ) -> Result<Planned> {
         plan(ctx, name, |b| -> Result<Value> {
             let (sparse, reduced, own) = (b.sparse(a), flags(a, self.dims)?, a.sparse_dims());
-            let dense = own.clone().filter(|&dim| !reduced[dim]).count() < 2
+            let dense = (!self.stays_sparse
+                && own.clone().filter(|&dim| !reduced[dim]).count() < 2)
                 || fills(positions(a, &reduced));
             let shape = remaining(&a.shape(), &reduced, self.keepdim);
             if dense {

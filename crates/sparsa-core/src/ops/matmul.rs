@@ -108,7 +108,7 @@ pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) ->
     })
 }
 
-/// `left @ right` at the stored positions of `mask`, whose values are not read.
+/// `left @ right` at the stored positions of `mask`.
 pub fn sampled_matmul(
     ctx: &Context,
     left: &Operand,

@@ -30,7 +30,7 @@ mod subscript;
 mod triangle;
 mod update;
 
-pub use attention::{Scoring, attention};
+pub use attention::{Scoring, attention, whole_blocks};
 pub use build::{Assembly, diags};
 pub use choose::{Branch, among_topk, arg_extreme, choose, topk};
 pub use concat::{block, block_diag, cat, kron, stack};

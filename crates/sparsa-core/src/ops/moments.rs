@@ -9,6 +9,7 @@ use crate::dense::Arithmetic::{Add, Div, Mul, Sub};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::{Indices, at_or_identity, offsets};
+use crate::memory;
 use crate::plan::{Remap, Segments};
 use crate::program::Var;
 use crate::structure::Structure;
@@ -54,9 +55,10 @@ impl Builder<'_> {
         let all_values = self.segmented(sparse, groups, &segments)?;
         let (mut values, (all, order)) = (all_values.clone(), segments.members());
         let counts = |&group: &usize| stored || segments.size(group) as f64 == positions;
-        let counted: Vec<_> = (0..segments.count()).filter(counts).collect();
-        let mut factors: Vec<_> =
-            counted.iter().map(|&g| offsets::span(all, &(g..g + 1))).collect();
+        let mut counted = Vec::new();
+        (0..segments.count()).filter(counts).try_for_each(|g| memory::push(&mut counted, g))?;
+        let mut factors =
+            memory::collected(counted.iter().map(|&g| offsets::span(all, &(g..g + 1))))?;
         let (one, mut order) = (self.full(1.0, &[values.shape[0], 1, values.shape[2]]), order);
         loop {
             let halves = |line: usize| factors[line].len().div_ceil(2).max(1);
@@ -75,8 +77,9 @@ impl Builder<'_> {
             if line_of.len() == factors.len() {
                 break;
             }
-            factors =
-                (0..factors.len()).map(|line| offsets::span(&next, &(line..line + 1))).collect();
+            for (line, factors) in factors.iter_mut().enumerate() {
+                *factors = offsets::span(&next, &(line..line + 1));
+            }
         }
         let places = Indices::from_slice(&counted, segments.count())?;
         let products =
@@ -117,7 +120,10 @@ impl Builder<'_> {
         let [counts, divisors] = if stored {
             let sizes = (0..segments.count()).map(|group| segments.size(group) as f64);
             let divisors = sizes.map(|size| if size == 0.0 { 1.0 } else { freedom(size) });
-            [groups.per_group("counts", |size| size.max(1.0))?, Arc::new(divisors.collect())]
+            [
+                groups.per_group("counts", |size| size.max(1.0))?,
+                Arc::new(memory::collected(divisors)?),
+            ]
         } else {
             [positions, freedom(positions)].map(|number| Arc::new(vec![number]))
         };

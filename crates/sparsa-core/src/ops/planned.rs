@@ -36,8 +36,8 @@ impl Planned {
         unsigned: bool,
         conventions: Conventions,
     ) -> Result<[Option<DType>; 2]> {
-        let (name, [working, result]) =
-            (self.program.name(), self.typing.resolve(common, conventions));
+        let (name, typing) = (self.program.name(), self.typing.under(conventions));
+        let [working, result] = typing.resolve(common, conventions);
         named(name, || {
             if self.real_only && working.is_complex() {
                 return Err(Error::dtype("the input", working, "a real type is needed"));
@@ -50,14 +50,16 @@ impl Planned {
             if name == "sub" && common == DType::Bool {
                 return Err(Error::dtype("the input", common, "booleans cannot be subtracted"));
             }
-            let sizes = self.program.types().iter().skip(self.program.inputs().len());
+            // A view of an expanded operand takes no memory.
+            let kernels =
+                self.program.steps().iter().filter(|step| step.primitive.view().is_none());
+            let sizes = kernels.flat_map(|step| &self.program.types()[step.outputs.clone()]);
             let largest = sizes.map(|kind| shape::volume(kind.shape())).fold(0.0, f64::max);
             memory::check(largest, working.size())?;
             let is_kept = |dtype| {
-                dtype == common
-                    && !(unsigned && matches!(self.typing, Typing::Count | Typing::Indices))
+                dtype == common && !(unsigned && matches!(typing, Typing::Count | Typing::Indices))
             };
-            let is_working = working == common && !(unsigned && self.typing != Typing::Same);
+            let is_working = working == common && !(unsigned && typing != Typing::Same);
             Ok([(!is_working).then_some(working), (!is_kept(result)).then_some(result)])
         })
     }

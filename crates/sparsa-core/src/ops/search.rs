@@ -137,7 +137,7 @@ impl<'a> Search<'a> {
     }
 
     /// Runs of entries that hold every match, found by bisection on the leading dimensions.
-    fn candidates(&self) -> Vec<Range<usize>> {
+    fn candidates(&self) -> Result<Vec<Range<usize>>> {
         let mut range = 0..self.entries.len();
         for (place, &dim) in self.order.iter().enumerate() {
             let coords = &self.entries.coords()[dim];
@@ -153,18 +153,20 @@ impl<'a> Search<'a> {
                         break;
                     }
                     let rising = (0..len).map(|k| at(if step > 0 { k } else { len - 1 - k }));
-                    return rising.map(|at| within(coords, range.clone(), at, at)).collect();
+                    return memory::collected(
+                        rising.map(|at| within(coords, range.clone(), at, at)),
+                    );
                 }
             }
         }
-        vec![range]
+        Ok(vec![range])
     }
 
     /// The runs of `range`, which is sorted by `dims`, at the positions that the table of `dims[0]`
     /// lists. It bisects on as many dimensions as that table fixes, so `a[i, j]` walks no row.
-    fn listed(&self, range: Range<usize>, dims: &[usize]) -> Vec<Range<usize>> {
+    fn listed(&self, range: Range<usize>, dims: &[usize]) -> Result<Vec<Range<usize>>> {
         let Some(table) = self.tables.iter().find(|table| table.dims[0] == dims[0]) else {
-            return vec![range];
+            return Ok(vec![range]);
         };
         let wanted = |dim: usize, k: usize| match self.picks[dim] {
             Pick::One(at) => Some(at),
@@ -182,9 +184,10 @@ impl<'a> Search<'a> {
                 let (coords, at) = (&self.entries.coords()[dim], wanted(dim, k).unwrap_or(0));
                 narrowed[depth + 1] = within(coords, narrowed[depth].clone(), at, at);
             }
+            memory::reserve(&mut runs, 1)?;
             runs.extend(narrowed.last().filter(|run| !run.is_empty()).cloned());
         }
-        runs
+        Ok(runs)
     }
 
     fn passes(&self, entry: usize) -> bool {
@@ -201,13 +204,14 @@ impl<'a> Search<'a> {
     /// for each range, and none for the joint dimensions.
     fn run(&self, origins: &[Option<usize>], shape: &[usize]) -> Result<(Indices, Entries)> {
         let (mut matched, mut found, mut total) = (Vec::new(), Vec::new(), 0.0);
-        for entry in self.candidates().into_iter().flatten().filter(|&entry| self.passes(entry)) {
+        for entry in self.candidates()?.into_iter().flatten().filter(|&entry| self.passes(entry)) {
+            memory::reserve(&mut found, self.tables.len())?;
             found.extend(self.tables.iter().map(|table| table.find(&self.entries, entry)));
             let start = found.len() - self.tables.len();
             match found[start..].iter().map(|places| places.len() as f64).product() {
                 0.0 => found.truncate(start),
                 copies => {
-                    matched.push(entry);
+                    memory::push(&mut matched, entry)?;
                     total += copies;
                 }
             }

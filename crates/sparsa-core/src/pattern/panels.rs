@@ -55,12 +55,13 @@ impl Panels {
         let found = ctx.map(tasks.iter().cloned().zip(shares), |(panels, (_, mut places))| {
             // For each index, one more than its place in the present panel, or 0.
             let mut marks = memory::zeroed::<u32>(lanes.extent())?;
-            let each = panels.map(|panel| {
+            let each = panels.map(|panel| -> Result<_> {
                 let (own, mut distinct) = (&all[entries(&(panel..panel + 1))], Vec::new());
-                distinct.extend(
-                    own.iter()
-                        .filter(|&&index| std::mem::replace(&mut marks[index as usize], 1) == 0),
-                );
+                for &index in own {
+                    if std::mem::replace(&mut marks[index as usize], 1) == 0 {
+                        memory::push(&mut distinct, index)?;
+                    }
+                }
                 distinct.sort_unstable();
                 (1..)
                     .zip(&distinct)
@@ -71,11 +72,16 @@ impl Panels {
                     .zip(own)
                     .for_each(|(place, &index)| *place = marks[index as usize] - 1);
                 distinct.iter().for_each(|&index| marks[index as usize] = 0);
-                distinct
+                Ok(distinct)
             });
-            Ok(each.collect::<Vec<_>>())
+            let mut found = memory::reserved(each.len())?;
+            for distinct in each {
+                found.push(distinct?);
+            }
+            Ok(found)
         })?;
-        let indices: Vec<_> = found.into_iter().flatten().collect();
+        let mut indices = memory::reserved(count)?;
+        indices.extend(found.into_iter().flatten());
         let room = indices.iter().map(Vec::len).sum::<usize>() * PANEL;
         crate::cache::grew(4 * places.len());
         Ok((room <= THINNEST * lanes.len()).then_some(Self { indices, places }))

@@ -1,5 +1,6 @@
 //! Statistics of a pattern, from which SpMM and SDDMM choose the order of the lanes and whether to
-//! prefetch. Each is computed once, when a kernel first asks for it.
+//! prefetch. Each is computed once, when a kernel first asks for it. A schedule for which there is
+//! no memory is left out.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -10,7 +11,7 @@ use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::{Index, Indices, are_scattered, offsets};
-use crate::with_indices;
+use crate::{memory, with_indices};
 
 /// Lanes are reordered only within windows of this many, which keeps their entries close together.
 pub(crate) const WINDOW: usize = 96;
@@ -169,11 +170,12 @@ fn by_length(lanes: &Lanes) -> Option<Schedule> {
     if count < 8 * WINDOW || lanes.len() > MOST.min(LONG * count) {
         return None;
     }
-    let lengths: Vec<u8> = (0..count).map(|lane| lanes.range(lane).len().min(LONG) as u8).collect();
+    let lengths = (0..count).map(|lane| lanes.range(lane).len().min(LONG) as u8);
+    let lengths = memory::collected(lengths).ok()?;
     if lengths.windows(2).filter(|pair| pair[0] != pair[1]).count() < count / 2 {
         return None;
     }
-    let mut order = vec![0; count];
+    let mut order = memory::zeroed(count).ok()?;
     for (window, (order, lengths)) in
         order.chunks_mut(WINDOW).zip(lengths.chunks(WINDOW)).enumerate()
     {
@@ -207,11 +209,11 @@ fn supernodes(lanes: &Lanes) -> Option<[Schedule; 2]> {
     while lane < lanes.count() {
         let fits = lane % WINDOW + 3 <= WINDOW && lane + 3 <= lanes.count();
         if fits && repeats(lane + 1) && repeats(lane + 2) {
-            firsts.push(lane as u32);
+            memory::push(&mut firsts, lane as u32).ok()?;
             covered += 3 * lanes.range(lane).len();
             lane += 3;
         } else {
-            others.push(lane as u32);
+            memory::push(&mut others, lane as u32).ok()?;
             lane += 1;
         }
     }

@@ -125,7 +125,11 @@ impl Product {
             }
             Self::Spmm(plan) | Self::Argmax(ArgmaxPlan { plan, .. }) => {
                 let [rows, columns] = plan.coordinates()?;
-                Ok([(0..rows.len() as i64).collect(), columns, rows])
+                Ok([
+                    crate::memory::collected((0..rows.len()).map(|slot| slot as i64))?,
+                    columns,
+                    rows,
+                ])
             }
         }
     }

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::executor::{Context, parts};
 use crate::indices::{Bits, Index, Indices, Positions, at_or_identity};
 use crate::kernel::remap::Scatter;
+use crate::kernel::zero_signs::restore_zero_signs;
 use crate::memory::{self, Buffer};
 use crate::{shape, with_element, with_width};
 
@@ -18,6 +19,8 @@ use crate::{shape, with_element, with_width};
 pub struct Remap {
     sides: Arc<[Side; 2]>,
     flipped: bool,
+    /// Whether a sum of nothing but −0.0 is −0.0, as a copy would be.
+    keeps_zero_signs: bool,
 }
 
 #[derive(Debug)]
@@ -66,7 +69,11 @@ impl Remap {
             scatter: OnceLock::new(),
             memo: OnceLock::new(),
         };
-        Self { sides: Arc::new([side(sources, src), side(targets, dst)]), flipped: false }
+        Self {
+            sides: Arc::new([side(sources, src), side(targets, dst)]),
+            flipped: false,
+            keeps_zero_signs: false,
+        }
     }
 
     /// `out[k] = in[k]`.
@@ -91,8 +98,8 @@ impl Remap {
         let (mut src, mut dst, mut sources) = (Vec::new(), Vec::new(), 0);
         for part in parts {
             for (from, to) in part.pairs(ctx)? {
-                src.push(sources + from);
-                dst.push(to);
+                memory::push(&mut src, sources + from)?;
+                memory::push(&mut dst, to)?;
             }
             sources += part.sources();
         }
@@ -183,6 +190,22 @@ impl Remap {
         Self { flipped: !self.flipped, ..self.clone() }
     }
 
+    /// The same plan for a constructor, which must not change a value that it does not add to another.
+    pub(crate) fn keeping_zero_signs(&self) -> Self {
+        Self { keeps_zero_signs: true, ..self.clone() }
+    }
+
+    /// Whether it only copies some sources, and so few that reading them one by one at any strides is
+    /// quicker than first copying the input into row-major order.
+    pub(crate) fn picks_few(&self) -> bool {
+        self.targets() < self.sources() / 16 && self.target().is_all()
+    }
+
+    /// `src`, as a list.
+    pub(crate) fn origins(&self, ctx: &Context) -> Result<Indices> {
+        self.source().positions.listed(ctx, self.sources())
+    }
+
     /// Remaps `input`, read as `[outer, sources, inner]`, into `[outer, targets, inner]`.
     pub fn run(
         &self,
@@ -244,7 +267,12 @@ impl Remap {
             // An empty slice of bytes need not be aligned.
             let input = bytemuck::try_cast_slice(input).unwrap_or_default();
             scatter.run::<T>(ctx, inner, input, bytemuck::cast_slice_mut(out))
-        })
+        })?;
+        if self.keeps_zero_signs && matches!(scatter, Scatter::Segments(_) | Scatter::Any(_)) {
+            let targets = || self.target().positions.listed(ctx, self.targets());
+            restore_zero_signs(dtype, targets, (input, item), out)?;
+        }
+        Ok(())
     }
 }
 

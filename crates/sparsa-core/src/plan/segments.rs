@@ -186,10 +186,13 @@ impl Segments {
                     continue;
                 }
                 let place = |k: usize| crate::indices::at_or_identity(order, k) * inner;
-                let mut result = memory::zeroed(size)?;
+                let (mut result, mut ordered) = (memory::zeroed(size)?, [const { Vec::new() }; N]);
                 for c in 0..inner {
-                    let ordered = inputs
-                        .map(|input| (0..len).map(|k| input[place(k) + c]).collect::<Vec<_>>());
+                    for (ordered, input) in ordered.iter_mut().zip(inputs) {
+                        ordered.clear();
+                        memory::reserve(ordered, len)?;
+                        ordered.extend((0..len).map(|k| input[place(k) + c]));
+                    }
                     column(&inside, ordered.each_ref().map(Vec::as_slice), &mut result)?;
                     for (k, &value) in result.iter().enumerate() {
                         out[if reduces { k * inner } else { place(k) } + c] = value;

@@ -84,10 +84,9 @@ impl SpgemmPlan {
                     if other < searched.end && long.indices().at(other) == j {
                         let mut term = [a.slot(entry), short.slot(own), long.slot(other)];
                         term[1..].rotate_left(usize::from(swapped));
-                        slots
-                            .iter_mut()
-                            .zip(term)
-                            .for_each(|(slots, slot)| slots.push(slot as i64));
+                        slots.iter_mut().zip(term).try_for_each(|(slots, slot)| {
+                            crate::memory::push(slots, slot as i64)
+                        })?;
                     }
                 }
                 entry += 1;

@@ -23,6 +23,7 @@ mod remap;
 mod root;
 mod softmax;
 mod topk;
+mod whole_blocks;
 
 use std::any::Any;
 use std::fmt::Debug;

@@ -63,7 +63,7 @@ impl TopK {
         ctx: &Context,
         inner: usize,
         out: &mut [U],
-        body: impl Fn(&mut Candidates, Line, &mut [U]) + Sync,
+        body: impl Fn(&mut Candidates, Line, &mut [U]) -> Result<()> + Sync,
     ) -> Result<()> {
         let Ranking { offsets, k, .. } = &self.0;
         let by_entry = matches!(self.1, Chosen::Flags | Chosen::Scatter);
@@ -86,7 +86,7 @@ impl TopK {
                         out: (start(line) - share.start) * inner + column,
                         entries: own,
                     };
-                    body(&mut candidates, line, out);
+                    body(&mut candidates, line, out)?;
                 }
                 Ok(())
             })?;
@@ -112,7 +112,7 @@ impl TopK {
                 |rank, index, nth| {
                     emit(&line, out, rank * inner, index, nth.map(|nth| nth * inner));
                 },
-            );
+            )
         })
     }
 
@@ -125,11 +125,13 @@ impl TopK {
                 self.over_lines(ctx, inner, out.into_slice::<T>()?, |candidates, line, out| {
                     let mut set = |nth: usize| out[line.out + nth * inner] = T::ONE;
                     if line.entries.len() <= self.0.k {
-                        return (0..line.entries.len()).for_each(set);
+                        (0..line.entries.len()).for_each(set);
+                        return Ok(());
                     }
                     let own = (0..line.entries.len()).map(|nth| values[line.entry + nth * inner]);
-                    candidates.choose(own, self.0.order, self.0.k);
+                    candidates.choose(own, self.0.order, self.0.k)?;
                     candidates.entries().for_each(&mut set);
+                    Ok(())
                 })
             }
             Chosen::Indices(DType::I32) => self.over_ranks(

@@ -10,6 +10,7 @@ mod batch;
 mod builder;
 mod dependence;
 mod derivative;
+mod placement;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use builder::{Builder, Unfused, Var};
+pub use placement::Placement;
 pub use transform::{Mode, Signature, Transform, Transformed};
 pub use value::{Array, Residuals, State, Type};
 

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Array, Program, Residuals, State, Step, Type};
+use super::{Array, Placement, Program, Residuals, State, Step, Type};
 use crate::array::Output;
 use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::float_mode::DefaultFloatMode;
 use crate::memory::Buffer;
+use crate::plan::Remap;
 use crate::primitive::{Inputs, View};
 use crate::shape;
 
@@ -49,7 +50,7 @@ impl Program {
         run().map_err(|error: Error| error.or_during(self.name))
     }
 
-    /// Like [`Self::run`], into memory of the caller's. Where it can, a kernel writes there itself.
+    /// Like [`Self::run`], into row-major memory of the caller's. Where it can, a kernel writes there itself.
     pub fn run_into<'a>(
         &self,
         ctx: &Context,
@@ -57,22 +58,33 @@ impl Program {
         residuals: &Residuals,
         outputs: Vec<Output<'a>>,
     ) -> Result<Residuals> {
+        let working = self.working_type(&inputs)?;
+        let types = self.outputs.iter().map(|&register| &self.types[register]);
+        let expected = types.map(|kind| (kind.dtype(working), kind.shape()));
+        if !expected.eq(outputs.iter().map(|out| (out.dtype(), out.shape()))) {
+            let error = Error::value("the outputs", "of other types", "the plan needs its own");
+            return Err(error.or_during(self.name));
+        }
+        let places = self.outputs.iter().zip(outputs).map(|(&register, out)| {
+            (Placement { register: self.origin(register), strides: None }, out.into_bytes())
+        });
+        self.run_placed(ctx, inputs, residuals, places.collect())
+    }
+
+    /// Like [`Self::run`], into memory of the caller's that holds each output as
+    /// [`Self::placements`] says.
+    pub fn run_placed<'a>(
+        &self,
+        ctx: &Context,
+        inputs: Vec<Array<'a>>,
+        residuals: &Residuals,
+        outputs: Vec<(Placement, &'a mut [u8])>,
+    ) -> Result<Residuals> {
         let _mode = DefaultFloatMode::enter();
         let run = || {
             let mut machine = Machine::new(self, ctx, inputs, residuals)?;
-            let types = self.outputs.iter().map(|&register| &self.types[register]);
-            let expected = types.map(|kind| (kind.dtype(machine.working), kind.shape()));
-            if !expected.eq(outputs.iter().map(|out| (out.dtype(), out.shape()))) {
-                return Err(Error::value(
-                    "the outputs",
-                    "of other types",
-                    "the plan needs its own",
-                ));
-            }
-            let places = self.outputs.iter().zip(outputs);
-            machine.destinations = places
-                .map(|(&register, out)| (self.origin(register), Some(out.into_bytes())))
-                .collect();
+            machine.destinations =
+                outputs.into_iter().map(|(place, bytes)| (place.register, Some(bytes))).collect();
             machine.run()?;
             for (&register, (_, bytes)) in
                 self.outputs.iter().zip(std::mem::take(&mut machine.destinations))
@@ -85,12 +97,26 @@ impl Program {
         run().map_err(|error: Error| error.or_during(self.name))
     }
 
-    /// The register whose elements `register` holds in another shape.
-    fn origin(&self, register: usize) -> usize {
-        self.steps.iter().rev().fold(register, |register, step| match step.primitive.view() {
-            Some(View::Reshape) if step.outputs.start == register => step.inputs[0],
-            _ => register,
-        })
+    /// The working type of a run on `inputs`, if they are those that the program takes.
+    pub fn working_type(&self, inputs: &[Array]) -> Result<DType> {
+        let (types, refuse) = (self.inputs(), |error: Error| Err(error.or_during(self.name)));
+        let mut values = types.iter().zip(inputs).filter(|pair| matches!(pair.0, Type::Values(_)));
+        let (Some((_, first)), true) = (values.next(), inputs.len() == types.len()) else {
+            let expected = format!("the plan needs {}", types.len());
+            return refuse(Error::value("the number of operands", inputs.len(), expected));
+        };
+        let working = first.dtype();
+        for (kind, input) in types.iter().zip(inputs) {
+            if input.shape() != kind.shape() {
+                let expected = format!("the plan needs {:?}", kind.shape());
+                return refuse(Error::shape("an operand", input.shape(), expected));
+            }
+            if input.dtype() != kind.dtype(working) {
+                let expected = format!("the plan needs {}", kind.dtype(working));
+                return refuse(Error::dtype("an operand", input.dtype(), expected));
+            }
+        }
+        Ok(working)
     }
 }
 
@@ -101,23 +127,7 @@ impl<'a, 'p> Machine<'a, 'p> {
         inputs: Vec<Array<'a>>,
         given: &'p Residuals,
     ) -> Result<Self> {
-        let types = program.inputs();
-        let mut values = types.iter().zip(&inputs).filter(|pair| matches!(pair.0, Type::Values(_)));
-        let (Some((_, first)), true) = (values.next(), inputs.len() == types.len()) else {
-            let expected = format!("the plan needs {}", types.len());
-            return Err(Error::value("the number of operands", inputs.len(), expected));
-        };
-        let working = first.dtype();
-        for (kind, input) in types.iter().zip(&inputs) {
-            if input.shape() != kind.shape() {
-                let expected = format!("the plan needs {:?}", kind.shape());
-                return Err(Error::shape("an operand", input.shape(), expected));
-            }
-            if input.dtype() != kind.dtype(working) {
-                let expected = format!("the plan needs {}", kind.dtype(working));
-                return Err(Error::dtype("an operand", input.dtype(), expected));
-            }
-        }
+        let working = program.working_type(&inputs)?;
         let mut registers = Vec::with_capacity(program.types.len());
         registers.extend(inputs.into_iter().map(Value::Array));
         let (destinations, left) = Default::default();
@@ -141,6 +151,7 @@ impl<'a, 'p> Machine<'a, 'p> {
                     let (input, shape) =
                         (self.array(step.inputs[0]), types[step.outputs.start].shape());
                     self.registers.push(Value::Array(match view {
+                        View::Reshape if self.is_only_picked_from(input, step) => input.clone(),
                         View::Reshape => input.reshaped(self.ctx, shape)?,
                         View::Permute(order) => input.permuted(order),
                     }));
@@ -157,6 +168,16 @@ impl<'a, 'p> Machine<'a, 'p> {
         Ok(())
     }
 
+    /// Whether `input` is not in row-major order, and only gathers of a few elements read its `reshape`.
+    /// They take it in any shape, so an expanded operand is never copied in full.
+    fn is_only_picked_from(&self, input: &Array, reshape: &Step) -> bool {
+        let (Program { steps, outputs, .. }, register) = (self.program, reshape.outputs.start);
+        let mut readers = steps.iter().filter(|step| step.inputs.contains(&register));
+        input.irregular_strides().is_some()
+            && !outputs.contains(&register)
+            && readers.all(|step| step.as_primitive().is_some_and(Remap::picks_few))
+    }
+
     fn compute(&mut self, step: &Step) -> Result<()> {
         enum Place<'a> {
             Fresh(Buffer),
@@ -164,14 +185,18 @@ impl<'a, 'p> Machine<'a, 'p> {
             None,
         }
         let (types, working) = (&self.program.types[step.outputs.clone()], self.working);
-        for &register in &step.inputs {
+        let picking = step.as_primitive::<Remap>().filter(|remap| {
+            remap.picks_few() && self.array(step.inputs[0]).irregular_strides().is_some()
+        });
+        let contiguous = if picking.is_some() { &[] } else { &step.inputs[..] };
+        for &register in contiguous {
             if let Value::Array(array) = &mut self.registers[register] {
                 array.make_row_major(self.ctx)?;
             }
         }
         let (mut arrays, mut states) =
             (Vec::with_capacity(step.inputs.len()), Residuals::default());
-        for &register in &step.inputs {
+        for &register in contiguous {
             match &self.registers[register] {
                 Value::State(state) => states.0.extend(state.clone()),
                 Value::Array(array) => arrays.push(array.input()?),
@@ -199,7 +224,16 @@ impl<'a, 'p> Machine<'a, 'p> {
             Some(Output::from_bytes(kind.dtype(working), kind.shape(), bytes))
         });
         let inputs = Inputs { arrays: &arrays, states: &states, residuals: self.given };
-        let made = step.primitive.run(self.ctx, inputs, outputs.collect::<Result<_>>()?)?;
+        let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
+        let made = match picking {
+            None => step.primitive.run(self.ctx, inputs, outputs)?,
+            Some(remap) => {
+                let (picks, out) = (remap.origins(self.ctx)?, outputs.remove(0));
+                let sizes = [remap.sources(), out.shape()[out.shape().len() - 1]];
+                self.array(step.inputs[0]).pick_to(self.ctx, (&picks, sizes), out)?;
+                Residuals::default()
+            }
+        };
         self.left.0.extend(made.0.iter().cloned());
         let mut made = made.0.into_iter();
         for (place, kind) in places.into_iter().zip(types) {

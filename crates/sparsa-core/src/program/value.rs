@@ -8,6 +8,7 @@ use crate::cache::{Scale, Weigh};
 use crate::element::DType;
 use crate::error::{Error, Result};
 use crate::executor::Context;
+use crate::indices::Indices;
 use crate::memory::Buffer;
 use crate::{dense, shape};
 
@@ -166,20 +167,54 @@ impl<'a> Array<'a> {
         Self { shape, strides: Some(strides), ..self.clone() }.simplified()
     }
 
-    /// In another shape. Only axes of size 1 come and go without row-major order.
-    pub(super) fn reshaped(&self, ctx: &Context, shape: &[usize]) -> Result<Self> {
-        let long = |size: &&usize| **size != 1;
-        let (mut array, mut strides) = (self.clone(), None);
-        if let Some(own) = &self.strides
-            && self.shape.iter().filter(long).eq(shape.iter().filter(long))
-        {
+    /// In another shape, if that moves nothing. Only axes of size 1 come and go without row-major order.
+    pub(super) fn viewed_as(&self, shape: &[usize]) -> Option<Self> {
+        let (long, mut strides) = (|size: &&usize| **size != 1, None);
+        if let Some(own) = &self.strides {
+            if !self.shape.iter().filter(long).eq(shape.iter().filter(long)) {
+                return None;
+            }
             let mut own = self.shape.iter().zip(own).filter(|axis| long(&axis.0));
             let mut next = |size| if size == 1 { 0 } else { own.next().map_or(0, |axis| *axis.1) };
             strides = Some(shape.iter().copied().map(&mut next).collect());
-        } else {
-            array.make_row_major(ctx)?;
         }
-        Ok(Self { shape: shape.to_vec(), strides, ..array })
+        Some(Self {
+            dtype: self.dtype,
+            shape: shape.to_vec(),
+            strides,
+            memory: self.memory.clone(),
+        })
+    }
+
+    /// In another shape, copied if it must be.
+    pub(super) fn reshaped(&self, ctx: &Context, shape: &[usize]) -> Result<Self> {
+        let copy = || Ok(Self::shared(self.dtype, shape, self.copied(ctx)?.into()));
+        self.viewed_as(shape).map_or_else(copy, Ok)
+    }
+
+    /// A row-major array with no memory, on which to follow what views do to strides.
+    pub(super) fn outline(shape: &[usize]) -> Self {
+        Self {
+            dtype: DType::U8,
+            shape: shape.to_vec(),
+            strides: None,
+            memory: Memory::Borrowed(&[]),
+        }
+    }
+
+    /// The strides, unless it is in row-major order.
+    pub(super) fn irregular_strides(&self) -> Option<&[usize]> {
+        self.strides.as_deref()
+    }
+
+    /// Fills `out` with the items `picks` of the `sources` that each member has, of `inner` elements each.
+    pub(super) fn pick_to(
+        &self,
+        ctx: &Context,
+        (picks, sizes): (&Indices, [usize; 2]),
+        out: Output,
+    ) -> Result<()> {
+        dense::pick(ctx, (self.bytes(), &self.shape, &self.strides()), (picks, sizes), out)
     }
 
     pub(super) fn make_row_major(&mut self, ctx: &Context) -> Result<()> {

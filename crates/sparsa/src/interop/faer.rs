@@ -16,7 +16,7 @@ macro_rules! conversions {
 
             fn try_from(matrix: $view<'_, I, T>) -> Result<Self> {
                 let lanes = (0..matrix.$count()).map(|lane| (matrix.$indices(lane), matrix.$values(lane)));
-                Compressed::from_lanes([matrix.nrows(), matrix.ncols()], lanes).into_tensor(Layout::$layout)
+                Compressed::from_lanes([matrix.nrows(), matrix.ncols()], lanes)?.into_tensor(Layout::$layout)
             }
         }
 

@@ -11,6 +11,7 @@ mod nalgebra;
 mod sprs;
 
 use sparsa_core::error::named;
+use sparsa_core::memory;
 
 use crate::{Element, Error, Layout, Result, SparseTensor, Tensor};
 
@@ -36,17 +37,19 @@ impl<T: Element> Compressed<T> {
     fn from_lanes<'a, L: IntoIterator<Item = usize>>(
         shape: [usize; 2],
         lanes: impl Iterator<Item = (L, &'a [T])>,
-    ) -> Self
+    ) -> Result<Self>
     where
         T: 'a,
     {
         let mut all = Self { shape, offsets: vec![0], indices: Vec::new(), values: Vec::new() };
         for (indices, values) in lanes {
+            memory::reserve(&mut all.indices, values.len())?;
+            memory::reserve(&mut all.values, values.len())?;
             all.indices.extend(indices);
             all.values.extend_from_slice(values);
-            all.offsets.push(all.values.len());
+            memory::push(&mut all.offsets, all.values.len())?;
         }
-        all
+        Ok(all)
     }
 
     fn into_tensor(self, layout: Layout) -> Result<SparseTensor> {

@@ -2,6 +2,7 @@
 
 use nalgebra_sparse::{CooMatrix, CscMatrix, CsrMatrix};
 use sparsa_core::error::named;
+use sparsa_core::memory;
 
 use super::{Compressed, refusal};
 use crate::{Element, Error, Layout, Result, SparseTensor, Tensor};
@@ -15,7 +16,7 @@ macro_rules! conversions {
                 let (offsets, indices, values) = matrix.$arrays();
                 let lanes = offsets.windows(2).map(|ends| ends[0]..ends[1]);
                 let lanes = lanes.map(|lane| (indices[lane.clone()].iter().copied(), &values[lane]));
-                Compressed::from_lanes([matrix.nrows(), matrix.ncols()], lanes).into_tensor(Layout::$layout)
+                Compressed::from_lanes([matrix.nrows(), matrix.ncols()], lanes)?.into_tensor(Layout::$layout)
             }
         }
 
@@ -56,9 +57,9 @@ impl<T: Element> TryFrom<&SparseTensor> for CooMatrix<T> {
         let [rows, cols] = super::leaving(tensor)?;
         let (mut row_of, mut col_of, mut values) = (Vec::new(), Vec::new(), Vec::new());
         for ([row, col], value) in tensor.entries()? {
-            row_of.push(row);
-            col_of.push(col);
-            values.push(value);
+            memory::push(&mut row_of, row)?;
+            memory::push(&mut col_of, col)?;
+            memory::push(&mut values, value)?;
         }
         Self::try_from_triplets(rows, cols, row_of, col_of, values).map_err(refusal)
     }

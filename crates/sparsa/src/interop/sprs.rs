@@ -22,7 +22,7 @@ where
         let lanes =
             lanes.map(|(indices, values)| (indices.iter().map(|index| index.index()), values));
         let layout = if matrix.is_csr() { Layout::Csr } else { Layout::Csc };
-        Compressed::from_lanes(matrix.shape().into(), lanes).into_tensor(layout)
+        Compressed::from_lanes(matrix.shape().into(), lanes)?.into_tensor(layout)
     }
 }
 

@@ -165,6 +165,6 @@ pub fn matrix_norm(a: &SparseTensor, norm: MatrixNorm) -> Result<Tensor> {
             (MatrixNorm::Infinity, _) => -1,
         };
         let greatest = Reduction::Extreme { extreme: Extreme::Max, stored: false };
-        a.norm(1.0, summed)?.reduce(greatest, &Axes::list(&[-1]))?.to_dense()
+        a.line_norms(1.0, summed)?.reduce(greatest, &Axes::list(&[-1]))?.to_dense()
     })
 }

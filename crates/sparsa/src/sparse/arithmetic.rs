@@ -135,7 +135,8 @@ impl SparseTensor {
     }
 
     /// `left @ right` at the stored positions of `mask`, on its pattern. The rest of the product is
-    /// never computed. Leading dimensions of the operands make a batch on that one pattern.
+    /// never computed. Leading dimensions of the operands make a batch on that one pattern. The result is
+    /// zero where a boolean mask stores `false`.
     ///
     /// ```
     /// # use sparsa::{DType, Layout, Rng, SparseTensor};
@@ -152,20 +153,24 @@ impl SparseTensor {
         right: impl TensorOperand,
         mask: &impl Mask,
     ) -> Result<Self> {
-        let (operands, mask) = ([left.value()?.tensor, right.value()?.tensor], mask.structure());
-        plan_and_run(&operands, |x| ops::sampled_matmul(&Context::default(), &x[0], &x[1], &mask))?
-            .sparse()
+        let (operands, stored) = ([left.value()?.tensor, right.value()?.tensor], mask.structure());
+        plan_and_run(&operands, |x| {
+            ops::sampled_matmul(&Context::default(), &x[0], &x[1], &stored)
+        })?
+        .sparse()?
+        .masked_out(mask)
     }
 
     /// `left + right`, broadcast, at the stored positions of `mask`, on its pattern. Dimensions that the
-    /// mask lacks make a batch.
+    /// mask lacks make a batch. The result is zero where a boolean mask stores `false`.
     pub fn sampled_add(
         left: impl TensorOperand,
         right: impl TensorOperand,
         mask: &impl Mask,
     ) -> Result<Self> {
-        let (operands, mask) = ([left.value()?.tensor, right.value()?.tensor], mask.structure());
-        plan_and_run(&operands, |x| ops::sampled_add(&Context::default(), &x[0], &x[1], &mask))?
-            .sparse()
+        let (operands, stored) = ([left.value()?.tensor, right.value()?.tensor], mask.structure());
+        plan_and_run(&operands, |x| ops::sampled_add(&Context::default(), &x[0], &x[1], &stored))?
+            .sparse()?
+            .masked_out(mask)
     }
 }

@@ -23,14 +23,16 @@ impl SparseTensor {
                 AnyTensor::Dense(keep)
                     if keep.shape() == self.shape() && keep.shape() != self.values.shape() =>
                 {
-                    keep.sparse_mask(self)?.values
+                    AnyTensor::from(keep).sparse_mask(&self.structure)?.values
                 }
                 AnyTensor::Dense(flags) => flags,
                 AnyTensor::Sparse(keep) if keep.shape() == self.structure.pattern.shape() => {
                     keep.sparse_mask(&self.pattern())?.values
                 }
                 AnyTensor::Sparse(keep) => {
-                    keep.broadcast_to(self.shape())?.sparse_mask(self)?.values
+                    AnyTensor::from(keep.broadcast_to(self.shape())?)
+                        .sparse_mask(&self.structure)?
+                        .values
                 }
             };
             if flags.dtype() != DType::Bool {

@@ -49,9 +49,10 @@ impl Tensor {
         run(program?, &[self])?.sparse()
     }
 
-    /// The elements at the stored positions of `mask`, zeros included, on its pattern.
+    /// The elements at the stored positions of `mask`, zeros included, on its pattern. They are zero where
+    /// a boolean mask stores `false`.
     pub fn sparse_mask(&self, mask: &impl Mask) -> Result<SparseTensor> {
-        AnyTensor::from(self.clone()).sparse_mask(&mask.structure())
+        AnyTensor::from(self.clone()).sparse_mask(&mask.structure())?.masked_out(mask)
     }
 }
 
@@ -99,9 +100,20 @@ impl SparseTensor {
         Ok(self.replaced(self.values.to_dtype(dtype)?))
     }
 
-    /// The elements at the stored positions of `mask`, zeros included, on its pattern.
+    /// The elements at the stored positions of `mask`, zeros included, on its pattern. They are zero where
+    /// a boolean mask stores `false`.
     pub fn sparse_mask(&self, mask: &impl Mask) -> Result<Self> {
-        AnyTensor::from(self.clone()).sparse_mask(&mask.structure())
+        AnyTensor::from(self.clone()).sparse_mask(&mask.structure())?.masked_out(mask)
+    }
+
+    /// This result on the pattern of `mask`, with zeros where that stores `false`.
+    pub(crate) fn masked_out(self, mask: &impl Mask) -> Result<Self> {
+        let Some(flags) = mask.tensor().filter(|mask| mask.values().dtype() == DType::Bool) else {
+            return Ok(self);
+        };
+        let added = mask.structure().dense.len()..self.dense_dim();
+        let flags = added.into_iter().try_fold(flags.values().clone(), |x, _| x.unsqueeze(-1))?;
+        Ok(self.replaced(flags.if_else(&self.values, false)?))
     }
 
     /// Stores zeros at the positions of `other` that this tensor lacks, so that they can have a

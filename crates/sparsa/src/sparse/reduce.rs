@@ -32,7 +32,8 @@ impl SparseTensor {
         axes: &Axes,
         plan: impl FnOnce(&Context, Over) -> Result<Planned>,
     ) -> Result<AnyTensor> {
-        let over = Over { dims: Some(&axes.dims), keepdim: axes.keepdim };
+        let over =
+            Over { dims: Some(&axes.dims), keepdim: axes.keepdim, stays_sparse: axes.stays_sparse };
         run(plan(&Context::default(), over)?, &[&self.values])
     }
 
@@ -110,8 +111,7 @@ impl SparseTensor {
         named("normalize", || {
             let [working, result] = dtype::typed(Typing::Fraction, self.dtype());
             let terms = self.to_dtype(working)?;
-            let norms =
-                terms.norm(p, KeepDim(dims))?.into_any().sparse_mask(&self.structure)?.values;
+            let norms = terms.line_norms(p, KeepDim(dims))?.sparse_mask(&self.structure)?.values;
             self.replaced(terms.values.div(norms.lt(eps)?.if_else(eps, &norms)?)?).to_dtype(result)
         })
     }
@@ -125,10 +125,22 @@ impl SparseTensor {
     /// [`Tensor::norm`](crate::Tensor::norm). A negative `p` is refused, since one unstored position
     /// would make the result 0.
     pub fn norm<D: Dims>(&self, p: f64, dims: D) -> Result<D::Reduced> {
+        Outcome::from_any(self.norm_over(p, &dims.axes())?)
+    }
+
+    /// [`norm`](Self::norm) as a step of another operation. It is sparse if a dense result would hold
+    /// mostly the norms of empty lines.
+    pub(crate) fn line_norms(&self, p: f64, dims: impl Dims) -> Result<AnyTensor> {
+        let longest = self.structure.pattern.shape().iter().copied().max().unwrap_or(0);
+        let stays_sparse = longest > self.nnz().saturating_mul(16).max(1 << 16);
+        self.norm_over(p, &Axes { stays_sparse, ..dims.axes() })
+    }
+
+    fn norm_over(&self, p: f64, axes: &Axes) -> Result<AnyTensor> {
         if p < 0.0 {
             return Err(Error::value("p", p, "it must not be negative").during("norm"));
         }
-        Outcome::from_any(AnyTensor::from(self.clone()).norm(p, &dims.axes())?)
+        AnyTensor::from(self.clone()).norm(p, axes)
     }
 
     /// Softmax over the stored entries along `dims`, on the same pattern.

@@ -77,3 +77,12 @@ fn duplicates_add_as_their_type_does() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn einsum_widens_where_it_sums_one_operand_as_pytorch_does() -> Result<()> {
+    let a = Tensor::ones(&[2, 100], DType::I8)?.to_sparse(Layout::Csr)?;
+    let total = sparsa::einsum("ij->", &[a.clone().into()])?.dense()?;
+    assert_twins(total, Tensor::new(200i64)?)?;
+    let dot = sparsa::einsum("ij,ij->", &[a.clone().into(), a.into()])?.dense()?;
+    assert_twins(dot, Tensor::new(-56i8)?)
+}

@@ -14,6 +14,7 @@ mod hard_solves;
 mod integers;
 mod jacobians;
 mod linalg;
+mod masks;
 mod operations;
 mod optim;
 mod oracle;

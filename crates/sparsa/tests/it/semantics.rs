@@ -219,3 +219,24 @@ fn printing() -> Result<()> {
     assert!(large.to_string().len() < 400 && large.spy()?.matches('#').count() == 40);
     Ok(())
 }
+
+#[test]
+fn a_constructor_keeps_the_sign_of_zero_beside_repeated_indices() -> Result<()> {
+    let indices = [[1, 0, 0, 1, 1, 0, 0], [1, 0, 1, 0, 0, 1, 0]];
+    let values = Tensor::new([-0.0, -0.0, -0.0, 2.0, -2.0, 0.0, -0.0])?;
+    for dtype in [F16, F32, F64] {
+        let a = SparseTensor::coo(&indices, &values.to_dtype(dtype)?, None)?;
+        assert_eq!(a.values().signbit()?.to_vec::<bool>()?, [true, false, false, true]);
+    }
+    Ok(())
+}
+
+#[test]
+fn norms_of_lines_take_no_memory_for_empty_ones() -> Result<()> {
+    let (size, values) = (1 << 50, Tensor::new([3.0, -4.0, 2.0])?);
+    let a = SparseTensor::coo(&[[1, 1, size - 1], [0, 7, 7]], &values, Some(&[size, size]))?;
+    assert_near(a.normalize(2.0, 1, 1e-12)?.values(), &[0.6, -0.8, 1.0]);
+    assert_near(a.normalize(f64::INFINITY, 0, 1e-12)?.values(), &[1.0, -1.0, 0.5]);
+    assert_near(&sparsa::linalg::matrix_norm(&a, sparsa::linalg::MatrixNorm::One)?, &[6.0]);
+    Ok(())
+}

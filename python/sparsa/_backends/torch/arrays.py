@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._errors import traced_pattern
-from ..base import DTYPES, Array, Arrays, Leaves, Shape, dtype_name
-from . import csr, private
+from ..base import DTYPES, Array, Arrays, Leaves, Shape, dtype_name, without_repeats
+from . import csr, private, storage
 
 _DTYPES = {name: getattr(torch, name) for name in DTYPES}
 _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
@@ -37,7 +37,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
 class TorchArrays(Arrays):
     name = "torch"
     module = torch
-    sums_unsigned = False
+    sums_as_numpy = False
 
     def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
         if torch.compiler.is_dynamo_compiling():
@@ -49,9 +49,14 @@ class TorchArrays(Arrays):
             tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
         return tensor if device is None else tensor.to(device)
 
+    def copied_from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
+        # Only a storage that PyTorch has allocated can be resized.
+        return self.from_numpy(array).to(device=device, copy=True)
+
     def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
         if array.is_meta:
             raise ValueError(f"{operation}: a tensor is on the meta device, so it has no numbers")
+        storage.check(operation, array)
         return read(array.float() if array.dtype == torch.bfloat16 else array, operation)
 
     def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
@@ -59,7 +64,20 @@ class TorchArrays(Arrays):
             dtype = _DTYPES[
                 dtype if isinstance(dtype, str) and dtype in DTYPES else dtype_name(dtype)
             ]
+        storage.check("to", array)
         return array.to(device=device, dtype=dtype)
+
+    def check_storage(self, operation: str, array: Array) -> None:
+        storage.check(operation, array)
+
+    def unexpanded(self, array: Array) -> Array:
+        # A graph that is saved may be run on an array that is not expanded, and each element of an
+        # expanded one has a derivative of its own.
+        if torch.compiler.is_dynamo_compiling():
+            is_fixed = private.is_exporting() or array.is_floating_point() or array.is_complex()
+        else:
+            is_fixed = private.is_intercepted() or private.has_derivative(array)
+        return array if is_fixed else without_repeats(array, array.stride())
 
     def dtype(self, array: Array) -> str:
         if array.dtype not in _NAMES:
@@ -87,6 +105,7 @@ class TorchArrays(Arrays):
         return array.permute(order)
 
     def copy(self, array: Array) -> Array:
+        storage.check("clone", array)
         return array.clone()
 
     def function(self, name: str) -> Callable[..., Array]:

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from ... import _core
 from .. import portable
 from ..base import Array, Leaves, Ran, Shape
-from . import private
+from . import private, storage
 from .arrays import TorchArrays
+from .storage import PLAIN as PLAIN
 
 
 def _asks_for_triton() -> bool:
@@ -30,8 +31,7 @@ TRITON = _asks_for_triton()
 PORTABLE_ON_CPU = TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 """Sends CPU tensors down the path of other devices, so that it can be checked without one."""
 
-PLAIN = (torch.Tensor, torch.nn.Parameter)
-NATIVE = _core.Tensors.of(PLAIN, [torch.Tensor.is_neg, torch.Tensor.is_conj, private.is_zeros])
+NATIVE = _core.Tensors.of(PLAIN, [torch.Tensor.is_neg, private.is_zeros], storage)
 """The way into native code without NumPy, unless PyTorch is too old for it."""
 
 ARRAYS = TorchArrays()
@@ -46,6 +46,8 @@ def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     first, threads = tensors[0], torch.get_num_threads()
     if first.is_meta:
         return empty_outputs(call, call.shapes, first), None
+    if PORTABLE_ON_CPU or not first.is_cpu:
+        _check_storages(call, tensors)
     if TRITON and (first.is_cuda or (first.is_cpu and PORTABLE_ON_CPU)):
         from . import gpu
 
@@ -56,9 +58,16 @@ def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     given = [] if residuals is None or residuals.is_meta else residuals.tolist()
     ran = None if NATIVE is None else NATIVE.run(call, tensors, given, threads)
     if ran is None:
+        _check_storages(call, tensors)
         arrays, left = call.run([_exported(tensor) for tensor in tensors], given, threads)
-        ran = [_imported(array).to(first.device) for array in arrays], left
+        # Only a storage that PyTorch has allocated can be resized.
+        ran = [_imported(array).to(first.device, copy=True) for array in arrays], left
     return ran[0], None if ran[1] is None else torch.from_numpy(ran[1])
+
+
+def _check_storages(call: _core.Call, tensors: Leaves) -> None:
+    for tensor in tensors:
+        storage.check(call.name, tensor)
 
 
 def empty_outputs(call: _core.Call, shapes: Sequence[Shape], like: Array) -> list[torch.Tensor]:
@@ -75,7 +84,7 @@ def _exported(tensor: torch.Tensor) -> NDArray[Any]:
 
 def _imported(array: NDArray[Any]) -> torch.Tensor:
     if array.dtype.kind == "V":
-        return torch.from_numpy(array.view("i2")).view(torch.bfloat16).detach()
+        return torch.from_numpy(array.view("i2")).view(torch.bfloat16)
     return torch.from_numpy(array)
 
 
@@ -89,7 +98,7 @@ def _on_device(run: Callable[..., list[Array]], program: Any, tensors: Leaves) -
     # Autograd takes each output for new memory, and forbids changing a view of any in place.
     storages = [array.untyped_storage() for array in arrays]
     for place, output in enumerate(outputs):
-        is_shared = any(output.untyped_storage() is storage for storage in storages)
+        is_shared = any(output.untyped_storage() is other for other in storages)
         outputs[place] = (output.clone() if is_shared else output).contiguous().detach()
         storages.append(outputs[place].untyped_storage())
     return outputs

@@ -35,6 +35,12 @@ is_zeros: Callable[[torch.Tensor], bool] = find("torch._C.TensorBase._is_zeroten
 """Whether this is one of autograd's zeros, which have no memory even if their address is not 0."""
 unwrap_if_dead: Callable[[torch.Tensor], torch.Tensor] = find("torch._C._functorch.unwrap_if_dead")
 
+empty_on_cpu: Callable[..., torch.Tensor] = find("torch._C._dynamo.guards._empty_strided_cpu")
+"""`empty_strided(shape, strides, dtype)`, which no mode or transform sees."""
+swap_memory: Any = getattr(torch.UntypedStorage, "_swap_data_ptr_", None)
+"""Exchanges the memory of two storages. An older PyTorch lacks it."""
+_storage_use_count = find("torch._C._storage_Use_Count")
+
 collate_functions: dict[Any, Any] = find("torch.utils.data._utils.collate.default_collate_fn_map")
 register_pytree_node: Callable[..., None] = find("torch.utils._pytree.register_pytree_node")
 GetAttrKey: Callable[[str], Any] = find("torch.utils._pytree.GetAttrKey")
@@ -94,9 +100,25 @@ def numpy_of(tensor: torch.Tensor) -> NDArray[Any]:
     return np.from_dlpack(tensor.resolve_conj().resolve_neg().cpu())
 
 
+def is_used_by_tensors(storage: torch.UntypedStorage) -> bool:
+    return bool(_storage_use_count(storage._cdata) > 1)
+
+
 def as_stored(tensor: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """The indices and values of COO, coalesced or not. Autograd forgets that they were."""
     return tensor._indices(), tensor._values()
+
+
+def shape_before_expand(tensor: torch.Tensor) -> tuple[int, ...] | None:
+    """The shape of its source, if `expand` made the tensor and nothing waits for its gradient."""
+    node: Any = tensor.grad_fn
+    if node.name() != "ExpandBackward0" or tensor.retains_grad or tensor._backward_hooks:
+        return None
+    return tuple(node._saved_self_sym_sizes)
+
+
+wrapper_tensor: Callable[..., Any] = find("torch.Tensor._make_wrapper_subclass")
+no_torch_function: Any = find("torch._C._disabled_torch_function_impl")
 
 
 def transposed_leaf(tensor: torch.Tensor) -> torch.Tensor | None:

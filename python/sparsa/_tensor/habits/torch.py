@@ -10,9 +10,10 @@ from ..._backends.base import INEXACT, Array
 from ..._errors import blaming
 from ..arithmetic import Arithmetic
 from ..choosing import Choosing, Ranked
+from ..masks import on_mask
 from ..reductions import Reductions
 from ..shaping import Shaping
-from ..stored import array_of, mask_structure
+from ..stored import array_of
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -148,8 +149,7 @@ class TorchHabits(Arithmetic, Choosing, Reductions, Shaping):
 
     def sparse_mask(self, mask: Any) -> Self:
         """`sparsa.sparse_mask(self, mask)`."""
-        result: Self = self._apply("sparse_mask", [self], mask=mask_structure("sparse_mask", mask))
-        return result
+        return on_mask(type(self), "sparse_mask", [self], mask)
 
     def adjoint(self) -> Self:
         """The conjugate of `mT`."""

@@ -162,6 +162,7 @@ pub fn drive<X: Element<Accumulator = T>, T: Vectorised, const SPMM: bool, const
                 None => &values[entries.clone()],
                 Some(slots) => {
                     gathered.clear();
+                    memory::reserve(&mut gathered, entries.len())?;
                     with_indices!(slots, slots => gathered.extend(slots[entries.clone()].iter().map(|slot| {
                         // SAFETY: slots are below the number of entries, the length of `values`.
                         unsafe { *values.get_unchecked(slot.get()) }
@@ -174,7 +175,7 @@ pub fn drive<X: Element<Accumulator = T>, T: Vectorised, const SPMM: bool, const
                 // SAFETY: these entries are in bounds, and belong to this task alone.
                 None => unsafe { std::slice::from_raw_parts_mut(sddmm_out.add(entries.start), entries.len()) },
                 Some(_) => {
-                    unplaced.resize(entries.len(), X::zeroed());
+                    memory::resize(&mut unplaced, entries.len(), X::zeroed())?;
                     &mut unplaced[..]
                 }
             };
@@ -183,8 +184,8 @@ pub fn drive<X: Element<Accumulator = T>, T: Vectorised, const SPMM: bool, const
                 run.compute::<SPMM, SDDMM>(ctx.isa);
             };
             if const { half::is_half::<X>() } {
-                widened.resize(values.len(), T::ZERO);
-                dots.resize(in_order.len(), T::ZERO);
+                memory::resize(&mut widened, values.len(), T::ZERO)?;
+                memory::resize(&mut dots, in_order.len(), T::ZERO)?;
                 half::widen(ctx.isa, values, &mut widened);
                 compute(&widened, &mut dots);
                 half::narrow(ctx.isa, &dots, in_order);

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::shape;
+use crate::structure::Operand;
 
 /// An index. The letters come first, in the order of an implicit output, and then those of an ellipsis.
 pub(super) type Label = usize;
@@ -176,6 +177,18 @@ impl Equation {
         let is_shared =
             |label: Label| self.inputs.iter().filter(|own| own.contains(&label)).count() > 1;
         listed(set(&self.inputs.concat()) & !set(&self.output)).any(is_shared)
+    }
+
+    /// Whether PyTorch sums an index in one operand before it multiplies: in the only operand, or in the
+    /// only one along which that index has a size other than 1.
+    pub fn has_lone_sum(&self, operands: &[Operand]) -> bool {
+        let spans = |label: Label, (labels, operand): &(&Vec<Label>, &Operand)| {
+            labels.iter().zip(operand.shape()).any(|(&own, size)| own == label && size != 1)
+        };
+        listed(set(&self.inputs.concat()) & !set(&self.output)).any(|label| {
+            let spanning = self.inputs.iter().zip(operands).filter(|each| spans(label, each));
+            operands.len() == 1 || spanning.count() == 1
+        })
     }
 
     /// The number of positions of these labels.

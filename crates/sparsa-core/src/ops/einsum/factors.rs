@@ -34,7 +34,11 @@ impl Builder<'_> {
         let (features, members) =
             (among(&factors[0].axes, features), axes_in(&all, !(dims | features | 1 << ENTRY)));
         let own = |factor: &Term| among(&hub.dims, factor.features());
-        if let ([factor], true, true) = (factors, features.is_empty(), dims & !kept == 0) {
+        // A factor with several of the pattern's dimensions is read only at the entries, since it may be expanded.
+        if let [factor] = factors
+            && features.is_empty()
+            && (dims & !kept == 0 || own(factor).len() > 1)
+        {
             let (first, plan) =
                 (among(&factor.axes, !dims), places(ctx, pattern, &hub.grid(factor.features()))?);
             let mut gathered = Term::dense(

@@ -118,3 +118,8 @@ pub fn all() -> Vec<Entry> {
     ];
     groups.into_iter().flatten().flatten().collect()
 }
+
+/// A mask that masks none of the stored positions of `a` out, whatever its type and padding.
+fn ones_on(a: &sparsa::SparseTensor) -> sparsa::Result<sparsa::SparseTensor> {
+    a.with_values(&sparsa::Tensor::ones(a.values().shape(), sparsa::DType::F64)?)
+}

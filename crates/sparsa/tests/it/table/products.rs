@@ -1,7 +1,7 @@
-use sparsa::{Attention, Complex64, DType, Reduce, SparseTensor, einsum, sparse_grad, tensordot};
+use sparsa::{Attention, Complex64, Reduce, SparseTensor, einsum, sparse_grad, tensordot};
 
 use super::Arg::{Dense, Sparse};
-use super::{A, CUBE, Entry, M, N, X, entries};
+use super::{A, CUBE, Entry, M, N, X, entries, ones_on};
 use crate::oracle::{Nd, Twin, at, build, kron, max, mean, min, reshape, sum, zip};
 
 fn product(t: &[Twin]) -> Nd {
@@ -53,7 +53,7 @@ pub fn all() -> Vec<Vec<Entry>> {
         [Dense(&[2, 16]), Sparse(&[16, 18])] |a| a.d(0).matmul(a.s(1)) => |t| product(t);
         [A, Dense(&[N, 3])] |a| sparse_grad::matmul(&a.s(0), &a.d(1)) => |t| product(t);
         [CUBE, Dense(&[N])] |a| sparse_grad::matmul(&a.s(0), &a.d(1)) => |t| product(t);
-        [Dense(&[M, 2]), Dense(&[2, N]), CUBE] |a| sparse_grad::sampled_matmul(&a.d(0), &a.d(1).t()?, &a.s(2)) => |t| sampled(t);
+        [Dense(&[M, 2]), Dense(&[2, N]), CUBE] |a| sparse_grad::sampled_matmul(&a.d(0), &a.d(1).t()?, &ones_on(&a.s(2))?) => |t| sampled(t);
         [A, Sparse(&[N, M])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
         [A, Sparse(&[N])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
         [Sparse(&[N]), Sparse(&[N])] |a| a.s(0).matmul(a.s(1)) => |t| product(t);
@@ -64,17 +64,17 @@ pub fn all() -> Vec<Vec<Entry>> {
         [A, Dense(&[N, 2])] |a| a.s(0).matmul_reduce(&a.d(1), Reduce::Mean) => |t| t[0].product(&t[1], mean);
         [A, Dense(&[N, 2])] |a| a.s(0).matmul_reduce(&a.d(1), Reduce::Amax) => |t| t[0].product(&t[1], max), real();
         [CUBE, Dense(&[N])] |a| a.s(0).matmul_reduce(&a.d(1), Reduce::Amin) => |t| t[0].product(&t[1], min), real();
-        [Dense(&[M, 2]), Dense(&[2, N]), A] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &a.s(2)) => |t| sampled(t);
-        [Dense(&[2, M, 1]), Dense(&[2, 1, N]), A] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &a.s(2)) => |t| sampled(t);
-        [Dense(&[2, M, 1]), Dense(&[1, N]), CUBE] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &a.s(2)) => |t| sampled(t);
-        [A, Sparse(&[N, N]), A] |a| SparseTensor::sampled_matmul(a.s(0), a.s(1), &a.s(2)) => |t| sampled(t);
-        [Sparse(&[M, 2]), Dense(&[2, N]), A] |a| SparseTensor::sampled_matmul(a.s(0), a.d(1), &a.s(2)) => |t| sampled(t);
-        [Dense(&[2, M, 1]), Dense(&[N]), A] |a| SparseTensor::sampled_add(a.d(0), a.d(1), &a.s(2)) => |t| t[2].sample(&added(t));
-        [A, Dense(&[N]), CUBE] |a| SparseTensor::sampled_add(a.s(0), a.d(1), &a.s(2)) => |t| t[2].sample(&added(t));
-        [Dense(&[2, M, 1]), Dense(&[N, 1]), Dense(&[2, N, 2]), A] |a| sparsa::attention(&a.d(0), &a.d(1), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&outer(t, |q, k| q * k), t), real();
-        [Dense(&[M, 1]), Dense(&[2, N, 1]), Dense(&[N, 1]), CUBE, A] |a| Attention::new().scale(0.5).bias(a.s(4).mul(1)?).apply(&a.d(0), &a.d(1), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&outer(t, |q, k| q * k / 2.0), &t[4].x, |s, b| s + b), t), real();
-        [Dense(&[M]), Dense(&[N]), Dense(&[N, 2]), A] |a| Attention::new().additive([&a.d(0), &a.d(1)], 0.25, &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&reshape(&t[0].x, &[M, 1]), &t[1].x, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), t), real();
-        [Dense(&[M, 1]), Dense(&[N, 1]), Dense(&[N, 2]), A, Dense(&[1])] |a| Attention::new().weighted_additive([&a.d(0), &a.d(1)], 0.25, &a.d(4), &a.d(2), &a.s(3).to_dtype(DType::F64)?) => |t| attended(&zip(&outer(t, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), &t[4].x, |s, w| s * w), t), real();
+        [Dense(&[M, 2]), Dense(&[2, N]), A] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &ones_on(&a.s(2))?) => |t| sampled(t);
+        [Dense(&[2, M, 1]), Dense(&[2, 1, N]), A] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &ones_on(&a.s(2))?) => |t| sampled(t);
+        [Dense(&[2, M, 1]), Dense(&[1, N]), CUBE] |a| SparseTensor::sampled_matmul(a.d(0), a.d(1), &ones_on(&a.s(2))?) => |t| sampled(t);
+        [A, Sparse(&[N, N]), A] |a| SparseTensor::sampled_matmul(a.s(0), a.s(1), &ones_on(&a.s(2))?) => |t| sampled(t);
+        [Sparse(&[M, 2]), Dense(&[2, N]), A] |a| SparseTensor::sampled_matmul(a.s(0), a.d(1), &ones_on(&a.s(2))?) => |t| sampled(t);
+        [Dense(&[2, M, 1]), Dense(&[N]), A] |a| SparseTensor::sampled_add(a.d(0), a.d(1), &ones_on(&a.s(2))?) => |t| t[2].sample(&added(t));
+        [A, Dense(&[N]), CUBE] |a| SparseTensor::sampled_add(a.s(0), a.d(1), &ones_on(&a.s(2))?) => |t| t[2].sample(&added(t));
+        [Dense(&[2, M, 1]), Dense(&[N, 1]), Dense(&[2, N, 2]), A] |a| sparsa::attention(&a.d(0), &a.d(1), &a.d(2), &ones_on(&a.s(3))?) => |t| attended(&outer(t, |q, k| q * k), t), real();
+        [Dense(&[M, 1]), Dense(&[2, N, 1]), Dense(&[N, 1]), CUBE, A] |a| Attention::new().scale(0.5).bias(a.s(4).mul(1)?).apply(&a.d(0), &a.d(1), &a.d(2), &ones_on(&a.s(3))?) => |t| attended(&zip(&outer(t, |q, k| q * k / 2.0), &t[4].x, |s, b| s + b), t), real();
+        [Dense(&[M]), Dense(&[N]), Dense(&[N, 2]), A] |a| Attention::new().additive([&a.d(0), &a.d(1)], 0.25, &a.d(2), &ones_on(&a.s(3))?) => |t| attended(&zip(&reshape(&t[0].x, &[M, 1]), &t[1].x, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), t), real();
+        [Dense(&[M, 1]), Dense(&[N, 1]), Dense(&[N, 2]), A, Dense(&[1])] |a| Attention::new().weighted_additive([&a.d(0), &a.d(1)], 0.25, &a.d(4), &a.d(2), &ones_on(&a.s(3))?) => |t| attended(&zip(&outer(t, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), &t[4].x, |s, w| s * w), t), real();
         [A, Sparse(&[2, 3])] |a| SparseTensor::kron(a.s(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);
         [Dense(&[2, 2]), A] |a| SparseTensor::kron(a.d(0), a.s(1)) => |t| kron(&t[0].x, &t[1].x);
         [X, Dense(&[5, 2])] |a| a.d(0).matmul(a.d(1)) => |t| product(t);

@@ -2,7 +2,7 @@ use sparsa::ndarray::Axis;
 use sparsa::{AnyTensor, Assembly, Complex64 as C, Index, Layout, SparseTensor, Tensor};
 
 use super::Arg::{Dense, Sparse};
-use super::{A, CUBE, Entry, M, N, X, entries, for_both};
+use super::{A, CUBE, Entry, M, N, X, entries, for_both, ones_on};
 use crate::oracle::{Nd, band, build, cat, diagonal, flag, reshape, stack};
 use crate::sample::Domain::Positive;
 
@@ -62,10 +62,10 @@ pub fn all() -> Vec<Vec<Entry>> {
     let patterns = entries! {
         [Sparse(&[2, 9])] |a| a.s(0).to_dense() => |t| t[0].x.clone();
         [Sparse(&[2, 3, 2])] |a| a.s(0).to_dense() => |t| t[0].x.clone();
-        [Dense(&[2, 9]), Sparse(&[2, 9])] |a| a.d(0).sparse_mask(&a.s(1)) => |t| t[1].sample(&t[0].x);
-        [Dense(&[M, 1]), CUBE] |a| a.d(0).sparse_mask(&a.s(1)) => |t| t[1].sample(&t[0].x);
-        [A, A] |a| a.s(0).sparse_mask(&a.s(1)) => |t| t[1].sample(&t[0].x);
-        [CUBE, A] |a| a.s(0).sparse_mask(&a.s(1)) => |t| t[1].sample(&t[0].x);
+        [Dense(&[2, 9]), Sparse(&[2, 9])] |a| a.d(0).sparse_mask(&ones_on(&a.s(1))?) => |t| t[1].sample(&t[0].x);
+        [Dense(&[M, 1]), CUBE] |a| a.d(0).sparse_mask(&ones_on(&a.s(1))?) => |t| t[1].sample(&t[0].x);
+        [A, A] |a| a.s(0).sparse_mask(&ones_on(&a.s(1))?) => |t| t[1].sample(&t[0].x);
+        [CUBE, A] |a| a.s(0).sparse_mask(&ones_on(&a.s(1))?) => |t| t[1].sample(&t[0].x);
         [A, A] |a| a.s(0).extend(&a.s(1)) => |t| t[0].x.clone();
         [A] |a| a.s(0).to_sparse_dim(2)?.prune(1.25) => |t| t[0].map(|z| z * flag(z.norm() > 1.25));
         [A, Dense(&[])] |a| a.s(0).with_values(&a.d(1).expand(a.s(0).values().shape())?)

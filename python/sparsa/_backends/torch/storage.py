@@ -1,0 +1,42 @@
+"""The storages of operands, which may have been freed, and of results, which may be resized."""
+
+from __future__ import annotations
+
+import torch
+
+from ..._errors import FreedStorageError
+from . import private
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+
+
+def check(operation: str, tensor: torch.Tensor) -> None:
+    """Refuses a tensor that reaches beyond its storage. Even PyTorch's kernels may crash on one."""
+    if torch.compiler.is_dynamo_compiling():
+        return
+    tensor = private.without_transforms(tensor)
+    if type(tensor) not in PLAIN or not (tensor.is_cpu or tensor.is_cuda):
+        return
+    if private.is_wrapped(tensor) or private.is_zeros(tensor) or not (span := tensor.numel()):
+        return
+    if not tensor.is_contiguous():
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        span = 1 + sum((size - 1) * stride for size, stride in axes)
+    needed = (tensor.storage_offset() + span) * tensor.itemsize
+    if needed > (held := tensor.untyped_storage().nbytes()):
+        raise FreedStorageError(
+            f"{operation}: a tensor of shape {tuple(tensor.shape)} needs {needed} bytes of its "
+            f"storage, which has {held}; it has been freed or shrunk, as FSDP and offloading do "
+            "outside a forward or backward pass"
+        )
+
+
+def _recycle(new: torch.UntypedStorage, old: torch.UntypedStorage) -> None:
+    """Gives `new` the memory of `old`, unless a tensor uses that or it has changed in kind."""
+    if old.nbytes() == new.nbytes() and old.resizable() and not private.is_used_by_tensors(old):
+        private.swap_memory(new, old)
+
+
+# Native code allocates results with these two.
+empty = private.empty_on_cpu
+recycle = _recycle if private.swap_memory else None
