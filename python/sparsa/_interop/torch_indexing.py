@@ -9,7 +9,7 @@ import torch
 from .._arguments.indices import SparseMask
 from .._backends.base import uncompiled
 from .._tensor.shaping import subscripts
-from .._tensor.stored import Stored
+from .._tensor.tensor import SparseTensor
 
 
 def _dims_of(item: Any) -> int:
@@ -50,4 +50,4 @@ def read(input: torch.Tensor, key: Any) -> torch.Tensor:
 
 
 def write(input: torch.Tensor, key: Any, values: Any) -> None:
-    input[dense_key(input, key)] = values.to_dense() if isinstance(values, Stored) else values
+    input[dense_key(input, key)] = values.to_dense() if isinstance(values, SparseTensor) else values

@@ -12,18 +12,20 @@ PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 def check(operation: str, tensor: torch.Tensor) -> None:
     """Refuses a tensor that reaches beyond its storage. Even PyTorch's kernels may crash on one."""
-    if torch.compiler.is_dynamo_compiling():
+    if torch.compiler.is_dynamo_compiling() or type(tensor) not in PLAIN:
         return
-    tensor = private.without_transforms(tensor)
-    if type(tensor) not in PLAIN or not (tensor.is_cpu or tensor.is_cuda):
+    if private.is_wrapped(tensor):
+        inner = private.without_transforms(tensor)
+        return None if inner is tensor else check(operation, inner)
+    if not (tensor.is_cpu or tensor.is_cuda):
         return
-    if private.is_wrapped(tensor) or private.is_zeros(tensor) or not (span := tensor.numel()):
-        return
+    span = tensor.numel()
     if not tensor.is_contiguous():
         axes = zip(tensor.shape, tensor.stride(), strict=True)
         span = 1 + sum((size - 1) * stride for size, stride in axes)
     needed = (tensor.storage_offset() + span) * tensor.itemsize
-    if needed > (held := tensor.untyped_storage().nbytes()):
+    held = tensor.untyped_storage().nbytes()
+    if needed > held and span and not private.is_zeros(tensor):
         raise FreedStorageError(
             f"{operation}: a tensor of shape {tuple(tensor.shape)} needs {needed} bytes of its "
             f"storage, which has {held}; it has been freed or shrunk, as FSDP and offloading do "
