@@ -276,7 +276,7 @@ mod tests {
         let looked_at = |shape: &[usize], layout: Layout, picks: &[Pick]| {
             let flags = vec![1; shape.iter().product()];
             let pattern = Pattern::from_mask(&ctx, shape, &flags, layout.into()).unwrap();
-            let runs = Search::new(&ctx, &pattern, picks, &[4]).unwrap().candidates();
+            let runs = Search::new(&ctx, &pattern, picks, &[4]).unwrap().candidates().unwrap();
             runs.into_iter().flatten().collect::<Vec<_>>()
         };
         let (i, j) = (list([2, 0, 2, 2]), list([99, 5, 7, 99]));

@@ -4,6 +4,8 @@ use sparsa::{DType, Layout, Result, SparseTensor, Tensor, attention, grad, spars
 
 use crate::{O, assert_near, assert_refused, matrix};
 
+type Operation<'a> = &'a dyn Fn(&Tensor) -> Result<SparseTensor>;
+
 fn in_every_layout(a: &SparseTensor) -> impl Iterator<Item = SparseTensor> {
     let blocksize = |layout: Layout| if layout.is_blocked() { [2, 2] } else { [1, 1] };
     Layout::ALL.iter().map(move |&layout| a.to_sparse_blocks(layout, blocksize(layout)).unwrap())
@@ -14,7 +16,7 @@ fn results_are_zero_where_the_mask_is_false() -> Result<()> {
     let (x, eye) = (Tensor::new([[1.0, -1.0], [7.0, 2.0]])?, Tensor::eye(2, 2, DType::F64)?);
     for a in in_every_layout(&matrix([[1.0, -1.0], [O, 2.0]])?) {
         let mask = a.gt(0)?;
-        let operations: [&dyn Fn(&Tensor) -> Result<SparseTensor>; 5] = [
+        let operations: [Operation; 5] = [
             &|x| x.sparse_mask(&mask),
             &|x| x.to_sparse(Layout::Csc)?.sparse_mask(&mask),
             &|x| SparseTensor::sampled_matmul(x, &eye, &mask),
