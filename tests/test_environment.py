@@ -151,3 +151,36 @@ assert refusals > 0 and np.allclose(x, 1)
 @pytest.mark.parametrize(("method", "symmetric"), [("cholesky", True), ("lu", True), ("lu", False)])
 def test_scratch_memory_under_a_rising_cap_is_refused_until_it_fits(method, symmetric, tmp_path):
     run(GRAPH + CAPPED, tmp_path, method, str(symmetric))
+
+
+CAPPED_JACOBIAN = """
+import resource, torch, sparsa
+
+torch.set_num_threads(1)
+
+
+def f(u):
+    return torch.cat([(u * u.roll(1) * u[0]).cumsum(0)[-1:], u.diff() * u[0]])
+
+
+sparsa.jacobian(f)(torch.ones(9))
+u = torch.ones(50_000)
+with open("/proc/self/statm") as file:
+    mapped = int(file.read().split()[0]) * resource.getpagesize()
+refusals, room = 0, 2**21
+while True:
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + room, resource.RLIM_INFINITY))
+    try:
+        J = sparsa.jacobian(f)(u)
+        break
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch's own allocator raises the second.
+        assert isinstance(error, MemoryError) or "allocate memory" in str(error)
+        refusals, room = refusals + 1, room * 5 // 4
+assert refusals > 0 and J.nnz == 4 * len(u) - 4
+"""
+
+
+@on_linux
+def test_a_jacobian_under_a_rising_cap_is_refused_until_it_fits(tmp_path):
+    run(CAPPED_JACOBIAN, tmp_path)

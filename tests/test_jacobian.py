@@ -218,29 +218,35 @@ def test_random_numbers_are_the_same_in_every_pass_and_inference_mode_works():
         )
 
 
-def test_a_mode_whose_passes_are_wrong_is_passed_over():
-    def f(u):
-        return torch.cdist(u.view(6, 2), U[:4].view(2, 2) + 1)
-
-    with pytest.warns(UserWarning, match="no rule"):
-        assert_close(sparsa.jacobian(f)(U), dense_jacobian(torch, f)(U))
+def test_forward_mode_is_refused_under_no_grad():
     with pytest.raises(ValueError, match="forward mode ignores"):
         sparsa.jacobian(TORCH["no_grad"], mode="forward")(U)
 
 
-@pytest.mark.filterwarnings("ignore:.*no rule")
-def test_faults_of_pytorchs_forward_mode_are_avoided():
-    def inverses(u):
-        blocks = u.view(-1, 2, 2)
-        return torch.cholesky_inverse(torch.linalg.cholesky(blocks @ blocks.mT + torch.eye(2)))
+def written_by_a_mask(u):
+    y = u.clone()
+    y[u > 0] = u.mean()
+    return y
 
-    assert_close(sparsa.jacobian(inverses)(U), dense_jacobian(torch, inverses)(U))
-    for D in [
-        sparsa.jacobian(lambda u: torch.nn.functional.layer_norm(u.view(4, 3), (3,))),
-        sparsa.jacobian(lambda u: torch.nn.functional.instance_norm(u.view(1, 4, 3))),
-        sparsa.hessian(lambda u: (u.view(4, 3).diff(dim=0).norm(dim=1) - 1).square().sum()),
-    ]:
-        assert torch.autograd.gradcheck(lambda u, D=D: D(u).values(), U.clone().requires_grad_())
+
+@pytest.mark.parametrize(
+    "f", [written_by_a_mask, lambda u: u.index_fill(0, u.argmax()[None], u.mean())]
+)
+def test_a_backward_pass_that_reads_values_is_dense(f):
+    J = sparsa.jacobian(f)
+    with pytest.warns(UserWarning, match="no rule"):
+        J(-U.abs())
+    assert_close(J(U), dense_jacobian(torch, f)(U))
+
+
+def test_a_few_shared_parameters_cost_a_few_colours():
+    def energy(u):
+        return ((u[2:] - u[:2, None]) ** 4).sum()
+
+    H, u = sparsa.hessian(energy), U
+    assert_close(H(u), dense_hessian(torch, energy)(u))
+    H(torch.ones(50_000))
+    assert H.colors == 3
 
 
 @pytest.mark.parametrize(("count", "shape"), [(1, (1, 12)), (2, (2, 1, 6, 4)), (3, (1, 4, 2, 4))])

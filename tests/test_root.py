@@ -1,5 +1,8 @@
 """Newton's method, against roots and derivatives that are known in closed form."""
 
+import gc
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -171,6 +174,52 @@ def test_a_function_is_traced_once_however_often_it_is_solved(monkeypatch):
     for theta in (1.0, 8.0):
         assert_close(root(f, torch.ones(2), torch.tensor(theta)), exact(theta), 1e-6)
     assert len(calls) == 1
+
+
+def test_what_root_remembers_dies_with_the_function_and_with_the_caches():
+    class Model:
+        def residual(self, x, model):
+            return x**3 - 8
+
+    def patterns():
+        gc.collect()
+        return len(sparsa._engine.pattern._WRAPPERS)
+
+    sparsa.clear_caches()
+    model, before = Model(), patterns()
+    for size in range(1, 6):
+        root(model.residual, torch.ones(size), model)
+    assert patterns() > before
+    sparsa.clear_caches()
+    assert patterns() == before
+    root(model.residual, torch.ones(3), model)
+    reference, model = weakref.ref(model), None
+    assert patterns() == before and reference() is None
+
+
+def test_a_remembered_pattern_is_only_a_guess():
+    coupling, ones = torch.zeros(3, dtype=torch.float64), torch.ones(3, dtype=torch.float64)
+
+    def f(x, a):
+        return 2 * x + coupling * x.roll(1) - a
+
+    root(f, ones, ones)
+    coupling += 1
+    slopes = torch.func.vmap(torch.func.jacrev(lambda a: root(f, ones, a)))(ones[None])
+    assert_close(slopes[0], np.linalg.inv(2 * np.eye(3) + np.roll(np.eye(3), 1, 0)))
+
+
+@both
+def test_a_start_that_is_a_root_needs_an_inverse_only_for_its_derivative(xp):
+    def cube_root(a):
+        return root(lambda x: x**3 - a, xp.sign(a))
+
+    t, a = transforms(xp), xp.asarray([[0.0, 0.0], [8.0, 27.0]], dtype=xp.float64)
+    assert_close(cube_root(a[0]), [0, 0])
+    batched = t.vmap(cube_root)
+    assert_close((batched if xp is torch else jax.jit(batched))(a), [[0, 0], [2, 3]])
+    with pytest.raises(ValueError, match=r"root: .* the Jacobian at the root has no inverse"):
+        t.grad(lambda a: cube_root(a).sum())(a[0])
 
 
 @both

@@ -14,6 +14,8 @@ _Ran: TypeAlias = tuple[list[Any], _Words | None]
 
 __all__ = [
     "NEWTON_STATE",
+    "PROBE_PASSED",
+    "PROBE_STATE",
     "ROOT_ORDER",
     "Assembly",
     "Cache",
@@ -48,6 +50,8 @@ __all__ = [
 
 __version__: str
 NEWTON_STATE: int
+PROBE_PASSED: int
+PROBE_STATE: int
 ROOT_ORDER: int
 
 @final
@@ -251,10 +255,6 @@ class Coloring:
     @property
     def colors(self) -> int: ...
     def passes(self) -> list[tuple[bool, Pattern, Pattern]]: ...
-    def probe(self, reverse: bool) -> NDArray[np.float32]: ...
-    def explains(
-        self, reverse: bool, arrays: Sequence[NDArray[Any]], precision: str, threads: int
-    ) -> bool: ...
 
 def plan(name: str, operands: Sequence[_Operand], args: tuple[Any, ...], threads: int) -> Call: ...
 def restore(

@@ -78,6 +78,13 @@ pub(crate) fn resize<T: Clone>(items: &mut Vec<T>, len: usize, item: T) -> Resul
     Ok(())
 }
 
+/// The items as a vector, where their number is not known beforehand.
+pub(crate) fn gathered<T>(mut items: impl Iterator<Item = T>) -> Result<Vec<T>> {
+    let mut all = reserved(items.size_hint().0)?;
+    items.try_for_each(|item| push(&mut all, item))?;
+    Ok(all)
+}
+
 /// Makes room for `more` items.
 pub fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
     if items.capacity() - items.len() >= more {

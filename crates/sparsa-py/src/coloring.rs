@@ -1,12 +1,8 @@
 //! The colouring of a pattern.
 
-use numpy::PyArray1;
 use pyo3::prelude::*;
 use sparsa_core::coloring::Coloring;
 
-use crate::arrays::Array;
-use crate::call::dtype_named;
-use crate::errors::Raise;
 use crate::pattern::PyPattern;
 use crate::threads::compute;
 
@@ -47,22 +43,5 @@ impl PyColoring {
     fn passes(&self) -> Vec<(bool, PyPattern, PyPattern)> {
         let passes = self.0.passes().iter().cloned();
         passes.map(|pass| (pass.reverse, pass.seeds.into(), pass.sources.into())).collect()
-    }
-
-    fn probe<'py>(&self, py: Python<'py>, reverse: bool) -> PyResult<Bound<'py, PyArray1<f32>>> {
-        Ok(PyArray1::from_vec(py, self.0.probe(reverse).raise()?))
-    }
-
-    fn explains(
-        &self,
-        py: Python,
-        reverse: bool,
-        arrays: [Array; 2],
-        precision: &str,
-        threads: usize,
-    ) -> PyResult<bool> {
-        let (inputs, precision) =
-            ([arrays[0].input()?, arrays[1].input()?], dtype_named(precision)?);
-        compute(py, threads, |ctx| self.0.explains(ctx, reverse, inputs, precision))
     }
 }

@@ -53,6 +53,8 @@ mod module {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         super::threads::remember_process();
         module.add("NEWTON_STATE", sparsa_core::linalg::STATE)?;
+        module.add("PROBE_PASSED", sparsa_core::coloring::PROBE_PASSED)?;
+        module.add("PROBE_STATE", sparsa_core::coloring::PROBE_STATE)?;
         module.add("ROOT_ORDER", sparsa_core::linalg::ROOT_ORDER)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }

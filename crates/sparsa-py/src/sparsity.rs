@@ -3,7 +3,7 @@
 use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 use sparsa_core::sparsity::{Convolution, Factor, Ids, Relation, Sets, Window};
-use sparsa_core::{Context, Result};
+use sparsa_core::{Context, Result, memory};
 
 use crate::arrays::Array;
 use crate::call::PyCall;
@@ -28,8 +28,10 @@ type Given<'py> = (Vec<usize>, Option<Array<'py>>, Option<Array<'py>>);
 type Owned<'a> = (&'a [usize], Option<Ids>, Option<&'a [u8]>);
 
 fn exported<'py>(py: Python<'py>, ids: &Ids) -> Exported<'py> {
-    let items: &[i32] = bytemuck::cast_slice(ids.items());
-    Ok(PyArray1::from_slice(py, items).reshape(ids.shape())?.into_any())
+    // NumPy's own allocation would fail with a panic.
+    let mut items = memory::reserved::<i32>(ids.items().len()).raise()?;
+    items.extend_from_slice(bytemuck::cast_slice(ids.items()));
+    Ok(PyArray1::from_vec(py, items).reshape(ids.shape())?.into_any())
 }
 
 fn factor<'a>((shape, ids, nonzero): &'a Owned) -> Factor<'a> {

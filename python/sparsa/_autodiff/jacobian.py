@@ -10,7 +10,7 @@ import numpy as np
 
 from .._arguments.checks import checked_function, integer
 from .._backends.base import FLOAT, Array, Backend, Leaves, Shape, is_compiling, uncompiled
-from .._backends.detection import Report, warn
+from .._backends.detection import Report
 from .._backends.select import backend_of
 from .._engine.pattern import Pattern, wrapped
 from .._errors import OutOfRangeError, blaming
@@ -18,6 +18,7 @@ from .._pickling import pickled, unpickled
 from .._tensor.stored import Stored, mask_structure
 from .._tensor.tensor import SparseTensor
 from .arguments import is_loose, replaced, shape_of, signature
+from .check import Check
 from .passes import Passes, passes_while_compiling
 
 Arguments: TypeAlias = tuple[list[Any], dict[str, Any]]
@@ -43,13 +44,21 @@ def real_array(operation: str, what: str, value: Any) -> Backend:
 
 
 def _is_plain(xp: Backend, result: SparseTensor) -> bool:
-    """Whether it shows that nothing it came from is differentiated, traced or batched."""
+    """Whether it shows that nothing it came from is differentiated or traced."""
     values = result._array
-    return result.nnz > 0 and xp.is_concrete(values) and not xp.has_derivative(values)
+    return result.nnz > 0 and xp.unbatched(values) is not None and not xp.has_derivative(values)
+
+
+def _is_sound(passes: Passes, check: Check) -> bool:
+    """Whether the check gives no reason to look for another pattern or another way."""
+    found = check.findings
+    return found is None or (
+        found.has_finite_values and not found.has_failed and (passes.is_noisy or not found.is_far)
+    )
 
 
 def _remember(known: dict[Any, Passes], key: Any, passes: Passes) -> None:
-    if len(known) >= _MOST_PATTERNS:
+    if key not in known and len(known) >= _MOST_PATTERNS:
         known.pop(next(iter(known)), None)
     known[key] = passes
 
@@ -72,7 +81,9 @@ class SparseDerivative:
         # The keys of arguments whose loose values the function takes only as they are.
         self._exact: set[Any] = set()
         self._variants: dict[Any, Passes] = {}
+        # `root` never differentiates its Jacobian, and may know passes from an earlier call.
         self._follows_captures = True
+        self._guess: Passes | None = None
         self._latest: Passes | None = None
         if pattern is not None:
             self._given, batch, dense = blaming(name)(mask_structure)(name, pattern)
@@ -122,9 +133,12 @@ class SparseDerivative:
             passes = self._known.get(key)
             if passes is None and self._given is not None:
                 passes = passes_while_compiling(self._given._id, shape, self._mode)
-            if passes is not None and not passes.only_eagerly:
+            if not (
+                passes is None or passes.only_eagerly or self._is_outgrown(xp, passes, x, arguments)
+            ):
                 # Dynamo binds no method of an object that it takes for a constant.
-                return Passes.run(passes, xp, self._function(xp, arguments, passes.output), x)
+                check = Passes.run(passes, xp, self._function(xp, arguments, passes.output), x)
+                return check.accepted(self._given is not None)
         return self._eagerly(xp, key, x, arguments)
 
     def _function(
@@ -148,7 +162,7 @@ class SparseDerivative:
                 )
             return y
 
-        return xp.gradient(f) if self._mode is None else f
+        return xp.gradient(xp.repaired(f)) if self._mode is None else xp.repaired(f)
 
     def _opened(
         self, xp: Backend, x: Array, arguments: Arguments, loose: bool
@@ -166,30 +180,31 @@ class SparseDerivative:
 
     def _detected(
         self, xp: Backend, x: Array, arguments: Arguments, loose: bool
-    ) -> tuple[Pattern, bool]:
-        """The pattern, and whether only reverse mode may be used."""
+    ) -> tuple[Pattern, Report]:
         f, arrays = self._opened(xp, x, arguments, loose)
         report = Report(self._name, any("int" in str(array.dtype) for array in arrays))
-        pattern = wrapped(xp.detect(f, x, arrays, report))
-        return pattern, report.reverse_only or (report.doubts_forward and self._mode == "auto")
+        return wrapped(xp.detect(f, x, arrays, report)), report
+
+    def _is_outgrown(self, xp: Backend, passes: Passes, x: Array, arguments: Arguments) -> bool:
+        """Whether a graph on these passes would lose the gradient of a captured zero."""
+
+        def f() -> Array:
+            return self._function(xp, replaced(arguments, xp.detach, False), None)(xp.detach(x))
+
+        return passes.report is not None and xp.trains_a_constant(passes.report, f)
 
     def _variant(self, xp: Backend, key: Any, x: Array, arguments: Arguments) -> Any:
-        """The key with the captured arrays that are no constants now, if there are any.
-
-        The probe sees only values, which still agree while such an array has its zeros.
-        """
-        if self._given is not None or not self._follows_captures:
-            return None
+        """The key with a digest of what `f` does now, or None if the backend has none."""
         f, arrays = self._opened(xp, x, arguments, False)
-        varying = xp.varying_captures(f, x, arrays)
-        return (key, varying) if varying else None
+        digest = xp.digest(f, x, arrays)
+        return None if digest is None else (key, digest)
 
     def _planned(
         self, xp: Backend, key: Any, x: Array, arguments: Arguments
-    ) -> tuple[Any, Pattern, bool]:
-        """The key for which a pattern holds, and then as `_detected`."""
+    ) -> tuple[Any, Pattern, Report | None]:
+        """The key for which a pattern holds, that pattern, and the report of its detection."""
         if self._given is not None:
-            return key, self._given, False
+            return key, self._given, None
         exact = (*key[:2], True, signature(arguments, True))
         if not key[2]:
             try:
@@ -201,53 +216,59 @@ class SparseDerivative:
         self._exact.add((*key[:2], False, signature(arguments, False)))
         return exact, *found
 
+    def _colored(self, xp: Backend, pattern: Pattern, x: Array, way: tuple[str, bool]) -> Passes:
+        for passes in [*self._known.values(), self._guess]:
+            if passes and (passes.way, passes.input, passes.source) == (way, x.shape, pattern):
+                return passes
+        return blaming(self._name)(Passes)(pattern, tuple(x.shape), self._mode, way, xp.threads())
+
     def _first(
-        self, xp: Backend, pattern: Pattern, reverse_only: bool, f: Callable[[Shape], Any], x: Array
-    ) -> tuple[Passes, SparseTensor]:
-        """The first way to run passes that the derivative rules allow, and its result."""
+        self,
+        xp: Backend,
+        pattern: Pattern,
+        report: Report | None,
+        f: Callable[[Shape], Any],
+        x: Array,
+    ) -> tuple[Passes, Check]:
+        """The first way to run passes that the derivative rules allow and its check confirms."""
+        reverse_only = report is not None and (
+            report.reverse_only or (report.doubts_forward and self._mode == "auto")
+        )
         errors: list[Exception] = []
-        doubted: list[tuple[Passes, SparseTensor]] = []
+        doubted: list[tuple[Passes, Check]] = []
+        failed: list[tuple[Passes, Check]] = []
         for way in Passes.ways(self._mode, xp.has_sound_forward_mode):
             if reverse_only and way[0] != "reverse":
                 continue
-            like = [
-                p
-                for p in self._known.values()
-                if (p.way, p.input) == (way, x.shape) and p.pattern == pattern
-            ]
-            passes = (
-                like[0]
-                if like
-                else blaming(self._name)(Passes)(
-                    pattern, tuple(x.shape), self._mode, way, xp.threads()
-                )
-            )
+            passes = self._colored(xp, pattern, x, way)
             try:
-                result = passes.run(xp, f(passes.output), x)
-                case = xp, f(passes.output), x, result
-                if passes.explains(*case) and (self._mode != "auto" or passes.is_confirmed(*case)):
-                    passes.only_eagerly |= passes.plainly and bool(doubted)
-                    return passes, result
-                doubted.append((passes, result))
+                check = passes.run(xp, f(passes.output), x)
+                found, case = check.findings, (xp, f(passes.output), x, check.result)
+                if found is not None and found.has_failed:
+                    # Another mode would check the columns in place of the rows that have failed.
+                    if self._given is not None and self._mode is not None:
+                        return passes, check
+                    failed.append((passes, check))
+                elif found is not None and (
+                    found.is_far or (self._mode == "auto" and not passes.is_confirmed(*case))
+                ):
+                    doubted.append((passes, check))
+                else:
+                    passes.only_eagerly |= passes.plainly and bool(doubted or failed)
+                    return passes, check
             except (RuntimeError, TypeError, ValueError) as error:
                 errors.append(error)
-        if not doubted:
-            raise (
-                errors[0]
-                if errors
-                else ValueError(
-                    f"{self._name}: f uses `no_grad`, which forward mode ignores; use `detach`, or "
-                    "the mode reverse"
-                )
-            )
-        if self._given is not None:
-            raise ValueError(f"{self._name}: the derivative has entries outside the given pattern")
-        warn(
-            f"{self._name}: the result disagrees with another pass, so the derivatives of f are "
-            "inexact; it is not checked again"
+        if failed:
+            return failed[0]
+        if doubted:
+            doubted[0][0].is_noisy = True
+            return doubted[0]
+        if errors:
+            raise errors[0]
+        raise ValueError(
+            f"{self._name}: f uses `no_grad`, which forward mode ignores; use `detach`, or the "
+            "mode reverse"
         )
-        doubted[0][0].probes = False
-        return doubted[0]
 
     @uncompiled
     def _eagerly(self, xp: Backend, key: Any, x: Array, arguments: Arguments) -> SparseTensor:
@@ -257,27 +278,57 @@ class SparseDerivative:
             function = self._function(xp, arguments, output)
             return lambda x: rewind() or function(x)
 
-        passes = self._known.get(key)
+        def tried(passes: Passes | None) -> Check | None:
+            """The derivative by passes that may belong to what `f` no longer captures."""
+            if passes is None:
+                return None
+            try:
+                check = passes.run(xp, f(passes.output), x)
+            except (RuntimeError, TypeError, ValueError):
+                if xp.can_detect():
+                    return None
+                raise
+            return check if _is_sound(passes, check) else None
+
+        passes = self._known.get(key, self._guess)
         if passes is not None and passes.only_eagerly and not xp.is_concrete(x):
             raise ValueError(
                 f"{self._name}: f has other derivatives under `torch.func` than under autograd, so "
                 "it cannot be batched or exported; write `detach()` for `data` and `detach_()`"
             )
-        result = None if passes is None else passes.run(xp, f(passes.output), x)
-        is_plain = result is None or _is_plain(xp, result)
-        variant = None if is_plain else self._variant(xp, key, x, arguments)
-        if variant is not None and self._variants.get(variant) is not passes:
-            passes = self._variants.get(variant)
-            result = None if passes is None else passes.run(xp, f(passes.output), x)
-        # A pattern that fails the probe belongs to something that the function no longer captures.
-        if passes is None or result is None or not passes.explains(xp, f(passes.output), x, result):
-            key, pattern, reverse_only = self._planned(xp, key, x, arguments)
-            passes, result = self._first(xp, pattern, reverse_only, f, x)
-            _remember(self._known, key, passes)
-            if (variant := self._variant(xp, key, x, arguments)) is not None:
+        detects = self._given is None and self._follows_captures
+        if (
+            passes
+            and detects
+            and not xp.can_detect()
+            and self._is_outgrown(xp, passes, x, arguments)
+        ):
+            raise ValueError(
+                f"{self._name}: a tensor that f captures was a constant when the pattern was "
+                "detected, and needs a gradient now; call it once outside the export"
+            )
+        check, variant = tried(passes), None
+        # The check sees values alone, and an entry that is zero now may have a derivative.
+        follows = detects and xp.can_detect()
+        is_current = check is None or not follows or _is_plain(xp, check.result)
+        if not is_current:
+            variant = self._variant(xp, key, x, arguments)
+            if (known := self._variants.get(variant)) is not None:
+                passes, check, is_current = known, check if known is passes else tried(known), True
+        if passes is None or check is None or not is_current:
+            key, pattern, report = self._planned(xp, key, x, arguments)
+            if passes is None or check is None or pattern != passes.source:
+                passes, check = self._first(xp, pattern, report, f, x)
+            passes.report = report
+            if check.findings is not None and check.findings.has_failed:
+                return blaming(self._name)(check.accepted)(self._given is not None)
+            if follows and not _is_plain(xp, check.result):
+                variant = variant or self._variant(xp, key, x, arguments)
+            if variant is not None:
                 _remember(self._variants, variant, passes)
+        _remember(self._known, key, passes)
         self._latest = passes
-        return result
+        return check.accepted(self._given is not None)
 
 
 def jacobian(

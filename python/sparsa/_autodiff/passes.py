@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any
 
 from .. import _core
 from .._backends.base import Array, Backend, Shape, constant_while_compiling, is_compiling
+from .._backends.detection import Report
 from .._engine.pattern import Pattern, with_id, wrapped
 from .._tensor.tensor import SparseTensor
+from .check import Check, precision_of
 
 # Each is a mode that replaces "auto", and whether to do without the framework's batching.
 _WAYS = (
@@ -47,9 +50,19 @@ class Passes:
             for reverse, seeds, sources in self._native.passes()
         )
         self._reverse = self._passes[-1][0] if self._passes else chosen == "reverse"
-        self.probes = True
-        # Whether the probe has found the framework's transforms wrong, which any tracing would use.
+        self.source = pattern
+        """The pattern as it was detected or given, before a Hessian's gained its mirror images."""
+        self.report: Report | None = None
+        """That of the latest detection of the pattern."""
+        self.is_noisy = False
+        """Whether cancellation in the function has kept every way far from its check."""
+        # Whether the check has found the framework's transforms wrong, which any tracing would use.
         self.only_eagerly = False
+
+    @property
+    def nbytes(self) -> int:
+        """About how much memory its patterns take."""
+        return 1024 + 24 * self.pattern.nnz + 16 * (math.prod(self.input) + math.prod(self.output))
 
     @staticmethod
     def ways(mode: str | None, trusts_forward: bool = True) -> tuple[tuple[str, bool], ...]:
@@ -59,10 +72,12 @@ class Passes:
             return _WAYS[1:]
         return _WAYS if mode in ("auto", None) else ((str(mode), False), (str(mode), True))
 
-    def run(self, xp: Backend, f: Callable[[Array], Array], x: Array) -> SparseTensor:
+    def run(self, xp: Backend, f: Callable[[Array], Array], x: Array) -> Check:
+        """The derivative, with its check."""
         products: dict[bool, Any] = {}
         values, dtype, is_eager = None, xp.dtype(x), not is_compiling() and xp.is_concrete(x)
         is_few = not is_compiling() and len(self._passes) <= 2
+        dtypes = [dtype, xp.product_dtype(x, dtype)]
         for reverse, seeds, sources in self._passes:
             if reverse not in products:
                 products[reverse] = xp.products(f, x, reverse, self.plainly)
@@ -77,54 +92,39 @@ class Passes:
                 else count
             )
             results = [
-                xp.cast(products[reverse](stack[first : first + step].reshape((-1, *shape))), dtype)
+                products[reverse](stack[first : first + step].reshape((-1, *shape)))
                 for first in range(0, count, step)
             ]
+            dtypes.append(xp.dtype(results[0]))
+            results = [xp.cast(each, dtype) for each in results]
             masks = [(self.pattern, (), ()), (sources, (), ())]
             part = SparseTensor._run("decompress", results, (), masks)[1]
             values = part if values is None else values + part
         if values is None:
             values = xp.constant(self.pattern._values_shape, 0, x, dtype)
-        return SparseTensor._make(self.pattern, (), (), values)
-
-    def explains(
-        self, xp: Backend, f: Callable[[Array], Array], x: Array, result: SparseTensor
-    ) -> bool:
-        """Whether one more pass agrees with the result, or cannot tell."""
-        return self._agrees(xp, f, x, result, self._reverse)
+            products[self._reverse] = xp.products(f, x, self._reverse, self.plainly)
+        result, shapes = SparseTensor._make(self.pattern, (), (), values), (self.output, self.input)
+        check = Check(
+            xp, result, products[self._reverse], shapes, self._reverse, precision_of(dtypes)
+        )
+        check.finish()
+        return check
 
     def is_confirmed(
         self, xp: Backend, f: Callable[[Array], Array], x: Array, result: SparseTensor
     ) -> bool:
-        """The same in reverse mode, which shows a wrong rule for forward mode, if it can run."""
+        """Whether a reverse pass, if one can run, shows no wrong rule for forward mode."""
         if xp.has_sound_forward_mode or all(reverse for reverse, _, _ in self._passes):
             return True
-        with contextlib.suppress(RuntimeError):
-            return self._agrees(xp, f, x, result, True)
-        return True
-
-    def _agrees(
-        self,
-        xp: Backend,
-        f: Callable[[Array], Array],
-        x: Array,
-        result: SparseTensor,
-        reverse: bool,
-    ) -> bool:
-        if not (self.probes and xp.is_concrete(result._array) and xp.is_concrete(x)):
+        shapes, precision = (self.output, self.input), xp.product_dtype(x, xp.dtype(x))
+        try:
+            products = xp.products(f, xp.detach(x), True, self.plainly)
+            found = Check(xp, result, products, shapes, True, precision).findings
+        except RuntimeError:
             return True
-        dtype = xp.dtype(x)
-        seed = xp.from_numpy(self._native.probe(reverse), xp.device(x))
-        image = xp.products(f, xp.detach(x), reverse, self.plainly)(
-            seed.reshape((1, *(self.output if reverse else x.shape)))
+        return found is None or not (
+            found.is_far or (found.has_finite_image and not found.has_finite_values)
         )
-        if not xp.is_concrete(image):
-            return True
-        arrays = [
-            xp.to_numpy(xp.cast(each, xp.accumulator(dtype)), "jacobian")
-            for each in (result._array, image)
-        ]
-        return self._native.explains(reverse, arrays, xp.product_dtype(x, dtype), xp.threads())
 
 
 @constant_while_compiling

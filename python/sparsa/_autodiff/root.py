@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -14,21 +15,22 @@ from .._errors import blaming
 from .._tensor.factorization import Factorization
 from .._tensor.stored import Stored, mask_structure
 from .._tensor.tensor import SparseTensor
+from .arguments import signature
 from .jacobian import SparseDerivative, real_array
 
 _SEARCHING, _DONE = 1, 2
 
-# The patterns of each function, for as long as it lives.
-_KNOWN: weakref.WeakKeyDictionary[Any, dict[Any, tuple[Any, Any]]] = weakref.WeakKeyDictionary()
+# The passes of each function, while it lives and the budget of the caches has room. They are found
+# by a hash, so nothing refers to an argument. They are a guess, which every Jacobian checks.
+_KNOWN: weakref.WeakKeyDictionary[Any, _core.Cache] = weakref.WeakKeyDictionary()
 
 
-def _remembered(f: Callable[..., Any], key: Any) -> tuple[dict[Any, Any], set[Any]]:
+def _cache_of(f: Callable[..., Any]) -> _core.Cache:
     try:
-        own = _KNOWN.setdefault(getattr(f, "__self__", f), {})
+        return _KNOWN.setdefault(getattr(f, "__self__", f), _core.Cache())
     except TypeError:
         # It can be neither hashed nor referred to weakly.
-        return {}, set()
-    return own.setdefault((getattr(f, "__name__", ""), key), ({}, set()))
+        return _core.Cache()
 
 
 def _flat_pattern(xp: Backend, pattern: Any, x: Array) -> Any:
@@ -80,9 +82,15 @@ def root(
     )
     # Its Jacobian is never differentiated.
     jacobian._name, jacobian._follows_captures = "root", False
-    # Only where a probe can notice that the function has changed is an earlier pattern safe.
-    if xp.is_concrete(flat(start, *args)):
-        jacobian._known, jacobian._exact = _remembered(f, (shape, jacobian._given))
+    settings = (xp.name, getattr(f, "__name__", ""), shape, jacobian._given, signature(args, False))
+    cache, key = _cache_of(f), [hash(settings) % sys.maxsize]
+    # In a graph, a guess that is wrong could not be replaced.
+    is_eager = xp.unbatched(xp.detach(flat(start, *args))) is not None
+    jacobian._guess = cache.find(key) if is_eager else None
+
+    def factorized(matrix: SparseTensor) -> Factorization:
+        # The core raises the error, unless the start is a root already.
+        return blaming("root")(Factorization)(matrix, on_failure="nan")
 
     def judged(trial: bool, *arrays: Array) -> Array:
         return blaming("root")(Stored._apply)("newton", arrays, trial, rtol, maxiter)
@@ -93,11 +101,11 @@ def root(
         x, state = carry
         residual = xp.detach(flat(x, *args))
         matrix = jacobian(x, *args).detach()
-        latest[:] = [factors := blaming("root")(Factorization)(matrix)]
+        latest[:] = [factors := factorized(matrix)]
         step, terms = factors.solve(residual), abs(matrix) @ abs(x)
 
         def moved(state: Array) -> Array:
-            return x - xp.cast(state[1], xp.dtype(x)) * step
+            return xp.module.where(state[1] == 0, x, x - xp.cast(state[1], xp.dtype(x)) * step)
 
         def tried(state: Array) -> Array:
             return judged(
@@ -114,7 +122,9 @@ def root(
     state = xp.constant((_core.NEWTON_STATE,), 0, start, xp.accumulator(xp.dtype(start)))
     x, state = xp.iterate(lambda carry: carry[1][0] != _DONE, stepped, (start, state))
     # The factors of a compiled loop do not leave it.
-    factors = latest[0] if xp.is_concrete(state) else Factorization(jacobian(x, *args).detach())
+    factors = latest[0] if xp.is_concrete(state) else factorized(jacobian(x, *args).detach())
+    if is_eager and (passes := jacobian._latest) is not None and passes is not jacobian._guess:
+        cache.keep(key, passes, passes.nbytes)
     for _ in range(_core.ROOT_ORDER):
-        x = x - blaming("root")(factors.solve)(flat(x, *args))
+        x = x - Stored._apply("root_step", [blaming("root")(factors.solve)(flat(x, *args))])
     return Stored._apply("root", [x]).reshape(shape)

@@ -238,11 +238,21 @@ class Backend(Arrays):
     has_sound_forward_mode = True
     """Whether its rules for forward mode deserve the same trust as those for reverse mode."""
 
-    def varying_captures(
-        self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves
-    ) -> tuple[int, ...]:
-        """Which of the arrays that `f` captures are no constants now, in the order of their use."""
-        raise NotImplementedError
+    def repaired(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        """`f` with formulas in place of the operations whose derivative rules are wrong."""
+        return f
+
+    def can_detect(self) -> bool:
+        """Whether a pattern can be detected again, here and now."""
+        return True
+
+    def digest(self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves) -> bytes | None:
+        """A hash of all that the pattern of `f` follows from, or None if detection is as quick."""
+        return None
+
+    def trains_a_constant(self, report: Report, f: Callable[[], Array]) -> bool:
+        """Where no pattern can be detected again: whether a constant has come to be trained."""
+        return False
 
     def detect(
         self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
@@ -274,10 +284,24 @@ class Backend(Arrays):
         """Whether `to_numpy` may read it, here and now."""
         return True
 
+    def unbatched(self, array: Array) -> Array:
+        """An array that has no derivative, with an axis for each `vmap`; None if it is traced."""
+        return array
+
     def iterate(
         self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any
     ) -> Any:
         """Repeats `step` while the state `proceeds`, in any member of a `vmap`."""
+        raise NotImplementedError
+
+    def iterate_in_graph(
+        self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any, count: int
+    ) -> Any:
+        """As `iterate` for a traced state. A graph that has no loops takes `count` steps."""
+        raise NotImplementedError
+
+    def keep_in_graph(self, number: Array) -> None:
+        """Keeps a compiler from dropping the computation of a number that is not zero."""
         raise NotImplementedError
 
 

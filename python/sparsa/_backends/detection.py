@@ -9,8 +9,9 @@ from __future__ import annotations
 import sys
 import traceback
 import warnings
+import weakref
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,7 +45,7 @@ class Factor(NamedTuple):
 
 
 class Report:
-    """What the user is told about a detection."""
+    """What a detection has met, and what the user is told about it."""
 
     def __init__(self, operation: str, has_integer_arguments: bool) -> None:
         self.operation, self._has_integer_arguments = operation, has_integer_arguments
@@ -53,7 +54,12 @@ class Report:
         self.reverse_only = False
         """Whether forward mode would find entries that reverse mode does not."""
         self.doubts_forward = False
-        """Whether the result of forward mode is known to have wrong derivatives."""
+        """Whether the result of forward mode could not be differentiated."""
+        self.counts_on_zeros = False
+        """Whether the zeros of a constant factor have made the pattern smaller."""
+        self.constants: list[weakref.ref[Any]] = []
+        """The floating arrays that were constants."""
+        self.has_trained_captures = False
 
     def no_rule(self, name: str) -> None:
         self._without_rule[name] = None

@@ -6,6 +6,7 @@
 use std::str::FromStr;
 
 use super::argument::{Argument, Dims, FromArgument};
+use crate::coloring::{ProbeSettings, Verdict};
 use crate::dense::Arithmetic;
 use crate::error::{Error, Result};
 use crate::executor::Context;
@@ -88,7 +89,11 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("eigsh", eigsh),
     ("svds", |r| ops::svds(r.ctx, r.sparse(0)?, (r.arg(0, "k")?, r.arg(1, "maxiter")?), (r.arg(2, "return_singular_vectors")?, r.named(3, "on_failure")?))),
     ("decompress", decompress),
+    ("probe", probe),
+    ("verdict", |r| ops::verdict(r.ctx, Verdict { reverse: r.arg(0, "reverse")?, is_given: r.arg(1, "is_given")? })),
+    ("underived", |r| ops::underived(r.ctx, &r.operand(0)?.shape(), r.arg(0, "reason")?)),
     ("newton", newton),
+    ("root_step", |r| ops::root_step(r.ctx, &r.operand(0)?.shape())),
     ("root", |r| ops::root(r.ctx, &r.operand(0)?.shape())),
 ];
 
@@ -278,6 +283,16 @@ fn decompress(r: &Request) -> Result<Planned> {
     let count = r.operands.len().saturating_sub(2);
     let (pattern, sources) = (&r.sparse(count)?.pattern, &r.sparse(count + 1)?.pattern);
     ops::decompress(r.ctx, &r.operands[..count], pattern, sources)
+}
+
+/// The operands are the state, the Jacobian and the reference, and for a judgement the seed and its image.
+fn probe(r: &Request) -> Result<Planned> {
+    let name = r.arg::<String>(2, "precision")?;
+    let precision = crate::DType::from_name(&name)
+        .ok_or_else(|| Error::value("the precision", name, "a type is needed"))?;
+    let (output_rank, reverse) = (r.arg(0, "output_rank")?, r.arg(1, "reverse")?);
+    let settings = ProbeSettings { output_rank, reverse, precision };
+    ops::probe(r.ctx, r.sparse(1)?, settings, r.operands.len() > 3)
 }
 
 fn newton(r: &Request) -> Result<Planned> {

@@ -67,7 +67,7 @@ pub(super) fn longest(lanes: &Lanes) -> usize {
 /// The lanes with the longest first.
 pub(super) fn largest_first(lanes: &Lanes) -> Result<Vec<usize>> {
     let mut order = memory::collected(0..lanes.count())?;
-    order.sort_by_key(|&lane| std::cmp::Reverse(lanes.range(lane).len()));
+    order.sort_unstable_by_key(|&lane| (std::cmp::Reverse(lanes.range(lane).len()), lane));
     Ok(order)
 }
 
@@ -138,7 +138,14 @@ impl Columns<'_> {
                 2 => color.wrapping_add(round as u32).wrapping_mul(0x9e37_79b9),
                 _ => !color,
             };
-            order.sort_by_key(|&column| rank(best.of[column]));
+            // A stable sort would allocate, with no way to fail.
+            let keys = order
+                .iter()
+                .zip(0u32..)
+                .map(|(&column, place)| (rank(best.of[column]), place, column));
+            let mut keys = memory::gathered(keys)?;
+            keys.sort_unstable();
+            order.iter_mut().zip(keys).for_each(|(column, key)| *column = key.2);
             best = self.greedy(ctx, &order, best.count + 1)?.unwrap_or(best);
         }
         Ok(Some(best))

@@ -7,7 +7,9 @@ mod greedy;
 mod partition;
 mod passes;
 mod probe;
+mod scaling;
 mod star;
+mod suspects;
 #[cfg(test)]
 mod tests;
 
@@ -15,9 +17,11 @@ use std::str::FromStr;
 
 use greedy::{Colors, Columns, longest};
 pub use passes::Pass;
+pub use probe::{PROBE_PASSED, PROBE_STATE, Probe, ProbeSettings, Verdict};
 
 use crate::error::{Error, Result};
 use crate::executor::Context;
+use crate::memory;
 use crate::pattern::{Entries, Lanes, Pattern};
 use crate::plan::SpmmPlan;
 
@@ -59,12 +63,15 @@ impl FromStr for JacobianMode {
 #[derive(Debug, Clone)]
 pub struct Coloring {
     pattern: Pattern,
-    matrix: SpmmPlan,
     passes: Vec<Pass>,
 }
 
 /// The pattern as a matrix, if its shape is `output + input`.
-fn as_matrix(ctx: &Context, pattern: &Pattern, [output, input]: [&[usize]; 2]) -> Result<SpmmPlan> {
+pub(crate) fn as_matrix(
+    ctx: &Context,
+    pattern: &Pattern,
+    [output, input]: [&[usize]; 2],
+) -> Result<SpmmPlan> {
     if pattern.shape() != [output, input].concat() {
         let expected = format!("the output's and the input's are needed, {output:?} and {input:?}");
         return Err(Error::shape("the pattern", pattern.shape(), expected));
@@ -80,6 +87,26 @@ fn sides<'a>(ctx: &Context, matrix: &'a SpmmPlan) -> Result<[&'a Lanes; 2]> {
 
 fn is_symmetric([rows, columns]: [&Lanes; 2]) -> bool {
     rows.arrays() == columns.arrays()
+}
+
+/// Whether some lanes are far longer than most.
+fn is_uneven(lanes: &Lanes) -> bool {
+    longest(lanes).saturating_mul(lanes.count()) > 2 * lanes.len()
+}
+
+/// The colours of a symmetric matrix of which each entry is read in the shorter of its two rows.
+///
+/// Hubs that share neighbours then get different colours, and those neighbours may all have one. A greedy
+/// star colouring gives such hubs one colour unless they are adjacent, and each neighbour its own.
+fn hubs_apart(ctx: &Context, columns: &Lanes) -> Result<Option<Colors>> {
+    let mut read = memory::collected(std::iter::repeat_n(false, columns.len()))?;
+    let rank = |line: usize| (columns.range(line).len(), line);
+    for column in 0..columns.count() {
+        for entry in columns.range(column) {
+            read[columns.slot(entry)] = rank(columns.indices().at(entry)) <= rank(column);
+        }
+    }
+    Columns { lanes: columns, read: Some(&read) }.colored(ctx, [1, usize::MAX])
 }
 
 /// The colours of the columns and of the rows.
@@ -98,12 +125,13 @@ fn colors(ctx: &Context, sides: [&Lanes; 2], mode: JacobianMode) -> Result<[Colo
         _ => &[0],
     };
     // Two modes gain only where some lanes on each side are far longer than most.
-    let is_uneven = |side: usize| least[side] * sides[side].count() > 2 * sides[side].len();
-    if mode == JacobianMode::Both || (mode == JacobianMode::Auto && is_uneven(0) && is_uneven(1)) {
+    if mode == JacobianMode::Both
+        || (mode == JacobianMode::Auto && sides.into_iter().all(is_uneven))
+    {
         let (forward, bounds) = partition::partition(ctx, sides)?;
-        let read = [forward.clone(), forward.iter().map(|forward| !forward).collect()];
+        let read = [memory::collected(forward.iter().map(|forward| !forward))?, forward];
         let [columns, rows] = [0, 1].map(|side| {
-            Columns { lanes: sides[1 - side], read: Some(&read[side]) }
+            Columns { lanes: sides[1 - side], read: Some(&read[1 - side]) }
                 .colored(ctx, [bounds[side], usize::MAX])
         });
         best = [columns?.unwrap_or_default(), rows?.unwrap_or_default()];
@@ -131,7 +159,7 @@ impl Coloring {
         let matrix = as_matrix(ctx, pattern, shapes)?;
         let sides = sides(ctx, &matrix)?;
         let passes = passes::of_jacobian(ctx, sides, &colors(ctx, sides, mode)?)?;
-        Ok(Self { pattern: pattern.clone(), matrix, passes })
+        Ok(Self { pattern: pattern.clone(), passes })
     }
 
     /// For the Hessian of a function of an `input` of this shape. The pattern gains the mirror images
@@ -146,11 +174,14 @@ impl Coloring {
             let format = pattern.format().inherited(2 * rank);
             return Self::of_hessian(ctx, &Pattern::from_entries(ctx, &both, format)?.0, input);
         }
-        let stars = star::colored(ctx, sides[0])?;
+        // The first colouring limits the others, whose memory grows with their colours.
+        let apart = if is_uneven(sides[0]) { hubs_apart(ctx, sides[1])? } else { None };
+        let limit = apart.as_ref().map_or(usize::MAX, |apart| apart.count + 1);
+        let stars = star::colored(ctx, sides[0], limit)?.or(apart).unwrap_or_default();
         let plain = Columns { lanes: sides[1], read: None }
             .colored(ctx, [longest(sides[0]), stars.count])?;
         let passes = passes::of_hessian(ctx, sides, &plain.unwrap_or(stars))?;
-        Ok(Self { pattern: pattern.clone(), matrix, passes })
+        Ok(Self { pattern: pattern.clone(), passes })
     }
 
     /// The pattern of the derivative.

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::executor::Context;
 use crate::memory;
 use crate::pattern::Lanes;
@@ -18,15 +18,15 @@ pub(super) fn partition(ctx: &Context, sides: [&Lanes; 2]) -> Result<(Vec<bool>,
     let mut left = [lengths(sides[0])?, lengths(sides[1])?];
     // A lane that has no more entries than its side's bound costs nothing, in any order. The others
     // wait by their count, and are queued again when that has fallen.
-    let mut waiting = left.each_ref().map(|left| {
-        left.iter()
-            .enumerate()
-            .map(|(lane, &count)| Reverse((count, lane)))
-            .collect::<BinaryHeap<_>>()
-    });
-    let (mut forward, mut bounds) = (vec![false; sides[0].len()], [0, 0]);
+    let queued = |left: &[usize]| {
+        let lanes = left.iter().enumerate().map(|(lane, &count)| Reverse((count, lane)));
+        memory::collected(lanes).map(BinaryHeap::from)
+    };
+    let mut waiting = [queued(&left[0])?, queued(&left[1])?];
+    let flags = |len: usize| memory::collected(std::iter::repeat_n(false, len));
+    let (mut forward, mut bounds) = (flags(sides[0].len())?, [0, 0]);
     let (mut free, mut side) = ([Vec::new(), Vec::new()], 0);
-    let mut taken = sides.map(|lanes| vec![false; lanes.count()]);
+    let mut taken = [flags(sides[0].count())?, flags(sides[1].count())?];
     let mut unassigned = sides[0].len();
     for step in 0usize.. {
         if unassigned == 0 {
@@ -63,8 +63,12 @@ pub(super) fn partition(ctx: &Context, sides: [&Lanes; 2]) -> Result<(Vec<bool>,
             (forward[lanes.slot(entry)], unassigned) = (side == 0, unassigned - 1);
             left[other][across] -= 1;
             match left[other][across] {
-                count if count == bounds[other] => free[other].push(across),
-                count if count > bounds[other] => waiting[other].push(Reverse((count, across))),
+                count if count == bounds[other] => memory::push(&mut free[other], across)?,
+                count if count > bounds[other] => {
+                    let bytes = (2 * size_of::<[usize; 2]>() * waiting[other].len()) as f64;
+                    waiting[other].try_reserve(1).map_err(|_| ErrorKind::Memory { bytes })?;
+                    waiting[other].push(Reverse((count, across)));
+                }
                 _ => {}
             }
         }

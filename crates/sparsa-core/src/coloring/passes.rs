@@ -32,8 +32,13 @@ impl Sources {
 
     /// Reads what is not yet read, and alone has its colour in its lane. It goes to the slots that the
     /// entry has in each of `targets`.
-    fn read(&mut self, lanes: &Lanes, (colors, first): (&Colors, usize), targets: &[&Lanes]) {
-        let mut seen = vec![(usize::MAX, false); colors.count];
+    fn read(
+        &mut self,
+        lanes: &Lanes,
+        (colors, first): (&Colors, usize),
+        targets: &[&Lanes],
+    ) -> Result<()> {
+        let mut seen = memory::collected(std::iter::repeat_n((usize::MAX, false), colors.count))?;
         for lane in (0..lanes.count()).take_while(|_| colors.count > 0) {
             let entries =
                 lanes.range(lane).map(|entry| (entry, colors.of[lanes.indices().at(entry)]));
@@ -49,21 +54,23 @@ impl Sources {
                 }
             }
         }
+        Ok(())
     }
 
     /// Leaves out the colours at which nothing is read.
     fn passes(&self, ctx: &Context, sides: [&Lanes; 2], colors: [&Colors; 2]) -> Result<Vec<Pass>> {
-        let mut counts = vec![0usize; colors[0].count + colors[1].count];
+        let mut counts = memory::zeroed::<usize>(colors[0].count + colors[1].count)?;
         self.0.iter().for_each(|source| counts[source[0] as usize] += 1);
         let longest = sides[0].count().max(sides[1].count()).max(1);
         let (most, mut passes) = ((BATCH.max(2 * self.0.len()) / longest).max(1), Vec::new());
         for side in 0..2 {
             let (first, height) = (side * colors[0].count, sides[side].count());
-            let used: Vec<_> =
-                (first..first + colors[side].count).filter(|&seed| counts[seed] > 0).collect();
+            let used = memory::gathered(
+                (first..first + colors[side].count).filter(|&seed| counts[seed] > 0),
+            )?;
             for batch in used.chunks(most) {
                 ctx.check_interrupt()?;
-                let mut places = vec![NONE; counts.len()];
+                let mut places = memory::collected(std::iter::repeat_n(NONE, counts.len()))?;
                 batch.iter().zip(0..).for_each(|(&seed, place)| places[seed] = place);
                 let place = |seed: usize| {
                     Some(places[seed] as usize).filter(|&place| place != NONE as usize)
@@ -113,14 +120,14 @@ pub(super) fn of_jacobian(
     colors: &[Colors; 2],
 ) -> Result<Vec<Pass>> {
     let mut sources = Sources::new(sides[0].len())?;
-    sources.read(sides[0], (&colors[0], 0), &sides[..1]);
-    sources.read(sides[1], (&colors[1], colors[0].count), &sides[1..]);
+    sources.read(sides[0], (&colors[0], 0), &sides[..1])?;
+    sources.read(sides[1], (&colors[1], colors[0].count), &sides[1..])?;
     sources.passes(ctx, sides, colors.each_ref())
 }
 
 /// An entry and its mirror image are read at one place, so the values are exactly symmetric.
 pub(super) fn of_hessian(ctx: &Context, sides: [&Lanes; 2], colors: &Colors) -> Result<Vec<Pass>> {
     let mut sources = Sources::new(sides[0].len())?;
-    sources.read(sides[0], (colors, 0), &sides);
+    sources.read(sides[0], (colors, 0), &sides)?;
     sources.passes(ctx, sides, [colors, &Colors::default()])
 }

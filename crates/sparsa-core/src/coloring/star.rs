@@ -38,6 +38,7 @@ fn greedy(ctx: &Context, graph: &Lanes, order: &[usize], limit: usize) -> Result
         }
         // A path ends here through the hub of `w`, or passes through here between two of its colour.
         seen.clear();
+        memory::reserve(&mut seen, graph.range(v).len())?;
         seen.extend(
             neighbours(v)
                 .filter(|&w| colors.of[w] != NONE)
@@ -72,8 +73,9 @@ fn greedy(ctx: &Context, graph: &Lanes, order: &[usize], limit: usize) -> Result
     Ok(Some(colors))
 }
 
-/// The better colouring from largest first and the natural order.
-pub(super) fn colored(ctx: &Context, graph: &Lanes) -> Result<Colors> {
-    let first = greedy(ctx, graph, &largest_first(graph)?, usize::MAX)?.unwrap_or_default();
-    Ok(greedy(ctx, graph, &memory::collected(0..graph.count())?, first.count)?.unwrap_or(first))
+/// The better colouring from largest first and the natural order, unless both take `limit` colours.
+pub(super) fn colored(ctx: &Context, graph: &Lanes, limit: usize) -> Result<Option<Colors>> {
+    let first = greedy(ctx, graph, &largest_first(graph)?, limit)?;
+    let limit = first.as_ref().map_or(limit, |first| first.count);
+    Ok(greedy(ctx, graph, &memory::collected(0..graph.count())?, limit)?.or(first))
 }

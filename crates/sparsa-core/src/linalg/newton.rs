@@ -7,6 +7,7 @@
 //!     x −= length · step
 //! ```
 //!
+//! A solve that fails gives NaN, and the judge raises the error, since a start that is a root needs no step.
 //! A trial must shorten the step that the same Jacobian would take next (Deuflhard's natural
 //! monotonicity test). Unlike a norm of the residual, that ignores how the equations are scaled.
 
@@ -127,6 +128,12 @@ impl Newton {
         let has_settled = change <= 0.01 * before || has_stalled || is_last;
         if !all_finite(other) {
             Err(Error::value("f(x0)", "not finite", "Newton's method needs a start at which it is"))
+        } else if residual == 0.0 {
+            next(Phase::Done, 0.0, steps)
+        } else if !all_finite(step) {
+            let cause = if all_finite(terms) { "has no inverse" } else { "is not finite" };
+            let reason = format!("the Jacobian after {steps} steps {cause}; start from another x0");
+            Err(SolverError::Singular { member, reason }.into())
         } else if (worst(step, x) <= rtol && has_settled)
             || (error <= 4.0 * T::EPSILON && change <= rtol * size)
             || (has_stalled && is_rounding)

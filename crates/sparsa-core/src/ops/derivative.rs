@@ -2,6 +2,7 @@
 
 use super::Planned;
 use super::builder::{Sparse, plan};
+use crate::coloring::{PROBE_STATE, Probe, ProbeSettings, Verdict, as_matrix};
 use crate::error::{Error, Result};
 use crate::executor::Context;
 use crate::indices::Positions;
@@ -9,7 +10,7 @@ use crate::linalg::{Newton, ROOT_ORDER, STATE, check_rtol};
 use crate::pattern::Pattern;
 use crate::plan::Remap;
 use crate::shape;
-use crate::structure::Operand;
+use crate::structure::{Operand, Structure};
 use crate::typing::Typing;
 
 /// The tensor on `pattern` with the values that a [pass](crate::coloring::Pass) gives, from its
@@ -47,6 +48,63 @@ pub fn decompress(
     })
 }
 
+/// A step of the [check](crate::coloring::Probe) of a Jacobian. From the state, the Jacobian and the
+/// reference it gives the next seed; if it `judges`, it also takes that seed and its image, and gives the
+/// next state.
+pub fn probe(
+    ctx: &Context,
+    jacobian: &Structure,
+    settings: ProbeSettings,
+    judges: bool,
+) -> Result<Planned> {
+    plan(ctx, "jacobian", |b| {
+        let (pattern, ProbeSettings { output_rank, reverse, precision }) =
+            (&jacobian.pattern, settings);
+        let shapes = pattern.shape().split_at_checked(output_rank);
+        let Some((output, input)) = shapes.filter(|_| jacobian.ndim() == pattern.ndim()) else {
+            return Err(Error::shape("the Jacobian", &jacobian.shape(), "the check needs another"));
+        };
+        let matrix = as_matrix(ctx, pattern, [output, input])?;
+        let matrix = if reverse { matrix.transposed() } else { matrix };
+        let [rows, columns] = matrix.shape();
+        b.typing = Typing::Accumulate;
+        let mut inputs = vec![b.dense(&[PROBE_STATE]), b.sparse(jacobian).flat(), b.dense(&[rows])];
+        if judges {
+            inputs.extend([b.dense(&[columns]), b.dense(&[rows])]);
+        }
+        let len = if judges { PROBE_STATE } else { columns };
+        Ok(b.step(Probe { matrix, precision }, &inputs.iter().collect::<Vec<_>>(), vec![len]))
+    })
+}
+
+/// The number 1 from the last state of a check, or its error. A graph multiplies the values by it, so
+/// that no compiler can drop the check while it keeps the values or their derivatives.
+pub fn verdict(ctx: &Context, verdict: Verdict) -> Result<Planned> {
+    plan(ctx, "jacobian", |b| {
+        b.typing = Typing::Accumulate;
+        let state = b.dense(&[PROBE_STATE]);
+        Ok(b.step(verdict, &[&state], Vec::new()))
+    })
+}
+
+/// An array as it is, of which every derivative is an error for this `reason`.
+pub fn underived(ctx: &Context, shape: &[usize], reason: String) -> Result<Planned> {
+    plan(ctx, "jacobian", |b| {
+        b.typing = Typing::Accumulate;
+        let array = b.dense(shape);
+        b.order_limited(&array, 0, reason)
+    })
+}
+
+/// A step that refines a root, or zeros with no derivative if the solve for it has failed.
+pub fn root_step(ctx: &Context, shape: &[usize]) -> Result<Planned> {
+    plan(ctx, "root", |b| {
+        b.typing = Typing::Accumulate;
+        let step = b.dense(shape);
+        Ok(b.root_step(&step))
+    })
+}
+
 /// The next state of [`Newton`]'s method, from its state and four vectors of `len` elements.
 pub fn newton(ctx: &Context, len: usize, newton: Newton) -> Result<Planned> {
     plan(ctx, "root", |b| {
@@ -62,6 +120,6 @@ pub fn root(ctx: &Context, shape: &[usize]) -> Result<Planned> {
     plan(ctx, "root", |b| {
         b.typing = Typing::Accumulate;
         let root = b.dense(shape);
-        b.order_limited(&root, ROOT_ORDER)
+        b.order_limited(&root, ROOT_ORDER, format!("it has those up to order {ROOT_ORDER}"))
     })
 }

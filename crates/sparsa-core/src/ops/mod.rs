@@ -35,7 +35,7 @@ pub use build::{Assembly, diags};
 pub use choose::{Branch, among_topk, arg_extreme, choose, topk};
 pub use concat::{block, block_diag, cat, kron, stack};
 pub use convert::{to_dense, to_flat_coo, to_format, to_sparse};
-pub use derivative::{decompress, newton, root};
+pub use derivative::{decompress, newton, probe, root, root_step, underived, verdict};
 pub use einsum::{adjacent_dims, einsum, tensordot};
 pub use elementwise::{arithmetic, broadcast_to, pair_up};
 pub use grouping::Over;

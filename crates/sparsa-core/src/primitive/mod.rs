@@ -17,6 +17,7 @@ mod merge;
 mod movement;
 mod mttkrp;
 mod pointwise;
+mod probe;
 mod product;
 mod rectified;
 mod remap;

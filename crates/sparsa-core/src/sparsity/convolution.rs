@@ -3,7 +3,7 @@
 use super::{Factor, Ids, Sets};
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::shape;
+use crate::{memory, shape};
 
 /// How a convolution moves along one axis.
 #[derive(Debug, Clone, Copy)]
@@ -45,10 +45,14 @@ impl Convolution<'_> {
             return Err(Error::mismatch(x, w, "they must be an input and its kernel"));
         };
         let [sx, sw, sy] = [x, w, y].map(shape::strides);
-        let mut axes = vec![(0..x[0]).map(|n| [n * sx[0], 0, n * sy[0]]).collect(), Terms::new()];
+        let mut axes =
+            vec![memory::collected((0..x[0]).map(|n| [n * sx[0], 0, n * sy[0]]))?, Terms::new()];
         for (output, c) in (0..w[0]).flat_map(|output| (0..w[1]).map(move |c| (output, c))) {
             let channel = output / (w[0] / groups) * w[1] + c;
-            axes[1].push([channel * sx[1], output * sw[0] + c * sw[1], output * sy[1]]);
+            memory::push(
+                &mut axes[1],
+                [channel * sx[1], output * sw[0] + c * sw[1], output * sy[1]],
+            )?;
         }
         for (axis, window) in (2..).zip(self.windows) {
             let taps = (0..y[axis]).flat_map(|place| (0..w[axis]).map(move |tap| (place, tap)));
@@ -58,7 +62,7 @@ impl Convolution<'_> {
                 (at % gap == 0 && at / gap < x[axis])
                     .then(|| [at / gap * sx[axis], tap * sw[axis], place * sy[axis]])
             });
-            axes.push(terms.collect());
+            axes.push(memory::gathered(terms)?);
         }
         Ok(axes)
     }
@@ -77,7 +81,7 @@ impl Sets {
     pub fn convolved(&mut self, ctx: &Context, form: &Convolution, omit: usize) -> Result<Ids> {
         form.operands.iter().try_for_each(Factor::check)?;
         let (mut axes, shape) = (form.axes()?, form.operands[omit].shape);
-        axes.iter_mut().for_each(|terms| terms.sort_by_key(|term| term[omit]));
+        axes.iter_mut().for_each(|terms| terms.sort_unstable_by_key(|term| term[omit]));
         let (strides, others) = (shape::strides(shape), [(omit + 1) % 3, (omit + 2) % 3]);
         let work = axes.iter().fold(1usize, |work, terms| work.saturating_mul(terms.len()));
         self.tabulate(ctx, (shape, work), &|place, found| {

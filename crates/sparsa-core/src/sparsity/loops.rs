@@ -17,7 +17,7 @@ impl Sets {
         [carry, constants, input]: [&Ids; 3],
     ) -> Result<[Ids; 2]> {
         let (lanes, carried) = (&step.0, carry.items.len());
-        let mut read = [&carry.items[..], &constants.items].concat();
+        let mut read = memory::gathered(carry.items.iter().chain(&*constants.items).copied())?;
         let (steps, width) = match input.shape[..] {
             [steps, width] if read.len() + width == lanes.extent() && carried <= lanes.count() => {
                 (steps, width)
@@ -25,7 +25,9 @@ impl Sets {
             _ => return Err(Error::shape("the input", &input.shape, "the step needs another")),
         };
         let mut output = memory::reserved(steps.saturating_mul(lanes.count() - carried))?;
-        let (mut made, mut members, mut scratch) = (Vec::new(), Vec::new(), Vec::new());
+        memory::reserve(&mut read, width)?;
+        let (mut made, mut members, mut scratch) =
+            (memory::reserved(lanes.count())?, Vec::new(), Vec::new());
         for row in 0..steps {
             ctx.check_interrupt()?;
             read.truncate(lanes.extent() - width);
@@ -33,6 +35,7 @@ impl Sets {
             made.clear();
             for target in 0..lanes.count() {
                 members.clear();
+                memory::reserve(&mut members, lanes.range(target).len())?;
                 members.extend(lanes.range(target).map(|entry| read[lanes.indices().at(entry)]));
                 made.push(self.unite(&mut members, &mut scratch)?);
             }

@@ -68,7 +68,7 @@ impl Sets {
                 steps.extend((0..k).filter(|&step| {
                     other.counts_at(at(1 - side, line / lines, line % lines, step))
                 }));
-                starts.push(steps.len());
+                memory::push(&mut starts, steps.len())?;
             }
             let strides = [own_batch, other_batch].map(|own| shape::strides(&own));
             let work = steps.len().saturating_mul([m, n][side]);

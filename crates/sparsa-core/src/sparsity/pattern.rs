@@ -49,7 +49,7 @@ impl<'a> Speller<'a> {
                 if member as usize <= inputs {
                     out.push(member - 1)
                 } else {
-                    self.waiting.push(member)
+                    memory::push(&mut self.waiting, member)?
                 }
             }
         }

@@ -18,7 +18,11 @@ impl Relation {
         sizes: [usize; 2],
         pairs: impl Iterator<Item = (usize, usize)>,
     ) -> Result<Self> {
-        let (targets, sources): (Vec<_>, Vec<_>) = pairs.unzip();
+        let (mut targets, mut sources) = (Vec::new(), Vec::new());
+        for (target, source) in pairs {
+            memory::push(&mut targets, target)?;
+            memory::push(&mut sources, source)?;
+        }
         let (targets, sources) =
             (Indices::from_slice(&targets, sizes[0])?, Indices::from_slice(&sources, sizes[1])?);
         Lanes::group(ctx, sizes[0], &targets, sizes[1], &sources).map(Self)

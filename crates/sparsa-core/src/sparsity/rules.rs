@@ -72,7 +72,7 @@ impl Sets {
             let (len, mut left) = (shape::count(&shape::select(&own, &summed))?, own);
             summed.iter().for_each(|&axis| left[axis] = 1);
             result = self.tabulate(ctx, (&left, lines.len()), &|k, found| {
-                found.extend_from_slice(&lines[k * len..][..len]);
+                found.extend(lines[k * len..][..len].iter().copied());
             })?;
         }
         Ok(result.expanded(ctx, &padded)?.reshaped(shape))
@@ -81,7 +81,7 @@ impl Sets {
     /// An operation of which each element reads all of its `inputs`.
     pub fn dense(&mut self, ctx: &Context, inputs: &[&Ids], shape: &[usize]) -> Result<Ids> {
         let all = self.tabulate(ctx, (&[], 0), &|_, found| {
-            inputs.iter().for_each(|input| found.extend_from_slice(&input.items));
+            inputs.iter().for_each(|input| found.extend(input.items.iter().copied()));
         });
         all?.expanded(ctx, shape)
     }

@@ -57,8 +57,25 @@ impl Lists {
     fn push(&mut self, list: &[u32]) -> Result<()> {
         memory::reserve(&mut self.items, list.len())?;
         self.items.extend_from_slice(list);
-        self.ends.push(self.items.len());
-        Ok(())
+        memory::push(&mut self.ends, self.items.len())
+    }
+}
+
+/// The sets that are to be united. A rule lists them, and need not handle a lack of memory.
+#[derive(Debug, Default)]
+pub(crate) struct Members {
+    items: Vec<u32>,
+    failure: Option<Error>,
+}
+
+impl Members {
+    #[inline]
+    pub fn extend(&mut self, ids: impl IntoIterator<Item = u32, IntoIter: ExactSizeIterator>) {
+        let ids = ids.into_iter();
+        match memory::reserve(&mut self.items, ids.len()) {
+            Ok(()) => self.items.extend(ids),
+            Err(error) => self.failure = Some(error),
+        }
     }
 }
 
@@ -115,11 +132,11 @@ impl Sets {
 
     /// The number of the union of `members` if one of them is that, and otherwise its list in `union`.
     #[inline]
-    fn united(&self, members: &mut Vec<u32>, union: &mut Vec<u32>) -> Option<u32> {
+    fn united(&self, members: &mut Vec<u32>, union: &mut Vec<u32>) -> Result<Option<u32>> {
         members.retain(|&id| id != 0);
         members.dedup();
         if members.len() < 2 {
-            return Some(members.first().copied().unwrap_or(0));
+            return Ok(Some(members.first().copied().unwrap_or(0)));
         }
         union.clear();
         let mut longest = (0, 0);
@@ -127,16 +144,17 @@ impl Sets {
             let list = self.list(id);
             let list = if list.len() > SMALL { std::slice::from_ref(id) } else { list };
             longest = longest.max((list.len(), *id));
+            memory::reserve(union, list.len())?;
             union.extend(list.iter().copied());
         }
         union.sort_unstable();
         union.dedup();
-        (union.len() == longest.0).then_some(longest.1)
+        Ok((union.len() == longest.0).then_some(longest.1))
     }
 
     /// The union of `members`. `scratch` saves an allocation.
     pub(super) fn unite(&mut self, members: &mut Vec<u32>, scratch: &mut Vec<u32>) -> Result<u32> {
-        match self.united(members, scratch) {
+        match self.united(members, scratch)? {
             Some(id) => Ok(id),
             None => self.lists.push(scratch).and_then(|()| numbered(self.last())),
         }
@@ -148,20 +166,22 @@ impl Sets {
         &mut self,
         ctx: &Context,
         (shape, terms): (&[usize], usize),
-        members: &(dyn Fn(usize, &mut Vec<u32>) + Sync),
+        members: &(dyn Fn(usize, &mut Members) + Sync),
     ) -> Result<Ids> {
         let mut items = memory::zeroed::<u32>(shape::count(shape)?)?;
         let shares = ctx.split(items.len(), terms.saturating_add(items.len()).saturating_mul(4));
         let made = ctx.map(parts(&mut items, shares.clone(), 1), |(share, out)| {
-            let (mut made, mut found, mut union) = (Lists::default(), Vec::new(), Vec::new());
+            let (mut made, mut found, mut union) =
+                (Lists::default(), Members::default(), Vec::new());
             let mut latest = 0;
             for (k, out) in share.zip(out) {
                 if k % 4096 == 0 {
                     ctx.check_interrupt()?;
                 }
-                found.clear();
+                found.items.clear();
                 members(k, &mut found);
-                *out = match self.united(&mut found, &mut union) {
+                found.failure.take().map_or(Ok(()), Err)?;
+                *out = match self.united(&mut found.items, &mut union)? {
                     Some(id) => id,
                     None => {
                         if made.items[latest..] != union {
@@ -175,6 +195,7 @@ impl Sets {
             Ok(made)
         })?;
         memory::reserve(&mut self.lists.items, made.iter().map(|made| made.items.len()).sum())?;
+        memory::reserve(&mut self.lists.ends, made.iter().map(|made| made.ends.len()).sum())?;
         for ((_, out), made) in parts(&mut items, shares, 1).zip(made) {
             let (last, start) = (numbered(self.last())?, self.lists.items.len());
             numbered(self.last() + made.ends.len())?;

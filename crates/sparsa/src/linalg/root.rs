@@ -3,7 +3,7 @@
 use sparsa_core::linalg::{Newton, Phase, ROOT_ORDER, STATE};
 use sparsa_core::{Context, ops};
 
-use super::{Method, Stopping, factorize};
+use super::{OnFailure, Solver, Stopping};
 use crate::planned::run;
 use crate::{Error, Pattern, Result, Tensor, no_grad, sparse_jacobian};
 
@@ -84,11 +84,12 @@ impl Root {
             let numbers = state.to_vec::<f64>()?;
             Result::<_>::Ok((numbers[0] as u8, numbers[1]))
         };
+        let solver = Solver::default().on_failure(OnFailure::Nan);
         let factors = no_grad(|| {
             loop {
                 let (residual, matrix) = (flat(&x)?, jacobian.at(&x)?.detach());
                 let (factors, terms) =
-                    (factorize(&matrix, Method::Auto)?, matrix.abs()?.matmul(x.abs()?)?);
+                    (solver.factorize(&matrix)?, matrix.abs()?.matmul(x.abs()?)?);
                 let step = factors.solve(&residual)?.to_dtype(x.dtype())?;
                 let (mut phase, mut length) = judge(false, [&x, &step, &residual, &terms])?;
                 while phase == Phase::Searching as u8 {
@@ -102,7 +103,8 @@ impl Root {
             }
         })?;
         for _ in 0..ROOT_ORDER {
-            x = x.sub(factors.solve(flat(&x)?)?.to_dtype(x.dtype())?)?;
+            let step = run(ops::root_step(ctx, &[len])?, &[&factors.solve(flat(&x)?)?])?.dense()?;
+            x = x.sub(step.to_dtype(x.dtype())?)?;
         }
         run(ops::root(ctx, &[len])?, &[&x])?.dense()?.reshaped(x0.shape())
     }

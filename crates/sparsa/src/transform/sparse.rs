@@ -1,15 +1,19 @@
 //! Sparse Jacobians and Hessians: detecting the pattern, and running the passes of its colouring.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::PoisonError;
 
-use sparsa_core::coloring::{Coloring, JacobianMode, Pass};
+use sparsa_core::coloring::{
+    Coloring, JacobianMode, PROBE_PASSED, PROBE_STATE, Pass, ProbeSettings, Verdict,
+};
+use sparsa_core::error::named;
 use sparsa_core::sparsity::{Ids, Sets};
 use sparsa_core::{Context, ops};
 
 use super::{Pullback, grad, jvp, vjp};
 use crate::array::Detection;
-use crate::planned::plan_and_run;
+use crate::planned::{plan_and_run, run};
 use crate::{DType, Error, ErrorKind, Pattern, Result, SparseTensor, Tensor, dtype};
 
 /// The sparse Jacobian of `f`, as a function of the point.
@@ -44,8 +48,9 @@ pub fn sparse_hessian<F: Fn(&Tensor) -> Result<Tensor>>(f: F) -> SparseDerivativ
 ///
 /// The pattern is detected at the first point of each shape, and holds for every point of it: both
 /// sides of an [`if_else`](Tensor::if_else) count, and a value that happens to be zero hides nothing.
-/// The zeros of a constant factor do count, so what the function captures must not change. One that reads
-/// numbers which depend on its input needs [`with_pattern`](Self::with_pattern).
+/// The zeros of a constant factor do count. Every call checks the pattern, and detects it again if what the
+/// function captures has changed. A function that reads numbers which depend on its input needs
+/// [`with_pattern`](Self::with_pattern).
 pub struct SparseDerivative<F> {
     f: F,
     is_hessian: bool,
@@ -55,6 +60,7 @@ pub struct SparseDerivative<F> {
     plans: Vec<Plan>,
 }
 
+#[derive(Clone)]
 struct Plan {
     input: Vec<usize>,
     output: Vec<usize>,
@@ -73,6 +79,10 @@ impl<F> fmt::Debug for SparseDerivative<F> {
 impl<F> SparseDerivative<F> {
     fn new(f: F, is_hessian: bool) -> Self {
         Self { f, is_hessian, mode: JacobianMode::Auto, given: None, plans: Vec::new() }
+    }
+
+    fn name(&self) -> &'static str {
+        if self.is_hessian { "sparse_hessian" } else { "sparse_jacobian" }
     }
 
     /// Skips detection. The result lies on `pattern`, to which a Hessian adds any mirror images that
@@ -110,14 +120,26 @@ impl<F: Fn(&Tensor) -> Result<Tensor>> SparseDerivative<F> {
     /// The derivative at `x`, of the shape of the function's output and then of `x`: CSR if that is a
     /// matrix, and otherwise COO. It can be differentiated again.
     pub fn at(&mut self, x: &Tensor) -> Result<SparseTensor> {
-        let name = if self.is_hessian { "sparse_hessian" } else { "sparse_jacobian" };
+        let name = self.name();
         let mut evaluate = || {
             need_real_float("the input", x)?;
-            if let Some(known) = self.plans.iter().position(|plan| plan.input == x.shape()) {
-                self.plans[known..].rotate_left(1);
-                return self.evaluate(&self.plans[self.plans.len() - 1], x);
+            let mut known = None;
+            if let Some(place) = self.plans.iter().position(|plan| plan.input == x.shape()) {
+                self.plans[place..].rotate_left(1);
+                match self.evaluate(&self.plans[self.plans.len() - 1], x) {
+                    // The check sees values alone, and an entry that is zero now may have a derivative.
+                    Ok(found) if found.nnz() > 0 && found.values().is_constant() => {
+                        return Ok(found);
+                    }
+                    found if self.given.is_some() => return found,
+                    found => known = found.ok(),
+                }
             }
             let mut plan = self.planned(x)?;
+            if let Some(found) = known.filter(|found| found.pattern().0 == *plan.coloring.pattern())
+            {
+                return Ok(found);
+            }
             let mut found = self.evaluate(&plan, x);
             // A user's operation may have a rule for one mode alone.
             for mode in [JacobianMode::Reverse, JacobianMode::Forward] {
@@ -129,7 +151,10 @@ impl<F: Fn(&Tensor) -> Result<Tensor>> SparseDerivative<F> {
                     found = self.evaluate(&plan, x).or(found);
                 }
             }
-            found.inspect(|_| self.plans.push(plan))
+            found.inspect(|_| {
+                self.plans.retain(|older| older.input != plan.input);
+                self.plans.push(plan);
+            })
         };
         evaluate().map_err(|error| error.or_during(name))
     }
@@ -172,6 +197,10 @@ impl<F: Fn(&Tensor) -> Result<Tensor>> SparseDerivative<F> {
                     .with_sets(|sets| sets.pattern(&Context::default(), &ids, shapes, false))?
             }
         };
+        let is_like = |plan: &&Plan| plan.input == x.shape() && *plan.coloring.pattern() == pattern;
+        if let Some(plan) = self.plans.iter().find(is_like) {
+            return Ok(plan.clone());
+        }
         let (coloring, reverse) = self.colored(&pattern, shapes, self.mode)?;
         let dense = detection
             .dense
@@ -186,14 +215,22 @@ impl<F: Fn(&Tensor) -> Result<Tensor>> SparseDerivative<F> {
     fn evaluate(&self, plan: &Plan, x: &Tensor) -> Result<SparseTensor> {
         let (ctx, pattern) = (&Context::default(), plan.coloring.pattern());
         let mut recorded: Option<(Tensor, Pullback<Tensor>)> = None;
+        let precision = Cell::new(x.dtype());
+        let function = |x: &Tensor| match self.function(x)? {
+            y if y.shape() == plan.output => {
+                precision.set(std::cmp::min_by_key(x.dtype(), y.dtype(), |dtype| dtype.size()));
+                Ok(y)
+            }
+            y => Err(Error::mismatch(y.shape(), &plan.output, "the output must fit the pattern")),
+        };
         let mut product = |reverse: bool, seed: Tensor| {
             if !reverse {
                 let seed = seed.to_dtype(x.dtype())?.reshaped(x.shape())?;
-                return jvp(|x| self.function(x), x, &seed)?.1.flatten();
+                return jvp(function, x, &seed)?.1.flatten();
             }
             let (y, pullback) = match &recorded {
                 Some(recorded) => recorded,
-                None => recorded.insert(vjp(|x| self.function(x), x)?),
+                None => recorded.insert(vjp(function, x)?),
             };
             pullback.apply(&seed.to_dtype(y.dtype())?.reshaped(&plan.output)?)?.flatten()
         };
@@ -212,25 +249,50 @@ impl<F: Fn(&Tensor) -> Result<Tensor>> SparseDerivative<F> {
         }
         let values =
             values.map_or_else(|| Tensor::zeros(&pattern.values_shape(), x.dtype()), Ok)?;
-        if !values.array.is_varying() {
-            let probe = plan.coloring.probe(plan.reverse)?;
-            let result = product(plan.reverse, Tensor::from_slice(&probe, &[probe.len()])?)?;
-            let [own, result] =
-                [&values, &result].map(|array| array.detach().to_dtype(x.dtype().accumulator()));
-            if !plan.coloring.explains(
-                ctx,
-                plan.reverse,
-                [own?.array.input()?, result?.array.input()?],
-                x.dtype(),
-            )? {
-                return Err(Error::value(
-                    "the pattern",
-                    format!("{pattern:?}"),
-                    "the derivative has entries outside it",
-                ));
-            }
+        let found = SparseTensor::new(&Pattern(pattern.clone()), &values)?;
+        // An outer detection hides the numbers. The passes that follow it are checked.
+        if values.array.is_varying() || x.array.is_varying() {
+            return Ok(found);
         }
-        SparseTensor::new(&Pattern(pattern.clone()), &values)
+        let settings = ProbeSettings {
+            output_rank: plan.output.len(),
+            reverse: plan.reverse,
+            precision: precision.get(),
+        };
+        let len = if plan.reverse { x.numel() } else { plan.output.iter().product() };
+        let state = probed(&found, settings, len, |seed| product(plan.reverse, seed))?;
+        let verdict = Verdict { reverse: plan.reverse, is_given: self.given.is_some() };
+        named(self.name(), || run(ops::verdict(ctx, verdict)?, &[&state]))?;
+        Ok(found)
+    }
+}
+
+/// The last state of the check of a Jacobian, by passes whose images have `len` elements.
+fn probed(
+    jacobian: &SparseTensor,
+    settings: ProbeSettings,
+    len: usize,
+    mut pass: impl FnMut(Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let (values, dtype) = (jacobian.values().detach(), jacobian.dtype().accumulator());
+    let step = |operands: &[&Tensor]| {
+        let plan =
+            ops::probe(&Context::default(), &jacobian.structure, settings, operands.len() > 3)?;
+        run(plan, operands)?.dense()
+    };
+    let (mut state, mut reference) =
+        (Tensor::zeros(&[PROBE_STATE], dtype)?, Tensor::zeros(&[len], dtype)?);
+    loop {
+        let phase = state.to_vec::<f64>()?[0] as u8;
+        if phase >= PROBE_PASSED {
+            return Ok(state);
+        }
+        let seed = step(&[&state, &values, &reference])?;
+        let image = Tensor::constant(pass(seed.clone())?.array.unmarked()).to_dtype(dtype)?;
+        if phase == 0 {
+            reference = image.clone();
+        }
+        state = step(&[&state, &values, &reference, &seed, &image])?;
     }
 }
 

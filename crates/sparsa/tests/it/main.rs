@@ -12,6 +12,7 @@ mod files;
 mod float_mode;
 mod hard_solves;
 mod integers;
+mod jacobian_checks;
 mod jacobians;
 mod linalg;
 mod masks;

@@ -55,11 +55,6 @@ class JaxBackend(JaxArrays, Backend):
     def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
         return transforms.jvp(f, primals, tangents)
 
-    def varying_captures(
-        self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves
-    ) -> tuple[int, ...]:
-        return detection.varying_captures(f, x, others)
-
     def detect(
         self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
     ) -> _core.Pattern:
@@ -75,6 +70,17 @@ class JaxBackend(JaxArrays, Backend):
 
     def is_concrete(self, array: Array) -> bool:
         return private.concrete(array) is not None
+
+    def unbatched(self, array: Array) -> Array:
+        return private.unbatched(array)
+
+    def iterate_in_graph(
+        self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any, count: int
+    ) -> Any:
+        return lax.while_loop(proceeds, step, state)
+
+    def keep_in_graph(self, number: Array) -> None:
+        jax.debug.callback(lambda _: None, number)
 
     def iterate(
         self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any

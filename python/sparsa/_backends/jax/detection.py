@@ -217,13 +217,6 @@ def _traced(report: Report, function: Callable[..., Any], *inputs: Any) -> Any:
         raise report.value_dependent(type(error).__name__) from error
 
 
-def varying_captures(
-    f: Callable[[Array, Leaves], Array], x: Array, others: Leaves
-) -> tuple[int, ...]:
-    consts = _traced(Report("jacobian", False), f, x, others).consts
-    return tuple(k for k, const in enumerate(consts) if isinstance(const, jax.core.Tracer))
-
-
 def detect(
     f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
 ) -> _core.Pattern:

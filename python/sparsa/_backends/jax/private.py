@@ -52,6 +52,13 @@ def out_axes_being_applied() -> list[Any]:
     return jax.tree.leaves(variables["out_axes"]) if "out_flat" in variables else []
 
 
+def unbatched(array: Array) -> Array | None:
+    """The array inside the tracers of `vmap`, unless there is another tracer."""
+    while isinstance(array, _BATCH_TRACER):
+        array = array.val
+    return None if isinstance(array, jax.core.Tracer) else array
+
+
 def is_committed(array: Any) -> bool:
     """Whether the array was placed on its device on purpose, so that results must stay there."""
     return bool(getattr(array, "_committed", False))

@@ -11,7 +11,7 @@ from ... import _core
 from .. import portable
 from ..base import Array, Backend, Leaves, Pullback, Ran, Shape, is_compiling, seed_bytes
 from ..detection import Report
-from . import autograd, captures, detection, kernel, operator, private, tables, transforms
+from . import autograd, captures, detection, kernel, operator, private, repair, tables, transforms
 from .arrays import TorchArrays
 
 
@@ -101,10 +101,17 @@ class TorchBackend(TorchArrays, Backend):
 
     has_sound_forward_mode = False
 
-    def varying_captures(
-        self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves
-    ) -> tuple[int, ...]:
-        return captures.varying(f, x, others)
+    def repaired(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return repair.repaired(f)
+
+    def can_detect(self) -> bool:
+        return not private.is_intercepted()
+
+    def digest(self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves) -> bytes:
+        return captures.digest(f, x, others)
+
+    def trains_a_constant(self, report: Report, f: Callable[[], Array]) -> bool:
+        return captures.trains_a_constant(report, f)
 
     def detect(
         self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
@@ -144,6 +151,21 @@ class TorchBackend(TorchArrays, Backend):
     def is_concrete(self, array: Array) -> bool:
         inner = private.without_transforms(array)
         return inner.ndim == array.ndim and operator.is_direct([inner]) and not inner.is_meta
+
+    def unbatched(self, array: Array) -> Array:
+        inner = private.without_transforms(array)
+        return inner if operator.is_direct([inner]) and not inner.is_meta else None
+
+    def iterate_in_graph(
+        self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any, count: int
+    ) -> Any:
+        # PyTorch's own loops and branches take no transform of `torch.func`.
+        for _ in range(count):
+            state = step(state)
+        return state
+
+    def keep_in_graph(self, number: Array) -> None:
+        private.assert_in_graph(number != 0, "jacobian: the check of the pattern has failed")
 
     def iterate(
         self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any

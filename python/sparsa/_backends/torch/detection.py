@@ -6,6 +6,7 @@ The forward pass only shows which tensors are constants, and whether the functio
 from __future__ import annotations
 
 import contextlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -37,8 +38,6 @@ _SHAPE_ONLY = [
     "zeros_like",
 ]
 _READS = ("__array__", "__dlpack__", "data_ptr", "numpy", "tolist")
-# Their rules for forward mode take the statistics for constants when differentiated again.
-_NORMALISATIONS = ("BatchNormBackward0", "LayerNormBackward0")
 _PRINTS = ("__format__", "__repr__")
 
 
@@ -51,7 +50,7 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
         self.is_backward = self.is_busy = False
         self.read_in_function: str | None = None
         """How the forward method of an `autograd.Function` has read values, if one has."""
-        self._opaque: set[Any] = set()
+        self.opaque: set[Any] = set()
 
     def read(self, how: str) -> None:
         """Python has learnt a value that is no constant."""
@@ -73,8 +72,8 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
                 self.shadows.write(copy, self.shadows.sets.dense(sets, copy.shape))
             return tuple(copies)
 
-        if node not in self._opaque:
-            self._opaque.add(node)
+        if node not in self.opaque:
+            self.opaque.add(node)
             node.register_hook(hook)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -178,6 +177,14 @@ class _Functions(TorchFunctionMode):
     def __init__(self, operators: _Operators) -> None:
         self.operators = operators
 
+    def _note(self, tensor: torch.Tensor, inner: torch.Tensor) -> None:
+        report = self.operators.report
+        if may_change(tensor, inner):
+            self.operators.shadows.mark(inner)
+            report.has_trained_captures = True
+        elif is_inexact(inner):
+            report.constants.append(weakref.ref(inner))
+
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
@@ -186,10 +193,14 @@ class _Functions(TorchFunctionMode):
         if not (operators.is_busy or function is OPERATOR):
             for tensor in tensors_in([args, list(kwargs.values())]):
                 inner = private.without_transforms(tensor)
-                if not operators.shadows.varies(inner) and may_change(tensor, inner):
-                    operators.shadows.mark(inner)
+                if not operators.shadows.varies(inner):
+                    self._note(tensor, inner)
                 if tensor.requires_grad and not (torch.is_grad_enabled() or operators.is_backward):
                     operators.report.reverse_only |= not private.in_function_forward()
+            # A checkpoint recomputes no tangents, and those of eigenvectors have NaN as a gradient.
+            operators.report.doubts_forward |= (
+                name == "linalg_eigh" or private.has_saved_tensor_hooks()
+            )
             if name in _READS and operators.shadows.varies(private.without_transforms(args[0])):
                 operators.read(name)
         with private.without_dispatch() if name in _PRINTS else contextlib.nullcontext():
@@ -206,9 +217,7 @@ def _watched(
         shadows.mark(private.without_transforms(tensor))
     with operators, functions:
         y = f(x)
-    behind = nodes_behind(y)
-    report.doubts_forward = any(node.name().endswith(_NORMALISATIONS) for node in behind)
-    nodes: list[Any] = [node for node in behind if isinstance(node, BackwardCFunction)]
+    nodes: list[Any] = [node for node in nodes_behind(y) if isinstance(node, BackwardCFunction)]
     nodes = [node for node in nodes if node.name() != "_RecordBackward"]
     if operators.read_in_function and not nodes:
         raise report.value_dependent(f"`{operators.read_in_function}`")
@@ -225,11 +234,17 @@ def _watched(
             )
             if operators.read_in_function:
                 operators.take_as_dense(node)
-        operators.is_backward, gradient = True, None
-        if y.requires_grad:
+        operators.is_backward, gradient, known = True, None, -1
+        # A hook that is added while its node runs is not told what the node has received.
+        while y.requires_grad and known < len(operators.opaque):
+            known = len(operators.opaque)
             with operators:
                 (gradient,) = torch.autograd.grad(y, x, seed, retain_graph=True, allow_unused=True)
     ids = shadows.of_wrapped(torch.empty(x.shape) if gradient is None else gradient)
+    report.counts_on_zeros = shadows.has_met_zeros
+    report.constants = list(
+        {id(own()): own for own in report.constants if own() is not None}.values()
+    )
     return report.pattern(shadows.sets, ids, (y.shape, x.shape), True)
 
 

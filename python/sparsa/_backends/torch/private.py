@@ -83,6 +83,10 @@ running_backward: Callable[[], int] = find("torch._C._current_graph_task_id")
 """The number of the backward pass that is running, or −1."""
 FUNCTION_UNDER_TRANSFORM: str = find("torch._functorch.autograd_function.__file__")
 """The file whose `forward` stands for that of a `Function` at each level of `torch.func`."""
+
+_saved_tensor_hooks = find("torch._C._autograd._top_saved_tensors_default_hooks")
+assert_in_graph: Callable[[torch.Tensor, str], None] = find("torch._assert_async")
+"""An operator with a side effect, which no compiler drops."""
 running_node: Callable[[], Any] = find("torch._C._current_autograd_node")
 TorchDispatchMode: Any = find("torch.utils._python_dispatch.TorchDispatchMode")
 _KINDS = {
@@ -319,6 +323,11 @@ def out_dims_being_applied() -> list[int | None]:
     return [] if frame is None else list(frame.f_locals["flat_out_dims"])
 
 
+def has_saved_tensor_hooks() -> bool:
+    """Whether something packs the tensors that autograd saves, as `checkpoint` does."""
+    return _saved_tensor_hooks(False) is not None
+
+
 def in_function_forward() -> bool:
     """Whether the forward method of an `autograd.Function` runs, which turns both modes off."""
     return not (torch.is_grad_enabled() or forward_gradients_are_enabled())
@@ -330,6 +339,19 @@ def in_function_forward() -> bool:
 def name_of(op: Any) -> str:
     """Its name without the namespace, and without the mark of working in place."""
     return str(op._schema.name.partition("::")[2].removesuffix("_"))
+
+
+def spellings(name: str) -> list[Any]:
+    """Each function, method and operator of this name that a function mode may be given."""
+    spaces = [torch, torch.Tensor, torch.nn.functional, torch.ops.aten]
+    found = [getattr(space, name) for space in spaces if hasattr(space, name)]
+    space, _, short = name.partition("_")
+    if space in ("linalg", "special"):
+        found.append(getattr(getattr(torch, space), short))
+    packet = getattr(torch.ops.aten, name, None)
+    return found + (
+        [] if packet is None else [getattr(packet, each) for each in packet.overloads()]
+    )
 
 
 def arguments_of(op: Any, args: Any, kwargs: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:

@@ -14,7 +14,7 @@ from ..detection import Factor, Ids, empty
 from . import private
 
 
-def _memory(tensor: torch.Tensor) -> Any:
+def memory_of(tensor: torch.Tensor) -> Any:
     """What stands for the memory. A tensor of `torch.sparse` has one set for all its elements."""
     return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
 
@@ -30,28 +30,29 @@ class Shadows:
 
     def __init__(self) -> None:
         self.sets, _ = _core.Sets.of_input([0], 0)
+        self.has_met_zeros = False
         self._ids: dict[int, tuple[Any, Ids | None]] = {}
         self.windows: weakref.WeakKeyDictionary[Any, Pooling] = weakref.WeakKeyDictionary()
         """The pooling that has found the indices in some memory."""
 
     def remember_windows(self, indices: torch.Tensor, args: dict[str, Any]) -> None:
         settings = {name: value for name, value in args.items() if name != "self"}
-        self.windows[_memory(indices)] = Pooling(args["self"].shape, indices.shape, settings)
+        self.windows[memory_of(indices)] = Pooling(args["self"].shape, indices.shape, settings)
 
     def _put(self, tensor: torch.Tensor, ids: Ids | None) -> None:
-        memory, known = _memory(tensor), self._ids
+        memory, known = memory_of(tensor), self._ids
         key = id(memory)
         known[key] = weakref.ref(memory, lambda _: known.pop(key, None)), ids
 
     def varies(self, tensor: torch.Tensor) -> bool:
-        return id(_memory(tensor)) in self._ids
+        return id(memory_of(tensor)) in self._ids
 
     def mark(self, tensor: torch.Tensor) -> None:
         if not self.varies(tensor):
             self._put(tensor, None)
 
     def _whole(self, tensor: torch.Tensor) -> Ids | None:
-        return self._ids.get(id(_memory(tensor)), (None, None))[1]
+        return self._ids.get(id(memory_of(tensor)), (None, None))[1]
 
     def is_tracked(self, tensor: torch.Tensor) -> bool:
         return self._whole(tensor) is not None
@@ -102,4 +103,6 @@ class Shadows:
             return Factor(())
         if self.varies(tensor):
             return Factor(tuple(tensor.shape), self.of(tensor) if self.is_tracked(tensor) else None)
-        return Factor(tuple(tensor.shape), None, private.numpy_of(tensor != 0))
+        nonzero = private.numpy_of(tensor != 0)
+        self.has_met_zeros |= nonzero.size > 1 and not nonzero.all()
+        return Factor(tuple(tensor.shape), None, nonzero)

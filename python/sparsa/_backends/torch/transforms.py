@@ -7,9 +7,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
+from ... import _core
 from ..base import Array, Leaves, Pullback
-from . import private
+from . import autograd, private
 
 
 def vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
@@ -103,6 +105,31 @@ def products(
     return torch.func.vmap(product, randomness="same")
 
 
+class _OwnRules(TorchFunctionMode):
+    """Notes what only autograd's graph holds: a `Function`, a hook, or a write under `no_grad`."""
+
+    are_used = False
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "")
+        if not torch.is_grad_enabled() and args and isinstance(args[0], torch.Tensor):
+            self.are_used |= (name == "__setitem__" or result is args[0]) and args[0].requires_grad
+        self.are_used |= name in ("custom_function_call", "register_hook")
+        return result
+
+
+def _underived(images: Array) -> Array:
+    reason = (
+        "f has derivative rules of its own, or writes under `no_grad`, and an exported graph holds "
+        "neither; differentiate the module that was exported"
+    )
+    call = _core.plan("underived", [(None, (), tuple(images.shape))], (reason,), 1)
+    wide = images.to(torch.promote_types(images.dtype, torch.float32))
+    return autograd.run(call, [wide])[0][0].to(images.dtype)
+
+
 def exported_products(
     f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
 ) -> Callable[[Array], Array]:
@@ -114,17 +141,28 @@ def exported_products(
     if reverse and plainly:
         raise TypeError("jacobian: an export needs a function whose derivatives `torch.func` takes")
 
+    graphs: dict[int, Any] = {}
+    rules = _OwnRules()
+
+    def watched(x: Array) -> Array:
+        with rules:
+            return f(x)
+
     def images(x: Array, seeds: Array) -> Array:
-        return products(f, x, reverse, plainly)(seeds)
+        return products(watched, x, reverse, plainly)(seeds)
 
     def replayed(seeds: Array) -> Array:
-        # Without a table of its own the tracer would drop each `detach`.
-        with private.outside_export(), torch.enable_grad():
-            graph = make_fx(images, decomposition_table={})(x, seeds)
-        graph.graph.eliminate_dead_code()
-        graph.recompile()
+        # The seeds of a check are floats, and those of a colouring booleans.
+        seeds = seeds.to(torch.promote_types(x.dtype, torch.float32))
+        if (graph := graphs.get(len(seeds))) is None:
+            # Without a table of its own the tracer would drop each `detach`.
+            with private.outside_export(), torch.enable_grad():
+                graph = graphs[len(seeds)] = make_fx(images, decomposition_table={})(x, seeds)
+            graph.graph.eliminate_dead_code()
+            graph.recompile()
         # The graph keeps the very tensors that `f` captures, so the export knows them.
-        return graph(x, seeds)
+        found = graph(x, seeds)
+        return _underived(found) if rules.are_used else found
 
     return replayed
 
