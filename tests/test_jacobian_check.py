@@ -131,6 +131,18 @@ def test_no_compiler_drops_the_check_where_only_a_derivative_is_used(mode):
             RUN["jax jit"](jax.grad(solved if mode == "root" else loss(jnp)), jnp.arange(3.0) + 1)
 
 
+@modes(["torch"], ["torch compile", "jax jit"])
+def test_two_modes_each_check_what_they_read(mode):
+    """The missing entry spoils its row, and is tiny in its column."""
+    xp, W = framework(mode), np.eye(8, dtype=np.float32)
+    W[0], W[:, 0] = 1, 1
+    J = sparsa.jacobian(lambda u, W: W @ u, pattern=sparsa.to_sparse(W), mode="both")
+    W[5, 5], W[3, 5] = 1e12, 1
+    W = xp.asarray(W)
+    with pytest.raises(Exception, match=OUTSIDE):
+        RUN[mode](lambda u: J(u, W).values(), xp.ones(8, dtype=xp.float32))
+
+
 def cancelling(xp):
     """Functions whose rows lose some or all of their digits in single precision."""
     rng = np.random.default_rng(0)

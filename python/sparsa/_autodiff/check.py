@@ -46,7 +46,10 @@ def precision_of(dtypes: list[str]) -> str:
 
 
 class Check:
-    """The check of a `result` by the `products` of one mode, which take a stack of seeds."""
+    """The check of a `result` by the `products` of one mode, which take a stack of seeds.
+
+    Its findings and its verdict include those of an `earlier` check in the other mode.
+    """
 
     def __init__(
         self,
@@ -56,7 +59,9 @@ class Check:
         shapes: tuple[Shape, Shape],
         reverse: bool,
         precision: str,
+        earlier: Check | None = None,
     ) -> None:
+        self._earlier = earlier
         self._xp, self.result, self._products, self._reverse = xp, result, products, reverse
         self._jacobian, self._settings = result.detach(), (len(shapes[0]), reverse, precision)
         (self._seed_shape, image_shape), size = shapes if reverse else shapes[::-1], 1
@@ -80,7 +85,10 @@ class Check:
     @property
     def findings(self) -> Findings | None:
         """None in a graph, where the check fails when it runs."""
-        return None if self._members is None else _findings(self._members)
+        earlier = [] if self._earlier is None else self._earlier._members
+        if self._members is None or earlier is None:
+            return None
+        return _findings(self._members + earlier)
 
     def finish(self) -> None:
         """Runs the passes that the first one calls for. Usually there are none."""
@@ -100,6 +108,8 @@ class Check:
         xp, result, findings = self._xp, self.result, self.findings
         if findings is not None and not findings.has_failed:
             return result
+        if self._earlier is not None:
+            result = self._earlier.accepted(is_given)
         one = Stored._apply("verdict", [self._carry[0]], self._reverse, is_given)
         # Nothing depends on empty values. A pattern that was detected in this trace is current.
         if result.nnz == 0 and (is_given or is_compiling() or not xp.can_detect()):

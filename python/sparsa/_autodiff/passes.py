@@ -104,10 +104,12 @@ class Passes:
             values = xp.constant(self.pattern._values_shape, 0, x, dtype)
             products[self._reverse] = xp.products(f, x, self._reverse, self.plainly)
         result, shapes = SparseTensor._make(self.pattern, (), (), values), (self.output, self.input)
-        check = Check(
-            xp, result, products[self._reverse], shapes, self._reverse, precision_of(dtypes)
-        )
-        check.finish()
+        # A missing entry spoils its row in forward mode and its column in reverse mode.
+        check = None
+        for reverse, product in products.items():
+            check = Check(xp, result, product, shapes, reverse, precision_of(dtypes), check)
+            check.finish()
+        assert check is not None
         return check
 
     def is_confirmed(

@@ -254,15 +254,21 @@ impl<F: Fn(&Tensor) -> Result<Tensor>> SparseDerivative<F> {
         if values.array.is_varying() || x.array.is_varying() {
             return Ok(found);
         }
-        let settings = ProbeSettings {
-            output_rank: plan.output.len(),
-            reverse: plan.reverse,
-            precision: precision.get(),
-        };
-        let len = if plan.reverse { x.numel() } else { plan.output.iter().product() };
-        let state = probed(&found, settings, len, |seed| product(plan.reverse, seed))?;
-        let verdict = Verdict { reverse: plan.reverse, is_given: self.given.is_some() };
-        named(self.name(), || run(ops::verdict(ctx, verdict)?, &[&state]))?;
+        // A missing entry spoils its row in forward mode and its column in reverse mode, so each mode checks.
+        let has_both = plan.reverse
+            && !self.is_hessian
+            && plan.coloring.passes().iter().any(|pass| !pass.reverse);
+        for reverse in has_both.then_some(false).into_iter().chain([plan.reverse]) {
+            let settings = ProbeSettings {
+                output_rank: plan.output.len(),
+                reverse,
+                precision: precision.get(),
+            };
+            let len = if reverse { x.numel() } else { plan.output.iter().product() };
+            let state = probed(&found, settings, len, |seed| product(reverse, seed))?;
+            let verdict = Verdict { reverse, is_given: self.given.is_some() };
+            named(self.name(), || run(ops::verdict(ctx, verdict)?, &[&state]))?;
+        }
         Ok(found)
     }
 }
