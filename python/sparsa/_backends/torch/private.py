@@ -85,8 +85,6 @@ FUNCTION_UNDER_TRANSFORM: str = find("torch._functorch.autograd_function.__file_
 """The file whose `forward` stands for that of a `Function` at each level of `torch.func`."""
 
 _saved_tensor_hooks = find("torch._C._autograd._top_saved_tensors_default_hooks")
-assert_in_graph: Callable[[torch.Tensor, str], None] = find("torch._assert_async")
-"""An operator with a side effect, which no compiler drops."""
 running_node: Callable[[], Any] = find("torch._C._current_autograd_node")
 TorchDispatchMode: Any = find("torch.utils._python_dispatch.TorchDispatchMode")
 _KINDS = {
