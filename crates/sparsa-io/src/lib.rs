@@ -23,7 +23,7 @@ use sparsa_core::element::DType;
 use sparsa_core::error::{Error, Result, named};
 use sparsa_core::executor::Context;
 use sparsa_core::float_mode::DefaultFloatMode;
-use sparsa_core::memory::Buffer;
+use sparsa_core::memory::{self, Buffer};
 use sparsa_core::structure::Structure;
 use text::Lines;
 
@@ -31,6 +31,11 @@ use text::Lines;
 const DEFLATE_RATIO: u64 = 1032;
 /// The most dimensions that a file may have, which is also the limit of NumPy.
 const MOST_DIMS: usize = 64;
+
+/// Fails unless there is memory for a compressor or decompressor, which panics if it gets none.
+fn check_room_for_deflate() -> Result<()> {
+    memory::reserved::<u8>(1 << 20).map(|room| drop(std::hint::black_box(room)))
+}
 
 /// A tensor that was read from a file: canonical, with duplicates summed and stored zeros kept.
 #[derive(Debug)]

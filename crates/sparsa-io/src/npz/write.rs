@@ -15,7 +15,7 @@ use sparsa_core::element::{DType, Element, Flag, bf16, f16};
 use sparsa_core::error::{Error, Result};
 use sparsa_core::executor::Context;
 use sparsa_core::indices::Indices;
-use sparsa_core::memory::Buffer;
+use sparsa_core::memory::{self, Buffer};
 use sparsa_core::pattern::{Format, Layout, Pattern};
 use sparsa_core::structure::Structure;
 use sparsa_core::{shape, with_element};
@@ -128,9 +128,11 @@ impl Writer<'_> {
         mut items: impl Iterator<Item = T>,
     ) -> Result<()> {
         self.start(name, Item::Number(T::DTYPE), shape)?;
+        let mut piece = memory::reserved(PIECE)?;
         loop {
             self.ctx.check_interrupt()?;
-            let piece: Vec<T> = items.by_ref().take(PIECE).collect();
+            piece.clear();
+            piece.extend(items.by_ref().take(PIECE));
             self.put(bytemuck::cast_slice(&piece))?;
             if piece.len() < PIECE {
                 return Ok(());
@@ -143,6 +145,7 @@ impl Writer<'_> {
         // longer, so the switch is at half of that.
         let large = shape::volume(shape) * item.size() as f64 > f64::from(i32::MAX);
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
+        crate::check_room_for_deflate()?;
         let started = self.zip.start_file(format!("{name}.npy"), options.large_file(large));
         started.map_err(|error| fault::system(self.path, error.into()))?;
         npy::write_header(&mut self.zip, item, shape)
