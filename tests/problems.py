@@ -80,3 +80,8 @@ def markov(order, steps=(-1, 1)):
     flows = sp.csr_array((rates.ravel(), ((sources + np.repeat(steps, order)) % order, sources)))
     balance = sp.csr_array(flows - sp.diags_array(rates.sum(0)))
     return sp.vstack([balance[:-1], np.ones((1, order))], format="csr")
+
+
+def wave(*shape):
+    """Numbers that look random."""
+    return np.cos(np.arange(np.prod(shape)) ** 2.0).reshape(shape)

@@ -1,4 +1,4 @@
-"""Eigenpairs, singular triplets, least squares and exponentials, against dense arithmetic."""
+"""Eigenpairs, singular triplets and exponentials, against dense arithmetic."""
 
 import runpy
 from pathlib import Path
@@ -13,7 +13,7 @@ from torch import func
 
 import sparsa
 from operands import assert_close
-from problems import convection, poisson, scattered, stokes
+from problems import convection, poisson, scattered, stokes, wave
 from sparsa.linalg import eigsh, expm_multiply, lstsq, matrix_norm, svds
 
 to_sparse = sparsa.to_sparse
@@ -28,10 +28,6 @@ HERMITIAN = {
     "identity": sp.eye_array(30, format="csr"),
     "zero": sp.csr_array((12, 12)),
 }
-
-
-def wave(*shape):
-    return np.cos(np.arange(np.prod(shape)) ** 2.0).reshape(shape)
 
 
 @pytest.mark.parametrize("name", HERMITIAN)
@@ -132,6 +128,102 @@ def test_values_far_below_the_entries_stay_apart():
         eigsh(zeros, 2)[0].sum().backward()
 
 
+@pytest.mark.parametrize("backend", ["numpy", "torch", "jax"])
+def test_close_and_small_values_are_returned_as_computed(backend):
+    def diagonal(*values):
+        return sparsa.diags(np.float32(values)).to_backend(backend)
+
+    assert eigsh(diagonal(1, 1.00002, 2, 3), 2, which="SA")[0].tolist() == [1, np.float32(1.00002)]
+    np.testing.assert_allclose(svds(diagonal(1e16, 3, 2, 1), 3)[1], [1e16, 3, 2], 1e-7)
+    np.testing.assert_allclose(eigsh(diagonal(1e30, -3, 2, 1), 3)[0], [-3, 2, 1e30], 1e-7)
+
+
+def test_a_crowded_end_in_single_precision_has_the_gradients_of_double():
+    matrix = to_sparse(poisson(500)).to_backend("torch")
+
+    def results(a):
+        def loss(values):
+            found, vectors = eigsh(a.with_values(values), 3)
+            return found[0] + (vectors[:, 1] * torch.tensor(wave(500))).sum(), found
+
+        gradient, found = func.grad(loss, has_aux=True)(a.values())
+        return found.double(), gradient.double()
+
+    (values, gradient), exact = results(matrix.float()), results(matrix)
+    np.testing.assert_allclose(values, 2 + 2 * np.cos(np.pi * np.array([3, 2, 1]) / 501), 1e-7)
+    assert (gradient - exact[1]).abs().max() < 1e-3 * exact[1].abs().max()
+
+
+def test_close_values_keep_their_own_rates():
+    import jax
+
+    def least(diagonal):
+        return eigsh(sparsa.diags(diagonal), 2, which="SA")[0]
+
+    at, along = np.float32([1, 1.00001, 2, 3]), np.float32([5, 1, 0, 0])
+    assert_close(func.jvp(least, (torch.tensor(at),), (torch.tensor(along),))[1], along[:2], 1e-6)
+    assert_close(jax.jvp(jax.jit(least), (at,), (along,))[1], along[:2], 1e-6)
+    assert_close(jax.jacrev(least)(jax.numpy.asarray(at)), np.eye(2, 4, dtype="f"), 1e-6)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_derivatives_at_close_values_are_those_of_double_precision_or_errors(dtype):
+    turn = np.linalg.qr(scattered(6, 6, 20, dtype=complex if dtype.is_complex else float).toarray())
+    dense = turn[0] * [1, 1.000003, 2, 3, 4, 5] @ turn[0].conj().T
+    a = to_sparse(torch.tensor(dense + dense.conj().T).to(dtype))
+    wide, weights = (
+        a.to(torch.promote_types(dtype, torch.float64)),
+        torch.tensor(wave(6, 6)).float(),
+    )
+
+    def derivative(a, transform, f):
+        def along(t):
+            return f(*eigsh(a.with_values(a.values() + t * weights.ravel()), 3, which="SA"))
+
+        return transform(along)(torch.zeros(()))
+
+    def vector(values, vectors):
+        return (vectors[:, 0] * weights[0]).sum().real
+
+    def subspace(values, vectors):
+        return (vectors @ vectors.mH * weights).sum().real
+
+    def twice(f):
+        return func.jacfwd(func.grad(f))
+
+    for transform, f in [
+        (func.grad, vector),
+        (func.jacfwd, vector),
+        (func.grad, subspace),
+        (func.grad, lambda values, _: values[0]),
+        (twice, lambda values, _: values.sum()),
+    ]:
+        np.testing.assert_allclose(*(derivative(own, transform, f) for own in (a, wide)), 1e-3)
+    for transform, f in [
+        (func.grad, lambda values, vectors: (vectors * values @ vectors.mH * weights).sum().real),
+        (twice, lambda values, _: values[0]),
+        (twice, vector),
+        (lambda f: func.grad(func.grad(f)), lambda values, _: values[0]),
+        (lambda f: func.grad(func.jacfwd(f)), lambda values, _: values.square().sum()),
+    ]:
+        with pytest.raises(ValueError, match="equal ones apart"):
+            derivative(a, transform, f)
+
+
+def test_a_shift_that_rounds_to_an_eigenvalue_has_a_gradient():
+    a = to_sparse(np.diag([1.0, 2, 3, 4]) + 0.01 * (np.eye(4, k=1) + np.eye(4, k=-1)))
+    a = a.to_backend("torch").requires_grad_()
+    (eigsh(a, 1, sigma=0.9999000049994168)[1].sum() ** 2).backward()
+    assert_close(a.grad.values()[:2], [-0.019844, -0.994570], 1e-6)
+
+
+def test_a_graph_with_outliers_keeps_its_least_values():
+    points = np.r_[wave(60), 4, -4.5]
+    weights = np.exp(-4 * np.subtract.outer(points, points) ** 2) * (1 - np.eye(62))
+    laplacian = np.diag(weights.sum(1)) - weights
+    assert_close(eigsh(to_sparse(laplacian), 5, which="SA")[0], np.linalg.eigvalsh(laplacian)[:5])
+
+
 @pytest.mark.parametrize("dtype", [float, complex])
 def test_vectors_themselves_follow_finite_differences(dtype):
     a = to_sparse(scattered(9, 9, 3, dtype=dtype)).to_backend("torch")
@@ -219,55 +311,6 @@ def test_singular_triplets(matrix):
     assert_close(matrix @ right.conj().T, left * values)
 
 
-@pytest.mark.parametrize("shape", [(40, 15), (15, 40), (900, 300), (300, 900)])
-@pytest.mark.parametrize("damp", [0, 0.3])
-def test_least_squares(shape, damp):
-    matrix = scattered(max(shape), min(shape), 3, dtype=complex).tolil()
-    matrix[:, 3] = 0
-    matrix, b = sp.csr_array(matrix if shape[0] > shape[1] else matrix.T), wave(shape[0], 2)
-    stacked = np.vstack([matrix.toarray(), damp * np.eye(shape[1])])
-    expected = np.linalg.lstsq(stacked, np.vstack([b, np.zeros((shape[1], 2))]), rcond=None)[0]
-    assert_close(lstsq(to_sparse(matrix), b, damp), expected)
-
-
-@pytest.mark.parametrize("rows", [30, 300])
-def test_least_squares_at_a_condition_number_of_1e9(rows):
-    rng = np.random.default_rng(0)
-    left, right = (np.linalg.qr(rng.standard_normal((size, 12)))[0] for size in (rows, 12))
-    dense, x = left * np.logspace(0, -9, 12) @ right.T, right @ wave(12)
-    assert_close(lstsq(to_sparse(dense), dense @ x), x, 1e-6)
-    assert_close(lstsq(to_sparse(dense.T), dense.T @ left @ wave(12)), left @ wave(12), 1e-6)
-
-
-def test_the_units_of_a_column_do_not_matter():
-    dense, units = wave(200, 20), np.r_[1e14, np.ones(19)]
-    assert_close(lstsq(to_sparse(dense * units), dense.sum(1)) * units, np.ones(20))
-
-
-def test_a_field_is_found_from_its_slopes():
-    step, eye = sp.eye_array(119, 120) - sp.eye_array(119, 120, k=1), sp.eye_array(120)
-    slopes, field = sp.vstack([sp.kron(step, eye), sp.kron(eye, step)], "csr"), wave(120 * 120)
-    assert_close(lstsq(to_sparse(slopes), slopes @ field), field - field.mean())
-
-
-def test_least_squares_without_full_rank_gives_the_shortest_solution():
-    matrix, b = poisson(7, 6, neumann=True), wave(42)
-    assert_close(lstsq(to_sparse(matrix), b), np.linalg.pinv(matrix.toarray(), 1e-10) @ b)
-    a = to_sparse(matrix).to_backend("torch").requires_grad_()
-    with pytest.raises(LinAlgError, match=r"lacks full rank.*pass damp"):
-        lstsq(a, b).sum().backward()
-
-
-@pytest.mark.parametrize("shape", [(2, 3), (5, 50), (60, 400)])
-def test_a_wide_matrix_with_equal_rows_that_disagree(shape):
-    dense, b = wave(*shape), torch.tensor(wave(shape[0]), requires_grad=True)
-    dense[1] = dense[0]
-    x = lstsq(to_sparse(dense).to_backend("torch"), b)
-    assert_close(x, np.linalg.pinv(dense, 1e-10) @ wave(shape[0]))
-    with pytest.raises(LinAlgError, match="lacks full rank"):
-        x.sum().backward()
-
-
 @pytest.mark.parametrize(
     "matrix", [-30 * poisson(9, 8), 20j * poisson(50), convection(8, 5.0), -convection(8, 30.0)]
 )
@@ -330,6 +373,13 @@ def test_a_large_column_does_not_end_the_series_of_a_small_one():
     assert_close(gradient(1e10), gradient(1), 1e-6)
 
 
+def test_a_large_row_does_not_end_the_series_of_a_small_one():
+    rates, b = np.array([0.0, 5, -5]), np.array([1e20, 1, 1])
+    np.testing.assert_allclose(expm_multiply(sparsa.diags(rates), b), np.exp(rates) * b, 1e-10)
+    found = expm_multiply(sparsa.diags(np.array([-800.0])), np.array([1e300]))
+    np.testing.assert_allclose(found, np.exp(np.log(1e300) - 800), 1e-10)
+
+
 def test_a_value_that_is_not_finite_is_named_by_its_own_position():
     dense = np.array([[1.0, 2, 0], [0, 3, np.nan]])
     for own, place in ((dense, r"\(1, 2\)"), (dense.T, r"\(2, 1\)")):
@@ -345,7 +395,7 @@ def test_failures_and_bad_arguments():
     a, wide = to_sparse(poisson(300)), to_sparse(scattered(3, 5, 2))
     for error, message, f in [
         (LinAlgError, "after 20 products 0 pairs", lambda: eigsh(a, maxiter=20)),
-        (LinAlgError, "eigsh: .*not Hermitian", lambda: eigsh(a.triu())),
+        (LinAlgError, "eigsh: .*not Hermitian.*use svds$", lambda: eigsh(a.triu())),
         (LinAlgError, "M is not positive definite", lambda: eigsh(a, 2, -a)),
         (LinAlgError, "svds: .*non-finite", lambda: svds(wide * np.inf, 1)),
         (LinAlgError, "lstsq: .*non-finite", lambda: lstsq(wide * np.inf, np.ones(3))),

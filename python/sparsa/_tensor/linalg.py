@@ -109,7 +109,9 @@ def selected_inverse(
 def lstsq(A: SparseTensor, b: Any, damp: Any = 0.0, *, on_failure: str = "raise") -> Array:
     """The shortest `x` that minimises `‖A x − b‖² + damp² ‖x‖²`, with the shapes of `solve`.
 
-    `damp` is a number, or an array without dimensions, which then gets a gradient.
+    `damp` is a number, or an array without dimensions, which then gets a gradient. The rank is
+    decided at the precision of `A`. Without full rank there is a derivative in `b` alone. A
+    solution whose estimated error is too large raises `LinAlgError`.
     """
     if hasattr(damp, "shape") and not is_scalar(damp):
         if tuple(damp.shape) != ():

@@ -32,7 +32,7 @@ def eigsh(
     magnitudes (`"LM"`), the greatest (`"LA"`), the least (`"SA"`) or the smallest magnitudes
     (`"SM"`). With `sigma` it speaks of `1 / (λ − sigma)`, so by default the nearest are found. The
     search fails after `maxiter` products or solves (by default 20 for each row, and at least
-    10,000).
+    10,000). Each pair is checked by its residual, and one that fails raises `LinAlgError`.
 
     At a repeated eigenvalue, a derivative is given if it exists, as that of the sum of the equal
     values does.

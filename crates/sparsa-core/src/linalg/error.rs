@@ -33,7 +33,7 @@ pub enum SolverError {
     /// The method needs a matrix that equals its conjugate transpose.
     #[error(
         "{} is not Hermitian (symmetric, if real): ({row}, {column}) does not mirror ({column}, \
-         {row}); store both triangles, or to solve use the method lu, gmres or bicgstab",
+         {row}); store both triangles{advice}",
         matrix(*member)
     )]
     #[non_exhaustive]
@@ -44,6 +44,8 @@ pub enum SolverError {
         row: usize,
         /// Its column.
         column: usize,
+        /// What else may help in this operation.
+        advice: &'static str,
     },
     /// The method needs a positive definite matrix.
     #[error(
@@ -151,6 +153,17 @@ pub enum SolverError {
         converged: usize,
         /// How far the next was from converging.
         residual: f64,
+    },
+    /// A result failed the check of its accuracy, and is not returned.
+    #[error("{subject} cannot be found accurately for {}: {advice}", matrix(*member))]
+    #[non_exhaustive]
+    Unresolved {
+        /// The matrix at fault.
+        member: Option<usize>,
+        /// What was asked for.
+        subject: &'static str,
+        /// The likely cause, and what may help.
+        advice: &'static str,
     },
     /// Newton's method stopped short of a root.
     #[error(

@@ -113,8 +113,10 @@ impl<'a, T: Field> Matrix<'a, T> {
                     if gap.size()
                         > ASYMMETRY * T::EPSILON * own.size().max(roots[row] * roots[column])
                     {
+                        let (member, advice) =
+                            (self.member, ", or to solve use the method lu, gmres or bicgstab");
                         return Err(
-                            SolverError::NotHermitian { member: self.member, row, column }.into()
+                            SolverError::NotHermitian { member, row, column, advice }.into()
                         );
                     }
                     means[entry - first] = own.cast::<U>() + gap.cast::<U>().scaled(0.5);

@@ -229,6 +229,7 @@ impl Settings {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Purpose {
     Value,
-    Tangent,
-    Cotangent,
+    /// A derivative in the right-hand side alone.
+    RhsDerivative,
+    MatrixDerivative,
 }

@@ -87,8 +87,9 @@ impl Linalg {
         Self { transposed: !self.transposed, ..self.clone() }
     }
 
-    /// The same solve for a derivative.
-    pub(crate) fn serving(self, purpose: Purpose) -> Self {
+    /// The same solve for a derivative, in the right-hand side alone or `in_matrix` too.
+    pub(crate) fn serving(self, in_matrix: bool) -> Self {
+        let purpose = if in_matrix { Purpose::MatrixDerivative } else { Purpose::RhsDerivative };
         Self { purpose, ..self }
     }
 

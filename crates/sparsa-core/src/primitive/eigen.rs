@@ -1,7 +1,7 @@
 //! Eigenpairs and their derivatives.
 //!
 //! The rules are those of an invariant subspace, `A V = M V Λ` with `Vᴴ M V = I`, where `Λ` has a block for
-//! each cluster of equal eigenvalues. That is smooth to any order. Only the last step, to single values and
+//! each cluster of close eigenvalues. That is smooth to any order. Only the last step, to single values and
 //! vectors, may have no derivative, and [`Repeated`] decides that. Arrays are `[…, matrices, rows, k]`.
 
 use std::sync::Arc;
@@ -112,7 +112,7 @@ fn hermitian_vjp(
     Ok([vec![None; last], vec![solved.map(|solved| b.conj(&solved))]].concat())
 }
 
-/// From `a` and `m`: `Λ`, `V`, the flags of equal and of cut values, and the state.
+/// From `a` and `m`: `Λ`, `V`, the three arrays that describe the clusters, and the state.
 impl Primitive for Eigen {
     fn name(&self) -> &'static str {
         "eigsh"
@@ -125,8 +125,8 @@ impl Primitive for Eigen {
     /// With `G = dA V − dM V Λ`, the tangent of `V` is `V C` less what [`Beside`] makes of `G`. Between
     /// clusters `C Λ − Λ C = Vᴴ G`, and within one `C = −Vᴴ dM V / 2`.
     fn jvp(&self, b: &mut Builder, site: Site, tangents: &[Linear]) -> Result<Vec<Linear>> {
-        let (t, [values, vectors, same, _, state]) = (&mut Terms(b), site.outputs) else {
-            unreachable!("it has five outputs")
+        let (t, [values, vectors, same, _, gaps, state]) = (&mut Terms(b), site.outputs) else {
+            unreachable!("it has six outputs")
         };
         let [moved, by_m] = t.moved(self, tangents, vectors, values)?;
         let (projected, stretch) =
@@ -136,9 +136,10 @@ impl Primitive for Eigen {
         };
         let (rates, stretch) = (blocks(&projected)?, blocks(&stretch)?);
         let within = stretch.map(|stretch| t.0.scaled(&stretch, -0.5)).transpose()?;
+        let gaps = t.0.gate(false, same, gaps)?;
         let (turn, between) = (
             t.commutator(Some(values), within.as_ref())?,
-            t.solved(Between, &[values.clone(), same.clone()], projected),
+            t.solved(Between, &[values.clone(), gaps], projected),
         );
         let mixing = t.sum([within, between], [])?;
         let inside = t.times(Some(vectors), mixing.as_ref())?;
@@ -165,7 +166,8 @@ impl Primitive for Eigen {
     }
 }
 
-/// From `Λ`, the flags and `H`: the `C` with `C Λ − Λ C = H` between the clusters.
+/// From `Λ`, its gaps between the clusters and `H`: the `C` with `C Λ − Λ C = H` there. The gaps keep the digits
+/// that rounding the values to the working type loses.
 #[derive(Debug, Clone, Copy)]
 struct Between;
 
@@ -175,7 +177,7 @@ impl Primitive for Between {
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        filling(outputs, |out| separated(ctx, &[2, 0, 1].map(|k| inputs.arrays[k]), out))
+        filling(outputs, |out| separated(ctx, &[2, 1].map(|k| inputs.arrays[k]), out))
     }
 
     fn jvp(&self, b: &mut Builder, site: Site, tangents: &[Linear]) -> Result<Vec<Linear>> {
@@ -251,50 +253,33 @@ impl Primitive for Beside {
     }
 }
 
-impl Repeated {
-    /// This step on `array`, with the flags of `site`.
-    fn on(self, b: &mut Builder, flags: &[Var], array: &Var, other: Option<&Var>) -> Var {
-        let (mut shape, rows) = (array.shape.clone(), array.shape.len() - 2);
-        shape[rows] = match self {
-            Self::Values | Self::Rates | Self::EqualRates => 1,
-            Self::Weights => shape[rows + 1],
-            Self::Vectors | Self::Turns | Self::Invariant => shape[rows],
-        };
-        b.step(self, &std::iter::once(array).chain(flags).chain(other).collect::<Vec<_>>(), shape)
-    }
-}
+/// From `Λ`, the arrays of the clusters and `V`: the single values and vectors. It is one step because the
+/// cotangent of close vectors is judged together with that of their values.
+#[derive(Debug, Clone, Copy)]
+struct Single;
 
-impl Primitive for Repeated {
+impl Primitive for Single {
     fn name(&self) -> &'static str {
-        "repeated"
+        "single_pairs"
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        filling(outputs, |out| Self::run(*self, ctx, inputs.arrays, out))
+        let [values, same, statuses, gaps, vectors] = *inputs.arrays else {
+            unreachable!("it has five inputs")
+        };
+        let steps = [(Repeated::Values, values), (Repeated::Vectors, vectors)];
+        for ((step, array), out) in steps.into_iter().zip(outputs) {
+            step.run(ctx, &[array, same, statuses, gaps], out)?;
+        }
+        Ok(Residuals::default())
     }
 
     fn jvp(&self, b: &mut Builder, site: Site, tangents: &[Linear]) -> Result<Vec<Linear>> {
-        let (flags, Some(tangent)) = (&site.inputs[1..3], &tangents[0]) else {
-            return Ok(vec![None]);
-        };
-        Ok(vec![Some(match self {
-            Self::Values => Self::Rates.on(b, flags, tangent, None),
-            // Rates that differ have no derivative, so this adds a zero that refuses them.
-            Self::Rates => {
-                let [first, second] = [&site.inputs[0], tangent]
-                    .map(|array| Self::EqualRates.on(b, flags, array, None));
-                let zero = b.arithmetic(Sub, &first, &first)?;
-                b.arithmetic(Add, &second, &zero)?
-            }
-            Self::EqualRates | Self::Weights => self.on(b, flags, tangent, None),
-            Self::Vectors | Self::Turns => {
-                let earlier = Some(&site.inputs[3]).filter(|_| *self == Self::Turns);
-                earlier.into_iter().chain(&tangents[3]).fold(tangent.clone(), |tangent, rates| {
-                    Self::Turns.on(b, flags, &tangent, Some(rates))
-                })
-            }
-            Self::Invariant => tangent.clone(),
-        })])
+        let [rates, rotation] = [Repeated::Rates, Repeated::Rotation]
+            .map(|step| tangents[0].as_ref().map(|tangent| step.on(b, site, tangent, &[])));
+        let t = &mut Terms(b);
+        let turn = t.times(Some(&site.inputs[4]), rotation.as_ref())?;
+        Ok(vec![rates, t.sum([tangents[4].clone(), turn], [])?])
     }
 
     fn vjp(
@@ -304,19 +289,119 @@ impl Primitive for Repeated {
         given: &[Linear],
         _: &[bool],
     ) -> Result<Vec<Linear>> {
-        let (flags, Some(given)) = (&site.inputs[1..3], &given[0]) else { return Ok(Vec::new()) };
-        Ok(vec![Some(match self {
-            Self::Values | Self::Rates | Self::EqualRates => {
-                Self::Weights.on(b, flags, given, None)
+        let weights =
+            given[0].as_ref().map(|own| Repeated::Weights.on(b, site, own, &[&site.inputs[0]]));
+        let others: Vec<_> = std::iter::once(&site.inputs[4]).chain(&given[0]).collect();
+        let twist = given[1].as_ref().map(|own| Repeated::Twist.on(b, site, own, &others));
+        Ok(vec![Terms(b).sum([weights, twist], [])?, None, None, None, given[1].clone()])
+    }
+
+    fn broadcasts(&self) -> bool {
+        true
+    }
+}
+
+impl Repeated {
+    /// This step on `array` and `others`, with the clusters of `site`.
+    fn on(self, b: &mut Builder, site: Site, array: &Var, others: &[&Var]) -> Var {
+        let (mut shape, rows) = (array.shape.clone(), array.shape.len() - 2);
+        shape[rows] = match self {
+            Self::Values | Self::Rates | Self::EqualRates => 1,
+            Self::Even | Self::Unsplit | Self::Unused => 1,
+            Self::Weights | Self::EqualWeights | Self::Twist => shape[rows + 1],
+            Self::Vectors | Self::Turns | Self::Rotation | Self::UnknownRotation => shape[rows],
+        };
+        let inputs = std::iter::once(array).chain(&site.inputs[1..4]).chain(others.iter().copied());
+        b.step(self, &inputs.collect::<Vec<_>>(), shape)
+    }
+
+    /// The zeros of this check of `array`, in the shape of `like`.
+    fn zeros(self, b: &mut Builder, site: Site, array: &Var, like: &Var) -> Linear {
+        let row = self.on(b, site, array, &[]);
+        Some(b.expand(&row, &like.shape))
+    }
+}
+
+/// The derivatives of these steps leave out the terms that divide by a gap inside a cluster. So each comes with
+/// a check, whose result is zero, that those terms vanish.
+impl Primitive for Repeated {
+    fn name(&self) -> &'static str {
+        "repeated"
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        filling(outputs, |out| Self::run(*self, ctx, inputs.arrays, out))
+    }
+
+    fn is_constant(&self) -> bool {
+        matches!(self, Self::Even | Self::Unsplit | Self::Unused)
+    }
+
+    fn jvp(&self, b: &mut Builder, site: Site, tangents: &[Linear]) -> Result<Vec<Linear>> {
+        let (x, out, tangent) = (&site.inputs[0], &site.outputs[0], tangents[0].as_ref());
+        let of_tangent =
+            |b: &mut Builder, step: Self| tangent.map(|own| step.on(b, site, own, &[]));
+        let terms = match self {
+            Self::Rates => {
+                let first = Self::EqualRates.on(b, site, x, &[]);
+                [of_tangent(b, Self::EqualRates), Some(b.arithmetic(Sub, &first, &first)?)]
             }
-            Self::Weights => Self::EqualRates.on(b, flags, given, None),
-            Self::Vectors => Self::Invariant.on(b, flags, given, Some(&site.inputs[0])),
+            Self::EqualRates | Self::EqualWeights => [of_tangent(b, *self), None],
+            Self::Weights => [of_tangent(b, Self::EqualWeights), Self::Even.zeros(b, site, x, out)],
+            Self::Vectors | Self::Turns => {
+                let earlier = Some(&site.inputs[4]).filter(|_| *self == Self::Turns);
+                let turned =
+                    |tangent: Var, rates: &Var| Self::Turns.on(b, site, &tangent, &[rates]);
+                let rates = earlier.into_iter().chain(&tangents[4]);
+                [tangent.cloned().map(|tangent| rates.fold(tangent, turned)), None]
+            }
+            Self::Rotation | Self::UnknownRotation => [of_tangent(b, Self::UnknownRotation), None],
+            Self::Twist => [Some(x), tangent].map(|own| Self::Unused.zeros(b, site, own?, out)),
+            Self::Values | Self::Even | Self::Unsplit | Self::Unused => [None, None],
+        };
+        Ok(vec![Terms(b).sum(terms, [])?])
+    }
+
+    fn vjp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        given: &[Linear],
+        _: &[bool],
+    ) -> Result<Vec<Linear>> {
+        let (x, Some(given)) = (&site.inputs[0], &given[0]) else { return Ok(Vec::new()) };
+        // The cotangent of the first input, and the check that goes to the one beside it.
+        let (terms, check) = match self {
+            Self::Rates => (
+                [
+                    Some(Self::EqualWeights.on(b, site, given, &[])),
+                    Self::Unsplit.zeros(b, site, x, x),
+                ],
+                None,
+            ),
+            Self::EqualRates => ([Some(Self::EqualWeights.on(b, site, given, &[])), None], None),
+            Self::Weights | Self::EqualWeights => {
+                let check =
+                    site.inputs.get(4).and_then(|values| Self::Even.zeros(b, site, x, values));
+                ([Some(Self::EqualRates.on(b, site, given, &[])), None], check)
+            }
+            Self::Vectors => ([Some(given.clone()), None], None),
             Self::Turns => {
-                let spoilt = self.on(b, flags, given, Some(&site.inputs[3]));
-                b.gate(true, given, &spoilt)?
+                let spoilt = self.on(b, site, given, &[&site.inputs[4]]);
+                ([Some(b.gate(true, given, &spoilt)?), None], None)
             }
-            Self::Invariant => given.clone(),
-        })])
+            Self::Rotation | Self::UnknownRotation => {
+                ([Self::Unused.zeros(b, site, given, x), None], None)
+            }
+            Self::Twist => {
+                let rotation = Self::Rotation.on(b, site, given, &[]);
+                let turn = Terms(b).times(Some(&site.inputs[4]), Some(&rotation))?;
+                ([turn, None], Self::Unused.zeros(b, site, x, &site.inputs[4]))
+            }
+            Self::Values | Self::Even | Self::Unsplit | Self::Unused => ([None, None], None),
+        };
+        let own = Terms(b).sum(terms, [])?;
+        Ok(if check.is_some() { vec![own, None, None, None, check] } else { vec![own] })
     }
 
     fn broadcasts(&self) -> bool {
@@ -330,19 +415,20 @@ impl Builder {
     pub(crate) fn eigenpairs(&mut self, eigen: Eigen, pencil: &[Var; 2]) -> Result<[Var; 2]> {
         let (lead, [count, order], k) =
             (&pencil[0].shape[..pencil[0].shape.len() - 1], eigen.sizes(), eigen.request.k);
-        let types = [k, order, k, 1].map(|rows| Type::Values([lead, &[count, rows, k]].concat()));
+        let types =
+            [k, order, k, 1, k].map(|rows| Type::Values([lead, &[count, rows, k]].concat()));
         let made = self.call(Arc::new(eigen), pencil, [&types[..], &[Type::State]].concat());
+        let inputs = [0, 2, 3, 4, 1].map(|place| made[place].clone());
+        let single = self.call(Arc::new(Single), &inputs, vec![types[3].clone(), types[1].clone()]);
         // The weighted sum of each vector is positive. This factor is 1, and keeps that so under a change.
         let weights = self
             .constant(Arc::new(gauge(order)?), [&vec![1; lead.len() + 2][..], &[order]].concat());
-        let sums = self.matmul([&weights, &made[1]], [false; 2])?;
+        let sums = self.matmul([&weights, &single[1]], [false; 2])?;
         let conjugated = self.conj(&sums);
         let square = self.arithmetic(Div, &conjugated, &sums)?;
         let phase = self.sqrt(&square);
-        let (flags, vectors) = (&made[2..4], self.arithmetic(Mul, &made[1], &phase)?);
-        Ok([
-            Repeated::Values.on(self, flags, &made[0], None),
-            Repeated::Vectors.on(self, flags, &vectors, Some(&made[0])),
-        ])
+        let vectors = self.arithmetic(Mul, &single[1], &phase)?;
+        let site = Site { inputs: &inputs, outputs: &single };
+        Ok([single[0].clone(), Repeated::Vectors.on(self, site, &vectors, &[&made[0]])])
     }
 }

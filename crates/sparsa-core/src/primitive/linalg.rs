@@ -12,7 +12,7 @@ use crate::cache::{Scale, Weigh};
 use crate::dense::Arithmetic;
 use crate::error::Result;
 use crate::executor::Context;
-use crate::linalg::{Fill, Linalg, Purpose, Quantity, Solver};
+use crate::linalg::{Fill, Linalg, Quantity, Solver};
 use crate::plan::{Product, Remap, Role};
 use crate::program::{Builder, Mode, Residuals, Type, Var};
 use crate::sparsity::{Ids, Relation, Sets};
@@ -138,7 +138,7 @@ impl Primitive for Linalg {
         })?;
         match (self.quantity(), sum) {
             (Quantity::Solve, Some(rhs)) => {
-                Ok(vec![Some(self.clone().serving(Purpose::Tangent).at(b, site, &[rhs])?)])
+                Ok(vec![Some(self.clone().serving(tangents[0].is_some()).at(b, site, &[rhs])?)])
             }
             (_, sum) => Ok(vec![sum]),
         }
@@ -156,11 +156,8 @@ impl Primitive for Linalg {
         match self.quantity() {
             // db = A⁻ᵀ g and dA = −db xᵀ, on the pattern.
             Quantity::Solve => {
-                let db = self.transposed().serving(Purpose::Cotangent).at(
-                    b,
-                    site,
-                    std::slice::from_ref(g),
-                )?;
+                let db =
+                    self.transposed().serving(wanted[1]).at(b, site, std::slice::from_ref(g))?;
                 let negated = b.negate(&db);
                 let da = b.product(self.product(), Role::A, [output, &negated], a.shape.clone());
                 Ok(vec![None, Some(da), Some(db)])

@@ -120,6 +120,9 @@ pub fn selected_inverse(a: &SparseTensor) -> Result<SparseTensor> {
 
 /// The shortest `x` that minimises `‖a x − b‖² + damp² ‖x‖²`, with the shapes of [`solve`].
 ///
+/// The rank is decided at the precision of `a`. Without full rank there is a derivative in `b` alone. A solution
+/// whose estimated error is too large is an error.
+///
 /// ```
 /// # use sparsa::{SparseTensor, Tensor, linalg};
 /// let a = SparseTensor::csr(&[0, 1, 2], &[0, 0], &Tensor::new([1.0, 1.0])?, None)?;

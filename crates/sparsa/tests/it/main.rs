@@ -11,6 +11,7 @@ mod extremes;
 mod files;
 mod float_mode;
 mod hard_solves;
+mod hard_spectra;
 mod integers;
 mod jacobian_checks;
 mod jacobians;

@@ -2,6 +2,9 @@
 //!
 //! One starting vector shows only one direction of a repeated eigenvalue. So once `k` pairs are known, a
 //! new iteration beside them must prove that nothing better is left, or else find it.
+//!
+//! Rounding errors are as large as the largest eigenvalue that a round sees. A *graded* search therefore finds
+//! the values in order of their magnitude, and takes each out of the next round to many more digits.
 
 use sparsa_factor::symmetric_eigen;
 
@@ -9,17 +12,23 @@ use super::super::error::{SolverError, exhausted};
 use super::super::field::{Field, largest, scramble_from};
 use super::super::scales::scale_for;
 use super::super::vectors::{combinations, combine, inner, orthogonalize, slices};
-use super::End;
+use super::{End, unresolved};
 use crate::error::Result;
 use crate::executor::Context;
 use crate::memory;
 
+/// The least tolerance: a residual relative to its eigenvalue.
+pub(super) const FINEST: f64 = 1e-14;
 /// Beside an eigenvalue that is more than this many times larger, one is left to the next round.
 const RANGE: f64 = 1e4;
 /// The same where the operator has proved noisy.
 const NOISY_RANGE: f64 = 10.0;
 /// A hidden eigenvector would have to have less than this part of its usual share of the start.
 const DOUBT: f64 = 1e-4;
+/// A vector's error is its residual over the gap to the next value. It may be this many times the tolerance.
+const CROWDING: f64 = 1e3;
+/// The most unwanted pairs that a graded search takes out of the way.
+const HIDING: usize = 256;
 
 /// A linear map that is self-adjoint in the inner product of some `M`.
 pub(super) trait Operator<W> {
@@ -38,19 +47,41 @@ pub(super) trait Operator<W> {
     }
     /// The rounding error of an image, where the largest eigenvalue is `here`, and that of all is `overall`.
     fn noise(&self, here: f64, overall: f64) -> f64;
-    /// The eigenvalues that count as equal to this one, which belongs to `vector`.
-    fn cluster(&self, value: f64, vector: &[W], overall: f64) -> [f64; 2];
+    /// The size of the terms that make up the image of `vector`, without their cancellation.
+    fn reach(&self, vector: &[W]) -> f64;
+    /// The eigenvalues that cannot be told from the `ritz` value, which belongs to `vector`.
+    fn tie(&self, ritz: Ritz, vector: &[W]) -> [f64; 2];
+}
+
+/// An eigenvalue of an operator.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Ritz {
+    pub value: f64,
+    /// The norm of its residual, apart from rounding.
+    pub residual: f64,
+    /// The magnitude to which that rounding is relative.
+    pub scale: f64,
+}
+
+/// The pairs that a search has found, with the best first.
+pub(super) struct Found<W> {
+    pub values: Vec<Ritz>,
+    pub basis: Basis<W>,
+    /// An estimate of the best eigenvalue among the rest.
+    pub next: Option<f64>,
 }
 
 /// Vectors that are orthonormal under `M`, with their images if those differ.
 pub(super) struct Basis<W> {
     pub vectors: Vec<Vec<W>>,
     pub duals: Vec<Vec<W>>,
+    /// Whether a projection is always repeated, which makes what it leaves along them far smaller than rounding.
+    pub is_graded: bool,
 }
 
 impl<W: Field> Basis<W> {
-    pub fn new() -> Self {
-        Self { vectors: Vec::new(), duals: Vec::new() }
+    pub fn new(is_graded: bool) -> Self {
+        Self { vectors: Vec::new(), duals: Vec::new(), is_graded }
     }
 
     pub fn len(&self) -> usize {
@@ -61,7 +92,7 @@ impl<W: Field> Basis<W> {
         if self.duals.is_empty() { &self.vectors } else { &self.duals }
     }
 
-    fn pair(&self, k: usize) -> [&[W]; 2] {
+    pub fn pair(&self, k: usize) -> [&[W]; 2] {
         [&self.vectors[k], &self.duals()[k]]
     }
 
@@ -69,6 +100,7 @@ impl<W: Field> Basis<W> {
         Self {
             vectors: self.vectors.split_off(at),
             duals: self.duals.split_off(at.min(self.duals.len())),
+            is_graded: self.is_graded,
         }
     }
 
@@ -76,7 +108,7 @@ impl<W: Field> Basis<W> {
     pub fn taken(&mut self, places: &[usize]) -> Self {
         let [vectors, duals] = [&mut self.vectors, &mut self.duals]
             .map(|all| places.iter().filter_map(|&j| all.get_mut(j).map(std::mem::take)).collect());
-        Self { vectors, duals }
+        Self { vectors, duals, is_graded: self.is_graded }
     }
 
     fn append(&mut self, other: Self) {
@@ -86,12 +118,15 @@ impl<W: Field> Basis<W> {
 
     /// Takes from `vector` its parts along the first `count`, and gives them with the norm that is left.
     pub fn project(&self, ctx: &Context, count: usize, vector: &mut [W]) -> Result<(Vec<W>, f64)> {
-        orthogonalize(
-            ctx,
-            [&slices(&self.vectors[..count]), &slices(&self.duals()[..count])],
-            vector,
-            0.5,
-        )
+        let both = [&slices(&self.vectors[..count])[..], &slices(&self.duals()[..count])];
+        let (parts, left) = orthogonalize(ctx, both, vector, 0.5)?;
+        Ok((parts, if self.is_graded { self.purge(ctx, count, vector)? } else { left }))
+    }
+
+    /// Projects several times over, for parts that may exceed the rest by far more than the precision.
+    pub fn purge(&self, ctx: &Context, count: usize, vector: &mut [W]) -> Result<f64> {
+        let both = [&slices(&self.vectors[..count])[..], &slices(&self.duals()[..count])];
+        (0..2).try_fold(0.0, |_, _| Ok(orthogonalize(ctx, both, vector, f64::INFINITY)?.1))
     }
 
     /// Replaces those from `first` on by their combinations with these `columns`.
@@ -110,6 +145,7 @@ pub(super) struct Search<'a, W> {
     pub operator: &'a dyn Operator<W>,
     pub end: End,
     pub tolerance: f64,
+    pub is_graded: bool,
     pub maxiter: usize,
     pub member: Option<usize>,
 }
@@ -117,53 +153,64 @@ pub(super) struct Search<'a, W> {
 /// The pairs that are known, and then the vectors of the present round.
 struct Progress<W> {
     basis: Basis<W>,
-    values: Vec<f64>,
-    /// The largest magnitude that has been seen.
+    values: Vec<Ritz>,
+    next: Option<f64>,
+    /// The largest magnitude that has been seen; in a graded search, in this round.
     overall: f64,
     steps: usize,
     /// The largest part of an image, in this round, that a self-adjoint operator would not have given it.
     asymmetry: f64,
 }
 
+impl<W> Progress<W> {
+    /// The places of the known pairs, with the best first.
+    fn ranked(&self, end: End) -> Vec<usize> {
+        end.ranked(&self.values.iter().map(|ritz| ritz.value).collect::<Vec<_>>())
+    }
+}
+
 impl<W: Field> Search<'_, W> {
-    /// The `k` best pairs, and perhaps more, with the largest magnitude that was seen.
-    pub fn run(&self, k: usize) -> Result<(Vec<f64>, Basis<W>, f64)> {
+    /// The `k` best pairs, and perhaps more.
+    pub fn run(&self, k: usize) -> Result<Found<W>> {
         let mut state = Progress {
-            basis: Basis::new(),
+            basis: Basis::new(self.is_graded),
             values: Vec::new(),
+            next: None,
             overall: 0.0,
             steps: 0,
             asymmetry: 0.0,
         };
         self.find(&mut state, k)?;
         while state.values.len() < self.operator.order() {
-            let ranked = self.end.ranked(&state.values);
+            let ranked = state.ranked(self.end);
             let last = ranked[k - 1];
-            let [low, high] = self.operator.cluster(
-                state.values[last],
-                &state.basis.vectors[last],
-                state.overall,
-            );
-            let keys = [low, state.values[last], high].map(|value| self.end.key(value));
+            let [low, high] = self.operator.tie(state.values[last], &state.basis.vectors[last]);
+            let keys = [low, state.values[last].value, high].map(|value| self.end.key(value));
             // A twin of the last is looked for only until one is known.
             let twin = keys.into_iter().fold(f64::INFINITY, f64::min);
             let has_twin =
-                ranked.get(k).is_some_and(|&next| self.end.key(state.values[next]) >= twin);
+                ranked.get(k).is_some_and(|&next| self.end.key(state.values[next].value) >= twin);
             let bar = if has_twin { keys.into_iter().fold(twin, f64::max) } else { twin };
             if !self.is_exceeded(&mut state, bar)? {
                 break;
             }
             self.find(&mut state, 1)?;
-            if state.values.last().is_some_and(|&value| self.end.key(value) < bar) {
+            if state.values.last().is_some_and(|ritz| self.end.key(ritz.value) < bar) {
                 break;
             }
         }
-        Ok((state.values, state.basis, state.overall))
+        let ranked = state.ranked(self.end);
+        let values = ranked.iter().map(|&j| state.values[j]).collect();
+        Ok(Found { values, basis: state.basis.taken(&ranked), next: state.next })
     }
 
     /// Finds the best `count` of the other pairs, as far as one start shows them, and those in their way.
     fn find(&self, state: &mut Progress<W>, mut count: usize) -> Result<()> {
+        let most = state.values.len() + count + HIDING;
         while let wanted @ 1.. = count.min(self.operator.order() - state.values.len()) {
+            if self.is_graded && state.values.len() > most {
+                return Err(unresolved(self.member));
+            }
             count -= self.round(state, wanted)?;
         }
         Ok(())
@@ -193,7 +240,11 @@ impl<W: Field> Search<'_, W> {
         vector.iter_mut().for_each(|value| *value = value.scaled(value.size() - 1.0));
         self.operator.balance(&mut vector)?;
         let left = state.basis.project(self.ctx, state.basis.len(), &mut vector)?.1;
-        self.push(&mut state.basis, vector, left).map(drop)
+        self.push(&mut state.basis, vector, left)?;
+        if self.is_graded && state.basis.len() == state.values.len() + 1 {
+            state.overall = self.operator.reach(&state.basis.vectors[state.values.len()]);
+        }
+        Ok(())
     }
 
     /// Extends the basis by the image of its last vector, less `coupled` of the one before. Gives the
@@ -250,7 +301,8 @@ impl<W: Field> Search<'_, W> {
         largest: f64,
     ) -> f64 {
         let noise = |here: f64| self.operator.noise(here, state.overall);
-        let least = if noise(largest / RANGE) < noise(largest) { largest / RANGE } else { 0.0 };
+        let is_quieter = self.is_graded || noise(largest / RANGE) < noise(largest);
+        let least = if is_quieter { largest / RANGE } else { 0.0 };
         let size = wanted.map(f64::abs).filter(|&size| size >= least).fold(largest, f64::min);
         match self.operator.is_inverse() && state.asymmetry > 100.0 * self.tolerance * size {
             true => (largest / NOISY_RANGE).max(1e3 * state.asymmetry).min(largest),
@@ -258,17 +310,18 @@ impl<W: Field> Search<'_, W> {
         }
     }
 
-    /// Replaces the vectors of a round by their images. This step of inverse iteration takes out the
+    /// Replaces the vectors of a round by their images. This step of the power method takes out the
     /// eigenvectors of far smaller values, which noise has mixed in, and what a singular `M` does not see.
-    fn purify(&self, state: &mut Progress<W>) -> Result<()> {
+    fn purify(&self, state: &mut Progress<W>, found: &[Ritz]) -> Result<()> {
         let old = state.basis.split_off(state.values.len());
-        for k in 0..old.len() {
+        for (k, &ritz) in found.iter().enumerate() {
             let mut image = memory::zeroed(self.operator.order())?;
             self.operator.apply(self.ctx, old.pair(k), &mut image)?;
             let scale = scale_for(largest(&image));
             combine(self.ctx, &mut image, scale.cast(), &[])?;
             let left = state.basis.project(self.ctx, state.basis.len(), &mut image)?.1;
-            state.values.push(inner(self.ctx, old.pair(k)[1], &image)?.real() / scale);
+            let value = inner(self.ctx, old.pair(k)[1], &image)?.real() / scale;
+            state.values.push(Ritz { value, ..ritz });
             self.push(&mut state.basis, image, left)?;
         }
         Ok(())
@@ -298,12 +351,9 @@ impl<W: Field> Search<'_, W> {
             if len < wanted || (len < most && len % every != 0 && beta > 0.0) {
                 continue;
             }
-            let mut ritz: Vec<_> = projected
-                .chunks(most + 1)
-                .take(len)
-                .flat_map(|column| &column[..len])
-                .copied()
-                .collect();
+            let mut ritz = memory::collected(
+                (0..len * len).map(|at| projected[at / len * (most + 1) + at % len]),
+            )?;
             let values = symmetric_eigen(len, &mut ritz).map_err(exhausted(len * len))?;
             let (mut ranked, largest) =
                 (self.end.ranked(&values), values[0].abs().max(values[len - 1].abs()));
@@ -311,15 +361,22 @@ impl<W: Field> Search<'_, W> {
             let noise = self.operator.noise(largest, state.overall);
             let least =
                 self.resolution(state, ranked[..wanted].iter().map(|&j| values[j]), largest);
-            is_hidden |= self.operator.is_inverse() && values[ranked[0]].abs() < least;
+            let deflates = self.is_graded || self.operator.is_inverse();
+            is_hidden |= deflates && values[ranked[0]].abs() < least;
             if is_hidden {
                 ranked = End::Magnitude(0.0).ranked(&values);
             }
             let is_resolved = |rank: &usize| !is_hidden && values[ranked[*rank]].abs() >= least;
             let count = 1 + (1..wanted).take_while(is_resolved).count();
+            let residual_of = |j: usize| (beta * ritz[j * len + len - 1]).abs();
             let errors = ranked[..count].iter().map(|&j| {
-                (beta * ritz[j * len + len - 1]).abs()
-                    / values[j].abs().max(noise / self.tolerance).max(f64::MIN_POSITIVE)
+                let neighbours =
+                    [j.wrapping_sub(1), j + 1].into_iter().filter_map(|j| values.get(j));
+                let gap =
+                    neighbours.fold(f64::INFINITY, |gap, other| gap.min((other - values[j]).abs()));
+                let floor = noise.max(FINEST * values[j].abs()) / self.tolerance;
+                residual_of(j)
+                    / values[j].abs().min(CROWDING * gap).max(floor).max(f64::MIN_POSITIVE)
             });
             worst = errors.fold(0.0, f64::max);
             let is_done = worst <= self.tolerance;
@@ -328,15 +385,25 @@ impl<W: Field> Search<'_, W> {
             }
             let kept = &ranked
                 [..if is_done { count } else { (wanted + (most - wanted) / 2).min(most - 1) }];
-            let columns: Vec<_> =
-                kept.iter().flat_map(|&j| &ritz[j * len..][..len]).copied().collect();
+            let columns = memory::collected(
+                (0..kept.len() * len).map(|at| ritz[kept[at / len] * len + at % len]),
+            )?;
             let residual = state.basis.split_off(first + len);
             state.basis.recombine(self.ctx, first, &columns)?;
             if is_done {
-                match self.operator.is_inverse() {
-                    true => self.purify(state)?,
-                    false => state.values.extend(kept.iter().map(|&j| values[j])),
+                let of = |&j: &usize| Ritz {
+                    value: values[j],
+                    residual: residual_of(j),
+                    scale: state.overall,
+                };
+                let found: Vec<_> = kept.iter().map(of).collect();
+                let is_signal = |ritz: &Ritz| ritz.value.abs() > least.max(1e3 * noise);
+                match self.operator.is_inverse() || (self.is_graded && found.iter().all(is_signal))
+                {
+                    true => self.purify(state, &found)?,
+                    false => state.values.extend(found),
                 }
+                state.next = ranked.get(count).filter(|_| !is_hidden).map(|&j| values[j]);
                 return Ok(if is_hidden { 0 } else { count });
             }
             state.basis.append(residual);

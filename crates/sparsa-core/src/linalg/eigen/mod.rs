@@ -1,17 +1,22 @@
 //! A few eigenpairs of Hermitian matrices, and singular triplets. They are computed in double precision.
 
+mod beside;
+mod clusters;
 mod lanczos;
 mod pairs;
 mod pencil;
 mod repeated;
+mod residual;
 mod singular;
 
 use std::str::FromStr;
 use std::sync::Arc;
 
+use clusters::Clusters;
 use pairs::Pairs;
 pub(crate) use repeated::{Repeated, separated};
 
+use super::error::SolverError;
 use super::field::{Field, scramble, with_field};
 use super::solver::Solver;
 use super::vectors::copy;
@@ -88,10 +93,30 @@ impl End {
     }
 }
 
-/// How far eigenvalues near `value`, from terms of this `size`, may differ and count as equal. Beyond it,
-/// dividing by their difference in the `precision` of the input leaves a third of the digits.
-fn margin(precision: f64, value: f64, size: f64) -> f64 {
-    precision.powf(2.0 / 3.0) * value.abs() + 32.0 * f64::EPSILON * size
+/// How well an eigenvalue and its vector are known.
+#[derive(Debug, Clone, Copy)]
+struct Accuracy {
+    /// The norm of the residual, apart from rounding.
+    residual: f64,
+    /// The size of the terms that make up the value.
+    size: f64,
+}
+
+impl Accuracy {
+    /// How far the computed copies of a repeated eigenvalue may differ.
+    fn rounding(self) -> f64 {
+        128.0 * f64::EPSILON * self.size
+    }
+
+    /// The gap to another eigenvalue below which fewer than three digits of the vector are known.
+    fn unresolved(self) -> f64 {
+        1e3 * (self.residual + f64::EPSILON * self.size)
+    }
+}
+
+fn unresolved(member: Option<usize>) -> Error {
+    let advice = "some are lost in the rounding of far larger entries; ask for fewer, scale the matrix, or give eigsh a sigma near them";
+    SolverError::Unresolved { member, subject: "the wanted values", advice }.into()
 }
 
 /// Positive weights that look random. Each vector is turned so that its weighted sum is positive, which
@@ -109,7 +134,7 @@ fn no_derivative(is_cut: bool) -> Error {
             "an eigenvalue is repeated beyond the k that were asked for, or a singular value is zero; choose k so that it takes all or none of equal values"
         }
         false => {
-            "a value is repeated, and the function or this order of its derivative tells the equal ones apart; use their sum, or the subspace of their vectors"
+            "a value is repeated, or nearly so for this dtype, and the function or this order of its derivative tells the equal ones apart; use their sum, the subspace of their vectors, or float64"
         }
     })
 }
@@ -132,6 +157,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// The most products or solves for a matrix of this `order`.
+    fn most_steps(&self, order: usize) -> usize {
+        self.maxiter.unwrap_or(order.saturating_mul(20).max(10_000))
+    }
+
     /// Refuses a `k` that is not between 1 and `most`.
     pub(crate) fn checked(self, most: usize) -> Result<Self> {
         if (1..=most).contains(&self.k) {
@@ -211,8 +241,8 @@ impl Eigen {
         Ok(Arc::new(Spectra { key, values: [copy(values[0])?, copy(values[1])?], pairs }))
     }
 
-    /// Writes, for each matrix, its values as a diagonal `[k, k]`, its `[n, k]` vectors, the `[k, k]` flags of equal values
-    /// and the `[1, k]` flags of those that are cut.
+    /// Writes, for each matrix, its values as a diagonal `[k, k]`, its `[n, k]` vectors, and the three arrays of
+    /// [`Clusters::write`].
     pub fn run(
         &self,
         ctx: &Context,
@@ -226,15 +256,16 @@ impl Eigen {
                 let spectra = self.spectra::<T>(ctx, inputs, given)?;
                 let mut outputs = outputs.into_iter().map(Output::into_slice::<T>).collect::<Result<Vec<_>>>()?;
                 for pairs in &spectra.pairs {
-                    let mut own = outputs.iter_mut().zip([k * k, order * k, k * k, k]).map(|(out, len)| out.split_off_mut(..len).unwrap_or_default());
-                    let [values, vectors, same, cut] = std::array::from_fn(|_| own.next().unwrap_or_default());
-                    let flag = |flag: bool| f64::from(u8::from(flag)).cast::<T>();
-                    let cluster = |j: usize| pairs.as_ref().map_or(j, |pairs| pairs.clusters[j]);
-                    same.iter_mut().enumerate().for_each(|(at, out)| *out = flag(cluster(at / k) == cluster(at % k)));
-                    cut.iter_mut().enumerate().for_each(|(j, out)| *out = flag(pairs.as_ref().is_some_and(|pairs| pairs.is_cut[j])));
-                    match pairs {
-                        Some(pairs) => pairs.write(values, vectors),
-                        None => values.iter_mut().chain(vectors).for_each(|out| *out = <T as Field>::nan()),
+                    let mut own = outputs.iter_mut().zip([k * k, order * k, k * k, k, k * k]).map(|(out, len)| out.split_off_mut(..len).unwrap_or_default());
+                    let mut own: [_; 5] = std::array::from_fn(|_| own.next().unwrap_or_default());
+                    match pairs.as_ref().map(|pairs| pairs.write(own.each_mut().map(|out| &mut **out))) {
+                        Some(Ok(())) => {}
+                        Some(Err(error)) if !self.solver.forgives(&error) => return Err(error),
+                        _ => {
+                            let [values, vectors, flags @ ..] = own;
+                            values.iter_mut().chain(vectors).for_each(|out| *out = <T as Field>::nan());
+                            Clusters::apart(k).write(|_, _| f64::NAN, flags);
+                        }
                     }
                 }
                 Ok([spectra as Arc<dyn State>].into_iter().collect())

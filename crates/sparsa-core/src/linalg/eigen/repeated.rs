@@ -1,36 +1,56 @@
-//! Derivatives at repeated eigenvalues: those that exist, and the checks that refuse the others.
+//! Derivatives at repeated and close eigenvalues: those that exist, and the checks that refuse the others.
+//!
+//! Two values are *close* if they share a [cluster](super::clusters) and no tie. They have the first derivatives of
+//! simple values, as far as the rounding of a tangent or cotangent leaves those known.
+
+use std::ops::Range;
 
 use sparsa_factor::symmetric_eigen;
 
 use super::super::error::exhausted;
 use super::super::field::{Field, largest, with_field};
+use super::clusters::Status;
 use super::no_derivative;
 use crate::array::{Input, Output};
 use crate::element::Complex64;
 use crate::error::Result;
 use crate::executor::Context;
+use crate::memory;
 use crate::plan::over_members;
 
 /// A step between the smooth `Λ` and `V` of `A V = M V Λ`, where `Λ` has a block for each cluster, and single
-/// pairs. Its inputs are `[…, _, k]`: the array that it is about, the `[k, k]` flags of equal eigenvalues, the
-/// `[1, k]` flags of cut ones, and perhaps another.
+/// pairs. Its inputs are `[…, _, k]`: the array that it is about, the three arrays that describe the clusters,
+/// and perhaps others.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Repeated {
     /// The diagonal of `Λ`.
     Values,
-    /// The rates of the eigenvalues, from the tangent of `Λ`: the eigenvalues of its blocks.
+    /// The rates of the eigenvalues, from the tangent of `Λ`: the eigenvalues of the blocks of its ties.
     Rates,
     /// The same, if no cluster splits.
     EqualRates,
-    /// The cotangent of `Λ`, from weights of the eigenvalues. They must be equal in a cluster, and zero if
+    /// The cotangent of `Λ`, from weights of the eigenvalues, beside `Λ`. They must be equal in a tie, and zero if
     /// it is cut.
     Weights,
+    /// The same, if they are equal in each cluster.
+    EqualWeights,
     /// `V`, beside `Λ`.
     Vectors,
-    /// The tangent of `V`, beside that of `Λ`. It is NaN where a cluster splits, for then the vectors jump.
+    /// The tangent of `V`, beside that of `Λ`. It is NaN where a tie splits, for then the vectors jump.
     Turns,
-    /// The cotangent of `V`, beside `V`. It must not notice a rotation in a cluster.
-    Invariant,
+    /// The `C` with which `V C` turns the vectors of close values, from the tangent of `Λ`.
+    Rotation,
+    /// The tangent of that, which is NaN for those vectors.
+    UnknownRotation,
+    /// The transpose of [`Self::Rotation`], from the cotangent of `V`, beside `V` and perhaps the weights. The
+    /// cotangent must not notice a rotation in a tie.
+    Twist,
+    /// A row of zeros, if the weights of close values are exactly equal.
+    Even,
+    /// A row of zeros, if the tangent of `Λ` splits no close values.
+    Unsplit,
+    /// A row of zeros, if the columns of close values are zero.
+    Unused,
 }
 
 /// Runs `body` on each member of inputs and an output that have two axes of their own.
@@ -60,13 +80,11 @@ fn on_matrices<T: Field>(
     })
 }
 
-/// The `C` with `C Λ − Λ C = H` between the clusters, and zero within them, from `H`, `Λ` and the flags.
+/// The `C` with `C Λ − Λ C = H`, from `H` and the gaps of `Λ`. It is zero where those are.
 pub(crate) fn separated(ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
-    let k = out.shape()[out.shape().len() - 1];
     with_field!(out.dtype(), T => on_matrices::<T>(ctx, inputs, out, |inputs, out| {
-        for (at, out) in out.iter_mut().enumerate() {
-            let gap = inputs[1][at % k * (k + 1)].real() - inputs[1][at / k * (k + 1)].real();
-            *out = inputs[0][at].scaled(if inputs[2][at].real() == 1.0 { 0.0 } else { gap.recip() });
+        for ((out, given), gap) in out.iter_mut().zip(inputs[0]).zip(inputs[1]) {
+            *out = given.scaled(if gap.real() == 0.0 { 0.0 } else { gap.real().recip() });
         }
         Ok(())
     }))
@@ -74,12 +92,15 @@ pub(crate) fn separated(ctx: &Context, inputs: &[Input], out: Output) -> Result<
 
 /// The eigenvalues of a Hermitian matrix: those of its real form, which has each twice.
 fn eigenvalues(order: usize, at: impl Fn(usize, usize) -> Complex64) -> Result<Vec<f64>> {
+    if order == 1 {
+        return Ok(vec![at(0, 0).re]);
+    }
     let element = |k: usize| {
         let (row, column) = (k % (2 * order), k / (2 * order));
         let value = at(row % order, column % order);
         if row / order == column / order { value.re } else { value.im }
     };
-    let mut real: Vec<_> = (0..4 * order * order).map(element).collect();
+    let mut real = memory::collected((0..4 * order * order).map(element))?;
     if !real.iter().all(|value| value.is_finite()) {
         return Ok(vec![f64::NAN; order]);
     }
@@ -90,94 +111,228 @@ fn eigenvalues(order: usize, at: impl Fn(usize, usize) -> Complex64) -> Result<V
         .collect())
 }
 
+/// The clusters of one matrix.
+struct Runs<'a, T> {
+    k: usize,
+    same: &'a [T],
+    statuses: &'a [T],
+    gaps: &'a [T],
+}
+
+/// Fails unless a derivative `exists`.
+fn require(exists: bool) -> Result<()> {
+    if exists { Ok(()) } else { Err(no_derivative(false)) }
+}
+
+impl<T: Field> Runs<'_, T> {
+    /// The runs in which each value is `joined` to the next, by their place in a `[k, k]` array.
+    fn runs(&self, joined: impl Fn(usize) -> bool) -> Vec<Range<usize>> {
+        let places: Vec<_> = (0..self.k).collect();
+        let runs = places.chunk_by(|&a, &b| joined(a * self.k + b));
+        runs.map(|run| run[0]..run[0] + run.len()).collect()
+    }
+
+    fn ties(&self) -> Vec<Range<usize>> {
+        self.runs(|at| self.gaps[at] == T::ZERO)
+    }
+
+    /// The clusters that hold close values.
+    fn close(&self) -> Vec<Range<usize>> {
+        let mut clusters = self.runs(|at| self.same[at] != T::ZERO);
+        clusters.retain(|cluster| self.gap(cluster.start, cluster.end - 1) != 0.0);
+        clusters
+    }
+
+    fn gap(&self, i: usize, j: usize) -> f64 {
+        self.gaps[i * self.k + j].real()
+    }
+
+    fn status(&self, tie: &Range<usize>) -> Status {
+        Status::of(self.statuses[tie.start])
+    }
+
+    /// The largest element in these `columns`.
+    fn largest(&self, array: &[T], columns: &Range<usize>) -> f64 {
+        array.chunks_exact(self.k).fold(0.0, |most, row| largest(&row[columns.clone()]).max(most))
+    }
+
+    /// Fails if the `array` is not zero in the columns of a tie that is cut.
+    fn check_cuts(&self, array: &[T]) -> Result<()> {
+        let is_used =
+            |tie: &Range<usize>| self.status(tie) == Status::Cut && self.largest(array, tie) > 0.0;
+        if self.ties().iter().any(is_used) { Err(no_derivative(true)) } else { Ok(()) }
+    }
+
+    /// Whether `numbers` differ by more than rounding could make of numbers of this `size`.
+    fn is_uneven(numbers: impl IntoIterator<Item = f64>, size: f64) -> bool {
+        let mut numbers = numbers.into_iter();
+        let first = numbers.next().unwrap_or(0.0);
+        numbers.any(|number| (number - first).abs() > 8.0 * T::EPSILON.sqrt() * size)
+    }
+
+    /// The eigenvalues of a block of the `tangent` of `Λ`.
+    fn rates(&self, tangent: &[T], run: &Range<usize>) -> Result<Vec<f64>> {
+        eigenvalues(run.len(), |i, j| {
+            tangent[(run.start + i) * self.k + run.start + j].to_complex()
+        })
+    }
+
+    fn check_unsplit(&self, tangent: &[T]) -> Result<()> {
+        self.close().iter().try_for_each(|cluster| {
+            require(!Self::is_uneven(self.rates(tangent, cluster)?, self.largest(tangent, cluster)))
+        })
+    }
+
+    /// For each pair of a `run`, how a `cotangent` weighs the rotation of the two `vectors`, and the sum of the
+    /// moduli of the terms of that.
+    fn torques(
+        &self,
+        [cotangent, vectors]: [&[T]; 2],
+        run: &Range<usize>,
+    ) -> Result<Vec<(Complex64, f64)>> {
+        let len = run.len();
+        let mut sums = memory::collected(std::iter::repeat_n((Complex64::ZERO, 0.0), len * len))?;
+        for (given, own) in cotangent.chunks_exact(self.k).zip(vectors.chunks_exact(self.k)) {
+            for (sums, v) in sums.chunks_exact_mut(len).zip(&own[run.clone()]) {
+                for (sum, g) in sums.iter_mut().zip(&given[run.clone()]) {
+                    *sum = (sum.0 + v.to_complex() * g.to_complex(), sum.1 + v.size() * g.size());
+                }
+            }
+        }
+        memory::collected((0..len * len).map(|at| {
+            let [own, image] = [sums[at], sums[at % len * len + at / len]];
+            (own.0 - image.0.conj(), own.1 + image.1)
+        }))
+    }
+
+    /// Fails if a `cotangent` of the `vectors` notices a rotation in a tie.
+    fn check_invariant(&self, [cotangent, vectors]: [&[T]; 2]) -> Result<()> {
+        let tolerance = (256.0 * T::EPSILON).max(8.0 * f64::EPSILON.sqrt());
+        for tie in self.ties().iter().filter(|tie| tie.len() > 1) {
+            let norm = |array: &[T]| {
+                let elements = array.chunks_exact(self.k).flat_map(|row| &row[tie.clone()]);
+                elements.map(|own| own.to_complex().norm_sqr()).sum::<f64>().sqrt()
+            };
+            let (limit, torques) = (
+                tolerance * norm(cotangent) * norm(vectors),
+                self.torques([cotangent, vectors], tie)?,
+            );
+            let mut pairs = torques.iter().enumerate().filter(|(at, _)| at % (tie.len() + 1) != 0);
+            require(!pairs.any(|(_, torque)| torque.0.norm() > limit))?;
+        }
+        Ok(())
+    }
+
+    /// Writes [`Repeated::Twist`]. A torque at the level of rounding is that of a function of the subspace, and
+    /// counts as zero. It fails if rounding, divided by a gap, is not small beside the result.
+    fn twist(&self, arrays: [&[T]; 2], weights: &[T], out: &mut [T]) -> Result<()> {
+        let (mut size, mut doubt) = (largest(weights), 0.0);
+        for cluster in self.close() {
+            for (at, (torque, terms)) in self.torques(arrays, &cluster)?.into_iter().enumerate() {
+                let [i, j] =
+                    [at / cluster.len(), at % cluster.len()].map(|place| cluster.start + place);
+                let (gap, noise) =
+                    (2.0 * self.gap(i, j), terms * T::EPSILON.max(16.0 * f64::EPSILON));
+                let is_noise = torque.norm() <= 4.0 * noise;
+                if gap != 0.0 && !is_noise {
+                    out[i * self.k + j] = T::from_complex(torque / gap);
+                    size = size.max((torque / gap).norm());
+                }
+                // A function that weighs the two values differently may well tell their vectors apart.
+                let own = [i, j].map(|at| weights.get(at).map_or(0.0, |weight| weight.real()));
+                if gap != 0.0 && (!is_noise || Self::is_uneven(own, own[0].abs().max(own[1].abs())))
+                {
+                    doubt = f64::max(doubt, noise / gap.abs());
+                }
+            }
+        }
+        require(doubt <= size / 256.0)
+    }
+}
+
 impl Repeated {
     pub fn run(self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
         with_field!(out.dtype(), T => on_matrices::<T>(ctx, inputs, out, |inputs, out| self.member(inputs, out)))
     }
 
     fn member<T: Field>(self, inputs: &[&[T]], out: &mut [T]) -> Result<()> {
-        let (x, k, other) = (inputs[0], inputs[2].len(), inputs[inputs.len() - 1]);
-        let tolerance = 8.0 * T::EPSILON.sqrt();
-        let column = |array: &[T], j: usize| {
-            array[j..].iter().step_by(k).map(|value| value.to_complex()).collect::<Vec<_>>()
+        let [x, same, statuses, gaps, ref others @ ..] = *inputs else {
+            unreachable!("it has the arrays of the clusters")
         };
+        let (k, runs) = (statuses.len(), Runs { k: statuses.len(), same, statuses, gaps });
+        let reals = |run: &Range<usize>| x[run.clone()].iter().map(|weight| weight.real());
+        match self {
+            Self::Vectors | Self::Turns => out.copy_from_slice(x),
+            _ => out.fill(T::ZERO),
+        }
         match self {
             Self::Values => {
                 out.iter_mut().zip(x.iter().step_by(k + 1)).for_each(|(out, &value)| *out = value)
             }
-            Self::Weights => {
-                out.fill(T::ZERO);
+            Self::Rates | Self::EqualRates => {
+                for tie in runs.ties() {
+                    let (rates, status) = (runs.rates(x, &tie)?, runs.status(&tie));
+                    if status == Status::Cut && largest(x) > 0.0 {
+                        return Err(no_derivative(true));
+                    }
+                    let may_split = self == Self::Rates && status == Status::Equal;
+                    require(
+                        may_split
+                            || tie.len() == 1
+                            || !Runs::<T>::is_uneven(rates.iter().copied(), largest(x)),
+                    )?;
+                    out[tie].iter_mut().zip(rates).for_each(|(out, rate)| *out = rate.cast());
+                }
+                if self == Self::EqualRates {
+                    runs.check_unsplit(x)?;
+                }
+            }
+            Self::Weights | Self::EqualWeights => {
+                runs.check_cuts(x)?;
+                require(
+                    !runs.ties().iter().any(|tie| Runs::<T>::is_uneven(reals(tie), largest(x))),
+                )?;
+                let is_uneven =
+                    |run: &Range<usize>| Runs::<T>::is_uneven(reals(run), runs.largest(x, run));
+                require(self == Self::Weights || !runs.close().iter().any(is_uneven))?;
                 out.iter_mut()
                     .step_by(k + 1)
-                    .zip(x)
-                    .for_each(|(out, weight)| *out = weight.real().cast());
+                    .zip(reals(&(0..k)))
+                    .for_each(|(out, weight)| *out = weight.cast());
             }
-            Self::Rates | Self::EqualRates => {}
-            Self::Vectors | Self::Turns | Self::Invariant => out.copy_from_slice(x),
-        }
-        let mut start = 0;
-        while start < k {
-            let len = 1 + inputs[1][start * k..][start + 1..k]
-                .iter()
-                .filter(|flag| flag.real() == 1.0)
-                .count();
-            let (cluster, is_cut) = (start..start + len, inputs[2][start].real() == 1.0);
-            let is_used = || cluster.clone().any(|j| largest(&column(x, j)) > 0.0);
-            let is_uneven = |values: &[f64], all: &[T]| {
-                values.iter().any(|value| (value - values[0]).abs() > tolerance * largest(all))
-            };
-            let rates = |array: &[T]| {
-                eigenvalues(len, |i, j| array[(start + i) * k + start + j].to_complex())
-            };
-            let fails = match self {
-                Self::Values | Self::Vectors => false,
-                Self::Rates | Self::EqualRates => {
-                    let rates = rates(x)?;
-                    let (splits, mean) =
-                        (is_uneven(&rates, x), rates.iter().sum::<f64>() / len as f64);
-                    out[cluster.clone()]
-                        .iter_mut()
-                        .zip(rates)
-                        .for_each(|(out, rate)| *out = if splits { rate } else { mean }.cast());
-                    (is_cut && largest(x) > 0.0) || (splits && self == Self::EqualRates)
-                }
-                Self::Weights => {
-                    (is_cut && is_used())
-                        || is_uneven(
-                            &x[cluster.clone()]
-                                .iter()
-                                .map(|weight| weight.real())
-                                .collect::<Vec<_>>(),
-                            x,
-                        )
-                }
-                Self::Turns => {
-                    if len > 1 && is_uneven(&rates(other)?, other) {
-                        out.chunks_exact_mut(k).for_each(|row| row[cluster.clone()].fill(T::nan()));
+            Self::Vectors => {}
+            Self::Turns => {
+                for tie in runs.ties().into_iter().filter(|tie| tie.len() > 1) {
+                    if Runs::<T>::is_uneven(runs.rates(others[0], &tie)?, largest(others[0])) {
+                        out.chunks_exact_mut(k).for_each(|row| row[tie.clone()].fill(T::nan()));
                     }
-                    false
                 }
-                Self::Invariant if len == 1 => is_cut && is_used(),
-                Self::Invariant => {
-                    let [given, vectors] = [x, other]
-                        .map(|array| cluster.clone().map(|j| column(array, j)).collect::<Vec<_>>());
-                    let product = |i: usize, j: usize| {
-                        vectors[i].iter().zip(&given[j]).map(|(v, g)| v * g).sum::<Complex64>()
-                    };
-                    let norm = |columns: &[Vec<Complex64>]| {
-                        columns.iter().flatten().map(Complex64::norm_sqr).sum::<f64>().sqrt()
-                    };
-                    let limit = tolerance * norm(&given) * norm(&vectors);
-                    let turns = |i: usize| {
-                        (0..i).any(|j| (product(i, j) - product(j, i).conj()).norm() > limit)
-                    };
-                    (is_cut && is_used()) || (0..len).any(turns)
-                }
-            };
-            if fails {
-                return Err(no_derivative(is_cut));
             }
-            start += len;
+            Self::Rotation => {
+                for (at, out) in out.iter_mut().enumerate() {
+                    let rate = [at / k, at % k].map(|j| x[j * (k + 1)].size());
+                    let is_noise = x[at].size() <= 16.0 * T::EPSILON * rate[0].max(rate[1]);
+                    if same[at] != T::ZERO && gaps[at] != T::ZERO && !is_noise {
+                        *out = x[at].scaled(gaps[at].real().recip());
+                    }
+                }
+            }
+            Self::UnknownRotation => {
+                runs.close().into_iter().flatten().for_each(|j| out[j * (k + 1)] = T::nan())
+            }
+            Self::Twist => {
+                runs.check_cuts(x)?;
+                runs.check_invariant([x, others[0]])?;
+                runs.twist([x, others[0]], others.get(1).copied().unwrap_or_default(), out)?;
+            }
+            Self::Even => require(
+                !runs
+                    .close()
+                    .iter()
+                    .any(|run| reals(run).any(|own| (own - x[run.start].real()).abs() > 0.0)),
+            )?,
+            Self::Unsplit => runs.check_unsplit(x)?,
+            Self::Unused => require(!runs.close().iter().any(|run| runs.largest(x, run) > 0.0))?,
         }
         Ok(())
     }

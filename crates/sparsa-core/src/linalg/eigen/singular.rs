@@ -1,58 +1,73 @@
 //! Singular triplets of `B`, as the greatest eigenpairs of `[0 B; Bᴴ 0]`. They are found from `Bᴴ B` or
-//! `B Bᴴ`, whichever is smaller.
+//! `B Bᴴ`.
 
 use super::super::csr::Csr;
 use super::super::field::{Field, scramble_from};
 use super::super::vectors::{combine, length};
-use super::lanczos::{Basis, Operator};
+use super::Accuracy;
+use super::lanczos::{Basis, Found, Operator, Ritz};
+use super::residual::terms;
 use crate::error::Result;
 use crate::executor::Context;
 use crate::memory;
 
 pub(super) struct Gram<W> {
-    /// The tall one of `B` and its adjoint, and then the other.
+    /// `B` and its adjoint, or if it `is_turned` the other way round.
     sides: [Csr<W>; 2],
-    is_wide: bool,
-    precision: f64,
+    is_turned: bool,
+}
+
+/// The singular value and its accuracy, from an eigenvalue of the Gram matrix.
+pub(super) fn root(ritz: Ritz) -> (f64, Accuracy) {
+    let (value, size) = (ritz.value.max(0.0).sqrt(), ritz.scale.sqrt());
+    let residual = ritz.residual / value.max(f64::EPSILON * size).max(f64::MIN_POSITIVE);
+    (value, Accuracy { residual: residual.min(ritz.residual.sqrt()), size })
+}
+
+/// The eigenvector of the whole matrix for `−σ`, from that for `σ`. `B` has this many `rows`.
+pub(super) fn mirrored<W: Field>(vector: &[W], rows: usize) -> Result<Vec<W>> {
+    memory::collected(
+        vector.iter().enumerate().map(|(row, &own)| if row < rows { own } else { -own }),
+    )
 }
 
 impl<W: Field> Gram<W> {
-    /// From the whole matrix, in which `B` has this many `rows`.
-    pub fn new(ctx: &Context, whole: &Csr<W>, rows: usize, precision: f64) -> Result<Self> {
+    /// From the whole matrix, in which `B` has this many `rows`. It is the smaller of the two Gram matrices,
+    /// unless the `larger` is asked for.
+    pub fn new(ctx: &Context, whole: &Csr<W>, rows: usize, larger: bool) -> Result<Self> {
         let order = whole.shape()[0];
-        let (mut sides, is_wide) = (
+        let (mut sides, is_turned) = (
             [whole.block(ctx, 0..rows, rows..order)?, whole.block(ctx, rows..order, 0..rows)?],
-            2 * rows < order,
+            (2 * rows < order) != larger,
         );
-        sides.rotate_left(usize::from(is_wide));
-        Ok(Self { sides, is_wide, precision })
+        sides.rotate_left(usize::from(is_turned));
+        Ok(Self { sides, is_turned })
     }
 
-    /// The eigenpairs of the whole matrix, from eigenvectors of this one with the greatest first.
-    pub fn completed(
-        &self,
-        ctx: &Context,
-        vectors: &[&[W]],
-        overall: f64,
-    ) -> Result<(Vec<f64>, Basis<W>)> {
-        let (mut values, mut others, mut both) = (Vec::new(), Basis::<W>::new(), Basis::new());
-        for (k, vector) in vectors.iter().enumerate() {
-            let mut other = memory::zeroed(self.sides[0].shape()[0])?;
+    /// The eigenpairs of the whole matrix, from those of this one. The values keep their squares.
+    pub fn completed(&self, ctx: &Context, found: Found<W>, is_graded: bool) -> Result<Found<W>> {
+        let (mut values, height) = (found.values, self.sides[0].shape()[0]);
+        let (mut others, mut both) = (Basis::<W>::new(is_graded), Basis::new(is_graded));
+        values.truncate(height);
+        for (k, (ritz, vector)) in values.iter_mut().zip(&found.basis.vectors).enumerate() {
+            let mut other = memory::zeroed(height)?;
             self.sides[0].apply(ctx, vector, &mut other)?;
-            values.push(others.project(ctx, k, &mut other)?.1);
-            if values[k] <= f64::EPSILON * overall.sqrt() {
+            ritz.value = others.project(ctx, k, &mut other)?.1.powi(2);
+            if ritz.value <= (f64::EPSILON.powi(2) * self.reach(vector)).max(f64::MIN_POSITIVE) {
                 scramble_from(k + 1, &mut other);
+                // Sizes that differ leave no cancellation to chance.
+                other.iter_mut().for_each(|value| *value = value.scaled(value.size() - 1.0));
                 others.project(ctx, k, &mut other)?;
             }
             let scale = length(ctx, &other)?.recip();
             combine(ctx, &mut other, scale.cast(), &[])?;
-            let parts = if self.is_wide { [vector, &other[..]] } else { [&other[..], vector] };
-            both.vectors.push(
-                parts.into_iter().flatten().map(|value| value.scaled(0.5f64.sqrt())).collect(),
-            );
+            let parts = if self.is_turned { [&vector[..], &other] } else { [&other[..], vector] };
+            let mut whole = memory::reserved(height + vector.len())?;
+            whole.extend(parts.into_iter().flatten().map(|value| value.scaled(0.5f64.sqrt())));
+            both.vectors.push(whole);
             others.vectors.push(other);
         }
-        Ok((values, both))
+        Ok(Found { values, basis: both, next: found.next })
     }
 }
 
@@ -75,9 +90,12 @@ impl<W: Field> Operator<W> for Gram<W> {
         4.0 * f64::EPSILON * overall.sqrt() * here.sqrt().max(f64::EPSILON * overall.sqrt())
     }
 
-    fn cluster(&self, value: f64, _: &[W], overall: f64) -> [f64; 2] {
-        let root = value.max(0.0).sqrt();
-        let margin = super::margin(self.precision, root, overall.sqrt());
-        [(root - margin).max(0.0).powi(2), (root + margin).powi(2)]
+    fn reach(&self, vector: &[W]) -> f64 {
+        (0..self.sides[0].shape()[0]).map(|row| terms(&self.sides[0], row, vector).powi(2)).sum()
+    }
+
+    fn tie(&self, ritz: Ritz, _: &[W]) -> [f64; 2] {
+        let (value, accuracy) = root(ritz);
+        [(value - accuracy.unresolved()).max(0.0).powi(2), (value + accuracy.unresolved()).powi(2)]
     }
 }

@@ -4,11 +4,12 @@
 //! All are the form `gᵀ ∫ exp(t₀ A) V₁ exp(t₁ A) ⋯ Vₘ exp(tₘ A) b`, over the times that add up to 1, with
 //! one operand left out. The `Vᵢ` lie on the pattern of `A`.
 
+mod growth;
 mod series;
 
 use std::sync::Arc;
 
-use series::{Chain, KEPT, STEP, measured};
+use series::{Chain, KEPT, STEP, measured, terms_for};
 
 use super::csr::Csr;
 use super::field::{Field, all_finite, with_field};
@@ -107,7 +108,7 @@ impl Exponential {
                         .map(|k| of(operands[k], transposed))
                         .collect::<Result<_>>()?,
                 );
-                let (shift, norm) = measured(ctx, &matrix)?;
+                let (shift, norm, first) = measured(ctx, &matrix)?;
                 if norm > LARGEST {
                     return Err(Error::value(
                         "the norm of A",
@@ -118,12 +119,17 @@ impl Exponential {
                     ));
                 }
                 let is_vector = [operands[0], operands[last]].iter().all(|own| own.len() <= order);
+                // The exponential of the shift must not underflow in one step.
+                let steps =
+                    (norm / STEP).max((shift.real().abs() / 700.0).min(3.0)).ceil().max(1.0);
+                let tolerance = T::EPSILON / 8.0;
                 chains.push(Chain {
                     matrix: if is_vector && norm > STEP { matrix.sliced(ctx)? } else { matrix },
                     links,
                     shift,
-                    steps: (norm / STEP).ceil().max(1.0) as usize,
-                    tolerance: T::EPSILON / 8.0,
+                    steps: steps as usize,
+                    terms: terms_for(norm / steps, first, tolerance) + self.directions,
+                    tolerance,
                 });
             }
         }
@@ -134,16 +140,16 @@ impl Exponential {
             let most = (KEPT / 64 / order).max(1);
             for first in (0..width).step_by(most) {
                 let columns = |array: &[T]| {
-                    array
-                        .chunks(width)
-                        .flat_map(|row| &row[first..width.min(first + most)])
-                        .map(|value| value.cast())
-                        .collect()
+                    let own = most.min(width - first);
+                    memory::collected(
+                        (0..order * own)
+                            .map(|at| array[at / own * width + first + at % own].cast()),
+                    )
                 };
                 right.integrate(
                     ctx,
                     left,
-                    [columns(operands[0]), columns(operands[last])],
+                    [columns(operands[0])?, columns(operands[last])?],
                     &mut sums,
                 )?;
             }

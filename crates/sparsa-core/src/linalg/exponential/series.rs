@@ -3,11 +3,12 @@
 use sparsa_factor::Dense;
 
 use super::super::csr::Csr;
-use super::super::error::exhausted;
+use super::super::error::{SolverError, exhausted};
 use super::super::field::{Field, all_finite, largest, sum_of_sizes};
 use super::super::matrix::Matrix;
 use super::super::scales::scale_for;
-use super::super::vectors::{add, copy, sweep};
+use super::super::vectors::{BLOCK, add, copy, sweep};
+use super::growth::may_magnify;
 use crate::array::Output;
 use crate::error::Result;
 use crate::executor::Context;
@@ -25,13 +26,22 @@ pub(super) struct Chain<W> {
     pub links: Vec<Csr<W>>,
     pub shift: W,
     pub steps: usize,
+    /// The terms after which the series of a step is negligible, however the rows are scaled.
+    pub terms: usize,
     pub tolerance: f64,
 }
 
 type State<W> = Vec<Vec<W>>;
 
-/// The mean of the diagonal, and a bound on how the powers of the rest grow.
-pub(super) fn measured<W: Field>(ctx: &Context, matrix: &Csr<W>) -> Result<(W, f64)> {
+/// How many terms a series with this `norm` needs, if that bounds the powers from the `first` on.
+pub(super) fn terms_for(norm: f64, first: usize, tolerance: f64) -> usize {
+    let terms = (1..)
+        .scan(1.0, |term, order| Some(std::mem::replace(term, *term * norm / f64::from(order))));
+    terms.take_while(|&term| term > tolerance).count().max(first)
+}
+
+/// The mean of the diagonal, a bound on how the powers of the rest grow, and the first power for which it holds.
+pub(super) fn measured<W: Field>(ctx: &Context, matrix: &Csr<W>) -> Result<(W, f64, usize)> {
     let diagonal = matrix.diagonal()?;
     let shift = diagonal
         .iter()
@@ -44,6 +54,7 @@ pub(super) fn measured<W: Field>(ctx: &Context, matrix: &Csr<W>) -> Result<(W, f
     let (mut power, mut next) =
         (memory::collected(std::iter::repeat_n(1.0, extra.len()))?, memory::zeroed(extra.len())?);
     let (mut logarithm, mut before, mut best) = (0.0, f64::INFINITY, f64::INFINITY);
+    let mut first = 1;
     for p in 1..=9 {
         sizes.apply(ctx, &power, &mut next)?;
         next.iter_mut()
@@ -53,13 +64,16 @@ pub(super) fn measured<W: Field>(ctx: &Context, matrix: &Csr<W>) -> Result<(W, f
         let norm = largest(&next);
         logarithm += norm.ln();
         let root = (logarithm / f64::from(p)).exp();
-        best = best.min(if p == 1 { root } else { root.max(before) });
+        let bound = if p == 1 { root } else { root.max(before) };
+        if bound < best {
+            (best, first) = (bound, ((p - 1) * (p - 2)) as usize);
+        }
         if best <= STEP || !norm.is_normal() || root > 0.99 * std::mem::replace(&mut before, root) {
             break;
         }
         power.iter_mut().zip(&next).for_each(|(power, next)| *power = next / norm);
     }
-    Ok((shift, best))
+    Ok((shift, best, first))
 }
 
 impl<W: Field> Chain<W> {
@@ -73,9 +87,9 @@ impl<W: Field> Chain<W> {
     }
 
     /// For a term that is negligible beside the whole `sum`, in which a large column hides a small one.
-    fn is_small_in_each_column(&self, term: &[W], sum: &[W]) -> bool {
-        let width = term.len() / self.matrix.shape()[0];
-        let mut margins = vec![0.0; width];
+    fn is_small_in_each_column(&self, term: &[W], sum: &[W], margins: &mut [f64]) -> bool {
+        let width = margins.len();
+        margins.fill(0.0);
         if width > 1 {
             for (term, sum) in term.chunks_exact(width).zip(sum.chunks_exact(width)) {
                 for ((margin, term), sum) in margins.iter_mut().zip(term).zip(sum) {
@@ -84,6 +98,23 @@ impl<W: Field> Chain<W> {
             }
         }
         margins.iter().all(|&margin| margin >= 0.0)
+    }
+
+    /// Whether each element of a `term` is small beside its `sum`, so that no large row hides a small one.
+    fn is_small_everywhere(&self, ctx: &Context, term: &[W], sum: &[W]) -> bool {
+        let tolerance = (16.0 * self.tolerance).max(1e-11);
+        let is_small = |(term, sum): (&[W], &[W])| {
+            let each = term.iter().zip(sum);
+            ctx.isa.run(
+                #[inline(always)]
+                || {
+                    each.fold(true, |all, (term, sum)| {
+                        all & (term.size() <= tolerance * sum.size())
+                    })
+                },
+            )
+        };
+        term.chunks(BLOCK).zip(sum.chunks(BLOCK)).all(is_small)
     }
 
     /// One step. It ends after two negligible terms. `kept` gets the terms of the last block's series, without the shift.
@@ -97,6 +128,7 @@ impl<W: Field> Chain<W> {
             (state[0].len(), state.iter().map(|block| copy(block)).collect::<Result<State<W>>>()?);
         let (mut product, mut linked) =
             (memory::zeroed(len)?, memory::zeroed(if self.links.is_empty() { 0 } else { len })?);
+        let mut margins = memory::zeroed(len / self.matrix.shape()[0])?;
         let mut was_small = vec![false; state.len()];
         for order in 1.. {
             ctx.check_interrupt()?;
@@ -129,7 +161,9 @@ impl<W: Field> Chain<W> {
                     })?;
                 let is_small = !sum.real().is_finite()
                     || (term.real() <= self.tolerance * sum.real()
-                        && self.is_small_in_each_column(&terms[k], &state[k]));
+                        && self.is_small_in_each_column(&terms[k], &state[k], &mut margins)
+                        && (order >= self.terms
+                            || self.is_small_everywhere(ctx, &terms[k], &state[k])));
                 is_done &= std::mem::replace(&mut was_small[k], is_small) && is_small;
             }
             if is_done {
@@ -143,29 +177,61 @@ impl<W: Field> Chain<W> {
 
     /// The last block after all steps, for each column of the row-major `given`. It is NaN for one that is not finite.
     pub fn carry<T: Field>(
-        &self,
+        &mut self,
         ctx: &Context,
         (matrix, given): (Matrix<T>, &[T]),
         out: &mut [T],
     ) -> Result<()> {
         let width = given.len() / self.matrix.shape()[0];
-        // Columns start near 1, so that no term overflows or vanishes before the result does.
-        let scale = |k: usize| {
+        // Columns start between 1 and 2⁵⁰⁰, so that no term overflows or vanishes before the result does.
+        let size = |k: usize| {
             let mut column = given[k..].iter().step_by(width);
-            let size = column
-                .try_fold(0.0, |most, value| all_finite(&[*value]).then(|| value.size().max(most)));
-            size.map(scale_for)
+            column
+                .try_fold(0.0, |most, value| all_finite(&[*value]).then(|| value.size().max(most)))
         };
-        let scales: Vec<_> = (0..width).map(scale).collect();
-        let first = given
-            .iter()
-            .zip(scales.iter().cycle())
-            .map(|(value, scale)| scale.map_or(W::ZERO, |scale| value.cast::<W>().scaled(scale)));
-        let mut state = self.start(first.collect())?;
-        (0..self.steps).try_for_each(|_| self.step(ctx, &mut state, None))?;
-        for ((out, value), scale) in
-            out.iter_mut().zip(&state[state.len() - 1]).zip(scales.iter().cycle())
+        let sizes = memory::collected((0..width).map(size))?;
+        let scale = |size: f64| {
+            scale_for(if size < 1.0 { size } else { (size * 0.5f64.powi(500)).max(1.0) })
+        };
+        let scales = memory::collected(sizes.iter().map(|size| size.map(scale)))?;
+        let run = |chain: &Self| {
+            let each = |at: usize| {
+                scales[at % width].map_or(W::ZERO, |scale| given[at].cast::<W>().scaled(scale))
+            };
+            let mut state = chain.start(memory::collected((0..given.len()).map(each))?)?;
+            (0..chain.steps).try_for_each(|_| chain.step(ctx, &mut state, None))?;
+            Result::<_>::Ok(state.pop().unwrap_or_default())
+        };
+        let result = run(self)?;
+        // The largest elements of a column at the start and at the end.
+        let ends = |k: usize| {
+            let end =
+                result[k..].iter().step_by(width).fold(0.0, |most, value| value.size().max(most));
+            sizes[k].filter(|&size| size > 0.0).map(|size| (k, size * scale(size), end))
+        };
+        let growth = (0..width).filter_map(ends).map(|(_, start, end)| (end / start).ln());
+        if self.links.is_empty()
+            && may_magnify(matrix, given, growth.fold(f64::INFINITY, f64::min))?
         {
+            // Other steps have other rounding errors, so the difference estimates those.
+            self.steps += 1;
+            let (other, tolerance) = (run(self)?, (64.0 * T::EPSILON).max(1e-7));
+            let is_accurate = |(k, start, end): (usize, f64, f64)| {
+                let mut pairs = result[k..].iter().zip(&other[k..]).step_by(width);
+                !pairs.any(|(&own, &other)| (own - other).size() > tolerance * (end + 1e-4 * start))
+            };
+            if !(0..width).filter_map(ends).all(is_accurate) {
+                let advice =
+                    "it is far from normal, and magnifies rounding errors beyond the result";
+                return Err(SolverError::Unresolved {
+                    member: matrix.member,
+                    subject: "the exponential",
+                    advice,
+                }
+                .into());
+            }
+        }
+        for ((out, value), scale) in out.iter_mut().zip(&result).zip(scales.iter().cycle()) {
             *out = scale.map_or(Ok(T::nan()), |scale| {
                 let value = value.scaled(1.0 / scale).cast();
                 matrix.check_result(&[], &[value]).map(|()| value)
@@ -190,7 +256,7 @@ impl<W: Field> Chain<W> {
             self.steps
         };
         let advance = |mut state: State<W>, count: usize, every: usize| {
-            let mut states = Vec::new();
+            let mut states = memory::reserved(count)?;
             for _ in 1..count {
                 states.push(state.iter().map(|block| copy(block)).collect::<Result<_>>()?);
                 (0..every).try_for_each(|_| self.step(ctx, &mut state, None))?;

@@ -1,55 +1,64 @@
-//! Least squares, as the augmented system `[I B; Bᴴ −D] [r; x] = [f; g]` with a diagonal `D ≥ 0`.
+//! Least squares, as the pseudo-inverse of the augmented system `[I B; Bᴴ −D] [r; x] = [f; g]` with a
+//! diagonal `D ≥ 0`.
 //!
 //! Every derivative is another such solve. Conjugate gradients serve where they reach full accuracy
 //! quickly, since the factors of a well conditioned, irregular matrix may be dense. Otherwise the system
-//! is factorised, with `I` scaled down until that is as well conditioned as it must be (Björck).
+//! is factorised. Either way a solution is returned only if its estimated error is small.
 
 mod cgls;
+mod equilibration;
+mod factors;
 mod normal;
+mod rank;
+mod system;
+mod triangle;
 
 use std::sync::OnceLock;
 
-use cgls::{Cgls, PROMPT, Progress, column_lengths};
+use cgls::{Failure, PROMPT};
+use rank::Decomposition;
+use system::{System, column_lengths, extremes};
 
 use super::csr::Csr;
-use super::error::{SolverError, is_numerical};
-use super::field::{Field, all_finite, largest, scramble};
+use super::error::SolverError;
+use super::field::{Field, all_finite, largest};
 use super::matrix::Matrix;
 use super::method::Purpose;
-use super::pivoted::Pivoted;
 use super::scales::scale_for;
-use super::square::{Square, entries, once};
-use super::vectors::{add, combine, copy, length};
+use super::square::{Square, once};
+use super::vectors::copy;
 use crate::error::Result;
 use crate::executor::Context;
 use crate::memory;
 
-/// The scales of `I` that are tried, beside columns of size 1.
-const SCALES: [f64; 4] = [1.0, 1e-4, 1e-8, 1e-12];
 /// A matrix with fewer entries is factorised at once.
 const SMALL: usize = 1 << 11;
 /// How many multiplications of a factorisation take as long as one entry in one step.
 const STEP_COST: f64 = 15.0;
 
-/// The scaled system, its factors, and the scale of each row.
-struct Direct<W> {
-    values: Vec<W>,
-    factored: Pivoted<W>,
-    scales: Vec<f64>,
-}
-
+/// The least-squares problems of one matrix.
 pub(super) struct Augmented<W> {
-    whole: Csr<W>,
-    /// These five are those of [`Cgls`].
+    /// These four are those of [`System`], whose `B` is the given one times `scale`.
     sides: [Csr<W>; 2],
     damping: Vec<f64>,
-    scale: f64,
     lengths: Vec<f64>,
-    tolerance: f64,
+    precision: f64,
+    scale: f64,
+    /// The given system has this multiple of `I`, and `D` divided by it.
+    unit: f64,
+    /// Whether the damping exceeds the rounding of some column, and so gives full rank.
+    is_damped: bool,
     member: Option<usize>,
-    /// With the first scale and with the best of the others. None if it is singular.
-    direct: [OnceLock<Option<Direct<W>>>; 2],
-    full_rank: OnceLock<()>,
+    /// Without any scaling of `I`, and with all that may help. None if it does not serve.
+    direct: [OnceLock<Option<Decomposition<W>>>; 2],
+    has_full_rank: OnceLock<bool>,
+}
+
+/// The ways to an answer of type `R`, each of which may fail.
+struct Attempts<'a, W, R> {
+    /// By an iteration with a budget of steps. The flag says that the rank is probably deficient.
+    iterate: &'a dyn Fn(usize, bool) -> Result<Result<R, Failure>>,
+    direct: &'a dyn Fn(&Decomposition<W>) -> Result<Option<R>>,
 }
 
 impl<W: Field> Augmented<W> {
@@ -61,187 +70,165 @@ impl<W: Field> Augmented<W> {
         );
         let mut sides =
             [whole.block(ctx, 0..rows, rows..order)?, whole.block(ctx, rows..order, 0..rows)?];
-        let scale = scale_for(largest(&sides[0].values).max(1e-150));
+        let unit = whole.values[0].real();
+        let lower = |row: usize| whole.values[whole.lanes().range(row).end - 1].size();
+        let damp = (rows..order).next().map_or(0.0, |row| lower(row).sqrt() * unit.abs().sqrt());
+        let scale = scale_for(largest(&sides[0].values).max(1e-100 * damp));
         sides
             .iter_mut()
             .flat_map(|side| &mut side.values)
             .for_each(|value| *value = value.scaled(scale));
-        let damping = (rows..order)
-            .map(|row| -whole.values[whole.lanes().range(row).end - 1].real() * scale * scale);
-        let (damping, (direct, full_rank)) = (memory::collected(damping)?, Default::default());
-        let lengths = column_lengths(&sides[1], &damping)?;
-        let tolerance = (T::EPSILON / 256.0).max(2e-15);
-        Ok(Self {
-            whole,
+        let damping = (rows..order).map(|row| (lower(row) * scale) * (unit.abs() * scale));
+        let (damping, (direct, has_full_rank)) = (memory::collected(damping)?, Default::default());
+        let mut own = Self {
+            lengths: column_lengths(&sides[1], &damping)?,
             sides,
             damping,
+            precision: T::EPSILON,
             scale,
-            lengths,
-            tolerance,
+            unit,
+            is_damped: false,
             member: matrix.member,
             direct,
-            full_rank,
-        })
+            has_full_rank,
+        };
+        let used = (0..order - rows).filter(|&column| own.has_entries(column));
+        let shortest = extremes(used.map(|column| own.lengths[column]))[0];
+        own.is_damped = damp * scale > own.system().rounding() * shortest;
+        Ok(own)
     }
 
+    /// About how many numbers it holds.
     pub fn len(&self) -> usize {
-        3 * self.whole.values.len()
+        let direct = self.direct.iter().filter_map(OnceLock::get).flatten();
+        4 * self.sides[0].values.len() + direct.map(Decomposition::len).sum::<usize>()
     }
 
-    fn cgls(&self) -> Cgls<'_, W> {
-        let (sides, scale, tolerance) = (self.sides.each_ref(), self.scale, self.tolerance);
-        Cgls { sides, damping: &self.damping, scale, lengths: &self.lengths, tolerance }
+    fn has_entries(&self, column: usize) -> bool {
+        !self.sides[1].lanes().range(column).is_empty()
     }
 
-    /// For `f = 0`, the shortest `r` that brings `Bᴴ r` nearest to `g`, and an `x` with `B x = −r`. That is what a wide
-    /// matrix without full rank is asked for, although the system then has no solution.
+    fn system(&self) -> System<'_, W> {
+        let (sides, precision) = (self.sides.each_ref(), self.precision);
+        System { sides, damping: &self.damping, lengths: &self.lengths, precision }
+    }
+
+    /// For `f = 0` and no damping, the shortest `r` that brings `Bᴴ r` nearest to `g`, and the shortest `x` with
+    /// `B x = −r`. Without full rank the system has no solution, and this is what its pseudo-inverse gives.
     fn nearest(
         &self,
         ctx: &Context,
         given: &[W],
         budget: usize,
-    ) -> Result<Result<Vec<W>, Progress>> {
-        let (rows, damping) = (self.sides[0].shape()[0], memory::zeroed(self.sides[0].shape()[0])?);
-        let (lengths, mut given) = (column_lengths(&self.sides[0], &damping)?, copy(given)?);
+    ) -> Result<Result<Vec<W>, Failure>> {
+        let (system, rows) = (self.system(), self.sides[0].shape()[0]);
+        let (damping, mut given) = (memory::zeroed(rows)?, copy(given)?);
+        let (sides, lengths) =
+            ([&self.sides[1], &self.sides[0]], column_lengths(&self.sides[0], &damping)?);
         given.rotate_left(rows);
-        let sides = [&self.sides[1], &self.sides[0]];
-        let found = Cgls { sides, damping: &damping, lengths: &lengths, ..self.cgls() }
-            .iterate(ctx, &given, budget)?;
+        let adjoint = System { sides, damping: &damping, lengths: &lengths, ..system };
+        let found = adjoint.iterated(ctx, &given, budget, true)?;
         let Ok(mut r) = found else { return Ok(found) };
         r.rotate_right(rows);
         r[rows..].fill(W::ZERO);
-        Ok(self.cgls().iterate(ctx, &r, budget)?.map(|image| {
+        Ok(system.iterated(ctx, &r, budget, true)?.map(|image| {
             r[rows..].iter_mut().zip(&image[rows..]).for_each(|(x, &own)| *x = -own);
             r
         }))
     }
 
-    fn factorized(
+    /// The first answer of the `attempts`, which are made in the order of their likely cost.
+    fn first<R>(
         &self,
         ctx: &Context,
         square: &Square,
-        tried: &[f64],
-    ) -> Result<Option<Direct<W>>> {
-        let (rows, lanes) = (self.sides[0].shape()[0], square.rows(false)?);
-        let column = |k: usize| {
-            self.sides[1]
-                .row(k)
-                .fold(self.damping[k].sqrt(), |most, entry| entry.1.size().max(most))
-                / self.scale
-        };
-        let columns = memory::collected((0..self.damping.len()).map(|k| scale_for(column(k))))?;
-        for alpha in tried.iter().map(|alpha| 1.0 / scale_for(alpha.sqrt())) {
-            let scales: Vec<_> = std::iter::repeat_n(alpha, rows)
-                .chain(columns.iter().map(|scale| scale / alpha))
-                .collect();
-            let mut values = memory::zeroed::<W>(lanes.len())?;
-            for row in 0..lanes.count() {
-                for ((column, slot), (_, value)) in entries(lanes, row).zip(self.whole.row(row)) {
-                    values[slot] = value.scaled(scales[row] * scales[column]);
-                }
-            }
-            let matrix = Matrix { square, values: &values, member: self.member };
-            let factored = match Pivoted::ldl(ctx, matrix) {
-                Ok(Some(factored)) => factored,
-                Err(error) if !is_numerical(&error) => return Err(error),
-                _ => continue,
-            };
-            // Refinement converges if a known solution comes back with a few digits.
-            let (mut known, mut b, mut x) = (
-                memory::zeroed::<W>(scales.len())?,
-                memory::zeroed(scales.len())?,
-                memory::zeroed(scales.len())?,
-            );
-            scramble(&mut known);
-            matrix.apply(ctx, false, &known, &mut b)?;
-            factored.substitute(ctx, false, &b, &mut x)?;
-            add(&mut x, -W::one(), &known);
-            if all_finite(&x) && largest(&x) < 1e-3 {
-                return Ok(Some(Direct { values, factored, scales }));
-            }
-        }
-        Ok(None)
-    }
-
-    fn refined(
-        &self,
-        ctx: &Context,
-        square: &Square,
-        direct: &Direct<W>,
-        given: &[W],
-    ) -> Result<Vec<W>> {
-        let matrix = Matrix { square, values: &direct.values, member: self.member };
-        let b =
-            memory::collected(given.iter().zip(&direct.scales).map(|(b, &scale)| b.scaled(scale)))?;
-        let (mut x, mut change, mut residual) =
-            (memory::zeroed(b.len())?, memory::zeroed(b.len())?, copy(&b)?);
-        let mut before = f64::INFINITY;
-        loop {
-            direct.factored.substitute(ctx, false, &residual, &mut change)?;
-            let (size, moved) =
-                (combine(ctx, &mut x, W::one(), &[(W::one(), &change)])?, length(ctx, &change)?);
-            if !(moved > self.tolerance * size
-                && moved < std::mem::replace(&mut before, moved) / 8.0)
-            {
-                return memory::collected(
-                    x.iter().zip(&direct.scales).map(|(x, &scale)| x.scaled(scale)),
-                );
-            }
-            matrix.apply(ctx, false, &x, &mut residual)?;
-            combine(ctx, &mut residual, -W::one(), &[(W::one(), &b)])?;
-        }
-    }
-
-    fn column(
-        &self,
-        ctx: &Context,
-        square: &Square,
-        given: &[W],
-        purpose: Purpose,
-    ) -> Result<Vec<W>> {
-        let is_wide = purpose == Purpose::Value
-            && given[..self.sides[0].shape()[0]].iter().all(|&f| f == W::ZERO)
-            && self.cgls().is_undamped();
-        // Once the first factors have failed, the rank may be short.
-        let patiently = |budget: usize| match is_wide {
-            true => self.nearest(ctx, given, budget),
-            false => self.cgls().iterate(ctx, given, budget),
-        };
-        let entries = self.whole.values.len();
+        attempts: Attempts<W, R>,
+    ) -> Result<Option<R>> {
+        let (bound, entries) = ((self.system(), square), square.slots.len());
+        let (iterate, columns) = (attempts.iterate, self.damping.len());
+        let direct = |made: &Option<_>| made.as_ref().map_or(Ok(None), attempts.direct);
         if entries >= SMALL {
-            let mut found = self.cgls().iterate(ctx, given, PROMPT)?;
-            if found.is_err() {
+            let mut found = iterate(PROMPT, false)?;
+            if matches!(found, Err(Failure::Slow)) {
                 let affordable = square.symmetric(ctx)?.work() / (STEP_COST * entries as f64);
                 if affordable > 2.0 * PROMPT as f64 {
-                    found = self.cgls().iterate(ctx, given, affordable as usize)?;
+                    found = iterate(affordable as usize, false)?;
                 }
             }
-            if let Ok(solution) = found {
-                return Ok(solution);
+            if let Ok(answer) = found {
+                return Ok(Some(answer));
             }
         }
-        if let Some(direct) = once(&self.direct[0], || self.factorized(ctx, square, &SCALES[..1]))?
-        {
-            return self.refined(ctx, square, direct, given);
+        let plain = once(&self.direct[0], || Decomposition::plain(ctx, bound, self.is_damped))?;
+        if let Some(answer) = direct(plain)? {
+            return Ok(Some(answer));
         }
-        // The other scales delay many pivots, and in vain if it lacks full rank. This is enough for a grid.
+        // The other factorisations delay many pivots. This many steps are enough for a grid.
         if entries >= SMALL
-            && let Ok(solution) = patiently(4 * PROMPT + 20 * self.damping.len().isqrt())?
+            && let Ok(answer) =
+                iterate((4 * PROMPT + 20 * columns.isqrt()).min(10 * columns), true)?
         {
-            return Ok(solution);
+            return Ok(Some(answer));
         }
-        if let Some(direct) = once(&self.direct[1], || self.factorized(ctx, square, &SCALES[1..]))?
-        {
-            return self.refined(ctx, square, direct, given);
+        match direct(once(&self.direct[1], || Decomposition::new(ctx, bound, self.is_damped))?)? {
+            None => Ok(iterate((4 * columns).max(4 * PROMPT), true)?.ok()),
+            answer => Ok(answer),
         }
-        // From zero, the iteration finds the shortest of many solutions.
-        patiently((4 * self.damping.len()).max(4 * PROMPT))?.map_err(|Progress { steps, gap }| {
-            let reason = format!("it lacks full rank, and {steps} iterations leave a relative error of {gap:.1e}; pass damp");
-            SolverError::Singular { member: self.member, reason }.into()
+    }
+
+    fn column(&self, ctx: &Context, square: &Square, given: &[W]) -> Result<Vec<W>> {
+        let system = self.system();
+        let may_be_inconsistent =
+            largest(&given[..system.rows()]) == 0.0 && largest(&self.damping) == 0.0;
+        let iterate = |budget: usize, is_suspect: bool| {
+            let found = match is_suspect && may_be_inconsistent {
+                true => Err(Failure::Deficient),
+                false => system.iterated(ctx, given, budget, !self.is_damped)?,
+            };
+            match found {
+                Err(Failure::Deficient) if may_be_inconsistent => self.nearest(ctx, given, budget),
+                found => Ok(found),
+            }
+        };
+        let direct = |direct: &Decomposition<W>| {
+            let found = direct.solve(ctx, system, given)?;
+            Ok(found.filter(|found| found.error <= system.target()).map(|found| found.solution))
+        };
+        let found = self.first(ctx, square, Attempts { iterate: &iterate, direct: &direct })?;
+        found.ok_or_else(|| {
+            let (subject, advice) = (
+                "the least-squares solution",
+                "the matrix is nearly rank deficient, or its weights differ too much; pass damp, or a larger one",
+            );
+            SolverError::Unresolved { member: self.member, subject, advice }.into()
         })
     }
 
-    /// Solves for the columns of the row-major `b`. A derivative is exact only at full rank.
+    /// Refuses a matrix without full rank: the shortest solution jumps when its entries change.
+    fn check_full_rank(&self, ctx: &Context, square: &Square) -> Result<()> {
+        let decide = || {
+            let is_zero = |column: usize| self.lengths[column] == 0.0 && self.has_entries(column);
+            if self.is_damped || (0..self.lengths.len()).any(is_zero) {
+                return Ok(self.is_damped);
+            }
+            let iterate = |budget: usize, _| {
+                Ok(match self.system().probe(ctx, budget)? {
+                    Err(Failure::Deficient) => Ok(false),
+                    found => found.map(|_| true),
+                })
+            };
+            let direct = |direct: &Decomposition<W>| Ok(Some(direct.nulls.is_empty()));
+            Ok(self.first(ctx, square, Attempts { iterate: &iterate, direct: &direct })?
+                == Some(true))
+        };
+        if *once(&self.has_full_rank, decide)? {
+            return Ok(());
+        }
+        let reason = "it lacks full rank, so the solution has a derivative in b alone; pass damp, or detach A".into();
+        Err(SolverError::Singular { member: self.member, reason }.into())
+    }
+
+    /// Solves for the columns of the row-major `b`.
     pub fn solve<T: Field>(
         &self,
         ctx: &Context,
@@ -252,29 +239,29 @@ impl<W: Field> Augmented<W> {
     ) -> Result<()> {
         let (order, turned) =
             (square.order(), |value: W| if transposed { value.conjugate() } else { value });
-        let width = b.len() / order;
-        // The cotangent of a tall matrix shows a short rank by itself, and that of a wide one has no `g`.
-        let is_wide = || {
-            b[self.sides[0].shape()[0] * width..].iter().all(|&g| g == T::ZERO)
-                && b.iter().any(|&f| f != T::ZERO)
-        };
-        if purpose == Purpose::Tangent || (purpose == Purpose::Cotangent && is_wide()) {
-            once(&self.full_rank, || {
-                let mut any = memory::zeroed(order)?;
-                scramble(&mut any);
-                self.column(ctx, square, &any, purpose).map(drop)
-            })?;
+        let (width, rows) = (b.len() / order, self.sides[0].shape()[0]);
+        if purpose == Purpose::MatrixDerivative {
+            self.check_full_rank(ctx, square)?;
         }
         for k in 0..width {
             let mut given =
                 memory::collected(b[k..].iter().step_by(width).map(|value| turned(value.cast())))?;
-            let (scale, out) = (scale_for(largest(&given)), x[k..].iter_mut().step_by(width));
-            if all_finite(&given) {
-                given.iter_mut().for_each(|value| *value = value.scaled(scale));
-                out.zip(self.column(ctx, square, &given, purpose)?)
-                    .for_each(|(x, value)| *x = turned(value).scaled(1.0 / scale).cast());
-            } else {
+            let out = x[k..].iter_mut().step_by(width);
+            if !all_finite(&given) {
                 out.for_each(|x| *x = T::nan());
+                continue;
+            }
+            // An unknown that no equation has stays zero.
+            for (g, &length) in given[rows..].iter_mut().zip(&self.lengths) {
+                *g = g.scaled(if length > 0.0 { self.scale * self.unit } else { 0.0 });
+            }
+            let size = scale_for(largest(&given));
+            given.iter_mut().for_each(|value| *value = value.scaled(size));
+            let is_zero = largest(&given) == 0.0;
+            let solution = if is_zero { given } else { self.column(ctx, square, &given)? };
+            for (row, (x, value)) in out.zip(solution).enumerate() {
+                let factor = if row < rows { 1.0 / self.unit } else { self.scale };
+                *x = turned(value).scaled(1.0 / size).scaled(factor).cast();
             }
         }
         Ok(())

@@ -110,6 +110,7 @@ impl<W: Field> Share<W> {
                     values.extend_from_slice(&matrix.values[row.clone()]);
                     with_indices!(lanes.indices(), all => columns.extend(all[row.clone()].iter().map(|at| at.get() - span.start)));
                 }
+                memory::reserve(&mut groups, 1)?;
                 groups.push((group[0].len(), start..values.len()));
             }
         }

@@ -40,22 +40,19 @@ pub fn lstsq(
         // `B` is the tall one of the matrix and its adjoint.
         let (is_wide, tall, short, count) =
             (own[0] < own[1], own[0].max(own[1]), own[0].min(own[1]), shape::count(lead)?);
-        // An unknown of an empty column gets an equation of its own, which leaves it zero.
-        let mut kept = lead.to_vec();
-        kept.extend(if is_wide { [short, 1] } else { [1, short] });
         memory::check(count as f64 * (tall + short) as f64, 64)?;
-        let mut empty = vec![1.0; count * short];
-        a.pattern()
-            .entries(ctx)?
-            .offsets_in(ctx, &kept)?
-            .iter()
-            .for_each(|column| empty[column] = 0.0);
-        let (empty, square) = (
-            b.constant(Arc::new(empty), vec![count, short]),
-            b.arithmetic(Arithmetic::Mul, &damp, &damp)?,
-        );
-        let lower = b.arithmetic(Arithmetic::Add, &empty, &square)?;
-        let parts = [b.full(1.0, &[count, tall]), b.negate(&lower)];
+        // Any `[unit · I, B; Bᴴ, −damp² / unit]` has the same solution. The unit is `damp` if the square
+        // of that would lose digits to underflow, and otherwise 1.
+        let (square, one) = (b.arithmetic(Arithmetic::Mul, &damp, &damp)?, b.full(1.0, &[]));
+        let normal = b.scaled(&square, f64::from(f32::EPSILON))?;
+        let tiny = b.gate(false, &normal, &damp)?;
+        let usual = b.gate(false, &tiny, &one)?;
+        let unit = b.arithmetic(Arithmetic::Add, &tiny, &usual)?;
+        let ratio = b.arithmetic(Arithmetic::Div, &damp, &unit)?;
+        let lower = b.arithmetic(Arithmetic::Mul, &damp, &ratio)?;
+        let lower = b.negate(&lower);
+        let parts = [(unit, tall), (lower, short)]
+            .map(|(value, len)| b.expand(&value.reshaped([1, 1]), &[count, len]));
         let diagonal = b.concat(&parts, 1)?;
         let whole = b.augmented(&a, is_wide, &diagonal, true)?;
 
@@ -123,7 +120,7 @@ pub fn svds(
             (0..order).map(|row| f64::from(u8::from(row < own[0]))),
         );
         let (left, conjugated) =
-            (b.constant(Arc::new(left.collect()), vec![order, 1]), b.conj(&both));
+            (b.constant(Arc::new(memory::collected(left)?), vec![order, 1]), b.conj(&both));
         let (left, right) = (b.gate(true, &left, &both)?, b.gate(false, &left, &conjugated)?);
         let both = b.arithmetic(Arithmetic::Add, &left, &right)?;
         let ascending = b.stacked([values, both], vectors, batch)?;

@@ -1,6 +1,6 @@
 //! Solves, determinants and inverses of hard matrices are right, or are refused for a reason, by exact arithmetic.
 
-mod exact;
+pub mod exact;
 mod problems;
 
 use std::collections::BTreeMap;
