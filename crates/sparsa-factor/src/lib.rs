@@ -255,6 +255,12 @@ fn reserved<T>(capacity: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
+/// Makes room for `more` items.
+#[inline]
+fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<()> {
+    items.try_reserve(more).map_err(|_| Failure::Memory)
+}
+
 /// Makes `items` at least `len` long.
 #[inline]
 fn grow<T: Clone>(items: &mut Vec<T>, len: usize, value: T) -> Result<()> {

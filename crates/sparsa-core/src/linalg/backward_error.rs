@@ -133,36 +133,6 @@ impl<'a, T: Field> System<'a, T> {
         unreachable!("the last step returns")
     }
 
-    /// Whether `N` neighbouring columns of `x`, from the `first`, meet the equation in a row by plain arithmetic.
-    #[inline(always)]
-    fn plainly_met<I: Index, const N: usize>(
-        &self,
-        columns: &[I],
-        [row, first, width]: [usize; 3],
-        b: &[T],
-        x: &[T],
-    ) -> [bool; N] {
-        let at = |array: &[T], row: usize| {
-            let own = &array[row * width + first..][..N];
-            std::array::from_fn::<T::Double, N, _>(|k| own[k].cast())
-        };
-        let (mut residuals, range) = (at(b, row), self.rows.range(row));
-        let mut terms = residuals.map(Field::size);
-        for (entry, column) in range.clone().zip(&columns[range]) {
-            let (value, x) = (
-                self.matrix.values[self.rows.slot(entry)].cast::<T::Double>(),
-                at(x, column.get()),
-            );
-            for k in 0..N {
-                let term = value * x[k];
-                (residuals[k], terms[k]) = (residuals[k] - term, terms[k] + term.size());
-            }
-        }
-        std::array::from_fn(|k| {
-            residuals[k].size() < tolerance::<T>() * terms[k] || terms[k] == 0.0
-        })
-    }
-
     /// The columns of the row-major `x` whose backward error is too large. One whose `b` is not finite has none.
     fn unmet(&self, ctx: &Context, b: &[T], x: &[T]) -> Result<Vec<usize>> {
         let width = b.len() / self.rows.count();
@@ -174,23 +144,37 @@ impl<'a, T: Field> System<'a, T> {
             unmet[k] = unmet[k] || self.equation(row, b, x).error > tolerance::<T>();
         };
         let found = ctx.map(self.rows.split(ctx, width), |share| {
-            let mut unmet = memory::collected(std::iter::repeat_n(false, width))?;
+            let (mut unmet, mut moved) = (memory::collected(std::iter::repeat_n(false, width))?, Vec::new());
             with_indices!(self.rows.indices(), columns => ctx.isa.run(
                 #[inline(always)]
-                || for row in share {
-                    for first in (0..width / LANES).map(|block| block * LANES) {
-                        let met = self.plainly_met::<_, LANES>(columns, [row, first, width], b, x);
-                        if met != [true; LANES] {
-                            (0..LANES).filter(|&k| !met[k]).for_each(|k| confirm(&mut unmet, row, first + k));
+                || {
+                    for row in share {
+                        let range = self.rows.range(row);
+                        let values = match self.rows.slots() {
+                            None => &self.matrix.values[range.clone()],
+                            Some(slots) => {
+                                moved.clear();
+                                memory::reserve(&mut moved, range.len())?;
+                                with_indices!(slots, slots => moved.extend(slots[range.clone()].iter().map(|slot| self.matrix.values[slot.get()])));
+                                &moved[..]
+                            }
+                        };
+                        let (entries, b) = ((&columns[range], values), &b[row * width..][..width]);
+                        let (blocks, rest) = b.as_chunks::<LANES>();
+                        for (first, b) in (0..).step_by(LANES).zip(blocks) {
+                            if !plainly_met(entries, b, &x[first..], width) {
+                                (first..first + LANES).for_each(|k| confirm(&mut unmet, row, k));
+                            }
+                        }
+                        for (k, &b) in (width - rest.len()..).zip(rest) {
+                            if !plainly_met(entries, &[b], &x[k..], width) {
+                                confirm(&mut unmet, row, k);
+                            }
                         }
                     }
-                    for k in width - width % LANES..width {
-                        if self.plainly_met(columns, [row, k, width], b, x) == [false] {
-                            confirm(&mut unmet, row, k);
-                        }
-                    }
+                    Result::<()>::Ok(())
                 },
-            ));
+            ))?;
             Ok(unmet)
         })?;
         let is_finite = |k: usize| b[k..].iter().step_by(width).all(|&b| all_finite(&[b]));
@@ -234,6 +218,41 @@ impl<'a, T: Field> System<'a, T> {
         scatter(&own, &unmet, x);
         Ok(failed)
     }
+}
+
+/// Whether plain arithmetic shows that the first `N` columns of `x`, whose rows are `width` apart, meet the equation
+/// with these entries.
+#[inline(always)]
+fn plainly_met<T: Field, I: Index, const N: usize>(
+    (columns, values): (&[I], &[T]),
+    b: &[T; N],
+    x: &[T],
+    width: usize,
+) -> bool {
+    let (mut residuals, mut terms) = ([T::Double::ZERO; N], [0.0; N]);
+    let products = |column: &I, value: &T| {
+        let x = &x[column.get() * width..][..N];
+        std::array::from_fn::<_, N, _>(|k| value.cast::<T::Double>() * x[k].cast())
+    };
+    // Adding pairs first halves the chain of sums that each wait for the last.
+    let ((column_pairs, last_column), (value_pairs, last_value)) =
+        (columns.as_chunks::<2>(), values.as_chunks::<2>());
+    for (columns, values) in column_pairs.iter().zip(value_pairs) {
+        let (left, right) = (products(&columns[0], &values[0]), products(&columns[1], &values[1]));
+        for k in 0..N {
+            residuals[k] += left[k] + right[k];
+            terms[k] += left[k].size() + right[k].size();
+        }
+    }
+    if let ([column], [value]) = (last_column, last_value) {
+        for (k, product) in products(column, value).into_iter().enumerate() {
+            (residuals[k], terms[k]) = (residuals[k] + product, terms[k] + product.size());
+        }
+    }
+    (0..N).fold(true, |all, k| {
+        let allowed = tolerance::<T>() * (terms[k] + b[k].size());
+        all & ((residuals[k] - b[k].cast()).size() <= allowed) & (allowed < f64::INFINITY)
+    })
 }
 
 /// These `columns` of a row-major array with `order` rows.

@@ -191,3 +191,59 @@ pub(super) fn weighted<T: Field>(ctx: &Context, matrix: Matrix<T>) -> Result<Opt
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::super::square::Square;
+    use super::*;
+
+    /// The largest sum of weights over the matchings of the rows from `row` on with the columns that are not `taken`.
+    fn best(weights: &[Vec<Option<i64>>], row: usize, taken: usize) -> Option<i64> {
+        let Some(own) = weights.get(row) else { return Some(0) };
+        let free = (0..own.len()).filter(|column| taken >> column & 1 == 0);
+        free.filter_map(|column| Some(own[column]? + best(weights, row + 1, taken | 1 << column)?))
+            .max()
+    }
+
+    #[test]
+    fn matchings_agree_with_a_search_of_all_permutations() -> Result<()> {
+        let (ctx, mut rng) = (Context::alone(), StdRng::seed_from_u64(0));
+        for _ in 0..1000 {
+            let order = rng.random_range(1..8);
+            let mut weight = |_| rng.random_bool(0.45).then(|| rng.random_range(-60..60i64));
+            let weights: Vec<Vec<_>> =
+                (0..order).map(|_| (0..order).map(&mut weight).collect()).collect();
+            let positions: Vec<_> = (0..order * order)
+                .map(|k| [k / order, k % order])
+                .filter(|&[i, j]| weights[i][j].is_some())
+                .collect();
+            // This takes back the favour that the diagonal gets.
+            let value =
+                |&[i, j]: &[usize; 2]| ((weights[i][j].unwrap() - i64::from(i == j)) as f64).exp2();
+            let values: Vec<_> = positions.iter().map(value).collect();
+            let square = Square::of(&ctx, order, positions.len(), |slot| positions[slot])?;
+            let total = |rows: &[usize]| {
+                rows.iter().enumerate().map(|(column, &row)| weights[row][column].unwrap()).sum()
+            };
+            let (expected, found) = (
+                best(&weights, 0, 0),
+                weighted(&ctx, Matrix { square: &square, values: &values, member: None })?,
+            );
+            assert_eq!(found.as_ref().map(|found| total(&found.rows)), expected);
+            assert_eq!(
+                structural(&ctx, square.rows(false)?)?.map(|rows| total(&rows)).is_some(),
+                expected.is_some()
+            );
+            if let Some(Weighted { rows, exponents }) = found {
+                for &[i, j] in &positions {
+                    let scaled = weights[i][j].unwrap() + exponents[0][i] + exponents[1][j];
+                    assert!(scaled == 0 || (scaled < 0 && rows[j] != i));
+                }
+            }
+        }
+        Ok(())
+    }
+}

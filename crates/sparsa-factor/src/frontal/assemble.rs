@@ -7,7 +7,9 @@ use faer::Par;
 use super::front::Front;
 use super::{Frontal, Label, Part, Shape, schedule};
 use crate::analysis::{Node, SymmetricAnalysis};
-use crate::{Control, Delays, Failure, NONE, Number, Pivoting, Result, grow, reserved, workspace};
+use crate::{
+    Control, Delays, Failure, NONE, Number, Pivoting, Result, grow, reserve, reserved, workspace,
+};
 
 /// Fronts of more numbers than this are freed after their use, and not kept for the next.
 const LARGE: usize = 1 << 20;
@@ -164,11 +166,12 @@ impl<T: Number> Assembler<'_, T> {
         let delayed = self.updates[self.updates.len() - node.children..]
             .iter()
             .flat_map(|update| &update.delayed);
+        let summed = delayed.clone().count() + node.columns.len();
+        reserve(&mut self.part.labels, summed)?;
         let places = delayed.copied().chain(node.columns.clone().map(|column| [column as u32; 2]));
         self.part
             .labels
             .extend(places.zip(0..).map(|(places, origin)| Label { places, origins: [origin; 2] }));
-        let summed = self.part.labels.len() - start;
         let size = summed + self.analysis.below(node).len();
         self.allowance -= (size as f64).powi(2);
         if self.allowance < 0.0 {
@@ -187,6 +190,8 @@ impl<T: Number> Assembler<'_, T> {
             inverses: inverses.len(),
         };
         self.blocks.clear();
+        reserve(inverses, summed)?;
+        reserve(pivots, summed)?;
         let mut front = Front {
             values: &mut values[..size * size],
             size,
@@ -206,7 +211,7 @@ impl<T: Number> Assembler<'_, T> {
             return Err(Failure::Pivot);
         }
         let (sides, len) = (if self.pivoting.is_hermitian() { 1 } else { 2 }, size * shape.pivots);
-        kept.try_reserve(sides * len).map_err(|_| Failure::Memory)?;
+        reserve(kept, sides * len)?;
         kept.extend_from_slice(&values[..len]);
         if sides == 2 {
             kept.resize(shape.values + 2 * len, T::zero_impl());
@@ -222,6 +227,7 @@ impl<T: Number> Assembler<'_, T> {
         shapes.push(shape);
         if node.parent != NONE {
             let delayed = labels[start + shape.pivots..].iter().map(|label| label.places).collect();
+            reserve(&mut self.updates, 1)?;
             self.updates.push(Update {
                 node: number,
                 front: values,

@@ -7,7 +7,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use faer::Par;
 
 use crate::analysis::Task;
-use crate::{Control, Failure, NONE, Number, Result, reserved};
+use crate::{Control, Failure, NONE, Number, Result, reserve, reserved};
 
 /// What one task hands to another.
 struct Mail<M>(Vec<Mutex<Option<M>>>);
@@ -68,8 +68,11 @@ pub(super) fn upward<M: Send, R: Send>(
     let waiting: Vec<_> = tasks.iter().map(|task| AtomicUsize::new(task.children.len())).collect();
     let climb = |mut task: usize| {
         while failure.get().is_none() {
-            let given = tasks[task].children.iter().filter_map(|&child| mail.swap(child, None));
-            match body(task, given.flatten().collect()) {
+            let mut given = tasks[task].children.iter().filter_map(|&child| mail.swap(child, None));
+            let joined = given.try_fold(Vec::new(), |mut all, mut own: Vec<M>| {
+                reserve(&mut all, own.len()).map(|()| all.append(&mut own)).map(|()| all)
+            });
+            match joined.and_then(|given| body(task, given)) {
                 Ok((result, message)) => {
                     drop((results.swap(task, Some(result)), mail.swap(task, Some(message))))
                 }

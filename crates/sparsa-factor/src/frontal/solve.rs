@@ -10,25 +10,32 @@ use faer::{Accum, Conj, MatMut, MatRef, Par};
 use super::front::subtract;
 use super::schedule::{self, Shared};
 use super::{Frontal, Panel};
-use crate::{Control, NONE, Number, Result, grow, workspace};
+use crate::{Control, NONE, Number, Result, copied, grow, reserve, reserved, workspace};
 
 /// The least right-hand sides, and numbers of a panel for all of them, that go to faer.
 const WIDE: usize = 4;
 const LARGE: usize = 1 << 10;
 
-/// `Σ left · right`, with `left` conjugated if asked.
+/// Columns of a panel that pass over one right-hand side together, so that it is read once for all of them.
+const GROUP: usize = 4;
+
+/// `Σ left · right` for each of `lefts`, which are conjugated if asked.
 #[inline(always)]
-fn dot<T: Number>(left: &[T], conjugated: bool, right: &[T]) -> T {
+fn dots<T: Number, const N: usize>(lefts: [&[T]; N], conjugated: bool, right: &[T]) -> [T; N] {
     let term = |left: &T, right: &T| *right * if conjugated { T::conj_impl(left) } else { *left };
-    let ((left, left_rest), (right, right_rest)) = (left.as_chunks::<4>(), right.as_chunks::<4>());
-    let mut sums = [T::zero_impl(); 4];
-    left.iter()
-        .zip(right)
-        .for_each(|(left, right)| (0..4).for_each(|k| sums[k] += term(&left[k], &right[k])));
-    left_rest
-        .iter()
-        .zip(right_rest)
-        .fold((sums[0] + sums[1]) + (sums[2] + sums[3]), |sum, (l, r)| sum + term(l, r))
+    let (chunks, rest) = right.as_chunks::<4>();
+    let (lefts, mut sums) =
+        (lefts.map(|left| left[..right.len()].as_chunks::<4>()), [[T::zero_impl(); 4]; N]);
+    for (at, right) in chunks.iter().enumerate() {
+        for (sums, left) in sums.iter_mut().zip(&lefts) {
+            (0..4).for_each(|k| sums[k] += term(&left.0[at][k], &right[k]));
+        }
+    }
+    let mut totals = sums.map(|[a, b, c, d]| (a + b) + (c + d));
+    for (at, right) in rest.iter().enumerate() {
+        totals.iter_mut().zip(&lefts).for_each(|(total, left)| *total += term(&left.1[at], right));
+    }
+    totals
 }
 
 impl<T: Number> Panel<'_, T> {
@@ -61,10 +68,26 @@ impl<T: Number> Panel<'_, T> {
                 Par::Seq,
             );
         }
+        let (column, grouped) =
+            (|k: usize| &self.sides[side][k * height..][..height], self.width() / GROUP * GROUP);
         for x in x.chunks_exact_mut(height) {
-            for (k, column) in self.sides[side].chunks_exact(height).enumerate() {
+            for first in (0..grouped).step_by(GROUP) {
+                let (own, rest) = x[first..].split_at_mut(GROUP);
+                let columns: [_; GROUP] =
+                    std::array::from_fn(|k| column(first + k)[first..].split_at(GROUP));
+                for k in 0..GROUP {
+                    let solved = own[k];
+                    subtract(&mut own[k + 1..], solved, &columns[k].0[k + 1..]);
+                }
+                let (solved, [a, b, c, d]) =
+                    ([own[0], own[1], own[2], own[3]], columns.map(|column| column.1));
+                for ((((x, &a), &b), &c), &d) in rest.iter_mut().zip(a).zip(b).zip(c).zip(d) {
+                    *x -= (solved[0] * a + solved[1] * b) + (solved[2] * c + solved[3] * d);
+                }
+            }
+            for k in grouped..self.width() {
                 let solved = x[k];
-                subtract(&mut x[k + 1..], solved, &column[k + 1..]);
+                subtract(&mut x[k + 1..], solved, &column(k)[k + 1..]);
             }
         }
     }
@@ -95,10 +118,27 @@ impl<T: Number> Panel<'_, T> {
                 Par::Seq,
             );
         }
+        let (column, grouped) =
+            (|k: usize| &self.sides[side][k * height..][..height], self.width() / GROUP * GROUP);
         for x in x.chunks_exact_mut(height) {
-            for (k, column) in self.sides[side].chunks_exact(height).enumerate().rev() {
-                let known = dot(&column[k + 1..], conjugated, &x[k + 1..]);
+            for k in (grouped..self.width()).rev() {
+                let [known] = dots([&column(k)[k + 1..]], conjugated, &x[k + 1..]);
                 x[k] -= known;
+            }
+            for first in (0..grouped / GROUP).rev().map(|group| group * GROUP) {
+                let (own, rest) = x[first..].split_at_mut(GROUP);
+                let columns: [_; GROUP] =
+                    std::array::from_fn(|k| column(first + k)[first..].split_at(GROUP));
+                let known = dots(columns.map(|column| column.1), conjugated, rest);
+                for k in (0..GROUP).rev() {
+                    own[k] -= known[k];
+                    for later in (k + 1..GROUP).rev() {
+                        let entry = columns[k].0[later];
+                        let term =
+                            own[later] * if conjugated { T::conj_impl(&entry) } else { entry };
+                        own[k] -= term;
+                    }
+                }
             }
         }
     }
@@ -146,7 +186,7 @@ impl<T: Number> Frontal<T> {
         let order = &self.analysis.order;
         let halfway = (0..self.parts.len()).map(|task| {
             let mut scaled =
-                crate::reserved(self.parts[task].inverses.len() * (columns.len() / order.len()))?;
+                reserved(self.parts[task].inverses.len() * (columns.len() / order.len()))?;
             for (panel, z) in self.panels(task).flat_map(|panel| {
                 columns.chunks_exact(order.len()).map(move |z| ((panel.labels, panel.inverses), z))
             }) {
@@ -166,10 +206,12 @@ impl<T: Number> Frontal<T> {
         let count = b.len() / len;
         schedule::upward::<Sums<T>, _>(&analysis.tasks, control, &|task, given| {
             self.prepare(count)?;
-            let mut solved = crate::reserved(self.parts[task].inverses.len() * count)?;
+            let mut solved = reserved(self.parts[task].inverses.len() * count)?;
             // The sums that wait lie end to end, each with its node, its delayed rows and its start.
             let (mut waiting, mut stack, mut x) = (Vec::new(), Vec::new(), Vec::new());
+            reserve(&mut waiting, given.len())?;
             for (node, delayed, sums) in given {
+                reserve(&mut stack, sums.len())?;
                 waiting.push((node, delayed, stack.len()));
                 stack.extend(sums);
             }
@@ -213,7 +255,9 @@ impl<T: Number> Frontal<T> {
                         stack.truncate(children.first().map_or(stack.len(), |first| first.2));
                         waiting.truncate(waiting.len() - panel.node.children);
                         panel.forward(side, x);
+                        reserve(&mut stack, (height - panel.width()) * count)?;
                         if panel.node.parent != NONE {
+                            reserve(&mut waiting, 1)?;
                             waiting.push((number, panel.labels.len() - panel.width(), stack.len()));
                         }
                         for x in x.chunks_exact(height) {
@@ -224,12 +268,11 @@ impl<T: Number> Frontal<T> {
                     Result::Ok(())
                 },
             )?;
-            let mut left: Vec<_> = waiting
-                .into_iter()
-                .rev()
-                .map(|(node, delayed, start)| (node, delayed, stack.split_off(start)))
-                .collect();
-            left.reverse();
+            let mut left = reserved(waiting.len())?;
+            for (k, &(node, delayed, start)) in waiting.iter().enumerate() {
+                let end = waiting.get(k + 1).map_or(stack.len(), |next| next.2);
+                left.push((node, delayed, copied(&stack[start..end])?));
+            }
             Ok((solved, left))
         })
     }

@@ -1,6 +1,7 @@
 //! Solves, determinants and inverses of hard matrices are right, or are refused for a reason, by exact arithmetic.
 
 pub mod exact;
+mod known;
 mod problems;
 
 use std::collections::BTreeMap;
