@@ -1,6 +1,7 @@
 """Our tensors and modules inside PyTorch's own: transformers, buffers, FSDP2, checkpointing."""
 
 import copy
+import dataclasses
 import io
 import json
 import pickle
@@ -120,6 +121,39 @@ def shard_and_train(rank, size):
 
 def test_fsdp_trains_sparse_weights_and_dense_ones_on_sparse_inputs():
     check_on_ranks(2, shard_and_train)
+
+
+class Reweighted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = nn.Linear(4, 4)
+
+    def forward(self, a):
+        return a.with_values(self.weights(a.values()).tanh())
+
+
+def return_sparse_tensors(rank, size):
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+
+    torch.manual_seed(0)
+    twin, a = nn.Sequential(Reweighted(), Reweighted()), sparsa.to_sparse(D)
+    sharded, mesh = copy.deepcopy(twin), init_device_mesh("cpu", (size,))
+    for module in (*sharded, sharded):
+        fully_shard(module, mesh=mesh)
+    copied = nn.parallel.DistributedDataParallel(copy.deepcopy(twin), find_unused_parameters=True)
+    for _ in range(2):
+        (sum(twin(a * (k + 1)).sum() for k in range(size)) / size).backward()
+        for model in (sharded, copied):
+            model(a * (rank + 1)).sum().backward()
+    expected = [x.grad for x in twin.parameters()]
+    torch.testing.assert_close([x.grad.full_tensor() for x in sharded.parameters()], expected)
+    torch.testing.assert_close([x.grad for x in copied.parameters()], expected)
+
+
+def test_a_distributed_module_that_returns_only_a_sparse_tensor_gets_its_gradients():
+    check_on_ranks(2, return_sparse_tensors)
+    assert not dataclasses.is_dataclass(sparsa.to_sparse(D))
 
 
 def test_checkpointing_tracks_a_sparse_output_unless_it_is_reentrant():

@@ -49,6 +49,14 @@ def test_a_saved_model_is_a_dense_one_with_zeros(make, count, way, tmp_path):
     assert patterns(loaded) == patterns(model)
 
 
+def test_a_write_to_the_dense_copy_of_a_weight_raises():
+    model = sparsify(gpt2(), 0.5)
+    weight = model.state_dict()["transformer.h.0.mlp.c_fc.weight"]
+    with pytest.raises(RuntimeError, match="Inplace update"):
+        weight.mul_(2)
+    assert not weight.clone().zero_().any()
+
+
 def test_a_checkpoint_with_patterns_still_loads():
     model, other = sparsify(bert(), 0.5), sparsify(bert(), 0.9)
     compact = {key: x.detach() for key, x in model.state_dict(keep_vars=True).items()}

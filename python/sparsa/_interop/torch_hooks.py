@@ -17,7 +17,7 @@ from .._tensor.build import Assembly
 from .._tensor.factorization import Factorization
 from .._tensor.functions import stack
 from .._tensor.tensor import SparseTensor
-from . import structure, torch_masked
+from . import structure, torch_masked, torch_outputs
 
 
 def _stacked(samples: Sequence[Any], *, collate_fn_map: Any = None) -> SparseTensor:
@@ -81,6 +81,8 @@ def register() -> None:
             own._settings,
         ),
     )
+    torch_outputs.show_to_searches(SparseTensor, "_array")
+    torch_outputs.show_to_searches(Factorization, "_matrix")
     # The documentation of `default_collate` says to extend this table.
     private.collate_functions.update(dict.fromkeys([SparseTensor, rows.PendingRow], _stacked))
     # Their state is plain data that they validate, so `torch.load` can admit them. A layout is

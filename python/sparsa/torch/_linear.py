@@ -134,7 +134,9 @@ class SparseLinear(torch.nn.Module):
             weight = self.weight._saved().detach()
             if is_sharded(weight.values()):
                 weight = weight._like(weight.values().full_tensor())
-            destination[prefix + "weight"] = _pruning.for_checkpoint(weight)
+            # A write to this copy could not reach the layer. An inference tensor refuses it.
+            with torch.inference_mode():
+                destination[prefix + "weight"] = _pruning.for_checkpoint(weight)
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:

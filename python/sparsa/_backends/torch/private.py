@@ -85,6 +85,11 @@ FUNCTION_UNDER_TRANSFORM: str = find("torch._functorch.autograd_function.__file_
 """The file whose `forward` stands for that of a `Function` at each level of `torch.func`."""
 
 _saved_tensor_hooks = find("torch._C._autograd._top_saved_tensors_default_hooks")
+OUTPUT_SEARCHES = {
+    ("torch.distributed.fsdp._fully_shard._fsdp_state", "_register_pre_backward_hook"),
+    ("torch.nn.parallel.distributed", "_find_tensors"),
+}
+"""The module and name of each function that looks for the tensors among a module's outputs."""
 running_node: Callable[[], Any] = find("torch._C._current_autograd_node")
 TorchDispatchMode: Any = find("torch.utils._python_dispatch.TorchDispatchMode")
 _KINDS = {
