@@ -238,7 +238,7 @@ impl<T: Field> Factored<T> {
         {
             // A small pivot means that the scales do not suit the matrix, or that it is ill conditioned.
             let is_accurate = first.pivoted.kind == Kind::Cholesky
-                || (first.pivoted.determinant()?.least_pivot >= T::EPSILON.powf(0.25)
+                || (first.pivoted.determinant()?.least_pivot >= T::EPSILON.powf(0.25).max(1e-3)
                     && matches!(first.probe::<T>(ctx, matrix)?, Ok(probe) if probe.error <= T::EPSILON.powf(0.7)));
             if is_accurate {
                 return Ok(Chosen::First(first));

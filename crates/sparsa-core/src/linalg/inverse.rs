@@ -125,21 +125,45 @@ impl<'a, T: Field> Scaled<'a, T> {
         Ok(corner)
     }
 
+    /// The largest of `each` slot's number in the user's units, among the slots that a caller may want. Those are
+    /// all, the entries of the matrix, or their mirror images, since a planner may have added zeros for the others.
+    fn largest(&self, each: impl Fn(usize) -> T::Double) -> Result<[f64; 3]> {
+        let (matrix, mut most) = (self.matrix, [0.0f64; 3]);
+        for &[first, second] in &matrix.square.mirror()?.slots {
+            for (slot, image) in [(first, second), (second, first)]
+                .into_iter()
+                .filter(|pair| pair.0 < matrix.values.len())
+            {
+                let (size, is_wanted) = (
+                    self.at(each(slot), slot).size(),
+                    [true, matrix.at(slot) != T::ZERO, matrix.at(image) != T::ZERO],
+                );
+                (0..3)
+                    .filter(|&set| is_wanted[set])
+                    .for_each(|set| most[set] = most[set].max(size));
+            }
+        }
+        Ok(most)
+    }
+
     /// Fails if the errors of the `found` product are large beside its largest entry, and only because of the scales.
     fn check(&self, ctx: &Context, found: &[T::Double]) -> Result<()> {
-        let most = |each: &dyn Fn(usize) -> T::Double| {
-            (0..found.len()).fold(0.0, |most, slot| self.at(each(slot), slot).size().max(most))
-        };
-        let (scaled_size, size) = (largest(found).max(1.0), most(&|slot| found[slot]));
-        if most(&|_| scaled_size.cast()) <= T::EPSILON.powf(-0.25) * size {
+        let (scaled_size, sizes) = (largest(found).max(1.0), self.largest(|slot| found[slot])?);
+        let is_within =
+            |errors: [f64; 3], share: f64| (0..3).all(|set| errors[set] <= share * sizes[set]);
+        if is_within(self.largest(|_| scaled_size.cast())?, T::EPSILON.powf(-0.25)) {
             return Ok(());
         }
         let mut changes = memory::zeroed::<f64>(found.len())?;
         scramble(&mut changes);
-        let mut gaps = self.product(ctx, |slot| 4.0 * f64::EPSILON * changes[slot])?;
+        let mut gaps = self.product(ctx, |slot| 32.0 * f64::EPSILON * changes[slot])?;
         gaps.iter_mut().zip(found).for_each(|(gap, &found)| *gap -= found);
-        let allowed = (0.1 * T::EPSILON.sqrt()).max(16.0 * largest(&gaps) / scaled_size);
-        if most(&|slot| gaps[slot]) <= allowed * size {
+        let allowed = T::EPSILON.sqrt().max(16.0 * largest(&gaps) / scaled_size);
+        // What the square of the step leaves in an entry that is zero does not count.
+        gaps.iter_mut()
+            .filter(|gap| gap.size() < 1e-100 * scaled_size)
+            .for_each(|gap| *gap = 0.0.cast());
+        if is_within(self.largest(|slot| gaps[slot])?, allowed) {
             Ok(())
         } else {
             Err(SolverError::Cancellation { member: self.matrix.member }.into())

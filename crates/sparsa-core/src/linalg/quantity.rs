@@ -301,8 +301,13 @@ impl Linalg {
                 }
             }
             Quantity::LogDet | Quantity::Sign => {
-                // An error may rest on less evidence than a silent determinant of zero.
-                let suspect = if self.strict { T::EPSILON.powf(0.25) } else { 64.0 * T::EPSILON };
+                // An error may rest on less evidence than a silent determinant of zero. For that, a pivot must be
+                // at the level of rounding, with a margin for growth.
+                let suspect = if self.strict {
+                    T::EPSILON.powf(0.25)
+                } else {
+                    (64.0 * T::EPSILON).max(1e-11)
+                };
                 let (phase, log) = match factors
                     .direct(number)
                     .and_then(|f| f.determinant(ctx, matrix, suspect))

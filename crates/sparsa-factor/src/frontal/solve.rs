@@ -23,17 +23,19 @@ const GROUP: usize = 4;
 #[inline(always)]
 fn dots<T: Number, const N: usize>(lefts: [&[T]; N], conjugated: bool, right: &[T]) -> [T; N] {
     let term = |left: &T, right: &T| *right * if conjugated { T::conj_impl(left) } else { *left };
-    let (chunks, rest) = right.as_chunks::<4>();
-    let (lefts, mut sums) =
-        (lefts.map(|left| left[..right.len()].as_chunks::<4>()), [[T::zero_impl(); 4]; N]);
-    for (at, right) in chunks.iter().enumerate() {
-        for (sums, left) in sums.iter_mut().zip(&lefts) {
-            (0..4).for_each(|k| sums[k] += term(&left.0[at][k], &right[k]));
+    let ((chunks, rest), mut totals) = (right.as_chunks::<4>(), [T::zero_impl(); N]);
+    if !chunks.is_empty() {
+        let mut sums = [[T::zero_impl(); 4]; N];
+        for (at, right) in chunks.iter().enumerate() {
+            for (sums, left) in sums.iter_mut().zip(&lefts) {
+                let left = &left[..4 * chunks.len()].as_chunks::<4>().0[at];
+                (0..4).for_each(|k| sums[k] += term(&left[k], &right[k]));
+            }
         }
+        totals.iter_mut().zip(sums).for_each(|(total, [a, b, c, d])| *total = (a + b) + (c + d));
     }
-    let mut totals = sums.map(|[a, b, c, d]| (a + b) + (c + d));
-    for (at, right) in rest.iter().enumerate() {
-        totals.iter_mut().zip(&lefts).for_each(|(total, left)| *total += term(&left.1[at], right));
+    for (at, right) in (4 * chunks.len()..).zip(rest) {
+        totals.iter_mut().zip(&lefts).for_each(|(total, left)| *total += term(&left[at], right));
     }
     totals
 }
@@ -46,6 +48,17 @@ impl<T: Number> Panel<'_, T> {
     fn halves(&self, side: usize) -> (MatRef<'_, T>, MatRef<'_, T>) {
         MatRef::from_column_major_slice(self.sides[side], self.height(), self.width())
             .split_at_row(self.width())
+    }
+
+    /// A [`GROUP`] of columns from the `first` on: their parts in the rows of their own pivots, and those below.
+    #[inline(always)]
+    fn group(&self, side: usize, first: usize) -> [[&[T]; GROUP]; 2] {
+        let (height, mut parts) = (self.height(), [[&[][..]; GROUP]; 2]);
+        for k in 0..GROUP {
+            (parts[0][k], parts[1][k]) =
+                self.sides[side][(first + k) * height..][first..height].split_at(GROUP);
+        }
+        parts
     }
 
     /// Solves with one side, for `x` that has columns as high as the front.
@@ -73,14 +86,12 @@ impl<T: Number> Panel<'_, T> {
         for x in x.chunks_exact_mut(height) {
             for first in (0..grouped).step_by(GROUP) {
                 let (own, rest) = x[first..].split_at_mut(GROUP);
-                let columns: [_; GROUP] =
-                    std::array::from_fn(|k| column(first + k)[first..].split_at(GROUP));
+                let [triangle, below] = self.group(side, first);
                 for k in 0..GROUP {
                     let solved = own[k];
-                    subtract(&mut own[k + 1..], solved, &columns[k].0[k + 1..]);
+                    subtract(&mut own[k + 1..], solved, &triangle[k][k + 1..]);
                 }
-                let (solved, [a, b, c, d]) =
-                    ([own[0], own[1], own[2], own[3]], columns.map(|column| column.1));
+                let (solved, [a, b, c, d]) = ([own[0], own[1], own[2], own[3]], below);
                 for ((((x, &a), &b), &c), &d) in rest.iter_mut().zip(a).zip(b).zip(c).zip(d) {
                     *x -= (solved[0] * a + solved[1] * b) + (solved[2] * c + solved[3] * d);
                 }
@@ -127,13 +138,12 @@ impl<T: Number> Panel<'_, T> {
             }
             for first in (0..grouped / GROUP).rev().map(|group| group * GROUP) {
                 let (own, rest) = x[first..].split_at_mut(GROUP);
-                let columns: [_; GROUP] =
-                    std::array::from_fn(|k| column(first + k)[first..].split_at(GROUP));
-                let known = dots(columns.map(|column| column.1), conjugated, rest);
+                let [triangle, below] = self.group(side, first);
+                let known = dots(below, conjugated, rest);
                 for k in (0..GROUP).rev() {
                     own[k] -= known[k];
                     for later in (k + 1..GROUP).rev() {
-                        let entry = columns[k].0[later];
+                        let entry = triangle[k][later];
                         let term =
                             own[later] * if conjugated { T::conj_impl(&entry) } else { entry };
                         own[k] -= term;

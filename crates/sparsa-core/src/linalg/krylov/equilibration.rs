@@ -12,12 +12,13 @@ use crate::memory;
 pub(super) const SLACK: f64 = 4.0;
 /// Sizes that differ by more than this factor count as bad scaling.
 const BADLY_SCALED: f64 = 64.0;
-/// The sweeps of the iteration for geometric means.
-const SWEEPS: usize = 8;
+/// The iteration for geometric means ends after so many sweeps, or once no scale moves by this many bits.
+const SWEEPS: usize = 64;
+const SETTLED: f64 = 0.25;
 
 /// Sets of weights, each with one for every row. A row of zeros has the weight zero.
 ///
-/// The first gives all rows one size. If that leaves small columns, two more follow. One divides by the diagonal,
+/// The first gives all rows one size. If that leaves small columns or diagonal entries, two more follow. One divides by the diagonal,
 /// which gives each row the units of its unknown. The last gives all rows one size after scaling the columns.
 #[derive(Default)]
 pub(super) struct Equilibration(Vec<Vec<f64>>);
@@ -46,9 +47,14 @@ fn column_scales<W: Field>(matrix: &Csr<W>) -> Result<Vec<f64>> {
                 sums[column] = [sums[column][0] + sum / count - own, sums[column][1] + 1.0];
             }
         }
+        let mut moved = 0.0f64;
         for (logarithm, sums) in logarithms.iter_mut().zip(&mut sums) {
             let [sum, count] = std::mem::take(sums);
-            *logarithm = sum / count.max(1.0);
+            let before = std::mem::replace(logarithm, sum / count.max(1.0));
+            moved = moved.max((*logarithm - before).abs());
+        }
+        if moved < SETTLED {
+            break;
         }
     }
     logarithms.iter_mut().for_each(|own| *own = own.clamp(-500.0, 500.0).exp2());
@@ -77,17 +83,21 @@ impl Equilibration {
         if spread(&sizes) <= SLACK {
             return Ok(Self::default());
         }
-        let mut columns = memory::zeroed::<f64>(sizes.len())?;
-        if spread(&sizes) > BADLY_SCALED {
-            for (row, &size) in sizes.iter().enumerate().filter(|row| *row.1 > 0.0) {
-                matrix.row(row).for_each(|(column, value)| {
-                    columns[column] = columns[column].max(value.size() / size)
-                });
-            }
-        }
         let mut sets = vec![weights(sizes)];
-        if spread(&columns) > BADLY_SCALED {
-            let diagonal = matrix.diagonal()?;
+        if spread(&sets[0]) <= BADLY_SCALED {
+            return Ok(Self(sets));
+        }
+        // The largest entry of each column, and the diagonal, once all rows have one size.
+        let (mut columns, diagonal) = (memory::zeroed::<f64>(sets[0].len())?, matrix.diagonal()?);
+        for (row, weight) in sets[0].iter().enumerate() {
+            matrix.row(row).for_each(|(column, value)| {
+                columns[column] = columns[column].max(value.size() * weight)
+            });
+        }
+        let shares = memory::collected(
+            diagonal.iter().zip(&sets[0]).map(|(value, weight)| value.size() * weight),
+        )?;
+        if spread(&columns).max(spread(&shares)) > BADLY_SCALED {
             sets.push(weights(memory::collected(diagonal.iter().map(|value| value.size()))?));
             let scales = column_scales(matrix)?;
             let size = |row: usize| {

@@ -51,12 +51,7 @@ impl Tally {
             .counts
             .iter()
             .for_each(|((name, outcome), count)| println!("{name}: {count} {outcome}"));
-        tally.faults.sort_by_key(String::len);
-        assert!(
-            tally.faults.is_empty(),
-            "{}",
-            tally.faults[..tally.faults.len().min(12)].join("\n")
-        );
+        assert!(tally.faults.is_empty(), "{}", tally.faults.join("\n"));
         Ok(tally)
     }
 
@@ -179,13 +174,17 @@ fn determinants_inverses_and_their_gradients_do_not_suffer_from_scaling() -> Res
         // Each is judged beside its largest entry, at the scale that the user sees. It may be refused if the
         // rounding of the matrix would change it by about as much.
         let mut judge = |name, found: Result<SparseTensor>, expected: Rows, sensitivity: Rows| {
-            let (expected, sensitivity) = (problem.on_pattern(&expected), largest(&sensitivity));
+            let (whole, expected, sensitivity) =
+                (largest(&expected), problem.on_pattern(&expected), largest(&sensitivity));
             let is_too_large = largest(&expected) > 0.01 / tiny(problem);
             let is_sensitive =
                 1e3 * f64::EPSILON * sensitivity > epsilon.sqrt() * largest(&expected);
-            let allowed = allowed.max(epsilon.sqrt()) * largest(&expected)
-                + tiny(problem)
-                + 1e-120 * sensitivity;
+            // A result that is zero all over the pattern has no size but that of the whole matrix.
+            let allowed = tiny(problem)
+                + match largest(&expected) {
+                    0.0 => allowed * whole,
+                    size => allowed.max(epsilon.sqrt()) * size,
+                };
             let worst = found.and_then(|found| {
                 Ok(excess(&rows_of(&found.to_dense()?)?, &expected, |_, _| allowed))
             });
