@@ -120,6 +120,11 @@ def test_a_saddle_point_is_matched_in_any_order_of_its_rows():
     assert_allclose(slogdet(to_sparse(matrix)), np.linalg.slogdet(matrix.toarray()), 1e-10)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_large_singular_laplacian_has_the_determinant_zero(dtype):
+    assert slogdet(to_sparse(poisson(100, 100, neumann=True).astype(dtype))) == (0, -np.inf)
+
+
 def test_an_inverse_that_scaling_leaves_to_rounding_is_refused():
     # The last two columns are proportional in the first two rows, but for their rounding.
     dense = np.array([[1, 1, 3], [2, 0.1, 0.1 * 3], [1, 1, 1]]) * np.outer(

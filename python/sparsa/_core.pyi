@@ -34,6 +34,7 @@ __all__ = [
     "cache_info",
     "clear_caches",
     "erfinv",
+    "hide_sequence_length",
     "infer",
     "load",
     "plan",

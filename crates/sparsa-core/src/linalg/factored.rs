@@ -236,10 +236,16 @@ impl<T: Field> Factored<T> {
             && first.pivoted.kind != Kind::Partial
             && is_fit(&first.pivoted)?
         {
-            // A small pivot means that the scales do not suit the matrix, or that it is ill conditioned.
-            let is_accurate = first.pivoted.kind == Kind::Cholesky
-                || (first.pivoted.determinant()?.least_pivot >= T::EPSILON.powf(0.25).max(1e-3)
-                    && matches!(first.probe::<T>(ctx, matrix)?, Ok(probe) if probe.error <= T::EPSILON.powf(0.7)));
+            let least_pivot = first.pivoted.determinant()?.least_pivot;
+            let is_accurate = if first.pivoted.kind == Kind::Cholesky {
+                // Only more precision can improve on these, which matters if a pivot may be all rounding errors.
+                let noise = 64.0 * T::EPSILON * (matrix.square.order() as f64).sqrt();
+                T::EPSILON == f64::EPSILON || least_pivot >= noise
+            } else {
+                // A small pivot means that the scales do not suit the matrix, or that it is ill conditioned.
+                least_pivot >= T::EPSILON.powf(0.25).max(1e-3)
+                    && matches!(first.probe::<T>(ctx, matrix)?, Ok(probe) if probe.error <= T::EPSILON.powf(0.7))
+            };
             if is_accurate {
                 return Ok(Chosen::First(first));
             }

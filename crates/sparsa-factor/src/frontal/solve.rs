@@ -53,12 +53,12 @@ impl<T: Number> Panel<'_, T> {
     /// A [`GROUP`] of columns from the `first` on: their parts in the rows of their own pivots, and those below.
     #[inline(always)]
     fn group(&self, side: usize, first: usize) -> [[&[T]; GROUP]; 2] {
-        let (height, mut parts) = (self.height(), [[&[][..]; GROUP]; 2]);
+        let (height, [mut triangle, mut below]) = (self.height(), [[&[][..]; GROUP]; 2]);
         for k in 0..GROUP {
-            (parts[0][k], parts[1][k]) =
+            (triangle[k], below[k]) =
                 self.sides[side][(first + k) * height..][first..height].split_at(GROUP);
         }
-        parts
+        [triangle, below]
     }
 
     /// Solves with one side, for `x` that has columns as high as the front.
