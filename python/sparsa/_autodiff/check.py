@@ -114,4 +114,4 @@ class Check:
         # Nothing depends on empty values. A pattern that was detected in this trace is current.
         if result.nnz == 0 and (is_given or is_compiling() or not xp.can_detect()):
             xp.keep_in_graph(one)
-        return result._like(result._array * xp.cast(one, xp.dtype(result._array)))
+        return result._like(xp.times_one(result._array, xp.cast(one, xp.dtype(result._array))))

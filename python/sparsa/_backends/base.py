@@ -300,6 +300,10 @@ class Backend(Arrays):
         """As `iterate` for a traced state. A graph that has no loops takes `count` steps."""
         raise NotImplementedError
 
+    def times_one(self, values: Array, one: Array) -> Array:
+        """A vector of `values` that no compiler gives without computing `one`."""
+        return values * one
+
     def keep_in_graph(self, number: Array) -> None:
         """Keeps a compiler from dropping the computation of a number that is not zero."""
         raise NotImplementedError

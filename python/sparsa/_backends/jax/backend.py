@@ -79,6 +79,12 @@ class JaxBackend(JaxArrays, Backend):
     ) -> Any:
         return lax.while_loop(proceeds, step, state)
 
+    def times_one(self, values: Array, one: Array) -> Array:
+        # XLA updates one element in place, where a product would copy them all. The barriers keep
+        # it from seeing that the others do not depend on `one`.
+        values, one = lax.optimization_barrier((values, one))
+        return lax.optimization_barrier(lax.dynamic_update_slice(values, values[:1] * one, (0,)))
+
     def keep_in_graph(self, number: Array) -> None:
         jax.debug.callback(lambda _: None, number)
 

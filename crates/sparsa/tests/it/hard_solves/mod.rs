@@ -8,7 +8,9 @@ use std::collections::BTreeMap;
 
 use exact::{Exact, Rows, magnitudes, table, transposed};
 use problems::{Family, Problem, rows_of};
-use sparsa::linalg::{Method, Preconditioner, Solver, Stopping, selected_inverse, slogdet};
+use sparsa::linalg::{
+    Method, Preconditioner, Solver, SolverError, Stopping, selected_inverse, slogdet,
+};
 use sparsa::{ErrorKind, Result, SparseTensor, Tensor, grad, vjp};
 
 const FAMILIES: [Family; 8] = [
@@ -51,6 +53,13 @@ impl Tally {
             .counts
             .iter()
             .for_each(|((name, outcome), count)| println!("{name}: {count} {outcome}"));
+        // An inverse is refused on an estimate of its error, which also covers entries that were not asked for.
+        let doubts = tally
+            .counts
+            .iter()
+            .filter(|entry| entry.0.1 == "refused in doubt")
+            .map(|entry| *entry.1 as u64);
+        assert!(doubts.sum::<u64>() * 500 <= count);
         assert!(tally.faults.is_empty(), "{}", tally.faults.join("\n"));
         Ok(tally)
     }
@@ -62,10 +71,15 @@ impl Tally {
             Ok(_) => "wrong",
             Err(error) if !matches!(error.kind(), ErrorKind::Solver(_)) => return excess.map(drop),
             Err(_) if excused => "refused",
+            Err(error)
+                if matches!(error.kind(), ErrorKind::Solver(SolverError::Cancellation { .. })) =>
+            {
+                "refused in doubt"
+            }
             Err(_) => "refused without need",
         };
         *self.counts.entry((name, outcome)).or_default() += 1;
-        if !matches!(outcome, "right" | "refused") {
+        if !matches!(outcome, "right" | "refused" | "refused in doubt") {
             self.faults.push(format!(
                 "{name} is {outcome}: {:?}",
                 excess.map_err(|error| error.to_string())
@@ -165,9 +179,16 @@ fn determinants_inverses_and_their_gradients_do_not_suffer_from_scaling() -> Res
         let condition = condition(&problem.a, &z);
         let (allowed, is_singular) = (1000.0 * epsilon * condition, condition * epsilon > 0.005);
         let gap = if sign == expected[0] { (log - expected[1]).abs() } else { f64::INFINITY };
+        // The condition number of the logarithm is the sum of `|A| ∘ |A⁻ᵀ|`.
+        let terms = magnitudes(&[&z, &problem.a]);
+        let trace: f64 = (0..z.len()).map(|k| terms[k][k]).sum();
         tally.record(
             "slogdet",
-            Ok(if is_singular { 0.0 } else { gap / (allowed + epsilon * log.abs()) }),
+            Ok(if is_singular {
+                0.0
+            } else {
+                gap / (allowed.max(1000.0 * epsilon * trace) + epsilon * log.abs())
+            }),
             false,
         )?;
 
