@@ -22,7 +22,7 @@ import sparsa
 from sparsa import linalg
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from problems import convection, poisson, scattered
+from support.problems import convection, poisson, scattered
 
 RTOL = 1e-8
 Solve = Callable[[Any, Any], Any]

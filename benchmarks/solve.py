@@ -23,7 +23,7 @@ from report import table, write
 import sparsa
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from problems import poisson, stokes
+from support.problems import poisson, stokes
 
 SCALES = (1 + step / 1024 for step in itertools.count())
 KINDS = {"cholesky": "positive definite", "ldl": "indefinite", "lu": "unsymmetric"}

@@ -1,0 +1,1 @@
+"""`vjp`, `gradcheck`, sparse Jacobians and `root`."""

@@ -1,0 +1,1 @@
+"""The paths for accelerators: framework operations and Triton kernels."""

@@ -1,0 +1,1 @@
+"""Conversion to and from other libraries and files, and their spellings of operations."""

@@ -1,0 +1,1 @@
+"""Sparse tensors under JAX's transforms and export."""

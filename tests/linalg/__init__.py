@@ -1,0 +1,1 @@
+"""`sparsa.linalg`: solves, least squares, eigenpairs and exponentials."""

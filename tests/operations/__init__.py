@@ -1,0 +1,1 @@
+"""Tensor operations: their values, patterns, dtypes and errors."""

@@ -1,0 +1,247 @@
+"""Fused attention, at sizes that reach its vectors, panels and threads."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import sparsa
+from support.operands import LAYOUTS, assert_close
+
+N, M = 72, 84
+ROWS, COLS = torch.arange(N)[:, None], torch.arange(M)
+BAND = (ROWS - COLS).abs() <= 20
+GRAPH = torch.rand(N, M, generator=torch.Generator().manual_seed(0)) < 0.07 * (ROWS % 5 > 0)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def sparse(x, layout="csr"):
+    return sparsa.to_sparse(x, layout=layout, blocksize=(4, 6) if layout[0] == "b" else None)
+
+
+def leaves(lead, width=5, value_width=3):
+    shapes = [(N, width), (M, width), (M, value_width)]
+    return [torch.randn(*lead, *shape, dtype=torch.float64, requires_grad=True) for shape in shapes]
+
+
+def weighted(scores, allowed):
+    allowed = allowed & (scores > -torch.inf)
+    powers = scores.masked_fill(~allowed, -torch.inf).exp()
+    return powers / (powers.sum(-1, keepdim=True) + ~allowed.any(-1, keepdim=True))
+
+
+def dense(q, k, v, allowed, bias=0):
+    return weighted(q @ k.mT / q.shape[-1] ** 0.5 + bias, allowed) @ v
+
+
+def agree(found, expected, inputs):
+    cotangent = torch.randn_like(expected)
+    grads = [torch.autograd.grad(y, inputs, cotangent) for y in (found, expected)]
+    assert_close([found, grads[0]], [expected, grads[1]])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("allowed", [BAND, GRAPH], ids=["band", "graph"])
+@pytest.mark.parametrize(("lead", "widths"), [((), (1, 1)), ((2, 5), (16, 37)), ((19,), (70, 8))])
+def test_stored_falses_and_empty_rows(layout, allowed, lead, widths):
+    qkv = leaves(lead, *widths)
+    agree(sparsa.attention(*qkv, sparse(allowed, layout)), dense(*qkv, allowed), qkv)
+
+
+@pytest.mark.parametrize("allowed", [BAND, GRAPH], ids=["band", "graph"])
+@pytest.mark.parametrize("shape", [(), (M,), (N, 1), (2, 1, 1, M), (3, N, M), (4, 2, 3, 1, M)])
+def test_a_dense_bias_broadcasts(allowed, shape):
+    qkv, bias = leaves((2, 3)), torch.randn(shape, dtype=torch.float64, requires_grad=True)
+    found = sparsa.attention(*qkv, sparse(allowed).pattern, bias=bias)
+    agree(found, dense(*qkv, allowed, bias), [*qkv, bias])
+
+
+@pytest.mark.parametrize("allowed", [BAND, GRAPH], ids=["band", "graph"])
+def test_key_padding_may_leave_a_row_nothing(allowed):
+    qkv, is_key = leaves((2, 3)), (torch.tensor([[30], [0]]) > COLS)[:, None, None]
+    for bias in (is_key, torch.where(is_key, 0, -torch.inf).double()):
+        found = sparsa.attention(*qkv, sparse(allowed, "bsr"), bias=bias)
+        assert not found[1].any()
+        agree(found, dense(*qkv, allowed & is_key), qkv)
+
+
+@pytest.mark.parametrize("shape", [(2, 1), (2, 3), (3,)])
+def test_a_stack_of_masks_with_a_sparse_bias_for_each_head(shape):
+    qkv, allowed = leaves((2, 3)), torch.rand(*shape, N, M) < 0.1
+    values = torch.randn(3, int(BAND.sum()), dtype=torch.float64, requires_grad=True)
+    bias = sparse(BAND).with_values(values, batch_dims=1)
+    found = sparsa.attention(*qkv, sparsa.to_sparse(allowed), bias=bias)
+    agree(found, dense(*qkv, allowed, bias.to_dense()), [*qkv, values])
+
+
+def test_a_batch_of_boolean_values_on_one_pattern():
+    qkv, mask = leaves((2, 3)), sparse(BAND)
+    mask = mask.with_values(torch.rand(2, 1, mask.nnz) < 0.5, batch_dims=2)
+    agree(sparsa.attention(*qkv, mask), dense(*qkv, mask.to_dense()), qkv)
+
+
+@pytest.mark.parametrize("operand", range(3))
+@pytest.mark.parametrize("number", [torch.inf, torch.nan])
+def test_what_is_not_stored_never_meets_an_infinity(operand, number):
+    qkv, mask = leaves((2,)), sparse(BAND).pattern
+    clean = sparsa.attention(*qkv, mask)
+    expected = torch.autograd.grad(clean.sum(), qkv)
+    qkv[operand].data[:, 0] = number
+    found = sparsa.attention(*qkv, mask)
+    assert not found[:, 0].isfinite().all()
+    assert_close(found[:, 21:], clean[:, 21:])
+    assert_close(
+        [g[:, 41:] for g in torch.autograd.grad(found.sum(), qkv)], [g[:, 41:] for g in expected]
+    )
+
+
+def test_large_scores_do_not_overflow():
+    q, k, v = (x.detach().float() for x in leaves((4,)))
+    for allowed in (BAND, GRAPH):
+        best = (q @ k.mT).masked_fill(~allowed, -torch.inf).argmax(-1)
+        expected = v.gather(1, best[..., None].expand(-1, -1, 3)) * allowed.any(1)[:, None]
+        assert torch.equal(sparsa.attention(q, k, v, sparse(allowed), scale=1e12), expected)
+
+
+@pytest.mark.parametrize("heads", [1, 8, 19])
+def test_additive_scores(heads):
+    (own, other, v), mask = leaves((heads,), 1), sparse(GRAPH)
+    found = sparsa.additive_attention(own[..., 0], other[..., 0], v, mask, negative_slope=0.3)
+    agree(found, weighted(F.leaky_relu(own + other.mT, 0.3), GRAPH) @ v, [own, other, v])
+    unfused = sparsa.sampled_add(own, other.mT, mask).leaky_relu(0.3).softmax(-1) @ v
+    assert_close(found, unfused)
+
+
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.mark.parametrize("allowed", [BAND, GRAPH], ids=["band", "graph"])
+def test_every_derivative_sees_the_same_dropout(allowed, layout):
+    (q, k, v), mask = leaves((2, 3)), sparse(allowed, layout).pattern
+
+    def ours(q, k, v):
+        return sparsa.attention(q, k, v, mask, dropout_p=0.25, seed=7)
+
+    kept = ours(q, k, torch.eye(M).double()) != 0
+    assert 0.7 < kept.sum() / (6 * allowed.sum()) < 0.8
+    assert not torch.equal(kept[0, 0], kept[0, 1]) and not torch.equal(kept[0], kept[1])
+
+    def oracle(q, k, v):
+        return (weighted(q @ k.mT / 5**0.5, allowed) * kept / 0.75) @ v
+
+    agree(ours(q, k, v), oracle(q, k, v), [q, k, v])
+    assert_close(*[torch.func.jvp(f, (q, k, v), (q, k, v))[1] for f in (ours, oracle)])
+    slopes = [
+        torch.autograd.grad(f(q, k, v).sin().sum(), k, create_graph=True)[0] for f in (ours, oracle)
+    ]
+    agree(*slopes, [q, k, v])
+
+
+def test_dropout_draws_from_the_framework():
+    qkv, mask = [x.detach() for x in leaves((2,))], sparse(BAND).pattern
+
+    def f(q, k, v, **options):
+        return sparsa.attention(q, k, v, mask, dropout_p=0.5, **options)
+
+    for g in (f, torch.compile(f, backend="aot_eager", fullgraph=True)):
+        torch.manual_seed(1)
+        first, second = g(*qkv), g(*qkv)
+        torch.manual_seed(1)
+        assert torch.equal(g(*qkv), first) and not torch.equal(first, second)
+    twins = torch.vmap(f, randomness="different")(*[x[:1].expand(2, -1, -1) for x in qkv])
+    assert not torch.equal(*twins)
+    assert not sparsa.attention(*qkv, mask, dropout_p=1).any()
+
+    arrays = [x.numpy() for x in qkv]
+    assert not np.array_equal(f(*arrays), f(*arrays))
+    assert_close(f(*arrays, seed=3), f(*qkv, seed=3))
+    jax = pytest.importorskip("jax")
+    arrays = [jax.numpy.asarray(x, "float32") for x in arrays]
+    slope = jax.jit(jax.grad(lambda q, key: f(q, *arrays[1:], seed=key).sum()))
+    assert not np.array_equal(*[slope(arrays[0], jax.random.key(k)) for k in range(2)])
+    with pytest.raises(ValueError, match="needs a random key"):
+        f(*arrays)
+
+
+def test_transposed_views_stay_and_only_the_operands_are_saved():
+    qkv = [torch.randn(n, 4, 8).transpose(0, 1).requires_grad_() for n in (N, M, M)]
+    saved = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.append(x) or x, lambda x: x):
+        found = sparsa.attention(*qkv, sparse(BAND).pattern)
+    assert [x.data_ptr() for x in saved] == [x.data_ptr() for x in qkv]
+    grads = torch.autograd.grad(found.sum(), qkv)
+    assert all(x.transpose(0, 1).is_contiguous() for x in (found, *grads))
+
+
+def test_a_huge_mask_with_key_padding_stays_sparse():
+    n = 300_000
+    x, mask = torch.ones(n, 2, requires_grad=True), sparsa.eye(n, layout="csr")
+    found = sparsa.attention(x, x, x, mask, bias=torch.arange(n) % 2 == 0)
+    assert found.sum() == n == torch.autograd.grad(found.sum(), x)[0].sum()
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": 0.3}, {"enable_gqa": True}])
+def test_the_spelling_of_pytorch(options):
+    q, k, v = leaves((2, 4))
+    k, v = (x[:, :2] if "enable_gqa" in options else x for x in (k, v))
+    bias = torch.randn(N, M, dtype=torch.float64)
+    for ours, theirs in [(BAND, BAND), (bias * BAND, bias.masked_fill(~BAND, -torch.inf))]:
+        found = F.scaled_dot_product_attention(q, k, v, sparse(ours), **options)
+        agree(found, F.scaled_dot_product_attention(q, k, v, theirs, **options), [q, k, v])
+    found = F.scaled_dot_product_attention(
+        q,
+        q[..., :1, :].expand(2, 4, M, 5),
+        torch.ones(M, 1).double(),
+        attn_mask=sparse(BAND),
+        is_causal=True,
+    )
+    assert_close(found, torch.ones(2, 4, N, 1).double())
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "words"),
+    [
+        ({"Q": torch.ones(N, 4)}, ValueError, "equally wide"),
+        ({"Q": torch.ones(5)}, ValueError, "dimension for its rows"),
+        ({"V": torch.ones(N, 3)}, ValueError, "row of the values"),
+        ({"V": torch.ones(3, M, 3)}, ValueError, "must broadcast"),
+        ({"V": sparsa.eye(M)}, TypeError, "dense"),
+        ({"K": torch.ones(M, 5) * 1j}, TypeError, "real"),
+        ({"mask": sparse(BAND.T)}, ValueError, "must end with"),
+        ({"mask": BAND}, TypeError, "to_sparse"),
+        ({"bias": torch.ones(N)}, ValueError, "the bias"),
+        ({"scale": float("nan")}, ValueError, "finite"),
+        ({"dropout_p": -0.1}, ValueError, "probability"),
+        ({"dropout_p": 1.5}, ValueError, "probability"),
+        ({"dropout_p": 0.5, "seed": "a"}, TypeError, "seed"),
+    ],
+)
+def test_bad_input(change, kind, words):
+    given = dict(zip("QKV", leaves((2,)), strict=True)) | {"mask": sparse(BAND)} | change
+    with pytest.raises(kind, match=f"attention: .*{words}"):
+        sparsa.attention(**given)
+
+
+@pytest.mark.parametrize("shape", [(0, 2, 2), (3, 0, 2), (3, 2, 0)])
+def test_nothing_of_a_dimension(shape):
+    qkv = leaves(shape[:1], *shape[1:])
+    for allowed in (BAND, GRAPH):
+        scores = qkv[0] @ qkv[1].mT
+        agree(
+            sparsa.attention(*qkv, sparse(allowed), scale=1),
+            weighted(scores, allowed) @ qkv[2],
+            qkv,
+        )
+
+
+def test_operands_too_large_for_the_caches():
+    mask = sparsa.diags([1.0, 1.0, 1.0], [-7, 0, 900], (20_000, 20_000), layout="csr").pattern
+    q, k, v = qkv = [torch.randn(20_000, 8, 16).transpose(0, 1).requires_grad_() for _ in range(3)]
+    results = [
+        sparsa.attention(*qkv, mask),
+        (sparsa.sampled_matmul(q, k.mT, mask) / 4).softmax(-1) @ v,
+    ]
+    found, expected = ([y, *torch.autograd.grad(y, qkv, v)] for y in results)
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)

@@ -1,0 +1,89 @@
+"""The examples and the benchmark of training."""
+
+import os
+import re
+import runpy
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import sparsa
+from support import ROOT
+from support.ranks import LOOPBACK, check_on_ranks
+
+
+def output_of(*arguments):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK, "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(
+        command, env=environment, check=True, stdout=subprocess.PIPE, text=True, timeout=600
+    ).stdout
+
+
+def test_rewiring_beats_a_fixed_pattern():
+    train = runpy.run_path(str(ROOT / "examples/rewire.py"))["train"]
+    assert train(True, 0) > train(False, 0) + 0.3
+
+
+def without_dropout(rank, size, folder):
+    """Dropout draws differently on each rank. Without it the two runs are one computation."""
+    sys.path.insert(0, str(ROOT / "examples"))
+    import gcn
+    import gcn_partitioned
+
+    torch.nn.functional.dropout = lambda x, *args: x
+    graph = gcn.load_graph(folder)
+    found = gcn_partitioned.train(graph, 0, epochs=60)
+    torch.manual_seed(0)
+    assert found == pytest.approx(gcn.train(graph, epochs=60), abs=1e-6)
+    assert found > 0.6
+
+
+def test_the_partitioned_network_learns_what_one_process_does():
+    check_on_ranks(3, without_dropout, None)
+
+
+def test_it_does_on_cora_too(data):
+    check_on_ranks(2, without_dropout, data / "graphs/cora")
+
+
+def test_torchrun_trains_on_cora(data):
+    launch = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    script = [ROOT / "examples/gcn_partitioned.py", data / "graphs/cora"]
+    printed = output_of(*launch, "--nproc-per-node=2", *script)
+    assert float(re.search(r"test accuracy: ([\d.]+)", printed)[1]) > 0.79
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
+def test_the_benchmark_counts_less_than_an_all_gather():
+    printed = output_of(ROOT / "benchmarks/partition.py", "--side=240", "--ranks=4")
+    # Some releases of gloo print lines of their own.
+    rows = [line for line in printed.splitlines() if line.startswith("|")][2:]
+    ours, gathered = ([float(cell) for cell in row.split("|")[3:5]] for row in rows)
+    assert ours[0] < gathered[0] and 0 < ours[1] < gathered[1] / 10
+    # Each rank sends its quarter of the operand, and of the gradient, to three others.
+    assert gathered[1] == pytest.approx(2 * 3 * 240**2 / 4 * 64 * 4 / 1e6, rel=0.01)
+
+
+@pytest.mark.parametrize("source", ["generated", "movietweetings"])
+def test_the_recommender_beats_the_mean_and_offers_only_new_items(source, request):
+    script = runpy.run_path(str(ROOT / "examples/recommender.py"))
+    torch.manual_seed(0)
+    if source == "generated":
+        ratings = script["generate"]()
+    else:
+        file = request.getfixturevalue("data") / "matrices/movietweetings-100k.mtx.gz"
+        ratings = sparsa.load(file).to_backend("torch").float()
+    model, error, baseline = script["train"](ratings, epochs=4)
+    assert error < 0.9 * baseline
+    offered = model.recommend(torch.arange(20), ratings, 5)
+    assert not ratings[:20].to_dense().gather(1, offered).any()
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
+def test_the_pruned_encoder_is_the_same_in_a_new_process_and_exported(capfd):
+    runpy.run_path(str(ROOT / "examples/encoder.py"))["main"]("small", 0.9, 25)
+    *_, tuned, loaded, exported = re.findall(r"accuracy ([\d.]+)", capfd.readouterr().out)
+    assert tuned == loaded == exported and float(tuned) > 0.4

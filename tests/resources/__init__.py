@@ -1,0 +1,1 @@
+"""Memory, caches, threads and signals."""

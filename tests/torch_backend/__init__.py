@@ -1,0 +1,1 @@
+"""Sparse tensors under PyTorch's autograd, transforms, compiler and export."""

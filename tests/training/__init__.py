@@ -1,0 +1,1 @@
+"""`sparsa.torch` and `sparsa.pyg`: modules, pruning, optimisers and data loading."""

@@ -1,0 +1,375 @@
+"""Accelerated layers against PyG's own."""
+
+import copy
+import gc
+import io
+import logging
+import pickle
+import weakref
+
+import pytest
+import torch
+from torch_geometric import EdgeIndex, nn
+from torch_geometric.data import Batch, Data
+from torch_geometric.explain import Explainer, GNNExplainer
+
+import sparsa
+from sparsa.pyg import _graphs, accelerate, report
+from support import STORED
+from support.operands import assert_close
+
+NODES, TARGETS, WIDTH = 9, 6, 4
+REDUCTIONS = ("sum", "mean", "max", "min")
+LAYERS = {
+    "gcn": lambda **k: nn.GCNConv(WIDTH, 3, **k),
+    "gcn improved": lambda **k: nn.GCNConv(WIDTH, 3, improved=True, **k),
+    "gcn without loops": lambda **k: nn.GCNConv(WIDTH, 3, add_self_loops=False, **k),
+    "gcn raw": lambda **k: nn.GCNConv(WIDTH, 3, normalize=False, bias=False, **k),
+    "gcn cached": lambda **k: nn.GCNConv(WIDTH, 3, cached=True, **k),
+    "gcn max": lambda **k: nn.GCNConv(WIDTH, 3, aggr="max", **k),
+    "appnp": lambda **k: nn.APPNP(3, 0.1, **k),
+    "appnp dropout": lambda **k: nn.APPNP(3, 0.1, dropout=0.3, **k),
+    "sg": lambda **k: nn.SGConv(WIDTH, 3, K=2, **k),
+    "sg cached": lambda **k: nn.SGConv(WIDTH, 3, K=2, cached=True, **k),
+    "lg": lambda **k: nn.LGConv(**k),
+    **{
+        f"cheb {norm}": lambda norm=norm, **k: nn.ChebConv(WIDTH, 3, 3, norm, **k)
+        for norm in ("sym", "rw", None)
+    },
+    **{f"sage {r}": lambda r=r, **k: nn.SAGEConv(WIDTH, 3, r, **k) for r in REDUCTIONS},
+    **{f"graph {r}": lambda r=r, **k: nn.GraphConv(WIDTH, 3, r, **k) for r in REDUCTIONS},
+    "sage projected": lambda **k: nn.SAGEConv(WIDTH, 3, project=True, normalize=True, **k),
+    "gin": lambda **k: nn.GINConv(torch.nn.Linear(WIDTH, 3), 0.3, train_eps=True, **k),
+    "gat": lambda **k: nn.GATConv(WIDTH, 3, 2, negative_slope=0.3, **k),
+    "gat mean": lambda **k: nn.GATConv((WIDTH,) * 2, 3, 2, False, add_self_loops=False, **k),
+    "gatv2": lambda **k: nn.GATv2Conv(WIDTH, 3, 2, residual=True, **k),
+    "gatv2 shared": lambda **k: nn.GATv2Conv(WIDTH, 3, share_weights=True, **k),
+    "transformer": lambda **k: nn.TransformerConv(WIDTH, 3, 2, beta=True, **k),
+}
+WEIGHTED = ("gcn", "appnp", "sg", "lg", "cheb", "graph")
+BIPARTITE = ("sage", "graph", "gin", "gat", "gatv2", "transformer")
+
+
+def of(*families):
+    return [name for name in LAYERS if name.split()[0] in families]
+
+
+def pair(name, **options):
+    torch.manual_seed(0)
+    theirs = LAYERS[name](**options).double()
+    return accelerate(copy.deepcopy(theirs)), theirs
+
+
+def edges(sources=NODES, targets=NODES, count=30):
+    """With repeats, a repeated loop, and a last node on each side that has no edge."""
+    drawn = torch.stack(
+        [torch.randint(sources - 1, (count,)), torch.randint(targets - 1, (count,))]
+    )
+    return torch.cat([drawn, drawn[:, :4], drawn[:, :2], torch.tensor([[1, 1, 2]] * 2)], 1)
+
+
+def features(*shape):
+    return torch.randn(*shape or [NODES], WIDTH, dtype=torch.float64, requires_grad=True)
+
+
+def weights(edge_index):
+    return torch.rand(edge_index.shape[1], dtype=torch.float64) + 0.5
+
+
+def outcome(layer, *args, **kwargs):
+    """The output, and the gradients of the arguments and parameters."""
+    torch.manual_seed(1)
+    output = layer(*args, **kwargs)
+    given = [*torch.utils._pytree.tree_leaves((args, kwargs)), *layer.parameters()]
+    leaves = [x for x in given if getattr(x, "requires_grad", False)]
+    grads = torch.autograd.grad(output.sin().sum(), leaves, materialize_grads=True)
+    return [output, *grads]
+
+
+@pytest.fixture
+def agree(caplog):
+    """Compares two layers, of which the first must take our path, unless a reason is given."""
+    caplog.set_level(logging.DEBUG, "sparsa")
+
+    def check(ours, theirs, *args, left=None, **kwargs):
+        caplog.clear()
+        assert_close(outcome(ours, *args, **kwargs), outcome(theirs, *args, **kwargs))
+        assert left in caplog.text if left else not caplog.text
+
+    return check
+
+
+@pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
+@pytest.mark.parametrize("name", LAYERS)
+def test_results_and_gradients_are_those_of_pyg(name, flow, agree):
+    ours, theirs = pair(name, flow=flow)
+    assert list(ours.state_dict()) == list(theirs.state_dict())
+    x, index = features(), edges()
+    for given in (index, index, EdgeIndex(index, sparse_size=(NODES, NODES)), index.unique(dim=1)):
+        agree(ours, theirs, x, given)
+    assert_close(outcome(ours, x, index.int()), outcome(theirs, x, index))
+    if name in of(*WEIGHTED):
+        weight = weights(index)
+        for given in (weight, weight, 2 * weight, weight.clone().requires_grad_()):
+            agree(*((ours, theirs) if "cached" not in name else pair(name)), x, index, given)
+    if name not in of("gat", "gatv2", "transformer"):
+        agree(*pair(name, flow=flow), features(2, NODES), index)
+    agree(*pair(name, flow=flow), x, index[:, :0])
+
+
+@pytest.mark.parametrize("name", of(*BIPARTITE))
+def test_two_kinds_of_nodes(name, agree):
+    ours, theirs = pair(name)
+    x, y, index = features(), features(TARGETS), edges(NODES, TARGETS)
+    agree(ours, theirs, (x, y), index)
+    agree(ours, theirs, (y, x), index.flip(0))
+    agree(*pair(name, flow="target_to_source"), (x, features()), edges())
+    if name == "transformer":
+        agree(*pair(name, flow="target_to_source"), (x, y), index.flip(0))
+    elif name not in of("gatv2"):
+        agree(ours, theirs, (x, None), index, size=(NODES, TARGETS))
+        agree(ours, theirs, x=(x, None), edge_index=index)
+        with pytest.raises(ValueError, match="size is"):
+            ours((x, y), index, size=(NODES, NODES))
+
+
+@pytest.mark.parametrize("name", ["sage mean", "gatv2"])
+def test_a_reversed_pair_is_read_as_pyg_does_when_it_cannot_generate_code(name, agree, monkeypatch):
+    ours, theirs = pair(name, flow="target_to_source")
+    for method in ("propagate", "edge_updater"):
+        monkeypatch.setattr(type(theirs), method, getattr(nn.MessagePassing, method))
+    agree(ours, theirs, (features(), features()), edges())
+
+
+def test_a_batch_of_graphs_with_a_scale_for_each(agree):
+    graphs = [Data(features(count).detach(), edges(count, count, 5)) for count in (4, 6, 5)]
+    batch, (ours, theirs) = Batch.from_data_list(graphs), pair("cheb rw")
+    scales = torch.tensor([1.5, 2, 3], dtype=torch.float64)
+    for scale in (scales, scales.flip(0), 2.5, 3, scales.clone().requires_grad_()):
+        agree(ours, theirs, batch.x, batch.edge_index, batch=batch.batch, lambda_max=scale)
+
+
+def test_repeated_edges_each_share_in_a_tie(agree):
+    x = torch.ones(3, WIDTH, dtype=torch.float64, requires_grad=True)
+    agree(*pair("sage max"), x, torch.tensor([[0, 0, 1], [2, 2, 2]]))
+
+
+@pytest.mark.parametrize("name", ["gcn", "graph mean", "gat"])
+def test_graphs_are_shared_and_reused_until_they_change_in_any_way(name, agree, monkeypatch):
+    (ours, theirs), x, index, built = pair(name), features(), edges(), []
+    init, weight = _graphs.Graph.__init__, None if name == "gat" else weights(index)
+    monkeypatch.setattr(_graphs.Graph, "__init__", lambda *args: built.append(init(*args)))
+    with torch.inference_mode():
+        pair(name)[0](x, index, weight)
+    changes = [lambda: None, lambda: index[0].copy_(index[0].roll(1)), lambda: index.numpy().sort()]
+    for count, change in enumerate([*changes, sparsa.clear_caches], 1):
+        change()
+        for _ in range(2):
+            agree(ours, theirs, x, index, weight)
+            if weight is not None:
+                weight.data[0] += 1
+        assert len(built) == count
+
+
+def test_a_graph_dies_with_its_edges():
+    index = edges()
+    pair("lg")[0](features(), index)
+    storage = weakref.ref(index.untyped_storage())
+    assert storage() in _graphs._CACHES
+    del index
+    gc.collect()
+    assert storage() is None
+
+
+@pytest.mark.parametrize("name", ["sage mean", "gat mean", "transformer"])
+@pytest.mark.parametrize("node", [-1, NODES])
+def test_an_edge_to_no_node_is_refused(name, node):
+    with pytest.raises(IndexError, match="edge_index: "):
+        pair(name)[0](features(), torch.tensor([[node], [0]]))
+
+
+@pytest.mark.parametrize("name", ["gat", "gatv2", "transformer"])
+def test_dropout_is_unbiased_and_follows_the_seed(name):
+    (layer, _), x, index = pair(name, dropout=0.5), features(), edges()
+    layer.lin_beta = None
+    many = torch.cat([index + NODES * k for k in range(2000)], 1)
+    drawn = layer(x.repeat(2000, 1), many).unflatten(0, (2000, NODES))
+    assert drawn.std(0).max() > 0.1
+    assert_close(outcome(layer, x, index), outcome(layer, x, index))
+    assert_close(drawn.mean(0), layer.eval()(x, index), 0.1)
+
+
+@pytest.mark.parametrize("name", ["gcn", "sage max", "gatv2"])
+def test_higher_derivatives_transforms_and_narrow_types(name):
+    x, index = features(), edges()
+    found = [
+        (
+            torch.func.hessian(lambda x, layer=layer: layer(x, index).sin().sum())(x),
+            torch.func.grad(lambda x, layer=layer: layer(x, index.clone()).sum())(x),
+        )
+        for layer in pair(name)
+    ]
+    assert_close(*found)
+    with torch.autocast("cpu"):
+        ours, theirs = (layer.float()(x.float(), index) for layer in pair(name))
+    assert ours.dtype == theirs.dtype
+    assert_close(ours.float(), theirs.float(), 0.05)
+
+
+def test_calls_that_are_left_to_pyg(agree):
+    x, index = features(), edges()
+    ours, theirs = pair("sage mean")
+    adjacency = torch.sparse_coo_tensor(index, weights(index), (NODES, NODES)).to_sparse_csr()
+    agree(*pair("gin"), x, adjacency, left="not a list of edges")
+    hook = ours.register_message_forward_hook(lambda *args: 2 * args[2])
+    with theirs.register_message_forward_hook(lambda *args: 2 * args[2]):
+        agree(ours, theirs, x, index, left="hooks")
+    assert "hooks" in report(ours)[""]
+    hook.remove()
+    agree(ours, theirs, x, index)
+    found = [layer(x, index, return_attention_weights=True) for layer in pair("gat")]
+    assert_close(*found)
+    with pytest.raises(ValueError, match="bipartite"):
+        pair("gcn")[0]((x, x), index)
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_sparse_features(name, caplog):
+    caplog.set_level(logging.DEBUG, "sparsa")
+    x, index = features().detach().relu().requires_grad_(), edges()
+    y, x_grad, *grads = outcome(pair(name)[1], x, index)
+    for sparse in (
+        x.detach().to_sparse(),
+        x.detach().to_sparse_csr(),
+        sparsa.to_sparse(x.detach()),
+    ):
+        found = outcome(pair(name)[0], sparse.requires_grad_(), index)
+        assert type(found[0]) is torch.Tensor and not caplog.text
+        assert_close([found[0], found[2:]], [y, grads])
+        values = found[1].to_dense()
+        assert_close(values if values.ndim == 1 else values[x != 0], x_grad[x != 0])
+
+
+def test_sparse_features_go_through_a_batch_and_stay_sparse(monkeypatch):
+    graphs = [Data(features(n).detach().relu().to_sparse(), edges(n, n, 5)) for n in (4, 6)]
+    batch = Batch.from_data_list(graphs).to("cpu")
+    for name in ("sage mean", "gin", "graph sum", "cheb sym", "sg", "gat"):
+        ours, theirs = pair(name)
+        expected = theirs(batch.x.to_dense(), batch.edge_index)
+        with monkeypatch.context() as patch:
+            patch.delattr(sparsa._tensor.shaping.Shaping, "to_dense")
+            assert_close([ours(batch.x, batch.edge_index) for _ in range(2)], [expected] * 2)
+
+
+@pytest.mark.parametrize("name", ["sage max", "graph min"])
+def test_an_extreme_of_zero_has_the_gradient_of_finite_differences(name):
+    x = torch.tensor([[0.0] * WIDTH, [1.0] * WIDTH], dtype=torch.float64, requires_grad=True)
+    ours = pair(name)[0]
+    assert torch.autograd.gradcheck(lambda x: ours(x, torch.tensor([[0], [1]])), x)
+
+
+def test_a_graph_that_a_reentrant_checkpoint_has_cached_serves_outside_it(agree):
+    (ours, theirs), x, index = pair("gcn max"), features(), edges()
+    torch.utils.checkpoint.checkpoint(ours, x, index, use_reentrant=True)
+    agree(ours, theirs, x, index)
+
+
+def test_the_report_says_what_was_left_and_why(caplog):
+    class Mine(nn.GCNConv):
+        pass
+
+    layers = [nn.GCNConv(2, 2), Mine(2, 2), nn.SAGEConv(2, 2, "median"), nn.ARMAConv(2, 2)]
+    layers += [nn.GATConv(2, 2, edge_dim=1), nn.LGConv(), torch.nn.ReLU()]
+    layers[5].message = lambda x_j: -x_j
+    model = torch.nn.ModuleList(layers)
+    assert "not been called" in report(model)["0"]
+    with caplog.at_level(logging.INFO, "sparsa"):
+        assert accelerate(accelerate(model)) is model
+    words = ["accelerated", "subclass", "'median'", "ARMAConv", "edge_dim", "`message`"]
+    assert all(word in text for word, text in zip(words, report(model).values(), strict=True))
+    assert "'2' is left to PyG" in caplog.text
+    assert "accelerated GCNConv(2, 2)" in repr(model)
+    with pytest.raises(TypeError, match="accelerate: model is a list"):
+        accelerate(layers)
+
+
+def test_an_explanation_is_that_of_pyg_and_the_model_is_fast_again_after_it(agree):
+    theirs, x, index = nn.GCN(WIDTH, 5, 2, 1).double(), features(), edges()
+    ours, masks = accelerate(copy.deepcopy(theirs)), []
+    assert report(type(ours.convs[0])(2, 2)) == {"": "accelerated"}
+    for model in (ours, theirs):
+        torch.manual_seed(0)
+        kind = {"mode": "regression", "task_level": "node", "return_type": "raw"}
+        explainer = Explainer(model, GNNExplainer(2), "model", kind, edge_mask_type="object")
+        masks.append(explainer(x.detach(), index, index=0).edge_mask)
+    assert_close(*masks)
+    agree(pickle.loads(pickle.dumps(ours)), theirs, x, index)
+
+
+def test_a_model_for_many_kinds_of_edges(agree):
+    kinds = [("a", "to", "b"), ("b", "to", "a")]
+    theirs = nn.to_hetero(nn.GraphSAGE(WIDTH, 5, 2), (["a", "b"], kinds)).double()
+    ours, index = accelerate(copy.deepcopy(theirs)), edges(NODES, TARGETS)
+    assert list(report(ours).values()) == ["accelerated"] * 4
+    given = {"a": features(), "b": features(TARGETS)}, {kinds[0]: index, kinds[1]: index.flip(0)}
+    assert_close(ours(*given)["a"], theirs(*given)["a"])
+
+
+@pytest.mark.parametrize("name", ["gcn cached", "gatv2 shared", "cheb sym"])
+def test_copies_and_pickles_stay_accelerated(name, agree):
+    (ours, theirs), x, index, file = pair(name), features(), edges(), io.BytesIO()
+    agree(ours, theirs, x, index)
+    torch.save(ours, file)
+    file.seek(0)
+    for again in (copy.copy(ours), copy.deepcopy(ours), torch.load(file, weights_only=False)):
+        assert type(again) is type(ours)
+        agree(again, theirs, x, index)
+
+
+def test_a_stored_layer_opens():
+    layer = pickle.loads((STORED / "pyg-1.pickle").read_bytes())
+    assert report(layer) == {"": "accelerated"}
+    assert layer(torch.tensor([[1.0], [10]]), torch.tensor([[0], [1]])).tolist() == [[3], [32]]
+
+
+class Many(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        names = [
+            "gcn",
+            "appnp",
+            "cheb sym",
+            "graph max",
+            "sage mean",
+            "gat",
+            "gatv2",
+            "transformer",
+        ]
+        self.layers = torch.nn.ModuleList(LAYERS[name]() for name in names)
+
+    def forward(self, x, index, weight):
+        weighted = [layer(x, index, weight) for layer in self.layers[:4]]
+        return torch.cat([*weighted, *[layer(x, index) for layer in self.layers[4:]]], 1)
+
+
+def test_one_compiled_graph_serves_all_edges():
+    theirs, graphs, compiled = Many().double(), [], []
+
+    def counting(graph, inputs):
+        graphs.append(graph)
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+
+    ours = accelerate(copy.deepcopy(theirs))
+    ours = torch.compile(ours, backend=counting, fullgraph=True, dynamic=True)
+    for count in (NODES, 12):
+        index = edges(count, count, 3 * count)
+        given = features(count), index, weights(index).requires_grad_()
+        assert_close(outcome(ours, *given), outcome(theirs, *given))
+        compiled.append(len(graphs))
+    assert compiled[0] == compiled[1]
+
+
+def test_an_export_takes_edges_as_an_input():
+    (ours, theirs), x = pair("sage mean"), features()
+    exported, index = torch.export.export(ours, (x, edges())).module(), edges()
+    assert_close(exported(x, index), theirs(x, index))
