@@ -261,7 +261,11 @@ def test_a_switch_between_differentiated_zeros_gives_each_its_gradient(mode, nam
 
 
 def test_training_detects_once_and_a_check_takes_one_pass(monkeypatch):
-    backend, detections, evaluations = sparsa._backends.select.backend_named("torch"), [], []
+    backend, detections, evaluations = (
+        sparsa._backends.select.backend_named("torch").detector,
+        [],
+        [],
+    )
     detect, weight = backend.detect, torch.nn.Parameter(torch.zeros(9))
     monkeypatch.setattr(backend, "detect", lambda *args: detections.append(1) or detect(*args))
     J = sparsa.jacobian(

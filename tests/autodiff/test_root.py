@@ -164,7 +164,7 @@ def test_unknowns_that_are_zero_among_others_do_not_keep_it_going():
 
 
 def test_a_function_is_traced_once_however_often_it_is_solved(monkeypatch):
-    backend, calls = sparsa._backends.select.backend_named("torch"), []
+    backend, calls = sparsa._backends.select.backend_named("torch").detector, []
     detect = backend.detect
     monkeypatch.setattr(backend, "detect", lambda *args: calls.append(1) or detect(*args))
 

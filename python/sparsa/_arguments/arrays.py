@@ -9,16 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._backends.base import (
-    COMPLEX,
-    DTYPES,
-    INEXACT,
-    Array,
-    Backend,
-    Leaves,
-    dtype_name,
-    is_compiling,
-)
+from .._backends.base import COMPLEX, DTYPES, INEXACT, Array, Leaves, dtype_name, is_compiling
+from .._backends.interfaces import Backend
 from .._backends.numpy import HOST
 from .._backends.select import backend_named, backend_of
 from .._errors import OutOfRangeError

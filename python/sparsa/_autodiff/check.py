@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .. import _core
-from .._backends.base import HALF, Array, Backend, Shape, is_compiling
+from .._backends.base import HALF, Array, Shape, is_compiling
+from .._backends.interfaces import Backend
 from .._tensor.stored import Stored
 from .._tensor.tensor import SparseTensor
 
@@ -26,7 +27,7 @@ class Findings(NamedTuple):
 
 def _members(xp: Backend, state: Array) -> list[list[float]] | None:
     """The state of each member of a batch, unless a graph is being recorded."""
-    numbers = None if is_compiling() else xp.unbatched(state)
+    numbers = None if is_compiling() else xp.tracing.unbatched(state)
     if numbers is None:
         return None
     members: list[list[float]] = (
@@ -96,7 +97,7 @@ class Check:
             self._carry = self._stepped(self._carry)
             self._members = _members(self._xp, self._carry[0])
         if self._members is None:
-            self._carry = self._xp.iterate_in_graph(
+            self._carry = self._xp.tracing.iterate_in_graph(
                 lambda carry: carry[0][0] < _core.PROBE_PASSED,
                 self._stepped,
                 self._carry,
@@ -112,6 +113,8 @@ class Check:
             result = self._earlier.accepted(is_given)
         one = Stored._apply("verdict", [self._carry[0]], self._reverse, is_given)
         # Nothing depends on empty values. A pattern that was detected in this trace is current.
-        if result.nnz == 0 and (is_given or is_compiling() or not xp.can_detect()):
-            xp.keep_in_graph(one)
-        return result._like(xp.times_one(result._array, xp.cast(one, xp.dtype(result._array))))
+        if result.nnz == 0 and (is_given or is_compiling() or not xp.detector.can_detect()):
+            xp.tracing.keep_in_graph(one)
+        return result._like(
+            xp.tracing.times_one(result._array, xp.cast(one, xp.dtype(result._array)))
+        )

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._arguments.checks import checked_function
-from .._backends.base import COMPLEX, HALF, Array, Backend, Leaves
+from .._backends.base import COMPLEX, HALF, Array, Leaves
+from .._backends.interfaces import Backend
 from .._tensor.stored import Stored
 from . import tree
 from .vjp import common_backend
@@ -93,12 +94,12 @@ class _Check:
 
     def run(self, f: Callable[..., Leaves], primals: Leaves, order: int, inner: str) -> None:
         xp = self.xp
-        outputs, pullback = xp.vjp(f, primals)
+        outputs, pullback = xp.autodiff.vjp(f, primals)
         cotangents = [self.direction(output) for output in outputs]
         tangents = [self.direction(primal) for primal in primals]
         grads = pullback(cotangents)
         sizes = np.abs(self.host(outputs))
-        weights = self.host([xp.adjoint(cotangent) for cotangent in cotangents])
+        weights = self.host([xp.autodiff.adjoint(cotangent) for cotangent in cotangents])
         for k, (primal, tangent) in enumerate(zip(primals, tangents, strict=True)):
 
             def along(array: Array, k: int = k) -> Leaves:
@@ -110,8 +111,8 @@ class _Check:
                 )
                 return (up - down) / (2 * step)
 
-            forward = self.host(xp.jvp(along, [primal], [tangent]))
-            reverse = self.host([xp.adjoint(grads[k]) * tangent]).real.sum()
+            forward = self.host(xp.autodiff.jvp(along, [primal], [tangent]))
+            reverse = self.host([xp.autodiff.adjoint(grads[k]) * tangent]).real.sum()
             wrong = self.disagreement(np.append(forward, reverse), slopes, weights, sizes)
             if wrong is not None:
                 mode = "forward" if wrong[0] < len(forward) else "reverse"
@@ -121,10 +122,13 @@ class _Check:
                 )
         if order > 1:
             self.run(
-                lambda *xs: xp.jvp(f, xs, tangents), primals, order - 1, f" of forward mode{inner}"
+                lambda *xs: xp.autodiff.jvp(f, xs, tangents),
+                primals,
+                order - 1,
+                f" of forward mode{inner}",
             )
             self.run(
-                lambda *xs: xp.vjp(f, xs)[1](cotangents),
+                lambda *xs: xp.autodiff.vjp(f, xs)[1](cotangents),
                 primals,
                 order - 1,
                 f" of reverse mode{inner}",

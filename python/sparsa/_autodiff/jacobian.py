@@ -9,8 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._arguments.checks import checked_function, integer
-from .._backends.base import FLOAT, Array, Backend, Leaves, Shape, is_compiling, uncompiled
+from .._backends.base import FLOAT, Array, Leaves, Shape, is_compiling, uncompiled
 from .._backends.detection import Report
+from .._backends.interfaces import Backend
 from .._backends.select import backend_of
 from .._engine.pattern import Pattern, wrapped
 from .._errors import OutOfRangeError, blaming
@@ -46,7 +47,11 @@ def real_array(operation: str, what: str, value: Any) -> Backend:
 def _is_plain(xp: Backend, result: SparseTensor) -> bool:
     """Whether it shows that nothing it came from is differentiated or traced."""
     values = result._array
-    return result.nnz > 0 and xp.unbatched(values) is not None and not xp.has_derivative(values)
+    return (
+        result.nnz > 0
+        and xp.tracing.unbatched(values) is not None
+        and not xp.autodiff.has_derivative(values)
+    )
 
 
 def _is_sound(passes: Passes, check: Check) -> bool:
@@ -162,7 +167,11 @@ class SparseDerivative:
                 )
             return y
 
-        return xp.gradient(xp.repaired(f)) if self._mode is None else xp.repaired(f)
+        return (
+            xp.autodiff.gradient(xp.autodiff.corrected(f))
+            if self._mode is None
+            else xp.autodiff.corrected(f)
+        )
 
     def _opened(
         self, xp: Backend, x: Array, arguments: Arguments, loose: bool
@@ -183,7 +192,7 @@ class SparseDerivative:
     ) -> tuple[Pattern, Report]:
         f, arrays = self._opened(xp, x, arguments, loose)
         report = Report(self._name, any("int" in str(array.dtype) for array in arrays))
-        return wrapped(xp.detect(f, x, arrays, report)), report
+        return wrapped(xp.detector.detect(f, x, arrays, report)), report
 
     def _is_outgrown(self, xp: Backend, passes: Passes, x: Array, arguments: Arguments) -> bool:
         """Whether a graph on these passes would lose the gradient of a captured zero."""
@@ -191,12 +200,12 @@ class SparseDerivative:
         def f() -> Array:
             return self._function(xp, replaced(arguments, xp.detach, False), None)(xp.detach(x))
 
-        return passes.report is not None and xp.trains_a_constant(passes.report, f)
+        return passes.report is not None and xp.detector.trains_a_constant(passes.report, f)
 
     def _variant(self, xp: Backend, key: Any, x: Array, arguments: Arguments) -> Any:
         """The key with a digest of what `f` does now, or None if the backend has none."""
         f, arrays = self._opened(xp, x, arguments, False)
-        digest = xp.digest(f, x, arrays)
+        digest = xp.detector.digest(f, x, arrays)
         return None if digest is None else (key, digest)
 
     def _planned(
@@ -237,7 +246,7 @@ class SparseDerivative:
         errors: list[Exception] = []
         doubted: list[tuple[Passes, Check]] = []
         failed: list[tuple[Passes, Check]] = []
-        for way in Passes.ways(self._mode, xp.has_sound_forward_mode):
+        for way in Passes.ways(self._mode, xp.autodiff.has_sound_forward_mode):
             if reverse_only and way[0] != "reverse":
                 continue
             passes = self._colored(xp, pattern, x, way)
@@ -285,13 +294,13 @@ class SparseDerivative:
             try:
                 check = passes.run(xp, f(passes.output), x)
             except (RuntimeError, TypeError, ValueError):
-                if xp.can_detect():
+                if xp.detector.can_detect():
                     return None
                 raise
             return check if _is_sound(passes, check) else None
 
         passes = self._known.get(key, self._guess)
-        if passes is not None and passes.only_eagerly and not xp.is_concrete(x):
+        if passes is not None and passes.only_eagerly and not xp.tracing.is_concrete(x):
             raise ValueError(
                 f"{self._name}: f has other derivatives under `torch.func` than under autograd, so "
                 "it cannot be batched or exported; write `detach()` for `data` and `detach_()`"
@@ -300,7 +309,7 @@ class SparseDerivative:
         if (
             passes
             and detects
-            and not xp.can_detect()
+            and not xp.detector.can_detect()
             and self._is_outgrown(xp, passes, x, arguments)
         ):
             raise ValueError(
@@ -309,7 +318,7 @@ class SparseDerivative:
             )
         check, variant = tried(passes), None
         # The check sees values alone, and an entry that is zero now may have a derivative.
-        follows = detects and xp.can_detect()
+        follows = detects and xp.detector.can_detect()
         is_current = check is None or not follows or _is_plain(xp, check.result)
         if not is_current:
             variant = self._variant(xp, key, x, arguments)

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import _core
-from .._backends.base import Array, Backend, Shape, constant_while_compiling, is_compiling
+from .._backends.base import Array, Shape, constant_while_compiling, is_compiling
 from .._backends.detection import Report
+from .._backends.interfaces import Backend
 from .._engine.pattern import Pattern, with_id, wrapped
 from .._tensor.tensor import SparseTensor
 from .check import Check, precision_of
@@ -75,12 +76,16 @@ class Passes:
     def run(self, xp: Backend, f: Callable[[Array], Array], x: Array) -> Check:
         """The derivative, with its check."""
         products: dict[bool, Any] = {}
-        values, dtype, is_eager = None, xp.dtype(x), not is_compiling() and xp.is_concrete(x)
+        values, dtype, is_eager = (
+            None,
+            xp.dtype(x),
+            not is_compiling() and xp.tracing.is_concrete(x),
+        )
         is_few = not is_compiling() and len(self._passes) <= 2
         dtypes = [dtype, xp.product_dtype(x, dtype)]
         for reverse, seeds, sources in self._passes:
             if reverse not in products:
-                products[reverse] = xp.products(f, x, reverse, self.plainly)
+                products[reverse] = xp.autodiff.products(f, x, reverse, self.plainly)
             # XLA works out beforehand what is linear in constant seeds.
             with xp.untraced() if is_few else contextlib.nullcontext():
                 ones = xp.constant((seeds.nnz,), 1, x, "bool")
@@ -102,7 +107,7 @@ class Passes:
             values = part if values is None else values + part
         if values is None:
             values = xp.constant(self.pattern._values_shape, 0, x, dtype)
-            products[self._reverse] = xp.products(f, x, self._reverse, self.plainly)
+            products[self._reverse] = xp.autodiff.products(f, x, self._reverse, self.plainly)
         result, shapes = SparseTensor._make(self.pattern, (), (), values), (self.output, self.input)
         # A missing entry spoils its row in forward mode and its column in reverse mode.
         check = None
@@ -116,11 +121,11 @@ class Passes:
         self, xp: Backend, f: Callable[[Array], Array], x: Array, result: SparseTensor
     ) -> bool:
         """Whether a reverse pass, if one can run, shows no wrong rule for forward mode."""
-        if xp.has_sound_forward_mode or all(reverse for reverse, _, _ in self._passes):
+        if xp.autodiff.has_sound_forward_mode or all(reverse for reverse, _, _ in self._passes):
             return True
         shapes, precision = (self.output, self.input), xp.product_dtype(x, xp.dtype(x))
         try:
-            products = xp.products(f, xp.detach(x), True, self.plainly)
+            products = xp.autodiff.products(f, xp.detach(x), True, self.plainly)
             found = Check(xp, result, products, shapes, True, precision).findings
         except RuntimeError:
             return True

@@ -10,7 +10,8 @@ from typing import Any
 
 from .. import _core
 from .._arguments.checks import checked_function
-from .._backends.base import Array, Backend, uncompiled
+from .._backends.base import Array, uncompiled
+from .._backends.interfaces import Backend
 from .._errors import blaming
 from .._tensor.factorization import Factorization
 from .._tensor.stored import Stored, mask_structure
@@ -85,7 +86,7 @@ def root(
     settings = (xp.name, getattr(f, "__name__", ""), shape, jacobian._given, signature(args, False))
     cache, key = _cache_of(f), [hash(settings) % sys.maxsize]
     # In a graph, a guess that is wrong could not be replaced.
-    is_eager = xp.unbatched(xp.detach(flat(start, *args))) is not None
+    is_eager = xp.tracing.unbatched(xp.detach(flat(start, *args))) is not None
     jacobian._guess = cache.find(key) if is_eager else None
 
     def factorized(matrix: SparseTensor) -> Factorization:
@@ -112,7 +113,7 @@ def root(
                 True, state, x, step, factors.solve(xp.detach(flat(moved(state), *args))), terms
             )
 
-        state = xp.iterate(
+        state = xp.tracing.iterate(
             lambda state: state[0] == _SEARCHING,
             tried,
             judged(False, state, x, step, residual, terms),
@@ -120,9 +121,11 @@ def root(
         return moved(state), state
 
     state = xp.constant((_core.NEWTON_STATE,), 0, start, xp.accumulator(xp.dtype(start)))
-    x, state = xp.iterate(lambda carry: carry[1][0] != _DONE, stepped, (start, state))
+    x, state = xp.tracing.iterate(lambda carry: carry[1][0] != _DONE, stepped, (start, state))
     # The factors of a compiled loop do not leave it.
-    factors = latest[0] if xp.is_concrete(state) else factorized(jacobian(x, *args).detach())
+    factors = (
+        latest[0] if xp.tracing.is_concrete(state) else factorized(jacobian(x, *args).detach())
+    )
     if is_eager and (passes := jacobian._latest) is not None and passes is not jacobian._guess:
         cache.keep(key, passes, passes.nbytes)
     for _ in range(_core.ROOT_ORDER):

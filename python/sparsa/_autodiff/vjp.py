@@ -10,7 +10,8 @@ import numpy as np
 
 from .._arguments.arrays import as_array, unified
 from .._arguments.checks import checked_function
-from .._backends.base import COMPLEX, Array, Backend, Leaves
+from .._backends.base import COMPLEX, Array, Leaves
+from .._backends.interfaces import Backend
 from .._backends.select import backend_of
 from .._tensor.functions import sparse_mask
 from .._tensor.stored import array_of
@@ -54,7 +55,7 @@ def vjp(
         traced.append(f(*tree.refilled(primals, arrays)))
         return tree.arrays(traced[-1], _is_framework_array)
 
-    outputs, flat_pullback = backend.vjp(flat, leaves)
+    outputs, flat_pullback = backend.autodiff.vjp(flat, leaves)
     output = tree.refilled(traced.pop(), outputs, _is_framework_array)
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:

@@ -11,7 +11,9 @@ from numpy.typing import NDArray
 
 from .. import _core
 from . import portable
-from .base import Array, Backend, Leaves, Ran, Shape, dtype_name, is_compiling, without_repeats
+from .arrays import without_repeats
+from .base import Array, Leaves, Ran, Shape, dtype_name, is_compiling
+from .interfaces import Backend, Dispatcher
 
 _NATIVE = _core.Tensors.of_numpy()
 
@@ -26,9 +28,28 @@ class _Host(str):
 HOST = _Host("cpu")
 
 
+class NumpyDispatcher(Dispatcher):
+    def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
+        if call.is_view:
+            return portable.viewed(BACKEND, call, arrays), None
+        given = [] if residuals is None else residuals.tolist()
+        return call.run([np.asarray(array) for array in arrays], given, 0)
+
+    def fast_path(
+        self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
+    ) -> tuple[_core.Call, Array] | None:
+        # Iterative methods live on small products, which the general route would slow threefold.
+        found = _NATIVE.apply(name, operands, args, mask, 0)
+        if found is None:
+            return None
+        call, arrays, ran = found
+        return call, (portable.viewed(BACKEND, call, arrays) if ran is None else ran[0])[0]
+
+
 class NumpyBackend(Backend):
     name = "numpy"
     module = np
+    dispatcher = NumpyDispatcher()
 
     def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
         return self.to(array, device=device)
@@ -64,22 +85,6 @@ class NumpyBackend(Backend):
                 np.result_type(x, np.float16)
             )
         return super().function(name)
-
-    def shortcut(
-        self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
-    ) -> tuple[_core.Call, Array] | None:
-        # Iterative methods live on small products, which the general route would slow threefold.
-        found = _NATIVE.apply(name, operands, args, mask, 0)
-        if found is None:
-            return None
-        call, arrays, ran = found
-        return call, (portable.viewed(self, call, arrays) if ran is None else ran[0])[0]
-
-    def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
-        if call.is_view:
-            return portable.viewed(self, call, arrays), None
-        given = [] if residuals is None else residuals.tolist()
-        return call.run([np.asarray(array) for array in arrays], given, 0)
 
 
 BACKEND = NumpyBackend()

@@ -18,7 +18,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .base import INEXACT, Array, Arrays, Leaves, Shape
+from .arrays import Arrays
+from .base import INEXACT, Array, Leaves, Shape
 
 CHUNK = 1 << 22
 """About how many elements are gathered at a time."""

@@ -6,7 +6,8 @@ import sys
 
 import numpy as np
 
-from .base import Backend, is_compiling
+from .base import is_compiling
+from .interfaces import Backend
 from .numpy import BACKEND as NUMPY
 
 BY_TYPE: dict[type, Backend] = {np.ndarray: NUMPY}

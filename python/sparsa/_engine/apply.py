@@ -26,7 +26,7 @@ def apply(
 
         check_exportable(name, arrays)
     xp, arrays = unified(name, arrays)
-    if is_compiling() or xp.is_symbolic(array.shape for array in arrays):
+    if is_compiling() or xp.tracing.is_symbolic(array.shape for array in arrays):
         from .graph import apply_in_graph
 
         result = apply_in_graph(name, structures, args, arrays, residuals)

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 from .. import _core
 from .._arguments.indices import subscript
-from .._backends.base import Array, Backend, Leaves, Shape, uncompiled
+from .._backends.base import Array, Leaves, Shape, uncompiled
+from .._backends.interfaces import Backend
 from .pattern import Pattern, wrapped
 
 Structure: TypeAlias = tuple[Pattern | None, Shape, Shape]
@@ -59,7 +60,9 @@ def finished(xp: Backend, is_product: bool, output: Array, dtype: str) -> Array:
 def run(xp: Backend, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Result:
     arrays, common = together(xp, call.name, arrays)
     working, dtype = call.types(common, xp.default_float(), xp.widest_int(), xp.sums_as_numpy)
-    outputs, left = xp.run(call, [xp.cast_operand(array, working) for array in arrays], residuals)
+    outputs, left = xp.dispatcher.run(
+        call, [xp.cast_operand(array, working) for array in arrays], residuals
+    )
     return result_of(call), finished(xp, call.is_product, outputs[0], dtype), left
 
 

@@ -22,7 +22,7 @@ from .._backends.portable import VIEWS
 from .._backends.select import backend_of
 from .._backends.torch import dynamo, private
 from .._backends.torch.backend import BACKEND
-from .._backends.torch.operator import flattened, in_full
+from .._backends.torch.custom_op import flattened, in_full
 from . import eager
 from .eager import Result, Structure
 from .pattern import Pattern, with_id, wrapped

@@ -56,9 +56,14 @@ def _batch_of(values: Any, batch: Shape, member: Shape) -> Shape:
         return batch
     # Where sizes are equal, the shape does not tell which axis has gone or come.
     change, xp = len(shape) - len(member) - len(batch), backend_of(values)
-    if change == -1 and batch[0] in shape and xp.mapped_axis(values) >= len(batch):
+    if change == -1 and batch[0] in shape and xp.tracing.mapped_axis(values) >= len(batch):
         return batch if is_compiling() else _Misread(batch)
-    if change == 1 and shape[0] in member and not is_compiling() and xp.maps_to_inner_axis():
+    if (
+        change == 1
+        and shape[0] in member
+        and not is_compiling()
+        and xp.tracing.maps_to_inner_axis()
+    ):
         return _Misread(batch)
     if taken == 0 or is_compiling():
         return whole[taken:]

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 
 from .._backends.base import is_compiling, uncompiled
-from .._backends.torch import functions, private
+from .._backends.torch import private, running_functions
 from .._tensor.factorization import Factorization
 from .._tensor.stored import SHARED_GUARDS, Guard, Stored
 
@@ -69,7 +69,7 @@ class _MadeInFunction:
             is_lost = torch.is_grad_enabled()
         else:
             is_recording = torch.is_grad_enabled() or private.in_forward_mode()
-            is_lost = is_recording and not functions.running() and not self._is_kept(tensor)
+            is_lost = is_recording and not running_functions.running() and not self._is_kept(tensor)
         if is_lost:
             line = "return `A.values()`, and build `sparsa.SparseTensor(pattern, values)` outside"
             raise TypeError(
@@ -108,9 +108,9 @@ def _is_inexact(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
-def _recorded() -> functions.FunctionCall | None:
+def _recorded() -> running_functions.FunctionCall | None:
     """The running `Function`, if any of its inputs needs a derivative."""
-    for call in functions.running()[::-1]:
+    for call in running_functions.running()[::-1]:
         if call.is_recorded or any(map(_has_tangent, call.arguments)):
             return call
     return None
@@ -136,7 +136,7 @@ def _holders(items: Any) -> Iterator[Any]:
             yield item._sparse_values
 
 
-def _loses(call: functions.FunctionCall, tensor: Stored) -> bool:
+def _loses(call: running_functions.FunctionCall, tensor: Stored) -> bool:
     """Whether `call` would lose the derivative of `tensor`, if that is one of its arguments."""
     values = tensor._array
     if any(isinstance(x, _MadeInFunction) and not x.is_attached(values) for x in tensor._guards):
@@ -163,7 +163,7 @@ def check_tracked(tensor: Stored) -> None:
 
 @uncompiled
 def _check_running(tensor: Stored) -> None:
-    for call in functions.running():
+    for call in running_functions.running():
         is_argument = any(x is tensor or x is tensor._array for x in _holders(call.arguments))
         if is_argument and _loses(call, tensor):
             raise TypeError(_untracked_argument(call.name))
@@ -172,7 +172,7 @@ def _check_running(tensor: Stored) -> None:
 @private.constant_while_compiling
 def _losing() -> str:
     """The name of a `Function` around the compiled code that loses an argument's derivative."""
-    for call in functions.running():
+    for call in running_functions.running():
         for item in _holders(call.arguments):
             is_ours = isinstance(item, Stored) and isinstance(item._array, torch.Tensor)
             if is_ours and _loses(call, item):

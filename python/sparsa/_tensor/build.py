@@ -33,7 +33,7 @@ def finished(tensor: SparseTensor, requires_grad: bool) -> SparseTensor:
         tensor.values().retain_grad()
         return tensor
     # Detaching would drop a tangent of forward mode.
-    has_tangent = tensor._backend.has_derivative(tensor.values())
+    has_tangent = tensor._backend.autodiff.has_derivative(tensor.values())
     return (tensor.clone() if has_tangent else tensor.detach()).requires_grad_()
 
 
@@ -60,7 +60,7 @@ def _at_once(
     is_plain = requires_grad is False or (requires_grad is True and backend.name == "torch")
     if not is_plain or dtype is not None or device is not None:
         return None
-    found = backend.shortcut(name, [values], args, None)
+    found = backend.dispatcher.fast_path(name, [values], args, None)
     if found is None:
         return None
     tensor = SparseTensor._wrapped((eager.result_of(found[0]), found[1], None))

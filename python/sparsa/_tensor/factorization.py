@@ -64,10 +64,10 @@ class Factorization:
     def _residuals(self) -> Array:
         if self._factors is None and not is_compiling():
             matrix = self._matrix.detach()
-            if matrix._backend.is_concrete(matrix._array):
+            if matrix._backend.tracing.is_concrete(matrix._array):
                 factors = SparseTensor._run("factorize", [matrix], self._settings)[2]
                 # Inside a trace, even known values give a tracer, which must not outlive it.
-                if factors is None or not matrix._backend.is_concrete(factors):
+                if factors is None or not matrix._backend.tracing.is_concrete(factors):
                     return factors
                 self._factors = factors
         return self._factors

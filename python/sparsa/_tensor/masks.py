@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any, TypeVar
 
 from .._arguments.arrays import dtype_of, unified
-from .._backends.base import Array, Backend, is_compiling
+from .._backends.base import Array, is_compiling
+from .._backends.interfaces import Backend
 from .._backends.select import backend_of
 from .stored import Stored, array_of, mask_structure
 
@@ -23,7 +24,7 @@ def beside(operation: str, array: Array, flags: Array) -> tuple[Backend, Array, 
         from .._engine.graph import check_exportable
 
         check_exportable(operation, [flags])
-    elif own is not backend_of(array) and own.is_concrete(flags):
+    elif own is not backend_of(array) and own.tracing.is_concrete(flags):
         # The backward pass reads them, and no framework notices a change made through NumPy.
         flags = own.to_numpy(flags, operation).copy()
     xp, (array, flags) = unified(operation, [array, flags])

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._arguments.checks import real_number
-from .._backends.base import COMPLEX, HALF, INEXACT, Array, Backend
+from .._backends.base import COMPLEX, HALF, INEXACT, Array
+from .._backends.interfaces import Backend
 from .._errors import blaming
 from .pointwise import Pointwise
 from .stored import Stored, array_of, mask_structure

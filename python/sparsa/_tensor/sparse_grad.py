@@ -20,7 +20,7 @@ from .stored import Stored, array_of, mask_structure
 def product(kind: type[Stored], name: str, given: list[Any], *args: Any, mask: Any = None) -> Any:
     """`kind._apply` of `"matmul"` or `"sampled_matmul"`, with sparse gradients for leaves."""
     operands = [kind._operand(name, "an operand", operand) for operand in given]
-    takers = [backend_of(array_of(x)).takes_sparse_gradients(name) for x in operands]
+    takers = [backend_of(array_of(x)).autodiff.takes_sparse_gradients(name) for x in operands]
     if any(takers):
         found = _compact(kind, name, operands, args, mask)
         if found is not None:
@@ -70,6 +70,6 @@ def _touched(table: Array, axis: int, structure: Any, dim: int) -> tuple[Array, 
         raise ValueError("the sizes differ")
     sparse_dim = len(shape) + dim - len(batch)
     if not 0 <= sparse_dim < len(pattern.shape):
-        return xp.slices(table, table.ndim + axis, np.arange(shape[dim])), structure
+        return xp.autodiff.slices(table, table.ndim + axis, np.arange(shape[dim])), structure
     positions, compact = pattern._native.compacted(sparse_dim, xp.threads())
-    return xp.slices(table, table.ndim + axis, positions), (wrapped(compact), batch, dense)
+    return xp.autodiff.slices(table, table.ndim + axis, positions), (wrapped(compact), batch, dense)

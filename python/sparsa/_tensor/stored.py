@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Protocol, TypeAlias
 
 from .._arguments.arrays import as_array, converted, is_foreign_sparse
-from .._backends.base import Array, Backend, Shape, is_compiling, may_be_in_function, uncompiled
+from .._backends.base import Array, Shape, is_compiling, may_be_in_function, uncompiled
+from .._backends.interfaces import Backend
 from .._backends.numpy import BACKEND as NUMPY
 from .._backends.select import BY_TYPE, backend_of
 from .._engine.apply import apply
@@ -154,7 +155,7 @@ class Stored:
             backend = BY_TYPE.get(type(first)) or backend_of(first)
             if backend is NUMPY:
                 backend = BY_TYPE.get(type(array_of(operands[-1])), backend)
-            found = backend.shortcut(name, operands, args, native)
+            found = backend.dispatcher.fast_path(name, operands, args, native)
             if found is not None:
                 result = found[0].result
                 if result is None:

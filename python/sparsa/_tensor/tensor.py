@@ -77,7 +77,7 @@ class SparseTensor(TorchHabits, ScipyHabits, Updates, Writes):
     def _constant(self, operation: str) -> Any:
         """The values as a NumPy array, unless that would drop a derivative."""
         values = self._checked(operation)
-        if self._backend.has_derivative(values):
+        if self._backend.autodiff.has_derivative(values):
             raise ValueError(
                 f"{operation}: the values carry a derivative that would be lost; `detach` first"
             )

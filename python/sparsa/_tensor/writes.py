@@ -44,7 +44,9 @@ class Writes(Stored):
             raise TypeError(f"copy_: source is a {type(source).__name__}, not a SparseTensor")
         xp, values = self._backend, source._checked("copy_")
         _require_shape("copy_", source._shape("copy_"), self)
-        if source._backend.has_derivative(values) or getattr(self._array, "requires_grad", False):
+        if source._backend.autodiff.has_derivative(values) or getattr(
+            self._array, "requires_grad", False
+        ):
             raise ValueError(
                 "copy_: the values carry a derivative that would be lost; `detach` first"
             )

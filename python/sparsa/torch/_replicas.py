@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from .._backends.base import is_compiling
-from .._backends.torch import functions, private
+from .._backends.torch import private, running_functions
 from .._engine.pattern import Pattern
 from . import _holders
 from ._collective import dissenter, from_all, is_distributed
@@ -168,7 +168,7 @@ def _around(module: torch.nn.Module, wrappers: Iterable[Any]) -> list[Any]:
 
 def _check_ranks(stamp: torch.Tensor, own: torch.Tensor, is_grad_enabled: bool) -> None:
     wrapper = private.running_ddp()
-    is_training = is_grad_enabled or any(call.is_recorded for call in functions.running())
+    is_training = is_grad_enabled or any(call.is_recorded for call in running_functions.running())
     if wrapper is not None and is_training:
         _compare_if_due(wrapper, own)
     if _differs(stamp, own):

@@ -13,7 +13,8 @@ from jax import lax
 from numpy.typing import NDArray
 
 from ..._errors import OutOfRangeError, traced_pattern
-from ..base import DTYPES, Array, Arrays, Shape, dtype_name
+from ..arrays import Arrays
+from ..base import DTYPES, Array, Shape, dtype_name
 from . import private
 
 _SCATTERS = {"sum": lax.scatter_add, "amax": lax.scatter_max, "amin": lax.scatter_min}
@@ -65,6 +66,17 @@ class JaxArrays(Arrays):
 
     def widest_int(self) -> str:
         return dtype_name(jax.dtypes.canonicalize_dtype(np.int64))
+
+    def detach(self, array: Array) -> Array:
+        return lax.stop_gradient(array)
+
+    def random_bytes(self, operation: str, seed: Any, like: Array) -> Array:
+        if seed is None:
+            raise ValueError(f"{operation}: under JAX, dropout needs a random key as `seed`")
+        if not isinstance(seed, jax.Array):
+            return jnp.asarray(super().random_bytes(operation, seed, like))
+        is_number = seed.ndim == 0 and jnp.issubdtype(seed.dtype, jnp.integer)
+        return jax.random.bits(jax.random.key(seed) if is_number else seed, (8,), jnp.uint8)
 
     def function(self, name: str) -> Callable[..., Array]:
         if name in ("erf", "erfinv"):

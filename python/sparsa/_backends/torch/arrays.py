@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from ... import _core
 from ..._errors import traced_pattern
-from ..base import DTYPES, Array, Arrays, Leaves, Shape, dtype_name, without_repeats
+from ..arrays import Arrays, seed_bytes, without_repeats
+from ..base import DTYPES, Array, Leaves, Shape, dtype_name
 from . import csr, private, storage
 
 _DTYPES = {name: getattr(torch, name) for name in DTYPES}
@@ -100,6 +101,34 @@ class TorchArrays(Arrays):
         if dtype in ("float32", "float16", "bfloat16") and _autocasts(device):
             return _NAMES[torch.get_autocast_dtype(device)]
         return dtype
+
+    def threads(self) -> int:
+        return torch.get_num_threads()
+
+    def detach(self, array: Array) -> Array:
+        return array.detach()
+
+    def constant(self, shape: Shape, value: float, like: Array, dtype: str) -> Array:
+        return torch.full(shape, value, dtype=getattr(torch, dtype), device=like.device)
+
+    def random_bytes(self, operation: str, seed: Any, like: Array) -> Array:
+        if seed is None:
+            return torch.randint(256, (8,), dtype=torch.uint8, device=like.device)
+        return torch.tensor(seed_bytes(operation, seed), dtype=torch.uint8, device=like.device)
+
+    def random_rewinder(self, like: Array) -> Callable[[], None]:
+        generator = (
+            torch.cuda.default_generators[like.device.index]
+            if like.is_cuda
+            else torch.default_generator
+        )
+        with private.unobserved():
+            state = generator.get_state()
+
+        def rewind() -> None:
+            generator.set_state(state)
+
+        return rewind
 
     def permute(self, array: Array, order: Any) -> Array:
         return array.permute(order)

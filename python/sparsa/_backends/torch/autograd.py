@@ -14,9 +14,9 @@ import torch
 from ... import _core
 from .. import portable
 from ..base import Array, Leaves, Ran, uncompiled
-from . import kernel, operator, private
+from . import custom_op, kernel, private
 
-Call: TypeAlias = _core.Call | operator.Deferred
+Call: TypeAlias = _core.Call | custom_op.Deferred
 Done: TypeAlias = tuple[Call, Leaves, Array, bool]
 """A call with its outputs and residuals, and whether its inputs may have tangents."""
 
@@ -30,8 +30,8 @@ def run(call: Call, tensors: Leaves, residuals: Array = None) -> Ran:
     tensors = [private.unwrap_if_dead(tensor) for tensor in tensors]
     level = private.innermost_transform(tensors)
     if level is None:
-        outputs, left = operator.run(call, tensors, residuals)
-        is_dual = private.may_be_dual(tensors, not operator.is_direct(tensors))
+        outputs, left = custom_op.run(call, tensors, residuals)
+        is_dual = private.may_be_dual(tensors, not custom_op.is_direct(tensors))
         return _recorded((call, outputs, left, is_dual), tensors), left
     if level.kind == "vmap":
         return _batched(level, call, tensors, residuals)
@@ -158,18 +158,18 @@ def _dispatched(
     keep: bool,
 ) -> list[torch.Tensor]:
     """The operator in a graph takes the same route, so an exported model has every derivative."""
-    is_known = operator.is_direct([*patterns, *inputs])
+    is_known = custom_op.is_direct([*patterns, *inputs])
     call: Call = (
-        operator.restored(text, sizes, shapes, patterns)
+        custom_op.restored(text, sizes, shapes, patterns)
         if is_known
-        else operator.deferred(text, sizes, shapes, patterns, inputs)
+        else custom_op.deferred(text, sizes, shapes, patterns, inputs)
     )
     outputs, left = run(call, inputs, residuals)
     # An operator's outputs are never views of its inputs.
-    return operator.finished(
+    return custom_op.finished(
         call, ([x.clone() for x in outputs] if call.is_view else outputs, left), keep
     )
 
 
 for _key in private.KEYS_BEFORE_TRANSFORMS:
-    operator.LIBRARY.impl("call", _dispatched, _key)  # type: ignore[no-untyped-call]
+    custom_op.LIBRARY.impl("call", _dispatched, _key)  # type: ignore[no-untyped-call]

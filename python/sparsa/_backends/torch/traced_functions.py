@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import functions, private
+from . import private, running_functions
 
 _NOTED = threading.local()
 _COMPTIME = private.comptime()
@@ -28,9 +28,9 @@ def _note_function(context: Any) -> None:
     (_, own), *callers = private.traced_calls(context)
     wanted, _NOTED.function = [own[name].realize() for name in ("tensor", "values")], ""
     for code, variables in callers:
-        name = functions.function_of(code)
+        name = running_functions.function_of(code)
         if name:
-            given = [*_with_items(map(variables.get, functions.argument_names(code)))]
+            given = [*_with_items(map(variables.get, running_functions.argument_names(code)))]
             found = [any(item is each for item in given) for each in wanted]
             _NOTED.function = name if found == [True, False] else ""
 
@@ -47,11 +47,13 @@ def function_taking(tensor: Any, values: torch.Tensor) -> str:
 
 
 def _note_recorded(context: Any) -> None:
-    names = [functions.function_of(code) for code, _ in private.traced_calls(context)]
+    names = [running_functions.function_of(code) for code, _ in private.traced_calls(context)]
     is_recorded = private.traces_function_with_backward(context)
     if names[-1] and not private.forward_gradients_are_enabled():
         # PyTorch has called the `forward`, which is being compiled before it is on the stack.
-        is_recorded = functions.call_of(names[-1], *private.compiled_frame(context)).is_recorded
+        is_recorded = running_functions.call_of(
+            names[-1], *private.compiled_frame(context)
+        ).is_recorded
     _NOTED.function = next(filter(None, reversed(names)), "") if is_recorded else ""
 
 

@@ -9,7 +9,8 @@ import torch
 
 from .... import _core
 from ... import portable
-from ...base import Array, Arrays, Leaves
+from ...arrays import Arrays
+from ...base import Array, Leaves
 from . import attention, forms
 
 _FORMS: dict[str, Callable[..., Any]] = {**portable.FORMS, **forms.FORMS, **attention.FORMS}

@@ -11,7 +11,8 @@ import torch
 
 from .... import _core
 from ... import portable
-from ...base import Array, Arrays, Leaves, Shape
+from ...arrays import Arrays
+from ...base import Array, Leaves, Shape
 from . import attention_kernels as kernels
 from .launch import lanes_for, launch, padded, reduce
 from .schedule import Level, by_row

@@ -11,7 +11,8 @@ import torch
 
 from .... import _core
 from ... import portable
-from ...base import Array, Arrays, Leaves, Shape
+from ...arrays import Arrays
+from ...base import Array, Leaves, Shape
 from . import kernels
 from .launch import NO_RIVALS, Operands, accumulator, batch_of, reduce, stepped, tiled
 from .schedule import by_row, schedule

@@ -14,15 +14,15 @@ import torch
 from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
-from ... import _core
-from ..base import Array, Leaves
-from ..detection import Report
-from . import kernel, private
+from .... import _core
+from ...base import Array, Leaves
+from ...detection import Report
+from .. import kernel, private
+from ..autodiff import nodes_behind
+from ..custom_op import OPERATOR
 from .captures import may_change
-from .operator import OPERATOR
-from .rules import RULES, Rule, Site, elementwise, is_inexact, tensors_in
-from .shadow import Shadows
-from .transforms import nodes_behind
+from .dependencies import Dependencies
+from .operators import RULES, Rule, Site, elementwise, is_inexact, tensors_in
 
 _SHAPE_ONLY = [
     "_new_zeros_with_same_feature_meta",
@@ -46,7 +46,7 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
 
     def __init__(self, report: Report) -> None:
         super().__init__()
-        self.shadows, self.report = Shadows(), report
+        self.deps, self.report = Dependencies(), report
         self.is_backward = self.is_busy = False
         self.read_in_function: str | None = None
         """How the forward method of an `autograd.Function` has read values, if one has."""
@@ -66,10 +66,10 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
 
         def hook(gradients: Leaves, given: Leaves) -> Any:
             self.report.no_rule(node.name())
-            sets = [self.shadows.of_wrapped(tensor) for tensor in tensors_in(given)]
+            sets = [self.deps.of_wrapped(tensor) for tensor in tensors_in(given)]
             copies = [None if gradient is None else gradient.clone() for gradient in gradients]
             for copy in map(private.without_transforms, tensors_in(copies)):
-                self.shadows.write(copy, self.shadows.sets.dense(sets, copy.shape))
+                self.deps.write(copy, self.deps.sets.dense(sets, copy.shape))
             return tuple(copies)
 
         if node not in self.opaque:
@@ -84,36 +84,32 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
             self.is_busy = was_busy
 
     def _apply(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        shadows, name = self.shadows, private.name_of(op)
+        deps, name = self.deps, private.name_of(op)
         inputs = tensors_in([args, list(kwargs.values())])
         is_random = torch.Tag.nondeterministic_seeded in op.tags
         is_inert = name in _SHAPE_ONLY or torch.Tag.inplace_view in op.tags
-        if is_inert or not (is_random or any(map(shadows.varies, inputs))):
+        if is_inert or not (is_random or any(map(deps.varies, inputs))):
             return op(*args, **kwargs)
         parts = private.decomposition(op) if _rule(op) is None else None
-        if parts is not None and any(map(shadows.is_tracked, inputs)):
+        if parts is not None and any(map(deps.is_tracked, inputs)):
             with self:
                 if (result := parts(*args, **kwargs)) is not NotImplemented:
                     return result
         named, written = private.arguments_of(op, args, kwargs)
-        if _shows_values(op, named, shadows):
+        if _shows_values(op, named, deps):
             self.read(name.replace("_local_scalar_dense", "item"))
         targets, is_tracked = (
             tensors_in([named[key] for key in written]),
-            any(map(shadows.is_tracked, inputs)),
+            any(map(deps.is_tracked, inputs)),
         )
         # A rule may need the numbers of a constant that is about to be overwritten.
         for key in written:
-            if (
-                is_tracked
-                and isinstance(named[key], torch.Tensor)
-                and not shadows.varies(named[key])
-            ):
+            if is_tracked and isinstance(named[key], torch.Tensor) and not deps.varies(named[key]):
                 named[key] = named[key].clone()
         result = op(*args, **kwargs)
         outputs = targets or (list(result) if isinstance(result, (list, tuple)) else [result])
         if name.startswith("max_pool") and name.endswith("with_indices"):
-            shadows.remember_windows(outputs[1], named)
+            deps.remember_windows(outputs[1], named)
         is_new = [
             isinstance(y, torch.Tensor) and (targets or not _is_view(y, inputs)) for y in outputs
         ]
@@ -123,13 +119,13 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
             for place, output in enumerate(outputs):
                 if is_new[place]:
                     has_sets = place < len(found) and is_inexact(output)
-                    shadows.write(output, found[place] if has_sets else None)
+                    deps.write(output, found[place] if has_sets else None)
         return result
 
     def _sets(self, op: Any, named: dict[str, Any], outputs: list[Any]) -> list[Any]:
         name, tensors = f"{op.namespace}::{private.name_of(op)}", tensors_in(outputs)
         named.pop("out", None)
-        site = Site(self.shadows, op, named, tuple(tensors[0].shape), self.report)
+        site = Site(self.deps, op, named, tuple(tensors[0].shape), self.report)
         rule = _rule(op)
         is_plain = all(
             x.layout == torch.strided for x in tensors_in([list(named.values()), tensors])
@@ -139,9 +135,7 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
             node = private.running_node()
             self.report.no_rule(name if node is None else f"{name} (in {node.name()})")
             return [
-                None
-                if y is None
-                else self.shadows.sets.dense(site.tracked(), getattr(y, "shape", ()))
+                None if y is None else self.deps.sets.dense(site.tracked(), getattr(y, "shape", ()))
                 for y in outputs
             ]
         return found if isinstance(found, list) else [found] * len(outputs)
@@ -159,15 +153,15 @@ def _is_view(output: torch.Tensor, inputs: Leaves) -> bool:
     )
 
 
-def _shows_values(op: Any, named: dict[str, Any], shadows: Shadows) -> bool:
+def _shows_values(op: Any, named: dict[str, Any], deps: Dependencies) -> bool:
     """Whether the result is a Python number, or has a shape, that values which vary decide."""
     if torch.Tag.dynamic_output_shape in op.tags:
         if "indices" in named:
             masks = [
                 x for x in tensors_in(named["indices"]) if x.dtype in (torch.bool, torch.uint8)
             ]
-            return any(map(shadows.varies, masks))
-        return "mask" not in named or shadows.varies(named["mask"])
+            return any(map(deps.varies, masks))
+        return "mask" not in named or deps.varies(named["mask"])
     return torch.Tag.data_dependent_output in op.tags
 
 
@@ -180,7 +174,7 @@ class _Functions(TorchFunctionMode):
     def _note(self, tensor: torch.Tensor, inner: torch.Tensor) -> None:
         report = self.operators.report
         if may_change(tensor, inner):
-            self.operators.shadows.mark(inner)
+            self.operators.deps.mark(inner)
             report.has_trained_captures = True
         elif is_inexact(inner):
             report.constants.append(weakref.ref(inner))
@@ -193,7 +187,7 @@ class _Functions(TorchFunctionMode):
         if not (operators.is_busy or function is OPERATOR):
             for tensor in tensors_in([args, list(kwargs.values())]):
                 inner = private.without_transforms(tensor)
-                if not operators.shadows.varies(inner):
+                if not operators.deps.varies(inner):
                     self._note(tensor, inner)
                 if tensor.requires_grad and not (torch.is_grad_enabled() or operators.is_backward):
                     operators.report.reverse_only |= not private.in_function_forward()
@@ -201,7 +195,7 @@ class _Functions(TorchFunctionMode):
             operators.report.doubts_forward |= (
                 name == "linalg_eigh" or private.has_saved_tensor_hooks()
             )
-            if name in _READS and operators.shadows.varies(private.without_transforms(args[0])):
+            if name in _READS and operators.deps.varies(private.without_transforms(args[0])):
                 operators.read(name)
         with private.without_dispatch() if name in _PRINTS else contextlib.nullcontext():
             return function(*args, **kwargs)
@@ -212,9 +206,9 @@ def _watched(
 ) -> _core.Pattern:
     operators = _Operators(report)
     functions: Any = _Functions(operators)
-    shadows = operators.shadows
+    deps = operators.deps
     for tensor in tensors_in([x, others]):
-        shadows.mark(private.without_transforms(tensor))
+        deps.mark(private.without_transforms(tensor))
     with operators, functions:
         y = f(x)
     nodes: list[Any] = [node for node in nodes_behind(y) if isinstance(node, BackwardCFunction)]
@@ -222,8 +216,8 @@ def _watched(
     if operators.read_in_function and not nodes:
         raise report.value_dependent(f"`{operators.read_in_function}`")
     seed = torch.ones(y.shape, dtype=y.dtype, device=y.device)
-    shadows.sets, ids = _core.Sets.of_input(y.shape, torch.get_num_threads())
-    shadows.write(private.without_transforms(seed), ids)
+    deps.sets, ids = _core.Sets.of_input(y.shape, torch.get_num_threads())
+    deps.write(private.without_transforms(seed), ids)
     with contextlib.ExitStack() as hooks:
         # Autograd runs without the mode that sees `numpy()`, which a user's backward method may
         # call.
@@ -240,12 +234,12 @@ def _watched(
             known = len(operators.opaque)
             with operators:
                 (gradient,) = torch.autograd.grad(y, x, seed, retain_graph=True, allow_unused=True)
-    ids = shadows.of_wrapped(torch.empty(x.shape) if gradient is None else gradient)
-    report.counts_on_zeros = shadows.has_met_zeros
+    ids = deps.of_wrapped(torch.empty(x.shape) if gradient is None else gradient)
+    report.counts_on_zeros = deps.has_met_zeros
     report.constants = list(
         {id(own()): own for own in report.constants if own() is not None}.values()
     )
-    return report.pattern(shadows.sets, ids, (y.shape, x.shape), True)
+    return report.pattern(deps.sets, ids, (y.shape, x.shape), True)
 
 
 def detect(

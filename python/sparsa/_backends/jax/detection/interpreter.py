@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from ... import _core
-from ..base import Array, Leaves
-from ..detection import Ids, Report
-from .rules import RULES, Site, Value
+from .... import _core
+from ...base import Array, Leaves
+from ...detection import Ids, Report
+from .primitives import RULES, Site, Value
 
 _CALLS = ("jit", "closed_call", "core_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 _HIDDEN_VALUES = (

@@ -10,11 +10,63 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from ... import _core
-from ..base import Array, Leaves, Pullback
-from . import autograd, private
+from ..base import Array, Leaves, Pullback, is_compiling
+from ..interfaces import Autodiff
+from . import autograd, formula_mode, private, tables
 
 
-def vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
+class TorchAutodiff(Autodiff):
+    has_sound_forward_mode = False
+
+    def has_derivative(self, array: Array) -> bool:
+        return private.has_derivative(array)
+
+    def adjoint(self, array: Array) -> Array:
+        return autograd.adjoint(array)
+
+    def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
+        if private.is_exporting():
+            raise TypeError("vjp: torch.export would lose what reverse mode saves for the way back")
+        # The ends of the recorded graph outlive their transform, which no compiled graph allows.
+        outputs, pullback = private.hidden_from_compiler(_vjp)(f, primals)
+        return outputs, lambda cotangents: private.hidden_from_compiler(pullback)(cotangents)
+
+    def jvp(self, f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
+        return _jvp(f, primals, tangents)
+
+    def takes_sparse_gradients(self, operation: str) -> bool:
+        if private.is_exporting() or private.in_transform() or private.in_forward_mode():
+            return False
+        return is_compiling() or not (private.is_intercepted() and private.is_recorded())
+
+    def slices(self, table: Array, axis: int, positions: Any) -> Array:
+        return tables.slices(table, axis, torch.from_numpy(positions).to(table.device))
+
+    def corrected(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        return formula_mode.with_formulas(f)
+
+    def gradient(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        _refuse_strict_export("hessian")
+        return _gradient(f)
+
+    def products(
+        self, f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
+    ) -> Callable[[Array], Array]:
+        if reverse:
+            _refuse_strict_export("jacobian")
+        if torch.compiler.is_dynamo_compiling() or not private.is_exporting():
+            return _products(f, x, reverse, plainly)
+        return _exported_products(f, x, reverse, plainly)
+
+
+def _refuse_strict_export(operation: str) -> None:
+    if torch.compiler.is_dynamo_compiling() and private.is_exporting():
+        raise TypeError(
+            f"{operation}: a strict export would lose what reverse mode saves; pass `strict=False`"
+        )
+
+
+def _vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
     # The pullback of `torch.func.vjp` needs a cotangent for every output, and a zero still runs
     # its branch, where it may meet an infinity. So we keep the graph's ends and choose among them.
     ends: list[Leaves] = []
@@ -49,7 +101,7 @@ def vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
     return outputs, pullback
 
 
-def jvp(f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
+def _jvp(f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
     # Forward mode refuses a primal whose elements share memory.
     whole = tuple(primal.contiguous() for primal in primals)
     derivatives: Leaves = torch.func.jvp(lambda *xs: list(f(*xs)), whole, tuple(tangents))[1]
@@ -70,7 +122,7 @@ def _pulled(y: Array, x: Array, seed: Array, create_graph: bool) -> Array:
     return torch.autograd.grad(y, x, seed, True, create_graph, materialize_grads=True)[0]
 
 
-def gradient(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+def _gradient(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
     def of(x: Array) -> Array:
         if torch.compiler.is_dynamo_compiling() or private.in_transform():
             return torch.func.grad(f)(x)
@@ -80,7 +132,7 @@ def gradient(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return of
 
 
-def products(
+def _products(
     f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
 ) -> Callable[[Array], Array]:
     if not reverse:
@@ -130,7 +182,7 @@ def _underived(images: Array) -> Array:
     return autograd.run(call, [wide])[0][0].to(images.dtype)
 
 
-def exported_products(
+def _exported_products(
     f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
 ) -> Callable[[Array], Array]:
     """The same by the operators that the passes come to beneath autograd. An export records above
@@ -149,7 +201,7 @@ def exported_products(
             return f(x)
 
     def images(x: Array, seeds: Array) -> Array:
-        return products(watched, x, reverse, plainly)(seeds)
+        return _products(watched, x, reverse, plainly)(seeds)
 
     def replayed(seeds: Array) -> Array:
         # The seeds of a check are floats, and those of a colouring booleans.

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ... import _core
-from ..base import Shape
-from ..detection import Factor, Ids, empty
-from . import private
+from .... import _core
+from ...base import Shape
+from ...detection import Factor, Ids, empty
+from .. import private
 
 
 def memory_of(tensor: torch.Tensor) -> Any:
@@ -25,7 +25,7 @@ class Pooling(NamedTuple):
     settings: dict[str, Any]
 
 
-class Shadows:
+class Dependencies:
     """Which tensors are no constants, and the sets of those that have any."""
 
     def __init__(self) -> None:

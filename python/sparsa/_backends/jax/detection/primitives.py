@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from ... import _core
-from ..base import Array, Shape
-from ..detection import Factor, Ids, Report, empty, pooled, scattered, spread
+from .... import _core
+from ...base import Array, Shape
+from ...detection import Factor, Ids, Report, empty, pooled, scattered, spread
 
 
 class Value(NamedTuple):

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..base import Array, Leaves
-from ..detection import Report
-from . import private
-from .operator import OPERATOR
-from .rules import is_inexact, tensors_in
-from .shadow import memory_of
+from ...base import Array, Leaves
+from ...detection import Report
+from .. import private
+from ..custom_op import OPERATOR
+from .dependencies import memory_of
+from .operators import is_inexact, tensors_in
 
 
 def may_change(tensor: torch.Tensor, inner: torch.Tensor) -> bool:

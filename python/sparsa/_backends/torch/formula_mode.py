@@ -49,7 +49,7 @@ def _by_formula(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     return (result, *own[1:]) if several else result
 
 
-class _Repairs(TorchFunctionMode):
+class _FormulaMode(TorchFunctionMode):
     """Replaces functions by their formulas, and makes forward mode and exports obey `no_grad`."""
 
     def __init__(self) -> None:
@@ -69,9 +69,9 @@ class _Repairs(TorchFunctionMode):
         return result if any(result is x for x in args) else _detached(result)
 
 
-def repaired(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+def with_formulas(f: Callable[[Array], Array]) -> Callable[[Array], Array]:
     def function(x: Array) -> Array:
-        with _Repairs():
+        with _FormulaMode():
             return f(x)
 
     return function

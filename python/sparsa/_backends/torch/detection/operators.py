@@ -9,11 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import torch
 
-from ... import _core
-from ..base import Shape
-from ..detection import Factor, Ids, Report, empty, pooled, scattered, spread
-from . import operator, private
-from .shadow import Shadows
+from .... import _core
+from ...base import Shape
+from ...detection import Factor, Ids, Report, empty, pooled, scattered, spread
+from .. import custom_op, private
+from .dependencies import Dependencies
 
 aten = torch.ops.aten
 
@@ -31,7 +31,7 @@ def is_inexact(tensor: torch.Tensor) -> bool:
 class Site(NamedTuple):
     """One use of an operator."""
 
-    shadows: Shadows
+    deps: Dependencies
     op: Any
     args: dict[str, Any]
     shape: Shape
@@ -40,10 +40,10 @@ class Site(NamedTuple):
 
     @property
     def sets(self) -> _core.Sets:
-        return self.shadows.sets
+        return self.deps.sets
 
     def __call__(self, name: str) -> Ids:
-        return self.shadows.of(self.args[name])
+        return self.deps.of(self.args[name])
 
     @property
     def first(self) -> Ids:
@@ -51,7 +51,7 @@ class Site(NamedTuple):
 
     def tracked(self) -> list[Ids]:
         tensors = tensors_in(list(self.args.values()))
-        return [self.shadows.of(tensor) for tensor in tensors if self.shadows.is_tracked(tensor)]
+        return [self.deps.of(tensor) for tensor in tensors if self.deps.is_tracked(tensor)]
 
 
 Rule: TypeAlias = Callable[[Site], "Ids | list[Any] | None"]
@@ -63,7 +63,7 @@ def elementwise(site: Site) -> Ids:
 
 
 def _varies(site: Site, value: Any) -> bool:
-    return any(not is_inexact(x) and site.shadows.varies(x) for x in tensors_in(value))
+    return any(not is_inexact(x) and site.deps.varies(x) for x in tensors_in(value))
 
 
 def _moved(site: Site, **changed: Any) -> Any:
@@ -73,7 +73,7 @@ def _moved(site: Site, **changed: Any) -> Any:
         if isinstance(value, (list, tuple)):
             return [converted(item) for item in value]
         if isinstance(value, torch.Tensor) and is_inexact(value):
-            value = site.shadows.of(value)
+            value = site.deps.of(value)
         if isinstance(value, np.ndarray):
             return torch.from_numpy(np.require(value, requirements=["C", "W"])).to(carrier)
         return value.cpu() if isinstance(value, torch.Tensor) else value
@@ -140,7 +140,7 @@ def _scattered(site: Site) -> Any:
     """The gather with the same indices says where each value goes."""
     args, found, name = site.args, _indexing(site), str(site.op)
     source = next((args[key] for key in ("values", "source", "src", "value") if key in args), None)
-    ids = site.shadows.of(source) if isinstance(source, torch.Tensor) else empty(())
+    ids = site.deps.of(source) if isinstance(source, torch.Tensor) else empty(())
     if found is None:
         return site.sets.union([site("self"), site.sets.dense([ids], ())], site.shape)
     (indices, axes), labels = found, _labels(site.shape)
@@ -192,7 +192,7 @@ def _along(axes: Callable[[dict[str, Any]], Sequence[int]]) -> Rule:
 
 def _solved(site: Site) -> Ids | None:
     given = site.args["B" if "B" in site.args else "self"]
-    if len(site.tracked()) > 1 or not site.shadows.is_tracked(given):
+    if len(site.tracked()) > 1 or not site.deps.is_tracked(given):
         return None
     matrix = next(x for x in tensors_in(list(site.args.values())) if x is not given)
     is_vector = len(site.shape) < matrix.ndim
@@ -205,12 +205,12 @@ def _sparse_product(site: Site, left: torch.Tensor, right: torch.Tensor) -> Ids 
     """With a matrix of `torch.sparse` on either side."""
     swapped = left.layout == torch.strided
     matrix, dense = (right, left) if swapped else (left, right)
-    if site.shadows.is_tracked(matrix) or matrix.ndim != 2 or dense.layout != torch.strided:
+    if site.deps.is_tracked(matrix) or matrix.ndim != 2 or dense.layout != torch.strided:
         return None
     rows, columns = private.numpy_of(private.as_stored(matrix.to_sparse())[0])[
         :: -1 if swapped else 1
     ]
-    ids = site.shadows.of(dense)
+    ids = site.deps.of(dense)
     ids = ids.T if swapped else ids.reshape(len(ids), math.prod(ids.shape[1:]))
     found = site.sets.scattered(ids[columns], np.ascontiguousarray(rows), matrix.shape[swapped])
     return found.T if swapped else found
@@ -221,14 +221,14 @@ def _matmul(site: Site) -> Ids | None:
     if left.layout != torch.strided or right.layout != torch.strided:
         found = _sparse_product(site, left, right)
     else:
-        first, second = site.shadows.factor(left), site.shadows.factor(right)
+        first, second = site.deps.factor(left), site.deps.factor(right)
         first = first.reshaped((1, *first.shape)) if left.ndim == 1 else first
         found = site.sets.matmul(
             first, second.reshaped((*second.shape, 1)) if right.ndim == 1 else second
         )
     if found is None:
         return None
-    return site.sets.union([found.reshape(site.shape), *map(site.shadows.of, added)], site.shape)
+    return site.sets.union([found.reshape(site.shape), *map(site.deps.of, added)], site.shape)
 
 
 def _each(setting: Any, count: int) -> list[int]:
@@ -252,7 +252,7 @@ def _convolved(site: Site, operands: Sequence[Factor], omit: int) -> Ids:
 
 
 def _convolution(site: Site) -> Ids:
-    x, w = [site.shadows.factor(site.args[name]) for name in ("input", "weight")]
+    x, w = [site.deps.factor(site.args[name]) for name in ("input", "weight")]
     found = [_convolved(site, [x, w, Factor(site.shape)], 2)]
     if site.args["bias"] is not None:
         found.append(site("bias").reshape(-1, *[1] * (len(site.shape) - 2)))
@@ -260,7 +260,7 @@ def _convolution(site: Site) -> Ids:
 
 
 def _convolution_backward(site: Site) -> list[Any]:
-    operands = [site.shadows.factor(site.args[name]) for name in ("input", "weight", "grad_output")]
+    operands = [site.deps.factor(site.args[name]) for name in ("input", "weight", "grad_output")]
     ids, wanted = site.first, site.args["output_mask"]
     found = [_convolved(site, operands, omit) if wanted[omit] else None for omit in (0, 1)]
     return [*found, site.sets.reduced(ids, [0, *range(2, ids.ndim)]).ravel() if wanted[2] else None]
@@ -273,7 +273,7 @@ def _pooled(site: Site) -> Ids:
 def _gathered_or_pooled(site: Site) -> Any:
     """The second derivative of max pooling gathers by its indices, which stay in their windows."""
     pooling, node = (
-        site.shadows.windows.get(site.args["index"].untyped_storage()),
+        site.deps.windows.get(site.args["index"].untyped_storage()),
         private.running_node(),
     )
     if pooling is None or node is None or not node.name().startswith("MaxPool"):
@@ -298,10 +298,10 @@ def _in_windows(site: Site, ids: Ids, shape: Shape, args: dict[str, Any], name: 
 
 
 def _ours(site: Site) -> list[Any]:
-    args, shadows = site.args, site.shadows
-    call = operator.restored(args["call"], args["sizes"], args["shapes"], args["patterns"])
+    args, deps = site.args, site.deps
+    call = custom_op.restored(args["call"], args["sizes"], args["shapes"], args["patterns"])
     return site.sets.through(
-        call, [shadows.of(x) if shadows.is_tracked(x) else None for x in args["inputs"]]
+        call, [deps.of(x) if deps.is_tracked(x) else None for x in args["inputs"]]
     )
 
 
@@ -383,7 +383,7 @@ _NAMED: dict[str, Rule] = {
     """upsample_bilinear2d upsample_bilinear2d_backward upsample_linear1d upsample_linear1d_backward
     upsample_trilinear3d upsample_trilinear3d_backward""": _linear,
     "_linalg_solve_ex cholesky_solve linalg_lu_solve linalg_solve_triangular": _solved,
-    "mul": lambda site: site.sets.product(*map(site.shadows.factor, site.args.values())),
+    "mul": lambda site: site.sets.product(*map(site.deps.factor, site.args.values())),
     "_sparse_addmm addmm addmv baddbmm bmm dot mm mv vdot": _matmul,
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,

@@ -1,0 +1,189 @@
+"""The interface to a framework's dense arrays."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import _core
+from .base import COMPLEX, HALF, INEXACT, Array, Leaves, Shape, dtype_name
+
+
+class Arrays(ABC):
+    """The dense arrays of a framework. Element types are passed by name, as NumPy spells them."""
+
+    name: str
+    module: Any
+    """The namespace of its array functions, which the default methods call by NumPy's names."""
+    places_operands = False
+    """Whether the framework itself brings the operands of an operation to one device."""
+    sums_as_numpy = True
+    """Whether its sums of unsigned integers are unsigned."""
+
+    # Types and places
+
+    @abstractmethod
+    def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
+        """The framework's array of the same numbers; it may share memory with `array`."""
+
+    def copied_from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
+        """`from_numpy` for a result, in memory that is the framework's own."""
+        return self.from_numpy(array, device)
+
+    @abstractmethod
+    def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
+        """The numbers, with no derivative. Raises if a transform hides them."""
+
+    def untraced(self) -> contextlib.AbstractContextManager[None]:
+        """A context in which operations on known numbers give known numbers, even when tracing."""
+        return contextlib.nullcontext()
+
+    @abstractmethod
+    def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
+        """Converts to a type, named in any framework's way, or moves to a device."""
+
+    def cast(self, array: Array, dtype: str) -> Array:
+        return array if self.dtype(array) == dtype else self.to(array, dtype)
+
+    def cast_operand(self, array: Array, dtype: str) -> Array:
+        """`cast` of an array that is only read. An expanded one stays so."""
+        if self.dtype(array) == dtype:
+            return array
+        compact = self.unexpanded(array)
+        converted = self.to(compact, dtype)
+        return converted if compact is array else self.module.broadcast_to(converted, array.shape)
+
+    def unexpanded(self, array: Array) -> Array:
+        """A view with size 1 where the array repeats its memory, or else the array itself."""
+        return array
+
+    def check_storage(self, operation: str, array: Array) -> None:
+        """Refuses an array whose memory has been freed."""
+        return None
+
+    def dtype(self, array: Array) -> str:
+        return dtype_name(array.dtype)
+
+    def device(self, array: Array) -> Any:
+        return "cpu"
+
+    def common_dtype(self, arrays: Leaves) -> str:
+        return dtype_name(self.module.result_type(*arrays))
+
+    def default_float(self) -> str:
+        return "float64"
+
+    def widest_int(self) -> str:
+        return "int64"
+
+    def accumulator(self, dtype: str) -> str:
+        """The type in which sums and products of `dtype` are computed."""
+        return "float32" if dtype in HALF else dtype if dtype in INEXACT else self.widest_int()
+
+    def product_dtype(self, array: Array, dtype: str) -> str:
+        """The type of a matrix product of operands of type `dtype`."""
+        return dtype
+
+    def threads(self) -> int:
+        """How many of the framework's threads the kernels use, or 0 for our own pool."""
+        return 0
+
+    # Dense operations
+
+    def detach(self, array: Array) -> Array:
+        return array
+
+    def constant(self, shape: Shape, value: float, like: Array, dtype: str) -> Array:
+        """A new array on the device of `like`, which no transform batches."""
+        return self.module.full(shape, value, dtype)
+
+    def random_bytes(self, operation: str, seed: Any, like: Array) -> Array:
+        """The eight bytes that seed a kernel's dropout, from a user's `seed`, where `like` is."""
+        if seed is None:
+            return np.random.randint(256, size=8, dtype=np.uint8)
+        return np.array(seed_bytes(operation, seed), np.uint8)
+
+    def random_rewinder(self, like: Array) -> Callable[[], None]:
+        """A function that makes random numbers start again from here."""
+        return lambda: None
+
+    def permute(self, array: Array, order: Sequence[int]) -> Array:
+        return self.module.transpose(array, order)
+
+    def expand(self, array: Array, shape: Shape) -> Array:
+        return self.module.broadcast_to(array, shape)
+
+    def copy(self, array: Array) -> Array:
+        return array.copy()
+
+    def function(self, name: str) -> Callable[..., Array]:
+        """The elementwise function that PyTorch knows by `name`."""
+        module = self.module
+        special: dict[str, Callable[..., Array]] = {
+            "neg": module.negative,
+            "clamp": module.clip,
+            "relu": lambda x: module.where(x <= 0, module.zeros_like(x), x),
+            "leaky_relu": lambda x, slope: module.where(x > 0, x, x * slope),
+            "frac": lambda x: x - module.trunc(x),
+            "sgn": lambda x: module.sign(x) if self.dtype(x) not in COMPLEX else _phase(module, x),
+            "trunc_divide": lambda x, y: (
+                module.trunc(x / y)
+                if dtype_name(module.result_type(x, y)) in INEXACT
+                else (x - module.fmod(x, y)) // y
+            ),
+        }
+        inverse = name in ("asin", "asinh", "atan", "atanh")
+        return special.get(name) or getattr(module, f"arc{name[1:]}" if inverse else name)
+
+    # The portable path. Indices run along the last axis but one, and nothing is differentiated.
+
+    def resident(self, array: NDArray[Any], like: Array) -> Array:
+        """A plan's array as it is cached for the device of `like`: never a traced one."""
+        return array
+
+    def full(self, shape: Shape, value: float, like: Array) -> Array:
+        """A new array with the type and device of `like`."""
+        return self.module.full(shape, value, like.dtype)
+
+    def gather(self, array: Array, index: Array) -> Array:
+        """`array[..., index, :]`."""
+        return array[..., index, :]
+
+    def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
+        """Combines `terms` into `total[..., index, :]` by `"sum"`, `"amax"` or `"amin"`.
+
+        The other axes agree, an index may repeat, and NaN wins. `total` may be overwritten.
+        """
+        combine: Any = {"sum": np.add, "amax": np.maximum, "amin": np.minimum}[reduce]
+        combine.at(total, (..., index, slice(None)), terms)
+        return total
+
+    def library_product(self, plan: _core.Product, omit: int, first: Array, second: Array) -> Array:
+        """A dense product by the device's sparse library, or None to leave it to gathers.
+
+        The values of the matrix are a column, and batch axes broadcast but are not summed.
+        """
+        return None
+
+
+def without_repeats(array: Array, strides: Sequence[int]) -> Array:
+    """See `Arrays.unexpanded`."""
+    repeats = [stride == 0 and size > 1 for size, stride in zip(array.shape, strides, strict=True)]
+    if not any(repeats) or 0 in array.shape:
+        return array
+    return array[tuple([slice(1 if is_repeated else None) for is_repeated in repeats])]
+
+
+def _phase(module: Any, z: Array) -> Array:
+    return module.where(z == 0, 0, z / abs(module.where(z == 0, 1, z)))
+
+
+def seed_bytes(operation: str, seed: Any) -> list[int]:
+    if not isinstance(seed, (int, np.integer)):
+        raise TypeError(f"{operation}: seed is a {type(seed).__name__}, but an integer is needed")
+    return [int(seed) // 256**place % 256 for place in range(8)]
