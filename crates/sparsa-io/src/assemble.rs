@@ -1,13 +1,15 @@
 //! Putting the entries of a file into canonical order.
 
+use sparsa_base::array::{Input, Output};
+use sparsa_base::element::{DType, Element, Scalar};
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::memory;
+use sparsa_base::memory::Buffer;
+use sparsa_base::pattern::Pattern;
+use sparsa_base::remap::Remap;
+
 use super::Loaded;
-use sparsa_core::array::{Input, Output};
-use sparsa_core::element::{DType, Element, Scalar};
-use sparsa_core::error::{Error, Result};
-use sparsa_core::executor::Context;
-use sparsa_core::memory::{self, Buffer};
-use sparsa_core::pattern::Pattern;
-use sparsa_core::plan::Remap;
 
 /// The tensor on `pattern` whose blocks `remap` sums from `values`. `overflow` makes the error for
 /// the block at which a sum of integers leaves their type.

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use sparsa_core::error::Error;
+use sparsa_base::error::Error;
 
 /// The contents of `path` are wrong, at `line` if it is text.
 pub fn malformed(path: &Path, line: Option<usize>, reason: impl Into<String>) -> Error {

@@ -1,10 +1,10 @@
 //! Batch and dense dimensions as sparse ones, since no file format has them.
 
-use sparsa_core::error::Result;
-use sparsa_core::executor::Context;
-use sparsa_core::pattern::Entries;
-use sparsa_core::shape;
-use sparsa_core::structure::Structure;
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::pattern::Entries;
+use sparsa_base::shape;
+use sparsa_base::structure::Structure;
 
 /// The position in the whole tensor of each element of the values, in their order.
 pub fn entries(ctx: &Context, structure: &Structure) -> Result<Entries> {

@@ -18,13 +18,14 @@ mod text;
 use std::path::Path;
 
 use name::FileType;
-use sparsa_core::array::Input;
-use sparsa_core::element::DType;
-use sparsa_core::error::{Error, Result, named};
-use sparsa_core::executor::Context;
-use sparsa_core::float_mode::DefaultFloatMode;
-use sparsa_core::memory::{self, Buffer};
-use sparsa_core::structure::Structure;
+use sparsa_base::array::Input;
+use sparsa_base::element::DType;
+use sparsa_base::error::{Error, Result, named};
+use sparsa_base::executor::Context;
+use sparsa_base::float_mode::DefaultFloatMode;
+use sparsa_base::memory;
+use sparsa_base::memory::Buffer;
+use sparsa_base::structure::Structure;
 use text::Lines;
 
 /// Deflate, which gzip and zip use, cannot shrink data by more than this factor.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sparsa_core::error::{Error, Result};
+use sparsa_base::error::{Error, Result};
 
 /// A file format.
 #[derive(Debug, Clone, Copy)]

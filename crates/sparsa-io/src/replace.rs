@@ -4,8 +4,9 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use sparsa_base::error::Result;
+
 use super::fault;
-use sparsa_core::error::Result;
 
 /// Has `fill` write a new file beside `path`, and renames that to `path` once it is on disk.
 /// Symbolic links and permissions stay.

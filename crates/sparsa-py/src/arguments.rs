@@ -6,8 +6,8 @@ use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyMemoryError, PyOverflowError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
-use sparsa_core::call::{Argument, FromArgument};
-use sparsa_core::{DType, Input, memory};
+use sparsa_base::{DType, Input, memory};
+use sparsa_call::{Argument, FromArgument};
 
 use crate::arrays::Array;
 use crate::errors::Raise;

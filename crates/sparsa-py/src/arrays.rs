@@ -8,9 +8,10 @@ use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp}
 use numpy::{PyArray1, PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use sparsa_core::indices::Indices;
-use sparsa_core::memory::{self, Buffer};
-use sparsa_core::{DType, Input, program};
+use sparsa_base::indices::Indices;
+use sparsa_base::memory::Buffer;
+use sparsa_base::{DType, Input, memory};
+use sparsa_core::program;
 
 use crate::errors::Raise;
 use crate::handle::Handle;
@@ -146,7 +147,7 @@ impl<'py> FromPyObject<'_, 'py> for Strided<'py> {
             return Ok(Self { shape: array.shape().to_vec(), array, strides, dtype });
         }
         let Array { array, shape, dtype } = object.extract()?;
-        Ok(Self { array, strides: sparsa_core::shape::strides(&shape), shape, dtype })
+        Ok(Self { array, strides: sparsa_base::shape::strides(&shape), shape, dtype })
     }
 }
 
@@ -196,11 +197,11 @@ fn wrapped<'py>(
     let (py, bytes) = (descr.py(), buffer.as_mut_slice::<u8>());
     assert_eq!(
         Ok(bytes.len()),
-        sparsa_core::shape::count(shape).map(|count| count * descr.itemsize())
+        sparsa_base::shape::count(shape).map(|count| count * descr.itemsize())
     );
     let start = bytes.as_mut_ptr();
     let owner = Bound::new(py, Memory { _buffer: Some(buffer), _handle: handle })?;
-    let steps = strides.map(|strides| sparsa_core::shape::distinct_strides(shape, Some(strides)));
+    let steps = strides.map(|strides| sparsa_base::shape::distinct_strides(shape, Some(strides)));
     let mut steps: Option<Vec<_>> =
         steps.map(|steps| steps.iter().map(|step| (step * descr.itemsize()) as npy_intp).collect());
     let mut dims: Vec<_> = shape.iter().map(|&size| size as npy_intp).collect();

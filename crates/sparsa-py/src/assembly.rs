@@ -4,9 +4,9 @@ use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
-use sparsa_core::call::Call;
+use sparsa_base::{Context, Error, Input, Layout, Result};
+use sparsa_call::Call;
 use sparsa_core::ops::Assembly;
-use sparsa_core::{Context, Error, Input, Layout, Result};
 
 use crate::arguments::argument;
 use crate::arrays::{Array, exported};

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use pyo3::prelude::*;
-use sparsa_core::cache::{self, Cache, Key, Scale, Weigh};
+use sparsa_base::cache::{Cache, Key, Scale, Weigh};
+use sparsa_base::{cache, memory};
 
 use crate::results;
 
 /// The bytes that the caches hold, and the most that they may.
 #[pyfunction]
 pub fn cache_info(py: Python) -> (usize, usize) {
-    (results::idle_bytes(py) + py.detach(cache::size), cache::budget())
+    (results::idle_bytes(py) + py.detach(cache::size), memory::budget())
 }
 
 #[pyfunction]

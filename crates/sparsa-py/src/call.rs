@@ -5,20 +5,20 @@ use std::sync::Arc;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use sparsa_core::cache::Key;
-use sparsa_core::call::{Call, Request};
-use sparsa_core::memory::Buffer;
+use sparsa_base::cache::Key;
+use sparsa_base::memory::Buffer;
+use sparsa_base::typing::{Conventions, Typing};
+use sparsa_base::{Context, DType, Operand, Result};
+use sparsa_call::{Call, Request};
 use sparsa_core::program::{Array, Mode, Residuals, Transform, Type};
-use sparsa_core::typing::{Conventions, Typing};
-use sparsa_core::{Context, DType, Operand, Result};
 
-use crate::arguments;
-use crate::arrays::{self, Strided};
+use crate::arrays::Strided;
 use crate::errors::Raise;
 use crate::handle::Handle;
-use crate::pattern::{self, Described, PyPattern};
-use crate::plans::{self, Listed};
+use crate::pattern::{Described, PyPattern};
+use crate::plans::Listed;
 use crate::threads::compute;
+use crate::{arguments, arrays, pattern, plans};
 
 /// A program, with the operation and the transforms that made it. Calls are equal when they share
 /// their program.

@@ -1,7 +1,7 @@
 //! The colouring of a pattern.
 
 use pyo3::prelude::*;
-use sparsa_core::coloring::Coloring;
+use sparsa_core::jacobian::coloring::Coloring;
 
 use crate::pattern::PyPattern;
 use crate::threads::compute;

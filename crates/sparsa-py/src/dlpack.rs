@@ -12,8 +12,8 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyCapsule, PyType};
+use sparsa_base::{DType, memory, shape};
 use sparsa_core::program::Array;
-use sparsa_core::{DType, memory, shape};
 
 use crate::results::Allocator;
 

@@ -4,7 +4,7 @@ use pyo3::exceptions::{
     PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
-use sparsa_core::{Error, ErrorKind};
+use sparsa_base::{Error, ErrorKind};
 
 pyo3::import_exception!(sparsa._errors, OutOfRangeError);
 pyo3::import_exception!(numpy.linalg, LinAlgError);
@@ -34,7 +34,7 @@ pub trait Raise<T> {
     fn raise_in(self, operation: &'static str) -> PyResult<T>;
 }
 
-impl<T> Raise<T> for sparsa_core::Result<T> {
+impl<T> Raise<T> for sparsa_base::Result<T> {
     fn raise(self) -> PyResult<T> {
         self.map_err(|error| exception(&error))
     }

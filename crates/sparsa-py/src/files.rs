@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use numpy::PyArrayDescr;
 use pyo3::prelude::*;
-use sparsa_core::Structure;
+use sparsa_base::Structure;
 
 use crate::arrays::{Array, owned};
 use crate::errors::Raise;

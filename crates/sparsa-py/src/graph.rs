@@ -3,7 +3,7 @@
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use sparsa_core::call::{Description, Form, Origin, Size};
+use sparsa_call::{Description, Form, Origin, Size};
 
 use crate::arguments;
 use crate::call::PyCall;

@@ -9,9 +9,9 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak};
 
-use sparsa_core::cache::{Scale, Weigh};
+use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::{Context, Error, Pattern, Result};
 use sparsa_core::program::Residuals;
-use sparsa_core::{Context, Error, Pattern, Result};
 
 const REFERENCE: i64 = -1;
 

@@ -1,7 +1,7 @@
 //! The index arrays that constructors are given.
 
-use sparsa_core::pattern::IndexSlice;
-use sparsa_core::{DType, Error, Input, Result};
+use sparsa_base::pattern::IndexSlice;
+use sparsa_base::{DType, Error, Input, Result};
 
 /// The `row`-th run of `len` indices.
 fn indices(array: Input<'_>, row: usize, len: usize) -> Result<IndexSlice<'_>> {

@@ -52,10 +52,10 @@ mod module {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         super::threads::remember_process();
-        module.add("NEWTON_STATE", sparsa_core::linalg::STATE)?;
-        module.add("PROBE_PASSED", sparsa_core::coloring::PROBE_PASSED)?;
-        module.add("PROBE_STATE", sparsa_core::coloring::PROBE_STATE)?;
-        module.add("ROOT_ORDER", sparsa_core::linalg::ROOT_ORDER)?;
+        module.add("NEWTON_STATE", sparsa_linalg::STATE)?;
+        module.add("PROBE_PASSED", sparsa_core::jacobian::coloring::PROBE_PASSED)?;
+        module.add("PROBE_STATE", sparsa_core::jacobian::coloring::PROBE_STATE)?;
+        module.add("ROOT_ORDER", sparsa_linalg::ROOT_ORDER)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -4,11 +4,13 @@ use numpy::{PyArray1, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyTuple};
-use sparsa_core::plan::{Product, SpmmPlan};
-use sparsa_core::{Context, Error, Format, Layout, Operand, Pattern, Structure};
+use sparsa_base::{Context, Error, Format, Layout, Operand, Pattern, Structure};
+use sparsa_core::primitive::product::Product;
+use sparsa_core::primitive::spmm::SpmmPlan;
 
 use crate::arguments::argument;
-use crate::arrays::{self, Array, exported, int64};
+use crate::arrays;
+use crate::arrays::{Array, exported, int64};
 use crate::errors::Raise;
 use crate::handle::Handle;
 use crate::indices::{rows, vector};
@@ -133,7 +135,12 @@ impl PyPattern {
     #[getter]
     fn transposed(&self, py: Python) -> PyResult<Py<PyAny>> {
         let native = self.transposed.get_or_try_init(py, || {
-            Py::new(py, Self::from(compute(py, 1, |ctx| self.pattern.transposed(ctx))?))
+            Py::new(
+                py,
+                Self::from(compute(py, 1, |ctx| {
+                    sparsa_core::ops::transposed_pattern(ctx, &self.pattern)
+                })?),
+            )
         })?;
         through(py, &WRAP, native)
     }
@@ -255,6 +262,6 @@ impl PyPattern {
 }
 
 /// The format with this layout name and block size.
-pub fn format(layout: &str, blocksize: Option<[usize; 2]>) -> sparsa_core::Result<Format> {
+pub fn format(layout: &str, blocksize: Option<[usize; 2]>) -> sparsa_base::Result<Format> {
     Format::new(layout.parse()?, blocksize.unwrap_or([1, 1]))
 }

@@ -6,12 +6,15 @@ use numpy::PyArray1;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use sparsa_core::plan::{AttentionPlan, Extreme, Memo, Product, Remap, Role, Segments, SpmmPlan};
-use sparsa_core::primitive::{
-    BySign, Concat, Constant, Contraction, Gate, Matmul, Permute, SegmentSoftmax, Split,
-};
-use sparsa_core::program::{Program, Step};
-use sparsa_core::{Context, Error, memory};
+use sparsa_base::cache::Memo;
+use sparsa_base::remap::Remap;
+use sparsa_base::{Context, Error, memory};
+use sparsa_core::primitive::attention::AttentionPlan;
+use sparsa_core::primitive::product::{Contraction, Extreme, Product, Role};
+use sparsa_core::primitive::softmax::{SegmentSoftmax, Segments};
+use sparsa_core::primitive::spmm::SpmmPlan;
+use sparsa_core::primitive::{Gate, Matmul};
+use sparsa_core::program::{BySign, Concat, Constant, Permute, Program, Split, Step};
 
 use crate::arrays::exported;
 use crate::errors::Raise;

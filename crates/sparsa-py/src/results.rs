@@ -9,7 +9,7 @@ use std::sync::Mutex;
 
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
-use sparsa_core::{DType, cache, memory, shape};
+use sparsa_base::{DType, memory, shape};
 
 use crate::errors::Raise;
 
@@ -106,7 +106,7 @@ impl Allocator {
             recycle.bind(py).call1((&storage, old.storage))?;
         }
 
-        let room = cache::pool_share().saturating_sub(memory::pooled_bytes());
+        let room = memory::pool_share().saturating_sub(memory::pooled_bytes());
         let fits = |all: &[Tracked]| all.len() < MOST_TRACKED && bytes_of(all) + bytes <= room;
         while !fits(&tracked)
             && let Some(idle) = tracked.iter().position(|each| each.seems_idle(py))

@@ -2,8 +2,9 @@
 
 use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
-use sparsa_core::sparsity::{Convolution, Factor, Ids, Relation, Sets, Window};
-use sparsa_core::{Context, Result, memory};
+use sparsa_base::{Context, Result, memory};
+use sparsa_core::dependence::{Factor, Ids, Relation, Sets};
+use sparsa_core::jacobian::detection::{Convolution, Window};
 
 use crate::arrays::Array;
 use crate::call::PyCall;
@@ -99,7 +100,7 @@ impl PySets {
     /// Unites along `axes`, which stay with size 1.
     fn reduced<'py>(&mut self, py: Python<'py>, input: Array, axes: Vec<i64>) -> Exported<'py> {
         let (input, mut shape) = (self.ids(&input)?, input.shape().to_vec());
-        sparsa_core::shape::dims(&axes, shape.len())
+        sparsa_base::shape::dims(&axes, shape.len())
             .raise()?
             .into_iter()
             .for_each(|axis| shape[axis] = 1);

@@ -1,11 +1,13 @@
 //! The special functions that NumPy lacks.
 
 use pyo3::prelude::*;
-use sparsa_core::dense::{self, COSTLY};
-use sparsa_core::memory::Buffer;
-use sparsa_core::{DType, Result};
+use sparsa_base::memory::Buffer;
+use sparsa_base::{DType, Result};
+use sparsa_core::dense;
+use sparsa_core::dense::COSTLY;
 
-use crate::arrays::{self, Array};
+use crate::arrays;
+use crate::arrays::Array;
 use crate::threads::compute;
 
 /// The inverse error function of an array of `float64`.

@@ -2,9 +2,10 @@
 //! what is not contiguous in the host's memory.
 
 use pyo3::prelude::*;
-use sparsa_core::indices::Indices;
+use sparsa_base::indices::Indices;
+use sparsa_base::{DType, memory};
+use sparsa_core::dense::AdamW;
 use sparsa_core::program::Array;
-use sparsa_core::{AdamW, DType, memory};
 
 use crate::tensors::{Tensor, Tensors};
 use crate::threads::compute;

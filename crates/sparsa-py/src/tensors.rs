@@ -3,19 +3,19 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
-use sparsa_core::call::{Argument, Call, Request};
+use sparsa_base::typing::Conventions;
+use sparsa_base::{Context, DType, ErrorKind, Input, Layout, Operand, Output};
+use sparsa_call::{Argument, Call, Request};
 use sparsa_core::dense::{CHEAP, map};
 use sparsa_core::program::{Array, Residuals};
-use sparsa_core::typing::Conventions;
-use sparsa_core::{Context, DType, ErrorKind, Input, Layout, Operand, Output};
 
-use crate::assembly::{self, CONSTRUCTORS};
+use crate::assembly::CONSTRUCTORS;
 use crate::call::{PyCall, Ran, residuals_handle, run};
 use crate::dlpack::{Exchange, Unfilled};
 use crate::errors::Raise;
 use crate::handle::Handle;
 use crate::threads::compute;
-use crate::{arguments, arrays, pattern};
+use crate::{arguments, arrays, assembly, pattern};
 
 pub type Tensor<'py> = Bound<'py, PyAny>;
 type Applied<'py> = (PyCall, Vec<Tensor<'py>>, Option<Ran<'py>>);
@@ -33,7 +33,7 @@ pub struct Tensors {
 fn unless_refused(
     py: Python,
     threads: usize,
-    plan: impl FnOnce(&Context) -> sparsa_core::Result<Call> + Send,
+    plan: impl FnOnce(&Context) -> sparsa_base::Result<Call> + Send,
 ) -> PyResult<Option<Call>> {
     compute(py, threads, |ctx| match plan(ctx) {
         Err(error) if *error.kind() != ErrorKind::Interrupted => Ok(None),
@@ -42,7 +42,7 @@ fn unless_refused(
 }
 
 /// Copies `float32` or `float64` numbers into `out`, in one of these types.
-fn round(ctx: &Context, input: Input, dtype: DType, out: &mut [u8]) -> sparsa_core::Result<()> {
+fn round(ctx: &Context, input: Input, dtype: DType, out: &mut [u8]) -> sparsa_base::Result<()> {
     let out = Output::from_bytes(dtype, input.shape(), out)?;
     match (input.dtype(), dtype) {
         (DType::F32, DType::F32) => {

@@ -11,9 +11,9 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
-use sparsa_core::executor::{Executor, Pool};
-use sparsa_core::float_mode::DefaultFloatMode;
-use sparsa_core::{Context, Isa};
+use sparsa_base::executor::{Executor, Pool};
+use sparsa_base::float_mode::DefaultFloatMode;
+use sparsa_base::{Context, Isa};
 
 use crate::errors::Raise;
 
@@ -118,7 +118,7 @@ impl Executor for Host {
 pub fn compute<T: Send>(
     py: Python,
     threads: usize,
-    body: impl FnOnce(&Context) -> sparsa_core::Result<T> + Send,
+    body: impl FnOnce(&Context) -> sparsa_base::Result<T> + Send,
 ) -> PyResult<T> {
     let (raised, caller) = (OnceLock::new(), std::thread::current().id());
     let last_poll = Mutex::new(None);

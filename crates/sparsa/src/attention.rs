@@ -1,8 +1,9 @@
 //! Attention over the stored positions of a mask.
 
-use sparsa_core::Context;
-use sparsa_core::ops::{self, Scoring};
-use sparsa_core::plan::SEED;
+use sparsa_base::Context;
+use sparsa_core::ops;
+use sparsa_core::ops::Scoring;
+use sparsa_core::primitive::attention::SEED;
 
 use crate::planned::{plan_and_run, run};
 use crate::{AnyTensor, DType, Mask, Result, Rng, Tensor};

@@ -1,6 +1,6 @@
 //! The memory that Sparsa keeps for reuse: plans, derived patterns and freed results.
 
-use sparsa_core::cache;
+use sparsa_base::{cache, memory};
 
 /// What [`cache_info`] tells.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -14,7 +14,7 @@ pub struct CacheInfo {
 
 /// How full the caches are.
 pub fn cache_info() -> CacheInfo {
-    CacheInfo { size: cache::size(), budget: cache::budget() }
+    CacheInfo { size: cache::size(), budget: memory::budget() }
 }
 
 /// Limits all caches together to `bytes`. No result depends on it.

@@ -1,6 +1,7 @@
 //! Contractions of any number of sparse and dense tensors.
 
-use sparsa_core::{Context, ops};
+use sparsa_base::Context;
+use sparsa_core::ops;
 
 use crate::planned::plan_and_run;
 use crate::{AnyTensor, Result, TensorOperand};

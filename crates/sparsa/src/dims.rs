@@ -2,11 +2,11 @@
 
 use std::ops::RangeFull;
 
-use sparsa_core::shape;
+pub(crate) use sealed::Axes;
+use sparsa_base::shape;
 
 use crate::operand::sealed::Outcome;
 use crate::{AnyTensor, Result, Tensor};
-pub(crate) use sealed::Axes;
 
 /// The dimensions to reduce: `..` for all, one number, or several in an array or slice. Negative
 /// numbers count from the end, and reducing an empty list reduces all. Wrap any of these in

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Debug, Display, Formatter};
 
-use sparsa_core::with_element;
+use sparsa_base::with_element;
 
 use crate::{Complex32, Complex64, Element, SparseTensor, Tensor};
 

@@ -1,10 +1,10 @@
 //! Element types: which Rust types they are, and how they combine.
 
-use sparsa_core::DType;
-use sparsa_core::element::{Complex32, Complex64, bf16, f16};
-use sparsa_core::pattern::IndexSlice;
-use sparsa_core::typing::{Conventions, Typing};
-pub(crate) use sparsa_core::typing::{Kind, kind};
+use sparsa_base::DType;
+use sparsa_base::element::{Complex32, Complex64, bf16, f16};
+use sparsa_base::pattern::IndexSlice;
+use sparsa_base::typing::{Conventions, Typing};
+pub(crate) use sparsa_base::typing::{Kind, kind};
 
 use crate::{Error, Result};
 
@@ -72,7 +72,7 @@ pub(crate) fn signed(values: &[impl Integer]) -> Vec<i64> {
 /// The sizes of a shape that may hold −1. Unlike an index, a size must not saturate.
 pub(crate) fn sizes<I: Integer>(shape: &[I]) -> Result<Vec<i64>> {
     if let IndexSlice::Usize(sizes) = I::slice(shape) {
-        sparsa_core::shape::check(sizes)?;
+        sparsa_base::shape::check(sizes)?;
     }
     Ok(signed(shape))
 }

@@ -2,13 +2,14 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use sparsa_core::Context;
-use sparsa_core::error::named;
-use sparsa_core::ops::{self, Subscript};
+use sparsa_base::Context;
+use sparsa_base::error::named;
+use sparsa_core::ops;
+use sparsa_core::ops::Subscript;
 
-use crate::dtype::{self, Kind};
+use crate::dtype::Kind;
 use crate::planned::plan_and_run;
-use crate::{AnyTensor, Error, Integer, Result, SparseTensor, Tensor};
+use crate::{AnyTensor, Error, Integer, Result, SparseTensor, Tensor, dtype};
 
 /// One item of an index expression, with NumPy's meaning. Most convert from plain Rust.
 ///

@@ -84,11 +84,12 @@ pub use ndarray;
 pub use operand::{AnyTensor, DenseOperand, Mask, Operand, SparseOperand, TensorOperand};
 pub use primitive::CustomOp;
 pub use random::Rng;
-pub use sparsa_core::element::{Complex32, Complex64, bf16, f16};
 #[doc(inline)]
-pub use sparsa_core::{
-    DType, Error, ErrorKind, Layout, Result, coloring::JacobianMode, ops::Reduce,
-};
+pub use sparsa_base::DType;
+pub use sparsa_base::element::{Complex32, Complex64, bf16, f16};
+pub use sparsa_base::{Error, ErrorKind, Layout, Result};
+pub use sparsa_core::jacobian::coloring::JacobianMode;
+pub use sparsa_core::ops::Reduce;
 pub use sparse::{Assembly, Pattern, SparseTensor, load, save};
 pub use tensor::{Data, Gradients, Tensor};
 pub use transform::{

@@ -1,9 +1,9 @@
 //! Vector norms, of dense and sparse tensors alike.
 
-use sparsa_core::error::named;
+use sparsa_base::error::named;
+use sparsa_base::typing::Typing;
 use sparsa_core::ops::Reduction;
-use sparsa_core::plan::Extreme;
-use sparsa_core::typing::Typing;
+use sparsa_core::primitive::product::Extreme;
 
 use crate::dims::Axes;
 use crate::{AnyTensor, Error, Result, Tensor, dtype};

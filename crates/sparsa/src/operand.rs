@@ -1,9 +1,9 @@
 //! What operations accept: dense tensors, sparse tensors and plain numbers.
 
-use sparsa_core::{Operand as Planned, Structure};
+use sealed::Value;
+use sparsa_base::{Operand as Planned, Structure};
 
 use crate::{Complex32, Complex64, DType, Error, Pattern, Result, SparseTensor, Tensor, dtype};
-use sealed::Value;
 
 /// A tensor that is dense or sparse, as only the run-time arguments of an operation could tell.
 ///

@@ -1,10 +1,10 @@
 //! Runs the operations that the core has planned.
 
-use sparsa_core::error::named;
+use sparsa_base::error::named;
+use sparsa_base::typing::Conventions;
+use sparsa_base::{DType, Operand};
 use sparsa_core::ops::Planned;
 use sparsa_core::program::Residuals;
-use sparsa_core::typing::Conventions;
-use sparsa_core::{DType, Operand};
 
 use crate::engine::apply_program;
 use crate::{AnyTensor, Result, SparseTensor, Tensor, dtype};

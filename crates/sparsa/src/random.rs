@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use sparsa_core::error::named;
+use sparsa_base::error::named;
 
 use crate::array::Array;
 use crate::{DType, Error, Result, Tensor, dtype};

@@ -20,8 +20,9 @@
 //! # Ok::<(), sparsa::Error>(())
 //! ```
 
-use sparsa_core::error::named;
-use sparsa_core::{Context, Operand, Structure, ops};
+use sparsa_base::error::named;
+use sparsa_base::{Context, Operand, Structure};
+use sparsa_core::ops;
 
 use crate::planned::plan_and_run;
 use crate::primitive::Rows;

@@ -5,15 +5,15 @@ use std::ops::Div;
 use num_complex::Complex;
 use num_traits::Float;
 use pulp::Simd;
+use sparsa_base::array::{Input, Output};
+use sparsa_base::element::{DType, Element, Scalar};
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::simd::real::Real;
+use sparsa_base::simd::{lanes, with_simd};
+use sparsa_base::{shape, with_element};
 
 use super::runs::{CHEAP, Runs, in_pieces, map, zip};
-use crate::array::{Input, Output};
-use crate::element::{DType, Element, Scalar};
-use crate::error::Result;
-use crate::executor::Context;
-use crate::kernel::real::Real;
-use crate::kernel::simd::{lanes, with_simd};
-use crate::{shape, with_element};
 
 /// An elementwise operation on two arrays.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,11 +1,12 @@
 //! Reductions. They combine halves, so rounding errors grow with the logarithm of the count.
 
+use sparsa_base::array::{Input, Output};
+use sparsa_base::element::{Element, Scalar};
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::{memory, shape, with_element};
+
 use super::runs::{CHEAP, in_pieces, map};
-use crate::array::{Input, Output};
-use crate::element::{Element, Scalar};
-use crate::error::Result;
-use crate::executor::Context;
-use crate::{memory, shape, with_element};
 
 /// How many terms one accumulator takes in a row.
 const BLOCK: usize = 64;

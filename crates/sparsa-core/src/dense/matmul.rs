@@ -1,12 +1,11 @@
 //! The dense matrix product.
 
+use sparsa_base::array::{Input, Output};
+use sparsa_base::element::{Complex32, Complex64, Element, Scalar};
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::{memory, shape, with_element};
 use sparsa_factor::{Dense, Factorize};
-
-use crate::array::{Input, Output};
-use crate::element::{Complex32, Complex64, Element, Scalar};
-use crate::error::{ErrorKind, Result};
-use crate::executor::Context;
-use crate::{memory, shape, with_element};
 
 /// The least number of rows in a task. Each task packs the right operand anew.
 const BAND_ROWS: usize = 256;
@@ -37,7 +36,7 @@ pub fn matmul(
 
 fn floating<T: Factorize>(left: Dense<T>, right: Dense<T>, out: &mut [T]) -> Result<()> {
     let bytes = size_of_val(right.values) as f64;
-    T::product(left, right, out).map_err(|_| ErrorKind::Memory { bytes }.into())
+    T::product(left, right, out).map_err(|_| memory::exhausted(bytes))
 }
 
 fn widened<T: Element>(left: Dense<T>, right: Dense<T>, out: &mut [T]) -> Result<()> {

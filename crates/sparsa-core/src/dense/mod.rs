@@ -1,13 +1,18 @@
 //! Kernels on dense arrays: the plain steps of programs, and the Rust API's dense tensors.
 
+mod adam;
 mod arithmetic;
+pub(crate) mod batch;
 mod fold;
 mod matmul;
 mod movement;
 mod runs;
 mod special;
+pub mod transpose;
 
+pub use adam::AdamW;
 pub use arithmetic::{Arithmetic, arithmetic, complex_quotient, negate};
+pub use batch::over_members;
 pub use fold::{fold, sum};
 pub use matmul::{matmul, matmul_shape};
 pub use movement::{concat, copy, pick, split};

@@ -1,14 +1,14 @@
 //! Kernels that move elements without reading them.
 
 use bytemuck::Pod;
+use sparsa_base::array::{Input, Output};
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::indices::Indices;
+use sparsa_base::{executor, shape, with_element};
 
 use super::runs::{Axis, CHEAP, COSTLY, Runs, in_pieces};
-use crate::array::{Input, Output};
-use crate::error::Result;
-use crate::executor::{self, Context};
-use crate::indices::Indices;
-use crate::kernel::transpose::transpose;
-use crate::{shape, with_element};
+use super::transpose::transpose;
 
 /// Fills `out` with the elements that lie in `input` at `strides`, one for each axis of `out`.
 pub fn copy(ctx: &Context, input: &[u8], strides: Vec<usize>, out: Output) -> Result<()> {

@@ -1,10 +1,9 @@
 //! Loops over elements: threaded, strided and broadcast.
 
 use bytemuck::Pod;
-
-use crate::error::Result;
-use crate::executor::{Context, parts};
-use crate::shape;
+use sparsa_base::error::Result;
+use sparsa_base::executor::{Context, parts};
+use sparsa_base::shape;
 
 /// The cost of an element that takes one vector instruction, in eighths of a unit of [`Context::grain`].
 pub const CHEAP: usize = 1;
@@ -46,7 +45,7 @@ pub struct Runs<const N: usize> {
 }
 
 impl<const N: usize> Runs<N> {
-    pub(super) fn new(shape: &[usize], strides: [Vec<usize>; N]) -> Self {
+    pub fn new(shape: &[usize], strides: [Vec<usize>; N]) -> Self {
         let mut axes: Vec<Axis<N>> = Vec::new();
         for (dim, &size) in shape.iter().enumerate().rev().filter(|(_, size)| **size != 1) {
             let steps = std::array::from_fn(|input| strides[input][dim]);

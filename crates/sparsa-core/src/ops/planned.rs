@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use crate::element::DType;
-use crate::error::{Error, Result, named};
+use sparsa_base::element::DType;
+use sparsa_base::error::{Error, Result, named};
+use sparsa_base::structure::Operand;
+use sparsa_base::typing::{Conventions, Typing};
+use sparsa_base::{memory, shape};
+
 use crate::program::Program;
-use crate::structure::Operand;
-use crate::typing::{Conventions, Typing};
-use crate::{memory, shape};
 
 /// An operation whose symbolic phase is done.
 #[derive(Debug, Clone)]
@@ -45,7 +46,9 @@ impl Planned {
             if self.real_only && unsigned && working == common {
                 let message =
                     format!("extremes of u{common} are not supported; convert with `to` first");
-                return Err(crate::ErrorKind::Argument { message, out_of_range: false }.into());
+                return Err(
+                    sparsa_base::ErrorKind::Argument { message, out_of_range: false }.into()
+                );
             }
             if name == "sub" && common == DType::Bool {
                 return Err(Error::dtype("the input", common, "booleans cannot be subtracted"));

@@ -4,19 +4,19 @@ use std::ops::Range;
 
 use num_bigint::BigUint;
 use num_traits::ToPrimitive;
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::indices::{Bits, Indices, Positions};
+use sparsa_base::pattern::{Derived, Entries, Format, Layout, Pattern};
+use sparsa_base::remap::Remap;
+use sparsa_base::structure::Structure;
+use sparsa_base::{memory, shape};
 
-use super::builder::{Builder, Sparse, Value};
-use crate::error::{Error, Result};
-use crate::executor::Context;
-use crate::indices::{Bits, Indices, Positions};
-use crate::pattern::{Derived, Entries, Format, Layout, Pattern};
-use crate::plan::Remap;
+use super::planner::{Planner, Sparse, Value};
 use crate::program::Var;
-use crate::structure::Structure;
-use crate::{memory, shape};
 
 /// The pattern of `entries`, whose values come from the slots `src` of `source`.
-pub(super) fn rebuilt(
+pub(crate) fn rebuilt(
     ctx: &Context,
     source: &Pattern,
     src: Positions,
@@ -28,7 +28,7 @@ pub(super) fn rebuilt(
 }
 
 /// The pattern of the entries whose flags are set, in the format that it inherits.
-pub(super) fn filtered(ctx: &Context, source: &Pattern, flags: Bits) -> Result<(Pattern, Remap)> {
+pub(crate) fn filtered(ctx: &Context, source: &Pattern, flags: Bits) -> Result<(Pattern, Remap)> {
     let (format, kept) =
         (source.format().inherited(source.ndim()), Positions::Flagged(flags.clone()));
     let Some(entries) = source.ordered() else {
@@ -39,7 +39,7 @@ pub(super) fn filtered(ctx: &Context, source: &Pattern, flags: Bits) -> Result<(
 }
 
 /// The same positions in `format`.
-pub(super) fn converted(
+pub(crate) fn converted(
     ctx: &Context,
     pattern: &Pattern,
     format: Format,
@@ -61,7 +61,7 @@ pub(super) fn converted(
 
 /// The gather of each stored position's place in a dense array of shape `target`, which
 /// broadcasts to the pattern's.
-pub(super) fn places(ctx: &Context, pattern: &Pattern, target: &[usize]) -> Result<Remap> {
+pub(crate) fn places(ctx: &Context, pattern: &Pattern, target: &[usize]) -> Result<Remap> {
     pattern.cached("places", target, &[], || {
         let count = shape::count(target)?;
         let mut varying = (0..target.len()).filter(|&dim| target[dim] != 1);
@@ -77,7 +77,7 @@ pub(super) fn places(ctx: &Context, pattern: &Pattern, target: &[usize]) -> Resu
 }
 
 /// The positions in `new` that have the same row-major numbers.
-pub(super) fn renumbered(ctx: &Context, old: &Entries, new: &[usize]) -> Result<Entries> {
+pub(crate) fn renumbered(ctx: &Context, old: &Entries, new: &[usize]) -> Result<Entries> {
     let long =
         |shape: &[usize]| (0..shape.len()).filter(|&dim| shape[dim] != 1).collect::<Vec<_>>();
     let (old_long, new_long) = (long(old.shape()), long(new));
@@ -111,12 +111,12 @@ pub(super) fn renumbered(ctx: &Context, old: &Entries, new: &[usize]) -> Result<
 }
 
 /// The smallest run of dimensions that holds both.
-pub(super) fn hull(left: Range<usize>, right: Range<usize>) -> Range<usize> {
+pub(crate) fn hull(left: Range<usize>, right: Range<usize>) -> Range<usize> {
     left.start.min(right.start)..left.end.max(right.end)
 }
 
 /// The same tensor with the dimensions `dims` sparse as well, and the permutation of its values.
-pub(super) fn absorbed(
+pub(crate) fn absorbed(
     ctx: &Context,
     structure: &Structure,
     dims: Range<usize>,
@@ -151,7 +151,7 @@ pub(super) fn absorbed(
     ))
 }
 
-impl Builder<'_> {
+impl Planner<'_> {
     /// Makes the dimensions `dims` sparse as well.
     pub fn absorb(&mut self, sparse: Sparse, dims: Range<usize>) -> Result<Sparse> {
         if hull(dims.clone(), sparse.structure.sparse_dims()) == sparse.structure.sparse_dims() {
@@ -267,7 +267,7 @@ impl Value {
 }
 
 /// The pattern of the first sparse operand.
-pub(super) fn first_pattern(operands: &[Value]) -> Result<Pattern> {
+pub(crate) fn first_pattern(operands: &[Value]) -> Result<Pattern> {
     let first = operands.iter().find_map(|operand| match operand {
         Value::Sparse(sparse) => Some(sparse.pattern().clone()),
         Value::Dense(_) => None,

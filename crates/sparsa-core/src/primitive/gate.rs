@@ -1,12 +1,13 @@
 //! One side of a `where`.
 
-use super::{Inputs, Primitive, Site, filling};
-use crate::array::Output;
-use crate::dense::{self, CHEAP, Runs};
-use crate::error::Result;
-use crate::executor::Context;
-use crate::program::{Builder, Residuals, Var};
-use crate::{shape, with_element};
+use sparsa_base::array::Output;
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::{shape, with_element};
+
+use crate::dense;
+use crate::dense::{CHEAP, Runs};
+use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
 
 /// The second input where the truth of the first is this one, and elsewhere zero, whatever the
 /// second holds there.

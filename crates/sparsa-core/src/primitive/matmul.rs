@@ -1,12 +1,14 @@
 //! The dense matrix product.
 
-use super::{Inputs, Primitive, Site, filling, per_input, sum_of_terms};
-use crate::array::Output;
+use sparsa_base::array::Output;
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+
 use crate::dense;
-use crate::error::Result;
-use crate::executor::Context;
-use crate::program::{Builder, Residuals, Var};
-use crate::sparsity::{Factor, Ids, Sets};
+use crate::dependence::{Factor, Ids, Sets};
+use crate::program::{
+    Builder, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
+};
 
 /// The product over the last two axes of arrays of one rank, each transposed if its flag is set.
 #[derive(Debug, Clone, Copy)]

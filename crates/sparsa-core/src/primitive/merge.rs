@@ -1,15 +1,16 @@
 //! The sum or difference of two sparse tensors' values on the union of their patterns, in one pass.
 
-use super::{Inputs, Primitive, Site, filling};
-use crate::array::{Input, Output};
-use crate::cache::{Scale, Weigh};
-use crate::dense::{self, Arithmetic};
-use crate::error::Result;
-use crate::executor::{Context, parts};
-use crate::indices::Bits;
-use crate::memory::Buffer;
-use crate::plan::Remap;
-use crate::program::{Builder, Residuals, Var};
+use sparsa_base::array::{Input, Output};
+use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::error::Result;
+use sparsa_base::executor::{Context, parts};
+use sparsa_base::indices::Bits;
+use sparsa_base::memory::Buffer;
+use sparsa_base::remap::Remap;
+
+use crate::dense;
+use crate::dense::Arithmetic;
+use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
 
 /// How many bytes of each operand are spread out at a time, so that they stay in the cache.
 const PIECE: usize = 16 << 10;

@@ -1,12 +1,13 @@
 //! The functions of one element that the rules of linear algebra need.
 
-use super::{Inputs, Primitive, Site, filling, unary};
-use crate::array::Output;
-use crate::dense::{self, Arithmetic, CHEAP};
-use crate::error::Result;
-use crate::executor::Context;
-use crate::linalg::{Field, with_field};
-use crate::program::{Builder, Residuals, Var};
+use sparsa_base::array::Output;
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+
+use crate::dense;
+use crate::dense::{Arithmetic, CHEAP};
+use crate::field::{Field, with_field};
+use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling, unary};
 
 #[derive(Debug, Clone, Copy)]
 enum Pointwise {
@@ -64,16 +65,31 @@ impl Primitive for Pointwise {
 }
 
 impl Builder {
-    pub(crate) fn conj(&mut self, input: &Var) -> Var {
+    /// The complex conjugate.
+    pub fn conj(&mut self, input: &Var) -> Var {
         self.step(Pointwise::Conj, &[input], input.shape.clone())
     }
 
-    pub(crate) fn sqrt(&mut self, input: &Var) -> Var {
+    /// The square root.
+    pub fn sqrt(&mut self, input: &Var) -> Var {
         self.step(Pointwise::Sqrt, &[input], input.shape.clone())
     }
 
-    pub(crate) fn scaled(&mut self, input: &Var, factor: f64) -> Result<Var> {
+    /// The product with a constant.
+    pub fn scaled(&mut self, input: &Var, factor: f64) -> Result<Var> {
         let factor = self.full(factor, &[]);
         self.arithmetic(Arithmetic::Mul, input, &factor)
     }
+}
+
+/// The rule of an elementwise primitive, in either mode, from the primitive that gives its `slope`.
+pub fn scaled_by(
+    b: &mut Builder,
+    slope: impl Primitive,
+    site: Site,
+    given: &[Option<Var>],
+) -> Result<Vec<Option<Var>>> {
+    let input = &site.inputs[0];
+    let slope = b.step(slope, &[input], input.shape.clone());
+    unary(given, |given| b.arithmetic(Arithmetic::Mul, given, &slope))
 }

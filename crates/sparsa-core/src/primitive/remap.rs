@@ -1,14 +1,14 @@
 //! The [`Remap`] as a primitive, from `[…, sources, inner]` to `[…, targets, inner]`.
 
-use super::{Inputs, Primitive, Site, filling, unary};
-use crate::array::Output;
-use crate::cache::{Scale, Weigh};
-use crate::error::Result;
-use crate::executor::Context;
-use crate::plan::Remap;
-use crate::program::{Builder, Residuals, Var};
-use crate::shape;
-use crate::sparsity::{Ids, Relation, Sets};
+use sparsa_base::array::Output;
+use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::remap::Remap;
+use sparsa_base::shape;
+
+use crate::dependence::{Ids, Relation, Sets};
+use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling, unary};
 
 impl Primitive for Remap {
     fn name(&self) -> &'static str {

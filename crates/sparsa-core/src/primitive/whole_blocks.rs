@@ -1,10 +1,10 @@
 //! The check that a mask in a block layout has no padding.
 
-use super::{Inputs, Primitive, filling};
-use crate::array::Output;
-use crate::error::{Error, Result};
-use crate::executor::Context;
-use crate::program::{Builder, Residuals, Var};
+use sparsa_base::array::Output;
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+
+use crate::program::{Builder, Inputs, Primitive, Residuals, Var, filling};
 
 /// From booleans `[…, entries]` to `[…]`, which are true. A false one is an error.
 #[derive(Debug)]

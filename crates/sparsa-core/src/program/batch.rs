@@ -1,8 +1,9 @@
 //! Batching. Every primitive takes leading axes, so no primitive needs a rule for it.
 
+use sparsa_base::error::Result;
+
 use super::transform::check_flags;
 use super::{Builder, Program, Type, Var};
-use crate::error::Result;
 
 impl Program {
     /// See [`Transform::Vmap`](super::Transform::Vmap).

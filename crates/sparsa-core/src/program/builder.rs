@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Program, Step, Type};
-use crate::error::Result;
-use crate::primitive::{Primitive, Reshape, Site};
+use sparsa_base::error::Result;
+
+use super::{Primitive, Program, Reshape, Site, Step, Type};
 
 /// A register of the program that is being built. Reshaping is free until a step needs the new
 /// shape.

@@ -1,9 +1,10 @@
 //! Carrying sets of inputs through a program, to detect the pattern of a Jacobian.
 
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+
 use super::{Mode, Program, Transform, Type};
-use crate::error::{Error, Result};
-use crate::executor::Context;
-use crate::sparsity::{Ids, Sets};
+use crate::dependence::{Ids, Sets};
 
 impl Program {
     /// The sets of the outputs from those of the inputs, where `None` is empty sets. They follow

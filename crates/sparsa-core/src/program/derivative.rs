@@ -4,10 +4,10 @@
 //! registers its rules read. Those are moves of values; what is costly to compute again is an
 //! output, or a [`State`](super::State) and so among the residuals.
 
+use sparsa_base::error::{Error, Result};
+
 use super::transform::check_flags;
-use super::{Builder, Mode, Program, Signature, Step, Type, Unfused, Var};
-use crate::error::{Error, Result};
-use crate::primitive::{Primitive, Site};
+use super::{Builder, Mode, Primitive, Program, Signature, Site, Step, Type, Unfused, Var};
 
 /// An array for each register, where `None` is zero.
 type Linear = Vec<Option<Var>>;
@@ -91,7 +91,7 @@ impl Program {
 impl Builder {
     /// Adds the derivative of `function` at `inputs`, from the `seeds` that `mode` names, without fused
     /// kernels. It gives the tangent of the result, or the cotangent of each input that is wanted.
-    pub(crate) fn derivative_of<'a>(
+    pub fn derivative_of<'a>(
         &mut self,
         function: impl FnOnce(&mut Self, &[Var]) -> Result<Var>,
         inputs: &'a [Var],
@@ -102,7 +102,7 @@ impl Builder {
     }
 
     /// A reverse rule for a `primitive`: the transpose of its forward rule.
-    pub(crate) fn transposed_jvp(
+    pub fn transposed_jvp(
         &mut self,
         primitive: &dyn Primitive,
         site: Site,

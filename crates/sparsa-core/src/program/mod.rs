@@ -10,10 +10,10 @@ mod batch;
 mod builder;
 mod dependence;
 mod derivative;
+mod elementary;
 mod placement;
+mod primitive;
 mod run;
-#[cfg(test)]
-mod tests;
 mod transform;
 mod value;
 
@@ -22,12 +22,12 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use builder::{Builder, Unfused, Var};
+pub use elementary::{BySign, Concat, Constant, Permute, Reshape, Split, View};
 pub use placement::Placement;
+pub use primitive::{Fusion, Inputs, Primitive, Site, filling, per_input, sum_of_terms, unary};
+use sparsa_base::cache::{Scale, Weigh};
 pub use transform::{Mode, Signature, Transform, Transformed};
 pub use value::{Array, Residuals, State, Type};
-
-use crate::cache::{Scale, Weigh};
-use crate::primitive::{Primitive, View};
 
 /// One use of a primitive.
 #[derive(Debug, Clone)]

@@ -1,7 +1,6 @@
 //! How the outputs of a program lie in memory that its caller provides.
 
-use super::{Array, Program};
-use crate::primitive::View;
+use super::{Array, Program, View};
 
 /// The way in which an output fills its memory.
 #[derive(Debug, Clone)]

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Array, Placement, Program, Residuals, State, Step, Type};
-use crate::array::Output;
-use crate::element::DType;
-use crate::error::{Error, Result};
-use crate::executor::Context;
-use crate::float_mode::DefaultFloatMode;
-use crate::memory::Buffer;
-use crate::plan::Remap;
-use crate::primitive::{Inputs, View};
-use crate::shape;
+use sparsa_base::array::Output;
+use sparsa_base::element::DType;
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::float_mode::DefaultFloatMode;
+use sparsa_base::memory::Buffer;
+use sparsa_base::remap::Remap;
+use sparsa_base::shape;
+
+use super::{Array, Inputs, Placement, Program, Residuals, State, Step, Type, View};
 
 enum Value<'a> {
     Array(Array<'a>),

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
+use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::error::{Error, Result};
 
 use super::Program;
-use crate::cache::{Scale, Weigh};
-use crate::error::{Error, Result};
 
 /// Which derivative of a program is wanted. Each list has a flag for every input or output.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,14 +3,16 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use crate::array::{Input, Output};
-use crate::cache::{Scale, Weigh};
-use crate::element::DType;
-use crate::error::{Error, Result};
-use crate::executor::Context;
-use crate::indices::Indices;
-use crate::memory::Buffer;
-use crate::{dense, shape};
+use sparsa_base::array::{Input, Output};
+use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::element::DType;
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::indices::Indices;
+use sparsa_base::memory::Buffer;
+use sparsa_base::shape;
+
+use crate::dense;
 
 /// The type of a register.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -1,10 +1,10 @@
 //! The comments and titles at the top of a `.tns` file.
 
-use sparsa_core::error::Result;
-use sparsa_core::executor::Context;
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
 
-use crate::MOST_DIMS;
-use crate::text::{self, Cursor, Field, Lines, TAG};
+use crate::text::{Cursor, Field, Lines, TAG};
+use crate::{MOST_DIMS, text};
 
 /// What the comments at the top of the file declare.
 #[derive(Default)]

@@ -14,13 +14,13 @@
 //! The lines of a header are told from entries by their numbers of fields, which for entries are
 //! all the same and at least two.
 
-use sparsa_core::error::Result;
-use sparsa_core::executor::Context;
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
 
 use super::comments::{Comments, check_rank};
-use crate::MOST_DIMS;
 use crate::fault::{malformed, quoted};
-use crate::text::{self, Cursor, Field, Lines, TAG};
+use crate::text::{Cursor, Field, Lines, TAG};
+use crate::{MOST_DIMS, text};
 
 /// What is known of a tensor before its entries are read.
 pub struct Header {

@@ -7,15 +7,16 @@ mod header;
 
 use std::path::Path;
 
-use super::text::{self, Columns, Field, Lines, TAG, Table};
-use super::{Loaded, flatten};
 use header::Header;
-use sparsa_core::array::Input;
-use sparsa_core::error::{Error, Result};
-use sparsa_core::executor::Context;
-use sparsa_core::indices::Index;
-use sparsa_core::structure::Structure;
-use sparsa_core::{shape, with_width};
+use sparsa_base::array::Input;
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::indices::Index;
+use sparsa_base::structure::Structure;
+use sparsa_base::{shape, with_width};
+
+use super::text::{Columns, Field, Lines, TAG, Table};
+use super::{Loaded, flatten, text};
 
 /// Reads a tensor. Unless the file states its shape, that is the smallest that holds the entries.
 pub fn read(ctx: &Context, lines: &mut Lines) -> Result<Loaded> {

@@ -1,11 +1,13 @@
 //! The banner and the size line.
 
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::memory;
+
 use super::symmetry::Symmetry;
 use crate::fault::{malformed, quoted};
-use crate::text::{self, Columns, Cursor, Field, Lines};
-use sparsa_core::error::Result;
-use sparsa_core::executor::Context;
-use sparsa_core::memory;
+use crate::text;
+use crate::text::{Columns, Cursor, Field, Lines};
 
 /// Whether entries come with their indices.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

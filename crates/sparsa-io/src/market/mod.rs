@@ -5,15 +5,16 @@ mod symmetry;
 
 use std::path::Path;
 
-use super::text::{self, Field, Lines, Table};
-use super::{Loaded, flatten};
 use header::{Header, Storage};
-use sparsa_core::array::Input;
-use sparsa_core::error::{Error, Result};
-use sparsa_core::executor::Context;
-use sparsa_core::indices::Index;
-use sparsa_core::structure::Structure;
-use sparsa_core::{memory, with_width};
+use sparsa_base::array::Input;
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::indices::Index;
+use sparsa_base::structure::Structure;
+use sparsa_base::{memory, with_width};
+
+use super::text::{Field, Lines, Table};
+use super::{Loaded, flatten, text};
 
 /// Reads a matrix or a vector.
 pub fn read(ctx: &Context, lines: &mut Lines) -> Result<Loaded> {

@@ -1,10 +1,11 @@
 //! Restoring the triangle that a symmetric file leaves out.
 
+use sparsa_base::error::Result;
+use sparsa_base::indices::Index;
+use sparsa_base::memory;
+
 use super::header::Header;
 use crate::text::{Field, Table};
-use sparsa_core::error::Result;
-use sparsa_core::indices::Index;
-use sparsa_core::memory;
 
 /// How an entry determines its mirror image across the diagonal.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,15 +5,16 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use bytemuck::Pod;
+use sparsa_base::element::DType;
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::{memory, shape};
 use zip::ZipArchive;
 use zip::result::ZipError;
 
-use super::npy::{self, Header, Item};
+use super::npy;
+use super::npy::{Header, Item};
 use crate::{DEFLATE_RATIO, fault};
-use sparsa_core::element::DType;
-use sparsa_core::error::{Error, Result};
-use sparsa_core::executor::Context;
-use sparsa_core::{memory, shape};
 
 /// How many bytes are unpacked between two looks at the interrupt.
 const PIECE: usize = 1 << 20;

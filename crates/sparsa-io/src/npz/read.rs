@@ -5,16 +5,17 @@
 use std::ops::Range;
 use std::path::Path;
 
+use sparsa_base::element::Element;
+use sparsa_base::error::{Error, ErrorKind, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::pattern::{Entries, Format, IndexSlice, Layout, Pattern};
+use sparsa_base::remap::Remap;
+use sparsa_base::{memory, with_element};
+
 use super::archive::{Archive, Member};
 use super::npy::Item;
 use crate::assemble::assemble;
 use crate::{Loaded, MOST_DIMS, fault};
-use sparsa_core::element::Element;
-use sparsa_core::error::{Error, ErrorKind, Result};
-use sparsa_core::executor::Context;
-use sparsa_core::pattern::{Entries, Format, IndexSlice, Layout, Pattern};
-use sparsa_core::plan::Remap;
-use sparsa_core::{memory, with_element};
 
 /// Where the values of a file go.
 struct Placement {

@@ -4,21 +4,22 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
+use sparsa_base::array::{Input, Output};
+use sparsa_base::element::{DType, Element, Flag, bf16, f16};
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::indices::Indices;
+use sparsa_base::memory::Buffer;
+use sparsa_base::pattern::{Format, Layout, Pattern};
+use sparsa_base::structure::Structure;
+use sparsa_base::{memory, shape, with_element};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
-use super::npy::{self, Item};
+use super::npy;
+use super::npy::Item;
 use crate::replace::replace;
 use crate::{fault, flatten};
-use sparsa_core::array::{Input, Output};
-use sparsa_core::element::{DType, Element, Flag, bf16, f16};
-use sparsa_core::error::{Error, Result};
-use sparsa_core::executor::Context;
-use sparsa_core::indices::Indices;
-use sparsa_core::memory::{self, Buffer};
-use sparsa_core::pattern::{Format, Layout, Pattern};
-use sparsa_core::structure::Structure;
-use sparsa_core::{shape, with_element};
 
 /// How many elements are packed between two looks at the interrupt.
 const PIECE: usize = 1 << 16;

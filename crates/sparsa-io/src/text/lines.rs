@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::path::Path;
 
+use sparsa_base::error::{Error, ErrorKind, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::memory;
+
 use super::cursor::{Cursor, is_line_end};
 use super::decode::Decoder;
 use crate::fault;
-use sparsa_core::error::{Error, ErrorKind, Result};
-use sparsa_core::executor::Context;
-use sparsa_core::memory;
 
 /// Small enough to stay in cache between reading and parsing.
 const BLOCK: usize = 128 << 10;

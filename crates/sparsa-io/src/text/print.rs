@@ -6,15 +6,15 @@ use std::path::Path;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use sparsa_base::array::Input;
+use sparsa_base::element::Element;
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::pattern::Entries;
+use sparsa_base::{memory, with_element};
 
 use crate::fault;
 use crate::replace::replace;
-use sparsa_core::array::Input;
-use sparsa_core::element::Element;
-use sparsa_core::error::Result;
-use sparsa_core::executor::Context;
-use sparsa_core::pattern::Entries;
-use sparsa_core::{memory, with_element};
 
 /// How many entries one task prints.
 const TASK: usize = 1 << 13;

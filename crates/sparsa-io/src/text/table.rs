@@ -2,17 +2,18 @@
 
 use std::path::Path;
 
+use sparsa_base::element::{Complex64, DType};
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::indices::{Index, Indices};
+use sparsa_base::memory;
+use sparsa_base::pattern::{Entries, Layout, Pattern};
+
 use super::cursor::Cursor;
 use super::lines::{Block, Lines};
 use super::number;
 use crate::assemble::assemble;
 use crate::{Loaded, fault};
-use sparsa_core::element::{Complex64, DType};
-use sparsa_core::error::{Error, Result};
-use sparsa_core::executor::Context;
-use sparsa_core::indices::{Index, Indices};
-use sparsa_core::memory;
-use sparsa_core::pattern::{Entries, Layout, Pattern};
 
 /// The kind of value that ends each line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use sparsa_core::{Context, ErrorKind};
+use sparsa_base::{Context, ErrorKind};
 
 use crate::support::*;
 

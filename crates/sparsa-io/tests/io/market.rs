@@ -1,8 +1,8 @@
 //! What Matrix Market files mean, and which are refused.
 
-use sparsa_core::element::Complex64;
-use sparsa_core::executor::Pool;
-use sparsa_core::{Context, Result};
+use sparsa_base::element::Complex64;
+use sparsa_base::executor::Pool;
+use sparsa_base::{Context, Result};
 use sparsa_io::Loaded;
 
 use crate::support::*;

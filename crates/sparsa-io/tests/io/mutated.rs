@@ -3,7 +3,7 @@
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
-use sparsa_core::ErrorKind;
+use sparsa_base::ErrorKind;
 
 use crate::support::*;
 use crate::{fuzz, seeded};

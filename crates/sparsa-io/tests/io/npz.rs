@@ -1,7 +1,7 @@
 //! Archives that SciPy wrote, and archives that are wrong.
 
-use sparsa_core::element::Complex32;
-use sparsa_core::{Context, Layout, Result};
+use sparsa_base::element::Complex32;
+use sparsa_base::{Context, Layout, Result};
 use sparsa_io::Loaded;
 
 use crate::support::*;

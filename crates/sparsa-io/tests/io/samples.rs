@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use sparsa_core::{Context, Result, with_element};
+use sparsa_base::{Context, Result, with_element};
 use sparsa_io::Loaded;
 
 use crate::support::*;

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
-use sparsa_core::element::{Complex32, Complex64, Flag, bf16, f16};
-use sparsa_core::{Context, Element, ErrorKind, Format, Input, Layout, Structure};
+use sparsa_base::element::{Complex32, Complex64, Flag, bf16, f16};
+use sparsa_base::{Context, Element, ErrorKind, Format, Input, Layout, Structure};
 
 use crate::support::*;
 

@@ -1,6 +1,6 @@
 //! Text as editors, shells and other languages save it.
 
-use sparsa_core::Result;
+use sparsa_base::Result;
 use sparsa_io::Loaded;
 
 use crate::support::*;

@@ -3,8 +3,8 @@
 use std::io::{Cursor, Write};
 use std::path::{Path, PathBuf};
 
-use sparsa_core::pattern::{Entries, IndexSlice};
-use sparsa_core::{Context, Element, ErrorKind, Format, Input, Pattern, Result, Structure};
+use sparsa_base::pattern::{Entries, IndexSlice};
+use sparsa_base::{Context, Element, ErrorKind, Format, Input, Pattern, Result, Structure};
 use sparsa_io::Loaded;
 
 pub const REAL: &str = "%%MatrixMarket matrix coordinate real general\n";

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-use sparsa_core::DType;
+use sparsa_base::DType;
 
 /// The version of that header. XLA refuses a handler whose version it no longer supports.
 pub const VERSION: [c_int; 2] = [0, 3];

@@ -8,10 +8,11 @@ use std::{ptr, slice};
 
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
-use sparsa_core::float_mode::DefaultFloatMode;
-use sparsa_core::{DType, Error, ErrorKind, Input, Output, Result, shape};
+use sparsa_base::float_mode::DefaultFloatMode;
+use sparsa_base::{DType, Error, ErrorKind, Input, Output, Result, shape};
 
-use super::abi::{self, CallFrame, Header, Status};
+use super::abi;
+use super::abi::{CallFrame, Header, Status};
 use super::site::Site;
 
 /// XLA writes the number that it gives to our state's type here.

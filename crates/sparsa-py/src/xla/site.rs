@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use pyo3::prelude::*;
-use sparsa_core::cache::{Cache, Key};
-use sparsa_core::call::{Call, Description};
+use sparsa_base::cache::{Cache, Key};
+use sparsa_base::{Context, Error, Input, Output, Result};
+use sparsa_call::{Call, Description};
 use sparsa_core::program::Array;
-use sparsa_core::{Context, Error, Input, Output, Result};
 
 use crate::arrays;
 use crate::call::PyCall;

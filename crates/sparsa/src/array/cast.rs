@@ -1,11 +1,11 @@
 //! Conversions between element types, by way of their accumulators.
 
-use sparsa_core::element::Flag;
-use sparsa_core::{DType, Element, with_element};
+use sparsa_base::element::Flag;
+use sparsa_base::{DType, Element, with_element};
+use sparsa_core::dense::CHEAP;
 
 use super::{Array, with_accumulator};
 use crate::{Complex32, Complex64, Result};
-use sparsa_core::dense::CHEAP;
 
 /// An accumulator type as a complex number in double precision.
 trait Convert: Element {

@@ -1,9 +1,10 @@
 //! The core's loops over elements, giving new arrays.
 
 use bytemuck::Pod;
-use sparsa_core::dense::{self, Runs};
-use sparsa_core::plan::Extreme;
-use sparsa_core::{Context, Element, shape};
+use sparsa_base::{Context, Element, shape};
+use sparsa_core::dense;
+use sparsa_core::dense::Runs;
+use sparsa_core::primitive::product::Extreme;
 
 use super::math::{greater, lesser};
 use super::{Array, with_ordered};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
-use sparsa_core::sparsity::{Ids, Sets};
+use sparsa_core::dependence::{Ids, Sets};
 
 use super::Array;
 use crate::{Error, Result};

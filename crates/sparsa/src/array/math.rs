@@ -2,14 +2,15 @@
 
 use num_complex::Complex;
 use num_traits::{Float, One, Zero};
-use sparsa_core::element::{Flag, Scalar};
-use sparsa_core::plan::Extreme;
-use sparsa_core::{Context, DType, shape, with_element};
+use sparsa_base::element::{Flag, Scalar};
+use sparsa_base::{Context, DType, shape, with_element};
+use sparsa_core::dense;
+use sparsa_core::dense::{Arithmetic, CHEAP, COSTLY, complex_quotient};
+use sparsa_core::primitive::product::Extreme;
 
 use super::{Array, no_kernel, with_accumulator, with_ordered};
 use crate::dtype::not_real;
 use crate::{Complex32, Complex64, Error, Result};
-use sparsa_core::dense::{self, Arithmetic, CHEAP, COSTLY, complex_quotient};
 
 /// A smooth function of one number.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -11,21 +11,20 @@ mod movement;
 use std::sync::Arc;
 
 use bytemuck::Pod;
-use sparsa_core::float_mode::DefaultFloatMode;
-use sparsa_core::indices::Indices;
-use sparsa_core::memory::Buffer;
-use sparsa_core::{Context, program};
-use sparsa_core::{DType, Input, Output, shape};
-
 pub(crate) use mark::Detection;
 pub(crate) use math::{Binary, Comparison, Function, Rounding};
+use sparsa_base::float_mode::DefaultFloatMode;
+use sparsa_base::indices::Indices;
+use sparsa_base::memory::Buffer;
+use sparsa_base::{Context, DType, Input, Output, shape};
+use sparsa_core::program;
 
 use crate::{Element, Error, Result};
 
 /// Evaluates `$body` with `$T` naming an accumulator type.
 macro_rules! with_accumulator {
     ($dtype:expr, $T:ident => $body:expr) => {
-        sparsa_core::with_element!($dtype, $T => $body,
+        sparsa_base::with_element!($dtype, $T => $body,
             [I64: i64, F32: f32, F64: f64, C64: crate::Complex32, C128: crate::Complex64],
             else Err(crate::array::no_kernel($dtype)))
     };
@@ -35,7 +34,7 @@ use with_accumulator;
 /// Evaluates `$body` with `$T` naming an accumulator type that has an order.
 macro_rules! with_ordered {
     ($dtype:expr, $T:ident => $body:expr) => {
-        sparsa_core::with_element!($dtype, $T => $body, [I64: i64, F32: f32, F64: f64],
+        sparsa_base::with_element!($dtype, $T => $body, [I64: i64, F32: f32, F64: f64],
             else Err(crate::dtype::not_real($dtype)))
     };
 }

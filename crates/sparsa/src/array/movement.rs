@@ -1,11 +1,12 @@
 //! Kernels that move elements without reading them.
 
 use bytemuck::Pod;
-use sparsa_core::{Context, shape};
+use sparsa_base::{Context, shape};
+use sparsa_core::dense;
+use sparsa_core::dense::{CHEAP, Runs};
 
 use super::Array;
 use crate::Result;
-use sparsa_core::dense::{self, CHEAP, Runs};
 
 /// Evaluates `$body` with `$T` naming an integer as large as an element of `$dtype`.
 macro_rules! with_word {
@@ -44,7 +45,7 @@ impl Array {
     pub fn concat(parts: &[&Self], axis: usize, shape: &[usize]) -> Result<Self> {
         let inputs = parts.iter().map(|part| part.input()).collect::<Result<Vec<_>>>()?;
         Self::compute(parts[0].dtype(), shape, |out| {
-            dense::concat(&sparsa_core::Context::default(), &inputs, axis, out)
+            dense::concat(&sparsa_base::Context::default(), &inputs, axis, out)
         })
     }
 

@@ -1,8 +1,9 @@
 //! The core's programs under the engine. The core gives their derivatives, as programs again.
 
-use sparsa_core::Context;
-use sparsa_core::plan::Remap;
-use sparsa_core::program::{self, Builder, Program, Residuals, Transform, Transformed, Type};
+use sparsa_base::Context;
+use sparsa_base::remap::Remap;
+use sparsa_core::program;
+use sparsa_core::program::{Builder, Program, Residuals, Transform, Transformed, Type};
 
 use super::sparsity::mark_outputs;
 use super::{Cotangent, Link, Mode, Node, Reverse, newest_level};

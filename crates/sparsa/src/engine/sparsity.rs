@@ -2,9 +2,9 @@
 
 use std::sync::{Arc, PoisonError};
 
-use sparsa_core::Context;
+use sparsa_base::Context;
+use sparsa_core::dependence::{Factor, Ids, Sets};
 use sparsa_core::program::Program;
-use sparsa_core::sparsity::{Factor, Ids, Sets};
 
 use super::{Call, Primitive};
 use crate::array::{Array, Detection};

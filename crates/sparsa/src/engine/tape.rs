@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use sparsa_core::indices::Indices;
-use sparsa_core::plan::Remap;
-use sparsa_core::shape;
+use sparsa_base::indices::Indices;
+use sparsa_base::remap::Remap;
+use sparsa_base::shape;
 
 use super::program::Movement;
 use super::{Reverse, accumulate};
@@ -106,7 +106,7 @@ impl Sum {
                     values.reshaped(&[outer, movement.plan.sources(), inner])
                 });
                 values = Tensor::cat(&parts.collect::<Result<Vec<_>>>()?, 1)?;
-                movement.plan = Remap::joined(&sparsa_core::Context::default(), &plans)?;
+                movement.plan = Remap::joined(&sparsa_base::Context::default(), &plans)?;
             }
             accumulate(&mut self.whole, movement.apply(&values)?)?;
         }

@@ -10,8 +10,8 @@ mod nalgebra;
 #[cfg(feature = "sprs")]
 mod sprs;
 
-use sparsa_core::error::named;
-use sparsa_core::memory;
+use sparsa_base::error::named;
+use sparsa_base::memory;
 
 use crate::{Element, Error, Layout, Result, SparseTensor, Tensor};
 

@@ -1,8 +1,8 @@
 //! `nalgebra-sparse`.
 
 use nalgebra_sparse::{CooMatrix, CscMatrix, CsrMatrix};
-use sparsa_core::error::named;
-use sparsa_core::memory;
+use sparsa_base::error::named;
+use sparsa_base::memory;
 
 use super::{Compressed, refusal};
 use crate::{Element, Error, Layout, Result, SparseTensor, Tensor};

@@ -29,12 +29,14 @@ mod spectrum;
 
 pub use root::{Root, root};
 pub use solver::{Factorization, Solver};
-use sparsa_core::error::named;
-#[doc(inline)]
-pub use sparsa_core::linalg::{Method, OnFailure, Preconditioner, SolverError, Stopping, Which};
+pub use sparsa_base::error::SolverError;
+use sparsa_base::error::named;
+use sparsa_base::{Context, Operand};
 use sparsa_core::ops::{Planned, Reduction};
-use sparsa_core::plan::Extreme;
-use sparsa_core::{Context, Operand, ops};
+use sparsa_core::primitive::product::Extreme;
+#[doc(inline)]
+pub use sparsa_linalg::Method;
+pub use sparsa_linalg::{OnFailure, Preconditioner, Stopping, Which};
 pub use spectrum::{Eigsh, Svds, eigsh, svds};
 
 use crate::dims::Axes;
@@ -80,7 +82,13 @@ pub fn solve_triangular(
     let upper = matches!(triangle, Triangle::Upper | Triangle::UnitUpper);
     let unit = matches!(triangle, Triangle::UnitLower | Triangle::UnitUpper);
     solved(a, b, |b| {
-        ops::solve_triangular(&Context::default(), &a.structure, b, [upper, unit], OnFailure::Raise)
+        sparsa_linalg::ops::solve_triangular(
+            &Context::default(),
+            &a.structure,
+            b,
+            [upper, unit],
+            OnFailure::Raise,
+        )
     })
 }
 
@@ -131,12 +139,20 @@ pub fn selected_inverse(a: &SparseTensor) -> Result<SparseTensor> {
 /// # Ok::<(), sparsa::Error>(())
 /// ```
 pub fn lstsq(a: &SparseTensor, b: impl TensorOperand, damp: f64) -> Result<Tensor> {
-    solved(a, b, |b| ops::lstsq(&Context::default(), &a.structure, b, Some(damp), OnFailure::Raise))
+    solved(a, b, |b| {
+        sparsa_linalg::ops::lstsq(
+            &Context::default(),
+            &a.structure,
+            b,
+            Some(damp),
+            OnFailure::Raise,
+        )
+    })
 }
 
 /// `exp(a) b`, with the shapes of [`solve`]. The exponential is never formed.
 pub fn expm_multiply(a: &SparseTensor, b: impl TensorOperand) -> Result<Tensor> {
-    solved(a, b, |b| ops::expm_multiply(&Context::default(), &a.structure, b))
+    solved(a, b, |b| sparsa_linalg::ops::expm_multiply(&Context::default(), &a.structure, b))
 }
 
 /// The norms that [`matrix_norm`] knows.

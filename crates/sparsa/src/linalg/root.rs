@@ -1,7 +1,7 @@
 //! Roots of nonlinear systems.
 
-use sparsa_core::linalg::{Newton, Phase, ROOT_ORDER, STATE};
-use sparsa_core::{Context, ops};
+use sparsa_base::Context;
+use sparsa_linalg::{Newton, Phase, ROOT_ORDER, STATE};
 
 use super::{OnFailure, Solver, Stopping};
 use crate::planned::run;
@@ -79,7 +79,7 @@ impl Root {
         let (mut x, mut state) =
             (x0.detach().flatten()?, Tensor::zeros(&[STATE], x0.dtype().accumulator())?);
         let mut judge = |trial: bool, [x, step, other, terms]: [&Tensor; 4]| {
-            let plan = ops::newton(ctx, len, Newton { trial, rtol, maxiter })?;
+            let plan = sparsa_linalg::ops::newton(ctx, len, Newton { trial, rtol, maxiter })?;
             state = run(plan, &[&state, x, step, other, terms])?.dense()?;
             let numbers = state.to_vec::<f64>()?;
             Result::<_>::Ok((numbers[0] as u8, numbers[1]))
@@ -103,9 +103,11 @@ impl Root {
             }
         })?;
         for _ in 0..ROOT_ORDER {
-            let step = run(ops::root_step(ctx, &[len])?, &[&factors.solve(flat(&x)?)?])?.dense()?;
+            let step =
+                run(sparsa_linalg::ops::root_step(ctx, &[len])?, &[&factors.solve(flat(&x)?)?])?
+                    .dense()?;
             x = x.sub(step.to_dtype(x.dtype())?)?;
         }
-        run(ops::root(ctx, &[len])?, &[&x])?.dense()?.reshaped(x0.shape())
+        run(sparsa_linalg::ops::root(ctx, &[len])?, &[&x])?.dense()?.reshaped(x0.shape())
     }
 }

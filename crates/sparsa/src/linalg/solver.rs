@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use sparsa_core::linalg::Settings;
-use sparsa_core::ops::{Extras, Planned};
+use sparsa_base::Context;
+use sparsa_core::ops::Planned;
 use sparsa_core::program::Residuals;
-use sparsa_core::{Context, ops};
+use sparsa_linalg::Settings;
+use sparsa_linalg::ops::Extras;
 
 use super::{Method, OnFailure, Preconditioner};
 use crate::planned::run_with;
@@ -76,8 +77,13 @@ impl Solver {
             guess: shape.as_ref(),
             older: older.map(|older| (&older.matrix.structure, older.settings.method)),
         };
-        let planned =
-            ops::solve(&Context::default(), &a.structure, &b.planned(), self.settings, extras)?;
+        let planned = sparsa_linalg::ops::solve(
+            &Context::default(),
+            &a.structure,
+            &b.planned(),
+            self.settings,
+            extras,
+        )?;
         let operands: Vec<_> =
             [a.values(), b.values()].into_iter().chain(&self.x0).chain(&values).collect();
         run_with(planned, &operands, &older.map(|older| older.factors.clone()).unwrap_or_default())?
@@ -87,7 +93,8 @@ impl Solver {
 
     /// See [`factorize`](super::factorize). For an iteration it keeps the preconditioner.
     pub fn factorize(&self, a: &SparseTensor) -> Result<Factorization> {
-        let planned = ops::factorize(&Context::default(), &a.structure, self.settings)?;
+        let planned =
+            sparsa_linalg::ops::factorize(&Context::default(), &a.structure, self.settings)?;
         Ok(Factorization {
             factors: run_with(planned, &[a.detach().values()], &Residuals::default())?.1,
             ..self.bound(a)
@@ -136,7 +143,7 @@ impl Factorization {
     fn solved(&self, b: &AnyTensor, adjoint: bool) -> Result<Tensor> {
         let extras = Extras { adjoint, ..Extras::default() };
         self.run(
-            ops::solve(
+            sparsa_linalg::ops::solve(
                 &Context::default(),
                 &self.matrix.structure,
                 &b.planned(),
@@ -163,7 +170,7 @@ impl Factorization {
     pub fn sample(&self, z: impl TensorOperand) -> Result<Tensor> {
         let z = z.value()?.tensor;
         self.run(
-            ops::sample(
+            sparsa_linalg::ops::sample(
                 &Context::default(),
                 &self.matrix.structure,
                 &z.planned(),
@@ -176,14 +183,24 @@ impl Factorization {
 
     /// As [`logdet`](super::logdet).
     pub fn logdet(&self) -> Result<Tensor> {
-        self.run(ops::logdet(&Context::default(), &self.matrix.structure, self.settings)?, None)?
-            .dense()
+        self.run(
+            sparsa_linalg::ops::logdet(&Context::default(), &self.matrix.structure, self.settings)?,
+            None,
+        )?
+        .dense()
     }
 
     /// As [`slogdet`](super::slogdet).
     pub fn slogdet(&self) -> Result<(Tensor, Tensor)> {
         let both = self
-            .run(ops::slogdet(&Context::default(), &self.matrix.structure, self.settings)?, None)?
+            .run(
+                sparsa_linalg::ops::slogdet(
+                    &Context::default(),
+                    &self.matrix.structure,
+                    self.settings,
+                )?,
+                None,
+            )?
             .dense()?;
         let (sign, log) = (both.detach().index(0)?, both.index(1)?);
         if !both.dtype().is_complex() {
@@ -195,7 +212,11 @@ impl Factorization {
     /// As [`selected_inverse`](super::selected_inverse).
     pub fn selected_inverse(&self) -> Result<SparseTensor> {
         self.run(
-            ops::selected_inverse(&Context::default(), &self.matrix.structure, self.settings)?,
+            sparsa_linalg::ops::selected_inverse(
+                &Context::default(),
+                &self.matrix.structure,
+                self.settings,
+            )?,
             None,
         )?
         .sparse()

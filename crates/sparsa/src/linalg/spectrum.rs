@@ -1,7 +1,7 @@
 //! A few eigenpairs or singular triplets.
 
-use sparsa_core::linalg::Request;
-use sparsa_core::{Context, ops};
+use sparsa_base::Context;
+use sparsa_linalg::Request;
 
 use super::{OnFailure, Which};
 use crate::planned::run;
@@ -112,7 +112,7 @@ impl Eigsh {
             Request { k, which, sigma, maxiter, generalized: false, singular: None },
             self.mass.as_ref(),
         );
-        let planned = ops::eigsh(
+        let planned = sparsa_linalg::ops::eigsh(
             &Context::default(),
             &a.structure,
             m.map(|m| &m.structure),
@@ -153,7 +153,7 @@ impl Svds {
 
     fn stacked(&self, a: &SparseTensor, vectors: bool) -> Result<Tensor> {
         run(
-            ops::svds(
+            sparsa_linalg::ops::svds(
                 &Context::default(),
                 &a.structure,
                 (self.k, self.maxiter),

@@ -1,6 +1,6 @@
 //! What all optimisers share: pairing gradients with parameters, decay, and taking a step whole.
 
-use sparsa_core::Operand;
+use sparsa_base::Operand;
 
 use super::memory::Memory;
 use super::rows::{Patch, Touched};

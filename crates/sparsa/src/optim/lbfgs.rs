@@ -2,8 +2,8 @@
 
 use std::collections::VecDeque;
 
-use sparsa_core::error::named;
-use sparsa_core::typing::{Kind, kind};
+use sparsa_base::error::named;
+use sparsa_base::typing::{Kind, kind};
 
 use crate::setting::need_below;
 use crate::transform::Flat;

@@ -30,7 +30,7 @@ mod rows;
 use descent::Descent;
 pub use lbfgs::{Lbfgs, Minimum};
 use memory::Memory;
-use sparsa_core::error::named;
+use sparsa_base::error::named;
 
 use crate::setting::need_below;
 use crate::{Result, Tensor, Tree};

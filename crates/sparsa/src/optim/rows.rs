@@ -1,6 +1,6 @@
 //! Steps that touch some rows of a parameter, and of its running sums.
 
-use sparsa_core::{Context, shape};
+use sparsa_base::{Context, shape};
 
 use super::memory::Memory;
 use crate::primitive::Rows;

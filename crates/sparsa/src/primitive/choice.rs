@@ -1,6 +1,6 @@
 //! Primitives that choose among elements. What is not chosen gets an exact zero.
 
-use sparsa_core::plan::Extreme;
+use sparsa_core::primitive::product::Extreme;
 
 use crate::array::Array;
 use crate::engine::{Call, Dependence, Primitive, Reverse, per_input, sum_of_terms};

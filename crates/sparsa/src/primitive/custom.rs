@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sparsa_core::error::named;
+use sparsa_base::error::named;
 
 use crate::array::Array;
 use crate::engine::{Call, Cotangent, Dependence, Primitive, Reverse, apply};

@@ -5,7 +5,7 @@
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
-use sparsa_core::plan::Extreme;
+use sparsa_core::primitive::product::Extreme;
 
 use crate::array::{Array, Binary, Function};
 use crate::engine::{Call, Dependence, Primitive, Reverse, per_input, sum_of_terms};

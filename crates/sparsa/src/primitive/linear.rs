@@ -1,6 +1,6 @@
 //! Linear primitives. Each is its own tangent rule, and its reverse rule is its adjoint.
 
-use sparsa_core::{DType, shape};
+use sparsa_base::{DType, shape};
 
 use crate::array::Array;
 use crate::engine::{Call, Dependence, Primitive, Reverse, apply, per_input, sum_of_terms};

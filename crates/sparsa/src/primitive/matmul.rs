@@ -1,6 +1,7 @@
 //! The dense matrix product.
 
-use sparsa_core::{Context, dense, primitive};
+use sparsa_base::Context;
+use sparsa_core::{dense, primitive};
 
 use crate::array::Array;
 use crate::engine::{Call, Dependence, Primitive, Reverse, apply, per_input, sum_of_terms};

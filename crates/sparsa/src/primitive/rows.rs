@@ -1,7 +1,7 @@
 //! Reading rows of a table, with a cotangent that holds those rows alone.
 
-use sparsa_core::Context;
-use sparsa_core::indices::Indices;
+use sparsa_base::Context;
+use sparsa_base::indices::Indices;
 
 use crate::array::Array;
 use crate::engine::{Call, Cotangent, Dependence, Primitive, Reverse, apply, sum_of_terms};

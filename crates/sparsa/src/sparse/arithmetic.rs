@@ -1,9 +1,10 @@
 //! Elementwise operations and products of sparse tensors.
 
-use sparsa_core::Context;
+use sparsa_base::Context;
+use sparsa_base::error::named;
 use sparsa_core::dense::Arithmetic;
-use sparsa_core::error::named;
-use sparsa_core::ops::{self, Reduce};
+use sparsa_core::ops;
+use sparsa_core::ops::Reduce;
 
 use crate::array::Binary;
 use crate::operand::sealed::{Operand as Sealed, Outcome};

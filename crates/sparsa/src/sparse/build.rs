@@ -2,10 +2,11 @@
 
 use std::borrow::Borrow;
 
-use sparsa_core::error::named;
-use sparsa_core::pattern::IndexSlice;
-use sparsa_core::typing::{Kind, kind};
-use sparsa_core::{Context, ops};
+use sparsa_base::Context;
+use sparsa_base::error::named;
+use sparsa_base::pattern::IndexSlice;
+use sparsa_base::typing::{Kind, kind};
+use sparsa_core::ops;
 
 use crate::planned::run;
 use crate::{DType, Integer, Layout, Pattern, Result, Rng, SparseTensor, Tensor, dtype};
@@ -56,7 +57,7 @@ impl Assembly {
     ) -> Result<Self> {
         named("Assembly::broadcast", || {
             let grid = indices.iter().try_fold(Vec::new(), |grid, own| {
-                sparsa_core::shape::broadcast(&grid, own.borrow().shape())
+                sparsa_base::shape::broadcast(&grid, own.borrow().shape())
             })?;
             let coords =
                 indices.iter().map(Borrow::borrow).map(|own: &Tensor| match kind(own.dtype()) {
@@ -195,7 +196,7 @@ impl SparseTensor {
     ) -> Result<Self> {
         named("random", || {
             let pattern =
-                sparsa_core::Pattern::random(&Context::default(), shape, density, rng.seed())?;
+                sparsa_base::Pattern::random(&Context::default(), shape, density, rng.seed())?;
             let values = match dtype::is_differentiable(dtype) {
                 true => rng.draw(&[pattern.nnz()], dtype, |rng| 1.0 - rng.fraction())?,
                 false => Tensor::ones(&[pattern.nnz()], dtype)?,

@@ -1,9 +1,10 @@
 //! Choosing entries, or their indices, by value.
 
-use sparsa_core::Context;
-use sparsa_core::error::named;
-use sparsa_core::ops::{self, Subscript};
-use sparsa_core::plan::Extreme;
+use sparsa_base::Context;
+use sparsa_base::error::named;
+use sparsa_core::ops;
+use sparsa_core::ops::Subscript;
+use sparsa_core::primitive::product::Extreme;
 
 use crate::planned::run;
 use crate::{AnyTensor, DType, Error, Result, SparseTensor, Tensor, TensorOperand};

@@ -1,8 +1,9 @@
 //! Comparisons, logic, and choosing between tensors.
 
-use sparsa_core::Context;
-use sparsa_core::error::named;
-use sparsa_core::ops::{self, Branch};
+use sparsa_base::Context;
+use sparsa_base::error::named;
+use sparsa_core::ops;
+use sparsa_core::ops::Branch;
 
 use crate::operand::sealed::{Operand as Sealed, Outcome, Value};
 use crate::planned::plan_and_run;

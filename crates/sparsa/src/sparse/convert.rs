@@ -1,7 +1,8 @@
 //! Conversions between dense tensors, layouts and patterns.
 
-use sparsa_core::error::named;
-use sparsa_core::{Context, Structure, ops};
+use sparsa_base::error::named;
+use sparsa_base::{Context, Structure};
+use sparsa_core::ops;
 
 use crate::planned::{plan_and_run, run};
 use crate::{AnyTensor, DType, Error, Layout, Mask, Result, SparseTensor, Tensor};

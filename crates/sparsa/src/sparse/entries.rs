@@ -1,10 +1,10 @@
 //! The entries of a sparse tensor as Rust's own numbers.
 
-use sparsa_core::Context;
-use sparsa_core::error::named;
-use sparsa_core::indices::Indices;
-use sparsa_core::pattern::Entries;
-use sparsa_core::{memory, ops};
+use sparsa_base::error::named;
+use sparsa_base::indices::Indices;
+use sparsa_base::pattern::Entries;
+use sparsa_base::{Context, memory};
+use sparsa_core::ops;
 
 use crate::{Element, Error, Result, SparseTensor};
 

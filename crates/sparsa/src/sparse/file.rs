@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use sparsa_core::Context;
+use sparsa_base::Context;
 use sparsa_io::Loaded;
 
 use crate::array::Array;

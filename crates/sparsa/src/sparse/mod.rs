@@ -18,9 +18,8 @@ pub(crate) use arithmetic::{arithmetic, matmul};
 pub use build::Assembly;
 pub use file::{load, save};
 pub use pattern::Pattern;
-use sparsa_core::Context;
-use sparsa_core::Structure;
-use sparsa_core::error::named;
+use sparsa_base::error::named;
+use sparsa_base::{Context, Structure};
 use sparsa_core::ops::Planned;
 
 use crate::planned::run;
@@ -74,7 +73,7 @@ impl SparseTensor {
     pub(crate) fn storing_all(tensor: AnyTensor) -> Result<Self> {
         let AnyTensor::Dense(dense) = tensor else { return tensor.sparse() };
         let point =
-            sparsa_core::Pattern::from_mask(&Context::default(), &[], &[1], Layout::Coo.into())?;
+            sparsa_base::Pattern::from_mask(&Context::default(), &[], &[1], Layout::Coo.into())?;
         Self::new(&Pattern(point), &dense.unsqueeze(0)?)
     }
 

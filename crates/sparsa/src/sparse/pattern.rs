@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use sparsa_core::error::named;
-use sparsa_core::indices::Indices;
-use sparsa_core::pattern::Lanes;
+use sparsa_base::error::named;
+use sparsa_base::indices::Indices;
+use sparsa_base::pattern::Lanes;
 
 use crate::array::Array;
 use crate::{DType, Layout, Result, SparseTensor, Tensor};
@@ -17,7 +17,7 @@ const SPY_SIZE: usize = 40;
 /// Cloning is cheap. Patterns are equal when their layout, shape and positions are. What an
 /// operation works out from a pattern is cached in it, so a loop that keeps its patterns pays once.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Pattern(pub(crate) sparsa_core::Pattern);
+pub struct Pattern(pub(crate) sparsa_base::Pattern);
 
 impl Pattern {
     /// The sizes of the sparse dimensions.
@@ -79,7 +79,7 @@ impl SparseTensor {
     pub fn indices(&self) -> Result<Tensor> {
         named("indices", || {
             to_tensor(
-                self.structure.pattern.entries(&sparsa_core::Context::default())?.coords(),
+                self.structure.pattern.entries(&sparsa_base::Context::default())?.coords(),
                 &[self.sparse_dim(), self.nnz()],
             )
         })
@@ -102,7 +102,7 @@ impl SparseTensor {
     /// ```
     pub fn spy(&self) -> Result<String> {
         let entries =
-            named("spy", || self.structure.pattern.entries(&sparsa_core::Context::default()))?;
+            named("spy", || self.structure.pattern.entries(&sparsa_base::Context::default()))?;
         let dims = [2, 1].map(|back| self.sparse_dim().checked_sub(back));
         let sizes = dims.map(|dim| dim.map_or(1, |dim| entries.shape()[dim]));
         let cell = sizes[0].max(sizes[1]).div_ceil(SPY_SIZE).max(1);

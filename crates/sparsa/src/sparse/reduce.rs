@@ -1,10 +1,11 @@
 //! Reductions of sparse tensors, and softmax.
 
-use sparsa_core::Context;
-use sparsa_core::error::named;
-use sparsa_core::ops::{self, Over, Planned, Reduction};
-use sparsa_core::plan::Extreme;
-use sparsa_core::typing::Typing;
+use sparsa_base::Context;
+use sparsa_base::error::named;
+use sparsa_base::typing::Typing;
+use sparsa_core::ops;
+use sparsa_core::ops::{Over, Planned, Reduction};
+use sparsa_core::primitive::product::Extreme;
 
 use crate::dims::Axes;
 use crate::norm::power_off_zero;

@@ -1,7 +1,8 @@
 //! Indexing, reshaping and joining sparse tensors.
 
-use sparsa_core::error::named;
-use sparsa_core::{Context, ops, shape};
+use sparsa_base::error::named;
+use sparsa_base::{Context, shape};
+use sparsa_core::ops;
 
 use crate::operand::any_tensors;
 use crate::planned::{plan_and_run, run};

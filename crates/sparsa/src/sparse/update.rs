@@ -1,8 +1,9 @@
 //! New tensors with some elements replaced. The pattern grows where it must.
 
-use sparsa_core::error::named;
+use sparsa_base::Context;
+use sparsa_base::error::named;
+use sparsa_core::ops;
 use sparsa_core::ops::Planned;
-use sparsa_core::{Context, ops};
 
 use crate::index::subscripts;
 use crate::operand::sealed::{Operand as Sealed, Value};
@@ -25,7 +26,7 @@ impl SparseTensor {
     fn updated(
         &self,
         values: &dyn Sealed,
-        plan: impl FnOnce(&sparsa_core::Operand) -> Result<Planned>,
+        plan: impl FnOnce(&sparsa_base::Operand) -> Result<Planned>,
     ) -> Result<Self> {
         plan_and_run(&[self.clone().into(), self.assigned(&values.value()?)?], |x| plan(&x[1]))?
             .sparse()

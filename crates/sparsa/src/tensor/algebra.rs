@@ -1,19 +1,19 @@
 //! The small dense functions that go with a solver.
 
-use sparsa_core::error::named;
-use sparsa_core::shape;
-use sparsa_core::typing::Typing;
+use sparsa_base::error::named;
+use sparsa_base::shape;
+use sparsa_base::typing::Typing;
 
 use crate::array::Array;
-use crate::linalg::{self, Method};
+use crate::linalg::Method;
 use crate::primitive::Linear;
-use crate::{DType, Error, Layout, Result, SparseTensor, Tensor};
+use crate::{DType, Error, Layout, Result, SparseTensor, Tensor, linalg};
 
 impl Tensor {
     /// A matrix with ones on its main diagonal.
     pub fn eye(rows: usize, cols: usize, dtype: DType) -> Result<Self> {
         named("eye", || {
-            sparsa_core::memory::check(shape::volume(&[rows, cols]), dtype.size())?;
+            sparsa_base::memory::check(shape::volume(&[rows, cols]), dtype.size())?;
             SparseTensor::eye(rows, cols, dtype, Layout::Coo)?.to_dense()
         })
     }

@@ -1,11 +1,11 @@
 //! Arithmetic, comparisons and products of dense tensors.
 
+use sparsa_base::error::named;
+use sparsa_base::shape;
+use sparsa_base::typing::Typing;
 use sparsa_core::dense::Arithmetic;
-use sparsa_core::error::named;
 use sparsa_core::ops::{Reduce, product_batch};
-use sparsa_core::plan::Extreme;
-use sparsa_core::shape;
-use sparsa_core::typing::Typing;
+use sparsa_core::primitive::product::Extreme;
 
 use crate::array::{Binary, Comparison};
 use crate::engine::apply;

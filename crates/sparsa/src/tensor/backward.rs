@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use sparsa_core::error::named;
+use sparsa_base::error::named;
 
 use crate::engine::{Leaves, Level, Link, Node, no_grad, propagate};
 use crate::transform::Flat;

@@ -1,8 +1,8 @@
 //! Moving numbers into and out of dense tensors.
 
 use ndarray::{ArrayBase, ArrayD, ArrayViewD, Dimension, ShapeError};
-use sparsa_core::error::named;
-use sparsa_core::memory;
+use sparsa_base::error::named;
+use sparsa_base::memory;
 
 use crate::array::Array;
 use crate::{Element, Error, Result, Tensor};
@@ -127,7 +127,7 @@ impl Tensor {
     pub fn new(data: impl Data) -> Result<Self> {
         named("new", || {
             let shape = data.shape();
-            let mut elements = memory::reserved(sparsa_core::shape::count(&shape)?)?;
+            let mut elements = memory::reserved(sparsa_base::shape::count(&shape)?)?;
             data.append(&shape, &mut elements)?;
             Self::from_slice(&elements, &shape)
         })

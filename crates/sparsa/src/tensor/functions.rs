@@ -2,8 +2,8 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
 
-use sparsa_core::error::named;
-use sparsa_core::typing::Typing;
+use sparsa_base::error::named;
+use sparsa_base::typing::Typing;
 
 use crate::array::{Function, Rounding};
 use crate::engine::apply;

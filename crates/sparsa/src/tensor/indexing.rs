@@ -1,8 +1,9 @@
 //! Reading and adding at positions of a dense tensor.
 
-use sparsa_core::error::named;
-use sparsa_core::pattern::IndexSlice;
-use sparsa_core::{Context, ops, shape};
+use sparsa_base::error::named;
+use sparsa_base::pattern::IndexSlice;
+use sparsa_base::{Context, shape};
+use sparsa_core::ops;
 
 use crate::planned::run;
 use crate::{AnyTensor, DType, Error, Index, Indices, Integer, Layout, Result, Tensor, dtype};

@@ -16,8 +16,8 @@ pub(crate) use arithmetic::binary;
 pub use backward::Gradients;
 pub use convert::Data;
 pub(crate) use shape::reversed_dims;
-use sparsa_core::error::named;
-use sparsa_core::typing::Typing;
+use sparsa_base::error::named;
+use sparsa_base::typing::Typing;
 
 use crate::array::Array;
 use crate::engine::Trace;

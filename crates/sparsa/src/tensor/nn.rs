@@ -1,7 +1,7 @@
 //! Dropout and losses.
 
-use sparsa_core::error::named;
-use sparsa_core::typing::Typing;
+use sparsa_base::error::named;
+use sparsa_base::typing::Typing;
 
 use crate::{Error, Result, Rng, Tensor, dtype};
 

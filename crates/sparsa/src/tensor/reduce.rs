@@ -1,10 +1,10 @@
 //! Reductions of dense tensors, and softmax.
 
-use sparsa_core::error::named;
+use sparsa_base::error::named;
+use sparsa_base::shape;
+use sparsa_base::typing::Typing;
 use sparsa_core::ops::Reduction;
-use sparsa_core::plan::Extreme;
-use sparsa_core::shape;
-use sparsa_core::typing::Typing;
+use sparsa_core::primitive::product::Extreme;
 
 use crate::dims::Axes;
 use crate::engine::apply;

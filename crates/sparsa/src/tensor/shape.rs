@@ -2,8 +2,9 @@
 
 use std::borrow::Borrow;
 
-use sparsa_core::error::named;
-use sparsa_core::{ops, shape};
+use sparsa_base::error::named;
+use sparsa_base::shape;
+use sparsa_core::ops;
 
 use crate::engine::apply;
 use crate::primitive::{Concat, Linear};

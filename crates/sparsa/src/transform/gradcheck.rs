@@ -2,13 +2,13 @@
 
 use std::slice;
 
-use sparsa_core::error::named;
+use sparsa_base::error::named;
 
 use super::{Flat, differentiable, jvp, vjp};
-use crate::dtype::{self, is_differentiable};
+use crate::dtype::is_differentiable;
 use crate::linalg::SolverError;
 use crate::setting::need_below;
-use crate::{Complex64, DType, Error, ErrorKind, Result, Rng, Tensor, Tree, no_grad};
+use crate::{Complex64, DType, Error, ErrorKind, Result, Rng, Tensor, Tree, dtype, no_grad};
 
 /// Checks the first and second derivatives of `f` at `input`, in forward and reverse mode and every
 /// mix of them. See [`Gradcheck`] for the method and its settings.

@@ -1,7 +1,7 @@
 //! Whole Jacobians and Hessians, and products with a Hessian.
 
-use sparsa_core::error::named;
-use sparsa_core::{memory, shape};
+use sparsa_base::error::named;
+use sparsa_base::{memory, shape};
 
 use super::{Recording, grad, jvp};
 use crate::{Result, Tensor, Tree, dtype};

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::mem::discriminant;
 
-use sparsa_core::shape;
+use sparsa_base::shape;
 
 use super::tree::{Flat, Key, Outline};
 use crate::{AnyTensor, Error, Result, Tensor, Tree, dtype};

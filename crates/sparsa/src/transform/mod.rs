@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use gradcheck::{Gradcheck, gradcheck};
 pub use jacobian::{hessian, hvp, jacobian};
 pub(crate) use matching::Fit;
-use sparsa_core::error::named;
+use sparsa_base::error::named;
 pub use sparse::{SparseDerivative, sparse_hessian, sparse_jacobian};
 pub(crate) use tree::Flat;
 pub use tree::{Tree, Walker};

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::fmt;
 use std::sync::PoisonError;
 
-use sparsa_core::coloring::{
+use sparsa_base::Context;
+use sparsa_base::error::named;
+use sparsa_core::dependence::{Ids, Sets};
+use sparsa_core::jacobian::coloring::{
     Coloring, JacobianMode, PROBE_PASSED, PROBE_STATE, Pass, ProbeSettings, Verdict,
 };
-use sparsa_core::error::named;
-use sparsa_core::sparsity::{Ids, Sets};
-use sparsa_core::{Context, ops};
 
 use super::{Pullback, grad, jvp, vjp};
 use crate::array::Detection;
@@ -166,7 +166,7 @@ impl<F: Fn(&Tensor) -> Result<Tensor>> SparseDerivative<F> {
 
     fn colored(
         &self,
-        pattern: &sparsa_core::Pattern,
+        pattern: &sparsa_base::Pattern,
         shapes: [&[usize]; 2],
         mode: JacobianMode,
     ) -> Result<(Coloring, bool)> {
@@ -241,8 +241,9 @@ impl<F: Fn(&Tensor) -> Result<Tensor>> SparseDerivative<F> {
             let seeds = SparseTensor::new(&Pattern(seeds.clone()), &ones)?.to_dense()?;
             let each = |k| Ok(product(reverse, seeds.index(k)?)?.to_dtype(x.dtype())?.into());
             let results = (0..seeds.shape()[0] as i64).map(each).collect::<Result<Vec<_>>>()?;
-            let part =
-                plan_and_run(&results, |results| ops::decompress(ctx, results, pattern, sources))?;
+            let part = plan_and_run(&results, |results| {
+                sparsa_core::jacobian::decompress(ctx, results, pattern, sources)
+            })?;
             values = Some(
                 values.map_or_else(|| Ok(part.values().clone()), |sum| sum.add(part.values()))?,
             );
@@ -267,7 +268,7 @@ impl<F: Fn(&Tensor) -> Result<Tensor>> SparseDerivative<F> {
             let len = if reverse { x.numel() } else { plan.output.iter().product() };
             let state = probed(&found, settings, len, |seed| product(reverse, seed))?;
             let verdict = Verdict { reverse, is_given: self.given.is_some() };
-            named(self.name(), || run(ops::verdict(ctx, verdict)?, &[&state]))?;
+            named(self.name(), || run(sparsa_core::jacobian::verdict(ctx, verdict)?, &[&state]))?;
         }
         Ok(found)
     }
@@ -282,8 +283,12 @@ fn probed(
 ) -> Result<Tensor> {
     let (values, dtype) = (jacobian.values().detach(), jacobian.dtype().accumulator());
     let step = |operands: &[&Tensor]| {
-        let plan =
-            ops::probe(&Context::default(), &jacobian.structure, settings, operands.len() > 3)?;
+        let plan = sparsa_core::jacobian::probe(
+            &Context::default(),
+            &jacobian.structure,
+            settings,
+            operands.len() > 3,
+        )?;
         run(plan, operands)?.dense()
     };
     let (mut state, mut reference) =

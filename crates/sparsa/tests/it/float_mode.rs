@@ -8,7 +8,7 @@ use std::sync::Barrier;
 
 use sparsa::linalg::{Method, solve};
 use sparsa::{DType, Layout, Result, Rng, SparseTensor, Tensor, load, save};
-use sparsa_core::executor::{Context, Executor};
+use sparsa_base::executor::{Context, Executor};
 
 const TINY: f32 = 1e-40;
 

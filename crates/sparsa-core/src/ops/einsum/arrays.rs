@@ -1,11 +1,12 @@
 //! The product of two terms' arrays, in which the products with patterns end too.
 
-use super::super::builder::Builder;
+use sparsa_base::error::Result;
+use sparsa_base::pattern::Pattern;
+
 use super::equation::{ENTRY, Label, Labels, among, set};
 use super::term::Term;
 use crate::dense::Arithmetic;
-use crate::error::Result;
-use crate::pattern::Pattern;
+use crate::ops::planner::Planner;
 
 pub(super) fn pattern_of(term: &Term) -> &Pattern {
     term.pattern.as_ref().expect("the step has put a sparse term here")
@@ -37,7 +38,7 @@ pub(super) fn summed(terms: &[&Term], members: &[Label], kept: Labels) -> Vec<us
         .collect()
 }
 
-impl Builder<'_> {
+impl Planner<'_> {
     /// The product of the arrays of two terms.
     pub(super) fn of_arrays(&mut self, [left, right]: [&Term; 2], kept: Labels) -> Result<Term> {
         let (both, own) = ([left, right], [set(&left.axes), set(&right.axes)]);

@@ -1,8 +1,8 @@
 //! Reading an equation, and checking it against the shapes of its operands.
 
-use crate::error::{Error, Result};
-use crate::shape;
-use crate::structure::Operand;
+use sparsa_base::error::{Error, Result};
+use sparsa_base::shape;
+use sparsa_base::structure::Operand;
 
 /// An index. The letters come first, in the order of an implicit output, and then those of an ellipsis.
 pub(super) type Label = usize;

@@ -2,23 +2,26 @@
 
 use std::sync::Arc;
 
-use super::super::builder::Builder;
-use super::super::regroup::places;
+use sparsa_base::error::Result;
+use sparsa_base::pattern::{Derived, Pattern};
+use sparsa_base::remap::Remap;
+use sparsa_base::{memory, shape};
+
 use super::arrays::{axes_in, pattern_of, sizes_in, summed};
 use super::equation::{ENTRY, Labels, among, places_of, set};
 use super::order::width;
 use super::term::Term;
-use crate::error::Result;
-use crate::pattern::{Derived, Pattern};
-use crate::plan::{MttkrpPlan, Product, Remap, Role, SpmmPlan};
-use crate::primitive::panels_pay;
+use crate::ops::planner::Planner;
+use crate::ops::regroup::places;
+use crate::primitive::mttkrp::MttkrpPlan;
+use crate::primitive::product::{Product, Role};
+use crate::primitive::spmm::{SpmmPlan, panels_pay};
 use crate::program::Var;
-use crate::{memory, shape};
 
 /// The entries of a pattern in some of its dimensions, and which those are.
 type Projection<'a> = (&'a Derived<Remap>, &'a [usize]);
 
-impl Builder<'_> {
+impl Planner<'_> {
     /// The product of a sparse term with dense `factors`. What is left of its pattern may become `dense`.
     pub(super) fn around(
         &mut self,
@@ -183,7 +186,7 @@ impl Builder<'_> {
 
 /// The matrix whose rows and columns are the positions of two grids. A transpose shares the plain plan.
 fn oriented(
-    ctx: &crate::Context,
+    ctx: &sparsa_base::Context,
     pattern: &Pattern,
     [rows, columns]: [&[usize]; 2],
 ) -> Result<SpmmPlan> {

@@ -2,16 +2,17 @@
 
 use std::ops::Range;
 
-use super::super::elementwise::{matches, paired};
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::indices::{Indices, at_or_identity, group};
+use sparsa_base::pattern::{Derived, Entries};
+use sparsa_base::remap::Remap;
+use sparsa_base::{memory, shape};
+
 use super::arrays::pattern_of;
 use super::equation::{Labels, among, places_of, set};
 use super::term::Term;
-use crate::error::Result;
-use crate::executor::Context;
-use crate::indices::{Indices, at_or_identity, group};
-use crate::pattern::{Derived, Entries};
-use crate::plan::Remap;
-use crate::{memory, shape};
+use crate::ops::elementwise::arithmetic::{matches, paired};
 
 /// The pairs of entries that agree in the shared dimensions of each term, and that all `masks` store, with the
 /// other dimensions of the right term last. The plans take each term's values there.

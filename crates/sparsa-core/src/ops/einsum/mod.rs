@@ -14,16 +14,16 @@ mod patterns;
 mod term;
 
 use equation::{ENTRY, Equation, Labels, among, set};
+use sparsa_base::error::{Error, Result, named};
+use sparsa_base::executor::Context;
+use sparsa_base::pattern::Entries;
+use sparsa_base::structure::Operand;
+use sparsa_base::typing::Typing;
+use sparsa_base::{memory, shape};
 use term::Term;
 
 use super::Planned;
-use super::builder::{Builder, Value, plan};
-use crate::error::{Error, Result, named};
-use crate::executor::Context;
-use crate::pattern::Entries;
-use crate::structure::Operand;
-use crate::typing::Typing;
-use crate::{memory, shape};
+use super::planner::{Planner, Value, plan};
 
 /// The sum of products that `equation` spells, as in NumPy and PyTorch.
 ///
@@ -117,7 +117,7 @@ fn contract(
     Ok(planned)
 }
 
-impl Builder<'_> {
+impl Planner<'_> {
     /// The one term that is left of `terms`. It is dense unless the result `is_sparse`.
     fn contracted(
         &mut self,

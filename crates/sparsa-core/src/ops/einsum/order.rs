@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::memory;
+use sparsa_base::pattern::Entries;
+
 use super::equation::{Equation, Labels, among, listed, places_of, set};
 use super::term::Term;
-use crate::error::Result;
-use crate::executor::Context;
-use crate::memory;
-use crate::pattern::Entries;
 
 /// How many multiplications are worth one element of an intermediate.
 const ELEMENT: f64 = 16.0;

@@ -1,16 +1,17 @@
 //! The product of two sparse terms.
 
-use super::super::builder::{Builder, Value};
-use super::super::sparse_matmul::{Dims, full, masked};
+use sparsa_base::error::Result;
+use sparsa_base::pattern::Derived;
+
 use super::arrays::{axes_in, pattern_of, sizes_in, summed};
 use super::equation::{ENTRY, Labels, among, places_of, set};
 use super::join::joined;
 use super::term::Term;
-use crate::error::Result;
-use crate::pattern::Derived;
-use crate::plan::{Product, Role};
+use crate::ops::planner::{Planner, Value};
+use crate::ops::product::sparse_matmul::{Dims, full, masked};
+use crate::primitive::product::{Product, Role};
 
-impl Builder<'_> {
+impl Planner<'_> {
     /// The product of two sparse terms, where the `masks` have entries. One that sums takes the first alone.
     pub(super) fn of_patterns(
         &mut self,

@@ -1,14 +1,15 @@
 //! An operand or an intermediate of a contraction, and what can be done to one alone.
 
-use super::super::builder::{Builder, Sparse, Value};
-use super::super::regroup::{places, rebuilt};
+use sparsa_base::error::Result;
+use sparsa_base::indices::{Indices, Positions};
+use sparsa_base::pattern::{Derived, Pattern};
+use sparsa_base::remap::Remap;
+use sparsa_base::shape;
+
 use super::equation::{ENTRY, Label, Labels, among, places_of, set};
-use crate::error::Result;
-use crate::indices::{Indices, Positions};
-use crate::pattern::{Derived, Pattern};
-use crate::plan::Remap;
+use crate::ops::planner::{Planner, Sparse, Value};
+use crate::ops::regroup::{places, rebuilt};
 use crate::program::Var;
-use crate::shape;
 
 /// An array with a label for each axis. With a pattern, one of those is [`ENTRY`].
 #[derive(Debug, Clone)]
@@ -91,7 +92,7 @@ impl Term {
     }
 }
 
-impl Builder<'_> {
+impl Planner<'_> {
     /// The values with an axis for each of the `members`, and then one for each of the `groups` of labels.
     pub(super) fn arranged(
         &mut self,
@@ -240,7 +241,7 @@ impl Builder<'_> {
         let (axis, shape) = (places_of(&[ENTRY], &term.axes)[0], &term.values.shape);
         let whole =
             [&shape[..axis], &shape::select(pattern.shape(), &own), &shape[axis + 1..]].concat();
-        crate::memory::check(shape::volume(&whole), 1)?;
+        sparsa_base::memory::check(shape::volume(&whole), 1)?;
         let plan = places(self.ctx, pattern, &term.grid(kept))?.transposed();
         let values = self.copy(&term.values, &plan, [&shape[..axis], &shape[axis + 1..]], whole)?;
         Ok(Term::dense(values, [&term.axes[..axis], &dims, &term.axes[axis + 1..]].concat()))

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use sparsa_core::pattern::{Entries, IndexSlice};
-use sparsa_core::plan::Remap;
-use sparsa_core::{Context, ErrorKind, Format, Input, Layout, Output, Pattern, Result};
+use sparsa_base::pattern::{Entries, IndexSlice};
+use sparsa_base::remap::Remap;
+use sparsa_base::{Context, ErrorKind, Format, Input, Layout, Output, Pattern, Result};
 
 use super::assert_canonical;
 use super::choices::Choices;

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::Read;
 
-use sparsa_core::{Element, ErrorKind, with_element};
+use sparsa_base::{Element, ErrorKind, with_element};
 use sparsa_io::Loaded;
 
 use super::assert_canonical;
 use super::choices::Choices;
-use crate::support::{self, Arrays, REAL, fixture, listed, load, saved, zipped};
+use crate::support;
+use crate::support::{Arrays, REAL, fixture, listed, load, saved, zipped};
 
 /// Matrix Market, compressed or not.
 pub fn market(bytes: &[u8]) {

@@ -8,8 +8,7 @@ mod files;
 
 pub use constructors::{blocks, compressed, coordinates};
 pub use files::{arrays, frostt, gzip, market, npz};
-
-use sparsa_core::{Layout, Pattern};
+use sparsa_base::{Layout, Pattern};
 
 use crate::support::positions;
 

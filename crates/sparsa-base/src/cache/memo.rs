@@ -1,0 +1,71 @@
+//! What a front end keeps with a plan, such as its indices on another device.
+
+use std::any::Any;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
+
+use super::{Scale, Weigh};
+use crate::cache;
+
+/// A slot that all copies of one plan share, and that is freed with the last of them.
+///
+/// Two live plans with the same slot compute the same thing, so its address identifies them. Its
+/// content must not hold the plan.
+pub type Memo = Arc<Slot>;
+
+/// See [`Memo`].
+#[derive(Debug, Default)]
+pub struct Slot {
+    /// What the front end keeps.
+    pub content: OnceLock<Box<dyn Any + Send + Sync>>,
+    bytes: AtomicUsize,
+}
+
+impl Slot {
+    /// Counts more of the content's memory against the budget.
+    pub fn grew(&self, bytes: usize) {
+        self.bytes.fetch_add(bytes, Ordering::Relaxed);
+        cache::grew(bytes);
+    }
+}
+
+impl Weigh for Slot {
+    fn weigh(&self, scale: &mut Scale) {
+        scale.add(self.bytes.load(Ordering::Relaxed));
+    }
+}
+
+#[derive(Debug)]
+struct Variant {
+    key: Vec<usize>,
+    numbers: Option<Weak<Vec<f64>>>,
+    memo: Memo,
+}
+
+/// The memos of the plans that are built on one index structure.
+#[derive(Debug, Default)]
+pub struct Memos(Mutex<Vec<Variant>>);
+
+impl Memos {
+    /// The memo of the plan that `key` and the very array `numbers` tell from the others.
+    pub fn get(&self, key: &[usize], numbers: Option<&Arc<Vec<f64>>>) -> Memo {
+        let mut variants = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        variants.retain(|variant| variant.numbers.as_ref().is_none_or(|n| n.strong_count() > 0));
+        let found = variants.iter().find(|variant| {
+            variant.key == key
+                && variant.numbers.as_ref().map(Weak::as_ptr) == numbers.map(Arc::as_ptr)
+        });
+        found.map(|variant| variant.memo.clone()).unwrap_or_else(|| {
+            let (numbers, memo) = (numbers.map(Arc::downgrade), Memo::default());
+            variants.push(Variant { key: key.to_vec(), numbers, memo: memo.clone() });
+            memo
+        })
+    }
+}
+
+impl Weigh for Memos {
+    fn weigh(&self, scale: &mut Scale) {
+        let variants = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        variants.iter().for_each(|variant| variant.memo.weigh(scale));
+    }
+}

@@ -1,0 +1,104 @@
+//! Panels: runs of lanes that have much the same indices, as in a band or in blocks, and so can be
+//! computed as dense matrices.
+
+use std::ops::Range;
+
+use super::Lanes;
+use crate::cache::{Scale, Weigh};
+use crate::error::Result;
+use crate::executor::{Context, parts};
+use crate::indices::{Indices, offsets};
+use crate::memory;
+
+/// How many lanes a panel has.
+pub const PANEL: usize = 32;
+/// Panels pay if their entries fill at least one in this many of their places.
+const THINNEST: usize = 3;
+
+#[derive(Debug)]
+pub struct Panels {
+    /// For each panel, the indices that any of its lanes has, in rising order.
+    indices: Vec<Vec<u32>>,
+    /// For each entry, where its index is among those of its panel.
+    places: Vec<u32>,
+}
+
+impl Panels {
+    /// None if they would be mostly empty, or if a lane has an index twice.
+    pub fn new(ctx: &Context, lanes: &Lanes) -> Result<Option<Self>> {
+        let (Indices::Narrow(all), count) = (lanes.indices(), lanes.count().div_ceil(PANEL)) else {
+            return Ok(None);
+        };
+        let entries = |panels: &Range<usize>| {
+            let lane = |panel: usize| lanes.count().min(panel * PANEL);
+            offsets::span(lanes.offsets(), &(lane(panels.start)..lane(panels.end)))
+        };
+        // Most patterns are too thin, which a sample shows.
+        let (mut held, mut room) = (0, 0);
+        for panel in (0..count).skip(count / 16).step_by(count / 8 + 1) {
+            let mut own = memory::collected(all[entries(&(panel..panel + 1))].iter().copied())?;
+            held += own.len();
+            own.sort_unstable();
+            own.dedup();
+            room += own.len() * PANEL;
+        }
+        if held == 0
+            || room > THINNEST * held
+            || !offsets::are_increasing(ctx, lanes.offsets(), lanes.indices())
+        {
+            return Ok(None);
+        }
+
+        let (mut places, tasks) =
+            (memory::cleared::<u32>(ctx, lanes.len())?, ctx.split(count, 2 * lanes.len()));
+        let shares = parts(&mut places, tasks.iter().map(entries).collect(), 1);
+        let found = ctx.map(tasks.iter().cloned().zip(shares), |(panels, (_, mut places))| {
+            // For each index, one more than its place in the present panel, or 0.
+            let mut marks = memory::zeroed::<u32>(lanes.extent())?;
+            let each = panels.map(|panel| -> Result<_> {
+                let (own, mut distinct) = (&all[entries(&(panel..panel + 1))], Vec::new());
+                for &index in own {
+                    if std::mem::replace(&mut marks[index as usize], 1) == 0 {
+                        memory::push(&mut distinct, index)?;
+                    }
+                }
+                distinct.sort_unstable();
+                (1..)
+                    .zip(&distinct)
+                    .for_each(|(mark, &index): (_, &u32)| marks[index as usize] = mark);
+                let places = places.split_off_mut(..own.len()).unwrap_or_default();
+                places
+                    .iter_mut()
+                    .zip(own)
+                    .for_each(|(place, &index)| *place = marks[index as usize] - 1);
+                distinct.iter().for_each(|&index| marks[index as usize] = 0);
+                Ok(distinct)
+            });
+            let mut found = memory::reserved(each.len())?;
+            for distinct in each {
+                found.push(distinct?);
+            }
+            Ok(found)
+        })?;
+        let mut indices = memory::reserved(count)?;
+        indices.extend(found.into_iter().flatten());
+        let room = indices.iter().map(Vec::len).sum::<usize>() * PANEL;
+        crate::cache::grew(4 * places.len());
+        Ok((room <= THINNEST * lanes.len()).then_some(Self { indices, places }))
+    }
+
+    pub fn indices(&self, panel: usize) -> &[u32] {
+        &self.indices[panel]
+    }
+
+    pub fn places(&self, entries: Range<usize>) -> &[u32] {
+        &self.places[entries]
+    }
+}
+
+impl Weigh for Panels {
+    fn weigh(&self, scale: &mut Scale) {
+        self.indices[..].weigh(scale);
+        self.places.weigh(scale);
+    }
+}

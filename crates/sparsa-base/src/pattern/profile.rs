@@ -1,0 +1,232 @@
+//! Statistics of a pattern, from which SpMM and SDDMM choose the order of the lanes and whether to
+//! prefetch. Each is computed once, when a kernel first asks for it. A schedule for which there is
+//! no memory is left out.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Lanes, Panels};
+use crate::cache::{Scale, Weigh};
+use crate::error::Result;
+use crate::executor::Context;
+use crate::indices::{Index, Indices, are_scattered, offsets};
+use crate::{memory, with_indices};
+
+/// Lanes are reordered only within windows of this many, which keeps their entries close together.
+pub const WINDOW: usize = 96;
+
+/// The statistics. They depend on the pattern alone, never on values or threads.
+#[derive(Debug, Default)]
+pub(super) struct Profile {
+    uses: AtomicU8,
+    by_length: OnceLock<Option<Schedule>>,
+    supernodes: OnceLock<Option<[Schedule; 2]>>,
+    scattered: OnceLock<bool>,
+    strips: OnceLock<Vec<Strip>>,
+    pieces: OnceLock<Option<Box<(Lanes, Indices)>>>,
+    panels: OnceLock<Option<Panels>>,
+}
+
+/// A copy of some lanes starts afresh.
+impl Clone for Profile {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+/// Consecutive lanes, and the range of indices that they hold.
+#[derive(Debug, Clone)]
+pub struct Strip {
+    pub lanes: Range<usize>,
+    pub indices: Range<usize>,
+}
+
+/// An order in which to visit lanes. None repeats, and those of one window precede the next's.
+#[derive(Debug, Clone)]
+pub struct Schedule(Vec<u32>);
+
+impl Schedule {
+    /// The scheduled lanes in `range`, which must consist of whole windows.
+    pub fn within(&self, range: &Range<usize>) -> &[u32] {
+        let before = |end: usize| self.0.partition_point(|&lane| (lane as usize) < end);
+        &self.0[before(range.start)..before(range.end)]
+    }
+}
+
+impl Lanes {
+    /// Whether kernels have asked this more often than one training step does. A schedule repays its
+    /// cost only then, so one that changes no result waits for that.
+    pub fn is_reused(&self) -> bool {
+        self.profile
+            .uses
+            .fetch_update(Relaxed, Relaxed, |uses| (uses < 2).then_some(uses + 1))
+            .is_err()
+    }
+
+    /// The lanes sorted by length within each window, if lengths are short and irregular. In that
+    /// order the processor predicts where each lane ends; a misprediction costs as much as twenty
+    /// entries.
+    pub fn by_length(&self) -> Option<&Schedule> {
+        let make = || u32::try_from(self.count()).ok().and_then(|_| by_length(self));
+        self.profile.by_length.get_or_init(make).as_ref()
+    }
+
+    /// The first lane of each supernode, and the lanes outside them, if supernodes hold most
+    /// entries. A supernode is three consecutive lanes of one window with the same indices, as in
+    /// finite elements with several unknowns at a node.
+    pub fn supernodes(&self) -> Option<&[Schedule; 2]> {
+        let make = || u32::try_from(self.count()).ok().and_then(|_| supernodes(self));
+        self.profile.supernodes.get_or_init(make).as_ref()
+    }
+
+    /// Whether indices have so little locality that the hardware cannot prefetch the dense rows.
+    pub fn is_scattered(&self) -> bool {
+        *self
+            .profile
+            .scattered
+            .get_or_init(|| with_indices!(self.indices(), indices => are_scattered(indices)))
+    }
+
+    /// If one lane holds so much that it would keep the other threads waiting: the lanes with the long
+    /// ones cut into pieces, and the offsets of each lane's pieces.
+    pub fn pieces(&self) -> Result<Option<&(Self, Indices)>> {
+        const PIECE: usize = 1 << 12;
+        if let Some(pieces) = self.profile.pieces.get() {
+            return Ok(pieces.as_deref());
+        }
+        let long = (8 * PIECE).max(self.len() / 16);
+        let has_long = self.len() > long
+            && with_indices!(self.offsets(), offsets => {
+                offsets.iter().zip(&offsets[1..]).fold(0, |most, (start, end)| (end - start).max(most)).get() > long
+            });
+        let pieces = has_long.then(|| self.cut(PIECE).map(Box::new)).transpose()?;
+        Ok(self.profile.pieces.get_or_init(|| pieces).as_deref())
+    }
+
+    /// The lanes as panels, if those are dense enough.
+    pub fn panels(&self, ctx: &Context) -> Result<Option<&Panels>> {
+        if let Some(panels) = self.profile.panels.get() {
+            return Ok(panels.as_ref());
+        }
+        let panels = Panels::new(ctx, self)?;
+        Ok(self.profile.panels.get_or_init(|| panels).as_ref())
+    }
+
+    /// The lanes as strips of equal work: as many as there can be while their ranges of indices,
+    /// all together, stay small beside the entries.
+    pub fn strips(&self, ctx: &Context) -> Result<&[Strip]> {
+        if let Some(strips) = self.profile.strips.get() {
+            return Ok(strips);
+        }
+        let strips = strips(ctx, self)?;
+        Ok(self.profile.strips.get_or_init(|| strips))
+    }
+}
+
+fn strips(ctx: &Context, all: &Lanes) -> Result<Vec<Strip>> {
+    const MOST: usize = 64;
+    const FEWEST_ENTRIES: usize = 1 << 13;
+    let count = 1 << (all.len() / FEWEST_ENTRIES).clamp(1, MOST).ilog2();
+    if count == 1 {
+        return Ok(vec![Strip { lanes: 0..all.count(), indices: 0..all.extent() }]);
+    }
+    let threads = if ctx.task_count(all.len() / 8) > 1 { *ctx } else { ctx.serial() };
+    let mut strips = threads.map(offsets::into(all.offsets(), count), |lanes| {
+        let entries = offsets::span(all.offsets(), &lanes);
+        let indices = with_indices!(all.indices(), indices => {
+            ctx.isa.run(#[inline(always)] || bounds(&indices[entries]))
+        });
+        Ok(Strip { lanes, indices })
+    })?;
+    let joined = |pair: &[Strip]| {
+        let held = pair.iter().map(|strip| strip.indices.clone()).filter(|held| !held.is_empty());
+        Strip {
+            lanes: pair[0].lanes.start..pair[pair.len() - 1].lanes.end,
+            indices: held.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0),
+        }
+    };
+    let allowed = (all.len() / 2).max(2 * all.extent());
+    while strips.iter().map(|strip| strip.indices.len()).sum::<usize>() > allowed {
+        strips = strips.chunks(2).map(joined).collect();
+    }
+    Ok(strips)
+}
+
+/// The smallest range that holds `indices`.
+#[inline(always)]
+fn bounds<I: Index>(indices: &[I]) -> Range<usize> {
+    let Some(&first) = indices.first() else { return 0..0 };
+    let (low, high) =
+        indices.iter().fold((first, first), |(low, high), &at| (low.min(at), high.max(at)));
+    low.get()..high.get() + 1
+}
+
+fn by_length(lanes: &Lanes) -> Option<Schedule> {
+    const LONG: usize = 32;
+    // More entries come from main memory, which is quick only when they are read in order.
+    const MOST: usize = 1 << 21;
+    let count = lanes.count();
+    if count < 8 * WINDOW || lanes.len() > MOST.min(LONG * count) {
+        return None;
+    }
+    let lengths = (0..count).map(|lane| lanes.range(lane).len().min(LONG) as u8);
+    let lengths = memory::collected(lengths).ok()?;
+    if lengths.windows(2).filter(|pair| pair[0] != pair[1]).count() < count / 2 {
+        return None;
+    }
+    let mut order = memory::zeroed(count).ok()?;
+    for (window, (order, lengths)) in
+        order.chunks_mut(WINDOW).zip(lengths.chunks(WINDOW)).enumerate()
+    {
+        let mut next = [0u8; LONG + 1];
+        lengths.iter().for_each(|&length| next[usize::from(length)] += 1);
+        next.iter_mut().fold(0, |total, place| total + std::mem::replace(place, total));
+        for (lane, &length) in lengths.iter().enumerate() {
+            let place = &mut next[usize::from(length)];
+            order[usize::from(*place)] = (window * WINDOW + lane) as u32;
+            *place += 1;
+        }
+    }
+    Some(Schedule(order))
+}
+
+fn supernodes(lanes: &Lanes) -> Option<[Schedule; 2]> {
+    if lanes.len() < 8 * lanes.count() {
+        return None;
+    }
+    let repeats = |lane: usize| {
+        with_indices!(lanes.indices(), indices => {
+            indices[lanes.range(lane)] == indices[lanes.range(lane - 1)]
+        })
+    };
+    // Most patterns have none, which a sample shows.
+    let sample = (1..lanes.count()).step_by(lanes.count() / 384 * 6 + 1);
+    if 4 * sample.clone().filter(|&lane| repeats(lane)).count() < sample.len() {
+        return None;
+    }
+    let ([mut firsts, mut others], mut lane, mut covered) = ([Vec::new(), Vec::new()], 0, 0);
+    while lane < lanes.count() {
+        let fits = lane % WINDOW + 3 <= WINDOW && lane + 3 <= lanes.count();
+        if fits && repeats(lane + 1) && repeats(lane + 2) {
+            memory::push(&mut firsts, lane as u32).ok()?;
+            covered += 3 * lanes.range(lane).len();
+            lane += 3;
+        } else {
+            memory::push(&mut others, lane as u32).ok()?;
+            lane += 1;
+        }
+    }
+    (2 * covered > lanes.len()).then_some([firsts, others].map(Schedule))
+}
+
+impl Weigh for Profile {
+    fn weigh(&self, scale: &mut Scale) {
+        let supernodes = self.supernodes.get().into_iter().flatten().flatten();
+        let schedules = self.by_length.get().into_iter().flatten().chain(supernodes);
+        schedules.for_each(|lanes| lanes.0.weigh(scale));
+        self.panels.weigh(scale);
+        self.pieces.get().into_iter().flatten().for_each(|pieces| pieces.weigh(scale));
+    }
+}

@@ -1,0 +1,153 @@
+//! Sorting entries into row-major order and merging duplicates.
+//!
+//! Entries are grouped into lanes, and each lane is sorted on its own, unless it is in order already.
+//! A matrix has its rows for lanes. Other coordinates are packed into the bits of one integer, whose
+//! leading bits choose a lane. Shapes too large for that are sorted by comparison.
+
+use super::Entries;
+use crate::error::Result;
+use crate::executor::Context;
+use crate::indices::{Bits, Grouped, Index, Indices, Positions, group, offsets, sort_lanes};
+use crate::remap::Remap;
+use crate::{memory, with_indices, with_width};
+
+/// Lanes of packed positions aim at `2^LANE_BITS` entries.
+const LANE_BITS: u32 = 4;
+
+/// Where the entries of a list go among its distinct positions.
+pub struct Arrangement {
+    len: usize,
+    /// The entries in sorted order, unless none moves.
+    order: Option<Indices>,
+    /// Where in that order the copies of each position start, unless none repeats.
+    copies: Option<Indices>,
+}
+
+impl Arrangement {
+    /// That of `len` entries which are sorted and distinct.
+    pub fn identity(len: usize) -> Self {
+        Self { len, order: None, copies: None }
+    }
+
+    fn count(&self) -> usize {
+        self.copies.as_ref().map_or(self.len, |copies| copies.len() - 1)
+    }
+
+    /// The remap that sums a value for each entry into its position.
+    pub fn remap(&self) -> Remap {
+        let src = Positions::listed_or_all(self.order.clone(), self.len);
+        let dst = self.copies.clone().map_or(Positions::Range(0..self.len), Positions::Repeats);
+        Remap::between(self.len, src, self.count(), dst)
+    }
+
+    /// The number of each entry's position, unless that is the entry's own number.
+    pub fn ranks(&self, ctx: &Context) -> Result<Option<Indices>> {
+        let remap = self.remap();
+        (!remap.is_identity()).then(|| remap.target_of_each(ctx)).transpose()
+    }
+
+    /// One entry for each position, unless those are all the entries in their order.
+    fn representatives(&self, ctx: &Context) -> Result<Option<Indices>> {
+        let (Some(order), Some(copies)) = (&self.order, &self.copies) else {
+            return Ok(self.order.clone());
+        };
+        Indices::tabulate(ctx, self.count(), self.len, |k| order.at(copies.at(k))).map(Some)
+    }
+}
+
+/// The offsets and indices of `count` canonical lanes, given the lane and the index of each entry.
+pub(super) fn into_lanes(
+    ctx: &Context,
+    count: usize,
+    [lane_of, indices]: [&Indices; 2],
+) -> Result<([Indices; 2], Arrangement)> {
+    let Grouped { offsets, order, carried } = group(ctx, count, lane_of, Some(indices))?;
+    canonical(ctx, [offsets, carried.unwrap_or_else(|| indices.clone())], order)
+}
+
+/// Sorts each lane and merges its duplicates. The entries have come in `order`.
+pub(super) fn canonical(
+    ctx: &Context,
+    [offsets, indices]: [Indices; 2],
+    order: Option<Indices>,
+) -> Result<([Indices; 2], Arrangement)> {
+    let len = indices.len();
+    if offsets::are_increasing(ctx, &offsets, &indices) {
+        return Ok(([offsets, indices], Arrangement { len, order, copies: None }));
+    }
+    let [indices, order] = sort_lanes(ctx, &offsets, indices, order)?;
+    if offsets::are_increasing(ctx, &offsets, &indices) {
+        return Ok(([offsets, indices], Arrangement { len, order: Some(order), copies: None }));
+    }
+    // The end is flagged too, since a lane starts or ends there.
+    let firsts = Bits::from_fn(ctx, len + 1, 4, &|range, flags| {
+        let start = range.start.max(1);
+        with_indices!(&indices, indices => {
+            let pairs = indices[start - 1..].iter().zip(&indices[start..]);
+            flags[start - range.start..].iter_mut().zip(pairs).for_each(|(flag, (a, b))| *flag = (a != b).into());
+        });
+        let lanes = offsets.lower_bound(0..offsets.len(), range.start)..offsets.len();
+        let starts = lanes.map(|lane| offsets.at(lane)).take_while(|&start| start < range.end);
+        starts.for_each(|start| flags[start - range.start] = 1);
+    })?;
+    let (count, offsets) = (firsts.count() - 1, offsets.map(ctx, len, firsts.rank())?);
+    let copies = Positions::Flagged(firsts).listed(ctx, len)?;
+    let indices = indices.take(ctx, &Positions::Range(0..count).take(ctx, &copies)?)?;
+    Ok(([offsets, indices], Arrangement { len, order: Some(order), copies: Some(copies) }))
+}
+
+fn bits_below(size: usize) -> u32 {
+    usize::BITS - size.saturating_sub(1).leading_zeros()
+}
+
+impl Entries {
+    /// Sorts and merges duplicates: the distinct positions in row-major order, and the way there.
+    pub fn distinct(&self, ctx: &Context) -> Result<(Self, Arrangement)> {
+        let (shape, len) = (self.shape(), self.len());
+        if self.is_increasing(ctx) {
+            return Ok((self.clone(), Arrangement::identity(len)));
+        }
+        if let [rows, cols] = self.coords()
+            && Self::is_crowded(&shape[..1], len)
+        {
+            let ([offsets, cols], arrangement) = into_lanes(ctx, shape[0], [rows, cols])?;
+            let coords = vec![offsets::expand(ctx, &offsets)?, cols];
+            return Ok((Self::new(shape.to_vec(), coords, arrangement.count()), arrangement));
+        }
+        let bits: Vec<_> = shape.iter().map(|&size| bits_below(size)).collect();
+        let arrangement = match bits.iter().sum() {
+            all @ ..usize::BITS => self.by_packed_positions(ctx, &bits, all)?,
+            _ => self.by_comparison()?,
+        };
+        let chosen = arrangement.representatives(ctx)?;
+        Ok((chosen.map_or_else(|| Ok(self.clone()), |at| self.take(ctx, &at.into()))?, arrangement))
+    }
+
+    /// The dimensions take `bits` each, and `all` together.
+    fn by_packed_positions(&self, ctx: &Context, bits: &[u32], all: u32) -> Result<Arrangement> {
+        let strides: Vec<_> =
+            (1..=bits.len()).map(|dim| 1 << bits[dim..].iter().sum::<u32>()).collect();
+        let positions = self.dot(ctx, &strides, (1 << all) - 1)?;
+        let low = all.saturating_sub(bits_below(self.len()).saturating_sub(LANE_BITS));
+        let (count, mask) = (1 << (all - low), (1 << low) - 1);
+        let lane_of = positions.map(ctx, count, |position| position >> low)?;
+        let indices = positions.map(ctx, mask + 1, |position| position & mask)?;
+        drop(positions);
+        Ok(into_lanes(ctx, count, [&lane_of, &indices])?.1)
+    }
+
+    fn by_comparison(&self) -> Result<Arrangement> {
+        let len = self.len();
+        let order = with_width!(len, I => {
+            let mut order = memory::collected((0..len).map(I::new))?;
+            order.sort_unstable_by(|a, b| self.compare(a.get(), b.get()).then(a.cmp(b)));
+            I::share(order)
+        });
+        let is_first =
+            |&k: &usize| k % len == 0 || self.compare(order.at(k - 1), order.at(k)).is_ne();
+        let (count, mut firsts) = ((0..=len).filter(is_first).count(), (0..=len).filter(is_first));
+        let copies =
+            (count <= len).then(|| Indices::from_fn(count, len, |_| firsts.next().unwrap_or(len)));
+        Ok(Arrangement { len, copies: copies.transpose()?, order: Some(order) })
+    }
+}

@@ -1,0 +1,4 @@
+//! Constructors, and conversions between dense arrays and the sparse layouts.
+
+pub(super) mod assemble;
+pub(super) mod convert;

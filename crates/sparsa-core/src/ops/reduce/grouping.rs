@@ -1,0 +1,223 @@
+//! The groups of entries that a reduction combines.
+
+use std::sync::Arc;
+
+use sparsa_base::cache::Cacheable;
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::indices::Indices;
+use sparsa_base::pattern::{Entries, Pattern};
+use sparsa_base::remap::Remap;
+use sparsa_base::structure::Structure;
+use sparsa_base::{memory, shape};
+
+use crate::ops::Planned;
+use crate::ops::planner::{Planner, Sparse, Value, plan};
+use crate::ops::regroup::places;
+use crate::primitive::softmax::Segments;
+use crate::program::Var;
+
+/// What a reduction ranges over.
+#[derive(Debug, Clone, Copy)]
+pub struct Over<'a> {
+    /// The dimensions. `None` and an empty list both mean all.
+    pub dims: Option<&'a [i64]>,
+    /// Whether they stay, with size 1.
+    pub keepdim: bool,
+    /// Whether the result is sparse even if at most one sparse dimension remains.
+    pub stays_sparse: bool,
+}
+
+impl Over<'_> {
+    /// Plans a reduction, whose `body` gives `[outer, groups, inner]`. The result is dense when at most
+    /// one sparse dimension remains, or if a group of so many positions `fills` with none stored.
+    pub(crate) fn plan(
+        self,
+        ctx: &Context,
+        name: &'static str,
+        a: &Structure,
+        fills: impl FnOnce(f64) -> bool,
+        body: impl FnOnce(&mut Planner, &Sparse, &Grouping) -> Result<Var>,
+    ) -> Result<Planned> {
+        plan(ctx, name, |b| -> Result<Value> {
+            let (sparse, reduced, own) = (b.sparse(a), flags(a, self.dims)?, a.sparse_dims());
+            let dense = (!self.stays_sparse
+                && own.clone().filter(|&dim| !reduced[dim]).count() < 2)
+                || fills(positions(a, &reduced));
+            let shape = remaining(&a.shape(), &reduced, self.keepdim);
+            if dense {
+                memory::check(shape::volume(&shape), 1)?;
+            }
+            let groups = Grouping::new(ctx, a, reduced, self.keepdim, dense)?;
+            let values = body(b, &sparse, &groups)?;
+            let Some(pattern) = groups.pattern else { return Ok(values.reshaped(shape).into()) };
+            let batch = remaining(&a.batch, &groups.reduced, self.keepdim);
+            let dense = remaining(&a.dense, &groups.reduced[own.end..], self.keepdim);
+            Ok(Sparse::new(pattern, &batch, &dense, values).into())
+        })
+    }
+}
+
+fn positions(a: &Structure, reduced: &[bool]) -> f64 {
+    let sizes = a.shape().into_iter().zip(reduced).filter(|(_, reduced)| **reduced);
+    shape::volume(&sizes.map(|(size, _)| size).collect::<Vec<_>>())
+}
+
+/// Which dimensions of a tensor are reduced, and where each stored position goes.
+pub struct Grouping<'a> {
+    ctx: &'a Context<'a>,
+    pub a: &'a Structure,
+    reduced: Vec<bool>,
+    /// The result's pattern. Without one, each position of the kept sparse dimensions is a group.
+    pattern: Option<Pattern>,
+    key: Vec<usize>,
+    sums: Option<Remap>,
+}
+
+/// Whether each dimension is among `dims`; see [`Over`]. As in PyTorch, a tensor with none takes 0
+/// and −1.
+pub(crate) fn flags(a: &Structure, dims: Option<&[i64]>) -> Result<Vec<bool>> {
+    let dims = dims
+        .filter(|dims| !dims.is_empty())
+        .map(|dims| shape::dims(dims, a.ndim().max(1)))
+        .transpose()?;
+    Ok((0..a.ndim()).map(|dim| dims.as_ref().is_none_or(|dims| dims.contains(&dim))).collect())
+}
+
+/// `sizes` after a reduction of those that are flagged.
+pub(crate) fn remaining(sizes: &[usize], reduced: &[bool], keepdim: bool) -> Vec<usize> {
+    let kept = sizes.iter().zip(reduced).filter(|(_, reduced)| keepdim || !**reduced);
+    kept.map(|(&size, &reduced)| if reduced { 1 } else { size }).collect()
+}
+
+impl<'a> Grouping<'a> {
+    pub fn new(
+        ctx: &'a Context<'a>,
+        a: &'a Structure,
+        reduced: Vec<bool>,
+        keepdim: bool,
+        dense: bool,
+    ) -> Result<Self> {
+        let (own, flags) = (&a.pattern, &reduced[a.sparse_dims()]);
+        let key: Vec<_> =
+            flags.iter().chain(&[keepdim, dense]).map(|&flag| usize::from(flag)).collect();
+        let (pattern, sums) = if dense {
+            (None, None)
+        } else if !flags.contains(&true) {
+            (Some(own.clone()), Some(Remap::identity(own.nnz())))
+        } else {
+            let derived = own.derive("reduce", &key, &[], || {
+                let (old, shape) = (own.entries(ctx)?, remaining(own.shape(), flags, keepdim));
+                let dims: Vec<_> = (0..own.ndim()).filter(|&dim| keepdim || !flags[dim]).collect();
+                let entries = Entries::from_fn(ctx, &shape, old.len(), |k, entry| {
+                    if flags[dims[k]] { 0 } else { old.at(dims[k], entry) }
+                })?;
+                Pattern::from_entries(ctx, &entries, own.format().inherited(shape.len()))
+            })?;
+            (Some(derived.pattern), Some(derived.plan))
+        };
+        Ok(Self { ctx, a, reduced, pattern, key, sums })
+    }
+
+    pub fn sparse_flags(&self) -> &[bool] {
+        &self.reduced[self.a.sparse_dims()]
+    }
+
+    /// The remap that sums the stored positions of each group.
+    pub fn sums(&self) -> Result<Remap> {
+        let kept = remaining(self.a.pattern.shape(), self.sparse_flags(), true);
+        self.sums
+            .clone()
+            .map_or_else(|| Ok(places(self.ctx, &self.a.pattern, &kept)?.transposed()), Ok)
+    }
+
+    /// The axes of the flat values before and after the stored one that are, or are not, reduced.
+    pub fn axes(&self, reduced: bool) -> [Vec<usize>; 2] {
+        let dims = self.a.sparse_dims();
+        let before = (0..dims.start).filter(|&dim| self.reduced[dim] == reduced);
+        let after = (dims.end..self.a.ndim()).filter(|&dim| self.reduced[dim] == reduced);
+        [before.collect(), after.map(|dim| dim + 1 - dims.len()).collect()]
+    }
+
+    /// How many elements lie before and after the stored axis, among the axes that are, or are
+    /// not, reduced.
+    pub fn counts(&self, reduced: bool) -> Result<[usize; 2]> {
+        let [before, after] = self
+            .axes(reduced)
+            .map(|axes| shape::count(&shape::select(&self.a.flat_shape(), &axes)));
+        Ok([before?, after?])
+    }
+
+    /// The order of the flat values' axes that puts all that is reduced around the stored axis.
+    pub fn order(&self) -> Vec<usize> {
+        let ([outer, inner], [before, after]) = (self.axes(false), self.axes(true));
+        [outer, before, vec![self.a.batch.len()], after, inner].concat()
+    }
+
+    /// How many positions, stored or not, each group has.
+    pub fn positions(&self) -> f64 {
+        positions(self.a, &self.reduced)
+    }
+
+    pub fn cached<T: Cacheable + Clone>(
+        &self,
+        kind: &'static str,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.a.pattern.cached(kind, &[&self.key[..], &self.counts(true)?].concat(), &[], make)
+    }
+
+    /// The groups as segments of the values in [`Self::order`].
+    pub fn segments(&self) -> Result<Segments> {
+        let (pattern, [before, after]) = (&self.a.pattern, self.counts(true)?);
+        self.cached("segments", || {
+            let (sums, len) = (self.sums()?, shape::count(&[before, pattern.nnz(), after])?);
+            if let Some(offsets) = sums.segment_offsets().filter(|_| [before, after] == [1, 1]) {
+                return Ok(Segments::from_offsets(offsets.clone()));
+            }
+            let mut of_entry = sums.target_of_each(self.ctx)?;
+            if [before, after] != [1, 1] {
+                let group = |k| of_entry.at(k / after % pattern.nnz());
+                of_entry = Indices::tabulate(self.ctx, len, sums.targets(), group)?;
+            }
+            Segments::new(self.ctx, sums.targets(), of_entry)
+        })
+    }
+
+    /// A number for each group, from how many entries it stores.
+    pub fn per_group(
+        &self,
+        kind: &'static str,
+        number: impl Fn(f64) -> f64,
+    ) -> Result<Arc<Vec<f64>>> {
+        self.cached(kind, || {
+            let segments = self.segments()?;
+            let mut numbers = memory::reserved(segments.count())?;
+            numbers.extend((0..segments.count()).map(|group| number(segments.size(group) as f64)));
+            Ok(Arc::new(numbers))
+        })
+    }
+}
+
+impl Planner<'_> {
+    /// The values as `[outer, entries, inner]`, with all that is reduced in the middle.
+    pub fn segmented(
+        &mut self,
+        sparse: &Sparse,
+        groups: &Grouping,
+        segments: &Segments,
+    ) -> Result<Var> {
+        let [outer, inner] = groups.counts(false)?;
+        Ok(self.permute(&sparse.flat(), &groups.order()).reshaped([
+            outer,
+            segments.entries(),
+            inner,
+        ]))
+    }
+
+    /// Numbers for each group, or one for all, in a shape that broadcasts to `[outer, groups, inner]`.
+    pub fn column(&mut self, numbers: Arc<Vec<f64>>) -> Var {
+        let len = numbers.len();
+        self.constant(numbers, vec![len, 1])
+    }
+}

@@ -1,0 +1,6 @@
+//! Reductions, softmax and top-k: operations on groups of entries.
+
+pub(super) mod choose;
+pub(super) mod grouping;
+pub(super) mod moments;
+pub(super) mod reduction;

@@ -1,0 +1,3 @@
+//! SpMM with a maximum or minimum in place of the sum.
+
+pub(super) mod kernel;

@@ -1,0 +1,197 @@
+//! Fused attention. Its gradient is a fused kernel too; all other derivatives, and its form for other
+//! devices, come from its definition.
+
+mod kernel;
+mod plan;
+
+use std::any::Any;
+use std::sync::Arc;
+
+pub(crate) use plan::Dropout;
+pub use plan::{AttentionPlan, MaskPlan, SEED, Score};
+use sparsa_base::array::Output;
+use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::{Context, parts};
+use sparsa_base::{shape, with_element};
+
+use super::product::{Product, Role};
+use super::softmax::Softmax;
+use crate::dense::Arithmetic;
+use crate::program::{Builder, Inputs, Mode, Primitive, Residuals, Site, Type, Var, filling};
+
+const BIAS: usize = 3;
+
+/// The shape `[…, members, heads, slots]` of the scores of these inputs.
+fn scores_shape(plan: &AttentionPlan, inputs: &[Var]) -> Vec<usize> {
+    let (lead, last) = inputs[0].shape.split_at(inputs[0].shape.len() - 3);
+    [lead, &[last[1], plan.mask.matrix.nnz()]].concat()
+}
+
+fn result_shape(inputs: &[Var]) -> Vec<usize> {
+    let last = inputs[0].shape.len() - 1;
+    [&inputs[0].shape[..last], &inputs[2].shape[last..]].concat()
+}
+
+/// Attention from the primitives that do one thing each.
+fn unfused(b: &mut Builder, plan: &AttentionPlan, inputs: &[Var]) -> Result<Var> {
+    let [q, k, v] = [0, 1, 2].map(|input| b.permute(&inputs[input], &[1, 0, 2]));
+    let (shape, spmm) = (scores_shape(plan, inputs), Product::Spmm(plan.mask.matrix.clone()));
+    let (column, rows) = ([&shape[..], &[1]].concat(), plan.mask.segments(false)?);
+    let (raw, slopes) = match plan.score {
+        Score::Product { scale } => {
+            (b.product(spmm.clone(), Role::A, [&k, &q], shape.clone()), b.full(scale, &[]))
+        }
+        Score::Sum { slope } => {
+            let own = b.remapped(&rows.sums().transposed(), &q);
+            let other = b.remapped(&plan.mask.segments(true)?.sums().transposed(), &k);
+            let sums = b.arithmetic(Arithmetic::Add, &own, &other)?.reshaped(&shape[..]);
+            let slopes = b.by_sign(&sums, [1.0, slope]);
+            (sums, slopes)
+        }
+    };
+    let mut scores = b.arithmetic(Arithmetic::Mul, &raw, &slopes)?;
+    if plan.has_bias {
+        scores = b.arithmetic(Arithmetic::Add, &scores, &inputs[BIAS])?;
+    }
+    let mut weights =
+        b.softmax(rows, Softmax::Masked, &scores.reshaped(column)).reshaped(&shape[..]);
+    if let Some(p) = plan.dropout {
+        let factors = b.step(Draws(p), &[&inputs[plan.arity() - 1]], shape);
+        weights = b.arithmetic(Arithmetic::Mul, &weights, &factors)?;
+    }
+    let last = q.shape.len() - 1;
+    let result =
+        b.product(spmm, Role::Y, [&weights, &v], [&q.shape[..last], &v.shape[last..]].concat());
+    Ok(b.permute(&result, &[1, 0, 2]))
+}
+
+impl Primitive for AttentionPlan {
+    fn name(&self) -> &'static str {
+        "attention"
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        Self::run(self, ctx, inputs.arrays, outputs).map(|()| Residuals::default())
+    }
+
+    fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
+        Ok(Some(vec![unfused(b, self, site.inputs)?]))
+    }
+
+    fn has_rules(&self) -> bool {
+        true
+    }
+
+    fn jvp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        tangents: &[Option<Var>],
+    ) -> Result<Vec<Option<Var>>> {
+        let (moving, seeds) =
+            (tangents.iter().map(Option::is_some).collect(), tangents.iter().flatten());
+        let function = |b: &mut Builder, inputs: &[Var]| unfused(b, self, inputs);
+        Ok(b.derivative_of(function, site.inputs, &Mode::Jvp { moving }, seeds)?
+            .into_iter()
+            .map(Some)
+            .collect())
+    }
+
+    fn vjp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        given: &[Option<Var>],
+        wanted: &[bool],
+    ) -> Result<Vec<Option<Var>>> {
+        let mut types: Vec<_> = site.inputs[..BIAS].iter().map(|input| b.type_of(input)).collect();
+        if self.has_bias && wanted[BIAS] {
+            types.push(Type::Values(scores_shape(self, site.inputs)));
+        }
+        let inputs: Vec<_> = site.inputs.iter().chain(&given[0]).cloned().collect();
+        Ok(b.call(Arc::new(Gradients(self.clone())), &inputs, types)
+            .into_iter()
+            .map(Some)
+            .collect())
+    }
+
+    fn weigh(&self, scale: &mut Scale) {
+        self.mask.weigh(scale);
+    }
+}
+
+/// The gradients of attention, from its inputs and then the cotangent of its result.
+#[derive(Debug)]
+struct Gradients(AttentionPlan);
+
+impl AttentionPlan {
+    /// The plan of a step that is attention or its gradients.
+    pub fn of(primitive: &dyn Primitive) -> Option<&Self> {
+        let any = primitive as &dyn Any;
+        any.downcast_ref().or(any.downcast_ref().map(|Gradients(plan)| plan))
+    }
+}
+
+impl Primitive for Gradients {
+    fn name(&self) -> &'static str {
+        "attention_gradients"
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        Primitive::run(&self.0, ctx, inputs, outputs)
+    }
+
+    fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
+        let (mut inputs, cotangent) = (site.inputs[..self.0.arity()].to_vec(), site.inputs.last());
+        if let Some(gradient) = site.outputs.get(BIAS) {
+            inputs[BIAS] = b.expand(&inputs[BIAS], &gradient.shape);
+        }
+        let wanted = (0..inputs.len()).map(|input| input < site.outputs.len()).collect();
+        let function = |b: &mut Builder, inputs: &[Var]| unfused(b, &self.0, inputs);
+        b.derivative_of(function, &inputs, &Mode::Vjp { wanted, given: vec![true] }, cotangent)
+            .map(Some)
+    }
+
+    fn weigh(&self, scale: &mut Scale) {
+        self.0.mask.weigh(scale);
+    }
+}
+
+/// The factors of dropout with this probability, as the fused kernels draw them from a seed.
+#[derive(Debug)]
+struct Draws(f64);
+
+impl Primitive for Draws {
+    fn name(&self) -> &'static str {
+        "dropout"
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        let seeds = inputs.arrays[0];
+        filling(outputs, |out| {
+            with_element!(out.dtype(), T => {
+            let (each, out) = (shape::count(&out.shape()[out.shape().len() - 3..])?, out.into_slice::<T>()?);
+            for (out, seed) in out.chunks_exact_mut(each.max(1)).zip(seeds.as_slice::<T>()?.chunks_exact(SEED)) {
+                let dropout = Dropout::new(self.0, seed);
+                ctx.map(parts(out, ctx.split(each, each), 1), |(draws, out)| {
+                    out.iter_mut().zip(draws).for_each(|(out, draw)| *out = dropout.factor(draw));
+                    Ok(())
+                })?;
+            }
+            Ok(())
+        }, [F32: f32, F64: f64], else Err(Error::dtype("the seed", seeds.dtype(), "a float is needed")))
+        })
+    }
+
+    fn is_constant(&self) -> bool {
+        true
+    }
+}
+
+impl Builder {
+    /// Attention, on the inputs that the plan describes.
+    pub fn attention(&mut self, plan: AttentionPlan, inputs: &[Var]) -> Var {
+        self.call(Arc::new(plan), inputs, vec![Type::Values(result_shape(inputs))]).remove(0)
+    }
+}

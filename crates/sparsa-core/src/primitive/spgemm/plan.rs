@@ -1,0 +1,126 @@
+//! The plan of SpGEMM, `y = a · x` for sparse matrices, and of its gradients `y · xᵀ` on the
+//! pattern of `a` and `aᵀ · y` on that of `x`.
+
+use sparsa_base::cache::{Memo, Scale, Weigh};
+use sparsa_base::element::Scalar;
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::pattern::Lanes;
+
+use super::kernel::bound_masked_terms;
+use super::kernel::numeric::{gustavson, inner_products};
+use super::kernel::symbolic::symbolic;
+use crate::primitive::product::Role;
+use crate::primitive::spmm::SpmmPlan;
+
+/// `Σ a(i, k) · x(k, j) · y(i, j)` over the positions that all three matrices store.
+#[derive(Debug, Clone)]
+pub struct SpgemmPlan {
+    /// The patterns of `a`, `x` and `y`, without blocks and sorted within each lane.
+    matrices: [SpmmPlan; 3],
+    /// Whether `y` is a mask, which may lack positions of the product's pattern.
+    masked: bool,
+    terms: usize,
+    pub memo: Memo,
+}
+
+fn is_sorted(lanes: &Lanes) -> bool {
+    let indices = |lane| lanes.range(lane).map(|entry| lanes.indices().at(entry));
+    (0..lanes.count()).all(|lane| indices(lane).is_sorted_by(|left, right| left < right))
+}
+
+impl SpgemmPlan {
+    /// A product on its whole pattern, with the number of `terms` that [`Self::symbolic`] found.
+    pub fn new(matrices: [SpmmPlan; 3], terms: usize) -> Self {
+        debug_assert!(matrices.iter().all(|matrix| is_sorted(matrix.native().0.lanes)));
+        Self { matrices, masked: false, terms, memo: Memo::default() }
+    }
+
+    /// A product on any pattern of `y`, which needs no symbolic phase.
+    pub fn masked(ctx: &Context, matrices: [SpmmPlan; 3]) -> Result<Self> {
+        let [a, x, y] = matrices.each_ref().map(|matrix| matrix.by_row(ctx).map(|view| view.lanes));
+        let terms = bound_masked_terms(a?, x?, y?);
+        Ok(Self { masked: true, ..Self::new(matrices, terms) })
+    }
+
+    /// The symbolic phase: the sorted rows of the product's pattern, and its number of terms.
+    pub fn symbolic(ctx: &Context, left: &SpmmPlan, right: &SpmmPlan) -> Result<(Lanes, usize)> {
+        symbolic(ctx, left.by_row(ctx)?.lanes, right.by_row(ctx)?.lanes)
+    }
+
+    /// The number of values of the operand with this role.
+    pub fn nnz(&self, role: Role) -> usize {
+        self.matrices[role as usize].nnz()
+    }
+
+    /// The number of multiplications `a(i, k) · x(k, j)`, or under a mask a bound on it.
+    pub fn term_count(&self) -> usize {
+        self.terms
+    }
+
+    /// Lists about `budget` terms as their slots in `a`, `x` and `y`, from the `start`-th entry of
+    /// `a` on, and returns the entry at which to resume. For back ends that cannot run our kernels.
+    pub fn terms(
+        &self,
+        ctx: &Context,
+        start: usize,
+        budget: usize,
+    ) -> Result<([Vec<i64>; 3], usize)> {
+        let rows = |role: usize| self.matrices[role].by_row(ctx).map(|view| view.lanes);
+        let (a, x, y) = (rows(0)?, rows(1)?, rows(2)?);
+        let (mut slots, mut entry) = ([const { Vec::new() }; 3], start.min(a.len()));
+        let mut row = a.offsets().lower_bound(0..a.count(), entry + 1).saturating_sub(1);
+        while entry < a.len() && slots[0].len() < budget.max(1) {
+            while entry < a.range(row).end && slots[0].len() < budget.max(1) {
+                let mut sides = [(x, x.range(a.indices().at(entry))), (y, y.range(row))];
+                let swapped = sides[0].1.len() > sides[1].1.len();
+                sides.rotate_left(usize::from(swapped));
+                let [(short, walked), (long, searched)] = sides;
+                for own in walked {
+                    let j = short.indices().at(own);
+                    let other = long.indices().lower_bound(searched.clone(), j);
+                    if other < searched.end && long.indices().at(other) == j {
+                        let mut term = [a.slot(entry), short.slot(own), long.slot(other)];
+                        term[1..].rotate_left(usize::from(swapped));
+                        slots.iter_mut().zip(term).try_for_each(|(slots, slot)| {
+                            sparsa_base::memory::push(slots, slot as i64)
+                        })?;
+                    }
+                }
+                entry += 1;
+            }
+            row += 1;
+        }
+        Ok((slots, entry))
+    }
+
+    /// The numeric phase: computes the operand `omit` from the other two, in the order of their
+    /// roles.
+    pub fn run<T: Scalar>(
+        &self,
+        ctx: &Context,
+        omit: Role,
+        [first, second]: [&[T]; 2],
+        out: &mut [T],
+    ) -> Result<()> {
+        let lanes = |role: Role| {
+            let matrix = &self.matrices[role as usize];
+            if omit == Role::X { matrix.by_column(ctx) } else { matrix.by_row(ctx) }
+                .map(|view| view.lanes)
+        };
+        let [first_role, second_role] = omit.others();
+        let (first, second) = ((lanes(first_role)?, first), (lanes(second_role)?, second));
+        let work = (self.terms, self.masked);
+        match omit {
+            Role::Y => gustavson(ctx, work, [first, second], lanes(omit)?, out),
+            _ => inner_products(ctx, work, [second, first], lanes(omit)?, out),
+        }
+    }
+}
+
+impl Weigh for SpgemmPlan {
+    fn weigh(&self, scale: &mut Scale) {
+        self.matrices.weigh(scale);
+        self.memo.weigh(scale);
+    }
+}

@@ -1,0 +1,39 @@
+//! SDDMM, the product of two dense matrices sampled at the entries of a sparse one:
+//! `out(i, j) = y[i] · x[j]` for each stored `(i, j)`.
+//!
+//! It reads the same rows of `x` as SpMM does, so it shares the loops in [`crate::primitive::spmm::kernel`].
+
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::indices::Positions;
+use sparsa_base::memory::Buffer;
+use sparsa_base::simd::Vectorised;
+
+use super::{block, drive};
+use crate::primitive::spmm::CsrView;
+
+/// Writes `y[i] · x[j]` to the slot of each entry `(i, j)`, for rows of `width` features.
+pub fn sddmm<T: Vectorised>(
+    ctx: &Context,
+    view: CsrView,
+    width: usize,
+    y: &[T],
+    x: &[T],
+    out: &mut [T],
+) -> Result<()> {
+    if view.block.len() > 1 {
+        return block::sddmm(ctx, view, width, y, x, out);
+    }
+    let Some((pieces, of_lane)) = view.lanes.pieces()? else {
+        return drive::<T, T, false, true>(ctx, view.lanes, width, [&[], x, y], &mut [], out);
+    };
+    let row = width * size_of::<T>();
+    let mut repeated = Buffer::new(pieces.count(), row)?;
+    Positions::Repeats(of_lane.clone()).gather(
+        ctx,
+        bytemuck::cast_slice(y),
+        row,
+        repeated.as_mut_slice(),
+    )?;
+    drive::<T, T, false, true>(ctx, pieces, width, [&[], x, repeated.as_slice()], &mut [], out)
+}

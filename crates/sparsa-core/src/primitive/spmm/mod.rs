@@ -1,0 +1,8 @@
+//! SpMM and SDDMM, the products of a sparse matrix and dense ones.
+
+mod from_left;
+pub mod kernel;
+mod plan;
+
+pub(crate) use from_left::panels_pay;
+pub use plan::{CsrView, SpmmPlan};

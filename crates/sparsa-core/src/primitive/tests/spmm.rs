@@ -1,0 +1,271 @@
+//! SpMM and SDDMM, with sums and with extremes.
+
+use sparsa_base::element::{Complex32, Complex64, Element, bf16, f16};
+use sparsa_base::pattern::Lanes;
+use sparsa_base::simd::Vectorised;
+
+use super::*;
+use crate::primitive::spmm::kernel as spmm;
+
+const SHAPE: [usize; 2] = [60, 90];
+/// Around every multiple of a vector and of a tile.
+const WIDTHS: [usize; 23] =
+    [0, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 40, 45, 50, 64, 72, 77, 88, 90, 100, 128, 129, 261];
+
+fn plans() -> Vec<SpmmPlan> {
+    let formats = [
+        (Layout::Csr, [1, 1]),
+        (Layout::Csc, [1, 1]),
+        (Layout::Bsr, [3, 2]),
+        (Layout::Bsc, [5, 6]),
+    ];
+    let mut plans: Vec<_> = formats
+        .map(|(layout, block)| {
+            SpmmPlan::of_blocks(&Context::alone(), &pattern(layout, block, SHAPE)).unwrap()
+        })
+        .into();
+    let rows = plans[0].native().0.lanes;
+    let wide =
+        |narrow: &Indices| Indices::Wide(Arc::new(narrow.iter().map(|at| at as u64).collect()));
+    plans.push(SpmmPlan::from_rows(
+        Lanes::new(&Context::alone(), [rows.offsets(), rows.indices()].map(wide), rows.extent())
+            .unwrap(),
+    ));
+    plans
+}
+
+fn check_spmm<T: Vectorised>(
+    plans: &[SpmmPlan],
+    widths: &[usize],
+    number: impl Fn(&mut StdRng) -> T,
+) {
+    for (plan, &width) in
+        plans.iter().flat_map(|plan| widths.iter().map(move |width| (plan, width)))
+    {
+        let shapes = [vec![plan.nnz()], vec![plan.shape()[1], width], vec![plan.shape()[0], width]];
+        let (data, [rows, cols]) = (random(&shapes, &number), plan.coordinates().unwrap());
+        let terms = (0..plan.nnz() * width).map(|t| (t / width, t % width));
+        let expected = by_terms(
+            &data,
+            terms.map(|(e, k)| [e, cols[e] as usize * width + k, rows[e] as usize * width + k]),
+        );
+        // The first runs take the lanes in their natural order, and the later ones by a schedule.
+        for found in everywhere(|ctx| products(ctx, &Product::Spmm(plan.clone()), &shapes, &data)) {
+            assert!(found == expected, "{} at width {width}", T::DTYPE);
+        }
+        // The product itself would fuse the gradients of large operands only.
+        let columns = plan.by_column(&Context::alone()).unwrap();
+        if columns.block.len() == 1 {
+            let fused = everywhere(|ctx| {
+                let ([a, x, dy], [mut da, mut dx, _]) = (&data, data.clone());
+                spmm::spmm_sddmm(ctx, columns, width, [a, dy, x], &mut dx, &mut da).unwrap();
+                [da, dx]
+            });
+            assert!(fused.iter().all(|found| *found == expected[..2]), "fused at width {width}");
+        }
+    }
+}
+
+#[test]
+fn spmm_of_f32() {
+    check_spmm(&plans()[..1], &WIDTHS, |rng| f32::from(small(rng)));
+    check_spmm(&plans()[1..], &[1, 5, 16, 70], |rng| f32::from(small(rng)));
+}
+
+#[test]
+fn large_products_reorder_lanes_prefetch_and_fuse() {
+    let mut rng = StdRng::seed_from_u64(3);
+    let mut scattered = |size: usize| {
+        let [rows, cols] =
+            [(); 2].map(|()| Indices::from_fn(4000, size, |_| rng.random_range(0..size)).unwrap());
+        [SpmmPlan::from_coordinates(&Context::alone(), [size; 2], &rows, &cols).unwrap()]
+    };
+    let (crowded, wide) = (scattered(2100), scattered(17_000));
+    assert!(crowded[0].by_column(&Context::alone()).unwrap().lanes.by_length().is_some());
+    check_spmm(&crowded, &[1, 9, 70], |rng| f32::from(small(rng)));
+    let fuses = |isa| spmm::fusing_pays(isa, wide[0].by_column(&Context::alone()).unwrap(), 4 * 31);
+    assert!(Isa::available().into_iter().all(|isa| fuses(isa) || isa.name() == "scalar"));
+    check_spmm(&wide, &[31], |rng| f32::from(small(rng)));
+}
+
+#[test]
+fn a_transposed_spmv_adds_its_strips_alike_on_any_threads() {
+    let mut rng = StdRng::seed_from_u64(6);
+    for reach in [40, 9000] {
+        let rows = Indices::from_fn(70_000, 9000, |k| k / 8).unwrap();
+        let cols = Indices::from_fn(70_000, 9000, |k| (k / 8 + rng.random_range(0..reach)) % 9000);
+        let plan = SpmmPlan::from_coordinates(&Context::alone(), [9000; 2], &rows, &cols.unwrap())
+            .unwrap();
+        assert!(plan.native().0.lanes.strips(&Context::alone()).unwrap().len() > 1);
+        let shapes = [vec![plan.nnz()], vec![9000, 1], vec![9000, 1]];
+        let data = random(&shapes, |rng| rng.random::<f32>());
+        everywhere(|ctx| products(ctx, &Product::Spmm(plan.clone()), &shapes, &data));
+        check_spmm(&[plan], &[1], |rng| f32::from(small(rng)));
+    }
+}
+
+#[test]
+fn lanes_with_the_same_indices_are_summed_together() {
+    // Nodes with one to seven unknowns, some of which straddle a window.
+    let node: Vec<_> =
+        (0..60).flat_map(|node| vec![node; [3, 6, 4, 1, 7, 3, 2][node % 7]]).collect();
+    let meet = |i: usize, j: usize| u8::from((node[i] + node[j]) % 9 == 0 && node[i] != 7);
+    let mask: Vec<_> =
+        (0..node.len().pow(2)).map(|k| meet(k / node.len(), k % node.len())).collect();
+    let pattern =
+        Pattern::from_mask(&Context::default(), &[node.len(); 2], &mask, Layout::Csr.into())
+            .unwrap();
+    let plans = [SpmmPlan::of_matrix(&Context::alone(), &pattern).unwrap()];
+    for view in [plans[0].by_row(&Context::alone()), plans[0].by_column(&Context::alone())] {
+        assert!(view.unwrap().lanes.supernodes().is_some());
+    }
+    check_spmm(&plans, &[1, 3, 16, 23, 70], |rng| f32::from(small(rng)));
+    check_spmm(&plans, &[1, 5], |rng| Complex32::new(small(rng).into(), small(rng).into()));
+}
+
+#[test]
+fn an_infinity_counts_once_where_vectors_overlap() {
+    let plan = plans().swap_remove(0);
+    let product = Product::Spmm(plan.clone());
+    for width in [11, 19, 35] {
+        let shapes = [vec![plan.nnz()], vec![SHAPE[1], width], vec![SHAPE[0], width]];
+        let mut data = random(&shapes, |_| 1f32);
+        data[1].iter_mut().skip(width - 4).step_by(width).for_each(|x| *x = f32::INFINITY);
+        for [dots, ..] in everywhere(|ctx| products(ctx, &product, &shapes, &data)) {
+            assert!(dots.iter().all(|&dot| dot == f32::INFINITY));
+        }
+    }
+}
+
+#[test]
+fn spmm_of_f64() {
+    check_spmm(&plans()[1..2], &WIDTHS[..15], |rng| f64::from(small(rng)));
+    check_spmm(&plans()[2..], &[1, 37], |rng| f64::from(small(rng)));
+}
+
+#[test]
+fn spmm_of_other_types() {
+    let plans = &plans()[1..3];
+    check_spmm(plans, &[1, 11], |rng| Complex32::new(small(rng).into(), small(rng).into()));
+    check_spmm(plans, &[1, 5], |rng| Complex64::new(small(rng).into(), small(rng).into()));
+    check_spmm(plans, &[1, 3], |rng| i64::from(small(rng)));
+}
+
+#[test]
+fn rounding_does_not_depend_on_threads_or_batches() {
+    for (plan, width) in plans().into_iter().zip([1, 16, 20, 3, 9]) {
+        // The values are shared by the batch, so their gradient is a sum over it.
+        let shapes = [vec![1, plan.nnz()], vec![13, SHAPE[1], width], vec![13, SHAPE[0], width]];
+        let data = random(&shapes, |rng| rng.random::<f32>());
+        let results = everywhere(|ctx| products(ctx, &Product::Spmm(plan.clone()), &shapes, &data));
+        for vectorised in &results[1..] {
+            let mut pairs = vectorised.iter().flatten().zip(results[0].iter().flatten());
+            assert!(pairs.all(|(found, scalar)| (found - scalar).abs() <= 1e-5 * scalar));
+        }
+    }
+}
+
+#[test]
+fn a_very_long_row_is_summed_in_pieces() {
+    let rows = Indices::from_fn(40_000, 4, |k| if k < 3 { k.min(1) } else { 2 }).unwrap();
+    let cols = Indices::from_fn(40_000, 500, |k| k * 7 % 500).unwrap();
+    let plan = SpmmPlan::from_coordinates(&Context::alone(), [4, 500], &rows, &cols).unwrap();
+    assert!(plan.native().0.lanes.pieces().unwrap().is_some());
+    for width in [1, 3] {
+        let shapes = [vec![plan.nnz()], vec![500, width], vec![4, width]];
+        let (data, product) =
+            (random(&shapes, |rng| rng.random::<f32>()), Product::Spmm(plan.clone()));
+        everywhere(|ctx| products(ctx, &product, &shapes, &data));
+    }
+    check_spmm(&[plan], &[1, 3], |rng| f32::from(small(rng)));
+}
+
+fn check_halves<X: Element<Accumulator = f32>>() {
+    for (plan, width) in
+        plans()[..2].iter().flat_map(|plan| [3, 8, 21, 64].map(|width| (plan, width)))
+    {
+        let (product, shapes) = (
+            Product::Spmm(plan.clone()),
+            [vec![plan.nnz()], vec![SHAPE[1], width], vec![SHAPE[0], width]],
+        );
+        // The sums are exact in `f32`, and too long for 16 bits.
+        let mut wide = random(&shapes, |rng| f32::from(rng.random_range(-100..100i8)) / 8.0);
+        (wide[1][0], wide[1][width + 1]) = (f32::NAN, f32::INFINITY);
+        let narrow =
+            wide.each_ref().map(|data| data.iter().map(|&x| X::narrow(x)).collect::<Vec<_>>());
+        let bits = |x: X| (!x.widen().is_nan()).then(|| (x.widen() + 0.0).to_bits());
+        for (omit, exact) in Role::ALL
+            .into_iter()
+            .zip(Role::ALL.map(|omit| one_role(&Context::alone(), &product, omit, &shapes, &wide)))
+        {
+            let expected: Vec<_> = exact.into_iter().map(|x| bits(X::narrow(x))).collect();
+            let found = everywhere(|ctx| {
+                one_role(ctx, &product, omit, &shapes, &narrow)
+                    .into_iter()
+                    .map(bits)
+                    .collect::<Vec<_>>()
+            });
+            assert!(found.iter().all(|found| *found == expected), "{} at width {width}", X::DTYPE);
+        }
+    }
+}
+
+fn one_role<X: Element>(
+    ctx: &Context,
+    product: &Product,
+    omit: Role,
+    shapes: &[Vec<usize>; 3],
+    data: &[Vec<X>; 3],
+) -> Vec<X> {
+    let input = |role: Role| Input::new(&data[role as usize], &shapes[role as usize]).unwrap();
+    let mut inputs = omit.others().map(input).to_vec();
+    if matches!(product, Product::Argmax(_)) {
+        inputs.extend([Role::A, Role::X].map(input));
+    }
+    filled(&shapes[omit as usize], |out| product.run(ctx, omit, &inputs, out))
+}
+
+#[test]
+fn sixteen_bit_floats_are_rounded_once() {
+    check_halves::<f16>();
+    check_halves::<bf16>();
+}
+
+#[test]
+fn extremes_share_their_gradients_among_ties() {
+    for ((plan, extreme), width) in plans()
+        .into_iter()
+        .zip([Extreme::Max, Extreme::Min])
+        .flat_map(|case| [1, 5, 19, 70].map(|width| (case.clone(), width)))
+    {
+        let shapes = [vec![plan.nnz()], vec![SHAPE[1], width], vec![SHAPE[0], width]];
+        let (data, [rows, cols]) =
+            (random(&shapes, |rng| f32::from(small(rng))), plan.coordinates().unwrap());
+        let ([a, x, y], sign) = (&data, if extreme == Extreme::Max { 1.0 } else { -1.0 });
+        let mut expected = data.each_ref().map(|operand| vec![0.0; operand.len()]);
+        for row in 0..SHAPE[0] {
+            let entries: Vec<_> = (0..plan.nnz()).filter(|&e| rows[e] as usize == row).collect();
+            for (k, out) in (0..width).map(|k| (k, row * width + k)) {
+                let term = |e: &usize| sign * a[*e] * x[cols[*e] as usize * width + k];
+                let best = entries.iter().map(term).fold(f32::MIN, f32::max);
+                let winners: Vec<_> = entries.iter().filter(|e| term(e) == best).collect();
+                for (&&e, share) in winners.iter().map(|e| (e, y[out] / winners.len() as f32)) {
+                    let at = cols[e] as usize * width + k;
+                    expected[0][e] += share * x[at];
+                    expected[1][at] += share * a[e];
+                    expected[2][out] = sign * best;
+                }
+            }
+        }
+        let product = Product::Argmax(ArgmaxPlan { plan, extreme, zeros: None });
+        for found in
+            everywhere(|ctx| Role::ALL.map(|omit| one_role(ctx, &product, omit, &shapes, &data)))
+        {
+            let mut pairs = found.iter().flatten().zip(expected.iter().flatten());
+            assert!(
+                pairs.all(|(found, expected)| (found - expected).abs() < 1e-4),
+                "width {width}"
+            );
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The [`Primitive`] trait, and helpers for writing derivative rules.
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use sparsa_base::array::{Input, Output};
+use sparsa_base::cache::Scale;
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+
+use super::{Builder, Residuals, Step, Var, View};
+use crate::dependence::{Ids, Sets};
+
+/// A kernel with its plan, and its derivatives.
+///
+/// It has any number of inputs and outputs, each of a [`Type`](crate::program::Type). Every array
+/// may have more leading axes than the planner gave it, all the same number: that is how `vmap`
+/// reaches the kernel. So a primitive counts axes from the last.
+pub trait Primitive: Any + Debug + Send + Sync {
+    /// Its name, by which a front end finds a form of it for other devices.
+    fn name(&self) -> &'static str;
+
+    /// Overwrites the `outputs` that are arrays, and returns those that are states.
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals>;
+
+    /// Forward mode: the tangent of each output, from that of each input. `None` is zero, and at
+    /// least one input has a tangent. A result may broadcast to its output.
+    fn jvp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        tangents: &[Option<Var>],
+    ) -> Result<Vec<Option<Var>>> {
+        let _ = (b, site, tangents);
+        Err(Error::no_derivative(format!("{} has no rule for forward mode", self.name())))
+    }
+
+    /// Reverse mode: the transpose of [`Self::jvp`], with nothing conjugated. Inputs that are not
+    /// `wanted` need no cotangent. A result is summed over the axes along which its input broadcast.
+    fn vjp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        cotangents: &[Option<Var>],
+        wanted: &[bool],
+    ) -> Result<Vec<Option<Var>>> {
+        let _ = (b, site, cotangents, wanted);
+        Err(Error::no_derivative(format!("{} has no rule for reverse mode", self.name())))
+    }
+
+    /// For a fused kernel, the same outputs from other primitives. It then needs no rules, and no
+    /// form for other devices.
+    fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
+        let _ = (b, site);
+        Ok(None)
+    }
+
+    /// For detecting a pattern: the sets of outputs of these `shapes`, from those of the inputs. Only
+    /// inputs in which it is linear have any. By default a dense primitive is elementwise, and each
+    /// element of another reads everything.
+    fn dependence(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        inputs: &[Ids],
+        shapes: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        let all: Vec<_> = inputs.iter().collect();
+        let each = shapes.iter().map(|shape| match self.view() {
+            Some(View::Reshape) => Ok(inputs[0].reshaped(shape)),
+            Some(View::Permute(order)) => inputs[0].permuted(ctx, order),
+            None if self.is_dense() => sets.union(ctx, &all, shape),
+            None => sets.dense(ctx, &all, shape),
+        });
+        each.collect()
+    }
+
+    /// Whether it has rules beside its definition, because they lead to fused kernels too.
+    fn has_rules(&self) -> bool {
+        false
+    }
+
+    /// Whether all its derivatives are zero, wherever they exist. It then needs no rules.
+    fn is_constant(&self) -> bool {
+        false
+    }
+
+    /// One kernel for its own step and a later one, `next`, which does not depend on it.
+    fn fused(&self, own: &Step, next: &Step) -> Option<Fusion> {
+        let _ = (own, next);
+        None
+    }
+
+    /// Whether leading axes of size 1 broadcast. Otherwise its inputs must agree in them.
+    fn broadcasts(&self) -> bool {
+        false
+    }
+
+    /// Whether it reads no plan, so that every framework has an operation for it.
+    fn is_dense(&self) -> bool {
+        self.view().is_some()
+    }
+
+    /// How its one output is its one input, if it moves no element. [`Self::run`] is then not used.
+    fn view(&self) -> Option<View<'_>> {
+        None
+    }
+
+    /// Puts the memory of its plan on the scale.
+    fn weigh(&self, scale: &mut Scale) {
+        let _ = scale;
+    }
+}
+
+/// What a kernel reads.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    /// The inputs that are arrays, in order.
+    pub arrays: &'a [Input<'a>],
+    /// The inputs that are states.
+    pub states: &'a Residuals,
+    /// The states of an earlier run. One of them may be what this kernel would compute.
+    pub residuals: &'a Residuals,
+}
+
+/// The step that a rule is about.
+#[derive(Debug, Clone, Copy)]
+pub struct Site<'a> {
+    /// Its inputs.
+    pub inputs: &'a [Var],
+    /// Its outputs.
+    pub outputs: &'a [Var],
+}
+
+/// A step that stands for two.
+#[derive(Debug)]
+pub struct Fusion {
+    /// The fused kernel.
+    pub primitive: Arc<dyn Primitive>,
+    /// The registers that it reads.
+    pub inputs: Vec<usize>,
+    /// The registers of both steps, in the order in which it fills them.
+    pub outputs: Vec<usize>,
+}
+
+/// Runs the kernel of a primitive whose only output is an array.
+pub fn filling(
+    outputs: Vec<Output>,
+    kernel: impl FnOnce(Output) -> Result<()>,
+) -> Result<Residuals> {
+    outputs.into_iter().next().map_or(Ok(()), kernel).map(|()| Residuals::default())
+}
+
+/// A rule with one tangent or cotangent in, which is therefore not zero, and one out.
+pub fn unary(
+    given: &[Option<Var>],
+    rule: impl FnOnce(&Var) -> Result<Var>,
+) -> Result<Vec<Option<Var>>> {
+    Ok(vec![given[0].as_ref().map(rule).transpose()?])
+}
+
+/// The forward rule of a primitive with one output: the sum of a `term` for each input's tangent.
+pub fn sum_of_terms(
+    b: &mut Builder,
+    tangents: &[Option<Var>],
+    term: impl Fn(&mut Builder, usize, &Var) -> Result<Var>,
+) -> Result<Option<Var>> {
+    let mut sum = None;
+    for (input, tangent) in tangents.iter().enumerate() {
+        if let Some(tangent) = tangent {
+            let term = term(b, input, tangent)?;
+            b.accumulate(&mut sum, term)?;
+        }
+    }
+    Ok(sum)
+}
+
+/// The reverse rule of a primitive with one output, from a `rule` for one input and the cotangent.
+pub fn per_input(
+    cotangents: &[Option<Var>],
+    wanted: &[bool],
+    mut rule: impl FnMut(usize, &Var) -> Result<Var>,
+) -> Result<Vec<Option<Var>>> {
+    let each = |(input, &wanted): (usize, &bool)| {
+        cotangents[0].as_ref().filter(|_| wanted).map(|given| rule(input, given)).transpose()
+    };
+    wanted.iter().enumerate().map(each).collect()
+}

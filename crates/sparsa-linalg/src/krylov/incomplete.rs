@@ -1,0 +1,172 @@
+//! Incomplete factorisations: Cholesky without fill, and LU with a threshold (Saad's ILUT).
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::indices::Index;
+use sparsa_base::{memory, with_indices};
+use sparsa_core::field::Field;
+
+use crate::csr::{Csr, Rows};
+use crate::elimination::{Triangles, is_hub};
+use crate::vectors::copy;
+
+/// An entry of LU is dropped below this part of the root mean square of its row.
+const DROP: f64 = 1e-3;
+/// Each triangle of a row keeps at most this many entries for each of the row's own, and a few more.
+const FILL: usize = 2;
+
+/// `L D U`, with the ones of both triangles left out.
+pub(super) struct Incomplete<W> {
+    lower: Csr<W>,
+    upper: Csr<W>,
+    inverses: Vec<W>,
+}
+
+impl<W: Field> Incomplete<W> {
+    /// Of a Hermitian matrix whose diagonal is positive in each row that is not zero. If a pivot is not, it starts again with a larger
+    /// diagonal (Manteuffel). None if nothing helps.
+    pub fn cholesky(ctx: &Context, matrix: &Csr<W>) -> Result<Option<Self>> {
+        let is_zero = |row: usize| matrix.row(row).all(|entry| entry.1 == W::ZERO);
+        if (0..matrix.shape()[0]).any(is_zero) {
+            // A vertex without edges gets a pivot of 1.
+            let mut rows = Rows::new(matrix.values.len())?;
+            for row in 0..matrix.shape()[0] {
+                if is_zero(row) {
+                    rows.push([(row, W::one())])?
+                } else {
+                    rows.push(matrix.row(row))?
+                }
+            }
+            return Self::cholesky(ctx, &rows.finish(ctx, matrix.shape()[1])?);
+        }
+        let Some(triangles) = Triangles::new(matrix.lanes())? else { return Ok(None) };
+        for shift in std::iter::once(0.0).chain((0..20).map(|k| 1e-3 * 3f64.powi(k))) {
+            let mut values = copy(&matrix.values)?;
+            triangles.pivots.iter().for_each(|&at| values[at] = values[at].scaled(1.0 + shift));
+            triangles.eliminate(ctx, &mut values)?;
+            if !triangles
+                .pivots
+                .iter()
+                .all(|&at| values[at].real() > 1e-8 * matrix.values[at].size())
+            {
+                continue;
+            }
+            let (lanes, mut lower) = (matrix.lanes(), Rows::new(values.len() / 2)?);
+            for (row, &at) in triangles.pivots.iter().enumerate() {
+                lower.push(
+                    (lanes.range(row).start..at)
+                        .map(|entry| (lanes.indices().at(entry), values[entry])),
+                )?;
+            }
+            let inverses = memory::collected(
+                triangles.pivots.iter().map(|&at| values[at].real().recip().cast()),
+            )?;
+            let lower = lower.finish(ctx, lanes.extent())?;
+            return Ok(Some(Self { upper: lower.adjoint(ctx)?, lower, inverses }));
+        }
+        Ok(None)
+    }
+
+    /// A pivot that is too small is raised, so it never fails.
+    pub fn lu(ctx: &Context, matrix: &Csr<W>) -> Result<Self> {
+        let order = matrix.shape()[0];
+        let (mut lower, mut upper) =
+            (Rows::new(matrix.values.len())?, Rows::<W>::new(matrix.values.len())?);
+        let (mut work, mut met, mut inverses) = (
+            memory::zeroed::<W>(order)?,
+            memory::zeroed::<usize>(order)?,
+            memory::reserved::<W>(order)?,
+        );
+        // Each holds a column at most once.
+        let (mut waiting, mut later, mut kept) = (
+            BinaryHeap::from(memory::reserved(order)?),
+            memory::reserved(order)?,
+            memory::reserved(order)?,
+        );
+        for row in 0..order {
+            if row % 1024 == 0 {
+                ctx.check_interrupt()?;
+            }
+            let len = matrix.lanes().range(row).len();
+            let size = (matrix.row(row).map(|entry| entry.1.size().powi(2)).sum::<f64>()
+                / len.max(1) as f64)
+                .sqrt();
+            let (least, most) = (DROP * size, FILL * len + 8);
+            (work[row], met[row]) = (W::ZERO, row + 1);
+            let mut add = |column: usize, value: W, work: &mut [W], waiting: &mut BinaryHeap<_>| {
+                if std::mem::replace(&mut met[column], row + 1) == row + 1 {
+                    return work[column] += value;
+                }
+                work[column] = value;
+                if column < row { waiting.push(Reverse(column)) } else { later.push(column) }
+            };
+            matrix.row(row).for_each(|(column, value)| add(column, value, &mut work, &mut waiting));
+            while let Some(Reverse(earlier)) = waiting.pop() {
+                let value = work[earlier];
+                if value.size() > least {
+                    kept.push(earlier);
+                    let rest = upper.starts[earlier]..upper.starts[earlier + 1];
+                    let (columns, values) = (&upper.columns[rest.clone()], &upper.values[rest]);
+                    if is_hub(columns.len(), most) {
+                        // It would fill every row that it meets, so it changes only what is there.
+                        for at in
+                            matrix.row(row).filter_map(|entry| columns.binary_search(&entry.0).ok())
+                        {
+                            work[columns[at]] -= value * values[at];
+                        }
+                        continue;
+                    }
+                    for (&column, &own) in columns.iter().zip(values) {
+                        add(column, -value * own, &mut work, &mut waiting);
+                    }
+                }
+            }
+            let floor = if size > 0.0 { 1e-3 * least } else { 1.0 };
+            let inverse = W::one().over(if work[row].size() > floor {
+                work[row]
+            } else {
+                (1e3 * floor).cast()
+            });
+            later.retain(|&column| work[column].size() > least);
+            for columns in [&mut kept, &mut later] {
+                if columns.len() > most {
+                    columns.select_nth_unstable_by(most, |&a, &b| {
+                        work[b].size().total_cmp(&work[a].size())
+                    });
+                    columns.truncate(most);
+                }
+                columns.sort_unstable();
+            }
+            lower.push(kept.drain(..).map(|column| (column, work[column] * inverses[column])))?;
+            upper.push(later.drain(..).map(|column| (column, work[column] * inverse)))?;
+            inverses.push(inverse);
+        }
+        Ok(Self { lower: lower.finish(ctx, order)?, upper: upper.finish(ctx, order)?, inverses })
+    }
+
+    pub fn adjoint(&self, ctx: &Context) -> Result<Self> {
+        let inverses = memory::collected(self.inverses.iter().map(|inverse| inverse.conjugate()))?;
+        Ok(Self { lower: self.upper.adjoint(ctx)?, upper: self.lower.adjoint(ctx)?, inverses })
+    }
+
+    pub fn len(&self) -> usize {
+        self.lower.values.len() + self.upper.values.len() + self.inverses.len()
+    }
+
+    pub fn solve(&self, b: &[W], x: &mut [W]) {
+        // The nearest column comes last, since it is the one that has only just been computed.
+        let lanes = self.lower.lanes();
+        with_indices!(lanes.indices(), columns => for (row, &b) in b.iter().enumerate() {
+            let range = lanes.range(row);
+            x[row] = columns[range.clone()].iter().zip(&self.lower.values[range]).fold(b, |rest, (j, &a)| rest - a * x[j.get()]);
+        });
+        let lanes = self.upper.lanes();
+        with_indices!(lanes.indices(), columns => for (row, &inverse) in self.inverses.iter().enumerate().rev() {
+            let range = lanes.range(row);
+            x[row] = columns[range.clone()].iter().zip(&self.upper.values[range]).rfold(x[row] * inverse, |rest, (j, &a)| rest - a * x[j.get()]);
+        });
+    }
+}
