@@ -11,17 +11,17 @@ from ._autodiff.vjp import vjp
 from ._caches import cache_info, clear_caches, set_cache_budget
 from ._core import __version__
 from ._engine.pattern import Pattern
-from ._interop import bridge as _bridge
 from ._interop import hooks as _hooks
-from ._interop.convert import to_sparse
+from ._tensor import hints as _hints
 from ._tensor.attention import additive_attention, attention
-from ._tensor.build import (
+from ._tensor.constructors import (
     Assembly,
     bsc_tensor,
     bsr_tensor,
     coo_tensor,
     csc_tensor,
     csr_tensor,
+    to_sparse,
 )
 from ._tensor.files import load, save
 from ._tensor.functions import (
@@ -44,8 +44,6 @@ from ._tensor.functions import (
     where,
 )
 from ._tensor.generate import diags, eye, random, zeros
-from ._tensor.habits import advice as _advice
-from ._tensor.stored import Stored as _Stored
 from ._tensor.tensor import SparseTensor
 
 __all__ = [
@@ -96,7 +94,6 @@ __all__ = [
 ]
 
 _imports.publish(__name__)
-_Stored._interop = _bridge
 _hooks.install()
 
 
@@ -110,4 +107,4 @@ def __getattr__(name: str) -> object:
         import sparsa.pyg
 
         return sparsa.pyg
-    raise AttributeError(_advice.for_function(name))
+    raise AttributeError(_hints.for_function(name))

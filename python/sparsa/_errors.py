@@ -26,8 +26,8 @@ class FreedStorageError(ValueError, RuntimeError):
     """A tensor reaches beyond its storage. PyTorch's own error for this is a `RuntimeError`."""
 
 
-def blaming(operation: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-    """Makes a function's errors name `operation`, and not the operations that it is built from."""
+def reported_as(operation: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Makes a function's error messages name `operation`, not the operations that it calls."""
 
     def decorator(function: Callable[_P, _R]) -> Callable[_P, _R]:
         @functools.wraps(function)

@@ -257,7 +257,7 @@ def test_sparse_features_go_through_a_batch_and_stay_sparse(monkeypatch):
         ours, theirs = pair(name)
         expected = theirs(batch.x.to_dense(), batch.edge_index)
         with monkeypatch.context() as patch:
-            patch.delattr(sparsa._tensor.shaping.Shaping, "to_dense")
+            patch.delattr(sparsa.SparseTensor, "to_dense")
             assert_close([ours(batch.x, batch.edge_index) for _ in range(2)], [expected] * 2)
 
 

@@ -185,7 +185,7 @@ def test_code_that_reads_a_weight_computes_what_it_did(line):
 
 def test_a_product_with_a_weight_that_is_read_stays_sparse(monkeypatch):
     weight = sparsify(network(), 0.5)[0].weight
-    monkeypatch.delattr(sparsa._tensor.shaping.Shaping, "to_dense")
+    monkeypatch.delattr(sparsa.SparseTensor, "to_dense")
     assert_close(X @ weight.T, F.linear(X.double(), weight.double()), 1e-6)
 
 

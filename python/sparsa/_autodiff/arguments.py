@@ -19,7 +19,7 @@ import numpy as np
 from .._backends.base import Array, Shape
 from .._backends.select import backend_of
 from .._engine.pattern import Pattern
-from .._tensor.stored import Stored
+from .._tensor.tensor import SparseTensor
 
 
 def shape_of(array: Array) -> Shape:
@@ -45,7 +45,7 @@ def signature(value: Any, exactly: bool) -> Any:
         return tuple([signature(item, exactly) for item in value])
     if isinstance(value, dict):
         return tuple([(key, signature(item, exactly)) for key, item in value.items()])
-    if isinstance(value, Stored):
+    if isinstance(value, SparseTensor):
         return value._pattern._id, shape_of(value._array)
     if isinstance(value, Pattern):
         return value._id
@@ -70,7 +70,7 @@ def replaced(value: Any, replace: Callable[[Any], Any], loose: bool) -> Any:
     if isinstance(value, (tuple, list)):
         items = [replaced(item, replace, loose) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    if isinstance(value, Stored):
+    if isinstance(value, SparseTensor):
         return value._like(replace(value._array))
     if isinstance(value, dict):
         made = copy.copy(value)

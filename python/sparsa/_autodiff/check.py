@@ -8,7 +8,6 @@ from typing import NamedTuple
 from .. import _core
 from .._backends.base import HALF, Array, Shape, is_compiling
 from .._backends.interfaces import Backend
-from .._tensor.stored import Stored
 from .._tensor.tensor import SparseTensor
 
 _ROUNDS_IN_GRAPH = 3
@@ -76,12 +75,12 @@ class Check:
 
     def _stepped(self, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         xp, (state, reference) = self._xp, carry
-        seed = Stored._apply("probe", [state, self._jacobian, reference], *self._settings)
+        seed = SparseTensor._apply("probe", [state, self._jacobian, reference], *self._settings)
         image = xp.detach(self._products(seed.reshape((1, *self._seed_shape))))
         image = xp.cast(image, self._dtype).reshape(reference.shape)
         reference = xp.module.where(state[0] == 0, image, reference)
         operands = [state, self._jacobian, reference, seed, image]
-        return Stored._apply("probe", operands, *self._settings), reference
+        return SparseTensor._apply("probe", operands, *self._settings), reference
 
     @property
     def findings(self) -> Findings | None:
@@ -111,7 +110,7 @@ class Check:
             return result
         if self._earlier is not None:
             result = self._earlier.accepted(is_given)
-        one = Stored._apply("verdict", [self._carry[0]], self._reverse, is_given)
+        one = SparseTensor._apply("verdict", [self._carry[0]], self._reverse, is_given)
         # Nothing depends on empty values. A pattern that was detected in this trace is current.
         if result.nnz == 0 and (is_given or is_compiling() or not xp.detector.can_detect()):
             xp.tracing.keep_in_graph(one)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._arguments.checks import checked_function
 from .._backends.base import COMPLEX, HALF, Array, Leaves
 from .._backends.interfaces import Backend
-from .._tensor.stored import Stored
+from .._tensor.tensor import SparseTensor
 from . import tree
 from .vjp import common_backend
 
@@ -56,7 +56,7 @@ def gradcheck(f: Callable[..., Any], inputs: Any, order: int = 2) -> bool:
 
     def flat(*arrays: Array) -> Leaves:
         output = f(*tree.refilled(primals, arrays))
-        found = [leaf._pattern for leaf in tree.leaves(output) if isinstance(leaf, Stored)]
+        found = [leaf._pattern for leaf in tree.leaves(output) if isinstance(leaf, SparseTensor)]
         if patterns and patterns[0] != found:
             raise ValueError(
                 "gradcheck: the output's pattern changes with the input, so there is no "

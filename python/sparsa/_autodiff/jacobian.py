@@ -14,9 +14,8 @@ from .._backends.detection import Report
 from .._backends.interfaces import Backend
 from .._backends.select import backend_of
 from .._engine.pattern import Pattern, wrapped
-from .._errors import OutOfRangeError, blaming
+from .._errors import OutOfRangeError, reported_as
 from .._pickling import pickled, unpickled
-from .._tensor.stored import Stored, mask_structure
 from .._tensor.tensor import SparseTensor
 from .arguments import is_loose, replaced, shape_of, signature
 from .check import Check
@@ -31,7 +30,7 @@ _MOST_PATTERNS = 16
 def real_array(operation: str, what: str, value: Any) -> Backend:
     """The backend of a dense, real array that can be differentiated."""
     xp = backend_of(value)
-    if xp.name == "numpy" or Stored._own(value) is not value:
+    if xp.name == "numpy" or SparseTensor._coerce(value) is not value:
         raise TypeError(
             f"{operation}: {what} is a {type(value).__name__}, but one dense array of PyTorch or "
             "JAX "
@@ -91,7 +90,9 @@ class SparseDerivative:
         self._guess: Passes | None = None
         self._latest: Passes | None = None
         if pattern is not None:
-            self._given, batch, dense = blaming(name)(mask_structure)(name, pattern)
+            self._given, batch, dense = reported_as(name)(SparseTensor._mask_structure)(
+                name, pattern
+            )
             if batch or dense:
                 raise ValueError(f"{name}: every dimension of the pattern must be sparse")
 
@@ -229,7 +230,9 @@ class SparseDerivative:
         for passes in [*self._known.values(), self._guess]:
             if passes and (passes.way, passes.input, passes.source) == (way, x.shape, pattern):
                 return passes
-        return blaming(self._name)(Passes)(pattern, tuple(x.shape), self._mode, way, xp.threads())
+        return reported_as(self._name)(Passes)(
+            pattern, tuple(x.shape), self._mode, way, xp.threads()
+        )
 
     def _first(
         self,
@@ -330,7 +333,7 @@ class SparseDerivative:
                 passes, check = self._first(xp, pattern, report, f, x)
             passes.report = report
             if check.findings is not None and check.findings.has_failed:
-                return blaming(self._name)(check.accepted)(self._given is not None)
+                return reported_as(self._name)(check.accepted)(self._given is not None)
             if follows and not _is_plain(xp, check.result):
                 variant = variant or self._variant(xp, key, x, arguments)
             if variant is not None:

@@ -12,9 +12,8 @@ from .. import _core
 from .._arguments.checks import checked_function
 from .._backends.base import Array, uncompiled
 from .._backends.interfaces import Backend
-from .._errors import blaming
+from .._errors import reported_as
 from .._tensor.factorization import Factorization
-from .._tensor.stored import Stored, mask_structure
 from .._tensor.tensor import SparseTensor
 from .arguments import signature
 from .jacobian import SparseDerivative, real_array
@@ -35,7 +34,7 @@ def _cache_of(f: Callable[..., Any]) -> _core.Cache:
 
 
 def _flat_pattern(xp: Backend, pattern: Any, x: Array) -> Any:
-    given, size = mask_structure("root", pattern)[0], math.prod(x.shape)
+    given, size = SparseTensor._mask_structure("root", pattern)[0], math.prod(x.shape)
     if given is None or given.shape != 2 * tuple(x.shape):
         return pattern
     return (
@@ -91,10 +90,10 @@ def root(
 
     def factorized(matrix: SparseTensor) -> Factorization:
         # The core raises the error, unless the start is a root already.
-        return blaming("root")(Factorization)(matrix, on_failure="nan")
+        return reported_as("root")(Factorization)(matrix, on_failure="nan")
 
     def judged(trial: bool, *arrays: Array) -> Array:
-        return blaming("root")(Stored._apply)("newton", arrays, trial, rtol, maxiter)
+        return reported_as("root")(SparseTensor._apply)("newton", arrays, trial, rtol, maxiter)
 
     latest: list[Factorization] = []
 
@@ -129,5 +128,7 @@ def root(
     if is_eager and (passes := jacobian._latest) is not None and passes is not jacobian._guess:
         cache.keep(key, passes, passes.nbytes)
     for _ in range(_core.ROOT_ORDER):
-        x = x - Stored._apply("root_step", [blaming("root")(factors.solve)(flat(x, *args))])
-    return Stored._apply("root", [x]).reshape(shape)
+        x = x - SparseTensor._apply(
+            "root_step", [reported_as("root")(factors.solve)(flat(x, *args))]
+        )
+    return SparseTensor._apply("root", [x]).reshape(shape)

@@ -9,7 +9,8 @@ import optree
 
 from .._backends.base import INEXACT, Array
 from .._backends.select import backend_of
-from .._tensor.stored import Stored, array_of
+from .._tensor.base import array_of
+from .._tensor.tensor import SparseTensor
 
 _NAMESPACE = "sparsa"
 # It is entered for good, since leaving it would change the order under another thread.
@@ -65,6 +66,6 @@ def refilled(
     def replaced(leaf: Any) -> Any:
         if not chosen(leaf):
             return others(leaf)
-        return leaf._like(next(supply)) if isinstance(leaf, Stored) else next(supply)
+        return leaf._like(next(supply)) if isinstance(leaf, SparseTensor) else next(supply)
 
     return mapped(replaced, tree)

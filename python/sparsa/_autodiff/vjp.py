@@ -13,8 +13,8 @@ from .._arguments.checks import checked_function
 from .._backends.base import COMPLEX, Array, Leaves
 from .._backends.interfaces import Backend
 from .._backends.select import backend_of
+from .._tensor.base import array_of
 from .._tensor.functions import sparse_mask
-from .._tensor.stored import array_of
 from .._tensor.tensor import SparseTensor
 from . import tree
 

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
-from .._errors import blaming
+from .._errors import reported_as
 
 Ids: TypeAlias = NDArray[np.int32]
 """For each element of an array, the number of the set of inputs that it depends on. 0 is empty."""
@@ -91,7 +91,7 @@ class Report:
             warn(
                 f"{self.operation}: {'; '.join(causes)}; pass `pattern=` if you know a smaller one"
             )
-        return blaming(self.operation)(sets.pattern)(ids, shapes, reverse)
+        return reported_as(self.operation)(sets.pattern)(ids, shapes, reverse)
 
 
 def warn(message: str) -> None:

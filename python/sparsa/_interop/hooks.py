@@ -1,6 +1,7 @@
-"""Telling each framework about us as soon as it is imported, which we wait for and never cause.
+"""Registers Sparsa's types with PyTorch and JAX as soon as the program imports them.
 
-No result depends on that. Without it a framework refuses our tensors, or an exported graph.
+Sparsa never imports a framework for this. Without the registration a framework would reject sparse
+tensors and exported graphs; no result would change.
 """
 
 from __future__ import annotations
@@ -10,18 +11,28 @@ from typing import Any
 
 import wrapt
 
-# A framework that we cannot work with must still import. Its backend says why when it is used.
+from .._tensor.overrides import implements
+from . import numpy_functions  # noqa: F401 (it registers NumPy's handlers)
+
+# An unsupported release of a framework must still import. Its backend raises when it is first used.
 _UNLESS_UNSUPPORTED = contextlib.suppress(ImportError)
 
 
-def _tell_torch(module: Any) -> None:
+@implements("__torch_function__")
+def _torch_function(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from .torch_functions import dispatch
+
+    return dispatch(func, args, kwargs)
+
+
+def _register_with_torch(module: Any) -> None:
     with _UNLESS_UNSUPPORTED:
         from . import torch_hooks
 
         torch_hooks.register()
 
 
-def _tell_jax(module: Any) -> None:
+def _register_with_jax(module: Any) -> None:
     with _UNLESS_UNSUPPORTED:
         from . import jax_hooks
 
@@ -29,5 +40,5 @@ def _tell_jax(module: Any) -> None:
 
 
 def install() -> None:
-    wrapt.register_post_import_hook(_tell_torch, "torch")
-    wrapt.register_post_import_hook(_tell_jax, "jax")
+    wrapt.register_post_import_hook(_register_with_torch, "torch")
+    wrapt.register_post_import_hook(_register_with_jax, "jax")

@@ -9,6 +9,8 @@ import numpy as np
 
 from .._errors import not_sparse
 from .._tensor import functions
+from .._tensor.methods.conversions import numpy_values
+from .._tensor.overrides import implements
 from .._tensor.tensor import SparseTensor
 from .operators import ALIASES, BINARY
 
@@ -24,6 +26,7 @@ _UFUNCS = {
 _COMPARISONS = ("eq", "ne", "gt", "ge", "lt", "le")
 
 
+@implements("__array_ufunc__")
 def ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name, out = _UFUNCS.get(function.__name__, function.__name__), kwargs.get("out", (None,))[0]
     if method == "__call__" and len(kwargs) == 1 and isinstance(out, np.ndarray):
@@ -59,7 +62,7 @@ def _unary(function: np.ufunc, name: str, tensor: SparseTensor) -> Any:
     with np.errstate(all="ignore"):
         if function(0) != 0:
             raise not_sparse(name)
-    return tensor._like(function(tensor._constant(name)))
+    return tensor._like(function(numpy_values(tensor, name)))
 
 
 def _spread(name: str) -> Callable[..., Any]:
@@ -98,6 +101,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+@implements("__array_function__")
 def function(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if func.__module__ == "numpy" and func.__name__ in _FUNCTIONS:
         return _FUNCTIONS[func.__name__](*args, **kwargs)

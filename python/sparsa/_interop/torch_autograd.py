@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from .._tensor import functions
-from .._tensor.stored import array_of
+from .._tensor.base import array_of
 from .._tensor.tensor import SparseTensor
 
 

@@ -10,10 +10,9 @@ import torch
 
 from .._arguments.arrays import lossless
 from .._backends.torch import private
-from .._tensor import functions, linalg
-from .._tensor.arithmetic import scaled
+from .._tensor import functions, hints, linalg
 from .._tensor.attention import attention
-from .._tensor.habits import advice
+from .._tensor.methods.arithmetic import scaled
 from .._tensor.tensor import SparseTensor
 from . import torch_autograd, torch_indexing, torch_writes
 from .operators import ALIASES, BINARY
@@ -42,7 +41,7 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         out = kwargs.pop("out")
         return torch_writes.into(name, out, dispatch(func, args, kwargs))
     if kwargs.pop("inplace", False) or "out" in kwargs:
-        raise TypeError(f"torch.{name}: {advice.in_place(f'A = torch.{name}(A, ...)')}")
+        raise TypeError(f"torch.{name}: {hints.in_place(f'A = torch.{name}(A, ...)')}")
     if name in torch_writes.METHODS and args and isinstance(args[0], torch.Tensor):
         return torch_writes.in_place(name, *args, **kwargs)
     if name in torch_writes.INITIALISERS and "tensor" in kwargs:
@@ -58,7 +57,7 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         if name in _ACTIVATIONS:
             return args[0].map_values(lambda values: func(values, *args[1:], **kwargs))
         if name.endswith("_") and not name.endswith("__"):
-            raise TypeError(f"torch.{name}: {advice.for_attribute(SparseTensor, name)}")
+            raise TypeError(f"torch.{name}: {hints.for_attribute(SparseTensor, name)}")
     tensors = [x for x in (*args, *kwargs.values()) if isinstance(x, (SparseTensor, torch.Tensor))]
     line = (
         "use `map_values` to apply it to the stored values, or `to_dense` if the dense array is "
@@ -89,7 +88,7 @@ def _is_pointwise(name: str) -> bool:
 
 def _sum(name: str) -> Callable[..., Any]:
     def apply(input: Any, other: Any, *, alpha: float = 1) -> Any:
-        return BINARY[name](input, scaled(name, input, other, alpha))
+        return BINARY[name](input, scaled(SparseTensor, name, input, other, alpha))
 
     return apply
 
@@ -209,7 +208,7 @@ def _stacking(ndim: int, dim: int) -> Callable[..., Any]:
         return x.reshape(*shape, *[1] * (ndim - len(shape))) if x.ndim < ndim else x
 
     def apply(tensors: Any) -> Any:
-        parts = [widened(SparseTensor._own(x)) for x in tensors]
+        parts = [widened(SparseTensor._coerce(x)) for x in tensors]
         return functions.cat(parts, min(dim, parts[0].ndim - 1))
 
     return apply

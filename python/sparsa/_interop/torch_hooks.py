@@ -13,7 +13,7 @@ from .._backends.select import backend_named
 from .._backends.torch import private
 from .._engine.pattern import Pattern, with_id
 from .._tensor import rows
-from .._tensor.build import Assembly
+from .._tensor.constructors import Assembly
 from .._tensor.factorization import Factorization
 from .._tensor.functions import stack
 from .._tensor.tensor import SparseTensor

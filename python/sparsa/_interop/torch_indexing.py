@@ -8,7 +8,7 @@ import torch
 
 from .._arguments.indices import SparseMask
 from .._backends.base import uncompiled
-from .._tensor.shaping import subscripts
+from .._tensor.methods.indexing import subscripts
 from .._tensor.tensor import SparseTensor
 
 
@@ -27,7 +27,7 @@ def _dims_of(item: Any) -> int:
 @uncompiled
 def dense_key(input: torch.Tensor, key: Any) -> tuple[Any, ...]:
     """The `key` of `input[key]`, with the coordinates of each sparse mask in its place."""
-    items = subscripts(key)
+    items = subscripts(SparseTensor, key)
     spare = input.ndim - sum(map(_dims_of, items))
     plain: list[Any] = []
     dim = 0

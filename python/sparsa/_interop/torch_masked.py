@@ -10,7 +10,6 @@ from typing import Any
 import torch
 
 from .._backends.select import backend_of
-from .._tensor.stored import mask_structure
 from .._tensor.tensor import SparseTensor
 
 
@@ -33,7 +32,9 @@ def _reduce(name: str, input: SparseTensor, dims: tuple[int, ...], mask: Any) ->
     if name in ("sum", "mean"):
         total: torch.Tensor = _dense(input.where(mask, 0).sum(dims, True))
         return total if name == "sum" else total / counts
-    kept = input.filter(input._apply("sparse_mask", [mask], mask=mask_structure(name, input)))
+    kept = input.filter(
+        input._apply("sparse_mask", [mask], mask=input._mask_structure(name, input))
+    )
     stored = _dense(kept.map_values(torch.ones_like).count_nonzero(dims, keepdim=True))
     found = _dense(getattr(kept, name)(dims, True, stored=True))
     if name == "prod":

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from .._errors import not_sparse
-from .._tensor.habits import advice
+from .._tensor import hints
 from .._tensor.tensor import SparseTensor
 
 _ON_DENSE_TWINS = """
@@ -95,7 +95,7 @@ def initialise(name: str, tensor: Any, **options: Any) -> Any:
     """A function of `nn.init`, on the stored values of a parameter's tensor."""
     if tensor._role != "writable":
         line = f"nn.init.{name}(A.values(), ...)"
-        raise TypeError(f"nn.init.{name}: {advice.in_place(line)}")
+        raise TypeError(f"nn.init.{name}: {hints.in_place(line)}")
     if name == "kaiming_uniform_":
         # The scale is that of the dense shape, as in the functions that do not dispatch.
         fan = tensor.numel() // max(tensor.shape[options["mode"] == "fan_out"], 1)

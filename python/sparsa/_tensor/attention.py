@@ -8,17 +8,17 @@ from .._arguments.checks import real_number
 from .._backends.base import Array
 from .._backends.select import backend_of
 from .._engine.pattern import Pattern
-from .masks import beside, is_boolean, narrowed
-from .stored import Stored, array_of, mask_structure
+from .base import array_of
+from .masks import colocate, is_boolean, without_repeats
 from .tensor import SparseTensor
 
 
-def _after_checking_blocks(name: str, queries: Any, mask: Stored) -> Any:
+def _after_checking_blocks(name: str, queries: Any, mask: SparseTensor) -> Any:
     """The queries, once it is known that a mask in blocks stores no zero, which may be padding."""
-    queries = Stored._operand(name, "an operand", queries)
-    if isinstance(queries, Stored):
+    queries = SparseTensor._operand(name, "an operand", queries)
+    if isinstance(queries, SparseTensor):
         return queries
-    xp, queries, flags = beside(name, queries, mask._checked(name) != 0)
+    xp, queries, flags = colocate(name, queries, mask._checked(name) != 0)
     # The product keeps the check in a compiled graph.
     return queries * xp.cast(mask._like(flags)._do("whole_blocks"), xp.dtype(queries))
 
@@ -33,13 +33,13 @@ def _attend(
     seed: Any,
     *flags: bool,
 ) -> Array:
-    mask = Stored._own(mask)
-    structure = mask_structure(name, mask)
-    terms = [mask] if isinstance(mask, Stored) and is_boolean(mask) else []
-    if isinstance(mask, Stored) and not terms and mask._pattern.blocksize != (1, 1):
+    mask = SparseTensor._coerce(mask)
+    structure = SparseTensor._mask_structure(name, mask)
+    terms = [mask] if isinstance(mask, SparseTensor) and is_boolean(mask) else []
+    if isinstance(mask, SparseTensor) and not terms and mask._pattern.blocksize != (1, 1):
         dense = [_after_checking_blocks(name, dense[0], mask), *dense[1:]]
     if bias is not None:
-        terms.append(narrowed(Stored._operand(name, "bias", bias), mask))
+        terms.append(without_repeats(SparseTensor._operand(name, "bias", bias), mask))
     operands, dropout_p = [*dense, *terms], real_number(name, "dropout_p", dropout_p)
     if dropout_p > 0:
         arrays = [array_of(operand) for operand in operands]

@@ -46,7 +46,7 @@ class Factorization:
         preconditioner: str | None = None,
         on_failure: str = "raise",
     ) -> None:
-        A = SparseTensor._own(A)
+        A = SparseTensor._coerce(A)
         self._matrix = A.clone() if isinstance(A, SparseTensor) else A
         self._settings: Settings = (method, rtol, maxiter, preconditioner, on_failure)
         self._factors = SparseTensor._run("factorize", [self._matrix], self._settings)[2]
@@ -60,6 +60,11 @@ class Factorization:
 
     def _flatten(self) -> tuple[list[Any], Settings]:
         return [self._matrix], self._settings
+
+    @property
+    def _sparse_values(self) -> SparseTensor:
+        """What `torch_tracking` looks for among the arguments of an `autograd.Function`."""
+        return self._matrix
 
     def _residuals(self) -> Array:
         if self._factors is None and not is_compiling():

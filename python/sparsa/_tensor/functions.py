@@ -8,10 +8,10 @@ from typing import Any
 
 from .._backends.select import backend_of
 from .._engine.pattern import Pattern
-from .._errors import blaming
+from .._errors import reported_as
 from .masks import masked_out, on_mask
+from .methods.selection import choose
 from .sparse_grad import product
-from .stored import mask_structure
 from .tensor import SparseTensor
 
 
@@ -55,8 +55,8 @@ def sampled_matmul(
     """
     if not sparse_grad:
         return on_mask(SparseTensor, "sampled_matmul", [input, other], mask)
-    mask = SparseTensor._own(mask)
-    structure = mask_structure("sampled_matmul", mask)
+    mask = SparseTensor._coerce(mask)
+    structure = SparseTensor._mask_structure("sampled_matmul", mask)
     result: SparseTensor = product(SparseTensor, "sampled_matmul", [input, other], mask=structure)
     return masked_out("sampled_matmul", result, mask)
 
@@ -166,12 +166,12 @@ def where(condition: Any, input: Any, other: Any) -> Any:
     Each may be sparse or dense, and the last two may be numbers. The result is sparse unless a
     dense array shows where nothing is stored, and it is an error if a number other than 0 does.
     """
-    return SparseTensor._where("where", condition, input, other)
+    return choose(SparseTensor, "where", condition, input, other)
 
 
 def _sparse_first(name: str, input: Any, other: Any) -> tuple[SparseTensor, Any]:
     """The operands of a symmetric function, of which the first is sparse."""
-    input, other = SparseTensor._own(input), SparseTensor._own(other)
+    input, other = SparseTensor._coerce(input), SparseTensor._coerce(other)
     if isinstance(input, SparseTensor):
         return input, other
     if isinstance(other, SparseTensor):
@@ -194,12 +194,11 @@ def equal(input: Any, other: Any) -> bool:
     return SparseTensor.equal(*_sparse_first("equal", input, other))
 
 
-@blaming("allclose")
+@reported_as("allclose")
 def allclose(
     input: Any, other: Any, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> bool:
     """Whether `abs(input - other) <= atol + rtol * abs(other)` holds everywhere."""
     _sparse_first("allclose", input, other)
     # The test is not symmetric, so a dense `input` stays first.
-    first: SparseTensor = SparseTensor._interop.to_sparse(input)
-    return first.allclose(other, rtol, atol, equal_nan)
+    return SparseTensor._from_array(input).allclose(other, rtol, atol, equal_nan)

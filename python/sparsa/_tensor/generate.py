@@ -14,8 +14,8 @@ from .._arguments.indices import index_array, layout_name
 from .._backends.base import INEXACT, uncompiled
 from .._backends.select import backend_of
 from .._engine.pattern import wrapped
-from .._errors import blaming
-from .build import finished
+from .._errors import reported_as
+from .assemble import with_requires_grad
 from .tensor import SparseTensor
 
 
@@ -43,14 +43,16 @@ def diags(
         count = len(diagonals)
     except TypeError:
         raise TypeError(f"diags: diagonals is {diagonals!r}, but a sequence is needed") from None
+    # The core checks this too, but only after a long sequence would have been converted.
     if count != places.size:
         raise ValueError(f"diags: there are {count} diagonals for {places.size} offsets")
     arrays = [as_values("diags", each, dtype, device, requires_grad) for each in diagonals]
     options = (places.ravel().tolist(), shape, layout_name(layout) or "coo", blocksize)
-    return finished(SparseTensor._apply("diags", arrays, *options), requires_grad)
+    tensor: SparseTensor = SparseTensor._apply("diags", arrays, *options)
+    return with_requires_grad(tensor, requires_grad)
 
 
-@blaming("eye")
+@reported_as("eye")
 def eye(
     n: int,
     m: int | None = None,
@@ -74,7 +76,7 @@ def eye(
     )
 
 
-@blaming("zeros")
+@reported_as("zeros")
 def zeros(
     shape: int | Sequence[int],
     *,
@@ -90,7 +92,7 @@ def zeros(
 
 
 @uncompiled
-@blaming("random")
+@reported_as("random")
 def random(
     shape: int | Sequence[int],
     density: float,
@@ -119,4 +121,4 @@ def random(
     numbers = 1 - rng.random(pattern.nnz) if is_inexact else np.ones(pattern.nnz)
     values = xp.to(xp.copied_from_numpy(numbers), like.dtype, xp.device(like))
     tensor = SparseTensor._make(pattern, (), (), values)
-    return finished(tensor.to_sparse(layout=layout, blocksize=blocksize), requires_grad)
+    return with_requires_grad(tensor.to_sparse(layout=layout, blocksize=blocksize), requires_grad)

@@ -9,8 +9,9 @@ from typing import Any
 from .._arguments.checks import is_scalar
 from .._backends.base import Array
 from .._backends.select import backend_of
-from .._errors import blaming
+from .._errors import reported_as
 from .factorization import Factorization, SlogdetResult, slogdet_result
+from .methods.reductions import line_norms
 from .spectrum import svds
 from .tensor import SparseTensor
 
@@ -50,8 +51,8 @@ def solve(
         args = (method, rtol, maxiter, preconditioner, on_failure)
         return SparseTensor._apply("solve", operands, *args)
     operands.append(preconditioner._matrix.detach())
-    older = (method, rtol, maxiter, None, on_failure, False, preconditioner._settings[0])
-    return SparseTensor._run("solve", operands, older, (), preconditioner._residuals())[1]
+    settings = (method, rtol, maxiter, None, on_failure, False, preconditioner._settings[0])
+    return SparseTensor._run("solve", operands, settings, (), preconditioner._residuals())[1]
 
 
 def solve_triangular(
@@ -125,7 +126,7 @@ def expm_multiply(A: SparseTensor, b: Any) -> Array:
     return SparseTensor._apply("expm_multiply", [A, b])
 
 
-@blaming("matrix_norm")
+@reported_as("matrix_norm")
 def matrix_norm(
     A: SparseTensor, ord: float | str = "fro", dim: Sequence[int] = (-2, -1), keepdim: bool = False
 ) -> Array:
@@ -134,7 +135,7 @@ def matrix_norm(
     `"fro"` is Frobenius's. 1 is the greatest sum of magnitudes of a column and `inf` that of a row;
     −1 and `-inf` are the least. 2 is the greatest singular value.
     """
-    A = SparseTensor._own(A)
+    A = SparseTensor._coerce(A)
     if not isinstance(A, SparseTensor):
         raise TypeError(f"matrix_norm: A is a {type(A).__name__}, but a SparseTensor is needed")
     sizes = [A.size(each) for each in dim] if isinstance(dim, (tuple, list)) else []
@@ -152,7 +153,7 @@ def matrix_norm(
             kept = [1 if each in last else size for each, size in enumerate(A.shape)]
             norm = norm.reshape(kept) if keepdim else norm
     elif is_scalar(ord) and ord in (1, -1, math.inf, -math.inf):
-        sums = A._line_norms(1, dim[0] if ord in (1, -1) else dim[1])
+        sums = line_norms(A, 1, dim[0] if ord in (1, -1) else dim[1])
         reduce = "amax" if ord in (1, math.inf) else "amin"
         if isinstance(sums, SparseTensor):
             norm = getattr(sums, reduce)(dim, keepdim)

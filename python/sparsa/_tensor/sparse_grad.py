@@ -1,6 +1,6 @@
-"""Products that read only the rows of a table which meet a stored position.
+"""Products with `sparse_grad=True`, which read only the needed rows of a dense operand.
 
-The pattern is compacted to those rows, and the ordinary product runs on what is left.
+The pattern is renumbered to those rows, and the ordinary product runs on the smaller operands.
 """
 
 from __future__ import annotations
@@ -14,14 +14,16 @@ from .._backends.base import Array, uncompiled
 from .._backends.select import backend_of
 from .._engine.eager import Structure
 from .._engine.pattern import wrapped
-from .stored import Stored, array_of, mask_structure
+from .base import TensorBase, array_of
 
 
-def product(kind: type[Stored], name: str, given: list[Any], *args: Any, mask: Any = None) -> Any:
+def product(
+    kind: type[TensorBase], name: str, given: list[Any], *args: Any, mask: Any = None
+) -> Any:
     """`kind._apply` of `"matmul"` or `"sampled_matmul"`, with sparse gradients for leaves."""
     operands = [kind._operand(name, "an operand", operand) for operand in given]
-    takers = [backend_of(array_of(x)).autodiff.takes_sparse_gradients(name) for x in operands]
-    if any(takers):
+    supported = [backend_of(array_of(x)).autodiff.takes_sparse_gradients(name) for x in operands]
+    if any(supported):
         found = _compact(kind, name, operands, args, mask)
         if found is not None:
             return found
@@ -29,30 +31,30 @@ def product(kind: type[Stored], name: str, given: list[Any], *args: Any, mask: A
 
 
 @uncompiled
-def _compact(kind: type[Stored], name: str, operands: list[Any], args: Any, mask: Any) -> Any:
+def _compact(kind: type[TensorBase], name: str, operands: list[Any], args: Any, mask: Any) -> Any:
     # An error should speak of the shapes that were given, so the ordinary product raises it.
     with contextlib.suppress(ValueError):
         return _matmul(kind, *operands, *args) if mask is None else _sampled(kind, operands, mask)
     return None
 
 
-def _matmul(kind: type[Stored], left: Any, right: Any, reduce: str) -> Any:
-    if isinstance(left, Stored) == isinstance(right, Stored):
+def _matmul(kind: type[TensorBase], left: Any, right: Any, reduce: str) -> Any:
+    if isinstance(left, TensorBase) == isinstance(right, TensorBase):
         return None
     inner = -2 if right.ndim > 1 else -1
-    if isinstance(left, Stored):
-        right, structure = _touched(right, inner, mask_structure("matmul", left), -1)
+    if isinstance(left, TensorBase):
+        right, structure = _touched(right, inner, kind._mask_structure("matmul", left), -1)
         left = kind._wrapped((structure, left._read("matmul"), None))
     else:
-        left, structure = _touched(left, -1, mask_structure("matmul", right), inner)
+        left, structure = _touched(left, -1, kind._mask_structure("matmul", right), inner)
         right = kind._wrapped((structure, right._read("matmul"), None))
     return kind._apply("matmul", [left, right], reduce)
 
 
-def _sampled(kind: type[Stored], operands: list[Any], mask: Structure) -> Any:
+def _sampled(kind: type[TensorBase], operands: list[Any], mask: Structure) -> Any:
     tables, compact = list(operands), mask
     for side, axis in enumerate((-2, -1)):
-        if not isinstance(tables[side], Stored):
+        if not isinstance(tables[side], TensorBase):
             tables[side], compact = _touched(tables[side], axis, compact, axis)
     found = kind._apply("sampled_matmul", tables, mask=compact)
     pattern: Any = mask[0]
@@ -60,9 +62,9 @@ def _sampled(kind: type[Stored], operands: list[Any], mask: Structure) -> Any:
 
 
 def _touched(table: Array, axis: int, structure: Any, dim: int) -> tuple[Array, Any]:
-    """The part of `table` along `axis` that the structure's `dim` touches, and its structure.
+    """The slices of `table` along `axis` that the structure's `dim` uses, and the new structure.
 
-    Both count from the end.
+    `axis` and `dim` are negative.
     """
     pattern, batch, dense = structure
     shape, xp = batch + pattern.shape + dense, backend_of(table)

@@ -9,7 +9,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from torch_geometric import nn
 
 from .._backends.base import uncompiled
-from .._interop.convert import to_sparse
+from .._tensor.constructors import to_sparse
 from .._tensor.tensor import SparseTensor
 from ..torch import SparseLinear
 from ._limits import ATTENDING

@@ -16,8 +16,8 @@ from torch_geometric.utils import add_self_loops, remove_self_loops
 from .. import _core
 from .._backends.torch import private
 from .._engine.pattern import Pattern
-from .._errors import blaming
-from .._tensor.build import Assembly, csr_tensor
+from .._errors import reported_as
+from .._tensor.constructors import Assembly, csr_tensor
 from .._tensor.tensor import SparseTensor
 
 Tensors = dict[str, torch.Tensor]
@@ -148,7 +148,7 @@ class Edges:
                 return graph
         edges = private.without_transforms(self._prepare(min(shape))[0])
         with private.unobserved():
-            graph = blaming("edge_index")(Graph)(
+            graph = reported_as("edge_index")(Graph)(
                 edges if is_reversed else edges.flip(0), shape, apart
             )
             cache.keep(key, ({"index": index.clone()}, graph), _BYTES_PER_EDGE * edges.shape[1])

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 
 from .._backends.torch import private
+from .._tensor.base import SHARED_GUARDS
 from .._tensor.functions import sparse_mask
-from .._tensor.stored import SHARED_GUARDS
 from .._tensor.tensor import SparseTensor
 from ._collective import is_distributed
 

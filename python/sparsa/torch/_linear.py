@@ -11,7 +11,7 @@ import torch
 
 from .._backends.base import is_compiling
 from .._backends.torch import private
-from .._tensor.build import coo_tensor
+from .._tensor.constructors import coo_tensor
 from .._tensor.functions import matmul
 from .._tensor.tensor import SparseTensor
 from . import _checkpoint, _places, _pruning

@@ -14,7 +14,7 @@ import torch
 from torch.nn.utils import parametrize, prune
 
 from .._arguments.indices import layout_name
-from .._errors import blaming
+from .._errors import reported_as
 from .._tensor.tensor import SparseTensor
 from . import _pruning
 from ._checks import module, share
@@ -120,7 +120,7 @@ def sparsify(
     sparsity = None if sparsity is None else share("sparsify", "sparsity", sparsity)
     if filter is not None and not callable(filter):
         raise TypeError(f"sparsify: filter is a {type(filter).__name__}, but a function is needed")
-    layout = blaming("sparsify")(layout_name)(layout)
+    layout = reported_as("sparsify")(layout_name)(layout)
     surroundings, weights, left = Surroundings("sparsify", model), {}, []
     for name, layer in model.named_modules():
         if not (isinstance(layer, (torch.nn.Linear, SparseLinear)) or _is_conv1d(layer)):
@@ -133,7 +133,7 @@ def sparsify(
             _LOG.info("sparsify: %r is left as it is: %s", name, reason)
             left.append(f"{name!r}: {reason}")
             continue
-        make = blaming(f"sparsify: layer {name!r}")(_sparse_weight)
+        make = reported_as(f"sparsify: layer {name!r}")(_sparse_weight)
         if (weight := make(layer, sparsity, layout, blocksize)) is not None:
             weights[layer] = weight
     surroundings.require_unwrapped(map(_parameter, weights))

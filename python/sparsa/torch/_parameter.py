@@ -184,7 +184,7 @@ class SparseParameter(TensorLike):
             "SparseParameter", state, module=dict, pattern=Pattern, batch_dims=int, candidates=tuple
         )
         super().__setstate__(module)  # type: ignore[no-untyped-call]
-        self._start(SparseTensor._around("SparseParameter", pattern, self.values, batch_dims))
+        self._start(SparseTensor._from_values("SparseParameter", pattern, self.values, batch_dims))
         self._proposal = _rewire.Proposal(*candidates) if candidates else None
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -240,7 +240,7 @@ class SparseParameter(TensorLike):
         if stored is None or not isinstance(values, torch.Tensor):
             raise ValueError("values mean nothing without their pattern, so both are needed")
         pattern, batch_dims = _checkpoint.decoded(stored, values)
-        tensor = SparseTensor._around("SparseParameter", pattern, values, batch_dims)
+        tensor = SparseTensor._from_values("SparseParameter", pattern, values, batch_dims)
         found = tensor._batch, pattern.shape, tensor._dense
         own = self._batch, self._pattern.shape, self._dense
         if found != own:

@@ -9,7 +9,7 @@ import torch
 from torch.nn.utils import parametrize
 
 from .._engine.pattern import Pattern
-from .._interop.convert import to_sparse
+from .._tensor.constructors import to_sparse
 from .._tensor.functions import sparse_mask
 from .._tensor.tensor import SparseTensor
 from . import _places

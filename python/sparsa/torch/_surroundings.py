@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from .._tensor.stored import array_of
+from .._tensor.base import array_of
 from .._tensor.tensor import SparseTensor
 from . import _encoder, _holders
 

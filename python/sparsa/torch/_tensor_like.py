@@ -10,9 +10,9 @@ import torch
 
 from .._backends.base import Shape, is_compiling
 from .._engine.pattern import Pattern
-from .._tensor.stored import Role
+from .._tensor.base import Role
+from .._tensor.methods.writes import IN_PLACE, in_place_method
 from .._tensor.tensor import SparseTensor
-from .._tensor.writes import IN_PLACE
 from . import _holders
 from ._replicas import Replicated
 
@@ -146,7 +146,7 @@ class TensorLike(Replicated):
         own, name = self._writable(self.values), func.__name__
         args, kwargs = mapped(lambda x: own if x is self else _called(x), (args, kwargs))
         if name in IN_PLACE and args:
-            own._in_place(name)(*args[1:], **kwargs)
+            in_place_method(own, name)(*args[1:], **kwargs)
         else:
             func(*args, **kwargs)
         return self

@@ -1,16 +1,17 @@
-"""Text that describes a tensor."""
+"""The `repr` of a tensor."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from .inspect import Inspection
+from ..base import TensorBase
+from .autograd import detach, requires_grad
 
 
-def describe(tensor: Inspection) -> str:
+def describe(tensor: TensorBase) -> str:
     """The shape and layout, and the first and last entries. It never raises."""
     pattern, values, xp = tensor.pattern, tensor._array, tensor._backend
-    if not tensor._is_whole() or not hasattr(values, "reshape"):
+    if not tensor._values_fit() or not hasattr(values, "reshape"):
         shown = f"of shape {tuple(values.shape)}" if hasattr(values, "shape") else repr(values)
         return f"SparseTensor({pattern}, with transformed values {shown})"
     facts = [f"shape={tensor.shape}", f"nnz={pattern.nnz}", f"layout={pattern.layout!r}"]
@@ -23,20 +24,20 @@ def describe(tensor: Inspection) -> str:
     facts += [f"dtype={xp.dtype(values)}", f"backend={xp.name!r}"]
     if xp.name == "torch" and values.device.type != "cpu":
         facts.append(f"device='{values.device}'")
-    if tensor.requires_grad:
+    if requires_grad(tensor):
         facts.append("requires_grad=True")
     header = f"SparseTensor({', '.join(facts)})"
     try:
         return "\n".join([header, *_entries(tensor)])
     except (ValueError, TypeError, RuntimeError):
-        # A transform or a device hides the numbers.
+        # The values cannot be read, as under a transform or on the meta device.
         return header
 
 
-def _entries(tensor: Inspection) -> list[str]:
+def _entries(tensor: TensorBase) -> list[str]:
     nnz, xp = tensor.nnz, tensor._backend
     slots = list(range(nnz)) if nnz <= 10 else [0, 1, 2, 3, *range(nnz - 4, nnz)]
-    flat = tensor.detach().values().reshape((*tensor._batch, nnz, *tensor._dense))
+    flat = detach(tensor)._read("repr").reshape((*tensor._batch, nnz, *tensor._dense))
     coordinates = tensor.pattern._native.indices()[:, slots]
     lines = []
     for slot, position in zip(slots, coordinates.T.tolist(), strict=True):

@@ -10,13 +10,14 @@ import numpy as np
 from jax.experimental.sparse import BCOO, BCSR
 from numpy.typing import NDArray
 
-from .._arguments.indices import index_array
-from .._backends.jax.backend import BACKEND
-from .._tensor.build import coo_tensor
-from .._tensor.tensor import SparseTensor
+from ..._arguments.indices import index_array
+from ..._backends.jax.backend import BACKEND
+from ..assemble import coo
+from ..base import T, TensorBase
+from ..methods.conversions import to_sparse
 
 
-def from_jax_sparse(x: Any) -> SparseTensor:
+def from_jax_sparse(kind: type[T], x: Any) -> T:
     """Drops the padding and sums duplicates. Batch dimensions become leading sparse ones."""
     if not isinstance(x, (BCOO, BCSR)):
         raise TypeError(f"to_sparse: x is JAX's {type(x).__name__}, but BCOO or BCSR is needed")
@@ -32,10 +33,10 @@ def from_jax_sparse(x: Any) -> SparseTensor:
     coordinates = np.where(coordinates < 0, coordinates + sizes, coordinates)
     kept = np.flatnonzero(((coordinates >= 0) & (coordinates < sizes)).all(0))
     values = jnp.broadcast_to(x.data, (*listed, *dense)).reshape(total, *dense)
-    tensor = coo_tensor(
-        coordinates[:, kept], values if len(kept) == total else values[kept], x.shape
+    tensor = coo(
+        kind, coordinates[:, kept], values if len(kept) == total else values[kept], x.shape
     )
-    return tensor.to_sparse(layout="csr") if isinstance(x, BCSR) and not x.n_batch else tensor
+    return to_sparse(tensor, layout="csr") if isinstance(x, BCSR) and not x.n_batch else tensor
 
 
 def _rows(x: BCSR) -> NDArray[Any]:
@@ -49,7 +50,7 @@ def _rows(x: BCSR) -> NDArray[Any]:
     return rows
 
 
-def to_jax_sparse(tensor: SparseTensor) -> Any:
+def to_jax_sparse(tensor: TensorBase) -> Any:
     compressed = tensor.layout == "csr" and not tensor._batch
     tensor = tensor if compressed else tensor._shaped("to_flat_coo", True)
     values, arrays = tensor._checked("to_jax_sparse"), tensor.pattern._arrays()

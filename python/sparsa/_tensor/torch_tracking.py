@@ -14,8 +14,7 @@ import torch
 
 from .._backends.base import is_compiling, uncompiled
 from .._backends.torch import private, running_functions
-from .._tensor.factorization import Factorization
-from .._tensor.stored import SHARED_GUARDS, Guard, Stored
+from .base import SHARED_GUARDS, Guard, TensorBase
 
 
 def _described(name: str) -> str:
@@ -62,7 +61,7 @@ class _MadeInFunction:
         """Whether the `Function` has also returned the values themselves."""
         return values.requires_grad and not self._required_grad
 
-    def check(self, operation: str, tensor: Stored, differentiable: bool) -> None:
+    def check(self, operation: str, tensor: TensorBase, differentiable: bool) -> None:
         if not differentiable or self.is_attached(tensor._array):
             return
         if is_compiling():
@@ -78,7 +77,7 @@ class _MadeInFunction:
                 + _advice(self.name, line)
             )
 
-    def _is_kept(self, tensor: Stored) -> bool:
+    def _is_kept(self, tensor: TensorBase) -> bool:
         """Whether this is a later backward pass, in which the `Function` may read what it kept."""
         if private.running_backward() in (-1, self._backward):
             return False
@@ -124,19 +123,17 @@ def _name_of_recorded() -> str:
 
 
 def _holders(items: Any) -> Iterator[Any]:
-    """The sparse tensors among arguments, and the values of the sparse parameters."""
+    """The sparse tensors among arguments, and the `_sparse_values` of objects that hold one."""
     for item in items:
         if isinstance(item, (tuple, list, dict)):
             yield from _holders(item.values() if isinstance(item, dict) else item)
-        elif isinstance(item, Factorization):
-            yield item._matrix
-        elif isinstance(item, Stored):
+        elif isinstance(item, TensorBase):
             yield item
         elif hasattr(type(item), "_sparse_values"):
             yield item._sparse_values
 
 
-def _loses(call: running_functions.FunctionCall, tensor: Stored) -> bool:
+def _loses(call: running_functions.FunctionCall, tensor: TensorBase) -> bool:
     """Whether `call` would lose the derivative of `tensor`, if that is one of its arguments."""
     values = tensor._array
     if any(isinstance(x, _MadeInFunction) and not x.is_attached(values) for x in tensor._guards):
@@ -145,7 +142,7 @@ def _loses(call: running_functions.FunctionCall, tensor: Stored) -> bool:
     return (needs_gradient or _has_tangent(values)) and not call.takes(values)
 
 
-def check_tracked(tensor: Stored) -> None:
+def check_tracked(tensor: TensorBase) -> None:
     """Raises if a running `Function` takes `tensor`, and would lose its derivative."""
     values = tensor._array
     if not isinstance(values, torch.Tensor):
@@ -162,7 +159,7 @@ def check_tracked(tensor: Stored) -> None:
 
 
 @uncompiled
-def _check_running(tensor: Stored) -> None:
+def _check_running(tensor: TensorBase) -> None:
     for call in running_functions.running():
         is_argument = any(x is tensor or x is tensor._array for x in _holders(call.arguments))
         if is_argument and _loses(call, tensor):
@@ -174,7 +171,7 @@ def _losing() -> str:
     """The name of a `Function` around the compiled code that loses an argument's derivative."""
     for call in running_functions.running():
         for item in _holders(call.arguments):
-            is_ours = isinstance(item, Stored) and isinstance(item._array, torch.Tensor)
+            is_ours = isinstance(item, TensorBase) and isinstance(item._array, torch.Tensor)
             if is_ours and _loses(call, item):
                 return call.name
     return ""

@@ -1,4 +1,7 @@
-"""The line to write in place of what another library has and we lack. `A` stands for the tensor."""
+"""Error messages for names that other libraries have and we lack, with the code to write instead.
+
+In the suggested code, `A` stands for the tensor.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +24,7 @@ _UPDATES = {
     ),
     "at": "A = A.index_put((rows, cols), values)",
 }
-_LINES = {
+_REPLACEMENTS = {
     "data": "A.values()` for SciPy's and JAX's, or for PyTorch's `A.detach()",
     "indptr": "A.tocsr().crow_indices()` or `A.tocsc().ccol_indices()",
     "row": "A.indices()[0]",
@@ -71,7 +74,7 @@ _LINES = {
     "logdet": "sparsa.linalg.logdet(A)",
     "slogdet": "sparsa.linalg.slogdet(A)",
 }
-# The class of each library that is loaded, and how a tensor becomes one.
+# Classes of other libraries, each with its module and the code that converts a tensor to it.
 _CONVERSIONS = [
     ("scipy.sparse", "csr_array", "A.tocsr().to_scipy()"),
     ("scipy.sparse", "coo_array", "A.tocoo().to_scipy()"),
@@ -111,14 +114,14 @@ def for_attribute(kind: type, name: str) -> str:
     missing = f"'{kind.__name__}' object has no attribute '{name}'"
     if name in _UPDATES:
         return f"{missing}: {in_place(_UPDATES[name])}"
-    if name in _LINES:
-        return f"{missing}; write `{_LINES[name]}`"
+    if name in _REPLACEMENTS:
+        return f"{missing}; write `{_REPLACEMENTS[name]}`"
     if name.startswith("_"):
         return missing
     plain = name.removesuffix("_")
     if plain != name and hasattr(kind, plain):
-        fills = getattr(getattr(kind, plain), "fills", False)
-        line = f"A.map_values(torch.{plain})" if fills else f"A.{plain}(...)"
+        is_densifying = getattr(getattr(kind, plain), "is_densifying", False)
+        line = f"A.map_values(torch.{plain})" if is_densifying else f"A.{plain}(...)"
         return f"{missing}: {in_place(f'A = {line}')}"
     for module, owner, conversion in _CONVERSIONS:
         if hasattr(getattr(sys.modules.get(module), owner, None), name):
@@ -131,9 +134,9 @@ def for_attribute(kind: type, name: str) -> str:
 
 
 def for_assignment(kind: type, name: str) -> str | None:
-    """The message for setting an attribute that a library takes as part of the tensor."""
+    """The message for setting an attribute that other libraries let users set; else None."""
     own = getattr(kind, name, None)
-    if getattr(own, "fset", None) or (own is None and name not in _LINES):
+    if getattr(own, "fset", None) or (own is None and name not in _REPLACEMENTS):
         return None
     if name in ("data", "values", "real", "imag"):
         line = "A = A.with_values(values)`, or to change the values themselves `A.values()[...] = v"

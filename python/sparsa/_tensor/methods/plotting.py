@@ -1,4 +1,4 @@
-"""Pictures of a tensor."""
+"""Plotting the pattern or the values of a tensor."""
 
 from __future__ import annotations
 
@@ -6,26 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from .inspect import Inspection
+from ..base import TensorBase
 
 _PIXELS = 512
 
 
-def spy(tensor: Inspection, values: bool, ax: Any) -> Any:
+def spy(self: TensorBase, *, values: bool = False, ax: Any = None) -> Any:
+    """Draws the last two sparse dimensions with Matplotlib, and returns the axes.
+
+    With `values`, colour shows the value of greatest magnitude in each pixel, so
+    `A.grad.spy(values=True)` shows a gradient. Memory grows with `nnz`, not with the shape.
+    """
     try:
         from matplotlib import pyplot
     except ImportError as error:
         raise ImportError("spy needs matplotlib: pip install 'sparsa[plot]'") from error
 
-    shape = (1, 1, *tensor.pattern.shape)[-2:]
+    shape = (1, 1, *self.pattern.shape)[-2:]
     bins = [max(1, min(size, _PIXELS)) for size in shape]
-    coordinates = np.concatenate([np.zeros((2, tensor.nnz)), tensor.pattern._native.indices()])
+    coordinates = np.concatenate([np.zeros((2, self.nnz)), self.pattern._native.indices()])
     pixels = [
         np.minimum((along + 0.5) * (count / max(size, 1)), count - 1).astype(np.int64)
         for along, count, size in zip(coordinates[-2:], bins, shape, strict=True)
     ]
-    numbers = _strongest_values(tensor) if values else np.ones(tensor.nnz)
-    # Where entries share a pixel the strongest shows, since the last assignment wins.
+    numbers = _largest_values(self) if values else np.ones(self.nnz)
+    # Where entries share a pixel the largest shows, since the last assignment wins.
     order = np.argsort(np.abs(numbers), kind="stable")
     image = np.full(bins, np.nan)
     image[pixels[0][order], pixels[1][order]] = numbers[order]
@@ -43,13 +48,13 @@ def spy(tensor: Inspection, values: bool, ax: Any) -> Any:
     )
     if values:
         ax.figure.colorbar(drawn, ax=ax)
-    ax.set_title(f"{' × '.join(map(str, tensor.shape))}, {tensor.nnz:,} stored")
+    ax.set_title(f"{' × '.join(map(str, self.shape))}, {self.nnz:,} stored")
     return ax
 
 
-def _strongest_values(tensor: Inspection) -> Any:
+def _largest_values(tensor: TensorBase) -> Any:
     """For each stored position the value of greatest magnitude, or that magnitude if complex."""
-    host = tensor._backend.to_numpy(tensor.values(), "spy")
+    host = tensor._backend.to_numpy(tensor._read("spy"), "spy")
     host = np.abs(host) if host.dtype.kind == "c" else host.astype(np.float64)
     if not host.size:
         return np.zeros(tensor.nnz)

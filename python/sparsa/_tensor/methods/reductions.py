@@ -1,0 +1,322 @@
+"""Reductions, norms and softmax."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from ..._arguments.checks import real_number
+from ..._backends.base import COMPLEX, HALF, INEXACT, Array
+from ..._backends.interfaces import Backend
+from ..._errors import reported_as
+from ..base import T, TensorBase, array_of
+from .inspection import numel
+from .pointwise import imag, real, to_boolean
+
+Dims: TypeAlias = int | Sequence[int] | None
+
+
+def _power(xp: Backend, array: Array, exponent: float) -> Array:
+    """A power of non-negative numbers whose derivatives at 0 are 0 instead of NaN."""
+    zero = array == 0
+    return xp.module.where(zero, 0.0, xp.module.where(zero, 1.0, array) ** exponent)
+
+
+def _mapped(result: Any, f: Callable[[Array], Array]) -> Any:
+    """Applies `f` to a dense result, or to the values of a sparse one."""
+    return result._like(f(result._array)) if isinstance(result, TensorBase) else f(result)
+
+
+def dims_and_keepdim(
+    operation: str, dim: Dims, keepdim: bool, axis: Dims, keepdims: bool
+) -> tuple[Dims, bool]:
+    """`dim` and `keepdim`, which may have been given as `axis` and `keepdims`."""
+    if dim is not None and axis is not None:
+        raise TypeError(f"{operation}: dim and axis are one argument, but both are given")
+    return axis if dim is None else dim, keepdim if keepdims is False else keepdims
+
+
+def sum(
+    self: TensorBase,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    dtype: Any = None,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Any:
+    """The sum over `dim`, or over everything. A `dtype` converts the values first."""
+    terms = self._to("sum", dtype)
+    total = terms._do("sum", *dims_and_keepdim("sum", dim, keepdim, axis, keepdims))
+    return total if dtype is None else _cast_like(terms, total)
+
+
+def _cast_like(self: TensorBase, result: Any) -> Any:
+    """A dense or sparse `result` in the dtype of `self`."""
+    xp = self._backend
+    return _mapped(result, lambda array: xp.cast(array, xp.dtype(self._array)))
+
+
+def mean(
+    self: TensorBase,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    stored: bool = False,
+    dtype: Any = None,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Any:
+    """The mean. With `stored` it ranges over stored entries only, and is 0 if there is none."""
+    over = dims_and_keepdim("mean", dim, keepdim, axis, keepdims)
+    terms, xp = self._to("mean", dtype), self._backend
+    if dtype is None or xp.dtype(terms._array) in INEXACT:
+        return terms._do("mean", *over, stored)
+    # As in NumPy, the sum wraps around in this dtype, and the quotient is rounded towards zero.
+    total = _cast_like(terms, terms._do("sum", *over))
+    wide = xp.widest_int().replace("int", "float")
+    if stored:
+        counts = array_of(
+            terms._like(xp.full(terms._array.shape, 1, terms._array))._do("sum", *over)
+        )
+        counts = xp.cast(xp.module.where(counts == 0, 1, counts), wide)
+    else:
+        counts = float(max(numel(self) // max(math.prod(total.shape), 1), 1))
+    return _cast_like(terms, _mapped(total, lambda array: xp.cast(array, wide) / counts))
+
+
+def amax(
+    self: TensorBase,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    stored: bool = False,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Any:
+    """The maximum. With `stored` it ranges over stored entries only, and is 0 if there is none.
+
+    Ties share the gradient equally, and the share of unstored zeros is dropped.
+    """
+    return self._do("amax", *dims_and_keepdim("amax", dim, keepdim, axis, keepdims), stored)
+
+
+def amin(
+    self: TensorBase,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    stored: bool = False,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Any:
+    """The minimum, by the rules of `amax`."""
+    return self._do("amin", *dims_and_keepdim("amin", dim, keepdim, axis, keepdims), stored)
+
+
+def prod(
+    self: TensorBase,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    stored: bool = False,
+    dtype: Any = None,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Any:
+    """The product, with unstored positions as zeros.
+
+    With `stored` it ranges over stored entries only, is 1 if there is none, and is dense.
+    """
+    terms = self._to("prod", dtype)
+    product = terms._do("prod", *dims_and_keepdim("prod", dim, keepdim, axis, keepdims), stored)
+    return product if dtype is None else _cast_like(terms, product)
+
+
+def var(
+    self: TensorBase,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+    stored: bool = False,
+    axis: Dims = None,
+    ddof: float | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The variance. With `stored` it ranges over stored entries only, and is 0 if there is none.
+
+    The divisor is the count minus `correction`, which NumPy calls `ddof`. As in PyTorch it is 1 by
+    default, and 0 if `unbiased` is false.
+    """
+    if isinstance(dim, bool):
+        dim, unbiased = None, dim
+    given = [setting for setting in (unbiased, correction, ddof) if setting is not None]
+    if len(given) > 1:
+        raise TypeError("var: correction, unbiased and ddof are one argument; give only one")
+    lost = real_number("var", "correction", given[0]) if given else 1
+    args = (*dims_and_keepdim("var", dim, keepdim, axis, keepdims), lost, stored)
+    if self._backend.dtype(self._array) in COMPLEX:
+        return real(self)._do("var", *args) + imag(self)._do("var", *args)
+    return self._do("var", *args)
+
+
+@reported_as("std")
+def std(
+    self: TensorBase,
+    dim: Dims = None,
+    unbiased: bool | None = None,
+    keepdim: bool = False,
+    *,
+    correction: float | None = None,
+    stored: bool = False,
+    axis: Dims = None,
+    ddof: float | None = None,
+    keepdims: bool = False,
+) -> Any:
+    """The square root of `var`. Its gradient at 0 is 0."""
+    xp = self._backend
+    options: dict[str, Any] = {"correction": correction, "ddof": ddof, "axis": axis}
+    # The variance of 16-bit floats may overflow where its root does not.
+    dtype = xp.dtype(self._array)
+    terms: Any = self._to("std", "float32") if dtype in HALF else self
+    variance = var(terms, dim, unbiased, keepdim, stored=stored, keepdims=keepdims, **options)
+    root = _mapped(variance, lambda array: _power(xp, array, 0.5))
+    return _cast_like(self, root) if dtype in HALF else root
+
+
+@reported_as("count_nonzero")
+def count_nonzero(
+    self: TensorBase,
+    dim: Dims = None,
+    *,
+    keepdim: bool = False,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Any:
+    """How many elements are not zero. Stored zeros do not count."""
+    over = dims_and_keepdim("count_nonzero", dim, keepdim, axis, keepdims)
+    return to_boolean(self)._to("count_nonzero", self._backend.widest_int())._do("sum", *over)
+
+
+@reported_as("any")
+def any(
+    self: TensorBase,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Any:
+    """Whether any element is not zero."""
+    count = count_nonzero(self, dim, keepdim=keepdim, axis=axis, keepdims=keepdims)
+    return _mapped(count, lambda array: array != 0)
+
+
+@reported_as("all")
+def all(
+    self: TensorBase,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Any:
+    """Whether all elements are non-zero. An unstored element is zero."""
+    over = dims_and_keepdim("all", dim, keepdim, axis, keepdims)
+    return _mapped(to_boolean(self)._do("prod", *over, False), lambda array: array != 0)
+
+
+def logsumexp(
+    self: TensorBase,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Array:
+    """`log(sum(exp(x)))` over stored entries: always dense, and −inf where there is none."""
+    return self._do("logsumexp", *dims_and_keepdim("logsumexp", dim, keepdim, axis, keepdims))
+
+
+def softmax(self: T, dim: int | Sequence[int]) -> T:
+    """The softmax over the stored entries along `dim`, on the same pattern."""
+    result: T = self._do("softmax", dim)
+    return result
+
+
+def log_softmax(self: T, dim: int | Sequence[int]) -> T:
+    """The logarithm of `softmax`, computed without forming it."""
+    result: T = self._do("log_softmax", dim)
+    return result
+
+
+@reported_as("norm")
+def norm(
+    self: TensorBase,
+    p: float | str = 2,
+    dim: Dims = None,
+    keepdim: bool = False,
+    *,
+    axis: Dims = None,
+    keepdims: bool = False,
+) -> Any:
+    """The vector `p`-norm, for `p` from 0 to `inf`, or `"fro"`. Its gradient at 0 is 0."""
+    return _norm(self, p, *dims_and_keepdim("norm", dim, keepdim, axis, keepdims))
+
+
+def line_norms(self: TensorBase, p: float, dim: Dims) -> Any:
+    """`norm` with `keepdim`. The result is sparse if most rows or columns are empty."""
+    is_thin = builtins.any(size > 2**16 and size > 16 * self.nnz for size in self._pattern.shape)
+    return _norm(self, p, dim, True, is_thin)
+
+
+def _norm(
+    self: TensorBase, p: float | str, dim: Dims, keepdim: bool, stays_sparse: bool = False
+) -> Any:
+    order = 2 if p is None or (isinstance(p, str) and p == "fro") else p
+    order = order if isinstance(order, str) else real_number("norm", "p", order)
+    if isinstance(order, str) or not order >= 0:
+        raise ValueError(f"norm: p is {p!r}, but it must be 'fro' or a number that is not negative")
+    xp, values = self._backend, self._checked("norm")
+    dtype = xp.dtype(values) if xp.dtype(values) in INEXACT else xp.default_float()
+    values = xp.cast(values, xp.accumulator(dtype))
+    if order == 2:
+        # Squaring the absolute value would lose the second derivative at a stored zero.
+        terms = values.real**2 + values.imag**2 if dtype in COMPLEX else values**2
+    else:
+        # JAX gives the absolute value a slope of 1 at 0.
+        terms = xp.module.where(values == 0, 0.0, abs(values))
+        if order == 0:
+            terms = xp.module.sign(terms)
+        elif order not in (1, math.inf):
+            terms = _power(xp, terms, order)
+    reduction = "amax" if order == math.inf else "sum"
+    total = self._like(terms)._do(reduction, dim, keepdim, False, None, stays_sparse)
+
+    def finished(array: Array) -> Array:
+        root = array if order in (0, 1, math.inf) else _power(xp, array, 1 / order)
+        return root if dtype in COMPLEX else xp.cast(root, dtype)
+
+    return _mapped(total, finished)
+
+
+@reported_as("normalize")
+def normalize(self: T, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> T:
+    """Divides by the `p`-norm along `dim`, or by `eps` if that is greater, as `F.normalize`."""
+    eps, xp = real_number("normalize", "eps", eps), self._backend
+    # In 16-bit floats `eps` may be 0, and a norm may overflow.
+    dtype = xp.dtype(self._array)
+    terms = self._to("normalize", "float32") if dtype in HALF else self
+    norms = line_norms(terms, p, dim)
+    if isinstance(norms, TensorBase):
+        norms = self._apply("sparse_mask", [norms], mask=self._mask_structure("normalize", self))
+    divisors = _mapped(norms, lambda array: xp.module.where(array < eps, eps, array))
+    if isinstance(divisors, TensorBase):
+        quotient = self._like(terms._array / divisors._array)
+    else:
+        quotient = self._apply("div", [terms, divisors])
+    return quotient._to("normalize", dtype) if dtype in HALF else quotient
