@@ -1,6 +1,7 @@
 """The portable path that other devices take, forced on the CPU."""
 
 import gc
+import inspect
 import math
 import re
 import weakref
@@ -11,10 +12,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import sparsa
+from sparsa import _core
 from sparsa._backends import portable
 from sparsa._backends.numpy import BACKEND as NUMPY
 from sparsa._backends.torch import csr, kernel
 from support.operands import assert_close, densified
+from support.plans import product_fields
 from support.table import TABLE
 from support.torch_modes import BATCHED_MODES, FIRST_ORDER, compare, prepared
 
@@ -60,7 +63,7 @@ def check(op, layout, monkeypatch, **options):
 def test_the_table_by_gathers(op, monkeypatch):
     for layout in op.layouts:
         # Small enough to cut these operands into several chunks.
-        monkeypatch.setattr(portable, "CHUNK", 23 if layout in ("csr", "bsc") else 1 << 22)
+        monkeypatch.setattr(portable.batches, "CHUNK", 23 if layout in ("csr", "bsc") else 1 << 22)
         check(op, layout, monkeypatch)
 
 
@@ -176,7 +179,7 @@ def full(n):
 def test_no_array_holds_every_multiplication(name, monkeypatch):
     a, x = full(40), torch.rand(40, 40, requires_grad=True)
     force(monkeypatch)
-    monkeypatch.setattr(portable, "CHUNK", 2000)
+    monkeypatch.setattr(portable.batches, "CHUNK", 2000)
     watch = watched(monkeypatch)
     EDGES[name](a, x).sum().backward()
     assert 0 < watch.largest < 2100
@@ -225,9 +228,23 @@ def test_indices_move_once_and_die_with_the_pattern(monkeypatch):
     assert all(tensor() is None for tensor in moved)
 
 
-def test_plans_are_equal_when_they_compute_the_same():
+def test_plans_share_a_cache_when_they_hold_the_same_indices():
     a, b = full(3), full(3)
-    plan = a.pattern._native.product
-    assert plan(False) == plan(False) == plan(True).matrix(True)
-    assert len({plan(False), plan(False), plan(True), b.pattern._native.product(False)}) == 3
-    assert plan(False) != "a plan"
+    own, again, transposed, other = (product_fields(x.pattern) for x in (a, a, a.T, b))
+    assert own["rows"].cache is again["rows"].cache is transposed["columns"].cache
+    arrays = [own["rows"], again["rows"], own["columns"], other["rows"]]
+    assert len({id(array.cache) for array in arrays}) == 3
+
+
+def implemented_fields(forms):
+    """The keyword-only parameters of each form."""
+    parameters = {name: inspect.signature(f).parameters.values() for name, f in forms.items()}
+    return {
+        name: [p.name for p in own if p.kind == p.KEYWORD_ONLY] for name, own in parameters.items()
+    }
+
+
+def test_each_declared_form_is_implemented_with_its_fields():
+    # Without Triton, attention runs as its definition.
+    declared = {name: own for name, own in _core.DEVICE_FORMS.items() if name != "attention"}
+    assert implemented_fields(portable.FORMS) == declared

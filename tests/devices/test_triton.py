@@ -11,7 +11,8 @@ import torch
 from torch import func
 
 import sparsa
-from devices.test_devices import AWKWARD, EDGES, EXPONENTIAL, Watch, evaluated
+from devices.test_devices import AWKWARD, EDGES, EXPONENTIAL, Watch, evaluated, implemented_fields
+from sparsa import _core
 from sparsa._backends.torch import kernel
 from support import ROOT
 from support.operands import LAYOUTS, assert_close
@@ -35,6 +36,10 @@ def choose_triton(monkeypatch):
     monkeypatch.setattr(kernel, "PORTABLE_ON_CPU", True)
     monkeypatch.setattr(schedule, "PIECE", 3)
     monkeypatch.setattr(launch, "WIDEST", 16)
+
+
+def test_each_declared_form_is_implemented_with_its_fields():
+    assert implemented_fields(gpu.FORMS) == _core.DEVICE_FORMS
 
 
 def on_device(f):

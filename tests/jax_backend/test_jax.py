@@ -19,6 +19,7 @@ import sparsa
 from sparsa import _core
 from sparsa._backends import portable
 from sparsa._backends.jax import execution, primitive
+from support.plans import product_fields
 
 DENSE = np.array([[0, 2, 0, 1], [-3, 0, 5, 0], [0, 0, 0, 0], [4, 0, 0, -1]], np.float32)
 X = np.arange(8, dtype=np.float32).reshape(4, 2) - 3
@@ -167,7 +168,7 @@ def test_other_platforms_get_no_kernel(platform):
 
 def test_a_long_sparse_product_is_not_written_into_the_program(monkeypatch):
     monkeypatch.setattr(execution, "PORTABLE_ON_CPU", True)
-    monkeypatch.setattr(portable, "CHUNK", 2)
+    monkeypatch.setattr(portable.batches, "CHUNK", 2)
     step = jax.jit(jax.grad(lambda a: (a @ a).values().sum()))
     assert "gather" not in step.lower(matrix()).as_text()
     assert_close(step(matrix()), (DENSE.sum(1) + DENSE.sum(0)[:, None]) * (DENSE != 0))
@@ -245,7 +246,7 @@ class Witness:
 
 def watch(a):
     """A weak reference that dies with the plan of the products with `a`."""
-    witness = a.pattern._native.product(False).cache["witness"] = Witness()
+    witness = product_fields(a.pattern)["rows"].cache["witness"] = Witness()
     return weakref.ref(witness)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import func
 
 import sparsa
+from sparsa._backends import portable
 from sparsa._backends.torch import kernel
 from sparsa._engine import eager
 from support import ROOT
@@ -142,9 +143,9 @@ def steps(equation, *operands):
         (x.pattern, (), ()) if isinstance(x, sparsa.SparseTensor) else (None, (), x.shape)
         for x in operands
     ]
-    listed = eager.plan(operands[0]._backend, "einsum", forms, (equation,)).listed()[0]
-    listed = [step for step in listed if step[0] not in ("reshape", "permute")]
-    return [step[0] for step in listed], max(np.prod(step[4][0]) for step in listed)
+    program = eager.plan(operands[0]._backend, "einsum", forms, (equation,)).lowered(portable.FORMS)
+    listed = [step for step in program.steps if step.form not in ("reshape", "permute")]
+    return [step.form for step in listed], max(np.prod(step.shapes[0]) for step in listed)
 
 
 def test_no_intermediate_is_larger_than_it_must_be():

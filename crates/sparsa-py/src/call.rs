@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyDict, PyTuple};
 use sparsa_base::cache::Key;
 use sparsa_base::memory::Buffer;
 use sparsa_base::typing::{Conventions, Typing};
@@ -13,12 +13,12 @@ use sparsa_call::{Call, Request};
 use sparsa_core::program::{Array, Mode, Residuals, Transform, Type};
 
 use crate::arrays::Strided;
+use crate::device::PyDeviceProgram;
 use crate::errors::Raise;
 use crate::handle::Handle;
 use crate::pattern::{Described, PyPattern};
-use crate::plans::Listed;
 use crate::threads::compute;
-use crate::{arguments, arrays, pattern, plans};
+use crate::{arguments, arrays, device, pattern};
 
 /// A program, with the operation and the transforms that made it. Calls are equal when they share
 /// their program.
@@ -215,10 +215,9 @@ impl PyCall {
         ))
     }
 
-    /// Its steps without fused kernels, except perhaps those of attention.
-    #[pyo3(signature = (attention = false))]
-    fn listed<'py>(&self, py: Python<'py>, attention: bool) -> PyResult<Listed<'py>> {
-        plans::listed(py, self.0.program(), attention)
+    /// The program in the device forms that are keys of `forms`, or `None` if a step needs the host.
+    fn lowered(&self, forms: &Bound<PyDict>) -> PyResult<Option<PyDeviceProgram>> {
+        device::lowered(self.0.program(), forms)
     }
 
     /// Keeps residuals with the first pattern, until the next ones come or the budget needs room.

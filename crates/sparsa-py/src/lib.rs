@@ -8,6 +8,7 @@ mod assembly;
 mod caches;
 mod call;
 mod coloring;
+mod device;
 mod dlpack;
 mod errors;
 mod files;
@@ -15,7 +16,6 @@ mod graph;
 mod handle;
 mod indices;
 mod pattern;
-mod plans;
 mod results;
 mod sequence;
 mod sparsity;
@@ -36,10 +36,12 @@ mod module {
         caches::{PyCache, cache_info, clear_caches, set_cache_budget},
         call::{PyCall, plan},
         coloring::PyColoring,
+        device::{
+            PyDeviceProgram, PyDeviceStep, PyIndexArray, PyNumberArray, PyPlanData, PyTermList,
+        },
         files::{load, save},
         graph::{infer, restore},
         pattern::{PyPattern, serve_compiler},
-        plans::{PyConstant, PyProduct, PyRemap, PySegments},
         sequence::hide_sequence_length,
         sparsity::{PyRelation, PySets},
         special::erfinv,
@@ -52,6 +54,7 @@ mod module {
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         super::threads::remember_process();
+        module.add("DEVICE_FORMS", super::device::declared_forms(module.py())?)?;
         module.add("NEWTON_STATE", sparsa_linalg::STATE)?;
         module.add("PROBE_PASSED", sparsa_core::jacobian::coloring::PROBE_PASSED)?;
         module.add("PROBE_STATE", sparsa_core::jacobian::coloring::PROBE_STATE)?;

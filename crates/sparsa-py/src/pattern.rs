@@ -5,8 +5,6 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyTuple};
 use sparsa_base::{Context, Error, Format, Layout, Operand, Pattern, Structure};
-use sparsa_core::primitive::product::Product;
-use sparsa_core::primitive::spmm::SpmmPlan;
 
 use crate::arguments::argument;
 use crate::arrays;
@@ -14,7 +12,6 @@ use crate::arrays::{Array, exported, int64};
 use crate::errors::Raise;
 use crate::handle::Handle;
 use crate::indices::{rows, vector};
-use crate::plans::PyProduct;
 use crate::threads::compute;
 
 /// Gives a pattern its public wrapper.
@@ -250,14 +247,6 @@ impl PyPattern {
             batch_dims.py(),
             Structure::new(self.pattern.clone(), &values, count).raise_in("with_values")?.dense,
         )
-    }
-
-    /// The product with this matrix, or with its transpose.
-    fn product(&self, py: Python, transposed: bool) -> PyResult<PyProduct> {
-        let plan = py
-            .detach(|| SpmmPlan::of_blocks(&Context::alone(), &self.pattern))
-            .raise_in("matmul")?;
-        Ok(PyProduct(Product::Spmm(if transposed { plan.transposed() } else { plan })))
     }
 }
 

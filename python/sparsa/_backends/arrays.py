@@ -163,7 +163,9 @@ class Arrays(ABC):
         combine.at(total, (..., index, slice(None)), terms)
         return total
 
-    def library_product(self, plan: _core.Product, omit: int, first: Array, second: Array) -> Array:
+    def library_product(
+        self, rows: _core.IndexArray, columns: _core.IndexArray, omit: int, *operands: Array
+    ) -> Array:
         """A dense product by the device's sparse library, or None to leave it to gathers.
 
         The values of the matrix are a column, and batch axes broadcast but are not summed.

@@ -66,7 +66,7 @@ class _Node(NamedTuple):
 
 def _node(call: _core.Call, common: str) -> tuple[Any, ...]:
     types = call.types(common, BACKEND.default_float(), BACKEND.widest_int(), BACKEND.sums_as_numpy)
-    is_reshape = call.name in VIEWS and all(step[0] == "reshape" for step in call.listed()[0])
+    is_reshape = call.name in VIEWS and call.lowered({"reshape": None}) is not None
     return call.describe()[0], *types, call.is_product, call.has_residuals, is_reshape
 
 

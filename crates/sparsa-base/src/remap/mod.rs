@@ -181,6 +181,11 @@ impl Remap {
         self.target().memo.get_or_init(Memo::default).clone()
     }
 
+    /// Whether `dst` lists all targets in order, so that nothing is summed.
+    pub fn is_gather(&self) -> bool {
+        self.target().is_all()
+    }
+
     /// Whether it only copies its input.
     pub fn is_identity(&self) -> bool {
         self.sides.iter().all(Side::is_all)
@@ -200,7 +205,7 @@ impl Remap {
     /// Whether it only copies some sources, and so few that reading them one by one at any strides is
     /// quicker than first copying the input into row-major order.
     pub fn picks_few(&self) -> bool {
-        self.targets() < self.sources() / 16 && self.target().is_all()
+        self.targets() < self.sources() / 16 && self.is_gather()
     }
 
     /// `src`, as a list.

@@ -7,16 +7,20 @@ use sparsa_base::{shape, with_element};
 
 use crate::dense;
 use crate::dense::{CHEAP, Runs};
-use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
+use crate::program::{Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling};
 
 /// The second input where the truth of the first is this one, and elsewhere zero, whatever the
 /// second holds there.
 #[derive(Debug)]
-pub struct Gate(pub bool);
+struct Gate(bool);
 
 impl Primitive for Gate {
     fn name(&self) -> &'static str {
         "gate"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Gate { truth: self.0 })
     }
 
     fn is_dense(&self) -> bool {
@@ -62,7 +66,7 @@ impl Primitive for Gate {
 }
 
 impl Builder {
-    /// See [`Gate`]. The inputs broadcast.
+    /// `where((flags != 0) == truth, values, 0)`. The inputs broadcast.
     pub fn gate(&mut self, truth: bool, flags: &Var, values: &Var) -> Result<Var> {
         let shape = shape::broadcast(&flags.shape, &values.shape)?;
         let [flags, values] =

@@ -7,7 +7,7 @@ use sparsa_base::executor::Context;
 use crate::dense;
 use crate::dependence::{Factor, Ids, Sets};
 use crate::program::{
-    Builder, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
+    Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
 };
 
 /// The product over the last two axes of arrays of one rank, each transposed if its flag is set.
@@ -31,6 +31,10 @@ impl Matmul {
 impl Primitive for Matmul {
     fn name(&self) -> &'static str {
         "matmul"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Matmul { transposed: self.0.to_vec() })
     }
 
     fn is_dense(&self) -> bool {

@@ -24,5 +24,4 @@ mod tests;
 pub mod topk;
 mod whole_blocks;
 
-pub use gate::Gate;
 pub use matmul::Matmul;

@@ -8,11 +8,33 @@ use sparsa_base::remap::Remap;
 use sparsa_base::shape;
 
 use crate::dependence::{Ids, Relation, Sets};
-use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling, unary};
+use crate::program::device::IndexArray;
+use crate::program::{
+    Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, unary,
+};
+
+/// The target of each pair of `plan`, unless it writes all targets in order.
+fn device_targets(plan: Remap) -> Option<IndexArray> {
+    (!plan.is_gather()).then(|| {
+        let (bound, memo) = (plan.targets(), plan.memo());
+        IndexArray::of(bound, memo, move |ctx| plan.transposed().origins(ctx))
+    })
+}
 
 impl Primitive for Remap {
     fn name(&self) -> &'static str {
         "remap"
+    }
+
+    fn as_remap(&self) -> Option<&Remap> {
+        Some(self)
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Remap {
+            sources: device_targets(self.transposed()),
+            targets: device_targets(self.clone()),
+        })
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

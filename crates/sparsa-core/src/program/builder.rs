@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use sparsa_base::error::Result;
 
-use super::{Primitive, Program, Reshape, Site, Step, Type};
+use super::elementary::Reshape;
+use super::{Primitive, Program, Site, Step, Type};
 
 /// A register of the program that is being built. Reshaping is free until a step needs the new
 /// shape.
@@ -87,12 +88,23 @@ impl Builder {
         self.call(Arc::new(primitive), &inputs, vec![Type::Values(shape)]).remove(0)
     }
 
+    /// Adds a step with one output, which has the dtype of its one `input`.
+    pub(super) fn step_keeping_dtype(
+        &mut self,
+        primitive: impl Primitive,
+        input: &Var,
+        shape: Vec<usize>,
+    ) -> Var {
+        let kind = self.type_of(&input.reshaped(shape));
+        self.call(Arc::new(primitive), std::slice::from_ref(input), vec![kind]).remove(0)
+    }
+
     /// Adds the steps of `program`, with those that are `chosen` replaced by their definitions.
     pub(super) fn inline(
         &mut self,
         program: &Program,
         mut vars: Vec<Var>,
-        chosen: fn(&dyn Primitive) -> bool,
+        chosen: &dyn Fn(&dyn Primitive) -> bool,
     ) -> Result<Vec<Var>> {
         for step in &program.steps {
             let inputs: Vec<_> =
@@ -187,12 +199,15 @@ fn prepend(later: &mut Vec<Placed>, step: Step) {
 
 impl Program {
     /// The same function without fused kernels: each is replaced by its definition.
-    pub fn unfused(&self) -> Result<Unfused> {
-        self.with_definitions(|_| true)
+    pub(super) fn unfused(&self) -> Result<Unfused> {
+        self.with_definitions(&|_| true)
     }
 
     /// The same for the kernels that are `chosen`.
-    pub fn with_definitions(&self, chosen: fn(&dyn Primitive) -> bool) -> Result<Unfused> {
+    pub(super) fn with_definitions(
+        &self,
+        chosen: &dyn Fn(&dyn Primitive) -> bool,
+    ) -> Result<Unfused> {
         let mut b = Builder::default();
         let inputs = self.inputs().iter().map(|kind| b.input(kind.clone())).collect();
         let outputs = b.inline(self, inputs, chosen)?;
@@ -203,7 +218,7 @@ impl Program {
 
 /// The steps of a program without its fused kernels. No step fills the registers that those did.
 #[derive(Debug)]
-pub struct Unfused {
+pub(super) struct Unfused {
     /// The type of each register. The inputs are those of the program.
     pub types: Vec<Type>,
     /// The steps in order.

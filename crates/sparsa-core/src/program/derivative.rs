@@ -22,7 +22,7 @@ impl Program {
         mode: &Mode,
         signature: Option<&Signature>,
     ) -> Result<(Self, Signature)> {
-        let plain = self.with_definitions(|primitive| !primitive.has_rules())?;
+        let plain = self.with_definitions(&|primitive| !primitive.has_rules())?;
         let (inputs, outputs) = ((0..self.inputs).collect::<Vec<_>>(), &plain.outputs);
         let ends = [&inputs[..], outputs].concat();
         // Derivatives flow from the seeds among `sources` to the `targets`.
@@ -153,7 +153,7 @@ impl Builder {
             if let Mode::Vjp { wanted, .. } = mode { flagged(wanted).collect() } else { vec![0] };
         let signature = Signature { reads: (0..inputs.len()).collect(), yields };
         let derivative = inner.finish("", &results).derivative(mode, Some(&signature))?.0;
-        self.inline(&derivative, inputs.iter().chain(seeds).cloned().collect(), |_| true)
+        self.inline(&derivative, inputs.iter().chain(seeds).cloned().collect(), &|_| true)
     }
 }
 

@@ -8,8 +8,9 @@ use sparsa_base::array::{Input, Output};
 use sparsa_base::cache::Scale;
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
+use sparsa_base::remap::Remap;
 
-use super::{Builder, Residuals, Step, Var, View};
+use super::{Builder, DeviceForm, Residuals, Step, Var, View};
 use crate::dependence::{Ids, Sets};
 
 /// A kernel with its plan, and its derivatives.
@@ -18,7 +19,7 @@ use crate::dependence::{Ids, Sets};
 /// may have more leading axes than the planner gave it, all the same number: that is how `vmap`
 /// reaches the kernel. So a primitive counts axes from the last.
 pub trait Primitive: Any + Debug + Send + Sync {
-    /// Its name, by which a front end finds a form of it for other devices.
+    /// The name of the primitive, for error messages and tests. No behaviour may depend on it.
     fn name(&self) -> &'static str;
 
     /// Overwrites the `outputs` that are arrays, and returns those that are states.
@@ -54,6 +55,12 @@ pub trait Primitive: Any + Debug + Send + Sync {
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
         let _ = (b, site);
         Ok(None)
+    }
+
+    /// The operation that stands in for this primitive on a device without our kernels. With `None`
+    /// its [definition](Self::definition) runs there, and without that too, the host runs the program.
+    fn device_form(&self) -> Option<DeviceForm> {
+        None
     }
 
     /// For detecting a pattern: the sets of outputs of these `shapes`, from those of the inputs. Only
@@ -105,6 +112,18 @@ pub trait Primitive: Any + Debug + Send + Sync {
     /// How its one output is its one input, if it moves no element. [`Self::run`] is then not used.
     fn view(&self) -> Option<View<'_>> {
         None
+    }
+
+    /// The plan, if this primitive is a plain gather or scatter. A gather of a few elements reads a
+    /// strided input in place, and the Rust API's tape joins scatters into one.
+    fn as_remap(&self) -> Option<&Remap> {
+        None
+    }
+
+    /// Whether the kernel reads 16-bit floats and accumulates them in float32, so that a program of this
+    /// one step need not convert its operands first.
+    fn accumulates_halves(&self) -> bool {
+        false
     }
 
     /// Puts the memory of its plan on the scale.

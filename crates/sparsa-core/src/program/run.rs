@@ -175,7 +175,7 @@ impl<'a, 'p> Machine<'a, 'p> {
         let mut readers = steps.iter().filter(|step| step.inputs.contains(&register));
         input.irregular_strides().is_some()
             && !outputs.contains(&register)
-            && readers.all(|step| step.as_primitive().is_some_and(Remap::picks_few))
+            && readers.all(|step| step.primitive.as_remap().is_some_and(Remap::picks_few))
     }
 
     fn compute(&mut self, step: &Step) -> Result<()> {
@@ -185,7 +185,7 @@ impl<'a, 'p> Machine<'a, 'p> {
             None,
         }
         let (types, working) = (&self.program.types[step.outputs.clone()], self.working);
-        let picking = step.as_primitive::<Remap>().filter(|remap| {
+        let picking = step.primitive.as_remap().filter(|remap| {
             remap.picks_few() && self.array(step.inputs[0]).irregular_strides().is_some()
         });
         let contiguous = if picking.is_some() { &[] } else { &step.inputs[..] };

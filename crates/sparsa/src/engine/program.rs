@@ -96,7 +96,7 @@ impl Movement {
             return None;
         };
         let (plan, &[outer, _, inner]) =
-            (step.as_primitive::<Remap>()?, types[step.inputs[0]].shape())
+            (step.primitive.as_remap()?, types[step.inputs[0]].shape())
         else {
             return None;
         };

@@ -159,8 +159,10 @@ class TorchArrays(Arrays):
             return total.index_add_(-2, index, terms)
         return total.scatter_reduce_(-2, index[:, None].expand(terms.shape), terms, reduce)
 
-    def library_product(self, plan: _core.Product, omit: int, first: Array, second: Array) -> Array:
-        return csr.product(plan, omit, first, second)
+    def library_product(
+        self, rows: _core.IndexArray, columns: _core.IndexArray, omit: int, *operands: Array
+    ) -> Array:
+        return csr.product(rows, columns, omit, *operands)
 
 
 def _autocasts(device: str) -> bool:

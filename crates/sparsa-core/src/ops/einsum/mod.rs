@@ -108,10 +108,10 @@ fn contract(
     planned.is_product = equation.sums_products();
     // What only moves values, or is one product, keeps 16-bit floats as that operation does.
     let steps = planned.program.steps().iter().filter(|step| step.primitive.view().is_none());
-    planned.typing = match steps.map(|step| step.primitive.name()).collect::<Vec<_>>()[..] {
+    planned.typing = match steps.collect::<Vec<_>>()[..] {
         _ if equation.has_lone_sum(operands) => Typing::LoneSum,
         [] => Typing::Same,
-        ["spmm"] => Typing::Product,
+        [step] if step.primitive.accumulates_halves() => Typing::Product,
         _ => Typing::Accumulate,
     };
     Ok(planned)

@@ -4,7 +4,6 @@
 mod kernel;
 mod plan;
 
-use std::any::Any;
 use std::sync::Arc;
 
 pub(crate) use plan::Dropout;
@@ -18,7 +17,9 @@ use sparsa_base::{shape, with_element};
 use super::product::{Product, Role};
 use super::softmax::Softmax;
 use crate::dense::Arithmetic;
-use crate::program::{Builder, Inputs, Mode, Primitive, Residuals, Site, Type, Var, filling};
+use crate::program::{
+    Builder, DeviceForm, Inputs, Mode, Primitive, Residuals, Site, Type, Var, filling,
+};
 
 const BIAS: usize = 3;
 
@@ -66,9 +67,35 @@ fn unfused(b: &mut Builder, plan: &AttentionPlan, inputs: &[Var]) -> Result<Var>
     Ok(b.permute(&result, &[1, 0, 2]))
 }
 
+/// Which of its two kernels a step of attention runs.
+#[derive(PartialEq)]
+enum Stage {
+    Forward,
+    Backward,
+}
+
+impl AttentionPlan {
+    fn form_for(&self, stage: Stage) -> DeviceForm {
+        let [rows, columns] = self.mask.matrix.device_coordinates();
+        DeviceForm::Attention {
+            rows,
+            columns,
+            additive: matches!(self.score, Score::Sum { .. }),
+            slopes: self.score.slopes().to_vec(),
+            has_bias: self.has_bias,
+            dropout: self.dropout,
+            backward: stage == Stage::Backward,
+        }
+    }
+}
+
 impl Primitive for AttentionPlan {
     fn name(&self) -> &'static str {
         "attention"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(self.form_for(Stage::Forward))
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
@@ -125,17 +152,13 @@ impl Primitive for AttentionPlan {
 #[derive(Debug)]
 struct Gradients(AttentionPlan);
 
-impl AttentionPlan {
-    /// The plan of a step that is attention or its gradients.
-    pub fn of(primitive: &dyn Primitive) -> Option<&Self> {
-        let any = primitive as &dyn Any;
-        any.downcast_ref().or(any.downcast_ref().map(|Gradients(plan)| plan))
-    }
-}
-
 impl Primitive for Gradients {
     fn name(&self) -> &'static str {
         "attention_gradients"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(self.0.form_for(Stage::Backward))
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

@@ -115,18 +115,6 @@ pub struct AttentionPlan {
 }
 
 impl AttentionPlan {
-    /// For other devices: the mask, whether scores are sums, their slopes above zero and elsewhere, whether
-    /// there is a bias, and the probability of dropout.
-    pub fn settings(&self) -> (&SpmmPlan, bool, [f64; 2], bool, Option<f64>) {
-        (
-            &self.mask.matrix,
-            matches!(self.score, Score::Sum { .. }),
-            self.score.slopes(),
-            self.has_bias,
-            self.dropout,
-        )
-    }
-
     /// How many inputs it has.
     pub(crate) fn arity(&self) -> usize {
         3 + usize::from(self.has_bias) + usize::from(self.dropout.is_some())

@@ -21,8 +21,8 @@ use crate::dense;
 use crate::dense::CHEAP;
 use crate::dependence::{Ids, Relation, Sets};
 use crate::program::{
-    Builder, Fusion, Inputs, Primitive, Residuals, Site, Step, Type, Var, filling, per_input,
-    sum_of_terms,
+    Builder, DeviceForm, Fusion, Inputs, Primitive, Residuals, Site, Step, Type, Var, filling,
+    per_input, sum_of_terms,
 };
 
 /// Computes the operand `omit`. Its inputs are the other two in the order of their roles, and then
@@ -87,6 +87,14 @@ impl Primitive for Contraction {
             Product::Spgemm(_) => "spgemm",
             Product::Argmax(_) => "argmax",
         }
+    }
+
+    fn accumulates_halves(&self) -> bool {
+        matches!(*self.product, Product::Spmm(_))
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(self.product.device_form(self.omit))
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

@@ -3,19 +3,21 @@
 use std::sync::Arc;
 
 use sparsa_base::array::{Input, Output};
-use sparsa_base::cache::{Memo, Scale, Weigh};
+use sparsa_base::cache::{Scale, Weigh};
 use sparsa_base::element::{Complex32, Complex64, DType, Element, bf16, f16};
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::{Context, parts};
 use sparsa_base::simd::real::Real;
 use sparsa_base::simd::{Vectorised, half};
-use sparsa_base::{shape, with_element};
+use sparsa_base::{memory, shape, with_element};
 
 use crate::dense::batch::over_members;
 use crate::primitive::argmax::kernel::Selectors;
 use crate::primitive::spgemm::SpgemmPlan;
 use crate::primitive::spmm::kernel::sddmm::sddmm;
 use crate::primitive::spmm::{CsrView, SpmmPlan, kernel as spmm};
+use crate::program::DeviceForm;
+use crate::program::device::NumberArray;
 
 /// An operand of `Σ a · x · y`. In the product `Y = A @ X` they are what their names say.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,14 +65,11 @@ pub struct ArgmaxPlan {
 }
 
 impl ArgmaxPlan {
-    /// The matrix.
-    pub fn plan(&self) -> &SpmmPlan {
-        &self.plan
-    }
-
-    /// Which terms win.
-    pub fn extreme(&self) -> Extreme {
-        self.extreme
+    /// How many unstored zeros compete in each row, for a device form.
+    pub(crate) fn device_zeros(&self) -> NumberArray {
+        let (memo, own) = (self.plan.memo(Some(self.extreme), self.zeros.as_ref()), self.clone());
+        let read = move || memory::collected((0..own.plan.shape()[0]).map(|row| own.zeros(row)));
+        NumberArray { memo, read: Box::new(read) }
     }
 
     /// How many unstored zeros compete in `row`.
@@ -106,13 +105,20 @@ impl<'a, T> Members<'a, T> {
 }
 
 impl Product {
-    /// What a front end keeps with this plan.
-    pub fn memo(&self) -> Memo {
+    /// The device form that computes the operand `omit`.
+    pub(super) fn device_form(&self, omit: Role) -> DeviceForm {
+        let omit = omit as usize;
         match self {
-            Self::Spmm(plan) => plan.memo(None, None),
-            Self::Spgemm(plan) => plan.memo.clone(),
-            Self::Argmax(ArgmaxPlan { plan, extreme, zeros }) => {
-                plan.memo(Some(*extreme), zeros.as_ref())
+            Self::Spmm(plan) => {
+                let [rows, columns] = plan.device_coordinates();
+                DeviceForm::Spmm { rows, columns, omit }
+            }
+            Self::Spgemm(plan) => DeviceForm::Spgemm { terms: plan.clone().device_terms(), omit },
+            Self::Argmax(argmax) => {
+                let ([rows, columns], zeros) =
+                    (argmax.plan.device_coordinates(), argmax.device_zeros());
+                let reduction = if argmax.extreme == Extreme::Max { "amax" } else { "amin" };
+                DeviceForm::Argmax { rows, columns, omit, reduction, zeros }
             }
         }
     }

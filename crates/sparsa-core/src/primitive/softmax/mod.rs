@@ -16,15 +16,15 @@ use sparsa_base::with_element;
 
 use crate::dense;
 use crate::dense::{Arithmetic, CHEAP};
-use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling, unary};
+use crate::program::{
+    Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, unary,
+};
 
 /// A member of the softmax family with its plan.
 #[derive(Debug)]
-pub struct SegmentSoftmax {
-    /// The segments.
-    pub segments: Segments,
-    /// The member.
-    pub kind: Softmax,
+struct SegmentSoftmax {
+    segments: Segments,
+    kind: Softmax,
 }
 
 /// Gives each entry the number of its segment.
@@ -58,7 +58,14 @@ impl SegmentSoftmax {
 
 impl Primitive for SegmentSoftmax {
     fn name(&self) -> &'static str {
-        ["softmax", "log_softmax", "logsumexp", "masked_softmax"][self.kind as usize]
+        self.kind.name()
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Softmax {
+            kind: self.kind.name(),
+            segments: self.segments.device_indices(),
+        })
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
@@ -138,6 +145,10 @@ struct Exp;
 impl Primitive for Exp {
     fn name(&self) -> &'static str {
         "exp"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Exp)
     }
 
     fn is_dense(&self) -> bool {

@@ -15,6 +15,7 @@ use sparsa_base::{memory, with_element};
 use super::kernel as softmax;
 use super::kernel::Span;
 use crate::primitive::spmm::SpmmPlan;
+use crate::program::device::IndexArray;
 
 /// The members of the softmax family.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +28,17 @@ pub enum Softmax {
     LogSumExp,
     /// Softmax, except that a segment of nothing but −∞ gives zeros.
     Masked,
+}
+
+impl Softmax {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "softmax",
+            Self::Log => "log_softmax",
+            Self::LogSumExp => "logsumexp",
+            Self::Masked => "masked_softmax",
+        }
+    }
 }
 
 /// A partition of entries into segments, some of which may be empty.
@@ -75,9 +87,10 @@ impl Segments {
         self.0.offsets.at(self.count())
     }
 
-    /// What a front end keeps with this plan.
-    pub fn memo(&self) -> Memo {
-        self.0.memo.clone()
+    /// The segment of each entry, for a device form.
+    pub(super) fn device_indices(&self) -> IndexArray {
+        let segments = self.clone();
+        IndexArray::of(self.count(), self.0.memo.clone(), move |ctx| segments.of_entries(ctx))
     }
 
     /// The number of entries in one segment.

@@ -1,6 +1,8 @@
 //! The plan of SpGEMM, `y = a · x` for sparse matrices, and of its gradients `y · xᵀ` on the
 //! pattern of `a` and `aᵀ · y` on that of `x`.
 
+use std::sync::Arc;
+
 use sparsa_base::cache::{Memo, Scale, Weigh};
 use sparsa_base::element::Scalar;
 use sparsa_base::error::Result;
@@ -12,6 +14,7 @@ use super::kernel::numeric::{gustavson, inner_products};
 use super::kernel::symbolic::symbolic;
 use crate::primitive::product::Role;
 use crate::primitive::spmm::SpmmPlan;
+use crate::program::device::{TermChunk, TermList};
 
 /// `Σ a(i, k) · x(k, j) · y(i, j)` over the positions that all three matrices store.
 #[derive(Debug, Clone)]
@@ -92,6 +95,16 @@ impl SpgemmPlan {
             row += 1;
         }
         Ok((slots, entry))
+    }
+
+    /// The terms, for a device form.
+    pub(crate) fn device_terms(self: Arc<Self>) -> TermList {
+        let memo = self.memo.clone();
+        let read = move |start, budget| {
+            let (slots, next) = self.terms(&Context::alone(), start, budget)?;
+            Ok(TermChunk { slots, next: (next < self.nnz(Role::A)).then_some(next) })
+        };
+        TermList { memo, read: Box::new(read) }
     }
 
     /// The numeric phase: computes the operand `omit` from the other two, in the order of their

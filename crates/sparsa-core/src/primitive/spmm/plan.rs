@@ -13,6 +13,7 @@ use sparsa_base::pattern::{Lanes, Orientations, Pattern};
 use sparsa_base::{memory, shape};
 
 use crate::primitive::product::{Extreme, Role};
+use crate::program::device::IndexArray;
 
 /// The shape of a block in a [`CsrView`]. Its element `(r, c)` is the value number
 /// `r · row_stride + c · col_stride` of the block.
@@ -154,6 +155,15 @@ impl SpmmPlan {
         self.orientations.memos.get(&key, zeros)
     }
 
+    /// The row and the column of each slot, for a device form. A matrix and its transpose share both.
+    pub(crate) fn device_coordinates(&self) -> [IndexArray; 2] {
+        [self.clone(), self.transposed()].map(|plan| IndexArray {
+            bound: plan.shape()[0],
+            memo: plan.memo(None, None),
+            read: Box::new(move || plan.coordinates().map(|[rows, _]| rows)),
+        })
+    }
+
     /// The view that is stored and so needs no transposing, and whether its lanes are the rows.
     pub fn native(&self) -> (CsrView<'_>, bool) {
         (CsrView { lanes: self.orientations.native(), block: self.block }, self.native_by_row)
@@ -179,7 +189,7 @@ impl SpmmPlan {
         self.view(ctx, if omit == Role::A { self.native_by_row } else { omit == Role::Y })
     }
 
-    /// The row and the column of each slot, for back ends that cannot run our kernels.
+    /// The row and the column of each slot.
     pub fn coordinates(&self) -> Result<[Vec<i64>; 2]> {
         let (CsrView { lanes, block }, by_row) = self.native();
         let (mut rows, mut cols) = (memory::zeroed(self.nnz())?, memory::zeroed(self.nnz())?);

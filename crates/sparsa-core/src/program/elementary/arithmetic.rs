@@ -7,12 +7,14 @@ use sparsa_base::cache::{Memo, Scale, Weigh};
 use sparsa_base::element::{Element, Scalar};
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
-use sparsa_base::{shape, with_element};
+use sparsa_base::{memory, shape, with_element};
 
 use crate::dense;
 use crate::dense::{Arithmetic, CHEAP};
+use crate::program::device::NumberArray;
 use crate::program::{
-    Builder, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms, unary,
+    Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
+    unary,
 };
 
 impl Arithmetic {
@@ -38,6 +40,15 @@ impl Arithmetic {
 impl Primitive for Arithmetic {
     fn name(&self) -> &'static str {
         Self::name(*self)
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(match self {
+            Self::Add => DeviceForm::Add,
+            Self::Sub => DeviceForm::Sub,
+            Self::Mul => DeviceForm::Mul,
+            Self::Div => DeviceForm::Div,
+        })
     }
 
     fn is_dense(&self) -> bool {
@@ -82,6 +93,10 @@ impl Primitive for Negate {
         "neg"
     }
 
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Neg)
+    }
+
     fn is_dense(&self) -> bool {
         true
     }
@@ -107,11 +122,20 @@ impl Primitive for Negate {
 
 /// An array of these numbers. It has no input.
 #[derive(Debug)]
-pub struct Constant(pub Arc<Vec<f64>>, pub Memo);
+struct Constant {
+    numbers: Arc<Vec<f64>>,
+    memo: Memo,
+}
 
 impl Primitive for Constant {
     fn name(&self) -> &'static str {
         "constant"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        let numbers = self.numbers.clone();
+        let read = Box::new(move || memory::collected(numbers.iter().copied()));
+        Some(DeviceForm::Constant { numbers: NumberArray { memo: self.memo.clone(), read } })
     }
 
     fn is_dense(&self) -> bool {
@@ -122,24 +146,28 @@ impl Primitive for Constant {
         filling(outputs, |out| {
             with_element!(out.dtype(), T => {
                 let convert = |x| <T as Element>::narrow(Scalar::from_real(x));
-                dense::map(ctx, &self.0, out.into_slice::<T>()?, CHEAP, convert)
+                dense::map(ctx, &self.numbers, out.into_slice::<T>()?, CHEAP, convert)
             })
         })
     }
 
     fn weigh(&self, scale: &mut Scale) {
-        self.0.weigh(scale);
-        self.1.weigh(scale);
+        self.numbers.weigh(scale);
+        self.memo.weigh(scale);
     }
 }
 
 /// The first number where its input is above zero, and the second elsewhere.
 #[derive(Debug)]
-pub struct BySign(pub [f64; 2]);
+struct BySign([f64; 2]);
 
 impl Primitive for BySign {
     fn name(&self) -> &'static str {
         "by_sign"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::BySign { positive: self.0[0], otherwise: self.0[1] })
     }
 
     fn is_dense(&self) -> bool {
@@ -162,7 +190,7 @@ impl Primitive for BySign {
 }
 
 impl Builder {
-    /// See [`BySign`].
+    /// `where(input > 0, numbers[0], numbers[1])`.
     pub fn by_sign(&mut self, input: &Var, numbers: [f64; 2]) -> Var {
         self.step(BySign(numbers), &[input], input.shape.clone())
     }
@@ -191,7 +219,7 @@ impl Builder {
 
     /// The array of these numbers.
     pub fn constant(&mut self, numbers: Arc<Vec<f64>>, shape: Vec<usize>) -> Var {
-        self.step(Constant(numbers, Memo::default()), &[], shape)
+        self.step(Constant { numbers, memo: Memo::default() }, &[], shape)
     }
 
     /// An array filled with `value`.

@@ -2,7 +2,8 @@
 //! broadcasts and views. All others are in [`primitive`](crate::primitive).
 
 mod arithmetic;
-mod movement;
+mod broadcast;
+mod concat;
+mod view;
 
-pub use arithmetic::{BySign, Constant};
-pub use movement::{Concat, Permute, Reshape, Split, View};
+pub use view::{Reshape, View};

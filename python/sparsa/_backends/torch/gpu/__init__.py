@@ -1,9 +1,6 @@
-"""The hot primitives as Triton kernels. Like the portable forms, they are never differentiated."""
+"""Triton kernels for the device forms that take the most time. They are never differentiated."""
 
 from __future__ import annotations
-
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -13,21 +10,20 @@ from ...arrays import Arrays
 from ...base import Array, Leaves
 from . import attention, forms
 
-_FORMS: dict[str, Callable[..., Any]] = {**portable.FORMS, **forms.FORMS, **attention.FORMS}
+_UNFUSED: portable.Forms = {**portable.FORMS, **forms.FORMS}
+FORMS: portable.Forms = {**_UNFUSED, **attention.FORMS}
 
 
-def steps_of(call: _core.Call, like: Array) -> portable.Listed | None:
-    """The steps of a call, unless the kernels lack its type or a step has no form."""
+def steps_of(call: _core.Call, like: Array) -> _core.DeviceProgram | None:
+    """The program for `run`, or None if the kernels lack the dtype or a step needs the CPU."""
     if not like.is_floating_point():
         return None
-    listed = call.listed(attention=True)
-    if not all(attention.fits(listed, step) for step in listed[0]):
-        listed = call.listed()
-    return listed if all(step[0] in _FORMS for step in listed[0]) else None
+    program = call.lowered(FORMS)
+    return program if program is None or attention.supports(program) else call.lowered(_UNFUSED)
 
 
-def run(xp: Arrays, listed: portable.Listed, tensors: Leaves) -> list[Array]:
-    """The outputs, on the device of the inputs. They may share memory with those."""
-    # Triton launches on the current device, and a negative number leaves that as it is.
+def run(xp: Arrays, program: _core.DeviceProgram, tensors: Leaves) -> list[Array]:
+    """The outputs, on the device of the inputs. They may share memory with the inputs."""
+    # Triton launches on the current device. A negative index leaves that unchanged.
     with torch.cuda.device(tensors[0].device.index if tensors[0].is_cuda else -1):
-        return portable.interpreted(xp, listed, tensors, _FORMS)
+        return portable.interpret(xp, program, tensors, FORMS)

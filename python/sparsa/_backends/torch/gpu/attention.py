@@ -1,4 +1,4 @@
-"""Fused attention and its gradients by the kernels of Triton. No array has a row for each entry."""
+"""Fused attention and its gradients on Triton kernels, with no `entries × width` array."""
 
 from __future__ import annotations
 
@@ -10,41 +10,49 @@ import numpy as np
 import torch
 
 from .... import _core
-from ... import portable
 from ...arrays import Arrays
 from ...base import Array, Leaves, Shape
+from ...portable.transfers import derived_on_device
 from . import attention_kernels as kernels
 from .launch import lanes_for, launch, padded, reduce
-from .schedule import Level, by_row
+from .schedule import Level, schedule
 
 WIDEST = 256
-"""A lane holds a whole head, so wider ones take the kernels of the definition."""
-
-Settings = tuple[_core.Product, bool, list[float], bool, float | None]
-"""The mask, whether scores are sums, their two slopes, whether there is a bias, and the dropout."""
+"""The widest head that a lane can hold. Wider ones run as separate products and a softmax."""
 
 
-def fits(listed: portable.Listed, step: Any) -> bool:
-    """Whether a step is no attention, or has heads that the kernels take."""
-    if step[0] not in FORMS:
-        return True
-    return all(0 < listed[2][register][-1] <= WIDEST for register in step[2][:3])
+def supports(program: _core.DeviceProgram) -> bool:
+    """Whether the kernels take the head widths of every attention step of `program`."""
+    inputs = (step.inputs[:3] for step in program.steps if step.form in FORMS)
+    return all(0 < program.shape(register)[-1] <= WIDEST for qkv in inputs for register in qkv)
 
 
 class _Attention:
-    def __init__(self, xp: Arrays, settings: Settings, arrays: Leaves) -> None:
-        self.plan, additive, slopes, has_bias, dropout = settings
+    """The inputs of one step, as arguments of the kernels."""
+
+    def __init__(
+        self,
+        xp: Arrays,
+        arrays: Leaves,
+        rows: _core.IndexArray,
+        columns: _core.IndexArray,
+        additive: bool,
+        slopes: list[float],
+        has_bias: bool,
+        dropout: float | None,
+    ) -> None:
+        self.rows, self.columns = rows, columns
         self.q, self.k, self.v = (array.contiguous() for array in arrays[:3])
         *batch, _, self.heads, key_width = self.q.shape
         self.members, self.device = math.prod(batch), self.q.device
-        self.entries = len(by_row(self.plan, False, self.device)[0].slots) if self.q.numel() else 0
+        self.entries = len(schedule(rows, columns, self.device)[0].slots) if self.q.numel() else 0
         # Triton would round a number that is an argument to single precision.
         factor = 0.0 if dropout in (None, 1) else 1 / (1 - dropout)
         numbers = np.array([*slopes, factor], xp.dtype(self.q))
         key = f"{numbers.tolist()} in {numbers.dtype}"
         self.given: dict[str, Any] = {
             "queries": self.q, "keys": self.k, "values": self.v,
-            "numbers": portable.resident(xp, self.plan, key, self.q, lambda: numbers),
+            "numbers": derived_on_device(xp, rows, key, self.q, lambda: numbers),
             "heads": self.heads, "entries": self.entries, "each": batch[-1],
             "key_width": key_width, "width": self.v.shape[-1], "ADDITIVE": additive,
             "bias": None, "bias_member_step": 0, "bias_head_step": 0, "bias_slot_step": 1,
@@ -57,11 +65,11 @@ class _Attention:
             self.given["bias_member_step"] = 0 if is_shared else bias.shape[-2] * self.entries
             self.given["bias_head_step"] = self.entries if bias.shape[-2] > 1 else 0
         if dropout is not None:
-            # The first byte of a seed is its highest.
+            # The bytes of a seed are in big-endian order.
             self.given["seeds"] = arrays[3 + has_bias].flip(-1).to(torch.uint8).view(torch.int64)
             threshold = np.array([min(int(dropout * 2**64), 2**64 - 1)], np.uint64).view(np.int64)
-            self.given["threshold"] = portable.resident(
-                xp, self.plan, f"dropout {dropout}", self.q, lambda: threshold
+            self.given["threshold"] = derived_on_device(
+                xp, rows, f"dropout {dropout}", self.q, lambda: threshold
             )
 
     def _launch(self, kernel: Any, level: Level, given: dict[str, Any]) -> None:
@@ -70,16 +78,16 @@ class _Attention:
         programs = self.members * self.heads * -(-level.table.shape[1] // lanes)
         launch(kernel, programs, LANES=lanes, **wide, **level.arguments(), **given)
 
-    def _room(self, rows: int, *width: int) -> Array:
+    def _empty(self, rows: int, *width: int) -> Array:
         return self.q.new_empty((*self.q.shape[:-3], rows, self.heads, *width))
 
     def forward(self) -> tuple[torch.Tensor, torch.Tensor]:
         """The result, and the logarithm of the sum of each row's softmax."""
-        (rows, others), width = self.plan.shape, self.v.shape[-1]
-        out, logs = self._room(rows, width), self._room(rows)
+        rows, others, width = self.rows.bound, self.columns.bound, self.v.shape[-1]
+        out, logs = self._empty(rows, width), self._empty(rows)
         given = {**self.given, "out": out, "logs": logs, "rows": rows, "others": others}
-        for level in by_row(self.plan, False, self.device):
-            partial, partial_logs = self._room(level.partials, width), self._room(level.partials)
+        for level in schedule(self.rows, self.columns, self.device):
+            partial, partial_logs = self._empty(level.partials, width), self._empty(level.partials)
             self._launch(
                 kernels.attend, level, {**given, "partial": partial, "partial_logs": partial_logs}
             )
@@ -94,10 +102,11 @@ class _Attention:
         shared = {**self.given, "cotangent": cotangent.contiguous(), "logs": logs}
         shared["means"] = out.mul_(cotangent).sum(-1)
         for by_column, wholes in enumerate([outputs[:1], outputs[1:3]]):
-            levels = by_row(self.plan, bool(by_column), self.device)
+            groups, sources = (self.columns, self.rows) if by_column else (self.rows, self.columns)
+            levels = schedule(groups, sources, self.device)
             if not levels:
                 continue
-            partials = [self._room(levels[0].partials, whole.shape[-1]) for whole in wholes]
+            partials = [self._empty(levels[0].partials, whole.shape[-1]) for whole in wholes]
             given = {
                 "out": wholes[0],
                 "partial": partials[0],
@@ -107,16 +116,27 @@ class _Attention:
             given["bias_out"] = outputs[3] if len(outputs) > 3 and not by_column else None
             if by_column:
                 given |= {"value_out": wholes[1], "value_partial": partials[1]}
-            sizes = {"rows": self.plan.shape[by_column], "others": self.plan.shape[1 - by_column]}
+            sizes = {"rows": groups.bound, "others": sources.bound}
             self._launch(kernels.attend_back, levels[0], {**shared, **given, **sizes})
             for whole, partial in zip(wholes, partials, strict=True):
                 reduce(levels[1:], whole.flatten(-2), x=partial.flatten(-2))
         return outputs
 
 
-FORMS: dict[str, Callable[..., Any]] = {
-    "attention": lambda xp, settings, arrays, shape: _Attention(xp, settings, arrays).forward()[0],
-    "attention_gradients": lambda xp, settings, arrays, *shapes: _Attention(
-        xp, settings, arrays
-    ).gradients(arrays[-1], list(shapes)),
-}
+def _attention(
+    xp: Arrays,
+    arrays: Leaves,
+    *shapes: Shape,
+    rows: _core.IndexArray,
+    columns: _core.IndexArray,
+    additive: bool,
+    slopes: list[float],
+    has_bias: bool,
+    dropout: float | None,
+    backward: bool,
+) -> Leaves:
+    step = _Attention(xp, arrays, rows, columns, additive, slopes, has_bias, dropout)
+    return step.gradients(arrays[-1], list(shapes)) if backward else [step.forward()[0]]
+
+
+FORMS: dict[str, Callable[..., Any]] = {"attention": _attention}

@@ -1,4 +1,4 @@
-"""The kernels of attention. A lane takes a piece of a row, or of a column, for one member and head.
+"""The kernels of attention. A lane takes a piece of a row or column, for one batch member and head.
 
 Queries, keys and values are contiguous `[members, rows, heads, width]`, and numbers that belong to
 a row, such as the logarithm of its softmax's sum, are `[members, rows, heads]`.
@@ -37,7 +37,7 @@ def dropped(
 def scored(
     query: tl.tensor, key: tl.tensor, numbers: tl.tensor, ADDITIVE: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
-    """The scores, and their slopes in the sums or dot products."""
+    """The scores, and their derivatives with respect to the raw sums or dot products."""
     raw = tl.sum(query + key if ADDITIVE else query * key, 1)
     slope = tl.where(raw > 0, tl.load(numbers), tl.load(numbers + 1))
     return raw * slope, slope
@@ -110,7 +110,7 @@ def attend(
 ) -> None:
     """The softmax-weighted values of each piece, in one pass, and the logarithm of its sum.
 
-    Without queries the scores are the bias. That is how partial results are joined.
+    Without queries the bias alone is the score, which is how partial results are combined.
     """
     member, lanes, head = locate(pieces, heads, LANES)
     start, length, group, place = read_pieces(table, pieces, lanes)
@@ -191,8 +191,11 @@ def attend_back(
     KEY_WIDE: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> None:
-    """By rows, the gradients of the queries and the bias. By columns, which is with `value_out`,
-    those of the keys and the values. `means` is each row's result dotted with its cotangent."""
+    """The backward pass, by rows for the gradients of the queries and the bias, or by columns (if
+    `value_out` is given) for those of the keys and the values.
+
+    `means` is the dot product of each row's result with its cotangent.
+    """
     member, lanes, head = locate(pieces, heads, LANES)
     start, length, group, place = read_pieces(table, pieces, lanes)
     exists, own = lanes < pieces, (member * rows + group) * heads + head

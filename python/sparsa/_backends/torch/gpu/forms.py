@@ -1,11 +1,9 @@
-"""Products, extremes, remaps and softmax by the kernels of Triton."""
+"""The device forms of SpMM, SDDMM, their argmax variants, remaps and softmax, on Triton kernels."""
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -13,101 +11,122 @@ from .... import _core
 from ... import portable
 from ...arrays import Arrays
 from ...base import Array, Leaves, Shape
+from ...portable.batches import to_batch
+from ...portable.products import initial_extremes, zero_counts
+from ...portable.transfers import on_device
 from . import kernels
-from .launch import NO_RIVALS, Operands, accumulator, batch_of, reduce, stepped, tiled
-from .schedule import by_row, schedule
+from .launch import NO_SELECTORS, Operands, accumulator, batch_of, reduce, stepped, tiled
+from .schedule import schedule
 
 
-def _contracted(
-    xp: Arrays, plan: _core.Product, omit: int, pair: Leaves, rivals: Operands, dtype: torch.dtype
+def _contract(
+    xp: Arrays,
+    rows: _core.IndexArray,
+    columns: _core.IndexArray,
+    omit: int,
+    pair: Leaves,
+    selectors: Operands,
+    dtype: torch.dtype,
 ) -> Array:
-    """The operand `omit` for every member of the batch, where values are a column."""
+    """The operand `omit` of `Σ a · x · y`, for each member of the batch. Values are a column."""
     first, second = pair
     operands: Operands = {"weights": first, "x": second} if omit else {"x": first, "y": second}
-    batch, width = batch_of(operands | rivals), second.shape[-1]
+    batch, width = batch_of(operands | selectors), second.shape[-1]
     if omit:
-        out = second.new_empty((*batch, plan.shape[2 - omit], width), dtype=dtype)
-        levels = by_row(plan, omit == 1, out.device)
-        return reduce(
-            levels, out, "sum", omit == 1 and rivals is not NO_RIVALS, **operands, **rivals
-        )
-    rows, columns = portable.coordinates(xp, plan, first)
-    out, given = (
-        first.new_empty((*batch, len(rows), 1), dtype=dtype),
-        stepped(operands | rivals, batch),
-    )
-    given |= {"rows": rows, "columns": columns, "entries": len(rows), "out": out, "width": width}
-    tiled(kernels.sample_entries, math.prod(batch), len(rows), False, **given)
+        groups, sources = (columns, rows) if omit == 1 else (rows, columns)
+        out = second.new_empty((*batch, groups.bound, width), dtype=dtype)
+        levels = schedule(groups, sources, out.device)
+        transposed = omit == 1 and selectors is not NO_SELECTORS
+        return reduce(levels, out, "sum", transposed=transposed, **operands, **selectors)
+    row, column = on_device(xp, rows, first), on_device(xp, columns, first)
+    out = first.new_empty((*batch, len(row), 1), dtype=dtype)
+    given = stepped(operands | selectors, batch)
+    given |= {"rows": row, "columns": column, "entries": len(row), "out": out, "width": width}
+    tiled(kernels.sample_entries, math.prod(batch), len(row), splits_features=False, **given)
     return out
 
 
-def _spmm(xp: Arrays, settings: tuple[_core.Product, int], arrays: Leaves, shape: Shape) -> Array:
-    (plan, omit), (first, second) = settings, arrays
+def _spmm(
+    xp: Arrays,
+    arrays: Leaves,
+    shape: Shape,
+    *,
+    rows: _core.IndexArray,
+    columns: _core.IndexArray,
+    omit: int,
+) -> Array:
+    first, second = arrays
     batch, pair = shape[: -2 if omit else -1], [first[..., None] if omit else first, second]
-    # A sum over members must not be rounded member by member.
-    dtype = (
-        first.dtype if batch_of(dict(zip("ab", pair, strict=True))) == batch else accumulator(first)
-    )
-    whole = _contracted(xp, plan, omit, pair, NO_RIVALS, dtype)
-    return portable.fitted(xp, whole, batch).reshape(shape).to(first.dtype)
+    # A sum over the batch is rounded once, and not for each member.
+    is_summed = batch_of(dict(zip("ab", pair, strict=True))) != batch
+    dtype = accumulator(first) if is_summed else first.dtype
+    whole = _contract(xp, rows, columns, omit, pair, NO_SELECTORS, dtype)
+    return to_batch(xp, whole, batch).reshape(shape).to(first.dtype)
 
 
-def _argmax(xp: Arrays, settings: tuple[_core.Product, int], arrays: Leaves, shape: Shape) -> Array:
-    (plan, omit), (first, second, values, cross) = settings, arrays
-    rivals: Operands = {"rival_weights": values[..., None], "rival_x": cross}
-    levels, batch = by_row(plan, False, cross.device), shape[: -2 if omit else -1]
-    wide = accumulator(cross)
-    best = cross.new_empty((*batch_of(rivals), plan.shape[0], cross.shape[-1]), dtype=wide)
-    reduce(levels, best, plan.kind, x=cross, weights=values[..., None])
-    start, zeros = portable.competing_zeros(xp, plan, best)
-    rivals["best"] = best = (torch.maximum if plan.kind == "amax" else torch.minimum)(best, start)
-    if omit == 2 and first is values and second is cross:
-        return portable.fitted(xp, best, batch).to(cross.dtype)
-    ties = reduce(levels, torch.empty_like(best), "sum", False, **rivals) + torch.where(
-        best == 0, zeros, 0
-    )
+def _argmax(
+    xp: Arrays,
+    arrays: Leaves,
+    shape: Shape,
+    *,
+    rows: _core.IndexArray,
+    columns: _core.IndexArray,
+    omit: int,
+    reduction: str,
+    zeros: _core.NumberArray,
+) -> Array:
+    first, second, values, x = arrays
+    selectors: Operands = {"selector_weights": values[..., None], "selector_x": x}
+    levels, batch = schedule(rows, columns, x.device), shape[: -2 if omit else -1]
+    wide = accumulator(x)
+    best = x.new_empty((*batch_of(selectors), rows.bound, x.shape[-1]), dtype=wide)
+    reduce(levels, best, reduction, x=x, weights=values[..., None])
+    start, counts = initial_extremes(xp, rows, reduction, zeros, best), zero_counts(xp, zeros, best)
+    best = (torch.maximum if reduction == "amax" else torch.minimum)(best, start)
+    selectors["best"] = best
+    if omit == 2 and first is values and second is x:
+        return to_batch(xp, best, batch).to(x.dtype)
+    ties = reduce(levels, torch.empty_like(best), "sum", transposed=False, **selectors)
+    ties = ties + torch.where(best == 0, counts, 0)
     ties, first = ties.clamp(min=1), first[..., None] if omit else first
-    whole = _contracted(
-        xp, plan, omit, [first, second if omit == 2 else second / ties], rivals, wide
-    )
-    return (
-        portable.fitted(xp, whole / ties if omit == 2 else whole, batch)
-        .reshape(shape)
-        .to(cross.dtype)
-    )
+    pair = [first, second if omit == 2 else second / ties]
+    whole = _contract(xp, rows, columns, omit, pair, selectors, wide)
+    return to_batch(xp, whole / ties if omit == 2 else whole, batch).reshape(shape).to(x.dtype)
 
 
-def _remap(xp: Arrays, plan: _core.Remap, arrays: Leaves, shape: Shape) -> Array:
+def _remap(
+    xp: Arrays,
+    arrays: Leaves,
+    shape: Shape,
+    *,
+    sources: _core.IndexArray | None,
+    targets: _core.IndexArray | None,
+) -> Array:
     (x,) = arrays
-    groups = portable.destinations(xp, plan, x)
-    if groups is None:
-        # A gather sums nothing, and is one kernel of PyTorch's.
-        return portable.FORMS["remap"](xp, plan, arrays, shape)
-
-    def read() -> tuple[Any, Any]:
-        return plan.destinations(), plan.transposed().destinations()
-
-    return reduce(schedule(plan, x.device, plan.targets, read), x.new_empty(shape), x=x)
+    if targets is None:
+        # A gather sums nothing, and PyTorch does it in one kernel.
+        return portable.FORMS["remap"](xp, arrays, shape, sources=sources, targets=None)
+    return reduce(schedule(targets, sources, x.device), x.new_empty(shape), x=x)
 
 
-def _softmax(kind: str, xp: Arrays, plan: _core.Segments, arrays: Leaves, shape: Shape) -> Array:
-    x = arrays[0].contiguous()
+def _softmax(
+    xp: Arrays, arrays: Leaves, shape: Shape, *, kind: str, segments: _core.IndexArray
+) -> Array:
+    x, count = arrays[0].contiguous(), segments.bound
     *batch, entries, width = x.shape
-    levels = schedule(plan, x.device, plan.count, lambda: (plan.of_entries(), None))
-    peaks = reduce(
-        levels, x.new_empty((*batch, plan.count, width), dtype=accumulator(x)), "amax", x=x
-    )
-    sums = reduce(levels, torch.empty_like(peaks), "exp", x=x, best=peaks)
+    levels = schedule(segments, None, x.device)
+    maxima = reduce(levels, x.new_empty((*batch, count, width), dtype=accumulator(x)), "amax", x=x)
+    sums = reduce(levels, torch.empty_like(maxima), "exp", x=x, best=maxima)
     if kind == "logsumexp":
-        return (peaks + sums.log()).to(x.dtype)
-    # An infinite peak leaves a softmax undefined, unless it says that all of its group is masked.
+        return (maxima + sums.log()).to(x.dtype)
+    # An infinite maximum gives NaN, unless it means that the whole segment is masked out.
     if kind == "masked_softmax":
-        peaks = torch.where(peaks == -math.inf, 0, peaks)
-    sums, out = torch.where(peaks.isinf(), math.nan, sums), torch.empty_like(x)
-    groups = portable.segment_of_each(xp, plan, x)
-    given = {"groups": groups, "entries": entries, "count": plan.count, "out": out, "width": width}
-    given |= {"x": x, "peaks": peaks, "sums": sums, "LOG": kind == "log_softmax"}
-    tiled(kernels.normalize_entries, math.prod(batch), entries, True, **given)
+        maxima = torch.where(maxima == -math.inf, 0, maxima)
+    sums, out = torch.where(maxima.isinf(), math.nan, sums), torch.empty_like(x)
+    groups = on_device(xp, segments, x)
+    given = {"groups": groups, "entries": entries, "count": count, "out": out, "width": width}
+    given |= {"x": x, "maxima": maxima, "sums": sums, "LOG": kind == "log_softmax"}
+    tiled(kernels.normalize_entries, math.prod(batch), entries, splits_features=True, **given)
     return out
 
 
@@ -115,5 +134,5 @@ FORMS: dict[str, Callable[..., Array]] = {
     "spmm": _spmm,
     "argmax": _argmax,
     "remap": _remap,
-    **{kind: functools.partial(_softmax, kind) for kind in portable.SOFTMAXES},
+    "softmax": _softmax,
 }

@@ -1,7 +1,8 @@
 """The kernels of products, remaps and segments.
 
-Arrays are contiguous `[members, rows, width]`, and one that all members share has a step of 0.
-A tile is `LANES` pieces or entries by `WIDE` features. Sums are in float32, or in float64 for that.
+Arrays are contiguous `[members, rows, width]`, where the members are those of a batch. An array
+that all members share has a step (stride) of 0. A tile is `LANES` pieces (see `schedule`) or
+entries by `WIDE` features. Sums are in float32, or in float64 for float64 inputs.
 """
 
 import triton
@@ -20,7 +21,7 @@ def fetch(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def locate(count: tl.tensor, tiles: tl.tensor, LANES: tl.constexpr) -> tuple[tl.tensor, ...]:
-    """This program's member, its lanes among `count`, and which of `tiles` it has."""
+    """This program's batch member, its items among `count`, and its index among `tiles`."""
     number, blocks = tl.program_id(0).to(tl.int64), tl.cdiv(count, LANES)
     lanes = number // tiles % blocks * LANES + tl.arange(0, LANES)
     return number // tiles // blocks, lanes, number % tiles
@@ -41,7 +42,7 @@ def read_pieces(table: tl.tensor, pieces: tl.tensor, lanes: tl.tensor) -> tuple[
 def deliver(
     result: tl.tensor, out: tl.tensor, partial: tl.tensor, place: tl.tensor, mask: tl.tensor
 ) -> None:
-    """Stores each piece's result as its group's, or else as a partial one."""
+    """Stores a piece's result in `out` if it is its group's only piece, else in `partial`."""
     tl.store(out, result.to(out.dtype.element_ty), mask & (place < 0))
     tl.store(partial, result, mask & (place >= 0))
 
@@ -52,7 +53,7 @@ def wins(terms: tl.tensor, best: tl.tensor) -> tl.tensor:
 
 
 @triton.jit(
-    do_not_specialize=["pieces", "partial_rows", "rows", "weights_step", "rival_weights_step"]
+    do_not_specialize=["pieces", "partial_rows", "rows", "weights_step", "selector_weights_step"]
 )
 def reduce_pieces(
     table: tl.tensor,
@@ -70,10 +71,10 @@ def reduce_pieces(
     weights_step: tl.tensor,
     best: tl.tensor,
     best_step: tl.tensor,
-    rival_x: tl.tensor,
-    rival_x_step: tl.tensor,
-    rival_weights: tl.tensor,
-    rival_weights_step: tl.tensor,
+    selector_x: tl.tensor,
+    selector_x_step: tl.tensor,
+    selector_weights: tl.tensor,
+    selector_weights_step: tl.tensor,
     MODE: tl.constexpr,
     TRANSPOSED: tl.constexpr,
     LANES: tl.constexpr,
@@ -81,8 +82,9 @@ def reduce_pieces(
 ) -> None:
     """For each piece, the `"sum"`, `"amax"` or `"amin"` of `weights[slot] * x[source]`.
 
-    `"exp"` sums `exp(x − best[group])`. With rivals, only the entries count whose rival term is the
-    `best` of their row, which is the group unless `TRANSPOSED`. Without `x` the terms are ones.
+    `"exp"` sums `exp(x − best[group])`. With selectors, an entry counts only if its term
+    `selector_weights * selector_x` equals the `best` of its row. That row is the group, or the
+    source if `TRANSPOSED`. Without `x` the terms are ones.
     """
     member, lanes, tile = locate(pieces, tl.cdiv(width, WIDE), LANES)
     start, length, group, place = read_pieces(table, pieces, lanes)
@@ -96,7 +98,7 @@ def reduce_pieces(
         total += float("inf")
     if best is not None:
         if TRANSPOSED:
-            kept = fetch(rival_x + member * rival_x_step + own, inside)
+            kept = fetch(selector_x + member * selector_x_step + own, inside)
         else:
             kept = fetch(best + member * best_step + own, inside)
     step, longest = 0, tl.max(length, 0)
@@ -108,12 +110,16 @@ def reduce_pieces(
             + features
         )
         slot = tl.load(slots + start + step, is_left, other=0)
-        if rival_x is not None:
-            rival = fetch(rival_weights + member * rival_weights_step + slot, is_left)[:, None]
+        if selector_x is not None:
+            selector = fetch(selector_weights + member * selector_weights_step + slot, is_left)[
+                :, None
+            ]
             if TRANSPOSED:
-                counts &= wins(rival * kept, fetch(best + member * best_step + other, counts))
+                counts &= wins(selector * kept, fetch(best + member * best_step + other, counts))
             else:
-                counts &= wins(rival * fetch(rival_x + member * rival_x_step + other, counts), kept)
+                counts &= wins(
+                    selector * fetch(selector_x + member * selector_x_step + other, counts), kept
+                )
         if x is None:
             terms = tl.full([LANES, WIDE], 1, total.dtype)
         else:
@@ -138,7 +144,7 @@ def reduce_pieces(
     )
 
 
-@triton.jit(do_not_specialize=["entries", "rival_weights_step"])
+@triton.jit(do_not_specialize=["entries", "selector_weights_step"])
 def sample_entries(
     rows: tl.tensor,
     columns: tl.tensor,
@@ -151,14 +157,14 @@ def sample_entries(
     y_step: tl.tensor,
     best: tl.tensor,
     best_step: tl.tensor,
-    rival_x: tl.tensor,
-    rival_x_step: tl.tensor,
-    rival_weights: tl.tensor,
-    rival_weights_step: tl.tensor,
+    selector_x: tl.tensor,
+    selector_x_step: tl.tensor,
+    selector_weights: tl.tensor,
+    selector_weights_step: tl.tensor,
     LANES: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> None:
-    """For each slot, the dot product of `x[column]` and `y[row]`, with rivals as above."""
+    """For each slot, the dot product of `x[column]` and `y[row]`, with selectors as above."""
     member, lanes, _ = locate(entries, 1, LANES)
     exists = lanes < entries
     row = tl.load(rows + lanes, exists, other=0).to(tl.int64)[:, None] * width
@@ -168,9 +174,11 @@ def sample_entries(
         features = first + tl.arange(0, WIDE)[None, :]
         counts = exists[:, None] & (features < width)
         if best is not None:
-            rival = fetch(rival_weights + member * rival_weights_step + lanes, exists)[:, None]
-            rival *= fetch(rival_x + member * rival_x_step + column + features, counts)
-            counts &= wins(rival, fetch(best + member * best_step + row + features, counts))
+            selector = fetch(selector_weights + member * selector_weights_step + lanes, exists)[
+                :, None
+            ]
+            selector *= fetch(selector_x + member * selector_x_step + column + features, counts)
+            counts &= wins(selector, fetch(best + member * best_step + row + features, counts))
         left = fetch(x + member * x_step + column + features, counts)
         total += left * fetch(y + member * y_step + row + features, counts)
         first += WIDE
@@ -185,20 +193,20 @@ def normalize_entries(
     out: tl.tensor,
     width: tl.tensor,
     x: tl.tensor,
-    peaks: tl.tensor,
+    maxima: tl.tensor,
     sums: tl.tensor,
     LOG: tl.constexpr,
     LANES: tl.constexpr,
     WIDE: tl.constexpr,
 ) -> None:
-    """Each entry's softmax, or its logarithm, from the peak and the sum of its group."""
+    """Each entry's softmax, or its logarithm, from the maximum and the sum of its group."""
     member, lanes, tile = locate(entries, tl.cdiv(width, WIDE), LANES)
     features = (tile * WIDE + tl.arange(0, WIDE))[None, :]
     inside = (lanes < entries)[:, None] & (features < width)
     own = (member * entries + lanes[:, None]) * width + features
     group = tl.load(groups + lanes, lanes < entries, other=0)
     shared = (member * count + group[:, None]) * width + features
-    shifted = fetch(x + own, inside) - fetch(peaks + shared, inside)
+    shifted = fetch(x + own, inside) - fetch(maxima + shared, inside)
     total = tl.load(sums + shared, inside, other=1)
     result = shifted - tl.log(total) if LOG else tl.exp(shifted) / total
     tl.store(out + own, result.to(out.dtype.element_ty), inside)

@@ -13,9 +13,9 @@ from . import kernels
 from .schedule import Level
 
 TILE = 1024
-"""The elements that a program holds in each of its arrays."""
+"""The number of elements in the tile of one Triton program."""
 WIDEST = 128
-"""The most features among those, where they can be cut."""
+"""The most features in a tile, for kernels that can split the features."""
 
 Operands = dict[str, torch.Tensor | None]
 
@@ -28,7 +28,7 @@ def launch(kernel: Any, programs: int, **arguments: Any) -> None:
 
 
 def padded(size: int) -> int:
-    """The least power of two that holds it."""
+    """The least power of two that is at least `size`."""
     return 1 << max(size - 1, 0).bit_length()
 
 
@@ -36,10 +36,13 @@ def lanes_for(wide: int) -> int:
     return min(max(TILE // wide, 2), 128)
 
 
-def tiled(kernel: Any, members: int, count: int, cut: bool, /, **arguments: Any) -> None:
-    """One program for each member, block of `count` and, if they are `cut`, tile of features."""
+def tiled(
+    kernel: Any, members: int, count: int, /, *, splits_features: bool, **arguments: Any
+) -> None:
+    """Launches a program for each batch member, block of `count` items and tile of features."""
     wide = min(padded(arguments["width"]), WIDEST)
-    blocks, tiles = -(-count // lanes_for(wide)), -(-arguments["width"] // wide) if cut else 1
+    blocks = -(-count // lanes_for(wide))
+    tiles = -(-arguments["width"] // wide) if splits_features else 1
     launch(kernel, members * blocks * tiles, LANES=lanes_for(wide), WIDE=wide, **arguments)
 
 
@@ -52,7 +55,7 @@ def batch_of(operands: Operands) -> Shape:
 
 
 def stepped(operands: Operands, batch: Shape) -> dict[str, Any]:
-    """Each operand in contiguous memory, with the distance between its members."""
+    """Each operand in contiguous memory, with its stride between batch members."""
     arguments: dict[str, Any] = {}
     for name, x in operands.items():
         arguments[name], arguments[f"{name}_step"] = None, 0
@@ -64,23 +67,25 @@ def stepped(operands: Operands, batch: Shape) -> dict[str, Any]:
     return arguments
 
 
-NO_RIVALS: Operands = dict.fromkeys(["best", "rival_x", "rival_weights"])
+NO_SELECTORS: Operands = dict.fromkeys(["best", "selector_x", "selector_weights"])
 
 
 def reduce(
     levels: list[Level],
     out: torch.Tensor,
     mode: str = "sum",
+    *,
     transposed: bool = False,
     **given: Any,
 ) -> torch.Tensor:
-    """Fills the contiguous `out` as `kernels.reduce_pieces` says."""
+    """Fills the contiguous `out` by launching `kernels.reduce_pieces` for each level."""
     *batch, rows, width = out.shape
     for level in levels:
-        operands = stepped({"x": None, "weights": None, **NO_RIVALS, **given}, tuple(batch))
+        operands = stepped({"x": None, "weights": None, **NO_SELECTORS, **given}, tuple(batch))
         partial = out.new_empty((*batch, level.partials, width), dtype=accumulator(out))
         arguments = {"out": out, "partial": partial, "rows": rows, "width": width, **operands}
         arguments |= {"MODE": mode, "TRANSPOSED": transposed, **level.arguments()}
-        tiled(kernels.reduce_pieces, math.prod(batch), level.table.shape[1], True, **arguments)
+        pieces = level.table.shape[1]
+        tiled(kernels.reduce_pieces, math.prod(batch), pieces, splits_features=True, **arguments)
         given, mode, transposed = {"x": partial}, "sum" if mode == "exp" else mode, False
     return out

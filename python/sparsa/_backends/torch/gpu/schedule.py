@@ -1,31 +1,34 @@
-"""Cutting groups of entries into pieces of bounded length, so that no lane of a kernel waits long.
+"""Load balancing for segmented reductions: a group of entries, such as a row, is cut into pieces.
 
-A lane sums one piece, in order. A group of several pieces leaves partial results, which the next
-level takes as its entries. So nothing is added atomically, and results repeat.
+A lane of a kernel reduces one piece, in order. A group of several pieces leaves partial results,
+which the next level takes as its entries. So no atomics are needed, and results are deterministic.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from numpy.typing import NDArray
 
-from ...portable import cached
+from .... import _core
+from ...portable.transfers import cached
 
 PIECE = 64
 """The most entries of a piece."""
 
 
 class Level(NamedTuple):
+    """The pieces of one kernel launch."""
+
     table: torch.Tensor
     """Four rows: the first entry of each piece, its length, its group, and the place of its partial
     result or −1. The pieces are sorted by length, the longest first."""
     slots: torch.Tensor
+    """For each entry, the index of its value."""
     sources: torch.Tensor
-    """For each entry, where its value is, and which row it reads."""
+    """For each entry, the row of the dense operand that it reads."""
     partials: int
+    """The number of partial results."""
 
     @property
     def nbytes(self) -> int:
@@ -69,23 +72,17 @@ def _levels(groups: torch.Tensor, count: int, sources: torch.Tensor | None) -> l
 
 
 def schedule(
-    plan: Any,
-    device: torch.device,
-    count: int,
-    read: Callable[[], tuple[NDArray[Any], NDArray[Any] | None]],
+    groups: _core.IndexArray, sources: _core.IndexArray | None, device: torch.device
 ) -> list[Level]:
-    """The levels for `count` groups, kept with the plan. `read` gives the group of each slot, and
-    the row that it reads unless that is its own number."""
+    """The levels of a reduction, cached with the plan.
+
+    Entry `k` belongs to the group `groups[k]` and reads the row `sources[k]`, or else row `k`.
+    """
+
+    def moved(indices: _core.IndexArray) -> torch.Tensor:
+        return torch.from_numpy(indices.read()).to(device)
 
     def make() -> list[Level]:
-        groups, sources = (None if x is None else torch.from_numpy(x).to(device) for x in read())
-        assert groups is not None
-        return _levels(groups, count, sources)
+        return _levels(moved(groups), groups.bound, None if sources is None else moved(sources))
 
-    return cached(plan, ("levels", PIECE, device), make)
-
-
-def by_row(plan: Any, transposed: bool, device: torch.device) -> list[Level]:
-    """Those of the rows of a product's matrix, or of its columns."""
-    own, other = plan.matrix(transposed), plan.matrix(not transposed)
-    return schedule(own, device, own.shape[0], lambda: (own.rows(), other.rows()))
+    return cached(groups, ("levels", PIECE, device), make)

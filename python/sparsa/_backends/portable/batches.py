@@ -1,0 +1,36 @@
+"""Helpers for arrays of shape `[*batch, entries, width]`: chunks of entries, and batch axes."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ..arrays import Arrays
+from ..base import Array, Leaves, Shape
+
+CHUNK = 1 << 22
+"""About how many elements are gathered at a time."""
+
+
+def chunk_length(arrays: Leaves, shape: Shape) -> int:
+    """The entries in a chunk, given the batch axes and width of the inputs and of the output."""
+    sizes = np.broadcast_shapes(*[(*s[:-2], s[-1]) for s in (*(a.shape for a in arrays), shape)])
+    return max(1, CHUNK // max(1, math.prod(sizes)))
+
+
+def chunks(count: int, length: int) -> list[slice]:
+    """Slices of `length` entries that cover `count`. There is always at least one."""
+    return [slice(start, start + length) for start in range(0, max(count, 1), length)]
+
+
+def to_batch(xp: Arrays, terms: Array, batch: Shape) -> Array:
+    """`terms` with the batch shape `batch`: summed where that has size 1, and else broadcast."""
+    *own, entries, width = terms.shape
+    if tuple(own) == batch:
+        return terms
+    full = np.broadcast_shapes(tuple(own), batch)
+    kept = (1,) * (len(full) - len(batch)) + batch
+    terms = xp.expand(terms, (*full, entries, width))
+    summed = tuple(axis for axis, size in enumerate(full) if size != kept[axis])
+    return (terms.sum(summed) if summed else xp.copy(terms)).reshape(*batch, entries, width)
