@@ -8,7 +8,8 @@ import torch
 from torch import func
 
 import sparsa
-from support.operands import assert_close
+from support.known_answers import F64, diagonal
+from support.operands import assert_close, every_layout
 
 SPECIES = torch.tensor([1, 6, 1, 8, 6, 1, 1, 8, 6, 1])
 POINTS = torch.linspace(0.1, 2, 30, dtype=torch.float64).reshape(10, 3)
@@ -180,3 +181,12 @@ def test_gradcheck_says_what_to_do_in_single_precision_and_for_cholesky():
     with pytest.raises(ValueError, match=r"gradcheck: .*\(A \+ A.mT.conj\(\)\) / 2"):
         sparsa.gradcheck(lambda a: sparsa.linalg.solve(a, b, "cholesky"), a)
     assert sparsa.gradcheck(lambda a: sparsa.linalg.solve((a + a.mT.conj()) / 2, b, "cholesky"), a)
+
+
+@every_layout
+def test_vjp_of_a_dense_sum(layout):
+    a, cotangent = diagonal([2, 5], layout), torch.tensor([[1, 2], [3, 4]], dtype=F64)
+    output, pullback = sparsa.vjp(lambda a: torch.ones(2, 2, dtype=F64) + a, a)
+    (grad,) = pullback(cotangent)
+    assert grad.pattern is a.pattern
+    assert_close((output, grad), (np.array([[3, 1], [1, 6]]), np.diag([1, 4])))

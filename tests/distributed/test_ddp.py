@@ -1,13 +1,14 @@
 """Sparse parameters under `DistributedDataParallel`."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.nn.parallel import DistributedDataParallel as DDP
 
 import sparsa
-from sparsa.torch import SparseLinear, SparseParameter
+from sparsa.torch import SparseLinear, SparseParameter, _collective, _replicas
 from support.operands import assert_close
 from support.ranks import check_on_ranks, on_ranks
 
@@ -214,3 +215,31 @@ def different_rewiring(rank, size):
 
 def test_ranks_must_rewire_alike():
     check_on_ranks(2, different_rewiring)
+
+
+@pytest.mark.parametrize(
+    ("config", "given", "chosen"),
+    [
+        ("cuda:nccl", "cpu", "cuda"),
+        ("cuda:nccl", "cuda:1", "cuda:1"),
+        ("cpu:gloo,cuda:nccl", "cuda:1", "cpu"),
+    ],
+)
+def test_ranks_communicate_on_a_device_that_their_group_supports(
+    config, given, chosen, monkeypatch
+):
+    monkeypatch.setattr(torch.distributed, "get_backend_config", lambda group: config)
+    assert _collective._device_for_messages(None, torch.device(given)) == torch.device(chosen)
+
+
+def test_on_an_accelerator_only_the_first_check_of_a_pattern_synchronises(monkeypatch):
+    done = []
+    event = SimpleNamespace(record=done.clear, query=lambda: bool(done))
+    monkeypatch.setattr(_replicas, "_event", lambda device: event)
+    assert _replicas._differs(torch.ones(8), torch.zeros(8))
+
+    own, answers = torch.zeros(8), []
+    for buffer, has_caught_up in [(0, True), (1, True), (1, False), (1, True)]:
+        done[:] = [True] * has_caught_up
+        answers.append(_replicas._differs(torch.full((8,), buffer), own))
+    assert answers == [False, False, False, True]

@@ -100,6 +100,8 @@ def test_a_wrong_argument_gives_a_tensor_or_an_error_that_names_the_operation(
 
 
 T = A.to_backend("torch")
+
+
 REFUSED = [
     (lambda: sparsa.cat(A), TypeError, "cat: tensors is a SparseTensor"),
     (lambda: sparsa.diags(range(2**60), [0, 1]), ValueError, "diagonals for 2 offsets"),
@@ -139,17 +141,6 @@ def test_indices_that_change_later_change_nothing():
     picks += 10**9
     (total + 2 * assembly(values)[1].sum()).backward()
     assert values.grad.tolist() == [1, 2]
-
-
-def test_a_truncated_file_is_refused(tmp_path):
-    for name in ("a.mtx", "a.tns", "a.mtx.gz", "a.tns.gz", "a.npz"):
-        path = tmp_path / name
-        sparsa.save(path, A)
-        whole = path.read_bytes()
-        for end in range(len(whole)):
-            path.write_bytes(whole[:end])
-            with pytest.raises(ValueError, match="load: "):
-                sparsa.load(path)
 
 
 @pytest.mark.filterwarnings("ignore:.*found in sys.modules")

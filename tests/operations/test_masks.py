@@ -10,14 +10,12 @@ import torch
 import torch.nn.functional as F
 
 import sparsa
-from support.operands import LAYOUTS, assert_close
+from support.known_answers import check, tensor
+from support.operands import BACKENDS, LAYOUTS, assert_close, every_backend, every_layout
 
-BACKENDS = ("numpy", "torch", "jax")
 ARRAYS = {"numpy": np.asarray, "torch": torch.tensor, "jax": jnp.asarray}
 X = np.array([[1, -1], [7, 2]], "float32")
 KEPT = np.diag([1.0, 2.0])
-
-every_backend = pytest.mark.parametrize("backend", BACKENDS)
 
 
 def stored(rows, layout, backend):
@@ -83,10 +81,6 @@ def test_masks_of_other_libraries_and_sparse_gradients():
     assert_close(x.grad.to_dense(), np.eye(2), 0)
 
 
-def total(x, eye, A):
-    return sum(result.sum() for result in on_mask(x, eye, A > 0))
-
-
 @pytest.mark.parametrize("of_mask", ["numpy", "torch"])
 def test_a_compiled_graph_masks_out(of_mask):
     torch.compiler.reset()
@@ -100,6 +94,10 @@ def test_a_compiled_graph_masks_out(of_mask):
         x = torch.tensor(X, requires_grad=True)
         compiled(x, mask).backward()
         assert_close(x.grad, 3 * np.array(kept), 0)
+
+
+def total(x, eye, A):
+    return sum(result.sum() for result in on_mask(x, eye, A > 0))
 
 
 def test_a_mask_may_be_traced_or_mapped():
@@ -200,3 +198,15 @@ def test_a_compiled_function_indexes_by_a_sparse_mask():
     mask = sparsa.to_sparse(torch.tensor([True, False, True]))
     taken, left = torch.compile(zeroed, backend="eager")(torch.tensor([10, 20, 30]), mask)
     assert (taken.tolist(), left.tolist()) == ([10, 30], [0, 60, 0])
+
+
+@every_layout
+@pytest.mark.parametrize("flags", [[1, 1, 1], [1, 0, 1], [0, 0, 0]])
+def test_gradients_of_sparse_mask(layout, flags):
+    d, mask = tensor([[4, 5, 6]]), sparsa.to_sparse(np.array([flags]), layout=layout)
+    kept = np.array([[4, 5, 6]]) * flags
+    check((sparsa.sparse_mask(d, mask) ** 2).sum(), (kept**2).sum(), (d, 2 * kept))
+    assert sparsa.gradcheck(lambda d: sparsa.sparse_mask(d, mask) ** 2, d)
+    assert sparsa.gradcheck(lambda a: a.to_dense() ** 2, sparsa.sparse_mask(d, mask))
+    assert sparsa.gradcheck(lambda d: sparsa.to_sparse(d, layout=layout) ** 2, d)
+    assert sparsa.gradcheck(lambda d: sparsa.to_sparse(d, sparse_dim=1) ** 2, d)

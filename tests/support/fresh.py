@@ -5,6 +5,10 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits, fork or /proc")
+
 
 def run_fresh(script, *args, imports="sparsa"):
     """The script starts after `import <imports>`, and fails by raising. Gives what it printed."""

@@ -3,15 +3,20 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
 import torch
 
 import sparsa
 
+BACKENDS = ("numpy", "torch", "jax")
 LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
 BLOCK = (2, 3)
 N, M = "n", "m"
 SMALL = {N: 6, M: 6 * 2}
 HUGE = {N: 600_000, M: 1_200_000}
+
+every_layout = pytest.mark.parametrize("layout", LAYOUTS)
+every_backend = pytest.mark.parametrize("backend", BACKENDS)
 
 
 @dataclass(frozen=True)

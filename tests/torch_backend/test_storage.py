@@ -157,3 +157,13 @@ def test_few_elements_are_read_at_any_strides(backend):
         (xp.broadcast_to(base[:, :1, :40, 0], (2, 3, 30, 40)), stored),
     ]:
         assert np.array_equal(sparsa.sparse_mask(x, mask).to_dense(), np.asarray(x) * twin)
+
+
+D = torch.tensor([[2.0, 0, -1], [0, 0, 0], [4, 3, 0]])
+
+
+def test_the_storage_of_an_operand_stays_resizable():
+    x, index, a = torch.rand(3, 3), torch.tensor([2, 0]), sparsa.to_sparse(D).clone()
+    results = [x @ a, a.double() @ x, a[index], sparsa.to_sparse(x), a.prune(1), repr(a)]
+    results += [a.to_scipy(), a.to_backend("numpy"), sparsa.coo_tensor(index, x[0, :2])]
+    assert all(tensor.untyped_storage().resizable() for tensor in (x, index, a.values()))

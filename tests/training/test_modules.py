@@ -11,10 +11,8 @@ from torch.nn.utils import prune
 
 import sparsa
 from sparsa.torch import SparseLinear, SparseParameter
-from support.operands import LAYOUTS, assert_close
+from support.operands import assert_close, every_layout
 from support.training import OPTIMISERS, random
-
-every_layout = pytest.mark.parametrize("layout", LAYOUTS)
 
 
 def reloaded(state):

@@ -35,28 +35,6 @@ class Calling(Function):
         return (None,) * ctx.count
 
 
-class Doubling(Function):
-    """Without a `ctx`, as `torch.func` needs."""
-
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(a):
-        return a * 2
-
-    @staticmethod
-    def setup_context(ctx, inputs, output):
-        pass
-
-    @staticmethod
-    def backward(ctx, grad):
-        return grad * 2
-
-    @staticmethod
-    def jvp(ctx, tangent):
-        return tangent * 2
-
-
 READS = {
     "arithmetic": lambda a: a * 2,
     "product": lambda a: a @ X,
@@ -96,6 +74,28 @@ def test_it_is_refused_beside_dense_inputs_and_inside_containers():
             Calling.apply(f, given, leaf())
         with torch.no_grad():
             assert Calling.apply(f, given, leaf()).shape == (2,)
+
+
+class Doubling(Function):
+    """Without a `ctx`, as `torch.func` needs."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(a):
+        return a * 2
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        pass
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 2
+
+    @staticmethod
+    def jvp(ctx, tangent):
+        return tangent * 2
 
 
 def test_it_is_refused_in_every_mode():
@@ -229,3 +229,15 @@ def test_a_reentrant_checkpoint_trains_what_it_can_track():
         loss(run, x).backward()
         found.append([x.grad, a.grad, layer.weight.grad])
     assert_close(found[:2], found[1:], 1e-6)
+
+
+D = torch.tensor([[2.0, 0, -1], [0, 0, 0], [4, 3, 0]])
+
+
+def test_checkpointing_tracks_a_sparse_output_unless_it_is_reentrant():
+    a = sparsa.to_sparse(D)
+    w = a.values().clone().requires_grad_()
+    checkpoint(lambda w: a.with_values(w * w), w, use_reentrant=False).sum().backward()
+    values = checkpoint(lambda w: (a.with_values(w) * 2).values(), w, use_reentrant=True)
+    a.with_values(values).sum().backward()
+    torch.testing.assert_close(w.grad, 2 * a.values() + 2)

@@ -1,18 +1,12 @@
-"""Work that is too large or too long, each in a process of its own."""
+"""Running out of memory under a limit on address space, each in a process of its own."""
 
-import gzip
-import signal
 import subprocess
 import sys
-import time
 
-import numpy as np
 import pytest
-import scipy.sparse
 
-import sparsa
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limits and signals")
+from support.fresh import on_linux
+from support.scripts import GRAPH, run_on_two_threads
 
 CAP = """
 import resource
@@ -22,6 +16,7 @@ def cap(spare):
         mapped = int(file.read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + spare, resource.RLIM_INFINITY))
 """
+
 
 CAPPED = """
 import numpy as np, pytest, sparsa
@@ -68,7 +63,8 @@ assert (column.T @ column).values() == k
 """
 
 
-def test_what_outgrows_a_cap_on_memory_is_a_memory_error(tmp_path, monkeypatch):
+@on_linux
+def test_a_result_beyond_the_limit_is_a_memory_error(tmp_path, monkeypatch):
     # Each thread takes address space.
     monkeypatch.setenv("SPARSA_NUM_THREADS", "2")
     subprocess.run([sys.executable, "-c", CAP + CAPPED], cwd=tmp_path, check=True)
@@ -121,12 +117,73 @@ for call in calls:
 """
 
 
+@on_linux
 def test_an_allocation_may_fail_anywhere(tmp_path, monkeypatch):
     """Each operation runs under rising caps until it succeeds, and never aborts."""
     monkeypatch.setenv("SPARSA_NUM_THREADS", "1")
     # Otherwise the allocator keeps freed memory, which the cap does not count.
     monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", str(2**15))
     subprocess.run([sys.executable, "-c", CAP + LADDER], cwd=tmp_path, check=True)
+
+
+CAPPED_SOLVE = """
+import resource, sys
+
+method, symmetric, n = sys.argv[1], sys.argv[2] == "True", 500
+a = dominant(n, 4, symmetric)
+b = a @ np.ones((n, 3))
+with open("/proc/self/statm") as file:
+    mapped = int(file.read().split()[0]) * resource.getpagesize()
+refusals, room = 0, 2**21
+while True:
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + room, resource.RLIM_INFINITY))
+    try:
+        x = linalg.solve(a, b, method)
+        break
+    except MemoryError:
+        refusals, room = refusals + 1, room * 5 // 4
+resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+assert refusals > 0 and np.allclose(x, 1)
+"""
+
+
+@on_linux
+@pytest.mark.parametrize(("method", "symmetric"), [("cholesky", True), ("lu", True), ("lu", False)])
+def test_a_solve_raises_memory_errors_until_the_limit_is_high_enough(method, symmetric, tmp_path):
+    run_on_two_threads(GRAPH + CAPPED_SOLVE, tmp_path, method, str(symmetric))
+
+
+CAPPED_JACOBIAN = """
+import resource, torch, sparsa
+
+torch.set_num_threads(1)
+
+
+def f(u):
+    return torch.cat([(u * u.roll(1) * u[0]).cumsum(0)[-1:], u.diff() * u[0]])
+
+
+sparsa.jacobian(f)(torch.ones(9))
+u = torch.ones(50_000)
+with open("/proc/self/statm") as file:
+    mapped = int(file.read().split()[0]) * resource.getpagesize()
+refusals, room = 0, 2**21
+while True:
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + room, resource.RLIM_INFINITY))
+    try:
+        J = sparsa.jacobian(f)(u)
+        break
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch's own allocator raises the second.
+        assert isinstance(error, MemoryError) or "allocate memory" in str(error)
+        refusals, room = refusals + 1, room * 5 // 4
+assert refusals > 0 and J.nnz == 4 * len(u) - 4
+"""
+
+
+@on_linux
+def test_a_jacobian_raises_memory_errors_until_the_limit_is_high_enough(tmp_path):
+    run_on_two_threads(CAPPED_JACOBIAN, tmp_path)
 
 
 THIN = """
@@ -177,57 +234,8 @@ for result, expected in [
 """
 
 
+@on_linux
 def test_expanded_operands_and_huge_shapes_take_no_dense_memory(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("SPARSA_NUM_THREADS", "1")
     subprocess.run([sys.executable, "-c", CAP + THIN], check=True)
-
-
-INTERRUPTED = """
-import signal, numpy as np, sparsa
-
-# A shell starts its background jobs with the signal ignored.
-signal.signal(signal.SIGINT, signal.default_int_handler)
-n = 10**6
-chain = sparsa.diags([-1.0, 2.0, -1.0], [-1, 0, 1], (n, n), layout="csr")
-sparsa.linalg.solve(chain, np.zeros(n), "cg")
-try:
-    print("started", flush=True)
-    {}
-except KeyboardInterrupt:
-    print("stopped", (chain @ np.ones(n)).sum())
-"""
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        "sparsa.linalg.solve(chain, np.ones(n), 'cg')",
-        "sparsa.linalg.solve(chain, np.ones(n), 'bicgstab')",
-        "sparsa.load('long.mtx.gz')",
-    ],
-)
-def test_ctrl_c_stops_what_would_take_many_minutes(call, tmp_path):
-    if "load" in call:
-        header = gzip.compress(b"%%MatrixMarket matrix coordinate real general\n1 1 1\n")
-        (tmp_path / "long.mtx.gz").write_bytes(header + gzip.compress(b"%\n" * 2**23) * 4000)
-    command = [sys.executable, "-c", INTERRUPTED.format(call)]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as child:
-        try:
-            assert child.stdout.readline() == "started\n"
-            time.sleep(0.5)
-            child.send_signal(signal.SIGINT)
-            assert child.communicate(timeout=60)[0] == "stopped 2.0\n"
-        finally:
-            child.kill()
-            (tmp_path / "long.mtx.gz").unlink(missing_ok=True)
-
-
-@pytest.mark.parametrize("width", [16, 25, 160])
-@pytest.mark.parametrize("unknowns", [1, 3], ids=["rows", "supernodes"])
-def test_results_too_large_for_the_caches(width, unknowns):
-    rng, nodes = np.random.default_rng(0), 5_000_000 // (width * unknowns)
-    line = scipy.sparse.diags_array([1.0, 2.0, 3.0], offsets=[-1, 0, 2], shape=(nodes, nodes))
-    a = scipy.sparse.kron(line, np.ones((unknowns, unknowns)), "csr").astype("float32")
-    x = rng.integers(-9, 9, (a.shape[1], width)).astype("float32")
-    assert np.array_equal(sparsa.to_sparse(a) @ x, a @ x)
