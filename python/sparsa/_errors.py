@@ -22,6 +22,10 @@ class NotSparseError(ValueError, TypeError):
     """A comparison would be true at unstored positions. Programs may catch either base for this."""
 
 
+class MissingInterfaceError(ImportError):
+    """A feature needs a private name that the installed release of a framework lacks."""
+
+
 class FreedStorageError(ValueError, RuntimeError):
     """A tensor reaches beyond its storage. PyTorch's own error for this is a `RuntimeError`."""
 

@@ -1,7 +1,8 @@
 """Every argument of the public entries, given each of a set of wrong values, on every backend."""
 
+import importlib
 import re
-import runpy
+import sys
 
 import numpy as np
 import pytest
@@ -143,7 +144,6 @@ def test_indices_that_change_later_change_nothing():
     assert values.grad.tolist() == [1, 2]
 
 
-@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
 @pytest.mark.parametrize("framework", _imports.OLDEST)
 def test_a_release_older_than_the_package_declares_is_refused(framework, monkeypatch):
     oldest = ".".join(map(str, _imports.OLDEST[framework]))
@@ -152,4 +152,4 @@ def test_a_release_older_than_the_package_declares_is_refused(framework, monkeyp
     A.to_backend(framework)
     monkeypatch.setattr(f"{framework}.__version__", "0.4.1")
     with pytest.raises(ImportError, match=f"needs {framework} {oldest} or later, but 0.4.1"):
-        runpy.run_module(f"sparsa._backends.{framework}.private")
+        importlib.reload(sys.modules[f"sparsa._backends.{framework}.private"])

@@ -1,13 +1,9 @@
-"""The shape of the Python package: who imports whom, and where private names may stand."""
+"""The layers of the Python package: which module may import which."""
 
 import ast
-import re
 from pathlib import Path
 
-import pytest
-
 import sparsa
-from support.fresh import run_fresh
 
 ROOT = Path(sparsa.__file__).parent
 FILES = {
@@ -73,27 +69,3 @@ def test_no_import_circle_has_more_than_three_modules():
     reach = {module: reached(module) for module in GRAPH}
     circles = [{other for other in reach[m] if m in reach.get(other, ())} for m in GRAPH]
     assert [circle for circle in circles if len(circle) > 3] == []
-
-
-@pytest.mark.parametrize("framework", ["torch", "jax"])
-def test_the_private_names_of_a_framework_are_in_one_module(framework):
-    private = re.compile(
-        rf"(?<![\w.]){framework}(\.[a-z]\w*)*\._(?!_)|^from {framework}\S* import _", re.M
-    )
-    assert [module for module, path in FILES.items() if private.search(path.read_text())] == [
-        f"sparsa._backends.{framework}.private"
-    ]
-
-
-def test_a_release_that_lacks_a_private_name_says_so_and_numpy_still_works():
-    script = """
-    del torch._C._len_torch_dispatch_stack
-    import sparsa
-
-    assert (sparsa.eye(2) @ [1.0, 2]).tolist() == [1, 2]
-    try:
-        sparsa.to_sparse(torch.eye(2))
-    except ImportError as error:
-        print(error)
-    """
-    assert "`torch._C._len_torch_dispatch_stack`, which torch" in run_fresh(script, imports="torch")

@@ -72,7 +72,7 @@ def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
         # Dynamo may run this frame as it is, and still pick up the frames that it calls.
         private = sys.modules.get("sparsa._backends.torch.private")
         if is_compiling() or (private is not None and private.frame_hook()):
-            from .torch.dynamo import outside_graph
+            from .torch.graph_break import outside_graph
 
             result: _R = outside_graph(function, *args, **kwargs)
             return result

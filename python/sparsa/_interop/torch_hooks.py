@@ -89,4 +89,4 @@ def register() -> None:
     # pickled as a call of `str`.
     torch.serialization.add_safe_globals([Assembly, Factorization, Pattern, SparseTensor, str])
     torch_masked.register()
-    wrapt.register_post_import_hook(lambda module: private.mend_compiler(), private.COMPILER)
+    wrapt.register_post_import_hook(lambda module: private.patch_dynamo(), private.DYNAMO)

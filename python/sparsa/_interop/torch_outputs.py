@@ -26,10 +26,9 @@ class _FieldsForSearches:
     def __get__(self, instance: object, owner: type | None = None) -> dict[str, Any]:
         frame = inspect.currentframe()
         while frame is not None and (frame := frame.f_back) is not None:
-            module = frame.f_globals.get("__name__", "")
-            if (module, frame.f_code.co_name) in private.OUTPUT_SEARCHES:
+            if private.is_output_search(frame):
                 return self._fields
-            if not module.startswith(_ON_THE_WAY):
+            if not frame.f_globals.get("__name__", "").startswith(_ON_THE_WAY):
                 break
         raise AttributeError("__dataclass_fields__")
 

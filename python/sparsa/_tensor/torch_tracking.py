@@ -41,7 +41,7 @@ def _untracked_argument(name: str) -> str:
 def _has_tangent(value: Any) -> bool:
     if not (private.in_forward_mode() and isinstance(value, torch.Tensor)):
         return False
-    with private.forward_gradients_enabled(), torch.no_grad():
+    with private.forward_gradients_enabled(True), torch.no_grad():
         return private.has_derivative(value)
 
 
@@ -100,7 +100,8 @@ def guards_for(values: Any) -> Sequence[Guard]:
     call = _recorded()
     if call is None:
         return getattr(values, SHARED_GUARDS, ())
-    return [_MadeInFunction(call.name, values, call.ctx, private.running_backward())]
+    backward = private.running_backward() if private.FUNCTION_RESULTS.is_available else -1
+    return [_MadeInFunction(call.name, values, call.ctx, backward)]
 
 
 def _is_inexact(dtype: torch.dtype) -> bool:

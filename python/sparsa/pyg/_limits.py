@@ -48,8 +48,8 @@ def hindrance(layer: Any) -> str | None:
         return "it is being explained"
     if layer.decomposed_layers != 1:
         return "`decomposed_layers` is set"
-    if any(getattr(layer, hooks) for hooks in _HOOKS) or (
-        layer.aggr_module._forward_hooks or layer.aggr_module._forward_pre_hooks
+    if any(getattr(layer, hooks) for hooks in _HOOKS) or private.has_forward_hooks(
+        layer.aggr_module
     ):
         return "it has hooks on its message passing"
     return _against_options(layer)

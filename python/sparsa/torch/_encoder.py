@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .._backends.torch import private
 from ._parameter import SparseParameter
 
 
@@ -60,7 +61,6 @@ _padded_as_dense.__module__ = "sparsa.torch"
 
 def follow(encoder: Any) -> None:
     """Gives an encoder the hook if it needs it, and otherwise takes it away."""
-    for key in [k for k, hook in encoder._forward_hooks.items() if hook is _padded_as_dense]:
-        del encoder._forward_hooks[key], encoder._forward_hooks_with_kwargs[key]
+    private.remove_forward_hook(encoder, _padded_as_dense)
     if type(encoder).forward is torch.nn.TransformerEncoder.forward and _starts_sparse(encoder):
         encoder.register_forward_hook(_padded_as_dense, prepend=True, with_kwargs=True)

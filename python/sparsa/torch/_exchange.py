@@ -160,7 +160,7 @@ class _Exchanged(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> torch.Tensor:
         # An outer level of forward mode must see this as a function of the tangent.
-        with private.forward_gradients_enabled():
+        with private.forward_gradients_enabled(True):
             return exchanged(ctx.exchange, tangents[0], ctx.adjoint)
 
     @staticmethod

@@ -9,6 +9,7 @@ import torch
 import torch.distributed as dist
 
 from .._backends.base import uncompiled
+from .._backends.torch import private
 from .._engine.pattern import Pattern
 from .._pickling import pickled, unpickled
 from .._tensor.tensor import SparseTensor
@@ -186,6 +187,12 @@ class SparseParameter(TensorLike):
         super().__setstate__(module)  # type: ignore[no-untyped-call]
         self._start(SparseTensor._from_values("SparseParameter", pattern, self.values, batch_dims))
         self._proposal = _rewire.Proposal(*candidates) if candidates else None
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:
+        """The values and the pattern, as for any module."""
+        # If PyTorch did not call the two methods below, the pattern would be left out.
+        private.STATE_DICTS.check()
+        return super().state_dict(*args, **kwargs)
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         if prefix[:-1] in destination and not keep_vars:

@@ -81,7 +81,7 @@ class Bound:
 def eagerly(*arrays: Array, bound: Bound) -> Leaves:
     """Compiles no kernel, so that a new pattern costs nothing and an error keeps its type."""
     inputs, residuals = bound.split(arrays)
-    placed = [array.sharding for array in inputs if private.is_committed(array)]
+    placed = [array.sharding for array in inputs if getattr(array, "committed", False)]
     devices = {device for array in inputs for device in getattr(array, "devices", tuple)()}
     on_cpu = not PORTABLE_ON_CPU and all(device.platform == "cpu" for device in devices)
     if not on_cpu and portable.covers(bound.call):

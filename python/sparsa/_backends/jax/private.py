@@ -1,4 +1,8 @@
-"""Every use of JAX's private interfaces. One that a release lacks is an `ImportError`."""
+"""Every use of JAX's private interfaces.
+
+Eager use needs none of them. A transform raises `MissingInterfaceError` if it needs a name that the
+installed release lacks.
+"""
 
 from __future__ import annotations
 
@@ -7,15 +11,20 @@ from typing import Any, TypeVar
 
 import jax
 
-from ..._imports import private_name, require_supported
+from ..._imports import require_supported
 from ..base import Array, Leaves
+from ..private_names import Feature, optional
 
-require_supported("jax")
+require_supported(jax)
 
 _C = TypeVar("_C", bound=type)
-_WEAK_KEYS = private_name("jax._src.util.weakref_cache_key_types")
-_CORE = private_name("jax._src.core", having="auto_insert_reshard to_concrete_value")
-_BATCH_TRACER = private_name("jax._src.interpreters.batching.BatchTracer")
+_WEAK_KEYS = optional("jax._src.util.weakref_cache_key_types", set())
+
+_SHARD_MAP = Feature("jax.shard_map")
+_mark_varying = _SHARD_MAP.needs("jax._src.core.auto_insert_reshard")
+_value_of_tracer = Feature("reading traced arrays").needs("jax._src.core.to_concrete_value")
+_VMAP = Feature("jax.vmap")
+_BatchTracer = _VMAP.needs("jax._src.interpreters.batching.BatchTracer")
 
 
 def held_weakly(cls: _C) -> _C:
@@ -29,18 +38,27 @@ def varying_alike(arrays: Leaves) -> Leaves:
 
     The transpose of that mark is the sum over devices that a shared operand's gradient needs.
     """
-    marked: Leaves = _CORE.auto_insert_reshard(*arrays)
+    if not (_SHARD_MAP.is_available or jax.sharding.get_abstract_mesh().manual_axes):
+        return arrays
+    marked: Leaves = _mark_varying(*arrays)
     return marked
 
 
 def concrete(array: Array) -> Array | None:
     """The numbers behind an array, unless a transform hides them."""
-    return _CORE.to_concrete_value(array)
+    return _value_of_tracer(array) if isinstance(array, jax.core.Tracer) else array
+
+
+def _is_batched(array: Array) -> bool:
+    if not isinstance(array, jax.core.Tracer):
+        return False
+    _VMAP.check()
+    return isinstance(array, _BatchTracer)
 
 
 def mapped_axis(array: Array) -> int:
     """The axis that the innermost `vmap` has taken from an argument, or 0 if it has none."""
-    return int(array.batch_dim or 0) if isinstance(array, _BATCH_TRACER) else 0
+    return int(array.batch_dim or 0) if _is_batched(array) else 0
 
 
 def out_axes_being_applied() -> list[Any]:
@@ -54,14 +72,9 @@ def out_axes_being_applied() -> list[Any]:
 
 def unbatched(array: Array) -> Array | None:
     """The array inside the tracers of `vmap`, unless there is another tracer."""
-    while isinstance(array, _BATCH_TRACER):
+    while _is_batched(array):
         array = array.val
     return None if isinstance(array, jax.core.Tracer) else array
-
-
-def is_committed(array: Any) -> bool:
-    """Whether the array was placed on its device on purpose, so that results must stay there."""
-    return bool(getattr(array, "_committed", False))
 
 
 def is_exporting(ctx: Any) -> bool:

@@ -7,7 +7,7 @@ which is a call again. PyTorch's own way with a `Function` builds a class for ev
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -17,12 +17,25 @@ from ..base import Array, Leaves, Ran, uncompiled
 from . import custom_op, kernel, private
 
 Call: TypeAlias = _core.Call | custom_op.Deferred
-Done: TypeAlias = tuple[Call, Leaves, Array, bool]
-"""A call with its outputs and residuals, and whether its inputs may have tangents."""
 
 
-def run(call: Call, tensors: Leaves, residuals: Array = None) -> Ran:
-    """Runs a call, and records it for every transform that is active."""
+class Computed(NamedTuple):
+    """A call that has run, and that autograd has yet to record."""
+
+    call: Call
+    outputs: Leaves
+    residuals: Array
+    may_be_dual: bool = False
+    """Whether its inputs may have tangents."""
+    in_graph: bool = False
+    """Whether a compiled or exported graph made the call."""
+
+
+def run(call: Call, tensors: Leaves, residuals: Array = None, in_graph: bool = False) -> Ran:
+    """Runs a call, and records it for autograd and for every active transform.
+
+    A graph may have entered forward mode unknown to Python, so `in_graph` looks for tangents.
+    """
     if isinstance(call, _core.Call) and call.is_view:
         return portable.viewed(kernel.ARRAYS, call, tensors), None
     if private.is_jit_tracing():
@@ -31,41 +44,44 @@ def run(call: Call, tensors: Leaves, residuals: Array = None) -> Ran:
     level = private.innermost_transform(tensors)
     if level is None:
         outputs, left = custom_op.run(call, tensors, residuals)
-        is_dual = private.may_be_dual(tensors, not custom_op.is_direct(tensors))
-        return _recorded((call, outputs, left, is_dual), tensors), left
+        may_be_dual = private.in_forward_mode() or (
+            in_graph and private.may_be_dual_in_graph(tensors, not custom_op.is_direct(tensors))
+        )
+        return _recorded(Computed(call, outputs, left, may_be_dual, in_graph), tensors), left
     if level.kind == "vmap":
-        return _batched(level, call, tensors, residuals)
+        return _batched(level, call, tensors, residuals, in_graph)
     tensors = [level.lift(tensor) for tensor in tensors]
     unwrapped = [level.unwrap(tensor) for tensor in tensors]
     with level:
-        outputs, left = run(call, unwrapped, residuals)
+        outputs, left = run(call, unwrapped, residuals, in_graph)
     outputs = [level.wrap(output) for output in outputs]
     if level.kind == "functionalize":
         return outputs, left
+    computed = Computed(call, outputs, left, level.kind == "jvp", in_graph)
     with private.single_level_functions():
-        return _recorded((call, outputs, left, level.kind == "jvp"), tensors), left
+        return _recorded(computed, tensors), left
 
 
-def _batched(level: Any, call: Call, tensors: Leaves, residuals: Array) -> Ran:
+def _batched(level: Any, call: Call, tensors: Leaves, residuals: Array, in_graph: bool) -> Ran:
+    """Runs a call under a vmap, as one batched call."""
     unwrapped = [level.unwrap(tensor) for tensor in tensors]
     batched = [dim is not None for _, dim in unwrapped]
     with level:
         if not any(batched):
-            return run(call, tensors, residuals)
+            return run(call, tensors, residuals, in_graph)
         leading = [x if dim is None else x.movedim(dim, 0) for x, dim in unwrapped]
-        outputs, left = run(
-            call.vmap(leading[batched.index(True)].shape[0], batched), leading, residuals
-        )
+        size = leading[batched.index(True)].shape[0]
+        outputs, left = run(call.vmap(size, batched), leading, residuals, in_graph)
     return [level.wrap(output) for output in outputs], left
 
 
-def _recorded(done: Done, tensors: Leaves) -> Leaves:
-    """Gives outputs that are already computed their place in autograd's graph."""
+def _recorded(computed: Computed, tensors: Leaves) -> Leaves:
+    """The outputs, attached to autograd's graph if any input is differentiated."""
     if torch.is_grad_enabled():
         for tensor in tensors:
             if tensor.requires_grad:
-                return record(done, *tensors)
-    return record(done, *tensors) if done[3] else done[1]
+                return record(computed, *tensors)
+    return record(computed, *tensors) if computed.may_be_dual else computed.outputs
 
 
 def adjoint(tensor: torch.Tensor) -> torch.Tensor:
@@ -91,22 +107,22 @@ def _gradients(ctx: Any, residuals: Array, read: Leaves, grads: Sequence[Any]) -
         saved = dict(zip(vjp.reads, read, strict=True))
         vjp = ctx.call.vjp(wanted, [grad is not None for grad in grads])
         read = [saved[place] for place in vjp.reads]
-    found = run(vjp, [*read, *seeds], residuals)[0] if vjp.yields else []
+    found = run(vjp, [*read, *seeds], residuals, ctx.in_graph)[0] if vjp.yields else []
     return _placed([adjoint(grad) for grad in found], vjp.yields, len(wanted))
 
 
 class _Record(private.SingleLevelFunction):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, done: Done, *tensors: torch.Tensor) -> Any:
-        call, outputs, residuals, is_dual = done
+    def forward(ctx: Any, computed: Computed, *tensors: torch.Tensor) -> Any:
+        call, outputs, residuals = computed.call, computed.outputs, computed.residuals
         ends, wanted = (*tensors, *outputs), ctx.needs_input_grad[1:]
-        ctx.call = call
+        ctx.call, ctx.in_graph = call, computed.in_graph
         ctx.set_materialize_grads(False)
         if True in wanted:
             ctx.derivative = vjp = call.vjp(wanted, (True,) * len(outputs))
             # Saving the residuals frees them with the rest of the graph.
             ctx.save_for_backward(residuals, *map(ends.__getitem__, vjp.reads))
-        if is_dual:
+        if computed.may_be_dual:
             ctx.save_for_forward(residuals, *ends)
         return ends[len(tensors) :]
 
@@ -140,7 +156,7 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
             # PyTorch may have widened the tangent of a single number.
             seeds = [t.to(outputs[0].dtype) for t in tangents if t is not None]
             read = [private.primal(ends[place]) for place in jvp.reads]
-            found = run(jvp, read + seeds, residuals)[0] if jvp.yields else []
+            found = run(jvp, read + seeds, residuals, ctx.in_graph)[0] if jvp.yields else []
         pairs = zip(_placed(found, jvp.yields, len(outputs)), outputs, strict=True)
         return tuple(torch.zeros_like(output) if t is None else t for t, output in pairs)
 
@@ -164,7 +180,7 @@ def _dispatched(
         if is_known
         else custom_op.deferred(text, sizes, shapes, patterns, inputs)
     )
-    outputs, left = run(call, inputs, residuals)
+    outputs, left = run(call, inputs, residuals, in_graph=True)
     # An operator's outputs are never views of its inputs.
     return custom_op.finished(
         call, ([x.clone() for x in outputs] if call.is_view else outputs, left), keep

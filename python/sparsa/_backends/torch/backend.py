@@ -21,4 +21,5 @@ class TorchBackend(TorchArrays, Backend):
 
 BACKEND = TorchBackend()
 
-_core.share_openmp(private.LIBRARY)
+if private.NATIVE_LIBRARY is not None:
+    _core.share_openmp(private.NATIVE_LIBRARY)

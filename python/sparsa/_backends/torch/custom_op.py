@@ -10,7 +10,6 @@ holds it in full, as a constant.
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import weakref
 from collections.abc import Sequence
@@ -33,6 +32,9 @@ torch.library.define(
 )
 OPERATOR = torch.ops.sparsa.call.default
 
+_REFERENCE_SIZE = 3
+"""The length of a tensor that refers to a pattern or to residuals."""
+
 # Each entry dies with the graph that holds its tensor.
 _IN_FULL: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
 _DECODED: weakref.WeakKeyDictionary[Any, tuple[_core.Pattern, Any]] = weakref.WeakKeyDictionary()
@@ -45,16 +47,22 @@ def in_full(pattern: _core.Pattern) -> torch.Tensor:
     return tensor
 
 
-def _resolved(tensor: torch.Tensor) -> _core.Pattern:
-    # Reading a tensor detaches it, and a transform would wrap that in one without memory.
+def _read(tensor: torch.Tensor) -> Any:
+    """The integers of a reference, as a list, or of a pattern in full, as an array."""
     if private.in_transform():
+        # Reading a tensor detaches it, and a transform would wrap that in a tensor without memory.
         with private.unobserved():
-            return _resolved(private.without_transforms(tensor))
-    if tensor.shape[0] == 3:
-        return _core.Pattern.resolve(tensor.tolist())[0]
-    storage = tensor.untyped_storage()
+            return _read(private.without_transforms(tensor))
+    return tensor.tolist() if tensor.shape[0] == _REFERENCE_SIZE else private.numpy_of(tensor)
+
+
+def _resolved(tensor: torch.Tensor) -> _core.Pattern:
+    """The pattern that a tensor refers to or holds."""
+    if tensor.shape[0] == _REFERENCE_SIZE:
+        return _core.Pattern.resolve(_read(tensor))[0]
+    storage = private.without_transforms(tensor).untyped_storage()
     if storage not in _DECODED:
-        _DECODED[storage] = _core.Pattern.resolve(private.numpy_of(tensor))
+        _DECODED[storage] = _core.Pattern.resolve(_read(tensor))
     return _DECODED[storage][0]
 
 
@@ -177,10 +185,11 @@ def finished(call: _core.Call | Deferred, ran: Ran, keep: bool) -> list[torch.Te
     outputs, left = [output.contiguous() for output in ran[0]], ran[1]
     if isinstance(call, _core.Call) and left is not None:
         # A loop whose matrix stays the same then factorises it once, with or without gradients.
-        with private.unobserved() if private.in_transform() else contextlib.nullcontext():
-            call.keep(left.tolist())
+        call.keep(_read(left))
     return (
-        [*outputs, torch.zeros(3, dtype=torch.int64) if left is None else left] if keep else outputs
+        [*outputs, torch.zeros(_REFERENCE_SIZE, dtype=torch.int64) if left is None else left]
+        if keep
+        else outputs
     )
 
 
@@ -208,7 +217,9 @@ def _fake(
 ) -> list[torch.Tensor]:
     call = deferred(text, sizes, shapes, patterns, inputs)
     outputs = kernel.empty_outputs(call.template, call.shapes, inputs[0])
-    return outputs + ([inputs[0].new_empty(3, dtype=torch.int64, device="cpu")] if keep else [])
+    return outputs + (
+        [inputs[0].new_empty(_REFERENCE_SIZE, dtype=torch.int64, device="cpu")] if keep else []
+    )
 
 
 torch.library.impl("sparsa::call", "CompositeExplicitAutograd", _real, lib=LIBRARY)

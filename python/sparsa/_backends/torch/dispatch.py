@@ -38,5 +38,6 @@ class TorchDispatcher(Dispatcher):
         for tensor in tensors:
             if tensor.requires_grad and torch.is_grad_enabled():
                 residuals = None if left is None else torch.from_numpy(left)
-                return call, autograd.record((call, outputs, residuals, False), *tensors)[0]
+                computed = autograd.Computed(call, outputs, residuals)
+                return call, autograd.record(computed, *tensors)[0]
         return call, outputs[0]

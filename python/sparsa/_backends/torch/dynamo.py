@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,11 +11,6 @@ from . import private
 
 _NOTED = threading.local()
 _COMPTIME = private.comptime()
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def outside_graph(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
 
 
 def _note(context: Any) -> None:
@@ -34,7 +28,7 @@ def _noted() -> tuple[int, bool]:
 
 
 def _note_axis(context: Any) -> None:
-    _NOTED.axis = private.peeled(context.get_local("tensor").as_fake())[1] or 0
+    _NOTED.axis = private.unwrap_once(context.get_local("tensor").as_fake())[1] or 0
 
 
 @private.constant_while_compiling

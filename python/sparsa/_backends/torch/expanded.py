@@ -26,7 +26,9 @@ class _Summed(torch.Tensor):
 
     @staticmethod
     def of(sums: torch.Tensor, axes: tuple[int, ...], shape: Shape) -> _Summed:
-        made: _Summed = private.wrapper_tensor(_Summed, shape, dtype=sums.dtype, device=sums.device)
+        made: _Summed = private.make_wrapper_tensor(
+            _Summed, shape, dtype=sums.dtype, device=sums.device
+        )
         made.sums, made.axes = sums, axes
         return made
 

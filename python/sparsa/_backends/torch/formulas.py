@@ -14,8 +14,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from . import private
-
 
 def _wide(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
@@ -296,6 +294,18 @@ def _unchunked(own: Any, *args: Any, options: Any = None, **kwargs: Any) -> Any:
     return None if options is None else vars(functional)["linear_cross_entropy"](*args, **kwargs)
 
 
+def _callables_named(name: str) -> list[Any]:
+    """Every function, method and operator of this name that a function mode may receive."""
+    spaces = [torch, torch.Tensor, functional, torch.ops.aten]
+    found = [getattr(space, name) for space in spaces if hasattr(space, name)]
+    space, _, short = name.partition("_")
+    if space in ("linalg", "special"):
+        found.append(getattr(getattr(torch, space), short))
+    packet = getattr(torch.ops.aten, name, None)
+    overloads = [] if packet is None else [getattr(packet, each) for each in packet.overloads()]
+    return found + overloads
+
+
 _BY_NAME: dict[str, Callable[..., Tensor | None]] = {
     "layer_norm native_layer_norm": _layer_norm,
     "batch_norm native_batch_norm": _batch_norm,
@@ -326,7 +336,7 @@ FORMULAS: dict[Any, tuple[Callable[..., Tensor | None], bool]] = {
     function: (formula, name.endswith("_"))
     for names, formula in _BY_NAME.items()
     for name in names.split()
-    for function in private.spellings(name)
+    for function in _callables_named(name)
 }
 """For each function its formula, and whether it works in place. A formula gives None for a use
 whose rules are right, and of several results the first.

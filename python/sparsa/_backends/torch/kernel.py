@@ -31,8 +31,12 @@ TRITON = _asks_for_triton()
 PORTABLE_ON_CPU = TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 """Sends CPU tensors down the path of other devices, so that it can be checked without one."""
 
-NATIVE = _core.Tensors.of(PLAIN, [torch.Tensor.is_neg, private.is_zeros], storage)
-"""The way into native code without NumPy, unless PyTorch is too old for it."""
+NATIVE = (
+    None
+    if storage.empty is None
+    else _core.Tensors.of(PLAIN, [torch.Tensor.is_neg, private.is_zero_tensor], storage)
+)
+"""Runs kernels directly on tensors, without NumPy. None if this PyTorch does not allow that."""
 
 ARRAYS = TorchArrays()
 

@@ -60,15 +60,13 @@ def _subclasses(kind: type[object]) -> Iterator[Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _owner(code: CodeType) -> str | None:
-    if code.co_filename == private.FUNCTION_UNDER_TRANSFORM:
-        return ""
     for kind in _subclasses(torch.autograd.Function):
         forward = inspect.unwrap(kind.forward)
         own = getattr(forward, "__code__", None)
         # Dynamo runs rewritten code, which keeps its place in the source.
         if own and (own.co_filename, own.co_firstlineno) == (code.co_filename, code.co_firstlineno):
             return str(kind.__name__)
-    return None
+    return "" if private.is_forward_of_transform(code) else None
 
 
 def function_of(code: CodeType) -> str | None:

@@ -38,7 +38,7 @@ def check(operation: str, tensor: torch.Tensor) -> None:
         span = 1 + sum((size - 1) * stride for size, stride in axes)
     needed = (tensor.storage_offset() + span) * tensor.itemsize
     held = tensor.untyped_storage().nbytes()
-    if needed > held and span and not private.is_zeros(tensor):
+    if needed > held and span and not private.is_zero_tensor(tensor):
         raise FreedStorageError(
             f"{operation}: a tensor of shape {tuple(tensor.shape)} needs {needed} bytes of its "
             f"storage, which has {held}; it has been freed or shrunk, as FSDP and offloading do "
@@ -48,10 +48,10 @@ def check(operation: str, tensor: torch.Tensor) -> None:
 
 def _recycle(new: torch.UntypedStorage, old: torch.UntypedStorage) -> None:
     """Gives `new` the memory of `old`, unless a tensor uses that or it has changed in kind."""
-    if old.nbytes() == new.nbytes() and old.resizable() and not private.is_used_by_tensors(old):
-        private.swap_memory(new, old)
+    if old.nbytes() == new.nbytes() and old.resizable():
+        private.take_unused_memory(new, old)
 
 
 # Native code allocates results with these two.
 empty = private.empty_on_cpu
-recycle = _recycle if private.swap_memory else None
+recycle = _recycle if private.CAN_REUSE_MEMORY else None

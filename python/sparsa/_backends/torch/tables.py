@@ -21,7 +21,7 @@ def adamw_rows(
     tables: list[torch.Tensor], grad: torch.Tensor, numbers: list[float], maximize: bool
 ) -> bool:
     """Takes the core's step if `grad` holds increasing rows that it can read, and says so."""
-    native, (indices, values) = kernel.unwatched(), private.as_stored(grad)
+    native, (indices, values) = kernel.unwatched(), private.coo_parts(grad)
     if native is None or len(indices) != 1:
         return False
     threads = torch.get_num_threads()

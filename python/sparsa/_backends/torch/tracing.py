@@ -31,7 +31,7 @@ class TorchTracing(Tracing):
             from .dynamo import mapped_axis
 
             return mapped_axis(array)
-        return private.peeled(array)[1] or 0
+        return private.unwrap_once(array)[1] or 0
 
     def maps_to_inner_axis(self) -> bool:
         return any(private.out_dims_being_applied())

@@ -13,6 +13,7 @@ import torch
 
 from ..._arguments.indices import layout_name
 from ..._backends.base import uncompiled
+from ..._backends.torch import private
 from ..assemble import compressed, coo
 from ..base import T, TensorBase
 from ..masks import on_mask
@@ -29,9 +30,7 @@ class _Positions(NamedTuple):
     placement: tuple[torch.Size, torch.Tensor] | None = None
 
 
-def _index_arrays(x: torch.Tensor) -> list[torch.Tensor]:
-    if x.layout == torch.sparse_coo:
-        return [x._indices()]
+def _compressed_indices(x: torch.Tensor) -> list[torch.Tensor]:
     if x.layout in (torch.sparse_csr, torch.sparse_bsr):
         return [x.crow_indices(), x.col_indices()]
     return [x.ccol_indices(), x.row_indices()]
@@ -41,9 +40,9 @@ def _index_arrays(x: torch.Tensor) -> list[torch.Tensor]:
 def _imported(kind: type[T], x: torch.Tensor, values: torch.Tensor | None = None) -> T:
     """Converts `x`, optionally with other values, and with no derivative. A batch becomes COO."""
     x = x.detach()
-    indices = _index_arrays(x)
     if x.layout == torch.sparse_coo:
-        return coo(kind, indices[0], x._values(), x.shape)
+        return coo(kind, *private.coo_parts(x), x.shape)
+    indices = _compressed_indices(x)
     arrays = (indices[0], indices[1], x.values() if values is None else values)
     return _stacked(kind, layout_name(x.layout) or "", arrays, x.shape[: indices[0].ndim + 1])
 
@@ -128,7 +127,7 @@ def from_torch_sparse(kind: type[T], x: torch.Tensor) -> T:
         places = _imported(
             kind, x, torch.arange(counted.numel(), device=x.device).reshape(counted)
         )._array
-        indices = [array.clone() for array in _index_arrays(x.detach())]
+        indices = [array.clone() for array in _compressed_indices(x.detach())]
         where = _Positions(ours, x.layout, indices, (values.shape, places))
     # The lambda keeps `torch.func` from treating the index tensors as inputs.
     return ours._like(_Values.apply(x, lambda: where))

@@ -66,7 +66,7 @@ class _Digest(TorchFunctionMode):
         is_strided = inner.layout == torch.strided
         if number is None:
             with private.unobserved():
-                read = inner if is_strided else private.as_stored(inner.to_sparse())[0]
+                read = inner if is_strided else private.coo_parts(inner.to_sparse())[0]
                 self.hash.update(
                     private.numpy_of(read != 0 if is_inexact(read) else read).tobytes()
                 )

@@ -20,6 +20,9 @@ def memory_of(tensor: torch.Tensor) -> Any:
 
 
 class Pooling(NamedTuple):
+    """A max pooling over the last `rank` axes."""
+
+    rank: int
     input: Shape
     output: Shape
     settings: dict[str, Any]
@@ -35,9 +38,11 @@ class Dependencies:
         self.windows: weakref.WeakKeyDictionary[Any, Pooling] = weakref.WeakKeyDictionary()
         """The pooling that has found the indices in some memory."""
 
-    def remember_windows(self, indices: torch.Tensor, args: dict[str, Any]) -> None:
+    def remember_windows(self, indices: torch.Tensor, rank: int, args: dict[str, Any]) -> None:
         settings = {name: value for name, value in args.items() if name != "self"}
-        self.windows[memory_of(indices)] = Pooling(args["self"].shape, indices.shape, settings)
+        self.windows[memory_of(indices)] = Pooling(
+            rank, args["self"].shape, indices.shape, settings
+        )
 
     def _put(self, tensor: torch.Tensor, ids: Ids | None) -> None:
         memory, known = memory_of(tensor), self._ids
@@ -83,7 +88,7 @@ class Dependencies:
 
     def of_wrapped(self, tensor: torch.Tensor) -> Ids:
         """The same for any tensor. The members of a `vmap` are united."""
-        inner, axis = private.peeled(tensor)
+        inner, axis = private.unwrap_once(tensor)
         if inner is tensor:
             return self.of(tensor)
         ids = self.of_wrapped(inner)

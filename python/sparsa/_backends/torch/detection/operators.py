@@ -86,7 +86,7 @@ def _moved(site: Site, **changed: Any) -> Any:
     args = {name: converted(value) for name, value in {**site.args, **changed}.items()}
     if "value" in args and not isinstance(args["value"], torch.Tensor):
         args["value"] = 0
-    made = private.called(site.op, args)
+    made = private.call_out_of_place(site.op, args)
     return [private.numpy_of(each.int()) for each in tensors_in(made)]
 
 
@@ -207,7 +207,7 @@ def _sparse_product(site: Site, left: torch.Tensor, right: torch.Tensor) -> Ids 
     matrix, dense = (right, left) if swapped else (left, right)
     if site.deps.is_tracked(matrix) or matrix.ndim != 2 or dense.layout != torch.strided:
         return None
-    rows, columns = private.numpy_of(private.as_stored(matrix.to_sparse())[0])[
+    rows, columns = private.numpy_of(private.coo_parts(matrix.to_sparse())[0])[
         :: -1 if swapped else 1
     ]
     ids = site.deps.of(dense)
@@ -266,8 +266,9 @@ def _convolution_backward(site: Site) -> list[Any]:
     return [*found, site.sets.reduced(ids, [0, *range(2, ids.ndim)]).ravel() if wanted[2] else None]
 
 
-def _pooled(site: Site) -> Ids:
-    return _in_windows(site, site.first, site.shape, site.args, str(site.op))
+def _pooling(rank: int) -> Rule:
+    """The rule for a pooling over the last `rank` axes, or for its backward operator."""
+    return lambda site: _in_windows(site, site.first, site.shape, site.args, rank)
 
 
 def _gathered_or_pooled(site: Site) -> Any:
@@ -279,22 +280,21 @@ def _gathered_or_pooled(site: Site) -> Any:
     if pooling is None or node is None or not node.name().startswith("MaxPool"):
         return _gathered(site)
     ids = site("self").reshape(pooling.input)
-    return _in_windows(
-        site, ids, pooling.output, pooling.settings, node.name()[:9].lower()
-    ).reshape(site.shape)
+    found = _in_windows(site, ids, pooling.output, pooling.settings, pooling.rank)
+    return found.reshape(site.shape)
 
 
-def _in_windows(site: Site, ids: Ids, shape: Shape, args: dict[str, Any], name: str) -> Ids:
-    count = 3 if "3d" in name else 2
-    lead, window = len(shape) - count, _each(args["kernel_size"], count)
+def _in_windows(site: Site, ids: Ids, shape: Shape, args: dict[str, Any], rank: int) -> Ids:
+    """The sets after the pooling that has these `args`, which may be a backward operator's."""
+    lead, window = len(shape) - rank, _each(args["kernel_size"], rank)
     settings = [
-        _each(each, count)
+        _each(each, rank)
         for each in (args["stride"] or window, args["padding"], args.get("dilation", 1))
     ]
     moves = [(1, 0, 1, 1)] * lead + [
         (stride, padding, dilation, 1) for stride, padding, dilation in zip(*settings, strict=True)
     ]
-    return pooled(site.sets, ids, shape, [1] * lead + window, moves, "backward" in name)
+    return pooled(site.sets, ids, shape, [1] * lead + window, moves, "grad_output" in args)
 
 
 def _ours(site: Site) -> list[Any]:
@@ -387,8 +387,8 @@ _NAMED: dict[str, Rule] = {
     "_sparse_addmm addmm addmv baddbmm bmm dot mm mv vdot": _matmul,
     "convolution": _convolution,
     "convolution_backward": _convolution_backward,
-    """avg_pool2d avg_pool2d_backward avg_pool3d avg_pool3d_backward
-    max_pool2d_with_indices_backward max_pool3d_with_indices_backward""": _pooled,
+    "avg_pool2d avg_pool2d_backward max_pool2d_with_indices_backward": _pooling(2),
+    "avg_pool3d avg_pool3d_backward max_pool3d_with_indices_backward": _pooling(3),
 }
 RULES = {f"aten::{name}": rule for names, rule in _NAMED.items() for name in names.split()}
 RULES["sparsa::call"] = _ours

@@ -37,6 +37,7 @@ _SHAPE_ONLY = [
     "ones_like",
     "zeros_like",
 ]
+_MAX_POOL_RANKS = {"max_pool2d_with_indices": 2, "max_pool3d_with_indices": 3}
 _READS = ("__array__", "__dlpack__", "data_ptr", "numpy", "tolist")
 _PRINTS = ("__format__", "__repr__")
 
@@ -108,8 +109,8 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
                 named[key] = named[key].clone()
         result = op(*args, **kwargs)
         outputs = targets or (list(result) if isinstance(result, (list, tuple)) else [result])
-        if name.startswith("max_pool") and name.endswith("with_indices"):
-            deps.remember_windows(outputs[1], named)
+        if name in _MAX_POOL_RANKS:
+            deps.remember_windows(outputs[1], _MAX_POOL_RANKS[name], named)
         is_new = [
             isinstance(y, torch.Tensor) and (targets or not _is_view(y, inputs)) for y in outputs
         ]
