@@ -9,7 +9,7 @@ from ._arguments.checks import integer
 
 
 class CacheInfo(NamedTuple):
-    """The bytes that the caches hold now, and the most that they may."""
+    """The bytes that the caches hold now, and their limit."""
 
     size: int
     budget: int
@@ -32,5 +32,5 @@ def set_cache_budget(budget: int) -> None:
 
 
 def clear_caches() -> None:
-    """Frees all that the caches hold. It is computed again where it is needed."""
+    """Empties the caches. What they held is computed again when it is needed."""
     _core.clear_caches()

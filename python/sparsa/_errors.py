@@ -49,7 +49,7 @@ def reported_as(operation: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]
 
 
 def not_sparse(operation: str) -> ValueError:
-    """The error for a function that does not send zero to zero."""
+    """The error for a function that does not map zero to zero."""
     return ValueError(
         f"{operation}: the result would be non-zero at unstored positions; use `map_values` to "
         "change the stored values only, or `to_dense` first"
@@ -57,7 +57,7 @@ def not_sparse(operation: str) -> ValueError:
 
 
 def traced_pattern(operation: str, transform: str) -> ValueError:
-    """The error for a pattern that would depend on data which a transform hides."""
+    """The error for a pattern that would depend on values that a transform is tracing."""
     return ValueError(
         f"{operation}: the pattern would depend on data that {transform} is tracing; build the "
         "pattern outside, and use `sparse_mask` to take values onto it"

@@ -1,4 +1,4 @@
-"""The names that we export, and the releases of the frameworks that we can work with."""
+"""Publishing the public names, and checking the release of a framework."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ PyTorch 2.6 drops a reference in each call of `private.frame_hook`, which ends i
 
 
 def publish(module: str) -> None:
-    """Makes `module` the home of what it exports, so that no pickle names a private module."""
+    """Sets `__module__` of everything in `__all__`, so that no pickle names a private module."""
     names = vars(sys.modules[module])
     for name in names["__all__"]:
         if callable(names[name]):

@@ -18,7 +18,7 @@ def pickled(**fields: Any) -> dict[str, Any]:
 
 
 def unpickled(kind: str, state: object, **types: type | tuple[type, ...]) -> list[Any]:
-    """The fields of a state, once its version and their types are known."""
+    """The fields of a pickled state, after checking its version and their types."""
     version = state.get("version") if isinstance(state, dict) else None
     if not isinstance(state, dict) or not isinstance(version, int) or version != _VERSION:
         raise ValueError(
@@ -31,14 +31,14 @@ def unpickled(kind: str, state: object, **types: type | tuple[type, ...]) -> lis
 
 
 def packed(indices: NDArray[np.int64]) -> dict[str, Any]:
-    """Indices without NumPy's classes, which `torch.load` does not admit."""
+    """An index array as plain data, since `torch.load` rejects NumPy's classes by default."""
     dtype = "<i4" if indices.max(initial=0) < 2**31 else "<i8"
     data = bytearray(np.ascontiguousarray(indices.ravel(), dtype).data)
     return {"dtype": dtype, "shape": indices.shape, "data": data}
 
 
 def unpacked(kind: str, stored: Any) -> Any:
-    """The array that `packed` was given. An array stands for itself."""
+    """The inverse of `packed`. An array is returned unchanged."""
     if not isinstance(stored, dict):
         return stored
     try:

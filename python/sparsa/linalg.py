@@ -1,11 +1,11 @@
 """Differentiable solves, determinants, least squares, eigenpairs and exponentials.
 
-The matrix is the last two dimensions of a `SparseTensor`, and any others are a batch. All of it is
-read, and its gradient lies on its pattern and, except in `eigsh` and `sample`, is never
-symmetrised. Derivatives reuse the factorisation, and the symbolic analysis is kept with the
+The matrix is the last two dimensions of a `SparseTensor`, and any others are a batch. Both of its
+triangles are read. Its gradient has its pattern, and is not symmetrised, except in `eigsh` and
+`sample`. Derivatives reuse the factorisation, and the symbolic analysis is kept with the
 pattern.
 
-A matrix that is singular, not finite or unfit for the method, and an iteration that does not
+A matrix that is singular, not finite or unsuitable for the method, and an iteration that does not
 converge, raise `numpy.linalg.LinAlgError`.
 """
 

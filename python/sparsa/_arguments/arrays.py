@@ -40,7 +40,7 @@ def is_from(value: object, *packages: str) -> bool:
 
 
 def _framework_of(value: object) -> Backend | None:
-    """The framework of the first array in nested sequences that is not NumPy's."""
+    """The backend of the first PyTorch or JAX array in nested sequences, if any."""
     if isinstance(value, (list, tuple)):
         inner = (_framework_of(item) for item in value if not isinstance(item, (int, float)))
         return next((backend for backend in inner if backend is not None), None)
@@ -49,7 +49,7 @@ def _framework_of(value: object) -> Backend | None:
 
 
 def as_array(operation: str, argument: str, value: Any) -> Array:
-    """A dense array of a supported type. Lists of a framework's arrays keep their derivatives."""
+    """A dense array of a supported dtype. A list of arrays is stacked differentiably."""
     if is_foreign_sparse(value):
         raise TypeError(
             f"{operation}: {argument} is another library's sparse array; convert it with "
@@ -57,7 +57,7 @@ def as_array(operation: str, argument: str, value: Any) -> Array:
         )
     backend = _framework_of(value)
     if backend is None:
-        # Dynamo cannot read the type of a NumPy array, and traces only those of PyTorch's types.
+        # Dynamo cannot read the dtype of a NumPy array, and traces only dtypes that PyTorch has.
         if is_compiling() and isinstance(value, np.ndarray):
             return value
         if type(value).__module__.startswith("numpy.ma"):
@@ -86,7 +86,7 @@ def as_array(operation: str, argument: str, value: Any) -> Array:
 
 
 def unified(operation: str, arrays: Leaves) -> tuple[Backend, Leaves]:
-    """The arrays' framework, and the arrays with NumPy's among them made constants of it."""
+    """The common backend of the arrays, and the arrays in it. NumPy arrays become constants."""
     backends = [backend_of(array) for array in arrays]
     names = [backend.name for backend in backends]
     if len(set(names)) == 1:
@@ -102,7 +102,7 @@ def unified(operation: str, arrays: Leaves) -> tuple[Backend, Leaves]:
 
 
 def _constant(backend: Backend, array: Any, like: Array) -> Array:
-    """A NumPy array on the device of `like`, and in its floating type if it is floating."""
+    """Moves a NumPy array to the device of `like`. Floats also take the precision of `like`."""
     compact = backend_of(array).unexpanded(array)
     if compact is not array:
         return backend.module.broadcast_to(_constant(backend, compact, like), array.shape)
@@ -118,14 +118,14 @@ def _constant(backend: Backend, array: Any, like: Array) -> Array:
 
 
 def dtype_of(array: Array) -> str:
-    """The name of an array's type. Dynamo can read that of NumPy's only as a tensor's."""
+    """The name of an array's dtype. Under Dynamo a NumPy array must first become a tensor."""
     if is_compiling() and isinstance(array, np.ndarray):
         array = sys.modules["torch"].from_numpy(array)
     return backend_of(array).dtype(array)
 
 
 def _kind(dtype: str) -> int:
-    """Types of a later kind can stand for those of an earlier one."""
+    """Ranks a dtype: 0 for booleans, 1 for integers, 2 for floats and 3 for complex numbers."""
     return (dtype != "bool") + (dtype in INEXACT) + (dtype in COMPLEX)
 
 
@@ -134,12 +134,12 @@ def _number_kind(number: Any) -> int:
 
 
 def widens(number: Any, like: Array) -> bool:
-    """Whether one of Python's numbers is of a wider kind than the elements of `like`."""
+    """Whether a Python number has a higher `_kind` than the dtype of `like`."""
     return _number_kind(number) > _kind(dtype_of(like))
 
 
 def lossless(value: Any, like: Array) -> Any:
-    """A number as a boolean or an integer, if `like` holds those and that loses nothing."""
+    """Converts a number to a bool or int, if that is the dtype of `like` and nothing is lost."""
     own = backend_of(like).dtype(like)
     if own in INEXACT or not isinstance(value, (int, float, np.integer, np.floating)):
         return value
@@ -149,7 +149,7 @@ def lossless(value: Any, like: Array) -> Any:
 
 
 def beyond_range(number: Any, like: Array) -> Any:
-    """An infinity for an integer outside the type of `like`, which a framework might wrap."""
+    """Replaces an integer outside the range of `like`, which might wrap around, by an infinity."""
     own = backend_of(like).dtype(like)
     if (
         isinstance(number, int)
@@ -161,8 +161,10 @@ def beyond_range(number: Any, like: Array) -> Any:
 
 
 def assigned(operation: str, values: Any, like: Array) -> Array:
-    """A number or an array that is put among the elements of `like`: in their type, if its kind
-    is no wider."""
+    """Prepares a number or an array for assignment to elements of `like`.
+
+    It takes the dtype of `like`, unless its `_kind` is higher.
+    """
     xp, own = backend_of(like), backend_of(like).dtype(like)
     if not is_scalar(values):
         array = as_array(operation, "values", values)
@@ -185,19 +187,19 @@ def assigned(operation: str, values: Any, like: Array) -> Array:
 
 
 def _ask_for_torch(dtype: Any, device: Any) -> bool:
-    """Whether a constructor's options are PyTorch's."""
+    """Whether a constructor's `dtype` or `device` selects PyTorch."""
     if "torch" in (type(dtype).__module__, type(device).__module__):
         return True
     if not isinstance(device, (str, int)) or device is HOST:
         return False
-    # NumPy has this name too, which a program that names its type or lacks PyTorch must mean.
+    # NumPy has a "cpu" device too. That is meant with a NumPy dtype, or if PyTorch is missing.
     return device != "cpu" or not (
         isinstance(dtype, (np.dtype, type)) or importlib.util.find_spec("torch") is None
     )
 
 
 def as_values(operation: str, values: Any, dtype: Any, device: Any, requires_grad: bool) -> Array:
-    """The values of a new tensor, in the framework, type and place that the options ask for."""
+    """The values of a new tensor, in the backend, dtype and device that the options ask for."""
     array = as_array(operation, "values", values)
     backend = backend_of(array)
     if not isinstance(requires_grad, (int, np.bool_)):
@@ -220,7 +222,7 @@ def as_values(operation: str, values: Any, dtype: Any, device: Any, requires_gra
 
 
 def converted(operation: str, array: Array, dtype: Any, device: Any = None) -> Array:
-    """The array in the type and on the device that a user has named, if any."""
+    """Converts an array to the dtype and device that the user gave, if any."""
     if dtype is None and device is None:
         return array
     backend = backend_of(array)

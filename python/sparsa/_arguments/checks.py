@@ -16,7 +16,7 @@ def is_scalar(value: object) -> bool:
 
 
 def real_number(operation: str, argument: str, value: Any) -> Any:
-    """A setting, which has no derivative and so cannot be an array."""
+    """A real number for an argument that has no derivative, and so cannot be an array."""
     if not is_scalar(value) or isinstance(value, (complex, np.complexfloating)):
         raise TypeError(
             f"{operation}: {argument} is a {type(value).__name__}, but a real number is needed"
@@ -25,7 +25,7 @@ def real_number(operation: str, argument: str, value: Any) -> Any:
 
 
 def python_number(operation: str, argument: str, value: Any) -> Any:
-    """Python's own number, which takes the type of the array that it meets."""
+    """`value` as a Python number, which does not affect the dtype of a result as NumPy's would."""
     number = value.item() if isinstance(value, np.generic) else value
     if isinstance(number, np.generic) or isinstance(value, np.timedelta64):
         raise TypeError(f"{operation}: {argument} has the unsupported type {value.dtype}")
@@ -48,7 +48,7 @@ def checked_function(operation: str, f: Callable[..., Any]) -> Callable[..., Any
 
 
 def broadcast(operation: str, left: tuple[int, ...], right: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape to which two broadcast, in a way that a compiler can follow."""
+    """The broadcast of two shapes, written so that Dynamo can trace it."""
     longer, shorter = (left, right) if len(left) >= len(right) else (right, left)
     lead = len(longer) - len(shorter)
     pairs = list(zip(longer[lead:], shorter, strict=True))

@@ -22,7 +22,7 @@ class SparseMask(NamedTuple):
 
 
 def _read(operation: str, argument: str, value: Any) -> NDArray[Any]:
-    """Signed integers of 32 or 64 bits for any integers, and other arrays as they are."""
+    """`value` as a NumPy array. Integers become int32 or int64, and other dtypes stay."""
     array = as_array(operation, argument, value)
     host = backend_of(array).to_numpy(array, operation)
     if host.size == 0 and host.dtype != bool:
@@ -35,7 +35,7 @@ def _read(operation: str, argument: str, value: Any) -> NDArray[Any]:
 
 
 def index_array(operation: str, argument: str, value: Any) -> NDArray[Any]:
-    """The indices that a constructor is given."""
+    """An index argument of a constructor, as a NumPy array of integers."""
     array = _read(operation, argument, value)
     if array.dtype.kind != "i" and array.size:
         raise TypeError(f"{operation}: {argument} has type {array.dtype}, but integers are needed")
@@ -43,7 +43,7 @@ def index_array(operation: str, argument: str, value: Any) -> NDArray[Any]:
 
 
 def subscript(item: Any) -> Any:
-    """An item between brackets as one of Python's constants, or else as an array."""
+    """One item of an indexing key, as a Python constant or else as an array."""
     if isinstance(item, SparseMask):
         return item
     if isinstance(item, slice):
@@ -56,14 +56,14 @@ def _bound(name: str, value: Any) -> int | None:
     try:
         return None if value is None else operator.index(value)
     except (TypeError, RuntimeError):
-        # A traced number is refused in the same words as a traced array.
+        # A traced number gets the same error as a traced array.
         with contextlib.suppress(IndexError):
             _subscript_array(value)
         raise TypeError(f"index: {name} cannot be {value!r}: an integer is needed") from None
 
 
 def _subscript_array(item: Any) -> NDArray[Any]:
-    """An item between brackets that is an array: booleans or 64-bit integers."""
+    """An array in an indexing key, as booleans or 64-bit integers."""
     try:
         array = _read("index", "an index", item)
     except TypeError as error:
@@ -76,7 +76,8 @@ def _subscript_array(item: Any) -> NDArray[Any]:
 def layout_name(layout: Any) -> str | None:
     """A layout's name, from that name or from one of PyTorch's layouts."""
     if layout is None or isinstance(layout, str):
-        # A tensor's own is of a subclass, which an older Dynamo does not take for a constant.
+        # `A.layout` is a subclass of `str`, which Dynamo in older releases cannot treat as a
+        # constant.
         name: str | None = getattr(layout, "_name", layout)
         return name
     return str(layout).removeprefix("torch.sparse_")

@@ -1,1 +1,1 @@
-"""Other libraries' sparse arrays, and what the frameworks are told about ours."""
+"""Sparse tensors inside NumPy, PyTorch and JAX: overrides of their functions, and pytree nodes."""

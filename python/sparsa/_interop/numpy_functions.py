@@ -1,4 +1,4 @@
-"""NumPy's own spellings of our operations: its ufuncs, and some other functions."""
+"""NumPy's ufuncs, and some of its other functions, on sparse tensors."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def ufunc(function: np.ufunc, method: str, inputs: tuple[Any, ...], kwargs: dict
         return _into(out, function, inputs)
     if method == "__call__" and not kwargs:
         if name in _COMPARISONS and isinstance(inputs[0], np.ndarray) and not inputs[0].ndim:
-            # NumPy makes an array of its own number before it compares it.
+            # NumPy turns a NumPy scalar into a 0-d array before it compares.
             inputs = (inputs[0][()], inputs[1])
         if name in BINARY:
             return BINARY[name](*inputs)
@@ -65,7 +65,7 @@ def _unary(function: np.ufunc, name: str, tensor: SparseTensor) -> Any:
     return tensor._like(function(numpy_values(tensor, name)))
 
 
-def _spread(name: str) -> Callable[..., Any]:
+def _variance(name: str) -> Callable[..., Any]:
     def apply(a: SparseTensor, axis: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Any:
         return getattr(a, name)(axis, ddof=ddof, keepdims=keepdims)
 
@@ -83,7 +83,7 @@ _REDUCTIONS = ("sum", "mean", "prod", "any", "all", "amax", "amin", "argmax", "a
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: _reduction(name) for name in (*_REDUCTIONS, "count_nonzero")},
     **{name: _reduction(f"a{name}") for name in ("max", "min")},
-    **{name: _spread(name) for name in ("var", "std")},
+    **{name: _variance(name) for name in ("var", "std")},
     **{name: getattr(SparseTensor, name) for name in ("nan_to_num", "isposinf", "isneginf")},
     **dict.fromkeys(["round", "around"], lambda a, decimals=0: a.round(decimals=decimals)),
     "nonzero": lambda a: a.nonzero(as_tuple=True),
@@ -105,5 +105,5 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 def function(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if func.__module__ == "numpy" and func.__name__ in _FUNCTIONS:
         return _FUNCTIONS[func.__name__](*args, **kwargs)
-    # Others only read attributes, as `shape` does, or else ask for the array, which is refused.
+    # NumPy's own implementation either reads attributes only, or calls `__array__`, which raises.
     return np.empty(0).__array_function__(func, (np.ndarray,), args, kwargs)

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._tensor.tensor import SparseTensor
 
-# The method of the first operand, and that of the second with the first for its argument.
+# The method to call if the first operand is sparse, and the reflected one if only the second is.
 _METHODS = {
     **{name: (f"__{name}__", f"__r{name}__") for name in ("add", "sub", "mul", "pow", "matmul")},
     "div": ("__truediv__", "__rtruediv__"),
@@ -45,4 +45,4 @@ ALIASES = {
     "less_equal": "le",
     "not_equal": "ne",
 }
-"""The other names that NumPy and PyTorch have for them."""
+"""The other names that NumPy and PyTorch have for the functions in `BINARY`."""

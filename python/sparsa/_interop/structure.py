@@ -1,4 +1,4 @@
-"""A sparse tensor as a node of a framework's trees: its values are the one leaf."""
+"""A sparse tensor as a pytree node. Its values are the only leaf."""
 
 from __future__ import annotations
 
@@ -26,13 +26,13 @@ def flatten(tensor: SparseTensor) -> tuple[list[Any], Context]:
 
 
 class _MemberBatch(tuple[int, ...]):
-    """What is left of a batch shape inside a `vmap` or `scan`. It remembers the whole."""
+    """The batch shape inside a `vmap` or `scan`. `whole` is the one outside."""
 
     whole: Shape
 
 
-class _Misread(tuple[int, ...]):
-    """A batch shape after `vmap` has taken or added an axis that is no batch dimension."""
+class _InvalidBatch(tuple[int, ...]):
+    """A batch shape after `vmap` has removed or added an axis that is not a batch dimension."""
 
 
 def unflatten(context: Context, leaves: Any) -> SparseTensor:
@@ -43,28 +43,28 @@ def unflatten(context: Context, leaves: Any) -> SparseTensor:
 
 
 def _batch_of(values: Any, batch: Shape, member: Shape) -> Shape:
-    """The batch shape of values from which a transform has taken leading axes, or put them back.
+    """The batch shape after a transform has removed leading axes of values, or restored them.
 
     A shape that does not fit the values makes the tensor raise when it is used.
     """
     whole = batch.whole if isinstance(batch, _MemberBatch) else batch
     shape = getattr(values, "shape", None)
-    if not isinstance(shape, tuple) or isinstance(batch, _Misread):
+    if not isinstance(shape, tuple) or isinstance(batch, _InvalidBatch):
         return batch
     taken = len(whole) + len(member) - len(shape)
     if not 0 <= taken <= len(whole) or tuple(shape) != whole[taken:] + member:
         return batch
-    # Where sizes are equal, the shape does not tell which axis has gone or come.
+    # Where sizes are equal, the shape does not tell which axis was removed or added.
     change, xp = len(shape) - len(member) - len(batch), backend_of(values)
     if change == -1 and batch[0] in shape and xp.tracing.mapped_axis(values) >= len(batch):
-        return batch if is_compiling() else _Misread(batch)
+        return batch if is_compiling() else _InvalidBatch(batch)
     if (
         change == 1
         and shape[0] in member
         and not is_compiling()
         and xp.tracing.maps_to_inner_axis()
     ):
-        return _Misread(batch)
+        return _InvalidBatch(batch)
     if taken == 0 or is_compiling():
         return whole[taken:]
     left = _MemberBatch(whole[taken:])
@@ -82,7 +82,7 @@ def pattern_of(text: str) -> Pattern:
 
 
 def dumps(context: Context) -> str:
-    """The text by which an exported graph knows a sparse input or output."""
+    """Serialises the context of a sparse input or output of an exported graph."""
     return json.dumps(pickled(pattern=text_of(context[0]), batch=context[1], dense=context[2]))
 
 
@@ -94,7 +94,7 @@ def loads(text: str | bytes) -> Context:
 
 
 def dumps_settings(settings: tuple[Any, ...]) -> str:
-    """The same for a `Factorization`, whose one child is its matrix."""
+    """Serialises the context of a `Factorization`, whose only child is its matrix."""
     return json.dumps(pickled(settings=settings))
 
 

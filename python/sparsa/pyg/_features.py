@@ -1,4 +1,4 @@
-"""Sparse node features. PyG's `Data` and loaders handle those of `torch.sparse`."""
+"""Sparse node features. They may be `torch.sparse` tensors, which PyG's loaders can batch."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from .._backends.base import uncompiled
 from .._tensor.constructors import to_sparse
 from .._tensor.tensor import SparseTensor
 from ..torch import SparseLinear
-from ._limits import ATTENDING
+from ._fallback import ATTENTION_LAYERS
 
-# The last pattern of each tensor, with the plans that are cached in it.
+# The last pattern of each `torch.sparse` tensor. Reusing it reuses the plans cached in it.
 _PATTERNS: Any = WeakIdKeyDictionary()
-_TAKING_PAIRS = (*ATTENDING, nn.GINConv, nn.GraphConv, nn.SAGEConv)
+_TAKING_PAIRS = (*ATTENTION_LAYERS, nn.GINConv, nn.GraphConv, nn.SAGEConv)
 
 
 def _is_sparse(x: Any) -> bool:
@@ -34,7 +34,7 @@ def _converted(x: torch.Tensor) -> SparseTensor:
     return own
 
 
-def _own(x: Any) -> Any:
+def _as_sparse_tensor(x: Any) -> Any:
     return _converted(x) if isinstance(x, torch.Tensor) and _is_sparse(x) else x
 
 
@@ -52,15 +52,15 @@ def _multiplies_by_weights(layer: Any) -> bool:
 
 
 def prepared(layer: Any, x: Any) -> Any:
-    """The features as the layer's `forward` can take them: sparse ones become ours."""
+    """Converts sparse features to a form that the layer's `forward` can use."""
     is_pair = isinstance(x, (tuple, list))
     sides = list(x) if is_pair else [x]
     if not any([_is_sparse(side) for side in sides]):  # noqa: C419
         return x
-    sides = [_own(side) for side in sides]
+    sides = [_as_sparse_tensor(side) for side in sides]
     if not _multiplies_by_weights(layer):
         sides = [side.to_dense() if _is_sparse(side) else side for side in sides]
     if is_pair:
         return tuple(sides)
-    # These take all that is no `Tensor` for a pair.
+    # These layers treat anything that is not a `Tensor` as a (source, target) pair.
     return (sides[0], sides[0]) if isinstance(layer, _TAKING_PAIRS) else sides[0]

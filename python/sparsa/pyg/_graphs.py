@@ -1,4 +1,4 @@
-"""A list of edges as a matrix of targets × sources, kept for as long as the list is unchanged."""
+"""Converts `edge_index` to a targets × sources matrix, cached while the tensor is unchanged."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ from .._tensor.constructors import Assembly, csr_tensor
 from .._tensor.tensor import SparseTensor
 
 Tensors = dict[str, torch.Tensor]
-WEIGHING = ("weight", "lambda_max", "batch")
+WEIGHT_INPUTS = ("weight", "lambda_max", "batch")
 """The names of the tensors on which the values of a matrix depend."""
 
-# What a graph holds for each edge: the list's copy, the assembly, and a matrix with its weights.
+# The cache's cost of an edge: a copy of `edge_index`, the assembly, and one weighted matrix.
 _BYTES_PER_EDGE = 48
 _CACHES: weakref.WeakKeyDictionary[Any, _core.Cache] = weakref.WeakKeyDictionary()
 
@@ -32,20 +32,20 @@ _CACHES: weakref.WeakKeyDictionary[Any, _core.Cache] = weakref.WeakKeyDictionary
 class Weighted(NamedTuple):
     matrix: SparseTensor
     dtype: torch.dtype
-    """That of the messages."""
+    """The dtype of the messages."""
 
 
 class Preparation(NamedTuple):
-    """What a layer does to its edges before it passes messages. PyG's own functions do it."""
+    """The self-loops and normalisation that a layer applies to its edges, by PyG's functions."""
 
     kind: str
     """`none`, `loops`, `gcn`, `gcn loops`, `gcn improved`, or `laplacian` and its normalisation."""
     is_reversed: bool
     dtype: torch.dtype
-    """That of the weights, if none are given."""
+    """The dtype of the weights, if none are given."""
 
     def __call__(self, edges: torch.Tensor, count: int, given: Tensors) -> tuple[Any, Any]:
-        """The edges, which do not depend on the weights, and their weights if they have any."""
+        """Returns the new edges and their weights, if any. The edges do not depend on weights."""
         (kind, _, option), weight = self.kind.partition(" "), given.get("weight")
         if kind == "loops":
             return add_self_loops(remove_self_loops(edges)[0], num_nodes=count)[0], None
@@ -60,18 +60,21 @@ class Preparation(NamedTuple):
 
 
 class Graph:
-    """Edges that repeat share an entry, or if they are kept `apart`, get a column of their own."""
+    """The pattern of a list of edges.
+
+    Repeated edges share an entry. With `apart`, each repeat gets an extra column of its own.
+    """
 
     copies: SparseTensor | None = None
-    """If there are such columns, the matrix that gives each column the features of its source."""
+    """If there are extra columns, the matrix that gives each column the features of its source."""
 
     def __init__(self, indices: torch.Tensor, shape: tuple[int, int], apart: bool) -> None:
         self._assembly, self._count = Assembly(indices, shape, layout="csr"), indices.shape[1]
         self._matrices: dict[Any, tuple[Tensors, Weighted]] = {}
         if apart and self.pattern.nnz < self._count:
-            self._part(indices.to(torch.int64, copy=True), *shape)
+            self._separate_repeats(indices.to(torch.int64, copy=True), *shape)
 
-    def _part(self, indices: torch.Tensor, height: int, width: int) -> None:
+    def _separate_repeats(self, indices: torch.Tensor, height: int, width: int) -> None:
         slots = self._assembly._native.slots()
         edges, owners = np.arange(self._count), np.empty(self.pattern.nnz, np.int64)
         owners[slots] = edges
@@ -90,15 +93,15 @@ class Graph:
 
     def weighted(self, weight: Any, dtype: torch.dtype, is_mean: bool) -> Weighted:
         dtype = dtype if weight is None else torch.promote_types(dtype, weight.dtype)
-        # Narrower types could not count the edges.
+        # A 16-bit float could not count the edges exactly.
         wide = torch.promote_types(dtype, torch.float32)
         if weight is None or is_mean:
             counts = self._assembly(torch.ones(self._count, dtype=wide))
         matrix = counts if weight is None else self._assembly(weight.to(wide))
         return Weighted(matrix / counts.sum(1, keepdim=True) if is_mean else matrix, dtype)
 
-    def kept(self, key: Any, given: Tensors, make: Callable[[], Weighted]) -> Weighted:
-        """The last matrix under `key`, if it was made from equal tensors."""
+    def cached(self, key: Any, given: Tensors, make: Callable[[], Weighted]) -> Weighted:
+        """The cached matrix for `key` if it was made from equal tensors, and otherwise `make()`."""
         known = self._matrices.get(key)
         if known is None or not _are_equal(known[0], given):
             known = self._matrices[key] = given, make()
@@ -113,13 +116,13 @@ def _are_equal(tensors: Tensors, others: Tensors) -> bool:
 
 
 class Edges:
-    """A list of edges with all that gives them their weights. It prepares them at most once."""
+    """`edge_index` and the tensors that its weights depend on. It is prepared at most once."""
 
     def __init__(
         self, edge_index: torch.Tensor, preparation: Preparation, tensors: Tensors
     ) -> None:
         self._index, self._preparation = edge_index, preparation
-        self._given = {name: tensors[name] for name in WEIGHING if name in tensors}
+        self._given = {name: tensors[name] for name in WEIGHT_INPUTS if name in tensors}
         self._prepared: tuple[Any, Any] | None = None
         self._is_constant = not any(
             private.has_derivative(x) or private.is_wrapped(x) for x in self._given.values()
@@ -136,7 +139,10 @@ class Edges:
         return self._prepared
 
     def graph(self, shape: tuple[int, int], apart: bool) -> Graph:
-        """Contents are compared, since a tensor's version misses writes through NumPy or `data`."""
+        """The graph, from the cache if possible.
+
+        Contents are compared, since a tensor's version misses writes through NumPy or `data`.
+        """
         index, (kind, is_reversed, _) = private.without_transforms(self._index), self._preparation
         cache = _CACHES.setdefault(index.untyped_storage(), _core.Cache())
         place = (index.storage_offset(), *index.stride(), index.shape[1])
@@ -161,4 +167,4 @@ class Edges:
         if not self._is_constant:
             return make()
         with private.unobserved():
-            return graph.kept((self._preparation.dtype, dtype, is_mean), self._given, make)
+            return graph.cached((self._preparation.dtype, dtype, is_mean), self._given, make)

@@ -1,4 +1,4 @@
-"""The classes of accelerated layers. Each runs PyG's own `forward`, on a stand-in for itself."""
+"""The classes of accelerated layers. Each runs PyG's own `forward`, with a proxy as `self`."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from torch_geometric import nn
 
 from .._backends.base import is_compiling
 from .._pickling import pickled, unpickled
+from ._fallback import call_fallback
 from ._features import prepared
-from ._limits import against_call
-from ._stand_in import StandIn
+from ._proxy import LayerProxy
 
 _LOG = logging.getLogger("sparsa")
 _COVERED = """
@@ -23,59 +23,59 @@ _COVERED = """
 
 
 class Accelerated:
-    """The first base of such a class. The second is PyG's."""
+    """The first base class of an accelerated layer. The second is the PyG layer, `_original`."""
 
-    _theirs: ClassVar[Any]
+    _original: ClassVar[Any]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self._as_theirs("__init__", *args, **kwargs)
+        self._as_original("__init__", *args, **kwargs)
 
     def __repr__(self) -> str:
         return "accelerated " + super().__repr__()
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        state = self._theirs.__getstate__(self)
+        state = self._original.__getstate__(self)
         # PyG may have bound its `propagate` to the layer, which a pickle would do by name.
         state.pop("propagate", None)
-        return _unpickled, (self._theirs,), pickled(module=state)
+        return _unpickled, (self._original,), pickled(module=state)
 
     def __setstate__(self, state: object) -> None:
-        (module,) = unpickled(self._theirs.__name__, state, module=dict)
-        self._as_theirs("__setstate__", module)
+        (module,) = unpickled(self._original.__name__, state, module=dict)
+        self._as_original("__setstate__", module)
 
-    def _as_theirs(self, method: str, *args: Any, **kwargs: Any) -> None:
-        """PyG generates code for the class of a new layer, and that must be its own class."""
-        ours, self.__class__ = type(self), self._theirs
+    def _as_original(self, method: str, *args: Any, **kwargs: Any) -> None:
+        """Calls a method with PyG's class restored, since PyG generates code for `type(self)`."""
+        ours, self.__class__ = type(self), self._original
         getattr(self, method)(*args, **kwargs)
         self.__class__ = ours
 
 
-def _accelerated(theirs: Any) -> Any:
-    names = tuple(inspect.signature(theirs.forward).parameters)[3:]
+def _accelerated(original: Any) -> Any:
+    names = tuple(inspect.signature(original.forward).parameters)[3:]
 
-    @functools.wraps(theirs.forward)
+    @functools.wraps(original.forward)
     def forward(self: Any, x: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
         others = {**dict(zip(names[: len(args)], args[: len(names)], strict=True)), **kwargs}
-        reason = against_call(self, x, edge_index, others)
+        reason = call_fallback(self, x, edge_index, others)
         if reason is None:
             x = prepared(self, x)
-            stand_in = StandIn(self, x, edge_index)
-            return theirs.forward(stand_in, x, stand_in.edges, *args, **kwargs)
+            proxy = LayerProxy(self, x, edge_index)
+            return original.forward(proxy, x, proxy.edges, *args, **kwargs)
         if not is_compiling():
-            _LOG.debug("a call of %s is left to PyG: %s", theirs.__name__, reason)
-        return theirs.forward(self, x, edge_index, *args, **kwargs)
+            _LOG.debug("a call of %s is left to PyG: %s", original.__name__, reason)
+        return original.forward(self, x, edge_index, *args, **kwargs)
 
-    members = {"forward": forward, "_theirs": theirs, "__doc__": theirs.__doc__}
-    return type(theirs.__name__, (Accelerated, theirs), members)
+    members = {"forward": forward, "_original": original, "__doc__": original.__doc__}
+    return type(original.__name__, (Accelerated, original), members)
 
 
 ACCELERATED = {getattr(nn, name): _accelerated(getattr(nn, name)) for name in _COVERED.split()}
-"""Our class for each of PyG's."""
+"""The accelerated class for each supported PyG class."""
 
 
-def _unpickled(theirs: Any) -> Any:
-    """A layer without its state. Pickles hold this function's name, so that never changes."""
-    return object.__new__(ACCELERATED[theirs])
+def _unpickled(original: Any) -> Any:
+    """Creates an empty layer. Pickles refer to this function, so its name must never change."""
+    return object.__new__(ACCELERATED[original])
 
 
 _unpickled.__module__ = "sparsa.pyg"

@@ -12,6 +12,8 @@ from ._graphs import Edges, Graph, Preparation, Tensors
 
 
 class Passing(NamedTuple):
+    """The settings of one round."""
+
     operation: str
     """A reduction of `matmul`, or `"product attention"` or `"additive attention"`."""
     slope: float
@@ -22,14 +24,14 @@ class Passing(NamedTuple):
 
 
 @uncompiled
-def passed(
+def pass_messages(
     passing: Passing, edge_index: torch.Tensor, tensors: Tensors, memo: dict[str, Any]
 ) -> torch.Tensor:
-    """What the targets receive. `memo` serves the further rounds of one call of a layer.
+    """The aggregated messages. `memo` keeps the matrix for later rounds of the same `forward`.
 
     The sources' features are `tensors["x"]`.
     """
-    # PyG's messages have the type of their factors.
+    # PyG's messages have the dtype of their factors, also under autocast.
     with torch.autocast("cpu", enabled=False):
         if passing.operation.endswith("attention"):
             return _attended(passing, Edges(edge_index, passing.preparation, {}), tensors)
@@ -37,7 +39,7 @@ def passed(
 
 
 def _by_column(graph: Graph, x: torch.Tensor) -> torch.Tensor:
-    """For features `(..., sources, width)`, those of the matrix's columns."""
+    """Expands features `(..., sources, width)` to one row for each column of the graph."""
     copied: torch.Tensor = x if graph.copies is None else graph.copies.to(x.dtype) @ x
     return copied
 
@@ -61,7 +63,7 @@ def _reduced(
 
 
 def _attended(passing: Passing, edges: Edges, tensors: Tensors) -> torch.Tensor:
-    """Each operand has nodes and then heads as its first dimensions."""
+    """Attention over the edges. The first dimensions of each operand are nodes and heads."""
     x, own, other = tensors["x"], tensors.get("own"), tensors["other"]
     graph = edges.graph((passing.height, len(x)), apart=True)
 

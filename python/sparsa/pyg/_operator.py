@@ -1,6 +1,7 @@
 """Message passing as one operator, so that a compiled graph has no break and serves any edges.
 
-Its gradient runs the round again. No saved graph holds these: an export takes PyG's own path.
+The backward pass recomputes the forward one. Saved graphs never contain these operators, since an
+export falls back to PyG's own code.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import Any
 import torch
 
 from ._graphs import Preparation, Tensors
-from ._messages import Passing, passed
+from ._messages import Passing, pass_messages
 
 _ARGUMENTS = (
     "Tensor[] tensors, str names, Tensor edge_index, str operation, float slope, float dropout, "
@@ -21,7 +22,7 @@ _ARGUMENTS = (
 
 def _run(tensors: list[torch.Tensor], names: str, edge_index: Any, *settings: Any) -> torch.Tensor:
     fields: Any = (*settings[:4], Preparation(*settings[4:]))
-    return passed(Passing(*fields), edge_index, _named(names, tensors), {}).contiguous()
+    return pass_messages(Passing(*fields), edge_index, _named(names, tensors), {}).contiguous()
 
 
 def _named(names: str, tensors: list[torch.Tensor]) -> Tensors:
@@ -88,7 +89,9 @@ def _backward(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
 _PASSED.register_autograd(_backward, setup_context=_save)
 
 
-def passed_in_graph(passing: Passing, edge_index: torch.Tensor, tensors: Tensors) -> torch.Tensor:
+def pass_messages_in_graph(
+    passing: Passing, edge_index: torch.Tensor, tensors: Tensors
+) -> torch.Tensor:
     settings = (*passing[:4], *passing.preparation)
     output: torch.Tensor = _PASSED(list(tensors.values()), " ".join(tensors), edge_index, *settings)
     return output

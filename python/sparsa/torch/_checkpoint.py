@@ -1,6 +1,6 @@
-"""A pattern as one tensor of integers, which any format for tensors can hold.
+"""Encodes a pattern as one integer tensor, so that any checkpoint format can store it.
 
-The core has the format, which exported graphs share.
+The core defines the encoding. Exported graphs use the same one.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def encoded(pattern: Pattern, batch_dims: int) -> torch.Tensor:
 
 
 def decoded(stored: object, values: torch.Tensor) -> tuple[Pattern, int]:
-    """The pattern that goes with `values`, and their number of batch axes."""
+    """Decodes the pattern of `values`, and their number of batch axes."""
     if not isinstance(stored, torch.Tensor) or stored.dtype not in (torch.int32, torch.int64):
         found = getattr(stored, "dtype", type(stored).__name__)
         raise TypeError(f"the pattern has type {found}, but a tensor of integers is needed")
@@ -36,10 +36,10 @@ def holds(stored: torch.Tensor, pattern: Pattern, batch_dims: int) -> bool:
     return np.array_equal(read(stored, "SparseParameter"), pattern._native.encoded(batch_dims))
 
 
-def is_for_a_hub() -> bool:
-    """Whether the `state_dict` that is being made is that of a model with `save_pretrained`.
+def is_saving_pretrained() -> bool:
+    """Whether the running `state_dict` call belongs to a model that has `save_pretrained`.
 
-    The modules above a layer are known only as the callers of its `state_dict`.
+    A layer does not know its parent modules, so this looks for them on the call stack.
     """
     frame = inspect.currentframe()
     while frame is not None:
@@ -51,7 +51,7 @@ def is_for_a_hub() -> bool:
 
 
 def shared(stored: Any) -> torch.Tensor:
-    """The one pattern of all the members of a `vmap`."""
+    """The encoded pattern without the axes of `vmap`. All members of the batch must have it."""
     with private.unobserved():
         members = private.without_transforms(stored)
         if members.ndim > stored.ndim:

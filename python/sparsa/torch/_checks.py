@@ -1,4 +1,4 @@
-"""Checks of arguments."""
+"""Argument checks for `sparsa.torch` and `sparsa.pyg`."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from .._arguments.checks import integer
 from .._tensor.tensor import SparseTensor
 
 
-def natural(operation: str, argument: str, value: Any) -> int:
-    """An integer that is not negative, and that an index can hold."""
+def non_negative(operation: str, argument: str, value: Any) -> int:
+    """A non-negative integer that fits in 64 bits."""
     number = integer(operation, argument, value)
     if not 0 <= number < 2**63:
         raise ValueError(f"{operation}: {argument} is {number}, but it must be from 0 to 2**63 - 1")
     return number
 
 
-def share(operation: str, argument: str, value: Any) -> float:
+def fraction(operation: str, argument: str, value: Any) -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{operation}: {argument} is {value!r}, but a number is needed")
     if not 0 <= float(value) <= 1:
@@ -36,7 +36,7 @@ def module(operation: str, argument: str, value: object) -> torch.nn.Module:
 
 
 def sparse(operation: str, argument: str, value: object) -> SparseTensor:
-    """A sparse tensor, with PyTorch's values."""
+    """A sparse tensor, converted to the PyTorch backend."""
     if not isinstance(value, SparseTensor):
         raise TypeError(
             f"{operation}: {argument} is a {type(value).__name__}, but a SparseTensor is needed; "

@@ -1,4 +1,4 @@
-"""What ranks tell each other before they exchange data."""
+"""Small collectives by which ranks check that they agree, before they exchange data."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def is_distributed() -> bool:
 
 @contextlib.contextmanager
 def communicating(operation: str) -> Iterator[None]:
-    """Names the operation in an error of the transport."""
+    """Adds the operation's name and the likely causes to a communication error."""
     try:
         yield
     except RuntimeError as error:
@@ -29,17 +29,17 @@ def communicating(operation: str) -> Iterator[None]:
 
 
 def _device_for_messages(group: Group, device: torch.device) -> torch.device:
-    """One that the group can send from, of the same kind on every rank whatever it was given."""
+    """A device that the group's backend supports. Its type is the same on every rank."""
     kinds = [entry.partition(":")[0] for entry in dist.get_backend_config(group).split(",")]
     if "cpu" in kinds:
         return torch.device("cpu")
     return device if device.type in kinds else torch.device(kinds[0])
 
 
-def from_all(
+def gather_integers(
     operation: str, numbers: Sequence[int], group: Group, device: torch.device
 ) -> list[list[int]]:
-    """The numbers of every rank. Each gives equally many."""
+    """All-gathers a list of integers, which has the same length on every rank."""
     own = torch.tensor(numbers, dtype=torch.int64, device=_device_for_messages(group, device))
     each = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
     with communicating(operation):
@@ -47,6 +47,6 @@ def from_all(
     return torch.stack(each).tolist()
 
 
-def dissenter(table: Sequence[Sequence[int]], column: int) -> int | None:
-    """The first rank whose number in this column is not that of rank 0."""
+def first_mismatch(table: Sequence[Sequence[int]], column: int) -> int | None:
+    """The first rank whose number in `column` differs from that of rank 0, if any."""
     return next((rank for rank, row in enumerate(table) if row[column] != table[0][column]), None)

@@ -1,7 +1,7 @@
-"""Keeping the outputs of `nn.TransformerEncoder` at padded positions.
+"""Makes a sparse `nn.TransformerEncoder` give the dense one's output at padded positions.
 
 In inference the dense encoder skips those positions and gives zeros there. It does so only if the
-weights of its first layer are plain tensors.
+weights of its first layer are plain tensors, so a forward hook does it for sparse weights.
 """
 
 from __future__ import annotations
@@ -15,8 +15,8 @@ from .._backends.torch import private
 from ._parameter import SparseParameter
 
 
-class _Skipped:
-    """A layer that does nothing, and has the plain weights of `layer`."""
+class _ProbeLayer:
+    """A no-op layer with plain tensors as weights. It records whether its input was nested."""
 
     def __init__(self, layer: Any) -> None:
         self.layer, self.is_packed = layer, False
@@ -40,12 +40,12 @@ def _starts_sparse(encoder: Any) -> bool:
 
 
 def _padded_as_dense(encoder: Any, args: Any, kwargs: dict[str, Any], output: torch.Tensor) -> Any:
-    """A forward hook. Pickles hold this function's name, so that never changes."""
+    """The forward hook. Pickles refer to it by name, so the name must never change."""
     padding = args[2] if len(args) > 2 else kwargs.get("src_key_padding_mask")
     if padding is None or encoder.layers[0].training or torch.compiler.is_compiling():
         return output
     # PyTorch's own `forward` decides whether it would pack the sequences.
-    layer = _Skipped(encoder.layers[0])
+    layer = _ProbeLayer(encoder.layers[0])
     settings = {name: getattr(encoder, name) for name in ("use_nested_tensor", "mask_check")}
     empty: Any = SimpleNamespace(layers=[layer], norm=None, **settings)
     torch.nn.TransformerEncoder.forward(empty, *args, **kwargs)
@@ -59,8 +59,8 @@ def _padded_as_dense(encoder: Any, args: Any, kwargs: dict[str, Any], output: to
 _padded_as_dense.__module__ = "sparsa.torch"
 
 
-def follow(encoder: Any) -> None:
-    """Gives an encoder the hook if it needs it, and otherwise takes it away."""
+def update_hook(encoder: Any) -> None:
+    """Registers the hook on an encoder that needs it, and otherwise removes it."""
     private.remove_forward_hook(encoder, _padded_as_dense)
     if type(encoder).forward is torch.nn.TransformerEncoder.forward and _starts_sparse(encoder):
         encoder.register_forward_hook(_padded_as_dense, prepend=True, with_kwargs=True)

@@ -1,4 +1,4 @@
-"""Fetching rows of a dense array from the ranks that hold them: a linear map, with its adjoint."""
+"""Fetches rows of a dense array from the ranks that hold them. It is linear and differentiable."""
 
 from __future__ import annotations
 
@@ -15,12 +15,12 @@ import torch.distributed as dist
 from .._backends.base import DTYPES
 from .._backends.torch import private
 from .._backends.torch.backend import BACKEND
-from ._collective import Group, communicating, dissenter, from_all
-from ._places import Integers
+from ._collective import Group, communicating, first_mismatch, gather_integers
+from ._entries import Integers
 
 NAME = "PartitionedMatrix"
-# Every exchange starts with this many numbers from each rank, so that ranks which are out of step
-# still understand each other well enough to raise.
+# Every exchange starts with a header of this many integers from each rank. Its fixed size lets
+# ranks that are out of step detect that and raise.
 _HEADER = 5
 _REFUSED, _PLANNING, _FETCHING, _RETURNING = range(4)
 _AGREED: dict[str, Callable[[int], object]] = {
@@ -32,21 +32,21 @@ _AGREED: dict[str, Callable[[int], object]] = {
 
 
 @contextlib.contextmanager
-def refusing_together(group: Group, device: torch.device) -> Iterator[None]:
-    """If this rank's arguments are refused, tells the others, which would wait for it."""
+def failing_together(group: Group, device: torch.device) -> Iterator[None]:
+    """If the block rejects this rank's arguments, tells the other ranks, which would hang."""
     try:
         yield
     except (TypeError, ValueError):
-        from_all(NAME, [_REFUSED] * _HEADER, group, device)
+        gather_integers(NAME, [_REFUSED] * _HEADER, group, device)
         raise
 
 
 def _announce(header: Sequence[int], group: Group, device: torch.device) -> list[list[int]]:
-    table = from_all(NAME, [*header, *[0] * (_HEADER - len(header))], group, device)
+    table = gather_integers(NAME, [*header, *[0] * (_HEADER - len(header))], group, device)
     for rank, row in enumerate(table):
         if row[0] == _REFUSED:
             raise ValueError(f"{NAME}: rank {rank} was given a bad argument; see its error")
-    other = dissenter(table, 0)
+    other = first_mismatch(table, 0)
     if other is not None:
         raise RuntimeError(
             f"{NAME}: ranks 0 and {other} are out of step; all must make the same calls in the "
@@ -56,7 +56,7 @@ def _announce(header: Sequence[int], group: Group, device: torch.device) -> list
 
 
 class Exchange:
-    """Which rows each rank sends to each other one."""
+    """The communication plan: which rows each rank sends to each other rank."""
 
     def __init__(
         self, needed: Integers, held: int, total: int, group: Group, device: torch.device
@@ -83,13 +83,13 @@ class Exchange:
         self._swap(torch.split(asked, self.wanted), self.given)
 
     def _swap(self, outgoing: Sequence[Any], incoming: Sequence[Any]) -> None:
-        """Sends to and receives from each other rank, unless there is nothing to say."""
+        """Sends one array to each other rank and receives one. Empty arrays are skipped."""
         operations = []
         for rank in range(len(self.wanted)):
             for direction, array in ((dist.isend, outgoing[rank]), (dist.irecv, incoming[rank])):
                 if rank != self.rank and array.numel():
                     peer = rank if self.group is None else dist.get_global_rank(self.group, rank)
-                    # Bytes pass through every transport, which not every type does.
+                    # Every backend can send bytes, but not every dtype.
                     raw = array.view(-1).view(torch.uint8)
                     operations.append(dist.P2POp(direction, raw, peer, self.group))
         with communicating(NAME):
@@ -102,7 +102,7 @@ class Exchange:
         step, width = _RETURNING if adjoint else _FETCHING, math.prod(x.shape[1:])
         table = _announce([step, self.identity, width, dtype, recorded], self.group, x.device)
         for column, (subject, shown) in enumerate(_AGREED.items(), 1):
-            rank = dissenter(table, column)
+            rank = first_mismatch(table, column)
             if rank is not None:
                 raise ValueError(
                     f"{NAME}: {subject} is {shown(table[0][column])} on rank 0, but "
@@ -110,7 +110,7 @@ class Exchange:
                 )
 
     def fetch(self, x: torch.Tensor) -> torch.Tensor:
-        """The needed rows, from this rank's own."""
+        """Gathers the rows that this rank needs. `x` has the rows that it holds."""
         needed = x.new_empty(sum(self.wanted), *x.shape[1:])
         parts, given = torch.split(needed, self.wanted), [rows.to(x.device) for rows in self.given]
         torch.index_select(x, 0, given[self.rank], out=parts[self.rank])
@@ -122,7 +122,7 @@ class Exchange:
         return needed
 
     def send_back(self, grad: torch.Tensor) -> torch.Tensor:
-        """The adjoint of `fetch`. It adds in the order of the ranks, so its bits repeat."""
+        """The adjoint of `fetch`. It adds in rank order, so the result is deterministic."""
         parts = torch.split(grad.contiguous(), self.wanted)
         incoming = [
             parts[rank] if rank == self.rank else grad.new_empty(len(rows), *grad.shape[1:])

@@ -14,8 +14,8 @@ from .._backends.torch import private
 from .._tensor.constructors import coo_tensor
 from .._tensor.functions import matmul
 from .._tensor.tensor import SparseTensor
-from . import _checkpoint, _places, _pruning
-from ._checks import natural, share
+from . import _checkpoint, _entries, _pruning
+from ._checks import fraction, non_negative
 from ._parameter import SparseParameter
 from ._replicas import is_sharded
 from ._weight import SparseWeight
@@ -27,19 +27,19 @@ _DENSE_KEYS = (("weight",), ("weight_orig", "weight_mask"))
 
 
 class SparseLinear(torch.nn.Module):
-    """`torch.nn.Linear` with a weight that stores the share `density` of its positions.
+    """`torch.nn.Linear` whose weight stores the fraction `density` of its positions.
 
     The positions are drawn with PyTorch's global generator. The weights are scaled so that the
-    outputs vary as much as those of a new dense layer.
+    outputs have the variance of those of a new dense layer.
     """
 
     weight: SparseParameter
     """The matrix of shape `(out_features, in_features)`."""
     bias: torch.nn.Parameter | None
     """The dense bias, if there is one."""
-    # Whether it stands for a dense layer, and whether `sparsify` has put it in that one's place.
+    # Whether this layer was made from a dense one, and whether `sparsify` did that in place.
     _was_dense = _is_in_place = False
-    # The class of a dense layer whose weight has the shape `(in_features, out_features)`.
+    # The class of that dense layer, if its weight is `(in_features, out_features)`, as in `Conv1D`.
     _transposed_kind: Any = None
 
     def __init__(
@@ -53,10 +53,10 @@ class SparseLinear(torch.nn.Module):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.in_features = cols = natural("SparseLinear", "in_features", in_features)
-        self.out_features = rows = natural("SparseLinear", "out_features", out_features)
-        count = round(share("SparseLinear", "density", density) * rows * cols)
-        places: Any = _places.distinct(count, rows * cols, _places.seeded(None)) if count else []
+        self.in_features = cols = non_negative("SparseLinear", "in_features", in_features)
+        self.out_features = rows = non_negative("SparseLinear", "out_features", out_features)
+        count = round(fraction("SparseLinear", "density", density) * rows * cols)
+        places: Any = _entries.distinct(count, rows * cols, _entries.seeded(None)) if count else []
         indices = np.stack(np.divmod(np.array(places, np.int64), max(cols, 1)))
         mask = coo_tensor(indices, np.ones(count, bool), (rows, cols)).to_sparse(layout="csr")
         values = torch.empty(count, device=device, dtype=dtype)
@@ -71,8 +71,8 @@ class SparseLinear(torch.nn.Module):
     ) -> Self:
         """A copy of a pruned layer, which stores the weights that are not zero.
 
-        If the layer still has its mask from `torch.nn.utils.prune` or `torch.ao.pruning`, it stores
-        those that the mask keeps.
+        If the layer still has its mask from `torch.nn.utils.prune` or `torch.ao.pruning`, the copy
+        stores the weights that the mask keeps.
         """
         if not isinstance(linear, torch.nn.Linear):
             raise TypeError(
@@ -102,7 +102,7 @@ class SparseLinear(torch.nn.Module):
         if not isinstance(input, (torch.Tensor, SparseTensor)):
             raise TypeError(f"SparseLinear: input is a {type(input).__name__}, not a tensor")
         if isinstance(input, torch.Tensor) and input.is_nested:
-            # A `TransformerEncoder` whose first layer is dense packs padded sequences so.
+            # A `TransformerEncoder` whose first layer is dense packs padded sequences this way.
             parts = [self.forward(part) for part in input.unbind()]
             return torch.nested.as_nested_tensor(parts, layout=input.layout)
         if input.ndim == 0 or input.shape[-1] != self.in_features:
@@ -130,17 +130,17 @@ class SparseLinear(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         # `from_pretrained` builds the dense layer, so it must find the dense weight.
-        if self._was_dense and not keep_vars and _checkpoint.is_for_a_hub():
+        if self._was_dense and not keep_vars and _checkpoint.is_saving_pretrained():
             weight = self.weight._saved().detach()
             if is_sharded(weight.values()):
                 weight = weight._like(weight.values().full_tensor())
-            # A write to this copy could not reach the layer. An inference tensor refuses it.
+            # A write to this copy could not reach the layer. An inference tensor rejects writes.
             with torch.inference_mode():
                 destination[prefix + "weight"] = _pruning.for_checkpoint(weight)
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
-        """Takes the weight of a dense layer's checkpoint too, with its mask if it has one."""
+        """Also accepts the checkpoint of a dense layer, with its pruning mask if it has one."""
         name, pattern = prefix + "weight", self.weight.pattern
         for names in _DENSE_KEYS:
             keys = [prefix + key for key in names]

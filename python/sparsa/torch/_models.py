@@ -1,7 +1,7 @@
-"""Making the linear layers of a whole model sparse, and dense again.
+"""`sparsify` and `densify`, which convert the linear layers of a whole model.
 
-A layer changes its class and stays the same object, so its hooks and all references to it hold. Its
-weight stays the same parameter, so optimisers go on training it.
+A layer changes its class and stays the same object, so its hooks and references to it stay valid.
+Its weight stays the same parameter, so optimisers go on training it.
 """
 
 from __future__ import annotations
@@ -17,11 +17,11 @@ from .._arguments.indices import layout_name
 from .._errors import reported_as
 from .._tensor.tensor import SparseTensor
 from . import _pruning
-from ._checks import module, share
+from ._checks import fraction, module
 from ._linear import SparseLinear
 from ._parameter import SparseParameter
+from ._referrers import Referrers
 from ._replicas import is_sharded
-from ._surroundings import Surroundings
 from ._weight import SparseWeight
 
 _M = TypeVar("_M", bound=torch.nn.Module)
@@ -34,7 +34,7 @@ def _kind(layer: torch.nn.Module) -> type:
 
 
 def _is_conv1d(layer: torch.nn.Module) -> bool:
-    """Whether it is named as the linear layer of GPT-2, whose weight is the transpose of ours."""
+    """Whether `layer` is a `Conv1D`, GPT-2's linear layer, whose weight is transposed."""
     return any(kind.__name__ == "Conv1D" for kind in type(layer).__mro__) and (
         getattr(getattr(layer, "weight", None), "ndim", 0) == 2
     )
@@ -42,7 +42,7 @@ def _is_conv1d(layer: torch.nn.Module) -> bool:
 
 @torch.no_grad()
 def _computes_product(layer: Any) -> bool:
-    """Whether a `Conv1D` gives `x @ weight + bias`, by a trial."""
+    """Tests on a sample input whether a `Conv1D` computes `x @ weight + bias`."""
     if any(name != "parametrizations" for name, _ in layer.named_children()):
         return False
     weight, bias = layer.weight, getattr(layer, "bias", None)
@@ -64,7 +64,7 @@ def _parameter(layer: Any) -> torch.Tensor:
     )
 
 
-def _refusal(layer: Any, surroundings: Surroundings) -> str | None:
+def _why_skipped(layer: Any, referrers: Referrers) -> str | None:
     is_plain = _kind(layer) in (torch.nn.Linear, SparseLinear) or (
         _kind(layer).__name__ == "Conv1D" and _is_conv1d(layer) and _computes_product(layer)
     )
@@ -75,7 +75,7 @@ def _refusal(layer: Any, surroundings: Surroundings) -> str | None:
     weight = _parameter(layer)
     if type(weight) is not torch.nn.Parameter or parametrize.is_parametrized(layer, "bias"):
         return "its parameters are computed, or are no ordinary tensors"
-    return "its weight is tied to another" if surroundings.is_tied(weight) else None
+    return "its weight is tied to another" if referrers.is_tied(weight) else None
 
 
 def _sparse_weight(
@@ -84,7 +84,7 @@ def _sparse_weight(
     """The layer's new weight, or None if it stays as it is."""
     is_sparse = type(layer) is SparseLinear
     if layout is None and (blocksize is not None or not is_sparse):
-        # The fastest kernels take the inputs of one output together.
+        # The kernels are fastest when the weights of each output are stored together.
         is_transposed = layer._transposed_kind is not None if is_sparse else _is_conv1d(layer)
         layout = ("cs" if blocksize is None else "bs") + ("c" if is_transposed else "r")
     if is_sparse:
@@ -107,21 +107,21 @@ def sparsify(
 ) -> _M:
     """Turns a model's `torch.nn.Linear` and `Conv1D` layers into `SparseLinear` ones, in place.
 
-    Each stores what its mask keeps, or without one what is not zero. With a `sparsity` it then
-    drops its smallest weights, or blocks, until that share is unstored; so does a layer that is
-    sparse already. `filter(name, layer)` chooses the layers. The layout is CSR by default, and CSC
-    for the transposed weight of a `Conv1D`. Optimisers go on training the weights, and keep their
-    state at the positions that stay.
+    Each layer stores the weights that its pruning mask keeps, or without a mask the non-zero ones.
+    With a `sparsity` it then drops its smallest weights, or blocks, until that fraction is
+    unstored. This also applies to a layer that is sparse already. `filter(name, layer)` chooses the
+    layers. The layout is CSR by default, and CSC for the transposed weight of a `Conv1D`.
+    Optimisers go on training the weights, and keep their state at the positions that stay.
 
-    A layer is left as it is if its weight is tied or computed, or if it is of a subclass. The
+    A layer is left as it is if its weight is tied or computed, or if its class is a subclass. The
     logger `"sparsa"` then warns, as it does if no layer changes.
     """
     module("sparsify", "model", model)
-    sparsity = None if sparsity is None else share("sparsify", "sparsity", sparsity)
+    sparsity = None if sparsity is None else fraction("sparsify", "sparsity", sparsity)
     if filter is not None and not callable(filter):
         raise TypeError(f"sparsify: filter is a {type(filter).__name__}, but a function is needed")
     layout = reported_as("sparsify")(layout_name)(layout)
-    surroundings, weights, left = Surroundings("sparsify", model), {}, []
+    referrers, weights, left = Referrers("sparsify", model), {}, []
     for name, layer in model.named_modules():
         if not (isinstance(layer, (torch.nn.Linear, SparseLinear)) or _is_conv1d(layer)):
             continue
@@ -129,20 +129,20 @@ def sparsify(
             continue
         if any(parameter.is_meta for parameter in layer.parameters()):
             raise ValueError(f"sparsify: {name!r} is on the meta device, so it has no weights")
-        if (reason := _refusal(layer, surroundings)) is not None:
+        if (reason := _why_skipped(layer, referrers)) is not None:
             _LOG.info("sparsify: %r is left as it is: %s", name, reason)
             left.append(f"{name!r}: {reason}")
             continue
         make = reported_as(f"sparsify: layer {name!r}")(_sparse_weight)
         if (weight := make(layer, sparsity, layout, blocksize)) is not None:
             weights[layer] = weight
-    surroundings.require_unwrapped(map(_parameter, weights))
+    referrers.require_unwrapped(map(_parameter, weights))
     if left or not weights:
         _warn(len(weights), left)
     # Nothing has changed so far, and nothing fails from here on.
     for layer, weight in weights.items():
-        _install(layer, weight, surroundings)
-    surroundings.follow_encoders(model.modules())
+        _install(layer, weight, referrers)
+    referrers.update_encoders(model.modules())
     return model
 
 
@@ -154,12 +154,12 @@ def _warn(changed: int, left: list[str]) -> None:
     )
 
 
-def _install(layer: Any, weight: SparseTensor, surroundings: Surroundings) -> None:
+def _install(layer: Any, weight: SparseTensor, referrers: Referrers) -> None:
     parameter = _parameter(layer)
     if type(layer) is SparseLinear:
-        trainers = surroundings.move(parameter, layer.weight._saved().detach(), weight)
+        optimizer_groups = referrers.move(parameter, layer.weight._saved().detach(), weight)
         layer.weight._set_pattern(weight.pattern)
-        layer.weight._note_states(trainers)
+        layer.weight._note_states(optimizer_groups)
         return
     if _is_conv1d(layer):
         layer._transposed_kind = _kind(layer)
@@ -167,15 +167,16 @@ def _install(layer: Any, weight: SparseTensor, surroundings: Surroundings) -> No
         if not hasattr(layer, "bias"):
             layer.register_parameter("bias", None)
     if parametrize.is_parametrized(layer):
-        # Copies of a parametrised layer share its class, which PyTorch's way of undoing changes.
+        # Copies of a parametrised layer share its class, which `remove_parametrizations` would
+        # change.
         del layer.parametrizations
     elif "weight_orig" in layer._parameters:
         prune.remove(layer, "weight")  # type: ignore[no-untyped-call]
-    trainers = surroundings.move(parameter, None, weight)
+    optimizer_groups = referrers.move(parameter, None, weight)
     layer.__class__ = SparseLinear
     layer._parameters.pop("weight", None)
     layer.weight = SparseWeight._holding(parameter, weight).train(layer.training)
-    layer.weight._note_states(trainers)
+    layer.weight._note_states(optimizer_groups)
     layer._was_dense = layer._is_in_place = True
 
 
@@ -190,23 +191,23 @@ def densify(model: _M) -> _M:
     ]
     if any(is_sharded(layer.weight.values) for layer in layers):
         raise ValueError("densify: the weights are sharded; call it on a model that is not")
-    surroundings = Surroundings("densify", model)
-    surroundings.require_unwrapped(map(_parameter, layers))
+    referrers = Referrers("densify", model)
+    referrers.require_unwrapped(map(_parameter, layers))
     weights: dict[SparseParameter, SparseTensor] = {
         m.weight: m.weight._saved().detach() for m in layers
     }
     dense = [tensor.to_dense().contiguous() for tensor in weights.values()]
     for (weight, tensor), matrix in zip(weights.items(), dense, strict=True):
-        surroundings.move(weight.values, tensor, matrix)
+        referrers.move(weight.values, tensor, matrix)
     for layer in layers:
         parameter, kind = layer.weight.values, layer._transposed_kind
         del layer.weight
         for name in ("_was_dense", "_is_in_place", "_transposed_kind"):
             vars(layer).pop(name, None)
         layer.__class__ = kind or torch.nn.Linear
-        # A checkpoint of an optimiser goes by the order of the parameters.
+        # An optimiser's checkpoint identifies parameters by their order, so the weight comes first.
         others = dict(layer._parameters)
         layer._parameters.clear()
         layer._parameters.update(weight=parameter, **others)
-    surroundings.follow_encoders(layers)
+    referrers.update_encoders(layers)
     return model

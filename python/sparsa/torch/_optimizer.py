@@ -20,7 +20,8 @@ _AVERAGES = ("exp_avg", "exp_avg_sq")
 class LazyAdamW(torch.optim.Optimizer):
     """`torch.optim.AdamW`, which also takes `torch.sparse` gradients.
 
-    With one it updates and decays only the stored rows, of the parameter and of its averages. As in
+    For a sparse gradient it updates and decays only the stored rows, of both the parameter and its
+    moving averages. As in
     `SparseAdam`, the rows share one count of steps. The state of either optimiser loads into it.
     """
 

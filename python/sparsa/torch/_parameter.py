@@ -1,4 +1,4 @@
-"""Trainable values on a pattern."""
+"""`SparseParameter`: trainable values on a sparsity pattern."""
 
 from __future__ import annotations
 
@@ -13,26 +13,26 @@ from .._backends.torch import private
 from .._engine.pattern import Pattern
 from .._pickling import pickled, unpickled
 from .._tensor.tensor import SparseTensor
-from . import _checkpoint, _holders, _rewire
-from ._checks import natural, sparse
-from ._collective import communicating, dissenter, from_all
+from . import _checkpoint, _replace, _rewire
+from ._checks import non_negative, sparse
+from ._collective import communicating, first_mismatch, gather_integers
 from ._replicas import is_sharded
 from ._tensor_like import TensorLike
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# What a pickle holds in another form, or not at all.
+# Attributes that a pickle stores in another form, or not at all.
 _DERIVED = ("_pattern", "_batch", "_dense", "_proposal", "_states")
-_OF_THE_STAMP = ("_bits", "_own_stamp", "_stamped", "_shards_agree")
+_STAMP_ATTRIBUTES = ("_bits", "_own_stamp", "_stamped", "_shards_agree")
 
 
 class SparseParameter(TensorLike):
     """A module that holds a copy of a sparse tensor's values, and returns the tensor when called.
 
     Its one parameter is `values`, an ordinary dense one, which any optimiser trains. Its
-    `state_dict` also holds the pattern, and loading one replaces the pattern. Call the module anew
-    for each step: a tensor that it returned raises once the pattern has changed.
+    `state_dict` also holds the pattern, and loading one replaces the pattern. Call the module again
+    in each step: a tensor that it returned earlier raises once the pattern has changed.
     """
 
     def __init__(self, tensor: SparseTensor, requires_grad: bool = True) -> None:
@@ -43,7 +43,7 @@ class SparseParameter(TensorLike):
 
     @classmethod
     def _holding(cls, parameter: Any, tensor: SparseTensor) -> Self:
-        """The module around a parameter that exists, and has the values of `tensor`."""
+        """Wraps an existing `parameter`, which holds the values of `tensor`, without a copy."""
         made = cls.__new__(cls)
         torch.nn.Module.__init__(made)
         made.values = parameter
@@ -51,10 +51,10 @@ class SparseParameter(TensorLike):
         return made
 
     def _start(self, tensor: SparseTensor) -> None:
-        """Takes the structure of `tensor`, which `values` fit."""
+        """Initialises the pattern and shape from `tensor`. `self.values` must already be set."""
         self._batch, self._dense = tensor._batch, tensor._dense
         self._proposal: _rewire.Proposal | None = None
-        # Optimisers with their state of `values`, as it was when it last followed the pattern.
+        # For each optimiser, its state object for `values` after the last change of pattern.
         self._states: weakref.WeakKeyDictionary[Any, object] = weakref.WeakKeyDictionary()
         self._set_pattern(tensor.pattern)
 
@@ -62,8 +62,10 @@ class SparseParameter(TensorLike):
         self._pattern, self._proposal = pattern, None
         self._stamp(self.values.device)
 
-    def _note_states(self, trainers: list[tuple[Any, Any]]) -> None:
-        self._states.update({each: _holders.state_of(each, self.values) for each, _ in trainers})
+    def _note_states(self, optimizer_groups: list[tuple[Any, Any]]) -> None:
+        self._states.update(
+            {each: _replace.state_of(each, self.values) for each, _ in optimizer_groups}
+        )
 
     def forward(self) -> SparseTensor:
         """The tensor. Between `propose` and `rewire` it also stores zeros at the candidates."""
@@ -82,7 +84,7 @@ class SparseParameter(TensorLike):
 
     @uncompiled
     def _given_tensor(self) -> SparseTensor:
-        """The tensor in a `state_dict`, while `functional_call` has put that in our place."""
+        """The tensor of a `state_dict` that `functional_call` has swapped into this module."""
         stored, own = _checkpoint.shared(self._buffers["pattern"]), self._around(self.values)
         if _checkpoint.holds(stored, self._pattern, len(self._batch)):
             return own
@@ -98,11 +100,12 @@ class SparseParameter(TensorLike):
     def propose(
         self, candidates: SparseTensor | Pattern | int, *, generator: torch.Generator | None = None
     ) -> None:
-        """Names the positions at which `rewire` may grow. Backward passes sum their gradient.
+        """Sets the positions at which `rewire` may grow. Backward passes sum their gradient.
 
-        A number draws that many at random: with `generator`, or else from a seed that the pattern
-        gives, so that ranks agree. Stored positions and repeats are left out, and earlier
-        candidates are forgotten. In a block layout a position stands for its block.
+        `candidates` is a mask, or a number of positions to draw at random. They are drawn with
+        `generator`, or else with a seed derived from the pattern, so that ranks agree. Stored
+        positions and repeats are left out, and earlier candidates are forgotten. In a block layout
+        a position stands for its block.
         """
         if not (self.values.is_floating_point() or self.values.is_complex()):
             raise TypeError(f"propose: values of type {self.values.dtype} have no gradient")
@@ -113,27 +116,28 @@ class SparseParameter(TensorLike):
         self._proposal = _rewire.proposed(self._pattern, positions, self.values, len(self._batch))
 
     def rewire(self, count: int, optimizer: torch.optim.Optimizer | None) -> int:
-        """Drops the `count` smallest entries, and grows zeros at the steepest candidates.
+        """Drops the `count` smallest entries, and adds the candidates with the largest gradients.
 
-        `values` stays the same parameter with the same shape. Its gradient and the state in
-        `optimizer` follow the entries that stay. A block, or a position with dense or batch
-        dimensions, counts as one entry, whose size is the sum of its magnitudes. Returns how many
-        moved, which is less than `count` if too few candidates have a finite gradient.
+        New entries start at zero. `values` stays the same parameter with the same shape. Its
+        gradient and the state in `optimizer` follow the entries that stay. A block, or a position
+        with dense or batch dimensions, counts as one entry, whose size is the sum of its
+        magnitudes. Returns how many moved, which is less than `count` if too few candidates have a
+        finite gradient.
 
         Under `DistributedDataParallel` every rank must call it, and their gradients are summed.
         """
-        count, proposal = natural("rewire", "count", count), self._proposal
-        trainers = _rewire.trainers(optimizer, self.values)
+        count, proposal = non_negative("rewire", "count", count), self._proposal
+        optimizer_groups = _rewire.optimizer_groups(optimizer, self.values)
         if proposal is None:
             raise ValueError("rewire: there are no candidates; call `propose`, then `backward`")
         grad = self._candidates_gradient(proposal, count)
         with torch.no_grad():
             move = _rewire.chosen(proposal, self.values, grad, len(self._batch), count)
             if len(move.grown):
-                _holders.carry(trainers, self.values, move, self.values.ndim)
+                _replace.move_state(optimizer_groups, self.values, move, self.values.ndim)
                 old = self.values.grad
-                _holders.replace(self.values, move(self.values), None if old is None else move(old))
-        self._note_states(trainers)
+                _replace.replace(self.values, move(self.values), None if old is None else move(old))
+        self._note_states(optimizer_groups)
         self._set_pattern(move.pattern if len(move.grown) else self._pattern)
         return len(move.grown)
 
@@ -141,9 +145,9 @@ class SparseParameter(TensorLike):
         grad, wrapper, device = proposal.zeros.grad, self._wrapper(), self.values.device
         table = [[grad is not None, hash(proposal.pattern), count]]
         if wrapper is not None:
-            table = from_all("rewire", table[0], wrapper.process_group, device)
+            table = gather_integers("rewire", table[0], wrapper.process_group, device)
         for column, name in ((1, "candidates"), (2, "counts")):
-            rank = dissenter(table, column)
+            rank = first_mismatch(table, column)
             if rank is not None:
                 raise ValueError(f"rewire: ranks 0 and {rank} have different {name}")
         if not any(row[0] for row in table):
@@ -160,7 +164,7 @@ class SparseParameter(TensorLike):
     # What PyTorch calls to convert, save and load a module
 
     def _saved(self) -> SparseTensor:
-        """The tensor without candidates, once it is known that the values belong to it."""
+        """The tensor without candidates. Raises if the values belong to another pattern."""
         if self._has_given_pattern():
             return self._given_tensor()
         if not self._buffers["pattern"].is_meta:  # type: ignore[union-attr]
@@ -169,7 +173,7 @@ class SparseParameter(TensorLike):
 
     def __getstate__(self) -> dict[str, Any]:
         module = super().__getstate__()  # type: ignore[no-untyped-call]
-        for name in _DERIVED + _OF_THE_STAMP:
+        for name in _DERIVED + _STAMP_ATTRIBUTES:
             module.pop(name, None)
         # Another release may hash patterns differently.
         module["_buffers"] = {key: item for key, item in self._buffers.items() if key != "pattern"}
@@ -204,7 +208,7 @@ class SparseParameter(TensorLike):
         destination[prefix + "pattern"] = _checkpoint.encoded(
             self._saved().pattern, len(self._batch)
         )
-        if not keep_vars and _holders.is_view(self.values):
+        if not keep_vars and _replace.is_view(self.values):
             # Rewiring cannot give these values new memory.
             destination[prefix + "values"] = self.values.detach().clone()
 
@@ -229,16 +233,16 @@ class SparseParameter(TensorLike):
         state_dict[keys[0]] = self._buffers["pattern"]
 
     def _make_room(self, loaded: SparseTensor) -> None:
-        """Takes the pattern of a checkpoint, and the shape of its values."""
+        """Adopts the pattern of a checkpoint, and resizes `values` for it."""
         is_changed = loaded.pattern != self._pattern
         if is_changed:
-            # An optimiser that has loaded a state since then may have that of this checkpoint.
-            known = [o for o, s in self._states.items() if _holders.state_of(o, self.values) is s]
-            trainers, shape = _holders.groups_with(known, self.values), loaded._array.shape
-            mover = _holders.ByPosition(self._around(self.values), loaded)
-            _holders.carry(trainers, self.values, mover, len(shape))
+            # Skip optimisers that have loaded a state meanwhile: it may belong to this checkpoint.
+            known = [o for o, s in self._states.items() if _replace.state_of(o, self.values) is s]
+            optimizer_groups, shape = _replace.groups_with(known, self.values), loaded._array.shape
+            mover = _replace.ByPosition(self._around(self.values), loaded)
+            _replace.move_state(optimizer_groups, self.values, mover, len(shape))
             blank = self.values.data if is_sharded(self.values) else self.values.new_zeros(shape)
-            _holders.replace(self.values, blank, None)
+            _replace.replace(self.values, blank, None)
         # An equal pattern stays, and with it the plans that it has cached.
         self._set_pattern(loaded.pattern if is_changed else self._pattern)
         self._ranks_may_differ(is_changed)

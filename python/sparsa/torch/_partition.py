@@ -12,9 +12,9 @@ from .._backends.base import uncompiled
 from .._backends.torch.backend import BACKEND
 from .._engine.pattern import wrapped
 from .._tensor.tensor import SparseTensor
-from ._checks import natural, sparse
+from ._checks import non_negative, sparse
 from ._collective import Group, is_distributed
-from ._exchange import NAME, Exchange, exchanged, refusing_together
+from ._exchange import NAME, Exchange, exchanged, failing_together
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -23,9 +23,10 @@ if TYPE_CHECKING:
 class PartitionedMatrix:
     """A sparse matrix of which each rank holds some consecutive rows, in the order of the ranks.
 
-    `rows` are this rank's, with all the columns; it may have none. The dense operand of a product
-    is spread likewise, and this rank holds `operand_rows` of its rows: by default as many as of the
-    matrix. The values of `rows` are shared, not copied, and get the gradient.
+    `rows` is this rank's part, with all the columns; it may be empty. The dense operand of a
+    product is partitioned in the same way. This rank holds `operand_rows` of its rows, by default
+    as many as it holds of the matrix. The values of `rows` are shared, not copied, and get the
+    gradient.
 
     Every rank of `group` must build the matrix, and later make each product and each backward pass
     through it, in the same order. The gradients are those of the sum of the ranks' losses.
@@ -40,7 +41,7 @@ class PartitionedMatrix:
             raise ValueError(f"{NAME}: rank {dist.get_rank()} is not a member of group")
         is_ours = isinstance(rows, SparseTensor) and isinstance(rows.device, torch.device)
         device = rows.device if is_ours else torch.device("cpu")
-        with refusing_together(group, device):
+        with failing_together(group, device):
             rows = sparse(NAME, "rows", rows)
             if rows.sparse_dim() != 2 or rows.dense_dim():
                 raise ValueError(
@@ -48,7 +49,9 @@ class PartitionedMatrix:
                     "dimensions, but a matrix is needed"
                 )
             height, width = rows.pattern.shape
-            held = height if operand_rows is None else natural(NAME, "operand_rows", operand_rows)
+            held = (
+                height if operand_rows is None else non_negative(NAME, "operand_rows", operand_rows)
+            )
         needed, compact = rows.pattern._native.compacted(1, BACKEND.threads())
         self._local = SparseTensor._make(wrapped(compact), rows._batch, (), rows.values())
         self._exchange = Exchange(needed, held, width, group, device)
@@ -60,12 +63,12 @@ class PartitionedMatrix:
 
     @property
     def rows_sent(self) -> int:
-        """How many it sends to them. The backward pass moves the same rows the other way."""
+        """How many rows this rank sends in a product. The backward pass reverses the exchange."""
         given = self._exchange.given
         return sum(map(len, given)) - len(given[self._exchange.rank])
 
     def with_values(self, values: torch.Tensor, batch_dims: int | None = None) -> Self:
-        """The same plan with other values for this rank's rows. Nothing is exchanged."""
+        """A matrix with this plan and other values for this rank's rows. Nothing is exchanged."""
         return self._with_local(self._local.with_values(values, batch_dims=batch_dims))
 
     def _with_local(self, local: SparseTensor) -> Self:
@@ -89,7 +92,7 @@ class PartitionedMatrix:
     def matmul(self, other: torch.Tensor, reduce: str = "sum") -> torch.Tensor:
         """This rank's rows of the product, from its rows of the operand; see `sparsa.matmul`."""
         exchange = self._exchange
-        with refusing_together(exchange.group, torch.device(self._local.device)):
+        with failing_together(exchange.group, torch.device(self._local.device)):
             self._check(other)
         axis = max(other.ndim - 2, 0)
         needed = exchanged(exchange, other.movedim(axis, 0)).movedim(0, axis)

@@ -1,4 +1,4 @@
-"""The weights that a pruned layer keeps."""
+"""Finding the weights that a pruned layer keeps."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ from .._engine.pattern import Pattern
 from .._tensor.constructors import to_sparse
 from .._tensor.functions import sparse_mask
 from .._tensor.tensor import SparseTensor
-from . import _places
+from . import _entries
 
 
 def masked(layer: Any, name: str) -> tuple[torch.Tensor, torch.Tensor | None]:
-    """A parameter and its mask, of `torch.nn.utils.prune` or of `torch.ao.pruning`.
+    """A parameter and its mask, from `torch.nn.utils.prune` or of `torch.ao.pruning`.
 
-    The first refreshes their product only in a forward pass.
+    `torch.nn.utils.prune` updates the masked weight only in a forward pass, so that may be stale.
     """
     if parametrize.is_parametrized(layer, name):
         steps = layer.parametrizations[name]
@@ -33,7 +33,7 @@ def masked(layer: Any, name: str) -> tuple[torch.Tensor, torch.Tensor | None]:
 def stored(
     weight: torch.Tensor, mask: torch.Tensor | None, layout: Any, blocksize: Sequence[int] | None
 ) -> SparseTensor:
-    """What the mask keeps, or without one, what is not zero."""
+    """The weights that the mask keeps, or without a mask the non-zero ones, as a sparse tensor."""
     weight = weight.detach() if mask is None else weight.detach() * mask
     kept = to_sparse(weight if mask is None else mask, layout=layout, blocksize=blocksize)
     return sparse_mask(weight, kept)
@@ -42,10 +42,10 @@ def stored(
 def from_checkpoint(dense: torch.Tensor, mask: torch.Tensor | None, like: Pattern) -> SparseTensor:
     """The weight in a dense checkpoint, in the layout of `like`.
 
-    Negative zeros are stored if that gives the count of `like`, as for what `for_checkpoint`
-    wrote. Elsewhere they are the products of weights with a mask.
+    `for_checkpoint` marks stored zeros as negative zeros. But a negative weight times a zero mask
+    gives one too, so they are stored only if that gives the `nnz` of `like`.
     """
-    options = like.layout, _places.blocksize(like)
+    options = like.layout, _entries.blocksize(like)
     weight = stored(dense, mask, *options)
     if mask is not None or weight.nnz >= like.nnz:
         return weight
@@ -63,13 +63,13 @@ def for_checkpoint(weight: SparseTensor) -> torch.Tensor:
 
 
 def largest(weight: SparseTensor, sparsity: float) -> SparseTensor:
-    """Drops the smallest entries or blocks until that share is unstored. Ties keep the earlier."""
+    """Drops the smallest entries or blocks down to `sparsity`. Of equal ones the first stay."""
     (rows, cols), (height, width) = weight.pattern.shape, weight.pattern.blocksize
     total, values = rows // height * (cols // width), weight.values()
     count = total - round(sparsity * total)
     if count >= len(values):
         return weight
-    sizes = _places.magnitudes(values, 0)
+    sizes = _entries.magnitudes(values, 0)
     places = to_sparse(torch.ones(len(sizes), dtype=torch.bool))
     kept = places.with_values(sizes).keep_topk(count).indices()[0]
-    return SparseTensor(_places.keeping(weight.pattern, kept), values[kept.to(values.device)])
+    return SparseTensor(_entries.keeping(weight.pattern, kept), values[kept.to(values.device)])

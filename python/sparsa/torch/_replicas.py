@@ -1,11 +1,11 @@
-"""Tying a parameter's values to its pattern.
+"""Checks that the values of a `SparseParameter` still belong to its pattern.
 
-Wrappers match values by their slots: DDP's and FSDP's ranks, an ensemble's members, an average of
-models, an exported copy. Other patterns with equal counts would be silently wrong. So the buffer
-`pattern` holds a stamp, the bits of the pattern's hash, and a wrapper copies, stacks or averages it
-along with the values. Every call of the module checks that the stamp is still its own.
+DDP, FSDP, ensembles, model averaging and exported copies match values by their index in the array.
+Two different patterns with the same `nnz` would silently give wrong results. So the module's buffer
+`pattern` holds a stamp: the bits of the pattern's hash. Those tools copy, stack or average it along
+with the values, and every call of the module checks that the stamp is still its own.
 
-Where a wrapper leaves the buffers of its ranks alone, they compare their hashes directly.
+If a distributed wrapper does not synchronise buffers, the ranks compare their hashes directly.
 """
 
 from __future__ import annotations
@@ -19,10 +19,10 @@ import torch
 from .._backends.base import is_compiling
 from .._backends.torch import private, running_functions
 from .._engine.pattern import Pattern
-from . import _holders
-from ._collective import dissenter, from_all, is_distributed
+from . import _replace
+from ._collective import first_mismatch, gather_integers, is_distributed
 
-_FOREIGN = (
+_MISMATCH = (
     "SparseParameter: the values are those of a module with another pattern. Copies, averages and "
     "members of an ensemble need equal patterns; after rewiring make them again, or give them the "
     "model's state with `load_state_dict`"
@@ -37,7 +37,7 @@ _WRAPPERS: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
 
 
 def _bits(pattern: Pattern) -> list[int]:
-    """Each bit and its opposite. An average with any other stamp then fills one of the zeros."""
+    """The hash's bits and their complements. Averaging with another stamp makes a zero non-zero."""
     bits = [hash(pattern) >> place & 1 for place in range(64)]
     return bits + [1 - bit for bit in bits]
 
@@ -71,32 +71,34 @@ class Replicated(torch.nn.Module):
     def _ranks_may_differ(self, is_changed: bool) -> None:
         """Notes that this rank has loaded a checkpoint, which the others may not have."""
         self._shards_agree = False
-        for wrapper in _around(self, list(_WRAPPERS)):
+        for wrapper in _wrappers_of(self, list(_WRAPPERS)):
             _WRAPPERS[wrapper] &= not is_changed and private.ddp_syncs_buffers(wrapper)
 
     def _wrapper(self) -> Any:
         """The `DistributedDataParallel` around this module, if there is one."""
         values: Any = self._parameters["values"]
-        found = _around(self, list(_WRAPPERS))
+        found = _wrappers_of(self, list(_WRAPPERS))
         if not found and is_distributed() and private.is_held_by_native_code(values):
-            found = _around(self, _holders.live(torch.nn.parallel.DistributedDataParallel))
+            found = _wrappers_of(
+                self, _replace.live_instances(torch.nn.parallel.DistributedDataParallel)
+            )
         return found[0] if found else None
 
     def _tied(self, values: torch.Tensor) -> torch.Tensor:
-        """`values`, unless the stamp shows that they belong to another pattern."""
+        """Returns `values`. Raises if the stamp shows that they belong to another pattern."""
         stamp: Any = self._buffers["pattern"]
         if private.is_exporting():
-            private.assert_in_graph(_agrees(stamp, stamp.new_tensor(self._bits)), _FOREIGN)
+            private.assert_in_graph(_agrees(stamp, stamp.new_tensor(self._bits)), _MISMATCH)
         elif stamp is not self._stamped[0]:
             one: torch.Tensor = torch.ops.sparsa.check_members(stamp, self._bits)
-            # An older Inductor drops an operator whose result nothing reads.
+            # Inductor in older releases drops an operator whose result nothing reads.
             return values * one if is_compiling() else values
         elif not is_compiling():
             self._check_stamp(stamp)
         elif is_distributed():
             torch.ops.sparsa.check_ranks(stamp, self._own_stamp, torch.is_grad_enabled())
         else:
-            private.assert_in_graph(_agrees(stamp, self._own_stamp), _FOREIGN)
+            private.assert_in_graph(_agrees(stamp, self._own_stamp), _MISMATCH)
         return values
 
     def _check_stamp(self, stamp: torch.Tensor) -> None:
@@ -111,11 +113,14 @@ class Replicated(torch.nn.Module):
             self._require_own(stamp)
 
     def _require_own(self, stamp: torch.Tensor) -> None:
-        if self._is_foreign(stamp):
-            raise ValueError(_FOREIGN)
+        if self._is_mismatched(stamp):
+            raise ValueError(_MISMATCH)
 
-    def _is_foreign(self, stamp: torch.Tensor) -> bool:
-        """On an accelerator the answer takes a wait, so it is sought only after a write."""
+    def _is_mismatched(self, stamp: torch.Tensor) -> bool:
+        """Whether `stamp` is of another pattern.
+
+        On an accelerator the comparison synchronises, so it is made only after a write to `stamp`.
+        """
         if stamp.is_cpu and self._own_stamp.is_cpu:
             return not (torch.equal(stamp, self._own_stamp) or _agrees(stamp, self._own_stamp))
         if stamp.is_meta or private.version(stamp) == self._stamped[1]:
@@ -136,19 +141,19 @@ class Replicated(torch.nn.Module):
         return self
 
     def _follow_device(self) -> None:
-        """Puts the stamp where the values are. One of another pattern stays so."""
+        """Moves the stamp to the device of the values. A mismatching stamp stays mismatching."""
         stamp: Any = self._buffers["pattern"]
         values: Any = self._parameters["values"]
         if stamp is not self._stamped[0]:
             self._buffers["pattern"] = stamp.to(values.device)
         elif self._own_stamp.device != values.device:
-            is_foreign = self._is_foreign(stamp)
+            is_mismatched = self._is_mismatched(stamp)
             self._stamp(values.device)
-            if is_foreign:
+            if is_mismatched:
                 self._stamped[0].fill_(1)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # FSDP has joined the shards, on all its ranks at once, whichever modules they go on to run.
+        # FSDP sets the unsharded values on all ranks at once, so a collective is safe here.
         if name == "values" and not self._shards_agree and not is_sharded(value):
             shard: Any = self._parameters.get("values")
             if is_sharded(shard) and not shard.is_meta:
@@ -162,7 +167,7 @@ def _agrees(stamp: torch.Tensor, own: torch.Tensor) -> torch.Tensor:
     return ((stamp != 0) == (own != 0)).all()
 
 
-def _around(module: torch.nn.Module, wrappers: Iterable[Any]) -> list[Any]:
+def _wrappers_of(module: torch.nn.Module, wrappers: Iterable[Any]) -> list[Any]:
     return [each for each in wrappers if any(part is module for part in each.modules())]
 
 
@@ -173,11 +178,11 @@ def _check_ranks(stamp: torch.Tensor, own: torch.Tensor, is_grad_enabled: bool) 
         _compare_if_due(wrapper, own)
     if _differs(stamp, own):
         other = f"SparseParameter: the pattern is not that of rank 0, {_ADVICE}"
-        raise ValueError(_FOREIGN if wrapper is None else other)
+        raise ValueError(_MISMATCH if wrapper is None else other)
 
 
 def _compare_if_due(wrapper: Any, own: torch.Tensor) -> None:
-    """Compares the ranks' patterns, where it is certain that all of them will take part."""
+    """Compares the ranks' patterns, but only when all ranks are certain to make this call."""
     is_first, agree = wrapper not in _WRAPPERS, _WRAPPERS.setdefault(wrapper, False)
     has_stamps = private.ddp_has_synced_buffers(wrapper)
     if not private.ddp_ranks_may_diverge(wrapper):
@@ -210,7 +215,11 @@ def _is_leader(wrapper: Any, own: torch.Tensor) -> bool:
 
 
 def _differs(stamp: torch.Tensor, own: torch.Tensor) -> bool:
-    """On an accelerator only the first call with `own` waits. Later ones answer for an earlier."""
+    """Whether two stamps differ.
+
+    On an accelerator only the first call with `own` synchronises. Later calls return the result of
+    an earlier comparison, once that is ready.
+    """
     event = _event(stamp.device)
     if event is None:
         return not _agrees(stamp, own)
@@ -230,9 +239,9 @@ def _event(device: torch.device) -> Any:
 
 def _compare(modules: dict[str, Replicated], group: Any, device: torch.device) -> None:
     hashes = [hash(module._pattern) for module in modules.values()]
-    table = from_all("SparseParameter", hashes, group, device)
+    table = gather_integers("SparseParameter", hashes, group, device)
     for column, name in enumerate(modules):
-        rank = dissenter(table, column)
+        rank = first_mismatch(table, column)
         if rank is not None:
             raise ValueError(
                 f"SparseParameter: ranks 0 and {rank} have different patterns in {name!r}, "
@@ -242,7 +251,7 @@ def _compare(modules: dict[str, Replicated], group: Any, device: torch.device) -
 
 def _check_members(stamps: torch.Tensor, bits: list[int]) -> torch.Tensor:
     if not _agrees(stamps.cpu(), torch.tensor(bits, device="cpu")):
-        raise ValueError(_FOREIGN)
+        raise ValueError(_MISMATCH)
     return _one()
 
 
@@ -256,10 +265,11 @@ def _check_batch(
     return torch.ops.sparsa.check_members(stamps.movedim(dims[0], 0), bits), None
 
 
-# In a compiled graph each check is an operator. It reads on the host, which no CUDA graph can.
+# In a compiled graph each check is an operator. It reads on the host, so it is not safe in
+# a CUDA graph.
 _LIBRARY = torch.library.Library("sparsa", "FRAGMENT")  # type: ignore[no-untyped-call]
 for _name, _schema, _function, _fake in (
-    # Claiming to write to the stamp keeps it in the graph.
+    # Declaring a write to the stamp keeps the compiler from dropping this operator.
     (
         "check_ranks",
         "(Tensor(a!) stamp, Tensor own, bool is_grad_enabled) -> ()",

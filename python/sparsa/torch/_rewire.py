@@ -1,6 +1,6 @@
-"""Choosing which entries move.
+"""Chooses which entries of a `SparseParameter` are dropped, and which are grown.
 
-Everything counts places, which lie along one `axis` of the values.
+An entry is a stored position, or a block in a block layout. Entries lie along `axis` of the values.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ import torch
 from .._engine.pattern import Pattern
 from .._tensor.functions import sparse_mask
 from .._tensor.tensor import SparseTensor
-from . import _holders, _places
-from ._checks import natural
+from . import _entries, _replace
+from ._checks import non_negative
 
 
 class Proposal(NamedTuple):
@@ -23,7 +23,7 @@ class Proposal(NamedTuple):
 
     pattern: Pattern
     source: torch.Tensor
-    """For each of its places, the number among the stored places and then the candidates."""
+    """For each entry, its index in the stored entries followed by the candidates."""
     zeros: torch.Tensor
     """The values of the candidates: a leaf, which collects their gradient."""
 
@@ -34,8 +34,8 @@ class Proposal(NamedTuple):
 
 def candidate_positions(
     pattern: Pattern, candidates: Any, generator: torch.Generator | None
-) -> _places.Integers:
-    """The positions of a mask, or that many random ones."""
+) -> _entries.Integers:
+    """The positions of `candidates` if it is a mask, or that many random positions."""
     if generator is not None and not isinstance(generator, torch.Generator):
         raise TypeError(f"propose: generator is {generator!r}, but a torch.Generator is needed")
     if isinstance(candidates, (Pattern, SparseTensor)):
@@ -46,19 +46,19 @@ def candidate_positions(
                 f"{pattern.shape}"
             )
         return mask._native.indices()
-    count = natural("propose", "candidates", candidates) if all(pattern.shape) else 0
+    count = non_negative("propose", "candidates", candidates) if all(pattern.shape) else 0
     # Ranks that hold one pattern draw the same candidates, whatever their own seeds.
-    rng = _places.seeded(generator) if generator else np.random.default_rng(abs(hash(pattern)))
+    rng = _entries.seeded(generator) if generator else np.random.default_rng(abs(hash(pattern)))
     sizes = np.array(pattern.shape, np.int64).reshape(-1, 1)
     return rng.integers(sizes, size=(len(sizes), count))
 
 
 def proposed(
-    pattern: Pattern, positions: _places.Integers, values: torch.Tensor, axis: int
+    pattern: Pattern, positions: _entries.Integers, values: torch.Tensor, axis: int
 ) -> Proposal:
-    stored = _places.corners(pattern)
-    extended = _places.holding(np.concatenate([stored, positions], 1), pattern)
-    # Both patterns list their places in one order, so it only remains to tell the new ones.
+    stored = _entries.corners(pattern)
+    extended = _entries.holding(np.concatenate([stored, positions], 1), pattern)
+    # Both patterns list their entries in the same order, so it is enough to find the new ones.
     marks = SparseTensor(pattern, np.ones(pattern._values_shape, bool))
     is_stored = sparse_mask(marks, extended).values().ravel()[:: math.prod(pattern.blocksize)]
     source = np.empty(len(is_stored), np.int64)
@@ -70,14 +70,14 @@ def proposed(
 
 
 class Move(NamedTuple):
-    """A new pattern with as many places as the old."""
+    """A `Mover` to a new pattern with as many entries as the old one."""
 
     pattern: Pattern
     axis: int
     source: torch.Tensor
-    """For each place, the old one that it was; any one if it is new."""
+    """For each entry, its old index; an arbitrary one if it is new."""
     grown: torch.Tensor
-    """The places that are new."""
+    """The indices of the new entries."""
 
     def fits(self, array: torch.Tensor, values: torch.Tensor) -> bool:
         return array.ndim == values.ndim and array.shape[self.axis] == values.shape[self.axis]
@@ -90,8 +90,8 @@ class Move(NamedTuple):
 def chosen(
     proposal: Proposal, values: torch.Tensor, grad: torch.Tensor, axis: int, count: int
 ) -> Move:
-    """Ties go to the earlier place, so that equal inputs give equal patterns."""
-    sizes, scores = _places.magnitudes(values, axis), _places.magnitudes(grad, axis)
+    """Swaps up to `count` entries. Ties go to the earlier entry, so the choice is deterministic."""
+    sizes, scores = _entries.magnitudes(values, axis), _entries.magnitudes(grad, axis)
     finite = scores.isfinite()
     count = min(count, len(sizes), int(finite.sum()))
     keep = torch.cat([torch.ones_like(sizes, dtype=torch.bool), torch.zeros_like(finite)])
@@ -99,12 +99,12 @@ def chosen(
     keep[len(sizes) + scores.where(finite, -1).argsort(descending=True, stable=True)[:count]] = True
     source = proposal.source.cpu()
     kept = keep[source]
-    pattern = _places.keeping(proposal.pattern, kept)
+    pattern = _entries.keeping(proposal.pattern, kept)
     is_new = source[kept] >= len(sizes)
     return Move(pattern, axis, source[kept].masked_fill(is_new, 0), is_new.nonzero()[:, 0])
 
 
-def trainers(optimizer: Any, values: torch.Tensor) -> list[tuple[Any, dict[str, Any]]]:
+def optimizer_groups(optimizer: Any, values: torch.Tensor) -> list[tuple[Any, dict[str, Any]]]:
     """The optimiser that `rewire` is given, if any, with the settings for `values`."""
     if optimizer is None:
         return []
@@ -112,7 +112,7 @@ def trainers(optimizer: Any, values: torch.Tensor) -> list[tuple[Any, dict[str, 
         raise TypeError(
             f"rewire: optimizer is a {type(optimizer).__name__}, but an Optimizer or None is needed"
         )
-    found = _holders.groups_with([optimizer], values)
+    found = _replace.groups_with([optimizer], values)
     if not found:
         raise ValueError(
             f"rewire: optimizer, a {type(optimizer).__name__}, does not hold the parameter"

@@ -1,4 +1,4 @@
-"""How a `SparseParameter` answers code that takes it for a dense parameter."""
+"""The interface of a dense parameter, for code that uses a `SparseParameter` as one."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._engine.pattern import Pattern
 from .._tensor.base import Role
 from .._tensor.methods.writes import IN_PLACE, in_place_method
 from .._tensor.tensor import SparseTensor
-from . import _holders
+from . import _replace
 from ._replicas import Replicated
 
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "pow", "matmul")
@@ -26,14 +26,14 @@ def is_write(name: str) -> bool:
 
 
 def target_of(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    """What a call of PyTorch's function writes to, or None."""
+    """The argument that a call of a PyTorch function writes to, or None."""
     if is_write(getattr(func, "__name__", "")) or kwargs.get("inplace"):
         return args[0] if args else kwargs.get("tensor", kwargs.get("input"))
     return kwargs.get("out")
 
 
 def mapped(f: Callable[[Any], Any], item: Any) -> Any:
-    """`f` of each item in nested lists, tuples and dictionaries."""
+    """Applies `f` to each item in nested lists, tuples and dictionaries."""
     if type(item) is dict:
         return {key: mapped(f, each) for key, each in item.items()}
     if type(item) in (tuple, list):
@@ -51,9 +51,9 @@ class TensorLike(Replicated):
         return SparseTensor._make(self._pattern, self._batch, self._dense, values)
 
     def _alias(self, values: torch.Tensor, role: Role = "alias") -> SparseTensor:
-        """The tensor on `values`, which passes a write on to them."""
+        """A sparse tensor on `values`. A write to it reaches them."""
         if not is_compiling():
-            _holders.watch(values)
+            _replace.watch(values)
         tensor = self._around(values)
         tensor.__dict__["_role"] = role
         return tensor
@@ -95,12 +95,12 @@ class TensorLike(Replicated):
 
     @property
     def dtype(self) -> torch.dtype:
-        """The type of the values."""
+        """The dtype of the values."""
         return self.values.dtype
 
     @property
     def device(self) -> torch.device:
-        """Where the values are."""
+        """The device of the values."""
         return self.values.device
 
     @property
@@ -142,7 +142,7 @@ class TensorLike(Replicated):
         return func(*mapped(_called, args), **mapped(_called, kwargs or {}))
 
     def _written(self, func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-        """Calls a function of PyTorch's that writes to this parameter."""
+        """Calls a PyTorch function that writes to this parameter."""
         own, name = self._writable(self.values), func.__name__
         args, kwargs = mapped(lambda x: own if x is self else _called(x), (args, kwargs))
         if name in IN_PLACE and args:
@@ -158,7 +158,7 @@ class TensorLike(Replicated):
         return self
 
     def _attribute(self, name: str) -> Any:
-        """An attribute of dense tensors that does not write."""
+        """Looks up an attribute of `torch.Tensor` that is not an in-place method."""
         return getattr(self(), name)
 
     if not TYPE_CHECKING:

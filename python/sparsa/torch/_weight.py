@@ -1,7 +1,8 @@
 """The weight that `sparsify` leaves in place of a dense one.
 
-Any code of the model may read it. A product with it is sparse, and all else gets the dense matrix,
-so the model computes what it did. That matrix is no larger than the weight that it replaces.
+Any code of the model may read it. A matrix product with it is sparse. Any other use gets the dense
+matrix, so the model computes the same as before. That matrix is no larger than the weight that it
+replaces.
 """
 
 from __future__ import annotations
@@ -32,7 +33,7 @@ _CONVERSIONS = ("to", "type", "float", "double", "half", "bfloat16", "cpu", "cud
 
 
 def _refuse_write(name: str) -> RuntimeError:
-    # Python would answer a `TypeError` in `x *= y` by trying `x * y`.
+    # Not a `TypeError`: after one in `x *= y`, Python would fall back to `x * y`.
     return RuntimeError(
         f"{name}: the target is a copy of a sparse weight, so the write would be lost; write to "
         "`weight` itself or to `weight.values`, or `clone()` the copy"
@@ -40,7 +41,7 @@ def _refuse_write(name: str) -> RuntimeError:
 
 
 class _Copy(torch.Tensor):
-    """A dense copy of a weight, where the model expects a view. It refuses to be written to."""
+    """A dense copy of a weight, where the model expects a view. A write to it raises."""
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -80,7 +81,7 @@ def _on_dense(func: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> An
 
 
 class AsDense:
-    """Answers as the dense twin of `_sparse()`."""
+    """Behaves like the dense tensor that equals `_sparse()`."""
 
     def _sparse(self) -> SparseTensor:
         raise NotImplementedError
@@ -108,7 +109,7 @@ class AsDense:
         if name in _TRANSPOSES:
             return _Derived(getattr(self._sparse(), name)(*args, **kwargs))
         if name in _CONVERSIONS and (args or kwargs or name != "type"):
-            # An empty tensor tells the type and the device that the arguments mean.
+            # An empty tensor shows which dtype and device the arguments select.
             own = self._sparse()
             like = getattr(own.values().new_empty(0), name)(*mapped(_as_empty, args), **kwargs)
             return _Derived(own.to(like))
@@ -157,7 +158,7 @@ def _as_empty(item: Any) -> Any:
 
 
 class _Derived(AsDense):
-    """The transpose of a weight, or the weight in another type. It stays sparse in a product."""
+    """The transpose of a weight, or the weight in another dtype. It stays sparse in a product."""
 
     def __init__(self, tensor: SparseTensor) -> None:
         self._tensor = tensor
@@ -189,7 +190,7 @@ def _conversion(name: str) -> Callable[..., Any]:
 
 
 class SparseWeight(AsDense, SparseParameter):
-    """A `SparseParameter` that answers as the dense weight which it has replaced."""
+    """A `SparseParameter` that behaves like the dense weight that it replaced."""
 
     def _sparse(self) -> SparseTensor:
         return self.forward()
@@ -203,10 +204,10 @@ class SparseWeight(AsDense, SparseParameter):
         return True
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        # A pickle names public classes only, so the layer restores this one.
+        # A pickle may name only public classes. `SparseLinear.__setstate__` restores this class.
         return object.__new__, (SparseParameter,), self.__getstate__()
 
 
-# A module's conversions change it, and a tensor's do not.
+# `Module.float` and the like convert in place. On a weight they must return a new tensor.
 for _name in _CONVERSIONS:
     setattr(SparseWeight, _name, _conversion(_name))

@@ -1,6 +1,7 @@
-"""Giving a parameter other values, so that all which holds it goes on training it.
+"""Gives a parameter the values of another pattern. This is the only code that does so.
 
-The parameter stays the same object. Its gradient and its optimisers' state follow by position.
+The parameter stays the same object, so optimisers go on training it. Its gradient and their state
+are rearranged by position.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from ._collective import is_distributed
 
 
 class Mover(Protocol):
-    """Rearranges arrays that go with the old values, so that they go with the new."""
+    """Rearranges an array that is aligned with the old values, to align with the new ones."""
 
     def fits(self, array: torch.Tensor, values: torch.Tensor) -> bool:
         """Whether it can move `array`, which belongs to the old `values`."""
@@ -28,13 +29,13 @@ class Mover(Protocol):
         """The moved array, with `fresh` at the positions that are new."""
 
 
-def live(*bases: type) -> list[Any]:
-    """Every instance in this process. A parameter has no other way to find what holds it."""
+def live_instances(*bases: type) -> list[Any]:
+    """All instances of `bases`. There is no other way to find who refers to a parameter."""
     return [each for each in gc.get_objects() if issubclass(type(each), bases)]
 
 
 def is_view(tensor: torch.Tensor) -> bool:
-    """Whether it is a part of a larger array, as in the buckets of distributed training."""
+    """Whether `tensor` is a view of a larger array, such as a bucket of distributed training."""
     return type(tensor.data) is torch.Tensor and tensor.untyped_storage().nbytes() > tensor.nbytes
 
 
@@ -49,7 +50,7 @@ class _Outdated:
 
 
 def watch(values: torch.Tensor) -> None:
-    """Lets `replace` reach the sparse tensors that are made on these values from now on."""
+    """Lets `replace` invalidate the sparse tensors that are later created on `values`."""
     if type(values) is torch.nn.Parameter and SHARED_GUARDS not in values.__dict__:
         values.__dict__[SHARED_GUARDS] = []
 
@@ -62,9 +63,9 @@ def _refuse_earlier_graph(grads: object) -> None:
 
 
 def replace(parameter: torch.Tensor, values: torch.Tensor, grad: torch.Tensor | None) -> None:
-    """Sets values that belong to another pattern.
+    """Sets the parameter's data to `values`, which belong to another pattern.
 
-    They get new memory, so that an earlier `state_dict` keeps the values of its own pattern.
+    They get new storage, so that an earlier `state_dict` keeps the values of its own pattern.
     """
     if values.is_inference() and not parameter.is_inference():
         with torch.inference_mode(False), torch.no_grad():
@@ -86,7 +87,7 @@ def replace(parameter: torch.Tensor, values: torch.Tensor, grad: torch.Tensor | 
 
 
 class ByPosition(NamedTuple):
-    """The mover between the values of two tensors. None stands for a dense one."""
+    """A `Mover` that matches two tensors by position. None stands for a dense tensor."""
 
     old: SparseTensor | None
     new: SparseTensor | None
@@ -123,18 +124,18 @@ def state_of(optimizer: Any, parameter: torch.Tensor) -> dict[str, Any] | None:
     return state
 
 
-def carry(
-    trainers: Iterable[tuple[Any, dict[str, Any]]],
+def move_state(
+    optimizer_groups: Iterable[tuple[Any, dict[str, Any]]],
     parameter: torch.Tensor,
     mover: Mover,
     ndim: int,
 ) -> None:
-    """Moves the optimisers' state ahead of `replace`. New positions start as at step 0.
+    """Moves the optimisers' state; call it before `replace`. New positions start as at step 0.
 
-    `ndim` is that of the new values. A state that cannot be moved starts again.
+    `ndim` is that of the new values. State that cannot be moved is reset.
     """
     moved: list[object] = []
-    for optimizer, group in trainers:
+    for optimizer, group in optimizer_groups:
         if isinstance(optimizer, torch.optim.LBFGS):
             # Its history describes the curvature of a function that is no longer the one minimised.
             private.restart_lbfgs(optimizer)
@@ -145,7 +146,7 @@ def carry(
         moved.append(state)
         fresh = {"sum": group.get("initial_accumulator_value", 0), "step_size": group.get("lr", 0)}
         arrays = {k: x for k, x in state.items() if isinstance(x, torch.Tensor) and x.ndim}
-        # Adafactor has other state for a matrix than for a vector.
+        # Adafactor's state has a different form for a matrix and for a vector.
         is_refactored = isinstance(optimizer, torch.optim.Adafactor) and ndim != parameter.ndim
         if is_refactored or not all(mover.fits(x, parameter) for x in arrays.values()):
             state.clear()

@@ -1,7 +1,7 @@
-"""What PyG's `forward` gets in place of the layer: the same attributes, and our message passing.
+"""The proxy that PyG's `forward` gets as `self`: the layer's attributes, with our `propagate`.
 
-It also gets a token in place of `edge_index`, at which it neither normalises nor adds loops. That
-is then done with the message passing, where the result can be cached.
+`forward` also gets a placeholder for `edge_index`, so that it neither normalises the edges nor adds
+self-loops. `propagate` does that instead, where the result can be cached.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ from torch_geometric.nn import (
 )
 
 from .._backends.base import is_compiling
+from ._fallback import ATTENTION_LAYERS, REDUCTIONS
 from ._graphs import Preparation
-from ._limits import ATTENDING, REDUCTIONS
-from ._messages import Passing, passed
-from ._operator import passed_in_graph
+from ._messages import Passing, pass_messages
+from ._operator import pass_messages_in_graph
 
-_TOKEN = "the edges"
+_PLACEHOLDER = "the edges"
 _OWN = ("_layer", "_edge_index", "_dtype", "_scaling", "_memo")
 
 
@@ -46,7 +46,7 @@ def _preparation(layer: Any) -> str:
 
 
 def _handles_weights(layer: Any) -> bool:
-    """Whether `forward` keeps the normalised weights, or drops some, and so must make them."""
+    """Whether `forward` needs the normalised weights itself, to cache them or to apply dropout."""
     if isinstance(layer, APPNP) and layer.dropout > 0 and layer.training:
         return True
     if isinstance(layer, (APPNP, GCNConv)):
@@ -58,7 +58,7 @@ def _plain(edge_index: torch.Tensor) -> torch.Tensor:
     return edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
 
 
-class StandIn:
+class LayerProxy:
     def __init__(self, layer: Any, x: Any, edge_index: torch.Tensor) -> None:
         self._layer, self._edge_index = layer, edge_index
         self._dtype = getattr(x, "dtype", torch.float32)
@@ -68,7 +68,7 @@ class StandIn:
     @property
     def edges(self) -> Any:
         """What `forward` should be given for `edge_index`."""
-        return self._edge_index if _handles_weights(self._layer) else _TOKEN
+        return self._edge_index if _handles_weights(self._layer) else _PLACEHOLDER
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._layer, name)
@@ -100,7 +100,7 @@ class StandIn:
         return self._source_first(given["alpha" if "alpha" in given else "x"], "edge_updater")
 
     def _source_first(self, pair: Any, method: str) -> Any:
-        """PyG generates code that reads a pair in one order, whereas its own follows the flow."""
+        """Orders a pair. PyG's generated code ignores `flow`, but `MessagePassing` follows it."""
         is_generated = getattr(type(self._layer), method).__module__ != MessagePassing.__module__
         return pair if is_generated or self._layer.flow == "source_to_target" else pair[::-1]
 
@@ -117,7 +117,7 @@ class StandIn:
 
         operation = REDUCTIONS[type(layer.aggr_module)]
         if operation in ("amax", "amin") and not isinstance(x, torch.Tensor):
-            # An extreme ranges over the neighbours' zeros too.
+            # A maximum or minimum ranges over the neighbours' zeros too.
             x = x.to_dense()
         tensors = {"x": x, "weight": given.get("edge_weight", given.get("norm"))}
         if "query" in given:
@@ -127,7 +127,9 @@ class StandIn:
             operation = "additive attention"
             tensors.update(own=given["alpha"][1], other=given["alpha"][0])
             tensors.update(att=layer.att if isinstance(layer, GATv2Conv) else None)
-        dropout = float(layer.dropout) if isinstance(layer, ATTENDING) and layer.training else 0.0
+        dropout = (
+            float(layer.dropout) if isinstance(layer, ATTENTION_LAYERS) and layer.training else 0.0
+        )
         if dropout > 0:
             tensors.update(seed=torch.randint(2**62, ()))
         tensors = {name: t for name, t in {**tensors, **self._scaling}.items() if t is not None}
@@ -140,8 +142,8 @@ class StandIn:
         )
         edge_index = _plain(edges if is_prepared else self._edge_index)
         if is_compiling() and isinstance(x, torch.Tensor):
-            return passed_in_graph(passing, edge_index, tensors)
-        return passed(passing, edge_index, tensors, self._memo)
+            return pass_messages_in_graph(passing, edge_index, tensors)
+        return pass_messages(passing, edge_index, tensors, self._memo)
 
     def _height(self, sources: torch.Tensor, targets: Any, size: Any) -> Any:
         """The number of targets. Without features or a size, there are as many as sources."""

@@ -1,4 +1,4 @@
-"""Patterns as lists of places: a place is a stored position, or a block in a block layout."""
+"""Helpers that treat a pattern as a list of entries. In a block layout an entry is a block."""
 
 from __future__ import annotations
 
@@ -16,34 +16,34 @@ Integers: TypeAlias = NDArray[np.int64]
 
 
 def corners(pattern: Pattern) -> Integers:
-    """The first position of each place, in the order of the values."""
+    """The first position of each entry, in the order of the values."""
     return pattern._native.indices()[:, :: math.prod(pattern.blocksize)]
 
 
 def blocksize(pattern: Pattern) -> tuple[int, int] | None:
-    """The argument that, with its layout, asks for the pattern's blocks."""
+    """The `blocksize` argument that reproduces the pattern's layout."""
     return pattern.blocksize if pattern.layout in ("bsr", "bsc") else None
 
 
 def holding(positions: Integers, like: Pattern) -> Pattern:
-    """The pattern of the places in which these positions lie, in the shape and layout of `like`."""
+    """The pattern whose entries cover `positions`, in the shape and layout of `like`."""
     options = like.shape, like.layout, blocksize(like), torch.get_num_threads()
     return wrapped(_core.Assembly.coordinates(False, positions, *options).pattern)
 
 
 def keeping(pattern: Pattern, kept: torch.Tensor) -> Pattern:
-    """The pattern of the places that `kept` indexes."""
+    """The pattern of the entries that `kept` indexes."""
     return holding(corners(pattern)[:, kept.numpy()], pattern)
 
 
 def magnitudes(array: torch.Tensor, axis: int) -> torch.Tensor:
-    """For each place along `axis`, the sum of its magnitudes, on the host."""
+    """For each entry along `axis`, the sum of its magnitudes, on the host."""
     wide = array.detach().abs().to(torch.promote_types(array.real.dtype, torch.float32))
     return wide.movedim(axis, 0)[..., None].flatten(1).sum(1).cpu()
 
 
 def seeded(generator: torch.Generator | None) -> np.random.Generator:
-    """NumPy's generator with a seed from PyTorch's, by default from the global one."""
+    """A NumPy generator, seeded from `generator` or else from PyTorch's global one."""
     device = "cpu" if generator is None else generator.device
     return np.random.default_rng(int(torch.randint(2**62, (), generator=generator, device=device)))
 

@@ -1,4 +1,7 @@
-"""What is left to PyG, and why: some layers for good, and some calls of the others."""
+"""When a layer, or one call of it, falls back to PyG's own code.
+
+Each function returns the reason, or None if there is none.
+"""
 
 from __future__ import annotations
 
@@ -18,32 +21,32 @@ REDUCTIONS = {
     aggr.MaxAggregation: "amax",
     aggr.MinAggregation: "amin",
 }
-ATTENDING = (GATConv, GATv2Conv, TransformerConv)
+ATTENTION_LAYERS = (GATConv, GATv2Conv, TransformerConv)
 _STEPS = ("propagate", "message", "aggregate", "edge_update")
 _HOOKS = [f"_{step}_forward{when}_hooks" for step in _STEPS for when in ("_pre", "")]
 _HANDLED = ("edge_weight", "size", "batch", "lambda_max")
 
 
-def against_layer(layer: Any) -> str | None:
+def layer_fallback(layer: Any) -> str | None:
     for name in ("forward", "update", "edge_updater", *_STEPS):
         # PyG itself puts the class's `propagate` there, after an explanation.
         own = vars(layer).get(name)
         if own is not None and getattr(own, "__func__", None) is not getattr(type(layer), name):
             return f"its `{name}` has been replaced"
-    return _against_options(layer)
+    return _option_fallback(layer)
 
 
-def _against_options(layer: Any) -> str | None:
+def _option_fallback(layer: Any) -> str | None:
     reduction = REDUCTIONS.get(type(layer.aggr_module))
-    if reduction is None or (reduction != "sum" and isinstance(layer, ATTENDING)):
+    if reduction is None or (reduction != "sum" and isinstance(layer, ATTENTION_LAYERS)):
         return f"the aggregation {layer.aggr!r} is not covered"
     if getattr(layer, "edge_dim", None) is not None:
         return "edge features (`edge_dim`) are not covered"
     return None
 
 
-def hindrance(layer: Any) -> str | None:
-    """What keeps an accelerated layer on PyG's own path for now."""
+def state_fallback(layer: Any) -> str | None:
+    """Why an accelerated layer falls back in its current state."""
     if layer.explain:
         return "it is being explained"
     if layer.decomposed_layers != 1:
@@ -52,14 +55,14 @@ def hindrance(layer: Any) -> str | None:
         layer.aggr_module
     ):
         return "it has hooks on its message passing"
-    return _against_options(layer)
+    return _option_fallback(layer)
 
 
 def _is_plain(tensor: Any) -> bool:
     return isinstance(tensor, torch.Tensor) and tensor.layout == torch.strided and tensor.is_cpu
 
 
-def _against_tracers(edge_index: torch.Tensor) -> str | None:
+def _tracer_fallback(edge_index: torch.Tensor) -> str | None:
     if is_compiling():
         hidden = private.is_exporting() or private.in_transform() or private.in_forward_mode()
     else:
@@ -67,7 +70,7 @@ def _against_tracers(edge_index: torch.Tensor) -> str | None:
     return "a tracer or a transform hides the edges" if hidden else None
 
 
-def _against_features(layer: Any, x: Any, edge_index: torch.Tensor) -> str | None:
+def _feature_fallback(layer: Any, x: Any, edge_index: torch.Tensor) -> str | None:
     sides = list(x) if isinstance(x, (tuple, list)) else [x, x]
     if len(sides) != 2 or sides[0] is None:
         return "the sources have no features"
@@ -80,7 +83,8 @@ def _against_features(layer: Any, x: Any, edge_index: torch.Tensor) -> str | Non
             return "the features are not real numbers"
         if side.ndim < 2 or layer.node_dim not in (-2, side.ndim - 2):
             return "the nodes are not the features' last dimension but one"
-    # There PyG's layers take their sources from one side, and their count from the other.
+    # With a reversed flow, PyG's layers take their sources from one side, and their count from the
+    # other.
     is_reversed = layer.flow == "target_to_source"
     if (
         is_reversed
@@ -97,8 +101,8 @@ def _against_features(layer: Any, x: Any, edge_index: torch.Tensor) -> str | Non
     return None
 
 
-def against_call(layer: Any, x: Any, edge_index: Any, others: dict[str, Any]) -> str | None:
-    """Why a call with these arguments goes to PyG, which also refuses those that are wrong."""
+def call_fallback(layer: Any, x: Any, edge_index: Any, others: dict[str, Any]) -> str | None:
+    """Why a call with these arguments falls back. Invalid ones do too, so that PyG rejects them."""
     is_list = _is_plain(edge_index) and edge_index.ndim == 2 and edge_index.shape[0] == 2
     if not is_list or edge_index.dtype not in (torch.int64, torch.int32):
         return "edge_index is not a list of edges on the CPU"
@@ -116,5 +120,7 @@ def against_call(layer: Any, x: Any, edge_index: Any, others: dict[str, Any]) ->
     ):
         return "edge_weight is not one real number for each edge"
     return (
-        hindrance(layer) or _against_tracers(edge_index) or _against_features(layer, x, edge_index)
+        state_fallback(layer)
+        or _tracer_fallback(edge_index)
+        or _feature_fallback(layer, x, edge_index)
     )
