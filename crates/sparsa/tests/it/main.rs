@@ -1,31 +1,14 @@
 //! The integration tests, in one binary so that they link once.
 
-mod cases;
-mod chains;
-mod checker;
-mod engine;
-mod errors;
-mod everyday;
-mod examples;
-mod extremes;
-mod files;
-mod float_mode;
-mod hard_solves;
-mod hard_spectra;
-mod integers;
-mod jacobian_checks;
-mod jacobians;
+mod autodiff;
+mod interop;
+mod jacobian;
 mod linalg;
-mod masks;
 mod operations;
-mod optim;
-mod oracle;
-mod sample;
-mod scale;
-mod semantics;
-mod sparse_grad;
+mod robustness;
+mod support;
 mod table;
-mod trees;
+mod training;
 
 use sparsa::{ErrorKind, Layout, Result, SparseTensor, Tensor};
 
@@ -48,7 +31,7 @@ fn assert_near(found: &Tensor, expected: &[f64]) {
     assert!(agree, "found {found:?}, expected {expected:?}");
 }
 
-/// The cause of a failure, which must be blamed on `operation`.
+/// The cause of a failure, which must be attributed to `operation`.
 #[track_caller]
 fn refusal<T>(operation: &str, result: Result<T>) -> ErrorKind {
     let Err(error) = result else { panic!("{operation} did not fail") };

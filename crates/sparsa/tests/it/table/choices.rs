@@ -3,7 +3,7 @@ use sparsa::{Complex64 as C, DType, Index, SparseTensor};
 
 use super::Arg::{Dense, Sparse};
 use super::{A, CUBE, Entry, M, N, entries};
-use crate::oracle::{
+use crate::support::oracle::{
     Nd, Twin, at, broadcast, build, cat, flag, max, mean, min, norm, reshape, sum, zip,
 };
 

@@ -2,8 +2,8 @@ use sparsa::{Complex64 as C, Rng, Tensor};
 
 use super::Arg::{Dense, Sparse};
 use super::{A, CUBE, Entry, M, N, X, entries, for_both};
-use crate::oracle::{build, flag, max, min, zip};
-use crate::sample::Domain::{AboveOne, Positive, Small};
+use crate::support::oracle::{build, flag, max, min, zip};
+use crate::support::sample::Domain::{AboveOne, Positive, Small};
 
 fn real(f: impl Fn(f64) -> f64) -> impl Fn(C) -> C {
     move |z| f(z.re).into()

@@ -6,7 +6,7 @@ use sparsa::{Complex64 as C, DType, Layout, Result, SparseTensor, Tensor};
 
 use super::Arg::{Dense, Sparse};
 use super::{Arg, Entry, entries};
-use crate::oracle::{Nd, Twin, at, band, build, flag, reshape, sum};
+use crate::support::oracle::{Nd, Twin, at, band, build, flag, reshape, sum};
 
 /// Outweighs the rest of a row of the matrices here.
 const SHIFT: f64 = 16.0;

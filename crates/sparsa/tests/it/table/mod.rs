@@ -1,5 +1,7 @@
 //! The table of operations. Each entry gets every check in `operations`.
 
+mod chains;
+mod checks;
 mod choices;
 mod elementwise;
 mod linalg;
@@ -9,8 +11,8 @@ mod structure;
 
 use sparsa::{AnyTensor, Result, SparseTensor, Tensor};
 
-use crate::oracle::{Nd, Twin};
-use crate::sample::Domain;
+use crate::support::oracle::{Nd, Twin};
+use crate::support::sample::Domain;
 
 /// Sizes that the test of huge shapes makes huge. Other sizes stay as they are.
 pub const M: usize = 4;

@@ -2,7 +2,7 @@ use sparsa::{Attention, Complex64, Reduce, SparseTensor, einsum, sparse_grad, te
 
 use super::Arg::{Dense, Sparse};
 use super::{A, CUBE, Entry, M, N, X, entries, ones_on};
-use crate::oracle::{Nd, Twin, at, build, kron, max, mean, min, reshape, sum, zip};
+use crate::support::oracle::{Nd, Twin, at, build, kron, max, mean, min, reshape, sum, zip};
 
 fn product(t: &[Twin]) -> Nd {
     t[0].product(&t[1], sum)

@@ -1,7 +1,9 @@
 use sparsa::{Complex64 as C, KeepDim, Tensor};
 
 use super::{A, CUBE, Entry, M, N, X, entries, for_both};
-use crate::oracle::{Nd, Twin, build, diagonal, logsumexp, max, mean, min, norm, sum, zip};
+use crate::support::oracle::{
+    Nd, Twin, build, diagonal, logsumexp, max, mean, min, norm, sum, zip,
+};
 
 const LABELS: [usize; 3] = [4, 0, 2];
 

@@ -3,8 +3,8 @@ use sparsa::{AnyTensor, Assembly, Complex64 as C, Index, Layout, SparseTensor, T
 
 use super::Arg::{Dense, Sparse};
 use super::{A, CUBE, Entry, M, N, X, entries, for_both, ones_on};
-use crate::oracle::{Nd, band, build, cat, diagonal, flag, reshape, stack};
-use crate::sample::Domain::Positive;
+use crate::support::oracle::{Nd, band, build, cat, diagonal, flag, reshape, stack};
+use crate::support::sample::Domain::Positive;
 
 const ROWS: [usize; 5] = [2, 0, 2, 0, 2];
 const COLS: [usize; 5] = [1, 3, 0, 3, 1];

@@ -3,8 +3,8 @@
 use sparsa::{AnyTensor, DType, Result, load, save};
 
 use crate::assert_refused;
-use crate::oracle::Twin;
-use crate::sample::{Domain, Sampler};
+use crate::support::oracle::Twin;
+use crate::support::sample::{Domain, Sampler};
 
 #[test]
 fn saved_tensors_load_again() -> Result<()> {

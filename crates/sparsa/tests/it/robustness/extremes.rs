@@ -220,7 +220,7 @@ fn a_memory_cap_gives_errors() -> Result<()> {
         let output = std::process::Command::new("sh")
             .args(["-c", "ulimit -v 300000 && exec \"$@\"", "sh"])
             .arg(std::env::current_exe().unwrap())
-            .args(["--test-threads=1", "extremes::a_memory_cap"])
+            .args(["--test-threads=1", "robustness::extremes::a_memory_cap"])
             .envs([(CHILD, "1"), ("SPARSA_NUM_THREADS", "1"), ("MALLOC_ARENA_MAX", "1")])
             .output()
             .unwrap();

@@ -117,8 +117,9 @@ fn random_tensors_have_their_moments_and_repeat_with_their_seed() -> Result<()> 
 
 #[test]
 fn lbfgs_follows_a_curved_valley_and_backs_out_of_nan() -> sparsa::Result<()> {
+    use sparsa::SparseTensor;
     use sparsa::linalg::{Method, OnFailure, Solver};
-    use sparsa::{SparseTensor, optim::Lbfgs};
+    use sparsa::optim::Lbfgs;
 
     let rosenbrock = |(x, y): &(Tensor, Tensor)| {
         y.sub(x.square()?)?.square()?.mul(100.0)?.add(x.sub(1.0)?.square()?)

@@ -8,7 +8,7 @@ use sparsa::{
     AnyTensor, Complex64 as C, DType, Layout, Result, Rng, SparseTensor, Tensor, jvp, vjp,
 };
 
-use crate::oracle::{Nd, Twin, disagreement, zip};
+use crate::support::oracle::{Nd, Twin, disagreement, zip};
 
 /// Which dimensions of a tensor are sparse, and how they are stored.
 #[derive(Debug, Clone)]

@@ -4,8 +4,8 @@
 use sparsa::ndarray::Axis;
 use sparsa::{AnyTensor, Complex64 as C, DType, Index, KeepDim, Reduce, Result, SparseTensor};
 
-use crate::oracle::{self, Nd, Twin, disagreement, logsumexp, max, mean, sum};
-use crate::sample::{Domain, Sampler, compare_derivatives, twins};
+use crate::support::oracle::{self, Nd, Twin, disagreement, logsumexp, max, mean, sum};
+use crate::support::sample::{Domain, Sampler, compare_derivatives, twins};
 
 type Binary<A, B, R> = Box<dyn Fn(&A, &B) -> R>;
 

@@ -4,8 +4,8 @@ use sparsa::{
     AnyTensor, Complex64 as C, DType, ErrorKind, Layout, Result, Tensor, grad, gradcheck,
 };
 
-use crate::oracle::{Twin, disagreement, flag};
-use crate::sample::{Form, Sampler, compare_derivatives, twins, with_values};
+use crate::support::oracle::{Twin, disagreement, flag};
+use crate::support::sample::{Form, Sampler, compare_derivatives, twins, with_values};
 use crate::table::{self, Arg, Entry, M, N};
 
 /// What went wrong, if anything did.

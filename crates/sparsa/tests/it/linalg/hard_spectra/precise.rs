@@ -5,7 +5,7 @@ use std::ops::{Add, Div, Mul, Sub};
 use num_bigint::BigInt;
 use num_traits::{Float, Signed, ToPrimitive};
 
-pub use crate::hard_solves::exact::{Rows, table};
+pub use crate::linalg::hard_solves::exact::{Rows, table};
 
 /// A number with this many binary digits after the point.
 #[derive(Clone, Default)]

@@ -3,11 +3,11 @@
 // Each example has a `main`, and its own copy of the module that they share.
 #![allow(dead_code, clippy::duplicate_mod)]
 
-#[path = "../../examples/gat.rs"]
+#[path = "../../../examples/gat.rs"]
 mod gat;
-#[path = "../../examples/gcn.rs"]
+#[path = "../../../examples/gcn.rs"]
 mod gcn;
-#[path = "../../examples/scenarios.rs"]
+#[path = "../../../examples/scenarios.rs"]
 mod scenarios;
 
 use std::io::Write;

@@ -1,0 +1,6 @@
+//! The autodiff engine and its transforms.
+
+mod gradcheck;
+mod leaves;
+mod transforms;
+mod trees;

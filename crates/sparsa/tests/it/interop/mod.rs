@@ -1,0 +1,5 @@
+//! Files, other crates and printing.
+
+mod crates;
+mod display;
+mod files;

@@ -1,0 +1,4 @@
+//! Sparse Jacobians, Hessians and roots.
+
+mod checks;
+mod derivatives;

@@ -1,0 +1,11 @@
+//! What the table of operations cannot check: known answers, structures and dtypes.
+
+mod constructors;
+mod dtypes;
+mod elementwise;
+mod indexing;
+mod layouts;
+mod masks;
+mod products;
+mod promotion;
+mod reductions;

@@ -1,0 +1,5 @@
+//! What tests share.
+
+pub mod known;
+pub mod oracle;
+pub mod sample;
