@@ -8,8 +8,18 @@ use sparsa_base::memory;
 use sparsa_base::memory::Buffer;
 use sparsa_base::pattern::Pattern;
 use sparsa_base::remap::Remap;
+use sparsa_base::structure::Structure;
 
-use super::Loaded;
+/// A tensor that was read from a file: canonical, with duplicates summed and stored zeros kept.
+#[derive(Debug)]
+pub struct Loaded {
+    /// The stored positions. There are no batch or dense dimensions.
+    pub structure: Structure,
+    /// The element type of the values.
+    pub dtype: DType,
+    /// The values, of shape [`Structure::values_shape`].
+    pub values: Buffer,
+}
 
 /// The tensor on `pattern` whose blocks `remap` sums from `values`. `overflow` makes the error for
 /// the block at which a sum of integers leaves their type.

@@ -9,6 +9,7 @@ mod assemble;
 mod fault;
 mod flatten;
 mod frostt;
+mod limits;
 mod market;
 mod name;
 mod npz;
@@ -17,37 +18,15 @@ mod text;
 
 use std::path::Path;
 
+pub use assemble::Loaded;
+use limits::MOST_DIMS;
 use name::FileType;
 use sparsa_base::array::Input;
-use sparsa_base::element::DType;
 use sparsa_base::error::{Error, Result, named};
 use sparsa_base::executor::Context;
 use sparsa_base::float_mode::DefaultFloatMode;
-use sparsa_base::memory;
-use sparsa_base::memory::Buffer;
 use sparsa_base::structure::Structure;
 use text::Lines;
-
-/// Deflate, which gzip and zip use, cannot shrink data by more than this factor.
-const DEFLATE_RATIO: u64 = 1032;
-/// The most dimensions that a file may have, which is also the limit of NumPy.
-const MOST_DIMS: usize = 64;
-
-/// Fails unless there is memory for a compressor or decompressor, which panics if it gets none.
-fn check_room_for_deflate() -> Result<()> {
-    memory::reserved::<u8>(1 << 20).map(|room| drop(std::hint::black_box(room)))
-}
-
-/// A tensor that was read from a file: canonical, with duplicates summed and stored zeros kept.
-#[derive(Debug)]
-pub struct Loaded {
-    /// The stored positions. There are no batch or dense dimensions.
-    pub structure: Structure,
-    /// The element type of the values.
-    pub dtype: DType,
-    /// The values, of shape [`Structure::values_shape`].
-    pub values: Buffer,
-}
 
 /// Reads the tensor in the file at `path`, whose extension names the format.
 ///

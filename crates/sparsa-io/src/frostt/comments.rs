@@ -3,8 +3,9 @@
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
 
+use crate::limits::MOST_DIMS;
+use crate::text;
 use crate::text::{Cursor, Field, Lines, TAG};
-use crate::{MOST_DIMS, text};
 
 /// What the comments at the top of the file declare.
 #[derive(Default)]

@@ -19,8 +19,9 @@ use sparsa_base::executor::Context;
 
 use super::comments::{Comments, check_rank};
 use crate::fault::{malformed, quoted};
+use crate::limits::MOST_DIMS;
+use crate::text;
 use crate::text::{Cursor, Field, Lines, TAG};
-use crate::{MOST_DIMS, text};
 
 /// What is known of a tensor before its entries are read.
 pub struct Header {

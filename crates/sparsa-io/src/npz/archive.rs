@@ -14,7 +14,8 @@ use zip::result::ZipError;
 
 use super::npy;
 use super::npy::{Header, Item};
-use crate::{DEFLATE_RATIO, fault};
+use crate::fault;
+use crate::limits::DEFLATE_RATIO;
 
 /// How many bytes are unpacked between two looks at the interrupt.
 const PIECE: usize = 1 << 20;
@@ -82,7 +83,7 @@ impl<'a> Archive<'a> {
         let wrong = |why: &str| fault::malformed(path, None, format!("the array `{name}` {why}"));
         let missing = || wrong("is missing, so this is not a sparse array as SciPy saves it");
         let index = self.index(name).ok_or_else(missing)?;
-        crate::check_room_for_deflate()?;
+        crate::limits::check_room_for_deflate()?;
         let entry = self.zip.by_index(index).map_err(|error| refused(path, error))?;
         // The directory's sizes are claims too, so they are capped by what the file can unpack to.
         let most = entry.compressed_size().min(self.stored).saturating_mul(DEFLATE_RATIO);
@@ -122,7 +123,7 @@ impl<'a> Archive<'a> {
     pub fn elements<T: Pod>(&mut self, member: &Member) -> Result<Vec<T>> {
         let (path, header) = (self.path, &member.header);
         let damaged = |error| fault::unreadable(path, error);
-        crate::check_room_for_deflate()?;
+        crate::limits::check_room_for_deflate()?;
         let mut entry = self.zip.by_index(member.index).map_err(|error| refused(path, error))?;
         npy::read_dictionary(&mut entry).map_err(damaged)?;
         let count = shape::count(&header.shape)? * header.item.size() / size_of::<T>();

@@ -16,8 +16,8 @@ use std::io::{self, Read, Write};
 use npyz::{TypeChar, TypeStr, WriteOptions, WriterBuilder};
 use sparsa_base::element::DType;
 
-use crate::MOST_DIMS;
 use crate::fault::quoted;
+use crate::limits::MOST_DIMS;
 
 const MAGIC: &[u8; 6] = b"\x93NUMPY";
 const LONGEST_HEADER: u32 = 1 << 16;

@@ -14,8 +14,9 @@ use sparsa_base::{memory, with_element};
 
 use super::archive::{Archive, Member};
 use super::npy::Item;
-use crate::assemble::assemble;
-use crate::{Loaded, MOST_DIMS, fault};
+use crate::assemble::{Loaded, assemble};
+use crate::fault;
+use crate::limits::MOST_DIMS;
 
 /// Where the values of a file go.
 struct Placement {

@@ -146,7 +146,7 @@ impl Writer<'_> {
         // longer, so the switch is at half of that.
         let large = shape::volume(shape) * item.size() as f64 > f64::from(i32::MAX);
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
-        crate::check_room_for_deflate()?;
+        crate::limits::check_room_for_deflate()?;
         let started = self.zip.start_file(format!("{name}.npy"), options.large_file(large));
         started.map_err(|error| fault::system(self.path, error.into()))?;
         npy::write_header(&mut self.zip, item, shape)

@@ -8,7 +8,7 @@ use std::io::{self, BufReader, Read};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
-use crate::DEFLATE_RATIO;
+use crate::limits::DEFLATE_RATIO;
 
 /// The text of a file: as UTF-8 if a byte order mark names UTF-16, and otherwise as it is.
 pub struct Decoder {

@@ -71,7 +71,7 @@ impl<'a> Lines<'a> {
 
     fn open(path: &'a Path) -> Result<Self> {
         let file = File::open(path).map_err(|error| fault::system(path, error))?;
-        crate::check_room_for_deflate()?;
+        crate::limits::check_room_for_deflate()?;
         let decoder = Decoder::new(file).map_err(|error| fault::unreadable(path, error))?;
         Ok(Self {
             path,

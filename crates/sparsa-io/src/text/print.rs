@@ -91,7 +91,7 @@ pub fn write(
         if !gzip {
             return fill(&mut file);
         }
-        crate::check_room_for_deflate()?;
+        crate::limits::check_room_for_deflate()?;
         let mut encoder = GzEncoder::new(file, Compression::default());
         fill(&mut encoder)?;
         encoder.finish().map(drop).map_err(failed)

@@ -12,8 +12,8 @@ use sparsa_base::pattern::{Entries, Layout, Pattern};
 use super::cursor::Cursor;
 use super::lines::{Block, Lines};
 use super::number;
-use crate::assemble::assemble;
-use crate::{Loaded, fault};
+use crate::assemble::{Loaded, assemble};
+use crate::fault;
 
 /// The kind of value that ends each line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
