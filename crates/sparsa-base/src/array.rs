@@ -1,12 +1,12 @@
-//! Borrowed, contiguous, row-major arrays whose element type is known at run time.
+//! Borrowed, contiguous, row-major arrays whose dtype is known at run time.
 //!
-//! Primitives take these instead of generic slices, so that each kernel is compiled once, here.
+//! Primitives take these instead of generic slices, so that a front end compiles no kernel itself.
 
 use crate::element::{DType, Element};
 use crate::error::{Error, Result};
 use crate::shape;
 
-/// Borrowed `bytes` that hold exactly the elements of a type and a shape, aligned.
+/// Borrowed, aligned `bytes` that hold exactly the elements of one dtype and shape.
 #[derive(Debug, Clone, Copy)]
 pub struct View<'a, B> {
     dtype: DType,
@@ -63,7 +63,7 @@ impl<'a> Input<'a> {
         Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice(data))
     }
 
-    /// The memory.
+    /// The raw bytes of the elements.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
@@ -81,7 +81,7 @@ impl<'a> Output<'a> {
         Self::from_bytes(T::DTYPE, shape, bytemuck::cast_slice_mut(data))
     }
 
-    /// The memory.
+    /// The raw bytes of the elements.
     pub fn into_bytes(self) -> &'a mut [u8] {
         self.bytes
     }

@@ -86,22 +86,26 @@ impl DType {
     }
 
     /// The size of one element in bytes.
+    #[inline]
     pub fn size(self) -> usize {
         with_element!(self, T => size_of::<T>())
     }
 
     /// The type in which sums and products of this type are computed.
     #[doc(hidden)]
+    #[inline]
     pub fn accumulator(self) -> Self {
         with_element!(self, T => <T as Element>::Accumulator::DTYPE)
     }
 
     /// Whether this is a real floating-point type.
+    #[inline]
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 
     /// Whether this is a complex type.
+    #[inline]
     pub fn is_complex(self) -> bool {
         matches!(self, Self::C64 | Self::C128)
     }

@@ -1,6 +1,6 @@
 //! Where kernels run: the threads, the instruction set, and how work is cut into tasks.
 //!
-//! Every sum is computed whole by one task, so the cut never changes a result.
+//! Every sum is computed whole by one task, so the division into tasks never changes a result.
 
 use std::marker::PhantomData;
 use std::ops::Range;
@@ -44,10 +44,10 @@ pub struct Pool {
     threads: usize,
 }
 
-/// How long a caller that has done its share stays awake for the other threads.
+/// How long the calling thread spins for the other threads once its own tasks are done.
 const PATIENCE: Duration = Duration::from_micros(50);
 
-/// The threads of every [`Pool`], and the process that started them.
+/// The rayon pool that all [`Pool`]s share, and the id of the process that started it.
 static SHARED: Mutex<Option<(u32, Arc<rayon::ThreadPool>)>> = Mutex::new(None);
 
 impl Pool {
@@ -67,7 +67,8 @@ impl Pool {
         }
         if shared.is_none() {
             let builder = rayon::ThreadPoolBuilder::new().num_threads(self.threads);
-            // The threads are ours, so they never get back the mode that they inherited.
+            // These threads belong to Sparsa, so their inherited floating-point mode is never
+            // restored.
             let builder = builder.start_handler(|_| std::mem::forget(DefaultFloatMode::enter()));
             let pool = builder.thread_name(|index| format!("sparsa-{index}")).build().ok()?;
             *shared = Some((process, Arc::new(pool)));
@@ -75,7 +76,7 @@ impl Pool {
         shared.as_ref().map(|(_, pool)| pool.clone())
     }
 
-    /// Leaves the present threads to the work that they have, and starts others for what comes.
+    /// Abandons the current threads to the work that they are running. Later calls start new ones.
     pub fn retire() {
         if let Some(mut shared) = crate::lock::lock_briefly(&SHARED) {
             shared.take_if(|(owner, _)| *owner == std::process::id());
@@ -110,7 +111,8 @@ impl Executor for Pool {
                 });
             }
             work(0);
-            // The scope's own wait sleeps at once, and waking takes longer than a last task mostly does.
+            // The scope's own wait sleeps at once, and waking up usually takes longer than the last
+            // task.
             let start = Instant::now();
             while busy.load(Ordering::Relaxed) > 0 && start.elapsed() < PATIENCE {
                 std::thread::yield_now();
@@ -126,8 +128,8 @@ pub struct Context<'a> {
     pub executor: &'a dyn Executor,
     /// The instruction set.
     pub isa: Isa,
-    /// The least work worth a task of its own, in units of roughly one stored entry of a narrow
-    /// product. Less than two of these stays on the calling thread.
+    /// The least work that is worth a task of its own, in units of roughly one stored entry of a
+    /// narrow product. Work of less than two grains stays on the calling thread.
     pub grain: usize,
     /// Polled often by long computations, on any of their threads; they stop when it returns true.
     pub interrupted: Option<&'a (dyn Fn() -> bool + Sync)>,
@@ -143,7 +145,7 @@ impl Default for Context<'static> {
 }
 
 impl Context<'static> {
-    /// The calling thread alone.
+    /// A context that uses only the calling thread.
     pub fn alone() -> Self {
         Self::new(&Serial)
     }
@@ -155,13 +157,14 @@ impl<'a> Context<'a> {
         Self { executor, isa: Isa::best(), grain: 1 << 12, interrupted: None }
     }
 
-    /// The same, on the calling thread alone.
+    /// This context, restricted to the calling thread.
     #[must_use]
     pub fn serial(&self) -> Self {
         Self { executor: &Serial, ..*self }
     }
 
     /// Fails if the caller has asked to stop.
+    #[inline]
     pub fn check_interrupt(&self) -> Result<()> {
         match self.interrupted {
             Some(interrupted) if interrupted() => Err(ErrorKind::Interrupted.into()),
@@ -169,7 +172,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Into how many tasks `work` is best cut.
+    /// The number of tasks into which to divide `work`, which is in the units of [`Self::grain`].
+    #[inline]
     pub fn task_count(&self, work: usize) -> usize {
         match self.executor.threads() {
             1 => 1,
@@ -177,8 +181,8 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// The contexts for a loop over `count` problems that cost `work` each, and for each problem.
-    /// Few large ones share the threads one after another; many take a thread each.
+    /// The outer and the inner context for a loop over `count` problems that cost `work` each. A
+    /// few large problems run one after another on all threads; many problems take one thread each.
     pub fn nest(&self, count: usize, work: usize) -> (Self, Self) {
         let many = count >= self.executor.threads() || self.task_count(work) < 2;
         if count > 1 && many && self.task_count(work.saturating_mul(count)) > 1 {
@@ -188,7 +192,7 @@ impl<'a> Context<'a> {
         }
     }
 
-    /// Cuts `0..len` into equal ranges, for `work` in all.
+    /// Divides `0..len` into equal ranges, one for each task. `work` is the total for all of them.
     pub fn split(&self, len: usize, work: usize) -> Vec<Range<usize>> {
         let tasks = self.task_count(work).min(len).max(1);
         let bound = |task: usize| (len as u128 * task as u128 / tasks as u128) as usize;
@@ -207,7 +211,8 @@ impl<'a> Context<'a> {
         self.map_listed(tasks.into_iter().collect(), &body)
     }
 
-    /// Behind a reference, each of the hundreds of bodies is compiled once and not once for each branch.
+    /// The body of [`Self::map`]. It takes the closure by reference, so that each closure is
+    /// compiled once instead of once for the serial branch and once for the threaded one.
     #[inline(never)]
     fn map_listed<T: Send, R: Send>(
         &self,
@@ -234,8 +239,8 @@ impl<'a> Context<'a> {
         Ok(results)
     }
 
-    /// Whether `test` holds for every piece of `0..len`, for `work` in all. A task stops at the first
-    /// piece that fails.
+    /// Whether `test` holds for every piece of `0..len`, where `work` is the total cost. A task
+    /// stops at the first piece that fails.
     pub fn all(
         &self,
         len: usize,
@@ -246,7 +251,7 @@ impl<'a> Context<'a> {
         let passes = |share: Range<usize>| {
             share.clone().step_by(PIECE).all(|start| test(start..share.end.min(start + PIECE)))
         };
-        // Most that fail do so at once, which needs no threads.
+        // A test that fails usually does so on the first piece, which needs no threads.
         let first = len.min(PIECE);
         let rest = |share: Range<usize>| Ok(passes(first + share.start..first + share.end));
         passes(0..first)
@@ -289,10 +294,11 @@ pub fn parts<T>(
     })
 }
 
-/// A slice of which each task writes its own items, in any order.
+/// A mutable slice that tasks share. Each task writes only its own items, in any order.
 pub struct Disjoint<'a, T>(AtomicPtr<T>, PhantomData<&'a mut ()>);
 
 impl<'a, T: Send> Disjoint<'a, T> {
+    /// Borrows `items` for the tasks.
     pub fn new(items: &'a mut [T]) -> Self {
         Self(AtomicPtr::new(items.as_mut_ptr()), PhantomData)
     }

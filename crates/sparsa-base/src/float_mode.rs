@@ -1,4 +1,4 @@
-//! The floating-point mode of a thread: its rounding, its traps and what it does with subnormals.
+//! The floating-point mode of a thread: its rounding, its traps and its treatment of subnormals.
 //!
 //! A host may call with any mode. XLA flushes subnormals to zero, and a thread inherits the mode of
 //! the one that started it. So every entry point, and every task on another thread, sets IEEE 754's
@@ -7,11 +7,11 @@
 
 use std::marker::PhantomData;
 
-/// Keeps this thread in the default mode, and gives it its own back when dropped.
+/// A guard that sets this thread to the default mode, and restores the previous mode when dropped.
 #[must_use = "the mode is restored when this is dropped"]
 #[derive(Debug)]
 pub struct DefaultFloatMode {
-    /// The thread's own mode, if that was another.
+    /// The thread's previous mode, unless that was the default.
     saved: Option<register::Word>,
     on_this_thread: PhantomData<*const ()>,
 }
@@ -37,7 +37,7 @@ impl Drop for DefaultFloatMode {
     }
 }
 
-/// MXCSR.
+/// The control register of x86-64, MXCSR.
 #[cfg(all(target_arch = "x86_64", not(miri)))]
 mod register {
     use std::arch::asm;
@@ -65,7 +65,7 @@ mod register {
     }
 }
 
-/// FPCR.
+/// The control register of AArch64, FPCR.
 #[cfg(all(target_arch = "aarch64", not(miri)))]
 mod register {
     use std::arch::asm;
@@ -92,7 +92,7 @@ mod register {
     }
 }
 
-/// Elsewhere the mode is left as it is.
+/// On other architectures the mode is left unchanged.
 #[cfg(any(miri, not(any(target_arch = "x86_64", target_arch = "aarch64"))))]
 mod register {
     pub type Word = u8;

@@ -3,7 +3,7 @@
 //!
 //! A sparse tensor is a shared, immutable [`Pattern`] and a dense array of values. This crate has
 //! the pattern, and the [`Remap`](remap::Remap) that moves values from one pattern to another.
-#![allow(missing_docs, clippy::len_without_is_empty)]
+#![allow(clippy::len_without_is_empty)]
 
 pub mod array;
 pub mod cache;

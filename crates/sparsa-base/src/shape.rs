@@ -20,7 +20,7 @@ pub fn count(shape: &[usize]) -> Result<usize> {
     count.ok_or_else(|| ErrorKind::Memory { bytes: volume(shape) }.into())
 }
 
-/// One dimension's size, computed in a wider type.
+/// Converts the size of one dimension from a wider type, or refuses it if it exceeds [`LARGEST`].
 pub fn size(size: u128) -> Result<usize> {
     let fitting = usize::try_from(size).ok().filter(|&size| size <= LARGEST);
     fitting.ok_or_else(|| Error::value("a size", size, format!("the largest is {LARGEST}")))
@@ -42,7 +42,7 @@ pub fn strides(shape: &[usize]) -> Vec<usize> {
     strides
 }
 
-/// `strides`, or else row-major ones, with none that is 0: those of memory that may be written.
+/// `strides`, or row-major strides by default, with no stride of 0, as writable memory needs.
 pub fn distinct_strides(shape: &[usize], strides: Option<&[usize]>) -> Vec<usize> {
     let (mut all, mut step) = (vec![0; shape.len()], 1usize);
     for (axis, stride) in all.iter_mut().enumerate().rev() {
@@ -52,7 +52,8 @@ pub fn distinct_strides(shape: &[usize], strides: Option<&[usize]>) -> Vec<usize
     all
 }
 
-/// The offset, under `strides`, of the position that comes `flat`-th in `shape`.
+/// The offset, under `strides`, of the element whose row-major index in `shape` is `flat`.
+#[inline]
 pub fn offset(mut flat: usize, shape: &[usize], strides: &[usize]) -> usize {
     let mut offset = 0;
     for (&size, &stride) in shape.iter().zip(strides).rev() {
@@ -118,14 +119,14 @@ pub fn permutation(order: &[i64], ndim: usize) -> Result<Vec<usize>> {
     Ok(checked)
 }
 
-/// The order of `ndim` dimensions in which two have changed places.
+/// The permutation of `ndim` dimensions that swaps `first` and `second`.
 pub fn swap(first: i64, second: i64, ndim: usize) -> Result<Vec<usize>> {
     let mut order: Vec<_> = (0..ndim).collect();
     order.swap(dim(first, ndim)?, dim(second, ndim)?);
     Ok(order)
 }
 
-/// The shape of tensors, of which there is at least one, placed one after another in all of `dims`.
+/// The shape of one or more tensors that are concatenated along all of `dims` at once.
 pub fn joined(shapes: &[Vec<usize>], dims: &[usize]) -> Result<Vec<usize>> {
     let mut shape = shapes[0].clone();
     let fits = |other: &[usize]| {

@@ -11,7 +11,7 @@ use crate::shape;
 pub struct Structure {
     /// The stored positions.
     pub pattern: Pattern,
-    /// Leading dimensions whose members all have this pattern.
+    /// The leading batch dimensions. Every member of the batch has the same pattern.
     pub batch: Vec<usize>,
     /// Trailing dimensions, stored in full at each position.
     pub dense: Vec<usize>,
@@ -52,7 +52,8 @@ impl Structure {
         [&self.batch[..], &self.pattern.values_shape(), &self.dense].concat()
     }
 
-    /// The shape of the values array with one axis for the stored positions, blocks or not.
+    /// The shape of the values with a single axis of length `nnz` for the entries, also in a block
+    /// layout.
     pub fn flat_shape(&self) -> Vec<usize> {
         [&self.batch[..], &[self.pattern.nnz()], &self.dense].concat()
     }
@@ -96,7 +97,7 @@ impl Operand {
         }
     }
 
-    /// The shape of the array that holds its numbers.
+    /// The shape of the array of values: the tensor's own shape if it is dense.
     pub fn values_shape(&self) -> Vec<usize> {
         match self {
             Self::Dense(shape) => shape.clone(),

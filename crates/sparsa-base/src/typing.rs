@@ -1,8 +1,8 @@
-//! Type promotion: in which element type an operation runs, and which its result has.
+//! Dtype promotion: the dtype in which an operation runs, and the dtype of its result.
 
 use crate::element::DType;
 
-/// Types of a later kind can stand for those of an earlier one.
+/// A category of dtypes. Promotion goes from an earlier kind to a later one.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[allow(missing_docs)]
 pub enum Kind {
@@ -22,12 +22,12 @@ pub fn kind(dtype: DType) -> Kind {
     }
 }
 
-/// How an operation treats the common type of its operands.
+/// How an operation treats the common dtype of its operands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Typing {
-    /// Runs in that type.
+    /// It runs in that dtype.
     Same,
-    /// Runs in its accumulator, and the result is converted back.
+    /// It runs in that dtype's accumulator, and the result is converted back.
     Accumulate,
     /// Like `Accumulate`, except that 16-bit floats stay as they are: the kernels convert them.
     Product,
@@ -42,10 +42,10 @@ pub enum Typing {
     LoneSum,
 }
 
-/// The choices in which frameworks differ.
+/// The dtype rules in which frameworks differ.
 #[derive(Debug, Clone, Copy)]
 pub struct Conventions {
-    /// What integers become when an operation needs fractions.
+    /// The dtype to which integers are converted for a division or a mean.
     pub default_float: DType,
     /// The type in which integers are summed.
     pub widest_integer: DType,
@@ -58,8 +58,9 @@ impl Conventions {
     pub const TORCH: Self =
         Self { default_float: DType::F32, widest_integer: DType::I64, sums_as_numpy: false };
 
-    /// Whether a sum of `common` is of the widest unsigned type, since the framework's own may
-    /// exceed the signed one. The wider `unsigned` types come as the signed ones of their size.
+    /// Whether a sum of `common` gets the widest unsigned dtype, because it may exceed the signed
+    /// one. Unsigned dtypes wider than 8 bits are passed as the signed dtype of their size, with
+    /// `unsigned` set.
     pub fn is_sum_unsigned(self, common: DType, unsigned: bool) -> bool {
         let has_room = self.widest_integer == DType::I64 && common != DType::I64;
         self.sums_as_numpy && (unsigned || common == DType::U8) && !has_room
@@ -67,7 +68,7 @@ impl Conventions {
 }
 
 impl Typing {
-    /// What this stands for in a framework with these `conventions`.
+    /// Resolves [`Self::LoneSum`] for a framework with these `conventions`.
     #[must_use]
     pub fn under(self, conventions: Conventions) -> Self {
         match self {

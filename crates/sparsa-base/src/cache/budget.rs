@@ -1,4 +1,4 @@
-//! The one budget of all caches.
+//! Keeping all caches within one memory budget.
 //!
 //! Caches report what they add. When that reaches a small share of the budget, an audit weighs all
 //! entries from the most recently used on, and evicts those that no longer fit.
@@ -11,7 +11,7 @@ use super::table::Table;
 use super::{Scale, Weigh};
 use crate::memory::{self, budget, pool_share};
 
-/// The newest entries have had no chance to prove themselves.
+/// This many of the newest entries are exempt from the limit on entries that were never reused.
 const NEWEST: usize = 16;
 
 /// Every cache that has held an entry.
@@ -38,7 +38,7 @@ pub fn clear() {
     memory::return_to_system();
 }
 
-/// Reports that a cached value has been added, or has built a part that it had put off.
+/// Reports that a value has been cached, or that a cached value has built a lazy part of itself.
 pub fn grew(bytes: usize) {
     if ALLOWANCE.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(bytes)).is_err() {
         audit();
@@ -63,7 +63,7 @@ fn live_tables() -> Vec<Arc<Table>> {
 /// Evicts what does not fit, and returns the bytes that stay.
 fn audit() -> usize {
     let (tables, mut scale, mut slots) = (live_tables(), Scale::default(), Vec::new());
-    // What is on the scale must stay alive, since it is known by its address.
+    // The scale identifies values by their addresses, so they must stay alive while it is in use.
     let free: Vec<_> = tables.iter().filter_map(|table| table.free.as_ref()?.upgrade()).collect();
     free.weigh(&mut scale);
     scale.take(|_| true);

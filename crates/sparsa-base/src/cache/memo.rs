@@ -1,4 +1,4 @@
-//! What a front end keeps with a plan, such as its indices on another device.
+//! Data that a front end attaches to a plan, such as a copy of its indices on another device.
 
 use std::any::Any;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -13,10 +13,10 @@ use crate::cache;
 /// content must not hold the plan.
 pub type Memo = Arc<Slot>;
 
-/// See [`Memo`].
+/// The storage behind a [`Memo`].
 #[derive(Debug, Default)]
 pub struct Slot {
-    /// What the front end keeps.
+    /// The data that the front end has attached.
     pub content: OnceLock<Box<dyn Any + Send + Sync>>,
     bytes: AtomicUsize,
 }
@@ -47,7 +47,7 @@ struct Variant {
 pub struct Memos(Mutex<Vec<Variant>>);
 
 impl Memos {
-    /// The memo of the plan that `key` and the very array `numbers` tell from the others.
+    /// The memo of the plan that is identified by `key` and by the address of the array `numbers`.
     pub fn get(&self, key: &[usize], numbers: Option<&Arc<Vec<f64>>>) -> Memo {
         let mut variants = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         variants.retain(|variant| variant.numbers.as_ref().is_none_or(|n| n.strong_count() > 0));

@@ -1,8 +1,8 @@
 //! Caches. Each belongs to an owner, usually a pattern, and all share one budget in bytes.
 //!
-//! An entry dies with its owner, or when the budget needs its room. The least recently used go
-//! first, and those that were never needed a second time get only a small share. Nothing that is
-//! cached ever changes a result.
+//! An entry is dropped with its owner, or evicted when the budget is exceeded. The least recently
+//! used go first, and entries that were never reused get only a small share. Caching never changes
+//! a result.
 
 mod budget;
 mod memo;

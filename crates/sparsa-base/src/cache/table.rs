@@ -15,14 +15,14 @@ pub trait Cacheable: Any + Weigh + Send + Sync {}
 
 impl<T: Any + Weigh + Send + Sync> Cacheable for T {}
 
-/// How many entries that were never found again one cache holds. A stream of new subscripts or
-/// operands then takes little memory, however large the budget is.
+/// The most entries that one cache holds among the *unproven*: those that were never reused. A
+/// stream of new subscripts or operands then takes little memory, however large the budget is.
 const MOST_UNPROVEN: usize = 32;
 
 /// Counts uses, which orders the entries of all caches by age.
 static CLOCK: AtomicU64 = AtomicU64::new(0);
 
-/// The hashes of entries that were evicted unproven. One that comes back has proved itself, so a
+/// The hashes of evicted unproven entries. An entry that is inserted again counts as reused, so a
 /// loop that uses many entries keeps them all from its second pass on.
 static GHOSTS: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; 1 << 14];
 
@@ -30,10 +30,10 @@ fn ghost(hash: u64) -> &'static AtomicU64 {
     &GHOSTS[(hash >> 32) as usize % GHOSTS.len()]
 }
 
-/// What an entry was computed from, besides the owner.
+/// The key of an entry within its owner's cache.
 #[derive(Clone, Copy)]
 pub struct Key<'a> {
-    /// The sort of thing that it is.
+    /// The kind of value, such as `"union"`.
     pub kind: &'static str,
     /// Its settings, and the ids of other operands.
     pub words: &'a [usize],
@@ -42,7 +42,7 @@ pub struct Key<'a> {
 pub(super) struct Entry {
     kind: &'static str,
     words: Vec<usize>,
-    /// Other operands. Once one is gone, nobody can ask for the entry.
+    /// The other operands of the key. Once one is dropped, the entry can never be looked up again.
     needs: Vec<Weak<dyn Cacheable>>,
     value: Arc<dyn Cacheable>,
 }
@@ -62,7 +62,7 @@ impl Weigh for Entry {
 
 /// An entry with its record of use.
 #[derive(Clone)]
-pub(super) struct Slot {
+pub(super) struct Record {
     pub entry: Arc<Entry>,
     pub last_used: u64,
     /// Whether it has been needed more than once.
@@ -71,14 +71,14 @@ pub(super) struct Slot {
 
 #[derive(Default)]
 struct Slots {
-    by_hash: FxHashMap<u64, Slot>,
+    by_hash: FxHashMap<u64, Record>,
     /// Entries that came in unproven, the oldest first.
     newcomers: VecDeque<u64>,
 }
 
 pub(super) struct Table {
     serial: u64,
-    /// What the owner keeps alive anyway.
+    /// Memory that the owner keeps alive anyway, and which is therefore not charged to the entries.
     pub free: Option<Weak<dyn Cacheable>>,
     slots: Mutex<Slots>,
 }
@@ -93,7 +93,7 @@ impl Table {
         words.fold(self.serial, mix)
     }
 
-    pub fn slots(&self) -> Vec<(u64, Slot)> {
+    pub fn slots(&self) -> Vec<(u64, Record)> {
         self.lock().by_hash.iter().map(|(&hash, slot)| (hash, slot.clone())).collect()
     }
 
@@ -130,12 +130,13 @@ impl Cache {
         Some(value)
     }
 
-    /// Keeps `value` under `key`, as one that is known to be needed again.
+    /// Inserts `value` under `key`, as an entry that is known to be reused.
     pub fn keep(&self, key: Key, value: impl Cacheable) {
         self.insert(key, Arc::new(value), Vec::new(), None, true);
     }
 
-    /// Keeps `value` while all that it `needs` is alive. What `free` holds costs nothing.
+    /// Inserts `value` for as long as everything in `needs` is alive. Memory that `free` holds is
+    /// not charged.
     pub fn insert(
         &self,
         key: Key,
@@ -163,7 +164,7 @@ impl Cache {
         let mut slots = table.lock();
         let replaced = slots
             .by_hash
-            .insert(hash, Slot { entry, last_used: CLOCK.fetch_add(1, Relaxed), proven });
+            .insert(hash, Record { entry, last_used: CLOCK.fetch_add(1, Relaxed), proven });
         slots.newcomers.extend((!proven).then_some(hash));
         let oldest = (slots.newcomers.len() > MOST_UNPROVEN).then(|| slots.newcomers.pop_front());
         let oldest = oldest

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashSet;
 
-/// Adds up bytes, and counts what is shared once.
+/// A counter of bytes, which counts shared memory once.
 #[derive(Debug)]
 pub struct Scale {
     bytes: usize,
@@ -14,7 +14,7 @@ pub struct Scale {
 }
 
 impl Default for Scale {
-    /// With room for a typical entry.
+    /// A scale with capacity for a typical entry.
     fn default() -> Self {
         let seen = FxHashSet::with_capacity_and_hasher(28, Default::default());
         Self { bytes: 0, seen, recent: Vec::with_capacity(28) }
@@ -27,8 +27,8 @@ impl Scale {
         self.bytes += bytes;
     }
 
-    /// The bytes since the last call, if `accept` takes them. Otherwise they are forgotten, so that
-    /// whatever shares them later counts them again.
+    /// Returns the bytes added since the last call, if `accept` agrees. Otherwise they are
+    /// forgotten, so that a later value that shares them counts them again.
     pub(super) fn take(&mut self, accept: impl FnOnce(usize) -> bool) -> Option<usize> {
         let bytes = Some(std::mem::take(&mut self.bytes)).filter(|&bytes| accept(bytes));
         for address in self.recent.drain(..).filter(|_| bytes.is_none()) {
@@ -40,7 +40,7 @@ impl Scale {
 
 /// A value whose memory counts against the budget. Small parts may be left out.
 pub trait Weigh {
-    /// Puts what it holds on the scale.
+    /// Adds the memory that this value keeps alive to `scale`.
     fn weigh(&self, scale: &mut Scale);
 }
 

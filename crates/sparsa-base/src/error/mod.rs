@@ -11,7 +11,7 @@ use crate::element::DType;
 /// A result whose error is [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The operation of an error that nothing has been blamed for.
+/// The operation name of an error that has not been attributed to one yet.
 const UNNAMED: &str = "sparsa";
 
 /// What went wrong, and in which operation.
@@ -133,7 +133,7 @@ pub enum ErrorKind {
     #[error("at {path}: {reason}")]
     #[non_exhaustive]
     Tree {
-        /// The way from the root to the mismatch.
+        /// The path from the root of the tree to the mismatch.
         path: String,
         /// What does not match.
         reason: String,
@@ -181,7 +181,7 @@ pub enum ErrorKind {
     #[error("{message}")]
     #[non_exhaustive]
     Custom {
-        /// What it said.
+        /// The message.
         message: String,
     },
 }
@@ -202,8 +202,8 @@ impl Error {
         &self.kind
     }
 
-    /// Blames `operation`. The outermost caller has the last word, since that is the name which
-    /// the user wrote.
+    /// Attributes the error to `operation`. The outermost caller does so last, since its name is
+    /// the one that the user wrote.
     #[must_use]
     pub fn during(self, operation: &'static str) -> Self {
         Self { operation, ..self }
@@ -213,7 +213,7 @@ impl Error {
 /// Constructors for Sparsa's own crates, which are not part of the API.
 #[doc(hidden)]
 impl Error {
-    /// Blames `operation` unless another is blamed already.
+    /// Attributes the error to `operation`, unless it names an operation already.
     pub fn or_during(self, operation: &'static str) -> Self {
         if self.operation == UNNAMED { self.during(operation) } else { self }
     }
@@ -269,7 +269,7 @@ impl Error {
     }
 }
 
-/// Runs `body` and blames its error on `operation`.
+/// Runs `body`, and attributes its error to `operation`.
 pub fn named<T>(operation: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
     body().map_err(|error| error.during(operation))
 }

@@ -1,4 +1,5 @@
-//! Bit sets with rank: which entries a filter keeps, or where an operand's entries lie in a union.
+//! Bit sets with rank queries. They say which entries a filter keeps, or where an operand's entries
+//! lie in a union.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,10 +11,10 @@ use crate::memory;
 
 pub(super) const WORD: usize = u64::BITS as usize;
 
-/// A flag for each of some positions. Cloning shares it.
+/// One flag for each position. Clones share the memory.
 #[derive(Debug, Clone)]
 pub struct Bits {
-    /// With one word to spare, so that the end has a rank too.
+    /// The flags, with one spare word, so that the end position has a rank too.
     words: Arc<Vec<u64>>,
     /// How many flags are set before each word, and in all.
     ranks: Arc<Vec<usize>>,
@@ -32,8 +33,8 @@ impl Bits {
         Ok(Self { words: words.into(), ranks: ranks.into(), len })
     }
 
-    /// `len` flags, of which `fill` sets those of a range to 0 or 1, a byte for each. No range is empty.
-    /// One costs `cost` eighths of a unit of [`Context::grain`].
+    /// Builds `len` flags in parallel. `fill` gets a non-empty range, and writes a byte of 0 or 1
+    /// for each of its flags. One flag costs `cost` eighths of a unit of [`Context::grain`].
     pub fn from_fn(
         ctx: &Context,
         len: usize,
@@ -101,20 +102,24 @@ impl Bits {
     }
 
     /// The number of flags.
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// How many are set.
+    #[inline]
     pub fn count(&self) -> usize {
         self.ranks[self.words.len()]
     }
 
+    /// Whether every flag is set.
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.count() == self.len
     }
 
-    /// The test of one flag.
+    /// A function that tells whether the flag at a position is set.
     pub fn test(&self) -> impl Fn(usize) -> bool + Copy {
         let words = &self.words[..];
         move |position| words[position / WORD] >> (position % WORD) & 1 == 1
@@ -154,7 +159,7 @@ pub fn ones(mut word: u64) -> impl Iterator<Item = usize> {
     })
 }
 
-/// Flags that are appended up to a word at a time.
+/// A builder that appends flags, up to a word at a time.
 pub(super) struct Writer {
     words: Vec<u64>,
     /// The word that is not full yet.
@@ -163,11 +168,12 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    /// With room for `most` flags.
+    /// A writer with capacity for `most` flags.
     pub fn new(most: usize) -> Result<Self> {
         Ok(Self { words: memory::zeroed(most / WORD + 1)?, last: 0, len: 0 })
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }

@@ -5,14 +5,14 @@
 use crate::simd::Isa;
 
 impl Isa {
-    /// Fills `out` with the items of `input` whose flags are set in `words`, and says so, if this
-    /// instruction set has a way.
+    /// Fills `out` with the items of `input` whose flags are set in `words`. Returns false, and
+    /// does nothing, if this instruction set has no kernel for it.
     pub(crate) fn compress(self, words: &[u64], input: &[u8], item: usize, out: &mut [u8]) -> bool {
         self.move_flagged::<true>(words, input, item, out)
     }
 
-    /// Copies the items of `input` to where flags are set in `words`, and says so, if this
-    /// instruction set has a way. The rest of `out` stays.
+    /// Copies the items of `input` to where flags are set in `words`, and leaves the rest of `out`.
+    /// Returns false, and does nothing, if this instruction set has no kernel for it.
     pub fn expand(self, words: &[u64], input: &[u8], item: usize, out: &mut [u8]) -> bool {
         self.move_flagged::<false>(words, input, item, out)
     }

@@ -1,5 +1,5 @@
-//! Copying items from and to [`Positions`], bit for bit. Arrays are bytes here, and `item` is the size
-//! of what one position holds.
+//! Gathering and scattering items by [`Positions`], bit for bit. Arrays are bytes here, and `item`
+//! is the number of bytes at one position.
 
 use std::ops::Range;
 
@@ -11,7 +11,8 @@ use crate::error::Result;
 use crate::executor::{Context, parts};
 use crate::{memory, with_indices, with_width};
 
-/// Evaluates `$body` with `$T` as bytes of which `$item` is `$inner`: one, for the sizes of numbers.
+/// Evaluates `$body` with `$T` as a byte array such that an item of `$item` bytes is `$inner` of
+/// them. `$inner` is 1 for the sizes of single numbers.
 macro_rules! with_item {
     ($item:expr, $T:ident, $inner:ident => $body:expr) => {
         with_item!($item, $T, $inner => $body, [1 2 4 8 16])
@@ -31,7 +32,7 @@ macro_rules! with_item {
     };
 }
 
-/// The bytes from which an item is worth prefetching.
+/// The item size in bytes from which prefetching pays.
 const WIDE: usize = 64;
 
 /// The work of eight items, for [`Positions::split`].
@@ -92,7 +93,7 @@ impl Positions {
         }
     }
 
-    /// Whether they are known to increase strictly, as [`Self::scatter`] needs.
+    /// Whether the positions are known to increase strictly, as [`Self::scatter`] needs.
     pub fn are_increasing(&self) -> bool {
         match self {
             Self::Range(_) | Self::Flagged(_) => true,
@@ -148,7 +149,8 @@ fn copy_runs(
     item: usize,
     mut out: &mut [u8],
 ) {
-    /// A short run copies this many bytes and is then overwritten, which spares a mispredicted branch.
+    /// A short run copies this many bytes, and the next run overwrites the excess. That avoids a
+    /// mispredicted branch.
     const BURST: usize = 128;
     const AHEAD: usize = 8;
     for run in runs.clone() {

@@ -6,15 +6,16 @@ use crate::error::Result;
 use crate::executor::{Context, Disjoint};
 use crate::{memory, with_indices, with_width};
 
-/// How many entries ahead their places are prefetched.
+/// How many entries ahead the destination of an entry is prefetched.
 const AHEAD: usize = 16;
-/// The ends to which this many lanes are written all stay in the nearer caches.
+/// With at most this many lanes, the write positions of all lanes stay in the L1 and L2 caches.
 const FEW_LANES: usize = 1 << 12;
 
 /// Entries in the order of their lanes.
 pub struct Grouped {
+    /// Where each lane starts, and where the last one ends.
     pub offsets: Indices,
-    /// The entry that comes at each place, unless none has moved.
+    /// The original number of each entry, or `None` if no entry has moved.
     pub order: Option<Indices>,
     /// The array that was carried along, in the new order.
     pub carried: Option<Indices>,

@@ -1,5 +1,5 @@
-//! Merging the sorted lanes of two patterns. The results are flags, by which both index arrays and
-//! values then move.
+//! Merging the sorted lanes of two patterns. The results are bit sets, which then direct the moves
+//! of index arrays and values.
 
 use pulp::Simd;
 
@@ -14,7 +14,7 @@ use crate::{memory, with_width};
 /// The offsets of some lanes, and their keys, which strictly increase in each.
 pub type Keyed<'a> = (&'a Indices, &'a Indices);
 
-/// The offsets of the union, and for each side which entries of the union it has.
+/// The offsets of the union, and for each operand the flags of the union's entries that it stores.
 pub fn unite(ctx: &Context, sides: [Keyed; 2]) -> Result<(Indices, [Bits; 2])> {
     with_width!(sides[0].1.len() + sides[1].1.len(), O => {
         let mut ends = memory::cleared::<O>(ctx, sides[0].0.len())?;
@@ -23,7 +23,7 @@ pub fn unite(ctx: &Context, sides: [Keyed; 2]) -> Result<(Indices, [Bits; 2])> {
     })
 }
 
-/// For each side, which of its entries the other has too.
+/// For each operand, the flags of its entries that the other stores too.
 pub fn intersect(ctx: &Context, sides: [Keyed; 2]) -> Result<[Bits; 2]> {
     merge::<u32, false>(ctx, sides, &mut [])
 }

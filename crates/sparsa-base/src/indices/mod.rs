@@ -34,9 +34,9 @@ use crate::memory;
 pub trait Index: Pod + Ord + Send + Sync + Add<Output = Self> {
     /// Converts from a value that is known to fit.
     fn new(value: usize) -> Self;
-    /// The value.
+    /// The index as a `usize`.
     fn get(self) -> usize;
-    /// Shares a vector.
+    /// Wraps a vector as [`Indices`].
     fn share(values: Vec<Self>) -> Indices;
     /// The values at this width, at which they are known to fit.
     fn view(indices: &Indices) -> Cow<'_, [Self]>;
@@ -65,6 +65,7 @@ macro_rules! index_types {
             fn share(values: Vec<Self>) -> Indices {
                 Indices::$variant(Arc::new(values))
             }
+            #[inline]
             fn view(indices: &Indices) -> Cow<'_, [Self]> {
                 match indices {
                     Indices::$variant(values) => Cow::Borrowed(values),
@@ -119,7 +120,7 @@ impl Indices {
         })
     }
 
-    /// Like [`Self::from_fn`], on all threads.
+    /// [`Self::from_fn`] in parallel.
     #[inline]
     pub fn tabulate(
         ctx: &Context,
@@ -170,7 +171,7 @@ impl Indices {
         }).map(I::share))
     }
 
-    /// The same values at the narrowest width that holds `most`, which none exceeds.
+    /// These values at the narrowest width that holds `most`, which no value exceeds.
     pub fn fitted(self, ctx: &Context, most: usize) -> Result<Self> {
         if matches!(self, Self::Narrow(_)) == u32::try_from(most).is_ok() {
             return Ok(self);
@@ -178,7 +179,8 @@ impl Indices {
         self.map(ctx, most, |value| value)
     }
 
-    /// Parts of arrays end to end, each with a number added, which may wrap. No result may exceed `most`.
+    /// Concatenates ranges of arrays, and adds a number to each range with wrapping. No result may
+    /// exceed `most`.
     pub fn concat(
         ctx: &Context,
         parts: &[(&Self, Range<usize>, usize)],
@@ -215,6 +217,7 @@ impl Indices {
     }
 
     /// Whether there are none.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -266,6 +269,7 @@ impl Indices {
     }
 
     /// The first position in the sorted `range` whose value is at least `value`.
+    #[inline]
     pub fn lower_bound(&self, range: Range<usize>, value: usize) -> usize {
         range.start
             + with_indices!(self, values => values[range].partition_point(|v| v.get() < value))

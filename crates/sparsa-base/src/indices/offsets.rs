@@ -1,4 +1,4 @@
-//! Offsets, as of CSR: lane `i` holds the entries `offsets[i]..offsets[i + 1]`.
+//! Offset arrays, like `indptr` of CSR: lane `i` holds the entries `offsets[i]..offsets[i + 1]`.
 
 use std::ops::Range;
 
@@ -14,6 +14,7 @@ pub fn span(offsets: &Indices, lanes: &Range<usize>) -> Range<usize> {
 }
 
 /// The number of entries.
+#[inline]
 pub fn total(offsets: &Indices) -> usize {
     offsets.at(offsets.len() - 1)
 }
@@ -23,7 +24,7 @@ pub fn split(ctx: &Context, offsets: &Indices, cost: usize) -> Vec<Range<usize>>
     split_by(ctx, offsets, |units| units.saturating_mul(cost))
 }
 
-/// The same, where `work` gives the cost of a number of entries.
+/// Cuts lanes into runs of equal work, where `work` gives the cost of a number of entries.
 pub fn split_by(
     ctx: &Context,
     offsets: &Indices,
@@ -77,7 +78,7 @@ pub(super) fn repeat<T: Copy>(
     out: &mut [T],
     value: impl Fn(usize) -> T,
 ) {
-    // A short lane writes on into the next ones, which spares a mispredicted branch.
+    // A short lane also writes over the next ones, which avoids a mispredicted branch.
     let burst = 128 / size_of::<T>();
     with_indices!(offsets, offsets => {
         let first = offsets[lanes.start].get();

@@ -1,5 +1,5 @@
-//! Lists of positions that keep their structure, so that they take little memory and are followed
-//! by copies of whole runs.
+//! Lists of positions in compressed forms, which take little memory and let a gather copy whole
+//! runs.
 
 use std::ops::Range;
 
@@ -10,28 +10,31 @@ use crate::error::Result;
 use crate::executor::Context;
 use crate::{memory, with_indices, with_width};
 
-/// A position for each `k` below some length.
+/// A list of positions, indexed by `k`.
 #[derive(Debug, Clone)]
 pub enum Positions {
-    /// Consecutive ones.
+    /// Consecutive positions.
     Range(Range<usize>),
-    /// Any.
+    /// An explicit list.
     Listed(Indices),
-    /// Runs of consecutive ones, such as the entries of chosen rows. The run `r` starts at
-    /// `starts[r]`, and serves the `k` in `offsets[r]..offsets[r + 1]`.
+    /// Runs of consecutive positions, such as the entries of chosen rows. Run `r` starts at
+    /// `starts[r]`, and covers the `k` in `offsets[r]..offsets[r + 1]`.
+    #[expect(missing_docs)]
     Runs { starts: Indices, offsets: Indices },
     /// Each position `p` in turn, for the `k` in `offsets[p]..offsets[p + 1]`: the row of each entry.
     Repeats(Indices),
-    /// Those whose flag is set, in order.
+    /// The positions whose flags are set, in order.
     Flagged(Bits),
 }
 
 impl Positions {
-    /// The listed ones, or without a list all below `size`.
+    /// The positions in `list`, or `0..size` without one.
     pub fn listed_or_all(list: Option<Indices>, size: usize) -> Self {
         list.map_or(Self::Range(0..size), Self::Listed)
     }
 
+    /// The length of the list.
+    #[inline]
     pub fn len(&self) -> usize {
         match self {
             Self::Range(range) => range.len(),
@@ -41,7 +44,7 @@ impl Positions {
         }
     }
 
-    /// Whether they are known to be all below `size`, in order.
+    /// Whether the positions are known to be exactly `0..size`.
     pub fn are_all(&self, size: usize) -> bool {
         match self {
             Self::Range(range) => *range == (0..size),
@@ -50,8 +53,9 @@ impl Positions {
         }
     }
 
-    /// Tasks for following them, where eight positions cost `cost`. Each is a range of the
-    /// positions, runs or words that this form has, and the range of `k` that those serve.
+    /// Divides a gather or scatter into tasks, where eight positions cost `cost`. For each task it
+    /// gives a range of this form's own units (positions, runs or words), and the matching range of
+    /// `k`.
     pub(super) fn split(&self, ctx: &Context, cost: usize) -> [Vec<Range<usize>>; 2] {
         let work = |units: usize| units.saturating_mul(cost) / 8;
         match self {
@@ -73,7 +77,7 @@ impl Positions {
         }
     }
 
-    /// As a list. All are below `size`.
+    /// The positions as an explicit list. All are below `size`.
     pub fn listed(&self, ctx: &Context, size: usize) -> Result<Indices> {
         let [tasks, shares] = self.split(ctx, 2);
         match self {
@@ -85,7 +89,8 @@ impl Positions {
                     for run in tasks[task].clone() {
                         let Range { start, end } = offsets::span(offsets, &(run..run + 1));
                         let (rest, first) = (&mut out[start - share.start..], starts.at(run));
-                        // A short run writes on into the next ones, which spares a mispredicted branch.
+                        // A short run also writes over the next ones, which avoids a mispredicted
+                        // branch.
                         match rest.first_chunk_mut::<8>() {
                             Some(out) if end - start <= 8 => *out = std::array::from_fn(|k| I::new(first + k)),
                             _ => rest.iter_mut().zip(first..first + end - start).for_each(|(out, at)| *out = I::new(at)),

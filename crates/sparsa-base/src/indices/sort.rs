@@ -1,4 +1,5 @@
-//! Sorting within lanes, stably: short ones by counting with vectors, and long ones by radix.
+//! Stable sorting within lanes: a vectorised rank sort for short lanes, and a radix sort for long
+//! ones.
 
 use std::sync::Arc;
 
@@ -14,7 +15,8 @@ use crate::simd::with_simd;
 /// The widest digit of a radix pass: its counters and write positions stay in the nearest cache.
 const DIGIT: u32 = 11;
 
-/// The `keys` in rising order within each lane, and `order`, by default `0, 1, 2, …`, moved with them.
+/// Sorts the `keys` of each lane in increasing order, and permutes `order` (by default
+/// `0, 1, 2, …`) with them.
 pub fn sort_lanes(
     ctx: &Context,
     offsets: &Indices,
@@ -69,7 +71,7 @@ fn sorted<I: Index>(
     Ok([I::share(keys), I::share(order)])
 }
 
-/// Sorts the first `len` items, at most `N`: each goes where the number of those before it says.
+/// Sorts the first `len` items, at most `N`, by counting for each how many precede it.
 #[inline(always)]
 fn by_counting<S: Simd, I: Index, const N: usize>(
     simd: S,

@@ -18,7 +18,8 @@ pub struct Window<K, const N: usize = WINDOW> {
 }
 
 impl<K: Index, const N: usize> Window<K, N> {
-    /// Of the first `len` of `keys`, or as many as fit. What follows them is read too, and ignored.
+    /// A window on the first `len` of `keys`, or on as many as fit. The keys after them are read
+    /// too, and ignored.
     #[inline(always)]
     pub fn new(keys: &[K], len: usize) -> Self {
         #[cold]
@@ -29,12 +30,13 @@ impl<K: Index, const N: usize> Window<K, N> {
         Self { keys, held: u64::MAX.unbounded_shr((64 - len.min(N)) as u32) }
     }
 
+    /// The `nth` key.
     #[inline(always)]
     pub fn key(&self, nth: usize) -> K {
         self.keys[nth]
     }
 
-    /// A bit for each of its keys that is below `key`, and one for each that equals it.
+    /// Two bit masks: of the keys that are below `key`, and of those that equal it.
     #[inline(always)]
     pub fn compare<S: Simd>(&self, _: S, key: K) -> [u64; 2] {
         #[cfg(target_arch = "x86_64")]
@@ -49,7 +51,7 @@ impl<K: Index, const N: usize> Window<K, N> {
         })
     }
 
-    /// How many of its keys, which increase, are below `key`, and whether one equals it.
+    /// For increasing keys: how many are below `key`, and whether one equals it.
     #[inline(always)]
     pub fn search<S: Simd>(&self, simd: S, key: K) -> (usize, bool) {
         if const { size_of::<S::u32s>() < 32 } {

@@ -1,8 +1,8 @@
 //! How much memory the process may use: the machine's, or less in a cgroup or a Windows job.
 //!
-//! With overcommit the allocator grants more than that, and the process is killed later. The `sysinfo`
-//! crate cannot stand in for this: it knows no jobs, and its releases for our oldest Rust read only the
-//! root cgroup.
+//! With overcommit the allocator grants more than that, and the process is killed later. The
+//! `sysinfo` crate cannot replace this module: it does not know Windows jobs, and its releases for
+//! our oldest Rust read only the root cgroup.
 #![allow(unsafe_code)]
 
 use std::fs;

@@ -1,4 +1,4 @@
-//! Allocation that fails with an error instead of an abort, and reusable memory for results.
+//! Allocation that fails with an error instead of an abort, and a pool of memory for results.
 #![allow(unsafe_code)]
 
 mod budget;
@@ -34,6 +34,7 @@ pub fn exhausted(bytes: f64) -> Error {
 }
 
 /// Refuses `count` items of `size` bytes if the machine cannot hold them.
+#[inline]
 pub fn check(count: f64, size: usize) -> Result<()> {
     let bytes = count * size as f64;
     if bytes > limit() { Err(exhausted(bytes)) } else { Ok(()) }
@@ -46,7 +47,7 @@ pub fn reserved<T>(capacity: usize) -> Result<Vec<T>> {
     Ok(items)
 }
 
-/// The items as a vector.
+/// Collects the items into a vector.
 pub fn collected<T>(items: impl ExactSizeIterator<Item = T>) -> Result<Vec<T>> {
     let mut all = reserved(items.len())?;
     all.extend(items);
@@ -63,14 +64,14 @@ pub fn push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
     Ok(())
 }
 
-/// Sets the length, with copies of `item` in any new places.
+/// Resizes a vector, and fills new places with copies of `item`.
 pub fn resize<T: Clone>(items: &mut Vec<T>, len: usize, item: T) -> Result<()> {
     reserve(items, len.saturating_sub(items.len()))?;
     items.resize(len, item);
     Ok(())
 }
 
-/// The items as a vector, where their number is not known beforehand.
+/// Collects items into a vector when their number is not known in advance.
 pub fn gathered<T>(mut items: impl Iterator<Item = T>) -> Result<Vec<T>> {
     let mut all = reserved(items.size_hint().0)?;
     items.try_for_each(|item| push(&mut all, item))?;
@@ -110,8 +111,8 @@ pub fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
 
 type Filler<'a, T> = dyn Fn(usize, Range<usize>, &mut [T]) + Sync + 'a;
 
-/// A vector that the threads fill together. It is as long as the `shares` in all, and `body` gets
-/// the number of each with its part, which starts as zeros.
+/// A vector that is filled in parallel. `shares` are its consecutive parts, and `body` gets the
+/// number of a part, its range and its items, which start as zeros.
 pub fn filled<T: Pod + Send>(
     ctx: &Context,
     shares: Vec<Range<usize>>,

@@ -15,7 +15,8 @@ const ALIGN: usize = 64;
 const SMALLEST_POOLED: usize = 32 << 10;
 const POOL_BLOCKS: usize = 32;
 
-/// Freed results, the oldest first. Never waited for: a child of `fork` may inherit it locked.
+/// Freed results, the oldest first. Nothing blocks on this lock, since a child of `fork` may
+/// inherit it locked.
 static POOL: Mutex<Vec<Box<[u8]>>> = Mutex::new(Vec::new());
 
 /// Aligned memory for a result. It starts with arbitrary contents, and is reused when dropped.
@@ -38,7 +39,8 @@ impl Buffer {
         Ok(Self { block, len })
     }
 
-    /// The most recently freed block that fits without much waste: it is the warmest.
+    /// The most recently freed block that fits without much waste, which is the likeliest to be in
+    /// the cache.
     fn recycled(needed: usize) -> Option<Box<[u8]>> {
         if needed < SMALLEST_POOLED {
             return None;
@@ -49,6 +51,7 @@ impl Buffer {
         Some(pool.remove(found))
     }
 
+    #[inline]
     fn start(&self) -> usize {
         self.block.as_ptr().addr().wrapping_neg() % ALIGN
     }

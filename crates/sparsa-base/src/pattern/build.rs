@@ -37,6 +37,7 @@ fn signed(value: impl TryInto<i64>) -> i64 {
 }
 
 impl IndexSlice<'_> {
+    /// The number of indices.
     pub fn len(&self) -> usize {
         with_values!(self, values => values.len())
     }
@@ -51,8 +52,9 @@ impl IndexSlice<'_> {
         most.map_or(0, |most| most.saturating_add(1).max(0) as usize)
     }
 
-    /// A copy if every index is below `size`, and otherwise the first that is not. It is the copy that
-    /// is checked, so it is valid even if a foreign owner writes to the source meanwhile.
+    /// Copies the indices if all are below `size`, and otherwise gives the position of the first
+    /// that is not. The copy is what is checked, so it is valid even if the owner writes to the
+    /// source meanwhile.
     fn copied(&self, ctx: &Context, size: usize) -> Result<Result<Indices, usize>> {
         let (is_valid, shares) = (AtomicBool::new(true), ctx.split(self.len(), self.len() / 4));
         let copy = with_width!(size, I => I::share(memory::filled(ctx, shares, &|_, share, out: &mut [I]| {
@@ -168,7 +170,8 @@ impl Pattern {
         Ok((pattern, Some(slots)))
     }
 
-    /// `blocks` holds the coordinates of each block, or without blocks of each entry.
+    /// The pattern with these `blocks`, given by their coordinates. Without blocks they are single
+    /// entries.
     fn from_blocks(
         ctx: &Context,
         shape: &[usize],
@@ -192,7 +195,7 @@ impl Pattern {
         Self::new(shape, Layout::Coo.into(), Storage::Coordinates(entries), Weak::new())
     }
 
-    /// `lanes` are in slot order, and each is strictly increasing.
+    /// A compressed pattern from `lanes` that are in slot order, and each strictly increasing.
     pub fn from_lanes(shape: &[usize], format: Format, lanes: Lanes) -> Result<Self> {
         memory::check(lanes.len() as f64, format.block_len())?;
         let storage =

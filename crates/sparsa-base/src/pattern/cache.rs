@@ -1,6 +1,7 @@
-//! Caching what is derived from a pattern, in that pattern.
+//! Caching values that are derived from a pattern. The cache belongs to that pattern.
 //!
-//! A cached value holds no pattern but those that are newer than its owner, so no cycle can form.
+//! A cached value holds only patterns that are newer than its owner, so no reference cycle can
+//! form.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -16,11 +17,13 @@ const DEEPEST: usize = 16;
 /// A pattern computed from others, and the plan that moves values onto it.
 #[derive(Clone)]
 pub struct Derived<T> {
+    /// The new pattern.
     pub pattern: Pattern,
+    /// The plan that moves values onto it.
     pub plan: T,
 }
 
-/// A pattern as a cached value may hold it.
+/// A reference to a pattern that a cached value may hold without forming a cycle.
 #[derive(Clone)]
 pub struct Held {
     weak: Weak<Inner>,
@@ -28,13 +31,14 @@ pub struct Held {
 }
 
 impl Held {
-    /// `pattern` in the cache of the first of `operands`.
+    /// A reference to `pattern` for the cache of the first of `operands`.
     pub fn new(pattern: &Pattern, operands: &[&Pattern]) -> Self {
         let is_new = operands.iter().all(|operand| operand.id() < pattern.id());
         let strong = (is_new && pattern.0.depth.load(Relaxed) > 0).then(|| pattern.clone());
         Self { weak: Arc::downgrade(&pattern.0), strong }
     }
 
+    /// The pattern, unless it has been dropped.
     pub fn get(&self) -> Option<Pattern> {
         self.weak.upgrade().map(Pattern)
     }
@@ -57,6 +61,7 @@ impl Pattern {
         &self.0.cache
     }
 
+    /// Looks up a value in this pattern's cache.
     pub fn find<T: Cacheable + Clone>(
         &self,
         kind: &'static str,
@@ -66,6 +71,7 @@ impl Pattern {
         self.0.cache.find(Key { kind, words: &words(key, others) })
     }
 
+    /// Adds a value to this pattern's cache.
     pub fn insert(
         &self,
         kind: &'static str,
@@ -74,7 +80,8 @@ impl Pattern {
         value: impl Cacheable,
     ) {
         let weak = |pattern: &Self| Arc::downgrade(&pattern.0) as Weak<dyn Cacheable>;
-        // The indices of a pattern that no cache holds are its user's.
+        // The indices of a pattern that no cache holds belong to the user, and are not charged to
+        // the budget.
         let free = (self.0.depth.load(Relaxed) == 0).then(|| weak(self));
         let (key, needs) =
             (Key { kind, words: &words(key, others) }, others.iter().copied().map(weak));

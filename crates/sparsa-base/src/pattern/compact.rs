@@ -1,4 +1,4 @@
-//! Leaving out the rows, or the like, in which nothing is stored.
+//! Removing the empty rows of a pattern, or its empty slices along another dimension.
 
 use super::{Entries, Pattern};
 use crate::error::Result;

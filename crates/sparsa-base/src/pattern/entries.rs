@@ -27,7 +27,8 @@ pub struct Numbering {
 }
 
 impl Entries {
-    /// Each array has `len` values, all inside their dimension.
+    /// Entries from one coordinate array for each dimension. Each has `len` values, all inside
+    /// their dimension.
     pub fn new(shape: Vec<usize>, coords: Vec<Indices>, len: usize) -> Self {
         debug_assert!(shape.len() == coords.len() && coords.iter().all(|c| c.len() == len));
         Self { shape, coords, len }
@@ -85,21 +86,25 @@ impl Entries {
     }
 
     /// The shape in which the positions lie.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
     /// The coordinates along each dimension.
+    #[inline]
     pub fn coords(&self) -> &[Indices] {
         &self.coords
     }
 
     /// The number of entries.
+    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
     /// Whether there are none.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
@@ -110,7 +115,7 @@ impl Entries {
         self.coords[dim].at(entry)
     }
 
-    /// The same entries, seen in the dimensions `dims` only.
+    /// These entries, with only the dimensions `dims`.
     pub fn project(&self, dims: &[usize]) -> Self {
         let coords = dims.iter().map(|&dim| self.coords[dim].clone()).collect();
         Self::new(shape::select(&self.shape, dims), coords, self.len)

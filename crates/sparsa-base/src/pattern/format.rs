@@ -32,16 +32,19 @@ impl Layout {
     }
 
     /// Whether values are stored in blocks.
+    #[inline]
     pub fn is_blocked(self) -> bool {
         matches!(self, Self::Bsr | Self::Bsc)
     }
 
     /// Whether it is compressed by columns.
+    #[inline]
     pub fn is_by_column(self) -> bool {
         matches!(self, Self::Csc | Self::Bsc)
     }
 
     /// The dimension by which entries are ordered first.
+    #[inline]
     pub fn major(self) -> usize {
         self.is_by_column().into()
     }
@@ -84,6 +87,7 @@ impl Format {
     }
 
     /// The layout.
+    #[inline]
     pub fn layout(self) -> Layout {
         self.layout
     }
@@ -94,10 +98,12 @@ impl Format {
     }
 
     /// The number of elements in one block.
+    #[inline]
     pub fn block_len(self) -> usize {
         self.blocksize[0] * self.blocksize[1]
     }
 
+    /// The format of the transpose that shares this one's index arrays.
     pub fn transposed(self) -> Self {
         let layout = match self.layout {
             Layout::Coo => Layout::Coo,

@@ -1,4 +1,4 @@
-//! Placing patterns one after another.
+//! Concatenating patterns.
 
 use super::{Entries, Format, Lanes, Layout, Pattern};
 use crate::error::Result;
@@ -78,7 +78,7 @@ impl Joint<'_> {
         Pattern::from_lanes(self.shape, self.format, lanes)
     }
 
-    /// Each part has lanes of its own, so the values stay in their order.
+    /// Concatenates parts that each have their own lanes, so the values stay in their order.
     fn appended(&self, ctx: &Context) -> Result<(Pattern, Remap)> {
         let pattern = if self.format.layout() == Layout::Coo {
             Pattern::from_sorted(self.entries(ctx)?)
@@ -96,7 +96,8 @@ impl Joint<'_> {
         Ok((pattern, remap))
     }
 
-    /// The parts share their lanes, which have these `offsets`, and each gives a run to every lane.
+    /// Concatenates parts that share their lanes. Each part, with its `offsets`, adds one run to
+    /// every lane.
     fn interleaved(&self, ctx: &Context, offsets: &[Indices]) -> Result<(Pattern, Remap)> {
         let (firsts, each, count) = (self.firsts()?, offsets.len(), offsets[0].len() - 1);
         let (len, runs) = (offsets::total(&firsts), shape::count(&[count, each])?);

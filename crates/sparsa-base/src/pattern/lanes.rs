@@ -39,7 +39,7 @@ fn check_indices(ctx: &Context, indices: &Indices, extent: usize) -> Result<()> 
 }
 
 impl Lanes {
-    /// Entries in slot order, if they meet the invariants.
+    /// Lanes from offsets and indices in slot order, after checking the invariants.
     pub fn new(ctx: &Context, [offsets, indices]: [Indices; 2], extent: usize) -> Result<Self> {
         let ends = (offsets.iter().next(), offsets.iter().next_back());
         if ends != (Some(0), Some(indices.len())) || !offsets.is_sorted(ctx) {
@@ -50,7 +50,7 @@ impl Lanes {
         Ok(unsafe { Self::new_unchecked(offsets, indices, extent) })
     }
 
-    /// Entries in slot order, without a pass over them.
+    /// Lanes from offsets and indices in slot order, without checking them.
     ///
     /// # Safety
     /// `offsets` must start at 0, never fall, and end at `indices.len()`. Every index must be below
@@ -73,7 +73,7 @@ impl Lanes {
         Ok(unsafe { Self::new_unchecked(offsets, indices, extent) })
     }
 
-    /// The same entries, for values that are in lane order.
+    /// These lanes without their slots, for values that are in lane order.
     pub fn without_slots(self) -> Self {
         Self { slots: None, ..self }
     }
@@ -139,7 +139,8 @@ impl Lanes {
         Ok(Self { slots, ..transposed })
     }
 
-    /// The same entries in lanes of at most `most`, and the offsets of those that each lane becomes.
+    /// Splits long lanes into pieces of at most `most` entries. Also gives the offsets of each
+    /// lane's pieces.
     pub(super) fn cut(&self, most: usize) -> Result<(Self, Indices)> {
         let pieces = |lane: usize| self.range(lane).len().div_ceil(most);
         let of_lane = offsets::of_lengths(self.count(), pieces)?;
@@ -151,31 +152,37 @@ impl Lanes {
     }
 
     /// The number of lanes.
+    #[inline]
     pub fn count(&self) -> usize {
         self.offsets.len() - 1
     }
 
     /// The size of the dimension along a lane: the number of columns, if lanes are rows.
+    #[inline]
     pub fn extent(&self) -> usize {
         self.extent
     }
 
     /// The number of entries.
+    #[inline]
     pub fn len(&self) -> usize {
         self.indices.len()
     }
 
     /// Whether there are no entries.
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.indices.is_empty()
     }
 
     /// Where each lane starts, and where the last ends.
+    #[inline]
     pub fn offsets(&self) -> &Indices {
         &self.offsets
     }
 
     /// The index of each entry along its lane.
+    #[inline]
     pub fn indices(&self) -> &Indices {
         &self.indices
     }
@@ -186,6 +193,7 @@ impl Lanes {
     }
 
     /// The slot of each entry, unless entries are in slot order.
+    #[inline]
     pub fn slots(&self) -> Option<&Indices> {
         self.slots.as_ref()
     }
@@ -224,18 +232,23 @@ impl Lanes {
 pub struct Orientations {
     native: Lanes,
     transposed: OnceLock<Lanes>,
+    /// The memos of the plans on this matrix.
     pub memos: Memos,
 }
 
 impl Orientations {
+    /// A matrix whose transpose has not been built yet.
     pub fn new(native: Lanes) -> Self {
         Self { native, transposed: OnceLock::new(), memos: Memos::default() }
     }
 
+    /// The lanes as they are stored.
+    #[inline]
     pub fn native(&self) -> &Lanes {
         &self.native
     }
 
+    /// The lanes of the transpose, which are built on the first call.
     pub fn transposed(&self, ctx: &Context) -> Result<&Lanes> {
         if let Some(transposed) = self.transposed.get() {
             return Ok(transposed);

@@ -10,7 +10,7 @@ use crate::shape;
 const LANE: usize = 1 << 12;
 
 impl Pattern {
-    /// The positions that either stores, and for each of the two which of those it has.
+    /// The union, and for each operand the flags of the union's entries that it stores.
     pub fn union(&self, ctx: &Context, other: &Self) -> Result<(Self, [Bits; 2])> {
         let keyed = keyed(ctx, [self, other])?;
         let (offsets, flags) = unite(ctx, keyed.each_ref().map(|[offsets, keys]| (offsets, keys)))?;
@@ -35,7 +35,7 @@ impl Pattern {
         Ok((pattern, flags))
     }
 
-    /// For each of the two, which of its entries the other stores too.
+    /// For each operand, the flags of its entries that the other stores too.
     pub fn shared_entries(&self, ctx: &Context, other: &Self) -> Result<[Bits; 2]> {
         let keyed = keyed(ctx, [self, other])?;
         intersect(ctx, keyed.each_ref().map(|[offsets, keys]| (offsets, keys)))

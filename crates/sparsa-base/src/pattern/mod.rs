@@ -53,7 +53,7 @@ struct Inner {
     fingerprint: OnceLock<u64>,
     /// The pattern of which this is the cached transpose.
     transpose_of: Weak<Inner>,
-    /// How many caches lie between this pattern and one that no cache holds.
+    /// The length of the chain of caches from a user's pattern to this one.
     depth: AtomicUsize,
     /// See [`Pattern::surrogate`].
     surrogate: AtomicBool,
@@ -66,7 +66,7 @@ enum Storage {
     Compressed(Arc<Compressed>),
 }
 
-/// What a compressed pattern shares with its transpose.
+/// The arrays that a compressed pattern shares with its transpose.
 struct Compressed {
     lanes: Lanes,
     /// The plans on these lanes, for as long as a cache or a program holds them.
@@ -113,21 +113,25 @@ impl Pattern {
         Ok(pattern)
     }
 
+    /// Whether this is a [surrogate](Self::surrogate).
     pub fn is_surrogate(&self) -> bool {
         self.0.surrogate.load(Ordering::Relaxed)
     }
 
     /// The sizes of the sparse dimensions.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.0.shape
     }
 
     /// The number of sparse dimensions.
+    #[inline]
     pub fn ndim(&self) -> usize {
         self.0.shape.len()
     }
 
     /// The layout.
+    #[inline]
     pub fn layout(&self) -> Layout {
         self.0.format.layout()
     }
@@ -138,11 +142,13 @@ impl Pattern {
     }
 
     /// The layout and block size.
+    #[inline]
     pub fn format(&self) -> Format {
         self.0.format
     }
 
     /// The number of stored positions, the padding of blocks included.
+    #[inline]
     pub fn nnz(&self) -> usize {
         match &self.0.storage {
             Storage::Coordinates(entries) => entries.len(),
@@ -160,7 +166,8 @@ impl Pattern {
         }
     }
 
-    /// A number that this pattern object shares with its clones and with no other, ever.
+    /// An id that only this pattern object and its clones have. It is never reused.
+    #[inline]
     pub fn id(&self) -> u64 {
         self.0.id
     }
@@ -179,6 +186,7 @@ impl Pattern {
     }
 
     /// The offsets and indices of a compressed layout, counted in blocks.
+    #[inline]
     pub fn lanes(&self) -> Option<&Lanes> {
         match &self.0.storage {
             Storage::Coordinates(_) => None,
@@ -194,8 +202,8 @@ impl Pattern {
         })
     }
 
-    /// Where the entries of each position of the major dimension start. COO has to find that out, and
-    /// does so only if it has not far more such positions than entries.
+    /// The offsets of the major dimension. For COO they must be computed, and the result is `None`
+    /// if that dimension is much longer than the number of entries.
     pub fn offsets(&self, ctx: &Context) -> Result<Option<Indices>> {
         match &self.0.storage {
             Storage::Compressed(compressed) => Ok(Some(compressed.lanes.offsets().clone())),
@@ -208,7 +216,8 @@ impl Pattern {
         }
     }
 
-    /// The lanes of a compressed layout with room for their transpose, which its own transpose shares.
+    /// The lanes of a compressed layout with their lazily built transpose. A pattern shares them
+    /// with its transpose.
     pub fn orientations(&self) -> Result<Option<Arc<Orientations>>> {
         let Storage::Compressed(compressed) = &self.0.storage else { return Ok(None) };
         let shared = || {

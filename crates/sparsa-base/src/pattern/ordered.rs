@@ -1,4 +1,5 @@
-//! The index arrays of a pattern without blocks, while a planner narrows them down.
+//! The sorted index arrays of a pattern without blocks, in the form that indexing filters axis by
+//! axis.
 
 use std::ops::Range;
 
@@ -9,7 +10,7 @@ use crate::executor::Context;
 use crate::indices::{Bits, Indices, Positions, offsets};
 use crate::remap::Remap;
 
-/// What finding a lane of COO costs, in entries of a pass over all of them.
+/// The cost of a binary search for one lane of COO, in entries of a linear pass.
 const BISECTION: usize = 512;
 
 /// Entries in the order of their slots. The *axes* are the dimensions in the order by which those
@@ -25,7 +26,7 @@ pub struct Ordered {
 }
 
 impl Pattern {
-    /// None if it has blocks, or no dimension.
+    /// This pattern's sorted index arrays, or `None` if it has blocks or no dimension.
     pub fn ordered(&self) -> Option<Ordered> {
         let (mut sizes, by_column) = (self.shape().to_vec(), self.layout().is_by_column());
         if by_column {
@@ -44,28 +45,32 @@ impl Pattern {
 
 impl Ordered {
     /// The number of entries.
+    #[inline]
     pub fn len(&self) -> usize {
         if self.is_compressed { offsets::total(&self.arrays[0]) } else { self.arrays[0].len() }
     }
 
     /// The dimension that `axis` is, and the other way round.
+    #[inline]
     pub fn dim(&self, axis: usize) -> usize {
         if self.by_column { 1 - axis } else { axis }
     }
 
     /// The offsets of the first axis, if it is compressed.
+    #[inline]
     pub fn offsets(&self) -> Option<&Indices> {
         self.is_compressed.then(|| &self.arrays[0])
     }
 
     /// The coordinates along `axis`, which is not a compressed one.
+    #[inline]
     pub fn along(&self, axis: usize) -> &Indices {
         debug_assert!(axis > 0 || !self.is_compressed);
         &self.arrays[axis]
     }
 
-    /// The entries of `pattern`, ready for finding `count` lanes. For many, COO first finds the offsets
-    /// of all.
+    /// Prepares for looking up `count` lanes of `pattern`. If that is many, COO first computes all
+    /// offsets.
     pub fn for_lanes(mut self, ctx: &Context, pattern: &Pattern, count: usize) -> Result<Self> {
         if count.saturating_mul(BISECTION) > self.len()
             && self.sizes.len() > 1
@@ -147,7 +152,7 @@ impl Ordered {
         self.taken(ctx, first, &kept)
     }
 
-    /// Each entry as often as the offsets `copies` say.
+    /// Repeats each entry. `copies` holds the offsets of each entry's copies.
     pub fn repeat(&self, ctx: &Context, copies: &Indices) -> Result<Self> {
         let repeats = Positions::Repeats(copies.clone());
         let first = match self.offsets() {
@@ -163,7 +168,7 @@ impl Ordered {
         Ok(Self { sizes: self.sizes.clone(), arrays, ..*self })
     }
 
-    /// With these `coords` along an axis other than the first, whose size becomes `size`.
+    /// Replaces the coordinates along an axis other than the first, whose size becomes `size`.
     #[must_use]
     pub fn relabel(mut self, axis: usize, size: usize, coords: Indices) -> Self {
         (self.sizes[axis], self.arrays[axis]) = (size, coords);
@@ -183,8 +188,8 @@ impl Ordered {
         Ok(Entries::new(shape, coords, self.len()))
     }
 
-    /// The pattern in `format`, and the remap onto it. Unless the entries are known to be `in_order`
-    /// still, that is checked, and they are sorted where it fails.
+    /// The pattern in `format`, and the remap onto it. Unless `in_order` promises that the entries
+    /// are still sorted, they are checked and sorted where needed.
     pub fn finish(self, ctx: &Context, format: Format, in_order: bool) -> Result<(Pattern, Remap)> {
         let (layout, kept) = (format.layout(), Remap::identity(self.len()));
         let is_own = layout != Layout::Coo && layout.is_by_column() == self.by_column;

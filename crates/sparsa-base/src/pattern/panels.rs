@@ -1,4 +1,4 @@
-//! Panels: runs of lanes that have much the same indices, as in a band or in blocks, and so can be
+//! Panels: runs of lanes that share most of their indices, as in a band or in blocks, and so can be
 //! computed as dense matrices.
 
 use std::ops::Range;
@@ -12,9 +12,10 @@ use crate::memory;
 
 /// How many lanes a panel has.
 pub const PANEL: usize = 32;
-/// Panels pay if their entries fill at least one in this many of their places.
+/// Panels pay if their density is at least one over this number.
 const THINNEST: usize = 3;
 
+/// The panels of a matrix: for each run of [`PANEL`] lanes, the indices that occur in it.
 #[derive(Debug)]
 pub struct Panels {
     /// For each panel, the indices that any of its lanes has, in rising order.
@@ -24,7 +25,7 @@ pub struct Panels {
 }
 
 impl Panels {
-    /// None if they would be mostly empty, or if a lane has an index twice.
+    /// The panels of `lanes`, or `None` if they would be mostly empty or a lane has an index twice.
     pub fn new(ctx: &Context, lanes: &Lanes) -> Result<Option<Self>> {
         let (Indices::Narrow(all), count) = (lanes.indices(), lanes.count().div_ceil(PANEL)) else {
             return Ok(None);
@@ -87,10 +88,14 @@ impl Panels {
         Ok((room <= THINNEST * lanes.len()).then_some(Self { indices, places }))
     }
 
+    /// The indices that occur in a panel, in increasing order.
+    #[inline]
     pub fn indices(&self, panel: usize) -> &[u32] {
         &self.indices[panel]
     }
 
+    /// For each of `entries`, the position of its index among those of its panel.
+    #[inline]
     pub fn places(&self, entries: Range<usize>) -> &[u32] {
         &self.places[entries]
     }

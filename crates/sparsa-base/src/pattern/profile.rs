@@ -29,7 +29,7 @@ pub(super) struct Profile {
     panels: OnceLock<Option<Panels>>,
 }
 
-/// A copy of some lanes starts afresh.
+/// A clone starts with no statistics.
 impl Clone for Profile {
     fn clone(&self) -> Self {
         Self::default()
@@ -39,7 +39,9 @@ impl Clone for Profile {
 /// Consecutive lanes, and the range of indices that they hold.
 #[derive(Debug, Clone)]
 pub struct Strip {
+    /// The lanes.
     pub lanes: Range<usize>,
+    /// The smallest range that holds their indices.
     pub indices: Range<usize>,
 }
 
@@ -49,6 +51,7 @@ pub struct Schedule(Vec<u32>);
 
 impl Schedule {
     /// The scheduled lanes in `range`, which must consist of whole windows.
+    #[inline]
     pub fn within(&self, range: &Range<usize>) -> &[u32] {
         let before = |end: usize| self.0.partition_point(|&lane| (lane as usize) < end);
         &self.0[before(range.start)..before(range.end)]
@@ -56,8 +59,8 @@ impl Schedule {
 }
 
 impl Lanes {
-    /// Whether kernels have asked this more often than one training step does. A schedule repays its
-    /// cost only then, so one that changes no result waits for that.
+    /// Whether kernels have used these lanes more often than one training step does. Schedules that
+    /// leave results identical are built only then, since only then do they repay their cost.
     pub fn is_reused(&self) -> bool {
         self.profile
             .uses
@@ -89,8 +92,8 @@ impl Lanes {
             .get_or_init(|| with_indices!(self.indices(), indices => are_scattered(indices)))
     }
 
-    /// If one lane holds so much that it would keep the other threads waiting: the lanes with the long
-    /// ones cut into pieces, and the offsets of each lane's pieces.
+    /// If one lane is so long that it would keep the other threads waiting: these lanes with the
+    /// long ones split into pieces, and the offsets of each lane's pieces.
     pub fn pieces(&self) -> Result<Option<&(Self, Indices)>> {
         const PIECE: usize = 1 << 12;
         if let Some(pieces) = self.profile.pieces.get() {
@@ -165,7 +168,8 @@ fn bounds<I: Index>(indices: &[I]) -> Range<usize> {
 
 fn by_length(lanes: &Lanes) -> Option<Schedule> {
     const LONG: usize = 32;
-    // More entries come from main memory, which is quick only when they are read in order.
+    // Beyond this many entries the data comes from main memory, which is fast only when it is read
+    // in order.
     const MOST: usize = 1 << 21;
     let count = lanes.count();
     if count < 8 * WINDOW || lanes.len() > MOST.min(LONG * count) {

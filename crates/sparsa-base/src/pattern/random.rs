@@ -32,7 +32,8 @@ impl Pattern {
     }
 }
 
-/// Visits every position, and takes it with the chance that is left.
+/// Selection sampling: visits every position, and takes it with the probability that the remaining
+/// count needs.
 fn among_all(ctx: &Context, shape: &[usize], mut missing: usize, seed: u64) -> Result<Entries> {
     let total = shape::count(shape)?;
     let taken = (0..total).filter(|&place| {
@@ -47,7 +48,8 @@ fn among_all(ctx: &Context, shape: &[usize], mut missing: usize, seed: u64) -> R
     )
 }
 
-/// Draws again as many positions as were repeats, which is at most a quarter of them.
+/// Rejection sampling: draws again as many positions as were duplicates, which is at most a quarter
+/// of them.
 fn until_distinct(ctx: &Context, shape: &[usize], count: usize, seed: u64) -> Result<Pattern> {
     let drawn = |first: usize, len: usize| {
         let coordinate =

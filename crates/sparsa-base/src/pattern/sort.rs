@@ -14,17 +14,17 @@ use crate::{memory, with_indices, with_width};
 /// Lanes of packed positions aim at `2^LANE_BITS` entries.
 const LANE_BITS: u32 = 4;
 
-/// Where the entries of a list go among its distinct positions.
+/// The map from a list of entries to its sorted, distinct positions.
 pub struct Arrangement {
     len: usize,
     /// The entries in sorted order, unless none moves.
     order: Option<Indices>,
-    /// Where in that order the copies of each position start, unless none repeats.
+    /// The offsets of each position's duplicates in that order, or `None` without duplicates.
     copies: Option<Indices>,
 }
 
 impl Arrangement {
-    /// That of `len` entries which are sorted and distinct.
+    /// The arrangement of `len` entries that are sorted and distinct already.
     pub fn identity(len: usize) -> Self {
         Self { len, order: None, copies: None }
     }
@@ -65,7 +65,8 @@ pub(super) fn into_lanes(
     canonical(ctx, [offsets, carried.unwrap_or_else(|| indices.clone())], order)
 }
 
-/// Sorts each lane and merges its duplicates. The entries have come in `order`.
+/// Sorts each lane and merges its duplicates. `order` is the permutation that was applied to the
+/// entries so far.
 pub(super) fn canonical(
     ctx: &Context,
     [offsets, indices]: [Indices; 2],
@@ -101,7 +102,8 @@ fn bits_below(size: usize) -> u32 {
 }
 
 impl Entries {
-    /// Sorts and merges duplicates: the distinct positions in row-major order, and the way there.
+    /// Sorts the entries and merges duplicates. Gives the distinct positions in row-major order,
+    /// and the map to them.
     pub fn distinct(&self, ctx: &Context) -> Result<(Self, Arrangement)> {
         let (shape, len) = (self.shape(), self.len());
         if self.is_increasing(ctx) {
@@ -123,7 +125,8 @@ impl Entries {
         Ok((chosen.map_or_else(|| Ok(self.clone()), |at| self.take(ctx, &at.into()))?, arrangement))
     }
 
-    /// The dimensions take `bits` each, and `all` together.
+    /// Sorts by packing each position into one integer. The dimensions take `bits` each, and `all`
+    /// bits together.
     fn by_packed_positions(&self, ctx: &Context, bits: &[u32], all: u32) -> Result<Arrangement> {
         let strides: Vec<_> =
             (1..=bits.len()).map(|dim| 1 << bits[dim..].iter().sum::<u32>()).collect();

@@ -1,4 +1,5 @@
-//! The linear primitive that moves, copies and sums values.
+//! The remap: a linear map that gathers, copies and sums values along one axis. It is how values
+//! move from one pattern to another.
 
 pub mod scatter;
 mod zero_signs;
@@ -21,7 +22,7 @@ use crate::{cache, memory, shape, with_element, with_width};
 pub struct Remap {
     sides: Arc<[Side; 2]>,
     flipped: bool,
-    /// Whether a sum of nothing but −0.0 is −0.0, as a copy would be.
+    /// Whether a sum whose terms are all −0.0 is −0.0, as a copy would be.
     keeps_zero_signs: bool,
 }
 
@@ -30,7 +31,7 @@ struct Side {
     size: usize,
     positions: Positions,
     scatter: OnceLock<Scatter>,
-    /// Of the plan that writes to this side.
+    /// The memo of the remap that writes to this side.
     memo: OnceLock<Memo>,
 }
 
@@ -43,7 +44,8 @@ impl Side {
         (!self.is_all()).then(|| self.positions.listed(ctx, self.size)).transpose()
     }
 
-    /// Worked out when the side is first written to, at which point `size` is known to be small.
+    /// The kernel's form of these positions as targets. It is built on the first write, when `size`
+    /// is known to fit in memory.
     fn scatter(&self, ctx: &Context) -> Result<&Scatter> {
         if let Some(scatter) = self.scatter.get() {
             return Ok(scatter);
@@ -63,6 +65,7 @@ impl Remap {
         Self::between(sources, src, targets, Positions::listed_or_all(dst, targets))
     }
 
+    /// A remap from `sources` inputs to `targets` outputs, whose pairs are `(src[k], dst[k])`.
     pub fn between(sources: usize, src: Positions, targets: usize, dst: Positions) -> Self {
         debug_assert_eq!(src.len(), dst.len());
         let side = |size, positions| Side {
@@ -109,7 +112,7 @@ impl Remap {
         Ok(Self::new(sources, Some(src), targets, Some(dst)))
     }
 
-    /// This plan after the gather `src` from `sources` inputs.
+    /// The composition of the gather `src`, from `sources` inputs, and then this remap.
     pub fn after(&self, ctx: &Context, sources: usize, src: Positions) -> Result<Self> {
         let src = match self.source().listed(ctx)? {
             Some(own) => src.listed(ctx, sources)?.take(ctx, &own)?.into(),
@@ -118,20 +121,24 @@ impl Remap {
         Ok(Self::between(sources, src, self.targets(), self.target().positions.clone()))
     }
 
+    #[inline]
     fn source(&self) -> &Side {
         &self.sides[usize::from(self.flipped)]
     }
 
+    #[inline]
     fn target(&self) -> &Side {
         &self.sides[usize::from(!self.flipped)]
     }
 
     /// The length of the input axis.
+    #[inline]
     pub fn sources(&self) -> usize {
         self.source().size
     }
 
     /// The length of the output axis.
+    #[inline]
     pub fn targets(&self) -> usize {
         self.target().size
     }
@@ -160,7 +167,8 @@ impl Remap {
         })
     }
 
-    /// The offsets of the consecutive sources that each target sums, if it is known to do that.
+    /// The offsets of the segments, if this remap is known to sum consecutive segments of its
+    /// input.
     pub fn segment_offsets(&self) -> Option<&Indices> {
         match &self.target().positions {
             Positions::Repeats(offsets) if self.source().is_all() => Some(offsets),
@@ -168,7 +176,7 @@ impl Remap {
         }
     }
 
-    /// The targets that it copies its sources to, in order, if it has those as flags.
+    /// The flags of the targets, if this remap copies all sources in order to flagged targets.
     pub fn target_flags(&self) -> Option<&Bits> {
         match &self.target().positions {
             Positions::Flagged(flags) if self.source().is_all() => Some(flags),
@@ -176,7 +184,7 @@ impl Remap {
         }
     }
 
-    /// What a front end keeps with this plan.
+    /// The slot for data that a front end attaches to this remap.
     pub fn memo(&self) -> Memo {
         self.target().memo.get_or_init(Memo::default).clone()
     }
@@ -191,19 +199,20 @@ impl Remap {
         self.sides.iter().all(Side::is_all)
     }
 
-    /// The same plan with its sides swapped.
+    /// The adjoint: this remap with sources and targets swapped.
     #[must_use]
     pub fn transposed(&self) -> Self {
         Self { flipped: !self.flipped, ..self.clone() }
     }
 
-    /// The same plan for a constructor, which must not change a value that it does not add to another.
+    /// This remap for a constructor, which must keep the sign of a −0.0 that it adds to no other
+    /// value.
     pub fn keeping_zero_signs(&self) -> Self {
         Self { keeps_zero_signs: true, ..self.clone() }
     }
 
-    /// Whether it only copies some sources, and so few that reading them one by one at any strides is
-    /// quicker than first copying the input into row-major order.
+    /// Whether this is a gather of so few sources that reading them at any strides is quicker than
+    /// first making the input contiguous.
     pub fn picks_few(&self) -> bool {
         self.targets() < self.sources() / 16 && self.is_gather()
     }

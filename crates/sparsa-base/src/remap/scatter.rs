@@ -11,16 +11,16 @@ use crate::executor::{Context, Disjoint, parts};
 use crate::indices::{Index, Indices, Positions, offsets};
 use crate::{memory, with_indices};
 
-/// The targets `dst`, in the form that gives the quickest loop.
+/// The targets `dst` of a scatter, classified so that the quickest loop can be used.
 #[derive(Debug, Clone)]
 pub enum Scatter {
-    /// They increase, so values are copied bit for bit, in runs.
+    /// The targets increase, so values are copied bit for bit, in runs.
     Increasing(Positions),
-    /// None repeats, so values are copied bit for bit.
+    /// No target repeats, so values are copied bit for bit.
     Distinct(Distinct),
-    /// They are sorted, so each is the sum of one segment, which has these offsets.
+    /// The targets are sorted, so each is the sum of one segment. These are the segments' offsets.
     Segments(Indices),
-    /// Nothing is known. These are added on one thread.
+    /// The targets are in any order, so values are added on one thread.
     Any(Indices),
 }
 
@@ -29,7 +29,7 @@ pub enum Scatter {
 pub struct Distinct(pub(crate) Indices);
 
 impl Scatter {
-    /// For `targets` below `size`.
+    /// Classifies `targets`, which are all below `size`.
     pub fn new(ctx: &Context, targets: &Positions, size: usize) -> Result<Self> {
         if let Positions::Repeats(offsets) = targets {
             return Ok(Self::Segments(offsets.clone()));
@@ -50,6 +50,7 @@ impl Scatter {
         })
     }
 
+    /// Overwrites `out` with the scattered sums of `input`, whose items have `inner` elements.
     pub fn run<T: Element>(
         &self,
         ctx: &Context,
@@ -161,7 +162,7 @@ fn add_to<T: Element>(sums: &mut [T::Accumulator], item: &[T]) {
     sums.iter_mut().zip(item).for_each(|(sum, value)| *sum = sum.plus(value.widen()));
 }
 
-/// Sums by halves, so that rounding errors grow with the logarithm of a very long run.
+/// Pairwise summation, whose rounding error grows only with the logarithm of the number of terms.
 #[inline(always)]
 pub fn pairwise<T: Scalar>(range: Range<usize>, term: &impl Fn(usize) -> T) -> T {
     fn halves<T: Scalar>(range: Range<usize>, term: &impl Fn(usize) -> T) -> T {

@@ -1,4 +1,4 @@
-//! Sums start from +0.0, which loses the sign of a lone −0.0. This pass puts it back.
+//! Restoring the sign of −0.0 after a scatter. Sums start from +0.0, which loses it.
 
 use bytemuck::Pod;
 
@@ -6,8 +6,8 @@ use crate::element::DType;
 use crate::error::Result;
 use crate::indices::Indices;
 
-/// Sets those of the `sums` to −0.0 whose terms all are. The `k`-th item of `terms` has been added to
-/// the item `targets[k]`, which are listed only if a term is −0.0.
+/// Sets each of the `sums` to −0.0 if all its terms are −0.0. Item `k` of `terms` was added to item
+/// `targets[k]`. `targets` is called only if some term is −0.0.
 pub fn restore_zero_signs(
     dtype: DType,
     targets: impl FnOnce() -> Result<Indices>,

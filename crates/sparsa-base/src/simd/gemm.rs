@@ -5,7 +5,7 @@ use pulp::Simd;
 
 use super::{Vectorised, enabled, lanes};
 
-/// How much of the inner dimension is taken at a time, so that it stays in the nearest cache.
+/// The block size along the inner dimension, chosen so that a block stays in the L1 cache.
 const DEPTH: usize = 128;
 /// The rows of a product must be a multiple of this.
 pub const ROWS: usize = 8;
@@ -13,7 +13,9 @@ pub const ROWS: usize = 8;
 /// A matrix whose element `(i, k)` is `data[i · steps[0] + k · steps[1]]`.
 #[derive(Clone, Copy)]
 pub struct Strided<'a, T> {
+    /// The elements.
     pub data: &'a [T],
+    /// The strides of the rows and of the columns.
     pub steps: [usize; 2],
 }
 
@@ -27,7 +29,7 @@ pub fn gemm<T: Vectorised, S: Simd>(simd: S, a: Strided<T>, b: &[T], width: usiz
         return out.fill(T::ZERO);
     }
     assert!((rows - 1) * a.steps[0] + (depth - 1) * a.steps[1] < a.data.len());
-    // A function of its own keeps all registers for the tiles.
+    // As a separate function, the loop has all registers for its tiles.
     enabled(
         simd,
         #[inline(always)]

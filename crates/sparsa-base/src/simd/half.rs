@@ -1,4 +1,4 @@
-//! Vectors of 32-bit floats from and to memory that holds 16-bit ones, so that products of `float16` and
+//! Loading and storing 16-bit floats as vectors of 32-bit ones, so that products of `float16` and
 //! `bfloat16` convert their operands in registers.
 #![allow(unsafe_code)]
 

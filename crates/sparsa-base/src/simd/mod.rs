@@ -17,8 +17,8 @@ use crate::element::{Complex32, Complex64, Scalar};
 #[derive(Debug, Clone, Copy)]
 pub struct Isa(#[doc(hidden)] pub Arch);
 
-/// Evaluates `$body` with the instructions of an [`Isa`] enabled, and `$simd` as their token. Only code
-/// inlined into it gets them.
+/// Evaluates `$body` with the instructions of an [`Isa`] enabled, and `$simd` as their `pulp`
+/// token. Only code that is inlined into `$body` is compiled with them.
 #[macro_export]
 macro_rules! with_simd {
     ($isa:expr, $simd:ident => $body:expr) => {
@@ -76,7 +76,8 @@ impl Isa {
         all
     }
 
-    /// The one that `SPARSA_SIMD` names, if the machine has it, and otherwise the widest.
+    /// The instruction set that `SPARSA_SIMD` names, if the machine has it, and otherwise the
+    /// widest.
     pub fn best() -> Self {
         static BEST: std::sync::LazyLock<Isa> = std::sync::LazyLock::new(|| {
             let asked = std::env::var("SPARSA_SIMD").unwrap_or_default();
@@ -117,7 +118,8 @@ impl Isa {
         self.0.dispatch(op)
     }
 
-    /// The same for a closure, which [`Self::dispatch`] would call through a shim: see [`enabled`].
+    /// Runs a closure with these instructions enabled. [`Self::dispatch`] would call it through a
+    /// shim: see [`enabled`].
     #[inline(always)]
     pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
         with_simd!(self, _simd => body())
@@ -133,8 +135,11 @@ pub trait Vectorised: Scalar<Accumulator = Self> {
     /// The most vectors in a tile. Rarer types have fewer, to limit the size of the code.
     const WIDEST_TILE: usize;
 
+    /// A vector with `value` in every lane.
     fn splat<S: Simd>(simd: S, value: Self) -> Self::Vector<S>;
+    /// `a + b`.
     fn add<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
+    /// `a * b`.
     fn mul<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     /// `a * b + c`.
     fn mul_add<S: Simd>(
@@ -143,7 +148,9 @@ pub trait Vectorised: Scalar<Accumulator = Self> {
         b: Self::Vector<S>,
         c: Self::Vector<S>,
     ) -> Self::Vector<S>;
+    /// The sum of all lanes.
     fn sum<S: Simd>(simd: S, vector: Self::Vector<S>) -> Self;
+    /// The mask of the first `lanes` lanes.
     fn mask<S: Simd>(simd: S, lanes: usize) -> Self::Mask<S>;
 
     /// The sum of each of four vectors.

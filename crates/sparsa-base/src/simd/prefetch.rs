@@ -15,19 +15,21 @@ pub fn prefetch<T>(address: *const T) {
 /// How many rows ahead a loop over scattered rows prefetches.
 pub const AHEAD: usize = 8;
 
-/// Prefetches the start of a row. The processor follows a long one by itself.
+/// Prefetches the start of a row. The hardware prefetcher handles the rest of a long row.
 #[inline(always)]
 pub fn prefetch_row<T>(row: &[T]) {
     row.iter().step_by((64 / size_of::<T>()).max(1)).take(8).for_each(|item| prefetch(item));
 }
 
-/// Whether a kernel that touches so many bytes should write its result past the caches. They would not
-/// keep it, and would first read every line that is written.
+/// Whether a kernel that touches so many bytes should use non-temporal stores. The caches would not
+/// keep its result, and an ordinary store first reads the line that it writes.
+#[inline]
 pub fn outgrows_caches(bytes: usize) -> bool {
     bytes > 32 << 20
 }
 
-/// Makes what this thread has written past the caches visible. It must come before any other use of that.
+/// Orders this thread's non-temporal stores. It must come before any other use of the memory that
+/// they wrote.
 #[inline(always)]
 pub fn finish_streaming() {
     #[cfg(target_arch = "x86_64")]

@@ -5,11 +5,14 @@ use pulp::Simd;
 use super::exponential::Exponential;
 use super::{Vectorised, lanes};
 
-/// A float with its vectors.
+/// A floating-point type with its vector operations.
 pub trait Real: Vectorised + PartialOrd + Into<f64> {
+    /// Negative infinity.
     const NEG_INFINITY: Self;
 
+    /// `a - b`.
     fn sub<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
+    /// `a / b`.
     fn div<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S>;
     /// `yes` where `a > b`, and otherwise `no`.
     fn if_greater<S: Simd>(
@@ -26,20 +29,20 @@ pub trait Real: Vectorised + PartialOrd + Into<f64> {
     /// [`Exponential::exp_nonpositive`] of each element.
     fn exp_vector<S: Simd>(simd: S, x: Self::Vector<S>) -> Self::Vector<S>;
 
-    /// Each element moved `places` on, with the last ones in front.
+    /// Rotates the elements by `places` towards the end.
     fn rotate<S: Simd>(simd: S, x: Self::Vector<S>, places: usize) -> Self::Vector<S>;
 
-    /// The greater, or `b` if either is NaN.
+    /// The elementwise maximum, or `b` where either is NaN.
     #[inline(always)]
     fn greater<S: Simd>(simd: S, a: Self::Vector<S>, b: Self::Vector<S>) -> Self::Vector<S> {
         Self::if_greater(simd, [a, b], [a, b])
     }
 
-    /// The vector of the first of `numbers`.
+    /// Loads a vector from the start of `numbers`.
     fn vector<S: Simd>(numbers: &[Self]) -> Self::Vector<S>;
     /// The elements of a vector.
     fn numbers<S: Simd>(vector: &Self::Vector<S>) -> &[Self];
-    /// A slice of whole vectors, which starts where a vector may.
+    /// Views `numbers`, which are aligned and fill whole vectors, as vectors.
     fn vectors<S: Simd>(numbers: &mut [Self]) -> &mut [Self::Vector<S>];
 }
 

@@ -56,6 +56,7 @@ pub use for_each_tile;
 /// and the last of several is moved back to overlap the one before, which needs no branch in a
 /// loop.
 pub struct Tile<T: Vectorised, S: Simd, const W: usize> {
+    /// The token of the instruction set.
     pub simd: S,
     len: usize,
     /// Which elements exist, if `W` is 1.
@@ -95,6 +96,7 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
         if W > 1 && v + 1 == W { self.len - lanes::<T, S>() } else { v * lanes::<T, S>() }
     }
 
+    /// A tile of zeros.
     #[inline(always)]
     pub fn zeros(&self) -> [T::Vector<S>; W] {
         [T::splat(self.simd, T::ZERO); W]
@@ -160,10 +162,11 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
         }
     }
 
-    /// [`Self::store`], but past the caches if it `streams` and fills whole lines.
+    /// [`Self::store`], but with non-temporal stores if `streams` is set and the tile fills whole
+    /// cache lines.
     ///
     /// # Safety
-    /// As for that; and [`super::prefetch::finish_streaming`] must follow.
+    /// As for [`Self::store`], and [`super::prefetch::finish_streaming`] must follow.
     #[inline(always)]
     #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
     pub unsafe fn finish<X: Element<Accumulator = T>>(
