@@ -43,11 +43,38 @@ pub enum Argument {
     #[serde(untagged)]
     Int(i64),
     #[serde(untagged)]
-    Float(f64),
+    Float(#[serde(with = "float")] f64),
     #[serde(untagged)]
     Text(String),
     #[serde(untagged)]
     List(Vec<Self>),
+}
+
+/// JSON has no infinity and no NaN, so those are stored by name, as `{"float": "inf"}`.
+mod float {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Stored {
+        Finite(f64),
+        Named { float: String },
+    }
+
+    pub fn serialize<S: Serializer>(&number: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        match number.is_finite() {
+            true => Stored::Finite(number),
+            false => Stored::Named { float: number.to_string() },
+        }
+        .serialize(serializer)
+    }
+
+    pub fn deserialize<'a, D: Deserializer<'a>>(deserializer: D) -> Result<f64, D::Error> {
+        match Stored::deserialize(deserializer)? {
+            Stored::Finite(number) => Ok(number),
+            Stored::Named { float } => float.parse().map_err(de::Error::custom),
+        }
+    }
 }
 
 impl Argument {

@@ -41,7 +41,11 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("amin", |r| r.reduce(Reduction::Extreme { extreme: Extreme::Min, stored: r.arg(2, "stored")? })),
     ("logsumexp", |r| r.reduce(Reduction::LogSumExp)),
     ("prod", |r| r.over(|over| ops::prod(r.ctx, r.sparse(0)?, over, r.arg(2, "stored")?))),
-    ("var", |r| r.over(|over| ops::var(r.ctx, r.sparse(0)?, over, (r.arg(2, "correction")?, r.arg(3, "stored")?)))),
+    ("var", |r| r.over(|over| ops::var(r.ctx, r.sparse(0)?, r.parts()?, over, r.variance()?))),
+    ("std", |r| r.over(|over| ops::std(r.ctx, r.sparse(0)?, r.parts()?, over, r.variance()?))),
+    ("norm", |r| r.over(|over| ops::norm(r.ctx, r.sparse(0)?, r.parts()?, r.arg(2, "p")?, over))),
+    ("normalize", |r| ops::normalize(r.ctx, r.sparse(0)?, r.parts()?, r.arg(1, "p")?, r.dims(0)?.as_deref(), r.arg(2, "eps")?)),
+    ("matrix_norm", |r| sparsa_linalg::matrix_norm(r.ctx, r.sparse(0)?, r.parts()?, r.arg(0, "ord")?, [r.arg(1, "dim")?, r.arg(2, "dim")?], r.arg(3, "keepdim")?)),
     ("argmax", |r| r.arg_extreme(Extreme::Max)),
     ("argmin", |r| r.arg_extreme(Extreme::Min)),
     ("topk", |r| ops::topk(r.ctx, r.sparse(0)?, r.ranks()?, r.arg(3, "indices")?)),
@@ -159,6 +163,19 @@ impl Request<'_> {
             keepdim: self.arg(1, "keepdim")?,
             stays_sparse,
         })
+    }
+
+    /// A complex tensor comes as two operands.
+    fn parts(&self) -> Result<ops::Parts> {
+        match self.operands {
+            [_] => Ok(ops::Parts::Real),
+            [real, imag] if real == imag => Ok(ops::Parts::Complex),
+            _ => Err(Error::operand("the operands", "one tensor or its two parts")),
+        }
+    }
+
+    fn variance(&self) -> Result<ops::Variance> {
+        Ok(ops::Variance { correction: self.arg(2, "correction")?, stored: self.arg(3, "stored")? })
     }
 
     fn reduce(&self, reduction: Reduction) -> Result<Planned> {

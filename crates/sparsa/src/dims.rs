@@ -4,6 +4,7 @@ use std::ops::RangeFull;
 
 pub(crate) use sealed::Axes;
 use sparsa_base::shape;
+use sparsa_core::ops::Over;
 
 use crate::operand::sealed::Outcome;
 use crate::{AnyTensor, Result, Tensor};
@@ -29,8 +30,6 @@ mod sealed {
         /// Whether they were listed, and not given as `..`.
         pub listed: bool,
         pub keepdim: bool,
-        /// Whether reducing a sparse tensor gives a sparse one, however few dimensions remain.
-        pub stays_sparse: bool,
     }
 
     pub trait Dims {
@@ -41,7 +40,12 @@ mod sealed {
 
 impl Axes {
     pub(crate) fn list(dims: &[i64]) -> Self {
-        Self { dims: dims.to_vec(), listed: true, keepdim: false, stays_sparse: false }
+        Self { dims: dims.to_vec(), listed: true, keepdim: false }
+    }
+
+    /// The form that the planners take.
+    pub(crate) fn over(&self) -> Over<'_> {
+        Over { dims: Some(&self.dims), keepdim: self.keepdim, stays_sparse: false }
     }
 
     /// The shape after reducing `sizes` with the dimensions kept, and as it was asked for.

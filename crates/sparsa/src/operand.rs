@@ -66,7 +66,7 @@ impl AnyTensor {
         if let Self::Sparse(sparse) = self { Some(&sparse.structure) } else { None }
     }
 
-    /// The same kind of tensor with other values of the same shape.
+    /// A tensor with this structure, dense or sparse, and other values of the same shape.
     pub(crate) fn replaced(&self, values: Tensor) -> Self {
         match self {
             Self::Dense(_) => values.into(),

@@ -3,7 +3,7 @@
 use sparsa_base::error::named;
 use sparsa_base::typing::Conventions;
 use sparsa_base::{DType, Operand};
-use sparsa_core::ops::Planned;
+use sparsa_core::ops::{Parts, Planned};
 use sparsa_core::program::Residuals;
 
 use crate::engine::apply_program;
@@ -14,7 +14,7 @@ pub(crate) fn run(planned: Planned, operands: &[&Tensor]) -> Result<AnyTensor> {
     Ok(run_with(planned, operands, &Residuals::default())?.0)
 }
 
-/// The same with the residuals of an earlier run. It also returns its own.
+/// [`run`] with the residuals of an earlier run. It also returns the residuals of this one.
 pub(crate) fn run_with(
     planned: Planned,
     operands: &[&Tensor],
@@ -44,4 +44,15 @@ pub(crate) fn plan_and_run(
 ) -> Result<AnyTensor> {
     let planned: Vec<_> = operands.iter().map(AnyTensor::planned).collect();
     run(plan(&planned)?, &operands.iter().map(AnyTensor::values).collect::<Vec<_>>())
+}
+
+/// Plans and runs an operation with a real result, which takes complex `values` as their two parts.
+pub(crate) fn run_on_parts(
+    values: &Tensor,
+    plan: impl FnOnce(Parts) -> Result<Planned>,
+) -> Result<AnyTensor> {
+    match values.dtype().is_complex() {
+        true => run(plan(Parts::Complex)?, &[&values.real()?, &values.imag()?]),
+        false => run(plan(Parts::Real)?, &[values]),
+    }
 }

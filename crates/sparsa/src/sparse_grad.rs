@@ -24,8 +24,8 @@ use sparsa_base::error::named;
 use sparsa_base::{Context, Operand, Structure};
 use sparsa_core::ops;
 
+use crate::dense_ops::Rows;
 use crate::planned::plan_and_run;
-use crate::primitive::Rows;
 use crate::{Error, Mask, Result, SparseTensor, Tensor};
 
 /// `a @ table`, for a `table` that is a matrix or a vector.

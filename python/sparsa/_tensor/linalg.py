@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-from .._arguments.checks import is_scalar
+from .._arguments.checks import is_scalar, real_number
 from .._backends.base import Array
-from .._backends.select import backend_of
-from .._errors import reported_as
 from .factorization import Factorization, SlogdetResult, slogdet_result
-from .methods.reductions import line_norms
-from .spectrum import svds
+from .methods.reductions import real_parts
 from .tensor import SparseTensor
 
 
@@ -126,7 +122,6 @@ def expm_multiply(A: SparseTensor, b: Any) -> Array:
     return SparseTensor._apply("expm_multiply", [A, b])
 
 
-@reported_as("matrix_norm")
 def matrix_norm(
     A: SparseTensor, ord: float | str = "fro", dim: Sequence[int] = (-2, -1), keepdim: bool = False
 ) -> Array:
@@ -138,33 +133,13 @@ def matrix_norm(
     A = SparseTensor._coerce(A)
     if not isinstance(A, SparseTensor):
         raise TypeError(f"matrix_norm: A is a {type(A).__name__}, but a SparseTensor is needed")
-    sizes = [A.size(each) for each in dim] if isinstance(dim, (tuple, list)) else []
-    if len(sizes) != 2 or (dim[0] - dim[1]) % A.ndim == 0:
+    if not isinstance(dim, (tuple, list)) or len(dim) != 2:
         raise ValueError(f"matrix_norm: dim is {dim!r}, but two dimensions are needed")
-    if isinstance(ord, str) and ord == "fro":
-        norm = A.norm(2, dim, keepdim)
-    elif is_scalar(ord) and ord == 2:
-        last = [each % A.ndim for each in dim]
-        moved = A.permute([each for each in range(A.ndim) if each not in last] + last)
-        if 0 in sizes:
-            norm = A.norm(2, dim, keepdim)
-        else:
-            norm = svds(moved, 1, return_singular_vectors=False)[..., 0]
-            kept = [1 if each in last else size for each, size in enumerate(A.shape)]
-            norm = norm.reshape(kept) if keepdim else norm
-    elif is_scalar(ord) and ord in (1, -1, math.inf, -math.inf):
-        sums = line_norms(A, 1, dim[0] if ord in (1, -1) else dim[1])
-        reduce = "amax" if ord in (1, math.inf) else "amin"
-        if isinstance(sums, SparseTensor):
-            norm = getattr(sums, reduce)(dim, keepdim)
-        elif 0 in sizes:
-            norm = A.norm(1, dim, keepdim)
-        else:
-            norm = getattr(backend_of(sums).module, reduce)(sums, tuple(dim), keepdims=keepdim)
-    else:
+    if not (is_scalar(ord) or (isinstance(ord, str) and ord == "fro")):
         raise ValueError(
-            f"matrix_norm: ord is {ord!r}, but it must be 'fro', 2, 1, -1, inf or -inf; for "
-            "another, "
-            "give `to_dense()` to the framework"
+            f"matrix_norm: ord is {ord!r}, but it must be 'fro' or a number; for another, give "
+            "`to_dense()` to the framework"
         )
-    return norm.to_dense() if isinstance(norm, SparseTensor) else norm
+    order = None if isinstance(ord, str) else real_number("matrix_norm", "ord", ord)
+    operands = [A] if order == 2 else real_parts(A)
+    return A._apply("matrix_norm", operands, order, *dim, keepdim).real

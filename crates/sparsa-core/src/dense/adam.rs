@@ -1,4 +1,6 @@
-//! A step of AdamW on some rows of a table, in place. Such rows miss every cache, so the step makes one pass.
+//! Adam's update rule, and a fused AdamW step on some rows of a table.
+
+use std::convert::Infallible;
 
 use num_traits::Float;
 use sparsa_base::error::Result;
@@ -20,9 +22,89 @@ pub struct AdamW {
     pub step: f64,
 }
 
+/// What Adam computes with: single floats in the fused kernel, and differentiable tensors in the Rust API.
+#[expect(missing_docs)]
+pub trait AdamOperand: Sized {
+    type Scalar: Copy;
+    type Error;
+
+    fn plus(&self, other: &Self) -> Result<Self, Self::Error>;
+    fn minus(&self, other: &Self) -> Result<Self, Self::Error>;
+    fn times(&self, other: &Self) -> Result<Self, Self::Error>;
+    fn over(&self, other: &Self) -> Result<Self, Self::Error>;
+    fn root(&self) -> Result<Self, Self::Error>;
+    fn scaled(&self, factor: Self::Scalar) -> Result<Self, Self::Error>;
+    fn shifted(&self, term: Self::Scalar) -> Result<Self, Self::Error>;
+}
+
+macro_rules! float_operations {
+    ($($name:ident($x:ident $(, $y:ident: $type:ty)?) => $result:expr;)+) => {$(
+        #[inline(always)]
+        fn $name(&self $(, $y: $type)?) -> Result<T, Infallible> {
+            let $x = *self;
+            Ok($result)
+        }
+    )+};
+}
+
+impl<T: Float> AdamOperand for T {
+    type Scalar = T;
+    type Error = Infallible;
+
+    float_operations! {
+        plus(x, y: &T) => x + *y;
+        minus(x, y: &T) => x - *y;
+        times(x, y: &T) => x * *y;
+        over(x, y: &T) => x / *y;
+        root(x) => x.sqrt();
+        scaled(x, y: T) => x * y;
+        shifted(x, y: T) => x + y;
+    }
+}
+
+/// The coefficients of one step of Adam, with the bias corrections folded in.
+#[derive(Debug, Clone, Copy)]
+pub struct AdamUpdate<S> {
+    rate: S,
+    new_mean: S,
+    old_square: S,
+    new_square: S,
+    correction: S,
+    eps: S,
+}
+
+impl<S: Copy> AdamUpdate<S> {
+    /// Updates the moving averages of the gradient and of its square, and returns what the parameter loses.
+    #[inline(always)]
+    pub fn apply<N: AdamOperand<Scalar = S>>(
+        &self,
+        gradient: &N,
+        mean: &mut N,
+        square: &mut N,
+    ) -> Result<N, N::Error> {
+        *mean = mean.plus(&gradient.minus(mean)?.scaled(self.new_mean)?)?;
+        let term = gradient.scaled(self.new_square)?.times(gradient)?;
+        *square = square.scaled(self.old_square)?.plus(&term)?;
+        mean.scaled(self.rate)?.over(&square.root()?.scaled(self.correction)?.shifted(self.eps)?)
+    }
+}
+
 impl AdamW {
+    /// The coefficients of this step, without its weight decay and its direction.
+    pub fn update<S>(&self, convert: impl Fn(f64) -> S) -> AdamUpdate<S> {
+        let [first, second] = self.betas;
+        AdamUpdate {
+            rate: convert(self.lr / (1.0 - first.powf(self.step))),
+            new_mean: convert(1.0 - first),
+            old_square: convert(second),
+            new_square: convert(1.0 - second),
+            correction: convert((1.0 - second.powf(self.step)).sqrt().recip()),
+            eps: convert(self.eps),
+        }
+    }
+
     /// Updates the `rows`, which increase, of a parameter and of the averages of its gradient and of the
-    /// square of that. `gradient` holds those rows alone.
+    /// square of that. `gradient` holds those rows alone. Such rows miss every cache, so it makes one pass.
     pub fn descend<T: Float + Send + Sync>(
         &self,
         ctx: &Context,
@@ -33,18 +115,10 @@ impl AdamW {
         if gradient.is_empty() {
             return Ok(());
         }
-        let ([first, second], width) = (self.betas, gradient.len() / rows.len());
-        let [kept, rate, new_mean, old_square, new_square, correction, eps, sign] = [
-            1.0 - self.lr * self.weight_decay,
-            self.lr / (1.0 - first.powf(self.step)),
-            1.0 - first,
-            second,
-            1.0 - second,
-            (1.0 - second.powf(self.step)).sqrt().recip(),
-            self.eps,
-            if self.maximize { -1.0 } else { 1.0 },
-        ]
-        .map(|number| T::from(number).expect("a float converts to any other"));
+        let convert = |number| T::from(number).expect("a float converts to any other");
+        let (width, update) = (gradient.len() / rows.len(), self.update(convert));
+        let kept = convert(1.0 - self.lr * self.weight_decay);
+        let sign = convert(if self.maximize { -1.0 } else { 1.0 });
 
         let tasks = ctx.split(rows.len(), 2 * gradient.len() + 64 * rows.len());
         let bound = |k: usize| if k == 0 { 0 } else { rows.at(k - 1) + 1 };
@@ -60,9 +134,8 @@ impl AdamW {
                 let [x, mean, square] = tables.each_mut().map(|table| &mut table[row(k)..][..width]);
                 let averages = mean.iter_mut().zip(square);
                 for ((x, &g), (mean, square)) in x.iter_mut().zip(&gradient[k * width..]).zip(averages) {
-                    *mean = *mean + new_mean * (sign * g - *mean);
-                    *square = old_square * *square + new_square * g * g;
-                    *x = kept * *x - rate * *mean / (square.sqrt() * correction + eps);
+                    let Ok(change) = update.apply(&(sign * g), mean, square);
+                    *x = kept * *x - change;
                 }
             });
             Ok(())

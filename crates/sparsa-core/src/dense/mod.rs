@@ -10,7 +10,7 @@ mod runs;
 mod special;
 pub mod transpose;
 
-pub use adam::AdamW;
+pub use adam::{AdamOperand, AdamUpdate, AdamW};
 pub use arithmetic::{Arithmetic, arithmetic, complex_quotient, negate};
 pub use batch::over_members;
 pub use fold::{fold, sum};

@@ -1,4 +1,4 @@
-//! The planners: every rule about shapes and patterns, once, for all front ends.
+//! The planners. They hold every rule about shapes and patterns, once for all front ends.
 //!
 //! Each takes its operands without their values and returns a [`Planned`] operation, whose program
 //! takes those operands' arrays in order. A mask has no array.
@@ -28,8 +28,9 @@ pub use planned::Planned;
 pub use product::attention::{Scoring, attention, whole_blocks};
 pub use product::matmul::{Reduce, matmul, product_batch, sampled_matmul};
 pub use reduce::choose::{Branch, among_topk, arg_extreme, choose, topk};
-pub use reduce::grouping::Over;
-pub use reduce::moments::{prod, var};
+pub use reduce::grouping::{Over, Parts};
+pub use reduce::moments::{Variance, prod, std, var};
+pub use reduce::norm::{dense_norm, norm, normalize};
 pub use reduce::reduction::{Reduction, reduce, softmax};
 pub use shape::concat::{block, block_diag, cat, kron, stack};
 pub use shape::reshape::{

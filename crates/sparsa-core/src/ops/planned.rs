@@ -15,9 +15,9 @@ use crate::program::Program;
 pub struct Planned {
     /// The numeric phase, from the operands' arrays to the result's.
     pub program: Arc<Program>,
-    /// What the result is.
+    /// The structure of the result.
     pub result: Operand,
-    /// How it treats element types.
+    /// The dtype rule.
     pub typing: Typing,
     /// Whether it compares values, and so refuses complex ones.
     pub real_only: bool,
@@ -29,8 +29,9 @@ impl Planned {
     /// The type to which operands of the type `common` are converted, and the type of the result.
     /// `None` stands for `common` itself.
     ///
-    /// It refuses, before anything is allocated, a type on which the program cannot run. The wider
-    /// `unsigned` types come as the signed ones of their size, since those wrap alike.
+    /// It refuses a dtype on which the program cannot run, before anything is allocated. Unsigned
+    /// dtypes wider than 8 bits are passed as the signed dtype of their size, which wraps alike,
+    /// with `unsigned` set.
     pub fn types(
         &self,
         common: DType,

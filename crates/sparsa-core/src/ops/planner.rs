@@ -16,14 +16,16 @@ use super::Planned;
 use crate::program;
 use crate::program::{Type, Var};
 
-/// A sparse tensor whose values are in a register, in any shape.
+/// A sparse tensor during planning: its structure, and the register of its values in any shape.
 #[derive(Debug, Clone)]
 pub struct Sparse {
+    /// The pattern, with the batch and dense shapes.
     pub structure: Structure,
     values: Var,
 }
 
 impl Sparse {
+    /// A tensor from its parts.
     pub fn new(pattern: Pattern, batch: &[usize], dense: &[usize], values: Var) -> Self {
         Self {
             structure: Structure { pattern, batch: batch.to_vec(), dense: dense.to_vec() },
@@ -31,10 +33,12 @@ impl Sparse {
         }
     }
 
+    /// The stored positions.
     pub fn pattern(&self) -> &Pattern {
         &self.structure.pattern
     }
 
+    /// The shape of the tensor.
     pub fn shape(&self) -> Vec<usize> {
         self.structure.shape()
     }
@@ -44,25 +48,29 @@ impl Sparse {
         self.values.reshaped(self.structure.flat_shape())
     }
 
-    /// The same batch and dense dimensions around another pattern.
+    /// A tensor with these batch and dense dimensions on another pattern.
     pub fn with(&self, pattern: Pattern, values: Var) -> Self {
         Self::new(pattern, &self.structure.batch, &self.structure.dense, values)
     }
 
-    /// With leading batch dimensions of size 1, up to `ndim` dimensions.
+    /// This tensor with leading batch dimensions of size 1, up to `ndim` dimensions.
     pub fn padded(mut self, ndim: usize) -> Self {
         self.structure = self.structure.padded(ndim);
         self
     }
 }
 
+/// An operand, an intermediate or a result during planning.
 #[derive(Debug, Clone)]
 pub enum Value {
+    /// A dense array.
     Dense(Var),
+    /// A sparse tensor.
     Sparse(Sparse),
 }
 
 impl Value {
+    /// The shape of the tensor.
     pub fn shape(&self) -> Vec<usize> {
         match self {
             Self::Dense(array) => array.shape.clone(),
@@ -83,12 +91,17 @@ impl From<Sparse> for Value {
     }
 }
 
-/// A program so far, with what a planner says about the whole operation.
+/// A [program builder](program::Builder) that also knows sparse tensors and the operation's dtype
+/// rules.
 pub struct Planner<'a> {
     steps: program::Builder,
+    /// The threads on which patterns are built.
     pub ctx: &'a Context<'a>,
+    /// See [`Planned::typing`].
     pub typing: Typing,
+    /// See [`Planned::real_only`].
     pub real_only: bool,
+    /// See [`Planned::is_product`].
     pub is_product: bool,
     /// Whether an operand's pattern stands for any other, so that no plan is known to move nothing.
     surrogate: bool,
@@ -141,20 +154,34 @@ pub fn plan<V: Into<Value>>(
 }
 
 impl Planner<'_> {
+    /// Declares the next operand, a dense array.
     pub fn dense(&mut self, shape: &[usize]) -> Var {
         self.input(Type::Values(shape.to_vec()))
     }
 
+    /// Declares the next operand, a sparse tensor.
     pub fn sparse(&mut self, structure: &Structure) -> Sparse {
         self.surrogate |= structure.pattern.is_surrogate();
         Sparse { structure: structure.clone(), values: self.dense(&structure.values_shape()) }
     }
 
+    /// Declares the next operand, dense or sparse.
     pub fn operand(&mut self, operand: &Operand) -> Value {
         match operand {
             Operand::Dense(shape) => self.dense(shape).into(),
             Operand::Sparse(structure) => self.sparse(structure).into(),
         }
+    }
+
+    /// Adds the steps of another operation, which takes these arrays. The dtype rules stay those of this one.
+    pub fn include(&mut self, planned: Planned, arrays: &[Var]) -> Result<Value> {
+        let types = planned.program.inputs();
+        let inputs = arrays.iter().zip(types).map(|(array, kind)| array.reshaped(kind.shape()));
+        let values = self.inline(&planned.program, inputs.collect(), &|_| false)?.remove(0);
+        Ok(match planned.result {
+            Operand::Dense(_) => values.into(),
+            Operand::Sparse(structure) => Sparse { structure, values }.into(),
+        })
     }
 
     /// Sums over `axes`, which stay with size 1.
@@ -166,7 +193,7 @@ impl Planner<'_> {
         if sums == *array && !axes.is_empty() { self.copied(array) } else { sums }
     }
 
-    /// The same numbers in memory of their own.
+    /// A copy of `array`, which shares no memory with it.
     fn copied(&mut self, array: &Var) -> Var {
         let copy = Remap::identity(1);
         let len = array.shape.iter().fold(1usize, |len, &size| len.saturating_mul(size));
@@ -206,7 +233,7 @@ impl Planner<'_> {
         self.remap(&sparse.values, plan, [&sparse.structure.batch, &sparse.structure.dense])
     }
 
-    /// The same through several plans, of which each takes what the last gave.
+    /// Remaps the values of `sparse` through several plans, one after another.
     pub fn remap_in_turn(&mut self, sparse: &Sparse, plans: &[Remap]) -> Result<Var> {
         let around = [&sparse.structure.batch[..], &sparse.structure.dense];
         plans.iter().try_fold(sparse.flat(), |values, plan| self.remap(&values, plan, around))

@@ -38,7 +38,7 @@ pub(crate) fn filtered(ctx: &Context, source: &Pattern, flags: Bits) -> Result<(
     Ok((pattern, remap.after(ctx, source.nnz(), kept)?))
 }
 
-/// The same positions in `format`.
+/// `pattern` converted to `format`, and the remap of its values.
 pub(crate) fn converted(
     ctx: &Context,
     pattern: &Pattern,
@@ -76,7 +76,7 @@ pub(crate) fn places(ctx: &Context, pattern: &Pattern, target: &[usize]) -> Resu
     })
 }
 
-/// The positions in `new` that have the same row-major numbers.
+/// The entries reshaped to `new`: each keeps its row-major index.
 pub(crate) fn renumbered(ctx: &Context, old: &Entries, new: &[usize]) -> Result<Entries> {
     let long =
         |shape: &[usize]| (0..shape.len()).filter(|&dim| shape[dim] != 1).collect::<Vec<_>>();
@@ -110,12 +110,12 @@ pub(crate) fn renumbered(ctx: &Context, old: &Entries, new: &[usize]) -> Result<
     Ok(Entries::new(new.to_vec(), coords.collect::<Result<_>>()?, old.len()))
 }
 
-/// The smallest run of dimensions that holds both.
+/// The smallest range of dimensions that holds both ranges.
 pub(crate) fn hull(left: Range<usize>, right: Range<usize>) -> Range<usize> {
     left.start.min(right.start)..left.end.max(right.end)
 }
 
-/// The same tensor with the dimensions `dims` sparse as well, and the permutation of its values.
+/// `structure` with the dimensions `dims` made sparse as well, and the permutation of its values.
 pub(crate) fn absorbed(
     ctx: &Context,
     structure: &Structure,
@@ -252,8 +252,8 @@ impl Planner<'_> {
 }
 
 impl Value {
-    /// A dense array counts as a tensor that stores everything, in no sparse dimension. What is
-    /// derived from that pattern is cached in `owner`.
+    /// This value as a sparse tensor. A dense array becomes one with no sparse dimension and one
+    /// entry, whose pattern is cached in `owner`.
     pub fn into_sparse(self, ctx: &Context, owner: &Pattern) -> Result<Sparse> {
         match self {
             Self::Sparse(sparse) => Ok(sparse),

@@ -8,6 +8,7 @@ mod argmax;
 pub mod attention;
 mod gate;
 mod lanes;
+mod magnitude;
 mod matmul;
 mod merge;
 pub mod mttkrp;

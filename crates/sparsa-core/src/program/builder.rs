@@ -100,7 +100,7 @@ impl Builder {
     }
 
     /// Adds the steps of `program`, with those that are `chosen` replaced by their definitions.
-    pub(super) fn inline(
+    pub(crate) fn inline(
         &mut self,
         program: &Program,
         mut vars: Vec<Var>,

@@ -91,6 +91,13 @@ device_forms! {
     Neg = "neg",
     /// `exp(x)`.
     Exp = "exp",
+    /// `abs(x)` of one real input, or `hypot(x, y)` of two.
+    Magnitude = "magnitude",
+    /// `where(x == 0, 0, x ** exponent)`.
+    Power = "power" {
+        /// The exponent.
+        exponent: f64,
+    },
     /// `where(x > 0, positive, otherwise)`.
     BySign = "by_sign" {
         /// The result where `x` is above zero.

@@ -1,4 +1,4 @@
-//! Conversions between element types, by way of their accumulators.
+//! Conversions between dtypes, through their accumulator types.
 
 use sparsa_base::element::Flag;
 use sparsa_base::{DType, Element, with_element};

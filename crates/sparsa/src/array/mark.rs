@@ -1,4 +1,4 @@
-//! What an array carries while the pattern of a Jacobian is being detected.
+//! The mark that an array carries while the pattern of a Jacobian is being detected.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,20 +9,20 @@ use sparsa_core::dependence::{Ids, Sets};
 use super::Array;
 use crate::{Error, Result};
 
-/// One detection. Its marks mean nothing once it is dropped.
+/// One run of pattern detection. Its marks are ignored once it is dropped.
 pub(crate) struct Detection {
-    /// That of a detection inside another is greater.
+    /// The order of creation, so a detection that runs inside another has a greater age.
     age: u64,
     sets: Mutex<Sets>,
     /// The operations that had no rule.
     pub dense: Mutex<BTreeSet<&'static str>>,
 }
 
-/// Says that an array is no constant.
+/// The mark of an array that depends on the inputs of a detection.
 #[derive(Clone)]
 pub(super) struct Mark {
     detection: Weak<Detection>,
-    /// None if it has no derivative, as a comparison has none.
+    /// The input sets of the elements, or `None` if the array has no derivative, like a comparison.
     ids: Option<Ids>,
 }
 
@@ -63,7 +63,7 @@ impl Array {
         Detection::of([self]).is_some()
     }
 
-    /// This array as a result of `sources` that has no derivative.
+    /// Marks this array as a result of `sources` that has no derivative.
     #[must_use]
     pub fn varying_with<'a>(self, sources: impl IntoIterator<Item = &'a Self>) -> Self {
         match Detection::of(sources) {
@@ -72,13 +72,14 @@ impl Array {
         }
     }
 
-    /// The same numbers, which anyone may read.
+    /// This array without its mark, so that its numbers may be read.
     #[must_use]
     pub fn unmarked(&self) -> Self {
         Self { mark: None, ..self.clone() }
     }
 
-    /// The array, for code that will decide by its numbers.
+    /// This array, for code that branches on its numbers. It is an error while a detection has
+    /// marked it.
     pub fn readable(&self) -> Result<&Self> {
         if !self.is_varying() {
             return Ok(self);

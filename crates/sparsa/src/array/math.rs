@@ -59,7 +59,7 @@ pub(crate) enum Binary {
     Extreme(Extreme),
 }
 
-/// The other two comparisons are these with their operands swapped.
+/// A comparison. `>` and `>=` are these with their operands swapped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Comparison {
     Equal,
@@ -68,7 +68,7 @@ pub(crate) enum Comparison {
     AtMost,
 }
 
-/// What the accumulator types do in their own ways. Integers wrap.
+/// The operations that each accumulator type implements differently. Integers wrap.
 trait Number: Scalar {
     type Magnitude: Scalar;
     fn magnitude(self) -> Self::Magnitude;

@@ -148,7 +148,7 @@ impl Array {
         positions.write_rows(data.as_mut_slice(), rows.slice());
     }
 
-    /// The same memory under another type and shape, which must cover it exactly.
+    /// A view of this memory with another dtype and shape, which must cover it exactly.
     pub fn viewed(&self, dtype: DType, shape: &[usize]) -> Result<Self> {
         if shape::count(shape)?.checked_mul(dtype.size()) != Some(self.slice::<u8>().len()) {
             return Err(Error::mismatch(&self.shape, shape, "they must hold the same elements"));

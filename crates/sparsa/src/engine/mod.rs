@@ -1,12 +1,12 @@
 //! The autodiff engine.
 //!
 //! Each running transform has a [`Level`], and a tensor carries one [`Trace`] for each level that
-//! it depends on, the newest on top. [`apply`] strips the newest level from a primitive's inputs,
-//! applies the primitive to what is left, and calls its rule for that level's mode. Rules are
-//! written in tensor operations, which the older levels trace in turn: that gives every order in
+//! it depends on, the newest on top. [`apply`] strips the newest level from an operation's inputs,
+//! applies the operation to what is left, and calls its rule for that level's mode. Rules are
+//! written in tensor operations, which the older levels trace in turn. That gives every order in
 //! every mix of modes, and no level ever sees another's perturbation.
 //!
-//! The primitives here are those of dense tensors. Operations on sparse ones are programs of the
+//! A [`DenseOp`] is an operation on dense tensors. Operations on sparse ones are programs of the
 //! core, which has their rules: see [`apply_program`].
 
 mod level;
@@ -26,18 +26,18 @@ use crate::array::Array;
 use crate::dtype::is_differentiable;
 use crate::{Result, Tensor};
 
-/// An operation with a kernel and derivative rules of its own.
+/// An operation on dense tensors, with its own kernel and derivative rules.
 ///
 /// Rules must use differentiable tensor operations.
-pub(crate) trait Primitive {
+pub(crate) trait DenseOp {
     /// Computes the result from the inputs' numbers.
     fn run(&self, inputs: &[Tensor]) -> Result<Array>;
 
     /// The output's tangent. At least one input has a tangent; `None` is zero.
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor>;
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor>;
 
     /// The reverse rule, which holds what it needs of the call and no more.
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse;
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse;
 
     /// Which elements of the inputs each one of the output reads.
     fn dependence(&self) -> Dependence<'_>;
@@ -48,9 +48,9 @@ pub(crate) trait Primitive {
 /// the real inner product, as in PyTorch.
 pub(crate) type Reverse = Box<dyn Fn(&Tensor) -> Result<Vec<Option<Cotangent>>> + Send + Sync>;
 
-/// One application of a primitive, without the level whose rule is being called.
+/// The inputs and the output of one operation, without the level whose rule is being called.
 #[derive(Clone, Copy)]
-pub(crate) struct Call<'a> {
+pub(crate) struct Application<'a> {
     pub inputs: &'a [Tensor],
     pub output: &'a Tensor,
 }
@@ -70,7 +70,7 @@ pub(crate) fn per_input(
 
 /// The sum of `term` over the inputs that have a tangent, in the shape of the output.
 pub(crate) fn sum_of_terms(
-    call: Call,
+    call: Application,
     tangents: &[Option<Tensor>],
     term: impl Fn(usize, &Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
@@ -164,8 +164,8 @@ fn newest_level(inputs: &[Tensor]) -> Option<&Level> {
     inputs.iter().filter_map(Tensor::newest_visible).map(|trace| &trace.level).max()
 }
 
-/// Applies a primitive, and traces it at every level that an input depends on.
-pub(crate) fn apply(op: &dyn Primitive, inputs: &[Tensor]) -> Result<Tensor> {
+/// Applies an operation, and traces it at every level that an input depends on.
+pub(crate) fn apply(op: &dyn DenseOp, inputs: &[Tensor]) -> Result<Tensor> {
     let marked = sparsity::with_tracked_marked(inputs);
     let inputs = marked.as_deref().unwrap_or(inputs);
     let Some(level) = newest_level(inputs) else {
@@ -176,7 +176,7 @@ pub(crate) fn apply(op: &dyn Primitive, inputs: &[Tensor]) -> Result<Tensor> {
     if !is_differentiable(output.dtype()) {
         return Ok(output);
     }
-    let (call, links) = (Call { inputs: &primals, output: &output }, links.into_iter());
+    let (call, links) = (Application { inputs: &primals, output: &output }, links.into_iter());
     let link = match level.mode() {
         Mode::Forward => {
             let tangents: Vec<_> = links.map(|link| link?.tangent()).collect();

@@ -1,4 +1,5 @@
-//! The core's programs under the engine. The core gives their derivatives, as programs again.
+//! Running the core's programs under the autodiff engine. The core gives their derivatives as
+//! programs too.
 
 use sparsa_base::Context;
 use sparsa_base::remap::Remap;
@@ -68,7 +69,8 @@ fn reverse(vjp: Transformed, read: Vec<Tensor>, residuals: Residuals, inputs: us
             terms[input] = Some(Cotangent::Scattered(movement, cotangent.clone()));
             return Ok(terms);
         }
-        // The core transposes, and the adjoint is that between two conjugations.
+        // The core's reverse rule is the transpose. The adjoint is that with the cotangent and the
+        // result conjugated.
         let operands = [&read[..], &[cotangent.conj()?]].concat();
         let found = apply_program(&vjp.program, &operands, &residuals)?.0;
         for (&input, term) in vjp.signature.yields.iter().zip(found) {

@@ -1,4 +1,5 @@
-//! Carrying a detection's sets through the primitives, below all levels.
+//! Propagating the input sets of a pattern detection through operations, beneath all autodiff
+//! levels.
 
 use std::sync::{Arc, PoisonError};
 
@@ -6,18 +7,18 @@ use sparsa_base::Context;
 use sparsa_core::dependence::{Factor, Ids, Sets};
 use sparsa_core::program::Program;
 
-use super::{Call, Primitive};
+use super::{Application, DenseOp};
 use crate::array::{Array, Detection};
 use crate::dtype::is_differentiable;
 use crate::{DType, Result, Tensor};
 
-/// Which of the core's rules a primitive follows.
+/// Which of the core's rules an operation follows.
 pub(crate) enum Dependence<'a> {
-    /// Each element reads those at its place, or all along an axis where it has size 1.
+    /// Elementwise, with broadcasting. Along an axis where the output has size 1 it is a reduction.
     Aligned,
-    /// The same for a product, in which the zeros of a constant count.
+    /// An elementwise product, in which the zeros of a constant factor remove dependencies.
     Product,
-    /// The primitive only moves elements, so it can move their sets.
+    /// The operation only moves elements, so it can move their sets.
     Moved,
     /// The first input where a mask is true, and the second elsewhere.
     Chosen(&'a Tensor),
@@ -29,7 +30,8 @@ pub(crate) enum Dependence<'a> {
     Custom(&'static str, bool),
 }
 
-/// The inputs, with those marked that another transform differentiates: they are no constants either.
+/// The inputs, with a mark on those that another transform differentiates, since they are not
+/// constants either.
 pub(super) fn with_tracked_marked(inputs: &[Tensor]) -> Option<Vec<Tensor>> {
     let detection = Detection::of(inputs.iter().map(|input| &input.array))?;
     let each = inputs.iter().map(|input| match input.is_tracked() && !input.array.is_varying() {
@@ -47,8 +49,8 @@ fn factor<'a>(array: &'a Array, ids: Option<&'a Ids>, flags: &'a Option<Array>) 
     Factor { shape: array.shape(), ids, nonzero: flags.as_ref().map(Array::slice) }
 }
 
-/// The result of a primitive, marked if an input is.
-pub(super) fn marked(op: &dyn Primitive, inputs: &[Tensor], output: Array) -> Result<Array> {
+/// The result of an operation, marked if an input is.
+pub(super) fn marked(op: &dyn DenseOp, inputs: &[Tensor], output: Array) -> Result<Array> {
     let mask = if let Dependence::Chosen(mask) = op.dependence() { Some(mask) } else { None };
     let Some(detection) = Detection::of(inputs.iter().chain(mask).map(|input| &input.array)) else {
         return Ok(output);
@@ -79,10 +81,10 @@ fn without_rule(
     detection.with_sets(|sets| sets.dense(&Context::default(), &read, shape))
 }
 
-/// The sets of the tangent that a primitive's own rule gives.
+/// The sets of the tangent that an operation's own rule gives.
 fn traced_rule(
     detection: &Arc<Detection>,
-    op: &dyn Primitive,
+    op: &dyn DenseOp,
     inputs: &[Tensor],
     output: &Array,
 ) -> Result<Option<Ids>> {
@@ -92,13 +94,13 @@ fn traced_rule(
         .map(|x| detection.ids(&x.array).map(|_| Tensor::constant(x.array.clone())))
         .collect();
     let output = Tensor::constant(detection.marked(output, None));
-    let tangent = op.tangent(Call { inputs: &primals, output: &output }, &tangents)?;
+    let tangent = op.tangent(Application { inputs: &primals, output: &output }, &tangents)?;
     Ok(detection.ids(&tangent.array).cloned())
 }
 
 fn by_rule(
     sets: &mut Sets,
-    op: &dyn Primitive,
+    op: &dyn DenseOp,
     (inputs, ids): (&[Tensor], &[Option<&Ids>]),
     shape: &[usize],
 ) -> Result<Ids> {

@@ -12,9 +12,9 @@ use super::program::Movement;
 use super::{Reverse, accumulate};
 use crate::{AnyTensor, Error, Result, SparseTensor, Tensor};
 
-/// A recorded operation, or without a rule a leaf.
+/// A recorded operation, or a leaf if it has no rule.
 pub(crate) struct Node {
-    /// Greater than those of its parents.
+    /// The order of creation, so it is greater than the ids of the node's parents.
     id: u64,
     parents: Vec<Option<Arc<Node>>>,
     rule: Option<Reverse>,
@@ -51,7 +51,8 @@ pub(crate) enum Cotangent {
     Whole(Tensor),
     /// Values that have yet to be moved into place.
     Scattered(Movement, Tensor),
-    /// Some of `height` rows. A leaf that gets nothing else keeps them so.
+    /// Some rows of a table of `height` rows. A leaf that gets only such terms gets a row-sparse
+    /// gradient.
     Rows {
         rows: Indices,
         height: usize,
@@ -59,7 +60,7 @@ pub(crate) enum Cotangent {
     },
 }
 
-/// A scatter waits for others if its values are fewer than this part of its result.
+/// A scatter is deferred if it has fewer values than its result's size over this number.
 const DEFERRED_BELOW: usize = 8;
 
 /// A cotangent being summed. Small scatters wait and then run as one, since a full-size array for
@@ -67,7 +68,7 @@ const DEFERRED_BELOW: usize = 8;
 #[derive(Default)]
 struct Sum {
     whole: Option<Tensor>,
-    /// By the sizes around the remapped axis.
+    /// The deferred scatters, by the sizes before and after the remapped axis.
     waiting: BTreeMap<[usize; 2], Vec<(Movement, Tensor)>>,
     held: usize,
     rows: Vec<usize>,
@@ -136,7 +137,7 @@ impl Leaves {
         self.0.get(&leaf.id).map_or_else(|| tensor.zeros_like(), AnyTensor::to_dense)
     }
 
-    /// The same as a tensor of the rows that were reached.
+    /// The cotangent of `leaf` as a row-sparse tensor of the rows that the pass reached.
     pub fn rows(&self, leaf: &Node, tensor: &Tensor) -> Result<SparseTensor> {
         let Some(&height) = tensor.shape().first() else {
             return Err(Error::shape("the leaf", &[], "it needs a dimension of rows"));

@@ -32,15 +32,13 @@ pub use solver::{Factorization, Solver};
 pub use sparsa_base::error::SolverError;
 use sparsa_base::error::named;
 use sparsa_base::{Context, Operand};
-use sparsa_core::ops::{Planned, Reduction};
-use sparsa_core::primitive::product::Extreme;
+use sparsa_core::ops::{Parts, Planned};
 #[doc(inline)]
 pub use sparsa_linalg::Method;
 pub use sparsa_linalg::{OnFailure, Preconditioner, Stopping, Which};
 pub use spectrum::{Eigsh, Svds, eigsh, svds};
 
-use crate::dims::Axes;
-use crate::planned::run;
+use crate::planned::{run, run_on_parts};
 use crate::{Error, Result, SparseTensor, Tensor, TensorOperand};
 
 /// The part of a matrix that [`solve_triangular`] reads. The rest gets a zero gradient.
@@ -172,18 +170,21 @@ pub enum MatrixNorm {
 /// The norm of each matrix in the last two dimensions.
 pub fn matrix_norm(a: &SparseTensor, norm: MatrixNorm) -> Result<Tensor> {
     named("matrix_norm", || {
-        let summed = match (norm, a.shape()) {
-            (_, [] | [_]) => {
-                return Err(Error::shape("the tensor", a.shape(), "two dimensions are needed"));
-            }
-            (MatrixNorm::Frobenius, _) | (_, [.., 0] | [.., 0, _]) => {
-                return a.norm(2.0, [-2, -1])?.to_dense();
-            }
-            (MatrixNorm::Two, _) => return Svds::new(1).values(a)?.squeeze(-1),
-            (MatrixNorm::One, _) => -2,
-            (MatrixNorm::Infinity, _) => -1,
+        if a.ndim() < 2 {
+            return Err(Error::shape("the tensor", a.shape(), "two dimensions are needed"));
+        }
+        let ord = match norm {
+            MatrixNorm::Frobenius => None,
+            MatrixNorm::One => Some(1.0),
+            MatrixNorm::Infinity => Some(f64::INFINITY),
+            MatrixNorm::Two => Some(2.0),
         };
-        let greatest = Reduction::Extreme { extreme: Extreme::Max, stored: false };
-        a.line_norms(1.0, summed)?.reduce(greatest, &Axes::list(&[-1]))?.to_dense()
+        let ctx = Context::default();
+        let plan =
+            |parts| sparsa_linalg::matrix_norm(&ctx, &a.structure, parts, ord, [-2, -1], false);
+        match norm {
+            MatrixNorm::Two => run(plan(Parts::Real)?, &[a.values()])?.dense()?.real(),
+            _ => run_on_parts(a.values(), plan)?.dense(),
+        }
     })
 }

@@ -160,7 +160,7 @@ impl Factorization {
         self.solved(&b.value()?.tensor, false)
     }
 
-    /// The same with the conjugate transpose of the matrix.
+    /// Solves with the conjugate transpose of the matrix, from the same factors.
     pub fn solve_adjoint(&self, b: impl TensorOperand) -> Result<Tensor> {
         self.solved(&b.value()?.tensor, true)
     }

@@ -1,15 +1,16 @@
-//! What all optimisers share: pairing gradients with parameters, decay, and taking a step whole.
+//! The logic that all optimisers share: pairing gradients with parameters, weight decay, and atomic
+//! steps.
 
 use sparsa_base::Operand;
 
-use super::memory::Memory;
 use super::rows::{Patch, Touched};
+use super::state::ParameterState;
 use crate::setting::need_below;
 use crate::transform::{Fit, Flat};
 use crate::{Error, Result, Tensor, Tree};
 
 /// The direction in which a parameter descends, from its gradient as real numbers.
-type Rule<'a> = &'a dyn Fn(Tensor, &mut Memory) -> Result<Tensor>;
+type Rule<'a> = &'a dyn Fn(Tensor, &mut ParameterState) -> Result<Tensor>;
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Descent {
@@ -18,13 +19,13 @@ pub(super) struct Descent {
     pub decoupled_weight_decay: f64,
     /// The shapes and patterns of the parameters, once a step has been taken.
     forms: Option<Vec<Operand>>,
-    memories: Vec<Memory>,
+    states: Vec<ParameterState>,
 }
 
-/// What a step does to one parameter and its memory.
+/// What a step does to one parameter and its state.
 enum Change {
     None,
-    Whole(Tensor, Memory),
+    Whole(Tensor, ParameterState),
     Rows(Patch),
 }
 
@@ -54,17 +55,18 @@ impl Descent {
                 expected,
             ));
         }
-        self.memories.resize(forms.len(), Memory::default());
-        let each = flat.values().zip(gradients).zip(&self.memories);
-        let changes = each.map(|((x, gradient), memory)| match gradient {
+        self.states.resize(forms.len(), ParameterState::default());
+        let each = flat.values().zip(gradients).zip(&self.states);
+        let changes = each.map(|((x, gradient), state)| match gradient {
             None => Ok(Change::None),
             Some(gradient) => {
-                self.change(x, gradient.values(), Touched::by(&gradient)?, memory, rule)
+                self.change(x, gradient.values(), Touched::by(&gradient)?, state, rule)
             }
         });
         let changes = changes.collect::<Result<Vec<_>>>()?;
 
-        // Rows are written in place, for which the tree must let go of their tensors.
+        // Rows are written in place, so the tree must first release its references to their
+        // tensors.
         let mut values: Vec<_> = flat.values().cloned().collect();
         let stand_in = Tensor::new(false)?;
         let held = values.iter().zip(&changes).map(|(x, change)| match change {
@@ -79,16 +81,16 @@ impl Descent {
     }
 
     fn commit(&mut self, values: &mut [Tensor], changes: Vec<Change>) -> Result<()> {
-        for ((x, memory), change) in values.iter_mut().zip(&mut self.memories).zip(&changes) {
+        for ((x, state), change) in values.iter_mut().zip(&mut self.states).zip(&changes) {
             if let Change::Rows(_) = change {
-                std::iter::once(x).chain(&mut memory.sums).try_for_each(|x| x.array.unshare())?;
+                std::iter::once(x).chain(&mut state.sums).try_for_each(|x| x.array.unshare())?;
             }
         }
-        for ((x, memory), change) in values.iter_mut().zip(&mut self.memories).zip(changes) {
+        for ((x, state), change) in values.iter_mut().zip(&mut self.states).zip(changes) {
             match change {
                 Change::None => {}
-                Change::Whole(new, remembered) => (*x, *memory) = (new, remembered),
-                Change::Rows(patch) => patch.write(x, memory),
+                Change::Whole(new, remembered) => (*x, *state) = (new, remembered),
+                Change::Rows(patch) => patch.write(x, state),
             }
         }
         Ok(())
@@ -99,7 +101,7 @@ impl Descent {
         x: &Tensor,
         gradient: &Tensor,
         touched: Option<Touched>,
-        memory: &Memory,
+        state: &ParameterState,
         rule: Rule,
     ) -> Result<Change> {
         let is_leaf = x.is_leaf();
@@ -107,28 +109,28 @@ impl Descent {
             gradient.need_no_transform()?;
         }
         let [x, gradient] = [x, gradient].map(|x| if is_leaf { x.detach() } else { x.clone() });
-        let (new, memory) = match touched {
-            None => self.updated(&x, &gradient, memory.clone(), rule)?,
+        let (new, state) = match touched {
+            None => self.updated(&x, &gradient, state.clone(), rule)?,
             Some(touched) => {
-                let (rows, remembered) = touched.read(&x, memory)?;
+                let (rows, remembered) = touched.read(&x, state)?;
                 let (rows, remembered) = self.updated(&rows, &gradient, remembered, rule)?;
-                let patch = Patch::new(touched, rows, remembered, memory)?;
+                let patch = Patch::new(touched, rows, remembered, state)?;
                 if patch.is_constant() {
                     return Ok(Change::Rows(patch));
                 }
-                patch.applied(&x, memory)?
+                patch.applied(&x, state)?
             }
         };
-        Ok(Change::Whole(if is_leaf { new.new_leaf() } else { new }, memory))
+        Ok(Change::Whole(if is_leaf { new.new_leaf() } else { new }, state))
     }
 
     fn updated(
         &self,
         x: &Tensor,
         gradient: &Tensor,
-        mut memory: Memory,
+        mut state: ParameterState,
         rule: Rule,
-    ) -> Result<(Tensor, Memory)> {
+    ) -> Result<(Tensor, ParameterState)> {
         let mut wide = x.to_dtype(x.dtype().accumulator())?;
         let mut gradient = gradient.to_dtype(wide.dtype())?;
         if self.weight_decay != 0.0 {
@@ -137,11 +139,11 @@ impl Descent {
         if self.decoupled_weight_decay != 0.0 {
             wide = wide.mul(1.0 - self.rate * self.decoupled_weight_decay)?;
         }
-        memory.steps = memory.steps.saturating_add(1);
+        state.steps = state.steps.saturating_add(1);
         let direction = match x.dtype().is_complex() {
-            true => rule(gradient.view_as_real()?, &mut memory)?.view_as_complex()?,
-            false => rule(gradient, &mut memory)?,
+            true => rule(gradient.view_as_real()?, &mut state)?.view_as_complex()?,
+            false => rule(gradient, &mut state)?,
         };
-        Ok((wide.sub(direction.mul(self.rate)?)?.to_dtype(x.dtype())?, memory))
+        Ok((wide.sub(direction.mul(self.rate)?)?.to_dtype(x.dtype())?, state))
     }
 }

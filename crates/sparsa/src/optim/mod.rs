@@ -24,16 +24,17 @@
 
 mod descent;
 mod lbfgs;
-mod memory;
 mod rows;
+mod state;
 
 use descent::Descent;
 pub use lbfgs::{Lbfgs, Minimum};
-use memory::Memory;
 use sparsa_base::error::named;
+use sparsa_core::dense::{AdamOperand, AdamW};
+use state::ParameterState;
 
 use crate::setting::need_below;
-use crate::{Result, Tensor, Tree};
+use crate::{Error, Result, Tensor, Tree};
 
 macro_rules! shared_settings {
     () => {
@@ -75,9 +76,13 @@ impl Sgd {
     /// Takes one step. `gradients` is shaped like `parameters`; `None` leaves a part as it is.
     pub fn step(&mut self, parameters: &mut impl Tree, gradients: &impl Tree) -> Result<()> {
         let momentum = self.momentum;
-        let rule = |gradient, memory: &mut Memory| match momentum {
+        let rule = |gradient, state: &mut ParameterState| match momentum {
             0.0 => Ok(gradient),
-            _ => memory.accumulate(0, momentum, gradient),
+            _ => {
+                let [velocity] = state.running(&gradient)?;
+                *velocity = velocity.mul(momentum)?.add(gradient)?;
+                Ok(velocity.clone())
+            }
         };
         named("Sgd::step", || {
             need_below("momentum", momentum, f64::INFINITY)?;
@@ -124,18 +129,51 @@ impl Adam {
     /// Takes one step. `gradients` is shaped like `parameters`; `None` leaves a part as it is.
     pub fn step(&mut self, parameters: &mut impl Tree, gradients: &impl Tree) -> Result<()> {
         let (betas, eps) = (self.betas, self.eps);
-        let rule = |gradient: Tensor, memory: &mut Memory| {
-            let mut average = |number: usize, term| {
-                let beta = betas[number];
-                let weight = (1.0 - beta) / (1.0 - beta.powi(memory.steps));
-                memory.accumulate(number, beta, term)?.mul(weight)
-            };
-            average(0, gradient.clone())?.div(average(1, gradient.square()?)?.sqrt()?.add(eps)?)
+        let rule = |gradient: Tensor, state: &mut ParameterState| {
+            // The rate and the decay are applied as for every optimiser.
+            let step = f64::from(state.steps);
+            let settings = AdamW { lr: 1.0, betas, eps, weight_decay: 0.0, maximize: false, step };
+            let [mean, square] = state.running(&gradient)?;
+            settings.update(|number| number).apply(&gradient, mean, square)
         };
         named("Adam::step", || {
             betas.iter().try_for_each(|&beta| need_below("a beta", beta, 1.0))?;
             need_below("eps", eps, f64::INFINITY)?;
             self.descent.step(parameters, gradients, &rule)
         })
+    }
+}
+
+#[doc(hidden)]
+impl AdamOperand for Tensor {
+    type Scalar = f64;
+    type Error = Error;
+
+    fn plus(&self, other: &Self) -> Result<Self> {
+        self.add(other)
+    }
+
+    fn minus(&self, other: &Self) -> Result<Self> {
+        self.sub(other)
+    }
+
+    fn times(&self, other: &Self) -> Result<Self> {
+        self.mul(other)
+    }
+
+    fn over(&self, other: &Self) -> Result<Self> {
+        self.div(other)
+    }
+
+    fn root(&self) -> Result<Self> {
+        self.sqrt()
+    }
+
+    fn scaled(&self, factor: f64) -> Result<Self> {
+        self.mul(factor)
+    }
+
+    fn shifted(&self, term: f64) -> Result<Self> {
+        self.add(term)
     }
 }

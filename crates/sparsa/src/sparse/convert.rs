@@ -63,12 +63,12 @@ impl SparseTensor {
         run(ops::to_dense(&Context::default(), &self.structure)?, &[&self.values])?.dense()
     }
 
-    /// The same tensor in `layout`. If it has that layout already, nothing is copied.
+    /// Converts to `layout`. If the tensor has that layout already, nothing is copied.
     pub fn to_sparse(&self, layout: Layout) -> Result<Self> {
         self.planned(ops::to_format(&Context::default(), &self.structure, None, Some(layout), None))
     }
 
-    /// The same tensor in a block layout with blocks of this size, padded with stored zeros.
+    /// Converts to a block layout with blocks of this size, padded with stored zeros.
     pub fn to_sparse_blocks(&self, layout: Layout, blocksize: [usize; 2]) -> Result<Self> {
         self.planned(ops::to_format(
             &Context::default(),
@@ -79,7 +79,7 @@ impl SparseTensor {
         ))
     }
 
-    /// The same tensor in COO with `sparse_dim` sparse dimensions.
+    /// Converts to COO with `sparse_dim` sparse dimensions.
     pub fn to_sparse_dim(&self, sparse_dim: usize) -> Result<Self> {
         self.planned(ops::to_format(
             &Context::default(),

@@ -58,7 +58,7 @@ impl SparseTensor {
         Self { shape: structure.shape().into(), structure, values }
     }
 
-    /// The same structure with other values of the same shape.
+    /// A tensor with this structure and other values of the same shape.
     pub(crate) fn replaced(&self, values: Tensor) -> Self {
         debug_assert_eq!(self.values.shape(), values.shape());
         Self { structure: self.structure.clone(), shape: self.shape.clone(), values }
@@ -176,7 +176,7 @@ impl SparseTensor {
         self.values.is_tracked()
     }
 
-    /// The same tensor as a constant, to `backward` and to every transform.
+    /// This tensor as a constant, for `backward` and for every transform.
     #[must_use]
     pub fn detach(&self) -> Self {
         self.replaced(self.values.detach())

@@ -77,7 +77,7 @@ impl SparseTensor {
         self.planned(ops::permute(&Context::default(), &self.structure, dims))
     }
 
-    /// The same elements in another shape, in which one size may be −1.
+    /// Changes the shape, in which one size may be −1, and keeps the elements in row-major order.
     pub fn reshape(&self, shape: &[impl Integer]) -> Result<Self> {
         named("reshape", || {
             self.planned(ops::reshape(&Context::default(), &self.structure, &dtype::sizes(shape)?))

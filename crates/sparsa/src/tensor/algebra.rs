@@ -5,8 +5,8 @@ use sparsa_base::shape;
 use sparsa_base::typing::Typing;
 
 use crate::array::Array;
+use crate::dense_ops::Linear;
 use crate::linalg::Method;
-use crate::primitive::Linear;
 use crate::{DType, Error, Layout, Result, SparseTensor, Tensor, linalg};
 
 impl Tensor {

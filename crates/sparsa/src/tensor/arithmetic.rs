@@ -8,9 +8,9 @@ use sparsa_core::ops::{Reduce, product_batch};
 use sparsa_core::primitive::product::Extreme;
 
 use crate::array::{Binary, Comparison};
+use crate::dense_ops::{Linear, Matmul, Select};
 use crate::engine::apply;
 use crate::operand::sealed::Operand as Sealed;
-use crate::primitive::{Linear, Matmul, Select};
 use crate::{
     AnyTensor, DType, DenseOperand, Error, Operand, Result, Tensor, TensorOperand, dtype, sparse,
 };

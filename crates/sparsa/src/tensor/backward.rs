@@ -99,7 +99,7 @@ impl Tensor {
         self.open_level().is_some()
     }
 
-    /// The same elements as a constant, to `backward` and to every transform.
+    /// This tensor as a constant, for `backward` and for every transform.
     #[must_use]
     pub fn detach(&self) -> Self {
         self.derived(self.array.clone())

@@ -6,8 +6,8 @@ use sparsa_base::error::named;
 use sparsa_base::typing::Typing;
 
 use crate::array::{Function, Rounding};
+use crate::dense_ops::{Abs, Linear};
 use crate::engine::apply;
-use crate::primitive::{Abs, Linear};
 use crate::{DType, Error, Index, Result, Tensor, dtype};
 
 macro_rules! functions {

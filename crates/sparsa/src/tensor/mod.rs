@@ -20,8 +20,8 @@ use sparsa_base::error::named;
 use sparsa_base::typing::Typing;
 
 use crate::array::Array;
+use crate::dense_ops::Linear;
 use crate::engine::Trace;
-use crate::primitive::Linear;
 use crate::{DType, DenseOperand, Result, dtype};
 
 /// A dense, immutable array whose element type is chosen at run time. Cloning is cheap and shares

@@ -1,15 +1,16 @@
 //! Reductions of dense tensors, and softmax.
 
 use sparsa_base::error::named;
-use sparsa_base::shape;
 use sparsa_base::typing::Typing;
-use sparsa_core::ops::Reduction;
+use sparsa_base::{Context, shape};
+use sparsa_core::ops::{self, Reduction};
 use sparsa_core::primitive::product::Extreme;
 
+use crate::dense_ops::Best;
 use crate::dims::Axes;
 use crate::engine::apply;
-use crate::primitive::Best;
-use crate::{AnyTensor, Dims, KeepDim, Result, Tensor, dtype};
+use crate::planned::run_on_parts;
+use crate::{Dims, KeepDim, Result, Tensor, dtype};
 
 impl Tensor {
     pub(crate) fn reduce(&self, reduction: Reduction, axes: &Axes) -> Result<Self> {
@@ -74,7 +75,21 @@ impl Tensor {
     /// The vector `p`-norm over `dims`; `p` may be zero, negative or infinite. The derivative of a
     /// norm that is zero is zero.
     pub fn norm(&self, p: f64, dims: impl Dims) -> Result<Self> {
-        AnyTensor::from(self.clone()).norm(p, &dims.axes())?.dense()
+        named("norm", || {
+            let axes = dims.axes();
+            if p.is_infinite() {
+                let [_, dtype] = dtype::typed(Typing::Fraction, self.dtype());
+                let extreme = if p > 0.0 { Extreme::Max } else { Extreme::Min };
+                return self
+                    .to_dtype(dtype)?
+                    .abs()?
+                    .reduce(Reduction::Extreme { extreme, stored: false }, &axes);
+            }
+            let ([kept, result], ctx) = (axes.shapes(self.shape())?, Context::default());
+            let norms =
+                run_on_parts(self, |parts| ops::dense_norm(&ctx, self.shape(), parts, p, &kept))?;
+            norms.dense()?.reshaped(&result)
+        })
     }
 
     /// The first position of the greatest element along `dim`, as `i64`.

@@ -6,8 +6,8 @@ use sparsa_base::error::named;
 use sparsa_base::shape;
 use sparsa_core::ops;
 
+use crate::dense_ops::{Concat, Linear};
 use crate::engine::apply;
-use crate::primitive::{Concat, Linear};
 use crate::{DType, Error, Integer, Result, Tensor, dtype};
 
 /// The dimensions of a tensor from last to first.
@@ -25,7 +25,7 @@ impl Tensor {
         Linear::Sum(shape::padded(shape, self.ndim())).apply(self)?.reshaped(shape)
     }
 
-    /// The same elements in another shape, in which one size may be −1. Nothing is copied.
+    /// Changes the shape, in which one size may be −1. Nothing is copied.
     pub fn reshape(&self, shape: &[impl Integer]) -> Result<Self> {
         named("reshape", || {
             self.reshaped(&ops::resolve_shape(self.shape(), &dtype::sizes(shape)?)?)

@@ -48,6 +48,15 @@ def _by_sign(
     return xp.module.where(x > 0, xp.full((), positive, x), xp.full((), otherwise, x))
 
 
+def _magnitude(xp: Arrays, arrays: Leaves, shape: Shape) -> Array:
+    return abs(arrays[0]) if len(arrays) == 1 else xp.module.hypot(*arrays)
+
+
+def _power(xp: Arrays, arrays: Leaves, shape: Shape, *, exponent: float) -> Array:
+    (x,) = arrays
+    return xp.module.where(x == 0, xp.full((), 0, x), x**exponent)
+
+
 def _gate(xp: Arrays, arrays: Leaves, shape: Shape, *, truth: bool) -> Array:
     flags, values = arrays
     return xp.module.where(flags != 0 if truth else flags == 0, values, xp.full((), 0, values))
@@ -72,6 +81,8 @@ FORMS: dict[str, Callable[..., Array]] = {
     "split": _split,
     "constant": _constant,
     "by_sign": _by_sign,
+    "magnitude": _magnitude,
+    "power": _power,
     "gate": _gate,
     "matmul": _matmul,
     "exp": lambda xp, arrays, shape: xp.module.exp(arrays[0]),

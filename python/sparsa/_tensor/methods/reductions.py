@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from ..._arguments.checks import real_number
-from ..._backends.base import COMPLEX, HALF, INEXACT, Array
-from ..._backends.interfaces import Backend
+from ..._backends.base import COMPLEX, INEXACT, Array
 from ..._errors import reported_as
 from ..base import T, TensorBase, array_of
 from .inspection import numel
@@ -18,10 +16,9 @@ from .pointwise import imag, real, to_boolean
 Dims: TypeAlias = int | Sequence[int] | None
 
 
-def _power(xp: Backend, array: Array, exponent: float) -> Array:
-    """A power of non-negative numbers whose derivatives at 0 are 0 instead of NaN."""
-    zero = array == 0
-    return xp.module.where(zero, 0.0, xp.module.where(zero, 1.0, array) ** exponent)
+def real_parts(self: TensorBase) -> list[TensorBase]:
+    """The operands of an operation with a real result: a real tensor, or a complex one's parts."""
+    return [real(self), imag(self)] if self._backend.dtype(self._array) in COMPLEX else [self]
 
 
 def _mapped(result: Any, f: Callable[[Array], Array]) -> Any:
@@ -152,19 +149,10 @@ def var(
     The divisor is the count minus `correction`, which NumPy calls `ddof`. As in PyTorch it is 1 by
     default, and 0 if `unbiased` is false.
     """
-    if isinstance(dim, bool):
-        dim, unbiased = None, dim
-    given = [setting for setting in (unbiased, correction, ddof) if setting is not None]
-    if len(given) > 1:
-        raise TypeError("var: correction, unbiased and ddof are one argument; give only one")
-    lost = real_number("var", "correction", given[0]) if given else 1
-    args = (*dims_and_keepdim("var", dim, keepdim, axis, keepdims), lost, stored)
-    if self._backend.dtype(self._array) in COMPLEX:
-        return real(self)._do("var", *args) + imag(self)._do("var", *args)
-    return self._do("var", *args)
+    over = (dim, keepdim, axis, keepdims)
+    return _spread("var", self, over, (unbiased, correction, ddof), stored)
 
 
-@reported_as("std")
 def std(
     self: TensorBase,
     dim: Dims = None,
@@ -178,14 +166,25 @@ def std(
     keepdims: bool = False,
 ) -> Any:
     """The square root of `var`. Its gradient at 0 is 0."""
-    xp = self._backend
-    options: dict[str, Any] = {"correction": correction, "ddof": ddof, "axis": axis}
-    # The variance of 16-bit floats may overflow where its root does not.
-    dtype = xp.dtype(self._array)
-    terms: Any = self._to("std", "float32") if dtype in HALF else self
-    variance = var(terms, dim, unbiased, keepdim, stored=stored, keepdims=keepdims, **options)
-    root = _mapped(variance, lambda array: _power(xp, array, 0.5))
-    return _cast_like(self, root) if dtype in HALF else root
+    over = (dim, keepdim, axis, keepdims)
+    return _spread("std", self, over, (unbiased, correction, ddof), stored)
+
+
+def _spread(
+    name: str,
+    self: TensorBase,
+    over: tuple[Dims, bool, Dims, bool],
+    corrections: tuple[bool | None, float | None, float | None],
+    stored: bool,
+) -> Any:
+    """`var` or `std`, from all the spellings of their arguments."""
+    if isinstance(over[0], bool):
+        over, corrections = (None, *over[1:]), (over[0], *corrections[1:])
+    given = [setting for setting in corrections if setting is not None]
+    if len(given) > 1:
+        raise TypeError(f"{name}: correction, unbiased and ddof are one argument; give only one")
+    correction = real_number(name, "correction", given[0]) if given else 1
+    return self._apply(name, real_parts(self), *dims_and_keepdim(name, *over), correction, stored)
 
 
 @reported_as("count_nonzero")
@@ -254,7 +253,6 @@ def log_softmax(self: T, dim: int | Sequence[int]) -> T:
     return result
 
 
-@reported_as("norm")
 def norm(
     self: TensorBase,
     p: float | str = 2,
@@ -265,58 +263,25 @@ def norm(
     keepdims: bool = False,
 ) -> Any:
     """The vector `p`-norm, for `p` from 0 to `inf`, or `"fro"`. Its gradient at 0 is 0."""
-    return _norm(self, p, *dims_and_keepdim("norm", dim, keepdim, axis, keepdims))
+    dim, keepdim = dims_and_keepdim("norm", dim, keepdim, axis, keepdims)
+    return self._apply("norm", real_parts(self), dim, keepdim, _order("norm", p))
 
 
-def line_norms(self: TensorBase, p: float, dim: Dims) -> Any:
-    """`norm` with `keepdim`. The result is sparse if most rows or columns are empty."""
-    is_thin = builtins.any(size > 2**16 and size > 16 * self.nnz for size in self._pattern.shape)
-    return _norm(self, p, dim, True, is_thin)
+def _order(operation: str, p: float | str | None) -> float:
+    if p is None or (isinstance(p, str) and p == "fro"):
+        return 2.0
+    if isinstance(p, str):
+        raise ValueError(f"{operation}: p is {p!r}, but it must be 'fro' or a number")
+    return real_number(operation, "p", p)
 
 
-def _norm(
-    self: TensorBase, p: float | str, dim: Dims, keepdim: bool, stays_sparse: bool = False
-) -> Any:
-    order = 2 if p is None or (isinstance(p, str) and p == "fro") else p
-    order = order if isinstance(order, str) else real_number("norm", "p", order)
-    if isinstance(order, str) or not order >= 0:
-        raise ValueError(f"norm: p is {p!r}, but it must be 'fro' or a number that is not negative")
-    xp, values = self._backend, self._checked("norm")
-    dtype = xp.dtype(values) if xp.dtype(values) in INEXACT else xp.default_float()
-    values = xp.cast(values, xp.accumulator(dtype))
-    if order == 2:
-        # Squaring the absolute value would lose the second derivative at a stored zero.
-        terms = values.real**2 + values.imag**2 if dtype in COMPLEX else values**2
-    else:
-        # JAX gives the absolute value a slope of 1 at 0.
-        terms = xp.module.where(values == 0, 0.0, abs(values))
-        if order == 0:
-            terms = xp.module.sign(terms)
-        elif order not in (1, math.inf):
-            terms = _power(xp, terms, order)
-    reduction = "amax" if order == math.inf else "sum"
-    total = self._like(terms)._do(reduction, dim, keepdim, False, None, stays_sparse)
-
-    def finished(array: Array) -> Array:
-        root = array if order in (0, 1, math.inf) else _power(xp, array, 1 / order)
-        return root if dtype in COMPLEX else xp.cast(root, dtype)
-
-    return _mapped(total, finished)
-
-
-@reported_as("normalize")
 def normalize(self: T, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> T:
     """Divides by the `p`-norm along `dim`, or by `eps` if that is greater, as `F.normalize`."""
-    eps, xp = real_number("normalize", "eps", eps), self._backend
-    # In 16-bit floats `eps` may be 0, and a norm may overflow.
-    dtype = xp.dtype(self._array)
-    terms = self._to("normalize", "float32") if dtype in HALF else self
-    norms = line_norms(terms, p, dim)
-    if isinstance(norms, TensorBase):
-        norms = self._apply("sparse_mask", [norms], mask=self._mask_structure("normalize", self))
-    divisors = _mapped(norms, lambda array: xp.module.where(array < eps, eps, array))
-    if isinstance(divisors, TensorBase):
-        quotient = self._like(terms._array / divisors._array)
-    else:
-        quotient = self._apply("div", [terms, divisors])
-    return quotient._to("normalize", dtype) if dtype in HALF else quotient
+    parts, args = (
+        real_parts(self),
+        (dim, _order("normalize", p), real_number("normalize", "eps", eps)),
+    )
+    quotient: T = self._apply("normalize", parts, *args)
+    if len(parts) == 1:
+        return quotient
+    return self._like(quotient._array + 1j * self._apply("normalize", parts[::-1], *args)._array)

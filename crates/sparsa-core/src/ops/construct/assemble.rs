@@ -18,7 +18,7 @@ use crate::program::Var;
 pub struct Assembly {
     pattern: Pattern,
     plan: Remap,
-    /// The shape of what each index stands for: a block's, or none.
+    /// The shape of what one index addresses: the block size, or empty for a single entry.
     item: Vec<usize>,
     /// The dense dimensions, unless the values decide them.
     dense: Option<Vec<usize>>,
@@ -86,8 +86,8 @@ impl Assembly {
         &self.pattern
     }
 
-    /// The matrix with an entry in row `k` at the place to which the `k`-th value goes. With the
-    /// pattern it says all about the assembly, in the form that a graph can store.
+    /// The incidence matrix, whose row `k` has an entry at the slot to which the `k`-th value goes.
+    /// Together with the pattern it describes the assembly in a form that a graph can store.
     pub fn incidence(&self, ctx: &Context) -> Result<Pattern> {
         let shape = [self.plan.sources(), self.plan.targets()];
         let rows = Indices::tabulate(ctx, shape[0], shape[0], |k| k)?;
@@ -165,8 +165,8 @@ pub(crate) fn diagonal_extent([rows, cols]: [usize; 2], offset: i64) -> [usize; 
     [row, col, rows.saturating_sub(row).min(cols.saturating_sub(col))]
 }
 
-/// A matrix from its diagonals, each a vector of the right length or one number. Without a
-/// `shape` it is square, and just holds the first.
+/// A matrix from its diagonals, each a vector of the right length or one number. Without a `shape`
+/// it is the smallest square matrix that holds the first diagonal.
 pub fn diags(
     ctx: &Context,
     diagonals: &[Vec<usize>],

@@ -11,7 +11,7 @@ use sparsa_base::structure::Structure;
 use crate::ops::Planned;
 use crate::ops::planner::{Planner, Sparse, plan};
 
-/// The dense array.
+/// Converts to a dense array.
 pub fn to_dense(ctx: &Context, a: &Structure) -> Result<Planned> {
     plan(ctx, "to_dense", |b| {
         let a = b.sparse(a);
@@ -81,7 +81,8 @@ pub fn to_format(
     })
 }
 
-/// COO with no batch dimensions, and with no dense ones unless `hybrid`: what other libraries take.
+/// Converts to the COO form that other libraries take: no batch dimensions, and no dense ones
+/// unless `hybrid`.
 pub fn to_flat_coo(ctx: &Context, a: &Structure, hybrid: bool) -> Result<Planned> {
     plan(ctx, "to_sparse", |b| {
         let sparse = b.sparse(a);

@@ -1,4 +1,5 @@
-//! The product of two terms' arrays, in which the products with patterns end too.
+//! The product of the value arrays of two terms. Products that involve patterns end with this step
+//! too.
 
 use sparsa_base::error::Result;
 use sparsa_base::pattern::Pattern;
@@ -54,7 +55,7 @@ impl Planner<'_> {
             return Ok(Term::dense(self.arithmetic(Arithmetic::Mul, &left, &right)?, axes));
         }
         let batch = among(&left.axes, own[1] & kept);
-        // The kernel reads a transpose as it lies.
+        // The kernel reads a transposed operand without a copy.
         let flipped = [left.axes.last() != inner.last(), right.axes.last() == inner.last()];
         let mut matrix = |term: &Term, mut groups: [&[Label]; 2], flipped: bool| {
             groups.rotate_left(usize::from(flipped));
@@ -71,7 +72,7 @@ impl Planner<'_> {
         ))
     }
 
-    /// The same for terms whose entries correspond, on this pattern.
+    /// The product of two terms whose entries correspond one to one, on `pattern`.
     pub(super) fn of_entries(
         &mut self,
         pair: [&Term; 2],

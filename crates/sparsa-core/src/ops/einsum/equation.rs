@@ -4,13 +4,14 @@ use sparsa_base::error::{Error, Result};
 use sparsa_base::shape;
 use sparsa_base::structure::Operand;
 
-/// An index. The letters come first, in the order of an implicit output, and then those of an ellipsis.
+/// An index of the equation. Letters are numbered first, in the order of an implicit output, and
+/// then the dimensions of an ellipsis.
 pub(super) type Label = usize;
 /// A set of labels, with a bit for each.
 pub(super) type Labels = u128;
 
 const LETTERS: &[u8; 52] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-/// Stands for the axis of a sparse tensor's values that runs over its entries. No index has it.
+/// The label of the axis of a sparse tensor's values that runs over its entries. No index has it.
 pub(super) const ENTRY: Label = 127;
 
 pub(super) fn set(labels: &[Label]) -> Labels {
@@ -41,7 +42,7 @@ pub(super) struct Equation {
     /// A label for each dimension of each operand.
     pub inputs: Vec<Vec<Label>>,
     pub output: Vec<Label>,
-    /// By label.
+    /// The size of each label.
     pub sizes: Vec<usize>,
 }
 
@@ -154,7 +155,8 @@ impl Equation {
         Ok(Self { inputs, output, sizes })
     }
 
-    /// That which sums over the pairs of `dims` of two operands, and keeps the other dimensions in order.
+    /// The equation of `tensordot`: it sums over the pairs of `dims`, and keeps the other
+    /// dimensions in order.
     pub fn of_tensordot(shapes: &[Vec<usize>; 2], dims: [&[i64]; 2]) -> Result<Self> {
         let (left, right) =
             (shape::dims(dims[0], shapes[0].len())?, shape::dims(dims[1], shapes[1].len())?);

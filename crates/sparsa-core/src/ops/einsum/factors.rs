@@ -18,11 +18,12 @@ use crate::primitive::product::{Product, Role};
 use crate::primitive::spmm::{SpmmPlan, panels_pay};
 use crate::program::Var;
 
-/// The entries of a pattern in some of its dimensions, and which those are.
+/// A pattern's projection onto some of its dimensions, and those dimensions.
 type Projection<'a> = (&'a Derived<Remap>, &'a [usize]);
 
 impl Planner<'_> {
-    /// The product of a sparse term with dense `factors`. What is left of its pattern may become `dense`.
+    /// The product of a sparse term with dense `factors`. With `dense`, the remaining sparse
+    /// dimensions become dense.
     pub(super) fn around(
         &mut self,
         hub: &Term,

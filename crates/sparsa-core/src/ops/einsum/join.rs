@@ -84,7 +84,8 @@ impl Sorted {
         self.offsets.at(lane)..self.offsets.at(lane + 1)
     }
 
-    /// The places that have `key`, which then leave `range` with all before them.
+    /// The places in `range` that have `key`. They and all places before them are removed from
+    /// `range`.
     fn take(&self, range: &mut Range<usize>, key: usize) -> Range<usize> {
         let start = self.keys.lower_bound(range.clone(), key);
         range.start = (start..range.end).find(|&at| self.keys.at(at) != key).unwrap_or(range.end);
@@ -118,7 +119,7 @@ fn matches_under(ctx: &Context, left: &Term, others: &[&Term]) -> Result<[Indice
                 let key = shortest.keys.at(range.start);
                 let mut taken = rest.iter_mut().map(|(own, range)| own.take(range, key));
                 let places = taken.next().unwrap_or_default();
-                // Each gives the key up, whatever the others say.
+                // Every lane must advance past the key, whether or not the others have it.
                 if taken.filter(Range::is_empty).count() == 0 {
                     memory::reserve(&mut found, places.len())?;
                     found.extend(places.map(|place| [entry, sorted[0].entries.at(place)]));

@@ -1,9 +1,9 @@
 //! Contractions: `einsum` and `tensordot`.
 //!
-//! Each operand becomes a term, and steps make several terms one until one is left. A step sums at
-//! least what it can without an array for it, and leaves the rest to a reduction. What the result is
-//! does not depend on the order of the steps, since a compiler learns that from patterns without
-//! entries.
+//! Each operand becomes a *term*, and each step contracts several terms into one, until one is
+//! left. A step sums every index that it can without forming an array for it, and leaves the rest
+//! to a reduction. The result's structure does not depend on the order of the steps, so a compiler
+//! can know it without the patterns.
 
 mod arrays;
 mod equation;
@@ -106,7 +106,8 @@ fn contract(
         .into())
     })?;
     planned.is_product = equation.sums_products();
-    // What only moves values, or is one product, keeps 16-bit floats as that operation does.
+    // A contraction that only moves values, or is a single product, keeps 16-bit floats as that
+    // operation does.
     let steps = planned.program.steps().iter().filter(|step| step.primitive.view().is_none());
     planned.typing = match steps.collect::<Vec<_>>()[..] {
         _ if equation.has_lone_sum(operands) => Typing::LoneSum,
@@ -118,15 +119,15 @@ fn contract(
 }
 
 impl Planner<'_> {
-    /// The one term that is left of `terms`. It is dense unless the result `is_sparse`.
+    /// Contracts `terms` into one. It is dense unless the result `is_sparse`.
     fn contracted(
         &mut self,
         equation: &Equation,
         mut terms: Vec<Term>,
         is_sparse: bool,
     ) -> Result<Term> {
-        // What is left of a pattern becomes dense for a dense result, or on the way if it is one well filled
-        // dimension.
+        // The remaining sparse dimensions become dense for a dense result, or in an intermediate
+        // that has one well-filled sparse dimension.
         let becomes_dense = |term: &Term, kept: Labels, is_last: bool| {
             let is_filled = among(&term.dims, kept).len() == 1
                 && term.dims.len() > 1
@@ -143,7 +144,7 @@ impl Planner<'_> {
             terms[place] = self.reduced(terms[place].clone(), kept, dense)?;
         }
         while terms.len() > 1 {
-            let order::Step { terms: chosen, masks, kept } =
+            let order::ContractionStep { terms: chosen, masks, kept } =
                 order::next(self.ctx, equation, &terms)?;
             let (own, is_last): (Vec<_>, _) =
                 (chosen.iter().map(|&place| &terms[place]).collect(), chosen.len() == terms.len());

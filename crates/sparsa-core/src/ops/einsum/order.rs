@@ -1,4 +1,5 @@
-//! Choosing the next step of a contraction, by the counts of the patterns that are known by then.
+//! Choosing the next step of a contraction, from the entry counts of the patterns that are known by
+//! then.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -11,31 +12,32 @@ use sparsa_base::pattern::Entries;
 use super::equation::{Equation, Labels, among, listed, places_of, set};
 use super::term::Term;
 
-/// How many multiplications are worth one element of an intermediate.
+/// The cost of one element of an intermediate, in multiplications.
 const ELEMENT: f64 = 16.0;
-/// The same for an entry of a new pattern.
+/// The cost of one entry of a new pattern, in multiplications.
 const POSITION: f64 = 128.0;
-/// With more terms than this, a step is not judged by those that would follow it.
+/// With more terms than this, a step is chosen without looking at the steps that would follow it.
 const FORESIGHT: usize = 10;
 
-/// Some terms that become one. A sparse one comes first.
+/// The terms that one step contracts. A sparse one comes first.
 #[derive(Debug, Clone)]
-pub(super) struct Step {
+pub(super) struct ContractionStep {
     pub terms: Vec<usize>,
-    /// Sparse terms that stay, and outside whose entries a product of two sparse ones is not needed. One that
-    /// sums nothing may have several, which have the same dimensions of the second term.
+    /// Sparse terms that are not consumed, but outside whose entries a product of two sparse terms
+    /// is not needed. A product that sums nothing may have several, which share the same dimensions
+    /// with the second term.
     pub masks: Vec<usize>,
     /// The labels that the output or another term needs.
     pub kept: Labels,
 }
 
-/// What is known of a term, or expected of it.
+/// The labels and the size of a term, actual or estimated.
 #[derive(Clone, Copy)]
 struct Outline {
     dims: Labels,
     features: Labels,
     count: f64,
-    /// Its place among the terms that exist.
+    /// The term's index, if it exists already and is not an estimate.
     real: Option<usize>,
 }
 
@@ -85,7 +87,7 @@ fn count_pairs(ctx: &Context, terms: [&Term; 2]) -> Result<Option<f64>> {
 
 impl Search<'_> {
     /// The step on these terms, its result and its cost.
-    fn judged(&self, all: &[Outline], terms: Vec<usize>) -> (Step, Outline, f64) {
+    fn judged(&self, all: &[Outline], terms: Vec<usize>) -> (ContractionStep, Outline, f64) {
         let others = || (0..all.len()).filter(|place| !terms.contains(place));
         let kept =
             others().fold(set(&self.equation.output), |kept, place| kept | all[place].labels());
@@ -105,7 +107,8 @@ impl Search<'_> {
             visits = known.copied().unwrap_or(
                 counts[0] * counts[1] / volume(shared).min(counts[0].max(counts[1])).max(1.0),
             );
-            // A product that sums is computed on a mask's positions. One that does not is thinned by them.
+            // A product that sums is computed only at a mask's positions. One that does not sum is
+            // filtered by them.
             let suits = |own: Labels| match dims & !kept {
                 0 => own & !dims == 0 && own & !first.labels() != 0 && own & !second.labels() != 0,
                 _ => dims & kept != 0 && dims & kept & !own == 0,
@@ -147,11 +150,12 @@ impl Search<'_> {
                 |&place: &usize| all[place].dims & !dims == 0 && added(place) == added(mask);
             masks = others().filter(is_like).collect();
         }
-        (Step { terms, masks, kept }, result, cost)
+        (ContractionStep { terms, masks, kept }, result, cost)
     }
 
-    /// Every pair, and each sparse term with all the dense ones that have some feature.
-    fn steps(&self, all: &[Outline]) -> Vec<(Step, Outline, f64)> {
+    /// The candidate steps: every pair, and each sparse term with all the dense ones that share
+    /// some feature.
+    fn steps(&self, all: &[Outline]) -> Vec<(ContractionStep, Outline, f64)> {
         let mut groups: Vec<_> = (0..all.len())
             .flat_map(|a| {
                 (a + 1..all.len()).map(move |b| {
@@ -173,8 +177,9 @@ impl Search<'_> {
         groups.into_iter().map(|terms| self.judged(all, terms)).collect()
     }
 
-    /// The cost of finishing after `step`, always by the step that leaves the fewest elements.
-    fn rest(&self, all: &[Outline], step: &Step, result: Outline) -> f64 {
+    /// The cost of a greedy completion after `step`, which always takes the step that leaves the
+    /// fewest elements.
+    fn rest(&self, all: &[Outline], step: &ContractionStep, result: Outline) -> f64 {
         let mut all: Vec<_> = (0..all.len())
             .filter(|place| !step.terms.contains(place))
             .map(|place| all[place])
@@ -187,10 +192,10 @@ impl Search<'_> {
     fn greedy(
         &self,
         all: &[Outline],
-        steps: Vec<(Step, Outline, f64)>,
-    ) -> Option<(Step, Outline, f64)> {
+        steps: Vec<(ContractionStep, Outline, f64)>,
+    ) -> Option<(ContractionStep, Outline, f64)> {
         let size = |own: &Outline| own.count * self.equation.volume(own.features);
-        let key = |(step, _, cost): &(Step, Outline, f64)| {
+        let key = |(step, _, cost): &(ContractionStep, Outline, f64)| {
             cost - ELEMENT * step.terms.iter().map(|&place| size(&all[place])).sum::<f64>()
         };
         steps.into_iter().min_by(|a, b| key(a).total_cmp(&key(b)))
@@ -198,7 +203,7 @@ impl Search<'_> {
 }
 
 /// The best step on two or more terms.
-pub(super) fn next(ctx: &Context, equation: &Equation, terms: &[Term]) -> Result<Step> {
+pub(super) fn next(ctx: &Context, equation: &Equation, terms: &[Term]) -> Result<ContractionStep> {
     let outline = |(place, term): (usize, &Term)| {
         let count = term.pattern.as_ref().map_or(1.0, |pattern| pattern.nnz() as f64);
         Outline { dims: set(&term.dims), features: term.features(), count, real: Some(place) }

@@ -12,7 +12,8 @@ use crate::ops::product::sparse_matmul::{Dims, full, masked};
 use crate::primitive::product::{Product, Role};
 
 impl Planner<'_> {
-    /// The product of two sparse terms, where the `masks` have entries. One that sums takes the first alone.
+    /// The product of two sparse terms, at the positions that the `masks` store. A product that
+    /// sums uses only the first mask.
     pub(super) fn of_patterns(
         &mut self,
         pair: [&Term; 2],

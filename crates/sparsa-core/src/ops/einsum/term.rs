@@ -1,4 +1,5 @@
-//! An operand or an intermediate of a contraction, and what can be done to one alone.
+//! A term of a contraction, which is an operand or an intermediate, and the operations on a single
+//! term.
 
 use sparsa_base::error::Result;
 use sparsa_base::indices::{Indices, Positions};
@@ -42,7 +43,7 @@ impl Term {
         Self { values, axes, pattern: None, dims: Vec::new() }
     }
 
-    /// The same array with its entries on `pattern`.
+    /// This term with its entries on `pattern`.
     pub fn on(self, pattern: &Pattern, dims: &[Label]) -> Self {
         Self { pattern: Some(pattern.clone()), dims: dims.to_vec(), ..self }
     }
@@ -75,7 +76,7 @@ impl Term {
         sizes.map(|(label, &size)| if kept >> label & 1 == 1 { size } else { 1 }).collect()
     }
 
-    /// As a tensor, with the label of each dimension.
+    /// The term as a tensor, with the label of each dimension.
     pub fn value(&self) -> (Value, Vec<Label>) {
         let (Some(pattern), Some(axis)) =
             (&self.pattern, self.axes.iter().position(|&label| label == ENTRY))
@@ -215,7 +216,8 @@ impl Planner<'_> {
         Ok(Term::new(value, &once))
     }
 
-    /// The term summed over all but the labels that are `kept`. What is left of a pattern may become `dense`.
+    /// The term summed over all labels that are not `kept`. With `dense`, the remaining sparse
+    /// dimensions become dense.
     pub(super) fn reduced(&mut self, term: Term, kept: Labels, dense: bool) -> Result<Term> {
         let dims = among(&term.dims, kept);
         let kept_axes = kept | Labels::from(!dims.is_empty()) << ENTRY;

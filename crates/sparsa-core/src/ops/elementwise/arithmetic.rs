@@ -36,9 +36,9 @@ pub fn arithmetic(
     })
 }
 
-/// One of two tensors, broadcast, on the positions that either stores, or if `shared` that both do. The
-/// other is a mask. With each `side` of one pair the results differ in their values alone, so that a
-/// front end can apply any function of two numbers to those.
+/// One of two tensors, broadcast onto the union of their patterns, or onto the intersection if
+/// `shared`. The other tensor is a mask, and `side` says which is the left one. The two results of
+/// one pair differ only in their values, so a front end can apply any binary function to those.
 pub fn pair_up(
     ctx: &Context,
     (a, other): (&Structure, &Structure),
@@ -70,14 +70,15 @@ pub fn broadcast_to(ctx: &Context, a: &Structure, shape: &[usize]) -> Result<Pla
     })
 }
 
-/// `values` on `pattern`, which takes the place of `like`'s in a tensor of shape `shape`.
+/// A tensor of shape `shape` with `values` on `pattern`, whose sparse dimensions are those of
+/// `like`.
 fn shaped(pattern: Pattern, like: &Structure, shape: &[usize], values: Var) -> Sparse {
     let dims = like.sparse_dims();
     Sparse::new(pattern, &shape[..dims.start], &shape[dims.end..], values)
 }
 
 impl Planner<'_> {
-    /// `left op right`, which has this shape.
+    /// `left op right`, whose broadcast shape is `shape`.
     pub fn elementwise(
         &mut self,
         op: Arithmetic,
@@ -104,8 +105,8 @@ impl Planner<'_> {
         }
     }
 
-    /// `sparse` with the rank and the sparse sizes of `shape`, and the elements of `dense` at its stored
-    /// positions, which broadcast against its flat values.
+    /// Broadcasts `sparse` to the rank and the sparse sizes of `shape`, and samples `dense` at its
+    /// stored positions. The samples broadcast against its flat values.
     pub fn beside(
         &mut self,
         sparse: Sparse,
@@ -133,8 +134,8 @@ impl Planner<'_> {
         Ok(shaped(sparse.pattern().clone(), &sparse.structure, shape, values))
     }
 
-    /// The union of two patterns after broadcasting, or if `shared` their intersection, with the tensors
-    /// from which its plans start.
+    /// The union of two patterns after broadcasting, or their intersection if `shared`. Also gives
+    /// the two tensors whose values its remaps take.
     fn joint(
         &mut self,
         [left, right]: [Sparse; 2],
@@ -211,8 +212,7 @@ pub(crate) fn flagged(flags: Bits) -> Remap {
     Remap::gather(flags.len(), Positions::Flagged(flags))
 }
 
-/// The positions that either of two patterns in their [`merging_format`] stores, and each one's way
-/// there.
+/// The union of two patterns in their [`merging_format`], and the remap of each onto it.
 pub(crate) fn union(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<Derived<[Remap; 2]>> {
     pair("union", left, right, || {
         let (pattern, flags) = left.union(ctx, right)?;
@@ -220,7 +220,7 @@ pub(crate) fn union(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<De
     })
 }
 
-/// The same for the positions that both store.
+/// The intersection of two patterns in their [`merging_format`], and the remap of each onto it.
 fn intersection(ctx: &Context, left: &Pattern, right: &Pattern) -> Result<Derived<[Remap; 2]>> {
     pair("intersection", left, right, || {
         let [own, other] = left.shared_entries(ctx, right)?;

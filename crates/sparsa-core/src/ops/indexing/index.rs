@@ -118,8 +118,9 @@ impl Planner<'_> {
         let arrays =
             (0..shape.len()).filter(|&dim| matches!(selection.picks[dim], Pick::Points { .. }));
         let span = arrays.map(|dim| dim..dim + 1).reduce(hull).unwrap_or(0..shape.len());
-        // The joint dimensions are batch (0), sparse (1) or dense (2) like the arrays behind them.
-        // Arrays that span two of those, or that move past one, make all that they cross sparse.
+        // The dimensions of the broadcast index arrays become batch (0), sparse (1) or dense (2),
+        // like the dimensions that the arrays index. Arrays that span two of those parts, or that
+        // move past one, make every dimension that they cross sparse.
         let (joint_part, dims) = match () {
             () if selection.joint.is_empty() => (1, own),
             () if span.end <= own.start => (0, own),

@@ -9,12 +9,12 @@ use sparsa_base::pattern::{Entries, Layout, Pattern};
 use sparsa_base::remap::Remap;
 use sparsa_base::{memory, shape};
 
-use super::select::Request;
+use super::select::SparseSubscripts;
 use super::subscript::{Pick, step_of};
 use crate::ops::regroup::rebuilt;
 
-pub(crate) fn search(request: &Request) -> Result<(Pattern, Remap)> {
-    let &Request { ctx, pattern, picks, joint, origins, shape, format } = request;
+pub(crate) fn search(request: &SparseSubscripts) -> Result<(Pattern, Remap)> {
+    let &SparseSubscripts { ctx, pattern, picks, joint, origins, shape, format } = request;
     let (slots, entries) = if shape.contains(&0) {
         (Indices::from_slice(&[], 0)?, Entries::from_fn(ctx, shape, 0, |_, _| 0)?)
     } else {
@@ -23,10 +23,11 @@ pub(crate) fn search(request: &Request) -> Result<(Pattern, Remap)> {
     rebuilt(ctx, pattern, slots.into(), &entries, format)
 }
 
-/// Index arrays that vary along the same joint axes, as a table from source positions to places.
-/// Keeping independent arrays apart means that `a[rows[:, None], cols]` lists no grid.
+/// Index arrays that vary along the same broadcast axes, as a table from source positions to result
+/// positions. Independent arrays get separate tables, so `a[rows[:, None], cols]` never lists the
+/// whole grid.
 struct Table {
-    /// In rising order.
+    /// The dimensions that the arrays index, in increasing order.
     dims: Vec<usize>,
     /// The joint shape, with 1 along the axes that these arrays do not vary along.
     grid: Vec<usize>,
@@ -176,7 +177,8 @@ impl<'a> Search<'a> {
             }
         };
         let dims = &dims[..dims.iter().take_while(|&&dim| wanted(dim, 0).is_some()).count()];
-        // What is left after each dimension. Positions come in order, and share their first steps.
+        // The range that is left after each dimension. Positions come in order, so neighbours share
+        // the first searches.
         let (mut narrowed, mut runs) = (vec![range; dims.len() + 1], Vec::new());
         for k in 0..table.distinct.len() {
             let is_new = |&dim: &usize| k == 0 || wanted(dim, k) != wanted(dim, k - 1);

@@ -1,8 +1,9 @@
 //! Indexing a pattern, at a cost in proportion to the indices, the lanes that are chosen and the
 //! result.
 //!
-//! Picks that act on each dimension apart narrow the pattern down axis by axis, and arrays that list
-//! whole positions are looked up. What is neither is left to a [search](super::search).
+//! Subscripts that act on each dimension separately filter the pattern axis by axis, and arrays
+//! that list whole positions are looked up. Anything else takes the general
+//! [search](super::search).
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use crate::ops::regroup::renumbered;
 /// The remaps that take the values to a result, one after another.
 pub(crate) type Moves = Arc<[Remap]>;
 
-/// A cached selection. Its key holds only a digest of the arrays, so it has the picks too.
+/// A cached selection. Its key holds only a hash of the index arrays, so it keeps the picks for
+/// comparison.
 #[derive(Clone)]
 struct Selected(Moves, Arc<[Pick]>);
 
@@ -49,7 +51,8 @@ pub(crate) fn select(
     let (shape, origins) =
         (selection.sizes(origins), origins.iter().map(local).collect::<Vec<_>>());
     let format = pattern.format().inherited(shape.len());
-    let request = Request { ctx, pattern, picks, joint, origins: &origins, shape: &shape, format };
+    let request =
+        SparseSubscripts { ctx, pattern, picks, joint, origins: &origins, shape: &shape, format };
     let make = || {
         let (pattern, moves) = request.run()?;
         Ok((pattern, Selected(moves.into(), picks.into())))
@@ -59,12 +62,12 @@ pub(crate) fn select(
     Ok(Derived { pattern, plan: plan.0 })
 }
 
-/// What is asked of a pattern.
-pub(crate) struct Request<'a> {
+/// The subscripts that apply to the sparse dimensions of one pattern.
+pub(crate) struct SparseSubscripts<'a> {
     pub ctx: &'a Context<'a>,
     pub pattern: &'a Pattern,
     pub picks: &'a [Pick],
-    /// The joint shape of the index arrays.
+    /// The broadcast shape of the index arrays.
     pub joint: &'a [usize],
     /// The source of the result's dimensions: a dimension for each range, and none for the joint ones.
     pub origins: &'a [Option<usize>],
@@ -72,7 +75,7 @@ pub(crate) struct Request<'a> {
     pub format: Format,
 }
 
-/// Entries while they are narrowed down, with the remaps that have led to them.
+/// Entries that are being filtered, with the remaps that have been applied so far.
 struct Narrowing<'a> {
     ctx: &'a Context<'a>,
     entries: Ordered,
@@ -80,7 +83,7 @@ struct Narrowing<'a> {
     in_order: bool,
 }
 
-impl Request<'_> {
+impl SparseSubscripts<'_> {
     fn key(&self) -> Vec<usize> {
         let mut key = [&[self.shape.len(), self.origins.len()], self.shape].concat();
         key.extend(self.origins.iter().map(|origin| origin.unwrap_or(usize::MAX)));
@@ -144,7 +147,8 @@ impl Request<'_> {
         Ok((pattern, vec![Remap::gather(entries.len(), slots), remap]))
     }
 
-    /// None if a dimension is too long for the tables that this takes.
+    /// Filters the entries axis by axis. Gives `None` if a dimension is too long for the lookup
+    /// tables.
     fn narrowed(&self, entries: Ordered) -> Result<Option<(Pattern, Vec<Remap>)>> {
         let (ctx, len) = (self.ctx, entries.len());
         let picks: Vec<_> =
@@ -273,7 +277,8 @@ impl Narrowing<'_> {
             let starts = places.offsets.take(ctx, &ranks)?;
             self.step(self.entries.repeat(ctx, &copies)?, Positions::Repeats(copies.clone()));
             coords = Positions::Runs { starts, offsets: copies }.listed(ctx, size)?;
-            // Copies of an entry come before the next entry, whatever the later axes say.
+            // The copies of an entry come before the next entry, which breaks the order unless this
+            // is the last axis.
             self.in_order &= axis + 1 == self.entries.sizes.len();
         }
         if let Some(order) = places.order {

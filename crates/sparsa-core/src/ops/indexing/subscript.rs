@@ -42,7 +42,7 @@ pub enum Subscript {
         /// Its elements in row-major order; all but 0 are true.
         flags: Arc<Vec<u8>>,
     },
-    /// The same for a sparse mask.
+    /// The positions at which a sparse mask is true.
     SparseMask {
         /// The shape of the mask.
         shape: Vec<usize>,
@@ -64,7 +64,7 @@ impl Subscript {
     }
 }
 
-/// What is taken from one dimension.
+/// The positions that a subscript takes from one dimension.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Pick {
     One(usize),
@@ -73,7 +73,8 @@ pub(crate) enum Pick {
         step: i64,
         len: usize,
     },
-    /// `shape` broadcasts to the joint shape.
+    /// The elements of an index array, whose `shape` broadcasts to the *joint* shape of all index
+    /// arrays.
     Points {
         shape: Vec<usize>,
         points: Indices,
@@ -148,7 +149,8 @@ pub(crate) struct Selection {
     pub picks: Vec<Pick>,
     pub origins: Vec<Origin>,
     pub joint: Vec<usize>,
-    /// Whether the arrays were apart, which moves the joint dimensions to the front.
+    /// Whether other subscripts separate the arrays. As in NumPy, the joint dimensions then move to
+    /// the front.
     pub apart: bool,
 }
 

@@ -122,7 +122,8 @@ fn last_sources(ctx: &Context, sums: Remap) -> Result<Remap> {
     Ok(Remap::gather(sums.sources(), Indices::from_slice(&last, sums.sources())?))
 }
 
-/// The gather onto a union from the entries of both sides, end to end. The second has the last word.
+/// The gather onto a union from the concatenated entries of both sides. Where both store one, the
+/// second wins.
 fn overwritten(ctx: &Context, [old, new]: [&Bits; 2]) -> Result<Remap> {
     let (is_new, new_rank, old_rank) = (new.test(), new.rank(), old.rank());
     let (after, sources) = (old.count(), old.count() + new.count());

@@ -108,7 +108,7 @@ pub fn whole_blocks(ctx: &Context, mask: &Structure) -> Result<Planned> {
     })
 }
 
-/// The operands as `(…, rows, width)`, once it is known that they fit, and their score.
+/// Checks the operands' shapes, and gives them as `(…, rows, width)` with their kind of score.
 fn scored([mut q, mut k, v]: [Var; 3], scoring: Scoring) -> Result<([Var; 3], Score)> {
     let given = [q.shape.clone(), k.shape.clone()];
     let (name, number) = match scoring {
@@ -158,8 +158,9 @@ fn weighted(b: &mut Planner, [q, k, _]: &mut [Var; 3], weight: Value) -> Result<
     Ok(given)
 }
 
-/// What becomes of the leading dimensions. Those along which the mask's pattern changes join the rows,
-/// of a block-diagonal matrix. The last of the others is the heads, and the rest are members.
+/// How the leading dimensions map to the kernel's axes. Those along which the mask's pattern
+/// changes join the rows of a block-diagonal matrix. The last of the others is the heads, and the
+/// rest are the batch members.
 struct Axes {
     lead: Vec<usize>,
     members: Vec<usize>,
@@ -232,7 +233,8 @@ impl Axes {
         shape::count(&shape::select(&self.lead, dims))
     }
 
-    /// `[members, rows, heads, width]`. That moves nothing if the heads of a row are adjacent.
+    /// An operand as `[members, rows, heads, width]`. This copies nothing if the heads of a row are
+    /// adjacent.
     fn gathered(&self, b: &mut Planner, array: &Var) -> Result<Var> {
         let last = &array.shape[array.shape.len() - 2..];
         let array = b.permute(

@@ -50,7 +50,7 @@ impl FromStr for Reduce {
     }
 }
 
-/// The batch shape of a product, once it is known that the operands fit.
+/// Checks the shapes of a product's operands, and gives its batch shape.
 pub fn product_batch(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
     let refused = |rule| Err(Error::mismatch(left, right, rule));
     if left.is_empty() || right.is_empty() {
@@ -76,7 +76,8 @@ pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) ->
             _ => Typing::Accumulate,
         };
         b.real_only = matches!(reduce, Reduce::Amax | Reduce::Amin);
-        // A vector is a row on the left and a column on the right, and that dimension then goes.
+        // A vector counts as a row on the left and a column on the right, and that dimension is
+        // dropped from the result.
         let dropped: Vec<_> = (0..2)
             .filter(|&side| operands[side].shape().len() == 1)
             .map(|side| batch.len() + side)
@@ -188,8 +189,9 @@ impl Planner<'_> {
         let (own, start, given) =
             (a.shape(), a.structure.batch.len(), shape::padded(&x.shape, ndim));
         let (contracted, free) = if from_left { (lead + 1, lead) } else { (lead, lead + 1) };
-        // A batch dimension that only `x` has joins the features, unless those are wide and in
-        // place already. One that is sparse in `a` joins the rows, of a block-diagonal matrix.
+        // A batch dimension that only `x` has is merged into the features, unless those are wide
+        // and contiguous already. One that is sparse in `a` is merged into the rows of a
+        // block-diagonal matrix.
         let joins_features =
             |dim: &usize| own[*dim] == 1 && (*dim >= start || from_left || given[free] < 16);
         let (mut features, kept): (Vec<_>, Vec<_>) = (0..lead).partition(joins_features);

@@ -15,8 +15,8 @@ use crate::primitive::spgemm::SpgemmPlan;
 use crate::primitive::spmm::SpmmPlan;
 
 impl Planner<'_> {
-    /// The product of two matrices or batches, on the pattern that it reaches or on `mask`, whose
-    /// sparse dimensions then include all of theirs.
+    /// The product of two sparse matrices or batches, on its full pattern or on `mask`. The sparse
+    /// dimensions of a mask include those of both operands.
     pub fn multiply(&mut self, operands: [Sparse; 2], mask: Option<&Structure>) -> Result<Sparse> {
         let ndim = operands[0].structure.ndim().max(operands[1].structure.ndim());
         let [left, right] = operands.map(|operand| operand.padded(ndim));
@@ -60,8 +60,9 @@ impl Planner<'_> {
     }
 }
 
-/// The dimensions behind the indices of `a(i, k) · x(k, j)`. Leading dimensions make the matrices
-/// block-diagonal: each joins the rows, or the columns if only the right operand has it.
+/// The tensor dimensions that make up each index of `a(i, k) · x(k, j)`. Leading dimensions make
+/// the matrices block-diagonal: each joins the rows, or the columns if only the right operand has
+/// it.
 pub(crate) struct Dims {
     pub i: Vec<usize>,
     /// In the left operand and in the right.

@@ -19,7 +19,7 @@ use crate::primitive::topk::kernel::Order;
 use crate::primitive::topk::{Chosen, Ranking};
 use crate::program::Var;
 
-/// What an operand of [`choose`] stands for. A number comes as an array with no dimension.
+/// What an operand of [`choose`] is. A Python number is passed as an array with no dimension.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Branch {
@@ -29,8 +29,9 @@ pub enum Branch {
     Number,
 }
 
-/// PyTorch's `where`: `yes` where `condition` is true and `no` elsewhere. The result is dense if
-/// a dense branch shows where nothing is stored, and it is an error if a number does.
+/// PyTorch's `where`: `yes` where `condition` is true and `no` elsewhere. The result is dense if a
+/// dense branch would be chosen at unstored positions, and it is an error if a nonzero number
+/// would.
 pub fn choose(
     ctx: &Context,
     [condition, yes, no]: [&Operand; 3],

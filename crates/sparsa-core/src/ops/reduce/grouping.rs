@@ -9,10 +9,10 @@ use sparsa_base::indices::Indices;
 use sparsa_base::pattern::{Entries, Pattern};
 use sparsa_base::remap::Remap;
 use sparsa_base::structure::Structure;
+use sparsa_base::typing::Typing;
 use sparsa_base::{memory, shape};
 
-use crate::ops::Planned;
-use crate::ops::planner::{Planner, Sparse, Value, plan};
+use crate::ops::planner::{Planner, Sparse, Value};
 use crate::ops::regroup::places;
 use crate::primitive::softmax::Segments;
 use crate::program::Var;
@@ -28,36 +28,27 @@ pub struct Over<'a> {
     pub stays_sparse: bool,
 }
 
-impl Over<'_> {
-    /// Plans a reduction, whose `body` gives `[outer, groups, inner]`. The result is dense when at most
-    /// one sparse dimension remains, or if a group of so many positions `fills` with none stored.
-    pub(crate) fn plan(
-        self,
-        ctx: &Context,
-        name: &'static str,
-        a: &Structure,
-        fills: impl FnOnce(f64) -> bool,
-        body: impl FnOnce(&mut Planner, &Sparse, &Grouping) -> Result<Var>,
-    ) -> Result<Planned> {
-        plan(ctx, name, |b| -> Result<Value> {
-            let (sparse, reduced, own) = (b.sparse(a), flags(a, self.dims)?, a.sparse_dims());
-            let dense = (!self.stays_sparse
-                && own.clone().filter(|&dim| !reduced[dim]).count() < 2)
-                || fills(positions(a, &reduced));
-            let shape = remaining(&a.shape(), &reduced, self.keepdim);
-            if dense {
-                memory::check(shape::volume(&shape), 1)?;
-            }
-            let groups = Grouping::new(ctx, a, reduced, self.keepdim, dense)?;
-            let values = body(b, &sparse, &groups)?;
-            let Some(pattern) = groups.pattern else { return Ok(values.reshaped(shape).into()) };
-            let batch = remaining(&a.batch, &groups.reduced, self.keepdim);
-            let dense = remaining(&a.dense, &groups.reduced[own.end..], self.keepdim);
-            Ok(Sparse::new(pattern, &batch, &dense, values).into())
-        })
+/// How a tensor reaches an operation whose result is real: as one operand, or as two real ones with the
+/// same structure.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Parts {
+    /// The tensor is real.
+    Real,
+    /// The operands are its real and its imaginary part.
+    Complex,
+}
+
+impl Parts {
+    /// The number of operands.
+    pub fn count(self) -> usize {
+        match self {
+            Self::Real => 1,
+            Self::Complex => 2,
+        }
     }
 }
 
+/// The number of positions, stored or not, that each result of a reduction combines.
 fn positions(a: &Structure, reduced: &[bool]) -> f64 {
     let sizes = a.shape().into_iter().zip(reduced).filter(|(_, reduced)| **reduced);
     shape::volume(&sizes.map(|(size, _)| size).collect::<Vec<_>>())
@@ -119,6 +110,25 @@ impl<'a> Grouping<'a> {
         Ok(Self { ctx, a, reduced, pattern, key, sums })
     }
 
+    /// The groups of an operation whose result has the pattern of `a`, such as softmax. Empty groups are left
+    /// out if they would be most.
+    pub fn of_entries(
+        ctx: &'a Context<'a>,
+        a: &'a Structure,
+        dims: Option<&[i64]>,
+    ) -> Result<Self> {
+        let reduced = flags(a, dims)?;
+        let kept = remaining(a.pattern.shape(), &reduced[a.sparse_dims()], false);
+        Self::new(ctx, a, reduced, false, Entries::is_crowded(&kept, a.pattern.nnz()))
+    }
+
+    /// The batch and the dense shape of the tensor, with size 1 in the reduced dimensions.
+    pub fn kept_around(&self) -> [Vec<usize>; 2] {
+        let dense = &self.reduced[self.a.sparse_dims().end..];
+        [remaining(&self.a.batch, &self.reduced, true), remaining(&self.a.dense, dense, true)]
+    }
+
+    /// Whether each sparse dimension is reduced.
     pub fn sparse_flags(&self) -> &[bool] {
         &self.reduced[self.a.sparse_dims()]
     }
@@ -200,19 +210,46 @@ impl<'a> Grouping<'a> {
 }
 
 impl Planner<'_> {
-    /// The values as `[outer, entries, inner]`, with all that is reduced in the middle.
-    pub fn segmented(
+    /// Declares the operands of a tensor that comes in `parts`, and returns their flat values.
+    pub fn real_parts(&mut self, a: &Structure, parts: Parts) -> Vec<Var> {
+        (self.typing, self.real_only) = (Typing::Fraction, true);
+        (0..parts.count()).map(|_| self.sparse(a).flat()).collect()
+    }
+
+    /// The result of a reduction of `a`, whose `body` gives `[outer, groups, inner]`. It is dense when at most
+    /// one sparse dimension remains, or when `fills`, given the positions of a group, says that an empty
+    /// group gives a nonzero.
+    pub(crate) fn reduction(
         &mut self,
-        sparse: &Sparse,
+        a: &Structure,
+        over: Over,
+        fills: impl FnOnce(f64) -> bool,
+        body: impl FnOnce(&mut Self, &Grouping) -> Result<Var>,
+    ) -> Result<Value> {
+        let (reduced, own) = (flags(a, over.dims)?, a.sparse_dims());
+        let dense = (!over.stays_sparse && own.clone().filter(|&dim| !reduced[dim]).count() < 2)
+            || fills(positions(a, &reduced));
+        let shape = remaining(&a.shape(), &reduced, over.keepdim);
+        if dense {
+            memory::check(shape::volume(&shape), 1)?;
+        }
+        let groups = Grouping::new(self.ctx, a, reduced, over.keepdim, dense)?;
+        let values = body(self, &groups)?;
+        let Some(pattern) = groups.pattern else { return Ok(values.reshaped(shape).into()) };
+        let batch = remaining(&a.batch, &groups.reduced, over.keepdim);
+        let dense = remaining(&a.dense, &groups.reduced[own.end..], over.keepdim);
+        Ok(Sparse::new(pattern, &batch, &dense, values).into())
+    }
+
+    /// The flat `values` as `[outer, entries, inner]`, with all that is reduced in the middle.
+    pub(crate) fn segmented(
+        &mut self,
+        values: &Var,
         groups: &Grouping,
         segments: &Segments,
     ) -> Result<Var> {
         let [outer, inner] = groups.counts(false)?;
-        Ok(self.permute(&sparse.flat(), &groups.order()).reshaped([
-            outer,
-            segments.entries(),
-            inner,
-        ]))
+        Ok(self.permute(values, &groups.order()).reshaped([outer, segments.entries(), inner]))
     }
 
     /// Numbers for each group, or one for all, in a shape that broadcasts to `[outer, groups, inner]`.

@@ -3,4 +3,5 @@
 pub(super) mod choose;
 pub(super) mod grouping;
 pub(super) mod moments;
+pub(super) mod norm;
 pub(super) mod reduction;

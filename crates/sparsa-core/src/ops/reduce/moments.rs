@@ -1,4 +1,4 @@
-//! The product and the variance, from primitives that have derivatives of every order.
+//! The product, the variance and the standard deviation, from primitives that have derivatives of every order.
 
 use std::sync::Arc;
 
@@ -10,51 +10,60 @@ use sparsa_base::remap::Remap;
 use sparsa_base::structure::Structure;
 use sparsa_base::typing::Typing;
 
-use super::grouping::{Grouping, Over};
+use super::grouping::{Grouping, Over, Parts};
 use crate::dense::Arithmetic::{Add, Div, Mul, Sub};
 use crate::ops::Planned;
-use crate::ops::planner::{Planner, Sparse};
+use crate::ops::planner::{Planner, Value, plan};
 use crate::primitive::softmax::Segments;
 use crate::program::Var;
 
 /// The product, with unstored positions as zeros. With `stored` it is that of the stored
 /// entries, 1 where there is none, and dense.
 pub fn prod(ctx: &Context, a: &Structure, over: Over, stored: bool) -> Result<Planned> {
-    over.plan(
-        ctx,
-        "prod",
-        a,
-        |positions| stored || positions == 0.0,
-        |b, sparse, groups| {
-            b.typing = Typing::Count;
-            b.prod(sparse, groups, stored)
-        },
-    )
+    plan(ctx, "prod", |b| {
+        let values = b.sparse(a).flat();
+        b.typing = Typing::Count;
+        let fills = |positions| stored || positions == 0.0;
+        b.reduction(a, over, fills, |b, groups| b.prod(&values, groups, stored))
+    })
 }
 
-/// The sum of squared distances from the mean, over the number of terms less `correction`. With
-/// `stored` it ranges over stored entries, and is 0 where there is none.
+/// Which terms a variance has, and what it divides by.
+#[derive(Debug, Clone, Copy)]
+pub struct Variance {
+    /// The divisor is the number of terms less this.
+    pub correction: f64,
+    /// Whether the terms are the stored entries alone. A group without any then gives 0.
+    pub stored: bool,
+}
+
+/// The variance. That of a complex tensor is the sum of those of its parts.
 pub fn var(
     ctx: &Context,
     a: &Structure,
+    parts: Parts,
     over: Over,
-    (correction, stored): (f64, bool),
+    kind: Variance,
 ) -> Result<Planned> {
-    let fills = |positions| !stored && positions <= correction.max(0.0);
-    over.plan(ctx, "var", a, fills, |b, sparse, groups| {
-        (b.typing, b.real_only) = (Typing::Fraction, true);
-        if !correction.is_finite() {
-            return Err(Error::value("correction", correction, "it must be finite"));
-        }
-        b.variance(sparse, groups, correction, stored)
-    })
+    plan(ctx, "var", |b| b.variance_power(a, parts, over, kind, 1.0))
+}
+
+/// The square root of [`var`]. Its derivatives are zero where it is zero.
+pub fn std(
+    ctx: &Context,
+    a: &Structure,
+    parts: Parts,
+    over: Over,
+    kind: Variance,
+) -> Result<Planned> {
+    plan(ctx, "std", |b| b.variance_power(a, parts, over, kind, 0.5))
 }
 
 impl Planner<'_> {
     /// Multiplies neighbours, round after round, so that no derivative divides by a factor.
-    fn prod(&mut self, sparse: &Sparse, groups: &Grouping, stored: bool) -> Result<Var> {
+    fn prod(&mut self, values: &Var, groups: &Grouping, stored: bool) -> Result<Var> {
         let (ctx, segments, positions) = (self.ctx, groups.segments()?, groups.positions());
-        let all_values = self.segmented(sparse, groups, &segments)?;
+        let all_values = self.segmented(values, groups, &segments)?;
         let (mut values, (all, order)) = (all_values.clone(), segments.members());
         let counts = |&group: &usize| stored || segments.size(group) as f64 == positions;
         let mut counted = Vec::new();
@@ -108,16 +117,40 @@ impl Planner<'_> {
         }
     }
 
-    /// In two passes, which lose nothing to cancellation.
+    /// Declares the operands, and gives their variance to the power `exponent`.
+    fn variance_power(
+        &mut self,
+        a: &Structure,
+        parts: Parts,
+        over: Over,
+        kind: Variance,
+        exponent: f64,
+    ) -> Result<Value> {
+        let parts = self.real_parts(a, parts);
+        let fills = |positions| !kind.stored && positions <= kind.correction.max(0.0);
+        self.reduction(a, over, fills, |b, groups| {
+            if !kind.correction.is_finite() {
+                return Err(Error::value("correction", kind.correction, "it must be finite"));
+            }
+            let mut sum = None;
+            for part in &parts {
+                let variance = b.variance(part, groups, kind)?;
+                b.accumulate(&mut sum, variance)?;
+            }
+            let variance = sum.expect("there is a part");
+            Ok(if exponent == 1.0 { variance } else { b.power(&variance, exponent) })
+        })
+    }
+
+    /// The variance of each group, in two passes, which lose nothing to cancellation.
     fn variance(
         &mut self,
-        sparse: &Sparse,
+        values: &Var,
         groups: &Grouping,
-        correction: f64,
-        stored: bool,
+        Variance { correction, stored }: Variance,
     ) -> Result<Var> {
         let (segments, positions) = (groups.segments()?, groups.positions());
-        let values = self.segmented(sparse, groups, &segments)?;
+        let values = self.segmented(values, groups, &segments)?;
         let freedom = |count: f64| (count - correction).max(0.0);
         let [counts, divisors] = if stored {
             let sizes = (0..segments.count()).map(|group| segments.size(group) as f64);

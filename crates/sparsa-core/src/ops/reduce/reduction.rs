@@ -4,15 +4,14 @@ use std::sync::Arc;
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
-use sparsa_base::pattern::Entries;
 use sparsa_base::shape;
 use sparsa_base::structure::Structure;
 use sparsa_base::typing::Typing;
 
-use super::grouping::{Grouping, Over, flags, remaining};
+use super::grouping::{Grouping, Over};
 use crate::dense::Arithmetic;
 use crate::ops::Planned;
-use crate::ops::planner::{Planner, Sparse, plan};
+use crate::ops::planner::{Planner, plan};
 use crate::primitive::product::{ArgmaxPlan, Extreme, Product, Role};
 use crate::primitive::softmax::Softmax;
 use crate::program::Var;
@@ -44,36 +43,30 @@ impl Reduction {
 /// A reduction. The result is dense when at most one sparse dimension remains.
 pub fn reduce(ctx: &Context, a: &Structure, reduction: Reduction, over: Over) -> Result<Planned> {
     let (name, typing) = reduction.signature();
-    over.plan(
-        ctx,
-        name,
-        a,
-        |_| reduction == Reduction::LogSumExp,
-        |b, sparse, groups| {
-            (b.typing, b.real_only) =
-                (typing, !matches!(reduction, Reduction::Sum | Reduction::Mean { .. }));
-            match reduction {
-                Reduction::Sum => b.total(sparse, groups),
-                Reduction::Mean { stored } => b.mean(sparse, groups, stored),
-                Reduction::Extreme { extreme, stored } => {
-                    b.extreme(sparse, groups, extreme, stored)
-                }
-                Reduction::LogSumExp => b.exponential(sparse, groups, Softmax::LogSumExp),
-            }
-        },
-    )
+    plan(ctx, name, |b| {
+        let values = b.sparse(a).flat();
+        b.typing = typing;
+        b.real_only = !matches!(reduction, Reduction::Sum | Reduction::Mean { .. });
+        let fills = |_| reduction == Reduction::LogSumExp;
+        b.reduction(a, over, fills, |b, groups| match reduction {
+            Reduction::Sum => b.total(&values, groups),
+            Reduction::Mean { stored } => b.mean(&values, groups, stored),
+            Reduction::Extreme { extreme, stored } => b.extreme(&values, groups, extreme, stored),
+            Reduction::LogSumExp => b.exponential(&values, groups, Softmax::LogSumExp),
+        })
+    })
 }
 
 /// Softmax, or with `log` its logarithm, over the stored entries along `dims`.
 pub fn softmax(ctx: &Context, a: &Structure, dims: &[i64], log: bool) -> Result<Planned> {
     plan(ctx, if log { "log_softmax" } else { "softmax" }, |b| {
-        let (sparse, reduced) = (b.sparse(a), flags(a, Some(dims))?);
+        let (sparse, groups) = (b.sparse(a), Grouping::of_entries(ctx, a, Some(dims))?);
         (b.typing, b.real_only) = (Typing::Fraction, true);
-        let kept = remaining(a.pattern.shape(), &reduced[a.sparse_dims()], false);
-        let groups =
-            Grouping::new(ctx, a, reduced, false, Entries::is_crowded(&kept, a.pattern.nnz()))?;
-        let values =
-            b.exponential(&sparse, &groups, if log { Softmax::Log } else { Softmax::Plain })?;
+        let values = b.exponential(
+            &sparse.flat(),
+            &groups,
+            if log { Softmax::Log } else { Softmax::Plain },
+        )?;
         let order = groups.order();
         let values = b.permute(
             &values.reshaped(shape::select(&a.flat_shape(), &order)),
@@ -85,14 +78,14 @@ pub fn softmax(ctx: &Context, a: &Structure, dims: &[i64], log: bool) -> Result<
 
 impl Planner<'_> {
     /// The sums, as `[outer, groups, inner]`.
-    fn total(&mut self, sparse: &Sparse, groups: &Grouping) -> Result<Var> {
+    pub(super) fn total(&mut self, values: &Var, groups: &Grouping) -> Result<Var> {
         let (mut axes, [outer, inner]) = (groups.axes(true).concat(), groups.counts(false)?);
         if groups.sparse_flags().iter().all(|&reduced| reduced) {
             axes.push(groups.a.batch.len());
             axes.sort_unstable();
-            return Ok(self.sum(&sparse.flat(), &axes).reshaped([outer, 1, inner]));
+            return Ok(self.sum(values, &axes).reshaped([outer, 1, inner]));
         }
-        let (values, plan) = (self.sum(&sparse.flat(), &axes), groups.sums()?);
+        let (values, plan) = (self.sum(values, &axes), groups.sums()?);
         let shape = vec![outer, plan.targets(), inner];
         if plan.is_identity() && !groups.a.pattern.is_surrogate() {
             return Ok(values.reshaped(shape));
@@ -100,8 +93,8 @@ impl Planner<'_> {
         self.copy(&values, &plan, [&[outer], &[inner]], shape)
     }
 
-    fn mean(&mut self, sparse: &Sparse, groups: &Grouping, stored: bool) -> Result<Var> {
-        let total = self.total(sparse, groups)?;
+    fn mean(&mut self, values: &Var, groups: &Grouping, stored: bool) -> Result<Var> {
+        let total = self.total(values, groups)?;
         let counts = if stored {
             groups.per_group("counts", |size| size.max(1.0))?
         } else {
@@ -112,9 +105,9 @@ impl Planner<'_> {
     }
 
     /// A maximum is the product over the winners of a matrix of ones, one row for each group.
-    fn extreme(
+    pub(super) fn extreme(
         &mut self,
-        sparse: &Sparse,
+        values: &Var,
         groups: &Grouping,
         extreme: Extreme,
         stored: bool,
@@ -127,15 +120,15 @@ impl Planner<'_> {
             extreme,
             zeros,
         };
-        let values = self.segmented(sparse, groups, &segments)?;
+        let values = self.segmented(values, groups, &segments)?;
         let ones = self.full(1.0, &[1, segments.entries()]);
         let shape = vec![values.shape[0], segments.count(), values.shape[2]];
         Ok(self.product(Product::Argmax(argmax), Role::Y, [&ones, &values], shape))
     }
 
-    fn exponential(&mut self, sparse: &Sparse, groups: &Grouping, kind: Softmax) -> Result<Var> {
+    fn exponential(&mut self, values: &Var, groups: &Grouping, kind: Softmax) -> Result<Var> {
         let segments = groups.segments()?;
-        let values = self.segmented(sparse, groups, &segments)?;
+        let values = self.segmented(values, groups, &segments)?;
         Ok(self.softmax(&segments, kind, &values))
     }
 }

@@ -12,7 +12,7 @@ use crate::ops::elementwise::arithmetic::paired;
 use crate::ops::planner::{Planner, Sparse, plan};
 use crate::ops::regroup::{first_pattern, hull};
 
-/// Plans an operation on several tensors, of which dense ones count as storing everything.
+/// Plans an operation on several tensors. A dense one counts as storing every position.
 fn joining(
     ctx: &Context,
     name: &'static str,

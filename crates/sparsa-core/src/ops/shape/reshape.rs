@@ -39,7 +39,7 @@ fn volume(shape: &[usize]) -> BigUint {
     shape.iter().map(|&size| BigUint::from(size)).product()
 }
 
-/// The shape that `wanted`, in which one size may be −1, names for the elements of `old`.
+/// The shape `wanted` for the elements of `old`, with a size of −1 resolved.
 pub fn resolve_shape(old: &[usize], wanted: &[i64]) -> Result<Vec<usize>> {
     let refused = || {
         Error::value(
@@ -61,8 +61,8 @@ pub fn resolve_shape(old: &[usize], wanted: &[i64]) -> Result<Vec<usize>> {
     if volume(&new) == volume(old) { Ok(new) } else { Err(refused()) }
 }
 
-/// How many of `old` can stay, and how many of `new` they become: both are read from the outside
-/// inwards, and the two runs hold equally many elements.
+/// How many outer dimensions of `old` a reshape can keep apart, and how many of `new` they become.
+/// Both lists are read from the outside inwards, and the two runs hold equally many elements.
 fn common_run(old: &[usize], new: &[usize]) -> [usize; 2] {
     if new.starts_with(old) {
         return [old.len(); 2];
@@ -159,7 +159,8 @@ impl Planner<'_> {
         self.regrid(sparse, parts.each_ref().map(Vec::as_slice))
     }
 
-    /// The new dimension is sparse where it touches the sparse ones, unless it touches a batch.
+    /// Inserts a dimension of size 1. It is sparse if it is next to the sparse dimensions, unless
+    /// it is next to a batch dimension.
     pub fn unsqueeze(&mut self, sparse: &Sparse, dim: usize) -> Result<Sparse> {
         let (mut shape, mut own) = (sparse.shape(), sparse.structure.sparse_dims());
         shape.insert(dim, 1);
@@ -179,7 +180,8 @@ impl Planner<'_> {
         Ok(Sparse::new(derived.pattern, batch, dense, values))
     }
 
-    /// Other dimensions become batch or dense by where they land, and sparse between sparse ones.
+    /// Permutes the dimensions. One that lands before the sparse ones becomes a batch dimension,
+    /// one after them dense, and one between them sparse.
     pub fn reorder(&mut self, sparse: &Sparse, order: &[usize]) -> Result<Sparse> {
         if order.is_sorted() && sparse.pattern().ndim() > 0 {
             return Ok(sparse.clone());

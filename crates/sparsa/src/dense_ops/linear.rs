@@ -1,9 +1,9 @@
-//! Linear primitives. Each is its own tangent rule, and its reverse rule is its adjoint.
+//! Linear operations. Each is its own tangent rule, and its reverse rule is its adjoint.
 
 use sparsa_base::{DType, shape};
 
 use crate::array::Array;
-use crate::engine::{Call, Dependence, Primitive, Reverse, apply, per_input, sum_of_terms};
+use crate::engine::{Application, DenseOp, Dependence, Reverse, apply, per_input, sum_of_terms};
 use crate::{Result, Tensor, dtype};
 
 /// A function of one tensor that is linear over the real numbers.
@@ -56,7 +56,7 @@ impl Linear {
     }
 }
 
-impl Primitive for Linear {
+impl DenseOp for Linear {
     fn dependence(&self) -> Dependence<'_> {
         match self {
             Self::Reshape(_) | Self::Permute(_) => Dependence::Moved,
@@ -82,11 +82,11 @@ impl Primitive for Linear {
         }
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         sum_of_terms(call, tangents, |_, tangent| self.apply(tangent))
     }
 
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse {
         let adjoint = self.adjoint(&call.inputs[0]);
         per_input(wanted, move |_, cotangent| adjoint.apply(cotangent))
     }
@@ -99,7 +99,7 @@ pub(crate) struct Concat {
     pub shape: Vec<usize>,
 }
 
-impl Primitive for Concat {
+impl DenseOp for Concat {
     fn dependence(&self) -> Dependence<'_> {
         Dependence::Moved
     }
@@ -109,13 +109,13 @@ impl Primitive for Concat {
         Array::concat(&parts, self.axis, &self.shape)
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         let parts = tangents.iter().zip(call.inputs);
         let parts = parts.map(|(tangent, x)| tangent.clone().map_or_else(|| x.zeros_like(), Ok));
         apply(self, &parts.collect::<Result<Vec<_>>>()?)
     }
 
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse {
         let (axis, mut bounds) = (self.axis, vec![0]);
         for input in call.inputs {
             bounds.push(bounds[bounds.len() - 1] + input.shape()[axis]);

@@ -4,13 +4,13 @@ use sparsa_base::Context;
 use sparsa_core::{dense, primitive};
 
 use crate::array::Array;
-use crate::engine::{Call, Dependence, Primitive, Reverse, apply, per_input, sum_of_terms};
+use crate::engine::{Application, DenseOp, Dependence, Reverse, apply, per_input, sum_of_terms};
 use crate::{Result, Tensor};
 
 /// The product of two dense tensors of one rank, each transposed if its flag is set.
 pub(crate) struct Matmul(pub [bool; 2]);
 
-impl Primitive for Matmul {
+impl DenseOp for Matmul {
     fn dependence(&self) -> Dependence<'_> {
         Dependence::Matmul(self.0)
     }
@@ -25,7 +25,7 @@ impl Primitive for Matmul {
         })
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         sum_of_terms(call, tangents, |input, tangent| {
             let mut operands = call.inputs.to_vec();
             operands[input] = tangent.clone();
@@ -33,7 +33,7 @@ impl Primitive for Matmul {
         })
     }
 
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse {
         // The cotangent of each input reads only the other.
         let partners = [0, 1].map(|input| wanted[input].then(|| call.inputs[1 - input].clone()));
         let flags = self.0;

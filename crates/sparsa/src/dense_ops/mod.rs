@@ -1,5 +1,5 @@
-//! The operations on dense tensors that have derivative rules. Every other one is composed of these,
-//! or is a program of the core.
+//! The operations on dense tensors that have derivative rules. Every other operation is composed of
+//! these, or is a program of the core.
 
 mod choice;
 mod custom;

@@ -1,9 +1,9 @@
-//! Primitives that choose among elements. What is not chosen gets an exact zero.
+//! Operations that choose among elements. What is not chosen gets an exact zero.
 
 use sparsa_core::primitive::product::Extreme;
 
 use crate::array::Array;
-use crate::engine::{Call, Dependence, Primitive, Reverse, per_input, sum_of_terms};
+use crate::engine::{Application, DenseOp, Dependence, Reverse, per_input, sum_of_terms};
 use crate::{Result, Tensor};
 
 /// The first input where a boolean mask is true, and the second elsewhere.
@@ -14,7 +14,7 @@ fn chosen(mask: &Tensor, input: usize, tensor: &Tensor) -> Result<Tensor> {
     if input == 0 { mask.if_else(tensor, 0) } else { mask.if_else(0, tensor) }
 }
 
-impl Primitive for Select {
+impl DenseOp for Select {
     fn dependence(&self) -> Dependence<'_> {
         Dependence::Chosen(&self.0)
     }
@@ -23,11 +23,11 @@ impl Primitive for Select {
         self.0.array.select(&inputs[0].array, &inputs[1].array)
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         sum_of_terms(call, tangents, |input, tangent| chosen(&self.0, input, tangent))
     }
 
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse {
         let (mask, shapes) = (self.0.clone(), [0, 1].map(|k| call.inputs[k].shape().to_vec()));
         per_input(wanted, move |input, t| chosen(&mask, input, t)?.sum_to(&shapes[input]))
     }
@@ -46,7 +46,7 @@ fn shares(input: &Tensor, best: &Tensor, tensor: &Tensor) -> Result<Tensor> {
     winners.if_else(tensor.div(ties)?, 0)
 }
 
-impl Primitive for Best {
+impl DenseOp for Best {
     fn dependence(&self) -> Dependence<'_> {
         Dependence::Aligned
     }
@@ -55,13 +55,13 @@ impl Primitive for Best {
         inputs[0].array.extreme_to(self.extreme, &self.shape)
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         sum_of_terms(call, tangents, |_, tangent| {
             shares(&call.inputs[0], call.output, tangent)?.sum_to(&self.shape)
         })
     }
 
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse {
         let (input, best) = (call.inputs[0].detach(), call.output.detach());
         per_input(wanted, move |_, cotangent| shares(&input, &best, cotangent))
     }

@@ -1,4 +1,4 @@
-//! Elementwise primitives.
+//! Elementwise operations.
 //!
 //! Apart from [`Abs`] they are holomorphic and real on the real axis, so one formula serves both
 //! modes: the reverse rule evaluates it at the conjugate point.
@@ -8,12 +8,12 @@ use std::f64::consts::FRAC_2_SQRT_PI;
 use sparsa_core::primitive::product::Extreme;
 
 use crate::array::{Array, Binary, Function};
-use crate::engine::{Call, Dependence, Primitive, Reverse, per_input, sum_of_terms};
+use crate::engine::{Application, DenseOp, Dependence, Reverse, per_input, sum_of_terms};
 use crate::{Result, Tensor};
 
 impl Function {
     /// The input or the output: whichever [`Self::scale`] reads.
-    fn point(self, call: Call<'_>) -> &Tensor {
+    fn point(self, call: Application<'_>) -> &Tensor {
         match self {
             Self::Exp | Self::Sqrt | Self::Tan | Self::Tanh | Self::Sigmoid | Self::Erfinv => {
                 call.output
@@ -54,7 +54,7 @@ impl Function {
     }
 }
 
-impl Primitive for Function {
+impl DenseOp for Function {
     fn dependence(&self) -> Dependence<'_> {
         Dependence::Aligned
     }
@@ -63,11 +63,11 @@ impl Primitive for Function {
         inputs[0].array.function(*self)
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         sum_of_terms(call, tangents, |_, tangent| self.scale(tangent, self.point(call)))
     }
 
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse {
         let (function, at) = (*self, self.point(call).clone());
         per_input(wanted, move |_, cotangent| function.scale(cotangent, &at.conj()?))
     }
@@ -76,7 +76,7 @@ impl Primitive for Function {
 /// The magnitude, whose derivative at zero is taken to be zero.
 pub(crate) struct Abs;
 
-impl Primitive for Abs {
+impl DenseOp for Abs {
     fn dependence(&self) -> Dependence<'_> {
         Dependence::Aligned
     }
@@ -85,11 +85,11 @@ impl Primitive for Abs {
         inputs[0].array.abs()
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         sum_of_terms(call, tangents, |_, t| t.mul(call.inputs[0].sign()?.conj()?)?.real())
     }
 
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse {
         let input = call.inputs[0].clone();
         per_input(wanted, move |_, cotangent| cotangent.mul(input.sign()?))
     }
@@ -97,7 +97,7 @@ impl Primitive for Abs {
 
 impl Binary {
     /// What [`Self::scale`] reads of the two inputs and the output, in that order.
-    fn points(self, call: Call) -> Vec<Tensor> {
+    fn points(self, call: Application) -> Vec<Tensor> {
         let count = match self {
             Self::Add | Self::Sub => 0,
             Self::Mul | Self::Extreme(_) => 2,
@@ -142,7 +142,7 @@ impl Binary {
     }
 }
 
-impl Primitive for Binary {
+impl DenseOp for Binary {
     fn dependence(&self) -> Dependence<'_> {
         if *self == Self::Mul { Dependence::Product } else { Dependence::Aligned }
     }
@@ -151,12 +151,12 @@ impl Primitive for Binary {
         inputs[0].array.binary(*self, &inputs[1].array)
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         let points = self.points(call);
         sum_of_terms(call, tangents, |input, t| self.scale(input, t, |k| Ok(points[k].clone())))
     }
 
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse {
         let (op, points) = (*self, self.points(call));
         let shapes = [0, 1].map(|input| call.inputs[input].shape().to_vec());
         per_input(wanted, move |input, cotangent| {

@@ -4,7 +4,7 @@ use sparsa_base::Context;
 use sparsa_base::indices::Indices;
 
 use crate::array::Array;
-use crate::engine::{Call, Cotangent, Dependence, Primitive, Reverse, apply, sum_of_terms};
+use crate::engine::{Application, Cotangent, DenseOp, Dependence, Reverse, apply, sum_of_terms};
 use crate::{Result, Tensor};
 
 /// The rows at these positions, which the table has.
@@ -16,7 +16,7 @@ impl Rows {
     }
 }
 
-impl Primitive for Rows {
+impl DenseOp for Rows {
     fn dependence(&self) -> Dependence<'_> {
         Dependence::Moved
     }
@@ -29,11 +29,11 @@ impl Primitive for Rows {
         })
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         sum_of_terms(call, tangents, |_, tangent| self.of(tangent))
     }
 
-    fn reverse(&self, call: Call, _: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, _: Vec<bool>) -> Reverse {
         let (rows, height) = (self.0.clone(), call.inputs[0].shape()[0]);
         Box::new(move |values| {
             Ok(vec![Some(Cotangent::Rows { rows: rows.clone(), height, values: values.clone() })])

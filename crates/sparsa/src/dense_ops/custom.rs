@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sparsa_base::error::named;
 
 use crate::array::Array;
-use crate::engine::{Call, Cotangent, Dependence, Primitive, Reverse, apply};
+use crate::engine::{Application, Cotangent, DenseOp, Dependence, Reverse, apply};
 use crate::{Error, Result, Tensor};
 
 /// An operation with its own derivative rules. Run it with [`Tensor::custom`], and check it with
@@ -108,7 +108,7 @@ impl Custom {
     }
 }
 
-impl Primitive for Custom {
+impl DenseOp for Custom {
     fn dependence(&self) -> Dependence<'_> {
         Dependence::Custom(self.0.name(), self.0.has_differentiable_rules())
     }
@@ -125,12 +125,12 @@ impl Primitive for Custom {
         Ok(output.array)
     }
 
-    fn tangent(&self, call: Call, tangents: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, call: Application, tangents: &[Option<Tensor>]) -> Result<Tensor> {
         let read: Vec<_> = call.inputs.iter().chain(tangents.iter().flatten()).cloned().collect();
         self.accept(self.0.jvp(call.inputs, call.output, tangents)?, call.output, &read)
     }
 
-    fn reverse(&self, call: Call, wanted: Vec<bool>) -> Reverse {
+    fn reverse(&self, call: Application, wanted: Vec<bool>) -> Reverse {
         let (this, inputs, output) = (self.clone(), call.inputs.to_vec(), call.output.clone());
         Box::new(move |cotangent| {
             named(this.0.name(), || {
@@ -164,7 +164,7 @@ fn refusal(name: &'static str) -> Error {
     .during(name)
 }
 
-impl Primitive for Opaque {
+impl DenseOp for Opaque {
     fn dependence(&self) -> Dependence<'_> {
         Dependence::Custom(self.name, false)
     }
@@ -173,11 +173,11 @@ impl Primitive for Opaque {
         Ok(self.result.clone())
     }
 
-    fn tangent(&self, _: Call, _: &[Option<Tensor>]) -> Result<Tensor> {
+    fn tangent(&self, _: Application, _: &[Option<Tensor>]) -> Result<Tensor> {
         Err(refusal(self.name))
     }
 
-    fn reverse(&self, _: Call, _: Vec<bool>) -> Reverse {
+    fn reverse(&self, _: Application, _: Vec<bool>) -> Reverse {
         let name = self.name;
         Box::new(move |_| Err(refusal(name)))
     }
