@@ -26,6 +26,8 @@ def real_number(operation: str, argument: str, value: Any) -> Any:
 
 def python_number(operation: str, argument: str, value: Any) -> Any:
     """`value` as a Python number, which does not affect the dtype of a result as NumPy's would."""
+    if type(value) is float or (type(value) is int and -(2**63) <= value < 2**63):
+        return value
     number = value.item() if isinstance(value, np.generic) else value
     if isinstance(number, np.generic) or isinstance(value, np.timedelta64):
         raise TypeError(f"{operation}: {argument} has the unsupported type {value.dtype}")

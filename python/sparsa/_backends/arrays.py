@@ -62,7 +62,7 @@ class Arrays(ABC):
         """A view with size 1 where the array repeats its memory, or else the array itself."""
         return array
 
-    def check_storage(self, operation: str, array: Array) -> None:
+    def check_storage(self, operation: str, array: Array, /) -> None:
         """Refuses an array whose memory has been freed."""
         return None
 

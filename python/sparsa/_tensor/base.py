@@ -169,10 +169,13 @@ class TensorBase:
     def _checked(self, operation: str) -> Array:
         """`_read`, which also checks the shape of the values and that their storage is alive."""
         if self._guards or may_be_in_function():
-            self._read(operation)
+            backend = backend_of(self._read(operation))
+        else:
+            # Dynamo takes the branch above, so this can skip the test for it in `backend_of`.
+            backend = BY_TYPE.get(type(self._array)) or backend_of(self._array)
         if not self._values_fit():
             self._check_values_fit(operation)
-        self._backend.check_storage(operation, self._array)
+        backend.check_storage(operation, self._array)
         return self._array
 
     def _values_fit(self) -> bool:

@@ -68,8 +68,7 @@ class TorchArrays(Arrays):
         storage.check("to", array)
         return array.to(device=device, dtype=dtype)
 
-    def check_storage(self, operation: str, array: Array) -> None:
-        storage.check(operation, array)
+    check_storage = staticmethod(storage.check)
 
     def unexpanded(self, array: Array) -> Array:
         # A graph that is saved may be run on an array that is not expanded, and each element of an

@@ -10,23 +10,18 @@ from . import private
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
-def _fills_storage(tensor: torch.Tensor) -> bool:
-    """Fast path of `check`, for a contiguous tensor at the start of a storage that holds it."""
-    if private.in_transform() or tensor.storage_offset() or not tensor.is_contiguous():
-        return False
-    try:
-        return tensor.nbytes <= tensor.untyped_storage().nbytes()
-    except RuntimeError:
-        # A wrapper that has outlived its transform has no storage.
-        return False
-
-
-def check(operation: str, tensor: torch.Tensor) -> None:
+def check(operation: str, tensor: torch.Tensor, /) -> None:
     """Refuses a tensor that reaches beyond its storage. Even PyTorch's kernels may crash on one."""
-    if torch.compiler.is_dynamo_compiling() or type(tensor) not in PLAIN:
+    if private.is_dynamo_compiling() or type(tensor) not in PLAIN:
         return
-    if _fills_storage(tensor):
-        return
+    # Fast path, for a contiguous tensor at the start of its storage.
+    if not (private.in_transform() or tensor.storage_offset()) and tensor.is_contiguous():
+        try:
+            if tensor.nbytes <= tensor.untyped_storage().nbytes():
+                return
+        except RuntimeError:
+            # A wrapper that has outlived its transform has no storage.
+            pass
     if private.is_wrapped(tensor):
         inner = private.without_transforms(tensor)
         return None if inner is tensor else check(operation, inner)
