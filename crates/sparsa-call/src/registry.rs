@@ -15,7 +15,7 @@ use sparsa_core::ops;
 use sparsa_core::ops::{Assembly, Over, Planned, Reduction, Scoring, Subscript};
 use sparsa_core::primitive::product::Extreme;
 use sparsa_linalg::ops::Extras;
-use sparsa_linalg::{Method, Newton, Settings, Stopping};
+use sparsa_linalg::{EigshOptions, Method, Newton, Settings, Stopping, SvdsOptions, Triangular};
 
 use crate::argument::{Argument, Dims, FromArgument};
 
@@ -86,7 +86,7 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("tensordot", tensordot),
     ("solve", solve),
     ("factorize", |r| sparsa_linalg::ops::factorize(r.ctx, r.sparse(0)?, r.settings()?)),
-    ("solve_triangular", |r| sparsa_linalg::ops::solve_triangular(r.ctx, r.sparse(0)?, r.operand(1)?, [r.arg(0, "upper")?, r.arg(1, "unitriangular")?], r.named(2, "on_failure")?)),
+    ("solve_triangular", |r| sparsa_linalg::ops::solve_triangular(r.ctx, r.sparse(0)?, r.operand(1)?, Triangular { upper: r.arg(0, "upper")?, unit: r.arg(1, "unitriangular")? }, r.named(2, "on_failure")?)),
     ("logdet", |r| sparsa_linalg::ops::logdet(r.ctx, r.sparse(0)?, r.settings()?)),
     ("slogdet", |r| sparsa_linalg::ops::slogdet(r.ctx, r.sparse(0)?, r.settings()?)),
     ("selected_inverse", |r| sparsa_linalg::ops::selected_inverse(r.ctx, r.sparse(0)?, r.settings()?)),
@@ -94,7 +94,7 @@ const OPERATIONS: &[(&str, Planner)] = &[
     ("lstsq", |r| sparsa_linalg::ops::lstsq(r.ctx, r.sparse(0)?, r.operand(1)?, r.arg(0, "damp")?, r.named(1, "on_failure")?)),
     ("expm_multiply", |r| sparsa_linalg::ops::expm_multiply(r.ctx, r.sparse(0)?, r.operand(1)?)),
     ("eigsh", eigsh),
-    ("svds", |r| sparsa_linalg::ops::svds(r.ctx, r.sparse(0)?, (r.arg(0, "k")?, r.arg(1, "maxiter")?), (r.arg(2, "return_singular_vectors")?, r.named(3, "on_failure")?))),
+    ("svds", |r| sparsa_linalg::ops::svds(r.ctx, r.sparse(0)?, SvdsOptions { k: r.arg(0, "k")?, maxiter: r.arg(1, "maxiter")?, vectors: r.arg(2, "return_singular_vectors")?, on_failure: r.named(3, "on_failure")? })),
     ("decompress", decompress),
     ("probe", probe),
     ("verdict", |r| sparsa_core::jacobian::verdict(r.ctx, Verdict { reverse: r.arg(0, "reverse")?, is_given: r.arg(1, "is_given")? })),
@@ -245,7 +245,7 @@ fn solve(r: &Request) -> Result<Planned> {
     let extras = Extras {
         adjoint: r.arg::<Option<_>>(5, "adjoint")? == Some(true),
         guess,
-        older: older.transpose()?,
+        preconditioner: older.transpose()?,
     };
     sparsa_linalg::ops::solve(r.ctx, r.sparse(0)?, r.operand(1)?, r.settings()?, extras)
 }
@@ -253,15 +253,13 @@ fn solve(r: &Request) -> Result<Planned> {
 fn eigsh(r: &Request) -> Result<Planned> {
     let (k, sigma, which, maxiter) =
         (r.arg(0, "k")?, r.arg(1, "sigma")?, r.named(2, "which")?, r.arg(3, "maxiter")?);
-    let request =
-        sparsa_linalg::Request { k, which, sigma, maxiter, generalized: false, singular: None };
+    let (vectors, on_failure) = (r.arg(4, "return_eigenvectors")?, r.named(5, "on_failure")?);
     let m = r.operands.get(1).map(|_| r.sparse(1)).transpose()?;
     sparsa_linalg::ops::eigsh(
         r.ctx,
         r.sparse(0)?,
         m,
-        request,
-        (r.arg(4, "return_eigenvectors")?, r.named(5, "on_failure")?),
+        EigshOptions { k, which, sigma, maxiter, vectors, on_failure },
     )
 }
 

@@ -1,46 +1,49 @@
-//! Solves, determinants, eigenpairs and exponentials: the algorithms behind their
-//! [primitives](sparsa_core::primitive).
+//! Sparsa's linear algebra: solves, determinants, least squares, eigenpairs and exponentials.
 //!
-//! The planners are [`ops::solve`](crate::ops::solve) and its neighbours.
+//! Each subject is a folder with its algorithms, primitives and planners. [`ops`] lists the
+//! planners. A module uses only those on the lines above its own:
+//!
+//! ```text
+//! matrix      matrices, vectors and batches of matrices
+//! planning    planner steps that several subjects share
+//! solver      the LinearSolver trait, and the factorise and solve primitives
+//! direct, krylov, expm
+//! eigen, lstsq
+//! settings    the user's settings, and the type that each one stands for
+//! ops, norm
+//! ```
+//!
+//! A new solver is a type that implements [`LinearSolver`], and a new preconditioner one that
+//! implements [`Precondition`]. Batching, the reuse of factors and all derivatives come with those.
 
-mod backward_error;
-mod condition;
-mod csr;
 mod direct;
 mod eigen;
-mod elimination;
-mod error;
-mod exponential;
-mod factored;
-mod factors;
-mod fill;
-mod inverse;
-mod job;
+mod expm;
 mod krylov;
-mod least_squares;
-mod matching;
+mod lstsq;
 mod matrix;
-mod method;
 mod newton;
 mod norm;
 pub mod ops;
-mod pivoted;
-mod primitive;
-mod quantity;
-mod scales;
-mod sliced;
+mod planning;
+mod settings;
 mod solver;
-mod square;
-mod triangular;
-mod vectors;
 
-pub(crate) use eigen::{Eigen, Repeated, gauge, separated};
-pub use eigen::{Request, Which};
-pub(crate) use exponential::Exponential;
-pub(crate) use fill::Fill;
-pub(crate) use method::check_rtol;
-pub use method::{Method, OnFailure, Preconditioner, Settings, Stopping};
+pub use direct::determinant::{DeterminantSign, LogDet};
+pub use direct::selected_inverse::SelectedInverse;
+pub use direct::triangular::Triangular;
+pub use eigen::plan::{EigshOptions, SvdsOptions};
+pub use eigen::problem::Which;
+pub use krylov::preconditioner::{AnyPreconditioner, ApproximateInverse, Precondition, Setup};
+pub use matrix::csr::Csr;
+pub use matrix::stack::Extent;
+pub use matrix::view::Matrix;
 pub use newton::{Newton, Phase, ROOT_ORDER, STATE};
 pub use norm::matrix_norm;
-pub use quantity::{Linalg, Quantity};
-pub(crate) use solver::{Algorithm, Solver};
+pub use settings::{Method, Preconditioner, Settings};
+pub use solver::bound::{BoundSolver, MatrixKernel, SolverConfig};
+pub use solver::interface::{
+    AnySolver, ApproximateSolve, DynEq, LinearSolver, Prepared, Report, SolveTask,
+};
+pub use solver::options::{OnFailure, Purpose, SolveOptions, Stopping};
+pub use solver::solve::Solve;

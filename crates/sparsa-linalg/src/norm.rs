@@ -10,8 +10,8 @@ use sparsa_core::ops::{self, Over, Parts, Planned, Reduction};
 use sparsa_core::primitive::product::Extreme;
 use sparsa_core::program::Var;
 
-use crate::OnFailure;
 use crate::ops::svds;
+use crate::{OnFailure, SvdsOptions};
 
 /// The dense norm of the matrices in the dimensions `dims`, by NumPy's `ord`, where `None` is the Frobenius
 /// norm.
@@ -81,5 +81,6 @@ fn spectral(b: &mut Planner, a: &Structure, values: &[Var], dims: [usize; 2]) ->
     let order: Vec<_> = others.chain(dims).map(|dim| dim as i64).collect();
     let moved =
         b.include(ops::permute(b.ctx, a, &order)?, values)?.into_sparse(b.ctx, &a.pattern)?;
-    b.include(svds(b.ctx, &moved.structure, (1, None), (false, OnFailure::Raise))?, &[moved.flat()])
+    let options = SvdsOptions { k: 1, maxiter: None, vectors: false, on_failure: OnFailure::Raise };
+    b.include(svds(b.ctx, &moved.structure, options)?, &[moved.flat()])
 }

@@ -1,20 +1,22 @@
-//! Which eigenvalues lie too near each other for the usual derivatives. The values themselves are not affected.
+//! Groups the eigenvalues that are too close for the usual derivative formulas. The values
+//! themselves are not affected.
 //!
-//! A *tie* is a run of values that the search, in double precision, cannot tell apart. A *cluster* is a run so
-//! close that dividing by its gaps would magnify the rounding of the user's dtype too much.
+//! A *tie* is a run of values that the search, in double precision, cannot tell apart. A *cluster*
+//! is a run so close that dividing by its gaps would magnify the rounding of the user's dtype too
+//! much.
 
 use sparsa_core::field::Field;
 
-use super::Accuracy;
+use super::problem::Accuracy;
 
-/// What a tie allows.
+/// The kind of a tie, which decides the derivatives that exist.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Status {
-    /// Its values are equal, or it has only one.
+    /// The values of the tie are equal, or it has only one.
     Equal,
-    /// It goes on among the values that were not asked for.
+    /// The tie includes values beyond the `k` that were asked for.
     Cut,
-    /// Its values differ, but their vectors are mixed.
+    /// The values of the tie differ, but their computed vectors are mixed.
     Blurred,
 }
 
@@ -25,23 +27,25 @@ impl Status {
     }
 }
 
-/// For each wanted value, in ascending order.
+/// The tie and the cluster of each wanted value, in ascending order of the values.
 pub(super) struct Clusters {
-    /// The first member of its tie, and that of its cluster.
+    /// For each value, the index of the first value in its tie and in its cluster.
     firsts: Vec<[usize; 2]>,
     pub statuses: Vec<Status>,
 }
 
 impl Clusters {
-    /// The first `k` of the `values` are wanted. Another eigenvalue may be `implied`, and the `next` estimated.
+    /// Groups the first `k` of the `values`; the rest are unwanted ones that the search met.
+    /// `implied` is a further eigenvalue known from the structure of the problem, and `next`
+    /// estimates the first unwanted one.
     pub fn new(
         (values, k): (&[f64], usize),
         accuracies: &[Accuracy],
         [implied, next]: [Option<f64>; 2],
         precision: f64,
     ) -> Self {
-        // A function of a subspace has a derivative of the size of the inverse of this, and the rounding of its
-        // cotangent is divided by the gaps inside.
+        // The derivative of a function of a subspace is about `1 / spread`, while the rounding of
+        // its cotangent is divided by the gaps inside the subspace.
         let beyond = values.get(k).copied().or(next).filter(|next| next.is_finite());
         let beyond = beyond.unwrap_or(values[0]);
         let spread = values[k - 1].max(beyond) - values[0].min(beyond);
@@ -76,13 +80,13 @@ impl Clusters {
         own
     }
 
-    /// For `k` values that are all far apart.
+    /// The grouping of `k` well-separated values.
     pub fn apart(k: usize) -> Self {
         Self { firsts: (0..k).map(|j| [j; 2]).collect(), statuses: vec![Status::Equal; k] }
     }
 
-    /// Writes the `[k, k]` flags of values in the `same` cluster, the `[1, k]` statuses, and the `[k, k]` gaps,
-    /// which are zero within a tie.
+    /// Writes three arrays: `same`, `[k, k]`, is 1 for values in one cluster; `statuses` is
+    /// `[1, k]`; and `gaps`, `[k, k]`, has the differences of the values, with zeros within a tie.
     pub fn write<T: Field>(
         &self,
         gap: impl Fn(usize, usize) -> f64,

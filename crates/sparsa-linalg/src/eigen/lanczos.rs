@@ -1,10 +1,13 @@
-//! Lanczos's method with thick restarts (Wu and Simon), and a search for what it has missed.
+//! The Lanczos method with thick restarts (Wu and Simon), and a search for the eigenvalues that it
+//! missed.
 //!
-//! One starting vector shows only one direction of a repeated eigenvalue. So once `k` pairs are known, a
-//! new iteration beside them must prove that nothing better is left, or else find it.
+//! One starting vector reveals only one eigenvector of a repeated eigenvalue. So once `k` pairs are
+//! known, a new iteration orthogonal to them must either prove that no better eigenvalue is left,
+//! or find it.
 //!
-//! Rounding errors are as large as the largest eigenvalue that a round sees. A *graded* search therefore finds
-//! the values in order of their magnitude, and takes each out of the next round to many more digits.
+//! The rounding errors of a round are proportional to the largest eigenvalue that it sees. A
+//! *graded* search therefore finds the values in order of magnitude, and deflates each from the
+//! next round to many more digits.
 
 use sparsa_base::error::{Result, SolverError};
 use sparsa_base::executor::Context;
@@ -12,54 +15,61 @@ use sparsa_base::memory;
 use sparsa_core::field::{Field, largest, scramble_from};
 use sparsa_factor::symmetric_eigen;
 
-use super::{End, unresolved};
-use crate::error::exhausted;
-use crate::scales::scale_for;
-use crate::vectors::{combinations, combine, inner, orthogonalize, slices};
+use super::problem::{End, unresolved};
+use crate::matrix::error::out_of_memory;
+use crate::matrix::scaling::scale_for;
+use crate::matrix::vectors::{combinations, combine, inner, orthogonalize, slices};
 
-/// The least tolerance: a residual relative to its eigenvalue.
+/// The tightest tolerance on a residual, relative to its eigenvalue.
 pub(super) const FINEST: f64 = 1e-14;
-/// Beside an eigenvalue that is more than this many times larger, one is left to the next round.
+/// An eigenvalue more than this many times smaller than the largest is left to the next round.
 const RANGE: f64 = 1e4;
-/// The same where the operator has proved noisy.
+/// Replaces [`RANGE`] once the operator has proved noisy.
 const NOISY_RANGE: f64 = 10.0;
-/// A hidden eigenvector would have to have less than this part of its usual share of the start.
+/// The search ends once a missed eigenvector would need less than this fraction of its expected
+/// share of the starting vector.
 const DOUBT: f64 = 1e-4;
-/// A vector's error is its residual over the gap to the next value. It may be this many times the tolerance.
+/// The error of a vector, its residual over the gap to the next value, may be this many times the
+/// tolerance.
 const CROWDING: f64 = 1e3;
-/// The most unwanted pairs that a graded search takes out of the way.
-const HIDING: usize = 256;
+/// The maximum number of unwanted pairs that a graded search deflates.
+const MAX_DEFLATED: usize = 256;
 
 /// A linear map that is self-adjoint in the inner product of some `M`.
 pub(super) trait Operator<W> {
+    /// The length of a vector.
     fn order(&self) -> usize;
-    /// From a vector and its image under `M`.
+    /// Applies the operator. `vector` is `[v, M v]`.
     fn apply(&self, ctx: &Context, vector: [&[W]; 2], out: &mut [W]) -> Result<()>;
-    /// The image under `M`, unless that is the identity.
+    /// `M v`, called the *dual* of `v`, or `None` if `M` is the identity.
     fn dual(&self, ctx: &Context, vector: &[W]) -> Result<Option<Vec<W>>>;
-    /// Scales random numbers so that each unknown has about the same share of their norm under `M`.
+    /// Scales a random vector so that each unknown has about the same share of its `M`-norm.
     fn balance(&self, _vector: &mut [W]) -> Result<()> {
         Ok(())
     }
-    /// Whether it solves a system. Near a singular one, its errors far exceed [`Self::noise`].
+    /// Whether the operator is a linear solve. With a nearly singular system, its errors far exceed
+    /// [`Self::noise`].
     fn is_inverse(&self) -> bool {
         false
     }
-    /// The rounding error of an image, where the largest eigenvalue is `here`, and that of all is `overall`.
+    /// The rounding error of one application. `here` is the largest eigenvalue of this round, and
+    /// `overall` the largest of all.
     fn noise(&self, here: f64, overall: f64) -> f64;
-    /// The size of the terms that make up the image of `vector`, without their cancellation.
+    /// The magnitude of the terms summed in applying the operator to `vector`, ignoring
+    /// cancellation.
     fn reach(&self, vector: &[W]) -> f64;
-    /// The eigenvalues that cannot be told from the `ritz` value, which belongs to `vector`.
+    /// The interval of eigenvalues that cannot be distinguished from the `ritz` value, whose vector
+    /// is `vector`.
     fn tie(&self, ritz: Ritz, vector: &[W]) -> [f64; 2];
 }
 
-/// An eigenvalue of an operator.
+/// A Ritz value: an approximate eigenvalue of the operator.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Ritz {
     pub value: f64,
-    /// The norm of its residual, apart from rounding.
+    /// The norm of its residual, not counting rounding errors.
     pub residual: f64,
-    /// The magnitude to which that rounding is relative.
+    /// The magnitude to which its rounding errors are proportional.
     pub scale: f64,
 }
 
@@ -71,11 +81,12 @@ pub(super) struct Found<W> {
     pub next: Option<f64>,
 }
 
-/// Vectors that are orthonormal under `M`, with their images if those differ.
+/// `M`-orthonormal vectors, with their products with `M` unless that is the identity.
 pub(super) struct Basis<W> {
     pub vectors: Vec<Vec<W>>,
     pub duals: Vec<Vec<W>>,
-    /// Whether a projection is always repeated, which makes what it leaves along them far smaller than rounding.
+    /// Whether each projection is always repeated, which leaves components far below rounding
+    /// level.
     pub is_graded: bool,
 }
 
@@ -104,7 +115,7 @@ impl<W: Field> Basis<W> {
         }
     }
 
-    /// Takes out those at these `places`.
+    /// Moves the vectors at these `places` into a new basis.
     pub fn taken(&mut self, places: &[usize]) -> Self {
         let [vectors, duals] = [&mut self.vectors, &mut self.duals]
             .map(|all| places.iter().filter_map(|&j| all.get_mut(j).map(std::mem::take)).collect());
@@ -116,20 +127,23 @@ impl<W: Field> Basis<W> {
         self.duals.extend(other.duals);
     }
 
-    /// Takes from `vector` its parts along the first `count`, and gives them with the norm that is left.
+    /// Orthogonalises `vector` against the first `count` vectors. Returns the coefficients and the
+    /// remaining norm.
     pub fn project(&self, ctx: &Context, count: usize, vector: &mut [W]) -> Result<(Vec<W>, f64)> {
         let both = [&slices(&self.vectors[..count])[..], &slices(&self.duals()[..count])];
         let (parts, left) = orthogonalize(ctx, both, vector, 0.5)?;
         Ok((parts, if self.is_graded { self.purge(ctx, count, vector)? } else { left }))
     }
 
-    /// Projects several times over, for parts that may exceed the rest by far more than the precision.
+    /// Orthogonalises several times, for components that may exceed the rest of `vector` by far
+    /// more than `1 / ε`.
     pub fn purge(&self, ctx: &Context, count: usize, vector: &mut [W]) -> Result<f64> {
         let both = [&slices(&self.vectors[..count])[..], &slices(&self.duals()[..count])];
         (0..2).try_fold(0.0, |_, _| Ok(orthogonalize(ctx, both, vector, f64::INFINITY)?.1))
     }
 
-    /// Replaces those from `first` on by their combinations with these `columns`.
+    /// Replaces the vectors from `first` on by their linear combinations with these `columns` of
+    /// coefficients.
     fn recombine(&mut self, ctx: &Context, first: usize, columns: &[f64]) -> Result<()> {
         let old = self.split_off(first);
         self.vectors.extend(combinations(ctx, &slices(&old.vectors), columns)?);
@@ -140,6 +154,7 @@ impl<W: Field> Basis<W> {
     }
 }
 
+/// The settings of one search for eigenpairs.
 pub(super) struct Search<'a, W> {
     pub ctx: &'a Context<'a>,
     pub operator: &'a dyn Operator<W>,
@@ -150,20 +165,22 @@ pub(super) struct Search<'a, W> {
     pub member: Option<usize>,
 }
 
-/// The pairs that are known, and then the vectors of the present round.
+/// The state of a search. The basis holds the converged vectors, followed by those of the current
+/// round.
 struct Progress<W> {
     basis: Basis<W>,
     values: Vec<Ritz>,
     next: Option<f64>,
-    /// The largest magnitude that has been seen; in a graded search, in this round.
+    /// The largest magnitude of an eigenvalue so far. A graded search resets it in each round.
     overall: f64,
     steps: usize,
-    /// The largest part of an image, in this round, that a self-adjoint operator would not have given it.
+    /// The largest component in this round that an exactly self-adjoint operator would not have
+    /// produced.
     asymmetry: f64,
 }
 
 impl<W> Progress<W> {
-    /// The places of the known pairs, with the best first.
+    /// The indices of the converged pairs, best first.
     fn ranked(&self, end: End) -> Vec<usize> {
         end.ranked(&self.values.iter().map(|ritz| ritz.value).collect::<Vec<_>>())
     }
@@ -186,7 +203,7 @@ impl<W: Field> Search<'_, W> {
             let last = ranked[k - 1];
             let [low, high] = self.operator.tie(state.values[last], &state.basis.vectors[last]);
             let keys = [low, state.values[last].value, high].map(|value| self.end.key(value));
-            // A twin of the last is looked for only until one is known.
+            // Look for another copy of the k-th value only until one is known.
             let twin = keys.into_iter().fold(f64::INFINITY, f64::min);
             let has_twin =
                 ranked.get(k).is_some_and(|&next| self.end.key(state.values[next].value) >= twin);
@@ -204,9 +221,10 @@ impl<W: Field> Search<'_, W> {
         Ok(Found { values, basis: state.basis.taken(&ranked), next: state.next })
     }
 
-    /// Finds the best `count` of the other pairs, as far as one start shows them, and those in their way.
+    /// Finds the `count` best remaining pairs that one starting vector reveals, and any larger
+    /// pairs that hide them.
     fn find(&self, state: &mut Progress<W>, mut count: usize) -> Result<()> {
-        let most = state.values.len() + count + HIDING;
+        let most = state.values.len() + count + MAX_DEFLATED;
         while let wanted @ 1.. = count.min(self.operator.order() - state.values.len()) {
             if self.is_graded && state.values.len() > most {
                 return Err(unresolved(self.member));
@@ -216,7 +234,8 @@ impl<W: Field> Search<'_, W> {
         Ok(())
     }
 
-    /// Adds `vector` to the basis at length 1, and gives the length that it had.
+    /// Normalises `vector`, whose Euclidean norm is `plain`, and appends it to the basis. Returns
+    /// its former `M`-norm.
     fn push(&self, basis: &mut Basis<W>, mut vector: Vec<W>, plain: f64) -> Result<f64> {
         let mut dual = self.operator.dual(self.ctx, &vector)?;
         let square = dual
@@ -236,7 +255,7 @@ impl<W: Field> Search<'_, W> {
     fn push_random(&self, state: &mut Progress<W>) -> Result<()> {
         let mut vector = memory::zeroed::<W>(self.operator.order())?;
         scramble_from(1 + state.steps + state.basis.len(), &mut vector);
-        // Sizes that differ leave no cancellation to chance.
+        // Vary the magnitudes, so that the elements cannot cancel by chance.
         vector.iter_mut().for_each(|value| *value = value.scaled(value.size() - 1.0));
         self.operator.balance(&mut vector)?;
         let left = state.basis.project(self.ctx, state.basis.len(), &mut vector)?.1;
@@ -247,8 +266,8 @@ impl<W: Field> Search<'_, W> {
         Ok(())
     }
 
-    /// Extends the basis by the image of its last vector, less `coupled` of the one before. Gives the
-    /// diagonal entry and the length of what was new, which is 0 if nothing was added.
+    /// One Lanczos step, where `coupled` is the previous `β`. Returns `[α, β]`, with `β = 0` if the
+    /// basis was not extended.
     fn step(
         &self,
         state: &mut Progress<W>,
@@ -275,7 +294,8 @@ impl<W: Field> Search<'_, W> {
         combine(self.ctx, &mut image, W::one(), &near)?;
         let (parts, left) = basis.project(self.ctx, last + 1, &mut image)?;
         let alpha = alpha + parts[last].real();
-        // Only the first step after a restart has parts along the earlier vectors of its round.
+        // Only the first step after a restart should have components along the earlier vectors of
+        // its round.
         let stray = parts[..last].iter().skip(state.values.len()).filter(|_| coupled != 0.0);
         state.asymmetry = stray.fold(state.asymmetry, |most, part| part.size().max(most));
         *size = size.max(alpha.abs()).max(coupled);
@@ -293,7 +313,8 @@ impl<W: Field> Search<'_, W> {
         Ok([alpha, beta])
     }
 
-    /// The least magnitude of the `wanted` Ritz values that a round can resolve beside its `largest`.
+    /// The least magnitude of the `wanted` Ritz values that a round can resolve next to its
+    /// `largest`.
     fn resolution(
         &self,
         state: &Progress<W>,
@@ -310,8 +331,9 @@ impl<W: Field> Search<'_, W> {
         }
     }
 
-    /// Replaces the vectors of a round by their images. This step of the power method takes out the
-    /// eigenvectors of far smaller values, which noise has mixed in, and what a singular `M` does not see.
+    /// Applies the operator once more to the vectors of a round. This power step removes the
+    /// eigenvectors of far smaller values that noise has mixed in, and any component in the null
+    /// space of `M`.
     fn purify(&self, state: &mut Progress<W>, found: &[Ritz]) -> Result<()> {
         let old = state.basis.split_off(state.values.len());
         for (k, &ritz) in found.iter().enumerate() {
@@ -327,8 +349,9 @@ impl<W: Field> Search<'_, W> {
         Ok(())
     }
 
-    /// Finds up to `wanted` more pairs from a new start, and gives their number. If a far larger value at the
-    /// other end hides them, it finds that one instead, and gives 0.
+    /// Finds up to `wanted` more pairs from a new starting vector, and returns their number. If a
+    /// far larger value at the other end of the spectrum hides them, it finds that one instead, and
+    /// returns 0.
     fn round(&self, state: &mut Progress<W>, wanted: usize) -> Result<usize> {
         let (first, room) = (state.values.len(), self.operator.order() - state.values.len());
         let most = (2 * wanted + 24).min(room);
@@ -346,7 +369,8 @@ impl<W: Field> Search<'_, W> {
             (projected[len * (most + 2)], projected[len * (most + 2) + 1], beta) =
                 (alpha, next, next);
             len += 1;
-            // The small eigenproblem is solved only as often as it costs little beside the steps.
+            // Solve the projected eigenproblem only as often as its cost stays small relative to
+            // the steps.
             let every = (len * len * 40 / self.operator.order()).clamp(2, most.max(2));
             if len < wanted || (len < most && len % every != 0 && beta > 0.0) {
                 continue;
@@ -354,7 +378,7 @@ impl<W: Field> Search<'_, W> {
             let mut ritz = memory::collected(
                 (0..len * len).map(|at| projected[at / len * (most + 1) + at % len]),
             )?;
-            let values = symmetric_eigen(len, &mut ritz).map_err(exhausted(len * len))?;
+            let values = symmetric_eigen(len, &mut ritz).map_err(out_of_memory(len * len))?;
             let (mut ranked, largest) =
                 (self.end.ranked(&values), values[0].abs().max(values[len - 1].abs()));
             state.overall = state.overall.max(largest);
@@ -416,10 +440,11 @@ impl<W: Field> Search<'_, W> {
         }
     }
 
-    /// Whether an eigenvalue beside the known ones is better than `bar`.
+    /// Whether an eigenvalue other than the converged ones is better than `bar`.
     ///
-    /// Lanczos's polynomials change sign at `bar` if one is. Otherwise they grow there, while the vectors
-    /// keep length 1, so any such eigenvector has an ever smaller share of the start.
+    /// If one is, the Lanczos polynomials change sign at `bar`. Otherwise they grow there while the
+    /// vectors keep norm 1, which bounds the share of any such eigenvector in the starting vector
+    /// ever more tightly.
     fn is_exceeded(&self, state: &mut Progress<W>, bar: f64) -> Result<bool> {
         let first = state.values.len();
         let enough = ((self.operator.order() as f64).sqrt() / DOUBT).ln();

@@ -6,19 +6,20 @@ use sparsa_core::field::{Field, all_finite};
 
 use super::clusters::Clusters;
 use super::lanczos::{Basis, FINEST, Found, Operator, Search};
-use super::pencil::{Bound, Pencil};
+use super::pencil::{Pencil, PencilOperator};
+use super::problem::{Accuracy, EigenProblem, End, phase_weights, unresolved};
 use super::residual::worst_residual;
-use super::singular::{Gram, mirrored, root};
-use super::{Accuracy, End, Request, gauge, unresolved};
-use crate::error::is_numerical;
-use crate::matrix::Matrix;
+use super::singular::{Gram, negative_partner, singular_value};
+use crate::matrix::error::is_numerical;
+use crate::matrix::view::Matrix;
 
-/// The `k` wanted pairs of the scaled pencil in ascending order, and then others that the search has met. One of
-/// those may dwarf the rest of its operator.
+/// The `k` wanted pairs of the scaled pencil in ascending order, followed by the other pairs that
+/// the search met. Those are kept for deflation, since one may dwarf the rest of the operator.
 pub(super) struct Pairs<W: Field> {
     pub pencil: Pencil<W>,
     pub values: Vec<f64>,
-    /// The eigenvalues of the operator. Beside a shift they cannot be had from the `values`.
+    /// The eigenvalues `θ` of the operator. Close to a shift, they cannot be recovered accurately
+    /// from `values`.
     pub thetas: Vec<f64>,
     pub basis: Basis<W>,
     pub clusters: Clusters,
@@ -34,42 +35,44 @@ struct Candidates<W> {
     basis: Basis<W>,
     /// An estimate of the best eigenvalue among the rest.
     next: Option<f64>,
-    /// The largest residual of a wanted pair, as a multiple of what is aimed at and of what is accepted.
+    /// The largest residual of a wanted pair, as a multiple of the target tolerance and of the
+    /// accepted tolerance.
     residual: [f64; 2],
 }
 
-/// How a search goes about it.
+/// The variants of a search, from the fastest to the most careful.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Way {
+enum Strategy {
     Plain,
     Graded,
-    /// Graded, on the larger Gram matrix. Only that of the rows can deflate a huge row, and likewise for a column.
-    Turned,
+    /// Graded, on the larger Gram matrix. Only `B Bᴴ` can deflate a huge row, and only `Bᴴ B` a
+    /// huge column.
+    Transposed,
 }
 
 impl<W: Field> Candidates<W> {
     fn new(
         ctx: &Context,
-        bound: &Bound<W>,
-        request: &Request,
-        way: Way,
+        operator: &PencilOperator<W>,
+        problem: &EigenProblem,
+        strategy: Strategy,
         member: Option<usize>,
     ) -> Result<Self> {
-        let (pencil, k, is_graded) = (bound.0, request.k, way != Way::Plain);
+        let (pencil, k, is_graded) = (operator.pencil, problem.k, strategy != Strategy::Plain);
         let tolerance = if is_graded { FINEST } else { (pencil.precision / 16.0).max(FINEST) };
-        let maxiter = request.most_steps(bound.order());
+        let maxiter = problem.most_steps(operator.order());
         let search = |operator: &dyn Operator<W>| {
             Search { ctx, operator, end: pencil.end, tolerance, is_graded, maxiter, member }.run(k)
         };
         let (values, thetas, accuracies, basis, next): (Vec<_>, Vec<_>, _, _, _);
-        if let Some(rows) = request.singular {
-            let gram = Gram::new(ctx, &pencil.a, rows, way == Way::Turned)?;
+        if let Some(rows) = problem.singular {
+            let gram = Gram::new(ctx, &pencil.a, rows, strategy == Strategy::Transposed)?;
             let found = gram.completed(ctx, search(&gram)?, is_graded)?;
-            (values, accuracies) = found.values.into_iter().map(root).unzip();
+            (values, accuracies) = found.values.into_iter().map(singular_value).unzip();
             (thetas, basis) = (values.clone(), found.basis);
             next = found.next.map(|square| square.max(0.0).sqrt());
         } else {
-            let Found { values: ritz, basis: own, next: theta } = search(bound)?;
+            let Found { values: ritz, basis: own, next: theta } = search(operator)?;
             thetas = ritz.iter().map(|ritz| ritz.value).collect();
             values = thetas.iter().map(|&theta| pencil.value(theta)).collect();
             let each = ritz.iter().zip(&own.vectors);
@@ -81,27 +84,30 @@ impl<W: Field> Candidates<W> {
                 return Err(SolverError::IndefiniteMass { member }.into());
             }
         }
-        // Values beside the moved shift have then crowded out the one that it moved away from.
+        // The shift was moved off an eigenvalue, and values nearer to the new shift have crowded
+        // that eigenvalue out.
         if thetas[..k].iter().all(|theta| theta.abs() * pencil.moved > 1.1) {
             return Err(unresolved(member));
         }
-        let residual = worst_residual(ctx, bound, request, [&values, &thetas], &basis)?;
+        let residual = worst_residual(ctx, operator, problem, [&values, &thetas], &basis)?;
         Ok(Self { values, thetas, accuracies, basis, next, residual })
     }
 
-    /// Searches in ever more careful ways, until the pairs pass the check of their residuals.
+    /// Tries ever more careful searches, until the pairs pass the residual check.
     fn checked(
         ctx: &Context,
-        bound: &Bound<W>,
-        request: &Request,
+        operator: &PencilOperator<W>,
+        problem: &EigenProblem,
         member: Option<usize>,
     ) -> Result<Self> {
-        let mut best = Self::new(ctx, bound, request, Way::Plain, member)?;
-        for way in [Way::Graded].into_iter().chain(request.singular.map(|_| Way::Turned)) {
+        let mut best = Self::new(ctx, operator, problem, Strategy::Plain, member)?;
+        for strategy in
+            [Strategy::Graded].into_iter().chain(problem.singular.map(|_| Strategy::Transposed))
+        {
             if best.residual[0] <= 1.0 {
                 break;
             }
-            match Self::new(ctx, bound, request, way, member) {
+            match Self::new(ctx, operator, problem, strategy, member) {
                 Ok(found) if found.residual[1] < best.residual[1] => best = found,
                 Err(error) if !is_numerical(&error) => return Err(error),
                 _ => {}
@@ -115,19 +121,19 @@ impl<W: Field> Pairs<W> {
     pub fn new<T: Field>(
         ctx: &Context,
         matrices: [Matrix<T>; 2],
-        request: &Request,
+        problem: &EigenProblem,
     ) -> Result<Self> {
-        // The advice of a failed factorisation is for a solve.
-        Self::found(ctx, matrices, request).map_err(|error| match *error.kind() {
+        // The advice in a factorisation's error is meant for `solve`, so replace it.
+        Self::found(ctx, matrices, problem).map_err(|error| match *error.kind() {
             ErrorKind::Solver(SolverError::NotHermitian { member, row, column, .. }) => {
-                let advice = match request.generalized {
+                let advice = match problem.generalized {
                     true => " of A and of M",
                     false => ", or for singular values use svds",
                 };
                 SolverError::NotHermitian { member, row, column, advice }.into()
             }
             ErrorKind::Solver(SolverError::NotPositiveDefinite { member }) => {
-                match request.generalized {
+                match problem.generalized {
                     true => SolverError::IndefiniteMass { member }.into(),
                     false => unresolved(member),
                 }
@@ -140,26 +146,32 @@ impl<W: Field> Pairs<W> {
         })
     }
 
-    fn found<T: Field>(ctx: &Context, matrices: [Matrix<T>; 2], request: &Request) -> Result<Self> {
-        match request.singular {
+    fn found<T: Field>(
+        ctx: &Context,
+        matrices: [Matrix<T>; 2],
+        problem: &EigenProblem,
+    ) -> Result<Self> {
+        match problem.singular {
             Some(rows) => matrices[0].check_finite_augmented(rows, false)?,
             None => matrices.iter().try_for_each(Matrix::check_finite)?,
         }
-        let (Matrix { square, member, .. }, k) = (matrices[0], request.k);
-        let pencil = Pencil::<W>::new(ctx, matrices, request)?;
-        let mut found = Candidates::checked(ctx, &Bound(&pencil, square), request, member)?;
+        let (Matrix { square, member, .. }, k) = (matrices[0], problem.k);
+        let pencil = Pencil::<W>::new(ctx, matrices, problem)?;
+        let mut found =
+            Candidates::checked(ctx, &PencilOperator { pencil: &pencil, square }, problem, member)?;
         let mut order: Vec<_> = (0..found.values.len()).collect();
         order[..k].sort_by(|&a, &b| found.values[a].total_cmp(&found.values[b]));
         let [mut values, thetas] = [&found.values, &found.thetas]
             .map(|all| order.iter().map(|&j| all[j]).collect::<Vec<_>>());
         let accuracies: Vec<_> = order.iter().map(|&j| found.accuracies[j]).collect();
-        // A singular value of zero is also that of its mirror image, and nothing is nearer to a centre.
+        // A zero singular value coincides with its negative, and an eigenvalue at the centre may be
+        // repeated among the unwanted ones.
         let implied = match pencil.end {
             End::Magnitude(centre) if pencil.shift.is_none() && k < square.order() => Some(centre),
-            _ => request.singular.map(|_| 0.0),
+            _ => problem.singular.map(|_| 0.0),
         };
         let clusters = Clusters::new((&values, k), &accuracies, [implied, found.next], T::EPSILON);
-        let (mut basis, weights) = (found.basis.taken(&order), gauge(square.order())?);
+        let (mut basis, weights) = (found.basis.taken(&order), phase_weights(square.order())?);
         for j in 0..k {
             let sum = basis.vectors[j]
                 .iter()
@@ -172,14 +184,14 @@ impl<W: Field> Pairs<W> {
                 .chain(basis.duals.get_mut(j).into_iter().flatten())
                 .for_each(|value| *value *= phase);
         }
-        // The mirror image of a huge singular value would dwarf the rest of the operator too.
-        if let (Some(rows), true) = (request.singular, basis.is_graded) {
+        // Deflate the eigenvalues `−σ` too, since a huge one would dwarf the rest of the operator.
+        if let (Some(rows), true) = (problem.singular, basis.is_graded) {
             for j in 0..values.len() {
-                basis.vectors.push(mirrored(&basis.vectors[j], rows)?);
+                basis.vectors.push(negative_partner(&basis.vectors[j], rows)?);
                 values.push(-values[j]);
             }
         }
-        let maxiter = request.most_steps(square.order());
+        let maxiter = problem.most_steps(square.order());
         Ok(Self { pencil, values, thetas, basis, clusters, maxiter, member })
     }
 
@@ -188,11 +200,13 @@ impl<W: Field> Pairs<W> {
         self.clusters.statuses.len()
     }
 
+    /// The approximate number of stored values.
     pub fn len(&self) -> usize {
         2 * self.basis.len() * self.pencil.a.shape()[0] + 16 * self.pencil.a.values.len()
     }
 
-    /// Writes the outputs of [`Eigen::run`](super::Eigen::run).
+    /// Writes the eigenvalues as a diagonal `[k, k]` matrix, the `[n, k]` vectors, and the three
+    /// arrays of [`Clusters::write`].
     pub fn write<T: Field>(&self, [values, vectors, flags @ ..]: [&mut [T]; 5]) -> Result<()> {
         let ([a, m], k) = (self.pencil.scales, self.k());
         values.fill(T::ZERO);

@@ -1,5 +1,7 @@
-//! The operator whose extreme eigenvalues `θ` are those wanted of `A v = λ M v`: `M⁻¹ A`, or for a shift
-//! `(A − σ M)⁻¹ M`, whose `θ` is `1 / (λ − σ)`.
+//! The spectral transformation of the pencil `A v = λ M v`: an operator whose extreme eigenvalues
+//! `θ` correspond to the wanted `λ`.
+//!
+//! It is `M⁻¹ A`, or with a shift `(A − σ M)⁻¹ M`, for which `θ = 1 / (λ − σ)`.
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
@@ -7,64 +9,75 @@ use sparsa_base::memory;
 use sparsa_core::field::{Field, largest};
 
 use super::lanczos::{Operator, Ritz};
-use super::residual::terms;
-use super::{Accuracy, End, Request, Which};
-use crate::csr::Csr;
-use crate::error::{is_numerical, is_singular};
-use crate::factored::Factored;
-use crate::matrix::Matrix;
-use crate::scales::scale_for;
-use crate::square::Square;
-use crate::vectors::{combine, copy, length};
+use super::problem::{Accuracy, EigenProblem, End, Which};
+use crate::direct::checked::CheckedFactors;
+use crate::direct::methods::{Auto, Cholesky, DirectMethod};
+use crate::matrix::csr::Csr;
+use crate::matrix::error::{is_numerical, is_singular};
+use crate::matrix::scaling::scale_for;
+use crate::matrix::square::SquarePattern;
+use crate::matrix::vectors::{combine, copy, length};
+use crate::matrix::view::Matrix;
+use crate::solver::interface::{Prepared, SolveTask};
 
-/// The lowest eigenvalues come from a factorisation if it takes at most this many multiplications for
-/// each entry.
+/// The lowest eigenvalues are found by shift-invert if factorising takes at most this many
+/// multiplications per entry.
 const AFFORDABLE: f64 = 1e5;
-/// Rows that differ by less than this factor are of like size.
+/// Rows whose magnitudes differ by less than this factor count as well scaled.
 const MILD: f64 = 1e4;
 
-/// Both matrices are scaled to entries near 1.
+/// `A` and `M`, each scaled to entries near 1, with the chosen shift and its factors.
 pub(super) struct Pencil<W: Field> {
     pub a: Csr<W>,
     pub m: Option<Csr<W>>,
-    /// The inverse root of each diagonal entry of `M`, which gives a residual the units of an eigenvalue.
+    /// The inverse square root of each diagonal entry of `M`, which gives a residual the units of
+    /// an eigenvalue.
     weights: Vec<f64>,
     pub sizes: Sizes,
-    /// Eigenvalues far below this are zero to the search: its shift, or without factors a usual row.
+    /// The search cannot distinguish eigenvalues far below this from zero. It is the shift, or
+    /// without factors the magnitude of a typical row.
     pub resolution: f64,
     /// The values and the factors of `A − σ M`, or without a shift of `M`.
-    factors: Option<(Vec<W>, Factored<W>)>,
+    factors: Option<(Vec<W>, CheckedFactors<W>)>,
     pub shift: Option<f64>,
-    /// How far the shift has moved away from an eigenvalue, if the values nearest to it are wanted.
+    /// How far the shift was moved off an eigenvalue, if the values nearest to the shift are
+    /// wanted.
     pub moved: f64,
     pub end: End,
-    /// By what `A` and `M` were multiplied.
+    /// The factors by which `A` and `M` were multiplied.
     pub scales: [f64; 2],
-    /// That of the type of the input.
+    /// The machine epsilon of the user's dtype.
     pub precision: f64,
 }
 
-/// The sizes in `A`, apart from zeros, and in the units of an eigenvalue.
+/// The magnitudes of the nonzero entries and rows of `A`, in the units of an eigenvalue.
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Sizes {
     pub least_entry: f64,
-    /// The least, the median and the greatest sum of the moduli of a row.
+    /// The least, the median and the greatest 1-norm of a row.
     pub rows: [f64; 3],
 }
 
-/// A pencil with the pattern that its factors need.
-pub(super) struct Bound<'a, W: Field>(pub &'a Pencil<W>, pub &'a Square);
+/// A pencil as a Lanczos [`Operator`], with the pattern that its factors need.
+pub(super) struct PencilOperator<'a, W: Field> {
+    pub pencil: &'a Pencil<W>,
+    pub square: &'a SquarePattern,
+}
 
 impl<W: Field> Pencil<W> {
-    pub fn new<T: Field>(ctx: &Context, [a, m]: [Matrix<T>; 2], request: &Request) -> Result<Self> {
+    pub fn new<T: Field>(
+        ctx: &Context,
+        [a, m]: [Matrix<T>; 2],
+        problem: &EigenProblem,
+    ) -> Result<Self> {
         let (square, member) = (a.square, a.member);
         let (a, m) = (a.symmetrized::<W>(ctx)?, m.symmetrized::<W>(ctx)?);
-        // An even power keeps the root of the second exact.
+        // An even power of two keeps the square root of the scale of `M` exact.
         let scales = [&a, &m].map(|values| scale_for(largest(values).sqrt().max(1e-150)).powi(2));
         let of = |values: &[W], scale: f64| {
             Csr::new(ctx, square.rows(false)?, |slot| values[slot].scaled(scale))?.sliced(ctx)
         };
-        let mass = request.generalized.then(|| of(&m, scales[1])).transpose()?;
+        let mass = problem.generalized.then(|| of(&m, scales[1])).transpose()?;
         let masses = mass.as_ref().map(Csr::diagonal).transpose()?.unwrap_or_default();
         if masses.iter().any(|value| value.real() < 0.0) {
             return Err(Matrix { square, values: &m, member }.not_positive_definite());
@@ -92,17 +105,17 @@ impl<W: Field> Pencil<W> {
                 .map(|(a, m)| a.scaled(parts[0] * scales[0]) + m.scaled(parts[1] * scales[1]));
             let values = memory::collected(both)?;
             let matrix = Matrix { square, values: &values, member };
-            let factored = if is_definite {
-                Factored::cholesky(ctx, matrix)?
+            let factors = if is_definite {
+                Cholesky.factorize(ctx, matrix)?
             } else {
-                Factored::auto(ctx, matrix, false)?
+                Auto { needs_pivots: false }.factorize(ctx, matrix)?
             };
-            factored.verify(ctx, matrix)?;
-            Result::<_>::Ok(Some((values, factored)))
+            factors.verify(ctx, matrix)?;
+            Result::<_>::Ok(Some((values, factors)))
         };
-        let sigma = request.sigma.map(|sigma| sigma * scales[0] / scales[1]);
+        let sigma = problem.sigma.map(|sigma| sigma * scales[0] / scales[1]);
         pencil.sizes = pencil.measured(sigma)?;
-        let (end, shift, is_definite) = match (request.which, sigma) {
+        let (end, shift, is_definite) = match (problem.which, sigma) {
             (Which::SmallestMagnitude, Some(sigma)) => (End::Magnitude(sigma), None, false),
             (Which::SmallestMagnitude, None) => (End::Magnitude(0.0), Some(0.0), false),
             (Which::LargestMagnitude, _) => (End::Magnitude(0.0), sigma, false),
@@ -111,10 +124,11 @@ impl<W: Field> Pencil<W> {
             (Which::Smallest, None) => (End::Smallest, pencil.lower_bound(ctx, square)?, true),
         };
         pencil.end = end;
-        // A shift that is an eigenvalue moves down, as little as the factors allow.
+        // A shift that equals an eigenvalue is moved down, as little as the factorisation allows.
         let Sizes { least_entry, rows: [least, usual, greatest] } = pencil.sizes;
         let is_mild = greatest <= MILD * least;
-        // Only in a graph Laplacian are entries far below the usual ones known to add nothing but values near zero.
+        // Only in a graph Laplacian are entries far below the typical ones known to add nothing but
+        // eigenvalues near zero.
         let is_laplacian = (shift.is_some() || is_definite) && pencil.is_laplacian();
         let negligible = if is_laplacian { usual } else { usual.min(MILD * least_entry) };
         let trusted = if is_mild { usual } else { negligible };
@@ -154,7 +168,7 @@ impl<W: Field> Pencil<W> {
         if is_definite && shift.is_none() {
             pencil.resolution = trusted;
         }
-        pencil.factors = if request.generalized { factorized([0.0, 1.0], true)? } else { None };
+        pencil.factors = if problem.generalized { factorized([0.0, 1.0], true)? } else { None };
         Ok(pencil)
     }
 
@@ -164,7 +178,7 @@ impl<W: Field> Pencil<W> {
         self.weights.get(row).copied().unwrap_or(1.0)
     }
 
-    /// A matrix of zeros takes its sizes from `sigma`.
+    /// Measures `A`. A zero matrix takes its magnitudes from `sigma`.
     fn measured(&self, sigma: Option<f64>) -> Result<Sizes> {
         let mut least_entry = f64::INFINITY;
         let size = |row: usize| {
@@ -185,7 +199,7 @@ impl<W: Field> Pencil<W> {
         Ok(Sizes { least_entry, rows: [0, last.div_ceil(2), last].map(at) })
     }
 
-    /// Whether each diagonal entry of `A` is at least the sum of the moduli beside it, up to rounding.
+    /// Whether `A` is diagonally dominant with a nonnegative diagonal, up to rounding.
     fn is_laplacian(&self) -> bool {
         (0..self.a.shape()[0]).all(|row| {
             let term = |(at, a): (usize, W)| {
@@ -195,9 +209,9 @@ impl<W: Field> Pencil<W> {
         })
     }
 
-    /// A shift that may lie below all eigenvalues, unless factors would cost too much: Gershgorin's bound if
-    /// that is positive, and otherwise 0.
-    fn lower_bound(&self, ctx: &Context, square: &Square) -> Result<Option<f64>> {
+    /// A candidate shift below all eigenvalues: Gershgorin's bound if that is positive, and
+    /// otherwise 0. `None` if factorising would cost too much.
+    fn lower_bound(&self, ctx: &Context, square: &SquarePattern) -> Result<Option<f64>> {
         if square.symmetric(ctx)?.work() > AFFORDABLE * self.a.values.len() as f64 {
             return Ok(None);
         }
@@ -208,7 +222,8 @@ impl<W: Field> Pencil<W> {
         Ok(Some(if self.m.is_none() { bound.max(0.0) } else { 0.0 }))
     }
 
-    /// Whether `vector`, with its image under `M`, belongs to `value`. A singular `M` can deceive a search.
+    /// Whether `vector`, with `dual = M · vector`, is an eigenvector for `value`. A singular `M`
+    /// can make the search return false pairs.
     pub fn has_pair(&self, ctx: &Context, value: f64, [vector, dual]: [&[W]; 2]) -> Result<bool> {
         let mut image = memory::zeroed(vector.len())?;
         self.a.apply(ctx, vector, &mut image)?;
@@ -220,59 +235,57 @@ impl<W: Field> Pencil<W> {
         Ok(combine(ctx, &mut image, unit.recip().cast(), &terms)? <= 1e-5 * size)
     }
 
-    /// The eigenvalue of the pencil for one of the operator.
+    /// The eigenvalue `λ` of the pencil that corresponds to the eigenvalue `theta` of the operator.
     pub fn value(&self, theta: f64) -> f64 {
         self.shift.map_or(theta, |shift| shift + 1.0 / theta)
     }
 
-    /// That of the eigenvalue which belongs to the `ritz` value and its `vector`.
+    /// The accuracy of the eigenvalue `λ` that corresponds to the `ritz` value and its `vector`.
     pub fn accuracy(&self, ritz: Ritz, vector: &[W]) -> Accuracy {
         let Some(shift) = self.shift else {
             return Accuracy { residual: ritz.residual, size: ritz.scale };
         };
-        let of_row = |row: usize| vector[row].size() * terms(&self.a, row, vector);
+        let of_row = |row: usize| vector[row].size() * self.a.abs_product(row, vector);
         let size = (0..vector.len()).map(of_row).sum::<f64>() + shift.abs();
         Accuracy { residual: ritz.residual / ritz.value / ritz.value, size }
     }
 }
 
-impl<W: Field> Bound<'_, W> {
+impl<W: Field> PencilOperator<'_, W> {
     /// `(A − σ M)⁻¹ b`, or without a shift `M⁻¹ b`.
     pub fn solve(&self, ctx: &Context, b: &[W], x: &mut [W]) -> Result<()> {
-        match &self.0.factors {
-            Some((values, factored)) => factored.solve(
-                ctx,
-                (Matrix { square: self.1, values, member: None }, false),
-                b,
-                x,
-            )?,
+        match &self.pencil.factors {
+            Some((values, factors)) => {
+                let matrix = Matrix { square: self.square, values, member: None };
+                factors.solve(ctx, SolveTask::new(matrix, b), x)?;
+            }
             None => x.copy_from_slice(b),
         }
         Ok(())
     }
 }
 
-impl<W: Field> Operator<W> for Bound<'_, W> {
+impl<W: Field> Operator<W> for PencilOperator<'_, W> {
     fn order(&self) -> usize {
-        self.1.order()
+        self.square.order()
     }
 
     fn apply(&self, ctx: &Context, [vector, dual]: [&[W]; 2], out: &mut [W]) -> Result<()> {
-        if self.0.shift.is_some() {
+        if self.pencil.shift.is_some() {
             return self.solve(ctx, dual, out);
         }
-        self.0.a.apply(ctx, vector, out)?;
-        if self.0.factors.is_some() { self.solve(ctx, &copy(out)?, out) } else { Ok(()) }
+        self.pencil.a.apply(ctx, vector, out)?;
+        if self.pencil.factors.is_some() { self.solve(ctx, &copy(out)?, out) } else { Ok(()) }
     }
 
     fn dual(&self, ctx: &Context, vector: &[W]) -> Result<Option<Vec<W>>> {
-        let Some(m) = &self.0.m else { return Ok(None) };
+        let Some(m) = &self.pencil.m else { return Ok(None) };
         let mut dual = memory::zeroed(vector.len())?;
         m.apply(ctx, vector, &mut dual).map(|()| Some(dual))
     }
 
     fn balance(&self, vector: &mut [W]) -> Result<()> {
-        let masses = self.0.m.as_ref().map(Csr::diagonal).transpose()?;
+        let masses = self.pencil.m.as_ref().map(Csr::diagonal).transpose()?;
         for (value, mass) in vector.iter_mut().zip(masses.iter().flatten()) {
             *value = value.scaled(if mass.real() > 0.0 { mass.real().sqrt().recip() } else { 0.0 });
         }
@@ -280,21 +293,22 @@ impl<W: Field> Operator<W> for Bound<'_, W> {
     }
 
     fn is_inverse(&self) -> bool {
-        self.0.shift.is_some()
+        self.pencil.shift.is_some()
     }
 
     fn noise(&self, here: f64, overall: f64) -> f64 {
-        4.0 * f64::EPSILON * if self.0.shift.is_some() { here } else { overall }
+        4.0 * f64::EPSILON * if self.pencil.shift.is_some() { here } else { overall }
     }
 
     fn reach(&self, vector: &[W]) -> f64 {
-        let square = |row: usize| (terms(&self.0.a, row, vector) * self.0.weight(row)).powi(2);
+        let square =
+            |row: usize| (self.pencil.a.abs_product(row, vector) * self.pencil.weight(row)).powi(2);
         (0..vector.len()).map(square).sum::<f64>().sqrt()
     }
 
     fn tie(&self, ritz: Ritz, vector: &[W]) -> [f64; 2] {
-        let margin = self.0.accuracy(ritz, vector).unresolved();
-        [-margin, margin].map(|step| match self.0.shift {
+        let margin = self.pencil.accuracy(ritz, vector).unresolved();
+        [-margin, margin].map(|step| match self.pencil.shift {
             Some(_) => (ritz.value.recip() + step).recip(),
             None => ritz.value + step,
         })

@@ -1,7 +1,10 @@
-//! Derivatives at repeated and close eigenvalues: those that exist, and the checks that refuse the others.
+//! Derivatives at repeated and close eigenvalues: the kernels of those that exist, and the checks
+//! that refuse the others.
 //!
-//! Two values are *close* if they share a [cluster](super::clusters) and no tie. They have the first derivatives of
-//! simple values, as far as the rounding of a tangent or cotangent leaves those known.
+//! Two values are *close* if they are in one [cluster](super::clusters) but not in one tie. They
+//! have the first derivatives of simple eigenvalues, as far as the rounding of a tangent or
+//! cotangent determines those. A tangent *splits* a group of values if it moves them at different
+//! rates.
 
 use std::ops::Range;
 
@@ -15,45 +18,51 @@ use sparsa_core::field::{Field, largest, with_field};
 use sparsa_factor::symmetric_eigen;
 
 use super::clusters::Status;
-use super::no_derivative;
-use crate::error::exhausted;
+use super::problem::no_derivative;
+use crate::matrix::error::out_of_memory;
 
-/// A step between the smooth `Λ` and `V` of `A V = M V Λ`, where `Λ` has a block for each cluster, and single
-/// pairs. Its inputs are `[…, _, k]`: the array that it is about, the three arrays that describe the clusters,
-/// and perhaps others.
+/// The primitives that convert between individual eigenpairs and the smooth `Λ` and `V` of
+/// `A V = M V Λ`, where `Λ` has a block for each cluster.
+///
+/// The inputs are `[…, _, k]`: the main input, the three arrays that describe the clusters, and for
+/// some variants extra inputs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Repeated {
+pub(super) enum Repeated {
     /// The diagonal of `Λ`.
     Values,
-    /// The rates of the eigenvalues, from the tangent of `Λ`: the eigenvalues of the blocks of its ties.
+    /// The tangents of the eigenvalues, from the tangent of `Λ`: the eigenvalues of its block for
+    /// each tie.
     Rates,
-    /// The same, if no cluster splits.
+    /// [`Self::Rates`], but it fails if the tangent splits a cluster.
     EqualRates,
-    /// The cotangent of `Λ`, from weights of the eigenvalues, beside `Λ`. They must be equal in a tie, and zero if
-    /// it is cut.
+    /// The cotangent of `Λ`, from the cotangents of the eigenvalues, called *weights*. They must be
+    /// equal within a tie, and zero in a cut tie. The extra input is `Λ`.
     Weights,
-    /// The same, if they are equal in each cluster.
+    /// [`Self::Weights`], but it fails unless the weights are equal within each cluster.
     EqualWeights,
-    /// `V`, beside `Λ`.
+    /// `V` unchanged. The extra input is `Λ`, whose tangent the forward rule needs.
     Vectors,
-    /// The tangent of `V`, beside that of `Λ`. It is NaN where a tie splits, for then the vectors jump.
+    /// The tangent of `V`, with NaN where a tie splits, since the vectors then jump. The extra
+    /// input is the tangent of `Λ`.
     Turns,
-    /// The `C` with which `V C` turns the vectors of close values, from the tangent of `Λ`.
+    /// From the tangent of `Λ`, the matrix `C` for which `V C` is the rotation among the vectors of
+    /// close values.
     Rotation,
-    /// The tangent of that, which is NaN for those vectors.
+    /// The tangent of [`Self::Rotation`], which is NaN for the vectors of close values.
     UnknownRotation,
-    /// The transpose of [`Self::Rotation`], from the cotangent of `V`, beside `V` and perhaps the weights. The
-    /// cotangent must not notice a rotation in a tie.
+    /// The transpose of [`Self::Rotation`], from the cotangent of `V`. That cotangent must be
+    /// invariant under rotations within a tie. The extra inputs are `V` and optionally the weights.
     Twist,
-    /// A row of zeros, if the weights of close values are exactly equal.
+    /// A check that gives a row of zeros: the weights of close values must be exactly equal.
     Even,
-    /// A row of zeros, if the tangent of `Λ` splits no close values.
+    /// A check that gives a row of zeros: the tangent of `Λ` must split no close values.
     Unsplit,
-    /// A row of zeros, if the columns of close values are zero.
+    /// A check that gives a row of zeros: the columns of close values must be zero.
     Unused,
 }
 
-/// Runs `body` on each member of inputs and an output that have two axes of their own.
+/// Runs `body` on each batch member of the inputs and the output, whose last two axes are not batch
+/// axes.
 fn on_matrices<T: Field>(
     ctx: &Context,
     inputs: &[Input],
@@ -80,8 +89,9 @@ fn on_matrices<T: Field>(
     })
 }
 
-/// The `C` with `C Λ − Λ C = H`, from `H` and the gaps of `Λ`. It is zero where those are.
-pub(crate) fn separated(ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
+/// Solves `C Λ − Λ C = H` for `C`, given `H` and the gaps of `Λ`. `C` is zero where the gap is
+/// zero.
+pub(super) fn solve_between_clusters(ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
     with_field!(out.dtype(), T => on_matrices::<T>(ctx, inputs, out, |inputs, out| {
         for ((out, given), gap) in out.iter_mut().zip(inputs[0]).zip(inputs[1]) {
             *out = given.scaled(if gap.real() == 0.0 { 0.0 } else { gap.real().recip() });
@@ -90,7 +100,8 @@ pub(crate) fn separated(ctx: &Context, inputs: &[Input], out: Output) -> Result<
     }))
 }
 
-/// The eigenvalues of a Hermitian matrix: those of its real form, which has each twice.
+/// The eigenvalues of a small Hermitian matrix, through the real symmetric matrix of twice the
+/// order, which has each of them twice.
 fn eigenvalues(order: usize, at: impl Fn(usize, usize) -> Complex64) -> Result<Vec<f64>> {
     if order == 1 {
         return Ok(vec![at(0, 0).re]);
@@ -105,7 +116,7 @@ fn eigenvalues(order: usize, at: impl Fn(usize, usize) -> Complex64) -> Result<V
         return Ok(vec![f64::NAN; order]);
     }
     Ok(symmetric_eigen(2 * order, &mut real)
-        .map_err(exhausted(order))?
+        .map_err(out_of_memory(order))?
         .into_iter()
         .step_by(2)
         .collect())
@@ -125,7 +136,8 @@ fn require(exists: bool) -> Result<()> {
 }
 
 impl<T: Field> Runs<'_, T> {
-    /// The runs in which each value is `joined` to the next, by their place in a `[k, k]` array.
+    /// The maximal runs of neighbouring values for which `joined` holds. It gets the index of the
+    /// pair in a `[k, k]` array.
     fn runs(&self, joined: impl Fn(usize) -> bool) -> Vec<Range<usize>> {
         let places: Vec<_> = (0..self.k).collect();
         let runs = places.chunk_by(|&a, &b| joined(a * self.k + b));
@@ -163,7 +175,7 @@ impl<T: Field> Runs<'_, T> {
         if self.ties().iter().any(is_used) { Err(no_derivative(true)) } else { Ok(()) }
     }
 
-    /// Whether `numbers` differ by more than rounding could make of numbers of this `size`.
+    /// Whether `numbers` differ by more than the rounding error of numbers of magnitude `size`.
     fn is_uneven(numbers: impl IntoIterator<Item = f64>, size: f64) -> bool {
         let mut numbers = numbers.into_iter();
         let first = numbers.next().unwrap_or(0.0);
@@ -183,8 +195,8 @@ impl<T: Field> Runs<'_, T> {
         })
     }
 
-    /// For each pair of a `run`, how a `cotangent` weighs the rotation of the two `vectors`, and the sum of the
-    /// moduli of the terms of that.
+    /// For each pair in a `run`, the *torque*: the derivative of the `cotangent`'s function along a
+    /// rotation of those two `vectors`. Each comes with the sum of the magnitudes of its terms.
     fn torques(
         &self,
         [cotangent, vectors]: [&[T]; 2],
@@ -205,7 +217,7 @@ impl<T: Field> Runs<'_, T> {
         }))
     }
 
-    /// Fails if a `cotangent` of the `vectors` notices a rotation in a tie.
+    /// Fails unless a `cotangent` of the `vectors` is invariant under rotations within each tie.
     fn check_invariant(&self, [cotangent, vectors]: [&[T]; 2]) -> Result<()> {
         let tolerance = (256.0 * T::EPSILON).max(8.0 * f64::EPSILON.sqrt());
         for tie in self.ties().iter().filter(|tie| tie.len() > 1) {
@@ -223,8 +235,9 @@ impl<T: Field> Runs<'_, T> {
         Ok(())
     }
 
-    /// Writes [`Repeated::Twist`]. A torque at the level of rounding is that of a function of the subspace, and
-    /// counts as zero. It fails if rounding, divided by a gap, is not small beside the result.
+    /// Writes [`Repeated::Twist`]. A torque at rounding level belongs to a function of the
+    /// subspace, and counts as zero. Fails if the rounding error divided by a gap is not small
+    /// relative to the result.
     fn twist(&self, arrays: [&[T]; 2], weights: &[T], out: &mut [T]) -> Result<()> {
         let (mut size, mut doubt) = (largest(weights), 0.0);
         for cluster in self.close() {
@@ -238,7 +251,8 @@ impl<T: Field> Runs<'_, T> {
                     out[i * self.k + j] = T::from_complex(torque / gap);
                     size = size.max((torque / gap).norm());
                 }
-                // A function that weighs the two values differently may well tell their vectors apart.
+                // A function that weighs the two values differently may also distinguish their
+                // vectors.
                 let own = [i, j].map(|at| weights.get(at).map_or(0.0, |weight| weight.real()));
                 if gap != 0.0 && (!is_noise || Self::is_uneven(own, own[0].abs().max(own[1].abs())))
                 {

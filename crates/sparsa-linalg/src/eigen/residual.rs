@@ -1,44 +1,41 @@
-//! The check of eigenpairs against the pencil as it was given.
+//! Checks eigenpairs by their residuals against `A` and `M` as the user gave them.
 //!
-//! Each row of a residual may hold the rounding of its own terms. What exceeds that must be small beside the
-//! eigenvalue itself, so a huge entry elsewhere excuses nothing. A pair that passes is exact for entries that
-//! differ by rounding, together with a change that is small beside its value.
+//! Each row of a residual may contain the rounding error of its own terms. The excess must be small
+//! relative to the eigenvalue itself, so a huge entry elsewhere cannot loosen the test. A pair that
+//! passes is exact for a matrix that differs by rounding plus a perturbation that is small relative
+//! to its eigenvalue.
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
 use sparsa_base::memory;
 use sparsa_core::field::{Field, dot};
 
-use super::Request;
 use super::lanczos::{Basis, Operator};
-use super::pencil::{Bound, Pencil, Sizes};
-use super::singular::mirrored;
-use crate::csr::Csr;
-use crate::vectors::{combine, copy, inner};
+use super::pencil::{Pencil, PencilOperator, Sizes};
+use super::problem::EigenProblem;
+use super::singular::negative_partner;
+use crate::matrix::vectors::{combine, copy, inner};
 
 /// The relative rounding error of a row.
 const ROUNDING: f64 = 256.0 * f64::EPSILON;
-/// Entries that are up to this many times larger than the least may leave their rounding in any row.
+/// Entries up to this many times larger than the smallest may leave their rounding error in any
+/// row.
 const RANGE: f64 = 1e3;
-/// The relative residual that a search aims at, and the one that is accepted where none reaches that.
+/// The target for the relative residual, and the looser tolerance that is accepted if no search
+/// reaches the target.
 const TOLERANCES: [f64; 2] = [1e-9, 1e-6];
-/// A part of a residual along a pair whose `θ` is this many times larger is of the second order.
+/// A residual's component along a pair whose `θ` is this many times larger causes only a
+/// second-order error.
 const DOMINANT: f64 = 16.0;
 
-/// A row of `|matrix| |vector|`.
-#[inline]
-pub(super) fn terms<W: Field>(matrix: &Csr<W>, row: usize, vector: &[W]) -> f64 {
-    matrix.row(row).map(|(column, value)| value.size() * vector[column].size()).sum()
-}
-
-/// `(A − λ M) v`, with the rounding that each of its rows may have.
+/// The residual `(A − λ M) v`, with a bound on the rounding error of each row.
 struct Residual<W> {
     vector: Vec<W>,
     rounding: Vec<f64>,
 }
 
 impl<W: Field> Pencil<W> {
-    /// The norm of a residual, in the units of an eigenvalue. It is infinite in place of NaN.
+    /// The norm of a residual, in the units of an eigenvalue. NaN becomes infinity.
     pub fn weighted_norm(&self, residual: &[W]) -> f64 {
         let squares =
             residual.iter().enumerate().map(|(row, own)| (own.size() * self.weight(row)).powi(2));
@@ -58,8 +55,8 @@ impl<W: Field> Pencil<W> {
 impl<W: Field> Residual<W> {
     fn new(ctx: &Context, pencil: &Pencil<W>, value: f64, vector: &[W]) -> Result<Self> {
         let rounding = (0..vector.len()).map(|row| {
-            let mass = pencil.m.as_ref().map_or(vector[row].size(), |m| terms(m, row, vector));
-            ROUNDING * (terms(&pencil.a, row, vector) + value.abs() * mass)
+            let mass = pencil.m.as_ref().map_or(vector[row].size(), |m| m.abs_product(row, vector));
+            ROUNDING * (pencil.a.abs_product(row, vector) + value.abs() * mass)
         });
         Ok(Self {
             vector: pencil.shifted(ctx, value, vector)?,
@@ -67,7 +64,7 @@ impl<W: Field> Residual<W> {
         })
     }
 
-    /// What rounding does not explain.
+    /// The part of the residual that exceeds its rounding error.
     fn excess(&self) -> Result<Vec<W>> {
         let each = self.vector.iter().zip(&self.rounding);
         memory::collected(each.map(|(own, &rounding)| match own.size() <= rounding {
@@ -76,12 +73,12 @@ impl<W: Field> Residual<W> {
         }))
     }
 
-    /// The rounding of its inner product with a `vector`.
+    /// The rounding error of the residual's inner product with `vector`.
     fn rounding_along(&self, vector: &[W]) -> f64 {
         vector.iter().zip(&self.rounding).map(|(own, rounding)| own.size() * rounding).sum()
     }
 
-    /// Takes out the part along an eigenvector, and gives its size.
+    /// Removes the component along an eigenvector, and returns its magnitude.
     fn deflate(&mut self, ctx: &Context, [vector, dual]: [&[W]; 2]) -> Result<f64> {
         let part = dot(vector, &self.vector);
         combine(ctx, &mut self.vector, W::one(), &[(-part, dual)])?;
@@ -89,31 +86,33 @@ impl<W: Field> Residual<W> {
     }
 }
 
-/// The largest residual of the wanted pairs, as a multiple of each of the [`TOLERANCES`]. They come first in the `basis`.
+/// The largest residual of the wanted pairs, which come first in `basis`, as a multiple of each of
+/// the [`TOLERANCES`].
 pub(super) fn worst_residual<W: Field>(
     ctx: &Context,
-    bound: &Bound<W>,
-    request: &Request,
+    operator: &PencilOperator<W>,
+    problem: &EigenProblem,
     [values, thetas]: [&[f64]; 2],
     basis: &Basis<W>,
 ) -> Result<[f64; 2]> {
-    let (pencil, mut worst) = (bound.0, [0.0; 2]);
+    let (pencil, mut worst) = (operator.pencil, [0.0; 2]);
     let (Sizes { least_entry, rows: [least, _, greatest] }, precision) =
         (pencil.sizes, pencil.precision / 6.0);
-    // An eigenvalue may be zero.
+    // An eigenvalue may be zero, so there is an absolute tolerance too.
     let floor =
         ROUNDING * greatest.min(RANGE * least_entry) + ROUNDING.max(precision) * pencil.resolution;
-    for (j, (&value, vector)) in values.iter().zip(&basis.vectors).enumerate().take(request.k) {
+    for (j, (&value, vector)) in values.iter().zip(&basis.vectors).enumerate().take(problem.k) {
         let allowed = [0, 1].map(|k| {
             TOLERANCES[k].max([1.0, 32.0][k] * precision) * value.abs() + [1.0, 32.0][k] * floor
         });
         let mut error = pencil.weighted_norm(&pencil.shifted(ctx, value, vector)?);
         if error > allowed[0] {
             let residual = Residual::new(ctx, pencil, value, vector)?;
-            // The rounding of the value itself reaches every row, but may not outweigh the least.
+            // The rounding error of the eigenvalue reaches every row, but may not outweigh the
+            // smallest row.
             let own = residual.rounding_along(vector).min(ROUNDING * RANGE * least);
             let plain = pencil.weighted_norm(&residual.excess()?);
-            error = deflated(ctx, bound, request, ([values, thetas], basis), j, residual)?;
+            error = deflated(ctx, operator, problem, ([values, thetas], basis), j, residual)?;
             error = error.min(plain - own);
         }
         let error = if value.is_finite() { error } else { f64::INFINITY };
@@ -122,11 +121,12 @@ pub(super) fn worst_residual<W: Field>(
     Ok(worst)
 }
 
-/// The error of the value `j` that its `residual` allows, where the parts along far eigenvalues count for less.
+/// A bound on the error of eigenvalue `j` from its `residual`, in which components along distant
+/// eigenvalues count for less.
 fn deflated<W: Field>(
     ctx: &Context,
-    bound: &Bound<W>,
-    request: &Request,
+    operator: &PencilOperator<W>,
+    problem: &EigenProblem,
     ([values, thetas], basis): ([&[f64]; 2], &Basis<W>),
     j: usize,
     mut residual: Residual<W>,
@@ -136,22 +136,23 @@ fn deflated<W: Field>(
     for i in dominant() {
         second_order +=
             residual.deflate(ctx, basis.pair(i))?.powi(2) / (values[i] - values[j]).abs();
-        if let Some(rows) = request.singular {
-            let mirror = mirrored(&basis.vectors[i], rows)?;
+        if let Some(rows) = problem.singular {
+            let mirror = negative_partner(&basis.vectors[i], rows)?;
             second_order += residual.deflate(ctx, [&mirror; 2])?.powi(2) / values[i];
         }
     }
     let excess = residual.excess()?;
-    if bound.0.shift.is_none() {
-        return Ok(second_order + bound.0.weighted_norm(&excess));
+    if operator.pencil.shift.is_none() {
+        return Ok(second_order + operator.pencil.weighted_norm(&excess));
     }
-    // The far eigenvalues of a shifted search are not known, but a solve divides by their distance.
+    // A shifted search does not know the distant eigenvalues, but a solve divides by their
+    // distance.
     let mut error = memory::zeroed(excess.len())?;
-    bound.solve(ctx, &excess, &mut error)?;
+    operator.solve(ctx, &excess, &mut error)?;
     for [vector, dual] in dominant().map(|i| basis.pair(i)) {
         let part = inner(ctx, dual, &error)?;
         combine(ctx, &mut error, W::one(), &[(-part, vector)])?;
     }
-    let square = inner(ctx, bound.dual(ctx, &error)?.as_deref().unwrap_or(&error), &error)?;
+    let square = inner(ctx, operator.dual(ctx, &error)?.as_deref().unwrap_or(&error), &error)?;
     Ok(second_order + square.size().sqrt() / thetas[j].abs())
 }

@@ -6,46 +6,47 @@ use sparsa_base::executor::Context;
 use sparsa_base::memory;
 use sparsa_core::field::{Field, scramble_from};
 
-use super::Accuracy;
 use super::lanczos::{Basis, Found, Operator, Ritz};
-use super::residual::terms;
-use crate::csr::Csr;
-use crate::vectors::{combine, length};
+use super::problem::Accuracy;
+use crate::matrix::csr::Csr;
+use crate::matrix::vectors::{combine, length};
 
+/// The Gram matrix `Bᴴ B`, or `B Bᴴ`, as a Lanczos [`Operator`].
 pub(super) struct Gram<W> {
-    /// `B` and its adjoint, or if it `is_turned` the other way round.
+    /// `[B, Bᴴ]`, or `[Bᴴ, B]` if `is_transposed`.
     sides: [Csr<W>; 2],
-    is_turned: bool,
+    is_transposed: bool,
 }
 
 /// The singular value and its accuracy, from an eigenvalue of the Gram matrix.
-pub(super) fn root(ritz: Ritz) -> (f64, Accuracy) {
+pub(super) fn singular_value(ritz: Ritz) -> (f64, Accuracy) {
     let (value, size) = (ritz.value.max(0.0).sqrt(), ritz.scale.sqrt());
     let residual = ritz.residual / value.max(f64::EPSILON * size).max(f64::MIN_POSITIVE);
     (value, Accuracy { residual: residual.min(ritz.residual.sqrt()), size })
 }
 
-/// The eigenvector of the whole matrix for `−σ`, from that for `σ`. `B` has this many `rows`.
-pub(super) fn mirrored<W: Field>(vector: &[W], rows: usize) -> Result<Vec<W>> {
+/// The eigenvector of `[0 B; Bᴴ 0]` for `−σ`, from the one for `σ`. `B` has this many `rows`.
+pub(super) fn negative_partner<W: Field>(vector: &[W], rows: usize) -> Result<Vec<W>> {
     memory::collected(
         vector.iter().enumerate().map(|(row, &own)| if row < rows { own } else { -own }),
     )
 }
 
 impl<W: Field> Gram<W> {
-    /// From the whole matrix, in which `B` has this many `rows`. It is the smaller of the two Gram matrices,
-    /// unless the `larger` is asked for.
+    /// The smaller Gram matrix, or the `larger` one, from `whole = [0 B; Bᴴ 0]`, where `B` has this
+    /// many `rows`.
     pub fn new(ctx: &Context, whole: &Csr<W>, rows: usize, larger: bool) -> Result<Self> {
         let order = whole.shape()[0];
-        let (mut sides, is_turned) = (
+        let (mut sides, is_transposed) = (
             [whole.block(ctx, 0..rows, rows..order)?, whole.block(ctx, rows..order, 0..rows)?],
             (2 * rows < order) != larger,
         );
-        sides.rotate_left(usize::from(is_turned));
-        Ok(Self { sides, is_turned })
+        sides.rotate_left(usize::from(is_transposed));
+        Ok(Self { sides, is_transposed })
     }
 
-    /// The eigenpairs of the whole matrix, from those of this one. The values keep their squares.
+    /// Converts eigenvectors of the Gram matrix into those of `[0 B; Bᴴ 0]`. The values remain
+    /// `σ²`.
     pub fn completed(&self, ctx: &Context, found: Found<W>, is_graded: bool) -> Result<Found<W>> {
         let (mut values, height) = (found.values, self.sides[0].shape()[0]);
         let (mut others, mut both) = (Basis::<W>::new(is_graded), Basis::new(is_graded));
@@ -56,13 +57,14 @@ impl<W: Field> Gram<W> {
             ritz.value = others.project(ctx, k, &mut other)?.1.powi(2);
             if ritz.value <= (f64::EPSILON.powi(2) * self.reach(vector)).max(f64::MIN_POSITIVE) {
                 scramble_from(k + 1, &mut other);
-                // Sizes that differ leave no cancellation to chance.
+                // Vary the magnitudes, so that the elements cannot cancel by chance.
                 other.iter_mut().for_each(|value| *value = value.scaled(value.size() - 1.0));
                 others.project(ctx, k, &mut other)?;
             }
             let scale = length(ctx, &other)?.recip();
             combine(ctx, &mut other, scale.cast(), &[])?;
-            let parts = if self.is_turned { [&vector[..], &other] } else { [&other[..], vector] };
+            let parts =
+                if self.is_transposed { [&vector[..], &other] } else { [&other[..], vector] };
             let mut whole = memory::reserved(height + vector.len())?;
             whole.extend(parts.into_iter().flatten().map(|value| value.scaled(0.5f64.sqrt())));
             both.vectors.push(whole);
@@ -92,11 +94,13 @@ impl<W: Field> Operator<W> for Gram<W> {
     }
 
     fn reach(&self, vector: &[W]) -> f64 {
-        (0..self.sides[0].shape()[0]).map(|row| terms(&self.sides[0], row, vector).powi(2)).sum()
+        (0..self.sides[0].shape()[0])
+            .map(|row| self.sides[0].abs_product(row, vector).powi(2))
+            .sum()
     }
 
     fn tie(&self, ritz: Ritz, _: &[W]) -> [f64; 2] {
-        let (value, accuracy) = root(ritz);
+        let (value, accuracy) = singular_value(ritz);
         [(value - accuracy.unresolved()).max(0.0).powi(2), (value + accuracy.unresolved()).powi(2)]
     }
 }

@@ -1,38 +1,44 @@
-//! Weights for the rows of a badly scaled matrix, under which an iteration's residual must be small too.
+//! Row weights for a badly scaled matrix. An iteration's residual must be small in these weighted
+//! norms too.
 //!
-//! The plain norm sees only the largest rows. Beside the rows of a penalty, all others could be left unsolved.
+//! The plain norm sees only the largest rows. Next to penalty rows, all other rows could be left
+//! unsolved.
 
 use sparsa_base::error::Result;
 use sparsa_base::memory;
 use sparsa_core::field::{Field, largest};
 
-use crate::csr::Csr;
-use crate::scales::{exponent, spread};
+use crate::matrix::csr::Csr;
+use crate::matrix::scaling::{exponent, spread};
+use crate::matrix::vectors::weighted_square;
 
 /// A weighted residual may exceed the tolerance by this factor. So rows that differ by no more need no weights.
 pub(super) const SLACK: f64 = 4.0;
-/// Sizes that differ by more than this factor count as bad scaling.
+/// Magnitudes that differ by more than this factor count as bad scaling.
 const BADLY_SCALED: f64 = 64.0;
-/// The iteration for geometric means ends after so many sweeps, or once no scale moves by this many bits.
+/// The iteration for the column scales ends after `SWEEPS` sweeps, or once no scale moves by
+/// `SETTLED` bits.
 const SWEEPS: usize = 64;
 const SETTLED: f64 = 0.25;
 
-/// Sets of weights, each with one for every row. A row of zeros has the weight zero.
+/// Up to three sets of row weights. A zero row has weight zero.
 ///
-/// The first gives all rows one size. If that leaves small columns or diagonal entries, two more follow. One divides by the diagonal,
-/// which gives each row the units of its unknown. The last gives all rows one size after scaling the columns.
+/// The first set gives all rows the same 1-norm. If that leaves small columns or small diagonal
+/// entries, two more follow. The second divides by the diagonal, which gives each row the units of
+/// its unknown. The third equalises the rows after scaling the columns.
 #[derive(Default)]
 pub(super) struct Equilibration(Vec<Vec<f64>>);
 
-/// The inverses of `sizes`, with 1 as the largest.
+/// The reciprocals of `sizes`, normalised so that the largest is 1.
 fn weights(mut sizes: Vec<f64>) -> Vec<f64> {
     let least = largest(&sizes) / spread(&sizes);
     sizes.iter_mut().filter(|size| **size > 0.0).for_each(|size| *size = least / *size);
     sizes
 }
 
-/// Scales for the columns that, with others for the rows, bring the geometric mean of every row and column near 1
-/// (Curtis and Reid). Unlike scaling by the largest entries, that nearly undoes any scaling that the matrix came with.
+/// Column scales that, together with row scales, bring the geometric mean of every row and column
+/// near 1 (Curtis and Reid). Unlike scaling by the largest entries, this nearly undoes any scaling
+/// that the matrix came with.
 fn column_scales<W: Field>(matrix: &Csr<W>) -> Result<Vec<f64>> {
     let order = matrix.shape()[0];
     let (mut logarithms, mut sums) =
@@ -64,22 +70,13 @@ fn column_scales<W: Field>(matrix: &Csr<W>) -> Result<Vec<f64>> {
 
 /// The Euclidean norm of `vector` with its rows multiplied by their `weights`.
 pub(super) fn weighted_norm<W: Field>(vector: &[W], weights: &[f64]) -> f64 {
-    let sum = |scale: f64| {
-        let mut sums = [0.0; 8];
-        for (values, weights) in vector.chunks(8).zip(weights.chunks(8)) {
-            for ((sum, value), weight) in sums.iter_mut().zip(values).zip(weights) {
-                let term = value.scaled(weight * scale);
-                *sum += (term.conjugate() * term).real();
-            }
-        }
-        sums.iter().sum::<f64>().sqrt() / scale
-    };
-    // The squares of small terms would vanish.
+    let sum = |scale: f64| weighted_square(vector, weights, scale).sqrt() / scale;
+    // Rescale if the squares of the terms may have underflowed.
     Some(sum(1.0)).filter(|&norm| norm > 1e-140).unwrap_or_else(|| sum(1e150))
 }
 
 impl Equilibration {
-    /// For a matrix with these row `sizes`.
+    /// The weights for a matrix whose rows have the 1-norms `sizes`.
     pub fn of<W: Field>(matrix: &Csr<W>, sizes: Vec<f64>) -> Result<Self> {
         if spread(&sizes) <= SLACK {
             return Ok(Self::default());
@@ -88,7 +85,7 @@ impl Equilibration {
         if spread(&sets[0]) <= BADLY_SCALED {
             return Ok(Self(sets));
         }
-        // The largest entry of each column, and the diagonal, once all rows have one size.
+        // The largest entry of each column, and the diagonal, after the rows are equalised.
         let (mut columns, diagonal) = (memory::zeroed::<f64>(sets[0].len())?, matrix.diagonal()?);
         for (row, weight) in sets[0].iter().enumerate() {
             matrix.row(row).for_each(|(column, value)| {
@@ -109,7 +106,7 @@ impl Equilibration {
         Ok(Self(sets))
     }
 
-    /// The weights that give all rows one size, unless the rows are alike.
+    /// The weights that equalise the rows, or `None` if the rows are already alike.
     pub fn of_rows(&self) -> Option<&[f64]> {
         self.0.first().map(Vec::as_slice)
     }
@@ -124,7 +121,8 @@ impl Equilibration {
         self.0.iter().map(|weights| weighted_norm(vector, weights)).collect()
     }
 
-    /// The largest ratio of a weighted norm of `vector` to its `whole`, which holds the [`Self::norms`] of another.
+    /// The largest ratio of a weighted norm of `vector` to the matching element of `whole`, which
+    /// holds the [`Self::norms`] of a reference vector.
     pub fn relative<W: Field>(&self, vector: &[W], whole: &[f64]) -> f64 {
         let ratios = self
             .norms(vector)

@@ -8,7 +8,7 @@ use sparsa_base::element::Complex64 as C;
 use sparsa_base::{Context, DType, ErrorKind, Input, Layout, Output, Result};
 use sparsa_linalg::{Method, Stopping};
 
-use crate::matrix::{Matrix, TYPES, assert_close};
+use crate::matrix::{Matrix, TYPES, assert_close, prepare_and_run};
 
 const CG: Method = Method::Cg(Stopping::new());
 const BICGSTAB: Method = Method::Bicgstab(Stopping::new());
@@ -153,10 +153,8 @@ fn a_solve_can_be_interrupted() {
     for method in [Method::Auto, CG] {
         let (solver, mut x) = (Matrix::full([[1.0]]).solver(method).unwrap(), [0.0]);
         let inputs = [Input::new(&[1.0], &[1]).unwrap(), Input::new(&[1.0], &[1, 1]).unwrap()];
-        let (factors, out) =
-            (solver.factorize(&ctx, inputs[0]), Output::new(&mut x, &[1, 1]).unwrap());
-        let error =
-            factors.and_then(|factors| solver.run(&ctx, &factors, &inputs, out)).unwrap_err();
+        let out = Output::new(&mut x, &[1, 1]).unwrap();
+        let error = prepare_and_run(&ctx, &solver, &inputs, out).unwrap_err();
         assert_eq!(error.kind(), &ErrorKind::Interrupted);
     }
 }

@@ -2,6 +2,7 @@
 //! of shape and the derivatives are tested through the front ends.
 
 mod data;
+mod extension;
 mod failures;
 mod matrix;
 mod values;

@@ -6,7 +6,8 @@ use sparsa_base::element::{Complex32, Complex64 as C};
 use sparsa_base::pattern::{Entries, IndexSlice};
 use sparsa_base::{Context, DType, Element, Input, Layout, Operand, Output, Pattern, Result};
 use sparsa_core::ops::Planned;
-use sparsa_linalg::{Linalg, Method};
+use sparsa_core::program::{Inputs, Residuals};
+use sparsa_linalg::{DeterminantSign, LogDet, MatrixKernel, Method, SelectedInverse, Solve};
 
 pub const TYPES: [DType; 4] = [DType::F32, DType::F64, DType::C64, DType::C128];
 
@@ -31,18 +32,36 @@ pub fn assert_close(found: &[C], expected: &[C], tolerance: f64) {
     assert!(gap <= tolerance * largest(expected.iter().copied()), "off by {gap:e}");
 }
 
-pub fn primitives(planned: &Planned) -> impl Iterator<Item = Linalg> {
-    planned.program.steps().iter().filter_map(|step| step.as_primitive::<Linalg>().cloned())
+/// The first step of type `K` in a planned program.
+pub fn primitive<K: MatrixKernel>(planned: &Planned) -> K {
+    planned.program.steps().iter().find_map(|step| step.as_primitive::<K>().cloned()).unwrap()
 }
 
-pub fn primitive(planned: &Planned) -> Linalg {
-    primitives(planned).next().unwrap()
+/// The selected inverse from the factors that `kernel` uses.
+pub fn inverse_with(kernel: &impl MatrixKernel) -> SelectedInverse {
+    SelectedInverse::new(kernel.solver().clone())
+}
+
+/// Prepares the matrices with the values `arrays[0]`, and runs `kernel` on them.
+pub fn prepare_and_run(
+    ctx: &Context,
+    kernel: &impl MatrixKernel,
+    arrays: &[Input],
+    out: Output,
+) -> Result<()> {
+    let residuals = &Residuals::default();
+    let states = &kernel.solver().prepare(ctx, &arrays[..1], residuals)?;
+    kernel.run(ctx, Inputs { arrays, states, residuals }, vec![out]).map(drop)
 }
 
 /// Runs `primitive` in `dtype` on inputs that come with their shapes.
-pub fn run(primitive: &Linalg, dtype: DType, inputs: &[(&[C], &[usize])]) -> Result<Vec<C>> {
+pub fn run(
+    primitive: &impl MatrixKernel,
+    dtype: DType,
+    inputs: &[(&[C], &[usize])],
+) -> Result<Vec<C>> {
     fn typed<T: Element>(
-        primitive: &Linalg,
+        primitive: &impl MatrixKernel,
         inputs: &[(&[C], &[usize])],
         narrow: fn(&C) -> T,
         widen: fn(T) -> C,
@@ -55,8 +74,7 @@ pub fn run(primitive: &Linalg, dtype: DType, inputs: &[(&[C], &[usize])]) -> Res
         // A small grain makes even small problems take the threaded paths.
         let ctx = Context { grain: 64, ..Context::default() };
         let views: Vec<_> = views.collect();
-        let factors = primitive.factorize(&ctx, views[0])?;
-        primitive.run(&ctx, &factors, &views, Output::new(&mut out, &shape)?)?;
+        prepare_and_run(&ctx, primitive, &views, Output::new(&mut out, &shape)?)?;
         Ok(out.into_iter().map(widen).collect())
     }
     match dtype {
@@ -138,7 +156,7 @@ impl Matrix {
             .collect()
     }
 
-    pub fn solver(&self, method: Method) -> Result<Linalg> {
+    pub fn solver(&self, method: Method) -> Result<Solve> {
         let rhs = Operand::Dense(vec![self.order()]);
         Ok(primitive(&sparsa_linalg::ops::solve(
             &Context::default(),
@@ -149,7 +167,7 @@ impl Matrix {
         )?))
     }
 
-    pub fn apply(&self, solver: &Linalg, b: &[C]) -> Result<Vec<C>> {
+    pub fn apply(&self, solver: &Solve, b: &[C]) -> Result<Vec<C>> {
         let (nnz, shape) = ([self.values.len()], [self.order(), b.len() / self.order()]);
         run(solver, self.dtype, &[(&self.values, &nnz), (b, &shape)])
     }
@@ -159,29 +177,31 @@ impl Matrix {
     }
 
     pub fn slogdet(&self) -> Result<[C; 2]> {
-        let parts: Vec<_> = primitives(&sparsa_linalg::ops::slogdet(
+        let planned = &sparsa_linalg::ops::slogdet(
             &Context::default(),
             &self.pattern.clone().into(),
             Default::default(),
-        )?)
-        .collect();
-        Ok([self.scalar(&parts[0])?, self.scalar(&parts[1])?])
+        )?;
+        Ok([
+            self.scalar(&primitive::<DeterminantSign>(planned))?,
+            self.scalar(&primitive::<LogDet>(planned))?,
+        ])
     }
 
     pub fn logdet(&self) -> Result<C> {
-        self.scalar(&primitive(&sparsa_linalg::ops::logdet(
+        self.scalar(&primitive::<LogDet>(&sparsa_linalg::ops::logdet(
             &Context::default(),
             &self.pattern.clone().into(),
             Default::default(),
         )?))
     }
 
-    fn scalar(&self, primitive: &Linalg) -> Result<C> {
+    fn scalar(&self, primitive: &impl MatrixKernel) -> Result<C> {
         Ok(run(primitive, self.dtype, &[(&self.values, &[self.values.len()])])?[0])
     }
 
     /// The larger of `‖b − A x‖ / (‖A‖ ‖x‖ + ‖b‖)` for this matrix and for its transpose.
-    pub fn backward_error(&self, solver: &Linalg, width: usize) -> f64 {
+    pub fn backward_error(&self, solver: &Solve, width: usize) -> f64 {
         let (b, entries) = (random(self.order() * width, self.dtype, 3), self.entries());
         let errors = [false, true].map(|transposed| {
             let solver = if transposed { solver.transposed() } else { solver.clone() };
@@ -198,8 +218,9 @@ impl Matrix {
     }
 
     /// The diagonal of `A A⁻¹`, which reads the inverse on the transposed pattern only.
-    pub fn identity_diagonal(&self, solver: &Linalg) -> Vec<C> {
-        let inverse = run(&solver.inverse(), self.dtype, &[(&self.values, &[self.values.len()])]);
+    pub fn identity_diagonal(&self, solver: &Solve) -> Vec<C> {
+        let inverse =
+            run(&inverse_with(solver), self.dtype, &[(&self.values, &[self.values.len()])]);
         let mut diagonal = vec![C::ZERO; self.order()];
         self.entries().iter().zip(inverse.unwrap()).for_each(|(e, z)| diagonal[e.0] += e.2 * z);
         diagonal

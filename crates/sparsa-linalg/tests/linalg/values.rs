@@ -3,9 +3,9 @@
 use sparsa_base::element::Complex64 as C;
 use sparsa_base::pattern::{Entries, IndexSlice};
 use sparsa_base::{Context, DType, Layout, Operand, Pattern};
-use sparsa_linalg::{Method, Stopping};
+use sparsa_linalg::{DeterminantSign, LogDet, Method, Solve, Stopping, Triangular};
 
-use crate::matrix::{Matrix, TYPES, assert_close, primitive, random, run, tolerance};
+use crate::matrix::{Matrix, TYPES, assert_close, inverse_with, primitive, random, run, tolerance};
 
 /// Orders and degrees. The last fills in enough to be factorised by dense blocks.
 const SIZES: [(usize, usize); 5] = [(1, 1), (2, 1), (9, 2), (70, 1), (190, 24)];
@@ -72,12 +72,12 @@ fn substitution_has_small_residuals() {
         let matrix = Matrix::dominant(order, degree, false, dtype)
             .map(|entry| (entry.0 == entry.1 || (entry.0 < entry.1) == upper).then_some(entry));
         let (a, b) = (matrix.pattern.clone().into(), Operand::Dense(vec![order]));
-        let solver = primitive(
+        let solver: Solve = primitive(
             &sparsa_linalg::ops::solve_triangular(
                 &Context::default(),
                 &a,
                 &b,
-                [upper, false],
+                Triangular { upper, unit: false },
                 Default::default(),
             )
             .unwrap(),
@@ -93,7 +93,7 @@ fn determinants_and_inverses_match_dense_elimination() {
             let ((inverse, expected), [sign, log]) =
                 (matrix.eliminate(), matrix.slogdet().unwrap());
             assert_close(&[sign * (log - expected).exp()], &[C::ONE], 10.0 * tolerance(dtype));
-            let logdet = primitive(
+            let logdet: LogDet = primitive(
                 &sparsa_linalg::ops::logdet(
                     &Context::default(),
                     &matrix.pattern.clone().into(),
@@ -101,7 +101,8 @@ fn determinants_and_inverses_match_dense_elimination() {
                 )
                 .unwrap(),
             );
-            let found = run(&logdet.inverse(), dtype, &[(&matrix.values, &[matrix.values.len()])]);
+            let found =
+                run(&inverse_with(&logdet), dtype, &[(&matrix.values, &[matrix.values.len()])]);
             let sampled: Vec<_> = matrix.entries().iter().map(|e| inverse[e.1][e.0]).collect();
             assert_close(&found.unwrap(), &sampled, tolerance(dtype));
         }
@@ -136,7 +137,8 @@ fn products_of_inverses_keep_the_order_of_their_factors() {
             }
         }
         let inputs = [(&matrix.values[..], &nnz[..]), (&first, &nnz), (&second, &nnz)];
-        let found = run(&matrix.solver(Method::Auto).unwrap().inverse(), matrix.dtype, &inputs);
+        let found =
+            run(&inverse_with(&matrix.solver(Method::Auto).unwrap()), matrix.dtype, &inputs);
         let expected: Vec<_> = entries.iter().map(|e| product[e.1][e.0]).collect();
         assert_close(&found.unwrap(), &expected, 1e-12);
     }
@@ -186,10 +188,10 @@ fn batches_broadcast_over_matrices_of_different_patterns() {
         .into();
     let values = [1.0, 2.0, 4.0, 8.0, 2.0, 4.0, 0.0, 1.0].map(C::from);
     let sign = sparsa_linalg::ops::slogdet(&Context::default(), &a, Default::default()).unwrap();
-    let signs = run(&primitive(&sign), DType::F64, &[(&values, &[2, 4])]);
+    let signs = run(&primitive::<DeterminantSign>(&sign), DType::F64, &[(&values, &[2, 4])]);
     assert_eq!(signs.unwrap(), [1.0, -1.0, 1.0, 0.0].map(C::from));
 
-    let solver = primitive(
+    let solver: Solve = primitive(
         &sparsa_linalg::ops::solve(
             &Context::default(),
             &a,

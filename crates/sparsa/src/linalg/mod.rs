@@ -84,7 +84,7 @@ pub fn solve_triangular(
             &Context::default(),
             &a.structure,
             b,
-            [upper, unit],
+            sparsa_linalg::Triangular { upper, unit },
             OnFailure::Raise,
         )
     })

@@ -75,7 +75,7 @@ impl Solver {
         let extras = Extras {
             adjoint: false,
             guess: shape.as_ref(),
-            older: older.map(|older| (&older.matrix.structure, older.settings.method)),
+            preconditioner: older.map(|older| (&older.matrix.structure, older.settings.method)),
         };
         let planned = sparsa_linalg::ops::solve(
             &Context::default(),

@@ -1,7 +1,7 @@
 //! A few eigenpairs or singular triplets.
 
 use sparsa_base::Context;
-use sparsa_linalg::Request;
+use sparsa_linalg::{EigshOptions, SvdsOptions};
 
 use super::{OnFailure, Which};
 use crate::planned::run;
@@ -107,17 +107,13 @@ impl Eigsh {
     }
 
     fn stacked(&self, a: &SparseTensor, vectors: bool) -> Result<Tensor> {
-        let Self { k, sigma, which, maxiter, .. } = *self;
-        let (request, m) = (
-            Request { k, which, sigma, maxiter, generalized: false, singular: None },
-            self.mass.as_ref(),
-        );
+        let Self { k, sigma, which, maxiter, on_failure, .. } = *self;
+        let m = self.mass.as_ref();
         let planned = sparsa_linalg::ops::eigsh(
             &Context::default(),
             &a.structure,
             m.map(|m| &m.structure),
-            request,
-            (vectors, self.on_failure),
+            EigshOptions { k, which, sigma, maxiter, vectors, on_failure },
         )?;
         run(planned, &std::iter::once(a).chain(m).map(SparseTensor::values).collect::<Vec<_>>())?
             .dense()
@@ -156,8 +152,12 @@ impl Svds {
             sparsa_linalg::ops::svds(
                 &Context::default(),
                 &a.structure,
-                (self.k, self.maxiter),
-                (vectors, self.on_failure),
+                SvdsOptions {
+                    k: self.k,
+                    maxiter: self.maxiter,
+                    vectors,
+                    on_failure: self.on_failure,
+                },
             )?,
             &[a.values()],
         )?

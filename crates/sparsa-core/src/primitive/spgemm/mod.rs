@@ -3,4 +3,5 @@
 pub(super) mod kernel;
 mod plan;
 
+pub use kernel::is_worth_searching;
 pub use plan::SpgemmPlan;

@@ -62,7 +62,7 @@ pub fn bound_masked_terms(left: &Lanes, right: &Lanes, mask: &Lanes) -> usize {
 
 /// Whether bisecting a row of `long` entries for each of `short` beats walking it.
 #[inline(always)]
-fn is_worth_searching(short: usize, long: usize) -> bool {
+pub fn is_worth_searching(short: usize, long: usize) -> bool {
     /// What a bisection costs, in steps of a walk.
     const SEARCH: usize = 32;
     long / SEARCH > short

@@ -1,0 +1,7 @@
+//! The action of the matrix exponential.
+
+mod derivatives;
+mod form;
+mod growth;
+pub(crate) mod plan;
+mod series;

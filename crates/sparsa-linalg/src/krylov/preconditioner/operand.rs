@@ -1,0 +1,66 @@
+//! Preconditioning with another matrix, such as one whose `Factorization` the user has kept.
+
+use std::sync::Arc;
+
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::memory;
+use sparsa_core::field::{Field, largest};
+
+use super::{ApproximateInverse, Precondition, Setup};
+use crate::matrix::csr::Csr;
+use crate::solver::interface::ApproximateSolve;
+
+/// Applies the approximate inverse of one of the solve's auxiliary matrices.
+#[derive(Debug, PartialEq)]
+pub(crate) struct OperandInverse {
+    /// The index of that matrix.
+    pub operand: usize,
+}
+
+/// An operand's inverse, which works in the user's dtype, adapted to the scaled matrix.
+struct ScaledInverse<T> {
+    inverse: Arc<dyn ApproximateSolve<T>>,
+    scale: f64,
+    is_adjoint: bool,
+}
+
+impl<T: Field> Precondition<T> for OperandInverse {
+    fn set_up(&self, setup: Setup<T>) -> Result<Box<dyn ApproximateInverse<T::Double>>> {
+        let inverse = setup.operands[self.operand].clone();
+        // Unusable factors should fail here, and not in the middle of an iteration.
+        inverse.verify(setup.ctx)?;
+        Ok(Box::new(ScaledInverse { inverse, scale: setup.scale, is_adjoint: false }))
+    }
+}
+
+impl<T: Field> ApproximateInverse<T::Double> for ScaledInverse<T> {
+    fn apply(
+        &self,
+        ctx: &Context,
+        _: &Csr<T::Double>,
+        _: &mut [Vec<T::Double>],
+        b: &[T::Double],
+        x: &mut [T::Double],
+    ) -> Result<()> {
+        let conjugated = |value: T| if self.is_adjoint { value.conjugate() } else { value };
+        // Normalise first, since a very small residual would underflow in single precision.
+        let size = largest(b).max(f64::MIN_POSITIVE);
+        let b = memory::collected(b.iter().map(|b| conjugated(b.scaled(1.0 / size).cast())))?;
+        let mut found = memory::zeroed(b.len())?;
+        self.inverse.apply(ctx, self.is_adjoint, &b, &mut found)?;
+        for (x, value) in x.iter_mut().zip(found) {
+            *x = conjugated(value.scaled(self.scale)).cast::<T::Double>().scaled(size);
+        }
+        Ok(())
+    }
+
+    fn adjoint(&self, _: &Context) -> Result<Box<dyn ApproximateInverse<T::Double>>> {
+        Ok(Box::new(Self { inverse: self.inverse.clone(), is_adjoint: !self.is_adjoint, ..*self }))
+    }
+
+    /// The operand's own state is weighed separately.
+    fn stored_values(&self) -> usize {
+        0
+    }
+}

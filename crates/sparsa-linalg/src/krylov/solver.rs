@@ -1,0 +1,188 @@
+//! A Krylov method and a preconditioner as a [`LinearSolver`].
+
+use std::any::Any;
+use std::sync::{Arc, OnceLock};
+
+use sparsa_base::error::{Result, SolverError};
+use sparsa_base::executor::Context;
+use sparsa_base::memory;
+use sparsa_core::field::{Field, all_finite, largest};
+
+use super::equilibration::Equilibration;
+use super::iteration::{Iteration, KrylovMethod, MatrixClass, MethodTable, PreconditionedMatrix};
+use super::null_space::ConstantNullSpace;
+use super::preconditioner::{AnyPreconditioner, Precondition, Setup};
+use crate::matrix::csr::Csr;
+use crate::matrix::error::is_numerical;
+use crate::matrix::square::get_or_try_init;
+use crate::matrix::view::Matrix;
+use crate::solver::interface::{ApproximateSolve, LinearSolver, Prepared, Report, SolveTask};
+use crate::solver::options::OnFailure;
+
+/// The iterative solver with the Krylov method `M`.
+#[derive(Debug)]
+pub(crate) struct Iterative<M> {
+    pub method: M,
+    pub preconditioner: Arc<dyn AnyPreconditioner>,
+}
+
+impl<M: KrylovMethod> PartialEq for Iterative<M> {
+    fn eq(&self, other: &Self) -> bool {
+        self.method.dyn_eq(&other.method)
+            && (*self.preconditioner).dyn_eq(&*other.preconditioner as &dyn Any)
+    }
+}
+
+impl<T: Field, M: KrylovMethod> LinearSolver<T> for Iterative<M>
+where
+    dyn AnyPreconditioner: Precondition<T>,
+{
+    fn prepare(
+        &self,
+        ctx: &Context,
+        matrix: Matrix<T>,
+        operands: &[Arc<dyn ApproximateSolve<T>>],
+    ) -> Result<Box<dyn Prepared<T>>> {
+        let is_hermitian = M::ACCEPTS != MatrixClass::General;
+        let method = MethodTable { name: M::NAME, is_hermitian, iterate: M::iterate };
+        let preconditioner = &*self.preconditioner;
+        Ok(Box::new(PreparedIteration::new(
+            ctx,
+            matrix,
+            (method, M::ACCEPTS),
+            preconditioner,
+            operands,
+        )?))
+    }
+}
+
+/// A matrix that is set up for iterations.
+struct PreparedIteration<W: Field> {
+    method: MethodTable<W>,
+    /// The matrix was divided by this, so that no inner product overflows or underflows.
+    scale: f64,
+    system: PreconditionedMatrix<W>,
+    /// Built for the first transposed solve, unless the matrix is Hermitian.
+    adjoint: OnceLock<PreconditionedMatrix<W>>,
+}
+
+impl<W: Field> PreparedIteration<W> {
+    fn new<T: Field<Double = W>>(
+        ctx: &Context,
+        given: Matrix<T>,
+        (method, accepts): (MethodTable<W>, MatrixClass),
+        preconditioner: &(impl Precondition<T> + ?Sized),
+        operands: &[Arc<dyn ApproximateSolve<T>>],
+    ) -> Result<Self> {
+        let (is_hermitian, member, precision) = (method.is_hermitian, given.member, T::EPSILON);
+        let needs_definite =
+            accepts == MatrixClass::PositiveDefinite || preconditioner.needs_definite(is_hermitian);
+        let not_definite = || match accepts {
+            MatrixClass::PositiveDefinite => given.not_positive_definite(),
+            _ => SolverError::UnfitPreconditioner { member, method: method.name }.into(),
+        };
+        if is_hermitian || needs_definite {
+            given.hermitian::<T>(ctx).map_err(|error| {
+                if is_hermitian || !is_numerical(&error) { error } else { not_definite() }
+            })?;
+        }
+        let scale = largest(given.values).max(f64::MIN_POSITIVE);
+        let scaled = |slot: usize| W::from_complex(given.values[slot].to_complex() / scale);
+        let matrix = Csr::new(ctx, given.square.rows(false)?, scaled)?.sliced(ctx)?;
+        // A zero row, such as an isolated vertex of a graph, is allowed: it is in the null space.
+        let is_unfit = |(row, value): (usize, W)| {
+            value.real() <= 0.0 && matrix.row(row).any(|entry| entry.1 != W::ZERO)
+        };
+        if needs_definite && matrix.diagonal()?.into_iter().enumerate().any(is_unfit) {
+            return Err(not_definite());
+        }
+        let not_definite = &not_definite;
+        let setup = Setup { ctx, matrix: &matrix, scale, is_hermitian, operands, not_definite };
+        let preconditioner = preconditioner.set_up(setup)?;
+        let sizes = matrix.row_sizes()?;
+        let null_space = ConstantNullSpace::of(ctx, &matrix, &sizes, precision)?;
+        let equilibration = Equilibration::of(&matrix, sizes)?;
+        let left_null_space = if is_hermitian {
+            null_space.clone()
+        } else {
+            let transpose =
+                Csr::<W>::new(ctx, given.square.rows(true)?, |slot| given.values[slot].cast())?;
+            ConstantNullSpace::of(ctx, &transpose, &transpose.row_sizes()?, precision)?
+        };
+        let system = PreconditionedMatrix {
+            matrix,
+            preconditioner,
+            null_space,
+            left_null_space,
+            equilibration,
+            precision,
+            member,
+        };
+        Ok(Self { method, scale, system, adjoint: OnceLock::new() })
+    }
+
+    fn adjoint(&self, ctx: &Context) -> Result<&PreconditionedMatrix<W>> {
+        get_or_try_init(&self.adjoint, || {
+            let matrix = self.system.matrix.adjoint(ctx)?.sliced(ctx)?;
+            Ok(PreconditionedMatrix {
+                preconditioner: self.system.preconditioner.adjoint(ctx)?,
+                null_space: self.system.left_null_space.clone(),
+                left_null_space: self.system.null_space.clone(),
+                equilibration: Equilibration::of(&matrix, matrix.row_sizes()?)?,
+                matrix,
+                ..self.system
+            })
+        })
+    }
+}
+
+impl<T: Field> Prepared<T> for PreparedIteration<T::Double> {
+    fn solve(&self, ctx: &Context, task: SolveTask<T>, x: &mut [T]) -> Result<Report> {
+        let SolveTask { matrix, b, guess, options } = task;
+        // `Aᵀ x = b` is `Aᴴ conj(x) = conj(b)`.
+        let is_adjoint = options.transposed && !self.method.is_hermitian;
+        let system = if is_adjoint { self.adjoint(ctx)? } else { &self.system };
+        let conjugated =
+            |value: T::Double| if options.transposed { value.conjugate() } else { value };
+        let (order, width) = (matrix.order(), b.len() / matrix.order());
+        let (outside, inside) = ctx.nest(width, system.matrix.values.len().saturating_mul(order));
+        let solutions = outside.map(0..width, |k| {
+            let column = |array: &[T]| {
+                memory::collected(
+                    array[k..].iter().step_by(width).map(|value| conjugated(value.cast())),
+                )
+            };
+            let mut b = column(b)?;
+            if !all_finite(&b) {
+                return Ok(None);
+            }
+            let size = largest(&b).max(f64::MIN_POSITIVE);
+            b.iter_mut()
+                .for_each(|value| *value = T::Double::from_complex(value.to_complex() / size));
+            let mut guess = guess.map(column).transpose()?;
+            guess.iter_mut().flatten().for_each(|value| *value = value.scaled(self.scale / size));
+            let iteration = Iteration::new(&inside, self.method, system, options)?;
+            match iteration.solve(b, guess.filter(|guess| all_finite(guess))) {
+                Err(error) if options.on_failure.forgives(&error) => Ok(None),
+                found => {
+                    let scaled = |value| conjugated(value).scaled(size / self.scale).cast::<T>();
+                    let found = memory::collected(found?.into_iter().map(scaled))?;
+                    Ok(Some(found)
+                        .filter(|found| options.on_failure != OnFailure::Nan || all_finite(found)))
+                }
+            }
+        })?;
+        let failed_columns = solutions.iter().filter(|solution| solution.is_none()).count();
+        for (k, solution) in solutions.into_iter().enumerate() {
+            let values = solution.into_iter().flatten().chain(std::iter::repeat(T::nan()));
+            x[k..].iter_mut().step_by(width).zip(values).for_each(|(x, value)| *x = value);
+        }
+        Ok(Report { failed_columns })
+    }
+
+    fn bytes(&self, _: usize) -> usize {
+        let values =
+            self.system.matrix.stored_values() + self.system.preconditioner.stored_values();
+        2 * values * size_of::<T::Double>()
+    }
+}

@@ -1,0 +1,150 @@
+//! The decisions of Newton's method. A front end evaluates the function, and runs the loops:
+//!
+//! ```text
+//! until done:
+//!     step = J(x)⁻¹ f(x);  state = judge(state, x, step, f(x), |J| |x|)
+//!     while searching:     state = judge trial(state, x, step, J(x)⁻¹ f(x − length · step), _)
+//!     x −= length · step
+//! ```
+//!
+//! A solve that fails gives NaN, and the judge raises the error, since a start that is a root needs no step.
+//! A trial must shorten the step that the same Jacobian would take next (Deuflhard's natural
+//! monotonicity test). Unlike a norm of the residual, that ignores how the equations are scaled.
+
+pub(crate) mod plan;
+mod refinement;
+
+use sparsa_base::array::{Input, Output};
+use sparsa_base::error::{Error, Result, SolverError};
+use sparsa_base::{shape, with_element};
+use sparsa_core::field::{Field, all_finite, largest};
+
+/// The state is an array that starts as zeros. It holds the number of its [`Phase`], the length of the
+/// step, the count of steps, and the last step's size, residual and backward error.
+pub const STATE: usize = 6;
+
+/// What the method needs next.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    /// A new step.
+    Stepping,
+    /// A trial of the step at its present length.
+    Searching,
+    /// Nothing: `x` is the root.
+    Done,
+}
+
+/// The order up to which the derivatives of a root are exact. Each step with the last Jacobian, from
+/// the root on, gains one.
+pub const ROOT_ORDER: usize = 3;
+
+/// A judgement of a step or of a trial. It leaves a state that is in another phase as it is, so the
+/// members of a batch need not keep time.
+#[derive(Debug, Clone, Copy)]
+pub struct Newton {
+    /// Whether it judges a trial.
+    pub trial: bool,
+    /// It succeeds once the step of each unknown is at most this part of it. By default the
+    /// root of the type's precision.
+    pub rtol: Option<f64>,
+    /// It fails after this many steps. By default 100.
+    pub maxiter: Option<usize>,
+}
+
+/// The Euclidean norm in units of `unit`.
+fn length<T: Field>(vector: &[T], unit: f64) -> f64 {
+    vector.iter().map(|x| (x.size() / unit).powi(2)).sum::<f64>().sqrt()
+}
+
+impl Newton {
+    /// The next state of each member, from the five arrays.
+    pub(crate) fn run(&self, inputs: &[Input], out: Output) -> Result<()> {
+        let members = shape::count(out.shape())? / STATE;
+        with_element!(out.dtype(), T => {
+            let arrays = inputs.iter().map(Input::as_slice::<T>).collect::<Result<Vec<_>>>()?;
+            for (member, out) in out.into_slice::<T>()?.chunks_exact_mut(STATE).enumerate() {
+                let own = |k: usize| &arrays[k][member * (arrays[k].len() / members)..][..arrays[k].len() / members];
+                let state = std::array::from_fn(|k| own(0)[k].cast());
+                let next = self.judge(state, [own(1), own(2), own(3), own(4)], (members > 1).then_some(member))?;
+                out.copy_from_slice(&next.map(Field::cast));
+            }
+            Ok(())
+        }, [F32: f32, F64: f64], else Err(Error::dtype("x0", out.dtype(), "a real floating type is needed")))
+    }
+
+    fn judge<T: Field>(
+        &self,
+        state: [f64; STATE],
+        [x, step, other, terms]: [&[T]; 4],
+        member: Option<usize>,
+    ) -> Result<[f64; STATE]> {
+        let [phase, part, steps, before, residual, error] = state;
+        if phase as u8 != if self.trial { Phase::Searching } else { Phase::Stepping } as u8 {
+            return Ok(state);
+        }
+        let (rtol, size, change) =
+            (self.rtol.unwrap_or(T::EPSILON.sqrt()), largest(x), largest(step));
+        let worst = |parts: &[T], wholes: &[T]| {
+            parts
+                .iter()
+                .zip(wholes)
+                .fold(0.0, |most, (part, whole)| (part.size() / whole.size()).max(most))
+        };
+        // The backward error says by what part the terms of an equation must change for it to hold.
+        let (residual, error) =
+            if self.trial { (residual, error) } else { (largest(other), worst(other, terms)) };
+        let next = |phase: Phase, part, steps| {
+            Ok([f64::from(phase as u8), part, steps, change, residual, error])
+        };
+        // Where rounding stops all progress, an unknown near zero need not be small beside its step.
+        let is_slight = change <= 1e3 * T::EPSILON;
+        let is_rounding = (change <= rtol * size && error <= rtol)
+            || (is_slight && change <= 1e3 * T::EPSILON * size);
+        let failed = |advice| match is_rounding {
+            true => next(Phase::Done, 0.0, steps),
+            false => {
+                let (iterations, step) = (steps as usize, worst(step, x));
+                Err(SolverError::NoRoot { member, iterations, residual, step, rtol, advice }.into())
+            }
+        };
+        if self.trial {
+            // A root at zero gives no scale. Rounding shows there as a function that does not feel its step.
+            if is_slight && part >= 64.0 * T::EPSILON && other == step {
+                return next(Phase::Done, 0.0, steps);
+            }
+            // A step that is lost among the largest unknowns cannot be judged by a norm.
+            let is_better = length(other, change) < (1.0 - part / 4.0) * length(step, change);
+            return match is_better || (change <= rtol * size && all_finite(other)) {
+                true => next(Phase::Stepping, part, steps),
+                false if part * change > T::EPSILON * size && part > 1e-18 => {
+                    next(Phase::Searching, part / 2.0, steps)
+                }
+                false => failed(
+                    "no part of the step is an improvement: start nearer to a root, or raise rtol if rounding is the limit",
+                ),
+            };
+        }
+        let has_stalled = steps > 0.0 && change > 0.9 * before && residual > 0.5 * state[4];
+        // Far from zero a step is small beside its unknown long before it converges, so steps must also shrink fast.
+        let is_last = steps as usize >= self.maxiter.unwrap_or(100);
+        let has_settled = change <= 0.01 * before || has_stalled || is_last;
+        if !all_finite(other) {
+            Err(Error::value("f(x0)", "not finite", "Newton's method needs a start at which it is"))
+        } else if residual == 0.0 {
+            next(Phase::Done, 0.0, steps)
+        } else if !all_finite(step) {
+            let cause = if all_finite(terms) { "has no inverse" } else { "is not finite" };
+            let reason = format!("the Jacobian after {steps} steps {cause}; start from another x0");
+            Err(SolverError::Singular { member, reason }.into())
+        } else if (worst(step, x) <= rtol && has_settled)
+            || (error <= 4.0 * T::EPSILON && change <= rtol * size)
+            || (has_stalled && is_rounding)
+        {
+            next(Phase::Done, 0.0, steps)
+        } else if is_last {
+            failed("raise maxiter, or start nearer to a root")
+        } else {
+            next(Phase::Searching, 1.0, steps + 1.0)
+        }
+    }
+}

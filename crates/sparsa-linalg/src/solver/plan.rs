@@ -1,0 +1,130 @@
+//! The planners of `solve` and `factorize`, for any solver.
+
+use std::sync::Arc;
+
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::Context;
+use sparsa_base::shape;
+use sparsa_base::structure::{Operand, Structure};
+use sparsa_core::ops::Planned;
+use sparsa_core::ops::planner::{Planner, Sparse, Value, plan};
+use sparsa_core::program::Var;
+
+use super::bound::{BoundSolver, MatrixKernel, SolverConfig};
+use super::solve::Solve;
+use crate::planning::{
+    RightHandSide, apply_to_columns, as_columns, batch_and_order, square_matrices,
+};
+
+/// The optional arguments of [`solve_with`]. Their operands follow `a` and `rhs`, in this order.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SolveInputs<'a> {
+    /// Whether to solve with the conjugate transpose.
+    pub adjoint: bool,
+    /// The initial guess of an iterative method.
+    pub guess: Option<&'a Operand>,
+    /// Auxiliary square matrices, each with the solver that prepares it. Each is a single matrix
+    /// or has the batch dimensions of `a`. They get no gradient.
+    pub operands: &'a [(&'a Structure, SolverConfig)],
+}
+
+/// Solves `a x = rhs` with any solver. The result is dense.
+///
+/// `rhs` holds vectors if it has one dimension, or the shape of `a` without its last; otherwise it
+/// holds matrices. Batch dimensions broadcast.
+pub fn solve_with(
+    ctx: &Context,
+    a: &Structure,
+    rhs: &Operand,
+    config: SolverConfig,
+    inputs: SolveInputs,
+) -> Result<Planned> {
+    const NAME: &str = "solve";
+    plan(ctx, NAME, |b| {
+        let (a, rhs) = (b.sparse(a), b.operand(rhs));
+        let guess = inputs.guess.map(|guess| b.operand(guess));
+        let operands: Vec<_> = inputs.operands.iter().map(|own| b.sparse(own.0)).collect();
+        let a = square_matrices(b, a)?;
+        let (mut solver, mut auxiliary) =
+            (BoundSolver::new(ctx, NAME, a.pattern(), config)?, vec![]);
+        for (operand, (_, config)) in operands.into_iter().zip(inputs.operands) {
+            let operand = batched_like(b, &a, operand)?;
+            solver.operands.push(BoundSolver::new(ctx, NAME, operand.pattern(), config.clone())?);
+            let members = operand.structure.batch.iter().copied().filter(|&size| size != 1);
+            auxiliary.push(
+                operand.flat().reshaped(Vec::from_iter(members.chain([operand.pattern().nnz()]))),
+            );
+        }
+        let columns = as_columns(b, &a, rhs)?;
+        let mut arrays = vec![columns.array.clone()];
+        arrays.extend(guess.map(|guess| guess_like(b, &columns, guess)).transpose()?);
+        // `Aᴴ x = b` is `Aᵀ conj(x) = conj(b)`.
+        let conjugated = |b: &mut Planner, array: &Var| {
+            if inputs.adjoint { b.conj(array) } else { array.clone() }
+        };
+        let arrays: Vec<_> = arrays.iter().map(|array| conjugated(b, array)).collect();
+        let solve = Solve::new(Arc::new(solver));
+        let solve = if inputs.adjoint { solve.transposed() } else { solve };
+        let x = apply_to_columns(b, &a, &arrays, |b, values, arrays| {
+            let padded = |own: &Var| own.reshaped(shape::padded(&own.shape, values.shape.len()));
+            let all: Vec<_> = std::iter::once(&values).chain(&auxiliary).map(padded).collect();
+            let state = solve.solver().prepare_step(b, &all);
+            solve.step(b, &[state, values], arrays)
+        })?;
+        Ok(columns.result(&conjugated(b, &x)))
+    })
+}
+
+/// Prepares `a` and solves for no right-hand sides, so that any failure of the matrix shows.
+pub(crate) fn factorize(ctx: &Context, a: &Structure, config: SolverConfig) -> Result<Planned> {
+    const NAME: &str = "factorize";
+    plan(ctx, NAME, |b| {
+        let (sparse, (batch, order)) = (b.sparse(a), batch_and_order(a)?);
+        let a = square_matrices(b, sparse)?;
+        let solve = Solve::new(Arc::new(BoundSolver::new(ctx, NAME, a.pattern(), config)?));
+        let nothing = b.constant(Arc::default(), [&vec![1; batch.len()][..], &[order, 0]].concat());
+        apply_kernel(b, &solve, &a, nothing.into())
+    })
+}
+
+/// Prepares `a` and applies `kernel` to `rhs`, with the shapes of [`solve_with`].
+pub(crate) fn apply_kernel(
+    b: &mut Planner,
+    kernel: &impl MatrixKernel,
+    a: &Sparse,
+    rhs: Value,
+) -> Result<Var> {
+    let columns = as_columns(b, a, rhs)?;
+    let x = apply_to_columns(b, a, std::slice::from_ref(&columns.array), |b, values, arrays| {
+        kernel.prepared_step(b, values, arrays)
+    })?;
+    Ok(columns.result(&x))
+}
+
+/// Gives an auxiliary matrix the sparse and dense batch dimensions of `a`, unless it has no batch.
+fn batched_like(b: &mut Planner, a: &Sparse, operand: Sparse) -> Result<Sparse> {
+    let (shape, given) = (a.shape(), operand.shape());
+    let operand = square_matrices(b, operand)?;
+    if given.len() == 2 {
+        return Ok(operand);
+    }
+    if given[..given.len() - 2] == shape[..shape.len() - 2] {
+        let operand = b.absorb(operand, a.structure.sparse_dims())?;
+        if operand.structure.batch == a.structure.batch {
+            return Ok(operand);
+        }
+    }
+    Err(Error::mismatch(&shape, &given, "a preconditioner needs the batch dimensions of A"))
+}
+
+/// Broadcasts an initial guess to the shape of `columns`.
+fn guess_like(b: &mut Planner, columns: &RightHandSide, guess: Value) -> Result<Var> {
+    let (guess, result) = (b.densified(guess)?, columns.result(&columns.array).shape);
+    if shape::broadcast(&guess.shape, &result).as_ref() != Ok(&result)
+        || guess.shape.len() < 2 - usize::from(columns.is_vector)
+    {
+        let expected = format!("the solution has the shape {result:?}");
+        return Err(Error::shape("x0", &guess.shape, expected));
+    }
+    Ok(b.expand(&guess, &result).reshaped(&columns.array.shape[..]))
+}

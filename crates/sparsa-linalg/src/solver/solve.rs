@@ -1,0 +1,148 @@
+//! The solve primitive and its derivatives, which are the same for every solver.
+
+use std::sync::Arc;
+
+use sparsa_base::array::Output;
+use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_core::dependence::{Ids, Relation, Sets};
+use sparsa_core::field::Field;
+use sparsa_core::primitive::product::{Product, Role};
+use sparsa_core::primitive::spmm::SpmmPlan;
+use sparsa_core::program::{Builder, Inputs, Primitive, Residuals, Site, Var, sum_of_terms};
+
+use super::bound::{BoundSolver, MatrixKernel, SolverConfig};
+use super::interface::{Prepared, SolveTask};
+use super::options::{Purpose, SolveOptions};
+use crate::matrix::stack::Extent;
+use crate::matrix::view::Matrix;
+
+/// `x = A⁻¹ b`. The operands are `b` and optionally an initial guess.
+#[derive(Debug, Clone)]
+pub struct Solve {
+    solver: Arc<BoundSolver>,
+    options: SolveOptions,
+}
+
+impl Solve {
+    pub(crate) fn new(solver: Arc<BoundSolver>) -> Self {
+        let SolverConfig { stopping, on_failure, .. } = solver.config;
+        Self { solver, options: SolveOptions { stopping, on_failure, ..SolveOptions::default() } }
+    }
+
+    /// The solve with the transposed matrix, which uses the same state.
+    #[must_use]
+    pub fn transposed(&self) -> Self {
+        let options = SolveOptions { transposed: !self.options.transposed, ..self.options };
+        Self { options, ..self.clone() }
+    }
+
+    /// This solve as part of a derivative, which may be one with respect to the matrix.
+    fn for_derivative(mut self, of_matrix: bool) -> Self {
+        self.options.purpose =
+            if of_matrix { Purpose::MatrixDerivative } else { Purpose::RhsDerivative };
+        self
+    }
+
+    /// The product plan of the matrix that this solve inverts.
+    fn matrix(&self) -> SpmmPlan {
+        let whole = &self.solver.stack.whole;
+        if self.options.transposed { whole.transposed() } else { whole.clone() }
+    }
+}
+
+impl MatrixKernel for Solve {
+    const OPERANDS: Extent = Extent::PerRow;
+    const OUTPUT: Extent = Extent::PerRow;
+
+    fn solver(&self) -> &Arc<BoundSolver> {
+        &self.solver
+    }
+
+    fn compute<T: Field>(
+        &self,
+        ctx: &Context,
+        matrix: Matrix<T>,
+        prepared: Result<&dyn Prepared<T>>,
+        operands: &[&[T]],
+        x: &mut [T],
+    ) -> Result<()> {
+        let (b, guess) = (operands[0], operands.get(1).copied());
+        let report =
+            prepared?.solve(ctx, SolveTask { matrix, b, guess, options: self.options }, x)?;
+        if report.failed_columns > 0 { Ok(()) } else { matrix.check_result(operands, x) }
+    }
+}
+
+impl Primitive for Solve {
+    fn name(&self) -> &'static str {
+        "solve"
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        self.run_batch(ctx, inputs, outputs)
+    }
+
+    /// `dx = A⁻¹ (db − dA x)`. The solution does not depend on the guess.
+    fn jvp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        tangents: &[Option<Var>],
+    ) -> Result<Vec<Option<Var>>> {
+        let x = &site.outputs[0];
+        let rhs = sum_of_terms(b, &tangents[1..3], |b, input, tangent| {
+            if input > 0 {
+                return Ok(tangent.clone());
+            }
+            let change =
+                b.product(Product::Spmm(self.matrix()), Role::Y, [tangent, x], x.shape.clone());
+            Ok(b.negate(&change))
+        })?;
+        let solve = self.clone().for_derivative(tangents[1].is_some());
+        Ok(vec![rhs.map(|rhs| solve.step(b, site.inputs, &[rhs])).transpose()?])
+    }
+
+    /// `db = A⁻ᵀ g`, and `dA = −db xᵀ` on the pattern.
+    fn vjp(
+        &self,
+        b: &mut Builder,
+        site: Site,
+        given: &[Option<Var>],
+        wanted: &[bool],
+    ) -> Result<Vec<Option<Var>>> {
+        let (a, x, Some(g)) = (&site.inputs[1], &site.outputs[0], &given[0]) else {
+            return Ok(Vec::new());
+        };
+        let solve = self.transposed().for_derivative(wanted[1]);
+        let db = solve.step(b, site.inputs, std::slice::from_ref(g))?;
+        let negated = b.negate(&db);
+        let da = b.product(Product::Spmm(self.matrix()), Role::A, [x, &negated], a.shape.clone());
+        Ok(vec![None, Some(da), Some(db)])
+    }
+
+    /// An unknown depends on the right-hand side in all rows of its connected component.
+    fn dependence(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        inputs: &[Ids],
+        shapes: &[&[usize]],
+    ) -> Result<Vec<Ids>> {
+        let matrix = self.matrix();
+        let [rows, columns] = matrix.coordinates()?;
+        let edges =
+            rows.into_iter().zip(columns).map(|(row, column)| (row as usize, column as usize));
+        let components = Relation::of_components(ctx, matrix.shape()[0], edges)?;
+        Ok(vec![sets.mixed(ctx, &components, &inputs[2])?.expanded(ctx, shapes[0])?])
+    }
+
+    fn broadcasts(&self) -> bool {
+        true
+    }
+
+    fn weigh(&self, scale: &mut Scale) {
+        self.solver.weigh(scale);
+    }
+}
