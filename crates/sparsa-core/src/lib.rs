@@ -13,3 +13,5 @@ pub mod jacobian;
 pub mod ops;
 pub mod primitive;
 pub mod program;
+#[cfg(test)]
+mod testing;

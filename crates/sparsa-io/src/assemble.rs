@@ -35,7 +35,7 @@ pub fn assemble<T: Element>(
     let out = buffer.as_mut_slice::<T>();
     if remap.sources() == remap.targets() {
         let (from, to) = ([values.len()], [out.len()]);
-        remap.run(ctx, [1, area], Input::new(values, &from)?, Output::new(out, &to)?)?;
+        remap.run(ctx, 1, area, Input::new(values, &from)?, Output::new(out, &to)?)?;
     } else {
         // Duplicates are summed here, since `Remap::run` lets integers wrap.
         let mut seen = memory::zeroed::<u8>(remap.targets())?;

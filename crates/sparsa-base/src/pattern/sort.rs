@@ -154,3 +154,44 @@ impl Entries {
         Ok(Arrangement { len, copies: copies.transpose()?, order: Some(order) })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use crate::executor::{Context, Pool};
+    use crate::pattern::{Entries, IndexSlice, Layout, Pattern};
+
+    #[test]
+    fn sorting_by_rows_by_packed_positions_and_by_comparison() {
+        let mut rng = StdRng::seed_from_u64(4);
+        for (len, size) in
+            [(3000, 40), (3000, 5000), (140_000, 300), (140_000, 1 << 23), (500, 1 << 40)]
+        {
+            let coords = [(); 2]
+                .map(|()| (0..len).map(|_| rng.random_range(0..size)).collect::<Vec<usize>>());
+            let entries = Entries::validate(
+                &Context::alone(),
+                &[size; 2],
+                &coords.each_ref().map(|at| IndexSlice::Usize(at)),
+                len,
+            )
+            .unwrap();
+            let threads = Pool::new(3);
+            let (pattern, remap) =
+                Pattern::from_entries(&Context::new(&threads), &entries, Layout::Coo.into())
+                    .unwrap();
+            let (sorted, position) =
+                (pattern.entries(&Context::alone()).unwrap(), |of: &Entries, k| {
+                    [of.at(0, k), of.at(1, k)]
+                });
+            assert!((1..sorted.len()).all(|k| position(&sorted, k - 1) < position(&sorted, k)));
+            assert!(remap.pairs(&Context::alone()).unwrap().all(|(src, dst)| position(
+                &entries, src
+            ) == position(
+                &sorted, dst
+            )));
+        }
+    }
+}

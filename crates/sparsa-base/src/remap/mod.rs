@@ -226,7 +226,8 @@ impl Remap {
     pub fn run(
         &self,
         ctx: &Context,
-        [outer, inner]: [usize; 2],
+        outer: usize,
+        inner: usize,
         input: Input,
         out: Output,
     ) -> Result<()> {
@@ -258,7 +259,7 @@ impl Remap {
             .map(parts(out, members, each_out), |(members, out)| {
                 members.zip(out.chunks_exact_mut(each_out)).try_for_each(|(member, out)| {
                     let input = &input[member * each_in..][..each_in];
-                    self.member(&inside, scatter, (dtype, inner), input, out)
+                    self.member(&inside, scatter, dtype, inner, input, out)
                 })
             })
             .map(drop)
@@ -268,7 +269,8 @@ impl Remap {
         &self,
         ctx: &Context,
         scatter: Option<&Scatter>,
-        (dtype, inner): (DType, usize),
+        dtype: DType,
+        inner: usize,
         input: &[u8],
         out: &mut [u8],
     ) -> Result<()> {
@@ -286,7 +288,7 @@ impl Remap {
         })?;
         if self.keeps_zero_signs && matches!(scatter, Scatter::Segments(_) | Scatter::Any(_)) {
             let targets = || self.target().positions.listed(ctx, self.targets());
-            restore_zero_signs(dtype, targets, (input, item), out)?;
+            restore_zero_signs(dtype, targets, input, item, out)?;
         }
         Ok(())
     }

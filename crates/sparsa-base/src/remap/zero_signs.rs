@@ -11,14 +11,15 @@ use crate::indices::Indices;
 pub fn restore_zero_signs(
     dtype: DType,
     targets: impl FnOnce() -> Result<Indices>,
-    (terms, item): (&[u8], usize),
+    terms: &[u8],
+    item: usize,
     sums: &mut [u8],
 ) -> Result<()> {
     match dtype {
         _ if terms.is_empty() => Ok(()),
-        DType::F16 | DType::BF16 => restore(1u16 << 15, targets, (terms, item), sums),
-        DType::F32 | DType::C64 => restore(1u32 << 31, targets, (terms, item), sums),
-        DType::F64 | DType::C128 => restore(1u64 << 63, targets, (terms, item), sums),
+        DType::F16 | DType::BF16 => restore(1u16 << 15, targets, terms, item, sums),
+        DType::F32 | DType::C64 => restore(1u32 << 31, targets, terms, item, sums),
+        DType::F64 | DType::C128 => restore(1u64 << 63, targets, terms, item, sums),
         _ => Ok(()),
     }
 }
@@ -27,7 +28,8 @@ pub fn restore_zero_signs(
 fn restore<Bits: Pod + Eq>(
     negative_zero: Bits,
     targets: impl FnOnce() -> Result<Indices>,
-    (terms, item): (&[u8], usize),
+    terms: &[u8],
+    item: usize,
     sums: &mut [u8],
 ) -> Result<()> {
     let (terms, sums): (&[Bits], &mut [Bits]) =

@@ -29,9 +29,9 @@ pub fn matmul(
     transposed: [bool; 2],
     out: Output,
 ) -> Result<()> {
-    with_element!(out.dtype(), T => multiply::<T>(ctx, (operands, transposed), out, floating),
+    with_element!(out.dtype(), T => multiply::<T>(ctx, operands, transposed, out, floating),
         [F32: f32, F64: f64, C64: Complex32, C128: Complex64],
-        else with_element!(out.dtype(), T => multiply::<T>(ctx, (operands, transposed), out, widened)))
+        else with_element!(out.dtype(), T => multiply::<T>(ctx, operands, transposed, out, widened)))
 }
 
 fn floating<T: Factorize>(left: Dense<T>, right: Dense<T>, out: &mut [T]) -> Result<()> {
@@ -64,7 +64,8 @@ fn widened<T: Element>(left: Dense<T>, right: Dense<T>, out: &mut [T]) -> Result
 /// Tasks are bands of rows that depend on the shapes alone, so threads never change a result.
 fn multiply<T: Element>(
     ctx: &Context,
-    (operands, transposed): ([Input; 2], [bool; 2]),
+    operands: [Input; 2],
+    transposed: [bool; 2],
     out: Output,
     kernel: Kernel<T>,
 ) -> Result<()> {

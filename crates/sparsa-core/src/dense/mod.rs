@@ -15,6 +15,6 @@ pub use arithmetic::{Arithmetic, arithmetic, complex_quotient, negate};
 pub use batch::over_members;
 pub use fold::{fold, sum};
 pub use matmul::{matmul, matmul_shape};
-pub use movement::{concat, copy, pick, split};
+pub use movement::{StridedBytes, concat, copy, pick, split};
 pub use runs::{CHEAP, COSTLY, Runs, map, zip};
 pub use special::erfinv;

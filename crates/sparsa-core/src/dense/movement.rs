@@ -46,15 +46,26 @@ fn gather<T: Pod + Send + Sync>(
     })
 }
 
-/// Fills `out`, of shape `[outer, picks, inner]`, from the elements of `shape` that lie in `input` at
-/// `strides`. Those are read as `[outer, sources, inner]`, and only the picked ones are touched.
+/// An array at any strides, as bytes.
+pub struct StridedBytes<'a> {
+    /// The memory from its first element to its last.
+    pub bytes: &'a [u8],
+    /// Its shape.
+    pub shape: &'a [usize],
+    /// Its strides in elements.
+    pub strides: &'a [usize],
+}
+
+/// Gathers `out[o, k, i] = input[o, picks[k], i]`, with `input` read as `[outer, sources, inner]`. Only
+/// the picked elements are touched.
 pub fn pick(
     ctx: &Context,
-    (input, shape, strides): (&[u8], &[usize], &[usize]),
-    (picks, [sources, inner]): (&Indices, [usize; 2]),
+    StridedBytes { bytes: input, shape, strides }: StridedBytes,
+    picks: &Indices,
+    sources: usize,
     out: Output,
 ) -> Result<()> {
-    let (dtype, out) = (out.dtype(), out.into_bytes());
+    let (dtype, inner, out) = (out.dtype(), out.shape()[out.shape().len() - 1], out.into_bytes());
     if out.is_empty() {
         return Ok(());
     }
@@ -119,4 +130,25 @@ pub fn split(ctx: &Context, whole: Input, axis: usize, parts: Vec<Output>) -> Re
         start += own;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use sparsa_base::Output;
+
+    use crate::testing::everywhere;
+
+    #[test]
+    fn transposed_copies() {
+        let (shape, data) = ([2, 50, 37], (0..3700).collect::<Vec<i16>>());
+        let found = everywhere(|ctx| {
+            let (mut out, strides) = (vec![0i16; 3700], vec![1850, 1, 50]);
+            let into = Output::new(&mut out, &shape).unwrap();
+            super::copy(ctx, bytemuck::cast_slice(&data), strides, into).unwrap();
+            out
+        });
+        assert!(
+            (0..3700).all(|k| found[0][k] == data[k / 1850 * 1850 + k % 37 * 50 + k % 1850 / 37])
+        );
+    }
 }

@@ -4,7 +4,7 @@
 //! order and mode follows for every front end. To add one, implement [`Primitive`](crate::program::Primitive) in a module and
 //! list that module here.
 
-mod argmax;
+pub mod argmax;
 pub mod attention;
 mod gate;
 mod lanes;
@@ -20,8 +20,6 @@ mod remap;
 pub mod softmax;
 pub mod spgemm;
 pub mod spmm;
-#[cfg(test)]
-mod tests;
 pub mod topk;
 mod whole_blocks;
 

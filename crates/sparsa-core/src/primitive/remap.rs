@@ -40,7 +40,7 @@ impl Primitive for Remap {
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
         let input = inputs.arrays[0];
         let (outer, last) = input.shape().split_at(input.shape().len() - 2);
-        filling(outputs, |out| Self::run(self, ctx, [shape::count(outer)?, last[1]], input, out))
+        filling(outputs, |out| Self::run(self, ctx, shape::count(outer)?, last[1], input, out))
     }
 
     fn jvp(&self, b: &mut Builder, _: Site, tangents: &[Option<Var>]) -> Result<Vec<Option<Var>>> {
@@ -80,5 +80,47 @@ impl Builder {
         let mut shape = input.shape.clone();
         shape[input.shape.len() - 2] = plan.targets();
         self.step(plan.clone(), &[input], shape)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sparsa_base::indices::Indices;
+    use sparsa_base::remap::Remap;
+    use sparsa_base::{Context, Input, Output};
+
+    use crate::testing::everywhere;
+
+    #[test]
+    fn remaps_in_both_directions() {
+        let sides = [|k| k * 7 % 50, |k| k / 9, |k| k * 3 % 11]
+            .map(|at: fn(usize) -> usize| Indices::from_fn(50, 50, at).unwrap());
+        let gathers = sides.iter().map(|side| Remap::gather(60, side.clone()));
+        let mixed = Remap::new(60, Some(sides[2].clone()), 7, Some(sides[1].clone()));
+        for plan in gathers.chain([mixed]).flat_map(|plan| [plan.transposed(), plan]) {
+            for [outer, inner] in [[1, 1], [1, 5], [4, 1], [3, 2]] {
+                let shapes = [plan.sources(), plan.targets()].map(|size| [outer, size, inner]);
+                let data: Vec<_> =
+                    (0..shapes[0].iter().product()).map(|k: usize| k as i16).collect();
+                let mut expected = vec![0; shapes[1].iter().product()];
+                for (k, (src, dst)) in (0..outer * inner)
+                    .flat_map(|k| plan.pairs(&Context::alone()).unwrap().map(move |pair| (k, pair)))
+                {
+                    let place =
+                        |size: usize, at: usize| (k / inner * size + at) * inner + k % inner;
+                    expected[place(plan.targets(), dst)] += data[place(plan.sources(), src)];
+                }
+                let results = everywhere(|ctx| {
+                    let mut out = vec![-1i16; expected.len()];
+                    let (input, output) = (
+                        Input::new(&data, &shapes[0]).unwrap(),
+                        Output::new(&mut out, &shapes[1]).unwrap(),
+                    );
+                    plan.run(ctx, outer, inner, input, output).unwrap();
+                    out
+                });
+                assert_eq!(results[0], expected);
+            }
+        }
     }
 }

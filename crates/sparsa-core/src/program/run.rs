@@ -229,8 +229,7 @@ impl<'a, 'p> Machine<'a, 'p> {
             None => step.primitive.run(self.ctx, inputs, outputs)?,
             Some(remap) => {
                 let (picks, out) = (remap.origins(self.ctx)?, outputs.remove(0));
-                let sizes = [remap.sources(), out.shape()[out.shape().len() - 1]];
-                self.array(step.inputs[0]).pick_to(self.ctx, (&picks, sizes), out)?;
+                self.array(step.inputs[0]).pick_to(self.ctx, &picks, remap.sources(), out)?;
                 Residuals::default()
             }
         };

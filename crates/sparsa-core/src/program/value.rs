@@ -209,14 +209,16 @@ impl<'a> Array<'a> {
         self.strides.as_deref()
     }
 
-    /// Fills `out` with the items `picks` of the `sources` that each member has, of `inner` elements each.
+    /// Gathers the rows `picks` of this array, read as `[outer, sources, inner]`, without copying the rest.
     pub(super) fn pick_to(
         &self,
         ctx: &Context,
-        (picks, sizes): (&Indices, [usize; 2]),
+        picks: &Indices,
+        sources: usize,
         out: Output,
     ) -> Result<()> {
-        dense::pick(ctx, (self.bytes(), &self.shape, &self.strides()), (picks, sizes), out)
+        let (bytes, shape, strides) = (self.bytes(), &self.shape, &self.strides());
+        dense::pick(ctx, dense::StridedBytes { bytes, shape, strides }, picks, sources, out)
     }
 
     pub(super) fn make_row_major(&mut self, ctx: &Context) -> Result<()> {

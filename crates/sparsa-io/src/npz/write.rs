@@ -85,7 +85,8 @@ impl Writer<'_> {
         let mut moved = Buffer::new(pattern.nnz(), dtype.size())?;
         remap.run(
             self.ctx,
-            [1, 1],
+            1,
+            1,
             values,
             Output::from_bytes(dtype, shape, moved.as_mut_slice())?,
         )?;

@@ -67,7 +67,7 @@ pub fn filter(ctx: &Context, a: &Structure, shape: &[usize], keep: &[u8]) -> Res
                 Input::from_bytes(DType::U8, shape, keep)?,
                 Output::from_bytes(DType::U8, shape, &mut sorted)?,
             );
-            sorting.run(ctx, [1, 1], input, out)?;
+            sorting.run(ctx, 1, 1, input, out)?;
         }
         let sparse = b.absorb(sparse, dims)?;
         b.keep(sparse, if sorting.is_identity() { keep } else { &sorted })

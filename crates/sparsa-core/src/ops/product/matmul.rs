@@ -13,7 +13,8 @@ use crate::dense::Arithmetic;
 use crate::ops::Planned;
 use crate::ops::planner::{Planner, Sparse, Value, plan};
 use crate::ops::regroup::{absorbed, first_pattern, hull};
-use crate::primitive::product::{ArgmaxPlan, Extreme, Product, Role};
+use crate::primitive::argmax::ArgmaxPlan;
+use crate::primitive::product::{Extreme, Product, Role};
 use crate::primitive::spmm::{SpmmPlan, panels_pay};
 use crate::program::Var;
 

@@ -12,7 +12,8 @@ use super::grouping::{Grouping, Over};
 use crate::dense::Arithmetic;
 use crate::ops::Planned;
 use crate::ops::planner::{Planner, plan};
-use crate::primitive::product::{ArgmaxPlan, Extreme, Product, Role};
+use crate::primitive::argmax::ArgmaxPlan;
+use crate::primitive::product::{Extreme, Product, Role};
 use crate::primitive::softmax::Softmax;
 use crate::program::Var;
 

@@ -24,8 +24,9 @@ use sparsa_base::simd::tile::{Tile, for_each_tile};
 use sparsa_base::simd::{lanes, with_simd};
 use sparsa_base::with_indices;
 
-use crate::primitive::lanes::in_lane_order;
-use crate::primitive::product::{ArgmaxPlan, Extreme};
+use super::ArgmaxPlan;
+use crate::primitive::lanes::{in_lane_order, optional_parts};
+use crate::primitive::product::{BothGradients, Extreme, Wanted};
 use crate::primitive::spmm::kernel::cost;
 
 /// How many entries ahead the rows of a large operand are prefetched.
@@ -66,20 +67,64 @@ impl<T: Scalar + PartialOrd> Selectors<'_, T> {
     }
 }
 
-/// What a pass over the rows computes. Arrays that are not needed are empty.
-#[derive(Clone, Copy)]
-enum Job<'a, T> {
-    /// The extremes.
-    Extremes,
-    /// The mean of the winners' terms, with these values, in lane order, and this `x`.
-    Means([&'a [T]; 2]),
-    /// With this `x` and `y`: the form without `a`, and for each row the signed extremes and then
-    /// `y / ties`.
-    Gradients([&'a [T]; 2]),
+/// What a pass over the rows computes, and where it writes. Entries are in lane order.
+enum RowPass<'a, T> {
+    /// The extreme of each row and feature.
+    Extremes { out: &'a mut [T] },
+    /// The mean of `a · x` over the winners of each row and feature.
+    Means { a: &'a [T], x: &'a [T], out: &'a mut [T] },
+    /// The first pass of the gradients, for the cotangent `y`.
+    Gradients {
+        y: &'a [T],
+        /// The gradient of `a`, if it is wanted.
+        of_a: Option<Gradient<'a, T>>,
+        /// For the pass over the columns, if the gradient of `x` is wanted. Each row gets two rows
+        /// here: its signed extremes, and `y / ties`.
+        summaries: Option<&'a mut [T]>,
+    },
+}
+
+/// The gradient of `a` or of `x`.
+struct Gradient<'a, T> {
+    /// The other one of those two operands.
+    other: &'a [T],
+    out: &'a mut [T],
+}
+
+impl<T> RowPass<'_, T> {
+    /// The share of each task, which is a range of `rows`.
+    fn split(
+        self,
+        rows: &Lanes,
+        tasks: Vec<Range<usize>>,
+        width: usize,
+    ) -> Vec<(Range<usize>, Self)> {
+        match self {
+            Self::Extremes { out } => {
+                parts(out, tasks, width).map(|(task, out)| (task, Self::Extremes { out })).collect()
+            }
+            Self::Means { a, x, out } => parts(out, tasks, width)
+                .map(|(task, out)| (task, Self::Means { a, x, out }))
+                .collect(),
+            Self::Gradients { y, of_a, summaries } => {
+                let entries =
+                    tasks.iter().map(|task| offsets::span(rows.offsets(), task)).collect();
+                let (x, da) = of_a.map(|Gradient { other, out }| (other, out)).unzip();
+                let shares = optional_parts(summaries, tasks, 2 * width);
+                let shares = shares.zip(optional_parts(da, entries, 1)).map(
+                    |((task, summaries), (_, da))| {
+                        let of_a = x.zip(da).map(|(other, out)| Gradient { other, out });
+                        (task, Self::Gradients { y, of_a, summaries })
+                    },
+                );
+                shares.collect()
+            }
+        }
+    }
 }
 
 /// A task's share of a pass over some lanes.
-struct Run<'a, T> {
+struct ArgmaxTask<'a, T> {
     selectors: &'a Selectors<'a, T>,
     lanes: &'a Lanes,
     range: Range<usize>,
@@ -89,83 +134,107 @@ struct Run<'a, T> {
 }
 
 impl<T: Real> Selectors<'_, T> {
-    fn run<'a>(&'a self, lanes: &'a Lanes, range: Range<usize>, values: &'a [T]) -> Run<'a, T> {
+    fn task<'a>(
+        &'a self,
+        lanes: &'a Lanes,
+        range: Range<usize>,
+        values: &'a [T],
+    ) -> ArgmaxTask<'a, T> {
         let sign = T::from_real(if self.plan.extreme == Extreme::Max { 1.0 } else { -1.0 });
-        Run { selectors: self, lanes, range, values, sign }
+        ArgmaxTask { selectors: self, lanes, range, values, sign }
     }
 
-    /// Fills `each` rows of `by_row` for each row, and `by_entry` in lane order unless it is empty.
-    fn over_rows(
-        &self,
-        ctx: &Context,
-        job: Job<T>,
-        by_row: &mut [T],
-        by_entry: &mut [T],
-    ) -> Result<()> {
+    fn over_rows(&self, ctx: &Context, pass: RowPass<T>) -> Result<()> {
         let rows = self.plan.plan.by_row(ctx)?.lanes;
-        let (values, tasks) =
-            (in_lane_order(ctx, rows, self.values)?, rows.split(ctx, 2 * cost(self.width)));
-        let entries = tasks.iter().map(|run| offsets::span(rows.offsets(), run)).collect();
-        let [each, per_entry] =
-            [by_row.len() / rows.count().max(1), usize::from(!by_entry.is_empty())];
-        ctx.map(
-            parts(by_row, tasks, each).zip(parts(by_entry, entries, per_entry)),
-            |((range, by_row), (_, by_entry))| {
-                let run = self.run(rows, range, &values);
-                with_simd!(ctx.isa, simd => run.rows(simd, job, by_row, by_entry));
-                Ok(())
-            },
-        )
+        let values = in_lane_order(ctx, rows, self.values)?;
+        let tasks = pass.split(rows, rows.split(ctx, 2 * cost(self.width)), self.width);
+        ctx.map(tasks, |(range, mut pass)| {
+            let task = self.task(rows, range, &values);
+            with_simd!(ctx.isa, simd => task.rows(simd, &mut pass));
+            Ok(())
+        })
         .map(drop)
     }
 
-    /// The form without `y`.
-    pub fn product(&self, ctx: &Context, [a, x]: [&[T]; 2], out: &mut [T]) -> Result<()> {
+    /// Computes one operand of `Σ w · a · x · y`, with the weights `w` that the selectors give.
+    pub fn compute(&self, ctx: &Context, wanted: Wanted<T>, out: &mut [T]) -> Result<()> {
         let same = |a: &[T], b: &[T]| {
             std::ptr::eq(a, b)
                 || bytemuck::cast_slice::<_, u8>(a) == bytemuck::cast_slice::<_, u8>(b)
         };
-        // The mean of the selectors' own winners is their common value, which this way is not rounded.
-        match same(a, self.values) && same(x, self.x) {
-            true if self.width == 1 => self.extremes_one_by_one(ctx, out),
-            true => self.over_rows(ctx, Job::Extremes, out, &mut []),
-            false => {
+        match wanted {
+            // If the operands are the selectors, the mean of the winners is the extreme, without rounding.
+            Wanted::Y { a, x } if same(a, self.values) && same(x, self.x) => match self.width {
+                1 => self.extremes_one_by_one(ctx, out),
+                _ => self.over_rows(ctx, RowPass::Extremes { out }),
+            },
+            Wanted::Y { a, x } => {
                 let a = in_lane_order(ctx, self.plan.plan.by_row(ctx)?.lanes, a)?;
-                self.over_rows(ctx, Job::Means([&a, x]), out, &mut [])
+                self.over_rows(ctx, RowPass::Means { a: &a, x, out })
+            }
+            Wanted::A { x, y } => self.gradient_of_a(ctx, y, Gradient { other: x, out }, None),
+            Wanted::X { a, y } => {
+                let mut buffer = Buffer::new(2 * y.len(), size_of::<T>())?;
+                let summaries = Some(buffer.as_mut_slice());
+                self.over_rows(ctx, RowPass::Gradients { y, of_a: None, summaries })?;
+                self.gradient_of_x(ctx, buffer.as_slice(), Gradient { other: a, out })
             }
         }
     }
 
-    /// The forms without `a` and without `x`. One whose output is empty does not read the other operand.
+    /// Both gradients, with one search for the winners of each row.
     pub fn gradients(
         &self,
         ctx: &Context,
-        [a, x, y]: [&[T]; 3],
-        [da, dx]: [&mut [T]; 2],
+        BothGradients { a, x, dy, da, dx }: BothGradients<&[T], &mut [T]>,
     ) -> Result<()> {
-        let (rows, width) = (self.plan.plan.by_row(ctx)?.lanes, self.width);
-        let mut summaries =
-            Buffer::new(if dx.is_empty() { 0 } else { 2 * y.len() }, size_of::<T>())?;
-        let job = Job::Gradients([x, y]);
-        match rows.scatter_to_slots().filter(|_| !da.is_empty()) {
-            None => self.over_rows(ctx, job, summaries.as_mut_slice(), da)?,
-            Some(to_slots) => {
-                let mut ordered = Buffer::new(da.len(), size_of::<T>())?;
-                self.over_rows(ctx, job, summaries.as_mut_slice(), ordered.as_mut_slice())?;
-                to_slots.run(ctx, 1, ordered.as_slice(), da)?;
-            }
-        }
-        if dx.is_empty() {
-            return Ok(());
-        }
-        let columns = self.plan.plan.by_column(ctx)?.lanes;
+        let mut summaries = Buffer::new(2 * dy.len(), size_of::<T>())?;
+        self.gradient_of_a(
+            ctx,
+            dy,
+            Gradient { other: x, out: da },
+            Some(summaries.as_mut_slice()),
+        )?;
+        self.gradient_of_x(ctx, summaries.as_slice(), Gradient { other: a, out: dx })
+    }
+
+    /// The pass over the rows, with its result in slot order.
+    fn gradient_of_a(
+        &self,
+        ctx: &Context,
+        y: &[T],
+        Gradient { other, out }: Gradient<T>,
+        summaries: Option<&mut [T]>,
+    ) -> Result<()> {
+        let fill = |out: &mut [T]| {
+            self.over_rows(
+                ctx,
+                RowPass::Gradients { y, of_a: Some(Gradient { other, out }), summaries },
+            )
+        };
+        let Some(to_slots) = self.plan.plan.by_row(ctx)?.lanes.scatter_to_slots() else {
+            return fill(out);
+        };
+        let mut ordered = Buffer::new(out.len(), size_of::<T>())?;
+        fill(ordered.as_mut_slice())?;
+        to_slots.run(ctx, 1, ordered.as_slice(), out)
+    }
+
+    /// The pass over the columns, from the `summaries` that the pass over the rows has left.
+    fn gradient_of_x(
+        &self,
+        ctx: &Context,
+        summaries: &[T],
+        Gradient { other: a, out }: Gradient<T>,
+    ) -> Result<()> {
+        let (columns, width) = (self.plan.plan.by_column(ctx)?.lanes, self.width);
         let values = in_lane_order(ctx, columns, self.values)?;
         let others =
             (!std::ptr::eq(a, self.values)).then(|| in_lane_order(ctx, columns, a)).transpose()?;
-        let given = [others.as_deref().unwrap_or(&values), summaries.as_slice()];
-        ctx.map(parts(dx, columns.split(ctx, 2 * cost(width)), width), |(range, out)| {
-            let run = self.run(columns, range, &values);
-            with_simd!(ctx.isa, simd => run.columns(simd, given, out));
+        let a = others.as_deref().unwrap_or(&values);
+        ctx.map(parts(out, columns.split(ctx, 2 * cost(width)), width), |(range, out)| {
+            let task = self.task(columns, range, &values);
+            with_simd!(ctx.isa, simd => task.columns(simd, a, summaries, out));
             Ok(())
         })
         .map(drop)
@@ -186,7 +255,7 @@ fn if_wins<T: Real, S: Simd>(
     )
 }
 
-impl<T: Real> Run<'_, T> {
+impl<T: Real> ArgmaxTask<'_, T> {
     /// The tile at `start` of a row of `array`.
     #[inline(always)]
     fn load<S: Simd, const W: usize>(
@@ -206,7 +275,8 @@ impl<T: Real> Run<'_, T> {
         &self,
         tile: &Tile<T, S, W>,
         array: &mut [T],
-        [row, start]: [usize; 2],
+        row: usize,
+        start: usize,
         vectors: [T::Vector<S>; W],
     ) {
         let width = self.selectors.width;
@@ -238,10 +308,10 @@ impl<T: Real> Run<'_, T> {
     }
 
     #[inline(always)]
-    fn rows<S: Simd>(&self, simd: S, job: Job<T>, by_row: &mut [T], by_entry: &mut [T]) {
+    fn rows<S: Simd>(&self, simd: S, pass: &mut RowPass<T>) {
         for row in self.range.clone() {
             for_each_tile!(simd, self.selectors.width, among [4 2 1], at most S::REGISTER_COUNT / 8, |W, features| {
-                self.row(&Tile::<T, S, W>::new(simd, features.len()), job, [row, features.start], [&mut *by_row, &mut *by_entry])
+                self.row(&Tile::<T, S, W>::new(simd, features.len()), row, features.start, pass)
             });
         }
     }
@@ -250,9 +320,9 @@ impl<T: Real> Run<'_, T> {
     fn row<S: Simd, const W: usize>(
         &self,
         tile: &Tile<T, S, W>,
-        job: Job<T>,
-        [row, start]: [usize; 2],
-        [by_row, by_entry]: [&mut [T]; 2],
+        row: usize,
+        start: usize,
+        pass: &mut RowPass<T>,
     ) {
         let (simd, Selectors { plan, width, x, .. }) = (tile.simd, self.selectors);
         let (entries, zeros, nth) =
@@ -278,11 +348,11 @@ impl<T: Real> Run<'_, T> {
         for v in 0..W {
             best[v] = T::if_equal(simd, [nans[v]; 2], [best[v], nans[v]]);
         }
-        if let Job::Extremes = job {
+        if let RowPass::Extremes { out } = pass {
             for best in &mut best {
                 *best = T::mul(simd, *best, T::splat(simd, self.sign));
             }
-            return self.store(tile, by_row, [nth, start], best);
+            return self.store(tile, out, nth, start, best);
         }
 
         let mut shares = tile.zeros();
@@ -297,7 +367,7 @@ impl<T: Real> Run<'_, T> {
                     T::add(simd, shares[v], if_wins::<T, S>(simd, [terms[v], best[v]], one));
             }
         }
-        let given = if let Job::Gradients([_, y]) = job {
+        let given = if let RowPass::Gradients { y, .. } = pass {
             self.load(tile, y, row, start)
         } else {
             [one; W]
@@ -307,45 +377,51 @@ impl<T: Real> Run<'_, T> {
                 T::div(simd, given[v], T::if_greater(simd, [shares[v], one], [shares[v], one]));
         }
 
+        // An entry's signed terms, and its row of `$other` times the shares where those terms win.
         // A loser gives zero, even times infinity.
-        let (mut sums, first) = (tile.zeros(), self.lanes.offsets().at(self.range.start));
-        let (other, a) = match job {
-            Job::Means([a, other]) => (other, a),
-            Job::Gradients([other, _]) if !by_entry.is_empty() => (other, &[][..]),
-            _ => (&[][..], &[][..]),
-        };
-        for entry in entries.filter(|_| !other.is_empty()) {
-            let terms = self.terms(simd, entry, self.load(tile, x, indices.at(entry), start));
-            let mut won = self.load(tile, other, indices.at(entry), start);
-            for v in 0..W {
-                won[v] =
-                    if_wins::<T, S>(simd, [terms[v], best[v]], T::mul(simd, won[v], shares[v]));
-            }
-            if let Some(&value) = a.get(entry) {
+        macro_rules! weighted {
+            ($entry:ident, $other:expr) => {{
+                let column = indices.at($entry);
+                let terms = self.terms(simd, $entry, self.load(tile, x, column, start));
+                let mut won = self.load(tile, $other, column, start);
                 for v in 0..W {
-                    let term = T::mul(simd, T::splat(simd, value), won[v]);
+                    won[v] =
+                        if_wins::<T, S>(simd, [terms[v], best[v]], T::mul(simd, won[v], shares[v]));
+                }
+                (terms, won)
+            }};
+        }
+        if let RowPass::Means { a, x: other, out } = pass {
+            let mut sums = tile.zeros();
+            for entry in entries {
+                let (terms, won) = weighted!(entry, other);
+                for v in 0..W {
+                    let term = T::mul(simd, T::splat(simd, a[entry]), won[v]);
                     sums[v] =
                         T::add(simd, sums[v], if_wins::<T, S>(simd, [terms[v], best[v]], term));
                 }
-            } else {
-                let (total, out) =
-                    (T::sum(simd, tile.products(&won, &[one; W])), &mut by_entry[entry - first]);
-                *out = if start == 0 { total } else { total.plus(*out) };
             }
-        }
-        match job {
-            Job::Means(_) => self.store(tile, by_row, [nth, start], sums),
-            _ if by_row.is_empty() => {}
-            _ => {
-                self.store(tile, by_row, [2 * nth, start], best);
-                self.store(tile, by_row, [2 * nth + 1, start], shares);
+            self.store(tile, out, nth, start, sums);
+        } else if let RowPass::Gradients { of_a, summaries, .. } = pass {
+            if let Some(Gradient { other, out }) = of_a {
+                let (other, out) = (*other, &mut **out);
+                let first = self.lanes.offsets().at(self.range.start);
+                for entry in entries {
+                    let total = T::sum(simd, tile.products(&weighted!(entry, other).1, &[one; W]));
+                    let out = &mut out[entry - first];
+                    *out = if start == 0 { total } else { total.plus(*out) };
+                }
+            }
+            if let Some(summaries) = summaries {
+                self.store(tile, summaries, 2 * nth, start, best);
+                self.store(tile, summaries, 2 * nth + 1, start, shares);
             }
         }
     }
 
     /// The form without `x`, from `a` in lane order and the summaries of the rows.
     #[inline(always)]
-    fn columns<S: Simd>(&self, simd: S, [a, summaries]: [&[T]; 2], out: &mut [T]) {
+    fn columns<S: Simd>(&self, simd: S, a: &[T], summaries: &[T], out: &mut [T]) {
         let width = self.selectors.width;
         for column in self.range.clone() {
             for_each_tile!(simd, width, among [4 2 1], at most S::REGISTER_COUNT / 8, |W, features| {
@@ -364,7 +440,7 @@ impl<T: Real> Run<'_, T> {
                         sums[v] = T::add(simd, sums[v], if_wins::<T, S>(simd, [terms[v], best[v]], term));
                     }
                 }
-                self.store(tile, out, [column - self.range.start, start], sums)
+                self.store(tile, out, column - self.range.start, start, sums)
             });
         }
     }

@@ -1,18 +1,21 @@
 //! Fused attention. Its gradient is a fused kernel too; all other derivatives, and its form for other
 //! devices, come from its definition.
 
+mod dropout;
 mod kernel;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 
-pub(crate) use plan::Dropout;
-pub use plan::{AttentionPlan, MaskPlan, SEED, Score};
+use dropout::DropoutFactors;
+pub use dropout::SEED;
+pub use plan::{AttentionPlan, MaskPlan, Score};
 use sparsa_base::array::Output;
 use sparsa_base::cache::{Scale, Weigh};
-use sparsa_base::error::{Error, Result};
-use sparsa_base::executor::{Context, parts};
-use sparsa_base::{shape, with_element};
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
 
 use super::product::{Product, Role};
 use super::softmax::Softmax;
@@ -21,6 +24,7 @@ use crate::program::{
     Builder, DeviceForm, Inputs, Mode, Primitive, Residuals, Site, Type, Var, filling,
 };
 
+/// The index of the bias among the inputs, after the queries, keys and values.
 const BIAS: usize = 3;
 
 /// The shape `[…, members, heads, slots]` of the scores of these inputs.
@@ -38,14 +42,14 @@ fn result_shape(inputs: &[Var]) -> Vec<usize> {
 fn unfused(b: &mut Builder, plan: &AttentionPlan, inputs: &[Var]) -> Result<Var> {
     let [q, k, v] = [0, 1, 2].map(|input| b.permute(&inputs[input], &[1, 0, 2]));
     let (shape, spmm) = (scores_shape(plan, inputs), Product::Spmm(plan.mask.matrix.clone()));
-    let (column, rows) = ([&shape[..], &[1]].concat(), plan.mask.segments(false)?);
+    let (column, rows) = ([&shape[..], &[1]].concat(), plan.mask.segments(0)?);
     let (raw, slopes) = match plan.score {
         Score::Product { scale } => {
             (b.product(spmm.clone(), Role::A, [&k, &q], shape.clone()), b.full(scale, &[]))
         }
         Score::Sum { slope } => {
             let own = b.remapped(&rows.sums().transposed(), &q);
-            let other = b.remapped(&plan.mask.segments(true)?.sums().transposed(), &k);
+            let other = b.remapped(&plan.mask.segments(1)?.sums().transposed(), &k);
             let sums = b.arithmetic(Arithmetic::Add, &own, &other)?.reshaped(&shape[..]);
             let slopes = b.by_sign(&sums, [1.0, slope]);
             (sums, slopes)
@@ -58,7 +62,7 @@ fn unfused(b: &mut Builder, plan: &AttentionPlan, inputs: &[Var]) -> Result<Var>
     let mut weights =
         b.softmax(rows, Softmax::Masked, &scores.reshaped(column)).reshaped(&shape[..]);
     if let Some(p) = plan.dropout {
-        let factors = b.step(Draws(p), &[&inputs[plan.arity() - 1]], shape);
+        let factors = b.step(DropoutFactors(p), &[&inputs[plan.arity() - 1]], shape);
         weights = b.arithmetic(Arithmetic::Mul, &weights, &factors)?;
     }
     let last = q.shape.len() - 1;
@@ -99,7 +103,7 @@ impl Primitive for AttentionPlan {
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        Self::run(self, ctx, inputs.arrays, outputs).map(|()| Residuals::default())
+        filling(outputs, |out| self.forward(ctx, inputs.arrays, out))
     }
 
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
@@ -137,7 +141,7 @@ impl Primitive for AttentionPlan {
             types.push(Type::Values(scores_shape(self, site.inputs)));
         }
         let inputs: Vec<_> = site.inputs.iter().chain(&given[0]).cloned().collect();
-        Ok(b.call(Arc::new(Gradients(self.clone())), &inputs, types)
+        Ok(b.call(Arc::new(AttentionGradients(self.clone())), &inputs, types)
             .into_iter()
             .map(Some)
             .collect())
@@ -150,9 +154,9 @@ impl Primitive for AttentionPlan {
 
 /// The gradients of attention, from its inputs and then the cotangent of its result.
 #[derive(Debug)]
-struct Gradients(AttentionPlan);
+struct AttentionGradients(AttentionPlan);
 
-impl Primitive for Gradients {
+impl Primitive for AttentionGradients {
     fn name(&self) -> &'static str {
         "attention_gradients"
     }
@@ -162,7 +166,8 @@ impl Primitive for Gradients {
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        Primitive::run(&self.0, ctx, inputs, outputs)
+        let (inputs, rest) = inputs.arrays.split_at(self.0.arity());
+        self.0.gradients(ctx, inputs, &rest[0], outputs).map(|()| Residuals::default())
     }
 
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
@@ -178,37 +183,6 @@ impl Primitive for Gradients {
 
     fn weigh(&self, scale: &mut Scale) {
         self.0.mask.weigh(scale);
-    }
-}
-
-/// The factors of dropout with this probability, as the fused kernels draw them from a seed.
-#[derive(Debug)]
-struct Draws(f64);
-
-impl Primitive for Draws {
-    fn name(&self) -> &'static str {
-        "dropout"
-    }
-
-    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        let seeds = inputs.arrays[0];
-        filling(outputs, |out| {
-            with_element!(out.dtype(), T => {
-            let (each, out) = (shape::count(&out.shape()[out.shape().len() - 3..])?, out.into_slice::<T>()?);
-            for (out, seed) in out.chunks_exact_mut(each.max(1)).zip(seeds.as_slice::<T>()?.chunks_exact(SEED)) {
-                let dropout = Dropout::new(self.0, seed);
-                ctx.map(parts(out, ctx.split(each, each), 1), |(draws, out)| {
-                    out.iter_mut().zip(draws).for_each(|(out, draw)| *out = dropout.factor(draw));
-                    Ok(())
-                })?;
-            }
-            Ok(())
-        }, [F32: f32, F64: f64], else Err(Error::dtype("the seed", seeds.dtype(), "a float is needed")))
-        })
-    }
-
-    fn is_constant(&self) -> bool {
-        true
     }
 }
 

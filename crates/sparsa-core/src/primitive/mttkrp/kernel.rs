@@ -1,7 +1,5 @@
 //! MTTKRP and its sampled twin, for any number of factors. The product of an entry's rows stays in registers.
 
-use std::ops::Range;
-
 use sparsa_base::element::{Element, Scalar};
 use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
@@ -10,18 +8,10 @@ use sparsa_base::indices::{Indices, offsets};
 /// The entries that the sampled product takes through all tiles of features before the next ones.
 const RUN: usize = 256;
 
-/// Entries in the order in which a kernel reads them.
-#[derive(Debug)]
-pub struct Fibres {
-    /// Where those of each row of the result start. The sampled product has none.
-    pub offsets: Option<Indices>,
-    /// For each entry a number for each input: its row in each factor, and then its slot if there are values.
-    pub records: Vec<u32>,
-}
-
-struct Operands<'a, T> {
-    factors: &'a [&'a [T]],
-    width: usize,
+/// The dense factors that a product reads, at least two. Each has rows of `width` features.
+pub struct DenseFactors<'a, T> {
+    pub factors: &'a [&'a [T]],
+    pub width: usize,
 }
 
 /// Calls `$tile::<W>(first, …)` on tiles that cover the features.
@@ -46,7 +36,7 @@ fn fold<T: Scalar, const W: usize, const HALF: usize>(terms: &mut [T; W]) {
     }
 }
 
-impl<T: Element> Operands<'_, T> {
+impl<T: Element> DenseFactors<'_, T> {
     #[inline(always)]
     fn row<const W: usize>(&self, k: usize, first: usize, record: &[u32]) -> [T; W] {
         *self.factors[k][record[k] as usize * self.width + first..]
@@ -103,57 +93,58 @@ impl<T: Element> Operands<'_, T> {
     }
 }
 
-/// With offsets, the `inputs` are the values and then the factors, and `out` has `width` features for each row.
-/// Otherwise they are the factors, and `out` has a number for each entry.
-pub fn run<T: Element>(
+/// MTTKRP: each row of `out` is the sum, over its entries, of a value times a row of every factor.
+///
+/// `starts` says where the entries of each row of `out` begin. `records` holds for each entry its row
+/// in each factor, and then the index of its value.
+pub fn mttkrp<T: Element>(
     ctx: &Context,
-    fibres: &Fibres,
-    width: usize,
-    inputs: &[&[T]],
+    starts: &Indices,
+    records: &[u32],
+    values: &[T],
+    operands: DenseFactors<T>,
     out: &mut [T],
 ) -> Result<()> {
-    let (each, cost) = (inputs.len(), inputs.len() * width.div_ceil(16));
-    let records = |entries: Range<usize>| &fibres.records[entries.start * each..entries.end * each];
-    let operands = Operands { factors: &inputs[usize::from(fibres.offsets.is_some())..], width };
-    let done = match &fibres.offsets {
-        Some(starts) => {
-            ctx.map(parts(out, offsets::split(ctx, starts, cost), width), |(rows, out)| {
-                ctx.isa.run(
-                    #[inline(always)]
-                    || {
-                        for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
-                            by_tiles!(operands.sum(
-                                records(starts.at(row)..starts.at(row + 1)),
-                                inputs[0],
-                                &mut *out
-                            ));
-                        }
-                    },
-                );
-                ctx.check_interrupt()
-            })
-        }
-        None => ctx.map(
-            parts(
-                out,
-                ctx.split(fibres.records.len() / each, fibres.records.len() / each * cost),
-                1,
-            ),
-            |(entries, out)| {
-                ctx.isa.run(
-                    #[inline(always)]
-                    || {
-                        for (records, out) in
-                            records(entries).chunks(RUN * each).zip(out.chunks_mut(RUN))
-                        {
-                            out.fill(T::zeroed());
-                            by_tiles!(operands.sample(records, &mut *out));
-                        }
-                    },
-                );
-                ctx.check_interrupt()
+    let (each, width) = (operands.factors.len() + 1, operands.width);
+    let tasks = offsets::split(ctx, starts, each * width.div_ceil(16));
+    ctx.map(parts(out, tasks, width), |(rows, out)| {
+        ctx.isa.run(
+            #[inline(always)]
+            || {
+                for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
+                    let records = &records[starts.at(row) * each..starts.at(row + 1) * each];
+                    by_tiles!(operands.sum(records, values, &mut *out));
+                }
             },
-        ),
-    };
-    done.map(drop)
+        );
+        ctx.check_interrupt()
+    })
+    .map(drop)
+}
+
+/// The sampled product: for each entry, the sum over the features of a product of a row of every factor.
+///
+/// `records` holds for each entry its row in each factor.
+pub fn sampled<T: Element>(
+    ctx: &Context,
+    records: &[u32],
+    operands: DenseFactors<T>,
+    out: &mut [T],
+) -> Result<()> {
+    let each = operands.factors.len();
+    let tasks = ctx.split(records.len() / each, records.len() * operands.width.div_ceil(16));
+    ctx.map(parts(out, tasks, 1), |(entries, out)| {
+        let records = &records[entries.start * each..entries.end * each];
+        ctx.isa.run(
+            #[inline(always)]
+            || {
+                for (records, out) in records.chunks(RUN * each).zip(out.chunks_mut(RUN)) {
+                    out.fill(T::zeroed());
+                    by_tiles!(operands.sample(records, &mut *out));
+                }
+            },
+        );
+        ctx.check_interrupt()
+    })
+    .map(drop)
 }

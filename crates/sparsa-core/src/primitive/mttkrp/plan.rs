@@ -14,10 +14,19 @@ use sparsa_base::indices::{Grouped, Indices, at_or_identity, group};
 use sparsa_base::remap::Remap;
 use sparsa_base::{cache, memory, with_element};
 
-use super::kernel as mttkrp;
-use super::kernel::Fibres;
+use super::kernel::{DenseFactors, mttkrp, sampled};
 use crate::dense::over_members;
 
+/// The entries in the order in which a kernel reads them.
+#[derive(Debug)]
+struct Fibres {
+    /// Where the entries of each row of the result start. The sampled product has no such rows.
+    offsets: Option<Indices>,
+    /// For each entry, its row in each factor that is read, and then its slot if the values are read.
+    records: Vec<u32>,
+}
+
+/// The indices of a sparse tensor's entries into each dense factor.
 #[derive(Debug)]
 pub(crate) struct MttkrpPlan {
     /// For each factor, the row that each slot meets, and its number of rows.
@@ -103,7 +112,13 @@ impl MttkrpPlan {
             over_members(ctx, &batches, batch, fibres.records.len() * width.div_ceil(16), out.into_slice::<T>()?, |ctx, numbers, out| {
                 let lens = members.iter().map(|shape| shape.iter().product::<usize>());
                 let own: Vec<_> = arrays.iter().zip(numbers).zip(lens).map(|((array, number), len)| &array[number * len..][..len]).collect();
-                mttkrp::run(ctx, fibres, width, &own, out)
+                match &fibres.offsets {
+                    Some(starts) => {
+                        let factors = DenseFactors { factors: &own[1..], width };
+                        mttkrp(ctx, starts, &fibres.records, own[0], factors, out)
+                    }
+                    None => sampled(ctx, &fibres.records, DenseFactors { factors: &own, width }, out),
+                }
             })
         }, [F32: f32, F64: f64, C64: Complex32, C128: Complex64, I32: i32, I64: i64],
         else Err(Error::dtype("an operand", out.dtype(), "a fused product has no kernel for it")))

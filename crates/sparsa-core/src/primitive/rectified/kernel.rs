@@ -22,10 +22,12 @@ pub struct Slopes<'a, T> {
     pub lanes: &'a Lanes,
     pub heads: usize,
     pub width: usize,
-    /// A row for each lane, and one for each index.
-    pub signs: [&'a [T]; 2],
-    /// The slope where their sum is not above zero.
-    pub below: T,
+    /// A row for each lane.
+    pub u: &'a [T],
+    /// A row for each index.
+    pub v: &'a [T],
+    /// The slope where `u + v` is not above zero.
+    pub negative_slope: T,
 }
 
 impl<T: Real> Slopes<'_, T> {
@@ -44,7 +46,7 @@ impl<T: Real> Slopes<'_, T> {
 
     #[inline(always)]
     fn slope(&self, u: T, v: T) -> T {
-        select_unpredictable(u.plus(v) > T::ZERO, T::from_real(1.0), self.below)
+        select_unpredictable(u.plus(v) > T::ZERO, T::from_real(1.0), self.negative_slope)
     }
 
     fn cost(&self) -> usize {
@@ -65,9 +67,9 @@ impl<T: Real> Slopes<'_, T> {
     }
 
     /// `out[slot, head] = Σ_f slope · (p[i] + q[j])`.
-    pub fn scores(&self, ctx: &Context, [p, q]: [&[T]; 2], out: &mut [T]) -> Result<()> {
-        let ([u, v], width) = (self.signs, self.width);
-        fill_by_lanes(ctx, self.lanes, [self.heads, self.cost()], out, |lanes, out| {
+    pub fn scores(&self, ctx: &Context, p: &[T], q: &[T], out: &mut [T]) -> Result<()> {
+        let &Self { u, v, width, .. } = self;
+        fill_by_lanes(ctx, self.lanes, self.heads, self.cost(), out, |lanes, out| {
             let mut out = out.chunks_exact_mut(self.heads);
             with_simd!(ctx.isa, _simd => for lane in lanes {
                 let (u, p) = (self.row(u, lane), self.row(p, lane));
@@ -84,7 +86,7 @@ impl<T: Real> Slopes<'_, T> {
 
     /// `out[i] = Σ_j slope · factors[slot, head]`.
     pub fn sums(&self, ctx: &Context, factors: &[T], out: &mut [T]) -> Result<()> {
-        let (&Self { heads, width, signs: [u, v], .. }, row) = (self, self.heads * self.width);
+        let (&Self { heads, width, u, v, .. }, row) = (self, self.heads * self.width);
         let tasks = parts(out, self.lanes.split(ctx, self.cost()), row);
         ctx.map(tasks, |(lanes, out)| {
             with_simd!(ctx.isa, _simd => for (lane, out) in lanes.zip(out.chunks_exact_mut(row)) {

@@ -49,7 +49,7 @@ impl Rectified {
     fn on_entries(&self, b: &mut Builder, pair: &[Var]) -> Result<Var> {
         let (mut sum, mut shape) = (None, pair[0].shape.clone());
         for (side, array) in pair.iter().enumerate() {
-            let plan = self.mask.segments(side == 1)?.sums().transposed();
+            let plan = self.mask.segments(side)?.sums().transposed();
             let term = b.remapped(&plan, &with_flat_rows(array));
             b.accumulate(&mut sum, term)?;
         }
@@ -74,10 +74,10 @@ impl Rectified {
                 let len = arrays[input].len() / members;
                 &arrays[input][member[0] * len..][..len]
             };
-            let (signs, below) = ([of(own), of(1 - own)], T::from_real(self.slope));
-            let slopes = Slopes { lanes, heads, width, signs, below };
+            let (u, v, negative_slope) = (of(own), of(1 - own), T::from_real(self.slope));
+            let slopes = Slopes { lanes, heads, width, u, v, negative_slope };
             match self.side {
-                None => slopes.scores(ctx, [of(2), of(3)], out),
+                None => slopes.scores(ctx, of(2), of(3), out),
                 Some(_) => slopes.sums(ctx, of(2), out),
             }
         })
@@ -114,7 +114,7 @@ impl Primitive for Rectified {
             Some(side) => {
                 let factors = site.inputs[2].reshaped(column);
                 let terms = b.arithmetic(Arithmetic::Mul, &slopes, &factors)?;
-                b.remapped(self.mask.segments(side == 1)?.sums(), &with_flat_rows(&terms))
+                b.remapped(self.mask.segments(side)?.sums(), &with_flat_rows(&terms))
             }
         };
         Ok(Some(vec![result.reshaped(&shape[..])]))

@@ -7,7 +7,9 @@ use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
 use sparsa_base::element::Scalar;
+use sparsa_base::error::Result;
 use sparsa_base::indices::Indices;
+use sparsa_base::memory;
 use sparsa_base::remap::scatter::pairwise;
 use sparsa_base::simd::Isa;
 use sparsa_base::simd::exponential::Exponential;
@@ -41,24 +43,28 @@ fn total<T: Scalar>(len: usize, term: impl Fn(usize) -> T) -> T {
     }
 }
 
-/// Writes a number for each entry to `out`, or for `LogSumExp` one for each segment to `totals`.
-/// `out` has an item for each entry and `totals` one for each segment in either case.
+/// Writes a number for each entry to `out`, or for [`Softmax::LogSumExp`] one for each segment.
 pub fn forward<T: Exponential>(
     isa: Isa,
     kind: Softmax,
     span: Span,
     input: &[T],
     out: &mut [T],
-    totals: &mut [T],
-) {
+) -> Result<()> {
+    let reduces = kind == Softmax::LogSumExp;
+    let mut scratch = memory::zeroed(if reduces { input.len() } else { span.segments.len() })?;
+    let (out, totals) = if reduces { (&mut scratch[..], out) } else { (out, &mut scratch[..]) };
     isa.dispatch(Forward { kind, span, input, out, totals });
+    Ok(())
 }
 
 struct Forward<'a, T> {
     kind: Softmax,
     span: Span<'a>,
     input: &'a [T],
+    /// A number for each entry.
     out: &'a mut [T],
+    /// A number for each segment: its maximum, and in the end its logsumexp if that is wanted.
     totals: &'a mut [T],
 }
 

@@ -3,8 +3,11 @@
 //! With `S` for the sum of each segment, `Sᵀ` for its transpose and `p` for the softmax of the
 //! input, their Jacobians send `t` to `p·(t − Sᵀ S (p·t))`, `t − Sᵀ S (p·t)` and `S (p·t)`.
 
+mod dispatch;
 mod kernel;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 pub use plan::{Segments, Softmax};
 use sparsa_base::array::Output;
@@ -81,7 +84,7 @@ impl Primitive for SegmentSoftmax {
         let (segments, p) = (&self.segments, self.probabilities(b, site));
         unary(tangents, |t| match self.kind {
             Softmax::Plain | Softmax::Masked => {
-                Ok(b.step(Jacobian(segments.clone()), &[&p, t], p.shape.clone()))
+                Ok(b.step(SoftmaxJvp(segments.clone()), &[&p, t], p.shape.clone()))
             }
             Softmax::Log => centred(b, segments, &p, t),
             Softmax::LogSumExp => means(b, segments, &p, t),
@@ -115,9 +118,9 @@ impl Primitive for SegmentSoftmax {
 
 /// The Jacobian of the softmax `p`, which is symmetric, times `t`, in one pass.
 #[derive(Debug)]
-struct Jacobian(Segments);
+struct SoftmaxJvp(Segments);
 
-impl Primitive for Jacobian {
+impl Primitive for SoftmaxJvp {
     fn name(&self) -> &'static str {
         "softmax_gradient"
     }

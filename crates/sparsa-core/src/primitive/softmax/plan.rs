@@ -2,18 +2,13 @@
 
 use std::sync::Arc;
 
-use sparsa_base::array::{Input, Output};
 use sparsa_base::cache::{Memo, Scale, Weigh};
-use sparsa_base::error::{Error, Result};
-use sparsa_base::executor::{Context, parts};
-use sparsa_base::indices::{Grouped, Indices, Positions, group, offsets};
+use sparsa_base::error::Result;
+use sparsa_base::executor::Context;
+use sparsa_base::indices::{Grouped, Indices, Positions, group};
 use sparsa_base::pattern::Lanes;
 use sparsa_base::remap::Remap;
-use sparsa_base::simd::exponential::Exponential;
-use sparsa_base::{memory, with_element};
 
-use super::kernel as softmax;
-use super::kernel::Span;
 use crate::primitive::spmm::SpmmPlan;
 use crate::program::device::IndexArray;
 
@@ -120,110 +115,6 @@ impl Segments {
             self.0.order.clone().map_or_else(|| Indices::tabulate(ctx, len, len, |k| k), Ok)?;
         Ok(SpmmPlan::from_rows(Lanes::new(ctx, [self.0.offsets.clone(), members], len)?))
     }
-
-    /// Runs on an input of shape `[…, entries, inner]`. The output has the same shape, or
-    /// `[…, count, inner]` for `LogSumExp`.
-    pub fn softmax(&self, ctx: &Context, kind: Softmax, input: Input, out: Output) -> Result<()> {
-        let reduces = kind == Softmax::LogSumExp;
-        let inner = self.check(&[input], &out, reduces)?;
-        with_element!(input.dtype(), T => {
-            self.over_columns(ctx, inner, reduces, [input.as_slice::<T>()?], out.into_slice()?, |span, [input], out| {
-                let mut spare = memory::zeroed(if reduces { input.len() } else { span.segments.len() })?;
-                let (each, totals) = if reduces { (&mut spare[..], out) } else { (out, &mut spare[..]) };
-                softmax::forward(ctx.isa, kind, span, input, each, totals);
-                Ok(())
-            })
-        }, [F32: f32, F64: f64], else Err(not_real(input)))
-    }
-
-    /// The gradient of a plain softmax with the result `probs`, in one pass.
-    pub fn softmax_gradient(
-        &self,
-        ctx: &Context,
-        probs: Input,
-        grad: Input,
-        out: Output,
-    ) -> Result<()> {
-        let inner = self.check(&[probs, grad], &out, false)?;
-        with_element!(probs.dtype(), T => {
-            let inputs = [probs.as_slice::<T>()?, grad.as_slice()?];
-            self.over_columns(ctx, inner, false, inputs, out.into_slice()?, |span, [probs, grad], out| {
-                softmax::backward(span, probs, grad, out);
-                Ok(())
-            })
-        }, [F32: f32, F64: f64], else Err(not_real(probs)))
-    }
-
-    fn check(&self, inputs: &[Input], out: &Output, reduces: bool) -> Result<usize> {
-        let size = if reduces { self.count() } else { self.entries() };
-        match *inputs[0].shape() {
-            [ref outer @ .., entries, inner]
-                if entries == self.entries()
-                    && out.shape().strip_prefix(outer) == Some(&[size, inner])
-                    && inputs.iter().all(|input| input.shape() == inputs[0].shape()) =>
-            {
-                Ok(inner)
-            }
-            _ => Err(Error::mismatch(inputs[0].shape(), out.shape(), "they must fit the segments")),
-        }
-    }
-
-    /// Runs `kernel` on every column of every member, with the entries brought into segment order.
-    fn over_columns<T: Exponential, const N: usize>(
-        &self,
-        ctx: &Context,
-        inner: usize,
-        reduces: bool,
-        inputs: [&[T]; N],
-        out: &mut [T],
-        kernel: impl Fn(Span, [&[T]; N], &mut [T]) -> Result<()> + Sync,
-    ) -> Result<()> {
-        let (offsets, len) = (&self.0.offsets, self.entries());
-        let size = if reduces { self.count() } else { len };
-        if out.is_empty() {
-            return Ok(());
-        }
-        let column = |ctx: &Context, inputs: [&[T]; N], out: &mut [T]| {
-            let runs = offsets::split(ctx, offsets, 2);
-            let entries = |run: &std::ops::Range<usize>| offsets.at(run.start)..offsets.at(run.end);
-            let shares = if reduces { runs.clone() } else { runs.iter().map(entries).collect() };
-            ctx.map(runs.into_iter().zip(parts(out, shares, 1)), |(segments, (_, out))| {
-                let inputs = inputs.map(|input| &input[entries(&segments)]);
-                kernel(Span { offsets, segments }, inputs, out)
-            })
-        };
-        let members = ctx.split(out.len() / (size * inner), 2 * inputs[0].len());
-        let inside = if members.len() > 1 { ctx.serial() } else { *ctx };
-        let order = self.0.order.as_ref();
-        ctx.map(parts(out, members, size * inner), |(members, out)| {
-            for (member, out) in members.zip(out.chunks_exact_mut(size * inner)) {
-                let inputs = inputs.map(|input| &input[member * len * inner..][..len * inner]);
-                if order.is_none() && inner == 1 {
-                    column(&inside, inputs, out)?;
-                    continue;
-                }
-                let place = |k: usize| sparsa_base::indices::at_or_identity(order, k) * inner;
-                let (mut result, mut ordered) = (memory::zeroed(size)?, [const { Vec::new() }; N]);
-                for c in 0..inner {
-                    for (ordered, input) in ordered.iter_mut().zip(inputs) {
-                        ordered.clear();
-                        memory::reserve(ordered, len)?;
-                        ordered.extend((0..len).map(|k| input[place(k) + c]));
-                    }
-                    column(&inside, ordered.each_ref().map(Vec::as_slice), &mut result)?;
-                    for (k, &value) in result.iter().enumerate() {
-                        out[if reduces { k * inner } else { place(k) } + c] = value;
-                    }
-                }
-            }
-            Ok(())
-        })
-        .map(drop)
-    }
-}
-
-fn not_real(input: Input) -> Error {
-    Error::dtype("the input", input.dtype(), "float32 or float64 is needed")
 }
 
 impl Weigh for Inner {

@@ -2,6 +2,8 @@
 
 pub(super) mod kernel;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 pub use kernel::is_worth_searching;
 pub use plan::SpgemmPlan;

@@ -10,9 +10,9 @@ use sparsa_base::executor::Context;
 use sparsa_base::pattern::Lanes;
 
 use super::kernel::bound_masked_terms;
-use super::kernel::numeric::{gustavson, inner_products};
+use super::kernel::numeric::{Numeric, SparseMatrix, gustavson, inner_products};
 use super::kernel::symbolic::symbolic;
-use crate::primitive::product::Role;
+use crate::primitive::product::{Role, Wanted};
 use crate::primitive::spmm::SpmmPlan;
 use crate::program::device::{TermChunk, TermList};
 
@@ -107,26 +107,30 @@ impl SpgemmPlan {
         TermList { memo, read: Box::new(read) }
     }
 
-    /// The numeric phase: computes the operand `omit` from the other two, in the order of their
-    /// roles.
-    pub fn run<T: Scalar>(
+    /// The numeric phase: computes the values of one matrix from those of the other two.
+    pub(crate) fn compute<T: Scalar>(
         &self,
         ctx: &Context,
-        omit: Role,
-        [first, second]: [&[T]; 2],
+        wanted: Wanted<T>,
         out: &mut [T],
     ) -> Result<()> {
+        // The gradient of `x` is computed as its transpose, `yᵀ · a`, so it reads everything by columns.
         let lanes = |role: Role| {
             let matrix = &self.matrices[role as usize];
-            if omit == Role::X { matrix.by_column(ctx) } else { matrix.by_row(ctx) }
+            if wanted.role() == Role::X { matrix.by_column(ctx) } else { matrix.by_row(ctx) }
                 .map(|view| view.lanes)
         };
-        let [first_role, second_role] = omit.others();
-        let (first, second) = ((lanes(first_role)?, first), (lanes(second_role)?, second));
-        let work = (self.terms, self.masked);
-        match omit {
-            Role::Y => gustavson(ctx, work, [first, second], lanes(omit)?, out),
-            _ => inner_products(ctx, work, [second, first], lanes(omit)?, out),
+        let matrix = |role, values| lanes(role).map(|lanes| SparseMatrix { lanes, values });
+        let (left, right) = match wanted {
+            Wanted::Y { a, x } => (matrix(Role::A, a)?, matrix(Role::X, x)?),
+            Wanted::A { x, y } => (matrix(Role::Y, y)?, matrix(Role::X, x)?),
+            Wanted::X { a, y } => (matrix(Role::Y, y)?, matrix(Role::A, a)?),
+        };
+        let (target, masked, terms) = (lanes(wanted.role())?, self.masked, self.terms);
+        let operands = Numeric { left, right, target, masked, terms };
+        match wanted {
+            Wanted::Y { .. } => gustavson(ctx, operands, out),
+            _ => inner_products(ctx, operands, out),
         }
     }
 }

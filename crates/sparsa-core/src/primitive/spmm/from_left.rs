@@ -12,7 +12,7 @@ use sparsa_base::shape;
 
 use super::SpmmPlan;
 use crate::dense;
-use crate::primitive::product::{Contraction, Product, Role};
+use crate::primitive::product::{Product, Role};
 use crate::program::{
     Builder, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
 };
@@ -61,8 +61,9 @@ impl FromLeft {
         let buffer = |shape| Buffer::new(shape::count(shape)?, dtype.size());
         let (mut packed, mut result) = (buffer(&shapes[0])?, buffer(&shapes[1])?);
         transpose(ctx, x, Output::from_bytes(dtype, &shapes[0], packed.as_mut_slice())?)?;
-        Contraction { product: self.product().into(), omit: Role::Y }.compute(
+        self.product().compute(
             ctx,
+            Role::Y,
             &[values, Input::from_bytes(dtype, &shapes[0], packed.as_slice())?],
             Output::from_bytes(dtype, &shapes[1], result.as_mut_slice())?,
         )?;

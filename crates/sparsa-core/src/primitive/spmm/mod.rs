@@ -1,8 +1,11 @@
 //! SpMM and SDDMM, the products of a sparse matrix and dense ones.
 
+mod dispatch;
 mod from_left;
 pub mod kernel;
 mod plan;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use from_left::panels_pay;
 pub use plan::{CsrView, SpmmPlan};

@@ -60,6 +60,26 @@ impl Order {
     }
 }
 
+/// One line of a sparse tensor along the dimension that is ranked.
+pub struct SparseLine<F> {
+    /// The number of stored entries.
+    pub stored: usize,
+    /// The length of the line, with its unstored zeros.
+    pub extent: usize,
+    /// Gives the index and the value of the `n`-th stored entry. The indices increase.
+    pub entry: F,
+}
+
+/// One of the first `k` elements of a line.
+pub struct Pick {
+    /// Its place among the `k`.
+    pub rank: usize,
+    /// Its index in the line.
+    pub index: usize,
+    /// Which of the line's stored entries it is, unless it is an unstored zero.
+    pub entry: Option<usize>,
+}
+
 /// The stored entries of one line, each as its key above its number. It is reused for the next line.
 #[derive(Default)]
 pub struct Candidates(Vec<u128>);
@@ -95,16 +115,16 @@ impl Candidates {
         self.0.iter().map(|&candidate| candidate as u64 as usize)
     }
 
-    /// Calls `emit` for the first `k` of the `extent` positions of a line, in order, with the rank,
-    /// the index, and the entry if one is stored there. `entry` gives the index and the value of each
-    /// of the `len` entries, whose indices rise.
+    /// Calls `emit` for the first `k` elements of `line` in `order`, counting its unstored zeros.
     #[inline(always)]
     pub fn with_zeros<T: Ranked>(
         &mut self,
-        (len, entry): (usize, impl Fn(usize) -> (usize, T)),
-        (order, k, extent): (Order, usize, usize),
-        mut emit: impl FnMut(usize, usize, Option<usize>),
+        line: SparseLine<impl Fn(usize) -> (usize, T)>,
+        order: Order,
+        k: usize,
+        mut emit: impl FnMut(Pick),
     ) -> Result<()> {
+        let SparseLine { stored: len, extent, entry } = line;
         self.choose((0..len).map(|nth| entry(nth).1), order, k)?;
         self.0.sort_unstable();
         let zero = order.key(T::zeroed());
@@ -122,8 +142,8 @@ impl Candidates {
         });
         let before = self.entries().take(count(u64::lt)).map(stored);
         let after = self.entries().skip(count(u64::le)).map(stored);
-        for (rank, (index, nth)) in before.chain(zeros).chain(after).take(k).enumerate() {
-            emit(rank, index, nth);
+        for (rank, (index, entry)) in before.chain(zeros).chain(after).take(k).enumerate() {
+            emit(Pick { rank, index, entry });
         }
         Ok(())
     }

@@ -135,6 +135,6 @@ fn assert_agrees(
     assert_canonical(&pattern);
     let (mut sums, sizes) = (vec![-1_i64; pattern.nnz()], [[values.len()], [pattern.nnz()]]);
     let (input, out) = (Input::new(&values, &sizes[0]), Output::new(&mut sums, &sizes[1]));
-    remap.run(&Context::default(), [1, area], input.unwrap(), out.unwrap()).unwrap();
+    remap.run(&Context::default(), 1, area, input.unwrap(), out.unwrap()).unwrap();
     assert_eq!(positions(&pattern).into_iter().zip(sums).collect::<BTreeMap<_, _>>(), expected);
 }

@@ -19,16 +19,18 @@ use std::ops::Range;
 
 use pulp::Simd;
 use sparsa_base::error::Result;
-use sparsa_base::executor::{Context, Disjoint, parts};
+use sparsa_base::executor::{Context, Disjoint};
 use sparsa_base::memory::Buffer;
 use sparsa_base::pattern::{Lanes, PANEL, Panels};
 use sparsa_base::simd::real::Real;
 use sparsa_base::simd::with_simd;
 
 use self::panel::Panel;
-use self::run::Run;
-use self::weights::{Buffers, Work};
-use super::{Dropout, Score};
+use self::run::LaneRun;
+use self::weights::{Buffers, Extras, Work};
+use super::Score;
+use super::dropout::Dropout;
+use crate::primitive::lanes::optional_parts;
 
 /// The greatest score, one over the sum of the exponentials, and the mean gradient of a weight.
 const STATISTICS: usize = 3;
@@ -60,52 +62,69 @@ pub struct Bias<'a, T> {
     pub step: usize,
 }
 
+/// Where the gradients go. Each has the shape of its operand.
+pub struct Gradients<'a, T> {
+    pub queries: &'a mut [T],
+    pub keys: &'a mut [T],
+    pub values: &'a mut [T],
+    /// `[members, heads, slots]`, if it is wanted.
+    pub bias: Option<&'a mut [T]>,
+}
+
+/// What a pass computes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Direction {
+    /// The result, by rows.
     Forward,
+    /// The gradients of the queries and of the bias, by rows.
     Queries,
+    /// The gradients of the keys and of the values, by columns.
     Keys,
 }
 
-impl Direction {
-    /// The sides on which it writes weighted sums.
-    fn outputs(self) -> Range<usize> {
-        match self {
-            Self::Forward => 1..2,
-            Self::Queries => 0..1,
-            Self::Keys => 0..2,
-        }
-    }
-}
-
-/// One pass over `lanes`. Of each pair of arrays the first has the width of the keys, and the second
-/// that of the values.
+/// One pass over `lanes`. Arrays come in pairs, which a `side` indexes: side 0 has the width of the
+/// queries and keys, and side 1 that of the values and of the cotangent.
 struct Pass<'a, T> {
     attention: &'a Attention<'a, T>,
     direction: Direction,
     lanes: &'a Lanes,
     panels: Option<&'a Panels>,
-    /// A row for each lane.
-    own: [&'a [T]; 2],
+    /// A row for each lane. The forward pass has no cotangent, so nothing on side 1.
+    own: [Option<&'a [T]>; 2],
     /// A row for each index.
     partners: [&'a [T]; 2],
-    /// Of the partners, in the pass over the columns: `[members, rows, STATISTICS, heads]`.
-    statistics: &'a [T],
+    /// The partners' statistics as `[members, rows, STATISTICS, heads]`, if the pass over the columns
+    /// computes the scores again.
+    statistics: Option<&'a [T]>,
     /// `[members, heads, slots]`.
     bias_gradient: Option<Disjoint<'a, T>>,
-    /// The weights and the gradients of the scores, as `[members, slots, 2, heads]`.
+    /// The weights and the gradients of the scores as `[members, slots, 2, heads]`, if they are handed
+    /// over from the pass over the rows to that over the columns.
     handed: Option<&'a Disjoint<'a, T>>,
 }
 
-/// What a task reads and writes, within one member.
+/// What a pass, or one of its tasks, writes. Each array has a row for each of its lanes.
+struct Outputs<'a, T> {
+    /// The weighted sums of the partners' rows, on each side where they are wanted.
+    sums: [Option<&'a mut [T]>; 2],
+    /// The statistics, if the pass over the columns will need them.
+    statistics: Option<&'a mut [T]>,
+}
+
+/// Some lanes of one batch member, with that member's part of the arrays that the [`Pass`] reads.
 struct Task<'a, T> {
     member: usize,
     lanes: Range<usize>,
-    own: [&'a [T]; 2],
+    own: [Option<&'a [T]>; 2],
     partners: [&'a [T]; 2],
-    statistics: &'a [T],
-    /// For these lanes alone.
-    outputs: [&'a mut [T]; 2],
+    statistics: Option<&'a [T]>,
+}
+
+/// Whether the buffers still hold the right bias from the previous group.
+#[derive(PartialEq)]
+enum BiasBuffer {
+    Stale,
+    Current,
 }
 
 /// Lanes and heads whose scores are computed together. `side` chooses between the two arrays of a pair.
@@ -120,114 +139,125 @@ trait Group<T: Real> {
     fn has_gaps(&self) -> bool;
     /// Calls `visit` with the place in the buffer, the head and the slot of each entry.
     fn entries(&self, visit: impl FnMut(usize, usize, usize));
-    /// Writes the statistics of a segment, and of one of a partner's vectors, to the task's output.
+    /// Writes the statistics of one `segment`, for one `vector` of a partner's numbers, to `out`.
     fn keep<S: Simd>(
         &self,
         simd: S,
-        task: &mut Task<T>,
-        place: [usize; 2],
+        task: &Task<T>,
+        segment: usize,
+        vector: usize,
         statistics: [T::Vector<S>; STATISTICS],
+        out: &mut [T],
     );
-    /// Those of the partners, for a vector of the buffer.
-    fn statistics<S: Simd>(
-        &self,
+    /// The partners' statistics for one vector of the buffer, from `all` those of the batch member.
+    fn statistics<S: Simd>(&self, simd: S, all: &[T], vector: usize) -> [T::Vector<S>; STATISTICS];
+    /// Fills `buffer` with the dot products of the lanes' rows in `own` and their partners' rows.
+    fn products<S: Simd>(
+        &mut self,
         simd: S,
         task: &Task<T>,
-        vector: usize,
-    ) -> [T::Vector<S>; STATISTICS];
-    /// Fills the buffer with the products of own rows and those of the partners.
-    fn products<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &mut [T]);
-    /// Writes the sums of the partners' rows, with the weights in the buffer, to the task's output.
-    fn sums<S: Simd>(&mut self, simd: S, task: &mut Task<T>, side: usize, buffer: &[T]);
+        side: usize,
+        own: &[T],
+        buffer: &mut [T],
+    );
+    /// Writes the sums of the partners' rows, weighted by `buffer`, to `out`.
+    fn sums<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &[T], out: &mut [T]);
 }
 
 impl<T: Real> Attention<'_, T> {
-    /// Dense panels multiply by zeros where nothing is stored, which must never meet an infinity. So
-    /// if `run` leaves a number that is not finite, it runs again without them.
-    fn on_panels_or_lanes(
+    /// Calls `run` with the `panels` if it can. Dense panels multiply by zeros where nothing is stored,
+    /// which turns an infinity into NaN. So if `run` reports a result that is not finite, it runs again
+    /// without them.
+    fn on_panels_or_lanes<P>(
         &self,
-        has_panels: bool,
-        mut run: impl FnMut(bool) -> Result<bool>,
+        panels: Option<P>,
+        mut run: impl FnMut(Option<P>) -> Result<bool>,
     ) -> Result<()> {
-        if !(has_panels && matches!(self.score, Score::Product { .. }) && run(true)?) {
-            run(false)?;
+        if !(panels.is_some() && matches!(self.score, Score::Product { .. }) && run(panels)?) {
+            run(None)?;
         }
         Ok(())
     }
 
-    /// The result, given the rows of the mask.
+    /// Computes the result, given the rows of the mask.
     pub fn forward(&self, ctx: &Context, rows: &Lanes, out: &mut [T]) -> Result<()> {
-        let panels = rows.panels(ctx)?;
-        self.on_panels_or_lanes(panels.is_some(), |is_dense| {
+        self.on_panels_or_lanes(rows.panels(ctx)?, |panels| {
             let pass = Pass {
                 attention: self,
                 direction: Direction::Forward,
                 lanes: rows,
-                panels: panels.filter(|_| is_dense),
-                own: [self.queries, &[]],
+                panels,
+                own: [Some(self.queries), None],
                 partners: [self.keys, self.values],
-                statistics: &[],
+                statistics: None,
                 bias_gradient: None,
                 handed: None,
             };
-            pass.run(ctx, [(&mut [], 0), (out, self.widths[1])])
+            pass.run(ctx, Outputs { sums: [None, Some(out)], statistics: None })
         })
     }
 
-    /// The gradients of the queries, the keys, the values and, unless it is empty, the bias.
+    /// Computes the gradients, given the mask by rows and by columns and the cotangent of the result.
     pub fn gradients(
         &self,
         ctx: &Context,
-        [rows, columns]: [&Lanes; 2],
+        rows: &Lanes,
+        columns: &Lanes,
         cotangent: &[T],
-        [queries, keys, values, bias]: [&mut [T]; 4],
+        Gradients { queries, keys, values, mut bias }: Gradients<T>,
     ) -> Result<()> {
         let panels = match rows.panels(ctx)? {
             Some(panels) => columns.panels(ctx)?.map(|others| [panels, others]),
             None => None,
         };
-        assert!(bias.is_empty() || bias.len() == self.members * self.heads * rows.len());
-        self.on_panels_or_lanes(panels.is_some(), |is_dense| {
-            let (panels, [width, value_width]) = (panels.filter(|_| is_dense), self.widths);
+        assert!(bias.iter().all(|bias| bias.len() == self.members * self.heads * rows.len()));
+        self.on_panels_or_lanes(panels, |panels| {
+            let [width, value_width] = self.widths;
             let hands_over = panels.is_none()
-                && bias.is_empty()
+                && bias.is_none()
                 && 4 * rows.len() <= (rows.count() + columns.count()) * (width + value_width);
-            let (each, for_slots) = if hands_over { (0, 2 * rows.len()) } else { (STATISTICS, 0) };
-            let buffer =
-                |len: usize| Buffer::new(self.members * self.heads * len + SLACK, size_of::<T>());
-            let (mut statistics, mut handed) = (buffer(each * rows.count())?, buffer(for_slots)?);
-            let handed = Disjoint::new(handed.as_mut_slice());
+            let len = if hands_over { 2 * rows.len() } else { STATISTICS * rows.count() };
+            let mut saved = Buffer::new(self.members * self.heads * len + SLACK, size_of::<T>())?;
+            let (handed, mut statistics) = match hands_over {
+                true => (Some(Disjoint::new(saved.as_mut_slice())), None),
+                false => (None, Some(saved.as_mut_slice())),
+            };
             let by_rows = Pass {
                 attention: self,
                 direction: Direction::Queries,
                 lanes: rows,
                 panels: panels.map(|both| both[0]),
-                own: [self.queries, cotangent],
+                own: [Some(self.queries), Some(cotangent)],
                 partners: [self.keys, self.values],
-                statistics: &[],
-                bias_gradient: (!bias.is_empty()).then(|| Disjoint::new(bias)),
-                handed: hands_over.then_some(&handed),
+                statistics: None,
+                bias_gradient: bias.as_deref_mut().map(Disjoint::new),
+                handed: handed.as_ref(),
             };
-            let is_finite =
-                by_rows.run(ctx, [(queries, width), (statistics.as_mut_slice(), each)])?;
+            let outputs = Outputs {
+                sums: [Some(&mut *queries), None],
+                statistics: statistics.as_deref_mut(),
+            };
+            let is_finite = by_rows.run(ctx, outputs)?;
             let by_columns = Pass {
                 direction: Direction::Keys,
                 lanes: columns,
                 panels: panels.map(|both| both[1]),
-                own: by_rows.partners,
-                partners: by_rows.own,
-                statistics: statistics.as_slice(),
+                own: [Some(self.keys), Some(self.values)],
+                partners: [self.queries, cotangent],
+                statistics: statistics.as_deref(),
                 bias_gradient: None,
                 ..by_rows
             };
-            Ok(is_finite && by_columns.run(ctx, [(keys, width), (values, value_width)])?)
+            let outputs =
+                Outputs { sums: [Some(&mut *keys), Some(&mut *values)], statistics: None };
+            Ok(is_finite && by_columns.run(ctx, outputs)?)
         })
     }
 }
 
-impl<T: Real> Pass<'_, T> {
-    /// Fills two outputs, each with its width. With panels it says whether they are finite.
-    fn run(&self, ctx: &Context, [first, second]: [(&mut [T], usize); 2]) -> Result<bool> {
+impl<'a, T: Real> Pass<'a, T> {
+    /// Fills the outputs. With panels it returns whether they are all finite, and otherwise true.
+    fn run(&self, ctx: &Context, outputs: Outputs<T>) -> Result<bool> {
         let Attention { members, heads, widths, .. } = *self.attention;
         let (count, extent) = (self.lanes.count(), self.lanes.extent());
         let cost =
@@ -244,90 +274,105 @@ impl<T: Real> Pass<'_, T> {
         let runs: Vec<_> = runs.filter(|run| !run.is_empty()).collect();
         let all = (0..members).flat_map(|member| runs.iter().map(move |run| (member, run.clone())));
         let ranges: Vec<_> = all.clone().map(|task| task.1).collect();
-        let outputs = parts(first.0, ranges.clone(), heads * first.1).zip(parts(
-            second.0,
-            ranges,
-            heads * second.1,
-        ));
+        let divided = |array, width: usize| {
+            optional_parts(array, ranges.clone(), heads * width).map(|part| part.1)
+        };
+        let Outputs { sums: [first, second], statistics } = outputs;
+        let outputs = divided(first, widths[0]).zip(divided(second, widths[1]));
+        let outputs = outputs.zip(divided(statistics, STATISTICS));
+        let outputs = outputs.map(|(sums, statistics)| Outputs { sums: sums.into(), statistics });
         let threads = if runs.len() > 1 { ctx } else { &across };
-        let finite =
-            threads.map(all.zip(outputs), |((member, lanes), ((_, first), (_, second)))| {
-                ctx.check_interrupt()?;
-                let of_member = |array, rows: usize, width: usize| {
-                    <[T]>::get(array, member * rows * heads * width..).unwrap_or_default()
-                };
-                let mut task = Task {
-                    member,
-                    lanes,
-                    own: [0, 1].map(|side| of_member(self.own[side], count, widths[side])),
-                    partners: [0, 1]
-                        .map(|side| of_member(self.partners[side], extent, widths[side])),
-                    statistics: of_member(self.statistics, extent, STATISTICS),
-                    outputs: [first, second],
-                };
-                let Some(panels) = self.panels else {
-                    return with_simd!(ctx.isa, simd => self.by_runs(simd, &mut task))
-                        .map(|()| true);
-                };
-                with_simd!(ctx.isa, simd => self.by_panels(simd, panels, &mut task))
-            })?;
+        let finite = threads.map(all.zip(outputs), |((member, lanes), mut outputs)| {
+            ctx.check_interrupt()?;
+            let of_member =
+                |array: &'a [T], rows: usize, width: usize| &array[member * rows * heads * width..];
+            let task = Task {
+                member,
+                lanes,
+                own: [0, 1].map(|side| Some(of_member(self.own[side]?, count, widths[side]))),
+                partners: [0, 1].map(|side| of_member(self.partners[side], extent, widths[side])),
+                statistics: self.statistics.map(|all| of_member(all, extent, STATISTICS)),
+            };
+            let Some(panels) = self.panels else {
+                return with_simd!(ctx.isa, simd => self.by_runs(simd, &task, &mut outputs))
+                    .map(|()| true);
+            };
+            with_simd!(ctx.isa, simd => self.by_panels(simd, panels, &task, &mut outputs))
+        })?;
         Ok(!finite.contains(&false))
     }
 
     #[inline(always)]
-    fn by_runs<S: Simd>(&self, simd: S, task: &mut Task<T>) -> Result<()> {
+    fn by_runs<S: Simd>(&self, simd: S, task: &Task<T>, outputs: &mut Outputs<T>) -> Result<()> {
         let (mut buffers, mut run, mut left) =
-            (Buffers::default(), Run::new::<S>(self), task.lanes.clone());
+            (Buffers::default(), LaneRun::new::<S>(self), task.lanes.clone());
         while !left.is_empty() {
             run.take::<S>(&mut left)?;
             buffers.fit::<T>(run.room())?;
             let work = match self.handed.filter(|_| self.direction == Direction::Keys) {
                 Some(handed) => {
-                    run.receive(simd, handed, task.member, buffers.split(run.room(), false, false))
+                    let work = buffers.split(run.room(), Extras::default());
+                    run.receive(simd, handed, task.member, work)
                 }
-                None => self.weigh(simd, &mut run, task, &mut buffers, true),
+                None => {
+                    self.weights(simd, &mut run, task, outputs, &mut buffers, BiasBuffer::Stale)
+                }
             };
             if let Some(handed) = self.handed.filter(|_| self.direction == Direction::Queries) {
                 run.hand_over(simd, handed, task.member, &work);
             }
-            self.sum(simd, &mut run, task, &work);
+            sum_partners(simd, &mut run, task, &work, outputs);
         }
         sparsa_base::simd::prefetch::finish_streaming();
         Ok(())
     }
 
     #[inline(always)]
-    fn by_panels<S: Simd>(&self, simd: S, panels: &Panels, task: &mut Task<T>) -> Result<bool> {
+    fn by_panels<S: Simd>(
+        &self,
+        simd: S,
+        panels: &Panels,
+        task: &Task<T>,
+        outputs: &mut Outputs<T>,
+    ) -> Result<bool> {
         let (mut buffers, mut panel) = (Buffers::default(), Panel::new(self, panels));
         let has_own_bias = self.attention.bias.is_some_and(|bias| bias.step > 0);
         for first in task.lanes.clone().step_by(PANEL) {
             for head in 0..self.attention.heads {
                 panel.move_to::<S>(task, first / PANEL, head)?;
                 buffers.fit::<T>(panel.room())?;
-                let work =
-                    self.weigh(simd, &mut panel, task, &mut buffers, head == 0 || has_own_bias);
-                self.sum(simd, &mut panel, task, &work);
+                let bias =
+                    if head == 0 || has_own_bias { BiasBuffer::Stale } else { BiasBuffer::Current };
+                let work = self.weights(simd, &mut panel, task, outputs, &mut buffers, bias);
+                sum_partners(simd, &mut panel, task, &work, outputs);
             }
         }
-        let numbers = task.outputs.iter().flat_map(|output| output.iter());
-        Ok(numbers.fold(true, |finite, number| finite & (number.times(T::ZERO) == T::ZERO)))
+        let mut is_finite = true;
+        for output in outputs.sums.iter().chain([&outputs.statistics]).flatten() {
+            for number in output.iter() {
+                is_finite &= number.times(T::ZERO) == T::ZERO;
+            }
+        }
+        Ok(is_finite)
     }
 
-    /// The weights and gradients of a group. Unless `has_new_bias`, the buffers still hold that of the last group.
+    /// Computes a group's softmax weights and, in the backward passes, the gradients of its scores.
     #[inline(always)]
-    fn weigh<'b, S: Simd>(
+    fn weights<'b, S: Simd>(
         &self,
         simd: S,
         group: &mut impl Group<T>,
-        task: &mut Task<T>,
+        task: &Task<T>,
+        outputs: &mut Outputs<T>,
         buffers: &'b mut Buffers,
-        has_new_bias: bool,
+        bias_buffer: BiasBuffer,
     ) -> Work<'b, T> {
         let (&Attention { heads, bias, dropout, score, .. }, slots) =
             (self.attention, self.lanes.len());
-        let mut work =
-            buffers.split::<T>(group.room(), bias.is_some() || group.has_gaps(), dropout.is_some());
-        if let Some(base) = work.bias.as_mut().filter(|_| has_new_bias) {
+        let extras =
+            Extras { bias: bias.is_some() || group.has_gaps(), dropout: dropout.is_some() };
+        let mut work = buffers.split::<T>(group.room(), extras);
+        if let Some(base) = work.bias.as_mut().filter(|_| bias_buffer == BiasBuffer::Stale) {
             base.fill(T::NEG_INFINITY);
             match bias.map(|bias| (&bias.numbers[(bias.start)(task.member)..], bias.step)) {
                 Some((bias, step)) => {
@@ -342,13 +387,19 @@ impl<T: Real> Pass<'_, T> {
             kept.fill(T::ZERO);
             group.entries(|place, head, slot| kept[place] = dropout.factor(head * slots + slot));
         }
-        for side in 0..if self.direction == Direction::Forward { 1 } else { 2 } {
-            group.products(simd, task, side, if side == 0 { work.scores } else { work.gradients });
+        for (side, own) in task.own.iter().enumerate() {
+            let Some(own) = own else { break };
+            group.products(
+                simd,
+                task,
+                side,
+                own,
+                if side == 0 { work.scores } else { work.gradients },
+            );
         }
-        if self.direction == Direction::Keys {
-            work.for_keys(simd, score, group, task);
-        } else {
-            work.for_queries(simd, self, group, task);
+        match task.statistics {
+            Some(statistics) => work.for_keys(simd, score, group, statistics),
+            None => work.for_queries(simd, self, group, task, outputs.statistics.as_deref_mut()),
         }
         if let Some(out) = self.bias_gradient.as_ref().map(Disjoint::start) {
             // SAFETY: the array has a number for each member, head and slot, and slots are a
@@ -359,11 +410,26 @@ impl<T: Real> Pass<'_, T> {
         }
         work
     }
+}
 
-    #[inline(always)]
-    fn sum<S: Simd>(&self, simd: S, group: &mut impl Group<T>, task: &mut Task<T>, work: &Work<T>) {
-        for side in self.direction.outputs() {
-            group.sums(simd, task, side, if side == 0 { work.gradients } else { work.weights });
+/// Writes a group's weighted sums: on side 0 by the gradients of the scores, on side 1 by the weights.
+#[inline(always)]
+fn sum_partners<T: Real, S: Simd>(
+    simd: S,
+    group: &mut impl Group<T>,
+    task: &Task<T>,
+    work: &Work<T>,
+    outputs: &mut Outputs<T>,
+) {
+    for (side, out) in outputs.sums.iter_mut().enumerate() {
+        if let Some(out) = out {
+            group.sums(
+                simd,
+                task,
+                side,
+                if side == 0 { work.gradients } else { work.weights },
+                out,
+            );
         }
     }
 }

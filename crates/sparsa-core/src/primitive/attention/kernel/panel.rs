@@ -120,42 +120,46 @@ impl<T: Real> Group<T> for Panel<'_, T> {
     fn keep<S: Simd>(
         &self,
         _: S,
-        task: &mut Task<T>,
-        [_, vector]: [usize; 2],
+        task: &Task<T>,
+        _: usize,
+        vector: usize,
         statistics: [T::Vector<S>; STATISTICS],
+        out: &mut [T],
     ) {
         let (heads, first) =
             (self.pass.attention.heads, self.lanes.start + vector * lanes::<T, S>());
         for (which, statistic) in statistics.iter().enumerate() {
             for (lane, &number) in (first..self.lanes.end).zip(T::numbers::<S>(statistic)) {
                 let row = (lane - task.lanes.start) * STATISTICS + which;
-                task.outputs[1][row * heads + self.head] = number;
+                out[row * heads + self.head] = number;
             }
         }
     }
 
     #[inline(always)]
-    fn statistics<S: Simd>(
-        &self,
-        simd: S,
-        task: &Task<T>,
-        vector: usize,
-    ) -> [T::Vector<S>; STATISTICS] {
+    fn statistics<S: Simd>(&self, simd: S, all: &[T], vector: usize) -> [T::Vector<S>; STATISTICS] {
         let (heads, partner) =
             (self.pass.attention.heads, self.partners[vector * lanes::<T, S>() / PANEL].get());
-        let own = &task.statistics[partner * STATISTICS * heads + self.head..];
+        let own = &all[partner * STATISTICS * heads + self.head..];
         [T::splat(simd, own[0]), T::splat(simd, own[heads]), T::splat(simd, own[2 * heads])]
     }
 
     #[inline(always)]
-    fn products<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &mut [T]) {
+    fn products<S: Simd>(
+        &mut self,
+        simd: S,
+        _: &Task<T>,
+        side: usize,
+        own: &[T],
+        buffer: &mut [T],
+    ) {
         let (heads, width) = (self.pass.attention.heads, self.pass.attention.widths[side]);
         let (lanes, head, step) = (self.lanes.clone(), self.head, self.steps[side]);
         let (partners, transposed) = self.arrays(side);
         if lanes.len() < PANEL {
             transposed.fill(T::ZERO);
         }
-        let own = &task.own[side][(lanes.start * heads + head) * width..];
+        let own = &own[(lanes.start * heads + head) * width..];
         transpose_block([lanes.len(), width], (own, heads * width), (transposed, PANEL));
         gemm(
             simd,
@@ -167,7 +171,7 @@ impl<T: Real> Group<T> for Panel<'_, T> {
     }
 
     #[inline(always)]
-    fn sums<S: Simd>(&mut self, simd: S, task: &mut Task<T>, side: usize, buffer: &[T]) {
+    fn sums<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &[T], out: &mut [T]) {
         let (heads, width) = (self.pass.attention.heads, self.pass.attention.widths[side]);
         let (lanes, head, step, count) =
             (self.lanes.clone(), self.head, self.steps[side], self.partners.len());
@@ -185,7 +189,7 @@ impl<T: Real> Group<T> for Panel<'_, T> {
         for (lane, sums) in lanes.zip(sums.chunks_exact(step)) {
             copy::<T, S>(
                 &sums[..width],
-                &mut task.outputs[side][((lane - task.lanes.start) * heads + head) * width..],
+                &mut out[((lane - task.lanes.start) * heads + head) * width..],
             );
         }
     }

@@ -32,7 +32,8 @@ struct Segment {
     len: usize,
 }
 
-pub struct Run<'a, T> {
+/// A run of consecutive lanes, with all their heads.
+pub struct LaneRun<'a, T> {
     pass: &'a Pass<'a, T>,
     heads: usize,
     stride: usize,
@@ -49,7 +50,7 @@ pub struct Run<'a, T> {
     statistics: Vec<T>,
 }
 
-impl<'a, T: Real> Run<'a, T> {
+impl<'a, T: Real> LaneRun<'a, T> {
     #[inline(always)]
     pub fn new<S: Simd>(pass: &'a Pass<'a, T>) -> Self {
         let (heads, [width, value_width]) = (pass.attention.heads, pass.attention.widths);
@@ -93,10 +94,7 @@ impl<'a, T: Real> Run<'a, T> {
             self.partners.extend(rest[..rest.len().min(entry + AHEAD)].iter().map(|index| index.get()));
         });
         self.partners.resize(entry + AHEAD, 0);
-        if self.pass.direction == Direction::Keys
-            && self.pass.handed.is_none()
-            && self.statistics.len() < STATISTICS * self.room
-        {
+        if self.pass.statistics.is_some() && self.statistics.len() < STATISTICS * self.room {
             self.statistics = memory::zeroed(2 * STATISTICS * self.room)?;
         }
         Ok(())
@@ -237,8 +235,10 @@ impl<'a, T: Real> Run<'a, T> {
     unsafe fn dot<S: Simd, const W: usize, const R: usize>(
         &self,
         tile: &Tile<T, S, W>,
-        (table, own): (Table<T>, &[T]),
-        [head, feature]: [usize; 2],
+        table: Table<T>,
+        own: &[T],
+        head: usize,
+        feature: usize,
         buffer: &mut [T],
     ) {
         let (corner, stride, is_far) = (head * table.width + feature, self.stride, self.is_far);
@@ -287,8 +287,10 @@ impl<'a, T: Real> Run<'a, T> {
     unsafe fn sum<S: Simd, const W: usize, const R: usize>(
         &self,
         tile: &Tile<T, S, W>,
-        (table, out): (Table<T>, &mut [T]),
-        [head, feature]: [usize; 2],
+        table: Table<T>,
+        out: &mut [T],
+        head: usize,
+        feature: usize,
         buffer: &[T],
     ) {
         let (corner, stride) = (head * table.width + feature, self.stride);
@@ -364,7 +366,7 @@ macro_rules! over_heads {
                 ($R:literal, $table_now:expr) => {
                     while $run.heads - head >= $R {
                         // SAFETY: `table` has made its checks, and the rows were cut to their length.
-                        unsafe { $run.$method::<S, W, $R>(&tile, ($table_now, $rows), [head, features.start], $buffer) };
+                        unsafe { $run.$method::<S, W, $R>(&tile, $table_now, $rows, head, features.start, $buffer) };
                         head += $R;
                     }
                 };
@@ -383,7 +385,7 @@ macro_rules! over_heads {
     };
 }
 
-impl<T: Real> Group<T> for Run<'_, T> {
+impl<T: Real> Group<T> for LaneRun<'_, T> {
     #[inline(always)]
     fn room(&self) -> usize {
         self.room
@@ -418,13 +420,15 @@ impl<T: Real> Group<T> for Run<'_, T> {
     fn keep<S: Simd>(
         &self,
         simd: S,
-        task: &mut Task<T>,
-        [segment, vector]: [usize; 2],
+        task: &Task<T>,
+        segment: usize,
+        vector: usize,
         statistics: [T::Vector<S>; STATISTICS],
+        out: &mut [T],
     ) {
         let (row, head) = (self.first + segment - task.lanes.start, vector * lanes::<T, S>());
         let tile = Tile::<T, S, 1>::new(simd, lanes::<T, S>().min(self.heads - head));
-        let out = &mut task.outputs[1][row * STATISTICS * self.heads..][..STATISTICS * self.heads];
+        let out = &mut out[row * STATISTICS * self.heads..][..STATISTICS * self.heads];
         for (which, statistic) in statistics.into_iter().enumerate() {
             // SAFETY: the tile ends with the heads, or before.
             unsafe { tile.store(out.as_mut_ptr().add(which * self.heads + head), [statistic]) };
@@ -432,7 +436,7 @@ impl<T: Real> Group<T> for Run<'_, T> {
     }
 
     #[inline(always)]
-    fn statistics<S: Simd>(&self, _: S, _: &Task<T>, vector: usize) -> [T::Vector<S>; STATISTICS] {
+    fn statistics<S: Simd>(&self, _: S, _: &[T], vector: usize) -> [T::Vector<S>; STATISTICS] {
         let own = &self.statistics[vector * lanes::<T, S>()..][..2 * self.room + lanes::<T, S>()];
         // SAFETY: the slice ends with the last of the three.
         [0, 1, 2].map(|which| unsafe {
@@ -441,12 +445,19 @@ impl<T: Real> Group<T> for Run<'_, T> {
     }
 
     #[inline(always)]
-    fn products<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &mut [T]) {
-        if side == 0 && self.pass.direction == Direction::Keys {
-            self.gather_statistics::<S>(task.statistics);
+    fn products<S: Simd>(
+        &mut self,
+        simd: S,
+        task: &Task<T>,
+        side: usize,
+        own: &[T],
+        buffer: &mut [T],
+    ) {
+        if let (0, Some(all)) = (side, task.statistics) {
+            self.gather_statistics::<S>(all);
         }
         let (table, this) = (self.table(task, side, buffer), &*self);
-        let own = &task.own[side][self.first * table.row..][..self.segments.len() * table.row];
+        let own = &own[self.first * table.row..][..self.segments.len() * table.row];
         if table.width == 0 {
             return buffer.fill(T::ZERO);
         } else if !self.adds(side) {
@@ -469,9 +480,9 @@ impl<T: Real> Group<T> for Run<'_, T> {
     }
 
     #[inline(always)]
-    fn sums<S: Simd>(&mut self, simd: S, task: &mut Task<T>, side: usize, buffer: &[T]) {
+    fn sums<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &[T], out: &mut [T]) {
         let (table, this) = (self.table(task, side, buffer), &*self);
-        let out = &mut task.outputs[side][(self.first - task.lanes.start) * table.row..]
+        let out = &mut out[(self.first - task.lanes.start) * table.row..]
             [..self.segments.len() * table.row];
         if !self.adds(side) {
             return over_heads!(this.sum(simd, table, &mut *out, buffer));

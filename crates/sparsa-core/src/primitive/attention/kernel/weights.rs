@@ -27,6 +27,13 @@ pub struct Work<'a, T> {
     pub kept: Option<&'a mut [T]>,
 }
 
+/// Which of the optional arrays of [`Work`] a group needs.
+#[derive(Default)]
+pub struct Extras {
+    pub bias: bool,
+    pub dropout: bool,
+}
+
 impl Buffers {
     /// Makes room for five arrays of this length.
     #[inline(always)]
@@ -39,7 +46,7 @@ impl Buffers {
     }
 
     #[inline(always)]
-    pub fn split<T: Real>(&mut self, len: usize, has_bias: bool, drops: bool) -> Work<'_, T> {
+    pub fn split<T: Real>(&mut self, len: usize, extras: Extras) -> Work<'_, T> {
         let mut rest = self.0.as_mut().map_or(&mut [][..], Buffer::as_mut_slice);
         let mut take =
             |len: usize| rest.split_off_mut(..len).expect("the buffers have been fitted");
@@ -47,8 +54,8 @@ impl Buffers {
             scores: take(len),
             weights: take(len),
             gradients: take(len),
-            bias: has_bias.then(|| take(len)),
-            kept: drops.then(|| take(len)),
+            bias: extras.bias.then(|| take(len)),
+            kept: extras.dropout.then(|| take(len)),
         }
     }
 }
@@ -69,7 +76,8 @@ impl<'a, T: Real, S: Simd> Vectors<'a, T, S> {
         simd: S,
         score: Score,
         scores: &'a mut [T],
-        [bias, kept]: [Option<&'a mut [T]>; 2],
+        bias: Option<&'a mut [T]>,
+        kept: Option<&'a mut [T]>,
     ) -> Self {
         let [above, below] = score.slopes().map(T::from_real);
         let slopes = [T::splat(simd, above), T::splat(simd, below)];
@@ -121,17 +129,18 @@ impl<T: Real> Work<'_, T> {
         simd: S,
         pass: &Pass<T>,
         group: &impl Group<T>,
-        task: &mut Task<T>,
+        task: &Task<T>,
+        mut statistics: Option<&mut [T]>,
     ) {
         let (score, differentiates) = (pass.attention.score, pass.direction == Direction::Queries);
-        let (keeps, is_for_bias) =
-            (differentiates && pass.handed.is_none(), pass.bias_gradient.is_some());
+        let is_for_bias = pass.bias_gradient.is_some();
         let (stride, width) = (group.stride(), lanes::<T, S>());
         let given = Vectors::new(
             simd,
             score,
             self.scores,
-            [self.bias.as_deref_mut(), self.kept.as_deref_mut()],
+            self.bias.as_deref_mut(),
+            self.kept.as_deref_mut(),
         );
         let (weights, gradients) = (T::vectors::<S>(self.weights), T::vectors::<S>(self.gradients));
         let [zero, one, lowest] = [T::ZERO, T::from_real(1.0), T::NEG_INFINITY];
@@ -150,8 +159,8 @@ impl<T: Real> Work<'_, T> {
             ];
             for vector in 0..each {
                 if range.is_empty() {
-                    if keeps {
-                        group.keep(simd, task, [segment, vector], [zero; 3]);
+                    if let Some(out) = statistics.as_deref_mut() {
+                        group.keep(simd, task, segment, vector, [zero; 3], out);
                     }
                     continue;
                 }
@@ -201,8 +210,8 @@ impl<T: Real> Work<'_, T> {
                     gradients[at] = T::mul(simd, of_logit, given.slope(at));
                     weights[at] = if is_for_bias { of_logit } else { given.dropped(at, weight) };
                 });
-                if keeps {
-                    group.keep(simd, task, [segment, vector], [peak, share, mean]);
+                if let Some(out) = statistics.as_deref_mut() {
+                    group.keep(simd, task, segment, vector, [peak, share, mean], out);
                 }
             }
         }
@@ -215,18 +224,19 @@ impl<T: Real> Work<'_, T> {
         simd: S,
         score: Score,
         group: &impl Group<T>,
-        task: &Task<T>,
+        statistics: &[T],
     ) {
         let given = Vectors::new(
             simd,
             score,
             self.scores,
-            [self.bias.as_deref_mut(), self.kept.as_deref_mut()],
+            self.bias.as_deref_mut(),
+            self.kept.as_deref_mut(),
         );
         let (weights, gradients) = (T::vectors::<S>(self.weights), T::vectors::<S>(self.gradients));
         for at in 0..group.segments().last().map_or(0, |range| range.end.div_ceil(lanes::<T, S>()))
         {
-            let [peak, share, mean] = group.statistics(simd, task, at);
+            let [peak, share, mean] = group.statistics(simd, statistics, at);
             let power = T::exp_vector(simd, T::sub(simd, given.logit(at), peak));
             let weight = T::mul(simd, power, share);
             let centred = T::sub(simd, given.dropped(at, gradients[at]), mean);

@@ -18,12 +18,12 @@ use sparsa_base::indices::Index;
 use sparsa_base::pattern::Lanes;
 
 /// CSR arrays converted to one index type, so that the loops need not branch on it.
-struct Rows<'a, I: Clone> {
+struct CsrArrays<'a, I: Clone> {
     offsets: Cow<'a, [I]>,
     indices: Cow<'a, [I]>,
 }
 
-impl<'a, I: Index> Rows<'a, I> {
+impl<'a, I: Index> CsrArrays<'a, I> {
     fn new(lanes: &'a Lanes) -> Self {
         Self { offsets: I::view(lanes.offsets()), indices: I::view(lanes.indices()) }
     }

@@ -10,27 +10,39 @@ use sparsa_base::indices::Index;
 use sparsa_base::pattern::Lanes;
 use sparsa_base::{memory, with_width};
 
-use super::{Rows, greatest, is_worth_searching, shared};
+use super::{CsrArrays, greatest, is_worth_searching, shared};
 use crate::primitive::lanes::{fill_by_lanes, in_lane_order};
 
-/// A matrix by rows or by columns, with its values in slot order.
-pub type Matrix<'a, T> = (&'a Lanes, &'a [T]);
+/// A matrix by rows or by columns.
+pub struct SparseMatrix<'a, T> {
+    pub lanes: &'a Lanes,
+    /// In slot order.
+    pub values: &'a [T],
+}
+
+/// The operands of a product whose values are wanted at the entries of `target`.
+pub struct Numeric<'a, T> {
+    pub left: SparseMatrix<'a, T>,
+    pub right: SparseMatrix<'a, T>,
+    pub target: &'a Lanes,
+    /// Whether the product that is being computed or differentiated has a mask, so that some terms
+    /// may fall outside its pattern.
+    pub masked: bool,
+    /// The number of multiplications, as an estimate of the work.
+    pub terms: usize,
+}
 
 /// `out(i, j) = Σₖ left(i, k) · right(k, j)` on the entries of `target`, by Gustavson's algorithm:
-/// scaled rows of `right` are added into the accumulator. `terms` estimates the work. Unless
+/// scaled rows of `right` are added into the accumulator. Unless
 /// `masked`, `target` stores the whole pattern of the product.
-pub fn gustavson<T: Scalar>(
-    ctx: &Context,
-    (terms, masked): (usize, bool),
-    [(left, scales), (right, values)]: [Matrix<T>; 2],
-    target: &Lanes,
-    out: &mut [T],
-) -> Result<()> {
+pub fn gustavson<T: Scalar>(ctx: &Context, operands: Numeric<T>, out: &mut [T]) -> Result<()> {
+    let Numeric { left, right, target, masked, terms } = operands;
+    let (scales, values, left, right) = (left.values, right.values, left.lanes, right.lanes);
     let (scales, values) = (in_lane_order(ctx, left, scales)?, in_lane_order(ctx, right, values)?);
     assert_eq!(right.extent(), target.extent());
     with_width!(greatest(&[left, right, target]), I => {
-        let [left, right, wanted] = [left, right, target].map(Rows::<I>::new);
-        fill_by_lanes(ctx, target, [1, 1 + terms / target.len().max(1)], out, |run, out| {
+        let [left, right, wanted] = [left, right, target].map(CsrArrays::<I>::new);
+        fill_by_lanes(ctx, target, 1, 1 + terms / target.len().max(1), out, |run, out| {
             let mut sums = memory::zeroed::<T>(target.extent())?;
             let (first, scales, values) = (target.offsets().at(run.start), &*scales, &*values);
             for row in run {
@@ -62,21 +74,17 @@ pub fn gustavson<T: Scalar>(
 }
 
 /// `out(i, k) = Σⱼ left(i, j) · right(k, j)` on the entries of `target`: row `i` of `left` is
-/// scattered into a dense vector, and multiplied with rows of `right`. `terms` estimates the work.
+/// scattered into a dense vector, and multiplied with rows of `right`.
 /// Unless `masked`, `left` stores `(i, j)` wherever `target` stores `(i, k)` and `right` `(k, j)`.
-pub fn inner_products<T: Scalar>(
-    ctx: &Context,
-    (terms, masked): (usize, bool),
-    [(left, given), (right, values)]: [Matrix<T>; 2],
-    target: &Lanes,
-    out: &mut [T],
-) -> Result<()> {
+pub fn inner_products<T: Scalar>(ctx: &Context, operands: Numeric<T>, out: &mut [T]) -> Result<()> {
+    let Numeric { left, right, target, masked, terms } = operands;
+    let (given, values, left, right) = (left.values, right.values, left.lanes, right.lanes);
     let (given, values) = (in_lane_order(ctx, left, given)?, in_lane_order(ctx, right, values)?);
     let extent = left.extent();
     assert_eq!(right.extent(), extent);
     with_width!(greatest(&[left, right, target]), I => {
-        let [left, right, wanted] = [left, right, target].map(Rows::<I>::new);
-        fill_by_lanes(ctx, target, [1, 1 + terms / target.len().max(1)], out, |run, out| {
+        let [left, right, wanted] = [left, right, target].map(CsrArrays::<I>::new);
+        fill_by_lanes(ctx, target, 1, 1 + terms / target.len().max(1), out, |run, out| {
             let mut scattered = memory::zeroed::<T>(extent)?;
             let mut stored_by = memory::zeroed::<usize>(if masked { extent } else { 0 })?;
             let (first, given, values) = (target.offsets().at(run.start), &*given, &*values);

@@ -16,13 +16,22 @@ use sparsa_base::pattern::Lanes;
 use sparsa_base::simd::with_simd;
 use sparsa_base::{memory, with_width};
 
-use super::{Rows, count_terms, greatest};
+use super::{CsrArrays, count_terms, greatest};
 
 const BITS: usize = u64::BITS as usize;
 /// The most terms of a row that is sorted in vectors.
 const SHORT: usize = 64;
 /// How many columns are copied at once, and by how much a list may be overwritten.
 const BURST: usize = 16;
+
+/// What a pass over the rows of the product finds.
+#[derive(Clone, Copy, PartialEq)]
+enum SymbolicPass {
+    /// Only their lengths, to see whether the result fits in memory.
+    Count,
+    /// Their lengths and their columns.
+    List,
+}
 
 /// The sorted rows of the pattern of `left @ right`, and the product's number of terms.
 pub fn symbolic(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<(Lanes, usize)> {
@@ -37,19 +46,19 @@ pub fn symbolic(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<(Lanes, us
     let runs = left.split(ctx, 1 + terms / left.len().max(1));
     let mut lengths = memory::zeroed::<usize>(left.count())?;
     let found = with_width!(greatest(&[left, right]), I => {
-        let product = Product { left: Rows::<I>::new(left), right: Rows::new(right), packed: Packed::new(ctx, right)? };
-        let pass = |keeps: bool, lengths: &mut [usize]| {
+        let product = PatternProduct { left: CsrArrays::<I>::new(left), right: CsrArrays::new(right), packed: Packed::new(ctx, right)? };
+        let sweep = |pass: SymbolicPass, lengths: &mut [usize]| {
             ctx.map(parts(lengths, runs.clone(), 1), |(run, lengths)| {
                 ctx.check_interrupt()?;
-                with_simd!(ctx.isa, simd => product.rows(simd, run, lengths, keeps)).map(I::share)
+                with_simd!(ctx.isa, simd => product.rows(simd, run, lengths, pass)).map(I::share)
             })
         };
         if may_not_fit {
-            pass(false, &mut lengths)?;
+            sweep(SymbolicPass::Count, &mut lengths)?;
             // The values will take at least as much again.
             memory::check(lengths.iter().map(|&len| len as f64).sum(), 2 * size_of::<I>())?;
         }
-        pass(true, &mut lengths)?
+        sweep(SymbolicPass::List, &mut lengths)?
     });
     let offsets = offsets::of_lengths(lengths.len(), |row| lengths[row])?;
     let pieces: Vec<_> = found.iter().map(|piece| (piece, 0..piece.len(), 0)).collect();
@@ -70,7 +79,7 @@ struct Packed<I> {
 
 impl<I: Index> Packed<I> {
     fn new(ctx: &Context, lanes: &Lanes) -> Result<Self> {
-        let (rows, mut ends) = (Rows::<I>::new(lanes), memory::zeroed(lanes.count())?);
+        let (rows, mut ends) = (CsrArrays::<I>::new(lanes), memory::zeroed(lanes.count())?);
         let (mut places, mut words) =
             (memory::cleared(ctx, lanes.len())?, Buffer::new(lanes.len(), 8)?);
         let runs = lanes.split(ctx, 1);
@@ -101,9 +110,9 @@ impl<I: Index> Packed<I> {
     }
 }
 
-struct Product<'a, I: Clone> {
-    left: Rows<'a, I>,
-    right: Rows<'a, I>,
+struct PatternProduct<'a, I: Clone> {
+    left: CsrArrays<'a, I>,
+    right: CsrArrays<'a, I>,
     packed: Packed<I>,
 }
 
@@ -115,15 +124,15 @@ struct Columns<I> {
     used: Vec<I>,
 }
 
-impl<I: Index> Product<'_, I> {
-    /// The length of each row of the result in `run`, and if it `keeps` them, their columns.
+impl<I: Index> PatternProduct<'_, I> {
+    /// The length of each row of the result in `run`, and their columns if `pass` lists them.
     #[inline(always)]
     fn rows<S: Simd>(
         &self,
         simd: S,
         run: Range<usize>,
         lengths: &mut [usize],
-        keeps: bool,
+        pass: SymbolicPass,
     ) -> Result<Vec<I>> {
         let groups = self.packed.width.div_ceil(BITS);
         let mut set = Columns {
@@ -140,7 +149,7 @@ impl<I: Index> Product<'_, I> {
                 true => written.len(),
                 false => inner.iter().map(|k| self.right.row(k.get()).0.len()).sum(),
             };
-            let start = if keeps { written.end } else { 0 };
+            let start = if pass == SymbolicPass::List { written.end } else { 0 };
             let needed = start + terms.min(self.packed.width * BITS) + BURST;
             if out.len() < needed {
                 let more = needed - out.len() + 1024;

@@ -9,59 +9,70 @@ use sparsa_base::executor::{Context, parts};
 use sparsa_base::simd::tile::{Tile, for_each_tile};
 use sparsa_base::simd::{Vectorised, lanes};
 
-use super::cost;
+use super::{Sddmm, Spmm, cost};
 use crate::primitive::lanes::fill_by_lanes;
 use crate::primitive::spmm::CsrView;
 
 /// Rows of a block that are held in registers together.
 const ROWS: usize = 4;
 
-/// [`super::spmm`] on a matrix of blocks.
+/// SpMM with a matrix of blocks.
 pub fn spmm<T: Vectorised>(
     ctx: &Context,
     view: CsrView,
     width: usize,
-    values: &[T],
     x: &[T],
-    out: &mut [T],
+    Spmm { values, out }: Spmm<T>,
 ) -> Result<()> {
     let tasks = view.lanes.split(ctx, cost(width) * view.block.len());
     ctx.map(parts(out, tasks, view.block.rows * width), |(range, out)| {
-        ctx.isa.dispatch(Task::<T, true> { view, range, width, given: values, x, out });
+        ctx.isa.dispatch(BlockTask { view, range, width, x, product: Spmm { values, out } });
         Ok(())
     })
     .map(drop)
 }
 
-/// [`super::sddmm::sddmm`] on a matrix of blocks.
+/// SDDMM on a pattern of blocks.
 pub fn sddmm<T: Vectorised>(
     ctx: &Context,
     view: CsrView,
     width: usize,
-    y: &[T],
     x: &[T],
-    out: &mut [T],
+    Sddmm { y, out }: Sddmm<T>,
 ) -> Result<()> {
     let len = view.block.len();
-    fill_by_lanes(ctx, view.lanes, [len, cost(width) * len], out, |range, out| {
+    fill_by_lanes(ctx, view.lanes, len, cost(width) * len, out, |range, out| {
         out.fill(T::ZERO);
-        ctx.isa.dispatch(Task::<T, false> { view, range, width, given: y, x, out });
+        ctx.isa.dispatch(BlockTask { view, range, width, x, product: Sddmm { y, out } });
         Ok(())
     })
 }
 
-/// The lanes `range` of a product. For SpMM, `given` is the values and `out` those lanes' rows of
-/// the result. For SDDMM, `given` is `y` and `out` those lanes' blocks.
-struct Task<'a, T, const SPMM: bool> {
+/// The lanes `range` of an [`Spmm`] or an [`Sddmm`], whose output covers just those lanes.
+struct BlockTask<'a, T, P> {
     view: CsrView<'a>,
     range: Range<usize>,
     width: usize,
-    given: &'a [T],
     x: &'a [T],
-    out: &'a mut [T],
+    product: P,
 }
 
-impl<T: Vectorised, const SPMM: bool> WithSimd for Task<'_, T, SPMM> {
+/// The inner loop of a [`BlockTask`].
+trait BlockRows<T: Vectorised> {
+    /// One pass over the rows `first..first + R` of every block of `lane`, for one tile of features.
+    fn rows<S: Simd, const W: usize, const R: usize>(
+        &mut self,
+        tile: &Tile<T, S, W>,
+        features: &Range<usize>,
+        lane: usize,
+        first: usize,
+    );
+}
+
+impl<T: Vectorised, P> WithSimd for BlockTask<'_, T, P>
+where
+    Self: BlockRows<T>,
+{
     type Output = ();
 
     #[inline(always)]
@@ -80,7 +91,10 @@ impl<T: Vectorised, const SPMM: bool> WithSimd for Task<'_, T, SPMM> {
     }
 }
 
-impl<T: Vectorised, const SPMM: bool> Task<'_, T, SPMM> {
+impl<T: Vectorised, P> BlockTask<'_, T, P>
+where
+    Self: BlockRows<T>,
+{
     /// One pass over `lane`, for `features` that need `W` vectors.
     #[inline(always)]
     fn tile<S: Simd, const W: usize>(&mut self, simd: S, lane: usize, features: Range<usize>) {
@@ -94,8 +108,15 @@ impl<T: Vectorised, const SPMM: bool> Task<'_, T, SPMM> {
             }
         }
     }
+}
 
-    /// The rows `first..first + R` of every block of `lane`.
+/// Where the `features` of `row` lie in a dense array.
+#[inline(always)]
+fn of_row(row: usize, width: usize, features: &Range<usize>) -> Range<usize> {
+    row * width + features.start..row * width + features.end
+}
+
+impl<T: Vectorised> BlockRows<T> for BlockTask<'_, T, Spmm<'_, T>> {
     #[inline(always)]
     fn rows<S: Simd, const W: usize, const R: usize>(
         &mut self,
@@ -105,42 +126,62 @@ impl<T: Vectorised, const SPMM: bool> Task<'_, T, SPMM> {
         first: usize,
     ) {
         let (CsrView { lanes, block }, width) = (self.view, self.width);
-        let of_row = |row: usize| row * width + features.start..row * width + features.end;
-        // The rows that stay in registers: sums for SpMM, and rows of `y` for SDDMM.
-        let mut held = [tile.zeros(); R];
-        if !SPMM {
-            for (r, held) in held.iter_mut().enumerate() {
-                // SAFETY: the slice is the tile.
-                *held = unsafe {
-                    tile.load(self.given[of_row(lane * block.rows + first + r)].as_ptr())
-                };
-            }
-        }
-        let first_entry = lanes.offsets().at(self.range.start);
+        let mut sums = [tile.zeros(); R];
         for entry in lanes.range(lane) {
-            let number = if SPMM { lanes.slot(entry) } else { entry - first_entry };
-            let corner = number * block.len() + first * block.row_stride;
+            let corner = lanes.slot(entry) * block.len() + first * block.row_stride;
             let first_col = lanes.indices().at(entry) * block.cols;
             for c in 0..block.cols {
                 // SAFETY: the slice is the tile.
-                let other = unsafe { tile.load(self.x[of_row(first_col + c)].as_ptr()) };
-                let first = corner + c * block.col_stride;
-                let slots = first..first + (R - 1) * block.row_stride + 1;
-                if SPMM {
-                    let values = &self.given[slots];
-                    for (r, held) in held.iter_mut().enumerate() {
-                        // SAFETY: the slice ends with the value of the last row.
-                        tile.add_scaled(
-                            held,
-                            unsafe { *values.get_unchecked(r * block.row_stride) },
-                            &other,
-                        );
-                    }
-                    continue;
+                let x =
+                    unsafe { tile.load(self.x[of_row(first_col + c, width, features)].as_ptr()) };
+                let top = corner + c * block.col_stride;
+                let values = &self.product.values[top..top + (R - 1) * block.row_stride + 1];
+                for (r, sums) in sums.iter_mut().enumerate() {
+                    // SAFETY: the slice ends with the value of the last row.
+                    let value = unsafe { *values.get_unchecked(r * block.row_stride) };
+                    tile.add_scaled(sums, value, &x);
                 }
-                let (out, mut products) = (&mut self.out[slots], [other[0]; ROWS]);
-                for (product, held) in products.iter_mut().zip(&held) {
-                    *product = tile.products(held, &other);
+            }
+        }
+        for (r, sums) in sums.into_iter().enumerate() {
+            let row = (lane - self.range.start) * block.rows + first + r;
+            // SAFETY: the slice is the tile.
+            unsafe {
+                tile.store(self.product.out[of_row(row, width, features)].as_mut_ptr(), sums)
+            };
+        }
+    }
+}
+
+impl<T: Vectorised> BlockRows<T> for BlockTask<'_, T, Sddmm<'_, T>> {
+    #[inline(always)]
+    fn rows<S: Simd, const W: usize, const R: usize>(
+        &mut self,
+        tile: &Tile<T, S, W>,
+        features: &Range<usize>,
+        lane: usize,
+        first: usize,
+    ) {
+        let (CsrView { lanes, block }, width) = (self.view, self.width);
+        let mut ys = [tile.zeros(); R];
+        for (r, y) in ys.iter_mut().enumerate() {
+            let row = lane * block.rows + first + r;
+            // SAFETY: the slice is the tile.
+            *y = unsafe { tile.load(self.product.y[of_row(row, width, features)].as_ptr()) };
+        }
+        let first_entry = lanes.offsets().at(self.range.start);
+        for entry in lanes.range(lane) {
+            let corner = (entry - first_entry) * block.len() + first * block.row_stride;
+            let first_col = lanes.indices().at(entry) * block.cols;
+            for c in 0..block.cols {
+                // SAFETY: the slice is the tile.
+                let x =
+                    unsafe { tile.load(self.x[of_row(first_col + c, width, features)].as_ptr()) };
+                let top = corner + c * block.col_stride;
+                let out = &mut self.product.out[top..top + (R - 1) * block.row_stride + 1];
+                let mut products = [x[0]; ROWS];
+                for (product, y) in products.iter_mut().zip(&ys) {
+                    *product = tile.products(y, &x);
                 }
                 let dots = if R == 1 {
                     [T::sum(tile.simd, products[0]); ROWS]
@@ -148,17 +189,10 @@ impl<T: Vectorised, const SPMM: bool> Task<'_, T, SPMM> {
                     T::sum_four(tile.simd, products)
                 };
                 for (r, &dot) in dots[..R].iter().enumerate() {
-                    // SAFETY: as above.
+                    // SAFETY: the slice ends with the slot of the last row.
                     let out = unsafe { out.get_unchecked_mut(r * block.row_stride) };
                     *out = out.plus(dot);
                 }
-            }
-        }
-        if SPMM {
-            for (r, held) in held.into_iter().enumerate() {
-                let row = (lane - self.range.start) * block.rows + first + r;
-                // SAFETY: the slice is the tile.
-                unsafe { tile.store(self.out[of_row(row)].as_mut_ptr(), held) };
             }
         }
     }

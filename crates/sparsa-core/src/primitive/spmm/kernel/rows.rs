@@ -4,6 +4,7 @@
 //! and `sddmm_out(i, j) = y[i] · x[j]`.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
@@ -12,19 +13,14 @@ use sparsa_base::indices::Index;
 use sparsa_base::simd::tile::{Tile, for_each_tile};
 use sparsa_base::simd::{Vectorised, lanes};
 
+use super::operands::Products;
 use super::run::Checked;
 
-/// Computes a run's SpMM if `SPMM`, and its SDDMM if `SDDMM`.
-pub struct Rows<'a, X, T, O, I, const SPMM: bool, const SDDMM: bool>(pub Checked<'a, X, T, O, I>);
+/// Computes the products of a run that `P` names.
+pub struct Rows<'a, X, T, O, I, P>(pub Checked<'a, X, T, O, I>, pub PhantomData<P>);
 
-impl<
-    X: Element<Accumulator = T>,
-    T: Vectorised,
-    O: Index,
-    I: Index,
-    const SPMM: bool,
-    const SDDMM: bool,
-> WithSimd for Rows<'_, X, T, O, I, SPMM, SDDMM>
+impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index, P: Products<X>> WithSimd
+    for Rows<'_, X, T, O, I, P>
 {
     type Output = ();
 
@@ -38,20 +34,14 @@ impl<
         for_each_tile!(
             simd,
             self.0.width,
-            at most if SPMM && SDDMM { S::REGISTER_COUNT / 4 } else { S::REGISTER_COUNT - 3 },
+            at most if P::SPMM && P::SDDMM { S::REGISTER_COUNT / 4 } else { S::REGISTER_COUNT - 3 },
             |W, features| self.tile::<S, W>(simd, features)
         );
     }
 }
 
-impl<
-    X: Element<Accumulator = T>,
-    T: Vectorised,
-    O: Index,
-    I: Index,
-    const SPMM: bool,
-    const SDDMM: bool,
-> Rows<'_, X, T, O, I, SPMM, SDDMM>
+impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index, P: Products<X>>
+    Rows<'_, X, T, O, I, P>
 {
     /// One pass over the run, for `features` that need `W` vectors. Each tile after the first adds
     /// its part of the dot products to what is in `sddmm_out`.
@@ -68,7 +58,8 @@ impl<
             // run; indices are below the extent, and the tile is inside a row.
             unsafe {
                 let (lane, Range { start: mut entry, end }) = run.lane(nth);
-                let y = if SDDMM { tile.load(ys.wrapping_add(lane * width)) } else { tile.zeros() };
+                let y =
+                    if P::SDDMM { tile.load(ys.wrapping_add(lane * width)) } else { tile.zeros() };
                 macro_rules! fetch_ahead {
                     ($count:expr) => {
                         if ahead != 0 {
@@ -83,16 +74,16 @@ impl<
                 macro_rules! visit {
                     ($entry:expr, $sums:expr) => {{
                         let other = tile.load(x.add((*indices.add($entry)).get() * width));
-                        if SPMM {
+                        if P::SPMM {
                             tile.add_scaled(&mut $sums, *values.wrapping_add($entry), &other);
                         }
-                        if SDDMM { tile.products(&y, &other) } else { other[0] }
+                        if P::SDDMM { tile.products(&y, &other) } else { other[0] }
                     }};
                 }
                 let mut sums = tile.zeros();
                 // Unrolled by four: the dot products share one horizontal reduction, and a narrow
                 // tile gets four independent accumulators to hide the latency of addition.
-                if const { T::WIDEST_TILE > 4 && size_of::<O>() == 4 && (W <= 2 || SDDMM) }
+                if const { T::WIDEST_TILE > 4 && size_of::<O>() == 4 && (W <= 2 || P::SDDMM) }
                     && entry + 4 <= end
                 {
                     let mut more = [tile.zeros(); 3];
@@ -107,7 +98,7 @@ impl<
                             };
                         }
                         let products = [visit!(entry, sums), later!(1), later!(2), later!(3)];
-                        if SDDMM {
+                        if P::SDDMM {
                             let mut four = T::sum_four(simd, products);
                             let to = sddmm_out.wrapping_add(entry).cast::<[T; 4]>();
                             if start != 0 {
@@ -128,14 +119,14 @@ impl<
                 while entry < end {
                     fetch_ahead!(1);
                     let products = visit!(entry, sums);
-                    if SDDMM {
+                    if P::SDDMM {
                         let dot = T::sum(simd, products);
                         *sddmm_out.wrapping_add(entry) =
                             if start == 0 { dot } else { dot.plus(*sddmm_out.wrapping_add(entry)) };
                     }
                     entry += 1;
                 }
-                if SPMM {
+                if P::SPMM {
                     tile.finish(out.wrapping_add(lane * width), sums, run.streams);
                 }
             }
@@ -151,16 +142,16 @@ impl<
             // SAFETY: as in `tile`.
             unsafe {
                 let (lane, Range { start: mut entry, end }) = run.lane(nth);
-                let y = if SDDMM { (*run.y.wrapping_add(lane)).widen() } else { T::ZERO };
+                let y = if P::SDDMM { (*run.y.wrapping_add(lane)).widen() } else { T::ZERO };
                 let mut sum = T::ZERO;
                 if entry + 4 <= end {
                     let mut sums = [T::ZERO; 4];
                     while entry + 4 <= end {
                         let others = gather(x, indices.add(entry)).map(X::widen);
-                        if SPMM {
+                        if P::SPMM {
                             add_products(&mut sums, *values.wrapping_add(entry).cast(), others);
                         }
-                        if SDDMM {
+                        if P::SDDMM {
                             *sddmm_out.wrapping_add(entry).cast() =
                                 others.map(|other| y.times(other));
                         }
@@ -173,14 +164,14 @@ impl<
                         break;
                     }
                     let other = (*x.add((*indices.add(entry + k)).get())).widen();
-                    if SPMM {
+                    if P::SPMM {
                         sum = sum.plus(other.times(*values.wrapping_add(entry + k)));
                     }
-                    if SDDMM {
+                    if P::SDDMM {
                         *sddmm_out.wrapping_add(entry + k) = y.times(other);
                     }
                 }
-                if SPMM {
+                if P::SPMM {
                     *run.spmm_out.wrapping_add(lane) = X::narrow(sum);
                 }
             }

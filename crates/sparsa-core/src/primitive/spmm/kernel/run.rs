@@ -2,7 +2,9 @@
 //! loops need no bounds checks, and then dispatches to those loops.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
 use std::ops::Range;
+use std::ptr::{null, null_mut};
 
 use sparsa_base::element::Element;
 use sparsa_base::indices::{Index, Indices};
@@ -10,6 +12,7 @@ use sparsa_base::pattern::{Lanes, Schedule, WINDOW};
 use sparsa_base::simd::{Isa, Vectorised};
 use sparsa_base::with_indices;
 
+use super::operands::{Products, Sddmm, Spmm};
 use super::rows::Rows;
 use super::supernodes::Supernodes;
 
@@ -28,25 +31,21 @@ pub struct Traversal<'a> {
     pub streams: bool,
 }
 
-/// The operands of one run. All slices but `x` cover just that run, and are empty if unused. The dense
-/// ones are stored as `X`, which may be narrower than the `T` that is computed in.
+/// The operands of one run. All slices but `x` cover just that run, and entries are in lane order.
+/// Dense arrays are stored as `X`, which may be narrower than the type `T` of the sums.
 pub struct Run<'a, X, T> {
     pub lanes: &'a Lanes,
     pub range: Range<usize>,
     pub width: usize,
     pub traversal: Traversal<'a>,
     pub x: &'a [X],
-    /// In lane order.
-    pub values: &'a [T],
-    pub spmm_out: &'a mut [X],
-    pub y: &'a [X],
-    /// In lane order.
-    pub sddmm_out: &'a mut [T],
+    pub spmm: Option<Spmm<'a, X, T>>,
+    pub sddmm: Option<Sddmm<'a, X, T>>,
 }
 
 /// A run whose lengths have been checked. Its pointers are shifted back so that they take the lane
 /// and entry numbers of the whole matrix, but they are valid only for the lanes that [`Self::lane`]
-/// gives and for their entries.
+/// gives and for their entries. Those of a product that is not computed must not be used.
 #[derive(Clone, Copy)]
 pub struct Checked<'a, X, T, O, I> {
     pub width: usize,
@@ -82,49 +81,54 @@ impl<X, T, O: Index, I> Checked<'_, X, T, O, I> {
 }
 
 impl<X: Element<Accumulator = T>, T: Vectorised> Run<'_, X, T> {
-    /// Fills `spmm_out` if `SPMM`, and `sddmm_out` if `SDDMM`.
-    pub fn compute<const SPMM: bool, const SDDMM: bool>(self, isa: Isa) {
+    /// Computes the products that `P` names.
+    pub fn compute<P: Products<X>>(self, isa: Isa) {
         let (offsets, Range { start, end }) = (self.lanes.offsets(), self.range.clone());
         let (entries, rows) = (offsets.at(start)..offsets.at(end), self.range.len() * self.width);
         // The unchecked accesses of the loops rest on these facts and on the invariants of `Lanes`.
         assert_eq!(self.x.len(), self.lanes.extent() * self.width);
-        assert!(!SPMM || (self.values.len() == entries.len() && self.spmm_out.len() == rows));
-        assert!(!SDDMM || (self.sddmm_out.len() == entries.len() && self.y.len() == rows));
+        assert_eq!([self.spmm.is_some(), self.sddmm.is_some()], [P::SPMM, P::SDDMM]);
+        if let Some(Spmm { values, out }) = &self.spmm {
+            assert!(values.len() == entries.len() && out.len() == rows);
+        }
+        if let Some(Sddmm { y, out }) = &self.sddmm {
+            assert!(out.len() == entries.len() && y.len() == rows);
+        }
         let whole = start % WINDOW == 0 && (end % WINDOW == 0 || end == self.lanes.count());
         assert!(self.traversal.order.is_none() || whole);
         assert!(
             self.traversal.supernodes.is_none()
-                || (SPMM && !SDDMM && self.traversal.order.is_some())
+                || (P::SPMM && !P::SDDMM && self.traversal.order.is_some())
         );
         match (offsets, self.lanes.indices()) {
             (Indices::Narrow(offsets), Indices::Narrow(indices)) => {
-                self.dispatch::<_, _, SPMM, SDDMM>(isa, &offsets[start..=end], indices);
+                self.dispatch::<_, _, P>(isa, &offsets[start..=end], indices);
             }
             (_, indices) => with_indices!(indices, indices => {
                 let offsets: Vec<_> = (start..=end).map(|lane| offsets.at(lane) as u64).collect();
-                self.dispatch::<_, _, SPMM, SDDMM>(isa, &offsets, indices);
+                self.dispatch::<_, _, P>(isa, &offsets, indices);
             }),
         }
     }
 
-    fn dispatch<O: Index, I: Index, const SPMM: bool, const SDDMM: bool>(
-        self,
-        isa: Isa,
-        offsets: &[O],
-        indices: &[I],
-    ) {
+    fn dispatch<O: Index, I: Index, P: Products<X>>(self, isa: Isa, offsets: &[O], indices: &[I]) {
         let Self { range, width, traversal, .. } = self;
         let (entry, row) = (offsets[0].get(), range.start * width);
+        let (values, spmm_out) = self
+            .spmm
+            .map_or((null(), null_mut()), |own| (own.values.as_ptr(), own.out.as_mut_ptr()));
+        let (y, sddmm_out) =
+            self.sddmm.map_or((null(), null_mut()), |own| (own.y.as_ptr(), own.out.as_mut_ptr()));
         let all = Checked {
             width,
             ahead: traversal.ahead,
             streams: traversal.streams,
             indices,
             x: self.x.as_ptr(),
-            values: self.values.as_ptr().wrapping_sub(entry),
-            spmm_out: self.spmm_out.as_mut_ptr().wrapping_sub(row),
-            y: self.y.as_ptr().wrapping_sub(row),
-            sddmm_out: self.sddmm_out.as_mut_ptr().wrapping_sub(entry),
+            values: values.wrapping_sub(entry),
+            spmm_out: spmm_out.wrapping_sub(row),
+            y: y.wrapping_sub(row),
+            sddmm_out: sddmm_out.wrapping_sub(entry),
             count: range.len(),
             first: range.start,
             order: None,
@@ -132,8 +136,8 @@ impl<X: Element<Accumulator = T>, T: Vectorised> Run<'_, X, T> {
         };
         let following = |order| Checked { count: <[u32]>::len(order), order: Some(order), ..all };
         let singles = traversal.order.map_or(all, |order| following(order.within(&range)));
-        isa.dispatch(Rows::<_, _, _, _, SPMM, SDDMM>(singles));
-        if const { SPMM && !SDDMM }
+        isa.dispatch(Rows(singles, PhantomData::<P>));
+        if const { P::SPMM && !P::SDDMM }
             && let Some(supernodes) = traversal.supernodes
         {
             isa.dispatch(Supernodes(following(supernodes.within(&range))));

@@ -9,7 +9,7 @@ use sparsa_base::indices::Positions;
 use sparsa_base::memory::Buffer;
 use sparsa_base::simd::Vectorised;
 
-use super::{block, drive};
+use super::{Sddmm, block, sweep};
 use crate::primitive::spmm::CsrView;
 
 /// Writes `y[i] · x[j]` to the slot of each entry `(i, j)`, for rows of `width` features.
@@ -22,10 +22,10 @@ pub fn sddmm<T: Vectorised>(
     out: &mut [T],
 ) -> Result<()> {
     if view.block.len() > 1 {
-        return block::sddmm(ctx, view, width, y, x, out);
+        return block::sddmm(ctx, view, width, x, Sddmm { y, out });
     }
     let Some((pieces, of_lane)) = view.lanes.pieces()? else {
-        return drive::<T, T, false, true>(ctx, view.lanes, width, [&[], x, y], &mut [], out);
+        return sweep(ctx, view.lanes, width, x, Sddmm { y, out });
     };
     let row = width * size_of::<T>();
     let mut repeated = Buffer::new(pieces.count(), row)?;
@@ -35,5 +35,5 @@ pub fn sddmm<T: Vectorised>(
         row,
         repeated.as_mut_slice(),
     )?;
-    drive::<T, T, false, true>(ctx, pieces, width, [&[], x, repeated.as_slice()], &mut [], out)
+    sweep(ctx, pieces, width, x, Sddmm { y: repeated.as_slice(), out })
 }

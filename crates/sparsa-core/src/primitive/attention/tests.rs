@@ -1,6 +1,12 @@
 //! Attention on runs, with and without handing weights over, and on panels.
 
-use super::*;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use sparsa_base::{Context, Input, Layout, Output, Pattern};
+
+use super::{AttentionPlan, MaskPlan, Score};
+use crate::primitive::spmm::SpmmPlan;
+use crate::testing::everywhere;
 
 const SHAPE: [usize; 2] = [41, 70];
 
@@ -78,8 +84,8 @@ fn check(stored: impl Fn(usize, usize) -> bool, has_panels: bool) {
                 .zip(&shapes)
                 .map(|(array, shape)| Output::new(array, shape).unwrap())
                 .collect();
-            plan.run(ctx, &inputs[..3], outputs.split_off(3)).unwrap();
-            plan.run(ctx, &inputs, outputs).unwrap();
+            plan.forward(ctx, &inputs[..3], outputs.remove(3)).unwrap();
+            plan.gradients(ctx, &inputs[..3], &inputs[3], outputs).unwrap();
             found
         }) {
             let mut pairs = found.iter().flatten().zip(expected.iter().flatten());

@@ -1,38 +1,23 @@
-//! SpMM and SDDMM, with sums and with extremes.
+//! SpMM and SDDMM under every instruction set and thread split, against plain loops.
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use sparsa_base::element::{Complex32, Complex64, Element, bf16, f16};
-use sparsa_base::pattern::Lanes;
+use sparsa_base::indices::Indices;
 use sparsa_base::simd::Vectorised;
+use sparsa_base::{Context, Isa, Layout, Pattern};
 
-use super::*;
-use crate::primitive::spmm::kernel as spmm;
+use super::SpmmPlan;
+use super::kernel::fusing_pays;
+use crate::primitive::product::testing::{
+    SHAPE, by_terms, one_role, plans, products, random, small,
+};
+use crate::primitive::product::{BothGradients, Product, Role};
+use crate::testing::everywhere;
 
-const SHAPE: [usize; 2] = [60, 90];
 /// Around every multiple of a vector and of a tile.
 const WIDTHS: [usize; 23] =
     [0, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 40, 45, 50, 64, 72, 77, 88, 90, 100, 128, 129, 261];
-
-fn plans() -> Vec<SpmmPlan> {
-    let formats = [
-        (Layout::Csr, [1, 1]),
-        (Layout::Csc, [1, 1]),
-        (Layout::Bsr, [3, 2]),
-        (Layout::Bsc, [5, 6]),
-    ];
-    let mut plans: Vec<_> = formats
-        .map(|(layout, block)| {
-            SpmmPlan::of_blocks(&Context::alone(), &pattern(layout, block, SHAPE)).unwrap()
-        })
-        .into();
-    let rows = plans[0].native().0.lanes;
-    let wide =
-        |narrow: &Indices| Indices::Wide(Arc::new(narrow.iter().map(|at| at as u64).collect()));
-    plans.push(SpmmPlan::from_rows(
-        Lanes::new(&Context::alone(), [rows.offsets(), rows.indices()].map(wide), rows.extent())
-            .unwrap(),
-    ));
-    plans
-}
 
 fn check_spmm<T: Vectorised>(
     plans: &[SpmmPlan],
@@ -58,7 +43,12 @@ fn check_spmm<T: Vectorised>(
         if columns.block.len() == 1 {
             let fused = everywhere(|ctx| {
                 let ([a, x, dy], [mut da, mut dx, _]) = (&data, data.clone());
-                spmm::spmm_sddmm(ctx, columns, width, [a, dy, x], &mut dx, &mut da).unwrap();
+                plan.gradients::<T>(
+                    ctx,
+                    width,
+                    BothGradients { a, x, dy, da: &mut da, dx: &mut dx },
+                )
+                .unwrap();
                 [da, dx]
             });
             assert!(fused.iter().all(|found| *found == expected[..2]), "fused at width {width}");
@@ -83,7 +73,7 @@ fn large_products_reorder_lanes_prefetch_and_fuse() {
     let (crowded, wide) = (scattered(2100), scattered(17_000));
     assert!(crowded[0].by_column(&Context::alone()).unwrap().lanes.by_length().is_some());
     check_spmm(&crowded, &[1, 9, 70], |rng| f32::from(small(rng)));
-    let fuses = |isa| spmm::fusing_pays(isa, wide[0].by_column(&Context::alone()).unwrap(), 4 * 31);
+    let fuses = |isa| fusing_pays(isa, wide[0].by_column(&Context::alone()).unwrap(), 4 * 31);
     assert!(Isa::available().into_iter().all(|isa| fuses(isa) || isa.name() == "scalar"));
     check_spmm(&wide, &[31], |rng| f32::from(small(rng)));
 }
@@ -210,62 +200,8 @@ fn check_halves<X: Element<Accumulator = f32>>() {
     }
 }
 
-fn one_role<X: Element>(
-    ctx: &Context,
-    product: &Product,
-    omit: Role,
-    shapes: &[Vec<usize>; 3],
-    data: &[Vec<X>; 3],
-) -> Vec<X> {
-    let input = |role: Role| Input::new(&data[role as usize], &shapes[role as usize]).unwrap();
-    let mut inputs = omit.others().map(input).to_vec();
-    if matches!(product, Product::Argmax(_)) {
-        inputs.extend([Role::A, Role::X].map(input));
-    }
-    filled(&shapes[omit as usize], |out| product.run(ctx, omit, &inputs, out))
-}
-
 #[test]
 fn sixteen_bit_floats_are_rounded_once() {
     check_halves::<f16>();
     check_halves::<bf16>();
-}
-
-#[test]
-fn extremes_share_their_gradients_among_ties() {
-    for ((plan, extreme), width) in plans()
-        .into_iter()
-        .zip([Extreme::Max, Extreme::Min])
-        .flat_map(|case| [1, 5, 19, 70].map(|width| (case.clone(), width)))
-    {
-        let shapes = [vec![plan.nnz()], vec![SHAPE[1], width], vec![SHAPE[0], width]];
-        let (data, [rows, cols]) =
-            (random(&shapes, |rng| f32::from(small(rng))), plan.coordinates().unwrap());
-        let ([a, x, y], sign) = (&data, if extreme == Extreme::Max { 1.0 } else { -1.0 });
-        let mut expected = data.each_ref().map(|operand| vec![0.0; operand.len()]);
-        for row in 0..SHAPE[0] {
-            let entries: Vec<_> = (0..plan.nnz()).filter(|&e| rows[e] as usize == row).collect();
-            for (k, out) in (0..width).map(|k| (k, row * width + k)) {
-                let term = |e: &usize| sign * a[*e] * x[cols[*e] as usize * width + k];
-                let best = entries.iter().map(term).fold(f32::MIN, f32::max);
-                let winners: Vec<_> = entries.iter().filter(|e| term(e) == best).collect();
-                for (&&e, share) in winners.iter().map(|e| (e, y[out] / winners.len() as f32)) {
-                    let at = cols[e] as usize * width + k;
-                    expected[0][e] += share * x[at];
-                    expected[1][at] += share * a[e];
-                    expected[2][out] = sign * best;
-                }
-            }
-        }
-        let product = Product::Argmax(ArgmaxPlan { plan, extreme, zeros: None });
-        for found in
-            everywhere(|ctx| Role::ALL.map(|omit| one_role(ctx, &product, omit, &shapes, &data)))
-        {
-            let mut pairs = found.iter().flatten().zip(expected.iter().flatten());
-            assert!(
-                pairs.all(|(found, expected)| (found - expected).abs() < 1e-4),
-                "width {width}"
-            );
-        }
-    }
 }
