@@ -20,7 +20,7 @@ pub fn everywhere<T: PartialEq + std::fmt::Debug>(body: impl Fn(&Context) -> T) 
     results.collect()
 }
 
-/// An output that starts as garbage, since kernels may not rely on zeros.
+/// The output that `run` writes. It starts as garbage, since kernels may not rely on zeros.
 pub fn filled<T: Element>(
     shape: &[usize],
     run: impl FnOnce(Output) -> sparsa_base::Result<()>,

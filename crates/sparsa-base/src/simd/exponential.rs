@@ -56,3 +56,24 @@ exponential! {
     f32, 7, 0.693_359_4, -2.121_944_4e-4;
     f64, 13, 0.693_147_180_369_123_8, 1.908_214_929_270_587_7e-10;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Exponential;
+
+    #[test]
+    fn the_exponential_is_right_to_a_few_units_in_the_last_place() {
+        for step in 0..20_000 {
+            let x = -f64::from(step) * 0.0353;
+            for found in [x.exp_nonpositive::<true>(), x.exp_nonpositive::<false>()] {
+                assert!((found / x.exp() - 1.0).abs() < 3.0 * f64::EPSILON, "{x}");
+            }
+            let x = (x / 8.2) as f32;
+            for found in [x.exp_nonpositive::<true>(), x.exp_nonpositive::<false>()] {
+                assert!((found / x.exp() - 1.0).abs() < 3.0 * f32::EPSILON, "{x}");
+            }
+        }
+        assert_eq!(f32::NEG_INFINITY.exp_nonpositive::<true>(), 0.0);
+        assert!(f64::NAN.exp_nonpositive::<true>().is_nan());
+    }
+}

@@ -1,4 +1,4 @@
-//! Elementwise arithmetic, in the accumulator of each type. Integers wrap.
+//! Elementwise arithmetic, computed in each dtype's accumulator type. Integers wrap on overflow.
 
 use std::ops::Div;
 
@@ -65,7 +65,7 @@ pub fn arithmetic(ctx: &Context, op: Arithmetic, inputs: [Input; 2], out: Output
     })
 }
 
-/// Divides each row of some matrices by a number of its own, as a mean does.
+/// Divides each row of a batch of matrices by its own number, as a mean does.
 fn divide_rows<T: Real + Div<Output = T>>(
     ctx: &Context,
     inputs: [Input; 2],
@@ -82,7 +82,7 @@ fn divide_rows<T: Real + Div<Output = T>>(
     })
 }
 
-/// In vectors by hand: for short rows the compiler would make them across the rows.
+/// Vectorised by hand, since for short rows the compiler would vectorise across the rows.
 #[inline(always)]
 fn divide<T: Real + Div<Output = T>, S: Simd>(simd: S, row: &[T], divisor: T, out: &mut [T]) {
     let (pieces, mut outs) =

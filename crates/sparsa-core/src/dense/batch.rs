@@ -1,11 +1,12 @@
-//! Batch axes: broadcast on the inputs, and summed where the output lacks them.
+//! The loop over batch axes, which broadcast in the inputs and are summed where the output lacks
+//! them.
 
 use sparsa_base::element::{Element, Scalar};
 use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
 use sparsa_base::{memory, shape};
 
-/// Runs `body` for each member of a batch, given the number of that member in each input.
+/// Runs `body` for each member of a batch, with the index of that member in each input.
 ///
 /// `inputs` and `output` are batch shapes that broadcast together. Along an axis where the output
 /// has size 1 and the batch does not, the members' results are added in order. One member costs
@@ -23,7 +24,8 @@ pub fn over_members<T: Element>(
 
 type Body<'a, T> = dyn Fn(&Context, &[usize], &mut [T]) -> Result<()> + Sync + 'a;
 
-/// Compiled once for each type, whatever the body.
+/// The body of [`over_members`], which is compiled once for each element type and not for each
+/// closure.
 #[inline(never)]
 fn visit<T: Element>(
     ctx: &Context,

@@ -1,4 +1,5 @@
-//! Reductions. They combine halves, so rounding errors grow with the logarithm of the count.
+//! Reductions over axes. They are pairwise, so rounding errors grow with the logarithm of the
+//! count.
 
 use sparsa_base::array::{Input, Output};
 use sparsa_base::element::{Element, Scalar};
@@ -8,14 +9,14 @@ use sparsa_base::{memory, shape, with_element};
 
 use super::runs::{CHEAP, in_pieces, map};
 
-/// How many terms one accumulator takes in a row.
+/// How many terms are added in sequence before the pairwise recursion takes over.
 const BLOCK: usize = 64;
 /// How many accumulators share a contiguous run, so that it vectorises.
 const LANES: usize = 16;
 /// How many columns are combined at a time, which bounds the memory for partial results.
 const STRIP: usize = 1 << 12;
 
-/// Sums over the axes at which `out`, of the same rank, has size 1.
+/// Sums over the axes at which `out`, which has as many axes as the input, has size 1.
 pub fn sum(ctx: &Context, input: Input, out: Output) -> Result<()> {
     fn typed<T: Element>(ctx: &Context, input: Input, out: Output) -> Result<()> {
         let (shapes, input) = ([input.shape(), out.shape()], input.as_slice::<T>()?);
@@ -36,8 +37,8 @@ pub fn sum(ctx: &Context, input: Input, out: Output) -> Result<()> {
     with_element!(input.dtype(), T => typed::<T>(ctx, input, out))
 }
 
-/// Combines by `f` over the axes at which `target` has size 1 and `own`, the shape of the input,
-/// has not. The input is not empty.
+/// Reduces by `f` from the input's shape `own` to the shape `target`, over the axes at which only
+/// `target` has size 1. The input must not be empty.
 pub fn fold<T: Scalar>(
     ctx: &Context,
     [own, target]: [&[usize]; 2],
@@ -45,7 +46,7 @@ pub fn fold<T: Scalar>(
     out: &mut [T],
     f: impl Fn(T, T) -> T + Sync + Copy,
 ) -> Result<()> {
-    // One run of neighbouring axes at a time.
+    // Reduce one group of adjacent axes at a time.
     let Some(start) = own.iter().zip(target).position(|(own, to)| own != to) else {
         out.copy_from_slice(input);
         return Ok(());
@@ -85,7 +86,7 @@ fn fold_run<T: Scalar>(run: &[T], f: &impl Fn(T, T) -> T) -> T {
     tail.iter().fold(fold_run(&lanes, f), |sum, &x| f(sum, x))
 }
 
-/// Combines rows as long as `out`, which start `stride` apart. There is at least one.
+/// Reduces rows of `out.len()` elements that start `stride` apart. There must be at least one.
 fn fold_rows<T: Scalar>(rows: &[T], stride: usize, out: &mut [T], f: &impl Fn(T, T) -> T) {
     let (width, count) = (out.len(), rows.len().div_ceil(stride));
     let absorb =

@@ -22,7 +22,7 @@ pub fn matmul_shape(shapes: [&[usize]; 2], transposed: [bool; 2]) -> Result<Vec<
     Ok([&shape::broadcast(&shapes[0][..lead], &shapes[1][..lead])?[..], &sizes].concat())
 }
 
-/// Writes that product.
+/// The matrix product over the last two axes. `out` has the shape that [`matmul_shape`] gives.
 pub fn matmul(
     ctx: &Context,
     operands: [Input; 2],
@@ -61,7 +61,8 @@ fn widened<T: Element>(left: Dense<T>, right: Dense<T>, out: &mut [T]) -> Result
     Ok(())
 }
 
-/// Tasks are bands of rows that depend on the shapes alone, so threads never change a result.
+/// Splits the product into bands of rows. They depend on the shapes alone, so the threads never
+/// change a result.
 fn multiply<T: Element>(
     ctx: &Context,
     operands: [Input; 2],

@@ -1,4 +1,4 @@
-//! Kernels on dense arrays: the plain steps of programs, and the Rust API's dense tensors.
+//! Kernels on dense arrays, for the dense primitives and for the Rust API's dense tensors.
 
 mod adam;
 mod arithmetic;

@@ -1,4 +1,4 @@
-//! Kernels that move elements without reading them.
+//! Kernels that only copy elements: strided copies, gathers, concatenation and splitting.
 
 use bytemuck::Pod;
 use sparsa_base::array::{Input, Output};

@@ -10,7 +10,8 @@ pub const CHEAP: usize = 1;
 /// The cost of an element that takes a call into the mathematical library.
 pub const COSTLY: usize = 32;
 
-/// Calls `body` on pieces of `out`, each a whole number of rows, with the number of its first row.
+/// Calls `body` on pieces of `out` on all threads. Each piece is whole rows of `width`, and comes
+/// with the index of its first row.
 pub(super) fn in_pieces<T: Send>(
     ctx: &Context,
     out: &mut [T],
@@ -38,9 +39,11 @@ pub(super) struct Axis<const N: usize> {
     pub steps: [usize; N],
 }
 
-/// The elements of an output as runs, along which each of `N` inputs advances evenly.
+/// A strided iteration over an output and `N` inputs, as runs of elements along which each input
+/// has a constant stride.
 pub struct Runs<const N: usize> {
-    /// Innermost first and never empty. Axes that continue one another are merged.
+    /// The axes, innermost first. There is at least one, and adjacent axes are merged where the
+    /// strides allow it.
     pub(super) axes: Vec<Axis<N>>,
 }
 
@@ -62,7 +65,8 @@ impl<const N: usize> Runs<N> {
         Self { axes }
     }
 
-    /// For inputs that broadcast to `shape`. Along a run each then advances by 0 or 1.
+    /// The runs for row-major inputs that broadcast to `shape`. Along a run each input has the
+    /// stride 0 or 1.
     pub fn broadcast(shape: &[usize], inputs: [&[usize]; N]) -> Self {
         Self::new(shape, inputs.map(|input| shape::strides(&shape::padded(input, shape.len()))))
     }

@@ -1,4 +1,4 @@
-//! One side of a `where`.
+//! One branch of a `where`: an array where a condition holds, and zero elsewhere.
 
 use sparsa_base::array::Output;
 use sparsa_base::error::Result;
@@ -9,8 +9,8 @@ use crate::dense;
 use crate::dense::{CHEAP, Runs};
 use crate::program::{Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling};
 
-/// The second input where the truth of the first is this one, and elsewhere zero, whatever the
-/// second holds there.
+/// `where((flags != 0) == self.0, values, 0)`, from the inputs `flags` and `values`. A value that
+/// does not pass gives zero even if it is NaN or infinite.
 #[derive(Debug)]
 struct Gate(bool);
 

@@ -15,7 +15,7 @@ use sparsa_base::indices::Positions;
 use sparsa_base::memory;
 use sparsa_base::pattern::Lanes;
 
-/// `values` in the order of the entries of `lanes`.
+/// `values`, which are in slot order, in the order of the entries of `lanes`.
 pub fn in_lane_order<'a, T: Element>(
     ctx: &Context,
     lanes: &Lanes,

@@ -10,13 +10,14 @@ use crate::program::{
     Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
 };
 
-/// The product over the last two axes of arrays of one rank, each transposed if its flag is set.
+/// The matrix product over the last two axes of two arrays with equally many axes. Each is
+/// transposed first if its flag is set.
 #[derive(Debug, Clone, Copy)]
 pub struct Matmul(pub [bool; 2]);
 
 impl Matmul {
-    /// The product that gives the cotangent of an `input`, and whether that of the output comes first in it.
-    /// Its other operand is the other input.
+    /// The product that gives the cotangent of `input`, from the output's cotangent and the other
+    /// input. The flag says whether the output's cotangent is its left operand.
     pub fn transposed(self, input: usize) -> (Self, bool) {
         let other = self.0[1 - input];
         match (input, self.0[input]) {
@@ -96,7 +97,7 @@ impl Primitive for Matmul {
 }
 
 impl Builder {
-    /// See [`Matmul`].
+    /// The dense matrix product, with each operand transposed first if its flag is set.
     pub fn matmul(&mut self, pair: [&Var; 2], transposed: [bool; 2]) -> Result<Var> {
         let shape = dense::matmul_shape(pair.map(|var| &var.shape[..]), transposed)?;
         Ok(self.step(Matmul(transposed), &pair, shape))

@@ -12,10 +12,11 @@ use crate::dense;
 use crate::dense::Arithmetic;
 use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
 
-/// How many bytes of each operand are spread out at a time, so that they stay in the cache.
+/// How many bytes of each operand are expanded at a time, so that they stay in the cache.
 const PIECE: usize = 16 << 10;
 
-/// `op` on two arrays of shape `[…, entries, inner]`, each after a remap that spreads it out by flags.
+/// `op` on two arrays of shape `[…, entries, inner]`. Each is first expanded to the union: its
+/// entries go to the positions of the set bits of its `flags`, and the rest are zero.
 #[derive(Debug)]
 struct Merge {
     op: Arithmetic,
@@ -104,8 +105,8 @@ impl Primitive for Merge {
 }
 
 impl Builder {
-    /// `op` on two arrays after their remaps, if those spread them out by flags. The arrays differ in
-    /// no other axis.
+    /// `op` on two remapped arrays as one fused step, or `None` unless both remaps keep their
+    /// targets as bit sets. The arrays may differ only in their number of entries.
     pub(crate) fn merged(
         &mut self,
         op: Arithmetic,

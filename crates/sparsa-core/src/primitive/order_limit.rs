@@ -8,8 +8,9 @@ use super::pointwise::scaled_by;
 use crate::dense::Arithmetic;
 use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
 
-/// Zeros in the shape of its input, with derivatives that are zero up to the order `most`. One of a
-/// higher order fails when it runs: a framework may plan a derivative that nobody asks for.
+/// Zeros in the shape of its input, with derivatives that are zero up to the order `most`. A higher
+/// derivative fails when it runs and not when it is planned, since a framework may plan derivatives
+/// that it never uses.
 #[derive(Debug, Clone)]
 struct OrderLimit {
     order: usize,

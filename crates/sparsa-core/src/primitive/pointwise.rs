@@ -1,4 +1,4 @@
-//! The functions of one element that the rules of linear algebra need.
+//! Elementwise functions that planners and derivative rules need.
 
 use sparsa_base::array::Output;
 use sparsa_base::error::Result;
@@ -82,7 +82,8 @@ impl Builder {
     }
 }
 
-/// The rule of an elementwise primitive, in either mode, from the primitive that gives its `slope`.
+/// The derivative rule, forward or reverse, of an elementwise primitive whose derivative the
+/// primitive `slope` computes.
 pub fn scaled_by(
     b: &mut Builder,
     slope: impl Primitive,

@@ -1,4 +1,5 @@
-//! The [`Remap`] as a primitive, from `[…, sources, inner]` to `[…, targets, inner]`.
+//! The [`Remap`] as a primitive: a gather and a scatter-add, from `[…, sources, inner]` to `[…,
+//! targets, inner]`.
 
 use sparsa_base::array::Output;
 use sparsa_base::cache::{Scale, Weigh};
@@ -75,7 +76,7 @@ impl Primitive for Remap {
 }
 
 impl Builder {
-    /// Remaps the last axis but one.
+    /// Applies `plan` along the second-to-last axis.
     pub fn remapped(&mut self, plan: &Remap, input: &Var) -> Var {
         let mut shape = input.shape.clone();
         shape[input.shape.len() - 2] = plan.targets();

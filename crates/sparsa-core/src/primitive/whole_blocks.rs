@@ -6,7 +6,8 @@ use sparsa_base::executor::Context;
 
 use crate::program::{Builder, Inputs, Primitive, Residuals, Var, filling};
 
-/// From booleans `[…, entries]` to `[…]`, which are true. A false one is an error.
+/// Checks that booleans of shape `[…, entries]` are all true, and fails otherwise. The output, of
+/// shape `[…]`, is true.
 #[derive(Debug)]
 struct WholeBlocks;
 

@@ -1,4 +1,4 @@
-//! Batching. Every primitive takes leading axes, so no primitive needs a rule for it.
+//! Batching (`vmap`). Every primitive accepts extra leading axes, so none needs a batching rule.
 
 use sparsa_base::error::Result;
 
@@ -14,7 +14,7 @@ impl Program {
             true => kind.with_shape(leading(size, kind.shape())),
             false => kind.clone(),
         };
-        // An array that the members share gets the axis too, at size 1 where that is enough.
+        // An input that is not batched gets the axis too, with size 1 if the primitive broadcasts.
         let with_axis =
             |b: &mut Builder, (var, batched): &(Var, bool), broadcasts: bool| match *batched
                 || b.type_of(var) == Type::State

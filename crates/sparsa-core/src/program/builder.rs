@@ -18,14 +18,14 @@ pub struct Var {
 }
 
 impl Var {
-    /// The same elements in another shape.
+    /// This array in another shape with equally many elements.
     #[must_use]
     pub fn reshaped(&self, shape: impl Into<Vec<usize>>) -> Self {
         Self { register: self.register, shape: shape.into() }
     }
 }
 
-/// A program so far. Each primitive adds the methods that call it.
+/// A program under construction. Each primitive's module adds the methods that record it as a step.
 #[derive(Debug, Default)]
 pub struct Builder {
     inputs: usize,
@@ -40,7 +40,8 @@ impl Builder {
         Var { register, shape: self.types[register].shape().to_vec() }
     }
 
-    /// Declares the next input. All come before the first step. Only one that is inlined may take a state.
+    /// Declares the next input, which must be done before the first step. Only a program that will
+    /// be inlined into another may take a state.
     pub fn input(&mut self, kind: Type) -> Var {
         assert!(self.steps.is_empty());
         self.inputs += 1;
@@ -53,7 +54,7 @@ impl Builder {
         self.types[var.register].with_shape(var.shape.clone())
     }
 
-    /// A register that holds `var` in its present shape.
+    /// A register that holds `var` in its present shape. It adds a reshape step if one is needed.
     fn settle(&mut self, var: &Var) -> usize {
         if self.types[var.register].shape() == var.shape {
             return var.register;
@@ -125,14 +126,15 @@ impl Builder {
         Ok(program.outputs.iter().map(|&register| vars[register].clone()).collect())
     }
 
-    /// The program with these outputs. It leaves out the steps that they do not need, and joins
-    /// those that have a fused kernel.
+    /// The program with these outputs. Steps that they do not need are removed, and pairs of steps
+    /// that have a fused kernel are fused.
     pub fn finish(self, name: &'static str, outputs: &[Var]) -> Program {
         let all = vec![true; self.inputs];
         self.finish_pruned(name, outputs, &all).0
     }
 
-    /// The same, also without the inputs that are neither needed nor `kept`. It says which stay.
+    /// [`Self::finish`], which also removes the inputs that are neither needed nor `kept`. It
+    /// returns for each input whether it remains.
     pub(super) fn finish_pruned(
         mut self,
         name: &'static str,
@@ -175,8 +177,9 @@ impl Builder {
 /// A step with the registers that it fills, which for a fused one need not be consecutive.
 type Placed = (Step, Vec<usize>);
 
-/// Puts `step` before the `later` ones, which are listed from the last. If it has a fused kernel with one of
-/// the next few that does not need it, it takes that one's place, and what does need it moves behind.
+/// Puts `step` before the `later` steps, which are listed in reverse order. If it can be fused with
+/// one of the next few that does not depend on it, the fused step takes that one's place, and the
+/// steps that do depend on it move behind.
 fn prepend(later: &mut Vec<Placed>, step: Step) {
     const REACH: usize = 8;
     let (mut derived, mut waiting): (Vec<_>, _) = (step.outputs.clone().collect(), Vec::new());
@@ -198,12 +201,12 @@ fn prepend(later: &mut Vec<Placed>, step: Step) {
 }
 
 impl Program {
-    /// The same function without fused kernels: each is replaced by its definition.
+    /// This program with each fused kernel replaced by its definition.
     pub(super) fn unfused(&self) -> Result<Unfused> {
         self.with_definitions(&|_| true)
     }
 
-    /// The same for the kernels that are `chosen`.
+    /// This program with each `chosen` primitive replaced by its definition, if it has one.
     pub(super) fn with_definitions(
         &self,
         chosen: &dyn Fn(&dyn Primitive) -> bool,
@@ -216,7 +219,8 @@ impl Program {
     }
 }
 
-/// The steps of a program without its fused kernels. No step fills the registers that those did.
+/// A program after definitions have been inlined. The output registers of the replaced steps
+/// remain, but no step fills them.
 #[derive(Debug)]
 pub(super) struct Unfused {
     /// The type of each register. The inputs are those of the program.

@@ -1,4 +1,4 @@
-//! Carrying sets of inputs through a program, to detect the pattern of a Jacobian.
+//! Propagates dependence sets through a program, to detect the sparsity pattern of a Jacobian.
 
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
@@ -7,8 +7,9 @@ use super::{Mode, Program, Transform, Type};
 use crate::dependence::{Ids, Sets};
 
 impl Program {
-    /// The sets of the outputs from those of the inputs, where `None` is empty sets. They follow
-    /// the program's derivative, so only primitives that are linear need a rule.
+    /// The dependence sets of the outputs from those of the inputs, where `None` stands for empty
+    /// sets. They are propagated through the program's forward derivative, so only linear
+    /// primitives need a rule.
     pub fn dependence(
         &self,
         ctx: &Context,

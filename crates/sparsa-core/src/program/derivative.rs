@@ -1,15 +1,15 @@
 //! Differentiating a program, by the rules of its primitives.
 //!
-//! A derivative starts from the program's inputs and outputs, and computes again whichever other
-//! registers its rules read. Those are moves of values; what is costly to compute again is an
-//! output, or a [`State`](super::State) and so among the residuals.
+//! A derivative takes the program's inputs and outputs, and recomputes any intermediate that its
+//! rules read. Such intermediates are cheap: whatever is costly is an output, or a
+//! [`State`](super::State), which is saved among the residuals.
 
 use sparsa_base::error::{Error, Result};
 
 use super::transform::check_flags;
 use super::{Builder, Mode, Primitive, Program, Signature, Site, Step, Type, Unfused, Var};
 
-/// An array for each register, where `None` is zero.
+/// An array for each register, where `None` stands for zero.
 type Linear = Vec<Option<Var>>;
 
 fn flagged(flags: &[bool]) -> impl Iterator<Item = usize> {
@@ -158,9 +158,10 @@ impl Builder {
 }
 
 impl Unfused {
-    /// Every register of the original run, from those that are `known` and otherwise from `inputs`.
+    /// The primal value of every register: the one in `known` if it is there, and otherwise
+    /// recomputed from `inputs`.
     fn replay(&self, b: &mut Builder, mut known: Linear, inputs: &[Var]) -> Linear {
-        // A view is undone by its own transpose, so an output also gives what it is a view of.
+        // A view can be inverted, so an output also gives the array that it is a view of.
         for step in self.steps.iter().rev().filter(|step| step.primitive.view().is_some()) {
             let (input, output) = (step.inputs[0], known[step.outputs.start].clone());
             if let (None, Some(output), true) = (&known[input], output, input >= inputs.len()) {

@@ -32,19 +32,20 @@ use sparsa_base::cache::{Scale, Weigh};
 pub use transform::{Mode, Signature, Transform, Transformed};
 pub use value::{Array, Residuals, State, Type};
 
-/// One use of a primitive.
+/// One application of a primitive in a program.
 #[derive(Debug, Clone)]
 pub struct Step {
-    /// What it computes.
+    /// The primitive that the step runs.
     pub primitive: Arc<dyn Primitive>,
-    /// The registers that it reads.
+    /// The registers that the step reads.
     pub inputs: Vec<usize>,
-    /// The registers that it fills.
+    /// The registers that the step fills.
     pub outputs: Range<usize>,
 }
 
 impl Step {
-    /// The primitive, if it is a `P`.
+    /// The primitive, if it is a `P`. This is for a primitive to recognise its own type in
+    /// [`Primitive::fused`]; other code asks through the trait's methods.
     pub fn as_primitive<P: Primitive>(&self) -> Option<&P> {
         (&*self.primitive as &dyn Any).downcast_ref()
     }
@@ -62,7 +63,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// The operation that it belongs to, for error messages.
+    /// The name of the operation that the program belongs to, for error messages.
     pub fn name(&self) -> &'static str {
         self.name
     }
@@ -87,17 +88,18 @@ impl Program {
         &self.outputs
     }
 
-    /// Whether it computes nothing, so that its outputs can share the memory of its inputs.
+    /// Whether the program only reshapes and permutes, so that its outputs can share the memory of
+    /// its inputs.
     pub fn is_view(&self) -> bool {
         self.steps.iter().all(|step| step.primitive.view().is_some())
     }
 
-    /// Whether a run leaves [`Residuals`] that spare its derivatives some work.
+    /// Whether a run returns [`Residuals`], which save its derivatives some work.
     pub fn has_residuals(&self) -> bool {
         self.types.contains(&Type::State)
     }
 
-    /// Its steps, apart from those that only change a shape.
+    /// The steps, without the reshapes.
     pub fn moving_steps(&self) -> impl Iterator<Item = &Step> {
         self.steps.iter().filter(|step| !matches!(step.primitive.view(), Some(View::Reshape)))
     }

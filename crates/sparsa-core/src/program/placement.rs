@@ -1,19 +1,19 @@
-//! How the outputs of a program lie in memory that its caller provides.
+//! The layout of a program's outputs in memory that its caller provides.
 
 use super::{Array, Program, View};
 
-/// The way in which an output fills its memory.
+/// The layout of one output in the caller's memory.
 #[derive(Debug, Clone)]
 pub struct Placement {
     /// The register whose kernel writes that memory, in its own row-major order.
     pub(super) register: usize,
-    /// The output's strides in elements, unless it is in row-major order.
+    /// The output's strides in elements, or `None` for row-major order.
     pub strides: Option<Vec<usize>>,
 }
 
 impl Program {
-    /// For each output, the placement that needs no copy: a transposed output stays as its kernel
-    /// writes it.
+    /// For each output, the layout that needs no copy: a transposed output keeps the order in which
+    /// its kernel writes it.
     pub fn placements(&self) -> Vec<Placement> {
         let mut placements: Vec<Placement> = Vec::with_capacity(self.outputs.len());
         for &output in &self.outputs {
@@ -35,7 +35,7 @@ impl Program {
         Some((step.primitive.view()?, step.inputs[0]))
     }
 
-    /// The register whose elements `register` holds in another shape.
+    /// The register of which `register` is a reshape, or else `register` itself.
     pub(super) fn origin(&self, register: usize) -> usize {
         match self.as_view(register) {
             Some((View::Reshape, input)) => self.origin(input),
@@ -43,8 +43,8 @@ impl Program {
         }
     }
 
-    /// The register whose memory `register` views, and the strides at which it does. There is none if a
-    /// reshape on the way copies.
+    /// The register whose memory `register` views, with the shape and strides of that view. It is
+    /// `None` if a reshape in between has to copy.
     fn traced(&self, register: usize) -> Option<(usize, Array<'static>)> {
         let shape = self.types[register].shape();
         let Some((view, input)) = self.as_view(register) else {

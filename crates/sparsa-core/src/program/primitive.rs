@@ -15,9 +15,9 @@ use crate::dependence::{Ids, Sets};
 
 /// A kernel with its plan, and its derivatives.
 ///
-/// It has any number of inputs and outputs, each of a [`Type`](crate::program::Type). Every array
-/// may have more leading axes than the planner gave it, all the same number: that is how `vmap`
-/// reaches the kernel. So a primitive counts axes from the last.
+/// A primitive has any number of inputs and outputs, each of a [`Type`](crate::program::Type).
+/// `vmap` reaches the kernel as extra leading axes, equally many on every array. So a primitive
+/// counts axes from the last.
 pub trait Primitive: Any + Debug + Send + Sync {
     /// The name of the primitive, for error messages and tests. No behaviour may depend on it.
     fn name(&self) -> &'static str;
@@ -25,8 +25,9 @@ pub trait Primitive: Any + Debug + Send + Sync {
     /// Overwrites the `outputs` that are arrays, and returns those that are states.
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals>;
 
-    /// Forward mode: the tangent of each output, from that of each input. `None` is zero, and at
-    /// least one input has a tangent. A result may broadcast to its output.
+    /// Forward mode: the tangent of each output, from that of each input. `None` stands for zero,
+    /// and at least one input has a tangent. A result may have any shape that broadcasts to its
+    /// output's.
     fn jvp(
         &self,
         b: &mut Builder,
@@ -38,7 +39,8 @@ pub trait Primitive: Any + Debug + Send + Sync {
     }
 
     /// Reverse mode: the transpose of [`Self::jvp`], with nothing conjugated. Inputs that are not
-    /// `wanted` need no cotangent. A result is summed over the axes along which its input broadcast.
+    /// `wanted` need no cotangent. The caller sums each result over the axes along which its input
+    /// was broadcast.
     fn vjp(
         &self,
         b: &mut Builder,
@@ -50,8 +52,8 @@ pub trait Primitive: Any + Debug + Send + Sync {
         Err(Error::no_derivative(format!("{} has no rule for reverse mode", self.name())))
     }
 
-    /// For a fused kernel, the same outputs from other primitives. It then needs no rules, and no
-    /// form for other devices.
+    /// For a fused kernel, its definition: the same outputs, computed by simpler primitives. A
+    /// primitive with a definition needs no derivative rules and no device form.
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
         let _ = (b, site);
         Ok(None)
@@ -63,9 +65,10 @@ pub trait Primitive: Any + Debug + Send + Sync {
         None
     }
 
-    /// For detecting a pattern: the sets of outputs of these `shapes`, from those of the inputs. Only
-    /// inputs in which it is linear have any. By default a dense primitive is elementwise, and each
-    /// element of another reads everything.
+    /// For detecting the sparsity of a Jacobian: the set of inputs on which each output element
+    /// depends, from those sets for the primitive's inputs. Only inputs in which the primitive is
+    /// linear have nonempty sets. By default a dense primitive is taken to be elementwise, and any
+    /// other to read all elements for each output.
     fn dependence(
         &self,
         ctx: &Context,
@@ -83,33 +86,37 @@ pub trait Primitive: Any + Debug + Send + Sync {
         each.collect()
     }
 
-    /// Whether it has rules beside its definition, because they lead to fused kernels too.
+    /// Whether [`Self::jvp`] and [`Self::vjp`] are used although there is a definition, because
+    /// they lead to fused kernels too.
     fn has_rules(&self) -> bool {
         false
     }
 
-    /// Whether all its derivatives are zero, wherever they exist. It then needs no rules.
+    /// Whether all derivatives are zero wherever they exist. Such a primitive needs no rules.
     fn is_constant(&self) -> bool {
         false
     }
 
-    /// One kernel for its own step and a later one, `next`, which does not depend on it.
+    /// A fused kernel for this primitive's step `own` and a later step `next`, which does not
+    /// depend on it.
     fn fused(&self, own: &Step, next: &Step) -> Option<Fusion> {
         let _ = (own, next);
         None
     }
 
-    /// Whether leading axes of size 1 broadcast. Otherwise its inputs must agree in them.
+    /// Whether the kernel broadcasts leading axes of size 1. Otherwise all inputs must have the
+    /// same leading axes.
     fn broadcasts(&self) -> bool {
         false
     }
 
-    /// Whether it reads no plan, so that every framework has an operation for it.
+    /// Whether this is an operation on dense arrays alone, which reads no indices of a pattern.
     fn is_dense(&self) -> bool {
         self.view().is_some()
     }
 
-    /// How its one output is its one input, if it moves no element. [`Self::run`] is then not used.
+    /// The view that the output is of the input, if the primitive moves no element. [`Self::run`]
+    /// is then not called.
     fn view(&self) -> Option<View<'_>> {
         None
     }
@@ -126,7 +133,7 @@ pub trait Primitive: Any + Debug + Send + Sync {
         false
     }
 
-    /// Puts the memory of its plan on the scale.
+    /// Adds the memory of the plan to `scale`, for the budget of the caches.
     fn weigh(&self, scale: &mut Scale) {
         let _ = scale;
     }
@@ -143,23 +150,23 @@ pub struct Inputs<'a> {
     pub residuals: &'a Residuals,
 }
 
-/// The step that a rule is about.
+/// The inputs and outputs of the step that a rule differentiates or defines.
 #[derive(Debug, Clone, Copy)]
 pub struct Site<'a> {
-    /// Its inputs.
+    /// The step's inputs.
     pub inputs: &'a [Var],
-    /// Its outputs.
+    /// The step's outputs.
     pub outputs: &'a [Var],
 }
 
-/// A step that stands for two.
+/// A fused step that replaces two others.
 #[derive(Debug)]
 pub struct Fusion {
     /// The fused kernel.
     pub primitive: Arc<dyn Primitive>,
-    /// The registers that it reads.
+    /// The registers that the fused step reads.
     pub inputs: Vec<usize>,
-    /// The registers of both steps, in the order in which it fills them.
+    /// The output registers of both steps, in the order in which the fused step fills them.
     pub outputs: Vec<usize>,
 }
 
@@ -171,7 +178,7 @@ pub fn filling(
     outputs.into_iter().next().map_or(Ok(()), kernel).map(|()| Residuals::default())
 }
 
-/// A rule with one tangent or cotangent in, which is therefore not zero, and one out.
+/// The rule, forward or reverse, of a primitive with one input and one output.
 pub fn unary(
     given: &[Option<Var>],
     rule: impl FnOnce(&Var) -> Result<Var>,
@@ -195,7 +202,8 @@ pub fn sum_of_terms(
     Ok(sum)
 }
 
-/// The reverse rule of a primitive with one output, from a `rule` for one input and the cotangent.
+/// The reverse rule of a primitive with one output: calls `rule` with each wanted input's index and
+/// the output's cotangent.
 pub fn per_input(
     cotangents: &[Option<Var>],
     wanted: &[bool],

@@ -16,10 +16,11 @@ use super::{Array, Inputs, Placement, Program, Residuals, State, Step, Type, Vie
 enum Value<'a> {
     Array(Array<'a>),
     State(Option<Arc<dyn State>>),
-    /// Nothing reads it any more.
+    /// The register has been freed after its last use.
     Freed,
 }
 
+/// The state of one run of a program.
 struct Machine<'a, 'p> {
     program: &'p Program,
     ctx: &'p Context<'p>,
@@ -27,13 +28,15 @@ struct Machine<'a, 'p> {
     registers: Vec<Value<'a>>,
     /// The caller's memory for the registers that end up as outputs, by register.
     destinations: Vec<(usize, Option<&'a mut [u8]>)>,
+    /// The residuals of an earlier run.
     given: &'p Residuals,
+    /// The residuals that this run has produced.
     left: Residuals,
 }
 
 impl Program {
-    /// The outputs, and the residuals of this run. `residuals` are those of an earlier run of this
-    /// program, or of the one of which it is a derivative.
+    /// Runs the program, and returns its outputs and residuals. The given `residuals` are those of
+    /// an earlier run of this program, or of the program that this one is a derivative of.
     pub fn run<'a>(
         &self,
         ctx: &Context,
@@ -50,7 +53,8 @@ impl Program {
         run().map_err(|error: Error| error.or_during(self.name))
     }
 
-    /// Like [`Self::run`], into row-major memory of the caller's. Where it can, a kernel writes there itself.
+    /// [`Self::run`] into row-major memory that the caller provides. Where possible, the last
+    /// kernel writes there directly.
     pub fn run_into<'a>(
         &self,
         ctx: &Context,
@@ -71,8 +75,7 @@ impl Program {
         self.run_placed(ctx, inputs, residuals, places.collect())
     }
 
-    /// Like [`Self::run`], into memory of the caller's that holds each output as
-    /// [`Self::placements`] says.
+    /// [`Self::run`] into memory that the caller provides, laid out as [`Self::placements`] says.
     pub fn run_placed<'a>(
         &self,
         ctx: &Context,
@@ -97,7 +100,8 @@ impl Program {
         run().map_err(|error: Error| error.or_during(self.name))
     }
 
-    /// The working type of a run on `inputs`, if they are those that the program takes.
+    /// The working type of a run on `inputs`, or an error if their number, shapes or dtypes do not
+    /// fit.
     pub fn working_type(&self, inputs: &[Array]) -> Result<DType> {
         let (types, refuse) = (self.inputs(), |error: Error| Err(error.or_during(self.name)));
         let mut values = types.iter().zip(inputs).filter(|pair| matches!(pair.0, Type::Values(_)));
@@ -168,8 +172,9 @@ impl<'a, 'p> Machine<'a, 'p> {
         Ok(())
     }
 
-    /// Whether `input` is not in row-major order, and only gathers of a few elements read its `reshape`.
-    /// They take it in any shape, so an expanded operand is never copied in full.
+    /// Whether `input` is strided, and its `reshape` is read only by gathers of a few elements.
+    /// Those accept any shape and strides, so the reshape is skipped and a broadcast operand is
+    /// never copied in full.
     fn is_only_picked_from(&self, input: &Array, reshape: &Step) -> bool {
         let (Program { steps, outputs, .. }, register) = (self.program, reshape.outputs.start);
         let mut readers = steps.iter().filter(|step| step.inputs.contains(&register));

@@ -1,4 +1,4 @@
-//! Transforms, which make a program from a program, and the memory of recent ones.
+//! Transforms of programs (`jvp`, `vjp` and `vmap`), and a cache of their results.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -29,21 +29,22 @@ pub enum Mode {
     },
 }
 
-/// What a derivative takes and gives. It names nothing inside a program, so it keeps its meaning
-/// when a planner changes.
+/// The inputs and outputs of a derivative. It refers to nothing inside a program, so a stored
+/// signature stays valid when a planner changes.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
-    /// The arrays that come before the tangents or cotangents, as places in the list of the
-    /// program's inputs and then its outputs.
+    /// The primal arrays that precede the tangents or cotangents, as indices into the program's
+    /// inputs followed by its outputs.
     pub reads: Vec<usize>,
-    /// The outputs whose tangents it gives, or the inputs whose cotangents. The others are zero.
+    /// The outputs whose tangents the derivative returns, or the inputs whose cotangents it
+    /// returns. The others are zero.
     pub yields: Vec<usize>,
 }
 
-/// A way to make a program from a program.
+/// A transform, which makes a new program from a program.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Transform {
-    /// A derivative. Without a signature it takes no more than it needs.
+    /// A derivative. Without a signature, it takes only the arrays that it needs.
     Derivative(Mode, Option<Signature>),
     /// The program for a new leading axis of `size` on the `batched` inputs, and on all outputs.
     Vmap {
@@ -54,16 +55,16 @@ pub enum Transform {
     },
 }
 
-/// The result of a [`Transform`]. That of a vmap has an empty signature.
+/// The result of a [`Transform`]. After a vmap the signature is empty.
 #[derive(Debug, Clone)]
 pub struct Transformed {
     /// The new program.
     pub program: Arc<Program>,
-    /// How it relates to the old one.
+    /// How its inputs and outputs relate to those of the original program.
     pub signature: Arc<Signature>,
 }
 
-/// A training loop asks for the same few transforms at every step.
+/// The most recent transforms of a program. A training loop asks for the same few at every step.
 #[derive(Debug, Default)]
 pub(super) struct Recent(Mutex<Vec<(Transform, Transformed)>>);
 

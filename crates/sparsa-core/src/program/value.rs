@@ -26,7 +26,7 @@ pub enum Type {
 }
 
 impl Type {
-    /// The shape of an array. A state has none.
+    /// The shape of an array. That of a state is empty.
     pub fn shape(&self) -> &[usize] {
         match self {
             Self::Values(shape) | Self::Fixed(_, shape) => shape,
@@ -48,13 +48,13 @@ impl Type {
     }
 }
 
-/// An output of a primitive that is no array, such as the factors of a matrix.
+/// An output of a primitive that is not an array, such as the factors of a matrix.
 pub trait State: Any + Weigh + Send + Sync {}
 
 /// The states of one run, which a front end hands on to the runs of its derivatives.
 ///
-/// They are never needed for a right result. A primitive checks that a state belongs to its inputs,
-/// and otherwise computes it again.
+/// They only save work. A primitive checks that a state belongs to its inputs, and otherwise
+/// computes it again.
 #[derive(Clone, Default)]
 pub struct Residuals(pub(super) Vec<Arc<dyn State>>);
 
@@ -96,7 +96,7 @@ enum Memory<'a> {
 pub struct Array<'a> {
     dtype: DType,
     shape: Vec<usize>,
-    /// In elements, unless it is in row-major order.
+    /// The strides in elements, or `None` for row-major order.
     strides: Option<Vec<usize>>,
     memory: Memory<'a>,
 }
@@ -147,7 +147,7 @@ impl<'a> Array<'a> {
         self.strides.clone().unwrap_or_else(|| shape::strides(&self.shape))
     }
 
-    /// Forgets strides that only say row-major order.
+    /// Drops the strides if they describe row-major order.
     fn simplified(mut self) -> Self {
         let Some(strides) = &self.strides else { return self };
         let mut axes = self.shape.iter().zip(strides).rev().filter(|axis| *axis.0 != 1);
@@ -160,7 +160,7 @@ impl<'a> Array<'a> {
         self
     }
 
-    /// With the last axes in the order `order`.
+    /// A view with the last axes in the order `order`.
     pub(super) fn permuted(&self, order: &[usize]) -> Self {
         let lead = self.shape.len() - order.len();
         let order: Vec<_> = (0..lead).chain(order.iter().map(|axis| lead + axis)).collect();
@@ -169,7 +169,8 @@ impl<'a> Array<'a> {
         Self { shape, strides: Some(strides), ..self.clone() }.simplified()
     }
 
-    /// In another shape, if that moves nothing. Only axes of size 1 come and go without row-major order.
+    /// A view in another shape, or `None` if that needs a copy. A strided array can only gain or
+    /// lose axes of size 1.
     pub(super) fn viewed_as(&self, shape: &[usize]) -> Option<Self> {
         let (long, mut strides) = (|size: &&usize| **size != 1, None);
         if let Some(own) = &self.strides {
@@ -188,13 +189,13 @@ impl<'a> Array<'a> {
         })
     }
 
-    /// In another shape, copied if it must be.
+    /// This array in another shape, copied if a view is not possible.
     pub(super) fn reshaped(&self, ctx: &Context, shape: &[usize]) -> Result<Self> {
         let copy = || Ok(Self::shared(self.dtype, shape, self.copied(ctx)?.into()));
         self.viewed_as(shape).map_or_else(copy, Ok)
     }
 
-    /// A row-major array with no memory, on which to follow what views do to strides.
+    /// A row-major array without memory, for working out the strides of views.
     pub(super) fn outline(shape: &[usize]) -> Self {
         Self {
             dtype: DType::U8,
@@ -204,7 +205,7 @@ impl<'a> Array<'a> {
         }
     }
 
-    /// The strides, unless it is in row-major order.
+    /// The strides, or `None` for row-major order.
     pub(super) fn irregular_strides(&self) -> Option<&[usize]> {
         self.strides.as_deref()
     }
@@ -262,7 +263,8 @@ impl<'a> Array<'a> {
         }
     }
 
-    /// The elements in memory of their own, with their strides unless they are in row-major order.
+    /// The elements in a buffer that nothing else shares, and their strides unless they are in
+    /// row-major order.
     pub fn into_owned(mut self, ctx: &Context) -> Result<(Buffer, Option<Vec<usize>>)> {
         if let Memory::Shared(buffer) = self.memory {
             match Arc::try_unwrap(buffer) {

@@ -29,7 +29,7 @@ use crate::primitive::lanes::{in_lane_order, optional_parts};
 use crate::primitive::product::{BothGradients, Extreme, Wanted};
 use crate::primitive::spmm::kernel::cost;
 
-/// How many entries ahead the rows of a large operand are prefetched.
+/// How many entries ahead the rows of an operand are prefetched, if it has over [`LARGE`] bytes.
 const AHEAD: usize = 8;
 const LARGE: usize = 1 << 19;
 
@@ -123,13 +123,14 @@ impl<T> RowPass<'_, T> {
     }
 }
 
-/// A task's share of a pass over some lanes.
+/// The lanes `range` of a pass, which one thread computes.
 struct ArgmaxTask<'a, T> {
     selectors: &'a Selectors<'a, T>,
     lanes: &'a Lanes,
     range: Range<usize>,
-    /// Those of the selectors, in lane order.
+    /// The values of the selector `a`, in lane order.
     values: &'a [T],
+    /// 1 for a maximum, and −1 for a minimum.
     sign: T,
 }
 
@@ -256,7 +257,7 @@ fn if_wins<T: Real, S: Simd>(
 }
 
 impl<T: Real> ArgmaxTask<'_, T> {
-    /// The tile at `start` of a row of `array`.
+    /// Loads the tile that begins at the feature `start` of a row of `array`.
     #[inline(always)]
     fn load<S: Simd, const W: usize>(
         &self,
@@ -286,7 +287,7 @@ impl<T: Real> ArgmaxTask<'_, T> {
         };
     }
 
-    /// The signed terms of an entry, given its row of `x`.
+    /// The terms of an entry, given its row of `x`. They are negated for a minimum.
     #[inline(always)]
     fn terms<S: Simd, const W: usize>(
         &self,
@@ -419,7 +420,7 @@ impl<T: Real> ArgmaxTask<'_, T> {
         }
     }
 
-    /// The form without `x`, from `a` in lane order and the summaries of the rows.
+    /// The gradient of `x`, from `a` in lane order and the summaries of the rows.
     #[inline(always)]
     fn columns<S: Simd>(&self, simd: S, a: &[T], summaries: &[T], out: &mut [T]) {
         let width = self.selectors.width;

@@ -14,11 +14,12 @@ use super::product::Extreme;
 use super::spmm::SpmmPlan;
 use crate::program::device::NumberArray;
 
-/// An SpMM in which, for each row and feature, only the extreme terms count, in equal
-/// shares. Which those are is decided by two constant *selectors*, in the roles `A` and `X`.
+/// The plan of an SpMM in which, for each row and feature, only the greatest or least terms count,
+/// and ties count in equal shares. Two constant *selectors*, shaped like `a` and `x`, decide which
+/// terms those are.
 #[derive(Debug, Clone)]
 pub struct ArgmaxPlan {
-    /// Without blocks.
+    /// The matrix, without blocks.
     pub(crate) plan: SpmmPlan,
     pub(crate) extreme: Extreme,
     /// How many unstored zeros compete in each row, if any do.

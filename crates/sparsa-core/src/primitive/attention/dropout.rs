@@ -9,10 +9,12 @@ use sparsa_base::{shape, with_element};
 
 use crate::program::{Inputs, Primitive, Residuals, filling};
 
-/// How many bytes a seed has. Each is a number of its own, which every element type holds exactly.
+/// The number of bytes in a seed. Each is stored as one element, since every dtype holds a byte
+/// exactly.
 pub const SEED: usize = 8;
 
-/// Random factors that follow from a seed and their number, so that no pass has to keep them.
+/// The factors of dropout. Each is a function of the seed and of its own index, so no pass has to
+/// store them.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Dropout {
     state: u64,
@@ -20,7 +22,7 @@ pub(crate) struct Dropout {
     scale: f64,
 }
 
-/// The step of SplitMix64.
+/// The increment of the SplitMix64 generator.
 const GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
 
 #[inline(always)]
@@ -31,14 +33,14 @@ fn scrambled(mut word: u64) -> u64 {
 }
 
 impl Dropout {
-    /// Zero with probability `p`, and otherwise `1 / (1 − p)`.
+    /// A generator whose factors are zero with probability `p`, and otherwise `1 / (1 − p)`.
     pub fn new<T: Real>(p: f64, seed: &[T]) -> Self {
         let seed = seed.iter().fold(0, |word, &byte| word << 8 | u64::from(byte.into() as u8));
         let scale = if p < 1.0 { (1.0 - p).recip() } else { 0.0 };
         Self { state: scrambled(seed), threshold: (p * u64::MAX as f64) as u64, scale }
     }
 
-    /// The same after `count` draws.
+    /// This generator advanced by `count` draws.
     #[must_use]
     #[inline(always)]
     pub fn skip(self, count: usize) -> Self {
@@ -52,7 +54,8 @@ impl Dropout {
     }
 }
 
-/// The factors of dropout with this probability, as the fused kernels draw them from a seed.
+/// The primitive that lists the factors of dropout with this probability, as the fused kernels draw
+/// them from a seed.
 #[derive(Debug)]
 pub(super) struct DropoutFactors(pub f64);
 

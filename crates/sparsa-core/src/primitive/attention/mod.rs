@@ -1,5 +1,5 @@
-//! Fused attention. Its gradient is a fused kernel too; all other derivatives, and its form for other
-//! devices, come from its definition.
+//! Fused sparse attention. Its gradient is a fused kernel too. All other derivatives come from its
+//! definition in simpler primitives, which also runs on devices that lack the fused form.
 
 mod dropout;
 mod kernel;
@@ -38,7 +38,7 @@ fn result_shape(inputs: &[Var]) -> Vec<usize> {
     [&inputs[0].shape[..last], &inputs[2].shape[last..]].concat()
 }
 
-/// Attention from the primitives that do one thing each.
+/// The definition of attention: an SDDMM or a sum for the scores, a softmax, and an SpMM.
 fn unfused(b: &mut Builder, plan: &AttentionPlan, inputs: &[Var]) -> Result<Var> {
     let [q, k, v] = [0, 1, 2].map(|input| b.permute(&inputs[input], &[1, 0, 2]));
     let (shape, spmm) = (scores_shape(plan, inputs), Product::Spmm(plan.mask.matrix.clone()));

@@ -18,12 +18,12 @@ use crate::primitive::spmm::SpmmPlan;
 /// How a query and a key make a score.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Score {
-    /// Their dot product times `scale`.
+    /// The dot product of the query and the key, times `scale`.
     Product {
         /// The factor.
         scale: f64,
     },
-    /// Each is one number, and this is the leaky ReLU of their sum.
+    /// The leaky ReLU of the sum of the query and the key, which are one number each, as in GAT.
     Sum {
         /// The slope below zero.
         slope: f64,
@@ -31,7 +31,7 @@ pub enum Score {
 }
 
 impl Score {
-    /// The factors of a product or sum that is above zero, and of one that is not.
+    /// The factor of a raw score that is above zero, and that of any other.
     pub(crate) fn slopes(self) -> [f64; 2] {
         match self {
             Self::Product { scale } => [scale; 2],
@@ -40,7 +40,7 @@ impl Score {
     }
 }
 
-/// A mask as a matrix without blocks.
+/// An attention mask as a matrix without blocks, with its rows and columns as segments.
 #[derive(Debug, Clone)]
 pub struct MaskPlan {
     pub(crate) matrix: SpmmPlan,
@@ -60,20 +60,20 @@ impl MaskPlan {
     }
 }
 
-/// Its inputs are the queries, keys and values, as `[…, members, rows, heads, width]`. Then come the
-/// bias if it has one, as `[…, members or 1, heads or 1, slots]`, and with dropout the seed, as
-/// `[…, SEED]`.
+/// The plan of fused attention. The inputs are the queries, keys and values, as `[…, members, rows,
+/// heads, width]`, where the members are those of a batch. Then come the bias if there is one, as
+/// `[…, members or 1, heads or 1, slots]`, and with dropout the seed, as `[…, SEED]`.
 #[derive(Debug, Clone)]
 pub struct AttentionPlan {
     pub(crate) mask: MaskPlan,
     pub(crate) score: Score,
     pub(crate) has_bias: bool,
-    /// The probability, if there is a seed.
+    /// The probability of dropout, if the inputs end with a seed.
     pub(crate) dropout: Option<f64>,
 }
 
 impl AttentionPlan {
-    /// How many inputs it has.
+    /// The number of inputs.
     pub(crate) fn arity(&self) -> usize {
         3 + usize::from(self.has_bias) + usize::from(self.dropout.is_some())
     }

@@ -1,11 +1,12 @@
-//! MTTKRP and its sampled twin, for any number of factors. The product of an entry's rows stays in registers.
+//! MTTKRP and the sampled product, for any number of factors. The product of an entry's rows stays
+//! in registers.
 
 use sparsa_base::element::{Element, Scalar};
 use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
 use sparsa_base::indices::{Indices, offsets};
 
-/// The entries that the sampled product takes through all tiles of features before the next ones.
+/// The sampled product takes this many entries through all tiles of features before it moves on.
 const RUN: usize = 256;
 
 /// The dense factors that a product reads, at least two. Each has rows of `width` features.
@@ -28,7 +29,7 @@ macro_rules! by_tiles {
     )+};
 }
 
-/// Adds the second `HALF` terms to the first, if there are so many.
+/// Adds `terms[HALF..2 * HALF]` to `terms[..HALF]`, unless there are too few terms.
 #[inline(always)]
 fn fold<T: Scalar, const W: usize, const HALF: usize>(terms: &mut [T; W]) {
     for r in 0..if HALF < W { HALF } else { 0 } {

@@ -1,6 +1,7 @@
-//! MTTKRP and its sampled twin: one operand of an [`MttkrpPlan`]'s form from the others.
+//! MTTKRP (the matricised tensor times Khatri–Rao product) and the matching sampled product.
 //!
-//! The form is linear in each, so a cotangent is the same form with that input left out.
+//! Each computes one operand of the multilinear form of an [`MttkrpPlan`] from the others. So a
+//! cotangent is another operand of the same form.
 
 mod kernel;
 mod plan;
@@ -21,7 +22,7 @@ use crate::program::{
 #[derive(Debug, Clone)]
 struct Mttkrp {
     plan: Arc<MttkrpPlan>,
-    /// The operand that it computes, where the values come first and the factors follow.
+    /// The operand that is computed: 0 for the sparse values, and `k + 1` for the factor `k`.
     omit: usize,
 }
 
@@ -64,7 +65,8 @@ impl Primitive for Mttkrp {
         })
     }
 
-    /// Gathers and products, which hold all features of all entries.
+    /// Gathers and elementwise products. Their intermediates have a row of features for every
+    /// entry.
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
         let column = |var: &Var| var.reshaped([&var.shape[..], &[1]].concat());
         let mut gathers: Vec<_> =
@@ -101,7 +103,8 @@ impl Primitive for Mttkrp {
 }
 
 impl Builder {
-    /// See [`MttkrpPlan::run`].
+    /// The factor `omit` from the sparse values and the other factors, or with `None` the values
+    /// from all factors.
     pub(crate) fn mttkrp(
         &mut self,
         plan: Arc<MttkrpPlan>,

@@ -1,7 +1,7 @@
 //! The plan of the form `Σ a(e) · Π factorₖ(rowₖ(e), r)`, over entries `e` and features `r`.
 //!
-//! Without one factor it is MTTKRP, the matricised tensor times Khatri–Rao product, and without `a` its sampled
-//! twin. With two factors it would be SpMM and SDDMM.
+//! Computing one factor from the rest is MTTKRP, and computing `a` is the sampled product. With two
+//! factors these would be SpMM and SDDMM.
 
 use std::sync::OnceLock;
 
@@ -29,9 +29,10 @@ struct Fibres {
 /// The indices of a sparse tensor's entries into each dense factor.
 #[derive(Debug)]
 pub(crate) struct MttkrpPlan {
-    /// For each factor, the row that each slot meets, and its number of rows.
+    /// For each factor, the row that each slot reads, and the factor's number of rows.
     rows: Vec<(Indices, usize)>,
-    /// The entries in the order of each factor's rows, and last in that of their slots, each made when needed.
+    /// For each factor, the entries sorted by its rows, and last the entries in slot order. Each is
+    /// built on first use.
     orders: Vec<OnceLock<Fibres>>,
 }
 

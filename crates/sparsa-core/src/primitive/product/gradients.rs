@@ -74,8 +74,8 @@ impl Primitive for FusedGradients {
         let [a, x, dy] = [0, 1, 2].map(|input| &site.inputs[input]);
         let selectors =
             &site.inputs[..if matches!(*self.0.product, Product::Argmax(_)) { 2 } else { 0 }];
-        let da = self.0.omitting(Role::A).of(b, [x, dy], selectors, &site.outputs[0]);
-        let dx = self.0.omitting(Role::X).of(b, [a, dy], selectors, &site.outputs[1]);
+        let da = self.0.omitting(Role::A).step(b, [x, dy], selectors, &site.outputs[0]);
+        let dx = self.0.omitting(Role::X).step(b, [a, dy], selectors, &site.outputs[1]);
         Ok(Some(vec![da, dx]))
     }
 

@@ -1,7 +1,8 @@
-//! SpMM, SDDMM, SpGEMM and their argmax forms: one operand of a [`Product`] from the other two.
+//! The derivative rules that SpMM, SDDMM, SpGEMM and the argmax products share.
 //!
-//! The form `Σ a · x · y` is linear in each operand. So the cotangent of an input is the same form
-//! with that input left out, and with the given cotangent in the role of the output.
+//! Each of them computes one operand of a trilinear form `Σ a · x · y`, a [`Product`], from the
+//! other two. The form is linear in each operand. So the cotangent of an input is another operand
+//! of the same form, computed with the output's cotangent in the place of the output.
 
 mod dispatch;
 mod gradients;
@@ -25,8 +26,8 @@ use crate::program::{
     per_input, sum_of_terms,
 };
 
-/// Computes the operand `omit`. Its inputs are the other two in the order of their roles, and then
-/// the selectors of an argmax product, which are constants.
+/// The primitive that computes the operand `omit`. Its inputs are the other two operands in the
+/// order of their roles. An argmax product also takes its two selectors, which have no derivative.
 #[derive(Debug, Clone)]
 struct Contraction {
     product: Arc<Product>,
@@ -34,7 +35,8 @@ struct Contraction {
 }
 
 impl Contraction {
-    fn of(&self, b: &mut Builder, pair: [&Var; 2], selectors: &[Var], like: &Var) -> Var {
+    /// Adds this primitive as a step whose output has the shape of `like`.
+    fn step(&self, b: &mut Builder, pair: [&Var; 2], selectors: &[Var], like: &Var) -> Var {
         let inputs: Vec<_> = pair.into_iter().chain(selectors).collect();
         b.step(self.clone(), &inputs, like.shape.clone())
     }
@@ -74,7 +76,7 @@ impl Primitive for Contraction {
         let sum = sum_of_terms(b, &tangents[..2], |b, input, tangent| {
             let mut pair = [&site.inputs[0], &site.inputs[1]];
             pair[input] = tangent;
-            Ok(self.of(b, pair, &site.inputs[2..], &site.outputs[0]))
+            Ok(self.step(b, pair, &site.inputs[2..], &site.outputs[0]))
         });
         Ok(vec![sum?])
     }
@@ -91,7 +93,7 @@ impl Primitive for Contraction {
             if omit.others()[0] != self.omit {
                 pair.reverse();
             }
-            Ok(self.omitting(omit).of(b, pair, &site.inputs[2..], &site.inputs[input]))
+            Ok(self.omitting(omit).step(b, pair, &site.inputs[2..], &site.inputs[input]))
         })
     }
 
@@ -103,7 +105,7 @@ impl Primitive for Contraction {
         shapes: &[&[usize]],
     ) -> Result<Vec<Ids>> {
         let (terms, mut found) = (self.product.terms(ctx)?, Vec::new());
-        // The values of a sparse matrix have no axis of features, and meet all of them.
+        // The values of a sparse matrix have no axis of features, and each multiplies all features.
         let is_flat = |role| role == Role::A || matches!(*self.product, Product::Spgemm(_));
         let with_features =
             |role, shape: &[usize]| [shape, if is_flat(role) { &[1] } else { &[] }].concat();
@@ -139,7 +141,8 @@ impl Primitive for Contraction {
 }
 
 impl Builder {
-    /// The operand `omit` of `product`, from the other two. They also select an argmax's terms.
+    /// The operand `omit` of `product`, from the other two. In an argmax product they are also the
+    /// selectors.
     pub fn product(
         &mut self,
         product: Product,

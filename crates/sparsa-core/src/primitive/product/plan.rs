@@ -1,4 +1,4 @@
-//! The trilinear primitives.
+//! The plan of a sparse product as a trilinear form, and the roles of its operands.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::primitive::spmm::SpmmPlan;
 use crate::primitive::spmm::kernel::cost;
 use crate::program::DeviceForm;
 
-/// An operand of `Σ a · x · y`. In the product `Y = A @ X` they are what their names say.
+/// An operand of `Σ a · x · y`. The names are those of the product `Y = A @ X`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// The values of the sparse matrix.
@@ -74,16 +74,18 @@ pub enum Extreme {
     Min,
 }
 
-/// A form `Σ a · x · y`, linear in each operand. Leaving one out gives an array shaped like it.
+/// A trilinear form `Σ a · x · y`. Its partial derivative for one operand is a product of the other
+/// two, with the shape of that operand.
 ///
-/// Operands may have leading batch axes. These broadcast, and are summed where the output has size 1.
+/// Operands may have leading batch axes. These broadcast, and are summed where the output has size
+/// 1.
 #[derive(Debug, Clone)]
 pub enum Product {
     /// `a` is `[nnz]`, `x` is `[columns, width]` and `y` is `[rows, width]`.
     Spmm(SpmmPlan),
     /// Each operand is the `[nnz]` values of a sparse matrix.
     Spgemm(Arc<SpgemmPlan>),
-    /// Shaped like `Spmm`, and followed by the selectors.
+    /// The operands have the shapes of `Spmm`, and the two selectors follow them.
     Argmax(ArgmaxPlan),
 }
 
@@ -106,7 +108,8 @@ impl Product {
         }
     }
 
-    /// The place of each term in each operand: a slot, or a row of a dense one.
+    /// For each operand, the index that each term of the sum reads: a slot of sparse values, or a
+    /// row of a dense array.
     pub(crate) fn terms(&self, ctx: &Context) -> Result<[Vec<i64>; 3]> {
         match self {
             Self::Spgemm(plan) => {

@@ -15,7 +15,7 @@ use crate::testing::filled;
 
 pub const SHAPE: [usize; 2] = [60, 90];
 
-/// Empty, short and full rows, with more entries than one run of the kernel.
+/// A pattern with empty, short and full rows, and with more entries than one run of the kernel.
 pub fn pattern(layout: Layout, block: [usize; 2], shape: [usize; 2]) -> Pattern {
     let mut rng = StdRng::seed_from_u64(1);
     let density = |row: usize| [0.0, 0.03, 0.2, 0.9, 1.0][row / 3 % 5];
@@ -63,7 +63,7 @@ pub fn one_role<X: Element>(
     filled(&shapes[omit as usize], |out| product.run(ctx, omit, &inputs, out))
 }
 
-/// All three roles and the fused gradients.
+/// Computes each of the three operands, and checks that the fused gradients equal two of them.
 pub fn products<T: Scalar>(
     ctx: &Context,
     product: &Product,
@@ -86,7 +86,7 @@ pub fn products<T: Scalar>(
     results
 }
 
-/// The sums over `terms`, each of which names an element of every operand.
+/// Each of the three operands by a plain loop over `terms`, which hold an index into every operand.
 pub fn by_terms<T: Scalar>(
     data: &[Vec<T>; 3],
     terms: impl Iterator<Item = [usize; 3]>,

@@ -36,7 +36,7 @@ impl<T: Real> Slopes<'_, T> {
         &array[row * self.heads * self.width..][..self.heads * self.width]
     }
 
-    /// The row of an entry's partner. It starts to fetch that of a later entry.
+    /// The row of `array` at an entry's index. It also prefetches the row of a later entry.
     #[inline(always)]
     fn partner<'a>(&self, array: &'a [T], entry: usize) -> &'a [T] {
         let indices = self.lanes.indices();

@@ -1,4 +1,4 @@
-//! The scores of GATv2 and their transpose; see [`kernel::rectified`](super::rectified::kernel).
+//! The scores of GATv2, and their transpose. [`kernel`] explains why they can be treated as linear.
 
 mod kernel;
 
@@ -16,13 +16,14 @@ use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
 
 /// The form `Σ s[slot, head] · slope(u[i] + v[j]) · (p[i] + q[j])` over entries, heads and features.
 ///
-/// Its first inputs are `u` and `v`, as `[…, rows, heads, width]`, whose derivatives are zero. From `p`
-/// and `q` it then computes the part of `s`, and from `s` that of `p` or of `q`.
+/// The first two inputs are `u` and `v`, as `[…, rows, heads, width]`. They only choose the slopes,
+/// so their derivatives are zero. From `p` and `q` the primitive computes the partial derivative of
+/// the form for `s`, which is the scores. From `s` it computes the one for `p` or for `q`.
 #[derive(Debug, Clone)]
 struct Rectified {
     mask: MaskPlan,
     slope: f64,
-    /// Which of `p` and `q` it computes, if not `s`.
+    /// `Some(0)` computes the derivative for `p`, `Some(1)` that for `q`, and `None` the scores.
     side: Option<usize>,
 }
 
@@ -36,7 +37,7 @@ impl Rectified {
         b.step(Self { side, ..self.clone() }, &inputs, shape)
     }
 
-    /// The scores, of which `None` is zero.
+    /// The scores from `p` and `q`, where `None` stands for zeros.
     fn scores(&self, b: &mut Builder, signs: &[Var], given: [Option<&Var>; 2]) -> Var {
         let terms = [0, 1].map(|side| match given[side] {
             Some(term) => term.clone(),

@@ -18,8 +18,8 @@ enum Per {
 }
 
 impl Segments {
-    /// Runs on an input of shape `[…, entries, inner]`. The output has the same shape, or
-    /// `[…, count, inner]` for `LogSumExp`.
+    /// Computes `kind` of an input of shape `[…, entries, inner]`. The output has the same shape,
+    /// or `[…, count, inner]` for `LogSumExp`.
     pub fn softmax(&self, ctx: &Context, kind: Softmax, input: Input, out: Output) -> Result<()> {
         let per = if kind == Softmax::LogSumExp { Per::Segment } else { Per::Entry };
         let inner = self.check(&[input], &out, per)?;

@@ -82,7 +82,8 @@ impl<T: Exponential> WithSimd for Forward<'_, T> {
                 *peak = T::ZERO;
             }
             for (out, &x) in out[range].iter_mut().zip(input) {
-                // An infinite peak is the logsumexp, but leaves the other two undefined.
+                // An infinite maximum is also the logsumexp. Softmax and its logarithm are then
+                // NaN.
                 *out = if kind == Softmax::LogSumExp && x == *peak { T::ZERO } else { x - *peak };
             }
         }
@@ -117,26 +118,5 @@ pub fn backward<T: Exponential>(span: Span, probs: &[T], grad: &[T], out: &mut [
         for ((out, &prob), &grad) in out[range].iter_mut().zip(probs).zip(grad) {
             *out = prob * (grad - mean);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Exponential;
-
-    #[test]
-    fn the_exponential_is_right_to_a_few_units_in_the_last_place() {
-        for step in 0..20_000 {
-            let x = -f64::from(step) * 0.0353;
-            for found in [x.exp_nonpositive::<true>(), x.exp_nonpositive::<false>()] {
-                assert!((found / x.exp() - 1.0).abs() < 3.0 * f64::EPSILON, "{x}");
-            }
-            let x = (x / 8.2) as f32;
-            for found in [x.exp_nonpositive::<true>(), x.exp_nonpositive::<false>()] {
-                assert!((found / x.exp() - 1.0).abs() < 3.0 * f32::EPSILON, "{x}");
-            }
-        }
-        assert_eq!(f32::NEG_INFINITY.exp_nonpositive::<true>(), 0.0);
-        assert!(f64::NAN.exp_nonpositive::<true>().is_nan());
     }
 }

@@ -1,7 +1,7 @@
-//! Softmax, its logarithm and logsumexp, over the [`Segments`] of the last axis but one.
+//! Softmax, log-softmax and logsumexp over [`Segments`] of the second-to-last axis.
 //!
-//! With `S` for the sum of each segment, `Sᵀ` for its transpose and `p` for the softmax of the
-//! input, their Jacobians send `t` to `p·(t − Sᵀ S (p·t))`, `t − Sᵀ S (p·t)` and `S (p·t)`.
+//! Let `S` sum each segment, `Sᵀ` be its transpose, and `p` the softmax of the input. The three
+//! Jacobians then send a tangent `t` to `p·(t − Sᵀ S (p·t))`, `t − Sᵀ S (p·t)` and `S (p·t)`.
 
 mod dispatch;
 mod kernel;
@@ -23,14 +23,14 @@ use crate::program::{
     Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, unary,
 };
 
-/// A member of the softmax family with its plan.
+/// The function `kind` over each of the `segments`.
 #[derive(Debug)]
 struct SegmentSoftmax {
     segments: Segments,
     kind: Softmax,
 }
 
-/// Gives each entry the number of its segment.
+/// Broadcasts the total of each segment to its entries.
 fn spread(b: &mut Builder, segments: &Segments, totals: &Var) -> Var {
     b.remapped(&segments.sums().transposed(), totals)
 }
@@ -41,7 +41,7 @@ fn means(b: &mut Builder, segments: &Segments, p: &Var, t: &Var) -> Result<Var> 
     Ok(b.remapped(segments.sums(), &weighted))
 }
 
-/// `t` less that mean.
+/// `t` minus its mean under `p` in each segment.
 fn centred(b: &mut Builder, segments: &Segments, p: &Var, t: &Var) -> Result<Var> {
     let means = means(b, segments, p, t)?;
     let means = spread(b, segments, &means);
@@ -141,7 +141,7 @@ impl Primitive for SoftmaxJvp {
     }
 }
 
-/// The exponential of logarithms of probabilities, which are not positive.
+/// `exp(x)` for `x ≤ 0`, which turns log-probabilities into probabilities.
 #[derive(Debug)]
 struct Exp;
 
@@ -189,7 +189,7 @@ impl Primitive for Exp {
 }
 
 impl Builder {
-    /// A member of the softmax family of an input of shape `[…, entries, inner]`.
+    /// The function `kind` over each segment of an input of shape `[…, entries, inner]`.
     pub fn softmax(&mut self, segments: &Segments, kind: Softmax, input: &Var) -> Var {
         let mut shape = input.shape.clone();
         if kind == Softmax::LogSumExp {

@@ -1,4 +1,4 @@
-//! Groups of entries, and the softmax primitive over them.
+//! Segments: a partition of entries into groups, such as the rows of a matrix.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use sparsa_base::remap::Remap;
 use crate::primitive::spmm::SpmmPlan;
 use crate::program::device::IndexArray;
 
-/// The members of the softmax family.
+/// Softmax and the functions that share its kernel.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Softmax {
     /// Softmax.
     Plain,
-    /// Its logarithm.
+    /// The logarithm of softmax.
     Log,
     /// The logarithm of each segment's sum of exponentials; −∞ for an empty one.
     LogSumExp,
@@ -43,7 +43,7 @@ pub struct Segments(Arc<Inner>);
 #[derive(Debug)]
 struct Inner {
     offsets: Indices,
-    /// The entries, segment by segment, unless that is their order already.
+    /// The entries sorted by segment, or `None` if they are in that order already.
     order: Option<Indices>,
     sums: Remap,
     memo: Memo,
@@ -64,7 +64,7 @@ impl Segments {
         Self(Arc::new(Inner { offsets, order: None, sums, memo: Memo::default() }))
     }
 
-    /// The slots of each lane.
+    /// A segment for each lane, which holds its slots.
     pub(crate) fn of_lanes(lanes: &Lanes) -> Self {
         let (offsets, order, len) = (lanes.offsets().clone(), lanes.slots().cloned(), lanes.len());
         let slots = Positions::listed_or_all(order.clone(), len);
@@ -93,7 +93,8 @@ impl Segments {
         self.0.offsets.at(segment + 1) - self.0.offsets.at(segment)
     }
 
-    /// Where each segment starts, and the entries segment by segment unless that is their order.
+    /// The offsets of the segments, and the entries sorted by segment unless they are in that order
+    /// already.
     pub(crate) fn members(&self) -> (&Indices, Option<&Indices>) {
         (&self.0.offsets, self.0.order.as_ref())
     }

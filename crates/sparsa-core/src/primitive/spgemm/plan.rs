@@ -33,13 +33,15 @@ fn is_sorted(lanes: &Lanes) -> bool {
 }
 
 impl SpgemmPlan {
-    /// A product on its whole pattern, with the number of `terms` that [`Self::symbolic`] found.
+    /// The plan of a product whose `y` has the whole pattern that [`Self::symbolic`] found, with
+    /// its number of `terms`.
     pub fn new(matrices: [SpmmPlan; 3], terms: usize) -> Self {
         debug_assert!(matrices.iter().all(|matrix| is_sorted(matrix.native().0.lanes)));
         Self { matrices, masked: false, terms, memo: Memo::default() }
     }
 
-    /// A product on any pattern of `y`, which needs no symbolic phase.
+    /// The plan of a product on a mask, which may be any pattern of `y`. It needs no symbolic
+    /// phase.
     pub fn masked(ctx: &Context, matrices: [SpmmPlan; 3]) -> Result<Self> {
         let [a, x, y] = matrices.each_ref().map(|matrix| matrix.by_row(ctx).map(|view| view.lanes));
         let terms = bound_masked_terms(a?, x?, y?);
@@ -62,7 +64,7 @@ impl SpgemmPlan {
     }
 
     /// Lists about `budget` terms as their slots in `a`, `x` and `y`, from the `start`-th entry of
-    /// `a` on, and returns the entry at which to resume. For back ends that cannot run our kernels.
+    /// `a` on, and returns the entry at which to resume.
     pub fn terms(
         &self,
         ctx: &Context,

@@ -22,7 +22,7 @@ impl SpmmPlan {
         match (wanted, self.native()) {
             (Wanted::Y { a, x: dense }, (stored, false))
             | (Wanted::X { a, y: dense }, (stored, true))
-                if transposed::serves(stored, width) =>
+                if transposed::applies(stored, width) =>
             {
                 transposed::spmv(ctx, stored.lanes, a, dense, out)
             }

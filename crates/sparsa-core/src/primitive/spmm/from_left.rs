@@ -1,7 +1,8 @@
-//! A dense matrix times a sparse one, as in a pruned layer, with the operand and the result by rows.
+//! A dense matrix times a sparse one, `x @ Aᵀ`, as in a pruned linear layer, with `x` and the
+//! result in row-major order.
 //!
-//! SpMM reads the transposes of both. They are made for a *panel* of rows at a time, which stays in
-//! the cache from the packing to the unpacking.
+//! The SpMM kernel needs the transposes of both. They are made for one *panel* of rows at a time,
+//! which stays in the cache from the first transposition to the second.
 
 use sparsa_base::array::{Input, Output};
 use sparsa_base::cache::{Scale, Weigh};
@@ -17,13 +18,14 @@ use crate::program::{
     Builder, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
 };
 
-/// The bytes of a packed row: the first of these at which the packed operand fits [`PACKED`].
+/// The candidates for the size in bytes of a row of the transposed panel. The first one at which
+/// the panel fits in [`PACKED`] is used.
 const PANELS: [usize; 3] = [256, 128, 64];
 /// A part of a core's L2 cache, in bytes.
 const PACKED: usize = 256 << 10;
 
-/// Whether `x @ Aᵀ` for `count` rows of `x` should go by panels. They must fit the caches, and the
-/// product must outweigh the packing, which an operand that lies by columns would not need.
+/// Whether `x @ Aᵀ`, for `count` rows of `x`, is faster by panels. They must fit the caches, and
+/// the product must cost more than the transpositions, which a column-major `x` would not need.
 pub(crate) fn panels_pay(plan: &SpmmPlan, count: usize) -> bool {
     let sides = plan.shape()[0].saturating_add(plan.shape()[1]);
     count > 1 && sides <= 1 << 16 && plan.nnz() > 4 * sides
@@ -50,7 +52,8 @@ impl FromLeft {
         Product::Spmm(self.0.clone())
     }
 
-    /// How many rows a panel has. The threads have no say, since the order of a sum depends on it.
+    /// The number of rows in a panel, for elements of `size` bytes. It must not depend on the
+    /// threads, since it changes the order of sums.
     fn panel(&self, size: usize) -> usize {
         let fitting = PANELS.into_iter().find(|row| self.0.shape()[1] * row <= PACKED);
         fitting.unwrap_or(PANELS[PANELS.len() - 1]) / size
@@ -75,7 +78,8 @@ impl FromLeft {
         let (panel, &[count, _]) = (self.panel(dtype.size()), out.shape()) else {
             return self.at_once(ctx, [values, x], out);
         };
-        // Every panel needs the rows, which are better found by all threads.
+        // Every panel needs the matrix by rows, so transpose it now, on all threads, if it is
+        // stored by columns.
         self.0.by_row(ctx)?;
         let panels: Vec<_> = (0..count).step_by(panel).map(|k| k..count.min(k + panel)).collect();
         let (across, inside) = ctx.nest(panels.len(), (self.0.nnz() + rows + cols) * 4);

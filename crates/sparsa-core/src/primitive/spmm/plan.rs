@@ -19,9 +19,9 @@ use crate::program::device::IndexArray;
 /// `r · row_stride + c · col_stride` of the block.
 #[derive(Debug, Clone, Copy)]
 pub struct Block {
-    /// Its height, when lanes are seen as rows.
+    /// The height of a block, with lanes seen as rows.
     pub rows: usize,
-    /// Its width.
+    /// The width of a block.
     pub cols: usize,
     pub row_stride: usize,
     pub col_stride: usize,
@@ -52,7 +52,7 @@ pub struct CsrView<'a> {
 #[derive(Debug, Clone)]
 pub struct SpmmPlan {
     orientations: Arc<Orientations>,
-    /// The block shape in the view of the native lanes.
+    /// The shape of a block, with the stored lanes seen as rows.
     block: Block,
     native_by_row: bool,
 }
@@ -147,7 +147,8 @@ impl SpmmPlan {
         self.orientations.native().len() * self.block.len()
     }
 
-    /// The memo of the SpMM with this matrix, or of the argmax product with `extreme` and `zeros`.
+    /// The cache for device copies that belongs to this matrix, or to its argmax product with
+    /// `extreme` and `zeros`.
     pub fn memo(&self, extreme: Option<Extreme>, zeros: Option<&Arc<Vec<f64>>>) -> Memo {
         let Block { rows, cols, row_stride, col_stride } = self.block;
         let kind = extreme.map_or(0, |extreme| 1 + extreme as usize);
@@ -164,7 +165,7 @@ impl SpmmPlan {
         })
     }
 
-    /// The view that is stored and so needs no transposing, and whether its lanes are the rows.
+    /// The matrix in the orientation in which it is stored, and whether its lanes are the rows.
     pub fn native(&self) -> (CsrView<'_>, bool) {
         (CsrView { lanes: self.orientations.native(), block: self.block }, self.native_by_row)
     }

@@ -15,7 +15,7 @@ use crate::primitive::product::testing::{
 use crate::primitive::product::{BothGradients, Product, Role};
 use crate::testing::everywhere;
 
-/// Around every multiple of a vector and of a tile.
+/// Widths around every multiple of a vector and of a tile.
 const WIDTHS: [usize; 23] =
     [0, 1, 2, 3, 4, 7, 8, 15, 16, 17, 32, 40, 45, 50, 64, 72, 77, 88, 90, 100, 128, 129, 261];
 
@@ -38,7 +38,7 @@ fn check_spmm<T: Vectorised>(
         for found in everywhere(|ctx| products(ctx, &Product::Spmm(plan.clone()), &shapes, &data)) {
             assert!(found == expected, "{} at width {width}", T::DTYPE);
         }
-        // The product itself would fuse the gradients of large operands only.
+        // `Product::gradients` fuses only large operands, so call the fused kernel directly.
         let columns = plan.by_column(&Context::alone()).unwrap();
         if columns.block.len() == 1 {
             let fused = everywhere(|ctx| {

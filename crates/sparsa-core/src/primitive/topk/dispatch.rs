@@ -12,12 +12,13 @@ use super::kernel::{Candidates, Pick, Ranked, SparseLine};
 use super::{Chosen, Ranking, TopK};
 use crate::program::Inputs;
 
-/// A line of one member, in one column.
+/// Where the data of one line lie, for one batch member and one index of the last axis.
 struct Line {
-    /// Where its entries, and its `k` ranks, start in the inputs.
+    /// The offset of its first entry in an input with an element for each entry.
     entry: usize,
+    /// The offset of its first rank in an input with `k` elements for each line.
     rank: usize,
-    /// Where it starts in its task's part of the output.
+    /// Its offset in the task's part of the output.
     out: usize,
     entries: Range<usize>,
 }

@@ -8,7 +8,7 @@ use sparsa_base::memory;
 pub trait Ranked: Element {
     /// One.
     const ONE: Self;
-    /// Rises with the number, and is equal for equal ones. NaN has none.
+    /// A sort key: it increases with the number, and equal numbers have equal keys. NaN has none.
     fn key(self) -> Option<u64>;
 }
 
@@ -35,7 +35,7 @@ ranked! {
 
 #[inline(always)]
 fn float_key(x: f64) -> Option<u64> {
-    // Adding zero takes the sign from -0.
+    // Adding zero turns −0 into +0.
     let bits = (x + 0.0).to_bits();
     (!x.is_nan()).then_some(bits ^ ((bits as i64 >> 63) as u64 | SIGN))
 }
@@ -52,7 +52,7 @@ pub enum Order {
 }
 
 impl Order {
-    /// Lower for what comes first.
+    /// A sort key, which is lower for elements that come first.
     #[inline(always)]
     fn key<T: Ranked>(self, x: T) -> u64 {
         let flip = if self == Self::Descending { u64::MAX } else { 0 };
@@ -80,7 +80,8 @@ pub struct Pick {
     pub entry: Option<usize>,
 }
 
-/// The stored entries of one line, each as its key above its number. It is reused for the next line.
+/// A workspace for the stored entries of one line. Each has its sort key in the high 64 bits, and
+/// its position in the low ones.
 #[derive(Default)]
 pub struct Candidates(Vec<u128>);
 

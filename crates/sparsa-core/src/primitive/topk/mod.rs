@@ -1,7 +1,8 @@
-//! The greatest or least `k` elements of each line of an array of shape `[…, entries, inner]`.
+//! The greatest or least `k` elements of each *line* of an array of shape `[…, entries, inner]`. A
+//! line is a segment of entries, such as a row of a matrix.
 //!
-//! The first input chooses, and has no derivative. What is moved by that choice is a second input, in
-//! which the primitive is linear.
+//! The first input decides which elements are selected, and has no derivative. The elements that
+//! are gathered or scattered come from a second input, in which the primitive is linear.
 
 mod dispatch;
 pub(crate) mod kernel;
@@ -20,29 +21,30 @@ use self::kernel::Order;
 use crate::dependence::{Ids, Relation, Sets};
 use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Type, Var, filling};
 
-/// The lines, and how many elements of each are chosen.
+/// The plan of top-k: the lines, and how many elements of each are selected.
 #[derive(Debug, Clone)]
 pub(crate) struct Ranking {
     /// Where the consecutive entries of each line start.
     pub offsets: Indices,
-    /// The index of each entry in its line, which rises.
+    /// The index of each entry in its line. They increase within a line.
     pub indices: Indices,
-    /// The length of a line, stored or not.
+    /// The length of a line, with its unstored zeros.
     pub extent: usize,
     pub k: usize,
     pub order: Order,
 }
 
-/// What is made of the choice.
+/// What the primitive outputs about the selected elements.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Chosen {
     /// 1 for each entry that is among the first `k` stored ones, and 0 for the others.
     Flags,
-    /// The indices, as `[…, lines, k, inner]` in this type. From here on unstored zeros compete.
+    /// Their indices in this dtype, as `[…, lines, k, inner]`. In this and the following variants,
+    /// unstored zeros can be selected too.
     Indices(DType),
-    /// The second input's entries, in that shape.
+    /// The second input's elements at the selected places, as `[…, lines, k, inner]`.
     Gather,
-    /// The transpose of that.
+    /// The transpose of [`Self::Gather`].
     Scatter,
 }
 
@@ -117,7 +119,7 @@ impl Primitive for TopK {
 }
 
 impl Builder {
-    /// See [`Chosen`].
+    /// Selects elements by the first input, and outputs what `chosen` says.
     pub(crate) fn topk(&mut self, ranking: &Ranking, chosen: Chosen, inputs: &[&Var]) -> Var {
         let own = &inputs[0].shape;
         let (outer, last) = own.split_at(own.len() - 2);

@@ -18,7 +18,7 @@ use crate::program::{
 };
 
 impl Arithmetic {
-    /// `t` times the derivative for one input. It serves both modes.
+    /// `t` times the partial derivative for one input. This is the rule of both modes.
     fn scale(self, b: &mut Builder, site: Site, input: usize, t: &Var) -> Result<Var> {
         let [x, y] = [&site.inputs[0], &site.inputs[1]];
         match (self, input) {
@@ -120,7 +120,7 @@ impl Primitive for Negate {
     }
 }
 
-/// An array of these numbers. It has no input.
+/// A constant array. It has no input.
 #[derive(Debug)]
 struct Constant {
     numbers: Arc<Vec<f64>>,
@@ -157,7 +157,7 @@ impl Primitive for Constant {
     }
 }
 
-/// The first number where its input is above zero, and the second elsewhere.
+/// `where(x > 0, self.0[0], self.0[1])`.
 #[derive(Debug)]
 struct BySign([f64; 2]);
 
@@ -203,7 +203,7 @@ impl Builder {
         Ok(self.step(op, &[&left, &right], shape))
     }
 
-    /// Adds `term` to a sum for which `None` is zero.
+    /// Adds `term` to `sum`, in which `None` stands for zero.
     pub fn accumulate(&mut self, sum: &mut Option<Var>, term: Var) -> Result<()> {
         *sum = Some(match sum {
             Some(sum) => self.arithmetic(Arithmetic::Add, sum, &term)?,
@@ -217,7 +217,7 @@ impl Builder {
         self.step(Negate, &[input], input.shape.clone())
     }
 
-    /// The array of these numbers.
+    /// A constant array with these elements.
     pub fn constant(&mut self, numbers: Arc<Vec<f64>>, shape: Vec<usize>) -> Var {
         self.step(Constant { numbers, memo: Memo::default() }, &[], shape)
     }

@@ -110,7 +110,7 @@ impl Builder {
         }
     }
 
-    /// Sums over the axes at which `shape`, of the same rank, has size 1.
+    /// Sums over the axes at which `shape`, which has as many axes as the input, has size 1.
     pub fn sum_to(&mut self, input: &Var, shape: &[usize]) -> Var {
         if input.shape == shape { input.clone() } else { self.step(Sum, &[input], shape.to_vec()) }
     }

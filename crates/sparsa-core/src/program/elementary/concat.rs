@@ -11,11 +11,11 @@ use crate::dense;
 use crate::dependence::{Ids, Sets};
 use crate::program::{Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Type, Var, filling};
 
-/// Joins its inputs along the axis that this many others follow.
+/// Joins its inputs along an axis. The field is the number of axes after that one.
 #[derive(Debug, Clone, Copy)]
 struct Concat(usize);
 
-/// Cuts its input into its outputs, along the axis that this many others follow.
+/// Cuts its input into its outputs along an axis. The field is the number of axes after that one.
 #[derive(Debug, Clone, Copy)]
 struct Split(usize);
 
@@ -46,7 +46,8 @@ fn cut(
     Ok(b.call(Arc::new(Split(after)), &whole, types).into_iter().map(Some).collect())
 }
 
-/// Runs a kernel that only moves elements on the numbers of their sets.
+/// The dependence rule of a primitive that only moves elements: runs its kernel on the ids of their
+/// sets.
 fn moved(
     primitive: &dyn Primitive,
     ctx: &Context,

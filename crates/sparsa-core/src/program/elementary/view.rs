@@ -7,7 +7,7 @@ use sparsa_base::shape;
 
 use crate::program::{Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, unary};
 
-/// How an array is another one with no element moved.
+/// A view of an array, which moves no element.
 #[derive(Debug, Clone, Copy)]
 pub enum View<'a> {
     /// The same elements in row-major order.
@@ -31,7 +31,7 @@ impl View<'_> {
         }
     }
 
-    /// The array of shape `shape` of which `output` is this view.
+    /// Inverts the view: the array of shape `shape` of which `output` is this view.
     pub(crate) fn undo(self, b: &mut Builder, output: &Var, shape: &[usize]) -> Var {
         match self {
             Self::Reshape => output.reshaped(shape),

@@ -1,14 +1,18 @@
 //! Attention, `softmax(scores + bias) · V` over the stored entries of each row, and its gradients.
 //!
-//! One *pass* goes over the rows and gives the result, and keeps no scores. The gradients take a pass over
-//! the rows, for the queries, and one over the columns, for the keys and values. The first leaves three
-//! *statistics* of each row and head, from which the second computes the scores again. But where the
-//! weights and their gradients take at most half the room of the operands, it *hands them over* instead.
+//! The forward kernel is one *pass* over the rows, and stores no scores. The backward kernel is a
+//! pass over the rows, for the gradient of the queries, and one over the columns, for those of the
+//! keys and values. As in FlashAttention, the first saves three softmax *statistics* for each row
+//! and head, from which the second recomputes the weights. But if the weights and their gradients
+//! take at most half the memory of the operands, the first pass stores those and *hands them over*
+//! instead.
 //!
-//! A pass takes a [`Group`] at a time, whose scores fill a small buffer with a few numbers for each
-//! *partner*, which is a key or in the last pass a query. They are the heads of an entry ([`run`]), or
-//! where neighbouring lanes have much the same partners, one head of a panel of lanes ([`panel`]). Either
-//! way the softmax ([`weights`]) runs down the buffer.
+//! The *partners* of a lane are the rows of the other operand that its entries point to: keys in a
+//! pass over the rows, and queries in the pass over the columns. A pass works on one [`Group`] at a
+//! time, whose scores fill a small buffer with a few numbers for each partner. A group is either
+//! all heads of a few lanes ([`run`]), or, where neighbouring lanes share most partners, one head
+//! of a dense panel of lanes ([`panel`]). In both cases the softmax ([`weights`]) is vectorised
+//! along the buffer.
 #![allow(unsafe_code)]
 
 mod panel;
@@ -32,33 +36,36 @@ use super::Score;
 use super::dropout::Dropout;
 use crate::primitive::lanes::optional_parts;
 
-/// The greatest score, one over the sum of the exponentials, and the mean gradient of a weight.
+/// The number of statistics of a row and head: the greatest score, the reciprocal of the sum of the
+/// exponentials, and the weighted mean of the gradients of the weights.
 const STATISTICS: usize = 3;
-/// The most numbers in a vector. Arrays that are copied in whole vectors have so many to spare.
+/// The most elements in a SIMD vector. Arrays that are copied in whole vectors have this much
+/// padding.
 const SLACK: usize = 16;
 
-/// The operands. Dense ones are `[members, rows, heads, width]`.
+/// The operands of attention. Dense ones are `[members, rows, heads, width]`, for the members of a
+/// batch.
 pub struct Attention<'a, T> {
     pub score: Score,
     pub members: usize,
     pub heads: usize,
-    /// Of the queries and keys, and of the values.
+    /// The width of the queries and keys, and that of the values.
     pub widths: [usize; 2],
     pub queries: &'a [T],
     pub keys: &'a [T],
     pub values: &'a [T],
     pub bias: Option<Bias<'a, T>>,
-    /// For a member, its dropout. Draws are numbered by head, and then by slot.
+    /// Gives the dropout generator of a batch member. Draws are numbered by head, and then by slot.
     pub dropout: Option<&'a (dyn Fn(usize) -> Dropout + Sync)>,
 }
 
-/// A number for each slot, which members or heads may share.
+/// A number to add to the score of each slot. Batch members or heads may share them.
 #[derive(Clone, Copy)]
 pub struct Bias<'a, T> {
     pub numbers: &'a [T],
-    /// Where those of a member start.
+    /// Gives the offset in `numbers` of a batch member.
     pub start: &'a (dyn Fn(usize) -> usize + Sync),
-    /// How far apart those of two heads are.
+    /// The stride between heads, which is 0 if they share their numbers.
     pub step: usize,
 }
 
@@ -131,11 +138,13 @@ enum BiasBuffer {
 trait Group<T: Real> {
     /// The length of the buffer: a whole number of vectors.
     fn room(&self) -> usize;
-    /// How many numbers a partner has. They fill whole vectors, or divide one.
+    /// How many numbers of the buffer belong to one partner. They fill whole vectors, or divide
+    /// one.
     fn stride(&self) -> usize;
-    /// The parts of the buffer over which a softmax runs. Each starts with a vector.
+    /// The parts of the buffer over which a softmax runs. Each starts at a multiple of the vector
+    /// length.
     fn segments(&self) -> impl Iterator<Item = Range<usize>>;
-    /// Whether the buffer has places that are no entry.
+    /// Whether some places of the buffer belong to no stored entry.
     fn has_gaps(&self) -> bool;
     /// Calls `visit` with the place in the buffer, the head and the slot of each entry.
     fn entries(&self, visit: impl FnMut(usize, usize, usize));

@@ -1,4 +1,5 @@
-//! One head of a panel of lanes as a group, computed as dense matrix products over all its partners.
+//! The [`Group`] for dense regions of a mask: one head of a panel of lanes, computed by dense
+//! matrix products with all the panel's partners.
 
 use std::ops::Range;
 
@@ -20,7 +21,8 @@ pub struct Panel<'a, T> {
     head: usize,
     lanes: Range<usize>,
     partners: &'a [u32],
-    /// For each side the rows of the partners, padded to whole vectors; then room for own rows.
+    /// For each side the partners' rows, padded to whole vectors, and then room for the lanes' own
+    /// rows.
     scratch: Option<Buffer>,
     /// The padded widths.
     steps: [usize; 2],
@@ -58,7 +60,8 @@ impl<'a, T: Real> Panel<'a, T> {
         Ok(())
     }
 
-    /// The rows of the partners on one side, and the room for own rows.
+    /// The two parts of `scratch` for one side: the partners' rows, and the room for the lanes' own
+    /// rows.
     #[inline(always)]
     fn arrays(&mut self, side: usize) -> (&mut [T], &mut [T]) {
         let (count, [first, second]) = (self.partners.len().next_multiple_of(ROWS), self.steps);
@@ -71,7 +74,7 @@ impl<'a, T: Real> Panel<'a, T> {
     }
 }
 
-/// Copies a short row without a call.
+/// Copies a short row without calling `memcpy`.
 #[inline(always)]
 fn copy<T: Real, S: Simd>(from: &[T], to: &mut [T]) {
     let (vectors, to) = (from.chunks_exact(lanes::<T, S>()), &mut to[..from.len()]);

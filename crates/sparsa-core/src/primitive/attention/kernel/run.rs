@@ -1,5 +1,6 @@
-//! All heads of a few consecutive lanes as a group. The heads of a partner are adjacent, and are read
-//! together. Each lane is a segment of the buffer, and where heads are few, entries share a vector.
+//! The [`Group`] for scattered masks: all heads of a few consecutive lanes. The heads of a partner
+//! are adjacent in memory, and are read together. Each lane is a segment of the buffer. If there
+//! are few heads, several entries share a vector.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
@@ -19,7 +20,7 @@ use crate::primitive::attention::Score;
 
 /// How many entries ahead the rows of the partners are prefetched.
 const AHEAD: usize = 12;
-/// The size in bytes of the partners' rows from which that pays.
+/// Prefetching pays once all partners' rows together take more than this many bytes.
 const FAR: usize = 1 << 20;
 /// A run ends once its partners' rows take this many bytes, so that the L1 cache holds them.
 const NEAR: usize = 24 << 10;
@@ -39,14 +40,15 @@ pub struct LaneRun<'a, T> {
     stride: usize,
     is_far: bool,
     streams: bool,
-    /// How many entries end a run.
+    /// A run ends once it has this many entries.
     enough: usize,
     first: usize,
     segments: Vec<Segment>,
     room: usize,
     /// The indices of the entries, and then `AHEAD` more.
     partners: Vec<usize>,
-    /// In the pass over the columns, the partners' statistics: each as an array like the buffer.
+    /// In the pass over the columns, the partners' statistics: three arrays, each laid out like the
+    /// buffer.
     statistics: Vec<T>,
 }
 
@@ -72,7 +74,7 @@ impl<'a, T: Real> LaneRun<'a, T> {
         }
     }
 
-    /// Takes its lanes from the front of `left`.
+    /// Starts the next run, with lanes taken from the front of `left`.
     #[inline(always)]
     pub fn take<S: Simd>(&mut self, left: &mut Range<usize>) -> Result<()> {
         let (all, mut entry, mut place) = (self.pass.lanes, 0, 0);
@@ -119,7 +121,8 @@ impl<'a, T: Real> LaneRun<'a, T> {
         }
     }
 
-    /// Where the weights of an entry are among those that are handed over. Its gradients follow.
+    /// The address of an entry's weights in the array `all` that is handed over. Its gradients
+    /// follow them.
     #[inline(always)]
     fn handed(&self, all: *mut T, member: usize, entry: usize) -> *mut T {
         all.wrapping_add(
@@ -127,6 +130,7 @@ impl<'a, T: Real> LaneRun<'a, T> {
         )
     }
 
+    /// Stores the weights and gradients of `work` in `all`, for the pass over the columns.
     #[inline(always)]
     pub fn hand_over<S: Simd>(&self, simd: S, all: &Disjoint<T>, member: usize, work: &Work<T>) {
         let (all, heads) = (all.start(), self.heads);
@@ -150,7 +154,8 @@ impl<'a, T: Real> LaneRun<'a, T> {
         }
     }
 
-    /// Fills `work` with what was handed over. Each entry overwrites the excess of the one before.
+    /// Fills `work` with the weights and gradients that the pass over the rows stored. It copies
+    /// whole vectors, so each entry overwrites the excess of the previous one.
     #[inline(always)]
     pub fn receive<'b, S: Simd>(
         &self,
@@ -182,7 +187,8 @@ impl<'a, T: Real> LaneRun<'a, T> {
         work
     }
 
-    /// Copies whole vectors, so each entry overwrites the excess of the one before.
+    /// Gathers the partners' statistics. It copies whole vectors, so each entry overwrites the
+    /// excess of the previous one.
     #[inline(always)]
     fn gather_statistics<S: Simd>(&mut self, all: &[T]) {
         let (heads, room) = (self.heads, self.room);
@@ -213,7 +219,7 @@ impl<'a, T: Real> LaneRun<'a, T> {
         }
     }
 
-    /// The rows of the partners on one side, once it is checked that all can be read.
+    /// The partners' rows on one side. It checks the lengths on which the unchecked loops rely.
     #[inline(always)]
     fn table(&self, task: &Task<T>, side: usize, buffer: &[T]) -> Table<T> {
         let (width, rows) = (self.pass.attention.widths[side], task.partners[side]);
@@ -227,7 +233,8 @@ impl<'a, T: Real> LaneRun<'a, T> {
         side == 0 && matches!(self.pass.attention.score, Score::Sum { .. })
     }
 
-    /// The products of `R` heads from `head` on, for the tile at `feature`, added to earlier ones.
+    /// The dot products of `R` heads from `head` on, over the tile at `feature`. They are added to
+    /// those of earlier tiles.
     ///
     /// # Safety
     /// The table and the buffer must have been checked, and `own` must have a row for each segment.
@@ -335,7 +342,7 @@ impl<'a, T: Real> LaneRun<'a, T> {
     }
 }
 
-/// Rows of `heads · width` numbers.
+/// A dense array whose rows have `row = heads · width` numbers.
 #[derive(Clone, Copy)]
 struct Table<T> {
     start: *const T,

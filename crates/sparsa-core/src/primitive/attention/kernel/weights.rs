@@ -13,15 +13,15 @@ use crate::primitive::attention::Score;
 #[derive(Default)]
 pub struct Buffers(Option<Buffer>);
 
-/// Arrays of a group's [`Group::room`].
+/// The working arrays of one group. Each has the length [`Group::room`].
 pub struct Work<'a, T> {
-    /// Before they are scaled.
+    /// The raw scores, before scaling.
     pub scores: &'a mut [T],
-    /// In the end the weights of the values, or the gradient of the bias if that is wanted.
+    /// Ends up holding the softmax weights, or the gradient of the bias if that is wanted.
     pub weights: &'a mut [T],
-    /// At first the gradient of each weight, and in the end that of each score.
+    /// Starts with the gradient of each weight, and ends with that of each score.
     pub gradients: &'a mut [T],
-    /// It is −∞ where there is no entry.
+    /// The bias, which is −∞ where no entry is stored.
     pub bias: Option<&'a mut [T]>,
     /// The factors of dropout.
     pub kept: Option<&'a mut [T]>,
@@ -39,7 +39,8 @@ impl Buffers {
     #[inline(always)]
     pub fn fit<T: Real>(&mut self, len: usize) -> Result<()> {
         if self.0.as_ref().is_none_or(|buffer| buffer.as_slice::<T>().len() < 5 * len) {
-            // Elements that belong to no head are computed on too, and garbage can be slow.
+            // Padding takes part in the vector arithmetic too, where garbage such as subnormals can
+            // be slow.
             self.0.insert(Buffer::new(8 * len, size_of::<T>())?).as_mut_slice::<u8>().fill(0);
         }
         Ok(())
@@ -63,7 +64,7 @@ impl Buffers {
 /// [`Work`] as vectors.
 struct Vectors<'a, T: Real, S: Simd> {
     simd: S,
-    /// What scores above zero are multiplied by, and the others.
+    /// The factor of scores above zero, and that of the others.
     slopes: [T::Vector<S>; 2],
     scores: &'a [T::Vector<S>],
     bias: Option<&'a [T::Vector<S>]>,
@@ -122,7 +123,8 @@ macro_rules! across_partners {
 }
 
 impl<T: Real> Work<'_, T> {
-    /// Where the partners are keys: the weights, and in the backward pass the gradients and statistics.
+    /// The softmax in a pass over the rows. In the backward pass it also computes the gradients of
+    /// the scores, and writes the `statistics` if they are wanted.
     #[inline(always)]
     pub fn for_queries<S: Simd>(
         &mut self,
@@ -217,7 +219,8 @@ impl<T: Real> Work<'_, T> {
         }
     }
 
-    /// Where the partners are queries: the weights and the gradients.
+    /// The weights and the gradients of the scores in the pass over the columns, from the saved
+    /// `statistics`.
     #[inline(always)]
     pub fn for_keys<S: Simd>(
         &mut self,

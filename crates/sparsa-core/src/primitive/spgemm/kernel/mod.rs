@@ -51,7 +51,7 @@ fn count_terms(ctx: &Context, left: &Lanes, right: &Lanes) -> Result<usize> {
     Ok(shares?.into_iter().fold(0, usize::saturating_add))
 }
 
-/// A bound on the multiplications of that product at the positions of `mask`.
+/// A bound on the multiplications of `left @ right` that fall on the positions of `mask`.
 pub fn bound_masked_terms(left: &Lanes, right: &Lanes, mask: &Lanes) -> usize {
     let terms = (0..left.count()).flat_map(|row| {
         let wanted = mask.range(row).len();
@@ -60,10 +60,11 @@ pub fn bound_masked_terms(left: &Lanes, right: &Lanes, mask: &Lanes) -> usize {
     terms.fold(0, usize::saturating_add)
 }
 
-/// Whether bisecting a row of `long` entries for each of `short` beats walking it.
+/// Whether a binary search in a row of `long` entries, for each of `short` indices, is faster than
+/// a linear pass.
 #[inline(always)]
 pub fn is_worth_searching(short: usize, long: usize) -> bool {
-    /// What a bisection costs, in steps of a walk.
+    /// The cost of a binary search, in steps of a linear pass.
     const SEARCH: usize = 32;
     long / SEARCH > short
 }

@@ -21,7 +21,8 @@ use super::{CsrArrays, count_terms, greatest};
 const BITS: usize = u64::BITS as usize;
 /// The most terms of a row that is sorted in vectors.
 const SHORT: usize = 64;
-/// How many columns are copied at once, and by how much a list may be overwritten.
+/// How many columns are copied at once. Lists have this much spare room, since a copy may run past
+/// their end.
 const BURST: usize = 16;
 
 /// What a pass over the rows of the product finds.
@@ -172,8 +173,8 @@ impl<I: Index> PatternProduct<'_, I> {
         Ok(out)
     }
 
-    /// Writes the union of the rows `inner`, which have at most `N` entries, and returns its length.
-    /// Each column goes where the number of distinct columns below it says.
+    /// Writes the union of the rows `inner`, which have at most `N` entries in all, and returns its
+    /// length. This is a rank sort: a column's place is the number of distinct columns below it.
     #[inline(always)]
     fn sorted<S: Simd, const N: usize>(&self, simd: S, inner: &[I], out: &mut [I]) -> usize {
         let (mut all, mut len) = ([I::new(0); SHORT + BURST], 0);
@@ -196,7 +197,8 @@ impl<I: Index> PatternProduct<'_, I> {
         u64::count_ones(firsts) as usize
     }
 
-    /// The same for any rows, through `set`, which it leaves empty.
+    /// Writes the union of the rows `inner`, however long, and returns its length. It uses `set` as
+    /// a workspace, and leaves it empty.
     #[inline(always)]
     fn flagged<S: Simd>(
         &self,

@@ -41,7 +41,8 @@ fn traversal<T, P: Products<T>>(lanes: &Lanes, width: usize) -> Traversal<'_> {
     };
     let ahead = if far { (IN_FLIGHT / row).clamp(4, 32) } else { 0 };
     let streams = sparsa_base::simd::prefetch::outgrows_caches(size + lanes.count() * row);
-    // Above width 1, supernodes add their terms in another order, so they cannot wait for a reuse.
+    // Above width 1, supernodes change the order of sums. So they are used from a pattern's first
+    // product on, or its results would change when it is reused.
     match (!P::SDDMM && (is_reused || width > 1)).then(|| lanes.supernodes()).flatten() {
         Some([supernodes, others]) => {
             Traversal { order: Some(others), supernodes: Some(supernodes), ahead, streams }

@@ -14,11 +14,12 @@ use sparsa_base::with_indices;
 
 use crate::primitive::spmm::CsrView;
 
-/// Whether [`spmv`] can compute a product of this width.
-pub fn serves(view: CsrView, width: usize) -> bool {
+/// Whether [`spmv`] can compute a product of this width with the transpose of `view`.
+pub fn applies(view: CsrView, width: usize) -> bool {
     width == 1 && view.block.len() == 1 && view.lanes.slots().is_none()
 }
 
+/// `out = Aᵀ y`, where `lanes` are the rows of `A`.
 pub fn spmv<T: Scalar>(
     ctx: &Context,
     lanes: &Lanes,
