@@ -26,6 +26,7 @@ __all__ = [
     "DeviceProgram",
     "DeviceStep",
     "IndexArray",
+    "Inferred",
     "NumberArray",
     "Pattern",
     "PlanData",
@@ -135,6 +136,12 @@ class Call:
     @property
     def dtypes(self) -> list[str | None]: ...
     @property
+    def may_alias(self) -> bool: ...
+    @property
+    def keeps_state(self) -> bool: ...
+    @property
+    def inlined_when_traced(self) -> bool: ...
+    @property
     def is_view(self) -> bool: ...
     @property
     def is_sparse(self) -> bool: ...
@@ -163,6 +170,21 @@ class Call:
     ) -> _Ran: ...
 
 @final
+class Inferred:
+    @property
+    def call(self) -> Call: ...
+    @property
+    def operand(self) -> int | None: ...
+    @property
+    def is_transposed(self) -> bool: ...
+    @property
+    def batch(self) -> _Shape: ...
+    @property
+    def dense(self) -> _Shape: ...
+    @property
+    def guards(self) -> tuple[tuple[int, int], ...]: ...
+
+@final
 class Tensors:
     @staticmethod
     def of(
@@ -175,9 +197,9 @@ class Tensors:
     ) -> _Ran | None: ...
     def apply(
         self,
-        name: str,
+        name: str | None,
         operands: Sequence[Any],
-        args: tuple[Any, ...],
+        arguments: dict[str, Any],
         mask: _Operand | None,
         threads: int,
     ) -> tuple[Call, list[Any], _Ran | None] | None: ...
@@ -258,17 +280,24 @@ class Coloring:
     def colors(self) -> int: ...
     def passes(self) -> list[tuple[bool, Pattern, Pattern]]: ...
 
-def plan(name: str, operands: Sequence[_Operand], args: tuple[Any, ...], threads: int) -> Call: ...
+def plan(
+    name: str,
+    operands: Sequence[_Operand],
+    arguments: dict[str, Any],
+    threads: int,
+    to_subscript: Callable[[Any], Any] | None = None,
+) -> Call: ...
 def restore(
     text: str, sizes: Sequence[int], patterns: Sequence[Pattern] | None, threads: int
 ) -> Call: ...
 def infer(
     name: str,
     forms: Sequence[Any],
-    args: tuple[Any, ...],
+    arguments: dict[str, Any],
     sizes: Sequence[int],
     symbolic: Sequence[bool],
-) -> tuple[Any, ...] | None: ...
+    to_subscript: Callable[[Any], Any],
+) -> Inferred | None: ...
 def serve_compiler(wrap: Callable[[Pattern], Any], convert: Callable[[_Words], Any]) -> None: ...
 def table_rows(native: Tensors, table: Any, positions: Any, threads: int) -> Any: ...
 def adamw_rows(

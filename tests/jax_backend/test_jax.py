@@ -184,7 +184,9 @@ def test_linear_transpose():
 
 
 def product_with(a):
-    return _core.plan("matmul", [(a.pattern._native, (), ()), (None, (), X.shape)], ("sum",), 0)
+    return _core.plan(
+        "matmul", [(a.pattern._native, (), ()), (None, (), X.shape)], {"reduce": "sum"}, 0
+    )
 
 
 def test_a_failure_in_a_kernel_is_an_exception():

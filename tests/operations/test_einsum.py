@@ -143,7 +143,9 @@ def steps(equation, *operands):
         (x.pattern, (), ()) if isinstance(x, sparsa.SparseTensor) else (None, (), x.shape)
         for x in operands
     ]
-    program = eager.plan(operands[0]._backend, "einsum", forms, (equation,)).lowered(portable.FORMS)
+    program = eager.plan(operands[0]._backend, "einsum", forms, {"equation": equation}).lowered(
+        portable.FORMS
+    )
     listed = [step for step in program.steps if step.form not in ("reshape", "permute")]
     return [step.form for step in listed], max(np.prod(step.shapes[0]) for step in listed)
 

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 CRATES = Path(__file__).parents[2] / "crates"
-LOWER = sorted(path.name for path in CRATES.glob("sparsa-*") if path.name not in ("sparsa-py", "sparsa-factor"))
+LOWER = sorted(
+    path.name for path in CRATES.glob("sparsa-*") if path.name not in ("sparsa-py", "sparsa-factor")
+)
 
 
 def code_of(path):

@@ -5,6 +5,46 @@ use crate::error::{Error, ErrorKind, Result};
 /// The largest size of one dimension: indices are exchanged as `i64`.
 pub const LARGEST: usize = isize::MAX as usize;
 
+/// The size of a dimension: a number in a planner, or a symbol in a shape rule for compiled graphs.
+/// Comparing a symbol restricts the graph to the sizes that compare the same way.
+pub trait Size: Copy + PartialEq + From<usize> {
+    /// The number itself, or a symbol's value in the example that is being compiled.
+    fn example(self) -> usize;
+
+    /// Whether the size is a symbol.
+    fn is_symbolic(self) -> bool {
+        false
+    }
+
+    /// The [example](Self::example), to which a symbol is then restricted.
+    fn constant(self) -> usize {
+        let _ = self == self.example().into();
+        self.example()
+    }
+
+    /// Whether the size is 1. Unlike `==`, the answer "no" does not restrict a symbol.
+    fn is_one(self) -> bool {
+        self.example() == 1 && self == 1.into()
+    }
+}
+
+impl Size for usize {
+    #[inline]
+    fn example(self) -> usize {
+        self
+    }
+}
+
+/// The [example](Size::example) of each size.
+pub fn examples<S: Size>(shape: &[S]) -> Vec<usize> {
+    shape.iter().map(|size| size.example()).collect()
+}
+
+/// A shape of these numbers.
+pub fn constants<S: Size>(shape: &[usize]) -> Vec<S> {
+    shape.iter().map(|&size| size.into()).collect()
+}
+
 /// The number of positions, as a float, since it may exceed every integer type.
 pub fn volume(shape: &[usize]) -> f64 {
     if shape.contains(&0) { 0.0 } else { shape.iter().map(|&size| size as f64).product() }
@@ -64,23 +104,27 @@ pub fn offset(mut flat: usize, shape: &[usize], strides: &[usize]) -> usize {
 }
 
 /// `shape` with leading ones, up to `ndim` dimensions.
-pub fn padded(shape: &[usize], ndim: usize) -> Vec<usize> {
-    [&vec![1; ndim.saturating_sub(shape.len())], shape].concat()
+pub fn padded<S: Size>(shape: &[S], ndim: usize) -> Vec<S> {
+    [&vec![1.into(); ndim.saturating_sub(shape.len())], shape].concat()
 }
 
 /// The shape to which two shapes broadcast.
-pub fn broadcast(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
+pub fn broadcast<S: Size>(left: &[S], right: &[S]) -> Result<Vec<S>> {
     let ndim = left.len().max(right.len());
-    let size = |sizes| match sizes {
-        (1, size) | (size, 1) => Ok(size),
+    let size = |sizes: (S, S)| match sizes {
+        (one, size) | (size, one) if one.is_one() => Ok(size),
         (size, other) if size == other => Ok(size),
-        _ => Err(Error::mismatch(left, right, "sizes must be equal or 1 to broadcast")),
+        _ => Err(Error::mismatch(
+            &examples(left),
+            &examples(right),
+            "sizes must be equal or 1 to broadcast",
+        )),
     };
     padded(left, ndim).into_iter().zip(padded(right, ndim)).map(size).collect()
 }
 
 /// The sizes of the dimensions `dims`.
-pub fn select(shape: &[usize], dims: &[usize]) -> Vec<usize> {
+pub fn select<S: Size>(shape: &[S], dims: &[usize]) -> Vec<S> {
     dims.iter().map(|&dim| shape[dim]).collect()
 }
 

@@ -1,4 +1,4 @@
-//! The arguments of an operation as plain data, and their conversion to what a planner takes.
+//! The arguments of an operation as plain data, and their conversion to the types that planners take.
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
@@ -27,13 +27,13 @@ pub enum Argument {
         shape: Vec<usize>,
         items: Arc<Vec<u8>>,
     },
-    /// An integer beyond `i64`, as it is written.
+    /// An integer that does not fit `i64`, in decimal.
     #[serde(skip)]
     Huge(String),
     /// A sequence with too many items to list.
     #[serde(skip)]
     Long(usize),
-    /// Anything else, as it is written. No operation takes it.
+    /// The `repr` of any other object. No operation takes it.
     #[serde(skip)]
     Other(String),
     #[serde(untagged)]
@@ -78,8 +78,8 @@ mod float {
 }
 
 impl Argument {
-    /// Adds it to a cache key, unless it holds an array or cannot be valid.
-    pub(super) fn key(&self, words: &mut Vec<usize>) -> Option<()> {
+    /// Appends the argument to a cache key. Arrays and invalid arguments have no key.
+    pub(crate) fn key(&self, words: &mut Vec<usize>) -> Option<()> {
         match self {
             Self::None => words.push(0),
             Self::Ellipsis {} => words.push(1),
@@ -104,10 +104,11 @@ impl Argument {
         Some(())
     }
 
-    /// Converts it, with an error that names the argument and its value.
+    /// Converts the argument, with an error that names the argument and its value.
     pub fn to<T: FromArgument>(&self, name: &str) -> Result<T> {
         T::from_argument(self).map_err(|fault| {
             let (message, out_of_range) = match (fault, self) {
+                (Fault::Error(error), _) => return error,
                 (_, Self::Long(len)) => {
                     return Error::custom(format!("{name} cannot have {len} items"));
                 }
@@ -122,7 +123,7 @@ impl Argument {
     }
 }
 
-/// As Python writes it.
+/// Formats the argument as Python would, for error messages.
 impl Display for Argument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -148,17 +149,22 @@ impl Display for Argument {
 /// Why an argument does not convert.
 #[derive(Debug)]
 pub enum Fault {
-    /// It is not this kind of thing.
+    /// Its type is wrong; this text says what is needed.
     Type(&'static str),
     /// It is a number that the type cannot hold.
     Range,
-    /// It breaks this rule.
+    /// Its value breaks the rule in this text.
     Value(String),
+    /// The conversion has an error of its own.
+    Error(Error),
 }
 
 /// A type that a planner takes.
 pub trait FromArgument: Sized {
-    /// Converts.
+    /// Whether front ends convert it like an item between brackets.
+    const IS_SUBSCRIPT: bool = false;
+
+    /// Converts `argument`.
     fn from_argument(argument: &Argument) -> Result<Self, Fault>;
 }
 
@@ -175,8 +181,33 @@ macro_rules! conversions {
     )+};
 }
 
+/// Implements [`FromArgument`] for types that are parsed from their names.
+macro_rules! from_name {
+    ($($type:ty),+) => {$(
+        impl $crate::argument::FromArgument for $type {
+            fn from_argument(
+                argument: &$crate::argument::Argument,
+            ) -> Result<Self, $crate::argument::Fault> {
+                let $crate::argument::Argument::Text(name) = argument else {
+                    return Err($crate::argument::Fault::Type("a string"));
+                };
+                name.parse().map_err($crate::argument::Fault::Error)
+            }
+        }
+    )+};
+}
+
+pub(crate) use from_name;
+
 /// One dimension or several.
-pub struct Dims(pub Vec<i64>);
+#[derive(Default)]
+pub(crate) struct Dims(pub Vec<i64>);
+
+/// An array of booleans in row-major order.
+pub(crate) struct Flags {
+    pub shape: Vec<usize>,
+    pub items: Arc<Vec<u8>>,
+}
 
 conversions! {
     bool, "a bool": { &Argument::Bool(flag) => Ok(flag), }
@@ -205,6 +236,9 @@ conversions! {
         one @ (Argument::Int(_) | Argument::Bool(_) | Argument::Huge(_)) => {
             i64::from_argument(one).map(|dim| Dims(vec![dim]))
         },
+    }
+    Flags, "an array of booleans": {
+        Argument::Mask { shape, items } => Ok(Flags { shape: shape.clone(), items: items.clone() }),
     }
     Layout, "the name of a layout": {
         Argument::Text(name) => name.parse().map_err(|_| Fault::Value("it must be coo, csr, csc, bsr or bsc".into())),
@@ -249,9 +283,9 @@ impl<T: FromArgument> FromArgument for Vec<T> {
     }
 }
 
-impl FromArgument for [usize; 2] {
+impl<T: FromArgument> FromArgument for [T; 2] {
     fn from_argument(argument: &Argument) -> Result<Self, Fault> {
-        let sizes = Vec::from_argument(argument)?;
-        sizes.try_into().map_err(|_| Fault::Value("two sizes are needed".into()))
+        let items = Vec::from_argument(argument)?;
+        items.try_into().map_err(|_| Fault::Value("two numbers are needed".into()))
     }
 }

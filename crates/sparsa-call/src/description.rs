@@ -1,7 +1,7 @@
 //! A call as JSON, which graphs store. Every later release must go on reading each version.
 //!
-//! The text holds no size and no pattern, so that one compiled graph serves them all. Those come
-//! beside it: the sizes are the shapes of the operands, one after another, and then the length of
+//! The text holds no size and no pattern, so that one compiled graph serves them all. Those are passed
+//! separately: the sizes are the shapes of the operands, one after another, and then the length of
 //! each vmap; the patterns are numbered by their first appearance.
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +11,11 @@ use sparsa_base::pattern::{Format, Pattern};
 use sparsa_base::structure::{Operand, Structure};
 use sparsa_core::program::{Mode, Signature, Transform};
 
-use crate::{Argument, Call, Node, Request, Source};
+use crate::argument::Argument;
+use crate::call::{Call, Node, Source};
+use crate::declaration::Operation;
+use crate::operations::find_operation;
+use crate::request::CallRequest;
 
 const VERSION: u64 = 1;
 
@@ -41,13 +45,13 @@ enum Recorded {
     Vmap(Vec<bool>),
 }
 
-/// What a graph holds of a [`Call`].
+/// The part of a [`Call`] that a graph stores as text. The arguments are in their declared order.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Description {
     version: u64,
     operation: String,
-    arguments: Vec<Argument>,
-    pub(super) operands: Vec<Form>,
+    pub(crate) arguments: Vec<Argument>,
+    operands: Vec<Form>,
     transforms: Vec<Recorded>,
 }
 
@@ -56,23 +60,23 @@ fn damaged(what: impl std::fmt::Display) -> Error {
 }
 
 impl Description {
-    /// An operation before any transform.
-    pub fn new(operation: &str, operands: Vec<Form>, arguments: Vec<Argument>) -> Self {
+    /// Describes an operation with no transforms. The `arguments` come from its binder.
+    pub fn new(operation: &Operation, operands: Vec<Form>, arguments: Vec<Argument>) -> Self {
         Self {
             version: VERSION,
-            operation: operation.into(),
+            operation: operation.name.into(),
             arguments,
             operands,
             transforms: Vec::new(),
         }
     }
 
-    /// The text.
+    /// Writes the description as JSON.
     pub fn to_json(&self) -> Result<String> {
         serde_json::to_string(self).map_err(Error::custom)
     }
 
-    /// Reads the text.
+    /// Reads a description from JSON.
     pub fn from_json(text: &str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -91,9 +95,9 @@ impl Description {
         }
     }
 
-    /// The operands that have these `sizes`, on `patterns` or else on surrogates, and the sizes
-    /// that are left.
-    pub(super) fn operands<'a>(
+    /// Rebuilds the operands from `sizes` and `patterns`, or surrogate patterns if there are none.
+    /// Also returns the unused sizes.
+    pub(crate) fn operands<'a>(
         &self,
         ctx: &Context,
         mut sizes: &'a [usize],
@@ -130,19 +134,18 @@ impl Description {
         Ok((operands, sizes))
     }
 
-    pub(super) fn has_bounded_slice(&self) -> bool {
-        let is_bounded =
-            |bounds: &[Option<i64>; 3]| !matches!(bounds, [None, None, None | Some(1 | -1)]);
-        self.arguments
-            .iter()
-            .any(|item| matches!(item, Argument::Slice(bounds) if is_bounded(bounds)))
+    pub(crate) fn request(&self, operands: Vec<Operand>) -> Result<CallRequest> {
+        let operation = find_operation(&self.operation)?;
+        if !operation.takes(self.arguments.len()) {
+            let count = self.arguments.len();
+            let expected = "this Sparsa knows fewer; the graph may be from a later release";
+            let error = Error::value("the number of arguments in the graph", count, expected);
+            return Err(error.during(operation.name));
+        }
+        Ok(CallRequest::new(operation, operands, self.arguments.clone()))
     }
 
-    pub(super) fn request(&self, operands: Vec<Operand>) -> Result<Request> {
-        Request::new(&self.operation, operands, self.arguments.clone())
-    }
-
-    /// The call with these `sizes` on `patterns`. Without them it is on
+    /// Plans the call for these `sizes` and `patterns`. Without patterns it uses
     /// [surrogates](Pattern::surrogate), and can be transformed and described but not run.
     pub fn call(
         &self,
@@ -166,7 +169,7 @@ impl Description {
     }
 
     fn of(
-        name: &str,
+        operation: &Operation,
         operands: &[Operand],
         arguments: Vec<Argument>,
     ) -> (Self, Vec<usize>, Vec<Pattern>) {
@@ -183,25 +186,28 @@ impl Description {
                 ranks: [batch.len(), pattern.ndim(), dense.len()],
             },
         });
-        let description = Self::new(name, forms.collect(), arguments);
+        let description = Self::new(operation, forms.collect(), arguments);
         (description, operands.iter().flat_map(Operand::shape).collect(), patterns)
     }
 }
 
 impl Call {
-    /// What a graph holds of it, with its sizes and its patterns.
+    /// The description that a graph stores, with the sizes and patterns that are passed separately.
     pub fn describe(&self, ctx: &Context) -> Result<(Description, Vec<usize>, Vec<Pattern>)> {
         match &*self.0 {
-            Node::Planned(Source::Operation { name, arguments, operands }, _) => {
-                Ok(Description::of(name, operands, arguments.clone()))
+            Node::Planned(Source::Operation { operation, arguments, operands }, _) => {
+                Ok(Description::of(operation, operands, arguments.clone()))
             }
             Node::Planned(Source::Assembly { assembly, batch_dims }, planned) => {
                 let values = Operand::Dense(planned.program.inputs()[0].shape().to_vec());
                 let masks = [assembly.pattern().clone(), assembly.incidence(ctx)?];
                 let operands =
                     [&[values][..], &masks.map(|mask| Operand::Sparse(mask.into()))].concat();
-                let (blocks, number) = (assembly.settings().0, Argument::Int(*batch_dims as i64));
-                Ok(Description::of("assemble", &operands, vec![number, Argument::Bool(blocks)]))
+                let arguments = self.operation().bind([
+                    ("batch_dims", Argument::Int(*batch_dims as i64)),
+                    ("blocks", Argument::Bool(assembly.settings().0)),
+                ])?;
+                Ok(Description::of(self.operation(), &operands, arguments))
             }
             Node::Transformed(call, transform, made) => {
                 let (mut description, mut sizes, patterns) = call.describe(ctx)?;

@@ -1,13 +1,13 @@
-//! Python's objects as the core's arguments.
+//! Converting Python objects to the arguments of operations.
 
 use std::sync::Arc;
 
 use numpy::PyUntypedArray;
 use pyo3::exceptions::{PyMemoryError, PyOverflowError};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
+use pyo3::types::{PyBool, PyDict, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
 use sparsa_base::{DType, Input, memory};
-use sparsa_call::{Argument, FromArgument};
+use sparsa_call::{Argument, FromArgument, Operation, ParameterKind};
 
 use crate::arrays::Array;
 use crate::errors::Raise;
@@ -15,7 +15,7 @@ use crate::errors::Raise;
 /// No operation takes sequences that are nested more deeply.
 const DEEPEST: usize = 3;
 
-/// The argument, if it is made of Python's own constants alone.
+/// Converts `value` if it consists only of built-in Python constants, tuples and lists.
 pub fn plain(value: &Bound<PyAny>, depth: usize) -> Option<Argument> {
     Some(if value.is_none() {
         Argument::None
@@ -30,7 +30,7 @@ pub fn plain(value: &Bound<PyAny>, depth: usize) -> Option<Argument> {
     } else if value.is(value.py().Ellipsis()) {
         Argument::Ellipsis {}
     } else if value.is_instance_of::<PySlice>() {
-        Argument::Slice([bound(value, "start")?, bound(value, "stop")?, bound(value, "step")?])
+        Argument::Slice([limit(value, "start")?, limit(value, "stop")?, limit(value, "step")?])
     } else if depth < DEEPEST
         && (value.is_instance_of::<PyTuple>() || value.is_instance_of::<PyList>())
     {
@@ -41,8 +41,8 @@ pub fn plain(value: &Bound<PyAny>, depth: usize) -> Option<Argument> {
     })
 }
 
-/// A bound of a slice, which may be any distance outside the dimension.
-fn bound(slice: &Bound<PyAny>, name: &str) -> Option<Option<i64>> {
+/// The start, stop or step of a slice, clamped to `i64`: it may lie any distance outside the dimension.
+fn limit(slice: &Bound<PyAny>, name: &str) -> Option<Option<i64>> {
     let value = slice
         .getattr(name)
         .ok()
@@ -50,7 +50,7 @@ fn bound(slice: &Bound<PyAny>, name: &str) -> Option<Option<i64>> {
     value.extract().ok().or_else(|| Some(Some(if value.lt(0).ok()? { i64::MIN } else { i64::MAX })))
 }
 
-/// Any object. What no operation takes becomes an argument that says so when it is used.
+/// Converts any object. One that no operation takes raises its error only when a planner reads it.
 pub fn any(value: &Bound<PyAny>, depth: usize) -> PyResult<Argument> {
     if let Some(plain) = plain(value, depth) {
         return Ok(plain);
@@ -92,8 +92,8 @@ pub fn any(value: &Bound<PyAny>, depth: usize) -> PyResult<Argument> {
     })
 }
 
-/// An array of booleans or of signed indices as an argument. A call outlives the array and may not
-/// see it change, so this is a copy.
+/// Copies an array of booleans or signed indices into an argument. The call outlives the array, and must
+/// not see later changes to it.
 pub fn subscript(array: Input) -> PyResult<Option<Argument>> {
     fn copied<T: Copy, U: From<T>>(items: &[T]) -> PyResult<Arc<Vec<U>>> {
         let mut copy = memory::reserved(items.len()).raise_in("index")?;
@@ -109,8 +109,44 @@ pub fn subscript(array: Input) -> PyResult<Option<Argument>> {
     }))
 }
 
-pub fn all(values: &Bound<PyTuple>) -> PyResult<Vec<Argument>> {
-    values.iter().map(|value| any(&value, 0)).collect()
+/// Puts the `named` arguments into the declared order of `operation`. `convert` gets each value, or each
+/// item of a sequence of subscripts, and whether that is a subscript. If it gives `None`, so does this.
+pub fn bound<'py>(
+    operation: &'static Operation,
+    named: &Bound<'py, PyDict>,
+    convert: impl Fn(Bound<'py, PyAny>, bool) -> PyResult<Option<Argument>>,
+) -> PyResult<Option<Vec<Argument>>> {
+    let mut binder = operation.binder();
+    for (name, value) in named {
+        let (position, kind) = binder.find(name.cast::<PyString>()?.to_str()?).raise()?;
+        let argument = match kind {
+            ParameterKind::Subscripts => {
+                let items = value.cast::<PyTuple>()?.iter().map(|item| convert(item, true));
+                items.collect::<PyResult<Option<_>>>()?.map(Argument::List)
+            }
+            _ => convert(value, kind == ParameterKind::Subscript)?,
+        };
+        let Some(argument) = argument else { return Ok(None) };
+        binder.bind(position, argument);
+    }
+    binder.finish().raise().map(Some)
+}
+
+/// [`bound`] for any objects. The function `to_subscript` first turns each subscript into a Python
+/// constant or a NumPy array.
+pub fn bound_any(
+    operation: &'static Operation,
+    named: &Bound<PyDict>,
+    to_subscript: Option<&Bound<PyAny>>,
+) -> PyResult<Vec<Argument>> {
+    let arguments = bound(operation, named, |value, is_subscript| {
+        let value = match to_subscript.filter(|_| is_subscript) {
+            Some(function) => function.call1((value,))?,
+            None => value,
+        };
+        any(&value, 0).map(Some)
+    })?;
+    Ok(arguments.expect("every object converts"))
 }
 
 /// Converts an argument, with an error that names the operation, the argument and its value.

@@ -9,7 +9,7 @@ use sparsa_base::cache::Key;
 use sparsa_base::memory::Buffer;
 use sparsa_base::typing::{Conventions, Typing};
 use sparsa_base::{Context, DType, Operand, Result};
-use sparsa_call::{Call, Request};
+use sparsa_call::{Call, CallRequest, find_operation};
 use sparsa_core::program::{Array, Mode, Residuals, Transform, Type};
 
 use crate::arrays::Strided;
@@ -25,19 +25,22 @@ use crate::{arguments, arrays, device, pattern};
 #[pyclass(frozen, name = "Call", module = "sparsa._core")]
 pub struct PyCall(pub Call);
 
-/// Plans the operation `name`.
+/// Plans the operation `name`, or finds it in the cache. `to_subscript` converts each argument that the
+/// operation declares as a subscript.
 #[pyfunction]
+#[pyo3(signature = (name, operands, arguments, threads, to_subscript = None))]
 pub fn plan(
     name: &str,
     operands: Vec<Described>,
-    args: &Bound<PyTuple>,
+    arguments: &Bound<PyDict>,
     threads: usize,
+    to_subscript: Option<&Bound<PyAny>>,
 ) -> PyResult<PyCall> {
+    let (py, operation) = (arguments.py(), find_operation(name).raise()?);
     let operands = operands.into_iter().map(pattern::operand).collect();
-    let request = Request::new(name, operands, arguments::all(args)?).raise()?;
-    request
+    CallRequest::new(operation, operands, arguments::bound_any(operation, arguments, to_subscript)?)
         .cached()
-        .or_else(|request| compute(args.py(), threads, |ctx| request.plan(ctx)))
+        .or_else(|request| compute(py, threads, |ctx| request.plan(ctx)))
         .map(PyCall)
 }
 
@@ -133,6 +136,25 @@ impl PyCall {
         program.outputs().iter().map(own).collect()
     }
 
+    /// Whether the operation's result may share memory with an operand.
+    #[getter]
+    fn may_alias(&self) -> bool {
+        self.0.operation().properties.may_alias
+    }
+
+    /// Whether the caller keeps the residuals of a run, to pass them to later calls.
+    #[getter]
+    fn keeps_state(&self) -> bool {
+        self.0.operation().properties.keeps_state
+    }
+
+    /// Whether a framework that is tracing should record its own operations in place of the call.
+    #[getter]
+    fn inlined_when_traced(&self) -> bool {
+        self.0.operation().properties.inlined_when_traced
+    }
+
+    /// Whether the program moves no element.
     #[getter]
     fn is_view(&self) -> bool {
         self.0.program().is_view()

@@ -1,9 +1,8 @@
 //! What compiled and exported graphs need: calls from their descriptions, and shapes for any sizes.
 
-use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
-use sparsa_call::{Description, Form, Origin, Size};
+use pyo3::types::{PyDict, PyTuple};
+use sparsa_call::{Description, Form, SizeSource, find_operation};
 
 use crate::arguments;
 use crate::call::PyCall;
@@ -26,47 +25,60 @@ pub fn restore(
     compute(py, threads, |ctx| description.call(ctx, &sizes, patterns.as_deref())).map(PyCall)
 }
 
-/// A rank, or a pattern's number, layout, block size, and the batch, sparse and dense ranks.
+/// A [`Form`]: a dense operand's rank, or a sparse one's pattern number, layout, block size, and its batch,
+/// sparse and dense ranks.
 #[derive(FromPyObject)]
 pub enum PyForm {
     Dense(usize),
     Sparse(usize, String, [usize; 2], [usize; 3]),
 }
 
-/// See `Description::infer`. It gives the call on surrogates, the operand whose pattern the result
-/// has and whether transposed, the sizes before and after those of that pattern, the pairs to
-/// compare, and whether all sizes are fixed. A size that follows the operands' `k`-th is `~k`.
+/// The result of an operation for any patterns and sizes; see [`Description::infer`]. In its shapes and
+/// guards, `~k` stands for the operands' `k`-th size.
+#[pyclass(frozen, get_all, name = "Inferred", module = "sparsa._core")]
+pub struct PyInferred {
+    call: Py<PyCall>,
+    /// The operand whose pattern the result has, unless the result is dense.
+    operand: Option<usize>,
+    is_transposed: bool,
+    batch: Py<PyTuple>,
+    dense: Py<PyTuple>,
+    guards: Py<PyTuple>,
+}
+
+/// Applies the shape rule of the operation `name`. Returns `None` if the result has a new pattern.
 #[pyfunction]
-pub fn infer<'py>(
+pub fn infer(
     name: &str,
     forms: Vec<PyForm>,
-    args: &Bound<'py, PyTuple>,
+    arguments: &Bound<PyDict>,
     sizes: Vec<usize>,
     symbolic: Vec<bool>,
-) -> PyResult<Option<Bound<'py, PyAny>>> {
+    to_subscript: &Bound<PyAny>,
+) -> PyResult<Option<PyInferred>> {
     let forms = forms.into_iter().map(|form| match form {
         PyForm::Dense(rank) => Form::Dense(rank),
         PyForm::Sparse(pattern, layout, blocksize, ranks) => {
             Form::Sparse { pattern, layout, blocksize, ranks }
         }
     });
-    let (py, description) =
-        (args.py(), Description::new(name, forms.collect(), arguments::all(args)?));
+    let (py, operation) = (arguments.py(), find_operation(name).raise()?);
+    let arguments = arguments::bound_any(operation, arguments, Some(to_subscript))?;
+    let description = Description::new(operation, forms.collect(), arguments);
     let Some(inferred) = compute(py, 1, |ctx| description.infer(ctx, &sizes, &symbolic))? else {
         return Ok(None);
     };
-    let (operand, transposed) = match inferred.origin {
-        Origin::Dense => (None, false),
-        Origin::Operand(operand) => (Some(operand), false),
-        Origin::Transpose(operand) => (Some(operand), true),
+    let number = |size: SizeSource| match size {
+        SizeSource::Constant(size) => size as i64,
+        SizeSource::Operand(position) => !(position as i64),
     };
-    let number = |size: &Size| match *size {
-        Size::Fixed(size) => size as i64,
-        Size::Follows(place) => !(place as i64),
-    };
-    let [before, after] = inferred.shape.map(|part| PyTuple::new(py, part.iter().map(number)));
-    let compared = PyTuple::new(py, inferred.compared.into_iter().map(<(usize, usize)>::from))?;
-    let found =
-        (PyCall(inferred.call), operand, transposed, before?, after?, compared, inferred.is_static);
-    found.into_bound_py_any(py).map(Some)
+    let guards = inferred.guards.into_iter().map(|[left, right]| (number(left), number(right)));
+    Ok(Some(PyInferred {
+        call: Py::new(py, PyCall(inferred.call))?,
+        operand: inferred.pattern.map(|source| source.operand),
+        is_transposed: inferred.pattern.is_some_and(|source| source.is_transposed),
+        batch: PyTuple::new(py, inferred.batch.into_iter().map(number))?.unbind(),
+        dense: PyTuple::new(py, inferred.dense.into_iter().map(number))?.unbind(),
+        guards: PyTuple::new(py, guards)?.unbind(),
+    }))
 }

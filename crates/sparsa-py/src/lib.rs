@@ -40,7 +40,7 @@ mod module {
             PyDeviceProgram, PyDeviceStep, PyIndexArray, PyNumberArray, PyPlanData, PyTermList,
         },
         files::{load, save},
-        graph::{infer, restore},
+        graph::{PyInferred, infer, restore},
         pattern::{PyPattern, serve_compiler},
         sequence::hide_sequence_length,
         sparsity::{PyRelation, PySets},

@@ -2,10 +2,10 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyTuple, PyType};
+use pyo3::types::{PyDict, PyType};
 use sparsa_base::typing::Conventions;
 use sparsa_base::{Context, DType, ErrorKind, Input, Layout, Operand, Output};
-use sparsa_call::{Argument, Call, Request};
+use sparsa_call::{Argument, Call, CallRequest, find_operation};
 use sparsa_core::dense::{CHEAP, map};
 use sparsa_core::program::{Array, Residuals};
 
@@ -166,55 +166,48 @@ impl Tensors {
         Ok(())
     }
 
-    /// The call of the constructor of a layout, whose arguments are its index arrays and the shape.
+    /// Plans a constructor, whose `arguments` are the `layout`, its index `arrays` and the `shape`.
     fn construct(
         &self,
-        layout: usize,
         values: &[usize],
-        args: &Bound<PyTuple>,
+        arguments: &Bound<PyDict>,
         threads: usize,
     ) -> PyResult<Option<Call>> {
-        let (py, args) = (args.py(), args.iter().collect::<Vec<_>>());
-        let given = || {
-            let (shape, arrays) = args.split_last()?;
-            let shape: Option<Vec<usize>> = arguments::plain(shape, 0)?.to("shape").ok()?;
-            Some((
-                shape,
-                arrays.iter().map(|array| self.index_array(array)).collect::<Option<Vec<_>>>()?,
-            ))
-        };
-        let Some((shape, arrays)) = given() else { return Ok(None) };
-        let Some(arrays) = arrays.iter().map(Array::contiguous).collect::<Option<Vec<_>>>() else {
-            return Ok(None);
-        };
+        let py = arguments.py();
+        let get = |name| arguments.as_any().get_item(name);
+        let layout: Layout = get(intern!(py, "layout"))?.extract::<&str>()?.parse().raise()?;
+        let arrays: Vec<Tensor> = get(intern!(py, "arrays"))?.extract()?;
+        let shape = arguments::plain(&get(intern!(py, "shape"))?, 0);
+        let shape = shape.and_then(|shape| shape.to::<Option<Vec<usize>>>("shape").ok());
+        let arrays: Option<Vec<_>> = arrays.iter().map(|array| self.index_array(array)).collect();
+        let arrays: Option<Vec<_>> =
+            arrays.as_ref().and_then(|arrays| arrays.iter().map(Array::contiguous).collect());
+        let Some((shape, arrays)) = shape.zip(arrays) else { return Ok(None) };
         unless_refused(py, threads, |ctx| {
-            let assembly =
-                assembly::of_layout(ctx, Layout::ALL[layout], &arrays, shape.as_deref(), values)?;
-            Call::assembly(ctx, &assembly, CONSTRUCTORS[layout], values, 0)
+            let assembly = assembly::of_layout(ctx, layout, &arrays, shape.as_deref(), values)?;
+            Call::assembly(ctx, &assembly, CONSTRUCTORS[layout as usize], values, 0)
         })
     }
 
-    /// The request, if the arguments are plain and the arrays have one type and their proper shapes.
+    /// The request for the operation `name`, if the arguments need no conversion in Python and the arrays
+    /// have one dtype and the shapes that their structures expect.
     fn request(
         &self,
         name: &str,
         structures: Vec<Option<Operand>>,
         inputs: &[Array],
-        args: &Bound<PyTuple>,
+        arguments: &Bound<PyDict>,
         mask: Option<Operand>,
-    ) -> Option<Request> {
+    ) -> Option<CallRequest> {
         let operands = structures.into_iter().zip(inputs).map(|(structure, input)| {
             let operand = structure.unwrap_or_else(|| Operand::Dense(input.shape().to_vec()));
             (operand.values_shape() == input.shape() && input.dtype() == inputs[0].dtype())
                 .then_some(operand)
         });
         let operands = operands.chain(mask.map(Some)).collect::<Option<_>>()?;
-        Request::new(
-            name,
-            operands,
-            args.iter().map(|arg| self.argument(&arg)).collect::<Option<_>>()?,
-        )
-        .ok()
+        let operation = find_operation(name).ok()?;
+        let bound = arguments::bound(operation, arguments, |value, _| Ok(self.argument(&value)));
+        Some(CallRequest::new(operation, operands, bound.ok()??))
     }
 }
 
@@ -251,13 +244,14 @@ impl Tensors {
         self.finish(py, &call.0, inputs, &Handle::residuals_of(&residuals), threads).map(Some)
     }
 
-    /// Finds or plans the operation `name` and runs it, unless its operands need converting or it is
-    /// refused. It gives the call, the operands' arrays, and what they gave. A view is not run.
+    /// Finds or plans the operation `name`, or without a name a [constructor](Self::construct), and runs
+    /// it. Returns the call, the operands' arrays and the outputs; a view is left for Python to run.
+    /// Returns `None` if the operands need converting or planning fails.
     fn apply<'py>(
         &self,
-        name: &str,
+        name: Option<&str>,
         operands: Vec<Tensor<'py>>,
-        args: &Bound<'py, PyTuple>,
+        arguments: &Bound<'py, PyDict>,
         mask: Option<pattern::Described>,
         threads: usize,
     ) -> PyResult<Option<Applied<'py>>> {
@@ -267,21 +261,21 @@ impl Tensors {
             return Ok(None);
         };
         let (py, (mut tensors, structures)): (_, (Vec<_>, Vec<_>)) =
-            (args.py(), split.into_iter().unzip());
+            (arguments.py(), split.into_iter().unzip());
         self.convert_constants(&mut tensors, threads)?;
         let inputs: Option<Vec<_>> = tensors.iter().map(|tensor| self.view(tensor)).collect();
         let Some(inputs) = inputs.filter(|inputs| !inputs.is_empty()) else { return Ok(None) };
-        let call = match CONSTRUCTORS.iter().position(|&known| known == name) {
-            Some(layout) if matches!(structures[..], [None]) => {
-                self.construct(layout, inputs[0].shape(), args, threads)?
+        let call = match (name, &structures[..]) {
+            (Some(name), _) => {
+                let mask = mask.map(pattern::operand);
+                let request = self.request(name, structures, &inputs, arguments, mask);
+                match request.map(CallRequest::cached) {
+                    Some(Err(request)) => unless_refused(py, threads, |ctx| request.plan(ctx))?,
+                    found => found.and_then(Result::ok),
+                }
             }
-            _ => match self
-                .request(name, structures, &inputs, args, mask.map(pattern::operand))
-                .map(Request::cached)
-            {
-                Some(Err(request)) => unless_refused(py, threads, |ctx| request.plan(ctx))?,
-                found => found.and_then(Result::ok),
-            },
+            (None, [None]) => self.construct(inputs[0].shape(), arguments, threads)?,
+            (None, _) => None,
         };
         let is_direct = |call: &Call| {
             call.planned().types(inputs[0].dtype(), false, Conventions::TORCH) == Ok([None; 2])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .. import _core
 from .._backends.base import HALF, Array, Shape, is_compiling
@@ -63,7 +63,12 @@ class Check:
     ) -> None:
         self._earlier = earlier
         self._xp, self.result, self._products, self._reverse = xp, result, products, reverse
-        self._jacobian, self._settings = result.detach(), (len(shapes[0]), reverse, precision)
+        self._jacobian = result.detach()
+        self._settings: dict[str, Any] = {
+            "output_rank": len(shapes[0]),
+            "reverse": reverse,
+            "precision": precision,
+        }
         (self._seed_shape, image_shape), size = shapes if reverse else shapes[::-1], 1
         for length in image_shape:
             size *= length
@@ -75,12 +80,12 @@ class Check:
 
     def _stepped(self, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         xp, (state, reference) = self._xp, carry
-        seed = SparseTensor._apply("probe", [state, self._jacobian, reference], *self._settings)
+        seed = SparseTensor._apply("probe", [state, self._jacobian, reference], **self._settings)
         image = xp.detach(self._products(seed.reshape((1, *self._seed_shape))))
         image = xp.cast(image, self._dtype).reshape(reference.shape)
         reference = xp.module.where(state[0] == 0, image, reference)
         operands = [state, self._jacobian, reference, seed, image]
-        return SparseTensor._apply("probe", operands, *self._settings), reference
+        return SparseTensor._apply("probe", operands, **self._settings), reference
 
     @property
     def findings(self) -> Findings | None:
@@ -110,7 +115,9 @@ class Check:
             return result
         if self._earlier is not None:
             result = self._earlier.accepted(is_given)
-        one = SparseTensor._apply("verdict", [self._carry[0]], self._reverse, is_given)
+        one = SparseTensor._apply(
+            "verdict", [self._carry[0]], reverse=self._reverse, is_given=is_given
+        )
         # Nothing depends on empty values. A pattern that was detected in this trace is current.
         if result.nnz == 0 and (is_given or is_compiling() or not xp.detector.can_detect()):
             xp.tracing.keep_in_graph(one)

@@ -103,7 +103,7 @@ class Passes:
             dtypes.append(xp.dtype(results[0]))
             results = [xp.cast(each, dtype) for each in results]
             masks = [(self.pattern, (), ()), (sources, (), ())]
-            part = SparseTensor._run("decompress", results, (), masks)[1]
+            part = SparseTensor._run("decompress", results, {}, masks)[1]
             values = part if values is None else values + part
         if values is None:
             values = xp.constant(self.pattern._values_shape, 0, x, dtype)

@@ -93,7 +93,9 @@ def root(
         return reported_as("root")(Factorization)(matrix, on_failure="nan")
 
     def judged(trial: bool, *arrays: Array) -> Array:
-        return reported_as("root")(SparseTensor._apply)("newton", arrays, trial, rtol, maxiter)
+        return reported_as("root")(SparseTensor._apply)(
+            "newton", arrays, trial=trial, rtol=rtol, maxiter=maxiter
+        )
 
     latest: list[Factorization] = []
 

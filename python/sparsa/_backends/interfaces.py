@@ -29,9 +29,12 @@ class Dispatcher(ABC):
         """
 
     def fast_path(
-        self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
+        self, name: str | None, operands: Sequence[Any], arguments: dict[str, Any], mask: Any
     ) -> tuple[_core.Call, Array] | None:
-        """A whole operation in one native call, or None to leave it to the general route."""
+        """A whole operation in one native call, or None to leave it to the general route.
+
+        Without a `name` it is a constructor, whose arguments are `layout`, `arrays` and `shape`.
+        """
         return None
 
 

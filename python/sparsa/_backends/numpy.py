@@ -36,10 +36,10 @@ class NumpyDispatcher(Dispatcher):
         return call.run([np.asarray(array) for array in arrays], given, 0)
 
     def fast_path(
-        self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
+        self, name: str | None, operands: Sequence[Any], arguments: dict[str, Any], mask: Any
     ) -> tuple[_core.Call, Array] | None:
         # Iterative methods live on small products, which the general route would slow threefold.
-        found = _NATIVE.apply(name, operands, args, mask, 0)
+        found = _NATIVE.apply(name, operands, arguments, mask, 0)
         if found is None:
             return None
         call, arrays, ran = found

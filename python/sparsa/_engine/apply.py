@@ -1,24 +1,23 @@
-"""The general route of an operation."""
+"""Running an operation without the native fast path: in a graph if one is traced, else eagerly."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from .._arguments.arrays import unified
 from .._backends.base import Array, Leaves, is_compiling
 from . import eager
-from .eager import Result, Structure
+from .eager import Arguments, Result, Structure
 
 
 def apply(
     name: str,
     structures: Sequence[Structure],
-    args: tuple[Any, ...],
+    arguments: Arguments,
     arrays: Leaves,
     residuals: Array = None,
 ) -> Result:
-    """Runs the operation `name` on `arrays`. Any further structures are those of masks."""
+    """Runs the operation `name` on `arrays`. Structures without an array are masks."""
     if not arrays:
         raise ValueError(f"{name}: at least one tensor is needed")
     if is_compiling():
@@ -29,7 +28,7 @@ def apply(
     if is_compiling() or xp.tracing.is_symbolic(array.shape for array in arrays):
         from .graph import apply_in_graph
 
-        result = apply_in_graph(name, structures, args, arrays, residuals)
+        result = apply_in_graph(name, structures, arguments, arrays, residuals)
         if result is not None:
             return result
-    return eager.apply(xp, name, structures, args, arrays, residuals)
+    return eager.apply(xp, name, structures, arguments, arrays, residuals)

@@ -15,22 +15,15 @@ Structure: TypeAlias = tuple[Pattern | None, Shape, Shape]
 """A pattern with its batch and dense shapes. Without a pattern it is a dense array's shape."""
 Result: TypeAlias = tuple[tuple[Pattern, Shape, Shape] | None, Array, Array]
 """The structure of a sparse result, the result's array, and the residuals."""
-
-
-def converted(name: str, args: tuple[Any, ...]) -> tuple[Any, ...]:
-    """The arguments, with those that index as the core takes them."""
-    if name == "index":
-        return tuple([subscript(item) for item in args])
-    if name in ("index_select", "index_put"):
-        return (args[0], *[subscript(item) for item in args[1:]])
-    return args
+Arguments: TypeAlias = dict[str, Any]
+"""An operation's arguments other than its operands, by the names that `sparsa-call` declares."""
 
 
 def plan(
-    xp: Backend, name: str, structures: Sequence[Structure], args: tuple[Any, ...]
+    xp: Backend, name: str, structures: Sequence[Structure], arguments: Arguments
 ) -> _core.Call:
     operands = [(None if p is None else p._native, batch, dense) for p, batch, dense in structures]
-    return _core.plan(name, operands, converted(name, args), xp.threads())
+    return _core.plan(name, operands, arguments, xp.threads(), subscript)
 
 
 def result_of(call: _core.Call) -> tuple[Pattern, Shape, Shape] | None:
@@ -71,8 +64,8 @@ def apply(
     xp: Backend,
     name: str,
     structures: Sequence[Structure],
-    args: tuple[Any, ...],
+    arguments: Arguments,
     arrays: Leaves,
     residuals: Array,
 ) -> Result:
-    return run(xp, plan(xp, name, structures, args), arrays, residuals)
+    return run(xp, plan(xp, name, structures, arguments), arrays, residuals)

@@ -1,10 +1,11 @@
-"""How an operation enters a PyTorch graph that must hold for other patterns or sizes.
+"""Recording an operation in a PyTorch graph that will run on other patterns or sizes.
 
-Dynamo reads this code, and cannot enter the core. So the core is asked while tracing, through
-functions whose results count as constants, and the graph gets one operator.
+Dynamo traces this code, and cannot trace the native module. So native functions are called while
+tracing, through wrappers whose results count as constants, and the graph gets one custom operator.
 
-Where the core can say what the result is for every pattern, the patterns are inputs of the graph.
-Otherwise the result has a pattern of its own, and the graph is guarded on those of the operands.
+If the result is dense or has an operand's pattern, the patterns are inputs of the graph, and the
+operation's shape rule gives the result's shape. Otherwise the result has a new pattern, and the
+graph is guarded on the patterns of the operands.
 """
 
 from __future__ import annotations
@@ -17,23 +18,24 @@ import torch
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from .. import _core
+from .._arguments.indices import subscript
 from .._backends.base import Array, Leaves, Shape
-from .._backends.portable import VIEWS
 from .._backends.select import backend_of
 from .._backends.torch import dynamo, private
 from .._backends.torch.backend import BACKEND
 from .._backends.torch.custom_op import flattened, in_full
 from . import eager
-from .eager import Result, Structure
+from .eager import Arguments, Result, Structure
 from .pattern import Pattern, with_id, wrapped
 
 # A guard may call these, and Dynamo would then compile them.
 _core.serve_compiler(*map(private.hidden_from_compiler, (wrapped, private.static_tensor)))
 
-_REFUSALS = (ValueError, IndexError, TypeError, MemoryError)
+_PLANNING_ERRORS = (ValueError, IndexError, TypeError, MemoryError)
 
 
 def _is_static(value: Any) -> bool:
+    """Whether an argument holds only constants and symbolic sizes, and no array."""
     if isinstance(value, (tuple, list)):
         return all(_is_static(item) for item in value)
     if isinstance(value, slice):
@@ -42,7 +44,7 @@ def _is_static(value: Any) -> bool:
 
 
 def _fixed(value: Any) -> Any:
-    """`value` with its symbolic numbers fixed, and so guarded on."""
+    """`value` with each symbolic number replaced by a constant, which adds a guard."""
     if isinstance(value, (tuple, list)):
         return tuple([_fixed(item) for item in value])
     if isinstance(value, slice):
@@ -61,22 +63,34 @@ class _Node(NamedTuple):
     dtype: str
     is_product: bool
     has_residuals: bool
+    keeps_state: bool
     is_reshape: bool
 
 
 def _node(call: _core.Call, common: str) -> tuple[Any, ...]:
     types = call.types(common, BACKEND.default_float(), BACKEND.widest_int(), BACKEND.sums_as_numpy)
-    is_reshape = call.name in VIEWS and call.lowered({"reshape": None}) is not None
-    return call.describe()[0], *types, call.is_product, call.has_residuals, is_reshape
+    is_reshape = call.may_alias and call.lowered({"reshape": None}) is not None
+    return (
+        call.describe()[0],
+        *types,
+        call.is_product,
+        call.has_residuals,
+        call.keeps_state,
+        is_reshape,
+    )
 
 
 @private.constant_while_compiling
-def _inferred(name: str, forms: Any, args: Any, examples: Any, common: str) -> Any:
+def _inferred(name: str, forms: Any, items: Any, examples: Any, common: str) -> Any:
+    """The node and the fields of `_core.Inferred`, as the plain tuples that Dynamo accepts."""
     sizes, symbolic = [size for size, _ in examples], [flag for _, flag in examples]
     try:
-        found = _core.infer(name, forms, eager.converted(name, args), sizes, symbolic)
-        return found and (_node(found[0], common), *found[1:])
-    except _REFUSALS:
+        found = _core.infer(name, forms, dict(items), sizes, symbolic, subscript)
+        if found is None:
+            return None
+        result = found.operand, found.is_transposed, found.batch, found.dense
+        return _node(found.call, common), result, found.guards
+    except _PLANNING_ERRORS:
         return None
 
 
@@ -94,13 +108,13 @@ class _Planned:
 
 
 @private.constant_while_compiling
-def _planned(name: str, described: Any, args: Any, common: str) -> _Planned | None:
+def _planned(name: str, described: Any, items: Any, common: str) -> _Planned | None:
     structures = [(id and with_id(id), batch, dense) for id, batch, dense in described]
     try:
-        call = eager.plan(BACKEND, name, structures, args)
+        call = eager.plan(BACKEND, name, structures, dict(items))
         return _Planned(call, common, [id for id, _, _ in described])
-    except _REFUSALS:
-        # Planning again outside the graph raises it with its own type.
+    except _PLANNING_ERRORS:
+        # The caller plans again outside the graph, which raises the error with its own type.
         return None
 
 
@@ -117,7 +131,7 @@ def _tensor_of(pattern: Pattern) -> torch.Tensor:
 
 
 def incidence_of(assembly: _core.Assembly) -> Pattern:
-    """The core offers it only once this module has been imported."""
+    """The assembly's incidence pattern, which needs the `serve_compiler` call in this module."""
     pattern: Pattern = assembly.incidence
     return pattern
 
@@ -148,17 +162,22 @@ def _described(structures: Sequence[Structure]) -> tuple[list[Pattern], tuple[An
     return patterns, tuple(forms), sizes
 
 
+def _resolved(numbers: Sequence[int], sizes: list[int]) -> Shape:
+    """Sizes from a shape rule, in which `~k` stands for `sizes[k]`."""
+    return tuple([sizes[~k] if k < 0 else k for k in numbers])
+
+
 def _for_any_pattern(
     inferred: Any, structures: Sequence[Structure], sizes: list[int]
 ) -> tuple[Any, Shape]:
     """The structure of the result and the shape of its array, under the guards that they need."""
-    _, operand, transposed, before, after, compared, is_static = inferred
-    if is_static:
-        _fixed(sizes)
-    for first, second in compared:
-        if sizes[first] == sizes[second]:
+    _, (operand, transposed, before, after), guards = inferred
+    for pair in guards:
+        left, right = _resolved(pair, sizes)
+        # Branching on a comparison of symbols adds its guard.
+        if left == right:
             pass
-    batch, dense = [tuple([sizes[~k] if k < 0 else k for k in part]) for part in (before, after)]
+    batch, dense = _resolved(before, sizes), _resolved(after, sizes)
     if operand is None:
         return None, batch
     pattern: Any = structures[operand][0]
@@ -177,48 +196,48 @@ def check_exportable(name: str, arrays: Leaves) -> None:
 def apply_in_graph(
     name: str,
     structures: Sequence[Structure],
-    args: tuple[Any, ...],
+    arguments: Arguments,
     arrays: Leaves,
     residuals: Array,
 ) -> Result | None:
-    """None if the operation must run outside the graph."""
-    if not _is_static(args):
+    """Records the operation in the graph, or returns None if it must run outside the graph."""
+    items = tuple([(key, arguments[key]) for key in arguments])
+    if not _is_static(items):
         return None
     # Dynamo holds NumPy's arrays as tensors too.
     is_numpy = backend_of(arrays[0]).name == "numpy"
     arrays, common = eager.together(
         BACKEND, name, [torch.from_numpy(x) if is_numpy else x for x in arrays]
     )
-    args, (patterns, forms, sizes) = _fixed(args), _described(structures)
-    inferred = _inferred(name, forms, args, tuple([dynamo.example(size) for size in sizes]), common)
+    items, (patterns, forms, sizes) = _fixed(items), _described(structures)
+    inferred = _inferred(
+        name, forms, items, tuple([dynamo.example(size) for size in sizes]), common
+    )
     if inferred is not None:
         node, (result, shape) = _Node(*inferred[0]), _for_any_pattern(inferred, structures, sizes)
     else:
         described = [(None if p is None else p._id, batch, dense) for p, batch, dense in structures]
-        planned = _planned(name, _fixed(described), args, common)
+        planned = _planned(name, _fixed(described), items, common)
         if planned is None:
             return None
         node, result, shape = _Node(*planned.node), planned.result, _fixed(planned.shape)
         if result is not None and planned.same_as is not None:
             result = structures[planned.same_as][0], result[1], result[2]
 
-    inputs, keep = (
-        [BACKEND.cast_operand(array, node.working) for array in arrays],
-        name == "factorize",
-    )
+    inputs = [BACKEND.cast_operand(array, node.working) for array in arrays]
     if node.is_reshape and len(inputs) == 1:
         outputs = [inputs[0] if inputs[0].shape == shape else inputs[0].reshape(shape)]
     else:
         tensors = [_tensor_of(pattern) for pattern in patterns]
         given = residuals if node.has_residuals and isinstance(residuals, torch.Tensor) else None
         outputs = torch.ops.sparsa.call.default(
-            node.text, sizes, flattened([shape]), tensors, inputs, given, keep
+            node.text, sizes, flattened([shape]), tensors, inputs, given, node.keeps_state
         )
     values = eager.finished(BACKEND, node.is_product, outputs[0], node.dtype)
     return (
         result,
         values.numpy() if is_numpy else values,
-        outputs[1] if keep and not is_numpy else None,
+        outputs[1] if node.keeps_state and not is_numpy else None,
     )
 
 

@@ -40,9 +40,8 @@ def with_requires_grad(tensor: T, requires_grad: bool) -> T:
 
 def _fast_path(
     kind: type[T],
-    name: str,
+    arguments: eager.Arguments,
     values: Any,
-    args: tuple[Any, ...],
     dtype: Any,
     device: Any,
     requires_grad: bool,
@@ -52,7 +51,7 @@ def _fast_path(
     is_plain = requires_grad is False or (requires_grad is True and backend.name == "torch")
     if not is_plain or dtype is not None or device is not None:
         return None
-    found = backend.dispatcher.fast_path(name, [values], args, None)
+    found = backend.dispatcher.fast_path(None, [values], arguments, None)
     if found is None:
         return None
     tensor: T = kind._wrapped((eager.result_of(found[0]), found[1], None))
@@ -82,7 +81,8 @@ def coo(
     requires_grad: bool = False,
 ) -> T:
     """`coo_tensor`, once its optional arguments are resolved."""
-    made = _fast_path(kind, "coo_tensor", values, (indices, shape), dtype, device, requires_grad)
+    arguments = {"layout": "coo", "arrays": (indices,), "shape": shape}
+    made = _fast_path(kind, arguments, values, dtype, device, requires_grad)
     if made is not None:
         return made
     array = as_values("coo_tensor", values, dtype, device, requires_grad)
@@ -102,10 +102,11 @@ def compressed(
     requires_grad: bool = False,
 ) -> T:
     """`csr_tensor`, or that of another compressed layout. `arrays` are offsets, indices, values."""
-    name = f"{layout}_tensor"
-    made = _fast_path(kind, name, arrays[2], (*arrays[:2], shape), dtype, device, requires_grad)
+    arguments = {"layout": layout, "arrays": arrays[:2], "shape": shape}
+    made = _fast_path(kind, arguments, arrays[2], dtype, device, requires_grad)
     if made is not None:
         return made
+    name = f"{layout}_tensor"
     names = ("ccol_indices", "row_indices") if layout[2] == "c" else ("crow_indices", "col_indices")
     values = as_values(name, arrays[2], dtype, device, requires_grad)
     indices = [index_array(name, names[k], arrays[k]) for k in range(2)]

@@ -27,11 +27,10 @@ def _attend(
     name: str,
     dense: list[Any],
     mask: Any,
-    setting: Any,
     bias: Any,
     dropout_p: float,
     seed: Any,
-    *flags: bool,
+    **scoring: Any,
 ) -> Array:
     mask = SparseTensor._coerce(mask)
     structure = SparseTensor._mask_structure(name, mask)
@@ -46,7 +45,9 @@ def _attend(
         like = next((x for x in arrays if backend_of(x).name != "numpy"), arrays[0])
         operands.append(backend_of(like).random_bytes(name, seed, like))
     booleans = tuple([is_boolean(term) for term in terms])
-    return SparseTensor._apply(name, operands, setting, dropout_p, booleans, *flags, mask=structure)
+    return SparseTensor._apply(
+        name, operands, mask=structure, dropout_p=dropout_p, booleans=booleans, **scoring
+    )
 
 
 def attention(
@@ -72,7 +73,7 @@ def attention(
     which JAX needs.
     """
     scale = None if scale is None else real_number("attention", "scale", scale)
-    return _attend("attention", [Q, K, V], mask, scale, bias, dropout_p, seed)
+    return _attend("attention", [Q, K, V], mask, bias, dropout_p, seed, scale=scale)
 
 
 def additive_attention(
@@ -95,5 +96,6 @@ def additive_attention(
     weight`, for `own` of shape `(..., n, d)` and `other` of shape `(..., m, d)`.
     """
     slope = real_number("additive_attention", "negative_slope", negative_slope)
-    dense, flags = ([own, other, V], ()) if weight is None else ([own, other, V, weight], (True,))
-    return _attend("additive_attention", dense, mask, slope, bias, dropout_p, seed, *flags)
+    dense = [own, other, V] if weight is None else [own, other, V, weight]
+    scoring = {"negative_slope": slope, "weighted": weight is not None}
+    return _attend("additive_attention", dense, mask, bias, dropout_p, seed, **scoring)

@@ -11,7 +11,7 @@ from .._backends.interfaces import Backend
 from .._backends.numpy import BACKEND as NUMPY
 from .._backends.select import BY_TYPE, backend_of
 from .._engine.apply import apply
-from .._engine.eager import Result, Structure
+from .._engine.eager import Arguments, Result, Structure
 from .._engine.pattern import LAYOUTS, Pattern, wrapped
 from .._errors import reported_as
 
@@ -27,9 +27,6 @@ Role: TypeAlias = Literal["alias", "writable", "part"]
 An "alias" shares the other's values. A "writable" tensor is an alias that also has in-place
 methods. A "part" is the result of indexing or reshaping, where a dense library would return a view.
 """
-
-_RESHAPES = ("permute", "transpose", "reshape", "flatten", "squeeze", "unsqueeze")
-_PARTS = frozenset(["narrow", "diagonal", *_RESHAPES])
 
 
 class Guard(Protocol):
@@ -234,29 +231,38 @@ class TensorBase:
 
     @classmethod
     def _apply(
-        cls, name: str, operands: Sequence[Any], *args: Any, mask: Structure | None = None
+        cls,
+        name: str,
+        operands: Sequence[Any],
+        /,
+        *,
+        mask: Structure | None = None,
+        **arguments: Any,
     ) -> Any:
-        """Runs the operation `name`. A `mask` is a last operand that has no values."""
+        """Runs the operation `name`, with the `arguments` that `sparsa-call` declares for it.
+
+        A `mask` is a last operand that has no values.
+        """
         if operands and not is_compiling():
             native = mask and (mask[0] and mask[0]._native, mask[1], mask[2])
             first = operands[0]._array if isinstance(operands[0], TensorBase) else operands[0]
             backend = BY_TYPE.get(type(first)) or backend_of(first)
             if backend is NUMPY:
                 backend = BY_TYPE.get(type(array_of(operands[-1])), backend)
-            found = backend.dispatcher.fast_path(name, operands, args, native)
+            found = backend.dispatcher.fast_path(name, operands, arguments, native)
             if found is not None:
                 result = found[0].result
                 if result is None:
                     return found[1]
                 return cls._make(wrapped(result[0]), result[1], result[2], found[1])
-        return cls._wrapped(cls._run(name, operands, args, [] if mask is None else [mask]))
+        return cls._wrapped(cls._run(name, operands, arguments, [] if mask is None else [mask]))
 
     @classmethod
     def _run(
         cls,
         name: str,
         operands: Sequence[Any],
-        args: tuple[Any, ...],
+        arguments: Arguments,
         masks: Sequence[Structure] = (),
         residuals: Array = None,
     ) -> Result:
@@ -271,7 +277,7 @@ class TensorBase:
             else:
                 arrays.append(operand)
                 structures.append((None, (), tuple(arrays[-1].shape)))
-        return apply(name, [*structures, *masks], args, arrays, residuals)
+        return apply(name, [*structures, *masks], arguments, arrays, residuals)
 
     @classmethod
     def _wrapped(cls, result: Result) -> Any:
@@ -283,17 +289,19 @@ class TensorBase:
             else cls._make(structure[0], structure[1], structure[2], values)
         )
 
-    def _do(self, name: str, *args: Any) -> Any:
+    def _do(self, name: str, /, **arguments: Any) -> Any:
         """Runs an operation whose only operand is this tensor."""
-        result = self._apply(name, [self], *args)
-        if name == "index" and isinstance(result, TensorBase):
-            result.__dict__["_role"] = "part"
+        return self._apply(name, [self], **arguments)
+
+    def _shaped(self, name: str, /, **arguments: Any) -> Self:
+        """`_do`, for an operation whose result is always sparse."""
+        result: Self = self._apply(name, [self], **arguments)
         return result
 
-    def _shaped(self, name: str, *args: Any) -> Self:
-        """`_do`, for an operation whose result is always sparse."""
-        result: Self = self._apply(name, [self], *args)
-        if name in _PARTS:
+    def _part(self, name: str, /, **arguments: Any) -> Self:
+        """`_do`, where a dense library returns a view. A sparse result gets the role "part"."""
+        result: Self = self._apply(name, [self], **arguments)
+        if isinstance(result, TensorBase):
             result.__dict__["_role"] = "part"
         return result
 

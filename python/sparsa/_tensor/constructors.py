@@ -95,7 +95,8 @@ class Assembly:
             from .._engine.graph import incidence_of
 
             masks = [(mask, (), ()) for mask in (self._pattern, incidence_of(self._native))]
-            result = SparseTensor._run("assemble", [array], (batch_dims, False, self._dense), masks)
+            arguments = {"batch_dims": batch_dims, "blocks": False, "dense": self._dense}
+            result = SparseTensor._run("assemble", [array], arguments, masks)
             tensor: SparseTensor = SparseTensor._wrapped(result)
             return tensor
         return assemble(SparseTensor, self._native, array, batch_dims)

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 from .._backends.base import COMPLEX, Array, is_compiling
 from .._backends.select import backend_of
+from .._engine.eager import Arguments, Result
 from .._pickling import pickled, unpickled
 from .tensor import SparseTensor
 
 Settings: TypeAlias = tuple[str, float | None, int | None, str | None, str]
-"""The method, `rtol`, `maxiter`, the name of the preconditioner, and `on_failure`."""
+_SETTINGS = ("method", "rtol", "maxiter", "preconditioner", "on_failure")
 
 
 class SlogdetResult(NamedTuple):
@@ -49,7 +50,7 @@ class Factorization:
         A = SparseTensor._coerce(A)
         self._matrix = A.clone() if isinstance(A, SparseTensor) else A
         self._settings: Settings = (method, rtol, maxiter, preconditioner, on_failure)
-        self._factors = SparseTensor._run("factorize", [self._matrix], self._settings)[2]
+        self._factors = SparseTensor._run("factorize", [self._matrix], self._arguments())[2]
 
     @classmethod
     def _unflatten(cls, settings: Any, children: Any) -> Factorization:
@@ -66,39 +67,47 @@ class Factorization:
         """What `torch_tracking` looks for among the arguments of an `autograd.Function`."""
         return self._matrix
 
+    def _arguments(self) -> Arguments:
+        """The settings by name. Pickles and pytrees hold them as a tuple."""
+        return {name: self._settings[k] for k, name in enumerate(_SETTINGS)}
+
     def _residuals(self) -> Array:
         if self._factors is None and not is_compiling():
             matrix = self._matrix.detach()
             if matrix._backend.tracing.is_concrete(matrix._array):
-                factors = SparseTensor._run("factorize", [matrix], self._settings)[2]
+                factors = SparseTensor._run("factorize", [matrix], self._arguments())[2]
                 # Inside a trace, even known values give a tracer, which must not outlive it.
                 if factors is None or not matrix._backend.tracing.is_concrete(factors):
                     return factors
                 self._factors = factors
         return self._factors
 
-    def _apply(self, name: str, others: list[Any], args: tuple[Any, ...]) -> Any:
-        result = SparseTensor._run(name, [self._matrix, *others], args, (), self._residuals())
-        # They are new if `b` has a wider type.
-        if name == "solve" and result[2] is not None and not is_compiling():
-            self._factors = result[2]
-        return SparseTensor._wrapped(result)
+    def _run(self, name: str, others: list[Any], arguments: Arguments) -> Result:
+        """Runs an operation on the matrix and the `others`, with the factors as its residuals."""
+        return SparseTensor._run(name, [self._matrix, *others], arguments, (), self._residuals())
 
     def solve(self, b: Any, adjoint: bool = False, *, x0: Any = None) -> Array:
         """As `sparsa.linalg.solve`, or with `adjoint` for the conjugate transpose of the matrix."""
-        return self._apply("solve", [b] if x0 is None else [b, x0], (*self._settings, adjoint))
+        arguments = {**self._arguments(), "adjoint": adjoint}
+        _, x, factors = self._run("solve", [b] if x0 is None else [b, x0], arguments)
+        # The factors are new if `b` has a wider dtype.
+        if factors is not None and not is_compiling():
+            self._factors = factors
+        return x
 
     def logdet(self) -> Array:
         """As `sparsa.linalg.logdet`."""
-        return self._apply("logdet", [], self._settings)
+        return self._run("logdet", [], self._arguments())[1]
 
     def slogdet(self) -> SlogdetResult:
         """As `sparsa.linalg.slogdet`."""
-        return slogdet_result(self._apply("slogdet", [], self._settings))
+        return slogdet_result(self._run("slogdet", [], self._arguments())[1])
 
     def selected_inverse(self) -> SparseTensor:
         """As `sparsa.linalg.selected_inverse`."""
-        inverse: SparseTensor = self._apply("selected_inverse", [], self._settings)
+        inverse: SparseTensor = SparseTensor._wrapped(
+            self._run("selected_inverse", [], self._arguments())
+        )
         return inverse
 
     def sample(self, z: Any) -> Array:
@@ -106,7 +115,7 @@ class Factorization:
 
         The matrix must be positive definite.
         """
-        return self._apply("sample", [z], self._settings[4:])
+        return self._run("sample", [z], {"on_failure": self._arguments()["on_failure"]})[1]
 
     def __repr__(self) -> str:
         shape = getattr(self._matrix, "shape", None)

@@ -15,8 +15,8 @@ from .sparse_grad import product
 from .tensor import SparseTensor
 
 
-def _sparse(name: str, operands: list[Any], *args: Any) -> SparseTensor:
-    result: SparseTensor = SparseTensor._apply(name, operands, *args)
+def _sparse(name: str, operands: list[Any], **arguments: Any) -> SparseTensor:
+    result: SparseTensor = SparseTensor._apply(name, operands, **arguments)
     return result
 
 
@@ -41,8 +41,8 @@ def matmul(input: Any, other: Any, reduce: str = "sum", *, sparse_grad: bool = F
     those rows.
     """
     if sparse_grad:
-        return product(SparseTensor, "matmul", [input, other], reduce)
-    return SparseTensor._apply("matmul", [input, other], reduce)
+        return product(SparseTensor, "matmul", [input, other], reduce=reduce)
+    return SparseTensor._apply("matmul", [input, other], reduce=reduce)
 
 
 def sampled_matmul(
@@ -97,7 +97,7 @@ def einsum(equation: Any, *operands: Any) -> Any:
         operands = given[:-1:2]
     if len(operands) == 1 and isinstance(operands[0], (list, tuple)):
         operands = tuple(operands[0]) if any(hasattr(x, "shape") for x in operands[0]) else operands
-    return SparseTensor._apply("einsum", list(operands), equation)
+    return SparseTensor._apply("einsum", list(operands), equation=equation)
 
 
 def tensordot(a: Any, b: Any, dims: Any = 2, *, axes: Any = None) -> Any:
@@ -108,7 +108,7 @@ def tensordot(a: Any, b: Any, dims: Any = 2, *, axes: Any = None) -> Any:
     """
     if axes is not None and not (isinstance(dims, int) and dims == 2):
         raise TypeError("tensordot: dims and axes are one argument, but both are given")
-    return SparseTensor._apply("tensordot", [a, b], dims if axes is None else axes)
+    return SparseTensor._apply("tensordot", [a, b], dims=dims if axes is None else axes)
 
 
 def transpose(input: Any, dim0: Any = None, dim1: int | None = None) -> Any:
@@ -134,12 +134,12 @@ def sparse_mask(x: Any, mask: SparseTensor | Pattern) -> SparseTensor:
 
 def cat(tensors: Iterable[Any], dim: int = 0) -> SparseTensor:
     """Joins tensors along `dim`. A dense one among them is stored in full."""
-    return _sparse("cat", _listed("cat", tensors), dim)
+    return _sparse("cat", _listed("cat", tensors), dim=dim)
 
 
 def stack(tensors: Iterable[Any], dim: int = 0) -> SparseTensor:
     """Joins tensors of one shape along a new dimension. Their patterns may differ."""
-    return _sparse("stack", _listed("stack", tensors), dim)
+    return _sparse("stack", _listed("stack", tensors), dim=dim)
 
 
 def block_diag(*tensors: Any) -> SparseTensor:
@@ -152,7 +152,9 @@ def block(blocks: Iterable[Iterable[Any]]) -> SparseTensor:
     """A matrix from rows of blocks. `None` stores nothing, and a dense block is stored in full."""
     rows = [_listed("block", row) for row in _listed("block", blocks)]
     present = tuple([tuple([item is not None for item in row]) for row in rows])
-    return _sparse("block", [item for row in rows for item in row if item is not None], present)
+    return _sparse(
+        "block", [item for row in rows for item in row if item is not None], blocks=present
+    )
 
 
 def kron(input: Any, other: Any) -> SparseTensor:

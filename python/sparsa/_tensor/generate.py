@@ -47,8 +47,14 @@ def diags(
     if count != places.size:
         raise ValueError(f"diags: there are {count} diagonals for {places.size} offsets")
     arrays = [as_values("diags", each, dtype, device, requires_grad) for each in diagonals]
-    options = (places.ravel().tolist(), shape, layout_name(layout) or "coo", blocksize)
-    tensor: SparseTensor = SparseTensor._apply("diags", arrays, *options)
+    tensor: SparseTensor = SparseTensor._apply(
+        "diags",
+        arrays,
+        offsets=places.ravel().tolist(),
+        shape=shape,
+        layout=layout_name(layout) or "coo",
+        blocksize=blocksize,
+    )
     return with_requires_grad(tensor, requires_grad)
 
 

@@ -40,15 +40,20 @@ def solve(
     With `on_failure="nan"`, a matrix on which the arithmetic fails gives NaN and not an error.
     """
     operands = [A, b] if x0 is None else [A, b, x0]
+    arguments: dict[str, Any] = {
+        "method": method,
+        "rtol": rtol,
+        "maxiter": maxiter,
+        "on_failure": on_failure,
+    }
     if not isinstance(preconditioner, Factorization):
         if not (preconditioner is None or isinstance(preconditioner, str)):
             kind = type(preconditioner).__name__
             raise TypeError(f"solve: preconditioner is a {kind}, not a name or a Factorization")
-        args = (method, rtol, maxiter, preconditioner, on_failure)
-        return SparseTensor._apply("solve", operands, *args)
+        return SparseTensor._apply("solve", operands, preconditioner=preconditioner, **arguments)
     operands.append(preconditioner._matrix.detach())
-    settings = (method, rtol, maxiter, None, on_failure, False, preconditioner._settings[0])
-    return SparseTensor._run("solve", operands, settings, (), preconditioner._residuals())[1]
+    arguments["preconditioner_method"] = preconditioner._arguments()["method"]
+    return SparseTensor._run("solve", operands, arguments, (), preconditioner._residuals())[1]
 
 
 def solve_triangular(
@@ -59,7 +64,9 @@ def solve_triangular(
     The other triangle is ignored and gets a zero gradient. With `unitriangular` so does the
     diagonal, which counts as ones.
     """
-    return SparseTensor._apply("solve_triangular", [A, b], upper, unitriangular, on_failure)
+    return SparseTensor._apply(
+        "solve_triangular", [A, b], upper=upper, unitriangular=unitriangular, on_failure=on_failure
+    )
 
 
 def factorize(
@@ -83,7 +90,7 @@ def logdet(A: SparseTensor, method: str = "auto", *, on_failure: str = "raise") 
     A singular matrix, and a real one with a negative determinant, are errors; see `slogdet`. With
     `method="cholesky"` so is any that is not positive definite.
     """
-    return SparseTensor._apply("logdet", [A], method, None, None, None, on_failure)
+    return SparseTensor._apply("logdet", [A], method=method, on_failure=on_failure)
 
 
 def slogdet(A: SparseTensor, method: str = "auto", *, on_failure: str = "raise") -> SlogdetResult:
@@ -91,15 +98,16 @@ def slogdet(A: SparseTensor, method: str = "auto", *, on_failure: str = "raise")
 
     A singular matrix gives `(0, -inf)`, as in NumPy, and asking for its gradient is an error.
     """
-    return slogdet_result(SparseTensor._apply("slogdet", [A], method, None, None, None, on_failure))
+    return slogdet_result(SparseTensor._apply("slogdet", [A], method=method, on_failure=on_failure))
 
 
 def selected_inverse(
     A: SparseTensor, method: str = "auto", *, on_failure: str = "raise"
 ) -> SparseTensor:
     """The entries of the inverse at the stored positions of `A`."""
-    args = (method, None, None, None, on_failure)
-    inverse: SparseTensor = SparseTensor._apply("selected_inverse", [A], *args)
+    inverse: SparseTensor = SparseTensor._apply(
+        "selected_inverse", [A], method=method, on_failure=on_failure
+    )
     return inverse
 
 
@@ -113,8 +121,10 @@ def lstsq(A: SparseTensor, b: Any, damp: Any = 0.0, *, on_failure: str = "raise"
     if hasattr(damp, "shape") and not is_scalar(damp):
         if tuple(damp.shape) != ():
             raise ValueError(f"lstsq: damp has shape {tuple(damp.shape)}, but one number is needed")
-        return SparseTensor._apply("lstsq", [A, b, damp], None, on_failure)
-    return SparseTensor._apply("lstsq", [A, b], 0.0 if damp is None else damp, on_failure)
+        return SparseTensor._apply("lstsq", [A, b, damp], damp=None, on_failure=on_failure)
+    return SparseTensor._apply(
+        "lstsq", [A, b], damp=0.0 if damp is None else damp, on_failure=on_failure
+    )
 
 
 def expm_multiply(A: SparseTensor, b: Any) -> Array:
@@ -142,4 +152,4 @@ def matrix_norm(
         )
     order = None if isinstance(ord, str) else real_number("matrix_norm", "ord", ord)
     operands = [A] if order == 2 else real_parts(A)
-    return A._apply("matrix_norm", operands, order, *dim, keepdim).real
+    return A._apply("matrix_norm", operands, ord=order, dim=dim, keepdim=keepdim).real

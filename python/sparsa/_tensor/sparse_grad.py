@@ -18,23 +18,29 @@ from .base import TensorBase, array_of
 
 
 def product(
-    kind: type[TensorBase], name: str, given: list[Any], *args: Any, mask: Any = None
+    kind: type[TensorBase], name: str, given: list[Any], mask: Any = None, **arguments: Any
 ) -> Any:
     """`kind._apply` of `"matmul"` or `"sampled_matmul"`, with sparse gradients for leaves."""
     operands = [kind._operand(name, "an operand", operand) for operand in given]
     supported = [backend_of(array_of(x)).autodiff.takes_sparse_gradients(name) for x in operands]
     if any(supported):
-        found = _compact(kind, name, operands, args, mask)
+        found = _compact(kind, name, operands, arguments, mask)
         if found is not None:
             return found
-    return kind._apply(name, operands, *args, mask=mask)
+    return kind._apply(name, operands, mask=mask, **arguments)
 
 
 @uncompiled
-def _compact(kind: type[TensorBase], name: str, operands: list[Any], args: Any, mask: Any) -> Any:
+def _compact(
+    kind: type[TensorBase], name: str, operands: list[Any], arguments: Any, mask: Any
+) -> Any:
     # An error should speak of the shapes that were given, so the ordinary product raises it.
     with contextlib.suppress(ValueError):
-        return _matmul(kind, *operands, *args) if mask is None else _sampled(kind, operands, mask)
+        return (
+            _matmul(kind, *operands, **arguments)
+            if mask is None
+            else _sampled(kind, operands, mask)
+        )
     return None
 
 
@@ -48,7 +54,7 @@ def _matmul(kind: type[TensorBase], left: Any, right: Any, reduce: str) -> Any:
     else:
         left, structure = _touched(left, -1, kind._mask_structure("matmul", right), inner)
         right = kind._wrapped((structure, right._read("matmul"), None))
-    return kind._apply("matmul", [left, right], reduce)
+    return kind._apply("matmul", [left, right], reduce=reduce)
 
 
 def _sampled(kind: type[TensorBase], operands: list[Any], mask: Structure) -> Any:

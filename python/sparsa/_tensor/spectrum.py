@@ -37,8 +37,16 @@ def eigsh(
     At a repeated eigenvalue, a derivative is given if it exists, as that of the sum of the equal
     values does.
     """
-    args = (k, sigma, which, maxiter, return_eigenvectors, on_failure)
-    stacked = SparseTensor._apply("eigsh", [A] if M is None else [A, M], *args)
+    stacked = SparseTensor._apply(
+        "eigsh",
+        [A] if M is None else [A, M],
+        k=k,
+        sigma=sigma,
+        which=which,
+        maxiter=maxiter,
+        return_eigenvectors=return_eigenvectors,
+        on_failure=on_failure,
+    )
     return (_values(stacked), stacked[..., 1:, :]) if return_eigenvectors else _values(stacked)
 
 
@@ -51,7 +59,14 @@ def svds(
     on_failure: str = "raise",
 ) -> Any:
     """`(U, S, Vh)` for the `k` greatest singular values, descending. The rest is as in `eigsh`."""
-    stacked = SparseTensor._apply("svds", [A], k, maxiter, return_singular_vectors, on_failure)
+    stacked = SparseTensor._apply(
+        "svds",
+        [A],
+        k=k,
+        maxiter=maxiter,
+        return_singular_vectors=return_singular_vectors,
+        on_failure=on_failure,
+    )
     if not return_singular_vectors:
         return _values(stacked)
     end = 1 + A.shape[-2]

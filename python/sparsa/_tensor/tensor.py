@@ -129,7 +129,7 @@ class SparseTensor(TensorBase):
 
     def __getitem__(self, key: Any) -> Any:
         """Indexes by NumPy's rules. The result is sparse unless no sparse dimension remains."""
-        return self._do("index", *indexing.subscripts(SparseTensor, key))
+        return self._part("index", key=indexing.subscripts(SparseTensor, key))
 
     def __len__(self) -> int:
         if not self.shape:
@@ -259,10 +259,10 @@ class SparseTensor(TensorBase):
     __imatmul__ = arithmetic.augmented("@=", matmul)
 
     def __matmul__(self, other: Any) -> Any:
-        return self._apply("matmul", [self, other], "sum")
+        return self._apply("matmul", [self, other], reduce="sum")
 
     def __rmatmul__(self, other: Any) -> Any:
-        return self._apply("matmul", [other, self], "sum")
+        return self._apply("matmul", [other, self], reduce="sum")
 
     def __radd__(self, other: Any) -> Any:
         return arithmetic.add_or_sub(self, "add", other, self)

@@ -21,6 +21,8 @@ pub struct Planned {
     pub typing: Typing,
     /// Whether it compares values, and so refuses complex ones.
     pub real_only: bool,
+    /// Whether it is a subtraction, and so refuses booleans.
+    pub subtracts: bool,
     /// Whether it multiplies matrices, so that a framework's mixed precision may lower its result's type.
     pub is_product: bool,
 }
@@ -51,7 +53,7 @@ impl Planned {
                     sparsa_base::ErrorKind::Argument { message, out_of_range: false }.into()
                 );
             }
-            if name == "sub" && common == DType::Bool {
+            if self.subtracts && common == DType::Bool {
                 return Err(Error::dtype("the input", common, "booleans cannot be subtracted"));
             }
             // A view of an expanded operand takes no memory.

@@ -101,6 +101,8 @@ pub struct Planner<'a> {
     pub typing: Typing,
     /// See [`Planned::real_only`].
     pub real_only: bool,
+    /// See [`Planned::subtracts`].
+    pub subtracts: bool,
     /// See [`Planned::is_product`].
     pub is_product: bool,
     /// Whether an operand's pattern stands for any other, so that no plan is known to move nothing.
@@ -135,6 +137,7 @@ pub fn plan<V: Into<Value>>(
             ctx,
             typing: Typing::Same,
             real_only: false,
+            subtracts: false,
             is_product: false,
             surrogate: false,
         };
@@ -148,6 +151,7 @@ pub fn plan<V: Into<Value>>(
             result,
             typing: b.typing,
             real_only: b.real_only,
+            subtracts: b.subtracts,
             is_product: b.is_product,
         })
     })

@@ -16,11 +16,9 @@ from .tracing import JaxTracing
 class JaxDispatcher(Dispatcher):
     def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
         # XLA can fuse and shard its own operations.
-        if not call.is_sparse or (
-            call.name == "decompress" and private.concrete(arrays[0]) is None
-        ):
+        if not call.is_sparse or (call.inlined_when_traced and private.concrete(arrays[0]) is None):
             return portable.run(ARRAYS, call, arrays), None
-        return primitive.bind(call, arrays, residuals, keep=call.name == "factorize")
+        return primitive.bind(call, arrays, residuals, keep=call.keeps_state)
 
 
 class JaxBackend(JaxArrays, Backend):

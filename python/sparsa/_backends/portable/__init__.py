@@ -24,20 +24,6 @@ Forms = dict[str, Callable[..., Array]]
 
 FORMS: Forms = {**dense.FORMS, **segments.FORMS, **products.FORMS}
 
-VIEWS = (
-    "permute",
-    "transpose",
-    "reshape",
-    "flatten",
-    "squeeze",
-    "unsqueeze",
-    "to_sparse",
-    "to_flat_coo",
-    "factorize",
-    "einsum",
-)
-"""The operations whose result may share its operand's memory. Others copy, whatever moves."""
-
 
 def covers(call: _core.Call) -> bool:
     """Whether `run` can run the call, so that no step of it needs the CPU."""
@@ -79,4 +65,4 @@ def interpret(
 def viewed(xp: Arrays, call: _core.Call, arrays: Leaves) -> list[Array]:
     """The outputs of a call that moves no element."""
     outputs = run(xp, call, arrays)
-    return outputs if call.name in VIEWS else [xp.copy(output) for output in outputs]
+    return outputs if call.may_alias else [xp.copy(output) for output in outputs]

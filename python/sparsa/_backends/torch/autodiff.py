@@ -177,7 +177,7 @@ def _underived(images: Array) -> Array:
         "f has derivative rules of its own, or writes under `no_grad`, and an exported graph holds "
         "neither; differentiate the module that was exported"
     )
-    call = _core.plan("underived", [(None, (), tuple(images.shape))], (reason,), 1)
+    call = _core.plan("underived", [(None, (), tuple(images.shape))], {"reason": reason}, 1)
     wide = images.to(torch.promote_types(images.dtype, torch.float32))
     return autograd.run(call, [wide])[0][0].to(images.dtype)
 

@@ -19,7 +19,7 @@ class TorchDispatcher(Dispatcher):
         return autograd.run(call, arrays, residuals)
 
     def fast_path(
-        self, name: str, operands: Sequence[Any], args: tuple[Any, ...], mask: Any
+        self, name: str | None, operands: Sequence[Any], arguments: dict[str, Any], mask: Any
     ) -> tuple[_core.Call, Array] | None:
         # On a small matrix the general route costs more than the kernel.
         native = kernel.unwatched()
@@ -28,7 +28,7 @@ class TorchDispatcher(Dispatcher):
         # Inside an `autograd.Function` the general route checks what autograd cannot track.
         if not (private.forward_gradients_are_enabled() or torch.is_inference_mode_enabled()):
             return None
-        found = native.apply(name, operands, args, mask, torch.get_num_threads())
+        found = native.apply(name, operands, arguments, mask, torch.get_num_threads())
         if found is None:
             return None
         call, tensors, ran = found

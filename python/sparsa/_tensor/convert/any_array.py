@@ -45,10 +45,16 @@ def _from_dense(
         )
         repeated = broadcast_to(_from_dense(kind, compact, count, None, None), *array.shape)
         return conversions.to_sparse(repeated, layout=layout, blocksize=blocksize)
-    options = sparse_dim, layout, blocksize
     with xp.untraced():
         nonzero = xp.to_numpy(array != 0, "to_sparse")
-    result: T = kind._apply("to_sparse", [array], *options, nonzero)
+    result: T = kind._apply(
+        "to_sparse",
+        [array],
+        sparse_dim=sparse_dim,
+        layout=layout,
+        blocksize=blocksize,
+        nonzero=nonzero,
+    )
     return result
 
 

@@ -55,7 +55,7 @@ def _stacked(kind: type[T], layout: str, arrays: Any, shape: Any) -> T:
     if not len(offsets):
         return coo(kind, [[]] * len(shape), values.reshape(0, *dense), (*shape, *dense))
     members = [_stacked(kind, layout, member, shape[1:]) for member in zip(*arrays, strict=True)]
-    batch: T = kind._apply("stack", members, 0)
+    batch: T = kind._apply("stack", members, dim=0)
     return batch
 
 
@@ -138,6 +138,6 @@ def to_torch_sparse(tensor: TensorBase) -> Any:
     if math.prod(tensor.shape) >= 2**63:
         raise ValueError(f"to_torch_sparse: the shape {tensor.shape} is too large for PyTorch")
     if tensor._batch:
-        tensor = tensor._shaped("to_flat_coo", True)
+        tensor = tensor._shaped("to_flat_coo", hybrid=True)
     where = _positions_of(tensor)
     return _Sparse.apply(tensor._checked("to_torch_sparse"), lambda: where)

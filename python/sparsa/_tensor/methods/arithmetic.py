@@ -59,8 +59,8 @@ def augmented(symbol: str, combine: Callable[[Any, Any], Any]) -> Callable[[Any,
 def matmul(self: TensorBase, other: Any, reduce: str = "sum", *, sparse_grad: bool = False) -> Any:
     """`self @ other`; see `sparsa.matmul`."""
     if sparse_grad:
-        return product(type(self), "matmul", [self, other], reduce)
-    return self._apply("matmul", [self, other], reduce)
+        return product(type(self), "matmul", [self, other], reduce=reduce)
+    return self._apply("matmul", [self, other], reduce=reduce)
 
 
 def add_or_sub(self: TensorBase, name: str, left: Any, right: Any) -> Any:

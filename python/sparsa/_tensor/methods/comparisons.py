@@ -147,15 +147,23 @@ def pairwise(
     like: Any = None
     if isinstance(other, TensorBase):
         like = self._apply(
-            "pair_up", [self], False, intersect, mask=self._mask_structure(name, other)
+            "pair_up",
+            [self],
+            is_right=False,
+            shared=intersect,
+            mask=self._mask_structure(name, other),
         )
         other = self._apply(
-            "pair_up", [other], True, intersect, mask=self._mask_structure(name, self)
+            "pair_up",
+            [other],
+            is_right=True,
+            shared=intersect,
+            mask=self._mask_structure(name, self),
         )
     else:
         shape = broadcast(name, self._shape(name), tuple(other.shape))
         if intersect:
-            like = self if shape == self._shape(name) else self._do("broadcast_to", shape)
+            like = self if shape == self._shape(name) else self._do("broadcast_to", shape=shape)
             other = self._apply("sparse_mask", [other], mask=self._mask_structure(name, like))
     own = self._do("to_dense") if like is None else like._array
     xp, arrays = unified(name, [own, array_of(other)])

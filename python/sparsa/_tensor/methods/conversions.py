@@ -73,5 +73,7 @@ def to_sparse(
     What is not given stays as it is, except that a new layout has blocks of 1 × 1 by default. If
     nothing changes, this tensor is returned.
     """
-    result = self._shaped("to_sparse", sparse_dim, layout_name(layout), blocksize)
+    result = self._shaped(
+        "to_sparse", sparse_dim=sparse_dim, layout=layout_name(layout), blocksize=blocksize
+    )
     return self if result._array is self._array and result._pattern is self._pattern else result

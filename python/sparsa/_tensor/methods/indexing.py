@@ -51,19 +51,20 @@ def subscripts(kind: type[TensorBase], key: Any) -> tuple[Any, ...]:
 @reported_as("index_select")
 def index_select(self: T, dim: int, index: Any) -> T:
     """The slices along `dim` at the positions `index`, which may repeat."""
-    return self._shaped("index_select", dim, index)
+    return self._shaped("index_select", dim=dim, index=index)
 
 
 def narrow(self: T, dim: int, start: int, length: int) -> T:
     """The `length` slices along `dim` from `start` on."""
-    return self._shaped("narrow", dim, start, length)
+    return self._part("narrow", dim=dim, start=start, length=length)
 
 
 @reported_as("select")
 def select(self: TensorBase, dim: int, index: int) -> Any:
     """The slice at `index` along `dim`, without that dimension."""
     size(self, integer("select", "dim", dim))
-    return self._do("index", *[slice(None)] * (dim % self.ndim), integer("select", "index", index))
+    key = (*[slice(None)] * (dim % self.ndim), integer("select", "index", index))
+    return self._part("index", key=key)
 
 
 @reported_as("unbind")

@@ -28,11 +28,14 @@ def _mapped(result: Any, f: Callable[[Array], Array]) -> Any:
 
 def dims_and_keepdim(
     operation: str, dim: Dims, keepdim: bool, axis: Dims, keepdims: bool
-) -> tuple[Dims, bool]:
-    """`dim` and `keepdim`, which may have been given as `axis` and `keepdims`."""
+) -> dict[str, Any]:
+    """The arguments `dim` and `keepdim`, which may have been given as `axis` and `keepdims`."""
     if dim is not None and axis is not None:
         raise TypeError(f"{operation}: dim and axis are one argument, but both are given")
-    return axis if dim is None else dim, keepdim if keepdims is False else keepdims
+    return {
+        "dim": axis if dim is None else dim,
+        "keepdim": keepdim if keepdims is False else keepdims,
+    }
 
 
 def sum(
@@ -46,7 +49,7 @@ def sum(
 ) -> Any:
     """The sum over `dim`, or over everything. A `dtype` converts the values first."""
     terms = self._to("sum", dtype)
-    total = terms._do("sum", *dims_and_keepdim("sum", dim, keepdim, axis, keepdims))
+    total = terms._do("sum", **dims_and_keepdim("sum", dim, keepdim, axis, keepdims))
     return total if dtype is None else _cast_like(terms, total)
 
 
@@ -70,13 +73,13 @@ def mean(
     over = dims_and_keepdim("mean", dim, keepdim, axis, keepdims)
     terms, xp = self._to("mean", dtype), self._backend
     if dtype is None or xp.dtype(terms._array) in INEXACT:
-        return terms._do("mean", *over, stored)
+        return terms._do("mean", **over, stored=stored)
     # As in NumPy, the sum wraps around in this dtype, and the quotient is rounded towards zero.
-    total = _cast_like(terms, terms._do("sum", *over))
+    total = _cast_like(terms, terms._do("sum", **over))
     wide = xp.widest_int().replace("int", "float")
     if stored:
         counts = array_of(
-            terms._like(xp.full(terms._array.shape, 1, terms._array))._do("sum", *over)
+            terms._like(xp.full(terms._array.shape, 1, terms._array))._do("sum", **over)
         )
         counts = xp.cast(xp.module.where(counts == 0, 1, counts), wide)
     else:
@@ -97,7 +100,7 @@ def amax(
 
     Ties share the gradient equally, and the share of unstored zeros is dropped.
     """
-    return self._do("amax", *dims_and_keepdim("amax", dim, keepdim, axis, keepdims), stored)
+    return self._do("amax", **dims_and_keepdim("amax", dim, keepdim, axis, keepdims), stored=stored)
 
 
 def amin(
@@ -110,7 +113,7 @@ def amin(
     keepdims: bool = False,
 ) -> Any:
     """The minimum, by the rules of `amax`."""
-    return self._do("amin", *dims_and_keepdim("amin", dim, keepdim, axis, keepdims), stored)
+    return self._do("amin", **dims_and_keepdim("amin", dim, keepdim, axis, keepdims), stored=stored)
 
 
 def prod(
@@ -128,7 +131,9 @@ def prod(
     With `stored` it ranges over stored entries only, is 1 if there is none, and is dense.
     """
     terms = self._to("prod", dtype)
-    product = terms._do("prod", *dims_and_keepdim("prod", dim, keepdim, axis, keepdims), stored)
+    product = terms._do(
+        "prod", **dims_and_keepdim("prod", dim, keepdim, axis, keepdims), stored=stored
+    )
     return product if dtype is None else _cast_like(terms, product)
 
 
@@ -184,7 +189,13 @@ def _spread(
     if len(given) > 1:
         raise TypeError(f"{name}: correction, unbiased and ddof are one argument; give only one")
     correction = real_number(name, "correction", given[0]) if given else 1
-    return self._apply(name, real_parts(self), *dims_and_keepdim(name, *over), correction, stored)
+    return self._apply(
+        name,
+        real_parts(self),
+        **dims_and_keepdim(name, *over),
+        correction=correction,
+        stored=stored,
+    )
 
 
 @reported_as("count_nonzero")
@@ -198,7 +209,7 @@ def count_nonzero(
 ) -> Any:
     """How many elements are not zero. Stored zeros do not count."""
     over = dims_and_keepdim("count_nonzero", dim, keepdim, axis, keepdims)
-    return to_boolean(self)._to("count_nonzero", self._backend.widest_int())._do("sum", *over)
+    return to_boolean(self)._to("count_nonzero", self._backend.widest_int())._do("sum", **over)
 
 
 @reported_as("any")
@@ -226,7 +237,7 @@ def all(
 ) -> Any:
     """Whether all elements are non-zero. An unstored element is zero."""
     over = dims_and_keepdim("all", dim, keepdim, axis, keepdims)
-    return _mapped(to_boolean(self)._do("prod", *over, False), lambda array: array != 0)
+    return _mapped(to_boolean(self)._do("prod", **over, stored=False), lambda array: array != 0)
 
 
 def logsumexp(
@@ -238,18 +249,18 @@ def logsumexp(
     keepdims: bool = False,
 ) -> Array:
     """`log(sum(exp(x)))` over stored entries: always dense, and −inf where there is none."""
-    return self._do("logsumexp", *dims_and_keepdim("logsumexp", dim, keepdim, axis, keepdims))
+    return self._do("logsumexp", **dims_and_keepdim("logsumexp", dim, keepdim, axis, keepdims))
 
 
 def softmax(self: T, dim: int | Sequence[int]) -> T:
     """The softmax over the stored entries along `dim`, on the same pattern."""
-    result: T = self._do("softmax", dim)
+    result: T = self._do("softmax", dim=dim)
     return result
 
 
 def log_softmax(self: T, dim: int | Sequence[int]) -> T:
     """The logarithm of `softmax`, computed without forming it."""
-    result: T = self._do("log_softmax", dim)
+    result: T = self._do("log_softmax", dim=dim)
     return result
 
 
@@ -263,8 +274,8 @@ def norm(
     keepdims: bool = False,
 ) -> Any:
     """The vector `p`-norm, for `p` from 0 to `inf`, or `"fro"`. Its gradient at 0 is 0."""
-    dim, keepdim = dims_and_keepdim("norm", dim, keepdim, axis, keepdims)
-    return self._apply("norm", real_parts(self), dim, keepdim, _order("norm", p))
+    over = dims_and_keepdim("norm", dim, keepdim, axis, keepdims)
+    return self._apply("norm", real_parts(self), p=_order("norm", p), **over)
 
 
 def _order(operation: str, p: float | str | None) -> float:
@@ -277,11 +288,9 @@ def _order(operation: str, p: float | str | None) -> float:
 
 def normalize(self: T, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> T:
     """Divides by the `p`-norm along `dim`, or by `eps` if that is greater, as `F.normalize`."""
-    parts, args = (
-        real_parts(self),
-        (dim, _order("normalize", p), real_number("normalize", "eps", eps)),
-    )
-    quotient: T = self._apply("normalize", parts, *args)
+    parts, p, eps = real_parts(self), _order("normalize", p), real_number("normalize", "eps", eps)
+    quotient: T = self._apply("normalize", parts, dim=dim, p=p, eps=eps)
     if len(parts) == 1:
         return quotient
-    return self._like(quotient._array + 1j * self._apply("normalize", parts[::-1], *args)._array)
+    imaginary = self._apply("normalize", parts[::-1], dim=dim, p=p, eps=eps)
+    return self._like(quotient._array + 1j * imaginary._array)

@@ -10,13 +10,13 @@ from ..base import T, TensorBase
 from .indexing import subscripts
 
 
-def _updated(self: T, name: str, values: Any, *args: Any) -> T:
+def _updated(self: T, name: str, values: Any, **arguments: Any) -> T:
     values = self._coerce(values)
     if isinstance(values, TensorBase):
         values = values._like(assigned(name, values._read(name), self._array))
     else:
         values = assigned(name, lossless(values, self._array), self._array)
-    result: T = self._apply(name, [self, values], *args)
+    result: T = self._apply(name, [self, values], **arguments)
     return result
 
 
@@ -29,12 +29,14 @@ def index_put(self: T, indices: Any, values: Any, accumulate: bool = False) -> T
     wins, and with `accumulate` all are added.
     """
     key = tuple(indices) if isinstance(indices, list) else indices
-    return _updated(self, "index_put", values, accumulate, *subscripts(type(self), key))
+    return _updated(
+        self, "index_put", values, accumulate=accumulate, key=subscripts(type(self), key)
+    )
 
 
 def diagonal_scatter(self: T, values: Any, offset: int = 0, dim1: int = 0, dim2: int = 1) -> T:
     """A copy that stores `values`, broadcast, along a whole diagonal; see `diagonal`."""
-    return _updated(self, "diagonal_scatter", values, offset, dim1, dim2)
+    return _updated(self, "diagonal_scatter", values, offset=offset, dim1=dim1, dim2=dim2)
 
 
 def extend(self: T, other: Any) -> T:

@@ -1,7 +1,7 @@
 //! Reading an equation, and checking it against the shapes of its operands.
 
 use sparsa_base::error::{Error, Result};
-use sparsa_base::shape;
+use sparsa_base::shape::{self, Size};
 use sparsa_base::structure::Operand;
 
 /// An index of the equation. Letters are numbered first, in the order of an implicit output, and
@@ -172,6 +172,17 @@ impl Equation {
         let output = among(&inputs.concat(), !set(&left));
         Self::sized(inputs, output, shapes)
             .map_err(|_| refused("the dimensions that are summed must have equal sizes"))
+    }
+
+    /// The shape of the result, in terms of the operands' `shapes`.
+    pub fn output_shape<S: Size>(&self, shapes: &[impl AsRef<[S]>]) -> Result<Vec<S>> {
+        let mut sizes = vec![S::from(1); ENTRY];
+        for (labels, shape) in self.inputs.iter().zip(shapes) {
+            for (&label, &size) in labels.iter().zip(shape.as_ref()) {
+                sizes[label] = shape::broadcast(&[sizes[label]], &[size])?[0];
+            }
+        }
+        Ok(shape::select(&sizes, &self.output))
     }
 
     /// Whether it sums over an index that several operands have.

@@ -17,6 +17,7 @@ use equation::{ENTRY, Equation, Labels, among, set};
 use sparsa_base::error::{Error, Result, named};
 use sparsa_base::executor::Context;
 use sparsa_base::pattern::Entries;
+use sparsa_base::shape::Size;
 use sparsa_base::structure::Operand;
 use sparsa_base::typing::Typing;
 use sparsa_base::{memory, shape};
@@ -44,6 +45,17 @@ pub fn tensordot(ctx: &Context, operands: [&Operand; 2], dims: [&[i64]; 2]) -> R
             &operands.map(Clone::clone),
         )
     })
+}
+
+/// The shape of the result of [`einsum`].
+pub fn einsum_shape<S: Size>(equation: &str, shapes: &[Vec<S>]) -> Result<Vec<S>> {
+    let examples: Vec<_> = shapes.iter().map(|each| shape::examples(each)).collect();
+    Equation::parse(equation, &examples)?.output_shape(shapes)
+}
+
+/// The shape of the result of [`tensordot`].
+pub fn tensordot_shape<S: Size>(shapes: [&[S]; 2], dims: [&[i64]; 2]) -> Result<Vec<S>> {
+    Equation::of_tensordot(&shapes.map(shape::examples), dims)?.output_shape(&shapes)
 }
 
 /// The last `count` dimensions of one operand, and the first of another, for [`tensordot`].

@@ -26,6 +26,7 @@ pub fn arithmetic(
         let operands = [b.operand(left), b.operand(right)];
         let (first, shape) =
             (first_pattern(&operands)?, shape::broadcast(&left.shape(), &right.shape())?);
+        b.subtracts = op == Arithmetic::Sub;
         if op == Arithmetic::Div {
             b.typing = Typing::Fraction;
         }

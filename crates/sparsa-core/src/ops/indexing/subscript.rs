@@ -7,7 +7,7 @@ use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
 use sparsa_base::indices::{Bits, Indices, Positions};
 use sparsa_base::pattern::{Entries, IndexSlice};
-use sparsa_base::shape;
+use sparsa_base::shape::{self, Size};
 
 /// One item between the brackets of `a[…]`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -62,6 +62,32 @@ impl Subscript {
             _ => 1,
         }
     }
+}
+
+/// The shape of `a[subscripts]`. A symbolic size stays so where its dimension is taken whole.
+pub fn index_shape<S: Size>(ctx: &Context, a: &[S], subscripts: &[Subscript]) -> Result<Vec<S>> {
+    let selection = Selection::new(ctx, &shape::examples(a), subscripts)?;
+    let unnamed = a.len() - subscripts.iter().map(Subscript::dims).sum::<usize>();
+    let (mut lengths, mut first) = (a.to_vec(), 0);
+    for item in subscripts {
+        let dims = first..first + if *item == Subscript::Ellipsis { unnamed } else { item.dims() };
+        first = dims.end;
+        match item {
+            Subscript::Slice { start: None, stop: None, step: 1 | -1 } => {}
+            Subscript::Slice { .. } | Subscript::Mask { .. } | Subscript::SparseMask { .. } => {
+                for dim in dims {
+                    a[dim].constant();
+                    lengths[dim] = selection.picks[dim].len().into();
+                }
+            }
+            _ => {}
+        }
+    }
+    let sizes = selection.origins.iter().flat_map(|&origin| match origin {
+        Origin::Range(dim) => vec![lengths[dim]],
+        _ => shape::constants(&selection.sizes(&[origin])),
+    });
+    Ok(sizes.collect())
 }
 
 /// The positions that a subscript takes from one dimension.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
+use sparsa_base::shape::Size;
 use sparsa_base::structure::{Operand, Structure};
 use sparsa_base::typing::Typing;
 use sparsa_base::{memory, shape};
@@ -52,8 +53,9 @@ impl FromStr for Reduce {
 }
 
 /// Checks the shapes of a product's operands, and gives its batch shape.
-pub fn product_batch(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
-    let refused = |rule| Err(Error::mismatch(left, right, rule));
+pub fn product_batch<S: Size>(left: &[S], right: &[S]) -> Result<Vec<S>> {
+    let refused =
+        |rule| Err(Error::mismatch(&shape::examples(left), &shape::examples(right), rule));
     if left.is_empty() || right.is_empty() {
         return refused("each operand needs at least one dimension");
     }
@@ -62,6 +64,14 @@ pub fn product_batch(left: &[usize], right: &[usize]) -> Result<Vec<usize>> {
     }
     shape::broadcast(&left[..left.len().saturating_sub(2)], &right[..right.len().saturating_sub(2)])
         .or_else(|_| refused("their batch dimensions must broadcast"))
+}
+
+/// The shape of `left @ right`.
+pub fn product_shape<S: Size>(left: &[S], right: &[S]) -> Result<Vec<S>> {
+    let mut shape = product_batch(left, right)?;
+    shape.extend(left.last_chunk().map(|&[rows, _]| rows));
+    shape.extend(right.last_chunk().map(|&[_, columns]| columns));
+    Ok(shape)
 }
 
 /// `left @ right`, of which at least one is sparse. The result is sparse if both are.
@@ -130,9 +140,7 @@ pub fn sampled_matmul(
                 "each operand needs at least two dimensions",
             ));
         }
-        let product =
-            [&product_batch(&left, &right)?[..], &[left[left.len() - 2], right[right.len() - 1]]]
-                .concat();
+        let product = product_shape(&left, &right)?;
         let unfit =
             || Error::mismatch(&product, &mask.shape(), "the product must have the mask's shape");
         let shape = shape::broadcast(&product, &mask.shape()).map_err(|_| unfit())?;

@@ -8,6 +8,7 @@ use sparsa_base::executor::Context;
 use sparsa_base::indices::Indices;
 use sparsa_base::pattern::{Entries, Pattern};
 use sparsa_base::remap::Remap;
+use sparsa_base::shape::Size;
 use sparsa_base::structure::Structure;
 use sparsa_base::typing::Typing;
 use sparsa_base::{memory, shape};
@@ -67,18 +68,23 @@ pub struct Grouping<'a> {
 
 /// Whether each dimension is among `dims`; see [`Over`]. As in PyTorch, a tensor with none takes 0
 /// and −1.
-pub(crate) fn flags(a: &Structure, dims: Option<&[i64]>) -> Result<Vec<bool>> {
+pub(crate) fn flags(ndim: usize, dims: Option<&[i64]>) -> Result<Vec<bool>> {
     let dims = dims
         .filter(|dims| !dims.is_empty())
-        .map(|dims| shape::dims(dims, a.ndim().max(1)))
+        .map(|dims| shape::dims(dims, ndim.max(1)))
         .transpose()?;
-    Ok((0..a.ndim()).map(|dim| dims.as_ref().is_none_or(|dims| dims.contains(&dim))).collect())
+    Ok((0..ndim).map(|dim| dims.as_ref().is_none_or(|dims| dims.contains(&dim))).collect())
 }
 
 /// `sizes` after a reduction of those that are flagged.
-pub(crate) fn remaining(sizes: &[usize], reduced: &[bool], keepdim: bool) -> Vec<usize> {
+pub(crate) fn remaining<S: Size>(sizes: &[S], reduced: &[bool], keepdim: bool) -> Vec<S> {
     let kept = sizes.iter().zip(reduced).filter(|(_, reduced)| keepdim || !**reduced);
-    kept.map(|(&size, &reduced)| if reduced { 1 } else { size }).collect()
+    kept.map(|(&size, &reduced)| if reduced { 1.into() } else { size }).collect()
+}
+
+/// The shape that a reduction over `dims` leaves. An empty list means all dimensions.
+pub fn reduced_shape<S: Size>(sizes: &[S], dims: &[i64], keepdim: bool) -> Result<Vec<S>> {
+    Ok(remaining(sizes, &flags(sizes.len(), Some(dims))?, keepdim))
 }
 
 impl<'a> Grouping<'a> {
@@ -117,7 +123,7 @@ impl<'a> Grouping<'a> {
         a: &'a Structure,
         dims: Option<&[i64]>,
     ) -> Result<Self> {
-        let reduced = flags(a, dims)?;
+        let reduced = flags(a.ndim(), dims)?;
         let kept = remaining(a.pattern.shape(), &reduced[a.sparse_dims()], false);
         Self::new(ctx, a, reduced, false, Entries::is_crowded(&kept, a.pattern.nnz()))
     }
@@ -226,7 +232,7 @@ impl Planner<'_> {
         fills: impl FnOnce(f64) -> bool,
         body: impl FnOnce(&mut Self, &Grouping) -> Result<Var>,
     ) -> Result<Value> {
-        let (reduced, own) = (flags(a, over.dims)?, a.sparse_dims());
+        let (reduced, own) = (flags(a.ndim(), over.dims)?, a.sparse_dims());
         let dense = (!over.stays_sparse && own.clone().filter(|&dim| !reduced[dim]).count() < 2)
             || fills(positions(a, &reduced));
         let shape = remaining(&a.shape(), &reduced, over.keepdim);

@@ -1,3 +1,5 @@
+//! Programs and their transforms, on planned calls and on a primitive made for the test.
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +14,7 @@ use sparsa_base::structure::{Operand, Structure};
 use sparsa_core::dense::Arithmetic::Mul;
 use sparsa_core::program::{Inputs, Site, *};
 
-use crate::{Argument, Call, Description, Request};
+use crate::{Argument, Call, CallRequest, Description, find_operation};
 
 /// From `a, b, c, d` and integers `k` it gives `a·b + k`, `c·d`, and a state. So it has more inputs
 /// and outputs, and of more types, than any primitive of ours.
@@ -144,12 +146,18 @@ fn the_residuals_of_one_run_spare_the_next() {
     assert_eq!((run(&program, &INPUTS, &left).0, made.load(Relaxed)), (first, 1));
 }
 
-fn call(name: &str, rhs: &[usize], arguments: Vec<Argument>) -> Call {
+fn planned(name: &str, operands: Vec<Operand>, (argument, text): (&str, &str)) -> Call {
+    let operation = find_operation(name).unwrap();
+    let arguments = operation.bind([(argument, Argument::Text(text.into()))]).unwrap();
+    CallRequest::new(operation, operands, arguments).call(&Context::default()).unwrap()
+}
+
+fn call(name: &str, rhs: &[usize], argument: (&str, &str)) -> Call {
     let ctx = Context::default();
     let pattern = Pattern::surrogate(&ctx, &[3, 3], Layout::Csr.into()).unwrap();
     let matrix = Operand::Sparse(Structure { pattern, batch: Vec::new(), dense: Vec::new() });
     let operands = vec![matrix, Operand::Dense(rhs.to_vec())];
-    Request::new(name, operands, arguments).unwrap().call(&ctx).unwrap()
+    planned(name, operands, argument)
 }
 
 fn both_gradients(call: &Call) -> Call {
@@ -165,29 +173,23 @@ fn kernels(call: &Call) -> Vec<&'static str> {
 #[test]
 fn the_gradients_of_a_product_are_one_fused_kernel() {
     for rhs in [&[3][..], &[3, 4]] {
-        let vjp = both_gradients(&call("matmul", rhs, vec![Argument::Text("sum".into())]));
+        let vjp = both_gradients(&call("matmul", rhs, ("reduce", "sum")));
         assert_eq!(kernels(&vjp).len(), 1, "{:?}", kernels(&vjp));
     }
 }
 
 #[test]
 fn a_sampled_product_is_computed_again_in_the_pass_of_a_gradient() {
-    let (ctx, product) =
-        (Context::default(), call("matmul", &[3], vec![Argument::Text("sum".into())]));
+    let product = call("matmul", &[3], ("reduce", "sum"));
     let matrix = Operand::Sparse(Structure {
         pattern: product.owner().unwrap().clone(),
         batch: Vec::new(),
         dense: Vec::new(),
     });
     let operands = vec![Operand::Dense(vec![3, 4]), Operand::Dense(vec![3, 4]), matrix];
-    let request = Request::new("einsum", operands, vec![Argument::Text("ir,jr,ij->ij".into())]);
+    let call = planned("einsum", operands, ("equation", "ir,jr,ij->ij"));
     let mode = Mode::Vjp { wanted: flags("111"), given: flags("1") };
-    let vjp = request
-        .unwrap()
-        .call(&ctx)
-        .unwrap()
-        .transformed(Transform::Derivative(mode, None))
-        .unwrap();
+    let vjp = call.transformed(Transform::Derivative(mode, None)).unwrap();
     let mut found = kernels(&vjp);
     found.retain(|&name| name != "remap");
     found.sort_unstable();
@@ -196,8 +198,7 @@ fn a_sampled_product_is_computed_again_in_the_pass_of_a_gradient() {
 
 #[test]
 fn every_order_of_a_solve_has_one_factorisation() {
-    let arguments = vec![Argument::Text("auto".into()), Argument::None, Argument::None];
-    let mut call = both_gradients(&call("solve", &[3], arguments));
+    let mut call = both_gradients(&call("solve", &[3], ("method", "auto")));
     for _ in 0..3 {
         assert_eq!(kernels(&call).iter().filter(|&&name| name == "factorize").count(), 1);
         let moving = vec![true; call.program().inputs().len()];
@@ -208,7 +209,7 @@ fn every_order_of_a_solve_has_one_factorisation() {
 #[test]
 fn a_description_gives_its_call_back() {
     let ctx = Context::default();
-    let vjp = both_gradients(&call("matmul", &[3, 2], vec![Argument::Text("amax".into())]));
+    let vjp = both_gradients(&call("matmul", &[3, 2], ("reduce", "amax")));
     let batched = vec![true; vjp.program().inputs().len()];
     let call = vjp.transformed(Transform::Vmap { size: 5, batched }).unwrap();
     let (description, sizes, patterns) = call.describe(&ctx).unwrap();

@@ -1,0 +1,3 @@
+mod arguments;
+mod programs;
+mod shape_rules;

@@ -1,0 +1,34 @@
+"""Version 1 of the descriptions in stored graphs, for every operation that it had.
+
+Each line of `stored/calls-1.jsonl` is a call that the first release described and ran: its text,
+sizes and patterns, its inputs and its output.
+"""
+
+import json
+
+import numpy as np
+import pytest
+
+from sparsa import _core
+from support import STORED
+
+CALLS = [json.loads(line) for line in (STORED / "calls-1.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    "stored", CALLS, ids=[json.loads(call["description"])["operation"] for call in CALLS]
+)
+def test_a_stored_call_gives_its_stored_result(stored):
+    patterns = [_core.Pattern.resolve(words)[0] for words in stored["patterns"]]
+    call = _core.restore(stored["description"], stored["sizes"], patterns, 1)
+    outputs, _ = call.run([np.array(values) for values in stored["inputs"]], [], 1)
+    np.testing.assert_allclose(outputs[0], stored["output"], rtol=1e-9, atol=1e-11)
+    assert call.describe()[0] == stored["description"]
+
+
+def test_a_wrong_or_missing_argument_name_is_an_error():
+    operands = [(None, (), (2,))]
+    with pytest.raises(TypeError, match="underived: there is no argument 'why'; it takes reason"):
+        _core.plan("underived", operands, {"why": ""}, 1)
+    with pytest.raises(TypeError, match="underived: the argument 'reason' is missing"):
+        _core.plan("underived", operands, {}, 1)
