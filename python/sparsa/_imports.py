@@ -22,7 +22,7 @@ def publish(module: str) -> None:
 
 
 def require_supported(module: ModuleType) -> None:
-    """Running a call rests on private interfaces, so on an older release it could be wrong."""
+    """Raises if a framework is too old. Its private interfaces might behave differently."""
     framework, version = module.__name__, getattr(module, "__version__", "")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST[framework]:
         oldest = ".".join(map(str, OLDEST[framework]))

@@ -15,43 +15,43 @@ from .base import COMPLEX, HALF, INEXACT, Array, Leaves, Shape, dtype_name
 
 
 class Arrays(ABC):
-    """The dense arrays of a framework. Element types are passed by name, as NumPy spells them."""
+    """The dense arrays of a framework. Dtypes are passed as strings, with NumPy's names."""
 
     name: str
     module: Any
-    """The namespace of its array functions, which the default methods call by NumPy's names."""
+    """The namespace of the framework's array functions, which are called by NumPy's names."""
     places_operands = False
-    """Whether the framework itself brings the operands of an operation to one device."""
+    """Whether the framework itself moves the operands of an operation to one device."""
     sums_as_numpy = True
-    """Whether its sums of unsigned integers are unsigned."""
+    """Whether a sum of unsigned integers is unsigned, as in NumPy."""
 
-    # Types and places
+    # Conversion, dtypes and devices
 
     @abstractmethod
     def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
-        """The framework's array of the same numbers; it may share memory with `array`."""
+        """Converts a NumPy array. The result may share memory with it."""
 
     def copied_from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
-        """`from_numpy` for a result, in memory that is the framework's own."""
+        """Like `from_numpy`, but in memory that the framework has allocated."""
         return self.from_numpy(array, device)
 
     @abstractmethod
     def to_numpy(self, array: Array, operation: str) -> NDArray[Any]:
-        """The numbers, with no derivative. Raises if a transform hides them."""
+        """Converts to NumPy, dropping any derivative. Raises if the array is traced or batched."""
 
     def untraced(self) -> contextlib.AbstractContextManager[None]:
-        """A context in which operations on known numbers give known numbers, even when tracing."""
+        """A context in which operations on concrete arrays stay concrete, even while tracing."""
         return contextlib.nullcontext()
 
     @abstractmethod
     def to(self, array: Array, dtype: Any = None, device: Any = None) -> Array:
-        """Converts to a type, named in any framework's way, or moves to a device."""
+        """Converts to a dtype, which may be any framework's, or moves to a device."""
 
     def cast(self, array: Array, dtype: str) -> Array:
         return array if self.dtype(array) == dtype else self.to(array, dtype)
 
     def cast_operand(self, array: Array, dtype: str) -> Array:
-        """`cast` of an array that is only read. An expanded one stays so."""
+        """`cast` for an array that is only read. It does not materialise a broadcast array."""
         if self.dtype(array) == dtype:
             return array
         compact = self.unexpanded(array)
@@ -59,11 +59,11 @@ class Arrays(ABC):
         return converted if compact is array else self.module.broadcast_to(converted, array.shape)
 
     def unexpanded(self, array: Array) -> Array:
-        """A view with size 1 where the array repeats its memory, or else the array itself."""
+        """A view with size 1 on each broadcast axis, or the array itself if it has none."""
         return array
 
     def check_storage(self, operation: str, array: Array, /) -> None:
-        """Refuses an array whose memory has been freed."""
+        """Raises if the array's memory has been freed."""
         return None
 
     def dtype(self, array: Array) -> str:
@@ -82,15 +82,15 @@ class Arrays(ABC):
         return "int64"
 
     def accumulator(self, dtype: str) -> str:
-        """The type in which sums and products of `dtype` are computed."""
+        """The dtype in which sums and products of `dtype` are computed."""
         return "float32" if dtype in HALF else dtype if dtype in INEXACT else self.widest_int()
 
     def product_dtype(self, array: Array, dtype: str) -> str:
-        """The type of a matrix product of operands of type `dtype`."""
+        """The dtype of a matrix product of operands of `dtype`, which autocast may narrow."""
         return dtype
 
     def threads(self) -> int:
-        """How many of the framework's threads the kernels use, or 0 for our own pool."""
+        """How many of the framework's threads the kernels use, or 0 for Sparsa's own pool."""
         return 0
 
     # Dense operations
@@ -99,17 +99,17 @@ class Arrays(ABC):
         return array
 
     def constant(self, shape: Shape, value: float, like: Array, dtype: str) -> Array:
-        """A new array on the device of `like`, which no transform batches."""
+        """A new array on the device of `like`. Unlike `full`, it is never batched by `vmap`."""
         return self.module.full(shape, value, dtype)
 
     def random_bytes(self, operation: str, seed: Any, like: Array) -> Array:
-        """The eight bytes that seed a kernel's dropout, from a user's `seed`, where `like` is."""
+        """Eight bytes that seed a kernel's dropout, from the user's `seed`, on `like`'s device."""
         if seed is None:
             return np.random.randint(256, size=8, dtype=np.uint8)
         return np.array(seed_bytes(operation, seed), np.uint8)
 
     def random_rewinder(self, like: Array) -> Callable[[], None]:
-        """A function that makes random numbers start again from here."""
+        """A function that restores the global random generator to its present state."""
         return lambda: None
 
     def permute(self, array: Array, order: Sequence[int]) -> Array:
@@ -122,7 +122,7 @@ class Arrays(ABC):
         return array.copy()
 
     def function(self, name: str) -> Callable[..., Array]:
-        """The elementwise function that PyTorch knows by `name`."""
+        """The elementwise function that PyTorch calls `name`."""
         module = self.module
         special: dict[str, Callable[..., Array]] = {
             "neg": module.negative,
@@ -140,14 +140,14 @@ class Arrays(ABC):
         inverse = name in ("asin", "asinh", "atan", "atanh")
         return special.get(name) or getattr(module, f"arc{name[1:]}" if inverse else name)
 
-    # The portable path. Indices run along the last axis but one, and nothing is differentiated.
+    # For `portable`. Indices apply to the second-last axis, and nothing is differentiated.
 
     def resident(self, array: NDArray[Any], like: Array) -> Array:
-        """A plan's array as it is cached for the device of `like`: never a traced one."""
+        """Moves a plan's array to the device of `like`, to be cached. It is never a tracer."""
         return array
 
     def full(self, shape: Shape, value: float, like: Array) -> Array:
-        """A new array with the type and device of `like`."""
+        """A new array with the dtype and device of `like`."""
         return self.module.full(shape, value, like.dtype)
 
     def gather(self, array: Array, index: Array) -> Array:
@@ -157,7 +157,7 @@ class Arrays(ABC):
     def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
         """Combines `terms` into `total[..., index, :]` by `"sum"`, `"amax"` or `"amin"`.
 
-        The other axes agree, an index may repeat, and NaN wins. `total` may be overwritten.
+        The other axes agree, an index may repeat, and NaN propagates. `total` may be overwritten.
         """
         combine: Any = {"sum": np.add, "amax": np.maximum, "amin": np.minimum}[reduce]
         combine.at(total, (..., index, slice(None)), terms)
@@ -174,7 +174,7 @@ class Arrays(ABC):
 
 
 def without_repeats(array: Array, strides: Sequence[int]) -> Array:
-    """See `Arrays.unexpanded`."""
+    """A view with size 1 on each axis that has stride 0, or the array if it has none."""
     repeats = [stride == 0 and size > 1 for size, stride in zip(array.shape, strides, strict=True)]
     if not any(repeats) or 0 in array.shape:
         return array

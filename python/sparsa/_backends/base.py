@@ -1,4 +1,4 @@
-"""What Sparsa needs from an array framework."""
+"""Type aliases, dtype names, and markers for `torch.compile` that need no import of PyTorch."""
 
 from __future__ import annotations
 
@@ -13,9 +13,11 @@ Array: TypeAlias = Any
 """A dense array of any of the frameworks."""
 Shape: TypeAlias = tuple[int, ...]
 Leaves: TypeAlias = Sequence[Array]
+"""A flat list of arrays."""
 Ran: TypeAlias = tuple[Leaves, Array]
 """The outputs of a call, and an array that keeps its residuals alive, or None."""
 Pullback: TypeAlias = Callable[[Leaves], Leaves]
+"""Maps the cotangents of a function's outputs to those of its inputs."""
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -31,7 +33,7 @@ _NAMES: dict[Any, str] = {}
 
 
 def dtype_name(dtype: Any) -> str:
-    """NumPy's name for a type of any framework."""
+    """NumPy's name for a dtype of any framework."""
     name = _NAMES.get(dtype)
     if name is None:
         text = str(dtype)
@@ -41,17 +43,17 @@ def dtype_name(dtype: Any) -> str:
 
 
 def is_compiling() -> bool:
-    """Whether `torch.compile` is reading the calling code, and so cannot enter native code."""
+    """Whether `torch.compile` is tracing the calling code, and so cannot enter native code."""
     torch = sys.modules.get("torch")
     try:
         return torch is not None and bool(torch.compiler.is_dynamo_compiling())
     except AttributeError:
-        # It is too old for our backend, which says so when it is loaded.
+        # This PyTorch is too old for Sparsa. Its backend reports that when it is loaded.
         return False
 
 
 def may_be_in_function() -> bool:
-    """A quick test that is true at least inside the `forward` of a `torch.autograd.Function`."""
+    """A quick test that is true at least under Dynamo and in an `autograd.Function`'s forward."""
     private = sys.modules.get("sparsa._backends.torch.private")
     return private is not None and (
         private.is_dynamo_compiling() or not private.forward_gradients_are_enabled()
@@ -59,17 +61,17 @@ def may_be_in_function() -> bool:
 
 
 def constant_while_compiling(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """`torch.compiler.assume_constant_result`, which would import PyTorch and Dynamo."""
+    """Does what `torch.compiler.assume_constant_result` does, without importing PyTorch."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
 
 
 def uncompiled(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Marks a function that looks at data. Under `torch.compile` it breaks the graph."""
+    """Marks a function that reads data, so that `torch.compile` runs it outside the graph."""
 
     @functools.wraps(function)
     def wrapper(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        # Dynamo may run this frame as it is, and still pick up the frames that it calls.
+        # Dynamo may leave this frame uncompiled, and still compile the frames that it calls.
         private = sys.modules.get("sparsa._backends.torch.private")
         if is_compiling() or (private is not None and private.frame_hook()):
             from .torch.graph_break import outside_graph

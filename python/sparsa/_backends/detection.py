@@ -1,7 +1,9 @@
-"""What the frameworks share in detecting the pattern of a Jacobian.
+"""The parts of Jacobian sparsity detection that PyTorch and JAX share.
 
-Each traces a derivative of the function, and not the function itself. That is linear, so few
-operations need a rule, and it obeys `detach` and every derivative rule of the user's.
+Detection gives each array element a *set*: the inputs that it depends on. The core stores the sets
+(`_core.Sets`), and Python holds arrays of their ids. Each framework traces a derivative of the
+function, not the function itself. A derivative is linear, so few operations need a rule, and it
+respects `detach` and the user's own derivative rules.
 """
 
 from __future__ import annotations
@@ -20,19 +22,18 @@ from .. import _core
 from .._errors import reported_as
 
 Ids: TypeAlias = NDArray[np.int32]
-"""For each element of an array, the number of the set of inputs that it depends on. 0 is empty."""
+"""For each element of an array, the id of its set. 0 is the empty set."""
 
 
 class Factor(NamedTuple):
-    """An operand of a product."""
+    """An operand of a product: its sets if it has any, or where it is non-zero if constant."""
 
     shape: tuple[int, ...]
     ids: Ids | None = None
     nonzero: NDArray[np.bool_] | None = None
-    """Where a constant is not zero."""
 
     def arranged(self, order: Sequence[int], shape: Sequence[int]) -> Factor:
-        """With its axes in `order`, and then in `shape`."""
+        """Transposes the factor to `order`, and then reshapes it to `shape`."""
         ids, nonzero = self[1:]
         return Factor(
             tuple(shape),
@@ -45,7 +46,7 @@ class Factor(NamedTuple):
 
 
 class Report:
-    """What a detection has met, and what the user is told about it."""
+    """What a detection has found out about a function, and the warnings for the user."""
 
     def __init__(self, operation: str, has_integer_arguments: bool) -> None:
         self.operation, self._has_integer_arguments = operation, has_integer_arguments
@@ -54,12 +55,13 @@ class Report:
         self.reverse_only = False
         """Whether forward mode would find entries that reverse mode does not."""
         self.doubts_forward = False
-        """Whether the result of forward mode could not be differentiated."""
+        """Whether a Jacobian from forward mode might fail to be differentiated in turn."""
         self.counts_on_zeros = False
         """Whether the zeros of a constant factor have made the pattern smaller."""
         self.constants: list[weakref.ref[Any]] = []
-        """The floating arrays that were constants."""
+        """The floating-point arrays that were treated as constants."""
         self.has_trained_captures = False
+        """Whether the function captures a tensor that is trained, differentiated or batched."""
 
     def no_rule(self, name: str) -> None:
         self._without_rule[name] = None
@@ -76,7 +78,7 @@ class Report:
     def pattern(
         self, sets: _core.Sets, ids: Ids, shapes: tuple[Sequence[int], Sequence[int]], reverse: bool
     ) -> _core.Pattern:
-        """The result. The warning comes first, since it explains one that is too large."""
+        """Builds the pattern. It warns first, since that explains a pattern that is too large."""
         causes = []
         if self._without_rule:
             causes.append(
@@ -95,7 +97,7 @@ class Report:
 
 
 def warn(message: str) -> None:
-    """Warns at the nearest line of the user's."""
+    """Warns at the innermost frame that belongs to neither Sparsa nor PyTorch."""
     frames = traceback.walk_stack(sys._getframe())
     names = (frame.f_globals.get("__name__", "") for frame, _ in frames)
     levels = (k for k, name in enumerate(names, 1) if not name.startswith(("sparsa.", "torch.")))
@@ -107,14 +109,14 @@ def empty(shape: Sequence[int]) -> Ids:
 
 
 def spread(sets: _core.Sets, ids: Ids, axes: Sequence[int]) -> Ids:
-    """Gives each element the union of all along `axes`."""
+    """Gives each element the union of all the sets along `axes`."""
     return np.broadcast_to(sets.reduced(ids, axes), ids.shape)
 
 
 def scattered(
     sets: _core.Sets, ids: Ids, targets: NDArray[np.generic], shape: Sequence[int]
 ) -> Ids:
-    """Unites `ids` at the row-major `targets` in an array of `shape`. Negative ones are dropped."""
+    """Unites `ids` at the flat indices `targets` of an array of `shape`, skipping negative ones."""
     column, size = np.broadcast_to(ids, targets.shape).reshape(-1, 1), int(np.prod(shape))
     return sets.scattered(column, np.ascontiguousarray(targets, np.int64).ravel(), size).reshape(
         shape
@@ -129,7 +131,7 @@ def pooled(
     moves: Sequence[tuple[int, int, int, int]],
     backwards: bool,
 ) -> Ids:
-    """Unites in windows over all axes, or `backwards` hands each window's set to its elements."""
+    """Unites the sets in each window. `backwards` gives each window's set to its elements."""
     given, wanted = Factor(ids.shape, ids).reshaped((1, 1, *ids.shape)), Factor((1, 1, *shape))
     first, last = (wanted, given) if backwards else (given, wanted)
     operands = first, Factor((1, 1, *window)), last

@@ -31,7 +31,7 @@ class Dispatcher(ABC):
     def fast_path(
         self, name: str | None, operands: Sequence[Any], arguments: dict[str, Any], mask: Any
     ) -> tuple[_core.Call, Array] | None:
-        """A whole operation in one native call, or None to leave it to the general route.
+        """Plans and runs an operation in one native call. None leaves it to the general route.
 
         Without a `name` it is a constructor, whose arguments are `layout`, `arrays` and `shape`.
         """
@@ -45,10 +45,11 @@ class Autodiff:
     """Whether its forward-mode rules are as reliable as its reverse-mode rules."""
 
     def has_derivative(self, array: Array) -> bool:
+        """Whether the array is being differentiated, in either mode."""
         return False
 
     def adjoint(self, array: Array) -> Array:
-        """What multiplies a cotangent where `array` multiplied the primal."""
+        """The conjugate, if the framework's gradients are conjugated, as PyTorch's are."""
         return array
 
     def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
@@ -60,11 +61,11 @@ class Autodiff:
         raise TypeError("jvp: numpy has no derivatives; use `to_backend` first")
 
     def takes_sparse_gradients(self, operation: str) -> bool:
-        """Whether `slices` can give a leaf a sparse gradient, here and now."""
+        """Whether `slices` can give a leaf a sparse gradient under the active transforms."""
         return False
 
     def slices(self, table: Array, axis: int, positions: NDArray[np.int64]) -> Array:
-        """The slices along `axis` at increasing positions."""
+        """The slices of `table` along `axis` at `positions`, which must increase."""
         return np.take(table, positions, axis)
 
     def corrected(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
@@ -72,14 +73,15 @@ class Autodiff:
         return f
 
     def gradient(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
+        """The gradient of a scalar function."""
         raise NotImplementedError
 
     def products(
         self, f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
     ) -> Callable[[Array], Array]:
-        """The function from a stack of tangents, or in `reverse` of cotangents, to their images.
+        """A function from a stack of vectors to their JVPs at `x`, or in `reverse` their VJPs.
 
-        If `plainly`, it does without the transforms that not every derivative rule supports.
+        If `plainly`, it loops in Python and avoids the transforms, which some rules do not support.
         """
         raise NotImplementedError
 
@@ -88,15 +90,15 @@ class Tracing:
     """Inspects traced and batched arrays, and writes control flow that a compiler keeps."""
 
     def is_symbolic(self, shapes: Iterable[Shape]) -> bool:
-        """Whether a tracer wants a graph that holds for other sizes than these."""
+        """Whether any size is symbolic, so that the traced graph must hold for other sizes too."""
         return False
 
     def is_concrete(self, array: Array) -> bool:
-        """Whether `to_numpy` may read it, here and now."""
+        """Whether `to_numpy` can read the array, which is then neither traced nor batched."""
         return True
 
     def unbatched(self, array: Array) -> Array:
-        """An array that has no derivative, with an axis for each `vmap`; None if it is traced."""
+        """A detached array outside its `vmap`s, with an axis for each. None if it is traced."""
         return array
 
     def mapped_axis(self, array: Array) -> int:
@@ -104,27 +106,27 @@ class Tracing:
         return 0
 
     def maps_to_inner_axis(self) -> bool:
-        """Whether a `vmap` is assembling its results, and puts its axis elsewhere than first."""
+        """Whether a `vmap` is assembling its results, with an output axis other than 0."""
         return False
 
     def iterate(
         self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any
     ) -> Any:
-        """Repeats `step` while the state `proceeds`, in any member of a `vmap`."""
+        """Applies `step` while `proceeds(state)` is true; under `vmap`, for any batch member."""
         raise NotImplementedError
 
     def iterate_in_graph(
         self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any, count: int
     ) -> Any:
-        """As `iterate` for a traced state. A graph that has no loops takes `count` steps."""
+        """`iterate` for a traced state. If graphs cannot hold loops, it unrolls `count` steps."""
         raise NotImplementedError
 
     def times_one(self, values: Array, one: Array) -> Array:
-        """A vector of `values` that no compiler gives without computing `one`."""
+        """The vector `values`, made to depend on `one`, so that no compiler skips computing it."""
         return values * one
 
     def keep_in_graph(self, number: Array) -> None:
-        """Keeps a compiler from dropping the computation of a number that is not zero."""
+        """Keeps a compiler from dropping the computation of `number`, which must be non-zero."""
         raise NotImplementedError
 
 
@@ -134,19 +136,22 @@ class Detector:
     def detect(
         self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves, report: Report
     ) -> _core.Pattern:
-        """The pattern of the Jacobian of `f(x, others)`, for any numbers in those arrays."""
+        """The pattern of the Jacobian of `f(x, others)`, for any values of those arrays."""
         raise NotImplementedError
 
     def can_detect(self) -> bool:
-        """Whether a pattern can be detected again, here and now."""
+        """Whether `detect` can run now. It cannot under a tracer of PyTorch."""
         return True
 
     def digest(self, f: Callable[[Array, Leaves], Array], x: Array, others: Leaves) -> bytes | None:
-        """A hash of all that the pattern of `f` follows from, or None if detection is as quick."""
+        """A hash of all that determines the pattern, or None if `detect` is just as cheap."""
         return None
 
     def trains_a_constant(self, report: Report, f: Callable[[], Array]) -> bool:
-        """Where no pattern can be detected again: whether a constant has come to be trained."""
+        """Whether a tensor that `detect` took for a constant now needs a gradient.
+
+        It replaces `digest` where `can_detect` is false.
+        """
         return False
 
 

@@ -38,7 +38,7 @@ class NumpyDispatcher(Dispatcher):
     def fast_path(
         self, name: str | None, operands: Sequence[Any], arguments: dict[str, Any], mask: Any
     ) -> tuple[_core.Call, Array] | None:
-        # Iterative methods live on small products, which the general route would slow threefold.
+        # Iterative methods make many small products, which the general route would slow threefold.
         found = _NATIVE.apply(name, operands, arguments, mask, 0)
         if found is None:
             return None
@@ -70,7 +70,7 @@ class NumpyBackend(Backend):
         return without_repeats(array, array.strides) if is_readable else array
 
     def common_dtype(self, arrays: Leaves) -> str:
-        # Booleans change no type, but in NumPy 1 they can widen a number that follows them.
+        # Booleans should not affect promotion, but in NumPy 1 they can widen a later scalar.
         return super().common_dtype([x for x in arrays if x.dtype != bool] or arrays)
 
     def expand(self, array: Array, shape: Shape) -> Array:

@@ -11,13 +11,14 @@ from .interfaces import Backend
 from .numpy import BACKEND as NUMPY
 
 BY_TYPE: dict[type, Backend] = {np.ndarray: NUMPY}
+"""The cache of `backend_of`, which fast paths read directly."""
 
 
 def backend_named(name: str) -> Backend:
     """Loads a backend, and with it its framework."""
     if name == "numpy":
         return NUMPY
-    # The framework comes first, since importing it may itself load the backend.
+    # The framework is imported first, since its import hook may itself load the backend.
     if name == "torch":
         import torch  # noqa: F401
 
@@ -34,7 +35,7 @@ def backend_named(name: str) -> Backend:
 
 
 def backend_of(array: object) -> Backend:
-    """The backend of an array. Anything that is no framework's array counts as NumPy's."""
+    """The backend of an array. Any other object, such as a list, gets NumPy's."""
     if is_compiling():
         is_tensor = isinstance(array, sys.modules["torch"].Tensor)
         return backend_named("torch") if is_tensor else NUMPY
@@ -45,7 +46,7 @@ def backend_of(array: object) -> Backend:
         if not (is_tensor or (jax is not None and isinstance(array, jax.Array))):
             return NUMPY
         backend = backend_named("torch" if is_tensor else "jax")
-        # Whether a JAX tracer is an array depends on its value, and a subclass may be short-lived.
+        # Only plain types are cached: not every JAX tracer is an array, and a subclass could leak.
         if type(array).__name__ in ("Tensor", "Parameter", "ArrayImpl"):
             BY_TYPE[type(array)] = backend
     return backend

@@ -1,4 +1,4 @@
-"""What JAX is told as soon as it is imported."""
+"""Registers Sparsa's types with JAX."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from . import structure
 
 
 def _flatten_with_keys(tensor: SparseTensor) -> tuple[list[Any], Any]:
-    # Checkpoints name a leaf by its key, so this never changes.
+    # Checkpoints name a leaf by its key, so this key must never change.
     return [(jax.tree_util.GetAttrKey("_values"), tensor._array)], structure.flatten(tensor)[1]
 
 

@@ -1,4 +1,4 @@
-"""`torch.autograd`'s own functions, with sparse tensors among their arguments."""
+"""`torch.autograd.backward` and `grad`, with sparse tensors among their arguments."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _arrays(items: Any) -> list[Any] | None:
 
 
 def _seed(output: Any, grad: Any) -> Any:
-    """The cotangent of an output's array."""
+    """The gradient of an output as a dense tensor: for a sparse output, that of its values."""
     if isinstance(output, SparseTensor) and grad is not None:
         return functions.sparse_mask(grad, output).values()
     return grad.to_dense() if isinstance(grad, SparseTensor) else grad

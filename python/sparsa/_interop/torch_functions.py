@@ -1,4 +1,4 @@
-"""PyTorch's own spellings of our operations."""
+"""`__torch_function__`: maps PyTorch's functions to Sparsa's operations."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
             "matmul: this version of torch.compile may swap the operands of `@`; call "
             "`sparsa.matmul` instead"
         )
-    # PyTorch's Python wrappers pass their defaults on.
+    # PyTorch's Python wrappers pass even their default arguments, which are dropped here.
     kwargs = {
         _KEYWORDS.get(key, key): value
         for key, value in kwargs.items()
@@ -69,7 +69,7 @@ def dispatch(func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
 
 
 def _name_of(func: Callable[..., Any]) -> str:
-    # An export hands over Python's operators themselves, whose names an older Dynamo cannot read.
+    # An export passes the functions of `operator`, whose `__name__` an older Dynamo cannot read.
     for name in _OPERATORS if torch.compiler.is_dynamo_compiling() else ():
         if func is getattr(operator, name):
             return _ALIASES.get(name, name)
@@ -78,7 +78,7 @@ def _name_of(func: Callable[..., Any]) -> str:
 
 
 def _is_pointwise(name: str) -> bool:
-    """Whether PyTorch's function of this name treats each element by itself."""
+    """Whether PyTorch's function of this name is elementwise."""
     packet = getattr(torch.ops.aten, name.strip("_"), None)
     overloads: list[str] = getattr(packet, "overloads", list)()
     return name.startswith("special_") or any(
@@ -201,7 +201,7 @@ def _masked_fill(input: Any, mask: Any, value: Any) -> Any:
 
 
 def _stacking(ndim: int, dim: int) -> Callable[..., Any]:
-    """`hstack` and its kin, which first give each tensor `ndim` dimensions."""
+    """`hstack`, `vstack` or `dstack`, which first give each tensor `ndim` dimensions."""
 
     def widened(x: Any) -> Any:
         shape = (1, *x.shape) if x.ndim == 1 and ndim > 1 else tuple(x.shape)
@@ -215,7 +215,7 @@ def _stacking(ndim: int, dim: int) -> Callable[..., Any]:
 
 
 def _like(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function such as `zeros_like`, which makes other values on the pattern."""
+    """A function such as `zeros_like`, which gives new values on the same pattern."""
 
     def apply(input: SparseTensor, *, layout: Any = None, **options: Any) -> Any:
         result = input._like(function(input.to_backend("torch")._array, **options))
@@ -227,7 +227,7 @@ def _like(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _lstsq(input: SparseTensor, b: Any) -> Any:
-    """The other fields are empty, as they are for PyTorch's own driver `"gels"`."""
+    """Only the solution is filled in, as with PyTorch's own driver `"gels"`."""
     x = linalg.lstsq(input, b)
     return vars(torch.return_types)["linalg_lstsq"]((x, *[x.new_empty(0)] * 3))
 
@@ -361,5 +361,5 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 _METHODS = frozenset(name for name in dir(SparseTensor) if not name.startswith("_"))
 
-# PyTorch's own functions that keep zero whatever their settings.
+# Functions of `torch.nn.functional` that map zero to zero with any arguments.
 _ACTIVATIONS = frozenset(["dropout", "elu", "selu", "celu", "gelu", "silu", "mish", "relu6"])

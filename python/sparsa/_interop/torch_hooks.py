@@ -1,4 +1,4 @@
-"""What PyTorch is told as soon as it is imported, whichever framework a tensor's values have."""
+"""Registers Sparsa's types with PyTorch, whichever framework a tensor's values belong to."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from . import structure, torch_masked, torch_outputs
 
 
 def _stacked(samples: Sequence[Any], *, collate_fn_map: Any = None) -> SparseTensor:
-    """A `DataLoader`'s batch. As with dense samples, it has PyTorch's values."""
+    """Collates a `DataLoader`'s batch. As with dense samples, the values become PyTorch's."""
     together = rows.taken_together(samples)
     if together is not None:
         return together.to_backend("torch")
@@ -43,7 +43,7 @@ def _pattern_of(text: str) -> Pattern:
 
 def _flatten(tensor: SparseTensor) -> tuple[list[Any], Any]:
     leaves, (pattern, batch, dense) = structure.flatten(tensor)
-    # Dynamo describes the outputs of an export with Python's own constants alone.
+    # A strict export allows only built-in constants in the tree structure of its outputs.
     is_exported = is_compiling() and private.is_exporting()
     return leaves, (_text_of(pattern._id) if is_exported else pattern, batch, dense)
 
@@ -85,8 +85,8 @@ def register() -> None:
     torch_outputs.show_to_searches(Factorization, "_matrix")
     # The documentation of `default_collate` says to extend this table.
     private.collate_functions.update(dict.fromkeys([SparseTensor, rows.PendingRow], _stacked))
-    # Their state is plain data that they validate, so `torch.load` can admit them. A layout is
-    # pickled as a call of `str`.
+    # These classes validate their state, which is plain data, so `torch.load` may unpickle them.
+    # A layout is pickled as a call of `str`.
     torch.serialization.add_safe_globals([Assembly, Factorization, Pattern, SparseTensor, str])
     torch_masked.register()
     wrapt.register_post_import_hook(lambda module: private.patch_dynamo(), private.DYNAMO)

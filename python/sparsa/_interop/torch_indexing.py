@@ -13,7 +13,7 @@ from .._tensor.tensor import SparseTensor
 
 
 def _dims_of(item: Any) -> int:
-    """How many dimensions an item between brackets indexes."""
+    """How many dimensions one item of a subscript indexes."""
     if item is None or item is Ellipsis or isinstance(item, bool):
         return 0
     if isinstance(item, (int, slice)):

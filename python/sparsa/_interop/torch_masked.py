@@ -1,4 +1,4 @@
-"""The reductions of `torch.masked`. They ask no argument how to dispatch, so they are wrapped."""
+"""The reductions of `torch.masked`. They ignore `__torch_function__`, so they are wrapped."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def _counts(mask: Any, shape: tuple[int, ...], dims: tuple[int, ...]) -> torch.T
 
 
 def _reduce(name: str, input: SparseTensor, dims: tuple[int, ...], mask: Any) -> torch.Tensor:
-    """With the dimensions kept. As for a dense input, an empty group gives the identity."""
+    """Reduces with `keepdim=True`. As for a dense input, an empty group gives the identity."""
     counts = _counts(mask, input.shape, dims)
     if name in ("sum", "mean"):
         total: torch.Tensor = _dense(input.where(mask, 0).sum(dims, True))

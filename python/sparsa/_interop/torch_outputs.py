@@ -2,7 +2,7 @@
 
 They search a module's outputs for plain tensors, and FSDP2 reduces no gradient if it finds none.
 Their search opens dataclasses, but not pytrees. Other code would rebuild a dataclass or turn it
-into a dictionary, so our types answer as dataclasses to those two searches alone.
+into a dictionary, so our types look like dataclasses only to those two searches.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
-"""PyTorch's spellings that write: in-place methods of a dense target, `out=` and `nn.init`.
+"""In-place writes with sparse operands: methods of dense tensors, `out=`, `nn.init`.
 
-Python answers a `TypeError` in `x *= A` by binding `x` to `x * A`, which leaves the target as it
-was. So every operator that has a plain form has its in-place form here.
+If `x *= A` raised a `TypeError`, Python would rebind `x` to `x * A` and leave the original tensor
+unchanged. So every supported operator also has its in-place form here.
 """
 
 from __future__ import annotations
@@ -15,20 +15,20 @@ from .._errors import not_sparse
 from .._tensor import hints
 from .._tensor.tensor import SparseTensor
 
-_ON_DENSE_TWINS = """
+_ON_DENSIFIED = """
     add_ sub_ addcmul_ lerp_ copy_ masked_fill_ eq_ ne_ gt_ ge_ lt_ le_
     bitwise_and_ bitwise_or_ bitwise_xor_ logical_and_ logical_or_ logical_xor_
 """.split()  # noqa: SIM905
 _PRODUCTS = ("addmm_", "addmv_")
-METHODS = frozenset([*_ON_DENSE_TWINS, *_PRODUCTS, "mul_", "div_"])
+METHODS = frozenset([*_ON_DENSIFIED, *_PRODUCTS, "mul_", "div_"])
 """The in-place methods of a dense tensor that take a sparse operand."""
 
 INITIALISERS = frozenset(["uniform_", "normal_", "constant_", "kaiming_uniform_"])
 """The functions of `nn.init` that dispatch. The others call the tensor's own methods."""
 
 
-def _own(operand: Any, target: torch.Tensor) -> Any:
-    """A sparse operand with PyTorch's values. NumPy's become a constant beside the target."""
+def _as_torch(operand: Any, target: torch.Tensor) -> Any:
+    """Converts a sparse operand to PyTorch's values. NumPy's move to the target's device."""
     if not isinstance(operand, SparseTensor) or operand._backend.name == "torch":
         return operand
     return operand.to_backend("torch").to(target.device)
@@ -44,10 +44,10 @@ def _broadcasts(shape: tuple[int, ...], to: tuple[int, ...]) -> bool:
 
 
 def in_place(name: str, target: torch.Tensor, /, *args: Any, **kwargs: Any) -> torch.Tensor:
-    """`target.name(...)`. An operand broadcasts to the target, so its dense twin is no larger."""
+    """`target.name(...)`. A densified operand is never larger than the target."""
     if name == "div_":
         raise not_sparse("div")
-    operands = [_own(x, target) for x in (*args, *kwargs.values())]
+    operands = [_as_torch(x, target) for x in (*args, *kwargs.values())]
     named = dict(zip(kwargs, operands[len(args) :], strict=True))
     if target.layout != torch.strided:
         theirs = [x.to_torch_sparse() if isinstance(x, SparseTensor) else x for x in operands]
@@ -85,14 +85,14 @@ def into(name: str, out: torch.Tensor, result: Any) -> torch.Tensor:
             f"torch.{name}: the result has shape {tuple(result.shape)}, but the target has "
             f"{tuple(out.shape)}"
         )
-    dense = _dense(_own(result, out))
+    dense = _dense(_as_torch(result, out))
     if not torch.can_cast(dense.dtype, out.dtype):
         raise TypeError(f"torch.{name}: the result is {dense.dtype}, but the target is {out.dtype}")
     return (out if out.shape == dense.shape else out.resize_(dense.shape)).copy_(dense)
 
 
 def initialise(name: str, tensor: Any, **options: Any) -> Any:
-    """A function of `nn.init`, on the stored values of a parameter's tensor."""
+    """Applies a function of `nn.init` to the stored values of a sparse parameter."""
     if tensor._role != "writable":
         line = f"nn.init.{name}(A.values(), ...)"
         raise TypeError(f"nn.init.{name}: {hints.in_place(line)}")

@@ -48,8 +48,8 @@ def _has_tangent(value: Any) -> bool:
 class _MadeInFunction:
     """The guard of a tensor that was made inside a `Function` whose inputs need a derivative.
 
-    The `Function` may keep it for its own `backward`. Any other use in a graph loses that
-    derivative.
+    The `Function` may keep the tensor for its own `backward`. Any other use with autograd on would
+    lose that derivative.
     """
 
     def __init__(self, name: str, values: torch.Tensor, ctx: Any, backward: int) -> None:
@@ -83,7 +83,7 @@ class _MadeInFunction:
             return False
         node = None if self._node is None else self._node()
         if node is not None and node is private.running_node():
-            # A checkpoint that meets the tensor again has cached it, and not computed it.
+            # If a checkpoint's recomputation meets this same tensor, it is a cached constant.
             tensor._guards = ()
         return self._node is None or node is not None
 
@@ -118,7 +118,7 @@ def _recorded() -> running_functions.FunctionCall | None:
 
 @private.constant_while_compiling
 def _name_of_recorded() -> str:
-    """The name of such a `Function` around the compiled code."""
+    """The name of a `Function` that calls the compiled code and has differentiated inputs."""
     call = _recorded()
     return "" if call is None else call.name
 
@@ -151,7 +151,7 @@ def check_tracked(tensor: TensorBase) -> None:
     if is_compiling():
         from .._backends.torch.traced_functions import function_taking
 
-        # Dynamo answers the error by running the code uncompiled, which raises it again.
+        # On this error Dynamo runs the code uncompiled, which raises it again.
         name = (function_taking(tensor, values) or _losing()) if values.requires_grad else ""
         if name:
             raise TypeError(_untracked_argument(name))

@@ -27,8 +27,8 @@ class JaxArrays(Arrays):
     places_operands = True
 
     def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
-        # With no device of its own, a constant goes wherever the operand that it meets is. JAX may
-        # read it much later, so it gets a copy.
+        # A constant that is committed to no device moves to that of the other operands. JAX may
+        # read the NumPy array much later, so it gets a copy.
         with self.untraced():
             return jax.device_put(_narrowed(array))
 
@@ -101,13 +101,13 @@ class JaxArrays(Arrays):
 
 
 def _indexed_axes(array: Array) -> tuple[Shape, Shape, Shape]:
-    """How XLA is told that an index runs along the last axis but one."""
+    """XLA's dimension numbers for a gather or scatter along the second-last axis."""
     axis = array.ndim - 2
     return (*range(axis), axis + 1), (axis,), (axis,)
 
 
 def _narrowed(array: NDArray[Any]) -> NDArray[Any]:
-    """A copy in the type that JAX has for it. JAX itself would let integers wrap around."""
+    """A copy in JAX's canonical dtype. It raises where JAX would let integers wrap around."""
     narrow = np.array(array, jax.dtypes.canonicalize_dtype(array.dtype))
     if array.dtype.kind in "iu" and narrow.dtype != array.dtype and (narrow != array).any():
         raise OutOfRangeError(

@@ -1,4 +1,4 @@
-"""Derivatives of functions of flat lists of arrays, and of single ones."""
+"""Differentiation with JAX's transforms."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from . import private
 
 class JaxAutodiff(Autodiff):
     def has_derivative(self, array: Array) -> bool:
-        # The only tracers that show their numbers are those of differentiation.
+        # Only the tracers of differentiation have concrete values.
         return isinstance(array, jax.core.Tracer) and private.concrete(array) is not None
 
     def takes_sparse_gradients(self, operation: str) -> bool:

@@ -1,4 +1,4 @@
-"""Running a call on JAX's arrays, at once or as part of a compiled program."""
+"""Running a call on JAX's arrays, eagerly or as part of a compiled program."""
 
 from __future__ import annotations
 
@@ -18,10 +18,10 @@ from . import private
 from .arrays import ARRAYS
 
 PORTABLE_ON_CPU = False
-"""Sends CPU arrays down the path of other devices, so that it can be checked without one."""
+"""Sends CPU arrays down the path of other devices, so that it can be tested without one."""
 
 RESIDUALS = jax.ShapeDtypeStruct((6,), np.uint32)
-"""A reference to residuals."""
+"""The type of an array that refers to residuals."""
 
 _TARGET = "sparsa_kernel"
 
@@ -29,13 +29,13 @@ _TARGET = "sparsa_kernel"
 @private.held_weakly
 @dataclass(frozen=True, repr=False)
 class Bound:
-    """A call as JAX's primitive holds it. XLA runs equal calls on equal inputs once."""
+    """The primitive's parameter. It compares by value, so XLA can merge equal calls."""
 
     call: _core.Call
     takes_residuals: bool
     """Whether the last input is the residuals of an earlier call."""
     keeps_residuals: bool
-    """Whether the last output is its own."""
+    """Whether the last output is this call's residuals."""
 
     def __repr__(self) -> str:
         return self.call.name
@@ -45,7 +45,7 @@ class Bound:
         return (arrays[:-1], arrays[-1]) if self.takes_residuals else (arrays, None)
 
     def outputs(self, working: Any) -> list[tuple[Shape, Any]]:
-        """The shape and the type of each output."""
+        """The shape and the dtype of each output."""
         dtypes = [working if own is None else np.dtype(own) for own in self.call.dtypes]
         return list(zip(self.call.shapes, dtypes, strict=True))
 
@@ -58,7 +58,7 @@ class Bound:
 
     def through_host(self, *arrays: Array) -> Leaves:
         # The callback may run on a thread where 64-bit types are off, and JAX would narrow them.
-        # So the numbers travel as words, and every type that accumulates is made of whole ones.
+        # So arrays travel as 32-bit words. Every working dtype is a whole number of those.
         inputs, word = self.split(arrays)[0], np.dtype(np.uint32)
         dtype, shapes = inputs[0].dtype, [array.shape for array in inputs]
         latest = [np.zeros(0, np.int64)]
@@ -79,7 +79,7 @@ class Bound:
 
 
 def eagerly(*arrays: Array, bound: Bound) -> Leaves:
-    """Compiles no kernel, so that a new pattern costs nothing and an error keeps its type."""
+    """Runs a call without compiling, so that a new pattern is cheap and errors stay typed."""
     inputs, residuals = bound.split(arrays)
     placed = [array.sharding for array in inputs if getattr(array, "committed", False)]
     devices = {device for array in inputs for device in getattr(array, "devices", tuple)()}
@@ -98,7 +98,7 @@ def eagerly(*arrays: Array, bound: Bound) -> Leaves:
 
 
 def _whole(sharding: Any) -> Any:
-    """The placement with a whole copy on each device of `sharding`."""
+    """The sharding that puts a full copy on each device of `sharding`."""
     named = isinstance(sharding, jax.NamedSharding)
     return sharding.update(spec=jax.P()) if named else sharding
 
@@ -107,8 +107,8 @@ def lowered_for_cpu(ctx: mlir.LoweringRuleContext, *operands: Any, bound: Bound)
     if PORTABLE_ON_CPU:
         return lowered_portably(ctx, *operands, bound=bound)
     call, patterns, handles = _core.xla_attributes(bound.call, private.is_exporting(ctx))
-    # Unless the program is exported, it refers to patterns, and these keep them until XLA has built
-    # the executable. They also stop that from being pickled.
+    # Unless it is exported, the program only refers to its patterns. The handles keep them alive
+    # until XLA has built the executable, and stop the executable from being pickled.
     for handle in handles:
         ctx.module_context.add_keepalive(handle)
     return jax.ffi.ffi_lowering(_TARGET)(ctx, *operands, call=call, patterns=patterns)
@@ -120,7 +120,7 @@ def lowered_portably(ctx: mlir.LoweringRuleContext, *operands: Any, bound: Bound
 
 
 def _register_handler() -> None:
-    """It happens on import, since a program that was exported elsewhere may run first."""
+    """Registers the custom call. An exported program may need it before any other use."""
     capsules = _core.xla_capsules()
     state: Any = {name: capsules[name] for name in ("type_id", "type_info")}
     jax.ffi.register_ffi_type(_TARGET, state)

@@ -1,4 +1,4 @@
-"""A call as a JAX primitive. Its rules only ask the call for another call."""
+"""A call as a JAX primitive. Each of its rules gets another call from the core."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _CALL = core.Primitive("sparsa")
 
 
 def bind(call: _core.Call, arrays: Leaves, residuals: Array = None, keep: bool = False) -> Ran:
-    """The outputs, recorded by whichever transforms are active, and the residuals if to be kept."""
+    """Runs a call under the active transforms. It also returns the residuals if `keep`."""
     bound = Bound(call, call.has_residuals and residuals is not None, call.has_residuals and keep)
     operands = [*arrays, *[residuals] * bound.takes_residuals]
     outputs = _CALL.bind(*private.varying_alike([*map(_gathered, operands)]), bound=bound)
@@ -28,7 +28,7 @@ def bind(call: _core.Call, arrays: Leaves, residuals: Array = None, keep: bool =
 
 
 def _gathered(array: Array) -> Array:
-    """A kernel reads whole arrays. Where types state a sharding, that must be said."""
+    """Replicates an explicitly sharded array, since a kernel reads whole arrays."""
     sharding = jax.typeof(array).sharding
     if sharding.mesh.empty or not any(sharding.spec):
         return array
@@ -82,7 +82,7 @@ def _batched(arrays: Leaves, axes: Sequence[int | None], *, bound: Bound) -> tup
     leading = [array if axis is None else jnp.moveaxis(array, axis, 0) for array, axis in pairs]
     (inputs, residuals), batched = bound.split(leading), [axis is not None for axis in axes]
     size = leading[batched.index(True)].shape[0]
-    # Residuals belong to a whole run, so those of single members are of no use.
+    # Residuals belong to a whole run, so a batch of them cannot be used.
     residuals = None if batched[-1] else residuals
     call = bound.call.vmap(size, batched[: len(inputs)])
     outputs, left = bind(call, inputs, residuals, bound.keeps_residuals)

@@ -34,7 +34,7 @@ def held_weakly(cls: _C) -> _C:
 
 
 def varying_alike(arrays: Leaves) -> Leaves:
-    """Inside `shard_map`, the arrays marked as differing between the same devices.
+    """Inside `shard_map`, marks all the arrays as varying over the same mesh axes.
 
     The transpose of that mark is the sum over devices that a shared operand's gradient needs.
     """
@@ -45,7 +45,7 @@ def varying_alike(arrays: Leaves) -> Leaves:
 
 
 def concrete(array: Array) -> Array | None:
-    """The numbers behind an array, unless a transform hides them."""
+    """The concrete value of an array, or None if it is traced or batched."""
     return _value_of_tracer(array) if isinstance(array, jax.core.Tracer) else array
 
 

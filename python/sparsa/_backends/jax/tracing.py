@@ -29,7 +29,7 @@ class JaxTracing(Tracing):
     def iterate(
         self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any
     ) -> Any:
-        # Known numbers need nothing compiled, and keep the types of errors.
+        # While the condition is concrete, a Python loop compiles nothing and keeps errors typed.
         while self.is_concrete(goes := proceeds(state)):
             if not goes:
                 return state

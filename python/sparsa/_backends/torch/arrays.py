@@ -21,7 +21,7 @@ _NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 
 
 def _nan_to_num(x: torch.Tensor, **numbers: float) -> torch.Tensor:
-    """By parts, since an older PyTorch has no derivative of it for complex numbers."""
+    """`nan_to_num` on each part of a complex tensor, for which older releases have no gradient."""
     if not x.is_complex():
         return x.nan_to_num(**numbers)
     return torch.complex(x.real.nan_to_num(**numbers), x.imag.nan_to_num(**numbers))
@@ -29,7 +29,7 @@ def _nan_to_num(x: torch.Tensor, **numbers: float) -> torch.Tensor:
 
 _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "trunc_divide": lambda x, y: torch.div(x, y, rounding_mode="trunc"),
-    # The gradient of a real `sgn` is a tensor with no memory, which `numpy()` may read as garbage.
+    # The gradient of a real `sgn` is a zero tensor, which `numpy()` may read as garbage.
     "sgn": lambda x: x.sgn() if x.is_complex() else x.sign(),
     "nan_to_num": _nan_to_num,
 }
@@ -71,8 +71,8 @@ class TorchArrays(Arrays):
     check_storage = staticmethod(storage.check)
 
     def unexpanded(self, array: Array) -> Array:
-        # A graph that is saved may be run on an array that is not expanded, and each element of an
-        # expanded one has a derivative of its own.
+        # The strides must be ignored in a saved graph, which may later get other strides, and when
+        # differentiating, since each element of an expanded tensor has its own derivative.
         if torch.compiler.is_dynamo_compiling():
             is_fixed = private.is_exporting() or array.is_floating_point() or array.is_complex()
         else:
@@ -175,13 +175,13 @@ def _has_autocast(device: str) -> bool:
 
 @private.constant_while_compiling
 def _with_scalar(array: torch.dtype, scalar: torch.dtype) -> torch.dtype:
-    """The common type of a tensor and one without dimensions."""
+    """The promoted dtype of a tensor that has dimensions and a zero-dimensional one."""
     pair = torch.empty(1, dtype=array, device="meta"), torch.empty((), dtype=scalar, device="meta")
     return torch.result_type(*pair)
 
 
 class _Read(torch.autograd.Function):
-    """Under a transform only a function's forward sees tensors that have memory."""
+    """Reads a tensor under a transform, where only a `Function`'s forward sees its memory."""
 
     @staticmethod
     def forward(tensor: torch.Tensor, operation: str, receive: Any) -> torch.Tensor:
@@ -198,7 +198,7 @@ class _Read(torch.autograd.Function):
 
 
 def read(tensor: torch.Tensor, operation: str) -> NDArray[Any]:
-    """The numbers of a tensor, under any transform that does not batch it."""
+    """The tensor as a NumPy array. It works under any transform that does not batch the tensor."""
     if not private.in_transform() and not private.is_wrapped(tensor):
         return private.numpy_of(tensor)
     found: list[NDArray[Any]] = []

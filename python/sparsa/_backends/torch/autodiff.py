@@ -1,4 +1,4 @@
-"""Derivatives of functions of flat lists of tensors, and of single ones."""
+"""Differentiation with PyTorch's autograd and `torch.func`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class TorchAutodiff(Autodiff):
     def vjp(self, f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
         if private.is_exporting():
             raise TypeError("vjp: torch.export would lose what reverse mode saves for the way back")
-        # The ends of the recorded graph outlive their transform, which no compiled graph allows.
+        # The recorded inputs and outputs outlive their transform, which Dynamo does not allow.
         outputs, pullback = private.hidden_from_compiler(_vjp)(f, primals)
         return outputs, lambda cotangents: private.hidden_from_compiler(pullback)(cotangents)
 
@@ -68,7 +68,7 @@ def _refuse_strict_export(operation: str) -> None:
 
 def _vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
     # The pullback of `torch.func.vjp` needs a cotangent for every output, and a zero still runs
-    # its branch, where it may meet an infinity. So we keep the graph's ends and choose among them.
+    # its branch, where it may meet an infinity. So we keep the outputs, and choose among them.
     ends: list[Leaves] = []
 
     def recorded(*inputs: torch.Tensor) -> tuple[torch.Tensor, Leaves]:
@@ -92,7 +92,7 @@ def _vjp(f: Callable[..., Leaves], primals: Leaves) -> tuple[Leaves, Pullback]:
                 create_graph=torch.is_grad_enabled(),
                 allow_unused=True,
             )
-        # An operation sheds the wrapper of the finished transform.
+        # `clone` removes the wrapper of the finished transform.
         return [
             torch.zeros_like(primal) if grad is None else grad.clone()
             for primal, grad in zip(primals, grads, strict=True)
@@ -110,13 +110,13 @@ def _jvp(f: Callable[..., Leaves], primals: Leaves, tangents: Leaves) -> Leaves:
 
 @contextlib.contextmanager
 def _recording(x: Array) -> Iterator[Array]:
-    """Turns autograd on, in inference mode too, and gives a twin of `x` that it follows."""
+    """Turns autograd on, in inference mode too, and yields a copy or view of `x` that it tracks."""
     with torch.inference_mode(False), torch.enable_grad():
         yield x.view_as(x) if x.requires_grad else x.detach().clone().requires_grad_()
 
 
 def _pulled(y: Array, x: Array, seed: Array, create_graph: bool) -> Array:
-    """By autograd itself, which also takes a `Function` that has no `setup_context`."""
+    """A VJP by plain autograd, which also accepts a `Function` without `setup_context`."""
     if not y.requires_grad:
         return torch.zeros_like(x)
     return torch.autograd.grad(y, x, seed, True, create_graph, materialize_grads=True)[0]
@@ -158,7 +158,7 @@ def _products(
 
 
 class _OwnRules(TorchFunctionMode):
-    """Notes what only autograd's graph holds: a `Function`, a hook, or a write under `no_grad`."""
+    """Notes what an export would drop: a `Function`, a hook, or a write under `no_grad`."""
 
     are_used = False
 
@@ -185,8 +185,9 @@ def _underived(images: Array) -> Array:
 def _exported_products(
     f: Callable[[Array], Array], x: Array, reverse: bool, plainly: bool
 ) -> Callable[[Array], Array]:
-    """The same by the operators that the passes come to beneath autograd. An export records above
-    it, where it would miss what reverse mode saves for the way back.
+    """`_products` for an export, which traces above autograd and would miss the saved tensors.
+
+    The passes are first traced below autograd by `make_fx`, and the export records that graph.
     """
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -207,12 +208,12 @@ def _exported_products(
         # The seeds of a check are floats, and those of a colouring booleans.
         seeds = seeds.to(torch.promote_types(x.dtype, torch.float32))
         if (graph := graphs.get(len(seeds))) is None:
-            # Without a table of its own the tracer would drop each `detach`.
+            # Without a decomposition table `make_fx` would drop each `detach`.
             with private.outside_export(), torch.enable_grad():
                 graph = graphs[len(seeds)] = make_fx(images, decomposition_table={})(x, seeds)
             graph.graph.eliminate_dead_code()
             graph.recompile()
-        # The graph keeps the very tensors that `f` captures, so the export knows them.
+        # The graph holds the same tensor objects that `f` captures, so the export recognises them.
         found = graph(x, seeds)
         return _underived(found) if rules.are_used else found
 

@@ -1,7 +1,8 @@
-"""The general route: a call under autograd and the transforms of `torch.func`, nested in any way.
+"""The general route: running a call under autograd and any nesting of `torch.func` transforms.
 
-Each transform is peeled off in turn, and asks the call for its derivative or its batched form,
-which is a call again. PyTorch's own way with a `Function` builds a class for every operation.
+The transforms are removed one at a time, from the innermost. Each asks the call for its derivative
+or its batched form, which is another call. An ordinary `autograd.Function` would be slower, since
+`torch.func` builds a class each time that it meets one.
 """
 
 from __future__ import annotations
@@ -85,11 +86,12 @@ def _recorded(computed: Computed, tensors: Leaves) -> Leaves:
 
 
 def adjoint(tensor: torch.Tensor) -> torch.Tensor:
-    """The core transposes, and PyTorch's gradient is that between two conjugations."""
+    """Conjugates. The core gives Aᵀg, while PyTorch's gradient is conj(Aᵀ conj(g))."""
     return tensor.conj() if tensor.is_complex() else tensor
 
 
 def _placed(found: Leaves, places: Sequence[int], count: int) -> list[Any]:
+    """A list of length `count`, with `found` at `places` and None elsewhere."""
     results: list[Any] = [None] * count
     for place, tensor in zip(places, found, strict=True):
         results[place] = tensor
@@ -98,8 +100,9 @@ def _placed(found: Leaves, places: Sequence[int], count: int) -> list[Any]:
 
 @uncompiled
 def _gradients(ctx: Any, residuals: Array, read: Leaves, grads: Sequence[Any]) -> list[Any]:
+    """The general route of the backward pass. `read` are the saved inputs and outputs."""
     vjp, wanted = ctx.derivative, ctx.needs_input_grad[1:]
-    # PyTorch may hand over a sparse gradient.
+    # An incoming gradient may be a `torch.sparse` tensor.
     seeds = [
         adjoint(g if g.layout == torch.strided else g.to_dense()) for g in grads if g is not None
     ]
@@ -112,6 +115,8 @@ def _gradients(ctx: Any, residuals: Array, read: Leaves, grads: Sequence[Any]) -
 
 
 class _Record(private.SingleLevelFunction):  # type: ignore[misc]
+    """The autograd node of a call. Its forward returns outputs that are already computed."""
+
     @staticmethod
     def forward(ctx: Any, computed: Computed, *tensors: torch.Tensor) -> Any:
         call, outputs, residuals = computed.call, computed.outputs, computed.residuals
@@ -129,11 +134,11 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
         (residuals, *read), vjp = ctx.saved_tensors, ctx.derivative
-        # The shortcut's way back, where nothing will differentiate, watch or conjugate.
+        # Fast path for a first-order backward pass on real tensors, with no tracer active.
         if not (
             torch.compiler.is_dynamo_compiling()
             or torch.is_grad_enabled()
-            or (native := kernel.unwatched()) is None
+            or (native := kernel.native_if_allowed()) is None
             or type(vjp) is not _core.Call
             or grads[0] is None
             or grads[0].is_complex()
@@ -151,9 +156,9 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
         (residuals, *ends), jvp = ctx.saved_tensors, ctx.call.jvp([t is not None for t in tangents])
         outputs = ends[len(tangents) :]
         # PyTorch runs this rule with forward mode off at every level, so an outer level would take
-        # it for a constant. Only this level's tangents may be dropped.
+        # its result for a constant. Only this level's tangents may be dropped.
         with private.forward_gradients_enabled(private.in_transform()):
-            # PyTorch may have widened the tangent of a single number.
+            # PyTorch may have widened the dtype of a scalar's tangent.
             seeds = [t.to(outputs[0].dtype) for t in tangents if t is not None]
             read = [private.primal(ends[place]) for place in jvp.reads]
             found = run(jvp, read + seeds, residuals, ctx.in_graph)[0] if jvp.yields else []
@@ -173,7 +178,7 @@ def _dispatched(
     residuals: Array,
     keep: bool,
 ) -> list[torch.Tensor]:
-    """The operator in a graph takes the same route, so an exported model has every derivative."""
+    """The operator's autograd kernel. It calls `run`, so that a graph has every derivative."""
     is_known = custom_op.is_direct([*patterns, *inputs])
     call: Call = (
         custom_op.restored(text, sizes, shapes, patterns)

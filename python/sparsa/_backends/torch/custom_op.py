@@ -1,11 +1,13 @@
-"""The one operator that graphs and tensor subclasses see. It receives all that it needs.
+"""`sparsa::call`, the one custom operator that graphs, tracers and tensor subclasses see.
 
-Its arguments are the text of a call; the sizes that go with it; the shapes of the outputs, each
-after its rank; the patterns; the inputs; the residuals of an earlier call; and whether its own
-residuals are a last output. Exported graphs store these, so they never change.
+Exported graphs store its arguments, so they never change:
 
-Under `torch.compile` a pattern is a reference, and an input of the graph. A graph that may be saved
-holds it in full, as a constant.
+- `call`: the JSON description of a call, and `sizes`: the sizes that the description leaves open.
+- `shapes`: the shape of each output, preceded by its rank.
+- `patterns`: under `torch.compile`, small tensors that refer to the patterns and are inputs of the
+  graph. A graph that may be saved holds each pattern in full, as a constant.
+- `inputs`, and the `residuals` of an earlier call.
+- `keep`: whether the call's own residuals are returned as a last output.
 """
 
 from __future__ import annotations
@@ -41,6 +43,7 @@ _DECODED: weakref.WeakKeyDictionary[Any, tuple[_core.Pattern, Any]] = weakref.We
 
 
 def in_full(pattern: _core.Pattern) -> torch.Tensor:
+    """The whole pattern, encoded as a tensor of integers."""
     tensor = _IN_FULL.get(pattern.id)
     if tensor is None:
         tensor = _IN_FULL[pattern.id] = private.lasting_tensor(pattern.in_full())
@@ -90,10 +93,10 @@ def restored(
 
 
 class Deferred(NamedTuple):
-    """A call whose patterns or sizes are known only when a graph runs. It transforms like one."""
+    """A stand-in for a call whose patterns or sizes are known only when the graph runs."""
 
     template: _core.Call
-    """The call on surrogate patterns, with the sizes of the example."""
+    """The call on placeholder patterns, with the sizes of the traced example."""
     sizes: Sequence[int]
     patterns: Leaves
     input_shapes: Sequence[Shape]
@@ -152,7 +155,7 @@ def deferred(
 
 
 def is_direct(tensors: Leaves) -> bool:
-    """Whether the kernels may take these tensors, with no tracer or subclass to tell."""
+    """Whether the kernels may read these tensors: no tracer or subclass must see the operator."""
     for tensor in tensors:
         if type(tensor) not in kernel.PLAIN:
             return False
@@ -160,7 +163,7 @@ def is_direct(tensors: Leaves) -> bool:
 
 
 def run(call: _core.Call | Deferred, tensors: Leaves, residuals: Array) -> Ran:
-    """The outputs, with no derivative."""
+    """Runs a call below autograd: directly if possible, and otherwise through the operator."""
     if isinstance(call, Deferred):
         template, sizes, patterns = call.template, call.sizes, call.patterns
         text = template.describe()[0]
@@ -181,10 +184,10 @@ def run(call: _core.Call | Deferred, tensors: Leaves, residuals: Array) -> Ran:
 
 
 def finished(call: _core.Call | Deferred, ran: Ran, keep: bool) -> list[torch.Tensor]:
-    """What the operator returns."""
+    """The operator's return value: contiguous outputs, and the residuals if `keep`."""
     outputs, left = [output.contiguous() for output in ran[0]], ran[1]
     if isinstance(call, _core.Call) and left is not None:
-        # A loop whose matrix stays the same then factorises it once, with or without gradients.
+        # With these kept, a loop factorises an unchanged matrix once, with or without gradients.
         call.keep(_read(left))
     return (
         [*outputs, torch.zeros(_REFERENCE_SIZE, dtype=torch.int64) if left is None else left]

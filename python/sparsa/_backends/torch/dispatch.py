@@ -22,10 +22,10 @@ class TorchDispatcher(Dispatcher):
         self, name: str | None, operands: Sequence[Any], arguments: dict[str, Any], mask: Any
     ) -> tuple[_core.Call, Array] | None:
         # On a small matrix the general route costs more than the kernel.
-        native = kernel.unwatched()
+        native = kernel.native_if_allowed()
         if native is None:
             return None
-        # Inside an `autograd.Function` the general route checks what autograd cannot track.
+        # Inside an `autograd.Function`, the general route must check for untracked arguments.
         if not (private.forward_gradients_are_enabled() or torch.is_inference_mode_enabled()):
             return None
         found = native.apply(name, operands, arguments, mask, torch.get_num_threads())

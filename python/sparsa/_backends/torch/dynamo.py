@@ -1,4 +1,8 @@
-"""Talking to Dynamo from the code that it is reading. Importing this loads Dynamo."""
+"""Asking Dynamo about the values that it is tracing. Importing this loads Dynamo.
+
+Each question has two steps: a `comptime` callback stores the answer in `_NOTED`, and a function
+whose result Dynamo treats as a constant takes it out.
+"""
 
 from __future__ import annotations
 
@@ -43,7 +47,7 @@ def mapped_axis(tensor: torch.Tensor) -> int:
 
 
 def example(size: int) -> tuple[int, bool]:
-    """The value of a size in the example, and whether it is symbolic. It adds no guard."""
+    """A size's value in the traced example, and whether it is symbolic. It adds no guard."""
     if not torch.compiler.is_dynamo_compiling():
         return _described(size)
     _COMPTIME(_note)

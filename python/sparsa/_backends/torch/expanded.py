@@ -1,7 +1,8 @@
 """The gradient of a large expanded operand, without the dense array that autograd would sum.
 
-The operation runs on the operand without its repeats, which gives that sum at once. It travels to
-the node of `expand` inside a tensor that has the expanded shape and no memory.
+The operation runs on the operand with size 1 along the expanded axes, so that its gradient is
+already summed. That sum reaches the node of `expand` inside a tensor subclass that has the expanded
+shape and no memory.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from ..base import Shape
 from . import private, storage
 
 _LARGE = 2**26
-"""The bytes of a dense gradient from which on it is not formed."""
+"""A dense gradient of at least this many bytes is not formed."""
 
 
 class _Summed(torch.Tensor):
@@ -49,6 +50,8 @@ class _Summed(torch.Tensor):
 
 
 class _Narrow(torch.autograd.Function):
+    """Takes the first slice along each expanded axis. Its gradient is a `_Summed`."""
+
     @staticmethod
     def forward(ctx: Any, tensor: torch.Tensor, axes: tuple[int, ...]) -> torch.Tensor:
         ctx.form = axes, tensor.shape
@@ -60,6 +63,8 @@ class _Narrow(torch.autograd.Function):
 
 
 class _Widen(torch.autograd.Function):
+    """The adjoint of `_Narrow`."""
+
     @staticmethod
     def forward(ctx: Any, sums: torch.Tensor, axes: tuple[int, ...], shape: Shape) -> torch.Tensor:
         ctx.axes = axes
@@ -72,7 +77,7 @@ class _Widen(torch.autograd.Function):
 
 
 def without_dense_gradient(tensor: torch.Tensor, spanned: Shape) -> torch.Tensor:
-    """The tensor with size 1 where it is expanded and a shape, aligned at the end, has its size."""
+    """Narrows to size 1 each expanded axis whose size `spanned`, aligned at the end, also has."""
     if type(tensor) not in storage.PLAIN or tensor.numel() * tensor.itemsize < _LARGE:
         return tensor
     if private.in_transform() or private.in_forward_mode() or private.is_intercepted():

@@ -1,4 +1,4 @@
-"""Evaluating a function so that its derivatives are right in every mode and to every order."""
+"""Running a function with `formulas.py` in place of PyTorch's wrong derivative rules."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .formulas import FORMULAS
 
 
 def _detached(value: Any) -> Any:
-    """A dense or sparse tensor, or several, with no derivative."""
+    """Detaches a dense or sparse tensor, or each one in a tuple or list."""
     if isinstance(value, (tuple, list)):
         items = [_detached(item) for item in value]
         return getattr(type(value), "_make", type(value))(items)

@@ -1,7 +1,8 @@
 """Formulas for the functions of PyTorch whose own derivative rules are wrong in some mode or order.
 
-Each takes the function's own result on detached arguments, and then those arguments. So PyTorch
-still validates them, and updates running statistics.
+A formula receives `own`, the function's result on detached arguments, and then the arguments. So
+PyTorch still validates them, and updates running statistics. Each docstring says what is wrong with
+PyTorch's rule.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ def _wide(x: Tensor) -> Tensor:
 
 
 def _normalised(x: Tensor, dims: list[int], eps: float, weight: Any, bias: Any) -> Tensor:
-    """The rules of the fused normalisations take the statistics for constants at higher orders."""
+    """At higher orders, the rules of the fused normalisations treat the statistics as constants."""
     centred = _wide(x) - _wide(x).mean(dims, keepdim=True)
     y = centred * (centred.square().mean(dims, keepdim=True) + eps).rsqrt()
     y = y if weight is None else y * weight
@@ -64,7 +65,7 @@ def _batch_norm(
 def _batch_norm_operator(
     own: Any, input: Tensor, weight: Any, bias: Any, *rest: Any
 ) -> Tensor | None:
-    """Those of a decomposed graph, which end in the momentum and `eps`, after any `training`."""
+    """For the batch norm operators, whose arguments end in `[training,] momentum, eps`."""
     return None if rest[-3] is False else _by_channel(input, [0], rest[-1], weight, bias)
 
 
@@ -84,7 +85,7 @@ def _instance_norm(
 
 
 def _functional(formula: Callable[..., Tensor | None]) -> Callable[..., Tensor | None]:
-    """For `torch.nn.functional`, which takes the statistics first and names all that follows."""
+    """Adapts a formula to `torch.nn.functional`: the statistics first, and then keywords."""
 
     def reordered(own: Any, input: Tensor, *statistics: Any, **named: Any) -> Tensor | None:
         return formula(
@@ -98,7 +99,7 @@ def _functional(formula: Callable[..., Tensor | None]) -> Callable[..., Tensor |
 
 
 def _weight_norm(own: Any, v: Tensor, g: Tensor, dim: int = 0) -> Tensor:
-    """The fused rule takes the norms for constants."""
+    """The fused rule treats the norms as constants."""
     return v * (g / torch.norm_except_dim(v, 2, dim))
 
 
@@ -131,10 +132,10 @@ def _cumprod(own: Tensor, input: Tensor, dim: int, *, dtype: Any = None) -> Tens
 
 
 def _scattered_product(ones: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """Its forward rule is wrong, and at zeros its reverse rule cannot be differentiated.
+    """A scatter by product. PyTorch's forward rule is wrong, and at zeros so are higher orders.
 
-    Factors that are zero are multiplied by Newton's identities, from the sums of their powers. More
-    than four of them have no derivative below the fifth.
+    Factors that are zero are multiplied by Newton's identities, from the sums of their powers. With
+    more than four zeros, all derivatives below the fifth vanish.
     """
 
     def summed(terms: Tensor) -> Tensor:
@@ -204,10 +205,10 @@ def _by_cofactors(A: Tensor) -> Tensor:
 
 
 def _det(own: Tensor, A: Tensor) -> Tensor:
-    """Its rules give zeros for a singular matrix, or fail.
+    """For a singular matrix, the rules of `det` give zeros or fail.
 
-    A large one is rotated so that its three least singular values come last, and the others are
-    eliminated. With more than three zeros it has no derivative below the fourth.
+    A large matrix is rotated so that its three smallest singular values come last, and the others
+    are eliminated. If more than three are zero, all derivatives below the fourth vanish.
     """
     if A.shape[-1] <= 3:
         return _by_cofactors(A)
@@ -224,7 +225,7 @@ def _det(own: Tensor, A: Tensor) -> Tensor:
 
 
 def _cdist(own: Any, x1: Tensor, x2: Tensor, p: float = 2, compute_mode: Any = None) -> Tensor:
-    """The batched form of its reverse rule is wrong."""
+    """The reverse rule of `cdist` is wrong under `vmap`."""
     return torch.linalg.vector_norm(x1[..., None, :] - x2[..., None, :, :], p, -1)  # type: ignore[no-any-return]
 
 
@@ -250,7 +251,7 @@ def _max_unpool(count: int) -> Callable[..., Tensor]:
 
 
 def _near_zero(function: Callable[[Tensor], Tensor], series: Callable[[Tensor], Tensor]) -> Any:
-    """For a rule that divides by its argument, and has one fixed number for zero."""
+    """A Taylor series near zero, for a rule that divides by its argument and special-cases 0."""
 
     def formula(own: Any, input: Tensor) -> Tensor:
         is_near = input.abs() < 0.125
@@ -270,18 +271,18 @@ def _bessel_series(sign: int) -> Callable[[Tensor], Any]:
 
 
 def _vander(own: Tensor, x: Tensor, *, N: Any = None) -> Tensor:
-    """It is a `cumprod`."""
+    """`vander` is built on `cumprod`, and has its fault."""
     return _cumprod(own, _shifted(x[..., None].expand(own.shape), -1, 1, 1), -1)
 
 
 def _prelu(own: Any, input: Tensor, weight: Tensor) -> Tensor:
-    """At zero the two modes take different sides."""
+    """At zero, forward and reverse mode use different slopes."""
     slopes = weight.reshape([-1] + [1] * (input.ndim - 2) if input.ndim > 1 else [])
     return torch.where(input > 0, input, slopes * input)
 
 
 def _as_strided_scatter(own: Any, input: Tensor, src: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """Its reverse rule for `input` keeps the part that is overwritten, and drops the rest."""
+    """The reverse rule for `input` keeps the part that is overwritten, and drops the rest."""
     places = torch.arange(src.numel(), device=src.device).reshape(src.shape)
     taken = torch.full_like(input, -1, dtype=torch.int64).as_strided_scatter(
         places, *args, **kwargs
@@ -338,8 +339,8 @@ FORMULAS: dict[Any, tuple[Callable[..., Tensor | None], bool]] = {
     for name in names.split()
     for function in _callables_named(name)
 }
-"""For each function its formula, and whether it works in place. A formula gives None for a use
-whose rules are right, and of several results the first.
+"""For each function, its formula and whether it works in place. A formula returns None where
+PyTorch's rules are right. If the function has several results, it returns the first.
 """
 FORMULAS[functional.batch_norm] = _functional(_batch_norm), False
 FORMULAS[functional.instance_norm] = _functional(_instance_norm), False

@@ -1,4 +1,4 @@
-"""Running a call on tensors that have memory, with no derivative."""
+"""Running a call on plain tensors, below autograd and the transforms."""
 
 from __future__ import annotations
 
@@ -26,10 +26,10 @@ def _asks_for_triton() -> bool:
 
 
 TRITON = _asks_for_triton()
-"""Whether CUDA takes our own kernels, and so does the CPU when it goes that way."""
+"""Whether CUDA tensors use the Triton kernels. With `PORTABLE_ON_CPU`, so do CPU tensors."""
 
 PORTABLE_ON_CPU = TRITON and os.environ.get("TRITON_INTERPRET") == "1"
-"""Sends CPU tensors down the path of other devices, so that it can be checked without one."""
+"""Sends CPU tensors down the path of other devices, so that it can be tested without one."""
 
 NATIVE = (
     None
@@ -41,8 +41,8 @@ NATIVE = (
 ARRAYS = TorchArrays()
 
 
-def unwatched() -> _core.Tensors | None:
-    """`NATIVE`, if nothing stands in the way of going straight to it."""
+def native_if_allowed() -> _core.Tensors | None:
+    """`NATIVE`, or None if an active transform, tracer or mode rules out the fast path."""
     return None if PORTABLE_ON_CPU or private.is_watched() else NATIVE
 
 
@@ -63,9 +63,9 @@ def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     ran = None if NATIVE is None else NATIVE.run(call, tensors, given, threads)
     if ran is None:
         _check_storages(call, tensors)
-        arrays, left = call.run([_exported(tensor) for tensor in tensors], given, threads)
+        arrays, left = call.run([_to_numpy(tensor) for tensor in tensors], given, threads)
         # Only a storage that PyTorch has allocated can be resized.
-        ran = [_imported(array).to(first.device, copy=True) for array in arrays], left
+        ran = [_from_numpy(array).to(first.device, copy=True) for array in arrays], left
     return ran[0], None if ran[1] is None else torch.from_numpy(ran[1])
 
 
@@ -79,14 +79,14 @@ def empty_outputs(call: _core.Call, shapes: Sequence[Shape], like: Array) -> lis
     return [like.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
 
 
-def _exported(tensor: torch.Tensor) -> NDArray[Any]:
+def _to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
     # NumPy has no bfloat16.
     if tensor.dtype == torch.bfloat16:
         return private.numpy_of(tensor.detach().resolve_neg().view(torch.int16)).view("V2")
     return private.numpy_of(tensor)
 
 
-def _imported(array: NDArray[Any]) -> torch.Tensor:
+def _from_numpy(array: NDArray[Any]) -> torch.Tensor:
     if array.dtype.kind == "V":
         return torch.from_numpy(array.view("i2")).view(torch.bfloat16)
     return torch.from_numpy(array)
@@ -95,11 +95,11 @@ def _imported(array: NDArray[Any]) -> torch.Tensor:
 def _on_device(run: Callable[..., list[Array]], program: Any, tensors: Leaves) -> Leaves:
     device = tensors[0].device.type
     arrays = [tensor.detach().resolve_conj().resolve_neg() for tensor in tensors]
-    # The program has chosen the type already.
+    # The dtype is already chosen, so autocast must not change it.
     autocasts = torch.amp.is_autocast_available(device)
     with torch.autocast(device, enabled=False) if autocasts else contextlib.nullcontext():
         outputs = run(ARRAYS, program, arrays)
-    # Autograd takes each output for new memory, and forbids changing a view of any in place.
+    # Autograd assumes that no output aliases another tensor, and forbids in-place writes to views.
     storages = [array.untyped_storage() for array in arrays]
     for place, output in enumerate(outputs):
         is_shared = any(output.untyped_storage() is other for other in storages)

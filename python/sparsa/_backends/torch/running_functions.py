@@ -1,7 +1,7 @@
-"""Finding the calls of `autograd.Function`s that are running.
+"""Finding the `autograd.Function`s whose `forward` is running.
 
-PyTorch tells that some `forward` runs, by turning forward mode off. Which one it is, and with which
-arguments, only Python's stack shows.
+PyTorch turns forward mode off during any `forward`, which is quick to test. Only Python's stack
+shows which `Function` it is, and with which arguments.
 """
 
 from __future__ import annotations
@@ -20,28 +20,28 @@ from . import private
 
 
 class FunctionCall(NamedTuple):
-    """A running `forward`."""
+    """A running call of the `forward` of a `Function`."""
 
     name: str
     arguments: list[Any]
     ctx: Any
-    """Its node in the graph, or None if it leaves that to `setup_context`."""
+    """The call's node in autograd's graph, or None if the `Function` uses `setup_context`."""
 
     @property
     def is_recorded(self) -> bool:
-        """Whether autograd will call its `backward`. Without a `ctx`, whether it may."""
+        """Whether autograd will call the `backward`. Without a `ctx`, whether it might."""
         if self.ctx is not None:
             return bool(self.ctx.next_functions)
         return any(isinstance(x, torch.Tensor) and x.requires_grad for x in self.arguments)
 
     @property
     def is_under_no_grad(self) -> bool:
-        """Whether its caller has turned autograd off. That shows only if an input needs it."""
+        """Whether the caller has turned autograd off, which shows only if an input needs it."""
         return self.ctx is not None and any(self.ctx.needs_input_grad) and not self.is_recorded
 
     @property
     def recomputes(self) -> bool:
-        """Whether it is a reentrant checkpoint, whose `backward` runs the code again."""
+        """Whether this is a reentrant checkpoint, whose `backward` runs the code again."""
         return self.name == "CheckpointFunction" and self.is_recorded
 
     def takes(self, tensor: torch.Tensor) -> bool:
@@ -70,7 +70,7 @@ def _owner(code: CodeType) -> str | None:
 
 
 def function_of(code: CodeType) -> str | None:
-    """The name of the `Function` that has this `forward`; empty for those of `torch.func`."""
+    """The name of the `Function` that has this `forward`; empty if `torch.func` generated it."""
     return _owner(code) if code.co_name == "forward" or code.co_varnames[:1] == ("ctx",) else None
 
 
@@ -92,9 +92,9 @@ def call_of(name: str, code: CodeType, variables: Mapping[str, Any]) -> Function
 
 @uncompiled
 def running() -> list[FunctionCall]:
-    """The outermost `Function` that runs, after its forms at the levels of `torch.func`.
+    """The outermost running `Function`, then the wrappers that `torch.func` has put around it.
 
-    Autograd records none that is called from inside it.
+    Autograd records no `Function` that is called inside another, so those are left out.
     """
     if private.forward_gradients_are_enabled() or torch.is_inference_mode_enabled():
         return []

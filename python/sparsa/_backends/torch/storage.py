@@ -1,4 +1,4 @@
-"""The storages of operands, which may have been freed, and of results, which may be resized."""
+"""Checking that the storage of an operand has not been freed, and allocating results."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 def check(operation: str, tensor: torch.Tensor, /) -> None:
-    """Refuses a tensor that reaches beyond its storage. Even PyTorch's kernels may crash on one."""
+    """Raises if a tensor reaches beyond its storage, on which even PyTorch's kernels may crash."""
     if private.is_dynamo_compiling() or type(tensor) not in PLAIN:
         return
     # Fast path, for a contiguous tensor at the start of its storage.
@@ -42,11 +42,11 @@ def check(operation: str, tensor: torch.Tensor, /) -> None:
 
 
 def _recycle(new: torch.UntypedStorage, old: torch.UntypedStorage) -> None:
-    """Gives `new` the memory of `old`, unless a tensor uses that or it has changed in kind."""
+    """Gives `new` the memory of `old`, unless `old` is in use or has been resized or shared."""
     if old.nbytes() == new.nbytes() and old.resizable():
         private.take_unused_memory(new, old)
 
 
-# Native code allocates results with these two.
+# The native module looks up these two functions to allocate results.
 empty = private.empty_on_cpu
 recycle = _recycle if private.CAN_REUSE_MEMORY else None

@@ -1,4 +1,4 @@
-"""Reading and updating a few rows of a large table, and gradients that hold those rows alone."""
+"""Reading and updating a few rows of a large embedding table, with row-sparse gradients."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from . import kernel, private
 
 
 def _rows(table: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
-    """The core prefetches, which halves the time."""
-    native = kernel.unwatched()
+    """`index_select` of rows. The core prefetches them, which halves the time."""
+    native = kernel.native_if_allowed()
     found = native and _core.table_rows(native, table, positions, torch.get_num_threads())
     return table.index_select(0, positions) if found is None else found
 
@@ -21,7 +21,7 @@ def adamw_rows(
     tables: list[torch.Tensor], grad: torch.Tensor, numbers: list[float], maximize: bool
 ) -> bool:
     """Takes the core's step if `grad` holds increasing rows that it can read, and says so."""
-    native, (indices, values) = kernel.unwatched(), private.coo_parts(grad)
+    native, (indices, values) = kernel.native_if_allowed(), private.coo_parts(grad)
     if native is None or len(indices) != 1:
         return False
     threads = torch.get_num_threads()
@@ -31,6 +31,8 @@ def adamw_rows(
 
 
 class _Slices(torch.autograd.Function):
+    """`index_select` whose gradient is a sparse COO tensor."""
+
     @staticmethod
     def forward(ctx: Any, table: torch.Tensor, axis: int, positions: torch.Tensor) -> Any:
         ctx.shape, ctx.axis, ctx.positions = table.shape, axis, positions

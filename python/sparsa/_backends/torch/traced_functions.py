@@ -1,4 +1,4 @@
-"""Finding the `autograd.Function` that Dynamo is reading. Importing this loads Dynamo."""
+"""Finding the `autograd.Function` that Dynamo is tracing. Importing this loads Dynamo."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _COMPTIME = private.comptime()
 def _with_items(variables: Iterable[Any]) -> Iterator[Any]:
     """Dynamo's variables, and those in the lists and tuples among them."""
     for variable in variables:
-        # One that is still lazy has not been read, and realising it would add guards.
+        # A variable that is still lazy has not been read, and realising it would add guards.
         if variable is not None and variable.is_realized():
             yield variable.realize()
             items = getattr(variable, "items", None)
@@ -41,7 +41,7 @@ def _noted_function() -> str:
 
 
 def function_taking(tensor: Any, values: torch.Tensor) -> str:
-    """The name of a `Function` that Dynamo is reading, if it takes `tensor` and not `values`."""
+    """The name of a `Function` that Dynamo is tracing, if it takes `tensor` and not `values`."""
     _COMPTIME(_note_function)
     return _noted_function()
 
@@ -50,7 +50,7 @@ def _note_recorded(context: Any) -> None:
     names = [running_functions.function_of(code) for code, _ in private.traced_calls(context)]
     is_recorded = private.traces_function_with_backward(context)
     if names[-1] and not private.forward_gradients_are_enabled():
-        # PyTorch has called the `forward`, which is being compiled before it is on the stack.
+        # PyTorch has called this `forward` eagerly, and Dynamo compiles it before it has a frame.
         is_recorded = running_functions.call_of(
             names[-1], *private.compiled_frame(context)
         ).is_recorded
@@ -58,6 +58,6 @@ def _note_recorded(context: Any) -> None:
 
 
 def function_being_recorded() -> str:
-    """The name of a `Function` whose `forward` Dynamo is reading, if an input needs a gradient."""
+    """The name of a `Function` whose `forward` Dynamo is tracing, if an input needs a gradient."""
     _COMPTIME(_note_recorded)
     return _noted_function()

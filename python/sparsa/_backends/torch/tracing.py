@@ -54,7 +54,7 @@ class TorchTracing(Tracing):
     def iterate_in_graph(
         self, proceeds: Callable[[Any], Array], step: Callable[[Any], Any], state: Any, count: int
     ) -> Any:
-        # PyTorch's own loops and branches take no transform of `torch.func`.
+        # PyTorch's own `while_loop` and `cond` do not support the transforms of `torch.func`.
         for _ in range(count):
             state = step(state)
         return state

@@ -44,7 +44,7 @@ def _unflat(ids: Ids, shapes: Sequence[tuple[int, ...]]) -> list[Value]:
 
 
 def _constants_and_carry(params: Any) -> list[int]:
-    """How many of each a scan has. A newer JAX says it by the tree of the inputs."""
+    """How many constants and carries a scan has. A newer JAX gives the tree of its inputs."""
     if "ft_in" in params:
         return [len(group) for group in params["ft_in"].unpack()[:2]]
     return [params["num_consts"], params["num_carry"]]
@@ -127,13 +127,13 @@ class _Interpreter:
     def step(
         self, body: Any, consts: list[Value], carry: list[Value], row: list[Value]
     ) -> _core.Relation:
-        """The relation of a loop's body: it reads the carry, constants with sets, and a row."""
+        """How the outputs of a loop's body depend on the carry, the tracked constants and a row."""
         read = [*carry, *[value for value in consts if value.ids is not None], *row]
         sets, ids = _core.Sets.of_input([sum(math.prod(value.shape) for value in read)], 0)
         fresh = iter(_unflat(ids, [value.shape for value in read]))
         carry = [next(fresh) for _ in carry]
         consts = [value if value.ids is None else next(fresh) for value in consts]
-        # Integers have no sets, but they may steer the body.
+        # Integers have no sets, but they may decide what the body does.
         inputs = [
             value if jnp.issubdtype(aval.dtype, np.inexact) else value._replace(ids=None)
             for value, aval in zip([*consts, *carry, *fresh], body.in_avals, strict=True)
@@ -146,7 +146,7 @@ class _Interpreter:
             inputs[first : first + params["body_nconsts"]],
             inputs[first + params["body_nconsts"] :],
         )
-        # While constants decide how long it runs, it is followed step by step.
+        # While its condition is a constant, the loop is interpreted step by step.
         while (
             goes := self.run(params["cond_jaxpr"], inputs[:first] + carry)[0].constant
         ) is not None and np.ndim(goes) == 0:
@@ -206,7 +206,7 @@ def _traced(report: Report, function: Callable[..., Any], *inputs: Any) -> Any:
     except _HIDDEN_VALUES:
         pass
 
-    # Like `jit`, a trace hides even what is computed from constants, unless it is told otherwise.
+    # Like `jit`, a trace makes tracers even of results of constants, unless they are folded.
     def folded(*inputs: Any) -> Any:
         with jax.ensure_compile_time_eval():
             return function(*inputs)

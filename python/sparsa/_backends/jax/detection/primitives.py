@@ -1,4 +1,4 @@
-"""JAX's primitives, mapped onto the core's rules for detecting a pattern."""
+"""How dependency sets pass through each of JAX's primitives."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from ...detection import Factor, Ids, Report, empty, pooled, scattered, spread
 
 
 class Value(NamedTuple):
-    """What is known of an array."""
+    """What the interpreter knows about an array."""
 
     shape: Shape
     constant: Array = None
-    """Its numbers, if they are the same in every call."""
+    """The array's value, if it is the same in every call."""
     ids: Ids | None = None
     joined: Sequence[Value] = ()
-    """The parts of its last axis. Indexing joins its indices so, and some may be constant."""
+    """The parts concatenated along the last axis. Some parts of an index may be constant."""
 
     @staticmethod
     def of(ids: Ids) -> Value:
@@ -43,7 +43,7 @@ class Value(NamedTuple):
         return dtype is not None and any(jnp.issubdtype(dtype, kind) for kind in kinds)
 
     def at(self, key: int | slice) -> Value:
-        """Along the first axis."""
+        """Indexes the first axis."""
         constant, ids = [None if array is None else array[key] for array in self[1:3]]
         return Value(
             self.shape if isinstance(key, slice) else self.shape[1:],
@@ -53,7 +53,7 @@ class Value(NamedTuple):
 
 
 class Site(NamedTuple):
-    """One use of a primitive."""
+    """One equation of a jaxpr. `site(name)` gives its parameter `name`."""
 
     sets: _core.Sets
     eqn: Any
@@ -68,7 +68,7 @@ class Site(NamedTuple):
         return self.eqn.params[name]
 
     def indices(self, values: Sequence[Value], dtype: Any) -> tuple[list[Array], list[bool]]:
-        """Indices, with zeros for those that vary, and which those are."""
+        """The indices, with zeros in place of varying ones, and a flag for each that varies."""
         varies = [value.constant is None for value in values]
         if any(varies):
             self.report.varying_index()
@@ -89,13 +89,13 @@ class Site(NamedTuple):
         return np.concatenate(indices, -1), list(itertools.compress(axes, by_axis))
 
     def bind(self, *inputs: Array, **changes: Any) -> Any:
-        """The primitive itself, on the numbers of sets."""
+        """Runs the primitive itself on the ids of sets."""
         made = self.eqn.primitive.bind(*inputs, **{**self.eqn.params, **changes})
         return [*map(np.asarray, made)] if self.eqn.primitive.multiple_results else np.asarray(made)
 
 
 Rule: TypeAlias = Callable[[Site], "Ids | list[Any] | None"]
-"""It gives None if it does not cover this use."""
+"""Gives the sets of the results, or None if the rule does not cover this equation."""
 
 
 def _elementwise(site: Site) -> Ids:
@@ -238,7 +238,7 @@ def _sparse_dot(site: Site) -> Ids | None:
     )
 
 
-def _ours(site: Site) -> list[Any]:
+def _sparsa_call(site: Site) -> list[Any]:
     bound = site("bound")
     return site.sets.through(bound.call, [value.ids for value in bound.split(site.inputs)[0]])
 
@@ -269,6 +269,6 @@ _NAMED: dict[str, Rule] = {
     "triangular_solve": _triangular_solve,
     "tridiagonal_solve": lambda site: spread(site.sets, site.inputs[3].sets(), [-2]),
     "bcoo_dot_general bcsr_dot_general": _sparse_dot,
-    "sparsa": _ours,
+    "sparsa": _sparsa_call,
 }
 RULES = {name: rule for names, rule in _NAMED.items() for name in names.split()}

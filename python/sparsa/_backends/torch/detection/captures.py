@@ -1,4 +1,4 @@
-"""What a function captures: which of those tensors are constants, and whether any has changed."""
+"""The tensors that a function captures: which are constants, and whether any has changed."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def may_change(tensor: torch.Tensor, inner: torch.Tensor) -> bool:
 
 
 class _Observer(private.TorchDispatchMode):  # type: ignore[misc]
-    """Under any dispatch mode Sparsa's operations are an operator, with patterns as tensors."""
+    """A pass-through mode. It makes sparse operations call the operator, which `_Digest` sees."""
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with private.without_overrides():
@@ -33,13 +33,13 @@ class _Observer(private.TorchDispatchMode):  # type: ignore[misc]
 
 
 class _Digest(TorchFunctionMode):
-    """Hashes what a pattern follows from: the calls on tensors that vary, with their integer
-    settings, and the zeros and the indices of the constants that they meet.
+    """Hashes all that determines a pattern: the calls on non-constant tensors, their integer
+    arguments, and the zeros and indices of their constant operands.
     """
 
     def __init__(self, inputs: Leaves) -> None:
         self.hash = hashlib.blake2b()
-        # Kept by memory, so that a write into a view makes its base vary.
+        # Keyed by storage, so that a write into a view also makes its base non-constant.
         self._numbers: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._count = 0
         for tensor in inputs:
@@ -50,7 +50,7 @@ class _Digest(TorchFunctionMode):
         self._numbers[id(memory)] = weakref.ref(memory), self._count
 
     def _number(self, tensor: torch.Tensor) -> int | None:
-        """The number of the call that has last given a tensor's memory; None for a constant."""
+        """The number of the last call that returned a tensor's storage; None for a constant."""
         memory = memory_of(private.without_transforms(tensor))
         known = self._numbers.get(id(memory))
         return known[1] if known is not None and known[0]() is memory else None
@@ -76,7 +76,7 @@ class _Digest(TorchFunctionMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         given = [args, list((kwargs or {}).items())]
-        # Our operator is called below autograd, which no longer says what is differentiated.
+        # Our operator is called below autograd, where `requires_grad` no longer shows.
         varies = function is OPERATOR
         for tensor in () if varies else tensors_in(given):
             if self._number(tensor) is None and may_change(
@@ -94,9 +94,9 @@ class _Digest(TorchFunctionMode):
 
 
 def trains_a_constant(report: Report, f: Callable[[], Array]) -> bool:
-    """Whether a tensor needs a gradient now, although a detection has counted on constant zeros.
+    """Whether a tensor now needs a gradient, although detection relied on its constant zeros.
 
-    Dynamo can follow this, unlike a digest. `f` evaluates the function on detached arguments.
+    Dynamo can trace this, unlike a digest. `f` evaluates the function on detached arguments.
     """
     if not (report.counts_on_zeros and torch.is_grad_enabled()):
         return False

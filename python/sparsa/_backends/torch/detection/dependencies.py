@@ -1,4 +1,4 @@
-"""The sets of tensors, kept by their memory, so that views and writes into them need no rule."""
+"""Each tensor's dependency sets, stored by storage, so that views and writes need no rule."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from .. import private
 
 
 def memory_of(tensor: torch.Tensor) -> Any:
-    """What stands for the memory. A tensor of `torch.sparse` has one set for all its elements."""
+    """The key of a tensor's sets. A `torch.sparse` tensor has one set for all its elements."""
     return tensor.untyped_storage() if tensor.layout == torch.strided else tensor
 
 
@@ -29,14 +29,14 @@ class Pooling(NamedTuple):
 
 
 class Dependencies:
-    """Which tensors are no constants, and the sets of those that have any."""
+    """Which tensors *vary* (are not constants), and which of those are *tracked* (have sets)."""
 
     def __init__(self) -> None:
         self.sets, _ = _core.Sets.of_input([0], 0)
         self.has_met_zeros = False
         self._ids: dict[int, tuple[Any, Ids | None]] = {}
         self.windows: weakref.WeakKeyDictionary[Any, Pooling] = weakref.WeakKeyDictionary()
-        """The pooling that has found the indices in some memory."""
+        """For the storage of the indices of a max pooling, that pooling."""
 
     def remember_windows(self, indices: torch.Tensor, rank: int, args: dict[str, Any]) -> None:
         settings = {name: value for name, value in args.items() if name != "self"}
@@ -63,7 +63,7 @@ class Dependencies:
         return self._whole(tensor) is not None
 
     def _view(self, tensor: torch.Tensor) -> Ids:
-        """The sets of a tensor, to write to. Its memory gets a set for each part of a number."""
+        """A writable view of a tensor's sets. A complex element has one for each of its parts."""
         parts = 2 if tensor.is_complex() else 1
         if tensor.layout != torch.strided:
             size, offset, strides = parts, 0, [0] * tensor.ndim
@@ -87,7 +87,7 @@ class Dependencies:
         return (self.sets.reduced(view, [-1]) if tensor.is_complex() else view)[..., 0]
 
     def of_wrapped(self, tensor: torch.Tensor) -> Ids:
-        """The same for any tensor. The members of a `vmap` are united."""
+        """The sets of a tensor that may be wrapped, united over the batch of each `vmap`."""
         inner, axis = private.unwrap_once(tensor)
         if inner is tensor:
             return self.of(tensor)
@@ -103,7 +103,7 @@ class Dependencies:
         self._view(tensor)[...] = 0 if ids is None else ids[..., None]
 
     def factor(self, tensor: Any) -> Factor:
-        """Of a tensor or a number."""
+        """A tensor or a number as the operand of a product."""
         if not isinstance(tensor, torch.Tensor):
             return Factor(())
         if self.varies(tensor):

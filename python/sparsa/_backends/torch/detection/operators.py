@@ -1,4 +1,4 @@
-"""The operators of PyTorch's backward passes, mapped onto the core's rules for patterns."""
+"""How dependency sets pass through each operator of PyTorch's backward passes."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ def is_inexact(tensor: torch.Tensor) -> bool:
 
 
 class Site(NamedTuple):
-    """One use of an operator."""
+    """One call of an operator. `site(name)` gives the sets of its argument `name`."""
 
     deps: Dependencies
     op: Any
     args: dict[str, Any]
     shape: Shape
-    """That of its first result."""
+    """The shape of the operator's first result."""
     report: Report
 
     @property
@@ -55,7 +55,7 @@ class Site(NamedTuple):
 
 
 Rule: TypeAlias = Callable[[Site], "Ids | list[Any] | None"]
-"""It gives None if it does not cover this use."""
+"""Gives the sets of the results, or None if the rule does not cover this call."""
 
 
 def elementwise(site: Site) -> Ids:
@@ -67,7 +67,7 @@ def _varies(site: Site, value: Any) -> bool:
 
 
 def _moved(site: Site, **changed: Any) -> Any:
-    """The operator itself, on the numbers of the sets."""
+    """The rule for an operator that only moves elements: it runs on the ids of the sets."""
 
     def converted(value: Any) -> Any:
         if isinstance(value, (list, tuple)):
@@ -91,11 +91,12 @@ def _moved(site: Site, **changed: Any) -> Any:
 
 
 def _chosen(site: Site) -> Any:
+    """The rule for `where` and `masked_fill`: only a constant mask selects."""
     return elementwise(site) if _varies(site, list(site.args.values())) else _moved(site)
 
 
 def _indexing(site: Site) -> tuple[dict[str, Any], list[int]] | None:
-    """The indices with zeros for those that vary, and their axes. None if a mask varies."""
+    """The indices, with zeros in place of varying ones, and those axes. None if a mask varies."""
     args, axes = site.args, []
     if "index" in args:
         index, flat = args["index"], "dim" not in args
@@ -126,18 +127,19 @@ def _gathered(site: Site) -> Any:
 
 
 def _labels(shape: Sequence[int]) -> torch.Tensor:
-    """The positions from 1 on, so that padding stands out, in a type that every operator takes."""
+    """Each element's flat index plus 1, so that padding is 0, in a dtype all operators take."""
     return torch.arange(1, math.prod(shape) + 1, dtype=torch.float64, device="cpu").reshape(
         tuple(shape)
     )
 
 
 def _sent(site: Site, ids: Ids, labels: torch.Tensor) -> Ids:
+    """Unites `ids` at the positions of the result that `labels` name."""
     return scattered(site.sets, ids, private.numpy_of(labels) - 1, site.shape)
 
 
 def _scattered(site: Site) -> Any:
-    """The gather with the same indices says where each value goes."""
+    """The rule for scatters. A gather with the same indices shows where each value goes."""
     args, found, name = site.args, _indexing(site), str(site.op)
     source = next((args[key] for key in ("values", "source", "src", "value") if key in args), None)
     ids = site.deps.of(source) if isinstance(source, torch.Tensor) else empty(())
@@ -202,7 +204,7 @@ def _solved(site: Site) -> Ids | None:
 
 
 def _sparse_product(site: Site, left: torch.Tensor, right: torch.Tensor) -> Ids | None:
-    """With a matrix of `torch.sparse` on either side."""
+    """The rule for a product that has a `torch.sparse` matrix on either side."""
     swapped = left.layout == torch.strided
     matrix, dense = (right, left) if swapped else (left, right)
     if site.deps.is_tracked(matrix) or matrix.ndim != 2 or dense.layout != torch.strided:
@@ -232,7 +234,7 @@ def _matmul(site: Site) -> Ids | None:
 
 
 def _each(setting: Any, count: int) -> list[int]:
-    """A setting for each axis, which may be given once for all."""
+    """An argument such as `stride` for each of `count` axes. It may be given once for all."""
     return (
         list(setting) * (count // len(setting))
         if isinstance(setting, (list, tuple))
@@ -241,7 +243,7 @@ def _each(setting: Any, count: int) -> list[int]:
 
 
 def _convolved(site: Site, operands: Sequence[Factor], omit: int) -> Ids:
-    """Of `operands`, which are the input, the weight and the output, the one number `omit`."""
+    """The sets of `operands[omit]`, where the operands are the input, weight and output."""
     count = len(operands[1].shape) - 2
     settings = [_each(site.args[name], count) for name in ("stride", "padding", "dilation")]
     moves = [
@@ -297,7 +299,7 @@ def _in_windows(site: Site, ids: Ids, shape: Shape, args: dict[str, Any], rank: 
     return pooled(site.sets, ids, shape, [1] * lead + window, moves, "grad_output" in args)
 
 
-def _ours(site: Site) -> list[Any]:
+def _sparsa_call(site: Site) -> list[Any]:
     args, deps = site.args, site.deps
     call = custom_op.restored(args["call"], args["sizes"], args["shapes"], args["patterns"])
     return site.sets.through(
@@ -309,7 +311,7 @@ def _padding(kind: str) -> Rule:
     return _transposed(lambda labels, args: torch.nn.functional.pad(labels, args["padding"], kind))
 
 
-def _nearest(site: Site) -> Ids:
+def _upsampled_to_nearest(site: Site) -> Ids:
     forward = getattr(aten, private.name_of(site.op).removesuffix("_backward"))
     scales = [value for name, value in site.args.items() if name.startswith("scales")]
     return _sent(
@@ -317,8 +319,8 @@ def _nearest(site: Site) -> Ids:
     )
 
 
-def _linear(site: Site) -> Ids:
-    """Along each axis, interpolating the positions shows between which two an element lies."""
+def _upsampled_linearly(site: Site) -> Ids:
+    """The rule for linear upsampling. Upsampling the indices shows the two neighbours used."""
     ids, scales = (
         site.first,
         [value for key, value in site.args.items() if key.startswith("scales")],
@@ -330,7 +332,7 @@ def _linear(site: Site) -> Ids:
         line = aten.upsample_linear1d(
             _labels((1, 1, given)), [made], site.args["align_corners"], scale
         )
-        # The kernel may round a position otherwise.
+        # The real kernel may round a position differently.
         at = private.numpy_of(line).ravel() - 1
         near = np.concatenate([np.floor(at - 1e-3), np.round(at), np.ceil(at + 1e-3)])
         pairs = [near.clip(0, given - 1).astype(np.int64), np.tile(np.arange(made), 3)]
@@ -373,7 +375,8 @@ _NAMED: dict[str, Rule] = {
     "replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward": _padding(
         "replicate"
     ),
-    "upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward": _nearest,
+    """upsample_nearest1d_backward upsample_nearest2d_backward
+    upsample_nearest3d_backward""": _upsampled_to_nearest,
     "mean nansum sum": _reduced,
     "trace": lambda site: site.sets.dense([np.diagonal(site.first)], ()),
     "cumsum": _cumulative,
@@ -381,7 +384,7 @@ _NAMED: dict[str, Rule] = {
         lambda args: [args["dim"]]
     ),
     """upsample_bilinear2d upsample_bilinear2d_backward upsample_linear1d upsample_linear1d_backward
-    upsample_trilinear3d upsample_trilinear3d_backward""": _linear,
+    upsample_trilinear3d upsample_trilinear3d_backward""": _upsampled_linearly,
     "_linalg_solve_ex cholesky_solve linalg_lu_solve linalg_solve_triangular": _solved,
     "mul": lambda site: site.sets.product(*map(site.deps.factor, site.args.values())),
     "_sparse_addmm addmm addmv baddbmm bmm dot mm mv vdot": _matmul,
@@ -391,4 +394,4 @@ _NAMED: dict[str, Rule] = {
     "avg_pool3d avg_pool3d_backward max_pool3d_with_indices_backward": _pooling(3),
 }
 RULES = {f"aten::{name}": rule for names, rule in _NAMED.items() for name in names.split()}
-RULES["sparsa::call"] = _ours
+RULES["sparsa::call"] = _sparsa_call

@@ -1,6 +1,6 @@
-"""Detecting a pattern by watching the operators of one backward pass.
+"""Detecting a pattern by following the operators of one backward pass.
 
-The forward pass only shows which tensors are constants, and whether the function reads a value.
+The forward pass only shows which tensors are constants, and whether Python code reads a value.
 """
 
 from __future__ import annotations
@@ -43,7 +43,7 @@ _PRINTS = ("__format__", "__repr__")
 
 
 class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
-    """Sees each operator below autograd and the transforms."""
+    """Sees each operator below autograd and the transforms, and propagates the sets through it."""
 
     def __init__(self, report: Report) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
         self.opaque: set[Any] = set()
 
     def read(self, how: str) -> None:
-        """Python has learnt a value that is no constant."""
+        """Notes that Python code has read a non-constant value, by the method `how`."""
         if self.is_backward:
             self.take_as_dense(private.running_node())
         elif private.in_function_forward():
@@ -63,7 +63,7 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
             raise self.report.value_dependent(f"`{how}`")
 
     def take_as_dense(self, node: Any) -> None:
-        """Makes each gradient that a node gives depend on all that it receives."""
+        """Makes each gradient that a node returns depend on all the gradients that it receives."""
 
         def hook(gradients: Leaves, given: Leaves) -> Any:
             self.report.no_rule(node.name())
@@ -103,7 +103,7 @@ class _Operators(private.TorchDispatchMode):  # type: ignore[misc]
             tensors_in([named[key] for key in written]),
             any(map(deps.is_tracked, inputs)),
         )
-        # A rule may need the numbers of a constant that is about to be overwritten.
+        # A rule may need the values of a constant that is about to be overwritten.
         for key in written:
             if is_tracked and isinstance(named[key], torch.Tensor) and not deps.varies(named[key]):
                 named[key] = named[key].clone()
@@ -155,7 +155,7 @@ def _is_view(output: torch.Tensor, inputs: Leaves) -> bool:
 
 
 def _shows_values(op: Any, named: dict[str, Any], deps: Dependencies) -> bool:
-    """Whether the result is a Python number, or has a shape, that values which vary decide."""
+    """Whether non-constant values decide the result's shape, or a result that is a number."""
     if torch.Tag.dynamic_output_shape in op.tags:
         if "indices" in named:
             masks = [
@@ -167,7 +167,7 @@ def _shows_values(op: Any, named: dict[str, Any], deps: Dependencies) -> bool:
 
 
 class _Functions(TorchFunctionMode):
-    """Sees tensors as the user does: with their derivatives, and as they leave PyTorch."""
+    """Sees calls above autograd, where it shows which tensors are trained or read by Python."""
 
     def __init__(self, operators: _Operators) -> None:
         self.operators = operators
@@ -192,7 +192,7 @@ class _Functions(TorchFunctionMode):
                     self._note(tensor, inner)
                 if tensor.requires_grad and not (torch.is_grad_enabled() or operators.is_backward):
                     operators.report.reverse_only |= not private.in_function_forward()
-            # A checkpoint recomputes no tangents, and those of eigenvectors have NaN as a gradient.
+            # Checkpoints recompute no tangents, and the tangents of `eigh` have NaN gradients.
             operators.report.doubts_forward |= (
                 name == "linalg_eigh" or private.has_saved_tensor_hooks()
             )
@@ -202,7 +202,7 @@ class _Functions(TorchFunctionMode):
             return function(*args, **kwargs)
 
 
-def _watched(
+def _traced_pattern(
     f: Callable[[Array], Array], x: Array, others: Leaves, report: Report
 ) -> _core.Pattern:
     operators = _Operators(report)
@@ -220,8 +220,8 @@ def _watched(
     deps.sets, ids = _core.Sets.of_input(y.shape, torch.get_num_threads())
     deps.write(private.without_transforms(seed), ids)
     with contextlib.ExitStack() as hooks:
-        # Autograd runs without the mode that sees `numpy()`, which a user's backward method may
-        # call.
+        # A user's `backward` may call `numpy()`, but autograd turns function modes off. So hooks
+        # turn ours on again around each such node.
         for node in nodes:
             hooks.callback(node.register_prehook(lambda _: functions.__enter__() and None).remove)
             hooks.callback(
@@ -230,7 +230,7 @@ def _watched(
             if operators.read_in_function:
                 operators.take_as_dense(node)
         operators.is_backward, gradient, known = True, None, -1
-        # A hook that is added while its node runs is not told what the node has received.
+        # A hook added while its node runs misses the node's inputs, so the pass is repeated.
         while y.requires_grad and known < len(operators.opaque):
             known = len(operators.opaque)
             with operators:
@@ -254,10 +254,10 @@ def detect(
     found: list[_core.Pattern] = []
 
     def recorded(x: Array) -> Array:
-        found.append(_watched(lambda x: f(x, others), x, others, report))
+        found.append(_traced_pattern(lambda x: f(x, others), x, others, report))
         return torch.zeros(())
 
-    # Outside the transforms, autograd also takes a `Function` that has no `setup_context`.
+    # Plain autograd is preferred, since it also accepts a `Function` without `setup_context`.
     is_plain = not (private.in_transform() or torch.is_inference_mode_enabled())
     with torch.inference_mode(False), torch.enable_grad():
         if not is_plain:
