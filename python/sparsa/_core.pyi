@@ -1,3 +1,5 @@
+"""The interface of the native module, which `crates/sparsa-py` implements and documents."""
+
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
@@ -188,7 +190,7 @@ class Inferred:
 class Tensors:
     @staticmethod
     def of(
-        types: Sequence[type], disguises: Sequence[Callable[[Any], bool]], results: Any
+        types: Sequence[type], unreadable_tests: Sequence[Callable[[Any], bool]], results: Any
     ) -> Tensors | None: ...
     @staticmethod
     def of_numpy() -> Tensors: ...

@@ -68,7 +68,7 @@ pub fn any(value: &Bound<PyAny>, depth: usize) -> PyResult<Argument> {
     if let Ok(flag) = value.extract::<bool>() {
         return Ok(Argument::Bool(flag));
     }
-    // Listing a sequence first reserves its length, which a `range` need not have room for.
+    // Extracting a sequence reserves memory for all its items, which aborts for a huge `range`.
     if let Ok(len) = value.len() {
         if memory::reserved::<Argument>(len).is_err() {
             return Ok(Argument::Long(len));

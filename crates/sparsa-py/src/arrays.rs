@@ -1,4 +1,4 @@
-//! NumPy arrays in and out, without copies where their strides allow.
+//! Reading and creating NumPy arrays, without copies where their strides allow.
 #![allow(unsafe_code)]
 
 use std::ffi::c_int;
@@ -19,13 +19,14 @@ use crate::handle::Handle;
 /// A contiguous, aligned array, kept alive while its memory is read.
 pub struct Array<'py> {
     array: Bound<'py, PyUntypedArray>,
-    /// A copy, since another thread may reshape the array in place while the GIL is released.
+    /// A copy of the shape, since another thread may reshape the array in place while the GIL is released.
     shape: Vec<usize>,
     pub dtype: DType,
 }
 
-/// Wider unsigned integers wrap exactly as the signed ones do. NumPy has no bfloat16 of its own:
-/// it arrives as an extension type, or from PyTorch as a two-byte void.
+/// The core's dtype for a NumPy dtype. Unsigned integers wider than a byte map to the signed ones, which
+/// wrap identically. NumPy has no bfloat16: it arrives as an extension type, or from PyTorch as a
+/// two-byte void.
 fn element_type(descr: &Bound<PyArrayDescr>) -> Option<DType> {
     if descr.is_native_byteorder() == Some(false) {
         return None;
@@ -92,7 +93,7 @@ impl Array<'_> {
     }
 }
 
-/// An array at any strides that are not negative, kept alive while its memory is read.
+/// An array with any non-negative strides, kept alive while its memory is read.
 pub struct Strided<'py> {
     array: Bound<'py, PyUntypedArray>,
     shape: Vec<usize>,
@@ -101,7 +102,7 @@ pub struct Strided<'py> {
     pub dtype: DType,
 }
 
-/// The type and the strides in elements of an array that can be read where it is.
+/// The dtype and the strides, in elements, of an array that can be read without a copy.
 fn usable(array: &Bound<PyUntypedArray>) -> Option<(DType, Vec<usize>)> {
     let dtype = element_type(&array.dtype()).filter(|&dtype| is_aligned(array, dtype))?;
     let elements =
@@ -125,13 +126,14 @@ fn elements<'a>(
     program::Array::strided(dtype, shape, strides, bytes)
 }
 
-/// Whether `object` is one of NumPy's arrays, and of no subclass.
+/// Whether `object` is exactly a `numpy.ndarray`, not a subclass.
 pub fn is_plain(object: &Bound<PyAny>) -> bool {
     // SAFETY: NumPy's type object lives for ever.
     object.get_type_ptr() == unsafe { npyffi::get_type_object(object.py(), NpyTypes::PyArray_Type) }
 }
 
-/// The elements of a plain array of one of NumPy's `kinds`, if they can be read where they are.
+/// The elements of an exact `ndarray` whose `dtype.kind` is among `kinds`, if they can be read without a
+/// copy.
 pub fn view<'a>(object: &'a Bound<PyAny>, kinds: &[u8]) -> Option<program::Array<'a>> {
     let array = object.cast::<PyUntypedArray>().ok().filter(|array| is_plain(array))?;
     let (dtype, strides) = usable(array).filter(|_| kinds.contains(&array.dtype().kind()))?;
@@ -161,24 +163,24 @@ impl<'py> Strided<'py> {
     }
 }
 
-/// NumPy's description of a type.
+/// The NumPy dtype for one of the core's.
 pub fn descr(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
     match dtype {
-        // Going by name takes longer than a small kernel.
+        // Looking a dtype up by name takes longer than a small kernel.
         DType::F32 => Ok(numpy::dtype::<f32>(py)),
         DType::F64 => Ok(numpy::dtype::<f64>(py)),
         _ => PyArrayDescr::new(py, dtype.name()),
     }
 }
 
-/// The owner of an array's memory, and of what its numbers refer to.
+/// The `base` object of an array. It owns the array's memory, and the handle that a reference refers to.
 #[pyclass(frozen, name = "Handle", module = "sparsa._core")]
 struct Memory {
     _buffer: Option<Buffer>,
     _handle: Option<Arc<Handle>>,
 }
 
-/// The array of this shape and type whose elements fill `buffer`, at `strides` or by rows.
+/// An array that owns `buffer`, with these `strides` or else in row-major order.
 pub fn owned<'py>(
     buffer: Buffer,
     descr: Bound<'py, PyArrayDescr>,

@@ -1,4 +1,4 @@
-//! Constructors, and the assemblies behind them.
+//! Assemblies: the plans with which constructors sort and sum values.
 
 use numpy::PyArray1;
 use pyo3::prelude::*;
@@ -13,10 +13,10 @@ use crate::arrays::{Array, exported};
 use crate::call::PyCall;
 use crate::errors::Raise;
 use crate::indices::{rows, vector};
-use crate::pattern::{PyPattern, WRAP, format, through};
+use crate::pattern::{PyPattern, WRAP, call_registered, format};
 use crate::threads::compute;
 
-/// The constructor of each layout.
+/// The name of each layout's constructor, for error messages.
 pub const CONSTRUCTORS: [&str; 5] =
     ["coo_tensor", "csr_tensor", "csc_tensor", "bsr_tensor", "bsc_tensor"];
 
@@ -40,7 +40,7 @@ pub fn of_layout(
     }
 }
 
-/// Sorted indices that wait for values.
+/// Validated and sorted indices, to which values can be applied.
 #[pyclass(frozen, name = "Assembly", module = "sparsa._core")]
 pub struct PyAssembly {
     assembly: Assembly,
@@ -96,20 +96,20 @@ impl PyAssembly {
         self.assembly.pattern().clone().into()
     }
 
-    /// The public wrapper of the matrix that says where each value goes.
+    /// The `sparsa.Pattern` of the matrix that maps each value to its stored position.
     #[getter]
     fn incidence(&self, py: Python) -> PyResult<&Py<PyAny>> {
         let made = || compute(py, 1, |ctx| self.assembly.incidence(ctx));
-        self.incidence.get_or_try_init(py, || through(py, &WRAP, PyPattern::from(made()?)))
+        self.incidence.get_or_try_init(py, || call_registered(py, &WRAP, PyPattern::from(made()?)))
     }
 
-    /// The dense dimensions, unless the values decide them.
+    /// The dense dimensions, or `None` if they are taken from the values.
     #[getter]
     fn dense<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
         self.assembly.settings().1.map(|dense| PyTuple::new(py, dense)).transpose()
     }
 
-    /// The slot to which each value goes.
+    /// The stored position to which each value goes.
     fn slots<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<i64>>> {
         exported(py, &compute(py, 1, |ctx| self.assembly.incidence(ctx)?.entries(ctx))?.coords()[1])
     }

@@ -1,4 +1,4 @@
-//! The budget of the caches, and a cache of Python's objects within it.
+//! The budget of the caches, and a cache of Python objects that counts towards it.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use sparsa_base::{cache, memory};
 
 use crate::results;
 
-/// The bytes that the caches hold, and the most that they may.
+/// The bytes that the caches hold, and their budget.
 #[pyfunction]
 pub fn cache_info(py: Python) -> (usize, usize) {
     (results::idle_bytes(py) + py.detach(cache::size), memory::budget())
@@ -26,7 +26,7 @@ pub fn clear_caches(py: Python) {
     py.detach(cache::clear);
 }
 
-/// An object, and the bytes that it holds.
+/// A cached Python object, and its size in bytes.
 #[derive(Clone)]
 struct Kept(Arc<Py<PyAny>>, usize);
 
@@ -36,7 +36,7 @@ impl Weigh for Kept {
     }
 }
 
-/// Objects that live no longer than this one, and only while the budget has room for them.
+/// A cache of Python objects. Entries are dropped with it, or evicted when the shared budget is full.
 #[pyclass(frozen, name = "Cache", module = "sparsa._core")]
 #[derive(Default)]
 pub struct PyCache(Cache);

@@ -21,7 +21,7 @@ use crate::threads::compute;
 use crate::{arguments, arrays, device, pattern};
 
 /// A program, with the operation and the transforms that made it. Calls are equal when they share
-/// their program.
+/// one program object.
 #[pyclass(frozen, name = "Call", module = "sparsa._core")]
 pub struct PyCall(pub Call);
 
@@ -44,40 +44,40 @@ pub fn plan(
         .map(PyCall)
 }
 
-/// An output in memory of its own.
-pub struct Fresh {
+/// An output that owns its memory.
+pub struct OwnedOutput {
     pub dtype: DType,
     pub shape: Vec<usize>,
-    /// In elements, unless it is in row-major order.
+    /// In elements, or `None` for row-major order.
     pub strides: Option<Vec<usize>>,
     pub buffer: Buffer,
 }
 
-/// Runs a call. The handle is that of its residuals, if it has any.
+/// Runs a call. Returns its outputs, and a handle to its residuals if it has any.
 pub fn run(
     ctx: &Context,
     call: &Call,
     inputs: Vec<Array>,
     given: &Residuals,
-) -> Result<(Vec<Fresh>, Option<Arc<Handle>>)> {
+) -> Result<(Vec<OwnedOutput>, Option<Arc<Handle>>)> {
     let (outputs, left) = call.program().run(ctx, inputs, given)?;
     let outputs = outputs.into_iter().map(|output| {
         let (dtype, shape) = (output.dtype(), output.shape().to_vec());
         let (buffer, strides) = output.into_owned(ctx)?;
-        Ok(Fresh { dtype, shape, strides, buffer })
+        Ok(OwnedOutput { dtype, shape, strides, buffer })
     });
     Ok((outputs.collect::<Result<_>>()?, residuals_handle(call, left)))
 }
 
-/// The handle of what a run has `left`, if the call is one that has residuals.
+/// A handle to the residuals that a run has `left`, if the call has residuals.
 pub fn residuals_handle(call: &Call, left: Residuals) -> Option<Arc<Handle>> {
     call.program().has_residuals().then(|| Handle::of_residuals(left))
 }
 
-/// What running a call gives to Python: the outputs, and the reference to the residuals.
+/// The result of a run in Python: the outputs, and the reference to the residuals.
 pub type Ran<'py> = (Vec<Bound<'py, PyAny>>, Option<Bound<'py, PyAny>>);
 
-/// A call with the inputs that it reads, and those whose cotangents it yields.
+/// A transposed call, the original inputs that it reads, and those whose cotangents it returns.
 type Transpose = (PyCall, Vec<usize>, Vec<usize>);
 
 pub fn dtype_named(name: &str) -> PyResult<DType> {
@@ -125,7 +125,7 @@ impl PyCall {
             .collect()
     }
 
-    /// The type of each output, unless it is the working type.
+    /// The dtype of each output, or `None` where that is the working dtype.
     #[getter]
     fn dtypes(&self) -> Vec<Option<&'static str>> {
         let program = self.0.program();
@@ -160,7 +160,7 @@ impl PyCall {
         self.0.program().is_view()
     }
 
-    /// Whether it has steps that read a pattern. A framework can do the others itself.
+    /// Whether any step reads a pattern. A framework can run a call without such steps itself.
     #[getter]
     fn is_sparse(&self) -> bool {
         self.0.program().steps().iter().any(|step| !step.primitive.is_dense())
@@ -186,7 +186,7 @@ impl PyCall {
         self.0.signature().map(|signature| signature.yields.clone()).unwrap_or_default()
     }
 
-    /// The names of the type to which the operands are converted, and of the result's.
+    /// The names of the working dtype, to which the operands are converted, and of the result's dtype.
     fn types<'a>(
         &self,
         common: &'a str,
@@ -221,13 +221,13 @@ impl PyCall {
         self.transformed(Transform::Vmap { size, batched })
     }
 
-    /// The transpose of a call that is linear in some inputs. There is none if it is not.
+    /// The transpose of the call in its `linear` inputs, or `None` if it is not linear in them.
     fn transposed(&self, linear: Vec<bool>, given: Vec<bool>) -> PyResult<Option<Transpose>> {
         let found = self.0.transposed(&linear, &given).raise()?;
         Ok(found.map(|(call, signature)| (Self(call), signature.reads, signature.yields)))
     }
 
-    /// The text that a graph holds, with the sizes and the patterns that go beside it.
+    /// The JSON description that a graph stores, with the sizes and patterns that are passed separately.
     fn describe(&self, py: Python) -> PyResult<(String, Vec<usize>, Vec<PyPattern>)> {
         let (description, sizes, patterns) = compute(py, 1, |ctx| self.0.describe(ctx))?;
         Ok((
@@ -242,7 +242,7 @@ impl PyCall {
         device::lowered(self.0.program(), forms)
     }
 
-    /// Keeps residuals with the first pattern, until the next ones come or the budget needs room.
+    /// Keeps residuals in the first pattern's cache, until newer ones replace them or they are evicted.
     fn keep(&self, reference: Vec<i64>) {
         let key = Key { kind: "latest residuals", words: &[] };
         self.0
@@ -262,7 +262,7 @@ impl PyCall {
         let given = Handle::residuals_of(&residuals);
         let (outputs, left) = compute(py, threads, |ctx| run(ctx, &self.0, inputs, &given))?;
         let outputs = outputs.into_iter().map(|output| {
-            // The first input knows which of the types that the core takes for one is meant.
+            // Several NumPy dtypes map to one of the core's, so an input's dtype is reused.
             let like = arrays.iter().find(|array| array.dtype == output.dtype).map(Strided::descr);
             let descr = like.map_or_else(|| arrays::descr(py, output.dtype), Ok)?;
             arrays::owned(output.buffer, descr, &output.shape, output.strides.as_deref())

@@ -1,4 +1,4 @@
-//! The memory of PyTorch's tensors, through DLPack's table of C functions. Going by way of
+//! The memory of PyTorch's tensors, through DLPack's table of C functions. Going through
 //! NumPy costs several microseconds more for each tensor.
 #![allow(unsafe_code)]
 
@@ -34,10 +34,11 @@ const TYPES: [(DType, Code); 12] = [
     (DType::Bool, Code::kDLBool),
 ];
 
-fn described((dtype, code): (DType, Code)) -> DLDataType {
+fn dlpack_dtype((dtype, code): (DType, Code)) -> DLDataType {
     DLDataType { code, bits: 8 * dtype.size() as u8, lanes: 1 }
 }
 
+/// The position of a tensor's elements in memory.
 struct Located {
     dtype: DType,
     shape: Vec<usize>,
@@ -45,7 +46,7 @@ struct Located {
     bytes: *mut [u8],
 }
 
-/// The way to and from tensors of some types.
+/// Reads and allocates a framework's tensors, if they have one of a few exact Python types.
 pub struct Exchange {
     types: Vec<Py<PyType>>,
     allocator: Allocator,
@@ -53,8 +54,8 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    /// The table that all `types` share, if they have one that we know. `results` is the module that
-    /// allocates them.
+    /// Uses the DLPack table that all `types` share, if they have one of a supported version. `results` is
+    /// the module that allocates tensors.
     pub fn of(types: Vec<Bound<PyType>>, results: &Bound<PyAny>) -> Option<Self> {
         let capsule = types.first()?.getattr("__dlpack_c_exchange_api__").ok()?;
         let capsule = capsule.cast::<PyCapsule>().ok()?;
@@ -72,13 +73,13 @@ impl Exchange {
         Some(Self { types: types.into_iter().map(Bound::unbind).collect(), allocator, describe })
     }
 
-    /// Whether `object` is of one of the types.
+    /// Whether `object` has exactly one of the types.
     pub fn takes(&self, object: &Bound<PyAny>) -> bool {
         self.types.iter().any(|kind| kind.as_ptr() == object.get_type_ptr().cast())
     }
 
     /// Where the elements of `tensor` are, if its storage holds them all. FSDP and offloading shrink
-    /// storages, and DLPack does not tell.
+    /// storages, and DLPack does not report that.
     fn locate(&self, tensor: &Bound<PyAny>) -> Option<Located> {
         let (found, py) = (self.describe(tensor)?, tensor.py());
         let storage = tensor.call_method0(intern!(py, "untyped_storage")).ok()?;
@@ -89,8 +90,8 @@ impl Exchange {
         (found.bytes.is_empty() || end <= held).then_some(found)
     }
 
-    /// Where `tensor` says that its elements are, if they are aligned, of a type of ours, and in the host's
-    /// memory.
+    /// Where DLPack says that the elements of `tensor` are, if they are aligned, of a supported dtype, and
+    /// in host memory.
     fn describe(&self, tensor: &Bound<PyAny>) -> Option<Located> {
         if !self.takes(tensor) {
             return None;
@@ -119,7 +120,7 @@ impl Exchange {
             };
             (found, axes(found.shape)?, axes(found.strides)?)
         };
-        let dtype = TYPES.into_iter().find(|&entry| described(entry) == found.dtype)?.0;
+        let dtype = TYPES.into_iter().find(|&entry| dlpack_dtype(entry) == found.dtype)?.0;
         let start = found.data.cast::<u8>().wrapping_add(found.byte_offset as usize);
         let bytes = match Array::span(&shape, &strides) * dtype.size() {
             0 => ptr::slice_from_raw_parts_mut(ptr::dangling_mut(), 0),
@@ -157,7 +158,7 @@ impl Exchange {
         are_disjoint.then(|| unsafe { write(changed.map(|bytes| &mut *bytes), &*all[N]) })
     }
 
-    /// A new tensor of the framework's, or the memory of an earlier result, with the bytes to fill.
+    /// Allocates an uninitialised tensor, which may reuse the memory of an earlier result.
     pub fn fresh<'py>(
         &self,
         py: Python<'py>,
@@ -178,14 +179,14 @@ impl Exchange {
     }
 }
 
-/// A result that nothing else can reach yet.
+/// An uninitialised result, to which no other code has a reference yet.
 pub struct Unfilled<'py> {
     tensor: Bound<'py, PyAny>,
     bytes: *mut [u8],
 }
 
 impl<'py> Unfilled<'py> {
-    /// Its memory, whose contents are arbitrary.
+    /// The tensor's memory, whose contents are arbitrary.
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the memory belongs to the tensor, of which this is the only holder.
         let bytes = unsafe { &mut *self.bytes };

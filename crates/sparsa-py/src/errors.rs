@@ -26,11 +26,11 @@ fn exception(error: &Error) -> PyErr {
     }
 }
 
-/// Turns a result of the core into one for Python.
+/// Converts the error of a `Result` to a Python exception.
 pub trait Raise<T> {
     fn raise(self) -> PyResult<T>;
 
-    /// The same, blaming `operation`.
+    /// Like [`Self::raise`], with `operation` named in the message.
     fn raise_in(self, operation: &'static str) -> PyResult<T>;
 }
 

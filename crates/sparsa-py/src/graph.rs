@@ -1,4 +1,4 @@
-//! What compiled and exported graphs need: calls from their descriptions, and shapes for any sizes.
+//! Support for compiled and exported graphs: restoring calls from descriptions, and symbolic shapes.
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};

@@ -1,7 +1,7 @@
 //! Handles: how a framework's graph passes a pattern or residuals, as a few integers in an array.
 //!
-//! A *reference* is `[-1, id, check]`. It means something only in this process, while its handle
-//! lives, and the check keeps it from ever meaning anything else. A graph that is saved holds a
+//! A *reference* is `[-1, id, check]`. It is valid only in this process, while its handle lives;
+//! the check keeps it from resolving to anything else in another process. A saved graph holds a
 //! pattern *in full* instead: its number of entries, and then [`Pattern::encoded`].
 
 use std::collections::BTreeMap;
@@ -15,10 +15,10 @@ use sparsa_core::program::Residuals;
 
 const REFERENCE: i64 = -1;
 
-/// The check of a reference, which no other process is likely to have.
+/// A random number that identifies this process, as the check of its references.
 static PROCESS: LazyLock<i64> = LazyLock::new(|| RandomState::new().hash_one(0) as i64);
 
-/// A pattern has its own id, and residuals have negative ones.
+/// The live handles by id. A pattern's handle has the pattern's id, and residuals have negative ids.
 fn live() -> MutexGuard<'static, BTreeMap<i64, Weak<Handle>>> {
     static LIVE: Mutex<BTreeMap<i64, Weak<Handle>>> = Mutex::new(BTreeMap::new());
     LIVE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -29,7 +29,7 @@ enum Content {
     Residuals(Residuals),
 }
 
-/// Keeps its content alive, and findable by its reference.
+/// Keeps a pattern or residuals alive, so that a reference to them resolves.
 pub struct Handle {
     id: i64,
     content: Content,
@@ -62,12 +62,13 @@ impl Handle {
         [REFERENCE, self.id, *PROCESS]
     }
 
-    /// A reference that is checked by the pattern's content. It is the same in each run of a
-    /// program, which a cache of compiled code needs.
+    /// A reference whose check is the pattern's fingerprint. It is the same each time that a script
+    /// runs, which a persistent compilation cache needs.
     pub fn repeatable_reference(pattern: &Pattern) -> [i64; 3] {
         [REFERENCE, pattern.id() as i64, pattern.fingerprint() as i64]
     }
 
+    /// The whole pattern, as a saved graph stores it.
     pub fn in_full(pattern: &Pattern) -> Result<Vec<i64>> {
         let mut words = pattern.encoded(0)?;
         words.insert(0, pattern.nnz() as i64);
@@ -78,7 +79,7 @@ impl Handle {
         if let Content::Pattern(pattern) = &self.content { Some(pattern) } else { None }
     }
 
-    /// The pattern that `words` refer to or hold, with a handle that keeps it findable.
+    /// The pattern that `words` refer to or hold, with a handle that keeps references to it valid.
     pub fn resolve(ctx: &Context, words: &[i64]) -> Result<(Pattern, Arc<Self>)> {
         let pattern = match *words {
             [REFERENCE, id, check] => {

@@ -3,7 +3,7 @@
 use sparsa_base::pattern::IndexSlice;
 use sparsa_base::{DType, Error, Input, Result};
 
-/// The `row`-th run of `len` indices.
+/// Row `row` of an array whose rows have `len` indices.
 fn indices(array: Input<'_>, row: usize, len: usize) -> Result<IndexSlice<'_>> {
     let range = row * len..(row + 1) * len;
     match array.dtype() {
@@ -12,7 +12,7 @@ fn indices(array: Input<'_>, row: usize, len: usize) -> Result<IndexSlice<'_>> {
     }
 }
 
-/// The coordinates along each dimension, and their number.
+/// The rows of a COO index array, one for each dimension, and the number of entries.
 pub fn rows(array: Input<'_>) -> Result<(Vec<IndexSlice<'_>>, usize)> {
     let &[ndim, len] = array.shape() else {
         return Err(Error::shape("indices", array.shape(), "[sparse_dim, nnz] is needed"));

@@ -25,7 +25,7 @@ mod tensors;
 mod threads;
 mod xla;
 
-// Tensors are described, and arrays borrowed, on the promise that the GIL keeps them as they are.
+// Reading a tensor's metadata and borrowing an array rely on the GIL to keep other threads out.
 #[pyo3::pymodule(name = "_core", gil_used = true)]
 mod module {
     use pyo3::prelude::*;

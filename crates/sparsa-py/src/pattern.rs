@@ -1,4 +1,4 @@
-//! Patterns.
+//! The native part of `sparsa.Pattern`.
 
 use numpy::{PyArray1, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
@@ -14,9 +14,9 @@ use crate::handle::Handle;
 use crate::indices::{rows, vector};
 use crate::threads::compute;
 
-/// Gives a pattern its public wrapper.
+/// The Python function that wraps a native pattern in a `sparsa.Pattern`.
 pub static WRAP: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-/// Makes a compiler's own kind of array from one of NumPy's.
+/// The Python function that converts a NumPy array to a tensor for the compiler.
 static CONVERT: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
 
 /// An operand as a pattern, a batch shape and a dense shape; with no pattern, a dense array.
@@ -31,15 +31,16 @@ pub fn operand((pattern, batch, dense): Described) -> Operand {
     }
 }
 
-/// Says how the attributes that only a compiler reads are made. It evaluates a native attribute in
-/// each call of a graph, where it would trace a Python property once.
+/// Registers the functions behind the attributes `handle`, `transposed` and `incidence`. Those are native
+/// because Dynamo reads a native attribute again for each call of a graph, but traces a property only once.
 #[pyfunction]
 pub fn serve_compiler(py: Python, wrap: Py<PyAny>, convert: Py<PyAny>) {
     WRAP.get_or_init(py, || wrap);
     CONVERT.get_or_init(py, || convert);
 }
 
-pub fn through<'py>(
+/// Calls one of the functions that [`serve_compiler`] registered.
+pub fn call_registered<'py>(
     py: Python<'py>,
     function: &PyOnceLock<Py<PyAny>>,
     value: impl IntoPyObject<'py>,
@@ -68,7 +69,7 @@ type Vector<'py> = Bound<'py, PyArray1<i64>>;
 
 #[pymethods]
 impl PyPattern {
-    /// The id, layout, shape, block size, count and the shape of the values.
+    /// The id, layout, shape, block size, `nnz` and the shape of the values.
     fn describe<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyTuple>> {
         let pattern = &self.pattern;
         let [rows, cols] = pattern.blocksize();
@@ -83,17 +84,17 @@ impl PyPattern {
         self.pattern.id()
     }
 
-    /// Its reference, in an array that keeps it alive.
+    /// A [reference](crate::handle) to the pattern, in an array that keeps the pattern alive.
     fn reference<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         arrays::reference(py, Handle::of_pattern(&self.pattern))
     }
 
-    /// All of it, as a saved graph holds it.
+    /// The whole pattern, as a saved graph stores it.
     fn in_full<'py>(&self, py: Python<'py>) -> PyResult<Vector<'py>> {
         Ok(PyArray1::from_vec(py, Handle::in_full(&self.pattern).raise()?))
     }
 
-    /// The pattern from either of those, and an object that keeps it findable.
+    /// The pattern that `reference` or `in_full` encoded, and an object that keeps references to it valid.
     #[staticmethod]
     fn resolve<'py>(
         py: Python<'py>,
@@ -121,14 +122,14 @@ impl PyPattern {
         compute(py, threads, |ctx| Pattern::random(ctx, &shape, density, seed)).map(Self::from)
     }
 
-    /// Its reference as the compiler's array.
+    /// A reference to the pattern, as a tensor for the compiler.
     #[getter]
     fn handle(&self, py: Python) -> PyResult<&Py<PyAny>> {
-        self.handle.get_or_try_init(py, || through(py, &CONVERT, self.reference(py)?))
+        self.handle.get_or_try_init(py, || call_registered(py, &CONVERT, self.reference(py)?))
     }
 
-    /// The public wrapper of its transpose. The native part is kept, and with it the handle:
-    /// guards tell arrays apart by address, and would take two short-lived ones for the same.
+    /// The `sparsa.Pattern` of the transpose. Its native part is kept, and with it its `handle`: Dynamo's
+    /// guards compare tensors by address, and would confuse two short-lived ones.
     #[getter]
     fn transposed(&self, py: Python) -> PyResult<Py<PyAny>> {
         let native = self.transposed.get_or_try_init(py, || {
@@ -139,15 +140,15 @@ impl PyPattern {
                 })?),
             )
         })?;
-        through(py, &WRAP, native)
+        call_registered(py, &WRAP, native)
     }
 
-    /// The vector that a checkpoint holds.
+    /// The pattern as the vector that a checkpoint stores.
     fn encoded<'py>(&self, py: Python<'py>, batch_dims: usize) -> PyResult<Vector<'py>> {
         Ok(PyArray1::from_vec(py, self.pattern.encoded(batch_dims).raise()?))
     }
 
-    /// The pattern and the number of batch axes from such a vector, for values of this shape.
+    /// The pattern and the number of batch axes from an `encoded` vector, for values of this shape.
     #[staticmethod]
     fn decoded(py: Python, words: Array, values: Vec<usize>) -> PyResult<(Self, usize)> {
         let words = words.input()?.as_slice().raise()?;
@@ -157,7 +158,7 @@ impl PyPattern {
         Ok((decoded.0.into(), decoded.1))
     }
 
-    /// The pattern with the coordinates, or else the offsets and indices, that a pickle holds.
+    /// Rebuilds a pickled pattern from its COO coordinates, or from its offsets and indices.
     #[staticmethod]
     fn restored(
         layout: &str,
@@ -225,7 +226,7 @@ impl PyPattern {
         exported(py, if offsets { lanes.offsets() } else { lanes.indices() })
     }
 
-    /// The positions along `dim` at which something is stored, and the pattern of those alone.
+    /// The positions along `dim` that have entries, and the pattern without the other positions.
     fn compacted<'py>(
         &self,
         py: Python<'py>,

@@ -1,8 +1,8 @@
-//! Memory for results that are PyTorch's tensors.
+//! Memory for results that are PyTorch tensors.
 //!
-//! PyTorch can resize only a storage that it has allocated, so it allocates every result. Faulting a large
-//! block in again can cost more than the kernel that fills it. So this keeps references to the storages of
-//! large results, and gives the memory of one that nothing else holds any more to a new result.
+//! PyTorch can resize only a storage that it has allocated, so it allocates every result. Page faults on a
+//! large new block can cost more than the kernel that fills it. So this module tracks the storages of large
+//! results, and reuses the memory of one that is no longer referenced for a new result.
 #![allow(unsafe_code)]
 
 use std::sync::Mutex;
@@ -16,13 +16,13 @@ use crate::errors::Raise;
 /// For smaller results, reuse costs more than the system's allocator does.
 const SMALLEST_TRACKED: usize = 256 << 10;
 const MOST_TRACKED: usize = 64;
-/// A result that is still in use after so many later ones is no longer waited for.
+/// A result that is still in use after this many later allocations is no longer tracked.
 const LONGEST_WAIT: usize = 1024;
 
 struct Tracked {
     storage: Py<PyAny>,
     bytes: usize,
-    /// How many large results have been allocated since.
+    /// How many large results have been allocated after this one.
     age: usize,
 }
 
@@ -34,20 +34,21 @@ impl Tracked {
     }
 }
 
-/// The oldest first. Never waited for: its holder may need the GIL, or be absent in a child of `fork`.
+/// The tracked storages, oldest first. Only `try_lock` is safe: the lock's holder may need the GIL, or
+/// not exist in a child of `fork`.
 static TRACKED: Mutex<Vec<Tracked>> = Mutex::new(Vec::new());
 
 fn bytes_of(tracked: &[Tracked]) -> usize {
     tracked.iter().map(|each| each.bytes).sum()
 }
 
-/// The bytes of the results that wait for reuse.
+/// The bytes of the storages that are available for reuse.
 pub fn idle_bytes(py: Python) -> usize {
     let Ok(tracked) = TRACKED.try_lock() else { return 0 };
     tracked.iter().filter(|each| each.seems_idle(py)).map(|each| each.bytes).sum()
 }
 
-/// Lets go of all storages.
+/// Stops tracking all storages.
 pub fn forget() {
     TRACKED.try_lock().into_iter().for_each(|mut tracked| tracked.clear());
 }
@@ -71,8 +72,8 @@ impl Allocator {
         })
     }
 
-    /// A tensor with arbitrary contents, and its bytes. The type is given by its place among the
-    /// allocator's, and its size.
+    /// Returns an uninitialised tensor and its size in bytes. The dtype is given as its index among the
+    /// allocator's dtypes, and its item size.
     pub fn allocate<'py>(
         &self,
         py: Python<'py>,
@@ -96,7 +97,8 @@ impl Allocator {
             each.age += 1;
             each.age < LONGEST_WAIT
         });
-        // The latest is the warmest. One of nearly this size goes back to the system's allocator, for that to reuse.
+        // The latest storage of this size is the most likely to be in the CPU's cache. Failing that, one of
+        // nearly this size is freed, so that the system's allocator can reuse it.
         let is_alike =
             |each: &Tracked| each.bytes.abs_diff(bytes) <= bytes / 8 && each.seems_idle(py);
         let exact = tracked.iter().rposition(|each| each.bytes == bytes && is_alike(each));

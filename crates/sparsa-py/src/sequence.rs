@@ -17,11 +17,12 @@ struct TypeHead {
     sequence_slots: *mut *mut c_void,
 }
 
-/// Leaves `__len__` of a class in the mapping protocol alone, which Python code cannot do. `len` works as
+/// Removes a class's `__len__` from the sequence protocol, but not from the mapping protocol. Python code
+/// cannot do that. `len` works as
 /// before, and `PySequence_Size` fails.
 ///
-/// In `x[mask]`, PyTorch takes an index of that protocol with fewer than 32 items for a tuple of indices,
-/// and never asks its `__torch_function__`.
+/// In `x[mask]`, PyTorch treats a sequence with fewer than 32 items as a tuple of indices, and never
+/// calls its `__torch_function__`.
 #[pyfunction]
 pub fn hide_sequence_length(cls: &Bound<PyType>) -> PyResult<()> {
     let size: usize = cls.get_type().getattr("__basicsize__")?.extract()?;

@@ -1,4 +1,5 @@
-//! Detecting the pattern of a Jacobian. The sets of an array travel as an array of `int32`.
+//! Detecting the pattern of a Jacobian. Each element of an array has a set of the inputs that it depends
+//! on, and Python holds the ids of those sets as an `int32` array.
 
 use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
@@ -12,7 +13,7 @@ use crate::errors::Raise;
 use crate::pattern::PyPattern;
 use crate::threads::compute;
 
-/// The sets of one detection. Its methods are the core's rules.
+/// The dependence sets of one detection. Its methods are the core's propagation rules.
 #[pyclass(name = "Sets", module = "sparsa._core")]
 pub struct PySets {
     sets: Sets,
@@ -24,7 +25,7 @@ pub struct PySets {
 pub struct PyRelation(Relation);
 
 type Exported<'py> = PyResult<Bound<'py, PyAny>>;
-/// The shape of an operand of a product, its sets, and the flags of a constant.
+/// An operand of a product: its shape, its set ids, and for a constant the flags of its nonzeros.
 type Given<'py> = (Vec<usize>, Option<Array<'py>>, Option<Array<'py>>);
 type Owned<'a> = (&'a [usize], Option<Ids>, Option<&'a [u8]>);
 
@@ -66,7 +67,7 @@ impl PySets {
 
 #[pymethods]
 impl PySets {
-    /// The sets of a function of an array of this shape, and those of that array.
+    /// Starts a detection for an input of this shape. Also returns the input's set ids.
     #[staticmethod]
     fn of_input(
         py: Python<'_>,
@@ -97,7 +98,7 @@ impl PySets {
         self.rule(py, |sets, ctx| sets.dense(ctx, &inputs.iter().collect::<Vec<_>>(), &shape))
     }
 
-    /// Unites along `axes`, which stay with size 1.
+    /// The union of the sets along `axes`, which stay with size 1.
     fn reduced<'py>(&mut self, py: Python<'py>, input: Array, axes: Vec<i64>) -> Exported<'py> {
         let (input, mut shape) = (self.ids(&input)?, input.shape().to_vec());
         sparsa_base::shape::dims(&axes, shape.len())
@@ -118,7 +119,7 @@ impl PySets {
         self.rule(py, |sets, _| sets.cumulative(&input, axis, backwards))
     }
 
-    /// From `[sources, inner]` to `[size, inner]`, given the target of each source.
+    /// Scatters sets from `[sources, inner]` to `[size, inner]`, given the target of each source.
     fn scattered<'py>(
         &mut self,
         py: Python<'py>,
@@ -142,7 +143,7 @@ impl PySets {
         self.rule(py, |sets, ctx| sets.matmul(ctx, factors.each_ref().map(factor)))
     }
 
-    /// A window is its stride, padding, dilation and the input's dilation.
+    /// The sets of a convolution. Each window is a stride, padding, dilation and the input's dilation.
     fn convolved<'py>(
         &mut self,
         py: Python<'py>,

@@ -1,5 +1,5 @@
-//! Reading and updating a few rows of a framework's large tensors. Each function leaves to the framework
-//! what is not contiguous in the host's memory.
+//! Reading and updating a few rows of a framework's large tensors. Each function declines tensors
+//! that are not contiguous in host memory, and Python then uses the framework's own operations.
 
 use pyo3::prelude::*;
 use sparsa_base::indices::Indices;
@@ -10,7 +10,7 @@ use sparsa_core::program::Array;
 use crate::tensors::{Tensor, Tensors};
 use crate::threads::compute;
 
-/// The positions, if they increase and a table of this shape has rows there, and the shape of those rows.
+/// The row numbers in `positions` and the shape of those rows, if they increase and lie within `table`.
 fn rows_within(
     native: &Tensors,
     table: &[usize],
@@ -45,8 +45,8 @@ pub fn table_rows<'py>(
     Ok(Some(result.into_tensor()))
 }
 
-/// Takes a step on a parameter and its two averages, and says whether it could. The numbers are the rate,
-/// the betas, epsilon, the decay and the step.
+/// Takes an AdamW step on rows of a parameter and its two moments, and returns whether it could. `numbers`
+/// are the learning rate, the two betas, epsilon, the weight decay and the step count.
 #[pyfunction]
 pub fn adamw_rows(
     native: &Tensors,

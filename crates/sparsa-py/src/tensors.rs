@@ -1,4 +1,4 @@
-//! The shortcut: planning and running a call directly on a framework's tensors, in one native call.
+//! The fast path: planning and running a call directly on a framework's tensors, in one native call.
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -20,17 +20,18 @@ use crate::{arguments, arrays, assembly, pattern};
 pub type Tensor<'py> = Bound<'py, PyAny>;
 type Applied<'py> = (PyCall, Vec<Tensor<'py>>, Option<Ran<'py>>);
 
-/// Each method gives `None` unless its tensors are plain ones in the host's memory.
+/// The fast path for one framework. Each method returns `None` unless its tensors are ordinary ones in
+/// host memory.
 #[pyclass(frozen, module = "sparsa._core")]
 pub struct Tensors {
-    /// The way to a framework's tensors. Without one, they are NumPy's arrays of inexact types.
+    /// Access to the framework's tensors, or `None` for NumPy's floating-point and complex arrays.
     exchange: Option<Exchange>,
     /// Predicates for tensors whose storage cannot be read directly.
-    disguises: Vec<Py<PyAny>>,
+    unreadable_tests: Vec<Py<PyAny>>,
 }
 
-/// What `plan` gives. If it fails, the general route will say why.
-fn unless_refused(
+/// Runs `plan`, or returns `None` if it fails. The general route then plans again and raises the error.
+fn try_plan(
     py: Python,
     threads: usize,
     plan: impl FnOnce(&Context) -> sparsa_base::Result<Call> + Send,
@@ -41,7 +42,7 @@ fn unless_refused(
     })
 }
 
-/// Copies `float32` or `float64` numbers into `out`, in one of these types.
+/// Copies `float32` or `float64` numbers into `out` as `dtype`, which is also one of those two.
 fn round(ctx: &Context, input: Input, dtype: DType, out: &mut [u8]) -> sparsa_base::Result<()> {
     let out = Output::from_bytes(dtype, input.shape(), out)?;
     match (input.dtype(), dtype) {
@@ -70,7 +71,7 @@ impl Tensors {
         let is_plain = |test: &Py<PyAny>| {
             test.bind(tensor.py()).call1((tensor,)).is_ok_and(|is| !is.is_truthy().unwrap_or(true))
         };
-        let is_readable = exchange.takes(tensor) && self.disguises.iter().all(is_plain);
+        let is_readable = exchange.takes(tensor) && self.unreadable_tests.iter().all(is_plain);
         let is_conjugate = || {
             let flag = tensor.call_method0(intern!(tensor.py(), "is_conj"));
             flag.and_then(|flag| flag.is_truthy()).unwrap_or(true)
@@ -83,7 +84,7 @@ impl Tensors {
         arrays::view(value, b"bi").or_else(|| self.view(value))
     }
 
-    /// An argument that is made of Python's constants, or is an array that indexes.
+    /// Converts an argument that consists of Python constants, or is an index array.
     fn argument(&self, value: &Tensor) -> Option<Argument> {
         let array = || arguments::subscript(self.index_array(value)?.contiguous()?).ok()?;
         arguments::plain(value, 0).or_else(array)
@@ -137,8 +138,8 @@ impl Tensors {
         Some((attribute(intern!(py, "_array"))?, Some(structure)))
     }
 
-    /// Replaces NumPy's real floats by copies that are the framework's tensors, in the type of its first
-    /// one. No copy is kept, since nothing would notice a change to the array.
+    /// Replaces real NumPy arrays among `tensors` by framework tensors, in the dtype of the first such
+    /// tensor. The copies are not cached, since a later change to an array would go unnoticed.
     fn convert_constants(&self, tensors: &mut [Tensor], threads: usize) -> PyResult<()> {
         let Some(exchange) = self.exchange().filter(|_| tensors.iter().any(arrays::is_plain))
         else {
@@ -183,7 +184,7 @@ impl Tensors {
         let arrays: Option<Vec<_>> =
             arrays.as_ref().and_then(|arrays| arrays.iter().map(Array::contiguous).collect());
         let Some((shape, arrays)) = shape.zip(arrays) else { return Ok(None) };
-        unless_refused(py, threads, |ctx| {
+        try_plan(py, threads, |ctx| {
             let assembly = assembly::of_layout(ctx, layout, &arrays, shape.as_deref(), values)?;
             Call::assembly(ctx, &assembly, CONSTRUCTORS[layout as usize], values, 0)
         })
@@ -213,21 +214,21 @@ impl Tensors {
 
 #[pymethods]
 impl Tensors {
-    /// For tensors of exactly these types, if their framework offers DLPack's table. `results` is the module
-    /// that allocates them.
+    /// The fast path for tensors of exactly these types, if their framework has DLPack's C table. `results`
+    /// is the module that allocates them.
     #[staticmethod]
     fn of(
         types: Vec<Bound<PyType>>,
-        disguises: Vec<Py<PyAny>>,
+        unreadable_tests: Vec<Py<PyAny>>,
         results: &Bound<PyAny>,
     ) -> Option<Self> {
-        Some(Self { exchange: Some(Exchange::of(types, results)?), disguises })
+        Some(Self { exchange: Some(Exchange::of(types, results)?), unreadable_tests })
     }
 
-    /// For NumPy's arrays.
+    /// The fast path for NumPy arrays.
     #[staticmethod]
     fn of_numpy() -> Self {
-        Self { exchange: None, disguises: Vec::new() }
+        Self { exchange: None, unreadable_tests: Vec::new() }
     }
 
     fn run<'py>(
@@ -270,7 +271,7 @@ impl Tensors {
                 let mask = mask.map(pattern::operand);
                 let request = self.request(name, structures, &inputs, arguments, mask);
                 match request.map(CallRequest::cached) {
-                    Some(Err(request)) => unless_refused(py, threads, |ctx| request.plan(ctx))?,
+                    Some(Err(request)) => try_plan(py, threads, |ctx| request.plan(ctx))?,
                     found => found.and_then(Result::ok),
                 }
             }

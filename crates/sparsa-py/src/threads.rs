@@ -24,7 +24,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 static OPENMP: OnceLock<(Parallel, ThreadNumber)> = OnceLock::new();
 /// OpenMP hangs in a child of `fork`, so it is used only in the process that imported us, and only
-/// if that is no such child itself.
+/// if that process was not itself forked.
 static PROCESS: AtomicUsize = AtomicUsize::new(0);
 
 pub fn remember_process() {
@@ -70,7 +70,7 @@ pub fn simd() -> &'static str {
     Isa::best().name()
 }
 
-/// The host's OpenMP team of this size where there is one, and otherwise our own pool.
+/// Runs tasks on this many of PyTorch's OpenMP threads, or on our own pool if those are unavailable.
 struct Host(usize);
 
 struct Job<'a> {
@@ -113,8 +113,8 @@ impl Executor for Host {
     }
 }
 
-/// Runs `body` without the GIL, on `threads` of the host's threads, or on our own pool for 0.
-/// A signal handler's exception stops a body that polls for it.
+/// Runs `body` without the GIL, on `threads` of the framework's threads, or for 0 on our own pool.
+/// An exception from a signal handler, such as `KeyboardInterrupt`, stops a body that polls for it.
 pub fn compute<T: Send>(
     py: Python,
     threads: usize,
@@ -122,7 +122,7 @@ pub fn compute<T: Send>(
 ) -> PyResult<T> {
     let (raised, caller) = (OnceLock::new(), std::thread::current().id());
     let last_poll = Mutex::new(None);
-    // Only the caller can handle signals, and taking the GIL from a busy thread costs milliseconds.
+    // Only the calling thread can handle signals, and taking the GIL from a busy thread costs milliseconds.
     let is_due = || {
         std::thread::current().id() == caller
             && last_poll.lock().is_ok_and(|mut last| {

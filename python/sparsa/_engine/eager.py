@@ -27,17 +27,18 @@ def plan(
 
 
 def result_of(call: _core.Call) -> tuple[Pattern, Shape, Shape] | None:
+    """The structure of the call's result, or None if that is dense."""
     result = call.result
     return None if result is None else (wrapped(result[0]), result[1], result[2])
 
 
 def together(xp: Backend, name: str, arrays: Leaves) -> tuple[Leaves, str]:
-    """The arrays on one device, and their common type."""
+    """The arrays, moved to one device, and the dtype to which they promote."""
     if len(arrays) == 1:
         return arrays, xp.dtype(arrays[0])
     devices = [] if xp.places_operands else [xp.device(array) for array in arrays]
     if any(device != devices[0] for device in devices):
-        # As in PyTorch, a single number may live on the host.
+        # As in PyTorch, a zero-dimensional CPU tensor may be combined with any device.
         pairs = zip(arrays, devices, strict=True)
         found = sorted({str(device) for x, device in pairs if x.ndim or str(device) != "cpu"})
         if len(found) > 1:
@@ -47,6 +48,7 @@ def together(xp: Backend, name: str, arrays: Leaves) -> tuple[Leaves, str]:
 
 
 def finished(xp: Backend, is_product: bool, output: Array, dtype: str) -> Array:
+    """`output` in the result's dtype, which autocast may lower for a product."""
     return xp.cast(output, xp.product_dtype(output, dtype) if is_product else dtype)
 
 

@@ -28,7 +28,7 @@ from . import eager
 from .eager import Arguments, Result, Structure
 from .pattern import Pattern, with_id, wrapped
 
-# A guard may call these, and Dynamo would then compile them.
+# Dynamo's guards may call these functions, so they are hidden to keep it from compiling them.
 _core.serve_compiler(*map(private.hidden_from_compiler, (wrapped, private.static_tensor)))
 
 _PLANNING_ERRORS = (ValueError, IndexError, TypeError, MemoryError)
@@ -95,7 +95,7 @@ def _inferred(name: str, forms: Any, items: Any, examples: Any, common: str) -> 
 
 
 class _Planned:
-    """A call on real patterns. Dynamo keeps this, and with it the result's pattern."""
+    """A call planned on real patterns. Dynamo keeps it, which keeps the result's pattern alive."""
 
     def __init__(self, call: _core.Call, common: str, ids: Sequence[str | None]) -> None:
         self.node, self.shape, self.result = (
@@ -124,6 +124,7 @@ def _in_full(id: str) -> torch.Tensor:
 
 
 def _tensor_of(pattern: Pattern) -> torch.Tensor:
+    """The operator's argument for a pattern: a reference, or all of it for an export."""
     if private.is_exporting() or not torch.compiler.is_dynamo_compiling():
         return _in_full(pattern._id)
     handle: torch.Tensor = pattern._native.handle
@@ -204,7 +205,7 @@ def apply_in_graph(
     items = tuple([(key, arguments[key]) for key in arguments])
     if not _is_static(items):
         return None
-    # Dynamo holds NumPy's arrays as tensors too.
+    # Dynamo represents NumPy arrays as tensors.
     is_numpy = backend_of(arrays[0]).name == "numpy"
     arrays, common = eager.together(
         BACKEND, name, [torch.from_numpy(x) if is_numpy else x for x in arrays]

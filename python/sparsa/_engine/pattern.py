@@ -13,14 +13,15 @@ from .._arguments.indices import index_array
 from .._backends.base import Shape, uncompiled
 from .._pickling import packed, pickled, unpacked, unpickled
 
-# A `WeakValueDictionary` would cost as much as a small operation.
+# The wrapper of each native pattern, by id. A `WeakValueDictionary` would cost as much as a small
+# operation.
 _WRAPPERS: dict[int, weakref.ref[Pattern]] = {}
 
 
 class _Layout(str):
     """The name of a layout, which also equals PyTorch's constant for it."""
 
-    # An older Dynamo reads no method of `str` in a subclass, so the usual ones go through this.
+    # Older versions of Dynamo cannot trace `str` methods on a subclass, so these use `_name`.
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -67,7 +68,7 @@ class Pattern:
     _native: _core.Pattern
     _layout: str
     _values_shape: Shape
-    # A compiled graph that holds for this pattern alone is guarded on this text.
+    # A compiled graph that is valid only for this pattern is guarded on this string.
     _id: str
 
     def __init__(self) -> None:
@@ -136,7 +137,7 @@ def _equal(left: Pattern, right: Pattern) -> bool:
 
 
 def wrapped(native: _core.Pattern) -> Pattern:
-    """The one Python object for a pattern of the core."""
+    """The `Pattern` for a native pattern. Each native pattern has at most one at a time."""
     known = _WRAPPERS.get(native.id)
     pattern = None if known is None else known()
     if pattern is None:
@@ -146,6 +147,7 @@ def wrapped(native: _core.Pattern) -> Pattern:
 
 
 def with_id(id: str) -> Pattern:
+    """The live `Pattern` whose `_id` is `id`."""
     pattern = _WRAPPERS[int(id)]()
     assert pattern is not None
     return pattern

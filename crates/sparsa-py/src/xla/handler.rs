@@ -44,7 +44,7 @@ pub fn xla_capsules(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
     Ok(capsules)
 }
 
-/// Gives the executable that is being built its plan.
+/// Plans the call while XLA builds an executable, and stores the plan as that call's state.
 unsafe extern "C" fn instantiate(frame: *mut CallFrame) -> Status {
     let body = |frame: &CallFrame| {
         // SAFETY: the frame is XLA's.

@@ -5,7 +5,7 @@
 //! handler plans the call, and from then on the executable owns it.
 //!
 //! The arguments are the call's inputs and the results its outputs. Either may be followed by a
-//! reference to residuals, as six 32-bit words, since JAX may have no wider ones.
+//! reference to residuals, as six 32-bit words, since JAX may have 64-bit types disabled.
 
 mod abi;
 mod handler;

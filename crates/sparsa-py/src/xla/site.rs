@@ -13,7 +13,7 @@ use crate::call::PyCall;
 use crate::handle::Handle;
 use crate::threads::compute;
 
-/// The attributes `call` and `patterns`, and what must live until the executable has been built.
+/// The attributes `call` and `patterns`, and the objects that must stay alive until the executable has been built.
 #[pyfunction]
 pub fn xla_attributes<'py>(
     py: Python<'py>,
@@ -41,14 +41,15 @@ pub fn xla_attributes<'py>(
     Ok((call, words, handles.collect::<PyResult<_>>()?))
 }
 
+/// The state of one custom call, which its executable owns.
 pub struct Site {
     call: Call,
     _patterns: Vec<Arc<Handle>>,
-    /// The run of the executable that came here last, and the residuals that it left then. A loop
-    /// whose matrix stays the same finds its factors there.
+    /// The id of the executable's latest run through this call, and the residuals that it left. A loop
+    /// whose matrix stays the same reuses its factors from here.
     latest: Mutex<Option<(i64, Arc<Handle>)>>,
-    /// XLA's arrays own nothing. So the residuals that one run hands out, as a `scan` does for its
-    /// backward pass, stay here until the next run, as far as the budget allows.
+    /// XLA's arrays cannot keep a handle alive. So the residuals that one run returns, as in a `scan` for
+    /// its backward pass, are kept here until the next run, as far as the cache budget allows.
     handed_out: Cache,
 }
 
