@@ -40,6 +40,17 @@ pub fn examples<S: Size>(shape: &[S]) -> Vec<usize> {
     shape.iter().map(|size| size.example()).collect()
 }
 
+/// Whether `shape` starts with `prefix`. One unequal pair proves that it does not, so only the pair that
+/// restricts [symbols](Size) least is compared: two constants, or else a 1 and a symbol.
+pub fn starts_with<S: Size>(shape: &[S], prefix: &[S]) -> bool {
+    let unequal = shape.iter().zip(prefix).filter(|(own, other)| own.example() != other.example());
+    let weakest = unequal.min_by_key(|(own, other)| {
+        (own.is_symbolic() || other.is_symbolic(), own.example() != 1 && other.example() != 1)
+    });
+    shape.len() >= prefix.len()
+        && weakest.map_or_else(|| shape.starts_with(prefix), |(own, other)| own == other)
+}
+
 /// A shape of these numbers.
 pub fn constants<S: Size>(shape: &[usize]) -> Vec<S> {
     shape.iter().map(|&size| size.into()).collect()

@@ -13,17 +13,6 @@ pub fn require_equal<S: Size>(left: &[S], right: &[S]) {
     let _ = left == right;
 }
 
-/// Whether `shape` starts with `prefix`. One unequal pair proves that it does not, so this guards only on
-/// the pair that is least likely to become equal: two constants, or else a 1 and a symbol.
-pub fn starts_with<S: Size>(shape: &[S], prefix: &[S]) -> bool {
-    let unequal = shape.iter().zip(prefix).filter(|(own, other)| own.example() != other.example());
-    let weakest = unequal.min_by_key(|(own, other)| {
-        (own.is_symbolic() || other.is_symbolic(), own.example() != 1 && other.example() != 1)
-    });
-    shape.len() >= prefix.len()
-        && weakest.map_or_else(|| shape.starts_with(prefix), |(own, other)| own == other)
-}
-
 /// The shape to which all `shapes` broadcast.
 pub fn broadcast<S: Size>(shapes: impl IntoIterator<Item: AsRef<[S]>>) -> Result<Vec<S>> {
     shapes.into_iter().try_fold(Vec::new(), |all, each| shape::broadcast(&all, each.as_ref()))

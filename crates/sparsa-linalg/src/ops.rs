@@ -20,6 +20,7 @@ pub use crate::eigen::plan::{eigsh, svds};
 pub use crate::expm::plan::expm_multiply;
 pub use crate::lstsq::plan::lstsq;
 pub use crate::newton::plan::{newton, root, root_step};
+pub use crate::planning::solution_shape;
 pub use crate::solver::plan::{SolveInputs, solve_with};
 
 /// The optional arguments of [`solve`]. Their operands follow `a` and `rhs`, in this order.

@@ -4,7 +4,7 @@ use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
 use sparsa_base::pattern::{Derived, Entries, Layout, Pattern};
 use sparsa_base::remap::Remap;
-use sparsa_base::shape;
+use sparsa_base::shape::{self, Size};
 use sparsa_base::structure::Structure;
 use sparsa_base::typing::Typing;
 use sparsa_core::ops::planner::{Planner, Sparse, Value};
@@ -41,24 +41,35 @@ pub(crate) fn square_matrices(b: &mut Planner, a: Sparse) -> Result<Sparse> {
     sparse_matrices(b, a)
 }
 
-/// Reads `rhs` as columns. It holds vectors if it has one dimension,
-/// or the shape of `a` without its last.
+/// As in `torch.linalg.solve`, `b` holds vectors if it has one dimension, or the shape of `a` without its
+/// last. Otherwise it holds matrices.
+fn holds_vectors<S: Size>(a: &[S], b: &[S]) -> bool {
+    b.len() == 1 || (b.len() + 1 == a.len() && shape::starts_with(a, b))
+}
+
+/// Checks the right-hand side of `a @ x = b`, and gives the shape of `x`. `a` has at least two dimensions.
+pub fn solution_shape<S: Size>(a: &[S], b: &[S]) -> Result<Vec<S>> {
+    let refused = |rule| Error::mismatch(&shape::examples(a), &shape::examples(b), rule);
+    let (own_batch, matrix) = a.split_at(a.len() - 2);
+    let lead = b.len().checked_sub(if holds_vectors(a, b) { 1 } else { 2 });
+    let Some(lead) = lead.filter(|&lead| b[lead] == matrix[0]) else {
+        return Err(refused("b must have as many rows as A"));
+    };
+    let batch = shape::broadcast(own_batch, &b[..lead])
+        .map_err(|_| refused("their batch dimensions must broadcast"))?;
+    Ok([&batch, &matrix[1..], &b[lead + 1..]].concat())
+}
+
+/// Reads `rhs` as columns.
 pub(crate) fn as_columns(b: &mut Planner, a: &Sparse, rhs: Value) -> Result<RightHandSide> {
     let (shape, given) = (a.shape(), rhs.shape());
-    let (is_vector, lead) =
-        (given.len() == 1 || given == shape[..shape.len() - 1], shape.len() - 2);
-    let columns = [&given[..], if is_vector { &[1] } else { &[] }].concat();
-    let refused = |rule| Error::mismatch(&shape, &given, rule);
-    let batch = match columns[..] {
-        [ref batch @ .., rows, _] if rows == shape[lead] => shape::broadcast(&shape[..lead], batch),
-        _ => return Err(refused("b must have as many rows as A")),
-    };
-    let batch = batch.map_err(|_| refused("their batch dimensions must broadcast"))?;
-    let array = b.densified(rhs)?.reshaped(&columns[..]);
-    Ok(RightHandSide {
-        array: b.expand(&array, &[&batch[..], &columns[columns.len() - 2..]].concat()),
-        is_vector,
-    })
+    let is_vector = holds_vectors(&shape, &given);
+    let [columns, mut whole] = [&given, &solution_shape(&shape, &given)?]
+        .map(|shape| [&shape[..], if is_vector { &[1] } else { &[] }].concat());
+    let rows = whole.len() - 2;
+    whole[rows] = shape[shape.len() - 2];
+    let array = b.densified(rhs)?.reshaped(columns);
+    Ok(RightHandSide { array: b.expand(&array, &whole), is_vector })
 }
 
 /// Calls `apply` with the values of the square `a`, and with `arrays` rearranged from the shape of

@@ -1,11 +1,12 @@
 //! Elementwise operations, and those that choose which positions are stored.
 
+use sparsa_base::shape::starts_with;
 use sparsa_core::dense::Arithmetic;
 use sparsa_core::ops::{self, Branch};
 
 use crate::argument::Flags;
 use crate::declaration::operations;
-use crate::shape_rules::{broadcast, starts_with};
+use crate::shape_rules::broadcast;
 
 operations! { |ctx|
     "add" [left, right] () {

@@ -4,7 +4,7 @@ use sparsa_base::error::{Error, Result};
 use sparsa_base::shape::Size;
 use sparsa_base::structure::Operand;
 use sparsa_core::ops::reduced_shape;
-use sparsa_linalg::ops::{self, Extras};
+use sparsa_linalg::ops::{self, Extras, solution_shape};
 use sparsa_linalg::{
     EigshOptions, Method, OnFailure, Preconditioner, Settings, Stopping, SvdsOptions, Triangular,
     Which,
@@ -14,7 +14,7 @@ use super::reduce::parts;
 use crate::argument::from_name;
 use crate::declaration::{operations, sparse};
 use crate::parameter::parameter_group;
-use crate::shape_rules::{broadcast, leading, require_equal, starts_with, sum};
+use crate::shape_rules::{broadcast, leading, sum};
 
 from_name!(Method, OnFailure, Preconditioner, Which);
 
@@ -130,15 +130,6 @@ fn extras(others: &[Operand], adjoint: bool, method: Option<Method>) -> Result<E
         ([], Some(_)) => return Err(Error::operand("preconditioner", "given with its method")),
     };
     Ok(Extras { adjoint, guess: guess.first(), preconditioner })
-}
-
-/// The shape of `x` in `a @ x = b`. As in `torch.linalg.solve`, `b` holds vectors or matrices.
-fn solution_shape<S: Size>(a: &[S], b: &[S]) -> Result<Vec<S>> {
-    let is_vector = b.len() == 1 || (b.len() == a.len() - 1 && starts_with(a, b));
-    let (own_batch, matrix) = a.split_at(a.len() - 2);
-    let (batch, columns) = b.split_at(b.len() - if is_vector { 1 } else { 2 });
-    require_equal(&matrix[..1], &columns[..1]);
-    Ok([&broadcast([own_batch, batch])?, &matrix[1..], &columns[1..]].concat())
 }
 
 /// A row of `k` values, and below it, with `vectors`, a block of vectors for each of `lengths`.
