@@ -71,12 +71,14 @@ def outcomes():
     """What each use gives without each name, without "none" of them, and without "all"."""
     cases = {"none": [], "all": TORCH_NAMES, **{name: [name] for name in TORCH_NAMES}}
     command = [sys.executable, without_names.__file__, json.dumps([*cases.values()]), *USES]
-    done = subprocess.run(command, capture_output=True, text=True)
+    # With a GPU, autograd has threads that a forked process would lack.
+    environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
     return dict(zip(cases, map(json.loads, done.stdout.splitlines()), strict=True))
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="each case needs a forked process")
+@pytest.mark.skipif(sys.platform != "linux", reason="each case needs a forked process")
 def test_a_missing_name_of_pytorch_disables_only_the_feature_that_needs_it(outcomes):
     assert len(TORCH_NAMES) > 60
     refused = {}

@@ -283,6 +283,8 @@ def import_all_but_the_backend():
 def main(cases, *names):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    # If a tracer came first, autograd would start threads for its fake devices, and forbid forks.
+    leaves()[1].sum().backward()
     expected = {name: USES[name](Dense()) for name in names}
     load_backend = import_all_but_the_backend()
     gc.disable()

@@ -1,4 +1,4 @@
-"""The shortcut for plain tensors, and the tensors that it must leave to the general route."""
+"""The fast path for plain tensors, and the tensors that it must leave to the general route."""
 
 import pytest
 import torch
@@ -66,7 +66,7 @@ def test_gradients_of_any_kind():
 
 
 @pytest.mark.skipif(kernel.NATIVE is None, reason="this PyTorch has no table of DLPack functions")
-def test_the_shortcut_is_taken_and_its_result_is_an_ordinary_tensor(monkeypatch):
+def test_the_fast_path_is_taken_and_its_result_is_an_ordinary_tensor(monkeypatch):
     a = sparsa.to_sparse(DENSE).requires_grad_()
     with monkeypatch.context() as patch:
         patch.delattr(autograd, "run")

@@ -37,16 +37,16 @@ def in_transform() -> bool:
 class ForwardLevel:
     """Replaces the module `forward_ad`, for reading its current level."""
 
-    _tensor = torch.zeros((), device="cpu")
-
     @property
     def _current_level(self) -> int:
+        # Outside a dual level `unpack_dual` returns its argument. Inside one it rejects None before
+        # any operator runs, which a tracer would record. Dynamo needs a real argument.
+        probe = torch.zeros(()) if torch.compiler.is_dynamo_compiling() else None
         try:
-            # Outside a dual level `unpack_dual` returns its argument, and runs no operator.
-            unpacked = forward_ad.unpack_dual(self._tensor)  # type: ignore[no-untyped-call]
-        except (RuntimeError, AssertionError):
+            unpacked = forward_ad.unpack_dual(probe)  # type: ignore[no-untyped-call]
+        except (TypeError, RuntimeError):
             return 0
-        return -1 if unpacked.primal is self._tensor else 0
+        return -1 if unpacked.primal is probe else 0
 
 
 def _is_reached_directly() -> bool:
