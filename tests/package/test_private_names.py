@@ -27,10 +27,10 @@ def is_private_module(path, framework):
     return path.startswith(f"_backends/{framework}/private")
 
 
-def private_names(framework):
-    """Every string in a framework's private modules that is the dotted path of an attribute."""
+def private_names(framework, after=""):
+    """The dotted paths that are strings in a framework's private modules, after a regex."""
     text = "".join(text for path, text in SOURCES.items() if is_private_module(path, framework))
-    return sorted(set(re.findall(rf'"({framework}(?:\.\w+)+)"', text)))
+    return sorted(set(re.findall(rf'{after}"({framework}(?:\.\w+)+)"', text)))
 
 
 @pytest.mark.parametrize("framework", ["torch", "jax"])
@@ -60,6 +60,9 @@ def test_only_the_private_modules_use_private_attributes_of_tensors_and_modules(
 
 
 TORCH_NAMES = private_names("torch")
+# By default, of the names that have no fallback only two are hidden alone.
+SINGLY = private_names("torch", "" if EXHAUSTIVE else r"(?:optional|exists)\(\s*")
+SINGLY += ["torch._sync", "torch._add_batch_dim"]
 EAGER = [use.__name__ for use in without_names.EAGER]
 USES = [
     name for name, use in without_names.USES.items() if EXHAUSTIVE or use not in without_names.SLOW
@@ -68,8 +71,8 @@ USES = [
 
 @pytest.fixture(scope="module")
 def outcomes():
-    """What each use gives without each name, without "none" of them, and without "all"."""
-    cases = {"none": [], "all": TORCH_NAMES, **{name: [name] for name in TORCH_NAMES}}
+    """What each use gives without a single name, and in the cases "none" and "all"."""
+    cases = {"none": [], "all": TORCH_NAMES, **{name: [name] for name in SINGLY}}
     command = [sys.executable, without_names.__file__, json.dumps([*cases.values()]), *USES]
     # With a GPU, autograd has threads that a forked process would lack.
     environment = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
@@ -80,7 +83,7 @@ def outcomes():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="each case needs a forked process")
 def test_a_missing_name_of_pytorch_disables_only_the_feature_that_needs_it(outcomes):
-    assert len(TORCH_NAMES) > 60
+    assert len(TORCH_NAMES) > 60 and len(SINGLY) > 30
     refused = {}
     for name, found in outcomes.items():
         refused[name] = {use for use in USES if found[use] != "right"}
