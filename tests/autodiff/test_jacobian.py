@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import sparsa
+from support.exhaustive import sampled
 from support.residuals import BAND, EDGES, JAX, LOOSE, MATRIX, TORCH, N
 
 pytestmark = [
@@ -539,7 +540,7 @@ def test_a_custom_vjp_is_followed_in_reverse_mode():
     assert J.pattern.nnz == N
 
 
-@pytest.mark.parametrize("known", ["detected", "given", "not yet"])
+@sampled("known", ["detected", "given", "not yet"], default=["detected", "not yet"])
 def test_it_compiles_once_the_pattern_is_known(known):
     f = TORCH["stencil"]
     J, H = sparsa.jacobian(f), sparsa.hessian(lambda u: f(u).square().sum())

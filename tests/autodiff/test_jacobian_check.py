@@ -10,7 +10,7 @@ import torch
 
 import sparsa
 from sparsa.linalg import root
-from support.table import EXHAUSTIVE
+from support.exhaustive import EXHAUSTIVE, sampled
 
 pytestmark = [
     pytest.mark.usefixtures("x64"),
@@ -51,13 +51,11 @@ RUN = {
     "jax jit": lambda f, u: np.asarray(jax.jit(f)(u)),
     "jax jit vmap": lambda f, u: np.asarray(jax.jit(jax.vmap(f))(jnp.stack([u, u]))[1]),
 }
-long = pytest.mark.skipif(not EXHAUSTIVE, reason="SPARSA_EXHAUSTIVE is not set")
 
 
 def modes(quick, others=RUN):
     """Tracing is slow, so only the `quick` modes run by default."""
-    slow = [pytest.param(mode, marks=long) for mode in others if mode not in quick]
-    return pytest.mark.parametrize("mode", [*quick, *slow])
+    return sampled("mode", dict.fromkeys([*quick, *others]), default=quick)
 
 
 def framework(mode):

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 import sparsa
-from support.table import EXHAUSTIVE
+from support.exhaustive import EXHAUSTIVE
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*no rule", "ignore:There is a performance drop"),

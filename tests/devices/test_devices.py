@@ -16,6 +16,7 @@ from sparsa import _core
 from sparsa._backends import portable
 from sparsa._backends.numpy import BACKEND as NUMPY
 from sparsa._backends.torch import csr, kernel
+from support.exhaustive import EXHAUSTIVE
 from support.operands import assert_close, densified
 from support.plans import product_fields
 from support.table import TABLE
@@ -61,7 +62,8 @@ def check(op, layout, monkeypatch, **options):
 
 @every_op
 def test_the_table_by_gathers(op, monkeypatch):
-    for layout in op.layouts:
+    """The default run takes COO, CSC and BSC. The portable path sees only index arrays."""
+    for layout in op.layouts if EXHAUSTIVE else op.layouts[::2]:
         # Small enough to cut these operands into several chunks.
         monkeypatch.setattr(portable.batches, "CHUNK", 23 if layout in ("csr", "bsc") else 1 << 22)
         check(op, layout, monkeypatch)
@@ -74,9 +76,9 @@ def test_the_products_by_the_sparse_library(op, monkeypatch):
 
 
 @every_op
-def test_the_path_needs_nothing_of_pytorch(op, monkeypatch):
+def test_the_portable_path_runs_on_numpy(op, monkeypatch):
     ours, _, oracle, values = prepared(op, "csr")
-    on_host = NUMPY.run
+    on_host = NUMPY.dispatcher.run
 
     def run(call, arrays, residuals=None):
         if not portable.covers(call):
@@ -84,7 +86,7 @@ def test_the_path_needs_nothing_of_pytorch(op, monkeypatch):
         with np.errstate(all="ignore"):
             return portable.run(NUMPY, call, arrays), None
 
-    monkeypatch.setattr(NUMPY, "run", run)
+    monkeypatch.setattr(NUMPY.dispatcher, "run", run)
     assert_close(densified(ours(*[value.numpy() for value in values])), oracle(*values))
 
 

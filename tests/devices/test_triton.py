@@ -15,6 +15,7 @@ from devices.test_devices import AWKWARD, EDGES, EXPONENTIAL, Watch, evaluated, 
 from sparsa import _core
 from sparsa._backends.torch import kernel
 from support import ROOT
+from support.exhaustive import sampled
 from support.operands import LAYOUTS, assert_close
 from support.table import TABLE
 from support.torch_modes import BATCHED_MODES, FIRST_ORDER, compare, prepared
@@ -122,7 +123,7 @@ def test_a_batch_that_crosses_every_edge_of_a_tile(name, dtype, monkeypatch):
         )
 
 
-@pytest.mark.parametrize("name", ["mean", "amax", "softmax", "attention"])
+@sampled("name", ["mean", "amax", "softmax", "attention"], default=["amax", "softmax"])
 def test_a_step_on_a_known_pattern_repeats_and_leaves_the_host_alone(name, monkeypatch):
     choose_triton(monkeypatch)
     given, watch, run = operands(torch.float32, DEVICE), Watch(), gpu.run
@@ -154,7 +155,7 @@ def test_what_they_do_not_cover_takes_the_other_path(monkeypatch):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
-@pytest.mark.parametrize("capability", [80, 90])
+@sampled("capability", [80, 90], default=[90])
 def test_each_kernel_compiles_ahead_of_time(capability, tmp_path):
     settings = {"TRITON_INTERPRET": "0", "SPARSA_KERNELS": "triton", "CUDA_VISIBLE_DEVICES": ""}
     done = subprocess.run(

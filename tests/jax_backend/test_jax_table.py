@@ -1,10 +1,10 @@
 """Every operation of the table on JAX, on both lowerings, against dense PyTorch.
 
-Compiling is the cost, so one program holds all the modes of a case. Every layout meets the value
-and both first derivatives. The other modes and types, whose rules see calls and never an operation,
-are dealt out among the operations and their layouts. The portable path, which sees only the calls
-that those rules make, takes reverse mode and one other in turn.
-`SPARSA_EXHAUSTIVE=1` runs every combination.
+Compiling is the cost, so one program holds all the modes of a case. The rules for JAX see only
+calls of the core, not operations or layouts, so the default run takes a sample in rotation. Each
+operation gets its value and both first derivatives in two layouts, and a third of the other modes
+in one. On the portable path it gets reverse mode and one other mode. `SPARSA_EXHAUSTIVE=1` runs
+everything.
 """
 
 import jax
@@ -15,9 +15,10 @@ import torch
 
 import sparsa
 from sparsa._backends.jax import execution
+from support.exhaustive import EXHAUSTIVE
 from support.jax_modes import CONCRETE, JAX, TORCH, TRACED, first_order, pulled, vjp, vmap
 from support.operands import HUGE, assert_close
-from support.table import EXHAUSTIVE, TABLE
+from support.table import TABLE, dealt
 
 QUICKLY = {
     "xla_backend_optimization_level": 0,
@@ -30,12 +31,6 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 def table(chosen):
     return pytest.mark.parametrize("op", list(filter(chosen, TABLE)), ids=lambda op: op.name)
-
-
-def dealt(op, number):
-    """The layouts in which an operation meets the mode with this number."""
-    layouts = op.layouts
-    return layouts if EXHAUSTIVE else [layouts[(TABLE.index(op) + number) % len(layouts)]]
 
 
 def array_of(result):
@@ -82,7 +77,7 @@ def compare(found, expected, note):
 
 
 def check(op, everywhere, others, layouts):
-    """Compiles and compares one mode in these layouts, and the others where they are dealt."""
+    """Compares the mode `everywhere` in `layouts`, and `others` in those that `dealt` gives."""
     runs = [((layout, np.float64), everywhere) for layout in layouts]
     for number, mode in enumerate(others):
         kind, mode = (np.complex128, everywhere) if mode is complex else (np.float64, mode)
@@ -106,7 +101,7 @@ def check(op, everywhere, others, layouts):
 def test_every_layout_and_mode(op, monkeypatch):
     modes = (complex, *CONCRETE, *TRACED)
     own = modes if EXHAUSTIVE else modes[TABLE.index(op) % 3 :: 3]
-    program = check(op, first_order, own, op.layouts)
+    program = check(op, first_order, own, dict.fromkeys([*dealt(op, 0), *dealt(op, 3)]))
     assert "callback" not in program
     if "sparsa_kernel" in program:
         monkeypatch.setattr(execution, "PORTABLE_ON_CPU", True)
@@ -119,7 +114,7 @@ def test_every_layout_and_mode(op, monkeypatch):
 def test_a_pattern_that_follows_the_values(op):
     """Outside `jit` each step compiles for each shape, so the modes share one layout."""
     for mode in (first_order, *CONCRETE):
-        for layout in op.layouts if mode is first_order else dealt(op, 0):
+        for layout in dealt(op, 0):
             case = Case(op, layout)
             arguments = jax.tree.map(jnp.asarray, (case.values, case.directions))
             compare(case.found(mode, *arguments), case.expected(mode), f"{mode.__name__}, {layout}")

@@ -13,8 +13,8 @@ from sparsa._backends import portable
 from sparsa._backends.torch import kernel
 from sparsa._engine import eager
 from support import ROOT
+from support.exhaustive import EXHAUSTIVE
 from support.operands import LAYOUTS, assert_close, densified
-from support.table import EXHAUSTIVE
 from support.torch_modes import BATCHED_MODES, MODES, compare
 
 

@@ -1,4 +1,4 @@
-"""Every operation of the table, in every layout and mode, against dense PyTorch."""
+"""Every operation of the table, in every layout and mode of PyTorch, against its dense oracle."""
 
 import numpy as np
 import pytest
@@ -6,8 +6,9 @@ import torch
 from torch import func
 
 import sparsa
+from support.exhaustive import EXHAUSTIVE
 from support.operands import HUGE, LAYOUTS, assert_close, densified
-from support.table import EXHAUSTIVE, TABLE
+from support.table import TABLE, dealt
 from support.torch_modes import (
     BATCHED_MODES,
     FIRST_ORDER,
@@ -23,13 +24,19 @@ from support.torch_modes import (
 
 @every_case
 def test_every_mode(op, layout):
+    """Every layout gets the basic modes and `vmap`. The other modes combine the same rules, so by
+    default each operation gets each of them in one layout."""
     _, dense, oracle, values = prepared(op, layout)
-    compare(MODES, dense, oracle, values)
+    modes = MODES if op.reads_values else MODES | BATCHED_MODES
+    chosen = {
+        name: mode
+        for number, (name, mode) in enumerate(modes.items())
+        if name in (*FIRST_ORDER, "vmap") or layout in dealt(op, number)
+    }
+    compare(chosen, dense, oracle, values)
     if op.reads_values:
         with pytest.raises(ValueError, match="sparse_mask"):
             BATCHED_MODES["vmap"](dense, values)
-    else:
-        compare(BATCHED_MODES, dense, oracle, values)
 
 
 @every_case

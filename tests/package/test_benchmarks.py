@@ -1,4 +1,4 @@
-"""The benchmark's own machinery, and the memory that it reports."""
+"""The benchmark's comparison of results, and its measurement of memory."""
 
 import subprocess
 import sys
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from support import ROOT
+from support.exhaustive import EXHAUSTIVE
 
 BENCHMARKS = ROOT / "benchmarks"
 
@@ -26,7 +27,8 @@ def test_contenders_must_agree(monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 def test_memory_is_in_proportion_and_stays_flat_on_changing_patterns():
-    script = """if True:
+    # A pattern that leaks takes at least 4 kB, so even the shorter run would exceed the bound.
+    script = f"""if True:
         import torch, sparsa
         from machine import identity_memory, resident
         assert identity_memory() < 50e6
@@ -38,6 +40,6 @@ def test_memory_is_in_proportion_and_stays_flat_on_changing_patterns():
                 ((fixed + a.requires_grad_()).T.softmax(1) @ x).sum().backward()
             return resident("VmRSS")
         before = train(500)
-        assert train(10_000) - before < 5e6
+        assert train({10_000 if EXHAUSTIVE else 2000}) - before < 5e6
     """
     subprocess.run([sys.executable, "-c", script], check=True, cwd=BENCHMARKS)

@@ -17,7 +17,7 @@ import torch
 import sparsa
 from sparsa._errors import MissingInterfaceError
 from support import without_names
-from support.table import EXHAUSTIVE
+from support.exhaustive import EXHAUSTIVE
 
 ROOT = Path(sparsa.__file__).parent
 SOURCES = {path.relative_to(ROOT).as_posix(): path.read_text() for path in ROOT.rglob("*.py")}

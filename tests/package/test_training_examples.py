@@ -11,6 +11,7 @@ import torch
 
 import sparsa
 from support import ROOT
+from support.exhaustive import only_exhaustive
 from support.ranks import LOOPBACK, check_on_ranks
 
 
@@ -45,7 +46,8 @@ def test_the_partitioned_network_learns_what_one_process_does():
     check_on_ranks(3, without_dropout, None)
 
 
-def test_it_does_on_cora_too(data):
+@only_exhaustive
+def test_the_partitioned_network_learns_cora_as_one_process_does(data):
     check_on_ranks(2, without_dropout, data / "graphs/cora")
 
 

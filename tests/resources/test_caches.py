@@ -1,4 +1,4 @@
-"""One budget for all that is kept, and nothing kept of what was dropped."""
+"""The caches stay within their budget, and free what belongs to a deleted pattern."""
 
 import gc
 

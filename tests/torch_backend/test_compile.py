@@ -8,9 +8,10 @@ import torch
 
 import sparsa
 from support import table
+from support.exhaustive import EXHAUSTIVE, sampled
 from support.fresh import run_fresh
 from support.operands import LAYOUTS, assert_close, densified
-from support.table import EXHAUSTIVE, TABLE
+from support.table import TABLE
 
 
 @pytest.fixture(autouse=True)
@@ -67,13 +68,13 @@ TRACEABLE = [op for op in TABLE if not op.builds_pattern]
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_table_in_one_full_graph(layout):
-    """A graph sees only operators and shapes, so each operation meets one layout, and Inductor in
-    two of the five. With `SPARSA_EXHAUSTIVE=1` all meet Inductor, and AOTAutograd in every
-    layout."""
+    """A graph sees only operators and shapes, so each operation is compiled in one layout, and a
+    fifth of them by Inductor. With `SPARSA_EXHAUSTIVE=1` all go through Inductor, and through
+    AOTAutograd in every layout."""
     generated = TRACEABLE[LAYOUTS.index(layout) :: len(LAYOUTS)]
     # An older Dynamo breaks the graph at `@` between two sparse tensors.
     whole = torch.__version__ >= "2.16"
-    backend = "inductor" if EXHAUSTIVE or layout in ("csr", "bsc") else "aot_eager"
+    backend = "inductor" if EXHAUSTIVE or layout == "csr" else "aot_eager"
     check_table(generated, layout, fullgraph=whole, backend=backend)
     if EXHAUSTIVE:
         torch.compiler.reset()
@@ -83,7 +84,7 @@ def test_the_table_in_one_full_graph(layout):
 
 @pytest.mark.parametrize(("backend", "first"), [("eager", 0), ("aot_eager", 12)])
 def test_the_table_in_forward_mode_within_a_graph(backend, first, monkeypatch):
-    """A graph enters forward mode without telling Python. CI takes every twelfth operation."""
+    """A graph enters forward mode without telling Python. Every twelfth operation is sampled."""
     # Under a transform, Dynamo fails its own guard on a NumPy array that is captured.
     for name, value in vars(table.linalg).items():
         if isinstance(value, sparsa.SparseTensor):
@@ -105,7 +106,7 @@ def test_the_table_in_forward_mode_within_a_graph(backend, first, monkeypatch):
         assert_close(found(values, tangents), expected, note=op.name)
 
 
-@pytest.mark.parametrize("backend", ["eager", "aot_eager"])
+@sampled("backend", ["eager", "aot_eager"], default=["aot_eager"])
 def test_nested_and_plain_forward_mode_within_a_graph(backend):
     a, x, dual = matrix(0, count=12).detach(), X[0].clone(), torch.autograd.forward_ad
 
@@ -147,7 +148,7 @@ def test_an_assembly_may_be_the_first_thing_that_is_compiled():
     run_fresh(script, imports="sparsa, torch")
 
 
-def test_matmul_is_mended_even_if_the_compiler_loads_after_us():
+def test_matmul_is_patched_even_if_the_compiler_loads_after_us():
     script = """
     a, x = sparsa.to_sparse(torch.tensor([[0.0, 1], [0, 0]])), torch.tensor([[1.0, 2], [3, 4]])
     (a.requires_grad_() @ x).sum().backward()
@@ -158,7 +159,7 @@ def test_matmul_is_mended_even_if_the_compiler_loads_after_us():
     run_fresh(script, imports="torch, sparsa")
 
 
-def test_a_compiler_that_cannot_be_mended_raises(monkeypatch):
+def test_a_compiler_that_cannot_be_patched_raises(monkeypatch):
     monkeypatch.delitem(torch._dynamo.variables.builtin.BUILTIN_TO_TENSOR_RFN_MAP, operator.matmul)
     with pytest.raises(Exception, match="may swap the operands"):
         torch.compile(lambda a, x: a @ x, backend="eager", fullgraph=True)(matrix(0), X)
@@ -219,7 +220,7 @@ def test_building_a_pattern_inside_gives_the_right_answer():
         assert_close(*[(y, torch.autograd.grad(y, values)) for y in outputs])
 
 
-def test_transforms_and_torch_spellings_inside_a_graph():
+def test_transforms_and_torch_functions_inside_a_graph():
     def f(a, x):
         gradient = torch.func.grad(lambda a: torch.sparse.sum(torch.sin(a)) + torch.mm(a, x).sum())
         return gradient(a).values(), torch.func.vmap(lambda x: torch.sparse.mm(a, x))(x[..., None])
@@ -301,8 +302,10 @@ def keeping_the_pattern(a, x):
     ]
 
 
-@pytest.mark.parametrize(
-    ("layout", "dynamic"), [(layout, True) for layout in LAYOUTS] + [("csr", None)]
+@sampled(
+    ("layout", "dynamic"),
+    [(layout, True) for layout in LAYOUTS] + [("csr", None)],
+    default=[("coo", True), ("bsc", True), ("csr", None)],
 )
 def test_results_that_are_dense_or_keep_a_pattern_need_no_new_graph(layout, dynamic):
     graphs, counting = counter()

@@ -10,6 +10,7 @@ import torch
 import sparsa
 from sparsa.torch import SparseLinear, SparseParameter
 from support import STORED, table
+from support.exhaustive import EXHAUSTIVE, sampled
 from support.fresh import run_fresh
 from support.operands import LAYOUTS, assert_close, densified
 from support.table import share_of_the_table
@@ -57,7 +58,7 @@ LOAD = """
 """
 
 
-@pytest.mark.parametrize("imports", ["sparsa, torch", "torch, sparsa"])
+@sampled("imports", ["sparsa, torch", "torch, sparsa"], default=["sparsa, torch"])
 def test_a_saved_graph_keeps_its_own_pattern_in_another_process(imports, tmp_path):
     run_fresh(MODULE + SAVE, tmp_path, imports=f"{imports}, sparsa.torch, gc")
     other = """
@@ -87,7 +88,11 @@ class Function(torch.nn.Module):
         return self.f(*inputs)
 
 
-@pytest.mark.parametrize(("layout", "strict"), [*zip(LAYOUTS, [True, False] * 3, strict=False)])
+# A strict export is slow, since it runs Dynamo. `test_compile` puts the whole table through that.
+STRICT = ("coo", "csc", "bsc") if EXHAUSTIVE else ("csc",)
+
+
+@pytest.mark.parametrize(("layout", "strict"), [(layout, layout in STRICT) for layout in LAYOUTS])
 def test_the_table_is_exported_with_its_gradients(layout, strict, monkeypatch):
     # An older Dynamo breaks the graph at `@` between two sparse tensors.
     strict = strict and torch.__version__ >= "2.16"

@@ -3,8 +3,7 @@
 To add an operation, add a call of `op` to the module of its subject.
 """
 
-import os
-
+from support.exhaustive import EXHAUSTIVE
 from support.operands import LAYOUTS
 
 from . import (
@@ -33,8 +32,12 @@ SUBJECTS = (
     linalg,
 )
 TABLE = [op for subject in SUBJECTS for op in subject.OPS]
-EXHAUSTIVE = bool(os.environ.get("SPARSA_EXHAUSTIVE"))
-"""Whether to run every combination of operation, layout and mode, and not a sample."""
+
+
+def dealt(op, number):
+    """The layouts in which `op` is tested in the mode `number`: by default one, in rotation."""
+    layouts = op.layouts
+    return layouts if EXHAUSTIVE else [layouts[(TABLE.index(op) + number) % len(layouts)]]
 
 
 def share_of_the_table(layout):
