@@ -20,7 +20,7 @@ def pytest_ignore_collect(collection_path):
 
 
 def pytest_collection_finish():
-    """Spares the collector from walking the frameworks and the tables again and again."""
+    """Keeps the garbage collector from scanning the frameworks and the tables repeatedly."""
     gc.freeze()
     gc.set_threshold(50_000)
 
@@ -35,7 +35,7 @@ def data():
 
 @pytest.fixture
 def x64():
-    """Gives JAX its 64-bit types."""
+    """Enables JAX's 64-bit dtypes."""
     import jax
 
     with jax.enable_x64(True):

@@ -15,7 +15,7 @@ from devices.test_devices import AWKWARD, EDGES, EXPONENTIAL, Watch, evaluated, 
 from sparsa import _core
 from sparsa._backends.torch import kernel
 from support import ROOT
-from support.exhaustive import sampled
+from support.exhaustive import EXHAUSTIVE, sampled
 from support.operands import LAYOUTS, assert_close
 from support.table import TABLE
 from support.torch_modes import BATCHED_MODES, FIRST_ORDER, compare, prepared
@@ -26,7 +26,7 @@ from sparsa._backends.torch.gpu import launch, schedule
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Other operations meet the kernels in a remap alone, of which `sum` and `to_dense` have all kinds.
-THEIRS = (
+WITH_KERNELS = (
     "matmul|sampled|attention|softmax|logsumexp|am(ax|in)|mean|^sum|to_dense|Assembly|^einsum i"
 )
 
@@ -48,17 +48,18 @@ def on_device(f):
 
 
 @pytest.mark.parametrize(
-    "op", [op for op in TABLE if re.search(THEIRS, op.name)], ids=lambda op: op.name
+    "op", [op for op in TABLE if re.search(WITH_KERNELS, op.name)], ids=lambda op: op.name
 )
-def test_their_part_of_the_table(op, monkeypatch):
-    """A kernel sees no layout, so those are dealt out. `test_cuda` has them all."""
+def test_the_operations_that_have_kernels(op, monkeypatch):
+    """A kernel sees no layout, so each operation takes one. `test_cuda` runs them all."""
     number = TABLE.index(op)
     _, dense, oracle, values = prepared(op, LAYOUTS[number % len(LAYOUTS)])
     modes = {**FIRST_ORDER, **BATCHED_MODES}
     other = ["forward_ad", "double backward", "vmap of grad"][number % 3]
     choose_triton(monkeypatch)
     monkeypatch.setattr(schedule, "PIECE", 5)
-    compare({name: modes[name] for name in ("backward", other)}, on_device(dense), oracle, values)
+    names = ["backward", other] if EXHAUSTIVE or number % 2 else ["backward"]
+    compare({name: modes[name] for name in names}, on_device(dense), oracle, values)
 
 
 @pytest.mark.parametrize("name", EDGES | EXPONENTIAL)
@@ -140,7 +141,7 @@ def test_a_step_on_a_known_pattern_repeats_and_leaves_the_host_alone(name, monke
     assert 0 < watch.largest <= 2 * 70 * 19 * 4
 
 
-def test_what_they_do_not_cover_takes_the_other_path(monkeypatch):
+def test_what_no_kernel_covers_takes_the_portable_path(monkeypatch):
     a, x = graph().to_backend("torch").to(torch.float32), torch.rand(70, 300)
     cases = [
         lambda a, x: sparsa.attention(x, x[:40], x[:40, :2], a),

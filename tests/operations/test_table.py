@@ -39,7 +39,7 @@ def test_every_mode(op, layout):
             BATCHED_MODES["vmap"](dense, values)
 
 
-@every_case
+@in_each_layout(TABLE, 1 if EXHAUSTIVE else 2)
 def test_finite_differences_with_sparse_inputs_and_outputs(op, layout):
     inputs = [operand.ours(torch.tensor(operand.values)) for operand in op.operands(layout)]
     assert sparsa.gradcheck(op.ours, inputs)

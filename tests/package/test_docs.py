@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from support import ROOT
+from support.exhaustive import sampled
 
 BLOCKS = {
     page: re.findall(r"^```python\n(.*?)^```", page.read_text(), re.S | re.M)
@@ -71,7 +72,7 @@ def test_graphsage_learns_from_samples_in_one_compiled_graph(example, monkeypatc
     assert len(graphs) == 1
 
 
-@pytest.mark.parametrize("name", ["gcn", "gat"])
+@sampled("name", ["gcn", "gat"], default=["gcn"])
 def test_graph_networks_learn_cora(example, name, data):
     script = example(name)
     assert script["train"](script["load_graph"](data / "graphs/cora")) > 0.8

@@ -11,7 +11,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's limi
 
 
 def run_fresh(script, *args, imports="sparsa"):
-    """The script starts after `import <imports>`, and fails by raising. Gives what it printed."""
+    """Runs `script` after `import <imports>`, asserts that it succeeds, and returns its output."""
     source = f"import sys\nimport {imports}\n{textwrap.dedent(script)}"
     command = [sys.executable, "-c", source, *map(str, args)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=600, env=os.environ)

@@ -1,4 +1,4 @@
-"""Random operands, and their dense twins built without Sparsa."""
+"""Random operands, and their dense twins: equal dense tensors that are built without Sparsa."""
 
 from dataclasses import dataclass, replace
 
@@ -99,7 +99,7 @@ class Operand:
         return self.template.with_values(values, batch_dims=len(self.spec.batch))
 
     def twin(self, values):
-        """A dense PyTorch tensor."""
+        """The dense PyTorch tensor that equals `ours(values)`."""
         if self.template is None:
             return values
         batch, shape, dense = self.spec.batch, self.spec.shape, self.spec.dense

@@ -12,17 +12,17 @@ import torch
 import torch.distributed as dist
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
-# The server imports these once, and each rank is a fork of it.
+# The fork server imports these once, and each rank is a fork of it.
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["pytest", "torch._dynamo", "sparsa.torch"])
-_PATIENCE = 300
+_TIMEOUT_S = 300
 
 
 def _main(rank, size, folder, function, args):
     os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK
     torch.set_num_threads(1)
     # Longer than we wait, so that a rank which hangs is never rescued by the timeout.
-    timeout = datetime.timedelta(seconds=2 * _PATIENCE)
+    timeout = datetime.timedelta(seconds=2 * _TIMEOUT_S)
     try:
         store = f"file://{folder}/store"
         dist.init_process_group("gloo", store, timeout, world_size=size, rank=rank)
@@ -34,7 +34,7 @@ def _main(rank, size, folder, function, args):
 
 
 def on_ranks(size, function, *args):
-    """Calls `function(rank, size, *args)` on each rank, and gives their exit codes."""
+    """Calls `function(rank, size, *args)` on each rank, and returns their exit codes."""
     with tempfile.TemporaryDirectory() as folder:
         ranks = [
             _CONTEXT.Process(target=_main, args=(rank, size, folder, function, args))
@@ -44,7 +44,7 @@ def on_ranks(size, function, *args):
             process.start()
         try:
             for process in ranks:
-                process.join(_PATIENCE)
+                process.join(_TIMEOUT_S)
                 assert process.exitcode is not None, "a rank hangs"
         finally:
             for process in ranks:

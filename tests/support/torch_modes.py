@@ -11,7 +11,7 @@ from support.table import TABLE
 
 
 def in_each_layout(ops, step=1):
-    """With a `step`, operations take the layouts in turn."""
+    """Parametrises over operations and their layouts, of which each takes every `step`th."""
     pairs = [
         (op, own) for k, op in enumerate(ops) for own in op.layouts[k % step :: step] or ["coo"]
     ]
@@ -39,7 +39,7 @@ def loss(f):
 
 
 def along(f, values):
-    """`f` on a plane through `values`, so that Jacobians stay small."""
+    """`f` restricted to a plane through `values`, so that Jacobians stay small."""
     return lambda t: f(*[v + t[0] * v.cos() + t[1] * (3 * v).sin() for v in values])
 
 

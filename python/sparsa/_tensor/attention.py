@@ -14,13 +14,13 @@ from .tensor import SparseTensor
 
 
 def _after_checking_blocks(name: str, queries: Any, mask: SparseTensor) -> Any:
-    """The queries, once it is known that a mask in blocks stores no zero, which may be padding."""
+    """Returns the queries. Raises if a block mask stores a zero, which could be padding."""
     queries = SparseTensor._operand(name, "an operand", queries)
     if isinstance(queries, SparseTensor):
         return queries
     xp, queries, flags = colocate(name, queries, mask._checked(name) != 0)
-    # The product keeps the check in a compiled graph.
-    return queries * xp.cast(mask._like(flags)._do("whole_blocks"), xp.dtype(queries))
+    # Multiplying by the check's result, 1, keeps a compiler from dropping the check.
+    return queries * xp.cast(mask._like(flags)._apply_unary("whole_blocks"), xp.dtype(queries))
 
 
 def _attend(
@@ -68,9 +68,9 @@ def attention(
     stores `False`. Another mask may hold any values, except that a zero in a block is an error,
     since it cannot be told from padding. A row with nothing to attend to gives zeros.
 
-    `bias` is sparse or dense, and broadcasts to `(..., n, m)`. A boolean one masks out where it is
-    not true. Dropout draws from the framework's generator, or from `seed`: an integer, or a key,
-    which JAX needs.
+    `bias` is sparse or dense, and broadcasts to `(..., n, m)`. A boolean bias masks out where it is
+    not true. Dropout draws from the framework's generator, or from `seed`: an integer or a JAX key.
+    With JAX, `seed` is required.
     """
     scale = None if scale is None else real_number("attention", "scale", scale)
     return _attend("attention", [Q, K, V], mask, bias, dropout_p, seed, scale=scale)

@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 T = TypeVar("T", bound="TensorBase")
 """`SparseTensor`, in the modules that it is built from."""
 
-Role: TypeAlias = Literal["alias", "writable", "part"]
+Role: TypeAlias = Literal["alias", "writable", "view"]
 """How a tensor relates to the one that it came from, which decides what a write to it does.
 
 An "alias" shares the other's values. A "writable" tensor is an alias that also has in-place
-methods. A "part" is the result of indexing or reshaping, where a dense library would return a view.
+methods. A "view" is the result of indexing or reshaping, where a dense library would return a view.
 """
 
 
@@ -123,7 +123,7 @@ class TensorBase:
         """Creates a tensor, and checks that `values` fit the pattern after `batch_dims` axes."""
         values = as_array(operation, "values", values)
         shape, stored = tuple(values.shape), pattern._values_shape
-        # Dynamo can trace this comparison. If it fails, the core words the error.
+        # Dynamo can trace this comparison. If it fails, the core raises a detailed error.
         fits = isinstance(batch_dims, int) and batch_dims >= 0
         if fits and shape[batch_dims : batch_dims + len(stored)] == stored:
             dense = shape[batch_dims + len(stored) :]
@@ -289,20 +289,20 @@ class TensorBase:
             else cls._make(structure[0], structure[1], structure[2], values)
         )
 
-    def _do(self, name: str, /, **arguments: Any) -> Any:
+    def _apply_unary(self, name: str, /, **arguments: Any) -> Any:
         """Runs an operation whose only operand is this tensor."""
         return self._apply(name, [self], **arguments)
 
-    def _shaped(self, name: str, /, **arguments: Any) -> Self:
-        """`_do`, for an operation whose result is always sparse."""
+    def _apply_sparse(self, name: str, /, **arguments: Any) -> Self:
+        """`_apply_unary`, for an operation whose result is always sparse."""
         result: Self = self._apply(name, [self], **arguments)
         return result
 
-    def _part(self, name: str, /, **arguments: Any) -> Self:
-        """`_do`, where a dense library returns a view. A sparse result gets the role "part"."""
+    def _apply_view(self, name: str, /, **arguments: Any) -> Self:
+        """`_apply_unary`, for indexing and reshaping. A sparse result gets the role "view"."""
         result: Self = self._apply(name, [self], **arguments)
         if isinstance(result, TensorBase):
-            result.__dict__["_role"] = "part"
+            result.__dict__["_role"] = "view"
         return result
 
 

@@ -30,11 +30,11 @@ def slogdet_result(both: Array) -> SlogdetResult:
 
 
 class Factorization:
-    """A matrix with its factors, which `factorize` makes. Each result is differentiable in it.
+    """A matrix with its factors, from `factorize`. Each result is differentiable in the matrix.
 
-    It owns a copy of the values, so later changes to the matrix do not reach it. That copy is its
-    one leaf as a pytree. The factors are found by those values, so it can be passed to `jit` and
-    carried through `scan`.
+    It owns a copy of the values, so later changes to the matrix do not reach it. As a pytree it has
+    that copy as its only leaf. The factors are looked up by those values, so it can be passed to
+    `jit` and carried through `scan`.
     """
 
     def __init__(
@@ -54,7 +54,7 @@ class Factorization:
 
     @classmethod
     def _unflatten(cls, settings: Any, children: Any) -> Factorization:
-        """It finds its factors when it is first used."""
+        """Rebuilds it from a pytree. The factors are looked up or computed on first use."""
         made = cls.__new__(cls)
         (made._matrix,), made._settings, made._factors = children, tuple(settings), None
         return made
@@ -111,7 +111,7 @@ class Factorization:
         return inverse
 
     def sample(self, z: Any) -> Array:
-        """Turns standard normal `z`, shaped like `b`, into draws whose covariance is the inverse.
+        """Turns standard normal `z`, shaped like `b`, into samples with covariance `inv(A)`.
 
         The matrix must be positive definite.
         """

@@ -1,4 +1,4 @@
-"""Operations on several tensors."""
+"""The public functions of several tensors."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _sparse(name: str, operands: list[Any], **arguments: Any) -> SparseTensor:
 
 
 def _listed(operation: str, tensors: Iterable[Any]) -> list[Any]:
-    # One tensor is iterable too, and would be taken for its rows.
+    # A single tensor is iterable too, and would be mistaken for a list of its rows.
     if hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         raise TypeError(
             f"{operation}: tensors is a {type(tensors).__name__}, but a list of tensors is needed"
@@ -32,13 +32,14 @@ def _listed(operation: str, tensors: Iterable[Any]) -> list[Any]:
 def matmul(input: Any, other: Any, reduce: str = "sum", *, sparse_grad: bool = False) -> Any:
     """`input @ other` by the rules of `numpy.matmul`: sparse if both are, and otherwise dense.
 
-    Unstored positions are skipped, so they never meet an infinity. With one dense operand,
-    `reduce` may be `"mean"`, `"amax"` or `"amin"` of the terms of the stored entries, in place of
-    their sum; where there is none the result is 0. `"add"`, `"max"` and `"min"` serve as well.
+    Unstored positions are skipped, so they are never multiplied by an infinity or NaN. With one
+    dense operand, `reduce` may be `"mean"`, `"amax"` or `"amin"`. It then replaces the sum over the
+    terms of the stored entries, and gives 0 where there is no term. `"add"`, `"max"` and `"min"`
+    are accepted as other names.
 
-    With `sparse_grad`, only the rows of the dense operand that meet a stored position are read. If
-    it is a leaf of PyTorch's, or the transpose of one, its gradient is a `torch.sparse` tensor of
-    those rows.
+    With `sparse_grad`, only the rows of the dense operand that a stored entry multiplies are read.
+    If that operand is a PyTorch leaf, or the transpose of one, its gradient is a `torch.sparse`
+    tensor of those rows.
     """
     if sparse_grad:
         return product(SparseTensor, "matmul", [input, other], reduce=reduce)
@@ -48,7 +49,7 @@ def matmul(input: Any, other: Any, reduce: str = "sum", *, sparse_grad: bool = F
 def sampled_matmul(
     input: Any, other: Any, mask: SparseTensor | Pattern, *, sparse_grad: bool = False
 ) -> SparseTensor:
-    """`input @ other` on the pattern of `mask`, and zero where a boolean one stores `False`.
+    """`input @ other` on the pattern of `mask`, and zero where a boolean mask stores `False`.
 
     The operands may be dense or sparse. Leading dimensions that the mask lacks become a batch on
     its pattern, as the heads of attention do. `sparse_grad` is as in `matmul`, for both operands.
@@ -62,15 +63,15 @@ def sampled_matmul(
 
 
 def sampled_add(X: Any, Y: Any, mask: SparseTensor | Pattern) -> SparseTensor:
-    """`X + Y`, broadcast, on the pattern of `mask`, and zero where a boolean one stores `False`.
+    """`X + Y`, broadcast, on the pattern of `mask`, and zero where a boolean mask stores `False`.
 
-    A column plus a row costs one number for each entry. Leading dimensions that the mask lacks
-    become a batch on its pattern.
+    Adding a column to a row takes memory only for the entries of the mask. Leading dimensions that
+    the mask lacks become a batch on its pattern.
     """
     return on_mask(SparseTensor, "sampled_add", [X, Y], mask)
 
 
-def _spelled(sublist: Any) -> str:
+def _letters(sublist: Any) -> str:
     letters: dict[Any, str] = dict(enumerate(string.ascii_uppercase + string.ascii_lowercase))
     letters[...] = "..."
     try:
@@ -82,18 +83,19 @@ def _spelled(sublist: Any) -> str:
 
 
 def einsum(equation: Any, *operands: Any) -> Any:
-    """The sum of products that `equation` spells, as in NumPy and PyTorch.
+    """The Einstein summation of the operands by `equation`, as in NumPy and PyTorch.
 
     The result is sparse if it has several dimensions, and either one sparse operand holds all of
-    its indices or all operands are sparse. The order of the products follows the patterns' counts,
-    and a sparse operand masks the work as early as it can.
+    its indices or all operands are sparse. The contraction order is chosen from the numbers of
+    stored entries, and a sparse operand restricts the computation as early as possible.
 
-    As there, each operand may instead be followed by a list of its indices, as numbers.
+    As in NumPy, the equation may be left out if each operand is followed by a list of its indices,
+    as integers.
     """
     if hasattr(equation, "shape"):
         given = (equation, *operands)
-        equation = ",".join(map(_spelled, given[1::2]))
-        equation += f"->{_spelled(given[-1])}" if len(given) % 2 else ""
+        equation = ",".join(map(_letters, given[1::2]))
+        equation += f"->{_letters(given[-1])}" if len(given) % 2 else ""
         operands = given[:-1:2]
     if len(operands) == 1 and isinstance(operands[0], (list, tuple)):
         operands = tuple(operands[0]) if any(hasattr(x, "shape") for x in operands[0]) else operands
@@ -103,8 +105,8 @@ def einsum(equation: Any, *operands: Any) -> Any:
 def tensordot(a: Any, b: Any, dims: Any = 2, *, axes: Any = None) -> Any:
     """The sum of products over the last `dims` dimensions of `a` and the first of `b`.
 
-    `dims` may also be the dimensions of each. The result is sparse or dense as that of `einsum`.
-    `axes` is NumPy's name for `dims`.
+    `dims` may also be a pair of lists, with the dimensions of each operand. The result is sparse or
+    dense by the rule of `einsum`. `axes` is NumPy's name for `dims`.
     """
     if axes is not None and not (isinstance(dims, int) and dims == 2):
         raise TypeError("tensordot: dims and axes are one argument, but both are given")
@@ -126,8 +128,8 @@ def sparse_mask(x: Any, mask: SparseTensor | Pattern) -> SparseTensor:
     """The elements of `x`, dense or sparse, on the pattern of `mask`.
 
     They are zero where a boolean mask stores `False`; the values of other masks are not read. `x`
-    broadcasts to the mask. If it has more dimensions, they are dense where its shape starts with
-    the mask's, and otherwise a leading batch.
+    broadcasts to the mask. If `x` has more dimensions, the extra ones become dense dimensions when
+    its shape starts with the mask's, and otherwise leading batch dimensions.
     """
     return on_mask(SparseTensor, "sparse_mask", [x], mask)
 
@@ -138,7 +140,7 @@ def cat(tensors: Iterable[Any], dim: int = 0) -> SparseTensor:
 
 
 def stack(tensors: Iterable[Any], dim: int = 0) -> SparseTensor:
-    """Joins tensors of one shape along a new dimension. Their patterns may differ."""
+    """Joins tensors of the same shape along a new dimension. Their patterns may differ."""
     return _sparse("stack", _listed("stack", tensors), dim=dim)
 
 
@@ -165,14 +167,15 @@ def kron(input: Any, other: Any) -> SparseTensor:
 def where(condition: Any, input: Any, other: Any) -> Any:
     """`input` where the boolean `condition` is true and `other` elsewhere, with broadcasting.
 
-    Each may be sparse or dense, and the last two may be numbers. The result is sparse unless a
-    dense array shows where nothing is stored, and it is an error if a number other than 0 does.
+    Each may be sparse or dense, and the last two may be numbers. The result is sparse, unless it
+    takes a dense operand at unstored positions. It is an error if it would take a non-zero number
+    there.
     """
     return choose(SparseTensor, "where", condition, input, other)
 
 
 def _sparse_first(name: str, input: Any, other: Any) -> tuple[SparseTensor, Any]:
-    """The operands of a symmetric function, of which the first is sparse."""
+    """Orders the operands of a symmetric function so that the first is sparse."""
     input, other = SparseTensor._coerce(input), SparseTensor._coerce(other)
     if isinstance(input, SparseTensor):
         return input, other
@@ -192,7 +195,7 @@ def minimum(input: Any, other: Any) -> Any:
 
 
 def equal(input: Any, other: Any) -> bool:
-    """Whether two tensors have one shape and equal elements, whatever their patterns."""
+    """Whether two tensors have the same shape and equal elements, whatever their patterns."""
     return SparseTensor.equal(*_sparse_first("equal", input, other))
 
 

@@ -110,11 +110,11 @@ def random(
     device: Any = None,
     requires_grad: bool = False,
 ) -> SparseTensor:
-    """A tensor that stores the share `density` of its positions, chosen uniformly.
+    """A tensor that stores the fraction `density` of its positions, chosen uniformly.
 
     The values are uniform between 0 and 1, or 1 for integers and booleans. `seed` is an integer or
-    a NumPy `Generator`; without one, the framework's generator draws it. Time and memory grow with
-    the entries alone.
+    a NumPy `Generator`; without it, the seed comes from the framework's global generator. Time and
+    memory grow with `nnz`, not with the shape.
     """
     like = as_values("random", [], dtype, device, requires_grad)
     xp = backend_of(like)

@@ -31,11 +31,11 @@ def solve(
     `"auto"` takes `"cholesky"` where `A` is positive definite, `"ldl"` where it is Hermitian, and
     otherwise `"lu"`. Their answers have a small componentwise backward error.
 
-    The iterations are `"cg"`, `"minres"`, `"bicgstab"` and `"gmres"`. One starts at `x0` and must
-    reach `‖b − A x‖ ≤ rtol ‖b‖` (by default 1e-10 in double precision and otherwise 1e-6), and
-    about the same with the rows equilibrated, within `maxiter` steps (by default ten for each row,
-    and at least 100). Its `preconditioner` is `"jacobi"` (the default), `"ic"`, `"ilu"`, `"amg"` or
-    the `Factorization` of a similar matrix.
+    The iterative methods are `"cg"`, `"minres"`, `"bicgstab"` and `"gmres"`. Each starts at `x0`
+    and must reach `‖b − A x‖ ≤ rtol ‖b‖` (by default 1e-10 in double precision and otherwise 1e-6),
+    and about the same with the rows equilibrated, within `maxiter` steps (by default ten for each
+    row, and at least 100). The `preconditioner` is `"jacobi"` (the default), `"ic"`, `"ilu"`,
+    `"amg"` or the `Factorization` of a similar matrix.
 
     With `on_failure="nan"`, a matrix on which the arithmetic fails gives NaN and not an error.
     """
@@ -78,7 +78,7 @@ def factorize(
     preconditioner: str | None = None,
     on_failure: str = "raise",
 ) -> Factorization:
-    """Factorises `A` now, for any number of uses. For an iteration it keeps the preconditioner."""
+    """Factorises `A` for repeated use. For an iterative method it builds the preconditioner."""
     return Factorization(
         A, method, rtol=rtol, maxiter=maxiter, preconditioner=preconditioner, on_failure=on_failure
     )
@@ -88,7 +88,7 @@ def logdet(A: SparseTensor, method: str = "auto", *, on_failure: str = "raise") 
     """The logarithm of the determinant, on the principal branch if `A` is complex.
 
     A singular matrix, and a real one with a negative determinant, are errors; see `slogdet`. With
-    `method="cholesky"` so is any that is not positive definite.
+    `method="cholesky"` so is any matrix that is not positive definite.
     """
     return SparseTensor._apply("logdet", [A], method=method, on_failure=on_failure)
 
@@ -114,8 +114,8 @@ def selected_inverse(
 def lstsq(A: SparseTensor, b: Any, damp: Any = 0.0, *, on_failure: str = "raise") -> Array:
     """The shortest `x` that minimises `‖A x − b‖² + damp² ‖x‖²`, with the shapes of `solve`.
 
-    `damp` is a number, or an array without dimensions, which then gets a gradient. The rank is
-    decided at the precision of `A`. Without full rank there is a derivative in `b` alone. A
+    `damp` is a number, or a 0-dimensional array, which then gets a gradient. The rank is decided at
+    the precision of `A`. Without full rank there is a derivative only with respect to `b`. A
     solution whose estimated error is too large raises `LinAlgError`.
     """
     if hasattr(damp, "shape") and not is_scalar(damp):
@@ -137,8 +137,8 @@ def matrix_norm(
 ) -> Array:
     """The dense norm of the matrices in the dimensions `dim`.
 
-    `"fro"` is Frobenius's. 1 is the greatest sum of magnitudes of a column and `inf` that of a row;
-    −1 and `-inf` are the least. 2 is the greatest singular value.
+    `"fro"` is the Frobenius norm. 1 is the greatest sum of magnitudes of a column and `inf` that of
+    a row; −1 and `-inf` are the least. 2 is the greatest singular value.
     """
     A = SparseTensor._coerce(A)
     if not isinstance(A, SparseTensor):

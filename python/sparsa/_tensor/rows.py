@@ -1,7 +1,7 @@
 """Rows for a `DataLoader`, which asks for a list of samples and then stacks them.
 
-Each sample is indexed only when something reads it. A batch of rows that nothing has read is taken
-from their tensor in one step, and any other use of the list finds ordinary tensors in it.
+Each sample is indexed only when something reads it. So the default collate function can take a
+whole batch of rows from the tensor in one step. Any other code sees a list of ordinary tensors.
 """
 
 from __future__ import annotations

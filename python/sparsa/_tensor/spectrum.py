@@ -10,7 +10,7 @@ from .tensor import SparseTensor
 
 
 def _values(stacked: Array) -> Array:
-    """The first row of what the core gives."""
+    """The eigenvalues or singular values. The core returns them as a row above the vectors."""
     values = stacked[..., 0, :]
     return values.real if backend_of(stacked).dtype(stacked) in COMPLEX else values
 
@@ -26,16 +26,17 @@ def eigsh(
     return_eigenvectors: bool = True,
     on_failure: str = "raise",
 ) -> Any:
-    """`k` eigenvalues of `A v = λ M v`, ascending, and as columns their vectors.
+    """`k` eigenvalues of `A v = λ M v`, ascending, and their eigenvectors as columns.
 
     `A` is Hermitian, `M` is positive definite, and `Vᴴ M V = I`. `which` chooses the largest
     magnitudes (`"LM"`), the greatest (`"LA"`), the least (`"SA"`) or the smallest magnitudes
-    (`"SM"`). With `sigma` it speaks of `1 / (λ − sigma)`, so by default the nearest are found. The
-    search fails after `maxiter` products or solves (by default 20 for each row, and at least
-    10,000). Each pair is checked by its residual, and one that fails raises `LinAlgError`.
+    (`"SM"`). With `sigma` it applies to `1 / (λ − sigma)`, so by default the eigenvalues nearest
+    `sigma` are found. The search fails after `maxiter` products or solves (by default 20 for each
+    row, and at least 10,000). Each pair is checked by its residual, and one that fails raises
+    `LinAlgError`.
 
-    At a repeated eigenvalue, a derivative is given if it exists, as that of the sum of the equal
-    values does.
+    At a repeated eigenvalue, a derivative is returned if it exists. That of the sum of the equal
+    values does, for example.
     """
     stacked = SparseTensor._apply(
         "eigsh",

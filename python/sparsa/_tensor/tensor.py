@@ -129,7 +129,7 @@ class SparseTensor(TensorBase):
 
     def __getitem__(self, key: Any) -> Any:
         """Indexes by NumPy's rules. The result is sparse unless no sparse dimension remains."""
-        return self._part("index", key=indexing.subscripts(SparseTensor, key))
+        return self._apply_view("index", key=indexing.subscripts(SparseTensor, key))
 
     def __len__(self) -> int:
         if not self.shape:

@@ -52,7 +52,7 @@ def _rows(x: BCSR) -> NDArray[Any]:
 
 def to_jax_sparse(tensor: TensorBase) -> Any:
     compressed = tensor.layout == "csr" and not tensor._batch
-    tensor = tensor if compressed else tensor._shaped("to_flat_coo", hybrid=True)
+    tensor = tensor if compressed else tensor._apply_sparse("to_flat_coo", hybrid=True)
     values, arrays = tensor._checked("to_jax_sparse"), tensor.pattern._arrays()
     arrays = arrays[::-1] if compressed else [arrays[0].T]
     # JAX marks padding with the size of a dimension, so the type must hold that too.

@@ -36,7 +36,7 @@ def to_scipy(tensor: TensorBase) -> Any:
         offsets, indices = tensor.pattern._arrays()
         make = getattr(scipy.sparse, f"{tensor.layout}_array")
         return make((tensor._array.copy(), indices, offsets), shape=tensor.shape)
-    flat = tensor._shaped("to_flat_coo", hybrid=False)
+    flat = tensor._apply_sparse("to_flat_coo", hybrid=False)
     return scipy.sparse.coo_array(
         (flat._array.copy(), tuple(flat.pattern._native.indices())), shape=flat.shape
     )

@@ -138,6 +138,6 @@ def to_torch_sparse(tensor: TensorBase) -> Any:
     if math.prod(tensor.shape) >= 2**63:
         raise ValueError(f"to_torch_sparse: the shape {tensor.shape} is too large for PyTorch")
     if tensor._batch:
-        tensor = tensor._shaped("to_flat_coo", hybrid=True)
+        tensor = tensor._apply_sparse("to_flat_coo", hybrid=True)
     where = _positions_of(tensor)
     return _Sparse.apply(tensor._checked("to_torch_sparse"), lambda: where)

@@ -163,9 +163,13 @@ def pairwise(
     else:
         shape = broadcast(name, self._shape(name), tuple(other.shape))
         if intersect:
-            like = self if shape == self._shape(name) else self._do("broadcast_to", shape=shape)
+            like = (
+                self
+                if shape == self._shape(name)
+                else self._apply_unary("broadcast_to", shape=shape)
+            )
             other = self._apply("sparse_mask", [other], mask=self._mask_structure(name, like))
-    own = self._do("to_dense") if like is None else like._array
+    own = self._apply_unary("to_dense") if like is None else like._array
     xp, arrays = unified(name, [own, array_of(other)])
     x, y = together(xp, name, arrays)[0]
     # JAX can be configured to refuse broadcasting between different ranks.

@@ -62,7 +62,7 @@ def numpy_values(self: TensorBase, operation: str) -> Any:
 
 def to_dense(self: TensorBase) -> Array:
     """The dense array."""
-    return self._do("to_dense")
+    return self._apply_unary("to_dense")
 
 
 def to_sparse(
@@ -73,7 +73,7 @@ def to_sparse(
     What is not given stays as it is, except that a new layout has blocks of 1 × 1 by default. If
     nothing changes, this tensor is returned.
     """
-    result = self._shaped(
+    result = self._apply_sparse(
         "to_sparse", sparse_dim=sparse_dim, layout=layout_name(layout), blocksize=blocksize
     )
     return self if result._array is self._array and result._pattern is self._pattern else result

@@ -34,7 +34,7 @@ def _as_subscript(mask: TensorBase) -> Any:
             "`values()` or `to_dense()`"
         )
     if not mask.ndim:
-        return mask._do("to_dense")
+        return mask._apply_unary("to_dense")
     return SparseMask(mask.shape, nonzero_entries(mask)._pattern._native.indices())
 
 
@@ -51,12 +51,12 @@ def subscripts(kind: type[TensorBase], key: Any) -> tuple[Any, ...]:
 @reported_as("index_select")
 def index_select(self: T, dim: int, index: Any) -> T:
     """The slices along `dim` at the positions `index`, which may repeat."""
-    return self._shaped("index_select", dim=dim, index=index)
+    return self._apply_sparse("index_select", dim=dim, index=index)
 
 
 def narrow(self: T, dim: int, start: int, length: int) -> T:
     """The `length` slices along `dim` from `start` on."""
-    return self._part("narrow", dim=dim, start=start, length=length)
+    return self._apply_view("narrow", dim=dim, start=start, length=length)
 
 
 @reported_as("select")
@@ -64,7 +64,7 @@ def select(self: TensorBase, dim: int, index: int) -> Any:
     """The slice at `index` along `dim`, without that dimension."""
     size(self, integer("select", "dim", dim))
     key = (*[slice(None)] * (dim % self.ndim), integer("select", "index", index))
-    return self._part("index", key=key)
+    return self._apply_view("index", key=key)
 
 
 @reported_as("unbind")

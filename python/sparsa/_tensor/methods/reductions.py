@@ -49,7 +49,7 @@ def sum(
 ) -> Any:
     """The sum over `dim`, or over everything. A `dtype` converts the values first."""
     terms = self._to("sum", dtype)
-    total = terms._do("sum", **dims_and_keepdim("sum", dim, keepdim, axis, keepdims))
+    total = terms._apply_unary("sum", **dims_and_keepdim("sum", dim, keepdim, axis, keepdims))
     return total if dtype is None else _cast_like(terms, total)
 
 
@@ -73,13 +73,13 @@ def mean(
     over = dims_and_keepdim("mean", dim, keepdim, axis, keepdims)
     terms, xp = self._to("mean", dtype), self._backend
     if dtype is None or xp.dtype(terms._array) in INEXACT:
-        return terms._do("mean", **over, stored=stored)
+        return terms._apply_unary("mean", **over, stored=stored)
     # As in NumPy, the sum wraps around in this dtype, and the quotient is rounded towards zero.
-    total = _cast_like(terms, terms._do("sum", **over))
+    total = _cast_like(terms, terms._apply_unary("sum", **over))
     wide = xp.widest_int().replace("int", "float")
     if stored:
         counts = array_of(
-            terms._like(xp.full(terms._array.shape, 1, terms._array))._do("sum", **over)
+            terms._like(xp.full(terms._array.shape, 1, terms._array))._apply_unary("sum", **over)
         )
         counts = xp.cast(xp.module.where(counts == 0, 1, counts), wide)
     else:
@@ -100,7 +100,9 @@ def amax(
 
     Ties share the gradient equally, and the share of unstored zeros is dropped.
     """
-    return self._do("amax", **dims_and_keepdim("amax", dim, keepdim, axis, keepdims), stored=stored)
+    return self._apply_unary(
+        "amax", **dims_and_keepdim("amax", dim, keepdim, axis, keepdims), stored=stored
+    )
 
 
 def amin(
@@ -113,7 +115,9 @@ def amin(
     keepdims: bool = False,
 ) -> Any:
     """The minimum, by the rules of `amax`."""
-    return self._do("amin", **dims_and_keepdim("amin", dim, keepdim, axis, keepdims), stored=stored)
+    return self._apply_unary(
+        "amin", **dims_and_keepdim("amin", dim, keepdim, axis, keepdims), stored=stored
+    )
 
 
 def prod(
@@ -131,7 +135,7 @@ def prod(
     With `stored` it ranges over stored entries only, is 1 if there is none, and is dense.
     """
     terms = self._to("prod", dtype)
-    product = terms._do(
+    product = terms._apply_unary(
         "prod", **dims_and_keepdim("prod", dim, keepdim, axis, keepdims), stored=stored
     )
     return product if dtype is None else _cast_like(terms, product)
@@ -209,7 +213,11 @@ def count_nonzero(
 ) -> Any:
     """How many elements are not zero. Stored zeros do not count."""
     over = dims_and_keepdim("count_nonzero", dim, keepdim, axis, keepdims)
-    return to_boolean(self)._to("count_nonzero", self._backend.widest_int())._do("sum", **over)
+    return (
+        to_boolean(self)
+        ._to("count_nonzero", self._backend.widest_int())
+        ._apply_unary("sum", **over)
+    )
 
 
 @reported_as("any")
@@ -237,7 +245,9 @@ def all(
 ) -> Any:
     """Whether all elements are non-zero. An unstored element is zero."""
     over = dims_and_keepdim("all", dim, keepdim, axis, keepdims)
-    return _mapped(to_boolean(self)._do("prod", **over, stored=False), lambda array: array != 0)
+    return _mapped(
+        to_boolean(self)._apply_unary("prod", **over, stored=False), lambda array: array != 0
+    )
 
 
 def logsumexp(
@@ -249,18 +259,20 @@ def logsumexp(
     keepdims: bool = False,
 ) -> Array:
     """`log(sum(exp(x)))` over stored entries: always dense, and −inf where there is none."""
-    return self._do("logsumexp", **dims_and_keepdim("logsumexp", dim, keepdim, axis, keepdims))
+    return self._apply_unary(
+        "logsumexp", **dims_and_keepdim("logsumexp", dim, keepdim, axis, keepdims)
+    )
 
 
 def softmax(self: T, dim: int | Sequence[int]) -> T:
     """The softmax over the stored entries along `dim`, on the same pattern."""
-    result: T = self._do("softmax", dim=dim)
+    result: T = self._apply_unary("softmax", dim=dim)
     return result
 
 
 def log_softmax(self: T, dim: int | Sequence[int]) -> T:
     """The logarithm of `softmax`, computed without forming it."""
-    result: T = self._do("log_softmax", dim=dim)
+    result: T = self._apply_unary("log_softmax", dim=dim)
     return result
 
 

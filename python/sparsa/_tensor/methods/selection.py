@@ -91,7 +91,7 @@ def prune(self: T, threshold: float = 0) -> T:
             keep = ~(abs(values) <= threshold)
         else:
             keep = (values > threshold) | (xp.cast(values, xp.widest_int()) < -threshold)
-    return self._shaped("prune", keep=xp.to_numpy(keep, "prune"))
+    return self._apply_sparse("prune", keep=xp.to_numpy(keep, "prune"))
 
 
 @uncompiled
@@ -115,7 +115,7 @@ def filter(self: T, keep: Any) -> T:
                 f"filter: keep has shape {shape}, but it must broadcast to {self.shape}"
             )
         keep = sampled._array
-    return self._shaped("filter", keep=xp.to_numpy(keep, "filter"))
+    return self._apply_sparse("filter", keep=xp.to_numpy(keep, "filter"))
 
 
 @uncompiled
@@ -127,7 +127,7 @@ def keep_topk(self: T, k: int, dim: int = -1, largest: bool = True) -> T:
     gets its own selection, so those dimensions become sparse.
     """
     with self._backend.untraced():
-        keep = detach(self)._do("keep_topk", k=k, dim=dim, largest=largest)._array != 0
+        keep = detach(self)._apply_unary("keep_topk", k=k, dim=dim, largest=largest)._array != 0
     return filter(self, keep)
 
 
@@ -139,10 +139,10 @@ def topk(
     Unstored zeros count as elements. The result is always sorted. Ties go to the lowest index, and
     NaN counts as largest.
     """
-    values = self._do("topk", k=k, dim=dim, largest=largest)
+    values = self._apply_unary("topk", k=k, dim=dim, largest=largest)
     return Ranked(
         values,
-        detach(self)._do(
+        detach(self)._apply_unary(
             "topk", k=k, dim=dim, largest=largest, index_dtype=self._backend.widest_int()
         ),
     )
@@ -158,7 +158,7 @@ def argmax(
 ) -> Array:
     """The index of the first maximum along `dim`, or else in the flattened tensor. It is dense."""
     over = dims_and_keepdim("argmax", dim, keepdim, axis, keepdims)
-    return detach(self)._do("argmax", **over, dtype=self._backend.widest_int())
+    return detach(self)._apply_unary("argmax", **over, dtype=self._backend.widest_int())
 
 
 def argmin(
@@ -171,7 +171,7 @@ def argmin(
 ) -> Array:
     """The index of the first minimum, by the rules of `argmax`."""
     over = dims_and_keepdim("argmin", dim, keepdim, axis, keepdims)
-    return detach(self)._do("argmin", **over, dtype=self._backend.widest_int())
+    return detach(self)._apply_unary("argmin", **over, dtype=self._backend.widest_int())
 
 
 def nonzero_entries(self: T) -> T:
@@ -179,7 +179,7 @@ def nonzero_entries(self: T) -> T:
     with self._backend.untraced():
         truth = to_boolean(self)
         kept = filter(truth, truth._array)
-        return kept if kept.layout == "csr" else kept._shaped("to_flat_coo", hybrid=False)
+        return kept if kept.layout == "csr" else kept._apply_sparse("to_flat_coo", hybrid=False)
 
 
 @uncompiled

@@ -15,7 +15,7 @@ def _listed(items: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def reverse_dims(self: T) -> T:
-    return self._part("permute", dims=tuple(range(self.ndim - 1, -1, -1)))
+    return self._apply_view("permute", dims=tuple(range(self.ndim - 1, -1, -1)))
 
 
 def t(self: T) -> T:
@@ -31,54 +31,54 @@ def transpose(self: T, dim0: int | Sequence[int] | None = None, dim1: int | None
         return reverse_dims(self)
     if isinstance(dim0, (tuple, list)) and dim1 is None:
         return permute(self, dim0)
-    return self._part("transpose", dim0=dim0, dim1=dim1)
+    return self._apply_view("transpose", dim0=dim0, dim1=dim1)
 
 
 def permute(self: T, *dims: int | Sequence[int]) -> T:
     """Reorders the dimensions."""
-    return self._part("permute", dims=_listed(dims))
+    return self._apply_view("permute", dims=_listed(dims))
 
 
 def reshape(self: T, *shape: int | Sequence[int]) -> T:
     """Gives the elements, in row-major order, another shape. One size may be −1."""
-    return self._part("reshape", shape=_listed(shape))
+    return self._apply_view("reshape", shape=_listed(shape))
 
 
 def flatten(self: T, start_dim: int = 0, end_dim: int = -1) -> T:
     """Merges the dimensions from `start_dim` to `end_dim` into one."""
-    return self._part("flatten", start_dim=start_dim, end_dim=end_dim)
+    return self._apply_view("flatten", start_dim=start_dim, end_dim=end_dim)
 
 
 def broadcast_to(self: T, *size: int | Sequence[int]) -> T:
     """Repeats the entries along dimensions of size 1, and new leading ones."""
-    return self._shaped("broadcast_to", shape=_listed(size))
+    return self._apply_sparse("broadcast_to", shape=_listed(size))
 
 
 def squeeze(self: T, dim: int | Sequence[int] | None = None) -> T:
     """Removes the dimensions of size 1: all of them, or those among `dim`."""
-    return self._part("squeeze", dim=dim)
+    return self._apply_view("squeeze", dim=dim)
 
 
 def unsqueeze(self: T, dim: int) -> T:
     """Inserts a dimension of size 1."""
-    return self._part("unsqueeze", dim=dim)
+    return self._apply_view("unsqueeze", dim=dim)
 
 
 def diagonal(self: T, offset: int = 0, dim1: int = 0, dim2: int = 1) -> T:
     """A diagonal of two dimensions, as a sparse last dimension."""
-    return self._part("diagonal", offset=offset, dim1=dim1, dim2=dim2)
+    return self._apply_view("diagonal", offset=offset, dim1=dim1, dim2=dim2)
 
 
 def trace(self: TensorBase) -> Array:
     """The sum of the main diagonal of a matrix."""
-    return self._do("trace")
+    return self._apply_unary("trace")
 
 
 def tril(self: T, diagonal: int = 0) -> T:
     """The entries on and below a diagonal of the last two dimensions."""
-    return self._shaped("tril", diagonal=diagonal)
+    return self._apply_sparse("tril", diagonal=diagonal)
 
 
 def triu(self: T, diagonal: int = 0) -> T:
     """The entries on and above a diagonal of the last two dimensions."""
-    return self._shaped("triu", diagonal=diagonal)
+    return self._apply_sparse("triu", diagonal=diagonal)

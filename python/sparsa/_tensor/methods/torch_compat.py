@@ -172,12 +172,14 @@ def _extremum(
         if dim is None:
             return reduce(self, None, keepdim, axis=axis, keepdims=keepdims)
         indices = arg(self, dim, keepdim, axis=axis, keepdims=keepdims)
-        values = self._do("topk", k=1, dim=dim, largest=name == "max").reshape(indices.shape)
+        values = self._apply_unary("topk", k=1, dim=dim, largest=name == "max").reshape(
+            indices.shape
+        )
         if name == "min" and is_floating_point(self):
             # `topk` ranks NaN as largest, but `min` must return it.
             nan = (
                 apply_named(self, "isnan")
-                ._do("topk", k=1, dim=dim, largest=True)
+                ._apply_unary("topk", k=1, dim=dim, largest=True)
                 .reshape(indices.shape)
             )
             values = self._backend.module.where(nan, float("nan"), values)

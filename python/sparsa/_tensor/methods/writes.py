@@ -57,7 +57,7 @@ def copy_(self: T, source: T) -> T:
 def write(self: T, operation: str, source: Any) -> T:
     """Overwrites the values with the elements of a dense or sparse `source`, by position."""
     xp, values = self._backend, self._checked(operation)
-    if self._role == "part" or xp.name == "jax":
+    if self._role == "view" or xp.name == "jax":
         raise TypeError(
             f"{operation}: the write would not reach the tensor that this one came from; write "
             "`A = A.index_put(key, values)` for a part of `A`, or `clone()` this tensor first"

@@ -1,4 +1,4 @@
-"""Cases with known answers, on JAX with its default 32-bit types."""
+"""Gradients whose values are known, eagerly and under `jit`, in JAX's default 32-bit dtypes."""
 
 import itertools
 import math
@@ -10,8 +10,7 @@ import optax
 import pytest
 
 import sparsa
-
-LAYOUTS = ("coo", "csr", "csc", "bsr", "bsc")
+from support.operands import LAYOUTS
 
 
 def matrix(rows, layout="csr"):

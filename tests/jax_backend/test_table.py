@@ -2,8 +2,8 @@
 
 Compiling is the cost, so one program holds all the modes of a case. The rules for JAX see only
 calls of the core, not operations or layouts, so the default run takes a sample in rotation. Each
-operation gets its value and both first derivatives in two layouts, and a third of the other modes
-in one. On the portable path it gets reverse mode and one other mode. `SPARSA_EXHAUSTIVE=1` runs
+operation gets its value and both first derivatives in every layout, and two of the other modes in
+one. On the portable path it gets reverse mode and one other mode. `SPARSA_EXHAUSTIVE=1` runs
 everything.
 """
 
@@ -100,8 +100,8 @@ def check(op, everywhere, others, layouts):
 @table(lambda op: not op.reads_values)
 def test_every_layout_and_mode(op, monkeypatch):
     modes = (complex, *CONCRETE, *TRACED)
-    own = modes if EXHAUSTIVE else modes[TABLE.index(op) % 3 :: 3]
-    program = check(op, first_order, own, dict.fromkeys([*dealt(op, 0), *dealt(op, 3)]))
+    own = modes if EXHAUSTIVE else modes[TABLE.index(op) % 7 :: 7]
+    program = check(op, first_order, own, op.layouts)
     assert "callback" not in program
     if "sparsa_kernel" in program:
         monkeypatch.setattr(execution, "PORTABLE_ON_CPU", True)
