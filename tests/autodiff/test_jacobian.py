@@ -541,7 +541,7 @@ def test_a_custom_vjp_is_followed_in_reverse_mode():
 
 
 @sampled("known", ["detected", "given", "not yet"], default=["detected", "not yet"])
-def test_it_compiles_once_the_pattern_is_known(known):
+def test_a_jacobian_compiles_once_its_pattern_is_known(known):
     f = TORCH["stencil"]
     J, H = sparsa.jacobian(f), sparsa.hessian(lambda u: f(u).square().sum())
     if known != "not yet":
@@ -571,6 +571,6 @@ def test_derivatives_that_the_transforms_get_wrong_stay_with_autograd():
         torch.func.vmap(lambda u: H(u).values())(U[None])
 
 
-def test_it_pickles_with_its_function():
+def test_a_jacobian_pickles_with_its_function():
     J = pickle.loads(pickle.dumps(sparsa.jacobian(torch.sin, mode="reverse")))
     assert_close(J(U), torch.diag(U.cos()))

@@ -11,7 +11,7 @@ import torch
 from torch import func
 
 import sparsa
-from devices.test_devices import AWKWARD, EDGES, EXPONENTIAL, Watch, evaluated, implemented_fields
+from devices.test_portable import AWKWARD, EDGES, EXPONENTIAL, Watch, evaluated, implemented_fields
 from sparsa import _core
 from sparsa._backends.torch import kernel
 from support import ROOT

@@ -106,7 +106,7 @@ def different_later(rank, size, options, loading):
         ({"broadcast_buffers": False}, [0, 1]),
     ],
 )
-def test_patterns_that_part_later_are_never_averaged(options, loading):
+def test_patterns_that_diverge_later_are_never_averaged(options, loading):
     assert on_ranks(2, different_later, options, loading) == [0, 0]
 
 
@@ -132,7 +132,9 @@ def different_after_a_pass_without_gradients(rank, size, options, loading, skipp
         ({"find_unused_parameters": True}, 0, "no_grad"),
     ],
 )
-def test_nor_are_they_when_the_buffers_are_not_synced(options, loading, skipping):
+def test_different_patterns_are_not_averaged_when_buffers_are_not_synced(
+    options, loading, skipping
+):
     assert on_ranks(2, different_after_a_pass_without_gradients, options, loading, skipping) == [
         0,
         0,

@@ -82,7 +82,7 @@ def compare(line, ours, theirs, x):
 
 
 @pytest.mark.parametrize("line", TORCH.strip().splitlines())
-def test_the_habits_of_torch_sparse(line):
+def test_code_written_for_torch_sparse(line):
     theirs = torch.tensor(DENSE).to_sparse()
     options = {"size": (4, 4), "check_invariants": True, "is_coalesced": True}
     ours = sparsa.coo_tensor(theirs.indices(), theirs.values(), **options)
@@ -90,12 +90,12 @@ def test_the_habits_of_torch_sparse(line):
 
 
 @pytest.mark.parametrize("line", TORCH_DENSE.strip().splitlines())
-def test_what_pytorch_has_for_dense_tensors_alone(line):
+def test_code_written_for_dense_pytorch(line):
     compare(line, sparsa.to_sparse(torch.tensor(DENSE)), torch.tensor(DENSE), torch.tensor(X))
 
 
 @pytest.mark.parametrize("line", SCIPY.strip().splitlines())
-def test_the_habits_of_scipy(line):
+def test_code_written_for_scipy(line):
     theirs = scipy.sparse.csr_array(DENSE)
     compare(line, sparsa.csr_tensor(theirs.indptr, theirs.indices, theirs.data), theirs, X)
 

@@ -1,12 +1,8 @@
 """`sparsa.linalg`: shapes, types, errors, higher derivatives and cost. The table has the modes."""
 
-import copy
-import multiprocessing
 import runpy
-import signal
 import subprocess
 import sys
-import weakref
 
 import numpy as np
 import pytest
@@ -18,8 +14,7 @@ import sparsa
 from sparsa.linalg import factorize, logdet, slogdet, solve, solve_triangular
 from support import ROOT
 from support.operands import LAYOUTS, assert_close
-
-METHODS = ("auto", "cholesky", "ldl", "lu", "cg", "minres", "bicgstab", "gmres")
+from support.torch_samples import chain
 
 
 def matrix(rows):
@@ -34,6 +29,17 @@ def dominant(shape, dtype=torch.float64):
     return entries + entries.mH + 2 * shape[-1] * torch.eye(shape[-1])
 
 
+METHODS = ("auto", "cholesky", "ldl", "lu", "cg", "minres", "bicgstab", "gmres")
+
+
+def test_the_known_case():
+    a, b = matrix([[2, 1], [0, 4]]), torch.tensor([4.0, 8.0], requires_grad=True)
+    x = solve(a, b)
+    x.sum().backward()
+    assert_close([x, b.grad, a.grad.values()], [[1, 2], [0.5, 0.125], [-0.5, -1, -0.25]])
+    assert a.grad.pattern is a.pattern
+
+
 def forms(dense):
     """The tensor with each run of its dimensions sparse, and a matrix in each layout."""
     for start in range(dense.ndim):
@@ -45,19 +51,6 @@ def forms(dense):
             yield tensor
             if end - start == 2:
                 yield from (tensor.to_sparse(layout=layout) for layout in LAYOUTS[1:])
-
-
-def chain(order, diagonal=4.0):
-    ones = torch.ones(order, dtype=torch.float64)
-    return sparsa.diags([-ones[1:], diagonal * ones, -ones[1:]], [-1, 0, 1])
-
-
-def test_the_known_case():
-    a, b = matrix([[2, 1], [0, 4]]), torch.tensor([4.0, 8.0], requires_grad=True)
-    x = solve(a, b)
-    x.sum().backward()
-    assert_close([x, b.grad, a.grad.values()], [[1, 2], [0.5, 0.125], [-0.5, -1, -0.25]])
-    assert a.grad.pattern is a.pattern
 
 
 @pytest.mark.parametrize(
@@ -203,7 +196,7 @@ def test_a_determinant_needs_no_usable_inverse_and_does_not_overflow():
     assert_close([logdet(a), *slogdet(a)], [3000 * np.log(1e200), 1, 3000 * np.log(1e200)])
 
 
-def test_pytorch_spellings():
+def test_functions_of_torch_linalg():
     a, b = matrix([[2, 1], [0, 4]]), torch.ones(2, 1, dtype=torch.float64)
     for f in (
         lambda a: torch.linalg.solve(a, b),
@@ -291,37 +284,6 @@ def test_bad_arguments():
             f()
 
 
-@pytest.mark.parametrize("backend", ["numpy", "torch"])
-def test_a_factorization_keeps_the_values_that_it_was_made_from(backend):
-    a, b = sparsa.diags([np.array([2.0, 4.0])], [0]).to_backend(backend), np.ones(2)
-    factors, iterated, values = factorize(a), factorize(a, "cg"), a.values()
-    values *= 10
-    for each in (factors, iterated, copy.deepcopy(factors)):
-        assert_close(each.solve(b), [0.5, 0.25])
-    assert_close([factors.logdet(), solve(a, b)], [np.log(8), [0.05, 0.025]])
-
-
-def test_a_factorization_gives_gradients_at_its_own_values_any_number_of_times():
-    a = matrix([[2, 0], [0, 4]])
-    factors = factorize(a)
-    with torch.no_grad():
-        a.values().mul_(10)
-    for _ in range(2):
-        factors.solve(torch.ones(2)).sum().backward()
-    assert_close(a.grad.values(), [-2 / 4, -2 / 16])
-
-
-def test_factors_are_let_go_with_the_rest_of_the_graph():
-    x = solve(matrix([[2, 1], [1, 3]]), torch.ones(2, 1, dtype=torch.float64))
-    factors = weakref.ref(x.grad_fn.saved_tensors[0].untyped_storage())
-    x.sum().backward(retain_graph=True)
-    assert factors() is not None
-    x.sum().backward()
-    assert factors() is None
-    with pytest.raises(RuntimeError, match="second time"):
-        x.sum().backward()
-
-
 def test_a_compiled_graph_solves_with_each_new_set_of_values():
     a, b = sparsa.to_sparse(dominant((4, 4))), torch.ones(4, dtype=torch.float64)
 
@@ -351,35 +313,6 @@ def test_memory_stays_in_proportion_to_the_fill():
             assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200_000
     """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def solve_a_batch():
-    a = sparsa.stack([chain(2000).to_backend("numpy")] * 8)
-    assert_close((a @ solve(a, np.ones((2000, 1))))[..., 0], np.ones((8, 2000)))
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_threads_start_again_after_a_fork():
-    solve_a_batch()
-    child = multiprocessing.get_context("fork").Process(target=solve_a_batch, daemon=True)
-    child.start()
-    child.join(120)
-    assert child.exitcode == 0
-
-
-def test_a_signal_stops_a_long_computation():
-    def stop(*_):
-        raise TimeoutError
-
-    # This takes millions of products.
-    a, b = chain(200_000) * -1e6, torch.ones(200_000, dtype=torch.float64)
-    previous = signal.signal(signal.SIGALRM, stop)
-    signal.setitimer(signal.ITIMER_REAL, 0.5)
-    try:
-        with pytest.raises(TimeoutError):
-            sparsa.linalg.expm_multiply(a, b)
-    finally:
-        signal.signal(signal.SIGALRM, previous)
 
 
 def test_the_topology_example_stiffens_its_beam_with_the_same_material():

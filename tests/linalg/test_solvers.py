@@ -1,6 +1,5 @@
-"""The choices of a solve, at sizes where they differ: pivots, preconditioners and failures."""
+"""Pivoting, preconditioners and failures, at sizes where the methods differ."""
 
-import pickle
 import runpy
 
 import numpy as np
@@ -15,9 +14,7 @@ import sparsa
 from sparsa.linalg import factorize, logdet, selected_inverse, slogdet, solve
 from support import ROOT
 from support.operands import assert_close
-from support.problems import convection, poisson, scattered, stokes
-
-RNG = np.random.default_rng(0)
+from support.problems import convection, poisson, scattered, stokes, wave
 
 
 def ours(matrix, backend="numpy"):
@@ -26,10 +23,6 @@ def ours(matrix, backend="numpy"):
 
 def residual(matrix, x, b):
     return np.linalg.norm(matrix @ np.asarray(x) - b) / np.linalg.norm(b)
-
-
-def wave(*shape):
-    return np.cos(np.arange(np.prod(shape)) ** 2.0).reshape(shape)
 
 
 def hermitian(matrix):
@@ -164,7 +157,7 @@ def test_preconditioners_do_their_work_in_both_passes(method, preconditioner, ma
     assert residual(matrix.conj().T, b.grad.resolve_conj(), np.ones(len(b))) <= 1e-10
 
 
-def test_older_factors_and_a_guess_save_iterations():
+def test_factors_of_a_similar_matrix_and_a_guess_save_iterations():
     matrix, b = poisson(40, 40), wave(1600)
     newer = sp.csr_array(matrix + sp.diags_array(0.002 * wave(1600) ** 2))
     older = factorize(ours(matrix))
@@ -298,7 +291,7 @@ def test_a_bad_member_of_one_pattern_leaves_the_samples_of_the_others_their_grad
     assert_close(gradient(both), gradient(both[1:]))
 
 
-def test_an_iteration_that_overflows_gives_nan_and_older_factors_serve_at_any_scale():
+def test_an_iteration_that_overflows_gives_nan_and_factors_precondition_at_any_scale():
     assert np.isnan(
         solve(ours(poisson(6) * 1e-200), np.full(6, 1e200), "cg", on_failure="nan")
     ).all()
@@ -320,64 +313,6 @@ def test_incomplete_factors_do_not_walk_an_early_hub_for_each_row(method, precon
         ours(matrix), wave(size), method, rtol=1e-8, maxiter=10, preconditioner=preconditioner
     )
     assert residual(matrix, x, wave(size)) < 1e-8
-
-
-@pytest.mark.usefixtures("x64")
-def test_a_factorization_is_a_pytree_of_jax():
-    import jax
-    import jax.numpy as jnp
-
-    a, b = ours(poisson(4, 5), "jax"), jnp.asarray(wave(20))
-
-    @jax.jit
-    def march(factors, b):
-        def step(carry, _):
-            return (carry[0], carry[0].solve(carry[1])), carry[0].logdet()
-
-        (factors, x), logs = jax.lax.scan(step, (factors, b), length=3)
-        return x.sum() + logs.sum(), factors
-
-    def dense(values):
-        matrix = a.with_values(values).to_dense()
-        x = jnp.linalg.matrix_power(jnp.linalg.inv(matrix), 3) @ b
-        return x.sum() + 3 * jnp.linalg.slogdet(matrix)[1]
-
-    found = jax.value_and_grad(lambda v: march(factorize(a.with_values(v)), b)[0])(a.values())
-    assert_close(found, jax.value_and_grad(dense)(a.values()))
-    allowed = [jax.export.DisabledSafetyCheck.custom_call("sparsa_kernel")]
-    exported = jax.export.export(march, disabled_checks=allowed)(factorize(a), b)
-    exported = jax.export.deserialize(exported.serialize())
-    value, returned = exported.call(factorize(a), b)
-    assert_close([value, returned.solve(b)], [found[0], solve(a, b)])
-    assert_close(jax.grad(lambda f: f.logdet())(returned)._matrix, selected_inverse(a))
-
-
-def test_a_factorization_is_compiled_mapped_and_pickled_with_its_settings():
-    a, b = ours(poisson(4, 5), "torch"), torch.tensor(wave(20))
-
-    def f(factors, b):
-        return factors.sample(b) + solve(a * 1.1, b, "cg", preconditioner=factors, x0=b)
-
-    torch.compiler.reset()
-    compiled = torch.compile(f, fullgraph=True, backend="aot_eager")
-    assert_close(compiled(factorize(a), b), f(factorize(a), b))
-    batch = factorize(a.with_values(torch.stack([a.values(), 2 * a.values()]), batch_dims=1))
-    assert_close(func.vmap(lambda own: own.logdet())(batch), batch.logdet())
-    hasty = pickle.loads(pickle.dumps(factorize(a, "cg", maxiter=1, on_failure="nan")))
-    assert hasty.solve(b).isnan().all()
-
-
-def test_assembly_broadcasts_its_indices():
-    cells, blocks = np.array([[0, 1, 2], [2, 3, 1]]), wave(4, 2, 3, 3)
-    assembly = sparsa.Assembly((cells[:, :, None], cells[:, None, :]))
-    flat = sparsa.Assembly([cells.repeat(3, 1).ravel(), np.tile(cells, 3).ravel()])
-    expected = flat(blocks.reshape(4, 18), 1)
-    for each in (assembly, pickle.loads(pickle.dumps(assembly))):
-        assert_close([each(blocks, 1), each(blocks.reshape(4, 18), 1)], [expected] * 2)
-    compiled = torch.compile(lambda x: assembly(x).values(), fullgraph=True, backend="eager")
-    assert_close(compiled(torch.tensor(blocks[0])), expected[0].values())
-    with pytest.raises(ValueError, match="do not broadcast"):
-        sparsa.Assembly((cells, cells.T))
 
 
 def test_bad_settings():

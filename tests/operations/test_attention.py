@@ -86,7 +86,7 @@ def test_a_batch_of_boolean_values_on_one_pattern():
 
 @pytest.mark.parametrize("operand", range(3))
 @pytest.mark.parametrize("number", [torch.inf, torch.nan])
-def test_what_is_not_stored_never_meets_an_infinity(operand, number):
+def test_masked_positions_are_never_multiplied_by_infinity(operand, number):
     qkv, mask = leaves((2,)), sparse(BAND).pattern
     clean = sparsa.attention(*qkv, mask)
     expected = torch.autograd.grad(clean.sum(), qkv)
@@ -183,7 +183,7 @@ def test_a_huge_mask_with_key_padding_stays_sparse():
 
 
 @pytest.mark.parametrize("options", [{}, {"scale": 0.3}, {"enable_gqa": True}])
-def test_the_spelling_of_pytorch(options):
+def test_scaled_dot_product_attention(options):
     q, k, v = leaves((2, 4))
     k, v = (x[:, :2] if "enable_gqa" in options else x for x in (k, v))
     bias = torch.randn(N, M, dtype=torch.float64)

@@ -1,6 +1,7 @@
 """Building tensors from indices, diagonals, blocks and random numbers."""
 
 import math
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ from torch import func
 import sparsa
 from support.known_answers import check, leaf, tensor
 from support.operands import assert_close, every_backend, every_layout
+from support.problems import wave
 from support.samples import DENSE, matrix
 
 
@@ -132,3 +134,16 @@ def test_random_zeros_block_and_default_values():
         sparsa.random((2, 2), 1.5)
     with pytest.raises(MemoryError):
         sparsa.random((HUGE, HUGE), 0.5)
+
+
+def test_assembly_broadcasts_its_indices():
+    cells, blocks = np.array([[0, 1, 2], [2, 3, 1]]), wave(4, 2, 3, 3)
+    assembly = sparsa.Assembly((cells[:, :, None], cells[:, None, :]))
+    flat = sparsa.Assembly([cells.repeat(3, 1).ravel(), np.tile(cells, 3).ravel()])
+    expected = flat(blocks.reshape(4, 18), 1)
+    for each in (assembly, pickle.loads(pickle.dumps(assembly))):
+        assert_close([each(blocks, 1), each(blocks.reshape(4, 18), 1)], [expected] * 2)
+    compiled = torch.compile(lambda x: assembly(x).values(), fullgraph=True, backend="eager")
+    assert_close(compiled(torch.tensor(blocks[0])), expected[0].values())
+    with pytest.raises(ValueError, match="do not broadcast"):
+        sparsa.Assembly((cells, cells.T))

@@ -224,7 +224,7 @@ def test_a_bad_equation_names_what_is_at_fault(equation, message):
         sparsa.einsum(equation, sparsa.eye(2, 3), np.ones((3, 4)))
 
 
-def test_the_spellings_of_pytorch_and_numpy():
+def test_einsum_of_pytorch_and_numpy():
     a = sparsa.random((2, 3, 4), 0.5, seed=0).to(np.float64)
     x, ours = torch.rand(3, 4, 2, dtype=torch.float64), a.to_backend("torch")
     for f in [

@@ -1,4 +1,4 @@
-"""The examples: those in the manual, and the scripts."""
+"""The code in the manual, and the example scripts."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""Ctrl-C during a long computation, each in a process of its own."""
+"""Ctrl-C and other signals during a long computation."""
 
 import gzip
 import signal
@@ -7,9 +7,12 @@ import sys
 import time
 
 import pytest
+import torch
 
+import sparsa
 from support.fresh import on_linux
 from support.scripts import GRAPH, run_on_two_threads
+from support.torch_samples import chain
 
 INTERRUPTED = """
 import signal, numpy as np, sparsa
@@ -91,3 +94,18 @@ assert (a @ np.ones((n, 4))).sum() == 4 * a.sum()
 @pytest.mark.parametrize("method", ["cholesky", "lu", "logdet"])
 def test_ctrl_c_does_not_wait_for_a_factorisation(method, tmp_path):
     run_on_two_threads(GRAPH + INTERRUPTED_FACTORISATION, tmp_path, method)
+
+
+def test_a_signal_stops_a_long_computation():
+    def stop(*_):
+        raise TimeoutError
+
+    # This takes millions of products.
+    a, b = chain(200_000) * -1e6, torch.ones(200_000, dtype=torch.float64)
+    previous = signal.signal(signal.SIGALRM, stop)
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    try:
+        with pytest.raises(TimeoutError):
+            sparsa.linalg.expm_multiply(a, b)
+    finally:
+        signal.signal(signal.SIGALRM, previous)

@@ -5,13 +5,16 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
 
 import sparsa
+from sparsa.linalg import solve
 from support.fresh import on_linux, run_fresh
 from support.operands import assert_close
 from support.scripts import run_on_two_threads
+from support.torch_samples import chain
 
 
 def large():
@@ -143,3 +146,17 @@ assert not flushes or (tiny * 2).tobytes() == bytes(4 * n), "the caller's mode w
 
 def test_the_callers_flush_to_zero_mode_is_ignored_and_restored(tmp_path):
     run_on_two_threads(FLUSHING_HOST, tmp_path)
+
+
+def solve_a_batch():
+    a = sparsa.stack([chain(2000).to_backend("numpy")] * 8)
+    assert_close((a @ solve(a, np.ones((2000, 1))))[..., 0], np.ones((8, 2000)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_start_again_after_a_fork():
+    solve_a_batch()
+    child = multiprocessing.get_context("fork").Process(target=solve_a_batch, daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0

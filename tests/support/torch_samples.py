@@ -1,4 +1,4 @@
-"""A 3 × 3 sparse leaf of PyTorch, its dense twin, and a dense operand."""
+"""Matrices with PyTorch's values: a 3 × 3 leaf with its dense twin, and a tridiagonal one."""
 
 import torch
 
@@ -10,3 +10,8 @@ X = torch.arange(9.0, dtype=torch.float64).reshape(3, 3).cos() + 2
 
 def matrix():
     return sparsa.to_sparse(DENSE, layout="csr").requires_grad_()
+
+
+def chain(order, diagonal=4.0):
+    ones = torch.ones(order, dtype=torch.float64)
+    return sparsa.diags([-ones[1:], diagonal * ones, -ones[1:]], [-1, 0, 1])

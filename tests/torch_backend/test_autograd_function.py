@@ -1,4 +1,4 @@
-"""Sparse tensors at an `autograd.Function`: a derivative passes, or there is an error."""
+"""Sparse tensors in an `autograd.Function`: the derivative is right, or there is an error."""
 
 import pytest
 import torch
@@ -59,7 +59,7 @@ def test_a_sparse_argument_that_needs_a_gradient_is_refused(apply, read):
             assert apply(READS[read], a) is not None
 
 
-def test_it_is_refused_beside_dense_inputs_and_inside_containers():
+def test_a_sparse_argument_is_refused_with_dense_inputs_and_inside_containers():
     a, parameter = sparsa.diags(leaf()), SparseParameter(sparsa.diags(X))
     weight = sparsify(nn.Linear(2, 2)).weight
     for f, given in [
@@ -98,7 +98,7 @@ class Doubling(Function):
         return tangent * 2
 
 
-def test_it_is_refused_in_every_mode():
+def test_a_sparse_argument_is_refused_in_every_mode():
     a, total = sparsa.diags(X), lambda a: Doubling.apply(a).sum()
     batch = a.with_values(torch.ones(3, 2), batch_dims=1)
     for call in [
@@ -140,7 +140,7 @@ def test_a_sparse_result_that_needs_a_gradient_is_refused(apply, use):
         use(a)
 
 
-def test_so_is_one_in_a_compiled_function():
+def test_a_sparse_result_is_refused_in_a_compiled_function():
     class Squaring(Function):
         @staticmethod
         def forward(ctx, w):
@@ -157,7 +157,7 @@ def test_so_is_one_in_a_compiled_function():
         torch.compile(lambda w: Squaring.apply(w), backend="aot_eager")(leaf()).sum()
 
 
-def test_so_is_one_beside_a_dense_result_in_forward_mode_and_in_a_checkpoint():
+def test_a_sparse_result_is_refused_with_a_dense_one_in_forward_mode_and_in_a_checkpoint():
     with pytest.raises(TypeError, match="made inside a reentrant checkpoint"):
         reentrant(lambda w: (w + 1, sparsa.diags(w)), leaf())[1].sum()
     y = reentrant(lambda w: Calling.apply(sparsa.diags, w).sum() + w, leaf())

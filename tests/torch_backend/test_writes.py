@@ -1,4 +1,4 @@
-"""Every spelling that writes takes effect or raises."""
+"""Every form of in-place write takes effect or raises."""
 
 import operator
 

@@ -1,4 +1,4 @@
-"""Moving a parameter's entries."""
+"""`SparseParameter.propose` and `rewire`."""
 
 import copy
 import math
@@ -12,7 +12,7 @@ from support.operands import LAYOUTS, assert_close
 from support.training import OPTIMISERS, random
 
 
-def test_the_smallest_go_and_the_steepest_come():
+def test_the_smallest_entries_are_replaced_by_those_with_the_largest_gradient():
     parameter = SparseParameter(sparsa.to_sparse(torch.tensor([[3.0, 0, -1], [0, -2, 0]])))
     optimiser = torch.optim.SGD(parameter.parameters(), lr=0, momentum=0.9)
     parameter.propose(sparsa.to_sparse(torch.ones(2, 3)))

@@ -36,7 +36,7 @@ def sparse_names(model):
 
 
 @pytest.mark.parametrize("sparsity", [0, 0.3, 0.9, 1])
-def test_it_prunes_as_pytorch_does_and_trains_the_same(sparsity):
+def test_sparsify_prunes_as_pytorch_does_and_trains_the_same(sparsity):
     model, expected = network(), masked(float(sparsity))
     assert sparsify(model, sparsity) is model and sparse_names(model) == ["0", "2"]
     assert model[0].weight.pattern.nnz == expected[0].weight_mask.sum()
@@ -63,7 +63,7 @@ def test_ties_keep_the_count_and_a_nan_is_not_hidden():
     assert sparsify(layer, 0.5).weight().indices()[1].tolist() == [0, 3]
 
 
-def test_it_takes_the_zeros_and_masks_that_are_there():
+def test_sparsify_uses_existing_zeros_and_masks():
     zeros, with_masks, parametrised = masked(0.5), masked(0.5), network()
     for layer in zeros[::2]:
         prune.remove(layer, "weight")
@@ -222,7 +222,7 @@ def test_an_earlier_optimiser_goes_on_training(kind):
 
 
 @pytest.mark.parametrize("kind", [torch.optim.Adam, torch.optim.Adagrad, torch.optim.Rprop])
-def test_its_state_and_the_gradient_follow_by_position(kind):
+def test_optimiser_state_and_the_gradient_follow_by_position(kind):
     model, twin = network(), network()
     optimisers = [kind(each.parameters(), lr=0.01) for each in (model, twin)]
     for options in ({}, {"sparsity": 0.3}, {"layout": "csc"}, {"sparsity": 0.6}):

@@ -1,4 +1,4 @@
-"""Values belong to one pattern: what would put them on another raises, or goes by position."""
+"""Values are never paired with another pattern: that raises, or they are matched by position."""
 
 import copy
 

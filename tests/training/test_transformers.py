@@ -1,4 +1,4 @@
-"""Pruned models of Hugging Face's, through its own saving, loading and training."""
+"""Pruned Hugging Face models, through that library's saving, loading and training."""
 
 import copy
 

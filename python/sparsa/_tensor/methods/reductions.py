@@ -295,7 +295,8 @@ def _order(operation: str, p: float | str | None) -> float:
         return 2.0
     if isinstance(p, str):
         raise ValueError(f"{operation}: p is {p!r}, but it must be 'fro' or a number")
-    return real_number(operation, "p", p)
+    order: float = real_number(operation, "p", p)
+    return order
 
 
 def normalize(self: T, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> T:
