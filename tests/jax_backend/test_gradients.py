@@ -208,6 +208,15 @@ def test_small_cases():
         assert_close(found, np.array(expected))
 
 
+@pytest.mark.parametrize("p", [0.5, 1, 2, 3, math.inf])
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_norm_has_a_zero_gradient_at_a_stored_zero(p, dtype):
+    gradient = jax.jit(jax.grad(lambda a: a.norm(p)))
+    a = sparsa.csr_tensor([0, 2], [0, 1], jnp.array([0, 2], dtype))
+    assert_close(gradient(a), (0, 1))
+    assert_close(gradient(0 * a), (0, 0))
+
+
 def test_solve(run, lowering):
     a, b = matrix([[2, 1], [0, 4]]), jnp.array([4.0, 8.0])
     step = jax.value_and_grad(lambda a, b: sparsa.linalg.solve(a, b).sum(), (0, 1))

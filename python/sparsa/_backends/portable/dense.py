@@ -49,12 +49,24 @@ def _by_sign(
 
 
 def _magnitude(xp: Arrays, arrays: Leaves, shape: Shape) -> Array:
-    return abs(arrays[0]) if len(arrays) == 1 else xp.module.hypot(*arrays)
+    is_zero = (arrays[0] == 0) & (arrays[-1] == 0)
+    f = abs if len(arrays) == 1 else lambda x: xp.module.hypot(x, arrays[1])
+    return _except_at_zero(xp, f, arrays[0], is_zero)
 
 
 def _power(xp: Arrays, arrays: Leaves, shape: Shape, *, exponent: float) -> Array:
     (x,) = arrays
-    return xp.module.where(x == 0, xp.full((), 0, x), x**exponent)
+    return _except_at_zero(xp, lambda x: x**exponent, x, x == 0)
+
+
+def _except_at_zero(xp: Arrays, f: Callable[[Array], Array], x: Array, is_zero: Array) -> Array:
+    """`f(x)`, but 0 where `is_zero`.
+
+    JAX differentiates a program of dense steps itself. Keeping `f` away from 0 gives it the core's
+    derivative there, 0, in place of 1 or NaN.
+    """
+    safe = xp.module.where(is_zero, xp.full((), 1, x), x)
+    return xp.module.where(is_zero, xp.full((), 0, x), f(safe))
 
 
 def _gate(xp: Arrays, arrays: Leaves, shape: Shape, *, truth: bool) -> Array:
