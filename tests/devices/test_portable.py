@@ -28,15 +28,15 @@ PRODUCTS = [op for op in TABLE if re.search("mat|dot|sampled", op.name)]
 
 def force(monkeypatch, library=False):
     """Sends the CPU down the portable path, and fails if a kernel that has a form there runs."""
-    exported = kernel._exported
+    to_numpy = kernel._to_numpy
 
     def guarded(call, *args):
         if portable.covers(call):
-            monkeypatch.setattr(kernel, "_exported", None)
+            monkeypatch.setattr(kernel, "_to_numpy", None)
         try:
             return run(call, *args)
         finally:
-            monkeypatch.setattr(kernel, "_exported", exported)
+            monkeypatch.setattr(kernel, "_to_numpy", to_numpy)
 
     run = kernel.run
     monkeypatch.setattr(kernel, "run", guarded)

@@ -16,10 +16,10 @@ MODULES = (sparsa, sparsa.linalg, sparsa.torch, sparsa.pyg)
 
 
 def members(kind):
-    """What a class of ours defines, apart from PyTorch's hook for printing a module."""
+    """What a class of ours defines, apart from the methods that it overrides for `nn.Module`."""
     own = [base for base in kind.__mro__ if base.__module__.startswith("sparsa")]
     names = {name for base in own for name in [*vars(base), *inspect.get_annotations(base)]}
-    names.discard("extra_repr")
+    names -= {"extra_repr", "state_dict"}
     calls = ("__call__", "__getitem__", "__matmul__")
     return sorted(name for name in names if name[0] != "_" or name in calls)
 
