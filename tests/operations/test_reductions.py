@@ -101,3 +101,31 @@ def test_matrix_norms(order):
             found = torch.nn.functional.normalize(a, 1, dim)
             assert found.pattern is a.pattern
             assert_close(densified(found), torch.nn.functional.normalize(x, 1, dim))
+
+
+@pytest.mark.parametrize("p", [0, 0.5, 1, 2, 3, math.inf])
+def test_complex_norms_and_quotients_are_those_of_the_dense_tensor(p):
+    values = torch.tensor([3 + 4j, -2j, 1e-3, -1 + 1j], dtype=torch.complex128, requires_grad=True)
+    a = sparsa.coo_tensor(torch.tensor([[0, 0, 1, 2], [0, 2, 1, 2]]), values, (4, 3))
+    norms = torch.linalg.vector_norm(a.to_dense().detach(), p, 1)
+    torch.testing.assert_close(a.norm(p, 1), norms)
+    quotient = a.to_dense() / norms.clamp_min(0.01)[:, None]
+    torch.testing.assert_close(a.normalize(p, 1, 0.01).to_dense(), quotient)
+    assert torch.autograd.gradcheck(lambda v: a.with_values(v).normalize(p, 0).values(), [values])
+
+
+def test_a_magnitude_neither_overflows_nor_loses_a_nan():
+    large = sparsa.to_sparse(np.array([[3e30 + 4e30j, 0]], np.complex64))
+    np.testing.assert_allclose([large.norm(1), large.norm(math.inf)], 5e30, rtol=1e-6)
+    a = sparsa.to_sparse(torch.tensor([[math.nan, 1, 0]]))
+    assert a.norm(0) == a.to_dense().norm(0) == 2
+    assert a.norm(1).isnan() and a.norm(math.inf).isnan()
+
+
+def test_an_infinite_argument_survives_in_a_graph():
+    a = sparsa.to_sparse(torch.tensor([[1.0, -3, 0], [0, 2, 0]]))
+
+    def norms(a):
+        return a.norm(math.inf), sparsa.linalg.matrix_norm(a, -math.inf)
+
+    assert_close(torch.compile(norms, backend="aot_eager", fullgraph=True)(a), [3, 2])

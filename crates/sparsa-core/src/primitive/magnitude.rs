@@ -30,6 +30,7 @@ impl Magnitude {
     /// `t` times the partial derivative for one input. It serves both modes.
     fn scale(b: &mut Builder, site: Site, input: usize, t: &Var) -> Result<Var> {
         let (x, magnitude) = (&site.inputs[input], &site.outputs[0]);
+        let is_positive = b.by_sign(magnitude, [1.0, 0.0]);
         let slope = match site.inputs {
             [_] => b.by_sign(x, [1.0, -1.0]),
             _ => {
@@ -39,7 +40,7 @@ impl Magnitude {
                 b.arithmetic(Arithmetic::Div, x, &divisor)?
             }
         };
-        let t = b.gate(true, magnitude, t)?;
+        let t = b.gate(true, &is_positive, t)?;
         b.arithmetic(Arithmetic::Mul, &t, &slope)
     }
 }

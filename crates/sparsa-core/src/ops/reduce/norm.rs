@@ -18,6 +18,7 @@ use crate::program::Var;
 /// The vector `p`-norm, for `p` from 0 to infinity. Its derivatives are zero where it is zero.
 pub fn norm(ctx: &Context, a: &Structure, parts: Parts, p: f64, over: Over) -> Result<Planned> {
     plan(ctx, "norm", |b| {
+        check_order(p)?;
         let parts = b.real_parts(a, parts);
         b.reduction(a, over, |_| false, |b, groups| b.group_norms(&parts, p, groups))
     })
@@ -34,6 +35,7 @@ pub fn normalize(
     eps: f64,
 ) -> Result<Planned> {
     plan(ctx, "normalize", |b| {
+        check_order(p)?;
         let (parts, groups) = (b.real_parts(a, parts), Grouping::of_entries(ctx, a, dims)?);
         let (norms, floor) = (b.group_norms(&parts, p, &groups)?, b.full(eps, &[]));
         let shortfall = b.arithmetic(Sub, &floor, &norms)?;
@@ -74,12 +76,16 @@ pub fn dense_norm(
     })
 }
 
+fn check_order(p: f64) -> Result<()> {
+    if p.is_nan() || p < 0.0 {
+        return Err(Error::value("p", p, "it must be a number that is not negative"));
+    }
+    Ok(())
+}
+
 impl Planner<'_> {
     /// The norm of each group, as `[outer, groups, inner]`, from the flat values of each part.
     fn group_norms(&mut self, parts: &[Var], p: f64, groups: &Grouping) -> Result<Var> {
-        if p.is_nan() || p < 0.0 {
-            return Err(Error::value("p", p, "it must be a number that is not negative"));
-        }
         if p.is_finite() {
             return self.finite_norms(parts, p, |b, terms| b.total(terms, groups));
         }
