@@ -48,6 +48,7 @@ pub struct Runs<const N: usize> {
 }
 
 impl<const N: usize> Runs<N> {
+    /// The runs of a row-major output of this `shape`, for inputs with these `strides`.
     pub fn new(shape: &[usize], strides: [Vec<usize>; N]) -> Self {
         let mut axes: Vec<Axis<N>> = Vec::new();
         for (dim, &size) in shape.iter().enumerate().rev().filter(|(_, size)| **size != 1) {

@@ -35,6 +35,7 @@ impl Relation {
         Self::of_pairs(ctx, [size, targets.len()], pairs.filter(|pair| pair.0 < size))
     }
 
+    /// The elements that `target` reads.
     pub fn sources(&self, target: usize) -> impl Iterator<Item = usize> {
         self.0.range(target).map(|entry| self.0.indices().at(entry))
     }

@@ -212,6 +212,7 @@ impl Planner<'_> {
         self.moved(&sparse, derived)
     }
 
+    /// Converts `sparse` to `format`.
     pub fn convert(&mut self, sparse: Sparse, format: Format) -> Result<Sparse> {
         if sparse.pattern().format() == format {
             return Ok(sparse);
@@ -229,12 +230,14 @@ impl Planner<'_> {
         self.convert(result, format)
     }
 
+    /// Converts `sparse` to a dense array.
     pub fn densify(&mut self, sparse: &Sparse) -> Result<Var> {
         let Structure { pattern, batch, dense } = &sparse.structure;
         let plan = places(self.ctx, pattern, pattern.shape())?.transposed();
         self.copy(&sparse.flat(), &plan, [batch, dense], sparse.shape())
     }
 
+    /// Converts `value` to a dense array, unless it is one.
     pub fn densified(&mut self, value: Value) -> Result<Var> {
         match value {
             Value::Sparse(sparse) => self.densify(&sparse),

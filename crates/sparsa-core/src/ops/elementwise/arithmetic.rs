@@ -126,6 +126,7 @@ impl Planner<'_> {
         Ok((sparse, elements))
     }
 
+    /// Broadcasts `sparse` to `shape`.
     pub fn broadcast(&mut self, sparse: Sparse, shape: &[usize]) -> Result<Sparse> {
         let sparse = sparse.padded(shape.len());
         let dims = sparse.structure.sparse_dims();

@@ -135,6 +135,7 @@ pub(crate) fn regridded(ctx: &Context, pattern: &Pattern, new: &[usize]) -> Resu
 }
 
 impl Planner<'_> {
+    /// Reshapes `sparse` to `wanted`, in which one size may be −1.
     pub fn reshape(&mut self, sparse: Sparse, wanted: &[i64]) -> Result<Sparse> {
         let (a, new) = (sparse.structure.clone(), resolve_shape(&sparse.shape(), wanted)?);
         let reversed = |sizes: &[usize]| sizes.iter().rev().copied().collect::<Vec<_>>();
@@ -149,6 +150,7 @@ impl Planner<'_> {
         self.regrid(&sparse, [&new[..new_dims.start], &new[new_dims.clone()], &new[new_dims.end..]])
     }
 
+    /// Drops the dimensions `dims`, which have size 1.
     pub fn squeeze(&mut self, sparse: &Sparse, dims: &[usize]) -> Result<Sparse> {
         let (shape, own) = (sparse.shape(), sparse.structure.sparse_dims());
         let parts = [0..own.start, own.clone(), own.end..shape.len()].map(|part| {

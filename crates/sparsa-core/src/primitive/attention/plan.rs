@@ -48,6 +48,7 @@ pub struct MaskPlan {
 }
 
 impl MaskPlan {
+    /// The plan of the mask that has the pattern of `matrix`.
     pub fn new(matrix: SpmmPlan) -> Self {
         Self { matrix, segments: Arc::default() }
     }

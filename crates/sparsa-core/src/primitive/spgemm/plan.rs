@@ -24,6 +24,7 @@ pub struct SpgemmPlan {
     /// Whether `y` is a mask, which may lack positions of the product's pattern.
     masked: bool,
     terms: usize,
+    /// Where a front end caches the plan's indices on a device.
     pub memo: Memo,
 }
 

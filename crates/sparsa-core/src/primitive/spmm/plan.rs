@@ -43,7 +43,9 @@ impl Block {
 /// A matrix or its transpose, in CSR or BSR form: the lanes are its rows, or its rows of blocks.
 #[derive(Clone, Copy)]
 pub struct CsrView<'a> {
+    /// The rows, counted in blocks.
     pub lanes: &'a Lanes,
+    /// The shape of a block.
     pub block: Block,
 }
 
@@ -58,6 +60,7 @@ pub struct SpmmPlan {
 }
 
 impl SpmmPlan {
+    /// The plan of a matrix without blocks that has these rows.
     pub fn from_rows(rows: Lanes) -> Self {
         Self {
             orientations: Arc::new(Orientations::new(rows)),
@@ -177,10 +180,12 @@ impl SpmmPlan {
         Ok(CsrView { lanes: self.orientations.transposed(ctx)?, block: self.block.transposed() })
     }
 
+    /// The matrix by rows. If it is stored by columns, the first call transposes it.
     pub fn by_row(&self, ctx: &Context) -> Result<CsrView<'_>> {
         self.view(ctx, true)
     }
 
+    /// The matrix by columns, as the rows of its transpose.
     pub fn by_column(&self, ctx: &Context) -> Result<CsrView<'_>> {
         self.view(ctx, false)
     }
