@@ -138,8 +138,8 @@ pub(crate) fn transposed_entries(entries: &Entries) -> Entries {
     entries.project(&dims)
 }
 
-/// The Hermitian matrix `[· B; Bᴴ ·]` with this `diagonal`, which is `[matrices, order]`. `B` is `a`, or
-/// its adjoint if `adjoint` is set.
+/// The Hermitian matrix `[· B; Bᴴ ·]` with this `diagonal`, which is `[matrices, order]`. `B` is
+/// `a`, or its adjoint if `adjoint` is set.
 pub(crate) fn augmented(
     b: &mut Planner,
     a: &Sparse,

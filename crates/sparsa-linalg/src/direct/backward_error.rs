@@ -129,7 +129,8 @@ impl<'a, T: Field> ScaledSystem<'a, T> {
                 return Ok(worst);
             }
             let change = self.substituted(ctx, &residual)?;
-            // An unknown that should be zero would otherwise keep the rounding errors of each correction.
+            // An unknown that should be zero would otherwise keep the rounding errors of each
+            // correction.
             let noise = T::EPSILON.powf(2.0 / 3.0) * largest(&change);
             for (x, change) in x.iter_mut().zip(change) {
                 let sum = *x + change;
@@ -192,8 +193,8 @@ impl<'a, T: Field> ScaledSystem<'a, T> {
         Ok((0..width).filter(|&k| found.iter().any(|unmet| unmet[k]) && is_finite(k)).collect())
     }
 
-    /// Solves for the columns of the row-major `b`, and lists those that refinement cannot bring within the
-    /// [`tolerance`].
+    /// Solves for the columns of the row-major `b`, and lists those that refinement cannot bring
+    /// within the [`tolerance`].
     pub fn solve(&self, ctx: &Context, b: &[T], x: &mut [T]) -> Result<Vec<usize>> {
         let (order, transposed) = (self.rows.count(), self.transposed);
         self.factors.substitute(ctx, transposed, b, x)?;

@@ -1,9 +1,9 @@
 //! A factorised matrix whose results are checked against the matrix as it was given.
 //!
-//! The *first* factors are the fastest that seem to suit the matrix. If they fail a check, *fallback*
-//! factors take over: LU in double precision after a weighted matching, first with threshold
-//! pivoting and then with the largest pivots. Each result starts from the first factors again, so it
-//! does not depend on what was computed before.
+//! The *first* factors are the fastest that seem to suit the matrix. If they fail a check,
+//! *fallback* factors take over: LU in double precision after a weighted matching, first with
+//! threshold pivoting and then with the largest pivots. Each result starts from the first factors
+//! again, so it does not depend on what was computed before.
 
 use std::any::Any;
 use std::sync::OnceLock;
@@ -205,7 +205,8 @@ impl<T: Field> CheckedFactors<T> {
         }
         for level in 0..THRESHOLDS.len() {
             let (attempt, wide) = self.fallback(ctx, matrix, level)?;
-            // A numerically singular matrix, such as a triangular one, may have an accurate determinant.
+            // A numerically singular matrix, such as a triangular one, may have an accurate
+            // determinant.
             match attempt.probe::<T>(ctx, wide)? {
                 Ok(probe) if probe.error > T::EPSILON.sqrt() => {}
                 Err(error) if !is_singular(error) => {}
@@ -307,7 +308,8 @@ impl<T: Field> Prepared<T> for CheckedFactors<T> {
         Ok(Report::default())
     }
 
-    /// Substitutes without refinement if the first factors are accurate, so that it is a linear map.
+    /// Substitutes without refinement if the first factors are accurate, so that it is a linear
+    /// map.
     fn approximate(&self, ctx: &Context, task: SolveTask<T>, x: &mut [T]) -> Result<()> {
         match self.usable_first(ctx, task.matrix)? {
             Some((first, probe)) if probe.error <= T::EPSILON.sqrt() => {

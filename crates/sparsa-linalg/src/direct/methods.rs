@@ -44,7 +44,8 @@ pub(crate) trait DirectMethod: DynEq {
         matrix: Matrix<T>,
     ) -> Result<Option<ScaledFactors<T>>>;
 
-    /// Whether this method would compute the same factors as `origin`, given that their kind is `kind`.
+    /// Whether this method would compute the same factors as `origin`, given that their kind is
+    /// `kind`.
     fn agrees_with(&self, origin: &dyn Any, kind: FactorKind) -> bool;
 
     fn factorize<T: Field>(&self, ctx: &Context, matrix: Matrix<T>) -> Result<CheckedFactors<T>> {

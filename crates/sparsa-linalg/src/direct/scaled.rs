@@ -123,7 +123,8 @@ impl<T: Field> ScaledFactors<T> {
         })
     }
 
-    /// Turns the standard normal columns of the row-major `z` into draws whose covariance is the inverse.
+    /// Turns the standard normal columns of the row-major `z` into draws whose covariance is the
+    /// inverse.
     pub fn sample(&self, ctx: &Context, matrix: Matrix<T>, z: &[T], x: &mut [T]) -> Result<()> {
         let scales = [None, Some(&self.scales.0[1][..])];
         by_blocks(ctx, (matrix.square.order(), scales), z, x, &|ctx, columns| {

@@ -109,7 +109,8 @@ mod tests {
     use crate::matrix::matching::structural;
     use crate::matrix::square::SquarePattern;
 
-    /// The largest sum of weights over the matchings of the rows from `row` on with the columns that are not `taken`.
+    /// The largest sum of weights over the matchings of the rows from `row` on with the columns
+    /// that are not `taken`.
     fn best(weights: &[Vec<Option<i64>>], row: usize, taken: usize) -> Option<i64> {
         let Some(own) = weights.get(row) else { return Some(0) };
         let free = (0..own.len()).filter(|column| taken >> column & 1 == 0);

@@ -18,7 +18,8 @@ use crate::matrix::vectors::{combine, copy, inner, length, orthogonalize, slices
 const ENOUGH: [f64; 2] = [1e-7, 1e-4];
 
 impl<W: Field> Pairs<W> {
-    /// For each column `j` of the row-major `b`, solves `(A − λⱼ M) y = b` in the complement of the vectors.
+    /// For each column `j` of the row-major `b`, solves `(A − λⱼ M) y = b` in the complement of the
+    /// vectors.
     pub fn solve_in_complement<T: Field>(
         &self,
         ctx: &Context,

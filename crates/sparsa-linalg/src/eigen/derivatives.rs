@@ -133,8 +133,9 @@ impl Primitive for InvariantSubspace {
         Self::run(self, ctx, inputs.arrays, inputs.residuals, outputs)
     }
 
-    /// With `G = dA V − dM V Λ`, the tangent of `V` is `V C − Y`, where `Y` is the [`ComplementSolve`] of
-    /// `G`. Between clusters `C Λ − Λ C = Vᴴ G`, and within a cluster `C = −Vᴴ dM V / 2`.
+    /// With `G = dA V − dM V Λ`, the tangent of `V` is `V C − Y`, where `Y` is the
+    /// [`ComplementSolve`] of `G`. Between clusters `C Λ − Λ C = Vᴴ G`, and within a cluster
+    /// `C = −Vᴴ dM V / 2`.
     fn jvp(&self, b: &mut Builder, site: Site, tangents: &[Linear]) -> Result<Vec<Linear>> {
         let (t, [values, vectors, same, _, gaps, state]) = (&mut Terms(b), site.outputs) else {
             unreachable!("it has six outputs")
@@ -429,8 +430,8 @@ impl Primitive for Repeated {
     }
 }
 
-/// The `[…, matrices, 1, k]` eigenvalues and the `[…, matrices, rows, k]` vectors, from the values of `A`
-/// and `M`.
+/// The `[…, matrices, 1, k]` eigenvalues and the `[…, matrices, rows, k]` vectors, from the values
+/// of `A` and `M`.
 pub(super) fn eigenpairs(
     b: &mut Builder,
     eigen: InvariantSubspace,

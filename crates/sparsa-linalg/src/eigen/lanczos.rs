@@ -448,7 +448,8 @@ impl<W: Field> Search<'_, W> {
     fn is_exceeded(&self, state: &mut Progress<W>, bar: f64) -> Result<bool> {
         let first = state.values.len();
         let enough = ((self.operator.order() as f64).sqrt() / DOUBT).ln();
-        // For each edge of the range: its side, the ratio of the last two polynomials, and the logarithm of the last.
+        // For each edge of the range: its side, the ratio of the last two polynomials, and the
+        // logarithm of the last.
         let mut edges: Vec<_> = self
             .end
             .edges(bar)

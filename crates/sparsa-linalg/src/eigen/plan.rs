@@ -120,8 +120,8 @@ pub fn eigsh(
     })
 }
 
-/// The `k` greatest singular values of `a` as `[…, 1, k]`, in descending order. With `vectors`, the rows of
-/// the left vectors follow, and then those of the right ones, conjugated.
+/// The `k` greatest singular values of `a` as `[…, 1, k]`, in descending order. With `vectors`, the
+/// rows of the left vectors follow, and then those of the right ones, conjugated.
 pub fn svds(ctx: &Context, a: &Structure, options: SvdsOptions) -> Result<Planned> {
     let SvdsOptions { k, maxiter, vectors, on_failure } = options;
     plan(ctx, "svds", |b| {

@@ -1,5 +1,5 @@
-//! Singular triplets of `B`, as the greatest eigenpairs of `[0 B; Bᴴ 0]`. They are found from `Bᴴ B` or
-//! `B Bᴴ`.
+//! Singular triplets of `B`, as the greatest eigenpairs of `[0 B; Bᴴ 0]`. They are found from
+//! `Bᴴ B` or `B Bᴴ`.
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;

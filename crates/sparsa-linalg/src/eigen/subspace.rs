@@ -90,8 +90,8 @@ impl InvariantSubspace {
         Ok(Arc::new(Spectra { key, values: [copy(values[0])?, copy(values[1])?], pairs }))
     }
 
-    /// Writes, for each matrix, its values as a diagonal `[k, k]`, its `[n, k]` vectors, and the three arrays of
-    /// [`Clusters::write`].
+    /// Writes, for each matrix, its values as a diagonal `[k, k]`, its `[n, k]` vectors, and the
+    /// three arrays of [`Clusters::write`].
     pub fn run(
         &self,
         ctx: &Context,

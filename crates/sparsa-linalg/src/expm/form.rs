@@ -46,7 +46,7 @@ impl Exponential {
         with_field!(out.dtype(), T => {
             let out = (out, extent(self.omit));
             self.stack.for_each_matrix::<T>(ctx, inputs[0], &operands, out, 64, &|ctx, _, matrix, operands, out| {
-                self.member(ctx, matrix, operands.to_vec(), out)
+                self.member(ctx, matrix, operands, out)
             })
         })
     }
@@ -56,16 +56,17 @@ impl Exponential {
         &self,
         ctx: &Context,
         given: Matrix<T>,
-        mut operands: Vec<&[T]>,
+        inputs: &[&[T]],
         out: &mut [T],
     ) -> Result<()> {
         given.check_finite()?;
         let (last, order) = (self.directions + 1, given.square.order());
-        operands.insert(self.omit, &[]);
+        let operand = |k: usize| inputs[k - usize::from(k > self.omit)];
+        let given_operands = || (0..=last).filter(|&k| k != self.omit);
         // An infinity or NaN would end the series of all columns early, so handle it before the
         // series.
         let is_mixed = |operand: usize| !(self.is_dense(self.omit) && self.is_dense(operand));
-        if (0..=last).any(|operand| is_mixed(operand) && !all_finite(operands[operand])) {
+        if given_operands().any(|k| is_mixed(k) && !all_finite(operand(k))) {
             out.fill(T::nan());
             return Ok(());
         }
@@ -81,10 +82,7 @@ impl Exponential {
             if self.omit != if transposed { 0 } else { last } {
                 let (matrix, links) = (
                     of(given.values, transposed)?,
-                    links
-                        .into_iter()
-                        .map(|k| of(operands[k], transposed))
-                        .collect::<Result<_>>()?,
+                    links.into_iter().map(|k| of(operand(k), transposed)).collect::<Result<_>>()?,
                 );
                 let (shift, norm, first) = measured(ctx, &matrix)?;
                 if norm > LARGEST {
@@ -96,7 +94,8 @@ impl Exponential {
                         ),
                     ));
                 }
-                let is_vector = [operands[0], operands[last]].iter().all(|own| own.len() <= order);
+                let is_vector =
+                    given_operands().all(|k| !self.is_dense(k) || operand(k).len() <= order);
                 // The exponential of the shift must not underflow in one step.
                 let steps =
                     (norm / STEP).max((shift.real().abs() / 700.0).min(3.0)).ceil().max(1.0);
@@ -114,7 +113,7 @@ impl Exponential {
         let steps = chains.iter().map(|chain| chain.steps).max().unwrap_or(1);
         chains.iter_mut().for_each(|chain| chain.steps = steps);
         if let [right, left] = &chains[..] {
-            let (width, mut sums) = (operands[last].len() / order, memory::zeroed(out.len())?);
+            let (width, mut sums) = (operand(last).len() / order, memory::zeroed(out.len())?);
             let most = (KEPT / 64 / order).max(1);
             for first in (0..width).step_by(most) {
                 let columns = |array: &[T]| {
@@ -127,7 +126,7 @@ impl Exponential {
                 right.integrate(
                     ctx,
                     left,
-                    [columns(operands[0])?, columns(operands[last])?],
+                    [columns(operand(0))?, columns(operand(last))?],
                     &mut sums,
                 )?;
             }
@@ -135,7 +134,7 @@ impl Exponential {
             sums.iter().enumerate().for_each(|(entry, sum)| out[rows.slot(entry)] = sum.cast());
             given.check_result(&[], out)
         } else {
-            chains[0].carry(ctx, (given, operands[last - self.omit]), out)
+            chains[0].carry(ctx, (given, operand(last - self.omit)), out)
         }
     }
 }

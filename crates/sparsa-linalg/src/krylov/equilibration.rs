@@ -12,7 +12,8 @@ use crate::matrix::csr::Csr;
 use crate::matrix::scaling::{exponent, spread};
 use crate::matrix::vectors::weighted_square;
 
-/// A weighted residual may exceed the tolerance by this factor. So rows that differ by no more need no weights.
+/// A weighted residual may exceed the tolerance by this factor. So rows that differ by no more need
+/// no weights.
 pub(super) const SLACK: f64 = 4.0;
 /// Magnitudes that differ by more than this factor count as bad scaling.
 const BADLY_SCALED: f64 = 64.0;

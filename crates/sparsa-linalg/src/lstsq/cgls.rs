@@ -206,7 +206,8 @@ impl<W: Field> AugmentedSystem<'_, W> {
         };
         let (mut energy, mut halfway, mut best) = (f64::INFINITY, 1.0, f64::INFINITY);
         let (mut square, mut trusted, mut trace, mut start) = (0.0, 0.0, 0.0, 0.0);
-        // In single precision: the solution with the least bound on its error so far, that bound, and its trace.
+        // In single precision: the solution with the least bound on its error so far, that bound,
+        // and its trace.
         let mut saved = (Vec::new(), f64::INFINITY, 0.0);
         for steps in 0.. {
             ctx.check_interrupt()?;
@@ -221,7 +222,8 @@ impl<W: Field> AugmentedSystem<'_, W> {
                 let steepness = self.slope_norm(&slope);
                 start = if steps == 0 { steepness } else { start };
                 let gap = match goal {
-                    // The backward error, as that of a least-squares problem or of a consistent system.
+                    // The backward error, as that of a least-squares problem or of a consistent
+                    // system.
                     Goal::Solution if is_plain => {
                         (steepness / left).min(8.0 * left / self.scaled_norm(&x))
                     }

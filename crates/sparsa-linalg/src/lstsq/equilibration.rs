@@ -1,5 +1,5 @@
-//! Scales `R` and `C` that bring the entries of a rectangular `R B C` near 1, so that its rank does not
-//! depend on the units of its rows and columns.
+//! Scales `R` and `C` that bring the entries of a rectangular `R B C` near 1, so that its rank does
+//! not depend on the units of its rows and columns.
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
@@ -16,7 +16,8 @@ const STEPS: usize = 200;
 /// times more entries near 1.
 const ADVANTAGE: f64 = 1.25;
 
-/// The diagonal of `R` and then that of `C`, as powers of two. A row or column of zeros has the scale 0.
+/// The diagonal of `R` and then that of `C`, as powers of two. A row or column of zeros has the
+/// scale 0.
 pub(super) fn equilibrated<W: Field>(
     ctx: &Context,
     system: AugmentedSystem<W>,

@@ -18,8 +18,8 @@ use crate::solver::bound::{BoundSolver, MatrixKernel, SolverConfig};
 use crate::solver::options::OnFailure;
 use crate::solver::solve::Solve;
 
-/// The minimum-norm `x` that minimises `‖a x − rhs‖² + damp² ‖x‖²`, with the shapes of [`solve`](crate::ops::solve).
-/// If `damp` is `None`, it is a third, scalar operand.
+/// The minimum-norm `x` that minimises `‖a x − rhs‖² + damp² ‖x‖²`, with the shapes of
+/// [`solve`](crate::ops::solve). If `damp` is `None`, it is a third, scalar operand.
 pub fn lstsq(
     ctx: &Context,
     a: &Structure,

@@ -28,7 +28,8 @@ const SMALL: usize = 1 << 11;
 /// How many multiplications of a factorisation take as long as one entry in one CGLS step.
 const STEP_COST: f64 = 15.0;
 
-/// The solver for an augmented system, whose `B` is the user's matrix, or its adjoint if that is wide.
+/// The solver for an augmented system, whose `B` is the user's matrix, or its adjoint if that is
+/// wide.
 #[derive(Debug, PartialEq)]
 pub(super) struct LeastSquares {
     /// The number of rows of `B`.
@@ -53,8 +54,8 @@ impl<T: Field> LinearSolver<T> for LeastSquares {
 
 /// One matrix, prepared for least-squares solves with any right-hand side.
 struct PreparedLeastSquares<W> {
-    /// This field and the next three are those of [`AugmentedSystem`], whose `B` is the given `B` times
-    /// `scale`.
+    /// This field and the next three are those of [`AugmentedSystem`], whose `B` is the given `B`
+    /// times `scale`.
     sides: [Csr<W>; 2],
     damping: Vec<f64>,
     lengths: Vec<f64>,

@@ -1,5 +1,5 @@
-//! The augmented system `[I B; Bᴴ −D] [r; x] = [f; g]`: its residuals in twice the precision, and the
-//! iterative refinement that estimates the error of a solution.
+//! The augmented system `[I B; Bᴴ −D] [r; x] = [f; g]`: its residuals in twice the precision, and
+//! the iterative refinement that estimates the error of a solution.
 
 use sparsa_base::element::Complex64;
 use sparsa_base::error::Result;

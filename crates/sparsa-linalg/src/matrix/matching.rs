@@ -33,7 +33,8 @@ impl<'a> Matching<'a> {
         Ok(Self { rows, owners, free_rows })
     }
 
-    /// Grows to a maximum matching among the usable entries, in `O(entries · √order)` time (Hopcroft and Karp).
+    /// Grows to a maximum matching among the usable entries, in `O(entries · √order)` time
+    /// (Hopcroft and Karp).
     pub fn maximize(
         &mut self,
         ctx: &Context,

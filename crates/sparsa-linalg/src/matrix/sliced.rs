@@ -162,7 +162,8 @@ mod tests {
     use super::*;
     use crate::matrix::csr::CsrBuilder;
 
-    /// Small integers make every sum exact. The bands have gaps, empty rows and rows with a stray entry.
+    /// Small integers make every sum exact. The bands have gaps, empty rows and rows with a stray
+    /// entry.
     #[test]
     fn it_gives_the_plain_product_and_takes_only_what_lies_on_diagonals() -> Result<()> {
         let (ctx, number) =

@@ -19,8 +19,8 @@ use super::matching::structural;
 
 /// With at least this many entries, computing an ordering may take long.
 const LONG_ORDERING: usize = 1 << 17;
-/// A row counts as dense if it has more than `DENSE_ROW[0]` entries, and more than `DENSE_ROW[1]` times the
-/// mean.
+/// A row counts as dense if it has more than `DENSE_ROW[0]` entries, and more than `DENSE_ROW[1]`
+/// times the mean.
 const DENSE_ROW: [usize; 2] = [64, 8];
 
 /// The sparsity pattern of one square matrix. Each symbolic analysis is computed on first use.

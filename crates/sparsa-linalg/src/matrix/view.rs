@@ -88,7 +88,8 @@ impl<'a, T: Field> Matrix<'a, T> {
         Err(SolverError::Overflow { member: self.member }.into())
     }
 
-    /// The value in a slot of [`SquarePattern::mirror`], which is zero for an entry that is not stored.
+    /// The value in a slot of [`SquarePattern::mirror`], which is zero for an entry that is not
+    /// stored.
     #[inline]
     pub(crate) fn at(&self, slot: usize) -> T {
         self.values.get(slot).copied().unwrap_or(T::ZERO)
@@ -101,8 +102,8 @@ impl<'a, T: Field> Matrix<'a, T> {
         spmm::spmm(ctx, view, x.len() / self.square.order(), self.values, x, out)
     }
 
-    /// The upper triangle of `(A + Aᴴ) / 2`, in the order of [`SquarePattern::mirror`]. Fails unless the
-    /// matrix is Hermitian to within rounding.
+    /// The upper triangle of `(A + Aᴴ) / 2`, in the order of [`SquarePattern::mirror`]. Fails
+    /// unless the matrix is Hermitian to within rounding.
     pub(crate) fn hermitian<U: Field>(&self, ctx: &Context) -> Result<Vec<U>> {
         let mirror = self.square.mirror()?;
         let (starts, rows) = (&mirror.upper.starts, &mirror.upper.rows);

@@ -66,10 +66,14 @@ impl BoundSolver {
     }
 
     /// Prepares the matrices with the values `inputs[0]`, and the auxiliary ones with the values
-    /// that follow. A state in `given`, or one that is still alive elsewhere, is reused if it matches.
+    /// that follow. A state in `given`, or one that is still alive elsewhere, is reused if it
+    /// matches.
     pub fn prepare(&self, ctx: &Context, inputs: &[Input], given: &Residuals) -> Result<Residuals> {
         named(self.name, || {
             with_field!(inputs[0].dtype(), T => {
+                if self.operands.is_empty() && !LinearSolver::<T>::is_worth_keeping(&*self.config.solver) {
+                    return Ok(Residuals::default());
+                }
                 let batch = self.batch::<T>(ctx, inputs, given)?;
                 let all = batch.iter().flat_map(|own| std::iter::once(own).chain(&own.operands));
                 Ok(all.map(|state| state.clone() as Arc<dyn State>).collect())
@@ -77,7 +81,7 @@ impl BoundSolver {
         })
     }
 
-    /// The prepared batch for [`Self::prepare`]. `None` if there is nothing to keep.
+    /// The prepared batch for [`Self::prepare`]. `None` if the matrices are empty.
     fn batch<T: Field>(
         &self,
         ctx: &Context,
@@ -89,12 +93,13 @@ impl BoundSolver {
     {
         let (stack, solver) = (&self.stack, &self.config.solver);
         let (values, count) = (inputs[0].as_slice::<T>()?, stack.count_in(inputs[0])?);
-        if count == 0 || stack.order == 0 || !LinearSolver::<T>::is_worth_keeping(&**solver) {
+        if count == 0 || stack.order == 0 {
             return Ok(None);
         }
         let mut operands = Vec::new();
         for (operand, &input) in self.operands.iter().zip(&inputs[1..]) {
-            operands.extend(operand.batch::<T>(ctx, &[input], given)?);
+            let empty = || Error::value("the order of a preconditioner", 0, "it must be positive");
+            operands.push(operand.batch::<T>(ctx, &[input], given)?.ok_or_else(empty)?);
         }
         let matches = |batch: &Arc<PreparedBatch<T>>| {
             (batch.pattern, batch.matrices.len()) == (stack.pattern, count)
@@ -168,7 +173,8 @@ impl BoundSolver {
             let operands: Vec<_> = inputs.arrays[1..].iter().map(|&own| (own, operands)).collect();
             return stack.for_each_matrix(ctx, values, &operands, (out, output), 16, &body);
         }
-        // Each matrix is validated even if the output is empty. Members without values are all alike.
+        // Each matrix is validated even if the output is empty. Members without values are all
+        // alike.
         let (count, values) = (stack.count_in(values)?, values.as_slice::<T>()?);
         let distinct = if values.is_empty() { count.min(stack.squares.len()) } else { count };
         (0..distinct)

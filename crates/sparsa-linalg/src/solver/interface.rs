@@ -44,7 +44,7 @@ pub trait LinearSolver<T: Field>: DynEq {
     }
 
     /// Whether the result of [`Self::prepare`] is kept for derivatives and later solves. Keeping it
-    /// costs a copy of the values.
+    /// costs a copy of the values. With or as an auxiliary matrix, it is always kept.
     fn is_worth_keeping(&self) -> bool {
         true
     }

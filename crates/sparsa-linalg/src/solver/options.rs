@@ -13,7 +13,8 @@ pub enum OnFailure {
     /// The operation returns an error.
     #[default]
     Raise,
-    /// The results of that matrix and their derivatives are NaN. The rest of a batch is not affected.
+    /// The results of that matrix and their derivatives are NaN. The rest of a batch is not
+    /// affected.
     Nan,
 }
 
@@ -40,8 +41,8 @@ impl FromStr for OnFailure {
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 #[non_exhaustive]
 pub struct Stopping {
-    /// The method succeeds once `‖b − A x‖ ≤ rtol · ‖b‖`, and the same holds to within a factor of 4
-    /// with the rows equilibrated. By default 1e-10 in double precision, and otherwise 1e-6.
+    /// The method succeeds once `‖b − A x‖ ≤ rtol · ‖b‖`, and the same holds to within a factor of
+    /// 4 with the rows equilibrated. By default 1e-10 in double precision, and otherwise 1e-6.
     pub rtol: Option<f64>,
     /// The method fails after this many iterations. By default ten per row, and at least 100.
     pub maxiter: Option<usize>,

@@ -58,7 +58,8 @@ impl<T: Field> Precondition<T> for SmoothedAggregation {
     }
 }
 
-/// A bound on the eigenvalues of `scales · matrix`: Gershgorin's, or a few steps of the power method with a margin.
+/// A bound on the eigenvalues of `scales · matrix`: Gershgorin's, or a few steps of the power
+/// method with a margin.
 fn spectral_bound<W: Field>(ctx: &Context, matrix: &Csr<W>, scales: &[W]) -> Result<f64> {
     let sure = matrix
         .row_sizes()?

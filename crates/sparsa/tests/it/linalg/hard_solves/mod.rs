@@ -53,7 +53,7 @@ impl Tally {
             .counts
             .iter()
             .for_each(|((name, outcome), count)| println!("{name}: {count} {outcome}"));
-        // An inverse is refused on an estimate of its error, which also covers entries that were not asked for.
+        // An inverse is refused on an estimate of its error, so a few refusals are needless.
         let doubts = tally
             .counts
             .iter()
