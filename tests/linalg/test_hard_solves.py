@@ -135,6 +135,27 @@ def test_an_inverse_that_scaling_leaves_to_rounding_is_refused():
     assert np.isnan(selected_inverse(to_sparse(dense), on_failure="nan").values()).all()
 
 
+def test_rounding_in_entries_that_are_not_returned_does_not_refuse_an_inverse():
+    integers = np.array(
+        [[-3, 0, 7, 0, 0], [0, 7, 0, 7, 0], [3, 0, 1, 3, -3], [0, 7, -3, 7, 0], [7, 3, 0, 2, 7]]
+    )
+    scales = 10.0 ** np.array([[6], [5], [15], [0], [-6]]) * 10.0 ** np.array([-14, -5, 2, 2, 6])
+    # The adjugate is made of integers, so rounding it restores the exact zeros of the inverse.
+    determinant = round(np.linalg.det(integers))
+    inverse = np.round(np.linalg.inv(integers) * determinant) / determinant / scales.T
+    stored = integers != 0
+
+    a = to_sparse(torch.tensor(integers * scales)).requires_grad_()
+    found = selected_inverse(a).values()
+    found.sum().backward()
+    gradient = -inverse.T @ stored @ inverse.T
+    for actual, expected in [
+        (found.detach(), inverse[stored]),
+        (a.grad.values(), gradient[stored]),
+    ]:
+        assert_allclose(actual, expected, rtol=0, atol=1e-8 * abs(expected).max())
+
+
 def test_messages_advise_what_has_not_failed():
     saddle, a = to_sparse(stokes(4)), to_sparse(poisson(4))
     for method, preconditioner in [("minres", "amg"), ("minres", "ic"), ("gmres", "ic")]:
