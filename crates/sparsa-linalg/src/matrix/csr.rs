@@ -82,7 +82,7 @@ impl<W: Field> Csr<W> {
         Ok(Self::of(SpmmPlan::from_rows(rows.clone().without_slots()), values))
     }
 
-    /// Prepares for many matrix-vector products, by adding a [`Sliced`] copy if the pattern suits
+    /// Prepares for many matrix-vector products, by adding a `Sliced` copy if the pattern suits
     /// one.
     pub fn sliced(self, ctx: &Context) -> Result<Self> {
         Ok(Self { sliced: Sliced::new(ctx, self.lanes(), &self.values)?, ..self })
