@@ -135,17 +135,23 @@ fn extreme(largest: bool) -> Extreme {
     if largest { Extreme::Max } else { Extreme::Min }
 }
 
-/// With no more terms than `correction` the variance is not finite, and so dense. Then the reduced
-/// sizes must not grow, unless too few dimensions remain for a sparse result.
+/// With no more terms than `correction` the variance is not finite, and so dense. Where the result could
+/// otherwise be sparse, this guards on which side of `correction` each reduced size lies.
 fn variance_shape<S: Size>(
     input: &[S],
     reduced: &ReducedDims,
     Variance { correction, stored }: Variance,
 ) -> Result<Vec<S>> {
-    if !stored && !reduced.dims.is_empty() && input.len() >= reduced.dims.len() + 2 {
-        let sizes = shape::select(input, &shape::dims(&reduced.dims, input.len())?);
-        if shape::volume(&shape::examples(&sizes)) <= correction {
-            sizes.iter().for_each(|size| _ = size.constant());
+    /// Guards are equalities, so a lower bound takes one for each size that it excludes.
+    const MOST_EXCLUDED: usize = 8;
+    if !stored && input.len() >= reduced.dims.len() + 2 {
+        let bound = correction as usize;
+        for size in shape::select(input, &shape::dims(&reduced.dims, input.len())?) {
+            if size.example() <= bound || bound > MOST_EXCLUDED {
+                size.constant();
+            } else {
+                (2..=bound).for_each(|excluded| _ = size == excluded.into());
+            }
         }
     }
     reduced.shape(input)

@@ -65,6 +65,7 @@ const CASES: &str = r#"
     prod | b(nm) | "dim": 0, "keepdim": false, "stored": false |
     var | b(nm) | "dim": 0, "keepdim": false, "correction": 1, "stored": false |
     var | b(nm) | "dim": 0, "keepdim": false, "correction": 2, "stored": false | b
+    var | (nm)k | "dim": 2, "keepdim": false, "correction": 4, "stored": false |
     var | (nm) | "dim": 0, "keepdim": true, "correction": 9, "stored": false |
     std | (nm)k (nm)k | "dim": 2, "keepdim": true, "correction": 0, "stored": true |
     norm | b(nm) | "dim": [0, 2], "keepdim": false, "p": 3 |
@@ -149,7 +150,7 @@ const LETTERS: &str = "bcdknm";
 /// The sizes of those letters in the example, from which results are inferred.
 const EXAMPLE: [usize; 6] = [2, 3, 4, 5, 7, 8];
 /// The sizes at which the inferred results are tried. The first are all distinct, like the example's.
-const TRIALS: [[usize; 6]; 3] = [[3, 4, 5, 2, 10, 6], [4, 4, 4, 4, 4, 4], [7, 2, 8, 7, 7, 8]];
+const TRIALS: [[usize; 6]; 3] = [[3, 4, 2, 9, 10, 6], [4, 4, 4, 4, 4, 4], [7, 2, 8, 7, 7, 8]];
 
 struct Case<'a> {
     operation: &'a str,
