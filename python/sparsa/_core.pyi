@@ -17,18 +17,25 @@ _Ran: TypeAlias = tuple[list[Any], _Words | None]
 
 __all__ = [
     "DEVICE_FORMS",
+    "NEIGHBORHOOD_STEP",
+    "NEWTON_DONE",
+    "NEWTON_SEARCHING",
     "NEWTON_STATE",
+    "PRECISIONS",
     "PROBE_PASSED",
     "PROBE_STATE",
+    "PROBE_STEPS_IN_GRAPH",
+    "REMEMBERED_PLANS",
     "ROOT_ORDER",
     "Assembly",
     "Cache",
     "Call",
-    "Coloring",
+    "Derivative",
     "DeviceProgram",
     "DeviceStep",
     "IndexArray",
     "Inferred",
+    "JacobianPlan",
     "NumberArray",
     "Pattern",
     "PlanData",
@@ -39,11 +46,14 @@ __all__ = [
     "__version__",
     "adamw_rows",
     "cache_info",
+    "checks_are_finished",
     "clear_caches",
     "erfinv",
+    "gradcheck",
     "hide_sequence_length",
     "infer",
     "load",
+    "pattern_changed",
     "plan",
     "restore",
     "save",
@@ -58,9 +68,15 @@ __all__ = [
 
 __version__: str
 DEVICE_FORMS: dict[str, list[str]]
+NEIGHBORHOOD_STEP: float
+NEWTON_DONE: int
+NEWTON_SEARCHING: int
 NEWTON_STATE: int
+PRECISIONS: tuple[str, ...]
 PROBE_PASSED: int
 PROBE_STATE: int
+PROBE_STEPS_IN_GRAPH: int
+REMEMBERED_PLANS: int
 ROOT_ORDER: int
 
 @final
@@ -273,14 +289,21 @@ class Sets:
     def pattern(self, ids: _Ids, shapes: _Shapes, reverse: bool) -> Pattern: ...
 
 @final
-class Coloring:
-    @staticmethod
-    def of(pattern: Pattern, shapes: _Shapes, mode: str | None, threads: int) -> Coloring: ...
+class JacobianPlan:
     @property
     def pattern(self) -> Pattern: ...
     @property
     def colors(self) -> int: ...
+    @property
+    def shapes(self) -> tuple[list[int], list[int]]: ...
+    @property
+    def is_batched(self) -> bool: ...
+    @property
+    def is_eager_only(self) -> bool: ...
+    @property
+    def checked_modes(self) -> list[bool]: ...
     def passes(self) -> list[tuple[bool, Pattern, Pattern]]: ...
+    def __eq__(self, other: object, /) -> bool: ...
 
 def plan(
     name: str,
@@ -289,6 +312,32 @@ def plan(
     threads: int,
     to_subscript: Callable[[Any], Any] | None = None,
 ) -> Call: ...
+
+@final
+class Derivative:
+    def __new__(
+        cls, name: str, mode: str | None, trusts_forward_mode: bool, threads: int
+    ) -> Derivative: ...
+    def first_plan(self, pattern: Pattern, input: Sequence[int]) -> JacobianPlan: ...
+    def evaluate(
+        self,
+        frontend: Any,
+        *,
+        input: Sequence[int],
+        given: Pattern | None,
+        remembered: JacobianPlan | None,
+        can_detect: bool,
+        is_detached: bool,
+    ) -> tuple[Any, bool, bool, bool]: ...
+
+def checks_are_finished(states: Sequence[float]) -> bool: ...
+def gradcheck(
+    evaluate: Callable[..., NDArray[Any]],
+    inputs: Sequence[tuple[str, NDArray[Any]]],
+    outputs: Sequence[tuple[str, NDArray[Any]]],
+    order: int,
+) -> None: ...
+def pattern_changed() -> ValueError: ...
 def restore(
     text: str, sizes: Sequence[int], patterns: Sequence[Pattern] | None, threads: int
 ) -> Call: ...

@@ -9,6 +9,7 @@
 pub mod dense;
 pub mod dependence;
 pub mod field;
+pub mod gradcheck;
 pub mod jacobian;
 pub mod ops;
 pub mod primitive;

@@ -10,7 +10,7 @@
 //! direct, krylov, expm
 //! eigen, lstsq
 //! settings    the user's settings, and the type that each one stands for
-//! ops, norm
+//! ops, norm, newton
 //! ```
 //!
 //! A new solver is a type that implements [`LinearSolver`], and a new preconditioner one that
@@ -22,7 +22,7 @@ mod expm;
 mod krylov;
 mod lstsq;
 mod matrix;
-mod newton;
+pub mod newton;
 mod norm;
 pub mod ops;
 mod planning;
@@ -38,7 +38,6 @@ pub use krylov::preconditioner::{AnyPreconditioner, ApproximateInverse, Precondi
 pub use matrix::csr::Csr;
 pub use matrix::stack::Extent;
 pub use matrix::view::Matrix;
-pub use newton::{Newton, Phase, ROOT_ORDER, STATE};
 pub use norm::matrix_norm;
 pub use settings::{Method, Preconditioner, Settings};
 pub use solver::bound::{BoundSolver, MatrixKernel, SolverConfig};

@@ -19,7 +19,6 @@ pub use crate::direct::triangular::solve_triangular;
 pub use crate::eigen::plan::{eigsh, svds};
 pub use crate::expm::plan::expm_multiply;
 pub use crate::lstsq::plan::lstsq;
-pub use crate::newton::plan::{newton, root, root_step};
 pub use crate::planning::solution_shape;
 pub use crate::solver::plan::{SolveInputs, solve_with};
 

@@ -1,7 +1,7 @@
 //! The core's errors as Python exceptions.
 
 use pyo3::exceptions::{
-    PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyTypeError, PyValueError,
+    PyAssertionError, PyIndexError, PyKeyboardInterrupt, PyMemoryError, PyTypeError, PyValueError,
 };
 use pyo3::prelude::*;
 use sparsa_base::{Error, ErrorKind};
@@ -9,7 +9,8 @@ use sparsa_base::{Error, ErrorKind};
 pyo3::import_exception!(sparsa._errors, OutOfRangeError);
 pyo3::import_exception!(numpy.linalg, LinAlgError);
 
-fn exception(error: &Error) -> PyErr {
+/// The exception for an error of the core.
+pub fn exception(error: &Error) -> PyErr {
     let message = error.to_string();
     match error.kind() {
         ErrorKind::Dim { .. } | ErrorKind::Index { .. } => OutOfRangeError::new_err(message),
@@ -21,6 +22,7 @@ fn exception(error: &Error) -> PyErr {
         ErrorKind::Memory { .. } => PyMemoryError::new_err(message),
         ErrorKind::Io { kind, .. } => std::io::Error::new(*kind, message).into(),
         ErrorKind::Solver(_) => LinAlgError::new_err(message),
+        ErrorKind::Gradcheck { .. } => PyAssertionError::new_err(message),
         ErrorKind::Interrupted => PyKeyboardInterrupt::new_err(message),
         _ => PyValueError::new_err(message),
     }

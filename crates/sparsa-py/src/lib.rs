@@ -7,14 +7,15 @@ mod arrays;
 mod assembly;
 mod caches;
 mod call;
-mod coloring;
 mod device;
 mod dlpack;
 mod errors;
 mod files;
+mod gradcheck;
 mod graph;
 mod handle;
 mod indices;
+mod jacobian;
 mod pattern;
 mod results;
 mod sequence;
@@ -35,12 +36,13 @@ mod module {
         assembly::PyAssembly,
         caches::{PyCache, cache_info, clear_caches, set_cache_budget},
         call::{PyCall, plan},
-        coloring::PyColoring,
         device::{
             PyDeviceProgram, PyDeviceStep, PyIndexArray, PyNumberArray, PyPlanData, PyTermList,
         },
         files::{load, save},
+        gradcheck::{gradcheck, pattern_changed},
         graph::{PyInferred, infer, restore},
+        jacobian::{PyDerivative, PyPlan, checks_are_finished},
         pattern::{PyPattern, serve_compiler},
         sequence::hide_sequence_length,
         sparsity::{PyRelation, PySets},
@@ -55,10 +57,7 @@ mod module {
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         super::threads::remember_process();
         module.add("DEVICE_FORMS", super::device::declared_forms(module.py())?)?;
-        module.add("NEWTON_STATE", sparsa_linalg::STATE)?;
-        module.add("PROBE_PASSED", sparsa_core::jacobian::coloring::PROBE_PASSED)?;
-        module.add("PROBE_STATE", sparsa_core::jacobian::coloring::PROBE_STATE)?;
-        module.add("ROOT_ORDER", sparsa_linalg::ROOT_ORDER)?;
+        super::jacobian::add_constants(module)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -1,8 +1,8 @@
-"""The arguments beside the one that is differentiated: what a pattern may assume of them.
+"""The arguments other than the differentiated one, and what a pattern may assume about them.
 
-Arrays may hold any numbers, and so may *loose* values, which are floats and NumPy's arrays, as long
-as the function takes arrays in their place. All else is a setting, and each gets a pattern of its
-own.
+A pattern must hold for any numbers in the arrays. The same goes for *host values*, which are floats
+and NumPy arrays, as long as the function accepts the framework's arrays in their place. Anything
+else is a setting, and each value of a setting gets its own pattern.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ def shape_of(array: Array) -> Shape:
     return tuple([operator.index(size) for size in array.shape])
 
 
-def is_loose(value: Any) -> bool:
+def is_host_value(value: Any) -> bool:
     is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "biufc"
     return is_numeric or isinstance(value, (float, np.floating))
 
@@ -37,9 +37,9 @@ def _fields(value: Any) -> list[str] | None:
 
 
 def signature(value: Any, exactly: bool) -> Any:
-    """A key for a tree of arguments, in a way that a compiler can follow.
+    """A cache key for a tree of arguments, computed in a way that Dynamo can trace.
 
-    It holds loose values `exactly`, or else their shapes.
+    If `exactly`, it holds the host values themselves, and otherwise only their shapes.
     """
     if isinstance(value, (tuple, list)):
         return tuple([signature(item, exactly) for item in value])
@@ -55,34 +55,34 @@ def signature(value: Any, exactly: bool) -> Any:
         return "int", operator.index(value)
     if isinstance(value, (float, np.floating)):
         return ("float", float(value)) if exactly else ()
-    if is_loose(value) and exactly:
+    if is_host_value(value) and exactly:
         return value.shape, value.dtype.str, hashlib.blake2b(value.tobytes()).digest()
-    if is_loose(value) or backend_of(value).name != "numpy":
+    if is_host_value(value) or backend_of(value).name != "numpy":
         return shape_of(value)
     if (fields := _fields(value)) is not None:
         return type(value), signature([getattr(value, name) for name in fields], exactly)
-    # What cannot be recognised is detected again.
+    # An unhashable setting equals no earlier key, so its pattern is detected again.
     return value if isinstance(value, Hashable) else object()
 
 
-def replaced(value: Any, replace: Callable[[Any], Any], loose: bool) -> Any:
-    """The tree with `replace` of each array, and also of each `loose` value."""
+def replaced(value: Any, replace: Callable[[Any], Any], host_values: bool) -> Any:
+    """The tree with `replace` applied to each array, and to each host value if `host_values`."""
     if isinstance(value, (tuple, list)):
-        items = [replaced(item, replace, loose) for item in value]
+        items = [replaced(item, replace, host_values) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, SparseTensor):
         return value._like(replace(value._array))
     if isinstance(value, dict):
         made = copy.copy(value)
-        made.update({key: replaced(item, replace, loose) for key, item in value.items()})
+        made.update({key: replaced(item, replace, host_values) for key, item in value.items()})
         return made
     if (fields := _fields(value)) is not None:
         made = copy.copy(value)
         for name in fields:
-            object.__setattr__(made, name, replaced(getattr(value, name), replace, loose))
+            object.__setattr__(made, name, replaced(getattr(value, name), replace, host_values))
         return made
     return (
         replace(value)
-        if (loose and is_loose(value)) or backend_of(value).name != "numpy"
+        if (host_values and is_host_value(value)) or backend_of(value).name != "numpy"
         else value
     )

@@ -16,12 +16,11 @@ from .._errors import reported_as
 from .._tensor.factorization import Factorization
 from .._tensor.tensor import SparseTensor
 from .arguments import signature
-from .jacobian import SparseDerivative, real_array
+from .evaluation import real_array
+from .jacobian import SparseDerivative
 
-_SEARCHING, _DONE = 1, 2
-
-# The passes of each function, while it lives and the budget of the caches has room. They are found
-# by a hash, so nothing refers to an argument. They are a guess, which every Jacobian checks.
+# The passes of each function, kept while it lives and the cache budget has room. Their key is a
+# hash, so no argument is kept alive. They are only a guess, which every Jacobian checks.
 _KNOWN: weakref.WeakKeyDictionary[Any, _core.Cache] = weakref.WeakKeyDictionary()
 
 
@@ -29,11 +28,12 @@ def _cache_of(f: Callable[..., Any]) -> _core.Cache:
     try:
         return _KNOWN.setdefault(getattr(f, "__self__", f), _core.Cache())
     except TypeError:
-        # It can be neither hashed nor referred to weakly.
+        # The function is not hashable, or allows no weak reference.
         return _core.Cache()
 
 
 def _flat_pattern(xp: Backend, pattern: Any, x: Array) -> Any:
+    """`pattern` as a square matrix, if it has the shape of `x` twice."""
     given, size = SparseTensor._mask_structure("root", pattern)[0], math.prod(x.shape)
     if given is None or given.shape != 2 * tuple(x.shape):
         return pattern
@@ -60,7 +60,7 @@ def root(
     implicitly, in both modes, and up to the third order.
 
     It succeeds once the step of each unknown is at most `rtol` times that unknown, by default the
-    square root of the type's precision, or once the residual is down to rounding. Otherwise it
+    square root of the dtype's epsilon, or once the residual is down to rounding. Otherwise it
     raises `numpy.linalg.LinAlgError`, at the latest after `maxiter` steps, by default 100.
     """
     xp, shape = real_array("root", "x0", x0), tuple(x0.shape)
@@ -80,16 +80,16 @@ def root(
     jacobian = SparseDerivative(
         flat, pattern=None if pattern is None else _flat_pattern(xp, pattern, x0)
     )
-    # Its Jacobian is never differentiated.
-    jacobian._name, jacobian._follows_captures = "root", False
-    settings = (xp.name, getattr(f, "__name__", ""), shape, jacobian._given, signature(args, False))
+    problem = jacobian._problem
+    problem.name, problem.is_detached = "root", True
+    settings = (xp.name, getattr(f, "__name__", ""), shape, problem.given, signature(args, False))
     cache, key = _cache_of(f), [hash(settings) % sys.maxsize]
     # In a graph, a guess that is wrong could not be replaced.
     is_eager = xp.tracing.unbatched(xp.detach(flat(start, *args))) is not None
-    jacobian._guess = cache.find(key) if is_eager else None
+    problem.guess = cache.find(key) if is_eager else None
 
     def factorized(matrix: SparseTensor) -> Factorization:
-        # The core raises the error, unless the start is a root already.
+        # Newton's method raises the error of a failed solve, unless the start is a root already.
         return reported_as("root")(Factorization)(matrix, on_failure="nan")
 
     def judged(trial: bool, *arrays: Array) -> Array:
@@ -115,22 +115,25 @@ def root(
             )
 
         state = xp.tracing.iterate(
-            lambda state: state[0] == _SEARCHING,
+            lambda state: state[0] == _core.NEWTON_SEARCHING,
             tried,
             judged(False, state, x, step, residual, terms),
         )
         return moved(state), state
 
     state = xp.constant((_core.NEWTON_STATE,), 0, start, xp.accumulator(xp.dtype(start)))
-    x, state = xp.tracing.iterate(lambda carry: carry[1][0] != _DONE, stepped, (start, state))
+    x, state = xp.tracing.iterate(
+        lambda carry: carry[1][0] != _core.NEWTON_DONE, stepped, (start, state)
+    )
     # The factors of a compiled loop do not leave it.
     factors = (
         latest[0] if xp.tracing.is_concrete(state) else factorized(jacobian(x, *args).detach())
     )
-    if is_eager and (passes := jacobian._latest) is not None and passes is not jacobian._guess:
+    if is_eager and (passes := problem.latest) is not None and passes is not problem.guess:
         cache.keep(key, passes, passes.nbytes)
+    # The core's `newton/refinement.rs` explains these steps, which give the root its derivatives.
     for _ in range(_core.ROOT_ORDER):
-        x = x - SparseTensor._apply(
-            "root_step", [reported_as("root")(factors.solve)(flat(x, *args))]
-        )
+        rows = SparseTensor._apply("root_fork", [flat(x, *args)])
+        rows = xp.module.stack([reported_as("root")(factors.solve)(rows[0]), rows[1]])
+        x = x - SparseTensor._apply("root_join", [SparseTensor._apply("root_step", [rows])])
     return SparseTensor._apply("root", [x]).reshape(shape)

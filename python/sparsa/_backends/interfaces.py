@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,36 @@ class Dispatcher(ABC):
         Without a `name` it is a constructor, whose arguments are `layout`, `arrays` and `shape`.
         """
         return None
+
+
+Replace: TypeAlias = Callable[[Array], Array] | None
+"""What to apply to each array among a function's other arguments; None leaves them as they are."""
+
+
+class JacobianOf(NamedTuple):
+    """The function whose sparse Jacobian was computed."""
+
+    f: Callable[[Array, Replace], Array]
+    primal: Callable[[Array, Replace], Array]
+    """`f` itself, or for a Hessian the function whose gradient `f` is."""
+    has_given_pattern: bool
+
+
+class DifferentiatedInputs(NamedTuple):
+    """A function as `f(x, others)`, where `others` are the differentiated arrays that it reads."""
+
+    f: Callable[[Array, Leaves], Array]
+    x: Array
+    others: Leaves
+    includes_x: bool
+    """Whether `x` is differentiated too."""
+
+
+Guard: TypeAlias = Callable[[Array, DifferentiatedInputs, Sequence[int], bool], Array]
+"""`guard(array, inputs, orders, at_once)` checks a Jacobian's pattern for derivatives of these
+orders in these inputs, and returns `array`. If a check fails, the derivative of that order of the
+returned array raises, or `at_once` the array itself.
+"""
 
 
 class Autodiff:
@@ -82,6 +112,15 @@ class Autodiff:
         """A function from a stack of vectors to their JVPs at `x`, or in `reverse` their VJPs.
 
         If `plainly`, it loops in Python and avoids the transforms, which some rules do not support.
+        """
+        raise NotImplementedError
+
+    def guard_derivatives(
+        self, values: Array, function: JacobianOf, x: Array, guard: Guard
+    ) -> Array:
+        """The `values` of a Jacobian at `x`, with `guard` applied for their derivatives.
+
+        Where nothing that the function reads is differentiated, `guard` must not run.
         """
         raise NotImplementedError
 

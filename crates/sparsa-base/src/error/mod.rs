@@ -139,7 +139,7 @@ pub enum ErrorKind {
         reason: String,
     },
     /// A derivative disagrees with finite differences.
-    #[error("{check} gives {found:e}, but finite differences give {expected:e}")]
+    #[error("{message}")]
     #[non_exhaustive]
     Gradcheck {
         /// The mode, order and input that were checked.
@@ -148,6 +148,8 @@ pub enum ErrorKind {
         found: f64,
         /// Its numerical estimate.
         expected: f64,
+        /// All of this as a sentence, with any advice.
+        message: String,
     },
     /// A file could not be opened, read or written.
     #[error("{path}: {message}")]
@@ -264,8 +266,8 @@ impl Error {
         ErrorKind::Parse { path: path.to_string(), line, reason: reason.into() }.into()
     }
 
-    pub fn gradcheck(check: String, found: f64, expected: f64) -> Self {
-        ErrorKind::Gradcheck { check, found, expected }.into()
+    pub fn gradcheck(check: String, found: f64, expected: f64, message: String) -> Self {
+        ErrorKind::Gradcheck { check, found, expected, message }.into()
     }
 }
 

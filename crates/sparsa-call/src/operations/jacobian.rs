@@ -2,16 +2,16 @@
 
 use sparsa_base::element::DType;
 use sparsa_base::shape;
-use sparsa_core::jacobian;
-use sparsa_core::jacobian::coloring::{PROBE_STATE, ProbeSettings, Verdict};
-use sparsa_linalg::{Newton, STATE};
+use sparsa_core::jacobian::check::{self, PROBE_STATE, ProbeSettings, Verdict, neighborhood};
+use sparsa_core::jacobian::coloring;
+use sparsa_linalg::newton::{self, Newton, STATE};
 
 use crate::declaration::operations;
 use crate::shape_rules::product;
 
 operations! { |ctx|
     "decompress" [results @ .., target: sparse, sources: sparse] () {
-        plan: jacobian::decompress(ctx, results, &target.pattern, &sources.pattern),
+        plan: coloring::decompress(ctx, results, &target.pattern, &sources.pattern),
         shape: target.clone(),
         properties: [inlined_when_traced],
     }
@@ -23,7 +23,7 @@ operations! { |ctx|
     ) {
         plan: {
             let settings = ProbeSettings { output_rank, reverse, precision };
-            jacobian::probe(ctx, J, settings, !seed_and_image.is_empty())
+            check::probe(ctx, J, settings, !seed_and_image.is_empty())
         },
         shape: match seed_and_image {
             [] => vec![product(if reverse { &J[..output_rank] } else { &J[output_rank..] })],
@@ -31,26 +31,46 @@ operations! { |ctx|
         },
     }
     "verdict" [state] (reverse: bool, is_given: bool) {
-        plan: jacobian::verdict(ctx, Verdict { reverse, is_given }),
+        plan: check::verdict(ctx, Verdict { reverse, is_given }),
         shape: Vec::new(),
     }
     "underived" [input] (reason: String) {
-        plan: jacobian::underived(ctx, &input.shape(), reason),
+        plan: check::underived(ctx, &input.shape(), reason),
+        shape: input.clone(),
+    }
+    "displacement" [input] (number: usize) {
+        plan: neighborhood::displacement(ctx, &input.shape(), number),
+        shape: input.clone(),
+    }
+    // Without the state of a check, it refuses the derivative in any case.
+    "guard" [input, state @ ..] (order: usize, reverse: bool = false, is_given: bool = true) {
+        plan: {
+            let verdict = (!state.is_empty()).then_some(Verdict { reverse, is_given });
+            neighborhood::guard(ctx, &input.shape(), order, verdict)
+        },
         shape: input.clone(),
     }
     "newton" [state, x, others @ ..] (trial: bool, rtol: Option<f64>, maxiter: Option<usize>) {
         plan: {
             let newton = Newton { trial, rtol, maxiter };
-            sparsa_linalg::ops::newton(ctx, shape::count(&x.shape())?, newton)
+            newton::newton(ctx, shape::count(&x.shape())?, newton)
         },
         shape: vec![STATE.into()],
     }
+    "root_fork" [residual] () {
+        plan: newton::root_fork(ctx, shape::count(&residual.shape())?),
+        shape: vec![2.into(), product(residual)],
+    }
+    "root_join" [rows] () {
+        plan: newton::root_join(ctx, rows.shape().last().copied().unwrap_or(0)),
+        shape: rows.last().cloned().into_iter().collect(),
+    }
     "root_step" [step] () {
-        plan: sparsa_linalg::ops::root_step(ctx, &step.shape()),
+        plan: newton::root_step(ctx, &step.shape()),
         shape: step.clone(),
     }
     "root" [root] () {
-        plan: sparsa_linalg::ops::root(ctx, &root.shape()),
+        plan: newton::root(ctx, &root.shape()),
         shape: root.clone(),
     }
 }

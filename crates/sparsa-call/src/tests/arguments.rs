@@ -86,6 +86,10 @@ const VERSION_1: &str = "
     verdict: reverse is_given
     underived: reason
     newton: trial rtol maxiter
+    displacement: number
+    guard: order reverse is_given
+    root_fork:
+    root_join:
     root_step:
     root:";
 

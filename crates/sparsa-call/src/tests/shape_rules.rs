@@ -142,6 +142,10 @@ const CASES: &str = r#"
     verdict | . | "reverse": false, "is_given": false |
     underived | nk | "reason": "none" |
     newton | . n n n n | "trial": false, "rtol": null, "maxiter": null |
+    displacement | nk | "number": 0 |
+    guard | nk . | "order": 1 |
+    root_fork | n | |
+    root_join | 2n | |
     root_step | nk | |
     root | nk | |
 "#;

@@ -1,4 +1,4 @@
-//! The rule of dense products, in which the zeros of a constant count.
+//! The dependence rule of dense products. A zero in a constant factor removes a dependence.
 
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
@@ -9,9 +9,9 @@ use super::{Ids, Sets};
 /// An operand of a product.
 #[derive(Debug, Clone, Copy)]
 pub struct Factor<'a> {
-    /// Its shape.
+    /// The operand's shape.
     pub shape: &'a [usize],
-    /// Its sets, unless all are empty.
+    /// The operand's sets, or `None` if all are empty.
     pub ids: Option<&'a Ids>,
     /// For a constant, a flag for each element that is not zero.
     pub nonzero: Option<&'a [u8]>,
@@ -85,8 +85,8 @@ impl Sets {
         self.union(ctx, &terms.iter().collect::<Vec<_>>(), &shape)
     }
 
-    /// The elementwise product of arrays that broadcast together. A single number may be a setting
-    /// that changes, so its being zero does not count.
+    /// The elementwise product of arrays that broadcast together. A scalar factor may be a setting
+    /// that changes, so it removes no dependence even if it is zero.
     pub fn product(&mut self, ctx: &Context, factors: [Factor; 2]) -> Result<Ids> {
         factors.iter().try_for_each(Factor::check)?;
         let (shape, mut terms) =

@@ -1,4 +1,4 @@
-//! The rules of scatters, of sparse products and of solves: pairs say which element reads which.
+//! The dependence rules of scatters, sparse products and solves, from lists of which element reads which.
 
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
@@ -13,7 +13,7 @@ use super::{Ids, Sets};
 pub struct Relation(pub(crate) Lanes);
 
 impl Relation {
-    /// From pairs of a target and a source, below these `sizes`.
+    /// Builds a relation from `(target, source)` pairs that lie below these `sizes`.
     pub(crate) fn of_pairs(
         ctx: &Context,
         sizes: [usize; 2],
@@ -29,7 +29,7 @@ impl Relation {
         Lanes::group(ctx, sizes[0], &targets, sizes[1], &sources).map(Self)
     }
 
-    /// From the target of each source. One that is not below `size` is dropped.
+    /// Builds a relation from the target of each source. A target that is not below `size` is dropped.
     pub fn of_scatter(ctx: &Context, size: usize, targets: &[i64]) -> Result<Self> {
         let pairs = targets.iter().enumerate().map(|(source, &target)| (target as usize, source));
         Self::of_pairs(ctx, [size, targets.len()], pairs.filter(|pair| pair.0 < size))
@@ -44,7 +44,7 @@ impl Relation {
         self.0.transposed(ctx).map(Self)
     }
 
-    /// The positions of each connected component of a graph on `order` of them.
+    /// Relates each connected component of a graph with `order` vertices to its vertices.
     pub fn of_components(
         ctx: &Context,
         order: usize,
@@ -66,7 +66,7 @@ impl Relation {
 }
 
 impl Sets {
-    /// From `[…, sources, inner]` to `[…, targets, inner]`.
+    /// Gives each target the union over its sources: `[…, sources, inner]` becomes `[…, targets, inner]`.
     pub fn related(&mut self, ctx: &Context, relation: &Relation, input: &Ids) -> Result<Ids> {
         let lanes = &relation.0;
         let (outer, inner) = match input.shape[..] {

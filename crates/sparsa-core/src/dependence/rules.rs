@@ -1,4 +1,4 @@
-//! The rules of elementwise functions and reductions, and the one for want of any other.
+//! The dependence rules of elementwise functions and reductions, and the dense fallback.
 
 use sparsa_base::array::Output;
 use sparsa_base::element::DType;
@@ -35,7 +35,7 @@ impl Ids {
         }
     }
 
-    /// With the last axes in the order `order`.
+    /// Permutes the last axes by `order`.
     pub fn permuted(&self, ctx: &Context, order: &[usize]) -> Result<Self> {
         let lead = self.shape.len() - order.len();
         let order: Vec<_> = (0..lead).chain(order.iter().map(|axis| lead + axis)).collect();
@@ -80,7 +80,7 @@ impl Sets {
         Ok(result.expanded(ctx, &padded)?.reshaped(shape))
     }
 
-    /// An operation of which each element reads all of its `inputs`.
+    /// The fallback: each element reads all of its `inputs`.
     pub fn dense(&mut self, ctx: &Context, inputs: &[&Ids], shape: &[usize]) -> Result<Ids> {
         let all = self.tabulate(ctx, (&[], 0), &|_, found| {
             inputs.iter().for_each(|input| found.extend(input.items.iter().copied()));

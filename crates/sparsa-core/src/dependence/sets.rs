@@ -1,7 +1,7 @@
 //! The sets of one detection, and their unions.
 //!
 //! Number 0 is the empty set, and `1 + k` holds input `k` alone. Every other set is a sorted list of
-//! the numbers of inputs and of *large* sets, which are not spelled out again. So a sum that is
+//! the numbers of inputs and of *large* sets, which are referred to and not copied. So a sum that is
 //! broadcast, or a running sum, takes linear memory until a result really is dense.
 
 use std::sync::Arc;
@@ -23,7 +23,7 @@ pub struct Ids {
 }
 
 impl Ids {
-    /// For an array that depends on nothing.
+    /// The ids of an array that depends on nothing.
     pub fn empty(shape: &[usize]) -> Result<Self> {
         Ok(Self { shape: shape.to_vec(), items: memory::zeroed(shape::count(shape)?)?.into() })
     }
@@ -33,12 +33,12 @@ impl Ids {
         &self.shape
     }
 
-    /// The numbers.
+    /// The number of each element's set.
     pub fn items(&self) -> &[u32] {
         &self.items
     }
 
-    /// The same numbers in another shape of the same size.
+    /// These ids in another shape of the same size.
     #[must_use]
     pub fn reshaped(&self, shape: &[usize]) -> Self {
         debug_assert_eq!(shape::count(shape), Ok(self.items.len()));
@@ -46,7 +46,7 @@ impl Ids {
     }
 }
 
-/// Lists, end to end.
+/// Lists of numbers, stored end to end.
 #[derive(Debug, Default)]
 struct Lists {
     ends: Vec<usize>,
@@ -93,7 +93,7 @@ fn numbered(count: usize) -> Result<u32> {
 }
 
 impl Sets {
-    /// The sets of a function of an array of this shape, and those of that array.
+    /// Starts a detection for an input of this shape. Also returns the ids of that input.
     pub fn of_input(shape: &[usize]) -> Result<(Self, Ids)> {
         let inputs = numbered(shape::count(shape)?)?;
         let items = memory::collected(1..inputs + 1)?.into();
@@ -130,7 +130,7 @@ impl Sets {
         &items[stored.checked_sub(1).map_or(0, |before| ends[before])..ends[stored]]
     }
 
-    /// The number of the union of `members` if one of them is that, and otherwise its list in `union`.
+    /// Returns the member that already is the union of `members`, or else writes the union to `union`.
     #[inline]
     fn united(&self, members: &mut Vec<u32>, union: &mut Vec<u32>) -> Result<Option<u32>> {
         members.retain(|&id| id != 0);
@@ -160,8 +160,8 @@ impl Sets {
         }
     }
 
-    /// An array whose `k`-th set is the union of those that `members(k, _)` lists. They are about
-    /// `terms` in all.
+    /// An array whose `k`-th set is the union of those that `members(k, _)` lists. `terms`
+    /// estimates how many members that makes in all.
     pub(crate) fn tabulate(
         &mut self,
         ctx: &Context,

@@ -1,25 +1,35 @@
-//! The decisions of Newton's method. A front end evaluates the function, and runs the loops:
+//! The decisions of Newton's method. A front end evaluates the function and runs these loops, in which
+//! [`newton`] gives each next state:
 //!
 //! ```text
 //! until done:
-//!     step = J(x)⁻¹ f(x);  state = judge(state, x, step, f(x), |J| |x|)
-//!     while searching:     state = judge trial(state, x, step, J(x)⁻¹ f(x − length · step), _)
+//!     step = J(x)⁻¹ f(x)
+//!     state = newton(state, x, step, f(x), |J| |x|)
+//!     while searching:
+//!         state = newton(state, x, step, J(x)⁻¹ f(x − length · step), |J| |x|, trial)
 //!     x −= length · step
 //! ```
 //!
-//! A solve that fails gives NaN, and the judge raises the error, since a start that is a root needs no step.
+//! A solve that fails gives NaN. [`newton`] turns that into an error, unless the start is already a root.
 //! A trial must shorten the step that the same Jacobian would take next (Deuflhard's natural
 //! monotonicity test). Unlike a norm of the residual, that ignores how the equations are scaled.
 
-pub(crate) mod plan;
 mod refinement;
 
+pub use refinement::{ROOT_ORDER, root, root_fork, root_join, root_step};
 use sparsa_base::array::{Input, Output};
 use sparsa_base::error::{Error, Result, SolverError};
+use sparsa_base::executor::Context;
+use sparsa_base::typing::Typing;
 use sparsa_base::{shape, with_element};
 use sparsa_core::field::{Field, all_finite, largest};
+use sparsa_core::ops::Planned;
+use sparsa_core::ops::planner::plan;
+use sparsa_core::program::{Inputs, Primitive, Residuals, filling};
 
-/// The state is an array that starts as zeros. It holds the number of its [`Phase`], the length of the
+use crate::solver::options::check_rtol;
+
+/// The length of the state, an array that starts as zeros. It holds the [`Phase`], the length of the
 /// step, the count of steps, and the last step's size, residual and backward error.
 pub const STATE: usize = 6;
 
@@ -34,20 +44,16 @@ pub enum Phase {
     Done,
 }
 
-/// The order up to which the derivatives of a root are exact. Each step with the last Jacobian, from
-/// the root on, gains one.
-pub const ROOT_ORDER: usize = 3;
-
-/// A judgement of a step or of a trial. It leaves a state that is in another phase as it is, so the
-/// members of a batch need not keep time.
+/// The primitive that judges a new step, or a trial of the line search. It leaves a state in any other
+/// phase unchanged, so the members of a batch may be at different stages.
 #[derive(Debug, Clone, Copy)]
 pub struct Newton {
-    /// Whether it judges a trial.
+    /// Whether it judges a trial of the line search.
     pub trial: bool,
-    /// It succeeds once the step of each unknown is at most this part of it. By default the
-    /// root of the type's precision.
+    /// The method succeeds once the step of each unknown is at most this fraction of that unknown. The
+    /// default is the square root of the dtype's epsilon.
     pub rtol: Option<f64>,
-    /// It fails after this many steps. By default 100.
+    /// The method fails after this many steps. The default is 100.
     pub maxiter: Option<usize>,
 }
 
@@ -56,9 +62,32 @@ fn length<T: Field>(vector: &[T], unit: f64) -> f64 {
     vector.iter().map(|x| (x.size() / unit).powi(2)).sum::<f64>().sqrt()
 }
 
+/// Gives the next state of Newton's method, from the state and four vectors of `len` elements.
+pub fn newton(ctx: &Context, len: usize, newton: Newton) -> Result<Planned> {
+    plan(ctx, "root", |b| {
+        check_rtol(newton.rtol)?;
+        b.typing = Typing::Accumulate;
+        let inputs = [STATE, len, len, len, len].map(|len| b.dense(&[len]));
+        Ok(b.step(newton, &inputs.each_ref(), vec![STATE]))
+    })
+}
+
+impl Primitive for Newton {
+    fn name(&self) -> &'static str {
+        "newton"
+    }
+
+    fn is_constant(&self) -> bool {
+        true
+    }
+
+    fn run(&self, _: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        filling(outputs, |out| self.judge_members(inputs.arrays, out))
+    }
+}
+
 impl Newton {
-    /// The next state of each member, from the five arrays.
-    pub(crate) fn run(&self, inputs: &[Input], out: Output) -> Result<()> {
+    fn judge_members(&self, inputs: &[Input], out: Output) -> Result<()> {
         let members = shape::count(out.shape())? / STATE;
         with_element!(out.dtype(), T => {
             let arrays = inputs.iter().map(Input::as_slice::<T>).collect::<Result<Vec<_>>>()?;
@@ -72,6 +101,7 @@ impl Newton {
         }, [F32: f32, F64: f64], else Err(Error::dtype("x0", out.dtype(), "a real floating type is needed")))
     }
 
+    /// `other` is the residual, or in a trial the step that would come next. `terms` is `|J| |x|`.
     fn judge<T: Field>(
         &self,
         state: [f64; STATE],
@@ -90,7 +120,7 @@ impl Newton {
                 .zip(wholes)
                 .fold(0.0, |most, (part, whole)| (part.size() / whole.size()).max(most))
         };
-        // The backward error says by what part the terms of an equation must change for it to hold.
+        // The backward error is the fraction by which the terms of an equation must change for it to hold.
         let (residual, error) =
             if self.trial { (residual, error) } else { (largest(other), worst(other, terms)) };
         let next = |phase: Phase, part, steps| {
@@ -108,11 +138,11 @@ impl Newton {
             }
         };
         if self.trial {
-            // A root at zero gives no scale. Rounding shows there as a function that does not feel its step.
+            // A root at zero gives no scale. Rounding shows there as a residual that the step does not change.
             if is_slight && part >= 64.0 * T::EPSILON && other == step {
                 return next(Phase::Done, 0.0, steps);
             }
-            // A step that is lost among the largest unknowns cannot be judged by a norm.
+            // A step that is negligible beside the largest unknown cannot be judged by a norm.
             let is_better = length(other, change) < (1.0 - part / 4.0) * length(step, change);
             return match is_better || (change <= rtol * size && all_finite(other)) {
                 true => next(Phase::Stepping, part, steps),

@@ -10,6 +10,7 @@
 //! core, which has their rules: see [`apply_program`].
 
 mod level;
+mod perturbation;
 mod program;
 mod sparsity;
 mod tape;
@@ -18,6 +19,7 @@ use std::sync::Arc;
 
 pub use level::no_grad;
 pub(crate) use level::{Level, Mode, Scope};
+pub(crate) use perturbation::with_moved_inputs;
 pub(crate) use program::apply_program;
 pub(crate) use sparsity::Dependence;
 pub(crate) use tape::{Cotangent, Leaves, Node, propagate};
@@ -166,6 +168,8 @@ fn newest_level(inputs: &[Tensor]) -> Option<&Level> {
 
 /// Applies an operation, and traces it at every level that an input depends on.
 pub(crate) fn apply(op: &dyn DenseOp, inputs: &[Tensor]) -> Result<Tensor> {
+    let moved = perturbation::moved(inputs)?;
+    let inputs = moved.as_deref().unwrap_or(inputs);
     let marked = sparsity::with_tracked_marked(inputs);
     let inputs = marked.as_deref().unwrap_or(inputs);
     let Some(level) = newest_level(inputs) else {

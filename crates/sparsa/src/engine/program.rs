@@ -17,6 +17,8 @@ pub(crate) fn apply_program(
     inputs: &[Tensor],
     given: &Residuals,
 ) -> Result<(Vec<Tensor>, Residuals)> {
+    let moved = super::perturbation::moved(inputs)?;
+    let inputs = moved.as_deref().unwrap_or(inputs);
     if program.steps().is_empty() {
         let outputs = program.outputs().iter().map(|&input| inputs[input].unchanged());
         return Ok((outputs.collect(), Residuals::default()));

@@ -4,6 +4,7 @@ mod gradcheck;
 mod jacobian;
 mod matching;
 mod sparse;
+mod sparse_passes;
 mod tree;
 
 use std::fmt;
@@ -14,6 +15,7 @@ pub use jacobian::{hessian, hvp, jacobian};
 pub(crate) use matching::Fit;
 use sparsa_base::error::named;
 pub use sparse::{SparseDerivative, sparse_hessian, sparse_jacobian};
+pub(crate) use sparse_passes::need_real_float;
 pub(crate) use tree::Flat;
 pub use tree::{Tree, Walker};
 

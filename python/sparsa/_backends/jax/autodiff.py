@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 
 from ..base import Array, Leaves, Pullback
-from ..interfaces import Autodiff
-from . import private
+from ..interfaces import Autodiff, Guard, JacobianOf
+from . import derivative_guard, private
 
 
 class JaxAutodiff(Autodiff):
@@ -58,3 +58,8 @@ class JaxAutodiff(Autodiff):
             return jax.jvp(f, (x,), (seed,))[1] if pullback is None else pullback(seed)[0]
 
         return (lambda seeds: jnp.stack([*map(product, seeds)])) if plainly else jax.vmap(product)
+
+    def guard_derivatives(
+        self, values: Array, function: JacobianOf, x: Array, guard: Guard
+    ) -> Array:
+        return derivative_guard.guarded(values, lambda x: function.f(x, None), x, guard)

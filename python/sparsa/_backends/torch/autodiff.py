@@ -11,8 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 from ... import _core
 from ..base import Array, Leaves, Pullback, is_compiling
-from ..interfaces import Autodiff
-from . import autograd, formula_mode, private, tables
+from ..interfaces import Autodiff, Guard, JacobianOf
+from . import autograd, formula_mode, private, substitution, tables
 
 
 class TorchAutodiff(Autodiff):
@@ -57,6 +57,20 @@ class TorchAutodiff(Autodiff):
         if torch.compiler.is_dynamo_compiling() or not private.is_exporting():
             return _products(f, x, reverse, plainly)
         return _exported_products(f, x, reverse, plainly)
+
+    def guard_derivatives(
+        self, values: Array, function: JacobianOf, x: Array, guard: Guard
+    ) -> Array:
+        if substitution.is_differentiated(values) or values.numel() == 0:
+            inputs = substitution.differentiated_inputs(function, x)
+            if values.numel() or inputs.includes_x or inputs.others:
+                # An exported program may be differentiated in any input.
+                inputs = inputs._replace(includes_x=True) if private.is_exporting() else inputs
+                # A detected pattern fails only if it is stale, which is not worth two more checks.
+                return guard(values, inputs, (1, 2) if function.has_given_pattern else (1,), False)
+        if function.has_given_pattern and private.is_exporting() and not is_compiling():
+            return _underived(values, _EXPORTED_AS_CONSTANT)
+        return values
 
 
 def _refuse_strict_export(operation: str) -> None:
@@ -172,11 +186,17 @@ class _OwnRules(TorchFunctionMode):
         return result
 
 
-def _underived(images: Array) -> Array:
-    reason = (
-        "f has derivative rules of its own, or writes under `no_grad`, and an exported graph holds "
-        "neither; differentiate the module that was exported"
-    )
+_OWN_RULES = (
+    "f has derivative rules of its own, or writes under `no_grad`, and an exported graph holds "
+    "neither; differentiate the module that was exported"
+)
+_EXPORTED_AS_CONSTANT = (
+    "differentiating needs a check that the given pattern holds near the point; to include it in "
+    "the graph, export with example inputs that require gradients"
+)
+
+
+def _underived(images: Array, reason: str) -> Array:
     call = _core.plan("underived", [(None, (), tuple(images.shape))], {"reason": reason}, 1)
     wide = images.to(torch.promote_types(images.dtype, torch.float32))
     return autograd.run(call, [wide])[0][0].to(images.dtype)
@@ -215,7 +235,7 @@ def _exported_products(
             graph.recompile()
         # The graph holds the same tensor objects that `f` captures, so the export recognises them.
         found = graph(x, seeds)
-        return _underived(found) if rules.are_used else found
+        return _underived(found, _OWN_RULES) if rules.are_used else found
 
     return replayed
 

@@ -11,11 +11,13 @@ from ... import _core
 from .. import portable
 from ..base import Array, Leaves, Ran
 from ..interfaces import Dispatcher
-from . import autograd, kernel, private
+from . import autograd, kernel, private, substitution
 
 
 class TorchDispatcher(Dispatcher):
     def run(self, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Ran:
+        if substitution.ACTIVE:
+            arrays = substitution.shown(arrays)
         return autograd.run(call, arrays, residuals)
 
     def fast_path(
@@ -23,7 +25,7 @@ class TorchDispatcher(Dispatcher):
     ) -> tuple[_core.Call, Array] | None:
         # On a small matrix the general route costs more than the kernel.
         native = kernel.native_if_allowed()
-        if native is None:
+        if native is None or substitution.ACTIVE:
             return None
         # Inside an `autograd.Function`, the general route must check for untracked arguments.
         if not (private.forward_gradients_are_enabled() or torch.is_inference_mode_enabled()):

@@ -1,7 +1,7 @@
 //! Greedy distance-2 colouring of the columns of a matrix.
 //!
-//! Each row keeps the colours that it has as bits. So a column costs its entries, and not the square
-//! of the rows' lengths.
+//! Each row keeps the colours of its entries in a bit set. Colouring a column then takes time in
+//! proportion to its entries, and not to the lengths of their rows.
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
@@ -9,7 +9,7 @@ use sparsa_base::indices::Index;
 use sparsa_base::pattern::Lanes;
 use sparsa_base::{memory, with_indices};
 
-/// The colour of a line that is never seeded.
+/// The colour of a row or column that is never seeded.
 pub(super) const NONE: u32 = u32::MAX;
 /// How many entries may be visited in all to improve a colouring, and in how many rounds at most.
 const EFFORT: usize = 1 << 23;
@@ -32,7 +32,7 @@ impl Colors {
     }
 }
 
-/// `N` sets of colours for each of some lines, in layers of 64 colours.
+/// `N` bit sets of colours for each row or vertex, stored in layers of 64 colours.
 pub(super) struct Palettes<const N: usize> {
     lines: usize,
     pub layers: Vec<Vec<[u64; N]>>,
@@ -64,7 +64,7 @@ pub(super) fn longest(lanes: &Lanes) -> usize {
     (0..lanes.count()).map(|lane| lanes.range(lane).len()).max().unwrap_or(0)
 }
 
-/// The lanes with the longest first.
+/// The numbers of the lanes, longest first.
 pub(super) fn largest_first(lanes: &Lanes) -> Result<Vec<usize>> {
     let mut order = memory::collected(0..lanes.count())?;
     order.sort_unstable_by_key(|&lane| (std::cmp::Reverse(lanes.range(lane).len()), lane));
@@ -75,7 +75,7 @@ pub(super) fn largest_first(lanes: &Lanes) -> Result<Vec<usize>> {
 #[derive(Clone, Copy)]
 pub(super) struct Columns<'a> {
     pub lanes: &'a Lanes,
-    /// Which slots are read, unless all are.
+    /// Which stored entries are read from these colours; `None` for all.
     pub read: Option<&'a [bool]>,
 }
 
@@ -84,9 +84,9 @@ impl Columns<'_> {
         self.read.is_none_or(|read| read[self.lanes.slot(entry)])
     }
 
-    /// Gives each column in turn its least colour, unless that takes `limit` of them.
+    /// Gives each column in `order` its least free colour. Returns `None` on reaching `limit` colours.
     fn greedy(&self, ctx: &Context, order: &[usize], limit: usize) -> Result<Option<Colors>> {
-        // The colours of each row's entries that are read, and of all.
+        // For each row, the colours of its entries that are read, and those of all its entries.
         let mut palettes = Palettes::<2>::new(self.lanes.extent());
         let mut colors = Colors::none(self.lanes.count())?;
         with_indices!(self.lanes.indices(), rows => for (step, &column) in order.iter().enumerate() {
@@ -114,7 +114,7 @@ impl Columns<'_> {
         Ok(Some(colors))
     }
 
-    /// A colouring with fewer colours than `limit`, if one is found. None has fewer than `least`.
+    /// A colouring with fewer colours than `limit`, if one is found. `least` is a known lower bound.
     ///
     /// It starts from the better of the natural order and largest first. Taking the columns colour by
     /// colour never needs more, and often fewer (Culberson's iterated greedy).

@@ -1,24 +1,21 @@
 //! Colouring the pattern of a Jacobian, so that a few derivative passes give all its entries.
 //!
 //! Forward mode seeds all columns of one colour at once, and reverse mode all rows of one. A front end
-//! runs each [`Pass`] on its seeds, and [decompresses](super::decompress) what comes out.
+//! runs each [`Pass`] on its seeds, and [decompresses](decompress) the results.
 
+mod decompress;
 mod greedy;
 mod partition;
 mod passes;
-mod primitive;
-mod probe;
-mod scaling;
 mod star;
-mod suspects;
 #[cfg(test)]
 mod tests;
 
 use std::str::FromStr;
 
+pub use decompress::decompress;
 use greedy::{Colors, Columns, longest};
 pub use passes::Pass;
-pub use probe::{PROBE_PASSED, PROBE_STATE, Probe, ProbeSettings, Verdict};
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
 use sparsa_base::memory;
@@ -30,7 +27,7 @@ use crate::primitive::spmm::SpmmPlan;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub enum JacobianMode {
-    /// Whichever of the others takes the fewest.
+    /// The mode that takes the fewest passes.
     #[default]
     Auto,
     /// Forward mode, for each colour of the columns.
@@ -67,8 +64,8 @@ pub struct Coloring {
     passes: Vec<Pass>,
 }
 
-/// The pattern as a matrix, if its shape is `output + input`.
-pub(crate) fn as_matrix(
+/// The pattern as a matrix. Its shape must be `output + input`.
+pub(super) fn as_matrix(
     ctx: &Context,
     pattern: &Pattern,
     [output, input]: [&[usize]; 2],
@@ -95,10 +92,11 @@ fn is_uneven(lanes: &Lanes) -> bool {
     longest(lanes).saturating_mul(lanes.count()) > 2 * lanes.len()
 }
 
-/// The colours of a symmetric matrix of which each entry is read in the shorter of its two rows.
+/// Colours a symmetric matrix so that each entry is read in the shorter of its two rows.
 ///
-/// Hubs that share neighbours then get different colours, and those neighbours may all have one. A greedy
-/// star colouring gives such hubs one colour unless they are adjacent, and each neighbour its own.
+/// Vertices of high degree (hubs) that share neighbours then get different colours, and those neighbours
+/// may all share one. A greedy star colouring would give the hubs one colour unless they are adjacent, and
+/// each neighbour its own.
 fn hubs_apart(ctx: &Context, columns: &Lanes) -> Result<Option<Colors>> {
     let mut read = memory::collected(std::iter::repeat_n(false, columns.len()))?;
     let rank = |line: usize| (columns.range(line).len(), line);
@@ -136,7 +134,7 @@ fn colors(ctx: &Context, sides: [&Lanes; 2], mode: JacobianMode) -> Result<[Colo
                 .colored(ctx, [bounds[side], usize::MAX])
         });
         best = [columns?.unwrap_or_default(), rows?.unwrap_or_default()];
-        // One mode is better at a tie, since each evaluates the function.
+        // At a tie a single mode wins, since each mode evaluates the function once more.
         limit = best[0].count + best[1].count + 1;
     }
     for &side in one_sided {
@@ -150,7 +148,7 @@ fn colors(ctx: &Context, sides: [&Lanes; 2], mode: JacobianMode) -> Result<[Colo
 }
 
 impl Coloring {
-    /// For the Jacobian of a function whose output and input have these `shapes`.
+    /// Colours the Jacobian of a function whose output and input have these `shapes`.
     pub fn of_jacobian(
         ctx: &Context,
         pattern: &Pattern,
@@ -163,8 +161,8 @@ impl Coloring {
         Ok(Self { pattern: pattern.clone(), passes })
     }
 
-    /// For the Hessian of a function of an `input` of this shape. The pattern gains the mirror images
-    /// that it lacks. Its passes serve in either mode.
+    /// Colours the Hessian of a function of an `input` of this shape. The pattern gains the mirror images
+    /// that it lacks. Its passes are in forward mode, but would serve in reverse mode too.
     pub fn of_hessian(ctx: &Context, pattern: &Pattern, input: &[usize]) -> Result<Self> {
         let matrix = as_matrix(ctx, pattern, [input; 2])?;
         let sides = sides(ctx, &matrix)?;
@@ -175,7 +173,7 @@ impl Coloring {
             let format = pattern.format().inherited(2 * rank);
             return Self::of_hessian(ctx, &Pattern::from_entries(ctx, &both, format)?.0, input);
         }
-        // The first colouring limits the others, whose memory grows with their colours.
+        // The first colouring bounds the number of colours of the others, and with it their memory.
         let apart = if is_uneven(sides[0]) { hubs_apart(ctx, sides[1])? } else { None };
         let limit = apart.as_ref().map_or(usize::MAX, |apart| apart.count + 1);
         let stars = star::colored(ctx, sides[0], limit)?.or(apart).unwrap_or_default();
@@ -183,6 +181,11 @@ impl Coloring {
             .colored(ctx, [longest(sides[0]), stars.count])?;
         let passes = passes::of_hessian(ctx, sides, &plain.unwrap_or(stars))?;
         Ok(Self { pattern: pattern.clone(), passes })
+    }
+
+    /// Switches the passes of a Hessian to reverse mode.
+    pub(super) fn reverse_passes(&mut self) {
+        self.passes.iter_mut().for_each(|pass| pass.reverse = true);
     }
 
     /// The pattern of the derivative.

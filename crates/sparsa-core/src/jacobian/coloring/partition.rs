@@ -8,7 +8,8 @@ use sparsa_base::executor::Context;
 use sparsa_base::memory;
 use sparsa_base::pattern::Lanes;
 
-/// Which slots forward mode reads, and the most that one row and one column leave to their mode.
+/// Returns which stored entries forward mode reads, and two lower bounds on the colours: the most entries
+/// that a row gives to forward mode, and that a column gives to reverse mode.
 ///
 /// The row or column with the fewest entries left gives them all to forward or reverse mode, whichever
 /// raises the sum of those bounds less (Coleman and Verma's minimum nonzero count ordering).
@@ -45,7 +46,7 @@ pub(super) fn partition(ctx: &Context, sides: [&Lanes; 2]) -> Result<(Vec<bool>,
                     waiting[side].peek().expect("an entry has a row and a column").0
                 }
             });
-            // The side changes as seldom as it can: a long lane that is read must differ from all.
+            // Switch sides as seldom as possible: a long lane that is read needs a colour of its own.
             let rise = [0, 1].map(|side| least[side].0.saturating_sub(bounds[side]));
             side = if rise[1 - side] < rise[side] { 1 - side } else { side };
             bounds[side] += rise[side];

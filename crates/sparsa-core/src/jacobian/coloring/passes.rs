@@ -11,19 +11,20 @@ use super::greedy::{Colors, NONE};
 /// How many elements the seeds or results of a pass may have, unless the entries are more.
 const BATCH: usize = 1 << 24;
 
-/// Some colours of one mode, which are evaluated as a batch.
+/// A group of colours of one mode, whose seeds are evaluated as a batch.
 #[derive(Debug, Clone)]
 pub struct Pass {
     /// Whether the seeds are cotangents, and not tangents.
     pub reverse: bool,
-    /// Where the `[colours, elements]` seeds are one.
+    /// The positions of the ones in the seeds, which have the shape `[colours, elements]`.
     pub seeds: Pattern,
-    /// The matrix with an entry for each slot that this pass gives, in the column of its place in
-    /// the flattened results.
+    /// Where the values come from: an entry `(k, j)` says that stored value `k` is element `j` of the
+    /// flattened results.
     pub sources: Pattern,
 }
 
-/// Where each slot is read: the number of a seed, of which the columns' come first, and a lane.
+/// For each stored value, the seed and the element of its image at which it is read. The seeds of forward
+/// mode are numbered first.
 struct Sources(Vec<[u32; 2]>);
 
 impl Sources {
@@ -31,8 +32,8 @@ impl Sources {
         memory::collected(std::iter::repeat_n([NONE; 2], len)).map(Self)
     }
 
-    /// Reads what is not yet read, and alone has its colour in its lane. It goes to the slots that the
-    /// entry has in each of `targets`.
+    /// Assigns a source to each entry that has none yet and is the only one of its colour in its lane. The
+    /// source is stored at the entry's slot in each of `targets`.
     fn read(
         &mut self,
         lanes: &Lanes,
@@ -58,7 +59,7 @@ impl Sources {
         Ok(())
     }
 
-    /// Leaves out the colours at which nothing is read.
+    /// Builds the passes, without the colours at which nothing is read.
     fn passes(&self, ctx: &Context, sides: [&Lanes; 2], colors: [&Colors; 2]) -> Result<Vec<Pass>> {
         let mut counts = memory::zeroed::<usize>(colors[0].count + colors[1].count)?;
         self.0.iter().for_each(|source| counts[source[0] as usize] += 1);
@@ -114,7 +115,7 @@ fn listed(shape: [usize; 2], column: impl Fn(usize) -> Option<usize>) -> Result<
     Ok(Entries::new(shape.to_vec(), coords.into(), len))
 }
 
-/// For the rows and columns of a matrix, and the colours of its columns and rows.
+/// The passes of a Jacobian, from its rows and columns, and the colours of its columns and rows.
 pub(super) fn of_jacobian(
     ctx: &Context,
     sides: [&Lanes; 2],
@@ -126,7 +127,8 @@ pub(super) fn of_jacobian(
     sources.passes(ctx, sides, colors.each_ref())
 }
 
-/// An entry and its mirror image are read at one place, so the values are exactly symmetric.
+/// The passes of a Hessian. An entry and its mirror image share a source, so the values are exactly
+/// symmetric.
 pub(super) fn of_hessian(ctx: &Context, sides: [&Lanes; 2], colors: &Colors) -> Result<Vec<Pass>> {
     let mut sources = Sources::new(sides[0].len())?;
     sources.read(sides[0], (colors, 0), &sides)?;

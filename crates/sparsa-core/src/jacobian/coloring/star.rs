@@ -9,8 +9,8 @@ use sparsa_base::pattern::Lanes;
 
 use super::greedy::{Colors, NONE, Palettes, largest_first};
 
-/// The colours that a vertex sees on a neighbour, on two of them, and on a neighbour that sees the
-/// vertex's own colour twice: the hub of a star.
+/// The three sets of colours that each vertex keeps: those on at least one neighbour, those on at least
+/// two, and those on a neighbour that has the vertex's own colour twice around it (the hub of a star).
 const ONCE: usize = 0;
 const TWICE: usize = 1;
 const HUB: usize = 2;
@@ -19,7 +19,7 @@ fn place(color: u32) -> (usize, u64) {
     (color as usize / 64, 1 << (color % 64))
 }
 
-/// Colours each vertex in turn, unless that takes `limit` colours. A path is looked at when its last
+/// Colours the vertices in `order`. Returns `None` on reaching `limit` colours. A path is examined when its last
 /// vertex is coloured.
 fn greedy(ctx: &Context, graph: &Lanes, order: &[usize], limit: usize) -> Result<Option<Colors>> {
     let (mut palettes, mut colors) =

@@ -1,4 +1,4 @@
-//! The rule of convolutions and their transposes, and so of pooling.
+//! The dependence rule of convolutions and their transposes, and so of pooling.
 
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
@@ -23,9 +23,9 @@ pub struct Window {
 /// …]` and an output `[batch, outputs, …]`.
 #[derive(Debug, Clone)]
 pub struct Convolution<'a> {
-    /// Those three.
+    /// The input, the kernel and the output.
     pub operands: [Factor<'a>; 3],
-    /// One for each axis after the first two.
+    /// A window for each spatial axis.
     pub windows: &'a [Window],
 }
 

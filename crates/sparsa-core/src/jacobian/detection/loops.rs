@@ -1,4 +1,4 @@
-//! The rules of loops, from the relation that one step has.
+//! The dependence rules of loops, derived from the relation of a single step.
 //!
 //! A step reads a carry, then constants, and then its own row of an input. It gives the next carry, and
 //! then a row of the output.
@@ -48,7 +48,7 @@ impl Sets {
         Ok([Ids { shape: carry.shape.clone(), items: read.into() }, output])
     }
 
-    /// The carry after any number of steps that have no rows.
+    /// The carry after any number of steps of a `while` loop, which has no rows of input or output.
     pub fn repeated(
         &mut self,
         ctx: &Context,

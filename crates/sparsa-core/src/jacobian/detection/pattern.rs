@@ -1,4 +1,4 @@
-//! Spelling sets out as a pattern.
+//! Expanding the final sets into a pattern.
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
@@ -10,11 +10,11 @@ use crate::dependence::{Ids, Relation, Sets};
 
 /// About how many bytes each entry takes until its value has been computed.
 const ENTRY_BYTES: usize = 32;
-/// How many rows are looked at to refuse early a pattern that cannot fit.
+/// How many rows are sampled, so that a pattern too large for memory is refused early.
 const SAMPLE: usize = 9;
 
-/// Finds the inputs of sets.
-struct Speller<'a> {
+/// Lists the inputs that a set contains.
+struct Expander<'a> {
     sets: &'a Sets,
     /// For each set, the search that last met it. It is made for the first large set.
     met: Vec<u32>,
@@ -22,13 +22,13 @@ struct Speller<'a> {
     waiting: Vec<u32>,
 }
 
-impl<'a> Speller<'a> {
+impl<'a> Expander<'a> {
     fn new(sets: &'a Sets) -> Self {
         Self { sets, met: Vec::new(), search: 0, waiting: Vec::new() }
     }
 
     /// Appends the inputs of a set in order, and gives their number.
-    fn spell(&mut self, id: u32, out: &mut Vec<u32>) -> Result<usize> {
+    fn expand(&mut self, id: u32, out: &mut Vec<u32>) -> Result<usize> {
         let (start, inputs) = (out.len(), self.sets.inputs());
         let list = if id == 0 { &[] } else { self.sets.list(&id) };
         if list.last().is_none_or(|&last| last as usize <= inputs) {
@@ -62,11 +62,11 @@ impl<'a> Speller<'a> {
 impl Sets {
     /// The inputs that each element of `output` reads.
     pub fn relation(&self, ctx: &Context, output: &Ids) -> Result<Relation> {
-        let (ids, mut speller) = (&output.items, Speller::new(self));
+        let (ids, mut expander) = (&output.items, Expander::new(self));
         let sample = ids
             .iter()
             .step_by(ids.len() / SAMPLE + 1)
-            .map(|&id| speller.spell(id, &mut Vec::new()));
+            .map(|&id| expander.expand(id, &mut Vec::new()));
         let mut sample = sample.collect::<Result<Vec<_>>>()?;
         sample.sort_unstable();
         let typical = sample.get(sample.len() / 3).copied().unwrap_or(0);
@@ -75,13 +75,13 @@ impl Sets {
         let mut lengths = memory::zeroed::<usize>(ids.len())?;
         let shares = ctx.split(ids.len(), ids.len().saturating_mul(typical + 1));
         let pieces = ctx.map(parts(&mut lengths, shares, 1), |(share, lengths)| {
-            let (mut speller, mut columns) = (Speller::new(self), Vec::new());
+            let (mut expander, mut columns) = (Expander::new(self), Vec::new());
             for (row, length) in share.zip(lengths) {
                 if row % 256 == 0 {
                     ctx.check_interrupt()?;
                     memory::check(columns.len() as f64, ENTRY_BYTES)?;
                 }
-                *length = speller.spell(ids[row], &mut columns)?;
+                *length = expander.expand(ids[row], &mut columns)?;
             }
             Ok(u32::share(columns))
         })?;

@@ -2,3 +2,4 @@
 
 mod checks;
 mod derivatives;
+mod outcomes;

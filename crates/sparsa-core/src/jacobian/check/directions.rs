@@ -5,24 +5,24 @@ use sparsa_base::cache::mix;
 use sparsa_base::error::Result;
 use sparsa_base::memory;
 
-use super::suspects::{Comparison, Matrix, Span};
+use super::comparison::{Comparison, Matrix, Span};
 use crate::field::Field;
 
-/// The exponent of a line whose scale is not known.
+/// The exponent of a row or column whose scale is not known.
 const UNKNOWN: i32 = i32::MIN;
 
 /// An entry is seen reliably if it is this many times the tolerance of its row. In half precision
-/// none is, so that always takes a second direction.
+/// none is, so such a check always takes a second direction.
 const MARGIN: f64 = 256.0;
 
 /// The weights of a direction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Scaling {
-    /// None, which is right however the rows are scaled.
+    /// No weights. This suits any scaling of the rows.
     Plain,
-    /// The inverse of each column's largest entry, which is right however the columns are scaled.
+    /// The inverse of each column's largest entry. This suits any scaling of the columns.
     Columns,
-    /// Those with which, after the rows have weights too, the entries of a spanning forest are equal.
+    /// Weights that, together with some weights on the rows, make the entries of a spanning forest equal.
     Forest,
 }
 
@@ -34,7 +34,7 @@ fn is_usable(size: f64) -> bool {
     size > 0.0 && size.is_finite()
 }
 
-/// A number of size 1 to 2 with `bits` after the point, which looks random.
+/// A pseudo-random number of magnitude 1 to 2, with `bits` mantissa bits.
 #[inline(always)]
 fn component(scaling: Scaling, column: usize, bits: u32) -> f64 {
     let word = mix(mix(mix(1, scaling as usize), column), column);
@@ -55,8 +55,8 @@ impl<T: Field> Matrix<'_, T> {
         Ok(sizes)
     }
 
-    /// The exponent of each column's scale, by a breadth-first search through rows and columns. Those of
-    /// each connected part have the mean zero.
+    /// The exponent of each column's scale, by a breadth-first search through rows and columns. The
+    /// exponents of each connected component have mean zero.
     fn forest_exponents(&self) -> Result<Vec<i32>> {
         let sides = [self.plan.by_column(self.ctx)?.lanes, self.lanes];
         let unknown =
@@ -96,7 +96,7 @@ impl<T: Field> Matrix<'_, T> {
 impl Scaling {
     pub const ALL: [Self; 3] = [Self::Plain, Self::Columns, Self::Forest];
 
-    /// The next one that could show what the comparison with this one could not.
+    /// The next scaling to try, if one could reveal an entry that the comparison `done` would have missed.
     pub fn next<T: Field>(self, matrix: &Matrix<T>, done: &Comparison) -> Result<Option<Self>> {
         let tolerance = matrix.tolerances.suspect;
         let (narrow, columns) = (MARGIN * tolerance, || matrix.column_sizes());

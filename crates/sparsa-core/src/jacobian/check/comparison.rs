@@ -1,4 +1,5 @@
-//! The rows in which a pass differs from the values of a Jacobian, and the seeds that isolate them.
+//! Finding the *suspects*, the rows in which the image of a pass differs from the product of the
+//! Jacobian's values with its seed, and building the seeds that isolate them.
 
 use sparsa_base::cache::mix;
 use sparsa_base::element::DType;
@@ -8,29 +9,31 @@ use sparsa_base::indices::Index;
 use sparsa_base::pattern::Lanes;
 use sparsa_base::{memory, with_indices};
 
-use super::scaling::Scaling;
 use crate::field::Field;
 use crate::primitive::spmm::SpmmPlan;
 
-/// A suspect is gross if its gap exceeds this part of its row.
+/// The floating dtypes, least precise first. A check assumes the first that the function is seen to use.
+pub const PRECISIONS: [DType; 4] = [DType::BF16, DType::F16, DType::F32, DType::F64];
+
+/// A suspect is *gross* if its gap exceeds this fraction of its row's size.
 const GROSS: f64 = 1.0 / 64.0;
 /// The most isolating passes for one direction, without a gross suspect and with one.
 const ROUNDS: [usize; 2] = [3, 12];
-/// How many of those passes each take one suspect alone, if there are too few for all.
+/// How many isolating passes go to a single suspect, when there are more suspects than passes.
 const ALONE: [usize; 2] = [1, 2];
 
-/// What the precision of a function lets a check tell.
+/// The thresholds of a check, which follow from the precision of the function.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Tolerances {
-    /// A row whose gap exceeds this part of its norm is a suspect.
+    /// A row whose gap exceeds this fraction of its norm is a suspect.
     pub suspect: f64,
-    /// A gap is far beyond this part of its row, and the square of it of the largest row.
+    /// A gap is large above this fraction of its row, plus its square times the largest row.
     far: f64,
     /// The relative change within which a second pass repeats a number.
     pub repeatable: f64,
     /// Below this size, scaling by a power of two may not be exact.
     pub underflow: f64,
-    /// The bits after the point that a seed may have.
+    /// How many mantissa bits an element of a seed may use.
     pub bits: u32,
     /// The greatest exponent of a column's weight.
     pub reach: i32,
@@ -49,7 +52,7 @@ impl Tolerances {
     }
 }
 
-/// A row of an image that is not what the values give.
+/// A row in which an image differs from the product of the values with the seed.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Suspect {
     pub row: usize,
@@ -87,7 +90,7 @@ impl Span {
         Self { least, most: if other.most > self.most { other.most } else { self.most } }
     }
 
-    /// Whether the least is below this part of the greatest.
+    /// Whether the least is below this fraction of the greatest.
     pub fn exceeds(self, part: f64) -> bool {
         self.least < part * self.most
     }
@@ -101,9 +104,9 @@ fn totals(terms: impl Iterator<Item = f64>) -> (f64, f64, Span) {
     })
 }
 
-/// An image beside what the values give.
+/// The comparison of an image with the product of the values and the seed.
 pub(super) struct Comparison {
-    /// The gross ones first, and then by their gaps.
+    /// The suspects: gross ones first, and then by decreasing gap.
     pub suspects: Vec<Suspect>,
     /// The sizes of the rows that are finite.
     pub rows: Span,
@@ -133,11 +136,12 @@ impl<T: Field> Matrix<'_, T> {
         self.columns(row).all(|column| seed[column].real() == 0.0)
     }
 
-    /// Compares the `image` of a pass in this `direction`.
+    /// Compares the `image` of a pass in this `direction`. A scaled direction may overflow, so an image
+    /// that is not finite counts only if the direction `is_plain`.
     ///
-    /// A row with a value that is not finite is not judged: that is the derivative's own answer, and
+    /// A row with a value that is not finite is not judged: the derivative really is infinite or NaN, and
     /// the frameworks turn the rest of the row into NaN.
-    pub fn compare(&self, direction: &[T], image: &[T], scaling: Scaling) -> Result<Comparison> {
+    pub fn compare(&self, direction: &[T], image: &[T], is_plain: bool) -> Result<Comparison> {
         let (lanes, tolerance) = (self.lanes, self.tolerances.suspect);
         let empty = || Comparison {
             suspects: Vec::new(),
@@ -164,13 +168,13 @@ impl<T: Field> Matrix<'_, T> {
                 }
                 (part.rows, part.terms) = (part.rows.with(size), part.terms.joined(terms));
                 let (gap, most) = ((found - sum).abs(), terms.most);
-                // The second bound is near the Euclidean norm, in which a long row hides less than in its size.
+                // The second bound is near the Euclidean norm, which for a long row is tighter than the sum of magnitudes.
                 if gap <= tolerance * most || gap <= tolerance * most.sqrt() * size.sqrt() {
                     continue;
                 }
                 // In an empty row, NaN is zero times the infinite derivative of a term that is not used.
                 let is_unused = found.is_nan() && lanes.range(row).is_empty();
-                if found.is_finite() || (scaling == Scaling::Plain && !is_unused) {
+                if found.is_finite() || (is_plain && !is_unused) {
                     let gap = if gap.is_nan() { f64::INFINITY } else { gap };
                     memory::push(&mut part.suspects, Suspect { row, gap, size })?;
                 }
@@ -210,8 +214,8 @@ impl Comparison {
 
     /// Turns the direction into the seed of an isolating pass, by zeroing the columns of some suspects.
     ///
-    /// A suspect that is alone meets every column outside its pattern. Of many, a random half is taken,
-    /// and the other half in the next pass. Those that are left out keep their columns seeded, since
+    /// A single suspect is tested against every column outside its pattern. Of many, a random half is
+    /// tested in one pass and the other half in the next. The suspects that are left out keep their columns seeded, since
     /// the missing entry of one suspect often lies in a column of another.
     pub fn isolate<T: Field>(
         &self,
