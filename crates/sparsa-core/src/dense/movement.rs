@@ -50,9 +50,9 @@ fn gather<T: Pod + Send + Sync>(
 pub struct StridedBytes<'a> {
     /// The memory from its first element to its last.
     pub bytes: &'a [u8],
-    /// Its shape.
+    /// The shape.
     pub shape: &'a [usize],
-    /// Its strides in elements.
+    /// The strides in elements.
     pub strides: &'a [usize],
 }
 

@@ -13,7 +13,7 @@ use sparsa_base::shape;
 
 use super::{Array, Inputs, Placement, Program, Residuals, State, Step, Type, View};
 
-enum Value<'a> {
+enum Register<'a> {
     Array(Array<'a>),
     State(Option<Arc<dyn State>>),
     /// The register has been freed after its last use.
@@ -25,7 +25,7 @@ struct Machine<'a, 'p> {
     program: &'p Program,
     ctx: &'p Context<'p>,
     working: DType,
-    registers: Vec<Value<'a>>,
+    registers: Vec<Register<'a>>,
     /// The caller's memory for the registers that end up as outputs, by register.
     destinations: Vec<(usize, Option<&'a mut [u8]>)>,
     /// The residuals of an earlier run.
@@ -133,14 +133,14 @@ impl<'a, 'p> Machine<'a, 'p> {
     ) -> Result<Self> {
         let working = program.working_type(&inputs)?;
         let mut registers = Vec::with_capacity(program.types.len());
-        registers.extend(inputs.into_iter().map(Value::Array));
+        registers.extend(inputs.into_iter().map(Register::Array));
         let (destinations, left) = Default::default();
         Ok(Self { program, ctx, working, registers, destinations, given, left })
     }
 
     fn array(&self, register: usize) -> &Array<'a> {
         match &self.registers[register] {
-            Value::Array(array) => array,
+            Register::Array(array) => array,
             _ => unreachable!("the builder checks that this register holds an array"),
         }
     }
@@ -154,7 +154,7 @@ impl<'a, 'p> Machine<'a, 'p> {
                 Some(view) => {
                     let (input, shape) =
                         (self.array(step.inputs[0]), types[step.outputs.start].shape());
-                    self.registers.push(Value::Array(match view {
+                    self.registers.push(Register::Array(match view {
                         View::Reshape if self.is_only_picked_from(input, step) => input.clone(),
                         View::Reshape => input.reshaped(self.ctx, shape)?,
                         View::Permute(order) => input.permuted(order),
@@ -165,7 +165,7 @@ impl<'a, 'p> Machine<'a, 'p> {
             for &register in &step.inputs {
                 readers[register] -= 1;
                 if readers[register] == 0 {
-                    self.registers[register] = Value::Freed;
+                    self.registers[register] = Register::Freed;
                 }
             }
         }
@@ -195,7 +195,7 @@ impl<'a, 'p> Machine<'a, 'p> {
         });
         let contiguous = if picking.is_some() { &[] } else { &step.inputs[..] };
         for &register in contiguous {
-            if let Value::Array(array) = &mut self.registers[register] {
+            if let Register::Array(array) = &mut self.registers[register] {
                 array.make_row_major(self.ctx)?;
             }
         }
@@ -203,9 +203,9 @@ impl<'a, 'p> Machine<'a, 'p> {
             (Vec::with_capacity(step.inputs.len()), Residuals::default());
         for &register in contiguous {
             match &self.registers[register] {
-                Value::State(state) => states.0.extend(state.clone()),
-                Value::Array(array) => arrays.push(array.input()?),
-                Value::Freed => unreachable!("a register is freed after its last reader"),
+                Register::State(state) => states.0.extend(state.clone()),
+                Register::Array(array) => arrays.push(array.input()?),
+                Register::Freed => unreachable!("a register is freed after its last reader"),
             }
         }
         let mut places = Vec::with_capacity(types.len());
@@ -243,14 +243,14 @@ impl<'a, 'p> Machine<'a, 'p> {
         for (place, kind) in places.into_iter().zip(types) {
             let (dtype, shape) = (kind.dtype(working), kind.shape());
             self.registers.push(match place {
-                Place::Fresh(buffer) => Value::Array(Array::shared(dtype, shape, buffer.into())),
-                Place::Given(bytes) => Value::Array(Array::strided(
+                Place::Fresh(buffer) => Register::Array(Array::shared(dtype, shape, buffer.into())),
+                Place::Given(bytes) => Register::Array(Array::strided(
                     dtype,
                     shape.to_vec(),
                     shape::strides(shape),
                     bytes,
                 )),
-                Place::None => Value::State(made.next()),
+                Place::None => Register::State(made.next()),
             });
         }
         Ok(())

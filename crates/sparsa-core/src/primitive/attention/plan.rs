@@ -11,7 +11,7 @@ use sparsa_base::{shape, with_element};
 
 use super::BIAS;
 use super::dropout::{Dropout, SEED};
-use super::kernel::{Attention, Bias, Gradients};
+use super::kernel::{Attention, Bias, GradientOutputs};
 use crate::primitive::softmax::Segments;
 use crate::primitive::spmm::SpmmPlan;
 
@@ -111,7 +111,7 @@ impl AttentionPlan {
             let [queries, keys, values, bias @ ..] = &mut outputs[..] else {
                 unreachable!("the rule asks for at least three gradients")
             };
-            let out = Gradients { queries, keys, values, bias: bias.first_mut().map(|bias| &mut **bias) };
+            let out = GradientOutputs { queries, keys, values, bias: bias.first_mut().map(|bias| &mut **bias) };
             let (matrix, cotangent) = (&self.mask.matrix, cotangent.as_slice()?);
             let (rows, columns) = (matrix.by_row(ctx)?.lanes, matrix.by_column(ctx)?.lanes);
             self.with_kernel(inputs, |kernel| kernel.gradients(ctx, rows, columns, cotangent, out))

@@ -14,14 +14,14 @@ use crate::dense::{CHEAP, over_members};
 use crate::primitive::argmax::Selectors;
 
 /// An operand as the members of a batch.
-pub(super) struct Members<'a, T> {
+pub(super) struct BatchedOperand<'a, T> {
     batch: &'a [usize],
     /// The number of elements in one member.
     pub len: usize,
     data: &'a [T],
 }
 
-impl<'a, T> Members<'a, T> {
+impl<'a, T> BatchedOperand<'a, T> {
     pub fn get(&self, member: usize) -> &'a [T] {
         &self.data[member * self.len..][..self.len]
     }
@@ -178,9 +178,9 @@ impl Product {
         role: Role,
         width: usize,
         input: &Input<'a>,
-    ) -> Result<Members<'a, T>> {
+    ) -> Result<BatchedOperand<'a, T>> {
         let batch = self.batch_of(role, width, input.shape())?;
         let len = shape::count(&input.shape()[batch.len()..])?;
-        Ok(Members { batch, len, data: input.as_slice()? })
+        Ok(BatchedOperand { batch, len, data: input.as_slice()? })
     }
 }

@@ -7,7 +7,7 @@ use sparsa_base::indices::offsets;
 use sparsa_base::simd::exponential::Exponential;
 use sparsa_base::{memory, with_element};
 
-use super::kernel::{self, Span};
+use super::kernel::{self, SegmentRange};
 use super::{Segments, Softmax};
 
 /// What the output has a number for.
@@ -71,7 +71,7 @@ impl Segments {
         per: Per,
         inputs: [&[T]; N],
         out: &mut [T],
-        kernel: impl Fn(Span, [&[T]; N], &mut [T]) -> Result<()> + Sync,
+        kernel: impl Fn(SegmentRange, [&[T]; N], &mut [T]) -> Result<()> + Sync,
     ) -> Result<()> {
         let ((offsets, order), len, reduces) =
             (self.members(), self.entries(), per == Per::Segment);
@@ -85,7 +85,7 @@ impl Segments {
             let shares = if reduces { runs.clone() } else { runs.iter().map(entries).collect() };
             ctx.map(runs.into_iter().zip(parts(out, shares, 1)), |(segments, (_, out))| {
                 let inputs = inputs.map(|input| &input[entries(&segments)]);
-                kernel(Span { offsets, segments }, inputs, out)
+                kernel(SegmentRange { offsets, segments }, inputs, out)
             })
         };
         let members = ctx.split(out.len() / (size * inner), 2 * inputs[0].len());

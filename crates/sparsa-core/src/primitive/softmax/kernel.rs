@@ -18,12 +18,12 @@ use super::Softmax;
 
 /// Consecutive segments. `offsets` count from the start of the whole array.
 #[derive(Clone)]
-pub struct Span<'a> {
+pub struct SegmentRange<'a> {
     pub offsets: &'a Indices,
     pub segments: Range<usize>,
 }
 
-impl Span<'_> {
+impl SegmentRange<'_> {
     /// Each segment's range within the span's own entries.
     #[inline(always)]
     fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
@@ -47,7 +47,7 @@ fn total<T: Scalar>(len: usize, term: impl Fn(usize) -> T) -> T {
 pub fn forward<T: Exponential>(
     isa: Isa,
     kind: Softmax,
-    span: Span,
+    span: SegmentRange,
     input: &[T],
     out: &mut [T],
 ) -> Result<()> {
@@ -60,7 +60,7 @@ pub fn forward<T: Exponential>(
 
 struct Forward<'a, T> {
     kind: Softmax,
-    span: Span<'a>,
+    span: SegmentRange<'a>,
     input: &'a [T],
     /// A number for each entry.
     out: &'a mut [T],
@@ -111,7 +111,7 @@ impl<T: Exponential> WithSimd for Forward<'_, T> {
 }
 
 /// `out = probs · (grad − Σ probs · grad)`: the Jacobian of softmax, which is symmetric.
-pub fn backward<T: Exponential>(span: Span, probs: &[T], grad: &[T], out: &mut [T]) {
+pub fn backward<T: Exponential>(span: SegmentRange, probs: &[T], grad: &[T], out: &mut [T]) {
     for range in span.ranges() {
         let (probs, grad) = (&probs[range.clone()], &grad[range.clone()]);
         let mean = total(probs.len(), |k| probs[k] * grad[k]);

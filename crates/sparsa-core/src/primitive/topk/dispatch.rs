@@ -8,7 +8,7 @@ use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
 use sparsa_base::indices::offsets;
 
-use super::kernel::{Candidates, Pick, Ranked, SparseLine};
+use super::kernel::{Candidates, Ranked, RankedElement, SparseLine};
 use super::{Chosen, Ranking, TopK};
 use crate::program::Inputs;
 
@@ -18,7 +18,7 @@ struct Line {
     entry: usize,
     /// The offset of its first rank in an input with `k` elements for each line.
     rank: usize,
-    /// Its offset in the task's part of the output.
+    /// The offset of the line in the task's part of the output.
     out: usize,
     entries: Range<usize>,
 }
@@ -67,7 +67,7 @@ impl TopK {
         values: &[T],
         inner: usize,
         out: &mut [U],
-        emit: impl Fn(&Line, Pick, &mut [U]) + Sync,
+        emit: impl Fn(&Line, RankedElement, &mut [U]) + Sync,
     ) -> Result<()> {
         let Ranking { ref indices, extent, k, order, .. } = self.0;
         self.over_lines(ctx, inner, out, |candidates, line, out| {

@@ -71,10 +71,10 @@ pub struct SparseLine<F> {
 }
 
 /// One of the first `k` elements of a line.
-pub struct Pick {
-    /// Its place among the `k`.
+pub struct RankedElement {
+    /// The place among the `k`.
     pub rank: usize,
-    /// Its index in the line.
+    /// The index in the line.
     pub index: usize,
     /// Which of the line's stored entries it is, unless it is an unstored zero.
     pub entry: Option<usize>,
@@ -123,7 +123,7 @@ impl Candidates {
         line: SparseLine<impl Fn(usize) -> (usize, T)>,
         order: Order,
         k: usize,
-        mut emit: impl FnMut(Pick),
+        mut emit: impl FnMut(RankedElement),
     ) -> Result<()> {
         let SparseLine { stored: len, extent, entry } = line;
         self.choose((0..len).map(|nth| entry(nth).1), order, k)?;
@@ -144,7 +144,7 @@ impl Candidates {
         let before = self.entries().take(count(u64::lt)).map(stored);
         let after = self.entries().skip(count(u64::le)).map(stored);
         for (rank, (index, entry)) in before.chain(zeros).chain(after).take(k).enumerate() {
-            emit(Pick { rank, index, entry });
+            emit(RankedElement { rank, index, entry });
         }
         Ok(())
     }

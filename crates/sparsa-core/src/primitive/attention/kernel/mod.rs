@@ -70,7 +70,7 @@ pub struct Bias<'a, T> {
 }
 
 /// Where the gradients go. Each has the shape of its operand.
-pub struct Gradients<'a, T> {
+pub struct GradientOutputs<'a, T> {
     pub queries: &'a mut [T],
     pub keys: &'a mut [T],
     pub values: &'a mut [T],
@@ -91,7 +91,7 @@ enum Direction {
 
 /// One pass over `lanes`. Arrays come in pairs, which a `side` indexes: side 0 has the width of the
 /// queries and keys, and side 1 that of the values and of the cotangent.
-struct Pass<'a, T> {
+struct AttentionPass<'a, T> {
     attention: &'a Attention<'a, T>,
     direction: Direction,
     lanes: &'a Lanes,
@@ -118,8 +118,8 @@ struct Outputs<'a, T> {
     statistics: Option<&'a mut [T]>,
 }
 
-/// Some lanes of one batch member, with that member's part of the arrays that the [`Pass`] reads.
-struct Task<'a, T> {
+/// Some lanes of one batch member, with that member's part of the arrays that the [`AttentionPass`] reads.
+struct AttentionTask<'a, T> {
     member: usize,
     lanes: Range<usize>,
     own: [Option<&'a [T]>; 2],
@@ -152,7 +152,7 @@ trait Group<T: Real> {
     fn keep<S: Simd>(
         &self,
         simd: S,
-        task: &Task<T>,
+        task: &AttentionTask<T>,
         segment: usize,
         vector: usize,
         statistics: [T::Vector<S>; STATISTICS],
@@ -164,13 +164,20 @@ trait Group<T: Real> {
     fn products<S: Simd>(
         &mut self,
         simd: S,
-        task: &Task<T>,
+        task: &AttentionTask<T>,
         side: usize,
         own: &[T],
         buffer: &mut [T],
     );
     /// Writes the sums of the partners' rows, weighted by `buffer`, to `out`.
-    fn sums<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &[T], out: &mut [T]);
+    fn sums<S: Simd>(
+        &mut self,
+        simd: S,
+        task: &AttentionTask<T>,
+        side: usize,
+        buffer: &[T],
+        out: &mut [T],
+    );
 }
 
 impl<T: Real> Attention<'_, T> {
@@ -191,7 +198,7 @@ impl<T: Real> Attention<'_, T> {
     /// Computes the result, given the rows of the mask.
     pub fn forward(&self, ctx: &Context, rows: &Lanes, out: &mut [T]) -> Result<()> {
         self.on_panels_or_lanes(rows.panels(ctx)?, |panels| {
-            let pass = Pass {
+            let pass = AttentionPass {
                 attention: self,
                 direction: Direction::Forward,
                 lanes: rows,
@@ -213,7 +220,7 @@ impl<T: Real> Attention<'_, T> {
         rows: &Lanes,
         columns: &Lanes,
         cotangent: &[T],
-        Gradients { queries, keys, values, mut bias }: Gradients<T>,
+        GradientOutputs { queries, keys, values, mut bias }: GradientOutputs<T>,
     ) -> Result<()> {
         let panels = match rows.panels(ctx)? {
             Some(panels) => columns.panels(ctx)?.map(|others| [panels, others]),
@@ -231,7 +238,7 @@ impl<T: Real> Attention<'_, T> {
                 true => (Some(Disjoint::new(saved.as_mut_slice())), None),
                 false => (None, Some(saved.as_mut_slice())),
             };
-            let by_rows = Pass {
+            let by_rows = AttentionPass {
                 attention: self,
                 direction: Direction::Queries,
                 lanes: rows,
@@ -247,7 +254,7 @@ impl<T: Real> Attention<'_, T> {
                 statistics: statistics.as_deref_mut(),
             };
             let is_finite = by_rows.run(ctx, outputs)?;
-            let by_columns = Pass {
+            let by_columns = AttentionPass {
                 direction: Direction::Keys,
                 lanes: columns,
                 panels: panels.map(|both| both[1]),
@@ -264,7 +271,7 @@ impl<T: Real> Attention<'_, T> {
     }
 }
 
-impl<'a, T: Real> Pass<'a, T> {
+impl<'a, T: Real> AttentionPass<'a, T> {
     /// Fills the outputs. With panels it returns whether they are all finite, and otherwise true.
     fn run(&self, ctx: &Context, outputs: Outputs<T>) -> Result<bool> {
         let Attention { members, heads, widths, .. } = *self.attention;
@@ -295,7 +302,7 @@ impl<'a, T: Real> Pass<'a, T> {
             ctx.check_interrupt()?;
             let of_member =
                 |array: &'a [T], rows: usize, width: usize| &array[member * rows * heads * width..];
-            let task = Task {
+            let task = AttentionTask {
                 member,
                 lanes,
                 own: [0, 1].map(|side| Some(of_member(self.own[side]?, count, widths[side]))),
@@ -312,7 +319,12 @@ impl<'a, T: Real> Pass<'a, T> {
     }
 
     #[inline(always)]
-    fn by_runs<S: Simd>(&self, simd: S, task: &Task<T>, outputs: &mut Outputs<T>) -> Result<()> {
+    fn by_runs<S: Simd>(
+        &self,
+        simd: S,
+        task: &AttentionTask<T>,
+        outputs: &mut Outputs<T>,
+    ) -> Result<()> {
         let (mut buffers, mut run, mut left) =
             (Buffers::default(), LaneRun::new::<S>(self), task.lanes.clone());
         while !left.is_empty() {
@@ -341,7 +353,7 @@ impl<'a, T: Real> Pass<'a, T> {
         &self,
         simd: S,
         panels: &Panels,
-        task: &Task<T>,
+        task: &AttentionTask<T>,
         outputs: &mut Outputs<T>,
     ) -> Result<bool> {
         let (mut buffers, mut panel) = (Buffers::default(), Panel::new(self, panels));
@@ -371,7 +383,7 @@ impl<'a, T: Real> Pass<'a, T> {
         &self,
         simd: S,
         group: &mut impl Group<T>,
-        task: &Task<T>,
+        task: &AttentionTask<T>,
         outputs: &mut Outputs<T>,
         buffers: &'b mut Buffers,
         bias_buffer: BiasBuffer,
@@ -426,7 +438,7 @@ impl<'a, T: Real> Pass<'a, T> {
 fn sum_partners<T: Real, S: Simd>(
     simd: S,
     group: &mut impl Group<T>,
-    task: &Task<T>,
+    task: &AttentionTask<T>,
     work: &Work<T>,
     outputs: &mut Outputs<T>,
 ) {

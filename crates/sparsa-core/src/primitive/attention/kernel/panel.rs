@@ -12,11 +12,11 @@ use sparsa_base::simd::gemm::{ROWS, Strided, gemm};
 use sparsa_base::simd::lanes;
 use sparsa_base::simd::real::Real;
 
-use super::{Group, Pass, STATISTICS, Task};
+use super::{AttentionPass, AttentionTask, Group, STATISTICS};
 use crate::dense::transpose::transpose_block;
 
 pub struct Panel<'a, T> {
-    pass: &'a Pass<'a, T>,
+    pass: &'a AttentionPass<'a, T>,
     panels: &'a Panels,
     head: usize,
     lanes: Range<usize>,
@@ -29,12 +29,17 @@ pub struct Panel<'a, T> {
 }
 
 impl<'a, T: Real> Panel<'a, T> {
-    pub fn new(pass: &'a Pass<'a, T>, panels: &'a Panels) -> Self {
+    pub fn new(pass: &'a AttentionPass<'a, T>, panels: &'a Panels) -> Self {
         Self { pass, panels, head: 0, lanes: 0..0, partners: &[], scratch: None, steps: [0; 2] }
     }
 
     #[inline(always)]
-    pub fn move_to<S: Simd>(&mut self, task: &Task<T>, panel: usize, head: usize) -> Result<()> {
+    pub fn move_to<S: Simd>(
+        &mut self,
+        task: &AttentionTask<T>,
+        panel: usize,
+        head: usize,
+    ) -> Result<()> {
         let (heads, widths) = (self.pass.attention.heads, self.pass.attention.widths);
         self.lanes = panel * PANEL..self.pass.lanes.count().min((panel + 1) * PANEL);
         (self.head, self.partners) = (head, self.panels.indices(panel));
@@ -123,7 +128,7 @@ impl<T: Real> Group<T> for Panel<'_, T> {
     fn keep<S: Simd>(
         &self,
         _: S,
-        task: &Task<T>,
+        task: &AttentionTask<T>,
         _: usize,
         vector: usize,
         statistics: [T::Vector<S>; STATISTICS],
@@ -151,7 +156,7 @@ impl<T: Real> Group<T> for Panel<'_, T> {
     fn products<S: Simd>(
         &mut self,
         simd: S,
-        _: &Task<T>,
+        _: &AttentionTask<T>,
         side: usize,
         own: &[T],
         buffer: &mut [T],
@@ -174,7 +179,14 @@ impl<T: Real> Group<T> for Panel<'_, T> {
     }
 
     #[inline(always)]
-    fn sums<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &[T], out: &mut [T]) {
+    fn sums<S: Simd>(
+        &mut self,
+        simd: S,
+        task: &AttentionTask<T>,
+        side: usize,
+        buffer: &[T],
+        out: &mut [T],
+    ) {
         let (heads, width) = (self.pass.attention.heads, self.pass.attention.widths[side]);
         let (lanes, head, step, count) =
             (self.lanes.clone(), self.head, self.steps[side], self.partners.len());

@@ -15,7 +15,7 @@ use sparsa_base::simd::tile::{Tile, for_each_tile};
 use sparsa_base::{memory, with_indices};
 
 use super::weights::Work;
-use super::{Direction, Group, Pass, SLACK, STATISTICS, Task};
+use super::{AttentionPass, AttentionTask, Direction, Group, SLACK, STATISTICS};
 use crate::primitive::attention::Score;
 
 /// How many entries ahead the rows of the partners are prefetched.
@@ -35,7 +35,7 @@ struct Segment {
 
 /// A run of consecutive lanes, with all their heads.
 pub struct LaneRun<'a, T> {
-    pass: &'a Pass<'a, T>,
+    pass: &'a AttentionPass<'a, T>,
     heads: usize,
     stride: usize,
     is_far: bool,
@@ -54,7 +54,7 @@ pub struct LaneRun<'a, T> {
 
 impl<'a, T: Real> LaneRun<'a, T> {
     #[inline(always)]
-    pub fn new<S: Simd>(pass: &'a Pass<'a, T>) -> Self {
+    pub fn new<S: Simd>(pass: &'a AttentionPass<'a, T>) -> Self {
         let (heads, [width, value_width]) = (pass.attention.heads, pass.attention.widths);
         let row = heads * (width + value_width) * size_of::<T>();
         Self {
@@ -221,11 +221,11 @@ impl<'a, T: Real> LaneRun<'a, T> {
 
     /// The partners' rows on one side. It checks the lengths on which the unchecked loops rely.
     #[inline(always)]
-    fn table(&self, task: &Task<T>, side: usize, buffer: &[T]) -> Table<T> {
+    fn table(&self, task: &AttentionTask<T>, side: usize, buffer: &[T]) -> PartnerRows<T> {
         let (width, rows) = (self.pass.attention.widths[side], task.partners[side]);
         assert!(rows.len() >= self.pass.lanes.extent() * self.heads * width);
         assert!(buffer.len() >= self.room);
-        Table { start: rows.as_ptr(), width, row: self.heads * width }
+        PartnerRows { start: rows.as_ptr(), width, row: self.heads * width }
     }
 
     /// Whether this side has one number for each head, and those are added to make a score.
@@ -242,7 +242,7 @@ impl<'a, T: Real> LaneRun<'a, T> {
     unsafe fn dot<S: Simd, const W: usize, const R: usize>(
         &self,
         tile: &Tile<T, S, W>,
-        table: Table<T>,
+        table: PartnerRows<T>,
         own: &[T],
         head: usize,
         feature: usize,
@@ -294,7 +294,7 @@ impl<'a, T: Real> LaneRun<'a, T> {
     unsafe fn sum<S: Simd, const W: usize, const R: usize>(
         &self,
         tile: &Tile<T, S, W>,
-        table: Table<T>,
+        table: PartnerRows<T>,
         out: &mut [T],
         head: usize,
         feature: usize,
@@ -344,13 +344,13 @@ impl<'a, T: Real> LaneRun<'a, T> {
 
 /// A dense array whose rows have `row = heads · width` numbers.
 #[derive(Clone, Copy)]
-struct Table<T> {
+struct PartnerRows<T> {
     start: *const T,
     width: usize,
     row: usize,
 }
 
-impl<T: Real> Table<T> {
+impl<T: Real> PartnerRows<T> {
     #[inline(always)]
     fn prefetch<S: Simd, const W: usize, const R: usize>(
         self,
@@ -380,7 +380,7 @@ macro_rules! over_heads {
             }
             // Where the tile is a whole head, its width is a constant, and so are the addresses.
             if const { !S::IS_SCALAR } && $table.width == W * lanes::<T, S>() && features.len() == $table.width && features.start == 0 {
-                let known = Table { width: W * lanes::<T, S>(), ..$table };
+                let known = PartnerRows { width: W * lanes::<T, S>(), ..$table };
                 if const { 16 * W <= S::REGISTER_COUNT } {
                     take!(8, known);
                 }
@@ -427,7 +427,7 @@ impl<T: Real> Group<T> for LaneRun<'_, T> {
     fn keep<S: Simd>(
         &self,
         simd: S,
-        task: &Task<T>,
+        task: &AttentionTask<T>,
         segment: usize,
         vector: usize,
         statistics: [T::Vector<S>; STATISTICS],
@@ -455,7 +455,7 @@ impl<T: Real> Group<T> for LaneRun<'_, T> {
     fn products<S: Simd>(
         &mut self,
         simd: S,
-        task: &Task<T>,
+        task: &AttentionTask<T>,
         side: usize,
         own: &[T],
         buffer: &mut [T],
@@ -487,7 +487,14 @@ impl<T: Real> Group<T> for LaneRun<'_, T> {
     }
 
     #[inline(always)]
-    fn sums<S: Simd>(&mut self, simd: S, task: &Task<T>, side: usize, buffer: &[T], out: &mut [T]) {
+    fn sums<S: Simd>(
+        &mut self,
+        simd: S,
+        task: &AttentionTask<T>,
+        side: usize,
+        buffer: &[T],
+        out: &mut [T],
+    ) {
         let (table, this) = (self.table(task, side, buffer), &*self);
         let out = &mut out[(self.first - task.lanes.start) * table.row..]
             [..self.segments.len() * table.row];

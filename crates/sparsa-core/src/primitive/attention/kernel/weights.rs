@@ -6,7 +6,7 @@ use sparsa_base::memory::Buffer;
 use sparsa_base::simd::lanes;
 use sparsa_base::simd::real::Real;
 
-use super::{Direction, Group, Pass, SLACK, Task};
+use super::{AttentionPass, AttentionTask, Direction, Group, SLACK};
 use crate::primitive::attention::Score;
 
 /// The memory for [`Work`], which grows with the groups.
@@ -129,9 +129,9 @@ impl<T: Real> Work<'_, T> {
     pub fn for_queries<S: Simd>(
         &mut self,
         simd: S,
-        pass: &Pass<T>,
+        pass: &AttentionPass<T>,
         group: &impl Group<T>,
-        task: &Task<T>,
+        task: &AttentionTask<T>,
         mut statistics: Option<&mut [T]>,
     ) {
         let (score, differentiates) = (pass.attention.score, pass.direction == Direction::Queries);

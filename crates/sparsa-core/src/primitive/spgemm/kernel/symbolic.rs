@@ -119,7 +119,7 @@ struct PatternProduct<'a, I: Clone> {
 
 /// A set of columns in two levels: `words` has a bit for each column, and `groups` a bit for each word
 /// that is not zero. `used` lists the groups that are not zero, and only it needs sorting.
-struct Columns<I> {
+struct ColumnSet<I> {
     words: Vec<u64>,
     groups: Vec<u64>,
     used: Vec<I>,
@@ -136,7 +136,7 @@ impl<I: Index> PatternProduct<'_, I> {
         pass: SymbolicPass,
     ) -> Result<Vec<I>> {
         let groups = self.packed.width.div_ceil(BITS);
-        let mut set = Columns {
+        let mut set = ColumnSet {
             words: memory::zeroed(groups * BITS)?,
             groups: memory::zeroed(groups)?,
             used: memory::zeroed(groups + 1)?,
@@ -205,7 +205,7 @@ impl<I: Index> PatternProduct<'_, I> {
         simd: S,
         inner: &[I],
         terms: usize,
-        set: &mut Columns<I>,
+        set: &mut ColumnSet<I>,
         out: &mut [I],
     ) -> usize {
         let (Packed { ends, places, .. }, words) =

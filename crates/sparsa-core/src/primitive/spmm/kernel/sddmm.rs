@@ -1,7 +1,7 @@
 //! SDDMM, the product of two dense matrices sampled at the entries of a sparse one:
 //! `out(i, j) = y[i] · x[j]` for each stored `(i, j)`.
 //!
-//! It reads the same rows of `x` as SpMM does, so it shares the loops in [`crate::primitive::spmm::kernel`].
+//! SDDMM reads the same rows of `x` as SpMM does, so the two share their loops.
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
