@@ -1,23 +1,27 @@
-//! The assembly tree of a symmetric pattern, cut into tasks.
+//! The symbolic analysis of a symmetric pattern: its assembly tree, split into tasks for threads.
+//!
+//! A *place* is an index in the order of elimination.
 
 use std::ops::Range;
 
 use crate::ordering::{Ordered, multiplications};
 use crate::{Columns, NONE, Result, filled};
 
-/// The tree is cut into about this many tasks, unless each would have less work than the second.
+/// The tree is split into about `TASKS` tasks, unless each would have less work than `LEAST_TASK`.
 const TASKS: f64 = 48.0;
 const LEAST_TASK: f64 = 2e6;
 
-/// The ordering and the fill of a symmetric pattern.
+/// The fill-reducing ordering of a symmetric pattern, and the structure of its factors.
 #[derive(Debug)]
 pub struct SymmetricAnalysis {
-    /// The row of the matrix that comes at each place.
+    /// The row of the matrix that is eliminated at each place.
     pub(crate) order: Vec<usize>,
-    /// Children come before their parent, and each subtree is a run.
+    /// The supernodes in postorder: children come before their parent, and each subtree is
+    /// contiguous.
     pub(crate) nodes: Vec<Node>,
     pub(crate) tasks: Vec<Task>,
-    /// The places below each node, and where each stands among the rows of the parent.
+    /// The places of the rows below each supernode. `relative` has the index of each in the
+    /// parent's front.
     below: Vec<u32>,
     relative: Vec<u32>,
     entries: Vec<Entry>,
@@ -34,28 +38,29 @@ pub(crate) struct Node {
     pub children: usize,
 }
 
-/// An entry of the analysed triangle, in the lower triangle of its front.
+/// An entry of the analysed upper triangle, with its position in the lower triangle of its front.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Entry {
     pub source: usize,
     pub row: u32,
     pub column: u32,
-    /// Whether that is the place of its mirror image.
+    /// Whether that position holds the transpose of the entry.
     pub mirrored: bool,
 }
 
-/// Whole subtrees with one parent, or a chain of nodes above such subtrees.
+/// A unit of parallel work: whole subtrees with one parent, or a chain of nodes above such
+/// subtrees.
 #[derive(Debug)]
 pub(crate) struct Task {
     pub nodes: Range<usize>,
     pub parent: usize,
     pub children: Vec<usize>,
-    /// The part of all work that lies in and below it.
+    /// The fraction of all work that lies in this task and below it.
     pub share: f64,
 }
 
 impl SymmetricAnalysis {
-    /// Analyses a matrix of at least one row from the pattern of its upper triangle.
+    /// Analyses a matrix from the pattern of its upper triangle. It must have at least one row.
     pub fn new(upper: &Columns) -> Result<Self> {
         u32::try_from(upper.order()).map_err(|_| crate::Failure::Memory)?;
         let ordered = Ordered::new(upper)?;
@@ -86,7 +91,7 @@ impl SymmetricAnalysis {
             node.entries.end += 1;
         }
 
-        // `local` holds the rows of one front at a time.
+        // `local` maps places to the rows of one front at a time.
         let (mut relative, mut local) = (filled(below.len(), 0)?, filled(upper.order(), 0)?);
         let (mut youngest, mut siblings) = (filled(nodes.len(), NONE)?, filled(nodes.len(), NONE)?);
         for number in 0..nodes.len() {
@@ -113,7 +118,7 @@ impl SymmetricAnalysis {
         Ok(Self { order, nodes, tasks, below, relative, entries, work })
     }
 
-    /// How many numbers a triangular factor holds, if no pivot is delayed.
+    /// The number of values stored for one triangular factor, if no pivot is delayed.
     pub fn factor_len(&self) -> usize {
         self.len_of(0..self.nodes.len())
     }
@@ -125,12 +130,12 @@ impl SymmetricAnalysis {
             .sum()
     }
 
-    /// About how many multiplications LU takes, and Cholesky half of that.
+    /// The approximate number of multiplications of LU. Cholesky takes half as many.
     pub fn work(&self) -> f64 {
         self.work
     }
 
-    /// The most rows of a front.
+    /// The order of the largest front.
     pub fn widest(&self) -> usize {
         self.nodes.iter().map(|node| node.columns.len() + node.below.len()).max().unwrap_or(0)
     }
@@ -140,7 +145,7 @@ impl SymmetricAnalysis {
         &self.order
     }
 
-    /// Each position of Cholesky's factor, as the places of its row and its column.
+    /// The row and the column of each entry of the Cholesky factor, in the order of elimination.
     pub fn fill(&self) -> impl Iterator<Item = (usize, usize)> {
         self.nodes.iter().flat_map(move |node| {
             node.columns.clone().flat_map(move |column| {
@@ -170,7 +175,7 @@ impl SymmetricAnalysis {
 fn tasks(nodes: &[Node]) -> Result<Vec<Task>> {
     let mut subtrees = filled(nodes.len(), 0.0)?;
     for (number, node) in nodes.iter().enumerate() {
-        // Assembling a front, and visiting it at all, cost as much as some multiplications.
+        // Count the assembly of a front, and a fixed overhead per node, as extra multiplications.
         let (width, depth) = (node.columns.len(), node.below.len());
         subtrees[number] +=
             multiplications(width, depth) + 30.0 * ((width + depth) as f64).powi(2) + 5e3;
@@ -182,7 +187,7 @@ fn tasks(nodes: &[Node]) -> Result<Vec<Task>> {
         (0..nodes.len()).filter(|&k| nodes[k].parent == NONE).map(|k| subtrees[k]).sum();
     let most = (total / TASKS).max(LEAST_TASK);
     let is_top = |node: usize| node == NONE || subtrees[node] > most;
-    // Until all are known, a task's parent is a node.
+    // Until all tasks are known, `parent` holds a node and not a task.
     let (mut tasks, mut start) = (Vec::<Task>::new(), 0);
     for (number, node) in nodes.iter().enumerate().filter(|(_, node)| is_top(node.parent)) {
         let share = subtrees[number] / total;
@@ -190,7 +195,7 @@ fn tasks(nodes: &[Node]) -> Result<Vec<Task>> {
             Some(last) if last.parent == node.parent && (last.share + share) * total <= most => {
                 (last.nodes.end, last.share) = (number + 1, last.share + share);
             }
-            // A chain gains nothing from being cut.
+            // Splitting a chain would add no parallelism.
             Some(last) if last.parent == number && node.children == 1 && is_top(number - 1) => {
                 (last.nodes.end, last.parent, last.share) = (number + 1, node.parent, share);
             }

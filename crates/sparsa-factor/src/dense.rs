@@ -1,4 +1,4 @@
-//! What other crates need of faer's dense routines.
+//! Non-generic wrappers of the dense faer routines that other crates need.
 
 use faer::dyn_stack::MemStack;
 use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
@@ -7,16 +7,16 @@ use faer::{Accum, MatMut, MatRef, Par};
 
 use crate::{Failure, Number, Result, workspace};
 
-/// A matrix by rows, or the transpose of one.
+/// A borrowed dense matrix, row-major or column-major.
 #[derive(Debug, Clone, Copy)]
 pub struct Dense<'a, T> {
-    /// From its first element on.
+    /// The elements, starting at the first.
     pub values: &'a [T],
-    /// Its rows and columns.
+    /// The numbers of rows and columns.
     pub shape: [usize; 2],
-    /// The distance between its rows, or if it is `transposed` between its columns.
+    /// The distance between rows, or between columns if the matrix is `transposed`.
     pub stride: usize,
-    /// Whether its columns are runs.
+    /// Whether the matrix is column-major.
     pub transposed: bool,
 }
 
@@ -41,8 +41,8 @@ pub(crate) fn product<T: Number>(left: Dense<T>, right: Dense<T>, out: &mut [T])
     Ok(())
 }
 
-/// The eigenvalues, ascending, of the symmetric matrix of this `order` whose lower triangle is given by
-/// columns. Its eigenvectors take its place.
+/// The ascending eigenvalues of a symmetric matrix of this `order`. Only the lower triangle of the
+/// column-major `matrix` is read, and it is overwritten with the eigenvectors.
 pub fn symmetric_eigen(order: usize, matrix: &mut [f64]) -> Result<Vec<f64>> {
     workspace::prepare_for(order, Par::Seq)?;
     let (given, mut values) = (crate::copied(matrix)?, crate::filled(order, 0.0)?);

@@ -1,7 +1,7 @@
 //! Sparse Cholesky, LDLᴴ, LU and selected inversion on plain slices, built on faer.
 //!
-//! This crate serves `sparsa-core`, where it is also tested; it is not a stable API. It stands
-//! apart so that faer's generic code is compiled once, here: no entry point is generic.
+//! This is an internal crate of Sparsa, with no stable API. It is separate so that faer's generic
+//! code is compiled only once: no entry point is generic.
 
 mod analysis;
 mod dense;
@@ -32,11 +32,11 @@ const NONE: usize = usize::MAX;
 pub enum Failure {
     /// Memory ran out.
     Memory,
-    /// A pivot is unfit: not positive for Cholesky, and otherwise zero.
+    /// A pivot is zero, or for Cholesky not positive.
     Pivot,
     /// Delayed pivots have made the fronts larger than [`Delays::Limited`] allows.
     Delays,
-    /// The flag of the [`Control`] was raised.
+    /// The stop flag of the [`Control`] was set.
     Stopped,
 }
 
@@ -49,18 +49,18 @@ impl From<FaerError> for Failure {
 /// A result whose error is a [`Failure`].
 pub type Result<T> = std::result::Result<T, Failure>;
 
-/// Calls its second argument on up to so many threads, and waits for them.
+/// A caller's thread pool: `team(n, work)` calls `work` on up to `n` threads, and waits for them.
 pub type Team<'a> = dyn Fn(usize, &(dyn Fn(usize) + Sync)) + Sync + 'a;
 
-/// How a long step runs.
+/// The threads and the stop flag of a computation.
 #[derive(Clone, Copy)]
 pub struct Control<'a> {
-    /// How many threads it may use.
+    /// The maximum number of threads.
     pub threads: usize,
-    /// Those threads, which then share the tree alone. Without a team they are the rayon pool in
-    /// which it is called, and share large dense products too.
+    /// The caller's threads, which work on independent subtrees only. With `None`, the current
+    /// rayon pool is used, and shares large dense products too.
     pub team: Option<&'a Team<'a>>,
-    /// Asks it to give up. The loops of this crate poll it; those of faer cannot.
+    /// Set to cancel the computation. The loops of this crate poll it; those of faer do not.
     pub stop: &'a AtomicBool,
 }
 
@@ -86,12 +86,12 @@ impl Control<'_> {
     }
 }
 
-/// The pattern of a square matrix, by columns. Values are given in the order of `rows`.
+/// The CSC pattern of a square matrix. Values are given in the order of `rows`.
 #[derive(Debug)]
 pub struct Columns {
     /// Where each column starts, and where the last ends.
     pub starts: Vec<usize>,
-    /// The row of each entry, rising within a column.
+    /// The row of each entry, ascending within a column.
     pub rows: Vec<usize>,
 }
 
@@ -116,11 +116,12 @@ impl Columns {
 /// How the multifrontal method chooses its pivots.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Pivoting {
-    /// The diagonal in turn, which must stay positive.
+    /// No pivoting. Every diagonal pivot must be positive.
     Cholesky,
-    /// Blocks of one or two on the diagonal of a Hermitian matrix.
+    /// 1×1 and 2×2 pivots on the diagonal of a Hermitian matrix.
     Ldl,
-    /// Any entry that is at least this part of the largest in its column, the diagonal first.
+    /// Threshold pivoting: any entry that is at least this fraction of the largest in its column,
+    /// preferring the diagonal.
     Lu(f64),
 }
 
@@ -130,7 +131,7 @@ impl Pivoting {
     }
 }
 
-/// How many columns the multifrontal method may delay for want of a stable pivot.
+/// How many columns the multifrontal method may delay because they have no stable pivot.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Delays {
     /// Any number, which may make the factors dense.
@@ -142,17 +143,17 @@ pub enum Delays {
 /// A factorised matrix.
 #[allow(clippy::len_without_is_empty)]
 pub trait Factors<T>: Send + Sync {
-    /// Overwrites `columns`, right-hand sides laid end to end, with the solutions for the matrix or
-    /// for its transpose. The transpose is not conjugated.
+    /// Overwrites the column-major right-hand sides in `columns` with the solutions for the matrix
+    /// or for its transpose. The transpose is not conjugated.
     fn solve(&self, transposed: bool, columns: &mut [T], control: Control) -> Result<()>;
 
-    /// How many numbers it holds, if that is known.
+    /// The number of values in the factors, if that is known.
     fn len(&self) -> Option<usize> {
         None
     }
 
-    /// Gives `factor` numbers whose product is the determinant, if these factors show their pivots.
-    /// Returns whether they do.
+    /// Calls `factor` with numbers whose product is the determinant. Returns false if these factors
+    /// do not expose their pivots.
     fn determinant(&self, _factor: &mut dyn FnMut(T)) -> Result<bool> {
         Ok(false)
     }
@@ -163,17 +164,18 @@ pub trait Factors<T>: Send + Sync {
         Ok(None)
     }
 
-    /// Turns standard normal `columns` into draws whose covariance is the inverse, if these factors
-    /// are Cholesky's. Returns whether they are.
+    /// Turns standard normal `columns` into draws whose covariance is the inverse. Returns false,
+    /// and changes nothing, unless these are Cholesky factors.
     fn sample(&self, _columns: &mut [T], _: Control) -> Result<bool> {
         Ok(false)
     }
 }
 
-/// A type of which matrices can be factorised.
+/// An element type whose matrices can be factorised.
 pub trait Factorize: Sized {
-    /// By the multifrontal method. `values` are those of the upper triangle, for LU each followed by
-    /// its mirror image, and scaled so that the largest of a row are near 1.
+    /// Factorises by the multifrontal method. `values` are those of the upper triangle; for LU,
+    /// each `A[i, j]` is followed by `A[j, i]`. They must be scaled so that the largest of each row
+    /// is near 1.
     fn frontal(
         analysis: &Arc<SymmetricAnalysis>,
         pivoting: Pivoting,
@@ -182,14 +184,15 @@ pub trait Factorize: Sized {
         control: Control,
     ) -> Result<Box<dyn Factors<Self>>>;
 
-    /// By faer's LU with partial pivoting. A zero pivot may pass, and then solutions are not finite.
+    /// Factorises by faer's LU with partial pivoting. A zero pivot may go unreported, and solutions
+    /// are then not finite.
     fn lu(
         analysis: &Arc<LuAnalysis>,
         values: &[Self],
         control: Control,
     ) -> Result<Box<dyn Factors<Self>>>;
 
-    /// Writes the product of two dense matrices by rows, on this thread.
+    /// Writes the row-major product of two dense matrices, on the calling thread.
     fn product(left: Dense<Self>, right: Dense<Self>, out: &mut [Self]) -> Result<()>;
 }
 

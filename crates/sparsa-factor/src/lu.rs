@@ -19,7 +19,7 @@ impl From<LuError> for Failure {
     }
 }
 
-/// The ordering of the columns, and their grouping into blocks.
+/// The column ordering for LU with partial pivoting, and its supernodes.
 #[derive(Debug)]
 pub struct LuAnalysis {
     pattern: Columns,
@@ -29,7 +29,8 @@ pub struct LuAnalysis {
 impl LuAnalysis {
     /// Analyses a matrix of at least one row.
     pub fn new(pattern: Columns) -> Result<Self> {
-        // COLAMD allocates without checking, while its scratch memory is held. This bounds both.
+        // COLAMD aborts if an allocation fails, and allocates while holding its scratch memory.
+        // Check for both first.
         workspace::need_headroom(
             size_of::<usize>() * (4 * pattern.rows.len() + 24 * pattern.order()),
         )?;
@@ -38,7 +39,7 @@ impl LuAnalysis {
     }
 }
 
-/// Factors by blocks where that pays. faer keeps their pivots private.
+/// faer's LU factors, supernodal where that is faster. faer does not expose their pivots.
 pub(crate) struct Lu<T> {
     analysis: Arc<LuAnalysis>,
     numeric: NumericLu<usize, T>,

@@ -13,20 +13,21 @@ use feral_metis::{CscPattern, metis_order};
 
 use crate::{Columns, NONE, Result, filled, scratch, workspace};
 
-/// Dissection is tried if AMD leaves this many multiplications for each entry: it then takes no
-/// longer than the factorisation that it may shorten.
+/// Nested dissection is tried if the AMD ordering needs this many multiplications per entry. It
+/// then takes no longer than the factorisation that it may shorten.
 const DISSECT_ABOVE: f64 = 2e4;
-/// Neighbouring supernodes join while they have up to so many columns and this share of zeros.
+/// Relaxed supernodes: neighbours merge while they have at most this many columns and this fraction
+/// of explicit zeros.
 const RELAX: &[(usize, f64)] = &[(4, 1.0), (16, 0.5), (48, 0.15), (usize::MAX, 0.05)];
 
-/// The order of elimination, in which each subtree is a run, and the supernodes of the factor.
+/// A postordered elimination order, and the supernodes of its factor.
 pub(crate) struct Ordered {
-    /// The row of the matrix that comes at each place, and the place of each row.
+    /// The permutation and its inverse: the row at each place, and the place of each row.
     pub order: [Vec<usize>; 2],
     symbolic: SymbolicCholesky<usize>,
 }
 
-/// Each row's neighbours in the graph of a symmetric pattern, as offsets and lists.
+/// The adjacency lists of the graph of a symmetric pattern, as offsets and neighbours.
 fn adjacency(upper: &Columns) -> Result<[Vec<usize>; 2]> {
     let edges = || upper.positions().filter(|(row, column)| row != column);
     let mut starts = filled(upper.order() + 1, 0)?;
@@ -46,7 +47,7 @@ fn inverse(order: &[usize]) -> Result<Vec<usize>> {
     Ok(places)
 }
 
-/// An order with the same fill, in which each subtree of the elimination tree is a run.
+/// The postorder of the elimination tree of `order`: the same fill, with each subtree contiguous.
 fn postordered([starts, lists]: &[Vec<usize>; 2], order: &[usize]) -> Result<Vec<usize>> {
     let (len, places) = (order.len(), inverse(order)?);
     let (mut parents, mut ancestors) = (filled(len, NONE)?, filled(len, NONE)?);
@@ -66,7 +67,7 @@ fn postordered([starts, lists]: &[Vec<usize>; 2], order: &[usize]) -> Result<Vec
     (0..len)
         .filter(|&node| parents[node] != NONE)
         .for_each(|node| sizes[parents[node]] += sizes[node]);
-    // From the last node back, each takes the end of the room that its parent has left.
+    // Going backwards, each subtree takes the end of the range that is still free in its parent's.
     let (mut ends, mut free, mut result) = (ancestors, len, places);
     for node in (0..len).rev() {
         let room = if parents[node] == NONE { &mut free } else { &mut ends[parents[node]] };
@@ -78,7 +79,7 @@ fn postordered([starts, lists]: &[Vec<usize>; 2], order: &[usize]) -> Result<Vec
 }
 
 fn dissected(graph: &[Vec<usize>; 2]) -> Option<Vec<usize>> {
-    // It allocates without checking.
+    // The partitioner aborts if an allocation fails, so check for enough memory first.
     workspace::need_headroom(64 * (graph[0].len() + graph[1].len())).ok()?;
     let narrow = |items: &[usize]| {
         items.iter().map(|&item| item.try_into().ok()).collect::<Option<Vec<i32>>>()
@@ -113,7 +114,8 @@ impl Ordered {
         let ordering =
             SymmetricOrdering::Custom(PermRef::new_checked(&order, &places, order.len()));
         let params = CholeskySymbolicParams {
-            // faer compares a ratio that is zero for a diagonal matrix.
+            // Force supernodes. faer compares this threshold with a ratio that is zero for a
+            // diagonal matrix.
             supernodal_flop_ratio_threshold: SupernodalThreshold(-1.0),
             supernodal_params: SymbolicSupernodalParams { relax: Some(RELAX) },
             ..Default::default()
@@ -142,7 +144,8 @@ impl Ordered {
     }
 }
 
-/// Those of LU for `width` columns with `depth` rows below.
+/// The multiplications that LU needs for a supernode with `width` columns and `depth` rows below
+/// them.
 pub(crate) fn multiplications(width: usize, depth: usize) -> f64 {
     (((width + depth) as f64).powi(3) - (depth as f64).powi(3)) / 3.0
 }

@@ -1,8 +1,8 @@
-//! The memory that faer takes without asking.
+//! Guards against faer's unchecked workspace allocations.
 //!
 //! On x86-64, a thread's first dense product allocates a workspace for packed operands, twice the
-//! size of the machine's last-level caches, and the process aborts if that fails. So the memory is
-//! first asked for in a way that can fail, and then freed for faer to take at once.
+//! size of the machine's last-level caches, and the process aborts if that fails. So we first make
+//! a fallible allocation of that size, and free it just before faer allocates.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -16,17 +16,18 @@ use faer::{Accum, MatMut, MatRef, Par};
 
 use crate::{Failure, Result};
 
-/// A bound on the bytes of one workspace. faer does not tell them, and scales the size of a cache
-/// by counts of cores, so this has a margin.
+/// An upper bound on the size of one workspace. faer does not report the size, and scales a cache's
+/// size by core counts, so this has a margin.
 static BYTES: LazyLock<usize> = LazyLock::new(|| match cfg!(target_arch = "x86_64") {
     true => last_level_caches().max(16 << 20) / 2 * 5,
     false => 16 << 20,
 });
 
-/// What other threads may map meanwhile: glibc reserves 128 MiB to make an arena for one.
+/// The address space that other threads may take meanwhile: glibc reserves 128 MiB to create a
+/// thread's arena.
 const ARENAS: usize = 256 << 20;
 
-/// The bytes of all caches of level 3, or 0 where the system does not list them.
+/// The total size in bytes of the L3 caches, or 0 where the system does not list them.
 fn last_level_caches() -> usize {
     let cpus = std::fs::read_dir("/sys/devices/system/cpu").into_iter().flatten().flatten();
     let caches = cpus.filter_map(|cpu| {
@@ -46,7 +47,8 @@ pub(crate) fn need_headroom(bytes: usize) -> Result<()> {
 }
 
 thread_local! {
-    /// Whether this thread has its workspace, and whether all of its pool are known to have theirs.
+    /// Whether this thread has its workspace, and whether every thread of its pool is known to have
+    /// one.
     static READY: [Cell<bool>; 2] = const { [Cell::new(false), Cell::new(false)] };
 }
 
@@ -72,8 +74,8 @@ fn prepare_thread() -> Result<()> {
     if READY.with(|[own, _]| own.get()) {
         return Ok(());
     }
-    // In turns, so that no two count on the same room. The wait has an end, since a child of `fork` may
-    // inherit the lock from a thread that it lacks.
+    // Threads take turns, so that no two count on the same free memory. The wait is bounded, since
+    // a child of `fork` may inherit the lock from a thread that no longer exists.
     static TURN: Mutex<()> = Mutex::new(());
     let _turn = (0..1000)
         .find_map(|_| TURN.try_lock().inspect_err(|_| sleep(Duration::from_millis(1))).ok());

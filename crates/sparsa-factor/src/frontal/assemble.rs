@@ -1,4 +1,4 @@
-//! The numeric phase: summing each front, and keeping what its elimination leaves.
+//! The numeric factorisation: assembles each front, eliminates it, and stores its factors.
 
 use std::sync::Arc;
 
@@ -11,18 +11,19 @@ use crate::{
     Control, Delays, Failure, NONE, Number, Pivoting, Result, grow, reserve, reserved, workspace,
 };
 
-/// Fronts of more numbers than this are freed after their use, and not kept for the next.
+/// A front with more elements than this is freed after use, and its memory is not reused.
 const LARGE: usize = 1 << 20;
-/// With limited delays, the fronts of a task may hold this many times their analysed numbers, and so many more.
+/// With limited delays, the fronts of a task may total `ALLOWANCE[0]` times their analysed size,
+/// plus `ALLOWANCE[1]` elements.
 const ALLOWANCE: [f64; 2] = [8.0, 65536.0];
 
-/// A front after its elimination. What lies beyond its pivots goes to the parent.
+/// A front after its elimination. The Schur complement beyond its pivots goes to the parent.
 struct Update<T> {
     node: usize,
     front: Vec<T>,
     size: usize,
     pivots: usize,
-    /// The places of the rows and columns that it delays.
+    /// The places of the delayed rows and columns.
     delayed: Vec<[u32; 2]>,
 }
 
@@ -36,12 +37,13 @@ struct Assembler<'a, T> {
     places: Vec<usize>,
     scratch: Vec<T>,
     blocks: Vec<[T; 2]>,
-    /// How many more numbers its fronts may hold.
+    /// How many more elements the fronts of this task may have in total.
     allowance: f64,
 }
 
 impl<T: Number> Frontal<T> {
-    /// `values` are those of the upper triangle, for LU each followed by its mirror image.
+    /// Factorises. `values` are those of the upper triangle; for LU, each `A[i, j]` is followed by
+    /// `A[j, i]`.
     pub fn new(
         analysis: &Arc<SymmetricAnalysis>,
         pivoting: Pivoting,
@@ -102,7 +104,8 @@ impl<T: Number> Frontal<T> {
 }
 
 impl<T: Number> Assembler<'_, T> {
-    /// The delayed columns come first, so that every row of an update keeps its order.
+    /// Assembles the front of `node` from its entries and its children's updates. The delayed
+    /// columns come first, so that the rows of each update keep their order.
     #[inline(always)]
     fn summed(&mut self, node: &Node, size: usize, delayed: usize) -> Result<Vec<T>> {
         let (is_lower, mut front) =
@@ -131,7 +134,8 @@ impl<T: Number> Assembler<'_, T> {
             self.places.extend(first..first + update.delayed.len());
             self.places.extend(relative.iter().map(|&place| place as usize + delayed));
             first += update.delayed.len();
-            // The last rows often land side by side.
+            // The last rows of an update are often contiguous in the front, and are then added as
+            // one slice.
             let run = self
                 .places
                 .windows(2)

@@ -1,4 +1,5 @@
-//! Eliminating the fully summed columns of a dense front, by halves down to narrow windows.
+//! Eliminates the fully summed columns of a dense front, by recursive halving down to narrow
+//! panels.
 
 use std::ops::Range;
 
@@ -7,22 +8,23 @@ use faer::Par;
 use super::Label;
 use crate::{Control, Number, Pivoting, Result};
 
-/// Columns that are eliminated one by one, without products of blocks.
+/// A panel of at most this many columns is eliminated column by column, without matrix products.
 const NARROW: usize = 8;
-/// The least multiplications for which a product goes to faer, and to its threads.
+/// A product goes to faer from `SMALL_PRODUCT` multiplications on, and to its threads from
+/// `PARALLEL_PRODUCT` on.
 pub(super) const SMALL_PRODUCT: usize = 1 << 10;
 const PARALLEL_PRODUCT: usize = 1 << 22;
 
-/// A square matrix by columns. If it is Hermitian, only the lower triangle means anything.
+/// A dense, column-major frontal matrix. If it is Hermitian, only the lower triangle is valid.
 pub(super) struct Front<'a, T> {
     pub values: &'a mut [T],
     pub size: usize,
-    /// One for each fully summed row and column, which come first.
+    /// A label for each fully summed row and column. Those come first in the front.
     pub labels: &'a mut [Label],
-    /// How many have been eliminated.
+    /// The number of columns eliminated so far.
     pub done: usize,
     pub pivoting: Pivoting,
-    /// The diagonal of `D` and what lies below it, for a Hermitian matrix.
+    /// The diagonal and the subdiagonal of `D`, for a Hermitian matrix.
     pub blocks: &'a mut Vec<[T; 2]>,
     pub inverses: &'a mut Vec<[T; 2]>,
     pub pivots: &'a mut Vec<T>,
@@ -31,7 +33,7 @@ pub(super) struct Front<'a, T> {
     pub control: Control<'a>,
 }
 
-/// The largest size.
+/// The largest magnitude among `values`.
 #[inline(always)]
 pub(super) fn largest<T: Number>(values: &[T]) -> f64 {
     let greater = |most: f64, size: f64| if size > most { size } else { most };
@@ -59,7 +61,7 @@ impl<T: Number> Front<'_, T> {
         &self.values[column * self.size..][..self.size]
     }
 
-    /// A column, and a later one to change.
+    /// The column `source`, and the later column `target` mutably.
     #[inline(always)]
     pub fn pair(&mut self, source: usize, target: usize) -> (&[T], &mut [T]) {
         let (before, rest) = self.values.split_at_mut(target * self.size);
@@ -70,14 +72,15 @@ impl<T: Number> Front<'_, T> {
         if multiplications >= PARALLEL_PRODUCT { self.par } else { Par::Seq }
     }
 
-    /// Eliminates what it can, and brings all other columns up to date.
+    /// Eliminates every column that has a stable pivot, and updates all other columns.
     pub fn eliminate(&mut self) -> Result<()> {
         let summed = self.labels.len();
         self.halves(0..summed)?;
         self.update(0..self.done, summed..self.size)
     }
 
-    /// Tries the columns `fresh`, with those before them that have failed so far. All are up to date.
+    /// Tries to eliminate the columns `fresh`, and the earlier columns that have had no stable
+    /// pivot so far. All of them must be up to date.
     fn halves(&mut self, fresh: Range<usize>) -> Result<()> {
         if fresh.len() <= NARROW {
             return pulp::Arch::new().dispatch(
@@ -92,7 +95,8 @@ impl<T: Number> Front<'_, T> {
         self.halves(middle..fresh.end)
     }
 
-    /// Goes round the columns up to the end of `fresh`, until none of them has a pivot.
+    /// Cycles through the remaining columns up to the end of `fresh`, until none of them has a
+    /// stable pivot.
     #[inline(always)]
     fn window(&mut self, fresh: Range<usize>) -> Result<()> {
         let (mut column, mut failures) = (fresh.start, 0);
@@ -109,7 +113,7 @@ impl<T: Number> Front<'_, T> {
         Ok(())
     }
 
-    /// Subtracts from later `columns` what these `pivots` contribute.
+    /// Subtracts the contribution of these `pivots` from the later `columns`.
     fn update(&mut self, pivots: Range<usize>, columns: Range<usize>) -> Result<()> {
         if pivots.is_empty() || columns.is_empty() {
             return Ok(());

@@ -1,5 +1,5 @@
-//! The pivots of `L D Lᴴ`: the diagonal in turn for Cholesky, and otherwise blocks of one or two that
-//! pass Duff and Reid's threshold test.
+//! Pivoting for `L D Lᴴ`: none for Cholesky, and otherwise 1×1 and 2×2 pivots that pass Duff and
+//! Reid's threshold test.
 
 use std::ops::Range;
 
@@ -18,14 +18,15 @@ fn conj<T: Number>(value: T) -> T {
     T::conj_impl(&value)
 }
 
-/// The diagonal, which is real but for rounding.
+/// Drops the imaginary part of a diagonal entry, which is only rounding error.
 #[inline(always)]
 fn real<T: Number>(value: T) -> T {
     T::from_real_impl(&T::real_part_impl(&value))
 }
 
 impl<T: Number> Front<'_, T> {
-    /// The largest size off the diagonal in what is left of a row and column, apart from `skipped`.
+    /// The largest off-diagonal magnitude in the uneliminated part of row and column `index`,
+    /// ignoring `skipped`.
     #[inline(always)]
     fn off_diagonal(&self, index: usize, skipped: usize) -> f64 {
         let row = (self.done..index).filter(|&j| j != skipped).map(|j| self.at(index, j).size());
@@ -51,7 +52,8 @@ impl<T: Number> Front<'_, T> {
         self.labels.swap(low, high);
     }
 
-    /// Eliminates `column`, alone or with another below `end`, if that is stable.
+    /// Eliminates `column` as a 1×1 pivot, or as a 2×2 pivot with a column before `end`. Returns
+    /// false if neither is stable.
     #[inline(always)]
     pub(super) fn pivot_on_diagonal(&mut self, column: usize, end: usize) -> Result<bool> {
         let own = real(self.at(column, column));
@@ -188,7 +190,8 @@ impl<T: Number> Front<'_, T> {
             .subrows_mut(columns.start, height);
         let (full, minus) = (BlockStructure::Rectangular, -T::one_impl());
         if count <= 2 * 8 {
-            // What lies above the diagonal means nothing, and one product costs less than two.
+            // The upper triangle is never read, and one full product is cheaper than two smaller
+            // ones.
             matmul(target, Accum::Add, left, right, minus, par);
             return Ok(());
         }

@@ -20,17 +20,17 @@ use super::schedule::{self, Shared};
 use super::{Frontal, Panel};
 use crate::{Control, NONE, Number, Result, filled, reserved, workspace};
 
-/// The inverse on a front.
+/// The entries of the inverse on one front.
 struct Known<T> {
     values: Vec<T>,
     size: usize,
-    /// Where each fully summed row, and each column, of the matrix stands after pivoting.
+    /// The position after pivoting of each fully summed row, and of each such column.
     moved: [Vec<usize>; 2],
-    /// How many of those its children have delayed.
+    /// How many of the fully summed rows were delayed by the children.
     delayed: usize,
 }
 
-/// A front's inverse, and its node.
+/// The inverse on a front, with the index of its node.
 type Handed<T> = (Arc<Known<T>>, usize);
 
 impl<T: Number> Frontal<T> {
@@ -39,7 +39,7 @@ impl<T: Number> Frontal<T> {
         let analysis = &*self.analysis;
         workspace::prepare_for(analysis.order.len(), control.parallelism())?;
         let found = Shared::new(2 * analysis.entry_count())?;
-        // Where the rows that each node delays start in the front of its parent.
+        // For each node, the offset of its delayed rows in the parent's front.
         let (mut firsts, mut taken) =
             (filled(analysis.nodes.len(), 0)?, filled(analysis.nodes.len(), 0)?);
         for (number, panel) in (0..self.parts.len()).flat_map(|task| self.panels(task)).enumerate()
@@ -50,7 +50,7 @@ impl<T: Number> Frontal<T> {
         }
         schedule::downward::<Handed<T>>(&analysis.tasks, control, &|number, given| {
             let task = &analysis.tasks[number];
-            // The fronts that a node to come will read, each with its node, the nearest last.
+            // The ancestors' fronts that later nodes will read, with the nearest last.
             let mut path = Vec::from_iter(given);
             for (panel, node) in self.panels(number).rev().zip(task.nodes.clone().rev()) {
                 control.check()?;
@@ -126,7 +126,7 @@ impl<T: Number> Frontal<T> {
         Ok(Known { values, size, moved, delayed: panel.labels.len() - panel.node.columns.len() })
     }
 
-    /// Fills the first rows and columns of `z` from the rest.
+    /// Computes the pivot rows and columns of `z` from its trailing block.
     fn recur(&self, panel: &Panel<T>, mut z: MatMut<T>, par: Par) {
         let (size, width, no) = (panel.height(), panel.width(), Conj::No);
         let conj = if self.is_hermitian() { Conj::Yes } else { no };
@@ -184,12 +184,12 @@ impl<T: Number> Frontal<T> {
 }
 
 impl<T: Number> Known<T> {
-    /// Where a row, or for `side` 1 a column, of the front went.
+    /// The position after pivoting of a row of the front, or for `side` 1 of a column.
     fn place(&self, side: usize, before: usize) -> usize {
         self.moved[side].get(before).copied().unwrap_or(before)
     }
 
-    /// The inverse at a row and a column that count as before pivoting.
+    /// The inverse at a row and a column, both numbered as before pivoting.
     fn at(&self, row: usize, column: usize) -> T {
         self.values[self.place(0, column) * self.size + self.place(1, row)]
     }

@@ -1,9 +1,10 @@
-//! Multifrontal factorisation, `A = L D Uᵀ` with unit triangles, on the tree of a symmetric pattern.
+//! Multifrontal factorisation, `A = L D Uᵀ` with unit triangular `L` and `U`, on the assembly tree
+//! of a symmetric pattern.
 //!
 //! Each node sums its entries and its children's updates into a dense front, and eliminates its own
-//! columns there. A column that has no stable pivot among those is *delayed*: it goes to the parent
-//! with the update. faer's sparse factorisations cannot do that, do not show the pivots of LU, and do
-//! not share subtrees among threads. Its dense products do the arithmetic here.
+//! columns there. A column with no stable pivot among those is *delayed*: it goes to the parent
+//! with the update. faer's sparse factorisations cannot delay pivots, do not expose the pivots of
+//! LU, and do not run subtrees in parallel. Its dense products do the arithmetic here.
 
 mod assemble;
 mod front;
@@ -21,26 +22,27 @@ use crate::{Control, Factors, Number, Pivoting, Result, copied, filled};
 pub(crate) struct Frontal<T> {
     analysis: Arc<SymmetricAnalysis>,
     pivoting: Pivoting,
-    /// One for each task.
+    /// The factors of each task.
     parts: Vec<Part<T>>,
 }
 
 /// The factors of the nodes of one task.
 struct Part<T> {
     shapes: Vec<Shape>,
-    /// For each node the columns of `L`, and for LU then those of `U`, each as high as the front.
+    /// For each node, the columns of `L` and then, for LU, those of `U`. Each column is as tall as
+    /// the front.
     values: Vec<T>,
     labels: Vec<Label>,
-    /// The diagonal of `D⁻¹` and what lies below it, which is zero outside a block of two.
+    /// The diagonal and the subdiagonal of `D⁻¹`. The latter is zero outside a 2×2 pivot.
     inverses: Vec<[T; 2]>,
     /// Numbers whose product is the determinant of `D`.
     pivots: Vec<T>,
 }
 
-/// One node's place in its [`Part`].
+/// The sizes of one node's factors, and their offsets in its [`Part`].
 #[derive(Clone, Copy)]
 struct Shape {
-    /// The columns that it could eliminate, and those that it did.
+    /// The number of fully summed columns. `pivots` is how many of them were eliminated.
     summed: usize,
     pivots: usize,
     values: usize,
@@ -48,12 +50,12 @@ struct Shape {
     inverses: usize,
 }
 
-/// What a fully summed row and column of a front stand for.
+/// Identifies a fully summed row and column of a front.
 #[derive(Clone, Copy)]
 struct Label {
-    /// Their places in the order of the analysis.
+    /// The places of the row and the column in the order of the analysis.
     places: [u32; 2],
-    /// Where they stood in the front before pivoting.
+    /// The positions of the row and the column in the front before pivoting.
     origins: [u32; 2],
 }
 
@@ -63,7 +65,7 @@ struct Panel<'a, T> {
     labels: &'a [Label],
     below: &'a [u32],
     inverses: &'a [[T; 2]],
-    /// `L` and `U`. For a Hermitian matrix the second is `L` too, and stands for its conjugate.
+    /// `L` and `U`. For a Hermitian matrix the second is `L` too, and must be conjugated on use.
     sides: [&'a [T]; 2],
 }
 

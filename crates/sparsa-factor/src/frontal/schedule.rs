@@ -1,4 +1,4 @@
-//! Running the tasks of a tree on the threads, each as soon as those that it needs have run.
+//! Runs the tasks of a tree on threads, each as soon as its dependencies have finished.
 
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -9,7 +9,7 @@ use faer::Par;
 use crate::analysis::Task;
 use crate::{Control, Failure, NONE, Number, Result, reserve, reserved};
 
-/// What one task hands to another.
+/// A mailbox for each task, through which tasks pass messages.
 struct Mail<M>(Vec<Mutex<Option<M>>>);
 
 impl<M> Mail<M> {
@@ -22,7 +22,7 @@ impl<M> Mail<M> {
     }
 }
 
-/// Numbers that tasks write and later tasks read, each kept as atomic words.
+/// An array that tasks write and later tasks read. Its elements are stored as atomic words.
 pub(super) struct Shared<T>(Vec<AtomicU64>, PhantomData<T>);
 
 impl<T: Number> Shared<T> {
@@ -52,13 +52,14 @@ impl<T: Number> Shared<T> {
     }
 }
 
-/// The threads for the dense products of a task: all, once the tree no longer keeps them busy.
+/// The parallelism of a task's dense products: all threads, once the tree alone no longer keeps
+/// them busy.
 pub(super) fn parallelism(task: &Task, control: Control) -> Par {
     if task.share * control.threads as f64 > 1.4 { control.parallelism() } else { Par::Seq }
 }
 
-/// From the leaves up. `body` gets a task with its children's messages end to end, and gives its result
-/// and its own message.
+/// Runs the tasks from the leaves up. `body` gets a task and its children's concatenated messages,
+/// and returns its result and its own messages.
 pub(super) fn upward<M: Send, R: Send>(
     tasks: &[Task],
     control: Control,
@@ -98,7 +99,8 @@ pub(super) fn upward<M: Send, R: Send>(
     }
 }
 
-/// From the roots down. `body` gets a task with its parent's message, and gives its own.
+/// Runs the tasks from the roots down. `body` gets a task and its parent's message, and returns its
+/// own message.
 pub(super) fn downward<M: Send + Clone>(
     tasks: &[Task],
     control: Control,
@@ -108,7 +110,8 @@ pub(super) fn downward<M: Send + Clone>(
     let roots = (0..tasks.len()).filter(|&task| tasks[task].parent == NONE);
     let queue = Mutex::new(roots.map(|task| (task, None)).collect::<Vec<_>>());
     let ready = || queue.lock().unwrap_or_else(PoisonError::into_inner);
-    // A thread that waits here cannot help with a dense product, so it joins only below those.
+    // A thread that waits here cannot help with a dense product, so the tasks with parallel
+    // products first run alone.
     let work = |is_alone: bool| {
         let _guard = Abandon(&failure);
         while left.load(Ordering::Acquire) > 0 && failure.get().is_none() {
@@ -139,7 +142,7 @@ pub(super) fn downward<M: Send + Clone>(
     failure.into_inner().map_or(Ok(()), Err)
 }
 
-/// Lets the other threads go if this one panics.
+/// Releases the waiting threads if this thread panics.
 struct Abandon<'a>(&'a OnceLock<Failure>);
 
 impl Drop for Abandon<'_> {

@@ -1,4 +1,4 @@
-//! Substitution through the tree.
+//! Forward and backward substitution through the assembly tree.
 
 use faer::linalg::matmul::matmul_with_conj;
 use faer::linalg::triangular_solve::{
@@ -12,11 +12,13 @@ use super::schedule::{self, Shared};
 use super::{Frontal, Panel};
 use crate::{Control, NONE, Number, Result, copied, grow, reserve, reserved, workspace};
 
-/// The least right-hand sides, and numbers of a panel for all of them, that go to faer.
+/// A panel goes to faer if there are at least `WIDE` right-hand sides, and its size times their
+/// number is at least `LARGE`.
 const WIDE: usize = 4;
 const LARGE: usize = 1 << 10;
 
-/// Columns of a panel that pass over one right-hand side together, so that it is read once for all of them.
+/// The number of a panel's columns that are applied together, so that a right-hand side is read
+/// once for all of them.
 const GROUP: usize = 4;
 
 /// `Σ left · right` for each of `lefts`, which are conjugated if asked.
@@ -50,7 +52,8 @@ impl<T: Number> Panel<'_, T> {
             .split_at_row(self.width())
     }
 
-    /// A [`GROUP`] of columns from the `first` on: their parts in the rows of their own pivots, and those below.
+    /// The [`GROUP`] columns from `first` on, each split into the rows of the group's pivots and
+    /// the rows below.
     #[inline(always)]
     fn group(&self, side: usize, first: usize) -> [[&[T]; GROUP]; 2] {
         let (height, [mut triangle, mut below]) = (self.height(), [[&[][..]; GROUP]; 2]);
@@ -61,7 +64,8 @@ impl<T: Number> Panel<'_, T> {
         [triangle, below]
     }
 
-    /// Solves with one side, for `x` that has columns as high as the front.
+    /// Forward substitution with `L` (`side` 0) or `U` (`side` 1). The columns of `x` are as tall
+    /// as the front.
     #[inline(always)]
     fn forward(&self, side: usize, x: &mut [T]) {
         let (height, count) = (self.height(), x.len() / self.height());
@@ -103,7 +107,7 @@ impl<T: Number> Panel<'_, T> {
         }
     }
 
-    /// Solves with the transpose of one side, which is `conjugated` if it stands for that.
+    /// Backward substitution with the transpose of `L` or `U`, or its adjoint if `conjugated`.
     #[inline(always)]
     fn backward(&self, side: usize, conjugated: bool, x: &mut [T]) {
         let (height, count) = (self.height(), x.len() / self.height());
@@ -167,8 +171,8 @@ impl<T: Number> Panel<'_, T> {
     }
 }
 
-/// What the top nodes of a task leave for their parent: the node, how many rows it delays, and those and
-/// the rows below for each right-hand side.
+/// The partial sums that a top node of a task passes to its parent: the node, its number of delayed
+/// rows, and for each right-hand side the sums of those rows and the rows below.
 type Sums<T> = (usize, usize, Vec<T>);
 
 impl<T: Number> Frontal<T> {
@@ -210,14 +214,16 @@ impl<T: Number> Frontal<T> {
         self.backward(1, &halfway.collect::<Result<Vec<_>>>()?, columns, control)
     }
 
-    /// `D⁻¹ L⁻¹ b` for each task, node after node. Like an update, what belongs to later rows goes up the tree.
+    /// Computes `D⁻¹ L⁻¹ b`, stored per task and node. The contributions to later rows go up the
+    /// tree, as updates do.
     fn forward(&self, side: usize, b: &[T], control: Control) -> Result<Vec<Vec<T>>> {
         let (analysis, len) = (&*self.analysis, self.analysis.order.len());
         let count = b.len() / len;
         schedule::upward::<Sums<T>, _>(&analysis.tasks, control, &|task, given| {
             self.prepare(count)?;
             let mut solved = reserved(self.parts[task].inverses.len() * count)?;
-            // The sums that wait lie end to end, each with its node, its delayed rows and its start.
+            // `stack` holds the pending sums. `waiting` lists each with its node, its number of
+            // delayed rows and its offset.
             let (mut waiting, mut stack, mut x) = (Vec::new(), Vec::new(), Vec::new());
             reserve(&mut waiting, given.len())?;
             for (node, delayed, sums) in given {
@@ -287,7 +293,7 @@ impl<T: Number> Frontal<T> {
         })
     }
 
-    /// Finishes what is `halfway`.
+    /// Backward substitution, from the result `halfway` of the forward pass.
     fn backward(
         &self,
         side: usize,

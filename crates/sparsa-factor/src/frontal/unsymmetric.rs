@@ -1,4 +1,5 @@
-//! The pivots of LU: the diagonal where it passes a threshold, and otherwise another fully summed row.
+//! Threshold pivoting for LU: the diagonal entry if it passes, and otherwise another fully summed
+//! row.
 
 use std::ops::Range;
 
@@ -28,7 +29,8 @@ impl<T: Number> Front<'_, T> {
         }
     }
 
-    /// Eliminates `column` from those below `end`, if a pivot is at least `threshold` of its largest entry.
+    /// Eliminates `column`, updating the columns before `end`, if a fully summed entry is at least
+    /// `threshold` times its largest entry. Returns whether one was.
     #[inline(always)]
     pub(super) fn pivot_of_rows(
         &mut self,
