@@ -8,7 +8,7 @@ import pytest
 
 CRATES = Path(__file__).parents[2] / "crates"
 LOWER = sorted(
-    path.name for path in CRATES.glob("sparsa-*") if path.name not in ("sparsa-py", "sparsa-factor")
+    path.name for path in CRATES.glob("sparsa-*") if path.name != "sparsa-py"
 )
 
 

@@ -4,8 +4,10 @@
 
 use std::ops::Range;
 
+use crate::columns::{Columns, NONE};
+use crate::control::Result;
+use crate::memory::filled;
 use crate::ordering::{Ordered, multiplications};
-use crate::{Columns, NONE, Result, filled};
 
 /// The tree is split into about `TASKS` tasks, unless each would have less work than `LEAST_TASK`.
 const TASKS: f64 = 48.0;
@@ -62,7 +64,7 @@ pub(crate) struct Task {
 impl SymmetricAnalysis {
     /// Analyses a matrix from the pattern of its upper triangle. It must have at least one row.
     pub fn new(upper: &Columns) -> Result<Self> {
-        u32::try_from(upper.order()).map_err(|_| crate::Failure::Memory)?;
+        u32::try_from(upper.order()).map_err(|_| crate::control::Failure::Memory)?;
         let ordered = Ordered::new(upper)?;
         let (places, mut owners) = (&ordered.order[1], filled(upper.order(), 0)?);
         let mut nodes = filled(ordered.supernodes().len(), Node::default())?;

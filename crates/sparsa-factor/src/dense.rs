@@ -5,7 +5,9 @@ use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
-use crate::{Failure, Number, Result, workspace};
+use crate::control::{Failure, Result};
+use crate::number::Number;
+use crate::workspace;
 
 /// A borrowed dense matrix, row-major or column-major.
 #[derive(Debug, Clone, Copy)]
@@ -45,7 +47,7 @@ pub(crate) fn product<T: Number>(left: Dense<T>, right: Dense<T>, out: &mut [T])
 /// column-major `matrix` is read, and it is overwritten with the eigenvectors.
 pub fn symmetric_eigen(order: usize, matrix: &mut [f64]) -> Result<Vec<f64>> {
     workspace::prepare_for(order, Par::Seq)?;
-    let (given, mut values) = (crate::copied(matrix)?, crate::filled(order, 0.0)?);
+    let (given, mut values) = (crate::memory::copied(matrix)?, crate::memory::filled(order, 0.0)?);
     let request = self_adjoint_evd_scratch::<f64>(
         order,
         ComputeEigenvectors::Yes,
@@ -57,7 +59,7 @@ pub fn symmetric_eigen(order: usize, matrix: &mut [f64]) -> Result<Vec<f64>> {
         faer::ColMut::from_slice_mut(&mut values).as_diagonal_mut(),
         Some(MatMut::from_column_major_slice_mut(matrix, order, order)),
         Par::Seq,
-        MemStack::new(&mut crate::scratch(request)?),
+        MemStack::new(&mut crate::memory::scratch(request)?),
         Default::default(),
     )
     .map_err(|_| Failure::Pivot)?;

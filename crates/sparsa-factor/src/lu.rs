@@ -8,7 +8,12 @@ use faer::sparse::linalg::LuError;
 use faer::sparse::linalg::lu::{LuRef, NumericLu, SymbolicLu, factorize_symbolic_lu};
 use faer::{Conj, MatMut, Par};
 
-use crate::{Columns, Control, Factors, Failure, Number, Result, scratch, workspace};
+use crate::columns::Columns;
+use crate::control::{Control, Failure, Result};
+use crate::factors::Factors;
+use crate::memory::scratch;
+use crate::number::Number;
+use crate::workspace;
 
 impl From<LuError> for Failure {
     fn from(error: LuError) -> Self {

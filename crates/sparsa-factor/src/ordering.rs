@@ -11,7 +11,10 @@ use faer::sparse::linalg::cholesky::{
 use faer::sparse::linalg::{SupernodalThreshold, SymbolicSupernodalParams, amd};
 use feral_metis::{CscPattern, metis_order};
 
-use crate::{Columns, NONE, Result, filled, scratch, workspace};
+use crate::columns::{Columns, NONE};
+use crate::control::Result;
+use crate::memory::{filled, scratch};
+use crate::workspace;
 
 /// Nested dissection is tried if the AMD ordering needs this many multiplications per entry. It
 /// then takes no longer than the factorisation that it may shorten.
@@ -33,7 +36,8 @@ fn adjacency(upper: &Columns) -> Result<[Vec<usize>; 2]> {
     let mut starts = filled(upper.order() + 1, 0)?;
     edges().for_each(|(row, column)| [row, column].iter().for_each(|&end| starts[end + 1] += 1));
     (1..starts.len()).for_each(|k| starts[k] += starts[k - 1]);
-    let (mut next, mut lists) = (crate::copied(&starts)?, filled(starts[upper.order()], 0)?);
+    let (mut next, mut lists) =
+        (crate::memory::copied(&starts)?, filled(starts[upper.order()], 0)?);
     for (from, to) in edges().flat_map(|(row, column)| [(row, column), (column, row)]) {
         lists[next[from]] = to;
         next[from] += 1;

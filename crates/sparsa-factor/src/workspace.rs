@@ -14,7 +14,7 @@ use std::time::Duration;
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
 
-use crate::{Failure, Result};
+use crate::control::{Failure, Result};
 
 /// An upper bound on the size of one workspace. faer does not report the size, and scales a cache's
 /// size by core counts, so this has a margin.

@@ -7,9 +7,12 @@ use faer::Par;
 use super::front::Front;
 use super::{Frontal, Label, Part, Shape, schedule};
 use crate::analysis::{Node, SymmetricAnalysis};
-use crate::{
-    Control, Delays, Failure, NONE, Number, Pivoting, Result, grow, reserve, reserved, workspace,
-};
+use crate::columns::NONE;
+use crate::control::{Control, Failure, Result};
+use crate::factors::{Delays, Pivoting};
+use crate::memory::{grow, reserve, reserved};
+use crate::number::Number;
+use crate::workspace;
 
 /// A front with more elements than this is freed after use, and its memory is not reused.
 const LARGE: usize = 1 << 20;

@@ -6,7 +6,9 @@ use std::ops::Range;
 use faer::Par;
 
 use super::Label;
-use crate::{Control, Number, Pivoting, Result};
+use crate::control::{Control, Result};
+use crate::factors::Pivoting;
+use crate::number::Number;
 
 /// A panel of at most this many columns is eliminated column by column, without matrix products.
 const NARROW: usize = 8;

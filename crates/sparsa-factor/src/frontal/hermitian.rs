@@ -8,7 +8,10 @@ use faer::linalg::matmul::triangular::{self, BlockStructure};
 use faer::{Accum, MatMut, MatRef};
 
 use super::front::{Front, SMALL_PRODUCT, largest, subtract};
-use crate::{Failure, Number, Pivoting, Result, grow};
+use crate::control::{Failure, Result};
+use crate::factors::Pivoting;
+use crate::memory::grow;
+use crate::number::Number;
 
 /// No entry of `L` exceeds the inverse of this.
 const THRESHOLD: f64 = 0.01;

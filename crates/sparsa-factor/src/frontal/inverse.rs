@@ -18,7 +18,11 @@ use faer::{Accum, Conj, MatMut, MatRef, Par};
 
 use super::schedule::{self, Shared};
 use super::{Frontal, Panel};
-use crate::{Control, NONE, Number, Result, filled, reserved, workspace};
+use crate::columns::NONE;
+use crate::control::{Control, Result};
+use crate::memory::{filled, reserved};
+use crate::number::Number;
+use crate::workspace;
 
 /// The entries of the inverse on one front.
 struct Known<T> {

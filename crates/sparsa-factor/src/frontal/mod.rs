@@ -17,7 +17,10 @@ mod unsymmetric;
 use std::sync::Arc;
 
 use crate::analysis::{Node, SymmetricAnalysis};
-use crate::{Control, Factors, Number, Pivoting, Result, copied, filled};
+use crate::control::{Control, Result};
+use crate::factors::{Factors, Pivoting};
+use crate::memory::{copied, filled};
+use crate::number::Number;
 
 pub(crate) struct Frontal<T> {
     analysis: Arc<SymmetricAnalysis>,

@@ -7,7 +7,10 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use faer::Par;
 
 use crate::analysis::Task;
-use crate::{Control, Failure, NONE, Number, Result, reserve, reserved};
+use crate::columns::NONE;
+use crate::control::{Control, Failure, Result};
+use crate::memory::{reserve, reserved};
+use crate::number::Number;
 
 /// A mailbox for each task, through which tasks pass messages.
 struct Mail<M>(Vec<Mutex<Option<M>>>);

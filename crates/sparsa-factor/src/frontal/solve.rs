@@ -10,7 +10,11 @@ use faer::{Accum, Conj, MatMut, MatRef, Par};
 use super::front::subtract;
 use super::schedule::{self, Shared};
 use super::{Frontal, Panel};
-use crate::{Control, NONE, Number, Result, copied, grow, reserve, reserved, workspace};
+use crate::columns::NONE;
+use crate::control::{Control, Result};
+use crate::memory::{copied, grow, reserve, reserved};
+use crate::number::Number;
+use crate::workspace;
 
 /// A panel goes to faer if there are at least `WIDE` right-hand sides, and its size times their
 /// number is at least `LARGE`.
@@ -260,7 +264,7 @@ impl<T: Number> Frontal<T> {
                                     .for_each(|(&row, &sum)| x[shift + row as usize] += sum);
                                 first += delayed;
                             }
-                            if self.pivoting != crate::Pivoting::Cholesky {
+                            if self.pivoting != crate::factors::Pivoting::Cholesky {
                                 moved.iter_mut().zip(panel.labels).for_each(|(moved, label)| {
                                     *moved = x[label.origins[side] as usize]
                                 });

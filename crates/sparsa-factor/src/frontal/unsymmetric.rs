@@ -9,7 +9,8 @@ use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, MatMut, MatRef};
 
 use super::front::{Front, SMALL_PRODUCT, largest, subtract};
-use crate::{Failure, Number, Result};
+use crate::control::{Failure, Result};
+use crate::number::Number;
 
 impl<T: Number> Front<'_, T> {
     /// Exchanges two rows, or for `side` 1 two columns.

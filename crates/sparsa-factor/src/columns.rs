@@ -1,0 +1,33 @@
+//! The pattern of a matrix.
+
+use faer::sparse::SymbolicSparseColMatRef;
+
+/// No node, such as the parent of a root.
+pub(crate) const NONE: usize = usize::MAX;
+
+/// The CSC pattern of a square matrix. Values are given in the order of `rows`.
+#[derive(Debug)]
+pub struct Columns {
+    /// Where each column starts, and where the last ends.
+    pub starts: Vec<usize>,
+    /// The row of each entry, ascending within a column.
+    pub rows: Vec<usize>,
+}
+
+impl Columns {
+    pub(crate) fn order(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// The row and the column of each entry.
+    pub fn positions(&self) -> impl Iterator<Item = (usize, usize)> + '_ {
+        self.starts.windows(2).enumerate().flat_map(|(column, bounds)| {
+            self.rows[bounds[0]..bounds[1]].iter().map(move |&row| (row, column))
+        })
+    }
+
+    pub(crate) fn view(&self) -> SymbolicSparseColMatRef<'_, usize> {
+        let order = self.order();
+        SymbolicSparseColMatRef::new_checked(order, order, &self.starts, None, &self.rows)
+    }
+}

@@ -1,0 +1,22 @@
+//! The element types, as the kernels see them.
+
+use faer::traits::ComplexField;
+
+pub(crate) trait Number: ComplexField + bytemuck::Pod {
+    /// The modulus, to within a factor of √2.
+    fn size(self) -> f64;
+
+    fn real_part(self) -> f64;
+}
+
+impl<T: ComplexField<Real: Into<f64>> + bytemuck::Pod> Number for T {
+    #[inline(always)]
+    fn size(self) -> f64 {
+        T::abs1_impl(&self).into()
+    }
+
+    #[inline(always)]
+    fn real_part(self) -> f64 {
+        T::real_part_impl(&self).into()
+    }
+}
