@@ -4,7 +4,6 @@
 //! The planners in [`ops`] look at patterns and shapes alone, and return a
 //! [`Program`](program::Program): a short list of [primitives](primitive). The derivatives and the
 //! batched form of a program are programs too, so a front end only runs programs.
-#![allow(missing_docs, clippy::len_without_is_empty)]
 
 pub mod dense;
 pub mod dependence;
