@@ -55,7 +55,7 @@ def sampled_matmul(
     its pattern, as the heads of attention do. `sparse_grad` is as in `matmul`, for both operands.
     """
     if not sparse_grad:
-        return on_mask(SparseTensor, "sampled_matmul", [input, other], mask)
+        return on_mask(SparseTensor, "sampled_matmul", [input, other], mask, elementwise=False)
     mask = SparseTensor._coerce(mask)
     structure = SparseTensor._mask_structure("sampled_matmul", mask)
     result: SparseTensor = product(SparseTensor, "sampled_matmul", [input, other], mask=structure)

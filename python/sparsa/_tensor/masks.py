@@ -56,11 +56,16 @@ def masked_out(operation: str, result: T, mask: Any) -> T:
     return result._like(xp.module.where(flags, values, xp.full((), 0, values)))
 
 
-def on_mask(kind: type[T], name: str, operands: list[Any], mask: Any) -> T:
-    """Runs the operation `name`, whose result has the pattern of `mask`."""
+def on_mask(
+    kind: type[T], name: str, operands: list[Any], mask: Any, *, elementwise: bool = True
+) -> T:
+    """Runs the operation `name`, whose result has the pattern of `mask`.
+
+    The operands of an `elementwise` one broadcast, so expanded ones are not copied in full.
+    """
     mask = kind._coerce(mask)
     structure = kind._mask_structure(name, mask)
-    if name != "sampled_matmul":
+    if elementwise:
         operands = [
             without_repeats(x, mask) if getattr(x, "ndim", 0) <= len(mask.shape) else x
             for x in operands

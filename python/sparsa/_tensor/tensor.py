@@ -268,7 +268,7 @@ class SparseTensor(TensorBase):
         return arithmetic.add_or_sub(self, "add", other, self)
 
     def __rsub__(self, other: Any) -> Any:
-        return arithmetic.add_or_sub(self, "sub", other, self)
+        return arithmetic.add_or_sub(self, "sub", other, self, negates_self=True)
 
     def __rtruediv__(self, other: Any) -> NoReturn:
         raise not_sparse("div")

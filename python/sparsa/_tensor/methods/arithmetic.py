@@ -63,8 +63,10 @@ def matmul(self: TensorBase, other: Any, reduce: str = "sum", *, sparse_grad: bo
     return self._apply("matmul", [self, other], reduce=reduce)
 
 
-def add_or_sub(self: TensorBase, name: str, left: Any, right: Any) -> Any:
-    """`left + right` or `left - right`, where one of the two is `self`."""
+def add_or_sub(
+    self: TensorBase, name: str, left: Any, right: Any, *, negates_self: bool = False
+) -> Any:
+    """`left + right` or `left - right`, where one is `self`. Only `x - self` negates it."""
     other = right if left is self else left
     if not is_scalar(other):
         return self._apply(name, [left, right])
@@ -72,7 +74,7 @@ def add_or_sub(self: TensorBase, name: str, left: Any, right: Any) -> Any:
         raise not_sparse(name)
     zero = python_number(name, "other", other)
     own = apply_function(self, name, operator.add, zero) if widens(zero, self._array) else self
-    return apply_named(own, "neg") if name == "sub" and right is self else own
+    return apply_named(own, "neg") if negates_self else own
 
 
 def add(self: TensorBase, other: Any, *, alpha: float = 1) -> Any:
