@@ -1,7 +1,7 @@
 //! Colouring the pattern of a Jacobian, so that a few derivative passes give all its entries.
 //!
 //! Forward mode seeds all columns of one colour at once, and reverse mode all rows of one. A front end
-//! runs each [`Pass`] on its seeds, and [decompresses](decompress) the results.
+//! runs each [`Pass`] on its seeds, and [decompresses](decompress()) the results.
 
 mod decompress;
 mod greedy;
