@@ -327,3 +327,27 @@ def test_the_gradient_of_an_exported_jacobian_follows_no_grad_and_refuses_own_ru
     assert gradient(f) == [2, 8]
     with pytest.raises(ValueError, match="derivative rules of its own"):
         gradient(lambda u: Doubled.apply(u) ** 2)
+
+
+class Squared(torch.autograd.Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(u):
+        return u * u
+
+    @staticmethod
+    def setup_context(ctx, inputs, output):
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx, g):
+        return 2 * ctx.saved_tensors[0] * g
+
+
+def test_a_compiled_jacobian_of_a_custom_function_has_its_gradient():
+    J, u = sparsa.jacobian(lambda u: Squared.apply(u) * u), torch.tensor([1.0, 2.0])
+    J(u)
+    torch.compiler.reset()
+    torch.compile(lambda u: J(u).sum(), backend="aot_eager")(u.requires_grad_()).backward()
+    assert u.grad.tolist() == [6, 12]

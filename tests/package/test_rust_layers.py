@@ -7,9 +7,7 @@ from pathlib import Path
 import pytest
 
 CRATES = Path(__file__).parents[2] / "crates"
-LOWER = sorted(
-    path.name for path in CRATES.glob("sparsa-*") if path.name != "sparsa-py"
-)
+LOWER = sorted(path.name for path in CRATES.glob("sparsa-*") if path.name != "sparsa-py")
 
 
 def code_of(path):
