@@ -43,7 +43,7 @@ from ._tensor.functions import (
     transpose,
     where,
 )
-from ._tensor.generate import diags, eye, random, zeros
+from ._tensor.generate import diags, eye, random, window_mask, zeros
 from ._tensor.tensor import SparseTensor
 
 __all__ = [
@@ -90,6 +90,7 @@ __all__ = [
     "transpose",
     "vjp",
     "where",
+    "window_mask",
     "zeros",
 ]
 

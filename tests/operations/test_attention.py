@@ -1,5 +1,7 @@
 """Fused attention, at sizes that reach its vectors, panels and threads."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -245,3 +247,82 @@ def test_operands_too_large_for_the_caches():
     ]
     found, expected = ([y, *torch.autograd.grad(y, qkv, v)] for y in results)
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+FEW = (COLS % 11 == 3) & (ROWS % 9 == COLS % 9)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("allowed", [BAND, FEW, FEW & False], ids=["band", "few keys", "none"])
+@pytest.mark.parametrize("heads", [(6, 2, 2), (6, 1, 1), (6, 2, 3), (12, 2, 3), (2, 2, 2)])
+def test_grouped_heads(layout, allowed, heads):
+    qkv = [leaves((2, own))[which] for which, own in enumerate(heads)]
+    repeated = [x.repeat_interleave(heads[0] // x.shape[1], 1) for x in qkv]
+    bias = torch.randn(heads[0], 1, M, dtype=torch.float64, requires_grad=True)
+    found = sparsa.attention(*qkv, sparse(allowed, layout), bias=bias, enable_gqa=True)
+    agree(found, dense(*repeated, allowed, bias), [*qkv, bias])
+
+
+@pytest.mark.parametrize("allowed", [GRAPH, FEW], ids=["graph", "few keys"])
+@pytest.mark.parametrize("lead", [(4,), (2, 1), (2, 4)])
+def test_grouped_heads_with_a_mask_for_each_head_or_member(allowed, lead):
+    allowed = allowed & (torch.rand(*lead, N, M) < 0.7)
+    q, (_, k, v) = leaves((2, 4))[0], leaves((2, 2))
+    bias = sparsa.to_sparse(torch.randn(4, N, M, dtype=torch.float64) * GRAPH)
+    found = sparsa.attention(q, k, v, sparsa.to_sparse(allowed), bias=bias, enable_gqa=True)
+    repeated = [x.repeat_interleave(2, 1) for x in (k, v)]
+    agree(found, dense(q, *repeated, allowed, bias.to_dense()), [q, k, v])
+
+
+def test_heads_that_do_not_divide_are_refused():
+    q, (_, k, v), mask = leaves((6,))[0], leaves((4,)), sparse(BAND)
+    with pytest.raises(ValueError, match="must divide those of the queries"):
+        sparsa.attention(q, k, v, mask, enable_gqa=True)
+    with pytest.raises(ValueError, match="a dimension for their heads"):
+        sparsa.attention(q, k[0], v[0], mask, enable_gqa=True)
+    with pytest.raises(ValueError, match="the heads must broadcast"):
+        sparsa.attention(q, k[:2], v[:2], mask, bias=torch.zeros(2, N, M), enable_gqa=True)
+
+
+@pytest.mark.parametrize("enable_gqa", [False, True])
+def test_a_step_of_decoding_reads_only_the_keys_that_it_sees(enable_gqa):
+    """A copy of these caches would take more memory than any machine has."""
+    length, q = 2**40, torch.randn(3, 4, 1, 8)
+    k, v = torch.randn(2, 3, 2 if enable_gqa else 4, 1, 8).expand(-1, -1, -1, length, -1)
+    mask = sparsa.window_mask(1, length, 255, global_tokens=4)
+    found = sparsa.attention(q, k, v, mask, enable_gqa=enable_gqa)
+    expected = v[:, :, :1].repeat_interleave(2 if enable_gqa else 1, 1)
+    torch.testing.assert_close(found, expected)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (3, 2, 1, 0)])
+def test_few_keys_of_a_cache_at_any_strides(order):
+    shape, inverse = torch.tensor([2, 3, 700, 5])[list(order)].tolist(), np.argsort(order).tolist()
+    caches = [torch.randn(shape, dtype=torch.float64, requires_grad=True) for _ in range(2)]
+    q = torch.randn(2, 3, 2, 5, dtype=torch.float64, requires_grad=True)
+    k, v = (cache.permute(inverse)[:, :, 50:650] for cache in caches)
+    mask = sparsa.window_mask(2, 600, 9, global_tokens=3, device="cpu")
+    agree(sparsa.attention(q, k, v, mask), dense(q, k, v, mask.to_dense()), [q, *caches])
+
+
+def test_a_window_mask_follows_its_definition():
+    for n, m, left, right, tokens in itertools.product(
+        (0, 1, 4, 7), (7, 9), (0, 2, 2**62), (0, 1, 20), (0, 2, 8, 30)
+    ):
+        query, key = np.arange(m - n, m)[:, None], np.arange(m)
+        near = (key >= query - left) & (key <= query + right)
+        expected = (near | (key < tokens) | (query < tokens)) & ((right > 0) | (key <= query))
+        mask = sparsa.window_mask(n, m, left, right, global_tokens=tokens)
+        assert mask.layout == "csr" and mask.dtype == bool and mask.nnz == expected.sum()
+        np.testing.assert_array_equal(mask.to_dense(), expected)
+
+
+def test_a_window_mask_refuses_bad_sizes():
+    with pytest.raises(ValueError, match="window_mask: n is 5, but it must be at most m"):
+        sparsa.window_mask(5, 4, 1)
+    with pytest.raises(ValueError, match="window_mask: left"):
+        sparsa.window_mask(4, 4, -1)
+    with pytest.raises(TypeError, match="window_mask: right"):
+        sparsa.window_mask(4, 4, 1, 0.5)
+    with pytest.raises(MemoryError, match="window_mask"):
+        sparsa.window_mask(10**6, 10**9, 10**9)

@@ -4,6 +4,7 @@ use numpy::{PyArray1, PyArray2, PyArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyList, PyTuple};
+use sparsa_base::pattern::SlidingWindow;
 use sparsa_base::{Context, Error, Format, Layout, Operand, Pattern, Structure};
 
 use crate::arguments::argument;
@@ -120,6 +121,16 @@ impl PyPattern {
         let (py, density) = (shape.py(), argument("random", "density", density)?);
         let shape: Vec<usize> = argument("random", "shape", shape)?;
         compute(py, threads, |ctx| Pattern::random(ctx, &shape, density, seed)).map(Self::from)
+    }
+
+    #[staticmethod]
+    fn window(sizes: [Bound<PyAny>; 5], threads: usize) -> PyResult<Self> {
+        let size = |name, place: usize| argument::<usize>("window_mask", name, &sizes[place]);
+        let (n, m) = (size("n", 0)?, size("m", 1)?);
+        let (left, right, global_tokens) =
+            (size("left", 2)?, size("right", 3)?, size("global_tokens", 4)?);
+        let window = SlidingWindow { left, right, global_tokens };
+        compute(sizes[0].py(), threads, |ctx| Pattern::window(ctx, n, m, window)).map(Self::from)
     }
 
     /// A reference to the pattern, as a tensor for the compiler.

@@ -1,12 +1,14 @@
 //! Attention over the stored positions of a mask.
 
 use sparsa_base::Context;
+use sparsa_base::error::named;
+use sparsa_base::pattern::SlidingWindow;
 use sparsa_core::ops;
 use sparsa_core::ops::Scoring;
 use sparsa_core::primitive::attention::SEED;
 
 use crate::planned::{plan_and_run, run};
-use crate::{AnyTensor, DType, Mask, Result, Rng, Tensor};
+use crate::{AnyTensor, DType, Mask, Pattern, Result, Rng, SparseTensor, Tensor};
 
 /// `softmax(q @ kᵀ / √d) @ v`, where each query attends to the keys that its row of `mask` stores.
 ///
@@ -28,6 +30,31 @@ pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, mask: &impl Mask) -> Result
     Attention::new().apply(q, k, v, mask)
 }
 
+/// The boolean `n × m` mask of sliding-window attention, in CSR. The queries are the last `n` of the `m`
+/// positions, and each sees its own position, `left` before it and `right` after it.
+///
+/// Every query also sees the first `global_tokens` positions, whose own queries see every key. With a `right`
+/// of 0 the mask is causal, for those too.
+///
+/// ```
+/// let mask = sparsa::window_mask(1, 6, 1, 0, 2)?;
+/// assert_eq!(mask.to_dense()?.to_vec::<bool>()?, [true, true, false, false, true, true]);
+/// # Ok::<(), sparsa::Error>(())
+/// ```
+pub fn window_mask(
+    n: usize,
+    m: usize,
+    left: usize,
+    right: usize,
+    global_tokens: usize,
+) -> Result<SparseTensor> {
+    named("window_mask", || {
+        let window = SlidingWindow { left, right, global_tokens };
+        let pattern = Pattern(sparsa_base::Pattern::window(&Context::default(), n, m, window)?);
+        SparseTensor::new(&pattern, &Tensor::ones(&[pattern.nnz()], DType::Bool)?)
+    })
+}
+
 /// The settings of one [`attention`].
 ///
 /// ```
@@ -43,6 +70,7 @@ pub fn attention(q: &Tensor, k: &Tensor, v: &Tensor, mask: &impl Mask) -> Result
 #[must_use]
 pub struct Attention {
     scale: Option<f64>,
+    grouped: bool,
     bias: Option<AnyTensor>,
     dropout: f64,
     seed: [u8; SEED],
@@ -59,6 +87,12 @@ impl Attention {
         Self { scale: Some(scale), ..self }
     }
 
+    /// Grouped-query attention, as in PyTorch: `k` and `v` may have fewer heads than `q`, in the dimension
+    /// before the rows, and consecutive heads of `q` then share one. It does not apply to additive scores.
+    pub fn enable_gqa(self, enable_gqa: bool) -> Self {
+        Self { grouped: enable_gqa, ..self }
+    }
+
     /// A dense or sparse tensor that broadcasts to `(…, n, m)`, and is added to the scores at the mask's
     /// positions. A boolean one masks out where it is not true.
     pub fn bias(self, bias: impl Into<AnyTensor>) -> Self {
@@ -73,7 +107,7 @@ impl Attention {
 
     /// [`attention`] with these settings.
     pub fn apply(&self, q: &Tensor, k: &Tensor, v: &Tensor, mask: &impl Mask) -> Result<Tensor> {
-        self.run(Scoring::Product(self.scale), &[q, k, v], mask)
+        self.run(Scoring::Product { scale: self.scale, grouped: self.grouped }, &[q, k, v], mask)
     }
 
     /// The attention of graph attention networks, whose scores are `leaky_relu(own[i] + other[j], slope)`.

@@ -72,7 +72,7 @@ pub mod sparse_grad;
 mod tensor;
 mod transform;
 
-pub use attention::{Attention, attention};
+pub use attention::{Attention, attention, window_mask};
 pub use caches::{CacheInfo, cache_info, clear_caches, set_cache_budget};
 pub use contraction::{einsum, tensordot};
 pub use dense_ops::CustomOp;

@@ -143,11 +143,11 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Any:
     """As in PyTorch, a mask that is not boolean is added to the scores."""
-    if enable_gqa:
-        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
     mask = attn_mask.tril() if is_causal else attn_mask
     bias = mask if isinstance(mask, SparseTensor) and mask.is_floating_point() else None
-    return attention(query, key, value, mask, scale=scale, bias=bias, dropout_p=dropout_p)
+    return attention(
+        query, key, value, mask, scale=scale, bias=bias, dropout_p=dropout_p, enable_gqa=enable_gqa
+    )
 
 
 def _sparse_sum(input: SparseTensor, dim: Any = None, dtype: Any = None) -> Any:

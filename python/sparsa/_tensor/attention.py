@@ -60,6 +60,7 @@ def attention(
     bias: Any = None,
     dropout_p: float = 0.0,
     seed: Any = None,
+    enable_gqa: bool = False,
 ) -> Array:
     """`softmax(scale * Q @ K.mT + bias) @ V`, over the positions that `mask` stores.
 
@@ -71,9 +72,13 @@ def attention(
     `bias` is sparse or dense, and broadcasts to `(..., n, m)`. A boolean bias masks out where it is
     not true. Dropout draws from the framework's generator, or from `seed`: an integer or a JAX key.
     With JAX, `seed` is required.
+
+    With `enable_gqa`, as in PyTorch, `K` and `V` may have fewer heads than `Q` in dimension −3.
+    Consecutive heads of `Q` then share one.
     """
     scale = None if scale is None else real_number("attention", "scale", scale)
-    return _attend("attention", [Q, K, V], mask, bias, dropout_p, seed, scale=scale)
+    scoring = {"scale": scale, "enable_gqa": enable_gqa}
+    return _attend("attention", [Q, K, V], mask, bias, dropout_p, seed, **scoring)
 
 
 def additive_attention(

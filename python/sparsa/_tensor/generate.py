@@ -1,4 +1,4 @@
-"""Constructors that need no indices: diagonal, empty and random tensors."""
+"""Constructors that need no indices: diagonal, empty and random tensors, and window masks."""
 
 from __future__ import annotations
 
@@ -128,3 +128,20 @@ def random(
     values = xp.to(xp.copied_from_numpy(numbers), like.dtype, xp.device(like))
     tensor = SparseTensor._make(pattern, (), (), values)
     return with_requires_grad(tensor.to_sparse(layout=layout, blocksize=blocksize), requires_grad)
+
+
+@uncompiled
+@reported_as("window_mask")
+def window_mask(
+    n: int, m: int, left: int, right: int = 0, *, global_tokens: int = 0, device: Any = None
+) -> SparseTensor:
+    """The boolean `(n, m)` mask of sliding-window attention, in CSR.
+
+    The queries are the last `n` of the `m` positions, and each sees its own position, `left`
+    before it and `right` after it. Every query also sees the first `global_tokens` positions, whose
+    own queries see every key. With `right=0` the mask is causal, for those too.
+    """
+    like = as_values("window_mask", [], "bool", device, False)
+    xp = backend_of(like)
+    pattern = wrapped(_core.Pattern.window((n, m, left, right, global_tokens), xp.threads()))
+    return SparseTensor._make(pattern, (), (), xp.full((pattern.nnz,), True, like))

@@ -37,6 +37,13 @@ op(
     real_only=True,
 )
 op(
+    "grouped attention",
+    (Dense((4, N, 2)), Dense((2, M, 2)), Dense((2, M, 1)), A),
+    lambda q, k, v, mask: sparsa.attention(q, k, v, with_padding(mask), enable_gqa=True),
+    lambda q, k, v, mask: attended(q @ k[[0, 0, 1, 1]].mT / 2**0.5, v[[0, 0, 1, 1]], mask.stored),
+    real_only=True,
+)
+op(
     "additive attention",
     (Dense((2, N)), Dense((M,)), Dense((M, 2)), A, Dense((M,))),
     lambda own, other, v, mask, bias: sparsa.additive_attention(

@@ -18,6 +18,7 @@ mod panels;
 mod profile;
 mod random;
 mod sort;
+mod window;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -32,6 +33,7 @@ pub use lanes::{Lanes, Orientations};
 pub use ordered::Ordered;
 pub use panels::{PANEL, Panels};
 pub use profile::{Schedule, Strip, WINDOW};
+pub use window::SlidingWindow;
 
 use crate::cache::{Cache, Scale, Weigh, mix};
 use crate::error::{Error, Result};

@@ -23,9 +23,13 @@ operations! { |ctx|
         scale: Option<f64>,
         dropout_p: f64,
         booleans: Vec<bool>,
+        enable_gqa: bool = false,
     ) {
-        plan: ops::attention(ctx, inputs, mask, (Scoring::Product(scale), dropout_p), &booleans),
-        shape: attention_shape(inputs, mask, Scoring::Product(scale))?,
+        plan: {
+            let scoring = Scoring::Product { scale, grouped: enable_gqa };
+            ops::attention(ctx, inputs, mask, (scoring, dropout_p), &booleans)
+        },
+        shape: attention_shape(inputs, mask, Scoring::Product { scale, grouped: enable_gqa })?,
     }
     "additive_attention" [inputs @ .., mask: sparse] (
         negative_slope: f64,
@@ -70,8 +74,17 @@ fn attention_shape<S: Size>(inputs: &[Vec<S>], mask: &[S], scoring: Scoring) -> 
         (0 | 1, Scoring::Sum(_)) | (3, Scoring::Weighted(_)) => 1,
         _ => 2,
     };
-    let batches = inputs.iter().enumerate().map(|(k, input)| leading(input, own_rank(k)));
-    let batch = broadcast(batches.chain([leading(mask, 2)]))?;
+    let mut batches: Vec<_> =
+        inputs.iter().enumerate().map(|(k, input)| leading(input, own_rank(k)).to_vec()).collect();
+    if let Scoring::Product { grouped: true, .. } = scoring {
+        // Divisibility is not a guard that a graph can have, so the numbers of heads become constants.
+        for (input, batch) in batches[..3].iter_mut().enumerate() {
+            let heads = batch.last_mut().expect("the planner has checked it");
+            let own = heads.constant();
+            *heads = if input == 0 { own } else { 1 }.into();
+        }
+    }
+    let batch = broadcast(batches.iter().map(Vec::as_slice).chain([leading(mask, 2)]))?;
     let [queries, keys] = [queries, keys].map(|shape| &shape[shape.len() - own_rank(0)..]);
     let (values, mask) = (&values[values.len() - 2..], &mask[mask.len() - 2..]);
     require_equal(&[queries[0], keys[0], values[0]], &[mask[0], mask[1], mask[1]]);

@@ -11,7 +11,7 @@ use crate::{Argument, Description, find_operation};
 const VERSION_1: &str = "
     matmul: reduce
     sampled_matmul:
-    attention: scale dropout_p booleans
+    attention: scale dropout_p booleans enable_gqa
     additive_attention: negative_slope dropout_p booleans weighted
     whole_blocks:
     einsum: equation

@@ -27,6 +27,7 @@ const CASES: &str = r#"
     sampled_matmul | (nk) (km) (nm) | |
     attention | bcnk cmk md (nm) | "scale": null, "dropout_p": 0, "booleans": [] |
     attention | nk mk md b1m 8 (nm) | "scale": 1, "dropout_p": 0.5, "booleans": [false] |
+    attention | b4nk b2mk 2md 41m (nm) | "scale": null, "dropout_p": 0, "booleans": [false], "enable_gqa": true |
     additive_attention | bn m md (nm) | "negative_slope": 0.2, "dropout_p": 0, "booleans": [] |
     additive_attention | nk mk md bk c1(nm) | "negative_slope": 0.2, "dropout_p": 0, "booleans": [], "weighted": true |
     whole_blocks | (nm) | |

@@ -72,11 +72,20 @@ pub fn pick(
     with_element!(dtype, T => {
         let (input, out): (&[[u8; size_of::<T>()]], _) =
             (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(out));
-        in_pieces(ctx, out, inner, COSTLY, &|first, out| {
+        // An item consists of runs along the last axis, so an offset is computed once for each run.
+        let (run, step) = match (shape.last(), strides.last()) {
+            (Some(&len), Some(&step)) if inner.is_multiple_of(len) => (len, step),
+            _ => (1, 0),
+        };
+        in_pieces(ctx, out, inner, COSTLY.div_ceil(run), &|first, out| {
             for (item, out) in (first..).zip(out.chunks_exact_mut(inner)) {
                 let source = item / picks.len() * sources + picks.at(item % picks.len());
-                for (element, out) in (source * inner..).zip(out) {
-                    *out = input[shape::offset(element, shape, strides)];
+                for (element, out) in (source * inner..).step_by(run).zip(out.chunks_exact_mut(run)) {
+                    let input = &input[shape::offset(element, shape, strides)..];
+                    match step {
+                        1 => out.copy_from_slice(&input[..run]),
+                        _ => out.iter_mut().enumerate().for_each(|(k, out)| *out = input[k * step]),
+                    }
                 }
             }
         })

@@ -2,25 +2,28 @@
 
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
-use sparsa_base::pattern::Pattern;
 use sparsa_base::shape;
 use sparsa_base::structure::{Operand, Structure};
 use sparsa_base::typing::Typing;
 
+use super::attention_axes::{Axes, Side};
 use crate::dense::Arithmetic;
 use crate::ops::Planned;
-use crate::ops::planner::{Planner, Value, plan};
-use crate::ops::regroup::absorbed;
-use crate::ops::shape::reshape::regridded;
-use crate::primitive::attention::{AttentionPlan, MaskPlan, SEED, Score};
-use crate::primitive::spmm::SpmmPlan;
+use crate::ops::planner::{Planner, Sparse, Value, plan};
+use crate::primitive::attention::{AttentionPlan, SEED, Score};
 use crate::program::Var;
 
 /// How scores are made from the first two operands.
 #[derive(Debug, Clone, Copy)]
 pub enum Scoring {
     /// `(…, n, d)` and `(…, m, d)`: their products times a scale, by default `1 / √d`.
-    Product(Option<f64>),
+    Product {
+        /// The scale.
+        scale: Option<f64>,
+        /// Whether the keys and values may have fewer heads than the queries, in the dimension before
+        /// the rows. Consecutive query heads then share one, as with PyTorch's `enable_gqa`.
+        grouped: bool,
+    },
     /// `(…, n)` and `(…, m)`: the leaky ReLU, with this slope, of their sums.
     Sum(f64),
     /// `(…, n, d)` and `(…, m, d)`: the leaky ReLU of their sums, times a weight `(…, d)`.
@@ -39,7 +42,8 @@ pub fn attention(
     (scoring, dropout): (Scoring, f64),
     booleans: &[bool],
 ) -> Result<Planned> {
-    let name = if let Scoring::Product(_) = scoring { "attention" } else { "additive_attention" };
+    let name =
+        if let Scoring::Product { .. } = scoring { "attention" } else { "additive_attention" };
     plan(ctx, name, |b| {
         (b.typing, b.real_only, b.is_product) = (Typing::Fraction, true, true);
         let mut terms: Vec<_> = operands.iter().map(|operand| b.operand(operand)).collect();
@@ -53,20 +57,30 @@ pub fn attention(
         };
         let is_weighted = matches!(scoring, Scoring::Weighted(_)) && terms.len() > 3;
         let weight = is_weighted.then(|| terms.remove(3));
-        let (dense, terms) = match &terms[..] {
+        let (dense, mut terms) = match &terms[..] {
             [Value::Dense(q), Value::Dense(k), Value::Dense(v), terms @ ..]
                 if terms.len() == booleans.len() =>
             {
-                ([q, k, v].map(Var::clone), terms)
+                ([q, k, v].map(Var::clone), terms.to_vec())
             }
             _ => return Err(Error::operand("each of the first three operands", "dense")),
         };
         let (mut dense, score) = scored(dense, scoring)?;
         let signs = weight.map(|weight| weighted(b, &mut dense, weight)).transpose()?;
-        let axes = Axes::new(ctx, &dense, terms, mask)?;
+        let grouped_mask = match scoring {
+            Scoring::Product { grouped: true, .. } => group_heads(b, &mut dense, &mut terms, mask)?,
+            _ => None,
+        };
+        let is_grouped = grouped_mask.is_some();
+        let mut axes =
+            Axes::new(ctx, &dense, &terms, grouped_mask.as_ref().unwrap_or(mask), is_grouped)?;
+        if let Score::Product { .. } = score {
+            axes.keep_used_keys(b, &mut dense[1..])?;
+        }
 
+        let sides = dense.iter().zip([Side::Queries, Side::Keys, Side::Keys]);
         let mut inputs =
-            dense.iter().map(|array| axes.gathered(b, array)).collect::<Result<Vec<_>>>()?;
+            sides.map(|(array, side)| axes.gathered(b, array, side)).collect::<Result<Vec<_>>>()?;
         let mut bias = None;
         for (term, &is_boolean) in terms.iter().zip(booleans) {
             let term = axes.on_mask(b, term.clone())?;
@@ -77,7 +91,7 @@ pub fn attention(
         let mask = axes.plan(ctx)?;
         // Weighted scores have a kernel of their own, and come in as a bias on scores of zero.
         if let (Some([u, v]), Score::Sum { slope }) = (signs, score) {
-            let signs = [axes.gathered(b, &u)?, axes.gathered(b, &v)?];
+            let signs = [axes.gathered(b, &u, Side::Queries)?, axes.gathered(b, &v, Side::Keys)?];
             let scores = b.rectified_scores(&mask, slope, &[&signs, &inputs[..2]].concat());
             let scores = b.permute(&scores, &[1, 0]);
             b.accumulate(&mut bias, scores)?;
@@ -94,7 +108,13 @@ pub fn attention(
         inputs.extend(bias);
         inputs.extend(seed);
         let result = b.attention(plan, &inputs);
-        Ok(axes.scattered(b, &result))
+        let result = axes.scattered(b, &result);
+        Ok(match result.shape[..] {
+            [ref lead @ .., heads, group, rows, width] if is_grouped => {
+                result.reshaped([lead, &[heads * group, rows, width]].concat())
+            }
+            _ => result,
+        })
     })
 }
 
@@ -112,7 +132,7 @@ pub fn whole_blocks(ctx: &Context, mask: &Structure) -> Result<Planned> {
 fn scored([mut q, mut k, v]: [Var; 3], scoring: Scoring) -> Result<([Var; 3], Score)> {
     let given = [q.shape.clone(), k.shape.clone()];
     let (name, number) = match scoring {
-        Scoring::Product(scale) => ("scale", scale.unwrap_or(1.0)),
+        Scoring::Product { scale, .. } => ("scale", scale.unwrap_or(1.0)),
         Scoring::Sum(slope) => {
             q.shape.push(1);
             k.shape.push(1);
@@ -133,12 +153,89 @@ fn scored([mut q, mut k, v]: [Var; 3], scoring: Scoring) -> Result<([Var; 3], Sc
         return Err(Error::mismatch(&given[1], &v.shape, "each key needs a row of the values"));
     }
     let score = match scoring {
-        Scoring::Product(scale) => {
+        Scoring::Product { scale, .. } => {
             Score::Product { scale: scale.unwrap_or((width.max(1) as f64).sqrt().recip()) }
         }
         Scoring::Sum(slope) | Scoring::Weighted(slope) => Score::Sum { slope },
     };
     Ok(([q, k, v], score))
+}
+
+/// Splits the dimension of the query heads in two: the key heads, and the group of query heads that shares
+/// each. It returns the mask repeated along that group, or `None` if no head is shared.
+///
+/// The group becomes a sparse dimension of the mask. So its queries join the rows of one matrix, whose
+/// columns are the keys, and no key is copied.
+fn group_heads(
+    b: &mut Planner,
+    [q, k, v]: &mut [Var; 3],
+    terms: &mut [Value],
+    mask: &Structure,
+) -> Result<Option<Structure>> {
+    let heads_of = |shape: &[usize]| shape.len().checked_sub(3).map(|dim| shape[dim]);
+    let [Some(heads), Some(key_heads), Some(value_heads)] = [&*q, k, v].map(|x| heads_of(&x.shape))
+    else {
+        let rule = "with enable_gqa the queries, keys and values need a dimension for their heads";
+        return Err(Error::mismatch(&q.shape, &k.shape, rule));
+    };
+    if let Some(odd) = [&*k, v]
+        .into_iter()
+        .find(|x| !heads_of(&x.shape).is_some_and(|own| heads.is_multiple_of(own)))
+    {
+        let rule = "the heads of the keys and of the values must divide those of the queries";
+        return Err(Error::mismatch(&q.shape, &odd.shape, rule));
+    }
+    if mask.ndim() < 2 {
+        return Err(Error::shape("the mask", &mask.shape(), "it needs rows and columns"));
+    }
+    if heads == 0 {
+        return Ok(None);
+    }
+    // `shape` with `sizes` in place of its heads.
+    let with_heads = |shape: &[usize], sizes: &[usize]| {
+        let shape = shape::padded(shape, 3);
+        [&shape[..shape.len() - 3], sizes, &shape[shape.len() - 2..]].concat()
+    };
+    // Keys and values with different numbers of heads are repeated up to a common one.
+    let shared = (1..=value_heads).map(|n| n * key_heads).find(|n| n.is_multiple_of(value_heads));
+    let shared = shared.expect("the product is a common multiple");
+    let group = heads / shared;
+    for (array, own) in [(k, key_heads), (v, value_heads)] {
+        let column = array.reshaped(with_heads(&array.shape, &[own, 1]));
+        let repeated = b.expand(&column, &with_heads(&array.shape, &[own, shared / own]));
+        let sizes = if group == 1 { &[shared][..] } else { &[shared, 1] };
+        *array = repeated.reshaped(with_heads(&array.shape, sizes));
+    }
+    if group == 1 {
+        return Ok(None);
+    }
+    let split = |b: &mut Planner, value: Value| -> Result<Value> {
+        let sizes = match heads_of(&value.shape()) {
+            None | Some(1) => [1, 1],
+            Some(own) if own == heads => [shared, group],
+            Some(own) => return Err(Error::mismatch(&[heads], &[own], "the heads must broadcast")),
+        };
+        let new = with_heads(&value.shape(), &sizes);
+        Ok(match value {
+            Value::Dense(array) => array.reshaped(new).into(),
+            Value::Sparse(sparse) => {
+                let new: Vec<_> = new.iter().map(|&size| size as i64).collect();
+                b.reshape(sparse, &new)?.into()
+            }
+        })
+    };
+    *q = q.reshaped(with_heads(&q.shape, &[shared, group]));
+    for term in terms {
+        *term = split(b, term.clone())?;
+    }
+    // Only the structure is needed, so nothing reads these values.
+    let unread = b.full(0.0, &mask.flat_shape());
+    let sparse = Sparse::new(mask.pattern.clone(), &mask.batch, &mask.dense, unread);
+    let mask = split(b, sparse.into())?.into_sparse(b.ctx, &mask.pattern)?;
+    let (mut sizes, ndim) = (mask.shape(), mask.structure.ndim());
+    let mask = b.absorb(mask, ndim - 3..ndim)?;
+    sizes[ndim - 3] = group;
+    Ok(Some(b.broadcast(mask, &sizes)?.structure))
 }
 
 /// Multiplies the first two operands by the weight, and returns them as they were.
@@ -156,135 +253,4 @@ fn weighted(b: &mut Planner, [q, k, _]: &mut [Var; 3], weight: Value) -> Result<
         *operand = b.arithmetic(Arithmetic::Mul, operand, &weight)?;
     }
     Ok(given)
-}
-
-/// How the leading dimensions map to the kernel's axes. Those along which the mask's pattern
-/// changes join the rows of a block-diagonal matrix. The last of the others is the heads, and the
-/// rest are the batch members.
-struct Axes {
-    lead: Vec<usize>,
-    members: Vec<usize>,
-    heads: Option<usize>,
-    blocks: Vec<usize>,
-    /// The dimensions `blocks`, the rows and the columns.
-    pattern: Pattern,
-}
-
-impl Axes {
-    fn new(ctx: &Context, dense: &[Var; 3], terms: &[Value], mask: &Structure) -> Result<Self> {
-        let split = |shape: &[usize]| {
-            shape::padded(shape, 2)
-                .split_last_chunk::<2>()
-                .map(|(lead, last)| (lead.to_vec(), *last))
-        };
-        let rows = |array: &Var| array.shape[array.shape.len() - 2];
-        let (matrix, mut lead) = ([rows(&dense[0]), rows(&dense[1])], Vec::new());
-        if !mask.shape().ends_with(&matrix) {
-            return Err(Error::shape(
-                "the mask",
-                &mask.shape(),
-                format!("it must end with {matrix:?}, for the queries and keys"),
-            ));
-        }
-        for term in terms {
-            if split(&term.shape())
-                .is_none_or(|(_, last)| (0..2).any(|k| ![1, matrix[k]].contains(&last[k])))
-            {
-                return Err(Error::shape(
-                    "the bias",
-                    &term.shape(),
-                    format!("it must broadcast to {matrix:?}"),
-                ));
-            }
-        }
-        let shapes =
-            dense.iter().map(|array| array.shape.clone()).chain(terms.iter().map(Value::shape));
-        for (own, _) in shapes.chain([mask.shape()]).filter_map(|shape| split(&shape)) {
-            lead = shape::broadcast(&lead, &own)
-                .map_err(|_| Error::mismatch(&lead, &own, "the batch dimensions must broadcast"))?;
-        }
-        let ndim = lead.len() + 2;
-        let mask = absorbed(ctx, &mask.padded(ndim), lead.len()..ndim)?.0;
-        let (sizes, start) = (mask.shape(), mask.batch.len());
-        let (blocks, mut members): (Vec<_>, Vec<_>) =
-            (0..lead.len()).partition(|&dim| dim >= start && sizes[dim] != 1);
-        let pattern =
-            regridded(ctx, &mask.pattern, &[&shape::select(&lead, &blocks)[..], &matrix].concat())?
-                .pattern;
-        Ok(Self { lead, heads: members.pop(), members, blocks, pattern })
-    }
-
-    fn plan(&self, ctx: &Context) -> Result<MaskPlan> {
-        self.pattern.cached("attention", &[], &[], || {
-            let (blocks, matrix) = self.pattern.shape().split_at(self.blocks.len());
-            let (rows, cols) =
-                ([blocks, &[matrix[0], 1]].concat(), [blocks, &[1, matrix[1]]].concat());
-            SpmmPlan::over(ctx, &self.pattern, &rows, &cols, false).map(MaskPlan::new)
-        })
-    }
-
-    /// The dimensions of a dense operand in the order in which the kernel reads them.
-    fn order(&self) -> Vec<usize> {
-        let rows = self.lead.len();
-        [&self.members, &self.blocks, &[rows][..], self.heads.as_slice(), &[rows + 1]].concat()
-    }
-
-    fn count(&self, dims: &[usize]) -> Result<usize> {
-        shape::count(&shape::select(&self.lead, dims))
-    }
-
-    /// An operand as `[members, rows, heads, width]`. This copies nothing if the heads of a row are
-    /// adjacent.
-    fn gathered(&self, b: &mut Planner, array: &Var) -> Result<Var> {
-        let last = &array.shape[array.shape.len() - 2..];
-        let array = b.permute(
-            &array.reshaped(shape::padded(&array.shape, self.lead.len() + 2)),
-            &self.order(),
-        );
-        let array = b.expand(&array, &shape::select(&[&self.lead, last].concat(), &self.order()));
-        let rows = shape::count(&[self.count(&self.blocks)?, last[0]])?;
-        Ok(array.reshaped([
-            self.count(&self.members)?,
-            rows,
-            self.count(self.heads.as_slice())?,
-            last[1],
-        ]))
-    }
-
-    /// Undoes [`Self::gathered`], for the result.
-    fn scattered(&self, b: &mut Planner, result: &Var) -> Var {
-        let shape =
-            [&self.lead[..], &[self.pattern.shape()[self.blocks.len()], result.shape[3]]].concat();
-        b.permute(
-            &result.reshaped(shape::select(&shape, &self.order())),
-            &shape::inverse(&self.order()),
-        )
-    }
-
-    /// A term at the stored positions: its own sizes along the members and the heads, and then the slots.
-    fn on_mask(&self, b: &mut Planner, term: Value) -> Result<Var> {
-        let (others, ndim) = ([&self.members, self.heads.as_slice()].concat(), self.lead.len() + 2);
-        let (order, own) = (
-            [&others, &self.blocks, &[ndim - 2, ndim - 1][..]].concat(),
-            shape::padded(&term.shape(), ndim),
-        );
-        let term = match term {
-            Value::Dense(array) => b.permute(&array.reshaped(&own[..]), &order).into(),
-            Value::Sparse(sparse) => b.reorder(&sparse.padded(ndim), &order)?.into(),
-        };
-        let batch = shape::select(&own, &others);
-        Ok(b.masked(term, &Structure { pattern: self.pattern.clone(), batch, dense: Vec::new() })?
-            .flat())
-    }
-
-    /// `[members or 1, heads or 1, slots]`, from the sum of such terms.
-    fn by_member_and_head(&self, b: &mut Planner, bias: &Var) -> Result<Var> {
-        let (own, rest) = bias.shape.split_at(self.members.len());
-        let last = shape::padded(rest, 2);
-        if own.iter().all(|&size| size == 1) {
-            return Ok(bias.reshaped([&[1], &last[..]].concat()));
-        }
-        let bias = b.expand(bias, &[&shape::select(&self.lead, &self.members), rest].concat());
-        Ok(bias.reshaped([&[self.count(&self.members)?], &last[..]].concat()))
-    }
 }

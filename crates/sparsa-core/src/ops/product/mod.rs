@@ -1,5 +1,6 @@
 //! Matrix products and attention.
 
 pub(super) mod attention;
+mod attention_axes;
 pub(super) mod matmul;
 pub(super) mod sparse_matmul;

@@ -72,6 +72,7 @@ pub fn all() -> Vec<Vec<Entry>> {
         [Dense(&[2, M, 1]), Dense(&[N]), A] |a| SparseTensor::sampled_add(a.d(0), a.d(1), &ones_on(&a.s(2))?) => |t| t[2].sample(&added(t));
         [A, Dense(&[N]), CUBE] |a| SparseTensor::sampled_add(a.s(0), a.d(1), &ones_on(&a.s(2))?) => |t| t[2].sample(&added(t));
         [Dense(&[2, M, 1]), Dense(&[N, 1]), Dense(&[2, N, 2]), A] |a| sparsa::attention(&a.d(0), &a.d(1), &a.d(2), &ones_on(&a.s(3))?) => |t| attended(&outer(t, |q, k| q * k), t), real();
+        [Dense(&[2, M, 1]), Dense(&[1, N, 1]), Dense(&[1, N, 2]), A] |a| Attention::new().enable_gqa(true).apply(&a.d(0), &a.d(1), &a.d(2), &ones_on(&a.s(3))?) => |t| attended(&outer(t, |q, k| q * k), t), real();
         [Dense(&[M, 1]), Dense(&[2, N, 1]), Dense(&[N, 1]), CUBE, A] |a| Attention::new().scale(0.5).bias(a.s(4).mul(1)?).apply(&a.d(0), &a.d(1), &a.d(2), &ones_on(&a.s(3))?) => |t| attended(&zip(&outer(t, |q, k| q * k / 2.0), &t[4].x, |s, b| s + b), t), real();
         [Dense(&[M]), Dense(&[N]), Dense(&[N, 2]), A] |a| Attention::new().additive([&a.d(0), &a.d(1)], 0.25, &a.d(2), &ones_on(&a.s(3))?) => |t| attended(&zip(&reshape(&t[0].x, &[M, 1]), &t[1].x, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), t), real();
         [Dense(&[M, 1]), Dense(&[N, 1]), Dense(&[N, 2]), A, Dense(&[1])] |a| Attention::new().weighted_additive([&a.d(0), &a.d(1)], 0.25, &a.d(4), &a.d(2), &ones_on(&a.s(3))?) => |t| attended(&zip(&outer(t, |a, b| (a + b) * if (a + b).re > 0.0 { 1.0 } else { 0.25 }), &t[4].x, |s, w| s * w), t), real();
