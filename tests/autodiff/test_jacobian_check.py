@@ -345,8 +345,10 @@ class Squared(torch.autograd.Function):
         return 2 * ctx.saved_tensors[0] * g
 
 
-def test_a_compiled_jacobian_of_a_custom_function_has_its_gradient():
-    J, u = sparsa.jacobian(lambda u: Squared.apply(u) * u), torch.tensor([1.0, 2.0])
+@sampled("is_given", [False, True], [True])
+def test_a_compiled_jacobian_of_a_custom_function_has_its_gradient(is_given):
+    pattern, u = sparsa.eye(2) if is_given else None, torch.tensor([1.0, 2.0])
+    J = sparsa.jacobian(lambda u: Squared.apply(u) * u, pattern=pattern)
     J(u)
     torch.compiler.reset()
     torch.compile(lambda u: J(u).sum(), backend="aot_eager")(u.requires_grad_()).backward()

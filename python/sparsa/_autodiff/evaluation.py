@@ -96,14 +96,14 @@ class Evaluation:
             passes = passes_while_compiling(problem.name, problem.mode, given, shape_of(x))
         if passes is None or passes.is_eager_only or self._trains_a_constant(passes):
             return None
-        # Dynamo takes what the backward rule of an `autograd.Function` has saved for a constant, so
-        # a graph would give the Jacobian a wrong gradient.
-        has_custom_function = passes.report is not None and passes.report.has_custom_function
-        if has_custom_function and self._primal(self._arguments, None)(x).requires_grad:
-            return None
         f, is_given = self._function(self._arguments, passes.output), problem.given is not None
+        traced_before = xp.tracing.count_custom_rules()
         # Dynamo binds no method of an object that it takes for a constant.
         result = Passes.run(passes, xp, f, x).with_verdicts(is_given)
+        # Dynamo treats what the backward rule of an `autograd.Function` has saved as a constant, so
+        # a graph would give the Jacobian a wrong gradient.
+        if result.requires_grad and xp.tracing.count_custom_rules() > traced_before:
+            return None
         return self._guarded(result, passes)
 
     @uncompiled

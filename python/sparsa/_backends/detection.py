@@ -62,8 +62,6 @@ class Report:
         """The floating-point arrays that were treated as constants."""
         self.has_trained_captures = False
         """Whether the function captures a tensor that is trained, differentiated or batched."""
-        self.has_custom_function = False
-        """Whether the function applies a `torch.autograd.Function`."""
 
     def no_rule(self, name: str) -> None:
         self._without_rule[name] = None

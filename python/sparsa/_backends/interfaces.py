@@ -164,6 +164,10 @@ class Tracing:
         """The vector `values`, made to depend on `one`, so that no compiler skips computing it."""
         return values * one
 
+    def count_custom_rules(self) -> int:
+        """How many calls with a user's derivative rule the graph being compiled holds so far."""
+        return 0
+
     def keep_in_graph(self, number: Array) -> None:
         """Keeps a compiler from dropping the computation of `number`, which must be non-zero."""
         raise NotImplementedError

@@ -61,3 +61,19 @@ def function_being_recorded() -> str:
     """The name of a `Function` whose `forward` Dynamo is tracing, if an input needs a gradient."""
     _COMPTIME(_note_recorded)
     return _noted_function()
+
+
+def _note_count(context: Any) -> None:
+    operator = private.traced_function_operator()
+    _NOTED.count = sum(node.target is operator for node in context.graph().nodes)
+
+
+@private.constant_while_compiling
+def _noted_count() -> int:
+    return int(vars(_NOTED).pop("count"))
+
+
+def count_functions() -> int:
+    """How many `Function`s, each with its `backward`, Dynamo has put into its graph so far."""
+    _COMPTIME(_note_count)
+    return _noted_count()

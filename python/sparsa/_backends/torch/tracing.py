@@ -59,5 +59,12 @@ class TorchTracing(Tracing):
             state = step(state)
         return state
 
+    def count_custom_rules(self) -> int:
+        if not torch.compiler.is_dynamo_compiling():
+            return 0
+        from .traced_functions import count_functions
+
+        return count_functions()
+
     def keep_in_graph(self, number: Array) -> None:
         private.assert_in_graph(number != 0, "jacobian: the check of the pattern has failed")

@@ -214,7 +214,6 @@ def _traced_pattern(
         y = f(x)
     nodes: list[Any] = [node for node in nodes_behind(y) if isinstance(node, BackwardCFunction)]
     nodes = [node for node in nodes if node.name() != "_RecordBackward"]
-    report.has_custom_function = bool(nodes)
     if operators.read_in_function and not nodes:
         raise report.value_dependent(f"`{operators.read_in_function}`")
     seed = torch.ones(y.shape, dtype=y.dtype, device=y.device)

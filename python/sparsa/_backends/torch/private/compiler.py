@@ -104,6 +104,13 @@ def traces_function_with_backward(context: Any) -> bool:
     return bool(_translator(context).output.current_tracer.source_target == "autograd.Function")
 
 
+def traced_function_operator() -> Any:
+    """The operator that stands for a `Function` in Dynamo's graph."""
+    operator = _COMPILE.needs("torch._functorch.autograd_function.autograd_function_apply")
+    # If `operator` is missing, it is a function that raises.
+    return operator if _COMPILE.is_available else operator()
+
+
 def _reflected_operators() -> Any:
     return optional("torch._dynamo.variables.builtin.BUILTIN_TO_TENSOR_RFN_MAP", {})
 
