@@ -8,17 +8,17 @@ use crate::shape;
 
 /// Borrowed, aligned `bytes` that hold exactly the elements of one dtype and shape.
 #[derive(Debug, Clone, Copy)]
-pub struct View<'a, B> {
+pub struct ArrayView<'a, B> {
     dtype: DType,
     shape: &'a [usize],
     bytes: B,
 }
 
 /// An array that a primitive reads.
-pub type Input<'a> = View<'a, &'a [u8]>;
+pub type Input<'a> = ArrayView<'a, &'a [u8]>;
 
 /// An array that a primitive overwrites entirely; what it held before is never read.
-pub type Output<'a> = View<'a, &'a mut [u8]>;
+pub type Output<'a> = ArrayView<'a, &'a mut [u8]>;
 
 fn check_bytes(dtype: DType, shape: &[usize], bytes: &[u8]) -> Result<()> {
     if shape::count(shape)?.checked_mul(dtype.size()) != Some(bytes.len()) {
@@ -39,7 +39,7 @@ fn check_type<T: Element>(dtype: DType) -> Result<()> {
     Err(Error::dtype("an array", dtype, format!("{} is needed", T::DTYPE)))
 }
 
-impl<'a, B: AsRef<[u8]>> View<'a, B> {
+impl<'a, B: AsRef<[u8]>> ArrayView<'a, B> {
     /// Views `bytes` as elements of `dtype`.
     pub fn from_bytes(dtype: DType, shape: &'a [usize], bytes: B) -> Result<Self> {
         check_bytes(dtype, shape, bytes.as_ref())?;

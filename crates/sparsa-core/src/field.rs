@@ -9,14 +9,14 @@ use sparsa_factor::Factorize;
 
 /// A real or complex floating-point type.
 pub trait Field: Vectorised + Factorize + NumAssign + Neg<Output = Self> {
-    /// The same kind of number in double precision.
+    /// The real or complex type of double precision, whichever this type is.
     type Double: Field<Double = Self::Double>;
     /// The gap between 1 and the next number.
     const EPSILON: f64;
     /// The least positive number that has all its digits.
     const TINY: f64;
 
-    /// The same number, exactly.
+    /// This number as a complex one in double precision, exactly.
     fn to_complex(self) -> Complex64;
     /// The nearest number. A real type drops the imaginary part.
     fn from_complex(number: Complex64) -> Self;
@@ -162,7 +162,7 @@ pub fn scramble<T: Field>(vector: &mut [T]) {
     scramble_from(0, vector);
 }
 
-/// The same with other numbers for each `seed`.
+/// [`scramble`] with other numbers for each `seed`.
 pub fn scramble_from<T: Field>(seed: usize, vector: &mut [T]) {
     let mut state = (seed as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     for number in vector {

@@ -134,7 +134,7 @@ impl Matrix {
         Self::new(order, dtype, [Layout::Csr, Layout::Csc, Layout::Coo][order % 3], &entries)
     }
 
-    /// The same with the entries that `change` gives for each.
+    /// This matrix with each entry replaced by those that `change` gives.
     pub fn map<I>(&self, change: impl FnMut((usize, usize, C)) -> I) -> Self
     where
         I: IntoIterator<Item = (usize, usize, C)>,

@@ -13,7 +13,8 @@ use crate::{AnyTensor, Error, Result, Tensor, Tree, dtype};
 pub(crate) enum Fit {
     /// Keys, shapes, types and patterns are equal.
     Exact,
-    /// The same, except that a dense tensor's partner may be sparse in its first dimension alone.
+    /// Like `Exact`, except that a dense tensor's partner may be sparse in its first dimension
+    /// alone.
     Rows,
     /// As `Exact`, except that a sparse tensor's partner is read at its stored positions.
     Strict,
@@ -43,7 +44,8 @@ impl Flat {
         paired.map(|partner| partner.map(AnyTensor::dense).transpose()).collect()
     }
 
-    /// The same, where the partners that [`Fit::Rows`] allows stay sparse.
+    /// [`Self::pair`], but it keeps the partners that [`Fit::Rows`] allows
+    /// sparse.
     pub fn paired(
         &self,
         root: &'static str,

@@ -11,7 +11,7 @@ use sparsa_base::{memory, shape, with_element};
 
 use super::comparison::{Comparison, Matrix, Suspect, Tolerances};
 use super::directions::Scaling;
-use super::state::{PROBE_STATE, Phase, State};
+use super::state::{CheckState, PROBE_STATE, Phase};
 use crate::field::Field;
 use crate::jacobian::coloring::as_matrix;
 use crate::ops::Planned;
@@ -72,7 +72,7 @@ impl Probe {
             for member in 0..members {
                 let own = |k: usize| &arrays[k][member * (arrays[k].len() / members)..][..arrays[k].len() / members];
                 let matrix = Matrix { ctx, plan: &self.matrix, lanes, values: own(1), tolerances };
-                let (state, out) = (State::read(own(0)), &mut out[member * len..][..len]);
+                let (state, out) = (CheckState::read(own(0)), &mut out[member * len..][..len]);
                 if state.row >= lanes.count().max(1) {
                     return Err(Error::value("the state", "damaged", "a check starts from zeros"));
                 }
@@ -86,7 +86,12 @@ impl Probe {
     }
 }
 
-fn seed<T: Field>(matrix: &Matrix<T>, state: State, reference: &[T], out: &mut [T]) -> Result<()> {
+fn seed<T: Field>(
+    matrix: &Matrix<T>,
+    state: CheckState,
+    reference: &[T],
+    out: &mut [T],
+) -> Result<()> {
     if state.is_finished() {
         out.fill(0.0.cast());
         return Ok(());
@@ -110,10 +115,10 @@ fn seed<T: Field>(matrix: &Matrix<T>, state: State, reference: &[T], out: &mut [
 
 fn judge<T: Field>(
     matrix: &Matrix<T>,
-    mut state: State,
+    mut state: CheckState,
     reference: &[T],
     [seed, image]: [&[T]; 2],
-) -> Result<State> {
+) -> Result<CheckState> {
     if state.is_finished() {
         return Ok(state);
     }
@@ -180,9 +185,13 @@ fn judge<T: Field>(
     }
 }
 
-fn next_scaling<T: Field>(matrix: &Matrix<T>, state: State, done: &Comparison) -> Result<State> {
+fn next_scaling<T: Field>(
+    matrix: &Matrix<T>,
+    state: CheckState,
+    done: &Comparison,
+) -> Result<CheckState> {
     Ok(match state.scaling.next(matrix, done)? {
-        Some(scaling) => State { scaling, round: 0, ..state }.at(Phase::Compare, 0, 0.0),
+        Some(scaling) => CheckState { scaling, round: 0, ..state }.at(Phase::Compare, 0, 0.0),
         None => state.at(Phase::Passed, 0, 0.0),
     })
 }

@@ -29,7 +29,7 @@ pub(super) enum Phase {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct State {
+pub(super) struct CheckState {
     pub phase: Phase,
     /// This and the next two are from the first comparison; see [`Findings`].
     pub has_large_gap: bool,
@@ -47,7 +47,7 @@ pub(super) struct State {
 /// A row number is stored in two parts, each of which is exact in `f32`.
 const ROW_SPLIT: usize = 1 << 24;
 
-impl State {
+impl CheckState {
     pub fn read<T: Field>(numbers: &[T]) -> Self {
         use Phase::*;
         let whole = |place: usize| numbers[place].real() as usize;
@@ -101,7 +101,7 @@ pub struct Findings {
 impl Findings {
     /// Summarises states that lie end to end.
     pub fn of(states: &[f64]) -> Self {
-        let states = || states.chunks_exact(PROBE_STATE).map(State::read);
+        let states = || states.chunks_exact(PROBE_STATE).map(CheckState::read);
         Self {
             is_finished: states().all(|state| state.is_finished()),
             has_failed: states().any(|state| state.phase as u8 > PROBE_PASSED),

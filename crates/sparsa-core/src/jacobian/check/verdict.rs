@@ -5,7 +5,7 @@ use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
 use sparsa_base::typing::Typing;
 
-use super::state::{PROBE_STATE, Phase, State};
+use super::state::{CheckState, PROBE_STATE, Phase};
 use crate::field::{Field, with_field};
 use crate::ops::Planned;
 use crate::ops::planner::plan;
@@ -25,11 +25,11 @@ impl Verdict {
     pub(super) fn judge(&self, states: Input, scope: &str) -> Result<()> {
         with_field!(states.dtype(), T => {
             let mut states = states.as_slice::<T>()?.chunks_exact(PROBE_STATE);
-            states.try_for_each(|numbers| self.judge_one(State::read(numbers), scope))
+            states.try_for_each(|numbers| self.judge_one(CheckState::read(numbers), scope))
         })
     }
 
-    fn judge_one(&self, state: State, scope: &str) -> Result<()> {
+    fn judge_one(&self, state: CheckState, scope: &str) -> Result<()> {
         let line = format!("{} {}", if self.reverse { "column" } else { "row" }, state.row);
         let rule = "the derivative must have no entries outside the";
         let expected = match self.is_given {

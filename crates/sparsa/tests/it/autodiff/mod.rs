@@ -1,5 +1,6 @@
 //! The autodiff engine and its transforms.
 
+mod custom;
 mod gradcheck;
 mod leaves;
 mod transforms;
