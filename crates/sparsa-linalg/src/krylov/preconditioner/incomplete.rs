@@ -134,14 +134,24 @@ impl<W: Field> IncompleteFactors<W> {
                 .sqrt();
             let (least, most) = (DROP * size, FILL * len + 8);
             (work[row], met[row]) = (W::ZERO, row + 1);
-            let mut add = |column: usize, value: W, work: &mut [W], waiting: &mut BinaryHeap<_>| {
-                if std::mem::replace(&mut met[column], row + 1) == row + 1 {
-                    return work[column] += value;
-                }
-                work[column] = value;
-                if column < row { waiting.push(Reverse(column)) } else { later.push(column) }
-            };
-            matrix.row(row).for_each(|(column, value)| add(column, value, &mut work, &mut waiting));
+            // As a closure this is not inlined, which costs a third of the time.
+            macro_rules! add {
+                ($column:expr, $value:expr) => {
+                    if std::mem::replace(&mut met[$column], row + 1) == row + 1 {
+                        work[$column] += $value;
+                    } else {
+                        work[$column] = $value;
+                        if $column < row {
+                            waiting.push(Reverse($column))
+                        } else {
+                            later.push($column)
+                        }
+                    }
+                };
+            }
+            for (column, value) in matrix.row(row) {
+                add!(column, value);
+            }
             while let Some(Reverse(earlier)) = waiting.pop() {
                 let value = work[earlier];
                 if value.size() > least {
@@ -159,7 +169,7 @@ impl<W: Field> IncompleteFactors<W> {
                         continue;
                     }
                     for (&column, &own) in columns.iter().zip(values) {
-                        add(column, -value * own, &mut work, &mut waiting);
+                        add!(column, -value * own);
                     }
                 }
             }
