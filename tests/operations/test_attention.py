@@ -326,3 +326,31 @@ def test_a_window_mask_refuses_bad_sizes():
         sparsa.window_mask(4, 4, 1, 0.5)
     with pytest.raises(MemoryError, match="window_mask"):
         sparsa.window_mask(10**6, 10**9, 10**9)
+
+
+@pytest.mark.parametrize("mode", ["compile", "jvp", "vmap", "dropout", "jax"])
+def test_few_keys_and_grouped_heads_in_every_mode(mode):
+    q, (_, k, v), mask = leaves((2, 4))[0], leaves((2, 2)), sparse(FEW)
+
+    def found(q, k, v, mask=mask, **options):
+        return sparsa.attention(q, k, v, mask, enable_gqa=True, **options)
+
+    def expected(q, k, v, allowed=FEW):
+        return dense(q, k.repeat_interleave(2, -3), v.repeat_interleave(2, -3), allowed)
+
+    if mode == "compile":
+        compiled = torch.compile(found, backend="aot_eager", fullgraph=True)
+        for allowed in (FEW, GRAPH):
+            agree(compiled(q, k, v, sparse(allowed)), expected(q, k, v, allowed), [q, k, v])
+    elif mode == "jvp":
+        assert_close(*[torch.func.jvp(f, (q, k, v), (q, k, v)) for f in (found, expected)])
+    elif mode == "vmap":
+        agree(torch.vmap(found)(q, k, v), expected(q, k, v), [q, k, v])
+    elif mode == "dropout":
+        assert sparsa.gradcheck(lambda *qkv: found(*qkv, dropout_p=0.5, seed=3), (q, k, v), 1)
+    else:
+        jax, pattern = pytest.importorskip("jax"), mask.pattern
+        arrays = [x.detach().float().numpy() for x in (q, k, v)]
+        gradient = jax.jit(jax.grad(lambda q, k, v: found(q, k, v, pattern).sum(), 1))(*arrays)
+        right = torch.autograd.grad(expected(q, k, v).sum(), k)[0]
+        np.testing.assert_allclose(gradient, right, atol=1e-4)
