@@ -148,3 +148,12 @@ def test_a_polynomial_is_fitted_to_many_points(phase):
     """The condition number is 1e9."""
     dense = np.vander(np.linspace(-0.1 * phase, phase, 2500) + 0.01 * phase**2, 15)
     assert_close(lstsq(to_sparse(dense), dense @ wave(15)), wave(15) + 0 * phase, 1e-5)
+
+
+@pytest.mark.parametrize("damp", [0.0, 2.0])
+def test_a_large_matrix_that_stores_nothing_has_a_gradient(damp):
+    a = sparsa.zeros((5000, 3), dtype=torch.float64, requires_grad=True)
+    b = torch.ones(5000, dtype=torch.float64, requires_grad=True)
+    x = sparsa.linalg.lstsq(a, b, damp)
+    x.sum().backward()
+    assert x.tolist() == [0, 0, 0] and a.grad.nnz == 0 and not b.grad.any()

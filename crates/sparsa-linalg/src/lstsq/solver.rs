@@ -246,7 +246,8 @@ impl<W: Field> PreparedLeastSquares<W> {
             Ok(self.first_answer(ctx, square, Attempts { iterate: &iterate, direct: &direct })?
                 == Some(true))
         };
-        if *get_or_try_init(&self.has_full_rank, decide)? {
+        // A matrix that stores nothing has no entry in which the solution could jump.
+        if self.sides[0].values.is_empty() || *get_or_try_init(&self.has_full_rank, decide)? {
             return Ok(());
         }
         let reason = "it lacks full rank, so the solution has a derivative in b alone; pass damp, or detach A".into();

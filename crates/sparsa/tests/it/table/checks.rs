@@ -187,6 +187,9 @@ fn huge_shapes_stay_sparse_and_have_right_gradients() {
             .map(|&size| if size == M || size == N { size * GROWTH } else { size })
             .collect()
     };
+    // A thread's first dense product allocates faer's workspace, which belongs to no operation.
+    let ones = Tensor::ones(&[24, 24], DType::F64).unwrap();
+    ones.matmul(&ones).unwrap();
     for_each_entry(|entry, seed| {
         let mut sampler = Sampler::new(seed, DType::F64, entry.domain);
         let has_sparse = entry.args.iter().any(|arg| matches!(arg, Arg::Sparse(_)));
