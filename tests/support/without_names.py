@@ -259,8 +259,11 @@ def outcomes(hidden, load_backend, expected):
             torch.testing.assert_close(USES[name](lib), wanted)
             found[name] = "right"
         except Exception as error:
-            is_typed = type(error).__name__ == "MissingInterfaceError"
-            found[name] = str(error) if is_typed else f"wrong: {traceback.format_exc()}"
+            # Dynamo wraps an error that an operator raises while it is traced.
+            cause = error
+            while cause and type(cause).__name__ != "MissingInterfaceError":
+                cause = cause.__context__
+            found[name] = str(cause) if cause else f"wrong: {traceback.format_exc()}"
     return found
 
 
