@@ -39,7 +39,8 @@ _KINDS = {
     _TRANSFORMS.needs("torch._C._functorch.TransformType.Functionalize"): "functionalize",
 }
 _FRONT_KEY = _TRANSFORMS.needs("torch._C.DispatchKey.FuncTorchDynamicLayerFrontMode")
-KEYS_BEFORE_TRANSFORMS = ["Autograd"] + ([] if callable(_FRONT_KEY) else [_FRONT_KEY.name])
+# Without the front key, a batched call must still reach the operator's route, which then raises.
+KEYS_BEFORE_TRANSFORMS = ["Autograd", getattr(_FRONT_KEY, "name", "FuncTorchBatched")]
 """The dispatch keys at which an operator is seen before any differentiation or batching."""
 
 _DERIVATIVES = Feature("the derivatives of torch.func")
