@@ -77,14 +77,56 @@ def test_a_jacobian_that_is_not_differentiated_takes_no_more_passes():
     assert "probe" in traced and "displacement" not in traced
 
 
+def stale(power, shift):
+    """A loss whose remembered Jacobian is diagonal, unless `shift` has added entries of zero."""
+    index, u = torch.tensor([0, 1]), torch.tensor([1.0, 2.0])
+    J = sparsa.jacobian(lambda u, a: u + a**power * u[index])
+    J(u, torch.zeros(2))
+    index.copy_(index.roll(shift))
+    return lambda a: (J(u, a) @ u).sum()
+
+
 @modes([], ["torch export", "torch compile"])
 def test_a_graph_notices_a_stale_pattern_whose_new_entries_are_zero(mode):
-    index, u = torch.tensor([0, 1]), torch.tensor([1.0, 2.0])
-    J = sparsa.jacobian(lambda u, a: u + a * u[index])
-    J(u, torch.zeros(2))
-    index.copy_(torch.tensor([1, 0]))
     with pytest.raises(ValueError, match=NEAR):
-        GRADIENTS[mode](lambda a: (J(u, a) @ u).sum(), torch.zeros(2))
+        GRADIENTS[mode](stale(1, 1), torch.zeros(2))
+
+
+@modes(["torch export"], ["torch compile"])
+def test_a_stale_pattern_gives_no_wrong_second_derivative(mode):
+    a = torch.zeros(2, requires_grad=True)
+
+    def second(loss):
+        (first,) = torch.autograd.grad(loss(a), a, create_graph=True)
+        return torch.autograd.grad(first.sum(), a)[0].tolist()
+
+    def graph(loss):
+        return exported(loss, a) if mode == "torch export" else compiled(loss, "eager")
+
+    assert second(stale(2, 1)) == [4, 2] and second(graph(stale(2, 0))) == [2, 4]
+    with pytest.raises(ValueError, match=NEAR):
+        second(graph(stale(2, 1)))
+
+
+def test_an_export_of_constants_checks_its_detected_pattern_when_it_is_differentiated():
+    a = torch.zeros(2)
+    assert backward(exported(stale(1, 0), a), a).tolist() == [1, 2]
+    with pytest.raises(ValueError, match=NEAR):
+        backward(exported(stale(1, 1), a), a)
+
+
+def test_an_export_has_no_derivative_in_an_input_that_its_check_did_not_move():
+    J = sparsa.jacobian(lambda u, a: u**2 + a * u.roll(1), pattern=EYE)
+    u, a = torch.ones(2, requires_grad=True), torch.zeros(2)
+
+    class Loss(torch.nn.Module):
+        def forward(self, u, a):
+            return J(u, a).sum()
+
+    loss = torch.export.export(Loss(), (u, a)).module()
+    assert backward(lambda u: loss(u, a), u).tolist() == [2, 2]
+    with pytest.raises(ValueError, match="example inputs that require gradients"):
+        backward(lambda a: loss(u, a), a)
 
 
 def test_an_export_of_constants_refuses_to_be_differentiated_on_a_given_pattern():

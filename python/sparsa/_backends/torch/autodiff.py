@@ -61,16 +61,30 @@ class TorchAutodiff(Autodiff):
     def guard_derivatives(
         self, values: Array, function: JacobianOf, x: Array, guard: Guard
     ) -> Array:
+        if private.is_exporting() and not is_compiling():
+            return _guarded_for_export(values, function, x, guard)
         if substitution.is_differentiated(values) or values.numel() == 0:
-            inputs = substitution.differentiated_inputs(function, x)
+            inputs = substitution.inputs_of(function, x)[0]
             if values.numel() or inputs.includes_x or inputs.others:
-                # An exported program may be differentiated in any input.
                 inputs = inputs._replace(includes_x=True) if private.is_exporting() else inputs
-                # A detected pattern fails only if it is stale, which is not worth two more checks.
-                return guard(values, inputs, (1, 2) if function.has_given_pattern else (1,), False)
-        if function.has_given_pattern and private.is_exporting() and not is_compiling():
-            return _underived(values, _EXPORTED_AS_CONSTANT)
+                return guard(values, inputs, (1, 2), False)
         return values
+
+
+def _guarded_for_export(values: Array, function: JacobianOf, x: Array, guard: Guard) -> Array:
+    """`guard_derivatives` for a program that may later be differentiated in any of its inputs."""
+    is_detected = not function.has_given_pattern
+    inputs, constants = substitution.inputs_of(function, x, moves_arguments=is_detected)
+    needs_gradient = substitution.is_differentiated(values) or (
+        values.numel() == 0 and (inputs.includes_x or inputs.others)
+    )
+    if not (needs_gradient or (is_detected and torch.is_grad_enabled())):
+        return _underived(values, _EXPORTED_AS_CONSTANT)
+    values = guard(values, inputs._replace(includes_x=True), (1, 2), False)
+    # The check has not moved the constants, so each adds a zero that has no derivative.
+    for constant in constants:
+        values = values - _underived(constant.flatten()[:0], _EXPORTED_AS_CONSTANT).sum().to(values)
+    return values
 
 
 def _refuse_strict_export(operation: str) -> None:
@@ -191,8 +205,8 @@ _OWN_RULES = (
     "neither; differentiate the module that was exported"
 )
 _EXPORTED_AS_CONSTANT = (
-    "differentiating needs a check that the given pattern holds near the point; to include it in "
-    "the graph, export with example inputs that require gradients"
+    "differentiating needs a check that the pattern holds near the point; to include it in the "
+    "graph, export outside `no_grad`, with example inputs that require gradients"
 )
 
 

@@ -69,13 +69,25 @@ def _under(mode: _Replacing, f: Callable[[Array, Replace], Array], x: Array) -> 
         ACTIVE.remove(mode)
 
 
-def differentiated_inputs(function: JacobianOf, x: Array) -> DifferentiatedInputs:
-    """Runs the function, and lists the differentiated tensors that it reads but did not make."""
-    captured: list[torch.Tensor] = []
-    made: dict[int, torch.Tensor] = {}
+def inputs_of(
+    function: JacobianOf, x: Array, moves_arguments: bool = False
+) -> tuple[DifferentiatedInputs, Leaves]:
+    """Runs the function, and lists the tensors that it reads but did not make.
 
-    def look_at(tensor: torch.Tensor) -> torch.Tensor:
-        if (not is_compiling() and id(tensor) in made) or not is_differentiated(tensor):
+    Returns those that are differentiated, and outside Dynamo the other floating-point ones. With
+    `moves_arguments`, all floating-point arguments count as differentiated.
+    """
+    captured: list[torch.Tensor] = []
+    constants: dict[int, torch.Tensor] = {}
+    point = x.detach()
+    made = {} if is_compiling() else {id(point): point}
+
+    def look_at(tensor: torch.Tensor, moves: bool = False) -> torch.Tensor:
+        if not is_compiling() and id(tensor) in made:
+            return tensor
+        if not (moves or is_differentiated(tensor)):
+            if not is_compiling() and tensor.is_floating_point():
+                constants[id(tensor)] = tensor
             return tensor
         if not any(tensor is known for known in captured):
             captured.append(tensor)
@@ -95,5 +107,11 @@ def differentiated_inputs(function: JacobianOf, x: Array) -> DifferentiatedInput
 
         return _under(_Replacing(replace, lambda _: None), function.f, x)
 
-    _under(_Replacing(look_at, note), function.primal, x.detach())
-    return DifferentiatedInputs(substituted, x, captured, is_differentiated(x))
+    def primal(x: Array, replace: Replace) -> Array:
+        if moves_arguments:
+            return function.primal(x, lambda tensor: look_at(tensor, tensor.is_floating_point()))
+        return function.primal(x, replace)
+
+    _under(_Replacing(look_at, note), primal, point)
+    others = [c for c in constants.values() if not any(c is known for known in captured)]
+    return DifferentiatedInputs(substituted, x, captured, is_differentiated(x)), others
