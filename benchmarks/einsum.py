@@ -61,7 +61,7 @@ def spelled() -> str:
         ours = step(lambda *own, equation=equation: sparsa.einsum(equation, *own), *operands)
         own, other = map(float, contest({"einsum": ours, title: step(f, *operands)}).values())
         rows.append([f"`{equation}`", f"`{title}`", f"{1e3 * own:.2f}", f"{own / other:.2f}"])
-    return table(["Equation", "Spells", "With gradients (ms)", "Over that (target 1.1)"], rows)
+    return table(["Equation", "Spells", "With gradients (ms)", "Over that"], rows)
 
 
 def mttkrp() -> str:
@@ -100,7 +100,7 @@ def mttkrp() -> str:
         return own if isinstance(own, str) else f"{1e3 * own:,.1f} ({own / times['Sparsa']:,.1f}×)"
 
     rows = [[name, cell(forward, name), cell(both, name)] for name in forward]
-    return table(["MTTKRP", "Forward (ms)", "With gradients (ms; target 5×)"], rows)
+    return table(["MTTKRP", "Forward (ms)", "With gradients (ms)"], rows)
 
 
 def main() -> None:

@@ -89,7 +89,7 @@ def cases(
         return sparsa.attention(*[own.transpose(0, 1) for own in heads], a.pattern).transpose(0, 1)
 
     return {
-        "Product (target 1.5×)": (
+        "Product": (
             [values, x],
             ours("sum"),
             {"`torch.sparse`": library, "gathers": gathers("sum")},
@@ -99,7 +99,7 @@ def cases(
             f"Product with `{own}`": ([values, x], ours(own), {"gathers": gathers(own)})
             for own in ("amax", "mean")
         },
-        "Attention (target 5×, a tenth of the memory)": (heads, attend, {"gathers": attention}),
+        "Attention": (heads, attend, {"gathers": attention}),
     }
 
 

@@ -1,14 +1,15 @@
 """The matrices of the benchmark, as SciPy CSR arrays."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
-import scipy.sparse
+from contenders import Matrix
+from scipy.sparse.csgraph import reverse_cuthill_mckee
+from scipy.spatial import Delaunay
 
 import sparsa
-
-Matrix = scipy.sparse.csr_array
 
 
 def with_values(structure: Matrix) -> Matrix:
@@ -19,47 +20,47 @@ def with_values(structure: Matrix) -> Matrix:
     return Matrix(arrays, shape=structure.shape)
 
 
-def mesh(entries: int) -> Matrix:
-    """A 27-point stencil on a cube, with at least this many entries."""
-    side = int(np.ceil((entries ** (1 / 3) + 2) / 3))
-    line = scipy.sparse.diags_array([1, 1, 1], offsets=[-1, 0, 1], shape=(side, side), dtype="i1")
-    return with_values(scipy.sparse.kron(scipy.sparse.kron(line, line, "csr"), line, "csr"))
+@functools.cache
+def delaunay(points: int, dimensions: int) -> Matrix:
+    """The pattern of linear finite elements on random points, which are numbered as drawn."""
+    cells = Delaunay(np.random.default_rng(0).random((points, dimensions))).simplices
+    ends = np.repeat(cells, dimensions + 1, 1).ravel(), np.tile(cells, dimensions + 1).ravel()
+    return with_values(Matrix((np.ones(len(ends[0]), bool), ends), shape=(points, points)))
 
 
-def power_law(entries: int) -> Matrix:
-    """A directed graph of mean degree 20 whose degrees follow a power law, in random order."""
-    rng, nodes = np.random.default_rng(0), entries // 20
-    names = rng.permutation(nodes).astype(np.int32)
-    ends = [
-        names[(rng.random(entries * 21 // 20) ** 2.5 * nodes).astype(np.int32)] for _ in range(2)
-    ]
-    return with_values(Matrix((np.ones(len(ends[0]), bool), ends), shape=(nodes, nodes)))
+def banded(a: Matrix) -> Matrix:
+    order = reverse_cuthill_mckee(a, symmetric_mode=True)
+    return with_values(a[order][:, order])
 
 
-def pruned(rows: int, cols: int, density: float) -> Matrix:
-    return with_values(Matrix(np.random.default_rng(0).random((rows, cols)) < density))
+MESHES: dict[str, Callable[[], Matrix]] = {
+    "mesh-2d": lambda: banded(delaunay(100_000, 2)),
+    "mesh-3d": lambda: banded(delaunay(50_000, 3)),
+    "shuffled-2d": lambda: delaunay(100_000, 2),
+    "shuffled-3d": lambda: delaunay(50_000, 3),
+}
 
 
-def generate(folder: Path) -> None:
-    """Writes three matrices, for a run that is given none."""
-    made = {"mesh": mesh(300_000), "graph": power_law(300_000), "pruned": pruned(1024, 2048, 0.1)}
-    for name, a in made.items():
-        sparsa.save(folder / f"{name}.mtx.gz", sparsa.to_sparse(a))
-
-
-def real_matrices(folder: Path) -> Iterator[tuple[str, Path, Matrix]]:
+def real_matrices(
+    folder: Path, is_wanted: Callable[[str], bool] = bool
+) -> Iterator[tuple[str, Path, Matrix]]:
     """The real-valued matrices and the graphs under `folder`, with their names and files."""
     for path in sorted(folder.rglob("*")):
         name, _, extension = path.name.lower().rpartition(".mtx")
         if not name or extension not in ("", ".gz") or name.startswith("features"):
+            continue
+        if not is_wanted(name := path.parent.name if name == "adjacency" else name):
             continue
         try:
             tensor = sparsa.load(path)
         except ValueError:
             continue
         if tensor.ndim == 2 and tensor.nnz >= 1000 and tensor.dtype.kind != "c":
-            yield (
-                path.parent.name if name == "adjacency" else name,
-                path,
-                with_values(tensor.to_scipy().tocsr()),
-            )
+            yield name, path, with_values(tensor.to_scipy().tocsr())
+
+
+def matrices(folder: Path | None, is_wanted: Callable[[str], bool]) -> Iterator[tuple[str, Matrix]]:
+    """The matrices under `folder`, and then the generated meshes."""
+    for name, _, a in real_matrices(folder, is_wanted) if folder else ():
+        yield name, a
+    yield from ((name, make()) for name, make in MESHES.items() if is_wanted(name))

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import machine
 import numpy as np
 import torch
-from inputs import Matrix, real_matrices
+from contenders import Matrix
+from inputs import real_matrices
 from report import table, write
 from timing import ROUNDS, burst
 

@@ -132,7 +132,7 @@ def main() -> None:
     header = ["Matrix", "Order", "Kind", "First call", "New values", "`splu`", "CHOLMOD"]
     parts = [machine.described("torch", "scipy"), table(header, solves)]
     if ratios:
-        parts.append(f"Over CHOLMOD: {statistics.geometric_mean(ratios):.2f}× (target 1×).")
+        parts.append(f"Over CHOLMOD: {statistics.geometric_mean(ratios):.2f}×.")
     header = ["Matrix", "`solve` (ms)", "`slogdet`", "with gradient", "`selected_inverse`"]
     sections = {"solves": "\n\n".join(parts), "pivots": table([*header, "with gradient"], pivots)}
     print(*sections.values(), sep="\n\n")
