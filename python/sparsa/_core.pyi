@@ -208,13 +208,19 @@ class Inferred:
 class Tensors:
     @staticmethod
     def of(
-        types: Sequence[type], unreadable_tests: Sequence[Callable[[Any], bool]], results: Any
+        types: Sequence[type],
+        unreadable_tests: Sequence[Callable[[Any], bool]],
+        results: Any,
+        viewed: Callable[[Call, list[Any]], list[Any]],
     ) -> Tensors | None: ...
     @staticmethod
-    def of_numpy() -> Tensors: ...
+    def of_numpy(viewed: Callable[[Call, list[Any]], list[Any]]) -> Tensors: ...
     def run(
         self, call: Call, tensors: Sequence[Any], residuals: Sequence[int], threads: int
     ) -> _Ran | None: ...
+    def backward(
+        self, vjp: Call, saved: tuple[Any, ...], grads: tuple[Any, ...], count: int, threads: int
+    ) -> tuple[Any, ...] | None: ...
     def apply(
         self,
         name: str | None,
@@ -222,7 +228,16 @@ class Tensors:
         arguments: dict[str, Any],
         mask: _Operand | None,
         threads: int,
-    ) -> tuple[Call, list[Any], _Ran | None] | None: ...
+        record: Callable[..., Any] | None,
+    ) -> Any: ...
+    def plan(
+        self,
+        name: str,
+        operands: Sequence[Any],
+        arguments: dict[str, Any],
+        mask: _Operand | None,
+        threads: int,
+    ) -> tuple[Call, list[Any]] | None: ...
 
 @final
 class DeviceProgram:

@@ -6,11 +6,10 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
 use sparsa_base::cache::Key;
-use sparsa_base::memory::Buffer;
 use sparsa_base::typing::{Conventions, Typing};
-use sparsa_base::{Context, DType, Operand, Result};
+use sparsa_base::{DType, Operand, Result};
 use sparsa_call::{Call, CallRequest, find_operation};
-use sparsa_core::program::{Array, Mode, Residuals, Transform, Type};
+use sparsa_core::program::{Mode, Residuals, Transform, Type};
 
 use crate::arrays::Strided;
 use crate::device::PyDeviceProgram;
@@ -42,31 +41,6 @@ pub fn plan(
         .cached()
         .or_else(|request| compute(py, threads, |ctx| request.plan(ctx)))
         .map(PyCall)
-}
-
-/// An output that owns its memory.
-pub struct OwnedOutput {
-    pub dtype: DType,
-    pub shape: Vec<usize>,
-    /// In elements, or `None` for row-major order.
-    pub strides: Option<Vec<usize>>,
-    pub buffer: Buffer,
-}
-
-/// Runs a call. Returns its outputs, and a handle to its residuals if it has any.
-pub fn run(
-    ctx: &Context,
-    call: &Call,
-    inputs: Vec<Array>,
-    given: &Residuals,
-) -> Result<(Vec<OwnedOutput>, Option<Arc<Handle>>)> {
-    let (outputs, left) = call.program().run(ctx, inputs, given)?;
-    let outputs = outputs.into_iter().map(|output| {
-        let (dtype, shape) = (output.dtype(), output.shape().to_vec());
-        let (buffer, strides) = output.into_owned(ctx)?;
-        Ok(OwnedOutput { dtype, shape, strides, buffer })
-    });
-    Ok((outputs.collect::<Result<_>>()?, residuals_handle(call, left)))
 }
 
 /// A handle to the residuals that a run has `left`, if the call has residuals.
@@ -108,7 +82,7 @@ impl PyCall {
 
     /// The pattern, batch shape and dense shape of the operation's result, if that is sparse.
     #[getter]
-    fn result<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
+    pub fn result<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyTuple>>> {
         let Operand::Sparse(result) = &self.0.planned().result else { return Ok(None) };
         let (batch, dense) = (PyTuple::new(py, &result.batch)?, PyTuple::new(py, &result.dense)?);
         (PyPattern::from(result.pattern.clone()), batch, dense).into_pyobject(py).map(Some)
@@ -260,12 +234,18 @@ impl PyCall {
     ) -> PyResult<Ran<'py>> {
         let inputs = arrays.iter().map(Strided::array).collect();
         let given = Handle::residuals_of(&residuals);
-        let (outputs, left) = compute(py, threads, |ctx| run(ctx, &self.0, inputs, &given))?;
-        let outputs = outputs.into_iter().map(|output| {
+        let (outputs, left) = compute(py, threads, |ctx| {
+            let (outputs, left) = self.0.program().run(ctx, inputs, &given)?;
+            let owned = outputs.into_iter().map(|output| {
+                Ok((output.dtype(), output.shape().to_vec(), output.into_owned(ctx)?))
+            });
+            Ok((owned.collect::<Result<Vec<_>>>()?, residuals_handle(&self.0, left)))
+        })?;
+        let outputs = outputs.into_iter().map(|(dtype, shape, (buffer, strides))| {
             // Several NumPy dtypes map to one of the core's, so an input's dtype is reused.
-            let like = arrays.iter().find(|array| array.dtype == output.dtype).map(Strided::descr);
-            let descr = like.map_or_else(|| arrays::descr(py, output.dtype), Ok)?;
-            arrays::owned(output.buffer, descr, &output.shape, output.strides.as_deref())
+            let like = arrays.iter().find(|array| array.dtype == dtype).map(Strided::descr);
+            let descr = like.map_or_else(|| arrays::descr(py, dtype), Ok)?;
+            arrays::owned(buffer, descr, &shape, strides.as_deref())
         });
         Ok((
             outputs.collect::<PyResult<_>>()?,

@@ -78,6 +78,11 @@ impl Exchange {
         self.types.iter().any(|kind| kind.as_ptr() == object.get_type_ptr().cast())
     }
 
+    /// The dtype of a tensor that has one of the types, and is neither sparse nor nested.
+    pub fn dtype_of(&self, tensor: &Bound<PyAny>) -> Option<DType> {
+        self.takes(tensor).then(|| Some(TYPES[self.allocator.kind_of(tensor)?].0))?
+    }
+
     /// Where the elements of `tensor` are, if its storage holds them all. FSDP and offloading shrink
     /// storages, and DLPack does not report that.
     fn locate(&self, tensor: &Bound<PyAny>) -> Option<Located> {

@@ -16,6 +16,7 @@ mod graph;
 mod handle;
 mod indices;
 mod jacobian;
+mod operands;
 mod pattern;
 mod results;
 mod sequence;
@@ -55,7 +56,7 @@ mod module {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        super::threads::remember_process();
+        super::threads::watch_for_forks();
         module.add("DEVICE_FORMS", super::device::declared_forms(module.py())?)?;
         super::jacobian::add_constants(module)?;
         module.add("__version__", env!("CARGO_PKG_VERSION"))

@@ -7,6 +7,7 @@
 
 use std::sync::Mutex;
 
+use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use sparsa_base::{DType, memory, shape};
@@ -59,6 +60,8 @@ pub struct Allocator {
     /// None if this PyTorch cannot move memory between storages.
     recycle: Option<Py<PyAny>>,
     dtypes: Vec<Py<PyAny>>,
+    /// The layout of dense tensors.
+    strided: Py<PyAny>,
 }
 
 impl Allocator {
@@ -69,7 +72,17 @@ impl Allocator {
             empty: module.getattr("empty")?.unbind(),
             recycle: module.getattr("recycle")?.extract()?,
             dtypes: dtypes.collect::<PyResult<_>>()?,
+            strided: torch.getattr("strided")?.unbind(),
         })
+    }
+
+    /// The index of a tensor's dtype among the allocator's dtypes, unless it is sparse or nested.
+    pub fn kind_of(&self, tensor: &Bound<PyAny>) -> Option<usize> {
+        let (py, get) = (tensor.py(), |name| tensor.getattr(name).ok());
+        let is_dense = get(intern!(py, "layout"))?.is(&self.strided)
+            && !get(intern!(py, "is_nested"))?.is_truthy().ok()?;
+        let dtype = get(intern!(py, "dtype")).filter(|_| is_dense)?;
+        self.dtypes.iter().position(|known| dtype.is(known))
     }
 
     /// Returns an uninitialised tensor and its size in bytes. The dtype is given as its index among the
@@ -103,7 +116,7 @@ impl Allocator {
             |each: &Tracked| each.bytes.abs_diff(bytes) <= bytes / 8 && each.seems_idle(py);
         let exact = tracked.iter().rposition(|each| each.bytes == bytes && is_alike(each));
         let found = exact.or_else(|| tracked.iter().position(is_alike));
-        let storage = tensor.call_method0(pyo3::intern!(py, "untyped_storage"))?.unbind();
+        let storage = tensor.call_method0(intern!(py, "untyped_storage"))?.unbind();
         if let Some(old) = found.map(|place| tracked.remove(place)) {
             recycle.bind(py).call1((&storage, old.storage))?;
         }

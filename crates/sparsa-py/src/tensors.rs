@@ -2,23 +2,22 @@
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyDict, PyType};
-use sparsa_base::typing::Conventions;
-use sparsa_base::{Context, DType, ErrorKind, Input, Layout, Operand, Output};
-use sparsa_call::{Argument, Call, CallRequest, find_operation};
-use sparsa_core::dense::{CHEAP, map};
-use sparsa_core::program::{Array, Residuals};
+use pyo3::types::{PyDict, PyTuple, PyType};
+use sparsa_base::memory::Buffer;
+use sparsa_base::{DType, Operand, shape};
+use sparsa_call::Call;
+use sparsa_core::ops::Storage;
+use sparsa_core::program::{Array, Mode, Residuals, Transform};
 
-use crate::assembly::CONSTRUCTORS;
-use crate::call::{PyCall, Ran, residuals_handle, run};
+use crate::call::{PyCall, Ran, residuals_handle};
 use crate::dlpack::{Exchange, Unfilled};
 use crate::errors::Raise;
 use crate::handle::Handle;
+use crate::operands::{Form, Named, sizes};
 use crate::threads::compute;
-use crate::{arguments, arrays, assembly, pattern};
+use crate::{arrays, pattern};
 
 pub type Tensor<'py> = Bound<'py, PyAny>;
-type Applied<'py> = (PyCall, Vec<Tensor<'py>>, Option<Ran<'py>>);
 
 /// The fast path for one framework. Each method returns `None` unless its tensors are ordinary ones in
 /// host memory.
@@ -28,37 +27,54 @@ pub struct Tensors {
     exchange: Option<Exchange>,
     /// Predicates for tensors whose storage cannot be read directly.
     unreadable_tests: Vec<Py<PyAny>>,
+    /// The Python function that gives the outputs of a call that moves no element.
+    viewed: Py<PyAny>,
 }
 
-/// Runs `plan`, or returns `None` if it fails. The general route then plans again and raises the error.
-fn try_plan(
-    py: Python,
-    threads: usize,
-    plan: impl FnOnce(&Context) -> sparsa_base::Result<Call> + Send,
-) -> PyResult<Option<Call>> {
-    compute(py, threads, |ctx| match plan(ctx) {
-        Err(error) if *error.kind() != ErrorKind::Interrupted => Ok(None),
-        planned => planned.map(Some),
-    })
-}
-
-/// Copies `float32` or `float64` numbers into `out` as `dtype`, which is also one of those two.
-fn round(ctx: &Context, input: Input, dtype: DType, out: &mut [u8]) -> sparsa_base::Result<()> {
-    let out = Output::from_bytes(dtype, input.shape(), out)?;
-    match (input.dtype(), dtype) {
-        (DType::F32, DType::F32) => {
-            map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: f32| x)
-        }
-        (DType::F32, _) => {
-            map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: f32| f64::from(x))
-        }
-        (_, DType::F32) => map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: f64| x as f32),
-        _ => map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: f64| x),
+/// Has `record` attach the `outputs` of a call to PyTorch's autograd, if an input requires a gradient.
+/// Its first argument has the fields of `Recording` in `_backends/torch/autograd.py`.
+fn recorded<'py>(
+    record: &Bound<'py, PyAny>,
+    call: &Call,
+    tensors: Vec<Tensor<'py>>,
+    (mut outputs, left): Ran<'py>,
+) -> PyResult<Tensor<'py>> {
+    let (py, mut wanted) = (record.py(), Vec::with_capacity(tensors.len()));
+    for tensor in &tensors {
+        wanted.push(tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?);
     }
+    if !wanted.contains(&true) {
+        return Ok(outputs.swap_remove(0));
+    }
+    let mode = Mode::Vjp { wanted, given: vec![true; outputs.len()] };
+    let vjp = call.transformed(Transform::Derivative(mode, None)).raise()?;
+    let mut saved = vec![match left {
+        Some(left) => py.import("torch")?.call_method1("from_numpy", (left,))?,
+        None => py.None().into_bound(py),
+    }];
+    for &place in vjp.signature().iter().flat_map(|signature| &signature.reads) {
+        saved.push(tensors.get(place).unwrap_or_else(|| &outputs[place - tensors.len()]).clone());
+    }
+    let (saved, outputs) = (PyTuple::new(py, saved)?, PyTuple::new(py, outputs)?);
+    let recording = (PyCall(call.clone()), PyCall(vjp), false, saved, py.None(), outputs);
+    let mut arguments = tensors;
+    arguments.insert(0, recording.into_pyobject(py)?.into_any());
+    record.call1(PyTuple::new(py, arguments)?)?.get_item(0)
+}
+
+/// The dtype, shape and storage of a PyTorch tensor by its attributes, which the wrapper of a transform
+/// and a tensor on a device have too.
+fn outline(exchange: &Exchange, tensor: &Tensor) -> Option<(DType, Vec<usize>, Storage)> {
+    let py = tensor.py();
+    let dtype = exchange.dtype_of(tensor)?;
+    let is_contiguous = tensor.call_method0(intern!(py, "is_contiguous")).ok()?.is_truthy().ok()?;
+    let strides = sizes(&tensor.call_method0(intern!(py, "stride")).ok()?)?;
+    let shape = sizes(&tensor.getattr(intern!(py, "shape")).ok()?)?;
+    Some((dtype, shape, Storage::of((!is_contiguous).then_some(&strides))))
 }
 
 impl Tensors {
-    fn takes(&self, object: &Tensor) -> bool {
+    pub fn takes(&self, object: &Tensor) -> bool {
         self.exchange.as_ref().map_or_else(|| arrays::is_plain(object), |own| own.takes(object))
     }
 
@@ -80,14 +96,12 @@ impl Tensors {
         (!(array.dtype().is_complex() && is_conjugate())).then_some(array)
     }
 
-    fn index_array<'a>(&self, value: &'a Tensor) -> Option<Array<'a>> {
-        arrays::view(value, b"bi").or_else(|| self.view(value))
-    }
-
-    /// Converts an argument that consists of Python constants, or is an index array.
-    fn argument(&self, value: &Tensor) -> Option<Argument> {
-        let array = || arguments::subscript(self.index_array(value)?.contiguous()?).ok()?;
-        arguments::plain(value, 0).or_else(array)
+    fn views<'a>(&self, tensors: &'a [Tensor]) -> Option<Vec<Array<'a>>> {
+        let mut views = Vec::with_capacity(tensors.len());
+        for tensor in tensors {
+            views.push(self.view(tensor)?);
+        }
+        Some(views)
     }
 
     fn finish<'py>(
@@ -98,117 +112,38 @@ impl Tensors {
         given: &Residuals,
         threads: usize,
     ) -> PyResult<Ran<'py>> {
-        let reference =
-            |left: Option<_>| left.map(|handle| arrays::reference(py, handle)).transpose();
-        let Some(exchange) = &self.exchange else {
-            let (outputs, left) = compute(py, threads, |ctx| run(ctx, call, inputs, given))?;
-            let outputs = outputs.into_iter().map(|output| {
-                let descr = arrays::descr(py, output.dtype)?;
-                arrays::owned(output.buffer, descr, &output.shape, output.strides.as_deref())
-            });
-            return Ok((outputs.collect::<PyResult<_>>()?, reference(left)?));
-        };
         let program = call.program();
         let (working, placements) = (program.working_type(&inputs).raise()?, program.placements());
-        let outputs = program.outputs().iter().zip(&placements).map(|(&register, placement)| {
+        let forms = program.outputs().iter().zip(&placements).map(|(&register, placement)| {
             let kind = &program.types()[register];
-            let form = (kind.shape(), placement.strides.as_deref());
-            exchange.fresh(py, program.name(), kind.dtype(working), form)
+            (kind.dtype(working), kind.shape(), placement.strides.as_deref())
         });
-        let mut outputs = outputs.collect::<PyResult<Vec<_>>>()?;
-        let places = placements.into_iter().zip(outputs.iter_mut().map(Unfilled::bytes)).collect();
-        let left = compute(py, threads, |ctx| program.run_placed(ctx, inputs, given, places))?;
-        let outputs = outputs.into_iter().map(Unfilled::into_tensor).collect();
-        Ok((outputs, reference(residuals_handle(call, left))?))
-    }
-
-    /// The array of an operand, and its structure if it is a `SparseTensor`.
-    fn operand<'py>(&self, operand: Tensor<'py>) -> Option<(Tensor<'py>, Option<Operand>)> {
-        if self.takes(&operand) || arrays::is_plain(&operand) {
-            return Some((operand, None));
-        }
-        let (py, attribute) = (operand.py(), |name| operand.getattr(name).ok());
-        // A guard must check each read of the values, which only the general route does.
-        attribute(intern!(py, "_guards"))
-            .filter(|guards| matches!(guards.is_truthy(), Ok(false)))?;
-        let native = attribute(intern!(py, "_pattern"))?.getattr(intern!(py, "_native")).ok()?;
-        let [batch, dense] = [intern!(py, "_batch"), intern!(py, "_dense")]
-            .map(|name| attribute(name)?.extract().ok());
-        let structure = pattern::operand((Some(native.cast_into().ok()?), batch?, dense?));
-        Some((attribute(intern!(py, "_array"))?, Some(structure)))
-    }
-
-    /// Replaces real NumPy arrays among `tensors` by framework tensors, in the dtype of the first such
-    /// tensor. The copies are not cached, since a later change to an array would go unnoticed.
-    fn convert_constants(&self, tensors: &mut [Tensor], threads: usize) -> PyResult<()> {
-        let Some(exchange) = self.exchange().filter(|_| tensors.iter().any(arrays::is_plain))
-        else {
-            return Ok(());
+        let run = |places: Vec<&mut [u8]>| {
+            let places = placements.iter().cloned().zip(places).collect();
+            compute(py, threads, |ctx| program.run_placed(ctx, inputs, given, places))
         };
-        let like = tensors.iter().find(|tensor| !arrays::is_plain(tensor));
-        let Some(dtype @ (DType::F32 | DType::F64)) =
-            like.and_then(|like| Some(self.view(like)?.dtype()))
-        else {
-            return Ok(());
-        };
-        for tensor in tensors {
-            let Some(array) = arrays::view(tensor, b"f").filter(|array| array.dtype().size() > 2)
-            else {
-                continue;
-            };
-            let Some(input) = array.contiguous() else { continue };
-            let mut copy =
-                exchange.fresh(tensor.py(), "from_numpy", dtype, (input.shape(), None))?;
-            let out = copy.bytes();
-            compute(tensor.py(), threads, |ctx| round(ctx, input, dtype, out))?;
-            drop(array);
-            *tensor = copy.into_tensor();
+        let mut outputs = Vec::with_capacity(placements.len());
+        let left;
+        if let Some(exchange) = &self.exchange {
+            let mut fresh = Vec::with_capacity(placements.len());
+            for (dtype, shape, strides) in forms {
+                fresh.push(exchange.fresh(py, program.name(), dtype, (shape, strides))?);
+            }
+            left = run(fresh.iter_mut().map(Unfilled::bytes).collect())?;
+            outputs.extend(fresh.into_iter().map(Unfilled::into_tensor));
+        } else {
+            let mut fresh = Vec::with_capacity(placements.len());
+            for (dtype, shape, _) in forms.clone() {
+                let buffer = shape::count(shape).and_then(|len| Buffer::new(len, dtype.size()));
+                fresh.push(buffer.raise_in(program.name())?);
+            }
+            left = run(fresh.iter_mut().map(Buffer::as_mut_slice).collect())?;
+            for (buffer, (dtype, shape, strides)) in fresh.into_iter().zip(forms) {
+                outputs.push(arrays::owned(buffer, arrays::descr(py, dtype)?, shape, strides)?);
+            }
         }
-        Ok(())
-    }
-
-    /// Plans a constructor, whose `arguments` are the `layout`, its index `arrays` and the `shape`.
-    fn construct(
-        &self,
-        values: &[usize],
-        arguments: &Bound<PyDict>,
-        threads: usize,
-    ) -> PyResult<Option<Call>> {
-        let py = arguments.py();
-        let get = |name| arguments.as_any().get_item(name);
-        let layout: Layout = get(intern!(py, "layout"))?.extract::<&str>()?.parse().raise()?;
-        let arrays: Vec<Tensor> = get(intern!(py, "arrays"))?.extract()?;
-        let shape = arguments::plain(&get(intern!(py, "shape"))?, 0);
-        let shape = shape.and_then(|shape| shape.to::<Option<Vec<usize>>>("shape").ok());
-        let arrays: Option<Vec<_>> = arrays.iter().map(|array| self.index_array(array)).collect();
-        let arrays: Option<Vec<_>> =
-            arrays.as_ref().and_then(|arrays| arrays.iter().map(Array::contiguous).collect());
-        let Some((shape, arrays)) = shape.zip(arrays) else { return Ok(None) };
-        try_plan(py, threads, |ctx| {
-            let assembly = assembly::of_layout(ctx, layout, &arrays, shape.as_deref(), values)?;
-            Call::assembly(ctx, &assembly, CONSTRUCTORS[layout as usize], values, 0)
-        })
-    }
-
-    /// The request for the operation `name`, if the arguments need no conversion in Python and the arrays
-    /// have one dtype and the shapes that their structures expect.
-    fn request(
-        &self,
-        name: &str,
-        structures: Vec<Option<Operand>>,
-        inputs: &[Array],
-        arguments: &Bound<PyDict>,
-        mask: Option<Operand>,
-    ) -> Option<CallRequest> {
-        let operands = structures.into_iter().zip(inputs).map(|(structure, input)| {
-            let operand = structure.unwrap_or_else(|| Operand::Dense(input.shape().to_vec()));
-            (operand.values_shape() == input.shape() && input.dtype() == inputs[0].dtype())
-                .then_some(operand)
-        });
-        let operands = operands.chain(mask.map(Some)).collect::<Option<_>>()?;
-        let operation = find_operation(name).ok()?;
-        let bound = arguments::bound(operation, arguments, |value, _| Ok(self.argument(&value)));
-        Some(CallRequest::new(operation, operands, bound.ok()??))
+        let left = residuals_handle(call, left).map(|handle| arrays::reference(py, handle));
+        Ok((outputs, left.transpose()?))
     }
 }
 
@@ -221,14 +156,15 @@ impl Tensors {
         types: Vec<Bound<PyType>>,
         unreadable_tests: Vec<Py<PyAny>>,
         results: &Bound<PyAny>,
+        viewed: Py<PyAny>,
     ) -> Option<Self> {
-        Some(Self { exchange: Some(Exchange::of(types, results)?), unreadable_tests })
+        Some(Self { exchange: Some(Exchange::of(types, results)?), unreadable_tests, viewed })
     }
 
     /// The fast path for NumPy arrays.
     #[staticmethod]
-    fn of_numpy() -> Self {
-        Self { exchange: None, unreadable_tests: Vec::new() }
+    fn of_numpy(viewed: Py<PyAny>) -> Self {
+        Self { exchange: None, unreadable_tests: Vec::new(), viewed }
     }
 
     fn run<'py>(
@@ -239,52 +175,112 @@ impl Tensors {
         residuals: Vec<i64>,
         threads: usize,
     ) -> PyResult<Option<Ran<'py>>> {
-        let Some(inputs) = tensors.iter().map(|tensor| self.view(tensor)).collect() else {
-            return Ok(None);
-        };
+        let Some(inputs) = self.views(&tensors) else { return Ok(None) };
         self.finish(py, &call.0, inputs, &Handle::residuals_of(&residuals), threads).map(Some)
     }
 
-    /// Finds or plans the operation `name`, or without a name a [constructor](Self::construct), and runs
-    /// it. Returns the call, the operands' arrays and the outputs; a view is left for Python to run.
-    /// Returns `None` if the operands need converting or planning fails.
+    /// The result of a backward pass on real tensors: `count` gradients, of which the first is None.
+    /// `saved` holds the residuals, and then the tensors that `vjp` reads.
+    fn backward<'py>(
+        &self,
+        vjp: &PyCall,
+        saved: &Bound<'py, PyTuple>,
+        grads: &Bound<'py, PyTuple>,
+        count: usize,
+        threads: usize,
+    ) -> PyResult<Option<Bound<'py, PyTuple>>> {
+        let (py, residuals) = (saved.py(), saved.get_item(0)?);
+        let tensors: Vec<_> = saved.iter().skip(1).chain(grads).collect();
+        let is_real = |inputs: &Vec<Array>| !inputs.iter().any(|input| input.dtype().is_complex());
+        let places = vjp.0.signature().map(|own| &own.yields).filter(|places| !places.is_empty());
+        let Some((inputs, places)) = self.views(&tensors).filter(is_real).zip(places) else {
+            return Ok(None);
+        };
+        let given = match residuals.is_none() {
+            true => Residuals::default(),
+            false => Handle::residuals_of(&residuals.call_method0("tolist")?.extract::<Vec<_>>()?),
+        };
+        let mut all = vec![None; count];
+        for (place, found) in places.iter().zip(self.finish(py, &vjp.0, inputs, &given, threads)?.0)
+        {
+            all[1 + place] = Some(found);
+        }
+        PyTuple::new(py, all).map(Some)
+    }
+
+    /// Finds or plans the operation `name`, or without a name a [constructor](Self::construct), runs it,
+    /// and has it [`recorded`]. Returns a dense result, or the structure and values of a sparse one as a
+    /// pair. Returns `None` if the operands need converting or planning fails.
     fn apply<'py>(
         &self,
         name: Option<&str>,
-        operands: Vec<Tensor<'py>>,
+        operands: &Bound<'py, PyAny>,
         arguments: &Bound<'py, PyDict>,
-        mask: Option<pattern::Described>,
+        mask: Option<pattern::Described<'py>>,
         threads: usize,
-    ) -> PyResult<Option<Applied<'py>>> {
-        let Some(split) =
-            operands.into_iter().map(|operand| self.operand(operand)).collect::<Option<Vec<_>>>()
+        record: Option<&Bound<'py, PyAny>>,
+    ) -> PyResult<Option<Tensor<'py>>> {
+        let py = arguments.py();
+        let Some((mut tensors, structures)) = self.split(name.unwrap_or_default(), operands)?
         else {
             return Ok(None);
         };
-        let (py, (mut tensors, structures)): (_, (Vec<_>, Vec<_>)) =
-            (arguments.py(), split.into_iter().unzip());
         self.convert_constants(&mut tensors, threads)?;
-        let inputs: Option<Vec<_>> = tensors.iter().map(|tensor| self.view(tensor)).collect();
-        let Some(inputs) = inputs.filter(|inputs| !inputs.is_empty()) else { return Ok(None) };
+        let Some(inputs) = self.views(&tensors) else { return Ok(None) };
         let call = match (name, &structures[..]) {
             (Some(name), _) => {
-                let mask = mask.map(pattern::operand);
-                let request = self.request(name, structures, &inputs, arguments, mask);
-                match request.map(CallRequest::cached) {
-                    Some(Err(request)) => try_plan(py, threads, |ctx| request.plan(ctx))?,
-                    found => found.and_then(Result::ok),
-                }
+                let forms: Vec<_> = inputs.iter().map(Form::of).collect();
+                self.call(Named { name, arguments, mask }, structures, &forms, threads)?
             }
-            (None, [None]) => self.construct(inputs[0].shape(), arguments, threads)?,
+            (None, [None]) => self.construct(Form::of(&inputs[0]), arguments, threads)?,
             (None, _) => None,
         };
-        let is_direct = |call: &Call| {
-            call.planned().types(inputs[0].dtype(), false, Conventions::TORCH) == Ok([None; 2])
+        let Some(call) = call else { return Ok(None) };
+        let program = call.program();
+        let output = if !program.is_view() {
+            let mut ran = self.finish(py, &call, inputs, &Residuals::default(), threads)?;
+            match record {
+                Some(record) => recorded(record, &call, tensors, ran)?,
+                None => ran.0.swap_remove(0),
+            }
+        } else if program.steps().is_empty() && call.operation().properties.may_alias {
+            tensors[program.outputs()[0]].clone()
+        } else {
+            self.viewed.bind(py).call1((PyCall(call.clone()), &tensors))?.get_item(0)?
         };
-        let Some(call) = call.filter(is_direct) else { return Ok(None) };
-        let ran = (!call.program().is_view())
-            .then(|| self.finish(py, &call, inputs, &Residuals::default(), threads))
-            .transpose()?;
-        Ok(Some((PyCall(call), tensors, ran)))
+        if let Operand::Dense(_) = call.planned().result {
+            return Ok(Some(output));
+        }
+        Ok(Some((PyCall(call).result(py)?, output).into_pyobject(py)?.into_any()))
+    }
+
+    /// The call and the operands' arrays that [`Self::apply`] would run, for PyTorch tensors on one device
+    /// whose memory it cannot read.
+    fn plan<'py>(
+        &self,
+        name: &str,
+        operands: &Bound<'py, PyAny>,
+        arguments: &Bound<'py, PyDict>,
+        mask: Option<pattern::Described<'py>>,
+        threads: usize,
+    ) -> PyResult<Option<(PyCall, Vec<Tensor<'py>>)>> {
+        let Some((exchange, (tensors, structures))) =
+            self.exchange().zip(self.split(name, operands)?)
+        else {
+            return Ok(None);
+        };
+        let outlines = tensors.iter().map(|tensor| outline(exchange, tensor));
+        let Some(outlines) = outlines.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        let device = |tensor: &Tensor<'py>| tensor.getattr(intern!(tensor.py(), "device"));
+        for other in &tensors[1..] {
+            if device(other)?.ne(device(&tensors[0])?)? {
+                return Ok(None);
+            }
+        }
+        let forms =
+            outlines.iter().map(|&(dtype, ref shape, storage)| Form { dtype, shape, storage });
+        let forms: Vec<_> = forms.collect();
+        let call = self.call(Named { name, arguments, mask }, structures, &forms, threads)?;
+        Ok(call.map(|call| (PyCall(call), tensors)))
     }
 }

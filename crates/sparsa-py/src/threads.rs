@@ -6,7 +6,7 @@
 
 use std::ffi::{c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -25,11 +25,17 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 static OPENMP: OnceLock<(Parallel, ThreadNumber)> = OnceLock::new();
 /// OpenMP hangs in a child of `fork`, so it is used only in the process that imported us, and only
 /// if that process was not itself forked.
-static PROCESS: AtomicUsize = AtomicUsize::new(0);
+static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
-pub fn remember_process() {
-    if !is_forked() {
-        PROCESS.store(std::process::id() as usize, Ordering::Relaxed);
+pub fn watch_for_forks() {
+    IS_FORKED.store(is_forked(), Ordering::Relaxed);
+    #[cfg(unix)]
+    {
+        extern "C" fn in_child() {
+            IS_FORKED.store(true, Ordering::Relaxed);
+        }
+        // SAFETY: the handler only stores to an atomic, and Python never unloads this library.
+        unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
     }
 }
 
@@ -99,7 +105,7 @@ impl Executor for Host {
     }
 
     fn team(&self, workers: usize, work: &(dyn Fn(usize) + Sync)) {
-        let forked = PROCESS.load(Ordering::Relaxed) != std::process::id() as usize;
+        let forked = IS_FORKED.load(Ordering::Relaxed);
         let Some(&(parallel, number)) = OPENMP.get().filter(|_| !forked) else {
             return Pool::new(self.0).team(workers, work);
         };

@@ -53,7 +53,9 @@ pub fn sampled_matmul(u: &Tensor, v: &Tensor, mask: &impl Mask) -> Result<Sparse
         let (u, compact) = touched(u, &stored, 2)?;
         let (v, compact) = touched(v, &compact, 1)?;
         let operands = [u.into(), v.t()?.into()];
-        let plan = |x: &[Operand]| ops::sampled_matmul(&Context::default(), &x[0], &x[1], &compact);
+        let plan = |x: &[Operand]| {
+            ops::sampled_matmul(&Context::default(), &x[0], &x[1], &compact, Default::default())
+        };
         SparseTensor::from_parts(stored, plan_and_run(&operands, plan)?.values().clone())
             .masked_out(mask)
     })

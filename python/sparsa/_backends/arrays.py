@@ -62,6 +62,10 @@ class Arrays(ABC):
         """A view with size 1 on each broadcast axis, or the array itself if it has none."""
         return array
 
+    def memory_order(self, array: Array) -> str:
+        """How the elements lie in memory, by the names of the core's `Storage`."""
+        return "rows"
+
     def check_storage(self, operation: str, array: Array, /) -> None:
         """Raises if the array's memory has been freed."""
         return None

@@ -30,9 +30,10 @@ class Dispatcher(ABC):
 
     def fast_path(
         self, name: str | None, operands: Sequence[Any], arguments: dict[str, Any], mask: Any
-    ) -> tuple[_core.Call, Array] | None:
-        """Plans and runs an operation in one native call. None leaves it to the general route.
+    ) -> Any:
+        """Plans and runs an operation in native code. None leaves it to the general route.
 
+        It returns a dense result, or for a sparse one the pair of `Call.result` and the values.
         Without a `name` it is a constructor, whose arguments are `layout`, `arrays` and `shape`.
         """
         return None

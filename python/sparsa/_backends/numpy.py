@@ -15,7 +15,7 @@ from .arrays import without_repeats
 from .base import Array, Leaves, Ran, Shape, dtype_name, is_compiling
 from .interfaces import Backend, Dispatcher
 
-_NATIVE = _core.Tensors.of_numpy()
+_NATIVE = _core.Tensors.of_numpy(lambda call, arrays: portable.viewed(BACKEND, call, arrays))
 
 
 class _Host(str):
@@ -37,13 +37,9 @@ class NumpyDispatcher(Dispatcher):
 
     def fast_path(
         self, name: str | None, operands: Sequence[Any], arguments: dict[str, Any], mask: Any
-    ) -> tuple[_core.Call, Array] | None:
+    ) -> Any:
         # Iterative methods make many small products, which the general route would slow threefold.
-        found = _NATIVE.apply(name, operands, arguments, mask, 0)
-        if found is None:
-            return None
-        call, arrays, ran = found
-        return call, (portable.viewed(BACKEND, call, arrays) if ran is None else ran[0])[0]
+        return _NATIVE.apply(name, operands, arguments, mask, 0, None)
 
 
 class NumpyBackend(Backend):
@@ -68,6 +64,11 @@ class NumpyBackend(Backend):
     def unexpanded(self, array: Array) -> Array:
         is_readable = not is_compiling() and isinstance(array, np.ndarray)
         return without_repeats(array, array.strides) if is_readable else array
+
+    def memory_order(self, array: Array) -> str:
+        if is_compiling() or array.flags.c_contiguous:
+            return "rows"
+        return "columns" if array.ndim > 1 and array.strides[-2] == array.itemsize else "strided"
 
     def common_dtype(self, arrays: Leaves) -> str:
         # Booleans should not affect promotion, but in NumPy 1 they can widen a later scalar.

@@ -25,6 +25,9 @@ def apply(
 
         check_exportable(name, arrays)
     xp, arrays = unified(name, arrays)
+    if name in ("matmul", "sampled_matmul"):
+        storage = tuple([xp.memory_order(array) for array in arrays])
+        arguments = arguments if storage == ("rows", "rows") else {**arguments, "storage": storage}
     if is_compiling() or xp.tracing.is_symbolic(array.shape for array in arrays):
         from .graph import apply_in_graph
 

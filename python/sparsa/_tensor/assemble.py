@@ -52,10 +52,9 @@ def _fast_path(
     if not is_plain or dtype is not None or device is not None:
         return None
     found = backend.dispatcher.fast_path(None, [values], arguments, None)
-    if found is None:
-        return None
-    tensor: T = kind._wrapped((eager.result_of(found[0]), found[1], None))
-    return with_requires_grad(tensor, requires_grad)
+    return (
+        None if found is None else with_requires_grad(kind._from_fast_path(*found), requires_grad)
+    )
 
 
 def from_coordinates(

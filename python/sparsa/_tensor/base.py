@@ -251,11 +251,12 @@ class TensorBase:
                 backend = BY_TYPE.get(type(array_of(operands[-1])), backend)
             found = backend.dispatcher.fast_path(name, operands, arguments, native)
             if found is not None:
-                result = found[0].result
-                if result is None:
-                    return found[1]
-                return cls._make(wrapped(result[0]), result[1], result[2], found[1])
+                return cls._from_fast_path(*found) if type(found) is tuple else found
         return cls._wrapped(cls._run(name, operands, arguments, [] if mask is None else [mask]))
+
+    @classmethod
+    def _from_fast_path(cls, structure: Any, values: Array) -> Self:
+        return cls._make(wrapped(structure[0]), structure[1], structure[2], values)
 
     @classmethod
     def _run(

@@ -258,8 +258,7 @@ class SparseTensor(TensorBase):
     __ipow__ = arithmetic.augmented("**=", pow)
     __imatmul__ = arithmetic.augmented("@=", matmul)
 
-    def __matmul__(self, other: Any) -> Any:
-        return self._apply("matmul", [self, other], reduce="sum")
+    __matmul__ = arithmetic.times
 
     def __rmatmul__(self, other: Any) -> Any:
         return self._apply("matmul", [other, self], reduce="sum")

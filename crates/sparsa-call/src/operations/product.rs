@@ -2,21 +2,21 @@
 
 use sparsa_base::error::{Error, Result};
 use sparsa_base::shape::Size;
-use sparsa_core::ops::{self, Reduce, Scoring};
+use sparsa_core::ops::{self, Reduce, Scoring, Storage};
 
 use crate::argument::{Argument, Dims, Fault, FromArgument, from_name};
 use crate::declaration::operations;
 use crate::shape_rules::{broadcast, leading, require_equal};
 
-from_name!(Reduce);
+from_name!(Reduce, Storage);
 
 operations! { |ctx|
-    "matmul" [left, right] (reduce: Reduce) {
-        plan: ops::matmul(ctx, left, right, reduce),
+    "matmul" [left, right] (reduce: Reduce, storage: [Storage; 2] = Default::default()) {
+        plan: ops::matmul(ctx, left, right, reduce, storage),
         shape: ops::product_shape(left, right)?,
     }
-    "sampled_matmul" [left, right, mask: sparse] () {
-        plan: ops::sampled_matmul(ctx, left, right, mask),
+    "sampled_matmul" [left, right, mask: sparse] (storage: [Storage; 2] = Default::default()) {
+        plan: ops::sampled_matmul(ctx, left, right, mask, storage),
         shape: broadcast([&ops::product_shape(left, right)?, mask])?,
     }
     "attention" [inputs @ .., mask: sparse] (

@@ -27,6 +27,7 @@ pub use indexing::update::{diagonal_scatter, index_put};
 pub use planned::Planned;
 pub use product::attention::{Scoring, attention, whole_blocks};
 pub use product::matmul::{Reduce, matmul, product_batch, product_shape, sampled_matmul};
+pub use product::used_slices::Storage;
 pub use reduce::choose::{Branch, among_topk, arg_extreme, choose, topk};
 pub use reduce::grouping::{Over, Parts, reduced_shape};
 pub use reduce::moments::{Variance, prod, std, var};

@@ -15,6 +15,7 @@ mod elementary;
 mod placement;
 mod primitive;
 mod run;
+mod sole_kernel;
 mod transform;
 mod value;
 

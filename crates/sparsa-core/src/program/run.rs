@@ -85,6 +85,9 @@ impl Program {
     ) -> Result<Residuals> {
         let _mode = DefaultFloatMode::enter();
         let run = || {
+            if let Some(step) = self.sole_kernel(&inputs, &outputs) {
+                return self.run_sole_kernel(ctx, step, &inputs, residuals, outputs);
+            }
             let mut machine = Machine::new(self, ctx, inputs, residuals)?;
             machine.destinations =
                 outputs.into_iter().map(|(place, bytes)| (place.register, Some(bytes))).collect();

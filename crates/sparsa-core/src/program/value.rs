@@ -136,7 +136,7 @@ impl<'a> Array<'a> {
         &self.shape
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub(super) fn bytes(&self) -> &[u8] {
         match &self.memory {
             Memory::Borrowed(bytes) => bytes,
             Memory::Shared(buffer) => buffer.as_slice(),
@@ -206,7 +206,7 @@ impl<'a> Array<'a> {
     }
 
     /// The strides, or `None` for row-major order.
-    pub(super) fn irregular_strides(&self) -> Option<&[usize]> {
+    pub fn irregular_strides(&self) -> Option<&[usize]> {
         self.strides.as_deref()
     }
 

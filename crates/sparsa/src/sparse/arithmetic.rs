@@ -24,7 +24,9 @@ pub(crate) fn arithmetic(op: Arithmetic, operands: [AnyTensor; 2]) -> Result<Any
 
 /// `left @ right`, of which at least one is sparse.
 pub(crate) fn matmul(operands: [AnyTensor; 2], reduce: Reduce) -> Result<AnyTensor> {
-    plan_and_run(&operands, |x| ops::matmul(&Context::default(), &x[0], &x[1], reduce))
+    plan_and_run(&operands, |x| {
+        ops::matmul(&Context::default(), &x[0], &x[1], reduce, Default::default())
+    })
 }
 
 /// A number or a tensor with no dimension.
@@ -156,7 +158,7 @@ impl SparseTensor {
     ) -> Result<Self> {
         let (operands, stored) = ([left.value()?.tensor, right.value()?.tensor], mask.structure());
         plan_and_run(&operands, |x| {
-            ops::sampled_matmul(&Context::default(), &x[0], &x[1], &stored)
+            ops::sampled_matmul(&Context::default(), &x[0], &x[1], &stored, Default::default())
         })?
         .sparse()?
         .masked_out(mask)

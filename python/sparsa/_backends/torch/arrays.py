@@ -79,6 +79,11 @@ class TorchArrays(Arrays):
             is_fixed = private.is_intercepted() or private.has_derivative(array)
         return array if is_fixed else without_repeats(array, array.stride())
 
+    def memory_order(self, array: Array) -> str:
+        if array.is_contiguous():
+            return "rows"
+        return "columns" if array.ndim > 1 and array.stride(-2) == 1 else "strided"
+
     def dtype(self, array: Array) -> str:
         if array.dtype not in _NAMES:
             raise TypeError(f"values of type {array.dtype} are not supported")

@@ -7,6 +7,7 @@ or its batched form, which is another call. An ordinary `autograd.Function` woul
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,17 +20,21 @@ from . import custom_op, kernel, private
 
 Call: TypeAlias = _core.Call | custom_op.Deferred
 
+_requires_grad = operator.attrgetter("requires_grad")
 
-class Computed(NamedTuple):
-    """A call that has run, and that autograd has yet to record."""
+
+class Recording(NamedTuple):
+    """A call that has run, for autograd to record. The fast path gives a plain tuple."""
 
     call: Call
-    outputs: Leaves
-    residuals: Array
-    may_be_dual: bool = False
-    """Whether its inputs may have tangents."""
-    in_graph: bool = False
+    vjp: Call | None
+    in_graph: bool
     """Whether a compiled or exported graph made the call."""
+    for_backward: Leaves
+    """The residuals, which are then freed with the graph, and the tensors that `vjp` reads."""
+    for_forward: Leaves | None
+    """The residuals, inputs and outputs, if an input may have a tangent."""
+    outputs: Leaves
 
 
 def run(call: Call, tensors: Leaves, residuals: Array = None, in_graph: bool = False) -> Ran:
@@ -41,26 +46,24 @@ def run(call: Call, tensors: Leaves, residuals: Array = None, in_graph: bool = F
         return portable.viewed(kernel.ARRAYS, call, tensors), None
     if private.is_jit_tracing():
         raise RuntimeError("torch.jit.trace cannot record a SparseTensor; use `torch.export`")
-    tensors = [private.unwrap_if_dead(tensor) for tensor in tensors]
+    tensors = list(map(private.unwrap_if_dead, tensors))
     level = private.innermost_transform(tensors)
     if level is None:
         outputs, left = custom_op.run(call, tensors, residuals)
         may_be_dual = private.in_forward_mode() or (
             in_graph and private.may_be_dual_in_graph(tensors, not custom_op.is_direct(tensors))
         )
-        return _recorded(Computed(call, outputs, left, may_be_dual, in_graph), tensors), left
+        return _recorded(call, tensors, (outputs, left), may_be_dual, in_graph), left
     if level.kind == "vmap":
         return _batched(level, call, tensors, residuals, in_graph)
-    tensors = [level.lift(tensor) for tensor in tensors]
-    unwrapped = [level.unwrap(tensor) for tensor in tensors]
+    tensors, unwrapped = level.lifted(tensors)
     with level:
         outputs, left = run(call, unwrapped, residuals, in_graph)
-    outputs = [level.wrap(output) for output in outputs]
+    outputs = list(map(level.wrap, outputs))
     if level.kind == "functionalize":
         return outputs, left
-    computed = Computed(call, outputs, left, level.kind == "jvp", in_graph)
     with private.single_level_functions():
-        return _recorded(computed, tensors), left
+        return _recorded(call, tensors, (outputs, left), level.kind == "jvp", in_graph), left
 
 
 def _batched(level: Any, call: Call, tensors: Leaves, residuals: Array, in_graph: bool) -> Ran:
@@ -76,13 +79,18 @@ def _batched(level: Any, call: Call, tensors: Leaves, residuals: Array, in_graph
     return [level.wrap(output) for output in outputs], left
 
 
-def _recorded(computed: Computed, tensors: Leaves) -> Leaves:
+def _recorded(call: Call, tensors: Leaves, ran: Ran, may_be_dual: bool, in_graph: bool) -> Leaves:
     """The outputs, attached to autograd's graph if any input is differentiated."""
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor.requires_grad:
-                return record(computed, *tensors)
-    return record(computed, *tensors) if computed.may_be_dual else computed.outputs
+    (outputs, residuals), vjp, saved = ran, None, []
+    wanted = list(map(_requires_grad, tensors)) if torch.is_grad_enabled() else []
+    if True not in wanted and not may_be_dual:
+        return outputs
+    ends = (*tensors, *outputs)
+    if True in wanted:
+        vjp = call.vjp(wanted, (True,) * len(outputs))
+        saved = [residuals, *map(ends.__getitem__, vjp.reads)]
+    for_forward = (residuals, *ends) if may_be_dual else None
+    return record(Recording(call, vjp, in_graph, saved, for_forward, tuple(outputs)), *tensors)
 
 
 def adjoint(tensor: torch.Tensor) -> torch.Tensor:
@@ -118,37 +126,29 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
     """The autograd node of a call. Its forward returns outputs that are already computed."""
 
     @staticmethod
-    def forward(ctx: Any, computed: Computed, *tensors: torch.Tensor) -> Any:
-        call, outputs, residuals = computed.call, computed.outputs, computed.residuals
-        ends, wanted = (*tensors, *outputs), ctx.needs_input_grad[1:]
-        ctx.call, ctx.in_graph = call, computed.in_graph
+    def forward(ctx: Any, recording: Recording, *tensors: torch.Tensor) -> Any:
+        ctx.call, ctx.derivative, ctx.in_graph, for_backward, for_forward, outputs = recording
         ctx.set_materialize_grads(False)
-        if True in wanted:
-            ctx.derivative = vjp = call.vjp(wanted, (True,) * len(outputs))
-            # Saving the residuals frees them with the rest of the graph.
-            ctx.save_for_backward(residuals, *map(ends.__getitem__, vjp.reads))
-        if computed.may_be_dual:
-            ctx.save_for_forward(residuals, *ends)
-        return ends[len(tensors) :]
+        ctx.save_for_backward(*for_backward)
+        if for_forward is not None:
+            ctx.save_for_forward(*for_forward)
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: torch.Tensor | None) -> Any:
-        (residuals, *read), vjp = ctx.saved_tensors, ctx.derivative
+        saved, vjp = ctx.saved_tensors, ctx.derivative
         # Fast path for a first-order backward pass on real tensors, with no tracer active.
         if not (
-            torch.compiler.is_dynamo_compiling()
+            private.is_dynamo_compiling()
             or torch.is_grad_enabled()
             or (native := kernel.native_if_allowed()) is None
             or type(vjp) is not _core.Call
-            or grads[0] is None
-            or grads[0].is_complex()
-        ) and (places := vjp.yields):
-            given = () if residuals is None else residuals.tolist()
-            ran = native.run(vjp, [*read, *grads], given, torch.get_num_threads())
-            if ran is not None:
-                count = len(ctx.needs_input_grad) - 1
-                return None, *(ran[0] if len(places) == count else _placed(ran[0], places, count))
-        return None, *_gradients(ctx, residuals, read, grads)
+        ):
+            count = len(ctx.needs_input_grad)
+            found = native.backward(vjp, saved, grads, count, torch.get_num_threads())
+            if found is not None:
+                return found
+        return None, *_gradients(ctx, saved[0], saved[1:], grads)
 
     @staticmethod
     @uncompiled

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from ... import _core
-from .. import portable
 from ..base import Array, Leaves, Ran
 from ..interfaces import Dispatcher
 from . import autograd, kernel, private, substitution
@@ -22,24 +21,33 @@ class TorchDispatcher(Dispatcher):
 
     def fast_path(
         self, name: str | None, operands: Sequence[Any], arguments: dict[str, Any], mask: Any
-    ) -> tuple[_core.Call, Array] | None:
+    ) -> Any:
         # On a small matrix the general route costs more than the kernel.
-        native = kernel.native_if_allowed()
+        native = kernel.NATIVE
         if native is None or substitution.ACTIVE:
             return None
         # Inside an `autograd.Function`, the general route must check for untracked arguments.
         if not (private.forward_gradients_are_enabled() or torch.is_inference_mode_enabled()):
             return None
-        found = native.apply(name, operands, arguments, mask, torch.get_num_threads())
-        if found is None:
+        threads = torch.get_num_threads()
+        if not (kernel.PORTABLE_ON_CPU or private.is_watched()):
+            record = autograd.record if torch.is_grad_enabled() else None
+            found = native.apply(name, operands, arguments, mask, threads, record)
+            if found is not None:
+                return found
+        # Under a transform or autocast, and on other devices, only the planning is native.
+        if name is None or private.frame_hook() or private.is_intercepted():
             return None
-        call, tensors, ran = found
-        if ran is None:
-            return call, portable.viewed(kernel.ARRAYS, call, tensors)[0]
-        outputs, left = ran
-        for tensor in tensors:
-            if tensor.requires_grad and torch.is_grad_enabled():
-                residuals = None if left is None else torch.from_numpy(left)
-                computed = autograd.Computed(call, outputs, residuals)
-                return call, autograd.record(computed, *tensors)[0]
-        return call, outputs[0]
+        planned = native.plan(name, operands, arguments, mask, threads)
+        return None if planned is None else _result(*planned)
+
+
+def _result(call: _core.Call, tensors: Leaves) -> Any:
+    """Runs a call by the general route, and returns what `fast_path` does."""
+    if call.is_view:
+        kernel.check_storages(call, tensors)
+    output, structure = autograd.run(call, tensors)[0][0], call.result
+    if call.is_product:
+        xp = kernel.ARRAYS
+        output = xp.cast(output, xp.product_dtype(output, xp.dtype(output)))
+    return output if structure is None else (structure, output)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -31,14 +32,19 @@ TRITON = _asks_for_triton()
 PORTABLE_ON_CPU = TRITON and os.environ.get("TRITON_INTERPRET") == "1"
 """Sends CPU tensors down the path of other devices, so that it can be tested without one."""
 
+ARRAYS = TorchArrays()
+
 NATIVE = (
     None
     if storage.empty is None
-    else _core.Tensors.of(PLAIN, [torch.Tensor.is_neg, private.is_zero_tensor], storage)
+    else _core.Tensors.of(
+        PLAIN,
+        [torch.Tensor.is_neg, private.is_zero_tensor],
+        storage,
+        functools.partial(portable.viewed, ARRAYS),
+    )
 )
 """Runs kernels directly on tensors, without NumPy. None if this PyTorch does not allow that."""
-
-ARRAYS = TorchArrays()
 
 
 def native_if_allowed() -> _core.Tensors | None:
@@ -51,7 +57,7 @@ def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     if first.is_meta:
         return empty_outputs(call, call.shapes, first), None
     if PORTABLE_ON_CPU or not first.is_cpu:
-        _check_storages(call, tensors)
+        check_storages(call, tensors)
     if TRITON and (first.is_cuda or (first.is_cpu and PORTABLE_ON_CPU)):
         from . import gpu
 
@@ -62,14 +68,14 @@ def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     given = [] if residuals is None or residuals.is_meta else residuals.tolist()
     ran = None if NATIVE is None else NATIVE.run(call, tensors, given, threads)
     if ran is None:
-        _check_storages(call, tensors)
+        check_storages(call, tensors)
         arrays, left = call.run([_to_numpy(tensor) for tensor in tensors], given, threads)
         # Only a storage that PyTorch has allocated can be resized.
         ran = [_from_numpy(array).to(first.device, copy=True) for array in arrays], left
     return ran[0], None if ran[1] is None else torch.from_numpy(ran[1])
 
 
-def _check_storages(call: _core.Call, tensors: Leaves) -> None:
+def check_storages(call: _core.Call, tensors: Leaves) -> None:
     for tensor in tensors:
         storage.check(call.name, tensor)
 

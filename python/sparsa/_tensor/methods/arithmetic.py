@@ -8,8 +8,8 @@ from typing import Any
 
 from ..._arguments.arrays import unified, widens
 from ..._arguments.checks import is_scalar, python_number
-from ..._backends.base import COMPLEX, Array
-from ..._backends.select import backend_of
+from ..._backends.base import COMPLEX, Array, is_compiling
+from ..._backends.select import BY_TYPE, backend_of
 from ..._errors import not_sparse, reported_as
 from ..base import T, TensorBase, array_of
 from ..masks import without_repeats
@@ -61,6 +61,16 @@ def matmul(self: TensorBase, other: Any, reduce: str = "sum", *, sparse_grad: bo
     if sparse_grad:
         return product(type(self), "matmul", [self, other], reduce=reduce)
     return self._apply("matmul", [self, other], reduce=reduce)
+
+
+def times(self: TensorBase, other: Any, /) -> Any:
+    """`self @ other`."""
+    # On a small matrix `_apply` adds a quarter, so a plain array goes straight to the fast path.
+    if not is_compiling() and (backend := BY_TYPE.get(type(other))):
+        found = backend.dispatcher.fast_path("matmul", (self, other), {"reduce": "sum"}, None)
+        if found is not None:
+            return found
+    return self._apply("matmul", [self, other], reduce="sum")
 
 
 def add_or_sub(

@@ -10,6 +10,7 @@ use sparsa_base::structure::{Operand, Structure};
 use sparsa_base::typing::Typing;
 use sparsa_base::{memory, shape};
 
+use super::used_slices::{DenseOperand, Storage};
 use crate::dense::Arithmetic;
 use crate::ops::Planned;
 use crate::ops::planner::{Planner, Sparse, Value, plan};
@@ -75,7 +76,13 @@ pub fn product_shape<S: Size>(left: &[S], right: &[S]) -> Result<Vec<S>> {
 }
 
 /// `left @ right`, of which at least one is sparse. The result is sparse if both are.
-pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) -> Result<Planned> {
+pub fn matmul(
+    ctx: &Context,
+    left: &Operand,
+    right: &Operand,
+    reduce: Reduce,
+    storage: [Storage; 2],
+) -> Result<Planned> {
     plan(ctx, "matmul", |b| -> Result<Value> {
         b.is_product = true;
         let operands = [b.operand(left), b.operand(right)];
@@ -95,8 +102,12 @@ pub fn matmul(ctx: &Context, left: &Operand, right: &Operand, reduce: Reduce) ->
             .collect();
         let [left, right] = operands;
         let product = match (b.as_matrix(left, 0)?, b.as_matrix(right, 1)?) {
-            (Value::Sparse(a), Value::Dense(x)) => b.apply(a, &x, &batch, false, reduce)?,
-            (Value::Dense(x), Value::Sparse(a)) => b.apply(a, &x, &batch, true, reduce)?,
+            (Value::Sparse(a), Value::Dense(x)) => {
+                b.apply(a, (&x, storage[1]), &batch, false, reduce)?
+            }
+            (Value::Dense(x), Value::Sparse(a)) => {
+                b.apply(a, (&x, storage[0]), &batch, true, reduce)?
+            }
             _ if reduce != Reduce::Sum => {
                 return Err(Error::value(
                     "reduce",
@@ -127,6 +138,7 @@ pub fn sampled_matmul(
     left: &Operand,
     right: &Operand,
     mask: &Structure,
+    storage: [Storage; 2],
 ) -> Result<Planned> {
     plan(ctx, "sampled_matmul", |b| {
         b.is_product = true;
@@ -153,7 +165,7 @@ pub fn sampled_matmul(
         let values = match operands {
             [Value::Dense(left), Value::Dense(right)] => {
                 b.typing = Typing::Product;
-                b.sampled(&left, &right, &absorbed(ctx, &result, dims.clone())?.0)?
+                b.sampled([left, right], storage, &absorbed(ctx, &result, dims.clone())?.0)?
             }
             [left, right] => {
                 let operands = [
@@ -188,7 +200,7 @@ impl Planner<'_> {
     fn apply(
         &mut self,
         a: Sparse,
-        x: &Var,
+        (x, storage): (&Var, Storage),
         batch: &[usize],
         from_left: bool,
         reduce: Reduce,
@@ -207,6 +219,12 @@ impl Planner<'_> {
         let (members, blocks) = kept.split_at(kept.partition_point(|&dim| dim < start));
         features.push(free);
         let order = [members, blocks, &[contracted], &features].concat();
+        // The dimension of `a` that is summed over has the number of the free axis of `x`.
+        let x =
+            DenseOperand { array: &x.reshaped(given), storage, order: &order, axis: contracted };
+        let (pattern, x) = self.used_slices(a.pattern(), free - start, x)?;
+        let a = a.with(pattern, a.flat());
+        let (own, given) = (a.shape(), x.shape.clone());
 
         let x_lead: Vec<_> =
             (start..lead).map(|dim| if blocks.contains(&dim) { given[dim] } else { 1 }).collect();
@@ -238,9 +256,7 @@ impl Planner<'_> {
             let y = self.spmm_from_left(plan, [&values, &x], vec![width, height]);
             return Ok(y.reshaped(result));
         }
-        let x = self
-            .permute(&x.reshaped(given.clone()), &order)
-            .reshaped(with_members(&given, &[depth, width]));
+        let x = self.permute(&x, &order).reshaped(with_members(&given, &[depth, width]));
         let values = a.flat().reshaped(with_members(&own, &[plan.nnz()]));
         let product = match reduce {
             Reduce::Sum | Reduce::Mean => Product::Spmm(plan.clone()),
@@ -268,15 +284,23 @@ impl Planner<'_> {
     }
 
     /// The product of dense matrices on `mask`, whose last two dimensions are sparse.
-    fn sampled(&mut self, left: &Var, right: &Var, mask: &Structure) -> Result<Var> {
+    fn sampled(&mut self, pair: [Var; 2], storage: [Storage; 2], mask: &Structure) -> Result<Var> {
         let (ndim, start) = (mask.ndim(), mask.batch.len());
-        let [left, right] =
-            [left, right].map(|array| array.reshaped(shape::padded(&array.shape, ndim)));
-        let right =
-            self.permute(&right, &(0..ndim - 2).chain([ndim - 1, ndim - 2]).collect::<Vec<_>>());
+        let (mut pattern, mut order) = (mask.pattern.clone(), Vec::from_iter(0..ndim));
+        // Each operand as a row of features for each of its indices.
+        let mut rows_of = |side: usize| {
+            let array = &pair[side].reshaped(shape::padded(&pair[side].shape, ndim));
+            let axis = ndim - 2 + side;
+            order.swap(ndim - 2, axis);
+            let operand = DenseOperand { array, storage: storage[side], order: &order, axis };
+            let used;
+            (pattern, used) = self.used_slices(&pattern, axis - start, operand)?;
+            Ok::<_, Error>(self.permute(&used, &order))
+        };
+        let (left, right) = (rows_of(0)?, rows_of(1)?);
         let rows = [&left.shape[start..ndim - 1], &[1]].concat();
         let cols = [&right.shape[start..ndim - 2], &[1, right.shape[ndim - 2]]].concat();
-        let plan = SpmmPlan::over(self.ctx, &mask.pattern, &rows, &cols, true)?;
+        let plan = SpmmPlan::over(self.ctx, &pattern, &rows, &cols, true)?;
         let [y, x] = [(&left, 0), (&right, 1)].map(|(array, side)| {
             array.reshaped(
                 [&array.shape[..start], &[plan.shape()[side], array.shape[ndim - 1]]].concat(),

@@ -4,3 +4,4 @@ pub(super) mod attention;
 mod attention_axes;
 pub(super) mod matmul;
 pub(super) mod sparse_matmul;
+pub(super) mod used_slices;

@@ -64,12 +64,13 @@ pub fn dense_norm(
         }
         b.typing = Typing::Fraction;
         let parts: Vec<_> = (0..parts.count()).map(|_| b.dense(shape)).collect();
-        let norms = b.finite_norms(&parts, p, |b, terms| Ok(b.sum_to(terms, kept)))?;
+        let magnitudes = b.magnitude(&parts);
+        let norms = b.finite_norms(&parts, &magnitudes, p, |b, terms| Ok(b.sum_to(terms, kept)))?;
         if p >= 0.0 {
             return Ok(norms);
         }
         // One zero makes the sum of negative powers infinite, and so the norm zero.
-        let (magnitudes, one) = (b.magnitude(&parts), b.full(1.0, &[]));
+        let one = b.full(1.0, &[]);
         let zeros = b.gate(false, &magnitudes, &one)?;
         let zeros = b.sum_to(&zeros, kept);
         b.gate(false, &zeros, &norms)
@@ -86,10 +87,10 @@ fn check_order(p: f64) -> Result<()> {
 impl Planner<'_> {
     /// The norm of each group, as `[outer, groups, inner]`, from the flat values of each part.
     fn group_norms(&mut self, parts: &[Var], p: f64, groups: &Grouping) -> Result<Var> {
-        if p.is_finite() {
-            return self.finite_norms(parts, p, |b, terms| b.total(terms, groups));
-        }
         let magnitudes = self.magnitude(parts);
+        if p.is_finite() {
+            return self.finite_norms(parts, &magnitudes, p, |b, terms| b.total(terms, groups));
+        }
         self.extreme(&magnitudes, groups, Extreme::Max, false)
     }
 
@@ -97,6 +98,7 @@ impl Planner<'_> {
     fn finite_norms(
         &mut self,
         parts: &[Var],
+        magnitudes: &Var,
         p: f64,
         total: impl FnOnce(&mut Self, &Var) -> Result<Var>,
     ) -> Result<Var> {
@@ -108,9 +110,10 @@ impl Planner<'_> {
                 self.accumulate(&mut sum, square)?;
             }
             sum.expect("there is a part")
+        } else if p == 1.0 {
+            magnitudes.clone()
         } else {
-            let magnitudes = self.magnitude(parts);
-            if p == 1.0 { magnitudes } else { self.power(&magnitudes, p) }
+            self.power(magnitudes, p)
         };
         let sums = total(self, &terms)?;
         Ok(if p == 0.0 || p == 1.0 { sums } else { self.power(&sums, p.recip()) })

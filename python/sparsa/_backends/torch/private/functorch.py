@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -119,23 +120,24 @@ class Transform:
             self._interpreter = _JvpInterpreter(interpreter)
             self._was_enabled = self._interpreter.prevFwdGradMode()
 
-    def lift(self, tensor: torch.Tensor) -> Any:
-        """The tensor in this transform's wrapper, if it is a constant that has none yet."""
-        return tensor if self.kind == "functionalize" else self._interpreter.lift(tensor)
+    def lifted(self, tensors: Sequence[torch.Tensor]) -> tuple[list[Any], list[Any]]:
+        """The tensors in this transform's wrapper, constants included, and outside it."""
+        if self.kind == "functionalize":
+            return list(tensors), list(map(self.unwrap, tensors))
+        lifted = list(map(self._interpreter.lift, tensors))
+        return lifted, list(map(_unwrap_for_grad, lifted, itertools.repeat(self.level)))
 
     def unwrap(self, tensor: torch.Tensor) -> Any:
-        """The tensor as the outer transforms see it; under vmap, with its batch axis or None."""
+        """The tensor outside a `functionalize`, or outside a vmap with its batch axis or None."""
         if self.kind == "vmap":
             return _unwrap_batched(tensor, self.level)
-        if self.kind != "functionalize":
-            return _unwrap_for_grad(tensor, self.level)
         if _level_of(tensor) != self.level:
             return tensor
         _sync(tensor)
         return _unwrap_functional(tensor, True)
 
     def wrap(self, tensor: torch.Tensor) -> Any:
-        """Undoes `unwrap`; under vmap, for a batch along the first axis."""
+        """The tensor in this transform's wrapper; under vmap, as a batch along the first axis."""
         if self.kind == "vmap":
             return _add_batch(tensor, 0, self.level)
         if self.kind == "functionalize":

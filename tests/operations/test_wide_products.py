@@ -1,0 +1,98 @@
+"""Products with a wide matrix read only the used slices of a dense operand, at any strides."""
+
+import jax
+import numpy as np
+import pytest
+import torch
+from torch import func
+
+import sparsa
+from support.operands import Operand, Sparse, assert_close, densified, every_layout
+
+WIDE = 3000
+STRIDES = {
+    "contiguous": lambda x: x,
+    "transposed": lambda x: x.mT.contiguous().mT,
+    "sliced": lambda x: torch.cat([x, x], -1)[..., 1 : 1 + x.shape[-1]],
+    "expanded": lambda x: x[..., :1, :].expand(x.shape),
+}
+Y = torch.linspace(0, 1, 36, dtype=torch.float64).reshape(6, 6)
+
+
+def mean(a, x):
+    return a @ x / (a != 0).sum(-1, keepdim=True).clamp(min=1)
+
+
+PRODUCTS = {
+    "right": (lambda a, x: a @ x, None),
+    "left": (lambda a, x: x.mT @ a.mT, None),
+    "mean": (lambda a, x: sparsa.matmul(a, x, "mean"), mean),
+    "sampled": (lambda a, x: sparsa.sampled_matmul(Y, x.mT, a) * a, lambda a, x: Y @ x.mT * a),
+    "sampled rows": (
+        lambda a, x: sparsa.sampled_matmul(x, Y, a.mT) * a.mT,
+        lambda a, x: x @ Y * a.mT,
+    ),
+}
+
+
+def wide(layout, columns=WIDE):
+    """A matrix whose few entries lie in scattered columns."""
+    corner = Operand(Sparse((6, 12)), "coo", np.random.default_rng(0))
+    rows, cols = corner.indices
+    a = sparsa.coo_tensor(np.stack([rows, cols * 241]), torch.tensor(corner.values), (6, columns))
+    return a.to_sparse(layout=layout, **({"blocksize": (2, 3)} if layout[0] == "b" else {}))
+
+
+@every_layout
+@pytest.mark.parametrize("strides", STRIDES)
+def test_values_and_derivatives_equal_the_dense_ones(layout, strides):
+    a, generator = wide(layout), torch.Generator().manual_seed(0)
+    for batch in [(), (2,)]:
+        x = torch.rand(*batch, WIDE, 6, dtype=torch.float64, generator=generator)
+        for name, (ours, dense) in PRODUCTS.items():
+            # The padding of blocks is stored, so it counts in a mean.
+            if name == "mean" and layout[0] == "b":
+                continue
+
+            def found(v, x, ours=ours):
+                return densified(ours(a.with_values(v), STRIDES[strides](x)))
+
+            def expected(v, x, dense=dense or ours):
+                return dense(a.with_values(v).to_dense(), STRIDES[strides](x))
+
+            results = []
+            for f in (found, expected):
+                y, pull = func.vjp(f, a.values(), x)
+                results.append([y, f(a.values(), x), pull(y)])
+            assert_close(*results, note=name)
+
+
+@pytest.mark.parametrize("mode", ["eager", "vmap", "numpy", "compiled"])
+def test_an_operand_too_large_to_copy(mode):
+    a, row = wide("csr", 2**40), torch.arange(4.0, dtype=torch.float64)
+    x, expected = row.expand(2**40, 4), a.sum(1)[:, None] * row
+    if mode == "numpy":
+        a, x = a.to_backend("numpy"), np.broadcast_to(row.numpy(), x.shape)
+    f = {
+        "vmap": lambda a, x: func.vmap(lambda v: a.with_values(v) @ x)(a.values()[None])[0],
+        "compiled": torch.compile(sparsa.matmul, backend="aot_eager", fullgraph=True),
+    }.get(mode, sparsa.matmul)
+    assert_close(f(a, x), expected)
+
+
+def test_the_gradient_of_a_linear_layer_has_the_layout_of_its_weight():
+    a, layer = wide("csr"), torch.nn.Linear(WIDE, 8, dtype=torch.float64)
+    found, expected = [
+        torch.autograd.grad(layer(x).square().sum(), layer.weight)[0] for x in (a, a.to_dense())
+    ]
+    assert found.is_contiguous()
+    assert_close(found, expected)
+
+
+def test_a_wide_product_in_jax_and_one_that_stores_nothing():
+    a, x = wide("csr").to(torch.float32), torch.rand(8, WIDE)
+    b, y = a.to_backend("jax"), jax.numpy.asarray(x.numpy())
+    gradient = jax.jit(jax.grad(lambda y: (y @ b.T).sum()))(y)
+    assert_close(jax.jit(lambda y: y @ b.T)(y), x @ a.to_dense().T, 1e-5)
+    assert_close(gradient, a.sum(0).expand(8, WIDE), 1e-5)
+    assert not (a.prune(9) @ x.T).any()
