@@ -1,19 +1,24 @@
 """Products with a wide matrix read only the used slices of a dense operand, at any strides."""
 
+import tracemalloc
+
 import jax
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from torch import func
 
 import sparsa
-from support.operands import Operand, Sparse, assert_close, densified, every_layout
+from sparsa._backends.select import backend_named
+from support.operands import Operand, Sparse, assert_close, densified, every_backend, every_layout
 
 WIDE = 3000
 STRIDES = {
     "contiguous": lambda x: x,
     "transposed": lambda x: x.mT.contiguous().mT,
     "sliced": lambda x: torch.cat([x, x], -1)[..., 1 : 1 + x.shape[-1]],
+    "sliced transpose": lambda x: torch.cat([x.mT, x.mT], -1)[..., :WIDE].mT,
     "expanded": lambda x: x[..., :1, :].expand(x.shape),
 }
 Y = torch.linspace(0, 1, 36, dtype=torch.float64).reshape(6, 6)
@@ -26,6 +31,11 @@ def mean(a, x):
 PRODUCTS = {
     "right": (lambda a, x: a @ x, None),
     "left": (lambda a, x: x.mT @ a.mT, None),
+    "einsum": (lambda a, x: sparsa.einsum("ij,...jk->...ik", a, x), torch.matmul),
+    "tensordot": (
+        lambda a, x: sparsa.tensordot(x.mT, a, ([-1], [1])),
+        lambda a, x: x.mT @ a.mT,
+    ),
     "mean": (lambda a, x: sparsa.matmul(a, x, "mean"), mean),
     "sampled": (lambda a, x: sparsa.sampled_matmul(Y, x.mT, a) * a, lambda a, x: Y @ x.mT * a),
     "sampled rows": (
@@ -78,6 +88,33 @@ def test_an_operand_too_large_to_copy(mode):
         "compiled": torch.compile(sparsa.matmul, backend="aot_eager", fullgraph=True),
     }.get(mode, sparsa.matmul)
     assert_close(f(a, x), expected)
+
+
+def test_every_spelling_of_a_product_with_an_operand_too_large_to_copy():
+    a, row = wide("coo", 2**40), torch.arange(6.0, dtype=torch.float64)
+    x, expected = row.expand(2**40, 6), a.sum(1)[:, None] * row
+    for y in (sparsa.einsum("ij,jk", a, x), sparsa.tensordot(a, x, 1), F.linear(a, x.T)):
+        assert_close(y, expected)
+    assert_close(sparsa.sampled_matmul(Y, x.T, a).values(), (Y @ row)[a.indices()[0]])
+
+
+@every_backend
+def test_only_the_used_slices_of_an_operand_change_their_dtype(backend):
+    a, x = wide("csr", 2**16).to(torch.float32), torch.rand(2**16, 2).half()
+    own, y = a.to_backend(backend), backend_named(backend).from_numpy(x.numpy())
+    expected = a.to_dense() @ x.float()
+    assert_close(own @ y, expected, 1e-5)
+    assert_close(y.T @ own.T, expected.T, 1e-5)
+    assert_close(own @ y[:, 0], expected[:, 0], 1e-5)
+    if backend == "numpy":
+        tracemalloc.start()
+        own @ y
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < y.nbytes / 4
+    if backend == "torch":
+        (gradient,) = torch.autograd.grad((own @ y.requires_grad_()).sum(), y)
+        assert_close(gradient.float(), a.sum(0)[:, None].expand(-1, 2), 1e-2)
 
 
 def test_the_gradient_of_a_linear_layer_has_the_layout_of_its_weight():

@@ -47,7 +47,7 @@ mod module {
         pattern::{PyPattern, serve_compiler},
         sequence::hide_sequence_length,
         sparsity::{PyRelation, PySets},
-        special::erfinv,
+        special::{erf, erfinv},
         tables::{adamw_rows, table_rows},
         tensors::Tensors,
         threads::{share_openmp, simd},

@@ -26,7 +26,7 @@ pub struct Form<'a> {
 
 impl<'a> Form<'a> {
     pub fn of(array: &'a Array) -> Self {
-        let storage = Storage::of(array.irregular_strides());
+        let storage = Storage::of(array.shape(), array.irregular_strides());
         Self { dtype: array.dtype(), shape: array.shape(), storage }
     }
 }

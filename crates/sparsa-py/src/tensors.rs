@@ -70,7 +70,8 @@ fn outline(exchange: &Exchange, tensor: &Tensor) -> Option<(DType, Vec<usize>, S
     let is_contiguous = tensor.call_method0(intern!(py, "is_contiguous")).ok()?.is_truthy().ok()?;
     let strides = sizes(&tensor.call_method0(intern!(py, "stride")).ok()?)?;
     let shape = sizes(&tensor.getattr(intern!(py, "shape")).ok()?)?;
-    Some((dtype, shape, Storage::of((!is_contiguous).then_some(&strides))))
+    let storage = Storage::of(&shape, (!is_contiguous).then_some(&strides));
+    Some((dtype, shape, storage))
 }
 
 impl Tensors {

@@ -19,7 +19,7 @@ use crate::{AnyTensor, Result, TensorOperand};
 /// # Ok::<(), sparsa::Error>(())
 /// ```
 pub fn einsum(equation: &str, operands: &[AnyTensor]) -> Result<AnyTensor> {
-    plan_and_run(operands, |x| ops::einsum(&Context::default(), equation, x))
+    plan_and_run(operands, |x| ops::einsum(&Context::default(), equation, x, &[]))
 }
 
 /// The sum of products over `left_dims` and `right_dims`, pair by pair. The other dimensions stay in order,
@@ -32,6 +32,11 @@ pub fn tensordot(
 ) -> Result<AnyTensor> {
     let operands = [left.value()?.tensor, right.value()?.tensor];
     plan_and_run(&operands, |x| {
-        ops::tensordot(&Context::default(), [&x[0], &x[1]], [left_dims, right_dims])
+        ops::tensordot(
+            &Context::default(),
+            [&x[0], &x[1]],
+            [left_dims, right_dims],
+            Default::default(),
+        )
     })
 }

@@ -28,9 +28,10 @@ def is_foreign_sparse(value: Any) -> bool:
     """Whether this is a sparse array of SciPy, pydata/sparse, PyTorch or JAX."""
     if isinstance(value, (np.ndarray, int, float, complex, list, tuple)):
         return False
-    if backend_of(value).name == "torch":
+    name = backend_of(value).name
+    if name == "torch":
         return bool(value.layout != sys.modules["torch"].strided)
-    return is_from(value, "scipy.sparse", "jax.experimental.sparse", "sparse")
+    return name != "jax" and is_from(value, "scipy.sparse", "jax.experimental.sparse", "sparse")
 
 
 def is_from(value: object, *packages: str) -> bool:

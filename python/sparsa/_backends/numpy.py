@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -68,7 +67,9 @@ class NumpyBackend(Backend):
     def memory_order(self, array: Array) -> str:
         if is_compiling() or array.flags.c_contiguous:
             return "rows"
-        return "columns" if array.ndim > 1 and array.strides[-2] == array.itemsize else "strided"
+        return (
+            "columns" if array.ndim > 1 and array.swapaxes(-1, -2).flags.c_contiguous else "strided"
+        )
 
     def common_dtype(self, arrays: Leaves) -> str:
         # Booleans should not affect promotion, but in NumPy 1 they can widen a later scalar.
@@ -79,12 +80,9 @@ class NumpyBackend(Backend):
         return np.broadcast_to(array, shape).copy()
 
     def function(self, name: str) -> Callable[..., Array]:
-        if name == "erf":
-            return lambda x: np.vectorize(math.erf, otypes=[np.result_type(x, np.float16)])(x)
-        if name == "erfinv":
-            return lambda x: _core.erfinv(x.astype(np.float64)).astype(
-                np.result_type(x, np.float16)
-            )
+        if name in ("erf", "erfinv"):
+            native = getattr(_core, name)
+            return lambda x: native(x.astype(np.float64)).astype(np.result_type(x, np.float16))
         return super().function(name)
 
 

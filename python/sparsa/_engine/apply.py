@@ -25,9 +25,10 @@ def apply(
 
         check_exportable(name, arrays)
     xp, arrays = unified(name, arrays)
-    if name in ("matmul", "sampled_matmul"):
+    if name in ("matmul", "sampled_matmul", "einsum", "tensordot"):
         storage = tuple([xp.memory_order(array) for array in arrays])
-        arguments = arguments if storage == ("rows", "rows") else {**arguments, "storage": storage}
+        if storage != ("rows",) * len(storage):
+            arguments = {**arguments, "storage": storage}
     if is_compiling() or xp.tracing.is_symbolic(array.shape for array in arrays):
         from .graph import apply_in_graph
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -17,6 +18,11 @@ Result: TypeAlias = tuple[tuple[Pattern, Shape, Shape] | None, Array, Array]
 """The structure of a sparse result, the result's array, and the residuals."""
 Arguments: TypeAlias = dict[str, Any]
 """An operation's arguments other than its operands, by the names that `sparsa-call` declares."""
+
+_WIDE = 4
+"""A matrix is wide if its dense operand has so many slices for each stored entry."""
+_SMALLEST_NARROWED = 2**16
+"""An operand with fewer elements is converted whole."""
 
 
 def plan(
@@ -52,9 +58,14 @@ def finished(xp: Backend, is_product: bool, output: Array, dtype: str) -> Array:
     return xp.cast(output, xp.product_dtype(output, dtype) if is_product else dtype)
 
 
+def _types(xp: Backend, call: _core.Call, common: str) -> tuple[str, str]:
+    """The working dtype and the result's."""
+    return call.types(common, xp.default_float(), xp.widest_int(), xp.sums_as_numpy)
+
+
 def run(xp: Backend, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Result:
     arrays, common = together(xp, call.name, arrays)
-    working, dtype = call.types(common, xp.default_float(), xp.widest_int(), xp.sums_as_numpy)
+    working, dtype = _types(xp, call, common)
     outputs, left = xp.dispatcher.run(
         call, [xp.cast_operand(array, working) for array in arrays], residuals
     )
@@ -70,4 +81,30 @@ def apply(
     arrays: Leaves,
     residuals: Array,
 ) -> Result:
-    return run(xp, plan(xp, name, structures, arguments), arrays, residuals)
+    call = plan(xp, name, structures, arguments)
+    if name == "matmul" and (narrowed := _before_converting(xp, call, structures, arrays)):
+        call, arrays = plan(xp, name, narrowed[0], {"reduce": arguments["reduce"]}), narrowed[1]
+    return run(xp, call, arrays, residuals)
+
+
+def _before_converting(
+    xp: Backend, call: _core.Call, structures: Sequence[Structure], arrays: Leaves
+) -> tuple[list[Structure], Leaves] | None:
+    """A wide product on only the used slices of its dense operand, if that needs another dtype.
+
+    The planner gathers such slices too, but a program gets its operands already converted.
+    """
+    side = int(structures[0][0] is None)
+    (pattern, batch, dense), (other, _, shape) = structures[side], structures[1 - side]
+    if pattern is None or other is not None or dense or len(pattern.shape) < 2:
+        return None
+    axis = -2 if side == 0 and len(shape) > 1 else -1
+    if pattern.nnz * _WIDE > shape[axis] or math.prod(shape) < _SMALLEST_NARROWED:
+        return None
+    x = arrays[1 - side]
+    if _types(xp, call, xp.common_dtype(arrays))[0] == xp.dtype(x):
+        return None
+    used, compact = pattern._native.compacted(len(pattern.shape) - 1 - side, xp.threads())
+    x = x[(..., xp.from_numpy(used, xp.device(x)), *[slice(None)] * (-1 - axis))]
+    sparse, order = (wrapped(compact), batch, dense), -1 if side else 1
+    return [sparse, (None, (), tuple(x.shape))][::order], [arrays[side], x][::order]

@@ -48,13 +48,13 @@ operations! { |ctx|
         shape: Vec::new(),
         properties: [keeps_error_name],
     }
-    "einsum" [operands @ ..] (equation: String) {
-        plan: ops::einsum(ctx, &equation, operands),
+    "einsum" [operands @ ..] (equation: String, storage: Vec<Storage> = Vec::new()) {
+        plan: ops::einsum(ctx, &equation, operands, &storage),
         shape: ops::einsum_shape(&equation, operands)?,
         properties: [may_alias],
     }
-    "tensordot" [left, right] (dims: ContractedDims) {
-        plan: ops::tensordot(ctx, [left, right], dims.as_slices()),
+    "tensordot" [left, right] (dims: ContractedDims, storage: [Storage; 2] = Default::default()) {
+        plan: ops::tensordot(ctx, [left, right], dims.as_slices(), storage),
         shape: ops::tensordot_shape([left, right], dims.as_slices())?,
     }
     "kron" [left, right] () {

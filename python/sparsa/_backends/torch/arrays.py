@@ -82,7 +82,8 @@ class TorchArrays(Arrays):
     def memory_order(self, array: Array) -> str:
         if array.is_contiguous():
             return "rows"
-        return "columns" if array.ndim > 1 and array.stride(-2) == 1 else "strided"
+        is_transposed = array.ndim > 1 and array.stride()[-2:] == (1, array.shape[-2])
+        return "columns" if is_transposed else "strided"
 
     def dtype(self, array: Array) -> str:
         if array.dtype not in _NAMES:

@@ -37,7 +37,7 @@ pub(super) fn places_of(wanted: &[Label], labels: &[Label]) -> Vec<usize> {
     wanted.iter().filter_map(|label| labels.iter().position(|own| own == label)).collect()
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Equation {
     /// A label for each dimension of each operand.
     pub inputs: Vec<Vec<Label>>,

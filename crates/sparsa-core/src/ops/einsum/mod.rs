@@ -12,6 +12,7 @@ mod join;
 mod order;
 mod patterns;
 mod term;
+mod wide;
 
 use equation::{ENTRY, Equation, Labels, among, set};
 use sparsa_base::error::{Error, Result, named};
@@ -23,26 +24,39 @@ use sparsa_base::typing::Typing;
 use sparsa_base::{memory, shape};
 use term::Term;
 
-use super::Planned;
 use super::planner::{Planner, Value, plan};
+use super::{Planned, Storage};
 
 /// The sum of products that `equation` spells, as in NumPy and PyTorch.
 ///
 /// The result is sparse if it has several dimensions, and either one sparse operand holds all of its indices
-/// or all operands are sparse.
-pub fn einsum(ctx: &Context, equation: &str, operands: &[Operand]) -> Result<Planned> {
+/// or all operands are sparse. An operand that has no `storage` counts as row-major.
+pub fn einsum(
+    ctx: &Context,
+    equation: &str,
+    operands: &[Operand],
+    storage: &[Storage],
+) -> Result<Planned> {
     let shapes: Vec<_> = operands.iter().map(Operand::shape).collect();
-    named("einsum", || contract(ctx, "einsum", &Equation::parse(equation, &shapes)?, operands))
+    named("einsum", || {
+        contract(ctx, "einsum", &Equation::parse(equation, &shapes)?, operands, storage)
+    })
 }
 
 /// The sum of products over pairs of dimensions. See [`einsum`].
-pub fn tensordot(ctx: &Context, operands: [&Operand; 2], dims: [&[i64]; 2]) -> Result<Planned> {
+pub fn tensordot(
+    ctx: &Context,
+    operands: [&Operand; 2],
+    dims: [&[i64]; 2],
+    storage: [Storage; 2],
+) -> Result<Planned> {
     named("tensordot", || {
         contract(
             ctx,
             "tensordot",
             &Equation::of_tensordot(&operands.map(Operand::shape), dims)?,
             &operands.map(Clone::clone),
+            &storage,
         )
     })
 }
@@ -73,7 +87,9 @@ fn contract(
     name: &'static str,
     equation: &Equation,
     operands: &[Operand],
+    storage: &[Storage],
 ) -> Result<Planned> {
+    let mut gathers = 0;
     let mut planned = plan(ctx, name, |b| {
         let (values, output) = (
             operands.iter().map(|operand| b.operand(operand)).collect::<Vec<_>>(),
@@ -88,6 +104,9 @@ fn contract(
         if !is_sparse {
             memory::check(equation.volume(output), 1)?;
         }
+        let (values, narrowed) = b.on_used_slices(values, equation, storage)?;
+        gathers = narrowed.sizes.iter().zip(&equation.sizes).filter(|(new, old)| new < old).count();
+        let equation = &narrowed;
         let terms = values
             .into_iter()
             .zip(&equation.inputs)
@@ -119,9 +138,9 @@ fn contract(
     })?;
     planned.is_product = equation.sums_products();
     // A contraction that only moves values, or is a single product, keeps 16-bit floats as that
-    // operation does.
+    // operation does. The gathers of used slices come first, and change nothing about that.
     let steps = planned.program.steps().iter().filter(|step| step.primitive.view().is_none());
-    planned.typing = match steps.collect::<Vec<_>>()[..] {
+    planned.typing = match steps.skip(gathers).collect::<Vec<_>>()[..] {
         _ if equation.has_lone_sum(operands) => Typing::LoneSum,
         [] => Typing::Same,
         [step] if step.primitive.accumulates_halves() => Typing::Product,

@@ -31,12 +31,12 @@ pub enum Storage {
 }
 
 impl Storage {
-    /// The storage of an array with these `strides`, which are `None` for row-major order.
-    pub fn of(strides: Option<&[usize]>) -> Self {
-        match strides {
-            None => Self::Rows,
-            Some([.., 1, _]) => Self::Columns,
-            Some(_) => Self::Strided,
+    /// The storage of an array of this shape. Its `strides` are `None` for row-major order.
+    pub fn of(shape: &[usize], strides: Option<&[usize]>) -> Self {
+        match (shape, strides) {
+            (_, None) => Self::Rows,
+            ([.., rows, _], Some([.., 1, step])) if step == rows => Self::Columns,
+            _ => Self::Strided,
         }
     }
 
@@ -48,7 +48,7 @@ impl Storage {
     /// The axes of an array of `ndim` dimensions, from the slowest in memory to the fastest.
     fn order(self, ndim: usize) -> Vec<usize> {
         let mut order: Vec<_> = (0..ndim).collect();
-        if self == Self::Columns {
+        if self == Self::Columns && ndim > 1 {
             order.swap(ndim - 2, ndim - 1);
         }
         order
@@ -66,8 +66,8 @@ impl FromStr for Storage {
     }
 }
 
-/// A dense operand of a product, with at least two dimensions.
-pub(super) struct DenseOperand<'a> {
+/// A dense operand of a product.
+pub(in crate::ops) struct DenseOperand<'a> {
     pub array: &'a Var,
     pub storage: Storage,
     /// The order in which the kernel needs its axes.
@@ -81,7 +81,7 @@ impl Planner<'_> {
     /// the operand. Both are unchanged unless that saves copying much of the operand.
     ///
     /// The slices are gathered in the operand's own order, so its gradient gets its layout.
-    pub(super) fn used_slices(
+    pub(in crate::ops) fn used_slices(
         &mut self,
         pattern: &Pattern,
         dim: usize,
