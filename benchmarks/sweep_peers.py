@@ -173,6 +173,7 @@ TORCH_SPARSE: Pairs = {
 # Each function takes a matrix, `X` and `Y`.
 JAX_SPARSE: Pairs = {
     "A @ X": same(lambda a, X, Y: a @ X),
+    "A @ W.T": same(lambda a, X, Y: a @ X.reshape(WIDTH, -1).T),
     "Y.T @ A": same(lambda a, X, Y: Y.T @ a),
     "sampled_matmul": (
         lambda a, X, Y: sparsa.sampled_matmul(Y, X.T, a).values(),

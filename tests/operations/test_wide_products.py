@@ -106,6 +106,9 @@ def test_only_the_used_slices_of_an_operand_change_their_dtype(backend):
     assert_close(own @ y, expected, 1e-5)
     assert_close(y.T @ own.T, expected.T, 1e-5)
     assert_close(own @ y[:, 0], expected[:, 0], 1e-5)
+    sampled = sparsa.sampled_matmul(own @ y, y.T, own)
+    assert sampled.pattern is a.pattern
+    assert_close(sampled, expected @ x.float().T * (a != 0).to_dense(), 1e-5)
     if backend == "numpy":
         tracemalloc.start()
         own @ y
@@ -127,9 +130,9 @@ def test_the_gradient_of_a_linear_layer_has_the_layout_of_its_weight():
 
 
 def test_a_wide_product_in_jax_and_one_that_stores_nothing():
-    a, x = wide("csr").to(torch.float32), torch.rand(8, WIDE)
+    a, x = wide("csr").to(torch.float32), torch.rand(32, WIDE)
     b, y = a.to_backend("jax"), jax.numpy.asarray(x.numpy())
     gradient = jax.jit(jax.grad(lambda y: (y @ b.T).sum()))(y)
     assert_close(jax.jit(lambda y: y @ b.T)(y), x @ a.to_dense().T, 1e-5)
-    assert_close(gradient, a.sum(0).expand(8, WIDE), 1e-5)
+    assert_close(gradient, a.sum(0).expand(32, WIDE), 1e-5)
     assert not (a.prune(9) @ x.T).any()

@@ -66,6 +66,10 @@ class Arrays(ABC):
         """How the elements lie in memory, by the names of the core's `Storage`."""
         return "rows"
 
+    def may_be_rearranged(self, array: Array) -> bool:
+        """Whether a compiler may compute the array in full, as by transposing, to pass it to us."""
+        return False
+
     def check_storage(self, operation: str, array: Array, /) -> None:
         """Raises if the array's memory has been freed."""
         return None

@@ -86,4 +86,4 @@ class NumpyBackend(Backend):
         return super().function(name)
 
 
-BACKEND = NumpyBackend()
+BACKEND: NumpyBackend = NumpyBackend()

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from .._arguments.arrays import unified
 from .._backends.base import Array, Leaves, is_compiling
 from . import eager
-from .eager import Arguments, Result, Structure
+from .eager import Arguments, Result
+from .pattern import Structure
 
 
 def apply(

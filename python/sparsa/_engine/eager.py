@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -10,19 +9,13 @@ from .. import _core
 from .._arguments.indices import subscript
 from .._backends.base import Array, Leaves, Shape, uncompiled
 from .._backends.interfaces import Backend
-from .pattern import Pattern, wrapped
+from .pattern import Pattern, Structure, wrapped
+from .wide import on_used_slices
 
-Structure: TypeAlias = tuple[Pattern | None, Shape, Shape]
-"""A pattern with its batch and dense shapes. Without a pattern it is a dense array's shape."""
 Result: TypeAlias = tuple[tuple[Pattern, Shape, Shape] | None, Array, Array]
 """The structure of a sparse result, the result's array, and the residuals."""
 Arguments: TypeAlias = dict[str, Any]
 """An operation's arguments other than its operands, by the names that `sparsa-call` declares."""
-
-_WIDE = 4
-"""A matrix is wide if its dense operand has so many slices for each stored entry."""
-_SMALLEST_NARROWED = 2**16
-"""An operand with fewer elements is converted whole."""
 
 
 def plan(
@@ -82,29 +75,13 @@ def apply(
     residuals: Array,
 ) -> Result:
     call = plan(xp, name, structures, arguments)
-    if name == "matmul" and (narrowed := _before_converting(xp, call, structures, arrays)):
-        call, arrays = plan(xp, name, narrowed[0], {"reduce": arguments["reduce"]}), narrowed[1]
+    if name in ("matmul", "sampled_matmul"):
+
+        def is_copied(x: Array) -> bool:
+            working = _types(xp, call, xp.common_dtype(arrays))[0]
+            return working != xp.dtype(x) or xp.may_be_rearranged(x)
+
+        if narrowed := on_used_slices(xp, structures, arrays, is_copied):
+            smaller = plan(xp, name, narrowed[0], arguments)
+            return result_of(call), *run(xp, smaller, narrowed[1], residuals)[1:]
     return run(xp, call, arrays, residuals)
-
-
-def _before_converting(
-    xp: Backend, call: _core.Call, structures: Sequence[Structure], arrays: Leaves
-) -> tuple[list[Structure], Leaves] | None:
-    """A wide product on only the used slices of its dense operand, if that needs another dtype.
-
-    The planner gathers such slices too, but a program gets its operands already converted.
-    """
-    side = int(structures[0][0] is None)
-    (pattern, batch, dense), (other, _, shape) = structures[side], structures[1 - side]
-    if pattern is None or other is not None or dense or len(pattern.shape) < 2:
-        return None
-    axis = -2 if side == 0 and len(shape) > 1 else -1
-    if pattern.nnz * _WIDE > shape[axis] or math.prod(shape) < _SMALLEST_NARROWED:
-        return None
-    x = arrays[1 - side]
-    if _types(xp, call, xp.common_dtype(arrays))[0] == xp.dtype(x):
-        return None
-    used, compact = pattern._native.compacted(len(pattern.shape) - 1 - side, xp.threads())
-    x = x[(..., xp.from_numpy(used, xp.device(x)), *[slice(None)] * (-1 - axis))]
-    sparse, order = (wrapped(compact), batch, dense), -1 if side else 1
-    return [sparse, (None, (), tuple(x.shape))][::order], [arrays[side], x][::order]

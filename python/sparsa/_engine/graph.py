@@ -25,8 +25,8 @@ from .._backends.torch import dynamo, private
 from .._backends.torch.backend import BACKEND
 from .._backends.torch.custom_op import flattened, in_full
 from . import eager
-from .eager import Arguments, Result, Structure
-from .pattern import Pattern, with_id, wrapped
+from .eager import Arguments, Result
+from .pattern import Pattern, Structure, with_id, wrapped
 
 # Dynamo's guards may call these functions, so they are hidden to keep it from compiling them.
 _core.serve_compiler(*map(private.hidden_from_compiler, (wrapped, private.static_tensor)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -129,6 +129,10 @@ class Pattern:
         )
         arrays = [index_array("Pattern", "an index array", unpacked("Pattern", x)) for x in arrays]
         self._adopt(_core.Pattern.restored(layout, shape, blocksize, arrays))
+
+
+Structure: TypeAlias = tuple[Pattern | None, Shape, Shape]
+"""A pattern with its batch and dense shapes. Without a pattern it is a dense array's shape."""
 
 
 @uncompiled

@@ -11,8 +11,8 @@ from .._backends.interfaces import Backend
 from .._backends.numpy import BACKEND as NUMPY
 from .._backends.select import BY_TYPE, backend_of
 from .._engine.apply import apply
-from .._engine.eager import Arguments, Result, Structure
-from .._engine.pattern import LAYOUTS, Pattern, wrapped
+from .._engine.eager import Arguments, Result
+from .._engine.pattern import LAYOUTS, Pattern, Structure, wrapped
 from .._errors import reported_as
 
 if TYPE_CHECKING:

@@ -12,8 +12,7 @@ import numpy as np
 
 from .._backends.base import Array, uncompiled
 from .._backends.select import backend_of
-from .._engine.eager import Structure
-from .._engine.pattern import wrapped
+from .._engine.pattern import Structure, wrapped
 from .base import TensorBase, array_of
 
 

@@ -61,6 +61,9 @@ class JaxArrays(Arrays):
     def device(self, array: Array) -> Any:
         return None if isinstance(array, jax.core.Tracer) else array.device
 
+    def may_be_rearranged(self, array: Array) -> bool:
+        return isinstance(array, jax.core.Tracer)
+
     def default_float(self) -> str:
         return dtype_name(jax.dtypes.canonicalize_dtype(np.float64))
 

@@ -45,13 +45,13 @@ impl Storage {
         ["rows", "columns", "strided"][self as usize]
     }
 
-    /// The axes of an array of `ndim` dimensions, from the slowest in memory to the fastest.
-    fn order(self, ndim: usize) -> Vec<usize> {
+    /// The axes of an array from the slowest in memory to the fastest, if that is known.
+    fn order(self, ndim: usize) -> Option<Vec<usize>> {
         let mut order: Vec<_> = (0..ndim).collect();
         if self == Self::Columns && ndim > 1 {
             order.swap(ndim - 2, ndim - 1);
         }
-        order
+        (self != Self::Strided).then_some(order)
     }
 }
 
@@ -87,7 +87,8 @@ impl Planner<'_> {
         dim: usize,
         DenseOperand { array, storage, order, axis }: DenseOperand,
     ) -> Result<(Pattern, Var)> {
-        let (stored, size) = (storage.order(order.len()), array.shape[axis]);
+        let stored = storage.order(order.len()).unwrap_or_else(|| order.to_vec());
+        let size = array.shape[axis];
         let is_long = |axis: &&usize| array.shape[**axis] > 1;
         let is_copied = storage == Storage::Strided
             || !stored.iter().filter(is_long).eq(order.iter().filter(is_long));
@@ -106,10 +107,9 @@ impl Planner<'_> {
         if !pays {
             return unchanged();
         }
-        // `stored` swaps at most two axes, so it is its own inverse.
-        let array = self.permute(array, &stored);
-        let (outer, rest) = array.shape.split_at(stored[axis]);
+        let (array, back) = (self.permute(array, &stored), shape::inverse(&stored));
+        let (outer, rest) = array.shape.split_at(back[axis]);
         let slices = self.remap(&array, &gather, [outer, &rest[1..]])?;
-        Ok((compacted, self.permute(&slices, &stored)))
+        Ok((compacted, self.permute(&slices, &back)))
     }
 }
