@@ -4,7 +4,7 @@
 use pulp::Simd;
 
 use super::bits::{WORD, Writer};
-use super::window::{WINDOW, Window};
+use super::window::Window;
 use super::{Bits, Index, Indices, offsets};
 use crate::error::Result;
 use crate::executor::{Context, parts};
@@ -38,6 +38,7 @@ fn merge<O: Index, const UNION: bool>(
     let tasks = offsets::split(ctx, sides[0].0, 2);
     let ends_by_task = parts(ends, tasks.clone(), usize::from(UNION));
     let is_wide = sides.iter().any(|side| matches!(side.1, Indices::Wide(_)));
+    let is_short = sides[0].1.len() < 6 * sides[0].0.len();
     let found = with_width!(if is_wide { usize::MAX } else { 0 }, K => {
         let keys = sides.map(|side| K::view(side.1));
         ctx.map(ends_by_task, |(lanes, ends)| {
@@ -48,7 +49,11 @@ fn merge<O: Index, const UNION: bool>(
                 let (mut flags, long, short) = (flags, &*keys[0], &*keys[1]);
                 for (nth, lane) in lanes.enumerate() {
                     let [own, other] = [offsets::span(sides[0].0, &(lane..lane + 1)), offsets::span(sides[1].0, &(lane..lane + 1))];
-                    merge_lane::<_, K, UNION>(simd, &long[own.start..], own.len(), &short[other], &mut flags);
+                    let (long, short) = (&long[own.start..], &short[other]);
+                    match is_short {
+                        true => merge_lane::<_, K, UNION, 8>(simd, long, own.len(), short, &mut flags),
+                        false => merge_lane::<_, K, UNION, 16>(simd, long, own.len(), short, &mut flags),
+                    }
                     if UNION {
                         ends[nth] = O::new(flags[0].len());
                     }
@@ -69,15 +74,20 @@ fn merge<O: Index, const UNION: bool>(
 /// Merges the first `len` keys of `long` with `short`. Each key of `short` finds its place by
 /// comparing itself with a whole window of the others, so that no step waits for the one before.
 #[inline(always)]
-fn merge_lane<S: Simd, K: Index, const UNION: bool>(
+fn merge_lane<S: Simd, K: Index, const UNION: bool, const WINDOW: usize>(
     simd: S,
     mut long: &[K],
     mut len: usize,
     mut short: &[K],
     flags: &mut [Writer; 2],
 ) {
+    // Equal lanes are common, as in the sum of two matrices on one mesh. The first test is one
+    // branch, which other lanes seldom pass.
+    if (len > 4) & (len == short.len()) & (long.first() == short.first()) && long[..len] == *short {
+        return flags.iter_mut().for_each(|flags| flags.repeat(true, len));
+    }
     while len > 0 && !short.is_empty() {
-        let (window, held) = (Window::<K>::new(long, len), len.min(WINDOW));
+        let (window, held) = (Window::<K, WINDOW>::new(long, len), len.min(WINDOW));
         let last = if held < len { long[WINDOW - 1] } else { K::new(usize::MAX) };
         // How many keys of `short` are placed, how many of those are new, and how many of the window
         // they have passed.

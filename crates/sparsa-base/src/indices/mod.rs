@@ -20,6 +20,7 @@ use std::sync::Arc;
 
 pub use bits::Bits;
 use bytemuck::Pod;
+pub(crate) use group::transpose;
 pub use group::{Grouped, group};
 pub use merge::{intersect, unite};
 pub use positions::Positions;

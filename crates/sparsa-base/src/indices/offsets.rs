@@ -70,26 +70,38 @@ pub fn of_lengths(count: usize, length: impl Fn(usize) -> usize) -> Result<Indic
     })
 }
 
-/// Gives each entry of `lanes` the value of its lane. `out` holds those entries alone.
+/// Gives each entry of `lanes` the value of its lane. `out` starts with those entries, and any items
+/// after them may be overwritten.
 #[inline(always)]
-pub(super) fn repeat<T: Copy>(
+pub fn repeat<T: Copy>(
     offsets: &Indices,
     lanes: Range<usize>,
     out: &mut [T],
     value: impl Fn(usize) -> T,
 ) {
-    // A short lane also writes over the next ones, which avoids a mispredicted branch.
-    let burst = 128 / size_of::<T>();
-    with_indices!(offsets, offsets => {
-        let first = offsets[lanes.start].get();
-        for (lane, ends) in lanes.clone().zip(offsets[lanes.start..].windows(2)) {
-            let (rest, len) = (&mut out[ends[0].get() - first..], ends[1].get() - ends[0].get());
-            if len <= burst && burst <= rest.len() {
-                rest[..burst].fill(value(lane));
-            } else {
-                rest[..len].fill(value(lane));
+    /// A lane of at most `BURST` entries also writes over the next ones, which avoids a
+    /// mispredicted branch.
+    #[inline(always)]
+    fn by_bursts<T: Copy, I: Index, const BURST: usize>(
+        offsets: &[I],
+        out: &mut [T],
+        value: impl Fn(usize) -> T,
+    ) {
+        let mut start = 0;
+        for (nth, end) in offsets[1..].iter().map(|end| end.get() - offsets[0].get()).enumerate() {
+            match out.get_mut(start..start + BURST) {
+                Some(burst) if end <= start + BURST => burst.fill(value(nth)),
+                _ => out[start..end].fill(value(nth)),
             }
+            start = end;
         }
+    }
+    let (mean, value) =
+        (span(offsets, &lanes).len() / lanes.len().max(1), |nth| value(lanes.start + nth));
+    with_indices!(offsets, offsets => match (&offsets[lanes.start..=lanes.end], mean) {
+        (offsets, ..5) => by_bursts::<_, _, 8>(offsets, out, value),
+        (offsets, ..11) => by_bursts::<_, _, 16>(offsets, out, value),
+        (offsets, _) => by_bursts::<_, _, 32>(offsets, out, value),
     });
 }
 

@@ -119,12 +119,37 @@ fn grouping_and_sorting_are_stable() {
 }
 
 #[test]
+fn a_transpose_shares_the_arrays_of_a_symmetric_pattern_only() {
+    everywhere(|ctx, rng| {
+        let edges: Vec<_> = (0..1500).map(|_| [(); 2].map(|()| rng.random_range(0..70))).collect();
+        let both_ways: Vec<_> = edges.iter().flat_map(|&[i, j]| [[i, j], [j, i]]).collect();
+        // With a cycle, each row still has as many entries as its column.
+        let with_cycle = [&both_ways[..], &[[70, 71], [71, 72], [72, 70]]].concat();
+        for (mut entries, is_symmetric) in [(edges, false), (both_ways, true), (with_cycle, false)]
+        {
+            entries.sort_unstable();
+            let [rows, cols] =
+                [0, 1].map(|dim| list(&entries.iter().map(|at| at[dim]).collect::<Vec<_>>()));
+            let found =
+                transpose(ctx, [&offsets::compress(ctx, 73, &rows).unwrap(), &cols], 73).unwrap();
+            let mut order: Vec<_> = (0..entries.len()).collect();
+            order.sort_by_key(|&k| cols.at(k));
+            let (order, carried) = (list(&order), found.carried.unwrap());
+            assert_eq!(offsets::expand(ctx, &found.offsets), cols.take(ctx, &order));
+            assert_eq!((&carried, found.order), (&rows.take(ctx, &order).unwrap(), Some(order)));
+            assert_eq!(u32::view(&carried).as_ptr() == u32::view(&cols).as_ptr(), is_symmetric);
+        }
+    });
+}
+
+#[test]
 fn merging_gives_the_union_and_the_intersection_of_sets() {
     everywhere(|ctx, rng| {
-        for size in [90, 1500, 1 << 40] {
+        for (size, empty) in [(90, 0), (90, 200), (1500, 0), (1500, 200), (1 << 40, 0)] {
             let set = |lane: Vec<usize>| BTreeSet::from_iter(lane).into_iter().collect::<Vec<_>>();
-            let [left, mut right] =
-                [(); 2].map(|()| lanes(rng, size).into_iter().map(set).collect::<Vec<_>>());
+            // Empty lanes lower the mean length, by which the window is chosen.
+            let mut all = || lanes(rng, size).into_iter().chain(vec![vec![]; empty]).map(set);
+            let [left, mut right] = [(); 2].map(|()| all().collect::<Vec<_>>());
             right[..11].rotate_left(3);
             right[10] = left[10].clone();
             let arrays = [packed(&left), packed(&right)];

@@ -10,7 +10,7 @@ use super::{Entries, Format, IndexSlice, Pattern};
 use crate::cache::{Memos, Scale, Weigh};
 use crate::error::{Error, Result};
 use crate::executor::Context;
-use crate::indices::{Grouped, Indices, at_or_identity, group, offsets};
+use crate::indices::{Grouped, Indices, at_or_identity, group, offsets, transpose};
 use crate::remap::scatter::{Distinct, Scatter};
 
 /// Entries grouped into lanes. Each has an index along its lane and a slot in the values.
@@ -107,19 +107,6 @@ impl Lanes {
             return Err(broken("every entry needs a lane and an index"));
         }
         check_indices(ctx, indices, extent)?;
-        // SAFETY: both conditions have just been checked.
-        unsafe { Self::group_unchecked(ctx, count, lane_of, extent, indices) }
-    }
-
-    /// # Safety
-    /// `indices` must be as many as `lane_of`, and all below `extent`.
-    unsafe fn group_unchecked(
-        ctx: &Context,
-        count: usize,
-        lane_of: &Indices,
-        extent: usize,
-        indices: &Indices,
-    ) -> Result<Self> {
         let Grouped { offsets, order, carried } = group(ctx, count, lane_of, Some(indices))?;
         let indices = carried.unwrap_or_else(|| indices.clone());
         Ok(Self { offsets, indices, slots: order, extent, profile: Profile::default() })
@@ -127,16 +114,14 @@ impl Lanes {
 
     /// The transpose, as from CSR to CSC. Each entry keeps its slot.
     pub fn transposed(&self, ctx: &Context) -> Result<Self> {
-        let lane_of = self.lane_of_each(ctx)?;
-        // SAFETY: there is a lane number for each entry, and each is below the number of lanes.
-        let transposed = unsafe {
-            Self::group_unchecked(ctx, self.extent, &self.indices, self.count(), &lane_of)?
-        };
-        let slots = match (&self.slots, transposed.slots) {
+        let Grouped { offsets, order, carried } =
+            transpose(ctx, [&self.offsets, &self.indices], self.extent)?;
+        let slots = match (&self.slots, order) {
             (Some(slots), Some(order)) => Some(slots.take(ctx, &order)?),
             (slots, order) => order.or_else(|| slots.clone()),
         };
-        Ok(Self { slots, ..transposed })
+        let indices = carried.expect("a transpose carries the lanes");
+        Ok(Self { offsets, indices, slots, extent: self.count(), profile: Profile::default() })
     }
 
     /// Splits long lanes into pieces of at most `most` entries. Also gives the offsets of each
