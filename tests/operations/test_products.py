@@ -78,3 +78,59 @@ def test_results_larger_than_the_cpu_caches(width, unknowns):
     a = scipy.sparse.kron(line, np.ones((unknowns, unknowns)), "csr").astype("float32")
     x = rng.integers(-9, 9, (a.shape[1], width)).astype("float32")
     assert np.array_equal(sparsa.to_sparse(a) @ x, a @ x)
+
+
+def pruned(layout, density, dtype=F64):
+    """A weight with enough entries for the kernels of pruned layers, and its dense twin."""
+    generator = torch.Generator().manual_seed(0)
+    kept = torch.rand(700, 500, generator=generator) < density
+    dense = (kept * torch.randint(1, 5, kept.shape, generator=generator)).to(dtype)
+    return sparsa.to_sparse(dense, layout=layout), dense
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+@pytest.mark.parametrize("density, batch", [(0.02, 40), (0.04, 9), (0.1, 3), (0.1, 70)])
+def test_a_pruned_weight_has_derivatives_of_every_order(layout, density, batch):
+    weight, dense = pruned(layout, density)
+    x, v = torch.randn(batch, 500, dtype=F64), weight.values()
+    places = weight.with_values(torch.arange(weight.nnz, dtype=F64) + 1).to_dense().long()
+
+    def derivatives(product):
+        def loss(v, x):
+            return product(v, x).sin().sum()
+
+        def size(v, x):
+            return sum(g.square().sum() for g in func.grad(loss, (0, 1))(v, x))
+
+        gradient = func.grad(loss, (0, 1))
+        return [
+            product(v, x),
+            *func.grad(size, (0, 1))(v, x),
+            *func.jvp(gradient, (v, x), (v.cos(), x.cos()))[1],
+            *func.vmap(gradient, (None, 0))(v, torch.stack([x, 2 * x])),
+        ]
+
+    expected = derivatives(lambda v, x: x @ torch.cat([v.new_zeros(1), v])[places].T)
+    torch.testing.assert_close(expected[0], x @ dense.T)
+    torch.testing.assert_close(derivatives(lambda v, x: x @ weight.with_values(v).T), expected)
+    torch.testing.assert_close(derivatives(lambda v, x: (weight.with_values(v) @ x.T).T), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+@pytest.mark.parametrize("batch", [1, 3, 8, 150])
+def test_a_pruned_weight_of_16_bits_rounds_each_result_once(dtype, layout, batch):
+    weight, dense = pruned(layout, 0.1, dtype)
+    x, dy = (torch.randint(-9, 9, (batch, size)).to(dtype) for size in (500, 700))
+    y = x.requires_grad_() @ weight.requires_grad_().T
+    y.backward(dy)
+    dense, wide, dy = dense.double(), x.detach().double(), dy.double()
+    assert torch.equal(y, (wide @ dense.T).to(dtype))
+    assert torch.equal(x.grad, (dy @ dense).to(dtype))
+    assert torch.equal(weight.grad.to_dense(), (dy.T @ wide * (dense != 0)).to(dtype))
+
+
+def test_a_pruned_weight_keeps_subnormals_of_bfloat16():
+    weight, dense = pruned("csr", 0.1, torch.bfloat16)
+    x = torch.full((40, 500), 2.0**-130, dtype=torch.bfloat16)
+    assert torch.equal(x @ weight.T, (x.double() @ dense.double().T).to(torch.bfloat16))

@@ -7,7 +7,15 @@ use sparsa_base::{Context, Isa, Output};
 /// Calls `body` on the calling thread and cut into the smallest tasks, for each instruction set.
 /// The two must give the same bits. Returns each instruction set's result.
 pub fn everywhere<T: PartialEq + std::fmt::Debug>(body: impl Fn(&Context) -> T) -> Vec<T> {
-    let results = Isa::available().into_iter().map(|isa| {
+    everywhere_on(|_| true, body)
+}
+
+/// [`everywhere`] for the instruction sets that `has` accepts.
+pub fn everywhere_on<T: PartialEq + std::fmt::Debug>(
+    has: fn(Isa) -> bool,
+    body: impl Fn(&Context) -> T,
+) -> Vec<T> {
+    let results = Isa::available().into_iter().filter(|&isa| has(isa)).map(|isa| {
         let alone = body(&Context { isa, ..Context::new(&Serial) });
         assert_eq!(
             alone,

@@ -110,18 +110,21 @@ class SparseLinear(torch.nn.Module):
                 f"SparseLinear: input has shape {tuple(input.shape)}, but its last dimension must "
                 f"be {self.in_features}"
             )
-        leading = input.shape[:-1]
-        flat = input if input.ndim == 2 else input.reshape(math.prod(leading), self.in_features)
         weight = self.weight()
-        product = matmul(flat, weight.T if self._transposed_kind is None else weight)
-        is_sparse = isinstance(product, SparseTensor)
-        output: torch.Tensor = product.to_dense() if is_sparse else product.contiguous()
+        weight = weight.T if self._transposed_kind is None else weight
+        if isinstance(input, SparseTensor):
+            leading = input.shape[:-1]
+            flat = input if input.ndim == 2 else input.reshape(math.prod(leading), self.in_features)
+            output: torch.Tensor = matmul(flat, weight).to_dense()
+            output = output if input.ndim == 2 else output.reshape(*leading, self.out_features)
+        else:
+            output = matmul(input, weight).contiguous()
         bias: torch.Tensor | None = self.bias
         if bias is not None:
             bias = bias if bias.dtype == output.dtype else bias.to(output.dtype)
             # Under `vmap` the bias alone may be batched.
             output = output + bias if is_compiling() or private.is_watched() else output.add_(bias)
-        return output if input.ndim == 2 else output.reshape(*leading, self.out_features)
+        return output
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]

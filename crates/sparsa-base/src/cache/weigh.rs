@@ -64,7 +64,7 @@ macro_rules! numbers {
     )+};
 }
 
-numbers!(u32, u64, usize, f64);
+numbers!(u8, u16, u32, u64, usize, f64);
 
 impl<T: Weigh> Weigh for [T] {
     fn weigh(&self, scale: &mut Scale) {

@@ -3,8 +3,10 @@
 //! A *slot* is the place of one stored position in the values array. In a block layout the slots
 //! run through each block by rows, block after block. A *lane* is a row of CSR or a column of CSC.
 
+mod bitmap;
 mod build;
 mod cache;
+mod cells;
 mod compact;
 mod encoding;
 mod entries;
@@ -17,6 +19,7 @@ mod ordered;
 mod panels;
 mod profile;
 mod random;
+mod short_indices;
 mod sort;
 mod window;
 
@@ -25,14 +28,17 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
+pub use bitmap::Bitmap;
 pub use build::IndexSlice;
 pub use cache::{Derived, Held};
+pub use cells::{BAND, Band, Cell, Cells, Segment};
 pub use entries::Entries;
 pub use format::{Format, Layout};
 pub use lanes::{Lanes, Orientations};
 pub use ordered::Ordered;
 pub use panels::{PANEL, Panels};
 pub use profile::{Schedule, Strip, WINDOW};
+pub use short_indices::ShortIndices;
 pub use window::SlidingWindow;
 
 use crate::cache::{Cache, Scale, Weigh, mix};

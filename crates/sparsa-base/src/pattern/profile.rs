@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Lanes, Panels};
+use super::{Bitmap, Cells, Lanes, Panels, ShortIndices};
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::executor::Context;
@@ -24,6 +24,11 @@ pub(super) struct Profile {
     by_length: OnceLock<Option<Schedule>>,
     supernodes: OnceLock<Option<[Schedule; 2]>>,
     scattered: OnceLock<bool>,
+    irregular: OnceLock<bool>,
+    repeating: OnceLock<bool>,
+    short_indices: OnceLock<Option<ShortIndices>>,
+    cells: OnceLock<Cells>,
+    bitmap: OnceLock<Option<Bitmap>>,
     strips: OnceLock<Vec<Strip>>,
     pieces: OnceLock<Option<Box<(Lanes, Indices)>>>,
     panels: OnceLock<Option<Panels>>,
@@ -68,6 +73,49 @@ impl Lanes {
             .is_err()
     }
 
+    /// Whether neighbouring lanes often differ in length, so that the processor cannot predict
+    /// where one ends. It is judged from a sample.
+    pub fn is_irregular(&self) -> bool {
+        *self
+            .profile
+            .irregular
+            .get_or_init(|| self.often(|lane| self.range(lane).len() != self.range(lane - 1).len()))
+    }
+
+    /// Whether lanes are long, and often have the indices of the lane before. Only then are there
+    /// [supernodes](Self::supernodes). It is judged from a sample.
+    pub fn has_repeated_lanes(&self) -> bool {
+        let judge = || self.len() >= 8 * self.count() && self.often(|lane| self.repeats(lane));
+        *self.profile.repeating.get_or_init(judge)
+    }
+
+    /// Whether `test` holds for a quarter of a sample of the lanes after the first.
+    fn often(&self, test: impl Fn(usize) -> bool) -> bool {
+        let sample = (1..self.count()).step_by(self.count() / 384 * 6 + 1);
+        4 * sample.clone().filter(|&lane| test(lane)).count() >= sample.len().max(1)
+    }
+
+    fn repeats(&self, lane: usize) -> bool {
+        with_indices!(self.indices(), indices => {
+            indices[self.range(lane)] == indices[self.range(lane - 1)]
+        })
+    }
+
+    /// The indices in 16 bits, if they fit.
+    pub fn short_indices(&self) -> Option<&ShortIndices> {
+        self.profile.short_indices.get_or_init(|| ShortIndices::new(self)).as_ref()
+    }
+
+    /// The entries in cells, for which [`Cells::pay`] must hold.
+    pub fn cells(&self, ctx: &Context) -> Result<&Cells> {
+        kept(&self.profile.cells, || Cells::new(ctx, self))
+    }
+
+    /// The positions as bits, if the indices of every lane strictly increase.
+    pub fn bitmap(&self, ctx: &Context) -> Result<Option<&Bitmap>> {
+        kept(&self.profile.bitmap, || Bitmap::new(ctx, self)).map(Option::as_ref)
+    }
+
     /// The lanes sorted by length within each window, if lengths are short and irregular. In that
     /// order the processor predicts where each lane ends; a misprediction costs as much as twenty
     /// entries.
@@ -110,22 +158,23 @@ impl Lanes {
 
     /// The lanes as panels, if those are dense enough.
     pub fn panels(&self, ctx: &Context) -> Result<Option<&Panels>> {
-        if let Some(panels) = self.profile.panels.get() {
-            return Ok(panels.as_ref());
-        }
-        let panels = Panels::new(ctx, self)?;
-        Ok(self.profile.panels.get_or_init(|| panels).as_ref())
+        kept(&self.profile.panels, || Panels::new(ctx, self)).map(Option::as_ref)
     }
 
     /// The lanes as strips of equal work: as many as there can be while their ranges of indices,
     /// all together, stay small beside the entries.
     pub fn strips(&self, ctx: &Context) -> Result<&[Strip]> {
-        if let Some(strips) = self.profile.strips.get() {
-            return Ok(strips);
-        }
-        let strips = strips(ctx, self)?;
-        Ok(self.profile.strips.get_or_init(|| strips))
+        kept(&self.profile.strips, || strips(ctx, self)).map(Vec::as_slice)
     }
+}
+
+/// The value in `place`, which `make` gives on the first call that succeeds.
+fn kept<T>(place: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+    if let Some(value) = place.get() {
+        return Ok(value);
+    }
+    let value = make()?;
+    Ok(place.get_or_init(|| value))
 }
 
 fn strips(ctx: &Context, all: &Lanes) -> Result<Vec<Strip>> {
@@ -172,14 +221,11 @@ fn by_length(lanes: &Lanes) -> Option<Schedule> {
     // in order.
     const MOST: usize = 1 << 21;
     let count = lanes.count();
-    if count < 8 * WINDOW || lanes.len() > MOST.min(LONG * count) {
+    if count < 8 * WINDOW || lanes.len() > MOST.min(LONG * count) || !lanes.is_irregular() {
         return None;
     }
     let lengths = (0..count).map(|lane| lanes.range(lane).len().min(LONG) as u8);
     let lengths = memory::collected(lengths).ok()?;
-    if lengths.windows(2).filter(|pair| pair[0] != pair[1]).count() < count / 2 {
-        return None;
-    }
     let mut order = memory::zeroed(count).ok()?;
     for (window, (order, lengths)) in
         order.chunks_mut(WINDOW).zip(lengths.chunks(WINDOW)).enumerate()
@@ -197,23 +243,13 @@ fn by_length(lanes: &Lanes) -> Option<Schedule> {
 }
 
 fn supernodes(lanes: &Lanes) -> Option<[Schedule; 2]> {
-    if lanes.len() < 8 * lanes.count() {
-        return None;
-    }
-    let repeats = |lane: usize| {
-        with_indices!(lanes.indices(), indices => {
-            indices[lanes.range(lane)] == indices[lanes.range(lane - 1)]
-        })
-    };
-    // Most patterns have none, which a sample shows.
-    let sample = (1..lanes.count()).step_by(lanes.count() / 384 * 6 + 1);
-    if 4 * sample.clone().filter(|&lane| repeats(lane)).count() < sample.len() {
+    if !lanes.has_repeated_lanes() {
         return None;
     }
     let ([mut firsts, mut others], mut lane, mut covered) = ([Vec::new(), Vec::new()], 0, 0);
     while lane < lanes.count() {
         let fits = lane % WINDOW + 3 <= WINDOW && lane + 3 <= lanes.count();
-        if fits && repeats(lane + 1) && repeats(lane + 2) {
+        if fits && lanes.repeats(lane + 1) && lanes.repeats(lane + 2) {
             memory::push(&mut firsts, lane as u32).ok()?;
             covered += 3 * lanes.range(lane).len();
             lane += 3;
@@ -231,6 +267,9 @@ impl Weigh for Profile {
         let schedules = self.by_length.get().into_iter().flatten().chain(supernodes);
         schedules.for_each(|lanes| lanes.0.weigh(scale));
         self.panels.weigh(scale);
+        self.short_indices.weigh(scale);
+        self.cells.weigh(scale);
+        self.bitmap.weigh(scale);
         self.pieces.get().into_iter().flatten().for_each(|pieces| pieces.weigh(scale));
     }
 }

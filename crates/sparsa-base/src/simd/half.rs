@@ -57,63 +57,66 @@ pub unsafe fn store<X: Element<Accumulator = T>, T: Vectorised, S: Simd>(
     }
 }
 
-/// Converts an array of 16-bit floats.
-pub fn widen<X: Element<Accumulator = T>, T: Vectorised>(isa: Isa, input: &[X], out: &mut [T]) {
-    #[inline(always)]
-    fn all<X: Element<Accumulator = T>, T: Vectorised, S: Simd>(
-        simd: S,
-        input: &[X],
-        out: &mut [T],
-    ) {
-        let (input, mut out) =
-            (input.chunks_exact(lanes::<T, S>()), out.chunks_exact_mut(lanes::<T, S>()));
-        for (from, to) in input.clone().zip(&mut out) {
-            // SAFETY: the type has been checked, and both pieces are as long as a vector.
-            unsafe {
-                to.as_mut_ptr().cast::<T::Vector<S>>().write_unaligned(load(
-                    simd,
-                    from.as_ptr(),
-                    from.len(),
-                ))
-            };
+/// A whole vector of numbers that are stored as `X`, which may be of any width.
+///
+/// # Safety
+/// They must be readable at `from`, and a 16-bit `X` must be [supported](is_supported).
+#[inline(always)]
+pub unsafe fn read<X: Element<Accumulator = T>, T: Vectorised, S: Simd>(
+    simd: S,
+    from: *const X,
+) -> T::Vector<S> {
+    // SAFETY: the caller vouches for both.
+    unsafe {
+        if const { is_half::<X>() } {
+            load(simd, from, lanes::<T, S>())
+        } else {
+            from.cast::<T::Vector<S>>().read_unaligned()
         }
-        out.into_remainder()
-            .iter_mut()
-            .zip(input.remainder())
-            .for_each(|(to, from)| *to = from.widen());
     }
-    assert!(is_supported(X::DTYPE) && input.len() == out.len());
-    with_simd!(isa, simd => all(simd, input, out));
 }
 
-/// Rounds an array to 16-bit floats.
-pub fn narrow<X: Element<Accumulator = T>, T: Vectorised>(isa: Isa, input: &[T], out: &mut [X]) {
-    #[inline(always)]
-    fn all<X: Element<Accumulator = T>, T: Vectorised, S: Simd>(
-        simd: S,
-        input: &[T],
-        out: &mut [X],
-    ) {
-        let (input, mut out) =
-            (input.chunks_exact(lanes::<T, S>()), out.chunks_exact_mut(lanes::<T, S>()));
-        for (from, to) in input.clone().zip(&mut out) {
-            // SAFETY: as in `widen`.
-            unsafe {
-                store(
-                    simd,
-                    to.as_mut_ptr(),
-                    to.len(),
-                    from.as_ptr().cast::<T::Vector<S>>().read_unaligned(),
-                )
-            };
+/// Copies `input` to `out`, and widens or rounds it if one of the two is a 16-bit float.
+pub fn convert<X, Y, T>(isa: Isa, input: &[X], out: &mut [Y])
+where
+    X: Element<Accumulator = T>,
+    Y: Element<Accumulator = T>,
+    T: Vectorised,
+{
+    assert!([X::DTYPE, Y::DTYPE].into_iter().all(|dtype| dtype == T::DTYPE || is_supported(dtype)));
+    // SAFETY: the types have just been checked.
+    with_simd!(isa, simd => unsafe { convert_with(simd, input, out) });
+}
+
+/// [`convert`] inside a kernel.
+///
+/// # Safety
+/// A 16-bit type must be [supported](is_supported).
+#[inline(always)]
+pub unsafe fn convert_with<X, Y, T, S>(simd: S, input: &[X], out: &mut [Y])
+where
+    X: Element<Accumulator = T>,
+    Y: Element<Accumulator = T>,
+    T: Vectorised,
+    S: Simd,
+{
+    assert_eq!(input.len(), out.len());
+    let (input, mut out) =
+        (input.chunks_exact(lanes::<T, S>()), out.chunks_exact_mut(lanes::<T, S>()));
+    for (from, to) in input.clone().zip(&mut out) {
+        // SAFETY: the caller vouches for the types, and both pieces are as long as a vector.
+        unsafe {
+            let vector = read(simd, from.as_ptr());
+            if const { is_half::<Y>() } {
+                store(simd, to.as_mut_ptr(), to.len(), vector);
+            } else {
+                to.as_mut_ptr().cast::<T::Vector<S>>().write_unaligned(vector);
+            }
         }
-        out.into_remainder()
-            .iter_mut()
-            .zip(input.remainder())
-            .for_each(|(to, &from)| *to = X::narrow(from));
     }
-    assert!(is_supported(X::DTYPE) && input.len() == out.len());
-    with_simd!(isa, simd => all(simd, input, out));
+    for (to, from) in out.into_remainder().iter_mut().zip(input.remainder()) {
+        *to = Y::narrow(from.widen());
+    }
 }
 
 /// Whether the functions here may be used for `dtype`: `float16` under AVX2 needs F16C as well.
@@ -127,7 +130,7 @@ pub fn is_supported(dtype: crate::DType) -> bool {
 
 /// `V` is a vector of 8 or 16 `f32`.
 #[cfg(target_arch = "x86_64")]
-mod x86 {
+pub(super) mod x86 {
     use std::arch::asm;
     use std::arch::x86_64::*;
 
@@ -140,7 +143,7 @@ mod x86 {
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn from_f16(bits: __m128i) -> __m256 {
+    pub unsafe fn from_f16(bits: __m128i) -> __m256 {
         let floats;
         // SAFETY: the caller vouches for F16C, and the instruction touches only its registers.
         unsafe {

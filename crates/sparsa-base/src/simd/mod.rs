@@ -2,6 +2,8 @@
 //! module a *lane* is an element of a SIMD vector, not a row of a matrix.
 #![allow(unsafe_code)]
 
+#[cfg(target_arch = "x86_64")]
+pub mod expand;
 pub mod exponential;
 pub mod gemm;
 pub mod half;
@@ -100,16 +102,50 @@ impl Isa {
         }
     }
 
+    /// Whether it has vectors of several numbers.
+    pub fn has_vectors(self) -> bool {
+        !matches!(self.0, Arch::Scalar)
+    }
+
+    /// This instruction set, or AVX2 in the place of AVX-512, for data that would not fill 64 bytes.
+    #[must_use]
+    pub fn at_most_32_bytes(self) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Arch::V4(simd) = self.0 {
+            return Self(Arch::V3(*simd));
+        }
+        self
+    }
+
+    /// [`Self::dispatch`] with vectors of at most 16 bytes. `op` is compiled once more for it.
+    #[inline(always)]
+    pub fn dispatch_16_bytes<Op: pulp::WithSimd>(self, op: Op) -> Op::Output {
+        #[cfg(target_arch = "x86_64")]
+        if let Arch::V3(simd) = self.at_most_32_bytes().0 {
+            return enabled(
+                simd,
+                #[inline(always)]
+                || op.with_simd(pulp::x86::V3_128b(simd)),
+            );
+        }
+        self.dispatch(op)
+    }
+
+    /// The size of one vector.
+    #[inline]
+    pub fn vector_bytes(self) -> usize {
+        fn of<S: Simd>(_: S) -> usize {
+            size_of::<S::f64s>()
+        }
+        with_simd!(self, simd => of(simd))
+    }
+
     /// The size of all its vector registers together.
     pub fn register_bytes(self) -> usize {
-        struct Size;
-        impl pulp::WithSimd for Size {
-            type Output = usize;
-            fn with_simd<S: Simd>(self, _: S) -> usize {
-                S::REGISTER_COUNT * size_of::<S::f64s>()
-            }
+        fn count<S: Simd>(_: S) -> usize {
+            S::REGISTER_COUNT
         }
-        self.dispatch(Size)
+        with_simd!(self, simd => count(simd)) * self.vector_bytes()
     }
 
     /// Runs `op` with these instructions enabled. Only code inlined into it gets them.
@@ -157,9 +193,24 @@ pub trait Vectorised: Scalar<Accumulator = Self> {
     #[inline(always)]
     fn sum_four<S: Simd>(simd: S, [a, b, c, d]: [Self::Vector<S>; 4]) -> [Self; 4] {
         #[cfg(target_arch = "x86_64")]
-        if const { matches!(Self::DTYPE, crate::DType::F32) && lanes::<Self, S>() >= 8 } {
-            // SAFETY: these are vectors of 8 or 16 `f32`, which exist only under AVX or AVX-512.
+        if const { matches!(Self::DTYPE, crate::DType::F32) && lanes::<Self, S>() >= 4 } {
+            // SAFETY: these are vectors of `f32`, and `simd` shows that the machine has them.
             return unsafe { std::mem::transmute_copy(&transposing_sum([a, b, c, d])) };
+        }
+        #[cfg(target_arch = "x86_64")]
+        if const { matches!(Self::DTYPE, crate::DType::F64) && lanes::<Self, S>() == 4 } {
+            use std::arch::x86_64::*;
+            // SAFETY: these are vectors of four `f64`, which exist only under AVX.
+            return unsafe {
+                let [a, b, c, d]: [__m256d; 4] = std::mem::transmute_copy(&[a, b, c, d]);
+                let left = _mm256_add_pd(_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b));
+                let right = _mm256_add_pd(_mm256_unpacklo_pd(c, d), _mm256_unpackhi_pd(c, d));
+                let crossed = _mm256_permute2f128_pd::<0x21>(left, right);
+                std::mem::transmute_copy(&_mm256_add_pd(
+                    _mm256_blend_pd::<12>(left, right),
+                    crossed,
+                ))
+            };
         }
         [Self::sum(simd, a), Self::sum(simd, b), Self::sum(simd, c), Self::sum(simd, d)]
     }
@@ -202,7 +253,7 @@ pub trait Vectorised: Scalar<Accumulator = Self> {
 /// Sums four vectors by folding them into each other, in a third of the instructions.
 ///
 /// # Safety
-/// `V` must be a vector of 8 or 16 `f32`, on a machine that has such.
+/// `V` must be a vector of 4, 8 or 16 `f32`, on a machine that has such.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 unsafe fn transposing_sum<V>(vectors: [V; 4]) -> std::arch::x86_64::__m128 {
@@ -216,6 +267,9 @@ unsafe fn transposing_sum<V>(vectors: [V; 4]) -> std::arch::x86_64::__m128 {
     }
     // SAFETY: the caller vouches for the type and for the instructions.
     unsafe {
+        if const { size_of::<V>() == 16 } {
+            return fold!(__m128, _mm_add_ps, _mm_unpacklo_ps, _mm_unpackhi_ps, _mm_shuffle_ps);
+        }
         let halves = if const { size_of::<V>() == 64 } {
             let all = fold!(
                 __m512,
@@ -236,6 +290,28 @@ unsafe fn transposing_sum<V>(vectors: [V; 4]) -> std::arch::x86_64::__m128 {
 #[inline(always)]
 pub const fn lanes<T: Vectorised, S: Simd>() -> usize {
     size_of::<T::Vector<S>>() / size_of::<T>()
+}
+
+/// `vector` with zeros after its first `len` numbers. `len` may be from -64 to 64 bytes' worth.
+///
+/// # Safety
+/// `len` must be in that range.
+#[inline(always)]
+pub unsafe fn leading<T: Vectorised, S: Simd>(
+    simd: S,
+    vector: T::Vector<S>,
+    len: isize,
+) -> T::Vector<S> {
+    static STEP: [[u8; 64]; 3] = [[u8::MAX; 64], [0; 64], [0; 64]];
+    if const { lanes::<T, S>() == 1 } {
+        return if len > 0 { vector } else { T::splat(simd, T::ZERO) };
+    }
+    // SAFETY: the mask lies inside the table, and vectors of several numbers are one register.
+    unsafe {
+        let mask = STEP.as_ptr().cast::<u8>().offset(64 - len * size_of::<T>() as isize);
+        let mask = mask.cast::<S::u32s>().read_unaligned();
+        std::mem::transmute_copy(&simd.and_u32s(std::mem::transmute_copy(&vector), mask))
+    }
 }
 
 macro_rules! vectorised {

@@ -206,6 +206,15 @@ impl<T: Vectorised, S: Simd, const W: usize> Tile<T, S, W> {
         }
     }
 
+    /// `left + right`.
+    #[inline(always)]
+    pub fn add(&self, mut left: [T::Vector<S>; W], right: [T::Vector<S>; W]) -> [T::Vector<S>; W] {
+        for v in 0..W {
+            left[v] = T::add(self.simd, left[v], right[v]);
+        }
+        left
+    }
+
     /// `sums += scale * row`.
     #[inline(always)]
     pub fn add_scaled(&self, sums: &mut [T::Vector<S>; W], scale: T, row: &[T::Vector<S>; W]) {

@@ -16,5 +16,5 @@ pub use batch::over_members;
 pub use fold::{fold, sum};
 pub use matmul::{matmul, matmul_shape};
 pub use movement::{StridedBytes, concat, copy, pick, split};
-pub use runs::{CHEAP, COSTLY, Runs, map, zip};
+pub use runs::{CHEAP, COSTLY, Runs, convert, map, zip};
 pub use special::erfinv;

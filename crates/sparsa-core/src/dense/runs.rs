@@ -1,9 +1,11 @@
 //! Loops over elements: threaded, strided and broadcast.
 
 use bytemuck::Pod;
+use sparsa_base::element::Element;
 use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
 use sparsa_base::shape;
+use sparsa_base::simd::{Vectorised, half};
 
 /// The cost of an element that takes one vector instruction, in eighths of a unit of [`Context::grain`].
 pub const CHEAP: usize = 1;
@@ -150,4 +152,19 @@ pub fn zip<T: Pod + Sync, U: Send>(
             }
         }
     })
+}
+
+/// [`half::convert`] on all threads.
+pub fn convert<X, Y, T>(ctx: &Context, input: &[X], out: &mut [Y]) -> Result<()>
+where
+    X: Element<Accumulator = T>,
+    Y: Element<Accumulator = T>,
+    T: Vectorised,
+{
+    let shares = ctx.split(input.len(), input.len() / 8);
+    ctx.map(parts(out, shares, 1), |(share, out)| {
+        half::convert(ctx.isa, &input[share], out);
+        Ok(())
+    })
+    .map(drop)
 }

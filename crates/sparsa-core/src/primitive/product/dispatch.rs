@@ -12,6 +12,7 @@ use super::{Product, Role, Wanted};
 use crate::dense;
 use crate::dense::{CHEAP, over_members};
 use crate::primitive::argmax::Selectors;
+use crate::primitive::spmm::Order;
 
 /// An operand as the members of a batch.
 pub(super) struct BatchedOperand<'a, T> {
@@ -114,6 +115,14 @@ impl Product {
                     selectors.compute(ctx, Wanted::new(omit, first, second), out)
                 })
             }, [F32: f32, F64: f64], else refused()),
+            Self::Spmm(plan) if plan.takes_cells(ctx, omit, width, dtype)? => {
+                with_element!(dtype, X => {
+                self.over_batch(ctx, omit, inputs, out, |ctx, [first, second], out: &mut [X]| {
+                    let wanted = Wanted::new(omit, first, second);
+                    plan.compute_by_cells(ctx, (width, Order::RowMajor), wanted, out)
+                })
+            }, [F16: f16, BF16: bf16, F32: f32, F64: f64], else refused())
+            }
             Self::Spmm(plan) if half::is_supported(dtype) && plan.native().0.block.len() > 1 => {
                 Err(Error::dtype("an operand", dtype, "blocks have no kernel for it"))
             }

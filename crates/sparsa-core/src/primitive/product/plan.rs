@@ -47,11 +47,21 @@ pub(crate) enum Wanted<'a, T> {
 
 impl<'a, T> Wanted<'a, T> {
     /// The operand `role`, from the other two in the order of their roles.
-    pub(super) fn new(role: Role, first: &'a [T], second: &'a [T]) -> Self {
+    pub fn new(role: Role, first: &'a [T], second: &'a [T]) -> Self {
         match role {
             Role::A => Self::A { x: first, y: second },
             Role::X => Self::X { a: first, y: second },
             Role::Y => Self::Y { a: first, x: second },
+        }
+    }
+
+    /// The two operands that are read, in the order of their roles.
+    #[cfg(target_arch = "x86_64")]
+    pub fn inputs(&self) -> [&'a [T]; 2] {
+        match *self {
+            Self::A { x: first, y: second }
+            | Self::X { a: first, y: second }
+            | Self::Y { a: first, x: second } => [first, second],
         }
     }
 

@@ -8,4 +8,5 @@ mod plan;
 mod tests;
 
 pub(crate) use from_left::panels_pay;
+pub(crate) use kernel::cells::Order;
 pub use plan::{CsrView, SpmmPlan};

@@ -78,6 +78,65 @@ fn large_products_reorder_lanes_prefetch_and_fuse() {
     check_spmm(&wide, &[31], |rng| f32::from(small(rng)));
 }
 
+/// A square matrix whose rows have up to `longest` entries within `reach` of the diagonal.
+fn irregular(size: usize, longest: usize, reach: usize) -> SpmmPlan {
+    let mut rng = StdRng::seed_from_u64(9);
+    let rows: Vec<_> = (0..size).flat_map(|row| vec![row; rng.random_range(0..=longest)]).collect();
+    let cols = Indices::from_fn(rows.len(), size, |k| {
+        (size - 1).min(rows[k] + rng.random_range(0..reach))
+    });
+    let rows = Indices::from_slice(&rows, size).unwrap();
+    SpmmPlan::from_coordinates(&Context::alone(), [size; 2], &rows, &cols.unwrap()).unwrap()
+}
+
+#[test]
+fn short_lanes_give_the_same_bits_padded_and_sorted() {
+    for (longest, width) in [(5, 1), (19, 1), (5, 2), (9, 4), (9, 7), (19, 16), (5, 32)] {
+        let fresh = || irregular(803, longest, 400);
+        let (plan, lanes) = (fresh(), fresh().native().0.lanes.clone());
+        assert!(lanes.is_irregular() && lanes.by_length().is_some());
+        let shapes = [vec![plan.nnz()], vec![803, width], vec![803, width]];
+        let mut data = random(&shapes, |rng| rng.random::<f32>() - 0.5);
+        // A padding entry must not read the next lane's.
+        (data[0][100], data[1][300 * width]) = (f32::NAN, f32::INFINITY);
+        let bits = |ctx: &Context, plan: &SpmmPlan| {
+            let sums = one_role(ctx, &Product::Spmm(plan.clone()), Role::Y, &shapes, &data);
+            sums.into_iter().map(|sum| (!sum.is_nan()).then(|| sum.to_bits())).collect::<Vec<_>>()
+        };
+        let first = everywhere(|ctx| bits(ctx, &fresh()));
+        assert!(first == everywhere(|ctx| bits(ctx, &plan)), "width {width}");
+        let finite = |bits: &Option<u32>| bits.is_some_and(|bits| f32::from_bits(bits).is_finite());
+        assert!(first.iter().all(|own| own.iter().map(finite).eq(first[0].iter().map(finite))));
+        check_spmm(&[fresh()], &[width], |rng| f32::from(small(rng)));
+        check_spmm(&[plan], &[width.div_ceil(2)], |rng| f64::from(small(rng)));
+    }
+}
+
+#[test]
+fn a_reused_spmv_reads_indices_of_16_bits_where_they_fit() {
+    for reach in [900, 70_000] {
+        let plan = irregular(70_000, 4, reach);
+        assert_eq!(plan.native().0.lanes.short_indices().is_some(), reach == 900);
+        check_spmm(&[plan], &[1], |rng| f32::from(small(rng)));
+    }
+}
+
+#[test]
+fn a_nearly_dense_spmv_multiplies_no_unstored_position_by_an_infinity() {
+    // `check_spmm` and `check_halves` cover these plans with finite vectors, which are expanded.
+    for plan in &plans()[..2] {
+        assert!(plan.nnz() > SHAPE[0] * SHAPE[1] * 2 / 5);
+        let (shapes, [rows, cols]) =
+            ([vec![plan.nnz()], vec![SHAPE[1], 1], vec![SHAPE[0], 1]], plan.coordinates().unwrap());
+        let mut data = random(&shapes, |_| 1f32);
+        (data[1][5], data[2][7]) = (f32::INFINITY, f32::INFINITY);
+        let expected =
+            by_terms(&data, (0..plan.nnz()).map(|e| [e, cols[e] as usize, rows[e] as usize]));
+        let found = everywhere(|ctx| products(ctx, &Product::Spmm(plan.clone()), &shapes, &data));
+        assert!(found.iter().all(|found| *found == expected));
+    }
+}
+
 #[test]
 fn a_transposed_spmv_adds_its_strips_alike_on_any_threads() {
     let mut rng = StdRng::seed_from_u64(6);
@@ -170,9 +229,9 @@ fn a_very_long_row_is_summed_in_pieces() {
     check_spmm(&[plan], &[1, 3], |rng| f32::from(small(rng)));
 }
 
-fn check_halves<X: Element<Accumulator = f32>>() {
+fn check_halves<X: Element<Accumulator = f32>>(is_finite: bool, widths: &[usize]) {
     for (plan, width) in
-        plans()[..2].iter().flat_map(|plan| [3, 8, 21, 64].map(|width| (plan, width)))
+        plans()[..2].iter().flat_map(|plan| widths.iter().map(move |&width| (plan, width)))
     {
         let (product, shapes) = (
             Product::Spmm(plan.clone()),
@@ -180,7 +239,9 @@ fn check_halves<X: Element<Accumulator = f32>>() {
         );
         // The sums are exact in `f32`, and too long for 16 bits.
         let mut wide = random(&shapes, |rng| f32::from(rng.random_range(-100..100i8)) / 8.0);
-        (wide[1][0], wide[1][width + 1]) = (f32::NAN, f32::INFINITY);
+        if !is_finite {
+            (wide[1][0], wide[1][width + 1]) = (f32::NAN, f32::INFINITY);
+        }
         let narrow =
             wide.each_ref().map(|data| data.iter().map(|&x| X::narrow(x)).collect::<Vec<_>>());
         let bits = |x: X| (!x.widen().is_nan()).then(|| (x.widen() + 0.0).to_bits());
@@ -202,6 +263,8 @@ fn check_halves<X: Element<Accumulator = f32>>() {
 
 #[test]
 fn sixteen_bit_floats_are_rounded_once() {
-    check_halves::<f16>();
-    check_halves::<bf16>();
+    for (is_finite, widths) in [(true, &[1][..]), (false, &[1, 3, 8, 13, 16, 21, 64])] {
+        check_halves::<f16>(is_finite, widths);
+        check_halves::<bf16>(is_finite, widths);
+    }
 }

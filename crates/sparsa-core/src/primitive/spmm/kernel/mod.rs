@@ -8,16 +8,24 @@
 //! - the features into *tiles* that fit the registers ([`tile`](sparsa_base::simd::tile)), with a pass over the run for
 //!   each.
 //!
-//! The inner loops are in [`rows`], [`supernodes`] and, for BSR and BSC, [`block`].
+//! The inner loops are in [`rows`], [`narrow`] and [`supernodes`]. Other kernels have loops of their
+//! own: [`flat`] for short lanes, [`cells`] for fairly dense matrices, [`block`] for BSR and BSC, and
+//! those among which [`vector`] chooses.
 
 pub(crate) mod block;
+pub(super) mod cells;
+#[cfg(target_arch = "x86_64")]
+mod expanded;
+mod flat;
+mod narrow;
 mod operands;
 mod rows;
 mod run;
 pub mod sddmm;
 mod supernodes;
 mod sweep;
-pub mod transposed;
+mod transposed;
+pub(super) mod vector;
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
@@ -56,11 +64,15 @@ pub fn spmm<T: Vectorised>(
     if view.block.len() > 1 {
         return block::spmm(ctx, view, width, x, Spmm { values, out });
     }
-    let Some((pieces, of_lane)) = view.lanes.pieces()? else {
-        return sweep(ctx, view.lanes, width, x, Spmm { values, out });
+    let whole = |lanes, out: &mut [T]| {
+        if width == 1 && vector::applies::<T>(ctx.isa, lanes, false) {
+            return vector::spmv(ctx, (lanes, false), values, x, out);
+        }
+        sweep(ctx, lanes, width, x, Spmm { values, out })
     };
+    let Some((pieces, of_lane)) = view.lanes.pieces()? else { return whole(view.lanes, out) };
     let mut sums = Buffer::new(pieces.count(), width * size_of::<T>())?;
-    sweep(ctx, pieces, width, x, Spmm { values, out: sums.as_mut_slice() })?;
+    whole(pieces, sums.as_mut_slice())?;
     Scatter::Segments(of_lane.clone()).run(ctx, width, sums.as_slice(), out)
 }
 

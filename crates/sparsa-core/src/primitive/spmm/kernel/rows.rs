@@ -69,56 +69,40 @@ impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index, P: Products
                         }
                     };
                 }
+                let mut sums = tile.zeros();
                 // Loads `x[j]`, adds its multiple to the sums, and gives the vector whose elements
                 // add up to `y[i] · x[j]`.
                 macro_rules! visit {
-                    ($entry:expr, $sums:expr) => {{
+                    ($entry:expr) => {{
                         let other = tile.load(x.add((*indices.add($entry)).get() * width));
                         if P::SPMM {
-                            tile.add_scaled(&mut $sums, *values.wrapping_add($entry), &other);
+                            tile.add_scaled(&mut sums, *values.wrapping_add($entry), &other);
                         }
                         if P::SDDMM { tile.products(&y, &other) } else { other[0] }
                     }};
                 }
-                let mut sums = tile.zeros();
-                // Unrolled by four: the dot products share one horizontal reduction, and a narrow
-                // tile gets four independent accumulators to hide the latency of addition.
-                if const { T::WIDEST_TILE > 4 && size_of::<O>() == 4 && (W <= 2 || P::SDDMM) }
-                    && entry + 4 <= end
-                {
-                    let mut more = [tile.zeros(); 3];
+                // Unrolled by four, so that the dot products share one horizontal reduction.
+                if const { T::WIDEST_TILE > 4 && size_of::<O>() == 4 && P::SDDMM } {
                     while entry + 4 <= end {
                         fetch_ahead!(4);
-                        macro_rules! later {
-                            ($k:literal) => {
-                                visit!(
-                                    entry + $k,
-                                    *if W <= 2 { &mut more[$k - 1] } else { &mut sums }
-                                )
-                            };
+                        let products = [
+                            visit!(entry),
+                            visit!(entry + 1),
+                            visit!(entry + 2),
+                            visit!(entry + 3),
+                        ];
+                        let mut four = T::sum_four(simd, products);
+                        let to = sddmm_out.wrapping_add(entry).cast::<[T; 4]>();
+                        if start != 0 {
+                            four = std::array::from_fn(|k| four[k].plus((*to)[k]));
                         }
-                        let products = [visit!(entry, sums), later!(1), later!(2), later!(3)];
-                        if P::SDDMM {
-                            let mut four = T::sum_four(simd, products);
-                            let to = sddmm_out.wrapping_add(entry).cast::<[T; 4]>();
-                            if start != 0 {
-                                four = std::array::from_fn(|k| four[k].plus((*to)[k]));
-                            }
-                            *to = four;
-                        }
+                        *to = four;
                         entry += 4;
-                    }
-                    for v in 0..if W <= 2 { W } else { 0 } {
-                        sums[v] = T::add(
-                            simd,
-                            T::add(simd, sums[v], more[0][v]),
-                            T::add(simd, more[1][v], more[2][v]),
-                        );
                     }
                 }
                 while entry < end {
                     fetch_ahead!(1);
-                    let products = visit!(entry, sums);
+                    let products = visit!(entry);
                     if P::SDDMM {
                         let dot = T::sum(simd, products);
                         *sddmm_out.wrapping_add(entry) =
@@ -179,8 +163,24 @@ impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index, P: Products
     }
 }
 
-/// `from[indices[k]]` for `k` below 4. Loads are the bottleneck, so 32-bit indices are read in
-/// pairs; the processor's gather instruction is slower still.
+/// Four indices. Loads are the bottleneck, so 32-bit indices are read in pairs.
+///
+/// # Safety
+/// They must be readable.
+#[inline(always)]
+pub unsafe fn four_indices<I: Index>(indices: *const I) -> [usize; 4] {
+    // SAFETY: the caller vouches for them.
+    unsafe {
+        if const { size_of::<I>() == 4 && cfg!(target_endian = "little") } {
+            let [a, b] = indices.cast::<[u64; 2]>().read_unaligned();
+            [a as u32 as usize, (a >> 32) as usize, b as u32 as usize, (b >> 32) as usize]
+        } else {
+            indices.cast::<[I; 4]>().read().map(I::get)
+        }
+    }
+}
+
+/// `from[indices[k]]` for `k` below 4, by scalar loads. The processor's gather instruction is slower.
 ///
 /// # Safety
 /// Four indices must be readable, and the elements of `from` at those indices.
@@ -188,12 +188,7 @@ impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index, P: Products
 pub unsafe fn gather<T: Copy, I: Index>(from: *const T, indices: *const I) -> [T; 4] {
     // SAFETY: the caller vouches for both.
     unsafe {
-        let [a, b, c, d] = if const { size_of::<I>() == 4 && cfg!(target_endian = "little") } {
-            let [a, b] = indices.cast::<[u64; 2]>().read_unaligned();
-            [a as u32 as usize, (a >> 32) as usize, b as u32 as usize, (b >> 32) as usize]
-        } else {
-            indices.cast::<[I; 4]>().read().map(I::get)
-        };
+        let [a, b, c, d] = four_indices(indices);
         [*from.add(a), *from.add(b), *from.add(c), *from.add(d)]
     }
 }

@@ -12,6 +12,7 @@ use sparsa_base::pattern::{Lanes, Schedule, WINDOW};
 use sparsa_base::simd::{Isa, Vectorised};
 use sparsa_base::with_indices;
 
+use super::narrow::{self, Narrow};
 use super::operands::{Products, Sddmm, Spmm};
 use super::rows::Rows;
 use super::supernodes::Supernodes;
@@ -29,6 +30,8 @@ pub struct Traversal<'a> {
     pub ahead: usize,
     /// Whether the result is written past the caches.
     pub streams: bool,
+    /// Whether [`Narrow`] pads each lane to whole groups of entries.
+    pub pads: bool,
 }
 
 /// The operands of one run. All slices but `x` cover just that run, and entries are in lane order.
@@ -51,6 +54,7 @@ pub struct Checked<'a, X, T, O, I> {
     pub width: usize,
     pub ahead: usize,
     pub streams: bool,
+    pub pads: bool,
     pub indices: &'a [I],
     pub x: *const X,
     pub values: *const T,
@@ -59,8 +63,9 @@ pub struct Checked<'a, X, T, O, I> {
     pub sddmm_out: *mut T,
     /// How many lanes, or supernodes, to visit.
     pub count: usize,
+    /// The lanes to visit, unless they are all in their natural order.
+    pub order: Option<&'a [u32]>,
     first: usize,
-    order: Option<&'a [u32]>,
     offsets: *const O,
 }
 
@@ -123,6 +128,7 @@ impl<X: Element<Accumulator = T>, T: Vectorised> Run<'_, X, T> {
             width,
             ahead: traversal.ahead,
             streams: traversal.streams,
+            pads: traversal.pads,
             indices,
             x: self.x.as_ptr(),
             values: values.wrapping_sub(entry),
@@ -136,11 +142,18 @@ impl<X: Element<Accumulator = T>, T: Vectorised> Run<'_, X, T> {
         };
         let following = |order| Checked { count: <[u32]>::len(order), order: Some(order), ..all };
         let singles = traversal.order.map_or(all, |order| following(order.within(&range)));
-        isa.dispatch(Rows(singles, PhantomData::<P>));
-        if const { P::SPMM && !P::SDDMM }
-            && let Some(supernodes) = traversal.supernodes
+        let supernodes = traversal.supernodes.map(|firsts| following(firsts.within(&range)));
+        if const { P::SPMM && !P::SDDMM && T::WIDEST_TILE > 4 && size_of::<O>() == 4 }
+            && narrow::applies::<T>(isa, width)
         {
-            isa.dispatch(Supernodes(following(supernodes.within(&range))));
+            narrow::dispatch::<X, _>(isa, width, Narrow { singles, supernodes });
+        } else {
+            isa.dispatch(Rows(singles, PhantomData::<P>));
+            if const { P::SPMM && !P::SDDMM }
+                && let Some(supernodes) = supernodes
+            {
+                isa.dispatch(Supernodes(supernodes));
+            }
         }
         if traversal.streams {
             sparsa_base::simd::prefetch::finish_streaming();

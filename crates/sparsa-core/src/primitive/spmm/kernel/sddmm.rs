@@ -9,7 +9,7 @@ use sparsa_base::indices::Positions;
 use sparsa_base::memory::Buffer;
 use sparsa_base::simd::Vectorised;
 
-use super::{Sddmm, block, sweep};
+use super::{Sddmm, block, flat, sweep};
 use crate::primitive::spmm::CsrView;
 
 /// Writes `y[i] · x[j]` to the slot of each entry `(i, j)`, for rows of `width` features.
@@ -24,9 +24,13 @@ pub fn sddmm<T: Vectorised>(
     if view.block.len() > 1 {
         return block::sddmm(ctx, view, width, x, Sddmm { y, out });
     }
-    let Some((pieces, of_lane)) = view.lanes.pieces()? else {
-        return sweep(ctx, view.lanes, width, x, Sddmm { y, out });
+    let mut whole = |lanes, y: &[T]| {
+        if const { T::WIDEST_TILE > 4 } && flat::takes_sddmm::<T>(ctx.isa, lanes, width) {
+            return flat::sddmm(ctx, lanes, width, x, Sddmm { y, out });
+        }
+        sweep(ctx, lanes, width, x, Sddmm { y, out })
     };
+    let Some((pieces, of_lane)) = view.lanes.pieces()? else { return whole(view.lanes, y) };
     let row = width * size_of::<T>();
     let mut repeated = Buffer::new(pieces.count(), row)?;
     Positions::Repeats(of_lane.clone()).gather(
@@ -35,5 +39,5 @@ pub fn sddmm<T: Vectorised>(
         row,
         repeated.as_mut_slice(),
     )?;
-    sweep(ctx, pieces, width, x, Sddmm { y: repeated.as_slice(), out })
+    whole(pieces, repeated.as_slice())
 }

@@ -38,7 +38,7 @@ impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index> WithSimd
 
 impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index> Supernodes<'_, X, T, O, I> {
     #[inline(always)]
-    fn tile<S: Simd, const W: usize>(&self, simd: S, features: Range<usize>) {
+    pub fn tile<S: Simd, const W: usize>(&self, simd: S, features: Range<usize>) {
         let run @ Checked { width, values, .. } = self.0;
         let tile = Tile::<T, S, W>::new(simd, features.len());
         let x = run.x.wrapping_add(features.start);
@@ -46,18 +46,35 @@ impl<X: Element<Accumulator = T>, T: Vectorised, O: Index, I: Index> Supernodes<
             // SAFETY: a supernode lies in one window, so in the run, and its lanes are equally long
             // and consecutive. Indices are below the extent, and the tile is inside a row.
             unsafe {
-                let (first, entries) = run.lane(nth);
-                let (mut sums, len) = ([tile.zeros(); 3], entries.len());
-                for entry in entries {
-                    let row = x.add(run.indices.get_unchecked(entry).get() * width);
-                    let scale = |k: usize| *values.wrapping_add(entry + k * len);
-                    let scales = [scale(0), scale(1), scale(2)];
-                    for v in 0..W {
-                        let other = tile.vector(row, v);
-                        for (sums, scale) in sums.iter_mut().zip(scales) {
-                            sums[v] = T::mul_add(simd, T::splat(simd, scale), other, sums[v]);
+                let (first, Range { start: mut entry, end }) = run.lane(nth);
+                let (mut sums, len) = ([tile.zeros(); 3], end - entry);
+                macro_rules! visit {
+                    ($sums:expr) => {
+                        let row = x.add(run.indices.get_unchecked(entry).get() * width);
+                        let scale = |k: usize| *values.wrapping_add(entry + k * len);
+                        let scales = [scale(0), scale(1), scale(2)];
+                        for v in 0..W {
+                            let other = tile.vector(row, v);
+                            for (sums, scale) in $sums.iter_mut().zip(scales) {
+                                sums[v] = T::mul_add(simd, T::splat(simd, scale), other, sums[v]);
+                            }
                         }
+                        entry += 1;
+                    };
+                }
+                // A second set of sums hides the latency of addition.
+                if const { W <= 2 } {
+                    let mut more = [tile.zeros(); 3];
+                    while entry + 2 <= end {
+                        visit!(sums);
+                        visit!(more);
                     }
+                    for (sums, more) in sums.iter_mut().zip(more) {
+                        *sums = tile.add(*sums, more);
+                    }
+                }
+                while entry < end {
+                    visit!(sums);
                 }
                 for (k, sums) in sums.into_iter().enumerate() {
                     tile.finish(

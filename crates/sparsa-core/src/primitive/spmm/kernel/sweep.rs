@@ -18,7 +18,7 @@ use crate::primitive::lanes::optional_parts;
 
 /// Entries in one run of lanes: its values and indices stay in the first-level cache while every
 /// tile of features passes over them.
-const RUN: usize = 2048;
+pub const RUN: usize = 2048;
 /// About the size of a core's L2 cache, in bytes.
 pub const L2_CACHE: usize = 1 << 20;
 /// A row of `x` of up to this many bytes costs less than mispredicting the end of a lane.
@@ -26,9 +26,9 @@ const NARROW: usize = 128;
 /// How many bytes of `x` are prefetched ahead of their use.
 const IN_FLIGHT: usize = 16 << 10;
 
-/// Chooses the order of the lanes and the use of the caches from the pattern's profile.
-fn traversal<T, P: Products<T>>(lanes: &Lanes, width: usize) -> Traversal<'_> {
-    let (is_reused, row) = (lanes.is_reused(), width * size_of::<T>());
+/// How many entries ahead to prefetch rows of `x`, or 0 for no prefetching.
+pub fn prefetch_distance<T>(lanes: &Lanes, width: usize) -> usize {
+    let row = width * size_of::<T>();
     let size = lanes.extent() * row;
     // A prefetch costs as much for a row that is cached, so it pays only where misses are common.
     // Wide rows also miss in a regular pattern, if each is read only a few times or needs several
@@ -39,17 +39,33 @@ fn traversal<T, P: Products<T>>(lanes: &Lanes, width: usize) -> Traversal<'_> {
         _ if lanes.is_scattered() => true,
         _ => size > 2 * L2_CACHE && (lanes.len() < 6 * lanes.extent() || row > 4 * NARROW),
     };
-    let ahead = if far { (IN_FLIGHT / row).clamp(4, 32) } else { 0 };
+    if far { (IN_FLIGHT / row).clamp(4, 32) } else { 0 }
+}
+
+/// Chooses the order of the lanes and the use of the caches from the pattern's profile.
+fn traversal<T, P: Products<T>>(lanes: &Lanes, width: usize) -> Traversal<'_> {
+    let (is_reused, row) = (lanes.is_reused(), width * size_of::<T>());
+    let (size, ahead) = (lanes.extent() * row, prefetch_distance::<T>(lanes, width));
+    let far = ahead != 0;
     let streams = sparsa_base::simd::prefetch::outgrows_caches(size + lanes.count() * row);
     // Above width 1, supernodes change the order of sums. So they are used from a pattern's first
     // product on, or its results would change when it is reused.
     match (!P::SDDMM && (is_reused || width > 1)).then(|| lanes.supernodes()).flatten() {
-        Some([supernodes, others]) => {
-            Traversal { order: Some(others), supernodes: Some(supernodes), ahead, streams }
-        }
+        Some([supernodes, others]) => Traversal {
+            order: Some(others),
+            supernodes: Some(supernodes),
+            ahead,
+            streams,
+            pads: false,
+        },
         None => {
-            let order = (is_reused && !far && row <= NARROW).then(|| lanes.by_length()).flatten();
-            Traversal { order, supernodes: None, ahead, streams }
+            // Sorting by length hides the locality of a mesh from the hardware's prefetcher, which
+            // only lanes of a few cache lines can afford.
+            let is_light = lanes.len().saturating_mul(row) <= 160 * lanes.count();
+            let sorts = is_reused && !far && row <= NARROW && (is_light || lanes.is_scattered());
+            let order = sorts.then(|| lanes.by_length()).flatten();
+            let pads = order.is_none() && lanes.is_irregular();
+            Traversal { order, supernodes: None, ahead, streams, pads }
         }
     }
 }
@@ -126,14 +142,14 @@ pub fn sweep<X: Element<Accumulator = T>, T: Vectorised, P: Products<X>>(
             if const { half::is_half::<X>() } {
                 if let Some(values) = values {
                     memory::resize(&mut widened, values.len(), T::ZERO)?;
-                    half::widen(ctx.isa, values, &mut widened);
+                    half::convert(ctx.isa, values, &mut widened);
                 }
                 if P::SDDMM {
                     memory::resize(&mut dots, entries.len(), T::ZERO)?;
                 }
                 compute(P::SPMM.then_some(&widened), P::SDDMM.then_some(&mut dots));
                 if let Some(in_order) = in_order {
-                    half::narrow(ctx.isa, &dots, in_order);
+                    half::convert(ctx.isa, &dots, in_order);
                 }
             } else {
                 compute(values.map(bytemuck::cast_slice), in_order.map(bytemuck::cast_slice_mut));

@@ -4,40 +4,45 @@
 //! depend on the pattern alone, so the result does not depend on the threads.
 #![allow(unsafe_code)]
 
-use sparsa_base::element::Scalar;
+use sparsa_base::element::{Element, Scalar};
 use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
-use sparsa_base::indices::Index;
+use sparsa_base::indices::{Index, offsets};
 use sparsa_base::memory::Buffer;
 use sparsa_base::pattern::{Lanes, Strip};
+use sparsa_base::simd::{Vectorised, half};
 use sparsa_base::with_indices;
 
-use crate::primitive::spmm::CsrView;
+use super::flat;
 
-/// Whether [`spmv`] can compute a product of this width with the transpose of `view`.
-pub fn applies(view: CsrView, width: usize) -> bool {
-    width == 1 && view.block.len() == 1 && view.lanes.slots().is_none()
-}
-
-/// `out = Aᵀ y`, where `lanes` are the rows of `A`.
-pub fn spmv<T: Scalar>(
+/// `out = Aᵀ y`, where `lanes` are the rows of `A` and have no slots.
+pub fn spmv<X: Element<Accumulator = T>, T: Vectorised>(
     ctx: &Context,
     lanes: &Lanes,
-    values: &[T],
+    values: &[X],
     y: &[T],
     out: &mut [T],
+) -> Result<()> {
+    by_strips(ctx, lanes, out, |strip, sums| add_terms(ctx, lanes, strip, (values, y), sums))
+}
+
+/// Adds up the sums that `add_terms` leaves for each strip's range of indices. They start as zeros.
+pub fn by_strips<T: Scalar>(
+    ctx: &Context,
+    lanes: &Lanes,
+    out: &mut [T],
+    add_terms: impl Fn(&Strip, &mut [T]) -> Result<()> + Sync,
 ) -> Result<()> {
     let strips = lanes.strips(ctx)?;
     let threads = if ctx.task_count(lanes.len()) > 1 { *ctx } else { ctx.serial() };
     if let [strip] = strips {
         out.fill(T::ZERO);
-        add_terms(lanes, strip, values, y, &mut out[strip.indices.clone()]);
-        return Ok(());
+        return add_terms(strip, &mut out[strip.indices.clone()]);
     }
     let sums = threads.map(strips, |strip| {
         let mut sums = Buffer::new(strip.indices.len(), size_of::<T>())?;
         sums.as_mut_slice().fill(T::ZERO);
-        add_terms(lanes, strip, values, y, sums.as_mut_slice());
+        add_terms(strip, sums.as_mut_slice())?;
         Ok(sums)
     })?;
     let work = (out.len() + strips.iter().map(|strip| strip.indices.len()).sum::<usize>()) / 8;
@@ -56,15 +61,53 @@ pub fn spmv<T: Scalar>(
     .map(drop)
 }
 
-fn add_terms<T: Scalar>(lanes: &Lanes, strip: &Strip, values: &[T], y: &[T], sums: &mut [T]) {
+/// Adds the terms of one strip to its sums, in the order of the entries.
+fn add_terms<X: Element<Accumulator = T>, T: Vectorised>(
+    ctx: &Context,
+    lanes: &Lanes,
+    strip: &Strip,
+    (values, y): (&[X], &[T]),
+    sums: &mut [T],
+) -> Result<()> {
     assert_eq!(sums.len(), strip.indices.len());
     let sums = sums.as_mut_ptr().wrapping_sub(strip.indices.start);
-    with_indices!(lanes.indices(), indices => for lane in strip.lanes.clone() {
-        let (entries, scale) = (lanes.range(lane), y[lane]);
-        for (j, &value) in indices[entries.clone()].iter().zip(&values[entries]) {
-            // SAFETY: the strip's range holds every index of its lanes.
-            let sum = unsafe { &mut *sums.wrapping_add(j.get()) };
-            *sum = sum.plus(value.times(scale));
+    // SAFETY: it is called with the indices of the strip's lanes, which its range holds.
+    let add =
+        |j: usize, term| unsafe { *sums.wrapping_add(j) = (*sums.wrapping_add(j)).plus(term) };
+    let (mut widened, mut repeated) = (Vec::new(), Vec::new());
+    for (run, entries) in flat::runs(lanes, strip.lanes.clone()) {
+        let values: &[T] = if const { half::is_half::<X>() } {
+            let widened = &mut flat::scratch(&mut widened, entries.len())?[..entries.len()];
+            half::convert(ctx.isa, &values[entries.clone()], widened);
+            widened
+        } else {
+            bytemuck::cast_slice(&values[entries.clone()])
+        };
+        if !flat::are_short(lanes) {
+            with_indices!(lanes.indices(), indices => for lane in run {
+                let (own, scale) = (lanes.range(lane), y[lane]);
+                let values = &values[own.start - entries.start..];
+                indices[own].iter().zip(values).for_each(|(j, value)| add(j.get(), value.times(scale)));
+            });
+            continue;
         }
-    });
+        // With `y[i]` repeated for all entries of lane `i`, no branch is left at the end of a lane.
+        let terms = flat::scratch(&mut repeated, entries.len())?;
+        ctx.isa.run(
+            #[inline(always)]
+            || {
+                offsets::repeat(lanes.offsets(), run, terms, move |lane| y[lane]);
+                terms.iter_mut().zip(values).for_each(|(term, &value)| *term = value.times(*term));
+            },
+        );
+        with_indices!(lanes.indices(), indices => {
+            // Four indices are read before any sum is written, so that no load waits for the address of a store.
+            let (fours, rest) = indices[entries].as_chunks::<4>();
+            for (&four, terms) in fours.iter().zip(terms.as_chunks::<4>().0) {
+                four.into_iter().zip(terms).for_each(|(j, &term)| add(j.get(), term));
+            }
+            rest.iter().zip(&terms[4 * fours.len()..]).for_each(|(j, &term)| add(j.get(), term));
+        });
+    }
+    Ok(())
 }
