@@ -8,6 +8,7 @@ import torch
 
 import sparsa
 from sparsa.linalg import root
+from support.exhaustive import sampled
 
 from .test_jacobian_check import Calling, compiled, modes
 
@@ -115,23 +116,27 @@ def test_an_export_of_constants_checks_its_detected_pattern_when_it_is_different
         backward(exported(stale(1, 1), a), a)
 
 
-def test_an_export_has_no_derivative_in_an_input_that_its_check_did_not_move():
-    J = sparsa.jacobian(lambda u, a: u**2 + a * u.roll(1), pattern=EYE)
+@sampled("strict", [False, True], default=[False])
+def test_an_export_has_no_derivative_in_an_input_that_its_check_did_not_move(strict):
+    J = sparsa.jacobian(lambda u, a: u**2 + a * u.roll(1), pattern=EYE, mode="forward")
     u, a = torch.ones(2, requires_grad=True), torch.zeros(2)
+    J(u, a)
 
     class Loss(torch.nn.Module):
         def forward(self, u, a):
             return J(u, a).sum()
 
-    loss = torch.export.export(Loss(), (u, a)).module()
+    loss = torch.export.export(Loss(), (u, a), strict=strict).module()
     assert backward(lambda u: loss(u, a), u).tolist() == [2, 2]
     with pytest.raises(ValueError, match="example inputs that require gradients"):
         backward(lambda a: loss(u, a), a)
 
 
-def test_an_export_of_constants_refuses_to_be_differentiated_on_a_given_pattern():
-    J = sparsa.jacobian(torch.sin, pattern=EYE)
-    loss = exported(lambda u: J(u).sum(), torch.zeros(2))
+@sampled("strict", [False, True], default=[False])
+def test_an_export_of_constants_refuses_to_be_differentiated_on_a_given_pattern(strict):
+    J, u = sparsa.jacobian(torch.sin, pattern=EYE, mode="forward"), torch.zeros(2)
+    J(u)
+    loss = torch.export.export(Calling(lambda u: J(u).sum()), (u,), strict=strict).module()
     assert loss(torch.zeros(2)) == 2
     with pytest.raises(ValueError, match="example inputs that require gradients"):
         backward(loss, torch.zeros(2))

@@ -69,6 +69,10 @@ def _remember(known: dict[Any, Passes], key: Any, passes: Passes) -> None:
     known[key] = passes
 
 
+def _underived(array: Array, reason: str) -> Array:
+    return SparseTensor._apply("underived", [array], reason=reason)
+
+
 class Evaluation:
     """The derivative of `problem` at `x`. In `arguments`, None holds the place of `x`."""
 
@@ -146,7 +150,7 @@ class Evaluation:
             return f
 
         is_given = self._problem.given is not None
-        function = JacobianOf(form(self._function), form(self._primal), is_given)
+        function = JacobianOf(form(self._function), form(self._primal), is_given, _underived)
         return with_guarded_derivatives(self._xp, result, passes, function, self._x)
 
     def _refuse_if_unusable(self, passes: Passes) -> None:

@@ -50,6 +50,8 @@ class JacobianOf(NamedTuple):
     primal: Callable[[Array, Replace], Array]
     """`f` itself, or for a Hessian the function whose gradient `f` is."""
     has_given_pattern: bool
+    underived: Callable[[Array, str], Array]
+    """The identity, whose derivative is an error with the given reason. Dynamo can trace it."""
 
 
 class DifferentiatedInputs(NamedTuple):

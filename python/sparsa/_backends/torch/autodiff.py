@@ -61,12 +61,11 @@ class TorchAutodiff(Autodiff):
     def guard_derivatives(
         self, values: Array, function: JacobianOf, x: Array, guard: Guard
     ) -> Array:
-        if private.is_exporting() and not is_compiling():
+        if private.is_exporting():
             return _guarded_for_export(values, function, x, guard)
         if substitution.is_differentiated(values) or values.numel() == 0:
             inputs = substitution.inputs_of(function, x)[0]
             if values.numel() or inputs.includes_x or inputs.others:
-                inputs = inputs._replace(includes_x=True) if private.is_exporting() else inputs
                 return guard(values, inputs, (1, 2), False)
         return values
 
@@ -79,11 +78,12 @@ def _guarded_for_export(values: Array, function: JacobianOf, x: Array, guard: Gu
         values.numel() == 0 and (inputs.includes_x or inputs.others)
     )
     if not (needs_gradient or (is_detected and torch.is_grad_enabled())):
-        return _underived(values, _EXPORTED_AS_CONSTANT)
+        return function.underived(values, _EXPORTED_AS_CONSTANT)
     values = guard(values, inputs._replace(includes_x=True), (1, 2), False)
     # The check has not moved the constants, so each adds a zero that has no derivative.
     for constant in constants:
-        values = values - _underived(constant.flatten()[:0], _EXPORTED_AS_CONSTANT).sum().to(values)
+        nothing = function.underived(constant.flatten()[:0], _EXPORTED_AS_CONSTANT)
+        values = values - nothing.sum().to(values)
     return values
 
 

@@ -74,11 +74,12 @@ def inputs_of(
 ) -> tuple[DifferentiatedInputs, Leaves]:
     """Runs the function, and lists the tensors that it reads but did not make.
 
-    Returns those that are differentiated, and outside Dynamo the other floating-point ones. With
-    `moves_arguments`, all floating-point arguments count as differentiated.
+    Returns those that are differentiated, and in an export the other floating-point ones; under
+    Dynamo those include intermediates. With `moves_arguments`, all floating-point arguments count
+    as differentiated.
     """
     captured: list[torch.Tensor] = []
-    constants: dict[int, torch.Tensor] = {}
+    constants: list[torch.Tensor] = []
     point = x.detach()
     made = {} if is_compiling() else {id(point): point}
 
@@ -86,8 +87,9 @@ def inputs_of(
         if not is_compiling() and id(tensor) in made:
             return tensor
         if not (moves or is_differentiated(tensor)):
-            if not is_compiling() and tensor.is_floating_point():
-                constants[id(tensor)] = tensor
+            is_listed = private.is_exporting() and tensor.is_floating_point()
+            if is_listed and not any(tensor is known for known in constants):
+                constants.append(tensor)
             return tensor
         if not any(tensor is known for known in captured):
             captured.append(tensor)
@@ -113,5 +115,5 @@ def inputs_of(
         return function.primal(x, replace)
 
     _under(_Replacing(look_at, note), primal, point)
-    others = [c for c in constants.values() if not any(c is known for known in captured)]
+    others = [c for c in constants if not any(c is known for known in captured)]
     return DifferentiatedInputs(substituted, x, captured, is_differentiated(x)), others
