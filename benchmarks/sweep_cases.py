@@ -13,7 +13,7 @@ import torch
 import sparsa
 
 ROOT = Path(__file__).parents[1]
-BURST = 0.002
+BURST = 0.003
 """A call is repeated for this many seconds, and at least twice."""
 
 
