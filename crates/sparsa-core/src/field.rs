@@ -112,6 +112,16 @@ macro_rules! with_field {
 }
 pub use with_field;
 
+/// Evaluates `$body` with `$T` naming `f32` or `f64`, or gives an error for any other dtype.
+macro_rules! with_real {
+    ($dtype:expr, $T:ident => $body:expr) => {{
+        let dtype = $dtype;
+        sparsa_base::with_element!(dtype, $T => $body, [F32: f32, F64: f64],
+            else Err(sparsa_base::Error::dtype("the input", dtype, "a real floating type is needed")))
+    }};
+}
+pub(crate) use with_real;
+
 /// Whether no number is infinite or NaN.
 pub fn all_finite<T: Field>(numbers: &[T]) -> bool {
     // Without an early exit the loop is vectorised.

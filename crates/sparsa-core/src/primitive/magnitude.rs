@@ -5,22 +5,15 @@
 
 use num_traits::Float;
 use sparsa_base::array::Output;
-use sparsa_base::error::{Error, Result};
+use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
-use sparsa_base::with_element;
 
 use crate::dense::{self, Arithmetic, CHEAP, COSTLY, Runs};
+use crate::field::with_real;
 use crate::program::{
     Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
     unary,
 };
-
-macro_rules! with_real {
-    ($dtype:expr, $T:ident => $body:expr) => {
-        with_element!($dtype, $T => $body, [F32: f32, F64: f64],
-            else Err(Error::dtype("the input", $dtype, "a real floating type is needed")))
-    };
-}
 
 /// `|x|` of one input, or `|x + iy|` of two that have the same shape.
 #[derive(Debug)]

@@ -2,11 +2,12 @@
 
 use sparsa_base::array::Output;
 use sparsa_base::element::Scalar;
-use sparsa_base::error::{Error, Result};
+use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
+use sparsa_base::shape;
 use sparsa_base::simd::real::Real;
-use sparsa_base::{shape, with_element};
 
+use crate::field::with_real;
 use crate::program::{Inputs, Primitive, Residuals, filling};
 
 /// The number of bytes in a seed. Each is stored as one element, since every dtype holds a byte
@@ -67,17 +68,17 @@ impl Primitive for DropoutFactors {
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
         let seeds = inputs.arrays[0];
         filling(outputs, |out| {
-            with_element!(out.dtype(), T => {
-            let (each, out) = (shape::count(&out.shape()[out.shape().len() - 3..])?, out.into_slice::<T>()?);
-            for (out, seed) in out.chunks_exact_mut(each.max(1)).zip(seeds.as_slice::<T>()?.chunks_exact(SEED)) {
-                let dropout = Dropout::new(self.0, seed);
-                ctx.map(parts(out, ctx.split(each, each), 1), |(draws, out)| {
-                    out.iter_mut().zip(draws).for_each(|(out, draw)| *out = dropout.factor(draw));
-                    Ok(())
-                })?;
-            }
-            Ok(())
-        }, [F32: f32, F64: f64], else Err(Error::dtype("the seed", seeds.dtype(), "a float is needed")))
+            with_real!(out.dtype(), T => {
+                let (each, out) = (shape::count(&out.shape()[out.shape().len() - 3..])?, out.into_slice::<T>()?);
+                for (out, seed) in out.chunks_exact_mut(each.max(1)).zip(seeds.as_slice::<T>()?.chunks_exact(SEED)) {
+                    let dropout = Dropout::new(self.0, seed);
+                    ctx.map(parts(out, ctx.split(each, each), 1), |(draws, out)| {
+                        out.iter_mut().zip(draws).for_each(|(out, draw)| *out = dropout.factor(draw));
+                        Ok(())
+                    })?;
+                }
+                Ok(())
+            })
         })
     }
 

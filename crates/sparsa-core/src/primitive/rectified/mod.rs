@@ -4,14 +4,15 @@ mod kernel;
 
 use sparsa_base::array::{Input, Output};
 use sparsa_base::cache::{Scale, Weigh};
-use sparsa_base::error::{Error, Result};
+use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
+use sparsa_base::shape;
 use sparsa_base::simd::real::Real;
-use sparsa_base::{shape, with_element};
 
 use self::kernel::Slopes;
 use super::attention::MaskPlan;
 use crate::dense::{Arithmetic, over_members};
+use crate::field::with_real;
 use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
 
 /// The form `Σ s[slot, head] · slope(u[i] + v[j]) · (p[i] + q[j])` over entries, heads and features.
@@ -96,10 +97,10 @@ impl Primitive for Rectified {
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        filling(outputs, |out| {
-            with_element!(out.dtype(), T => self.typed::<T>(ctx, inputs.arrays, out), [F32: f32, F64: f64],
-                else Err(Error::dtype("the input", out.dtype(), "float32 or float64 is needed")))
-        })
+        filling(
+            outputs,
+            |out| with_real!(out.dtype(), T => self.typed::<T>(ctx, inputs.arrays, out)),
+        )
     }
 
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {

@@ -4,11 +4,12 @@ use sparsa_base::array::{Input, Output};
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::{Context, parts};
 use sparsa_base::indices::offsets;
+use sparsa_base::memory;
 use sparsa_base::simd::exponential::Exponential;
-use sparsa_base::{memory, with_element};
 
 use super::kernel::{self, SegmentRange};
 use super::{Segments, Softmax};
+use crate::field::with_real;
 
 /// What the output has a number for.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,11 +24,11 @@ impl Segments {
     pub fn softmax(&self, ctx: &Context, kind: Softmax, input: Input, out: Output) -> Result<()> {
         let per = if kind == Softmax::LogSumExp { Per::Segment } else { Per::Entry };
         let inner = self.check(&[input], &out, per)?;
-        with_element!(input.dtype(), T => {
+        with_real!(input.dtype(), T => {
             self.over_columns(ctx, inner, per, [input.as_slice::<T>()?], out.into_slice()?, |span, [input], out| {
                 kernel::forward(ctx.isa, kind, span, input, out)
             })
-        }, [F32: f32, F64: f64], else Err(not_real(input)))
+        })
     }
 
     /// The gradient of a plain softmax with the result `probs`, in one pass.
@@ -39,13 +40,13 @@ impl Segments {
         out: Output,
     ) -> Result<()> {
         let inner = self.check(&[probs, grad], &out, Per::Entry)?;
-        with_element!(probs.dtype(), T => {
+        with_real!(probs.dtype(), T => {
             let inputs = [probs.as_slice::<T>()?, grad.as_slice()?];
             self.over_columns(ctx, inner, Per::Entry, inputs, out.into_slice()?, |span, [probs, grad], out| {
                 kernel::backward(span, probs, grad, out);
                 Ok(())
             })
-        }, [F32: f32, F64: f64], else Err(not_real(probs)))
+        })
     }
 
     /// Checks the shapes, and returns the length of the last axis.
@@ -115,8 +116,4 @@ impl Segments {
         })
         .map(drop)
     }
-}
-
-fn not_real(input: Input) -> Error {
-    Error::dtype("the input", input.dtype(), "float32 or float64 is needed")
 }

@@ -12,13 +12,13 @@ mod tests;
 pub use plan::{Segments, Softmax};
 use sparsa_base::array::Output;
 use sparsa_base::cache::{Scale, Weigh};
-use sparsa_base::error::{Error, Result};
+use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
 use sparsa_base::simd::exponential::Exponential;
-use sparsa_base::with_element;
 
 use crate::dense;
 use crate::dense::{Arithmetic, CHEAP};
+use crate::field::with_real;
 use crate::program::{
     Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, unary,
 };
@@ -161,10 +161,10 @@ impl Primitive for Exp {
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
         let input = inputs.arrays[0];
         filling(outputs, |out| {
-            with_element!(out.dtype(), T => {
+            with_real!(out.dtype(), T => {
                 let exp = <T as Exponential>::exp_nonpositive::<false>;
                 dense::map(ctx, input.as_slice()?, out.into_slice()?, 8 * CHEAP, exp)
-            }, [F32: f32, F64: f64], else Err(Error::dtype("the input", input.dtype(), "a float is needed")))
+            })
         })
     }
 

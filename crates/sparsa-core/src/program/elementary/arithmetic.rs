@@ -5,12 +5,13 @@ use std::sync::Arc;
 use sparsa_base::array::Output;
 use sparsa_base::cache::{Memo, Scale, Weigh};
 use sparsa_base::element::{Element, Scalar};
-use sparsa_base::error::{Error, Result};
+use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
 use sparsa_base::{memory, shape, with_element};
 
 use crate::dense;
 use crate::dense::{Arithmetic, CHEAP};
+use crate::field::with_real;
 use crate::program::device::NumberArray;
 use crate::program::{
     Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
@@ -181,10 +182,10 @@ impl Primitive for BySign {
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
         let input = inputs.arrays[0];
         filling(outputs, |out| {
-            with_element!(out.dtype(), T => {
-            let [above, other] = self.0.map(T::from_real);
-            dense::map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: T| if x > 0.0 { above } else { other })
-        }, [F32: f32, F64: f64], else Err(Error::dtype("the input", input.dtype(), "a float is needed")))
+            with_real!(out.dtype(), T => {
+                let [above, other] = self.0.map(T::from_real);
+                dense::map(ctx, input.as_slice()?, out.into_slice()?, CHEAP, |x: T| if x > 0.0 { above } else { other })
+            })
         })
     }
 }
