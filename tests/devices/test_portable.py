@@ -147,6 +147,13 @@ def test_integers_match_the_kernels(name, dtype, monkeypatch):
     torch.testing.assert_close(evaluated(EDGES[name], numbers, dtype), expected)
 
 
+def test_attention_computes_16_bit_floats_in_float32(monkeypatch):
+    qkv, mask = 3 * torch.randn(3, 2, 9, 8).bfloat16(), sparsa.window_mask(9, 9, 4)
+    expected = sparsa.attention(*qkv.float(), mask).bfloat16()
+    force(monkeypatch)
+    torch.testing.assert_close(sparsa.attention(*qkv, mask), expected)
+
+
 class Watch(TorchDispatchMode):
     """Notes the operators that run, and the largest dense array that they make."""
 

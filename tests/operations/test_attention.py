@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import sparsa
+from support.fresh import on_linux, run_fresh
 from support.operands import LAYOUTS, assert_close
 
 N, M = 72, 84
@@ -280,15 +281,16 @@ def test_heads_that_do_not_divide_are_refused():
         sparsa.attention(q, k, v, mask, enable_gqa=True)
     with pytest.raises(ValueError, match="a dimension for their heads"):
         sparsa.attention(q, k[0], v[0], mask, enable_gqa=True)
-    with pytest.raises(ValueError, match="the heads must broadcast"):
+    with pytest.raises(ValueError, match=r"\[6\] and \[2\] .* must broadcast"):
         sparsa.attention(q, k[:2], v[:2], mask, bias=torch.zeros(2, N, M), enable_gqa=True)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("enable_gqa", [False, True])
-def test_a_step_of_decoding_reads_only_the_keys_that_it_sees(enable_gqa):
+def test_a_step_of_decoding_reads_only_the_keys_that_it_sees(enable_gqa, dtype):
     """A copy of these caches would take more memory than any machine has."""
-    length, q = 2**40, torch.randn(3, 4, 1, 8)
-    k, v = torch.randn(2, 3, 2 if enable_gqa else 4, 1, 8).expand(-1, -1, -1, length, -1)
+    length, q = 2**40, torch.randn(3, 4, 1, 8, dtype=dtype)
+    k, v = torch.randn(2, 3, 2 if enable_gqa else 4, 1, 8).to(dtype).expand(-1, -1, -1, length, -1)
     mask = sparsa.window_mask(1, length, 255, global_tokens=4)
     found = sparsa.attention(q, k, v, mask, enable_gqa=enable_gqa)
     expected = v[:, :, :1].repeat_interleave(2 if enable_gqa else 1, 1)
@@ -303,6 +305,109 @@ def test_few_keys_of_a_cache_at_any_strides(order):
     k, v = (cache.permute(inverse)[:, :, 50:650] for cache in caches)
     mask = sparsa.window_mask(2, 600, 9, global_tokens=3, device="cpu")
     agree(sparsa.attention(q, k, v, mask), dense(q, k, v, mask.to_dense()), [q, *caches])
+
+
+def stored(x, order):
+    """`x` as a slice of a larger array, whose dimensions lie in memory in this order."""
+    larger = F.pad(x.detach(), (0, 0, 2, 1)).permute(order).contiguous()
+    return larger.permute(np.argsort(order).tolist())[:, :, 2:-1].requires_grad_()
+
+
+@pytest.mark.parametrize("allowed", [BAND, GRAPH, FEW], ids=["band", "graph", "few keys"])
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 1, 3), (0, 1, 3, 2)])
+@pytest.mark.parametrize("lead", [(2, 8), (1, 8), (2, 1), (2, 2)])
+def test_strided_operands_that_broadcast(allowed, order, lead):
+    qkv = [leaves((2, 8), 12, 4)[0], leaves(lead, 12, 4)[1], leaves((1, 4), 12, 4)[2]]
+    qkv = [stored(x, order) for x in qkv]
+    repeated = [x.repeat_interleave(8 // x.shape[1], 1) for x in qkv]
+    found = sparsa.attention(*qkv, sparse(allowed), enable_gqa=True)
+    agree(found, dense(*repeated, allowed), qkv)
+
+
+def test_additive_scores_that_the_heads_share():
+    (own, other, _), v = leaves((1,), 1), leaves((5,))[2]
+    found = sparsa.additive_attention(own[..., 0], other[..., 0], v, sparse(GRAPH))
+    agree(found, weighted(F.leaky_relu(own + other.mT, 0.2), GRAPH) @ v, [own, other, v])
+
+
+@on_linux
+def test_shared_keys_are_not_copied():
+    """Each copy would take over 1 GiB, and the mask uses too many keys to gather them."""
+    script = """
+import numpy as np, resource
+m, heads = 4096, 512
+q, k = np.ones((heads, 1, 128), "f4"), np.ones((m, 128), "f4")
+mask = sparsa.window_mask(1, m, m // 3)
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+for keys, enable_gqa in [
+    (k, False),
+    (np.broadcast_to(k, (heads, m, 128)), False),
+    (np.stack([k, k]).astype("f2"), True),
+]:
+    found = sparsa.attention(q.astype(keys.dtype), keys, keys, mask, enable_gqa=enable_gqa)
+    assert np.allclose(found, 1, atol=1e-3)
+assert resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before < 200_000
+"""
+    run_fresh(script)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("allowed", [BAND, GRAPH, FEW, torch.stack([FEW, FEW.flip(1)])[:, None]])
+def test_16_bit_floats_are_computed_in_float32(dtype, allowed):
+    shapes = [(2, 4, N, 12), (2, 2, M, 12), (2, 2, M, 3), (1, 4, 1, M)]
+    halves = [stored(torch.randn(shape).to(dtype), (2, 0, 1, 3)) for shape in shapes]
+    mask, cotangent = sparsa.to_sparse(allowed), torch.randn(2, 4, N, 3).to(dtype)
+
+    def f(q, k, v, bias):
+        return sparsa.attention(q, k, v, mask, bias=bias, enable_gqa=True, dropout_p=0.2, seed=1)
+
+    def results(inputs):
+        y, tangent = f(*inputs), torch.func.jvp(f, tuple(inputs), tuple(inputs))[1]
+        batched = torch.vmap(f, (0, None, None, None))(inputs[0][None], *inputs[1:])
+        return [y, tangent, batched, *torch.autograd.grad(y, inputs, cotangent.to(y.dtype))]
+
+    expected = results([x.detach().float().requires_grad_() for x in halves])
+    torch.testing.assert_close(results(halves), [x.to(dtype) for x in expected])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("width", [3, 16, 100])
+def test_a_16_bit_cache_with_a_window_for_each_member(dtype, width):
+    q, (k, v) = torch.randn(2, 6, 1, width).to(dtype), torch.randn(2, 2, 2, 400, width).to(dtype)
+    allowed = (torch.arange(300) - torch.tensor([40, 270])[:, None, None, None]).abs() < 15
+    found = sparsa.attention(
+        q, k[:, :, :300], v[:, :, :300], sparsa.to_sparse(allowed), enable_gqa=True
+    )
+    repeated = [x[:, :, :300].float().repeat_interleave(3, 1) for x in (k, v)]
+    torch.testing.assert_close(found, dense(q.float(), *repeated, allowed).to(dtype))
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_16_bit_floats_in_jax(portable, monkeypatch):
+    """On another device, dropout runs on the host."""
+    jax, mask = pytest.importorskip("jax"), sparsa.window_mask(1, 51, 4)
+    monkeypatch.setattr("sparsa._backends.jax.execution.PORTABLE_ON_CPU", portable)
+    q, k = (jax.numpy.asarray(torch.randn(shape), "bfloat16") for shape in [(3, 1, 5), (1, 51, 5)])
+
+    def f(q, k):
+        return sparsa.attention(q, k, k, mask, dropout_p=0.2, seed=jax.random.key(0))
+
+    def results(q, k):
+        y, pull_back = jax.vjp(f, q, k)
+        return [y, pull_back(jax.numpy.ones_like(y))[0]]
+
+    expected = results(q.astype("float32"), k.astype("float32"))
+    for found, right in zip(jax.jit(results)(q, k), expected, strict=True):
+        assert found.dtype == q.dtype
+        np.testing.assert_allclose(found.astype("float32"), right, rtol=2**-8, atol=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch"])
+def test_a_boolean_mask_is_read_in_each_call(backend):
+    qkv, mask = leaves((2,)), sparse(BAND).to_backend(backend)
+    agree(sparsa.attention(*qkv, mask), dense(*qkv, BAND), qkv)
+    mask.values()[::3] = False
+    agree(sparsa.attention(*qkv, mask), dense(*qkv, torch.as_tensor(mask.to_dense())), qkv)
 
 
 def test_a_window_mask_follows_its_definition():

@@ -35,6 +35,8 @@ pub enum Typing {
     Count,
     /// Like `Accumulate`, with integers and booleans first converted to the default float.
     Fraction,
+    /// Like `Fraction`, except that 16-bit floats stay as they are: the program converts what it reads.
+    Widening,
     /// Like `Accumulate`, but the result holds indices, in the widest integer.
     Indices,
     /// A contraction that sums an index of one operand alone: `Count` where the framework's `einsum`
@@ -89,12 +91,12 @@ impl Typing {
                 ];
             }
             Self::Count if is_exact(common) => conventions.widest_integer,
-            Self::Fraction if is_exact(common) => conventions.default_float,
+            Self::Fraction | Self::Widening if is_exact(common) => conventions.default_float,
             _ => common,
         };
         match self {
             Self::Same => [result; 2],
-            Self::Product if result.is_float() => [result; 2],
+            Self::Product | Self::Widening if result.is_float() => [result; 2],
             _ if is_exact(result) => [conventions.widest_integer, result],
             _ => [result.accumulator(), result],
         }

@@ -24,10 +24,10 @@ pub fn declared_forms(py: Python<'_>) -> PyResult<Bound<'_, PyDict>> {
 pub fn lowered(program: &Program, forms: &Bound<PyDict>) -> PyResult<Option<PyDeviceProgram>> {
     let py = forms.py();
     let found = program.lowered(|name| matches!(forms.contains(name), Ok(true))).raise()?;
-    let Some(DeviceProgram { types, steps, outputs }) = found else { return Ok(None) };
+    let Some(DeviceProgram { types, steps, outputs, widens }) = found else { return Ok(None) };
     let steps = steps.into_iter().map(|step| PyDeviceStep::new(py, step, &types));
     let steps = PyList::new(py, steps.collect::<PyResult<Vec<_>>>()?)?.unbind();
-    Ok(Some(PyDeviceProgram { steps, outputs, types }))
+    Ok(Some(PyDeviceProgram { steps, outputs, widens, types }))
 }
 
 /// A program whose steps are all device forms. Its inputs fill the first registers.
@@ -38,6 +38,9 @@ pub struct PyDeviceProgram {
     /// The register of each output.
     #[pyo3(get)]
     outputs: Vec<usize>,
+    /// Whether 16-bit floats are converted to `float32` before the steps, and back after them.
+    #[pyo3(get)]
+    widens: bool,
     types: Vec<Type>,
 }
 

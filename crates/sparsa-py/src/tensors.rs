@@ -168,6 +168,12 @@ impl Tensors {
         Self { exchange: None, unreadable_tests: Vec::new(), viewed }
     }
 
+    /// Whether `flags` is a row-major boolean tensor that can be read directly, and has no `False`.
+    fn is_all_true(&self, flags: Tensor) -> bool {
+        let array = self.view(&flags).filter(|array| array.dtype() == sparsa_base::DType::Bool);
+        array.as_ref().and_then(Array::contiguous).is_some_and(|flags| !flags.bytes().contains(&0))
+    }
+
     fn run<'py>(
         &self,
         py: Python<'py>,

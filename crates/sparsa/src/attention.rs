@@ -137,8 +137,11 @@ impl Attention {
 
     fn run(&self, scoring: Scoring, dense: &[&Tensor], mask: &impl Mask) -> Result<Tensor> {
         let is_boolean = |term: &AnyTensor| term.values().dtype() == DType::Bool;
-        let terms: Vec<_> =
-            mask.tensor().filter(is_boolean).into_iter().chain(self.bias.clone()).collect();
+        let flags = mask
+            .tensor()
+            .filter(is_boolean)
+            .filter(|flags| flags.values().array.slice::<u8>().contains(&0));
+        let terms: Vec<_> = flags.into_iter().chain(self.bias.clone()).collect();
         let booleans: Vec<_> = terms.iter().map(is_boolean).collect();
         let seed = (self.dropout > 0.0).then(|| Tensor::new(self.seed)).transpose()?;
         let dense = dense.iter().map(|&tensor| AnyTensor::from(tensor.clone()));

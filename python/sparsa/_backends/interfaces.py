@@ -38,6 +38,10 @@ class Dispatcher(ABC):
         """
         return None
 
+    def is_all_true(self, flags: Array) -> bool:
+        """Whether `flags` is boolean and has no `False`. It is false if that is costly to tell."""
+        return type(flags) is np.ndarray and flags.dtype.kind == "b" and 0 not in flags.tobytes()
+
 
 Replace: TypeAlias = Callable[[Array], Array] | None
 """What to apply to each array among a function's other arguments; None leaves them as they are."""

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from .._arguments.checks import real_number
-from .._backends.base import Array
-from .._backends.select import backend_of
+from .._backends.base import FLOAT, HALF, Array, is_compiling
+from .._backends.select import BY_TYPE, backend_of
+from .._engine.eager import Structure
 from .._engine.pattern import Pattern
 from .base import array_of
 from .masks import colocate, is_boolean, without_repeats
@@ -23,6 +24,24 @@ def _after_checking_blocks(name: str, queries: Any, mask: SparseTensor) -> Any:
     return queries * xp.cast(mask._like(flags)._apply_unary("whole_blocks"), xp.dtype(queries))
 
 
+def _as_term(name: str, mask: SparseTensor, queries: Any) -> SparseTensor:
+    """A boolean mask, where possible in the dtype of the queries, as the fast path needs."""
+    if is_compiling() or type(queries) not in BY_TYPE:
+        return mask
+    xp, own = mask._backend, backend_of(queries)
+    dtype = own.dtype(queries)
+    is_castable = dtype in FLOAT and (xp is own or (xp.name == "numpy" and dtype not in HALF))
+    return mask._like(xp.cast(mask._checked(name), dtype)) if is_castable else mask
+
+
+def _hides_nothing(name: str, mask: Any, queries: Any) -> bool:
+    """Whether `mask` is a boolean tensor that clearly stores no `False`, as a window mask."""
+    if is_compiling() or not isinstance(mask, SparseTensor):
+        return False
+    xp = BY_TYPE.get(type(queries)) or backend_of(queries)
+    return xp.dispatcher.is_all_true(mask._read(name)) and mask._values_fit()
+
+
 def _attend(
     name: str,
     dense: list[Any],
@@ -32,21 +51,29 @@ def _attend(
     seed: Any,
     **scoring: Any,
 ) -> Array:
-    mask = SparseTensor._coerce(mask)
-    structure = SparseTensor._mask_structure(name, mask)
-    terms = [mask] if isinstance(mask, SparseTensor) and is_boolean(mask) else []
-    if isinstance(mask, SparseTensor) and not terms and mask._pattern.blocksize != (1, 1):
-        dense = [_after_checking_blocks(name, dense[0], mask), *dense[1:]]
+    terms, booleans = [], []
+    structure: Structure
+    if _hides_nothing(name, mask, dense[0]):
+        structure = mask._pattern, mask._batch, mask._dense
+    else:
+        mask = mask if isinstance(mask, Pattern) else SparseTensor._coerce(mask)
+        structure = SparseTensor._mask_structure(name, mask)
+        if isinstance(mask, SparseTensor) and is_boolean(mask):
+            terms, booleans = [_as_term(name, mask, dense[0])], [True]
+        elif isinstance(mask, SparseTensor) and mask._pattern.blocksize != (1, 1):
+            dense[0] = _after_checking_blocks(name, dense[0], mask)
     if bias is not None:
         terms.append(without_repeats(SparseTensor._operand(name, "bias", bias), mask))
-    operands, dropout_p = [*dense, *terms], real_number(name, "dropout_p", dropout_p)
+        booleans.append(is_boolean(terms[-1]))
+    operands = [*dense, *terms]
+    if type(dropout_p) is not float:
+        dropout_p = real_number(name, "dropout_p", dropout_p)
     if dropout_p > 0:
         arrays = [array_of(operand) for operand in operands]
         like = next((x for x in arrays if backend_of(x).name != "numpy"), arrays[0])
         operands.append(backend_of(like).random_bytes(name, seed, like))
-    booleans = tuple([is_boolean(term) for term in terms])
     return SparseTensor._apply(
-        name, operands, mask=structure, dropout_p=dropout_p, booleans=booleans, **scoring
+        name, operands, mask=structure, dropout_p=dropout_p, booleans=tuple(booleans), **scoring
     )
 
 

@@ -141,7 +141,10 @@ def window_mask(
     before it and `right` after it. Every query also sees the first `global_tokens` positions, whose
     own queries see every key. With `right=0` the mask is causal, for those too.
     """
-    like = as_values("window_mask", [], "bool", device, False)
+    # A loop of decoding makes a mask in each step, so the default skips the checks of a device.
+    like = np.empty(0, bool)
+    if device is not None:
+        like = as_values("window_mask", like, "bool", device, False)
     xp = backend_of(like)
     pattern = wrapped(_core.Pattern.window((n, m, left, right, global_tokens), xp.threads()))
     return SparseTensor._make(pattern, (), (), xp.full((pattern.nnz,), True, like))

@@ -1,6 +1,6 @@
 //! Removing the empty rows of a pattern, or its empty slices along another dimension.
 
-use super::{Entries, Pattern};
+use super::{Entries, Lanes, Layout, Pattern};
 use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::Indices;
@@ -10,6 +10,15 @@ impl Pattern {
     /// That has the same slots. The cost does not depend on the size of `dim`, unless it is compressed.
     pub fn compacted(&self, ctx: &Context, dim: usize) -> Result<(Indices, Self)> {
         let derived = self.derive("compact", &[dim], &[], || {
+            // The columns of a single row are distinct and in order already.
+            if let (Layout::Csr, [1, _], 1, Some(row)) =
+                (self.layout(), self.shape(), dim, self.lanes())
+            {
+                let all = Indices::from_fn(row.len(), row.len(), |column| column)?;
+                let lanes = Lanes::new(ctx, [row.offsets().clone(), all], row.len())?;
+                let pattern = Self::from_lanes(&[1, row.len()], self.format(), lanes)?;
+                return Ok((pattern, row.indices().clone()));
+            }
             let entries = self.entries(ctx)?;
             let (occupied, arrangement) = entries.project(&[dim]).distinct(ctx)?;
             let (mut shape, mut coords) = (self.shape().to_vec(), entries.coords().to_vec());

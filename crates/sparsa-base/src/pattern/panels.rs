@@ -20,6 +20,8 @@ const THINNEST: usize = 3;
 pub struct Panels {
     /// For each panel, the indices that any of its lanes has, in rising order.
     indices: Vec<Vec<u32>>,
+    /// For each of those indices, a bit for each lane of the panel that lacks it.
+    gaps: Vec<Vec<u32>>,
     /// For each entry, where its index is among those of its panel.
     places: Vec<u32>,
 }
@@ -30,6 +32,9 @@ impl Panels {
         let (Indices::Narrow(all), count) = (lanes.indices(), lanes.count().div_ceil(PANEL)) else {
             return Ok(None);
         };
+        if THINNEST * lanes.count() < PANEL {
+            return Ok(None);
+        }
         let entries = |panels: &Range<usize>| {
             let lane = |panel: usize| lanes.count().min(panel * PANEL);
             offsets::span(lanes.offsets(), &(lane(panels.start)..lane(panels.end)))
@@ -73,7 +78,14 @@ impl Panels {
                     .zip(own)
                     .for_each(|(place, &index)| *place = marks[index as usize] - 1);
                 distinct.iter().for_each(|&index| marks[index as usize] = 0);
-                Ok(distinct)
+                let members = panel * PANEL..lanes.count().min((panel + 1) * PANEL);
+                let (mut gaps, mut places) = (Vec::new(), places.iter());
+                memory::resize(&mut gaps, distinct.len(), u32::MAX >> (PANEL - members.len()))?;
+                for (nth, lane) in members.enumerate() {
+                    let own = places.by_ref().take(lanes.range(lane).len());
+                    own.for_each(|&place| gaps[place as usize] &= !(1 << nth));
+                }
+                Ok((distinct, gaps))
             });
             let mut found = memory::reserved(each.len())?;
             for distinct in each {
@@ -81,17 +93,24 @@ impl Panels {
             }
             Ok(found)
         })?;
-        let mut indices = memory::reserved(count)?;
-        indices.extend(found.into_iter().flatten());
+        let mut both = (memory::reserved(count)?, memory::reserved(count)?);
+        both.extend(found.into_iter().flatten());
+        let (indices, gaps): (Vec<Vec<u32>>, _) = both;
         let room = indices.iter().map(Vec::len).sum::<usize>() * PANEL;
         crate::cache::grew(4 * places.len());
-        Ok((room <= THINNEST * lanes.len()).then_some(Self { indices, places }))
+        Ok((room <= THINNEST * lanes.len()).then_some(Self { indices, gaps, places }))
     }
 
     /// The indices that occur in a panel, in increasing order.
     #[inline]
     pub fn indices(&self, panel: usize) -> &[u32] {
         &self.indices[panel]
+    }
+
+    /// For each of a panel's [indices](Self::indices), a bit for each of its lanes that lacks it.
+    #[inline]
+    pub fn gaps(&self, panel: usize) -> &[u32] {
+        &self.gaps[panel]
     }
 
     /// For each of `entries`, the position of its index among those of its panel.
@@ -104,6 +123,7 @@ impl Panels {
 impl Weigh for Panels {
     fn weigh(&self, scale: &mut Scale) {
         self.indices[..].weigh(scale);
+        self.gaps[..].weigh(scale);
         self.places.weigh(scale);
     }
 }

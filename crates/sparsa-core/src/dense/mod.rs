@@ -1,8 +1,10 @@
 //! Kernels on dense arrays, for the dense primitives and for the Rust API's dense tensors.
 
 mod adam;
+mod addressing;
 mod arithmetic;
 pub(crate) mod batch;
+mod collect;
 mod fold;
 mod matmul;
 mod movement;
@@ -11,8 +13,10 @@ mod special;
 pub mod transpose;
 
 pub use adam::{AdamOperand, AdamUpdate, AdamW};
+pub use addressing::{Addressing, Axis};
 pub use arithmetic::{Arithmetic, arithmetic, complex_quotient, negate};
 pub use batch::over_members;
+pub use collect::collect;
 pub use fold::{fold, sum};
 pub use matmul::{matmul, matmul_shape};
 pub use movement::{StridedBytes, concat, copy, pick, split};

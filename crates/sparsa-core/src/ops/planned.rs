@@ -59,6 +59,7 @@ impl Planned {
             // A view of an expanded operand takes no memory.
             let kernels =
                 self.program.steps().iter().filter(|step| step.primitive.view().is_none());
+            let kernels = kernels.filter(|step| !self.program.is_lazy(step.outputs.start));
             let sizes = kernels.flat_map(|step| &self.program.types()[step.outputs.clone()]);
             let largest = sizes.map(|kind| shape::volume(kind.shape())).fold(0.0, f64::max);
             memory::check(largest, working.size())?;

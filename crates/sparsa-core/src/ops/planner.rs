@@ -145,7 +145,8 @@ pub fn plan<V: Into<Value>>(
             Value::Dense(array) => (Operand::Dense(array.shape.clone()), array),
             Value::Sparse(sparse) => (Operand::Sparse(sparse.structure), sparse.values),
         };
-        let program = Arc::new(b.steps.finish(name, &[values.reshaped(result.values_shape())]));
+        let program = b.steps.finish(name, &[values.reshaped(result.values_shape())]);
+        let program = Arc::new(program.widening(b.typing == Typing::Widening));
         Ok(Planned {
             program,
             result,
@@ -167,6 +168,11 @@ impl Planner<'_> {
     pub fn sparse(&mut self, structure: &Structure) -> Sparse {
         self.surrogate |= structure.pattern.is_surrogate();
         Sparse { structure: structure.clone(), values: self.dense(&structure.values_shape()) }
+    }
+
+    /// A tensor for steps that need only its `structure`. Nothing may read its values.
+    pub fn without_values(&mut self, structure: &Structure) -> Sparse {
+        Sparse { structure: structure.clone(), values: self.full(0.0, &structure.flat_shape()) }
     }
 
     /// Declares the next operand, dense or sparse.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use sparsa_base::error::Result;
 
 use super::elementary::Reshape;
+use super::lazy::lazy_registers;
 use super::{Primitive, Program, Site, Step, Type};
 
 /// A register of the program that is being built. Reshaping is free until a step needs the new
@@ -169,8 +170,10 @@ impl Builder {
             end = filled.into_iter().fold(end, |_, register| renumber(&mut numbers, register));
             steps.push(Step { primitive: step.primitive, inputs, outputs: start..end });
         }
-        let outputs = outputs.iter().map(|&register| numbers[register]).collect();
-        (Program { name, inputs, types, steps, outputs, transformed: Default::default() }, live)
+        let outputs: Vec<_> = outputs.iter().map(|&register| numbers[register]).collect();
+        let (lazy, transformed) =
+            (lazy_registers(&steps, &outputs, types.len()), Default::default());
+        (Program { name, inputs, types, steps, outputs, lazy, widens: false, transformed }, live)
     }
 }
 

@@ -278,6 +278,8 @@ pub struct DeviceProgram {
     pub steps: Vec<DeviceStep>,
     /// The register of each output.
     pub outputs: Vec<usize>,
+    /// See [`Program::widens`].
+    pub widens: bool,
 }
 
 /// One step of a [`DeviceProgram`].
@@ -311,7 +313,7 @@ impl Program {
         });
         Ok(backwards.collect::<Option<Vec<_>>>().map(|mut steps| {
             steps.reverse();
-            DeviceProgram { types, steps, outputs }
+            DeviceProgram { types, steps, outputs, widens: self.widens }
         }))
     }
 }

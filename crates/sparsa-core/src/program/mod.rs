@@ -12,6 +12,7 @@ mod dependence;
 mod derivative;
 pub mod device;
 mod elementary;
+mod lazy;
 mod placement;
 mod primitive;
 mod run;
@@ -27,6 +28,7 @@ use builder::Unfused;
 pub use builder::{Builder, Var};
 pub use device::DeviceForm;
 pub use elementary::View;
+pub use lazy::{LazyArray, LazyKernel};
 pub use placement::Placement;
 pub use primitive::{Fusion, Inputs, Primitive, Site, filling, per_input, sum_of_terms, unary};
 use sparsa_base::cache::{Scale, Weigh};
@@ -60,6 +62,9 @@ pub struct Program {
     types: Vec<Type>,
     steps: Vec<Step>,
     outputs: Vec<usize>,
+    /// For each register, whether it is a [`LazyArray`]. The list is empty if none is.
+    lazy: Vec<bool>,
+    widens: bool,
     transformed: transform::Recent,
 }
 
@@ -93,6 +98,23 @@ impl Program {
     /// its inputs.
     pub fn is_view(&self) -> bool {
         self.steps.iter().all(|step| step.primitive.view().is_some())
+    }
+
+    /// Whether a register is left where it lies, and so takes no memory.
+    pub fn is_lazy(&self, register: usize) -> bool {
+        self.lazy.get(register) == Some(&true)
+    }
+
+    /// Whether the program computes in `float32` when its inputs and outputs are 16-bit floats. Its
+    /// transforms then do so too.
+    pub fn widens(&self) -> bool {
+        self.widens
+    }
+
+    /// This program with the given [`Self::widens`].
+    #[must_use]
+    pub fn widening(self, widens: bool) -> Self {
+        Self { widens, ..self }
     }
 
     /// Whether a run returns [`Residuals`], which save its derivatives some work.

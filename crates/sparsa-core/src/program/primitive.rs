@@ -10,7 +10,7 @@ use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
 use sparsa_base::remap::Remap;
 
-use super::{Builder, DeviceForm, Residuals, Step, Var, View};
+use super::{Builder, DeviceForm, LazyKernel, Residuals, Step, Var, View};
 use crate::dependence::{Ids, Sets};
 
 /// A kernel with its plan, and its derivatives.
@@ -124,6 +124,16 @@ pub trait Primitive: Any + Debug + Send + Sync {
     /// The plan, if this primitive is a plain gather or scatter. A gather of a few elements reads a
     /// strided input in place, and the Rust API's tape joins scatters into one.
     fn as_remap(&self) -> Option<&Remap> {
+        None
+    }
+
+    /// Whether the primitive only repeats its input along axes of size 1.
+    fn is_expansion(&self) -> bool {
+        false
+    }
+
+    /// The kernel, if it reads inputs where they lie. [`Self::run`] is then not called.
+    fn as_lazy_kernel(&self) -> Option<&dyn LazyKernel> {
         None
     }
 

@@ -11,10 +11,11 @@ use sparsa_base::memory::Buffer;
 use sparsa_base::remap::Remap;
 use sparsa_base::shape;
 
-use super::{Array, Inputs, Placement, Program, Residuals, State, Step, Type, View};
+use super::{Array, Inputs, LazyArray, Placement, Program, Residuals, State, Step, Type, View};
 
 enum Register<'a> {
     Array(Array<'a>),
+    Lazy(LazyArray<'a>),
     State(Option<Arc<dyn State>>),
     /// The register has been freed after its last use.
     Freed,
@@ -24,6 +25,9 @@ enum Register<'a> {
 struct Machine<'a, 'p> {
     program: &'p Program,
     ctx: &'p Context<'p>,
+    /// The dtype of the inputs and outputs.
+    stored: DType,
+    /// The dtype of the steps, which is wider if the program [widens](Program::widens).
     working: DType,
     registers: Vec<Register<'a>>,
     /// The caller's memory for the registers that end up as outputs, by register.
@@ -47,8 +51,8 @@ impl Program {
         let run = || {
             let mut machine = Machine::new(self, ctx, inputs, residuals)?;
             machine.run()?;
-            let outputs = self.outputs.iter().map(|&register| machine.array(register).clone());
-            Ok((outputs.collect(), machine.left))
+            let outputs = self.outputs.iter().map(|&register| machine.output(register));
+            Ok((outputs.collect::<Result<_>>()?, machine.left))
         };
         run().map_err(|error: Error| error.or_during(self.name))
     }
@@ -95,7 +99,8 @@ impl Program {
             for (&register, (_, bytes)) in
                 self.outputs.iter().zip(std::mem::take(&mut machine.destinations))
             {
-                let (array, Some(bytes)) = (machine.array(register), bytes) else { continue };
+                let Some(bytes) = bytes else { continue };
+                let array = machine.output(register)?;
                 array.copy_to(ctx, Output::from_bytes(array.dtype(), array.shape(), bytes)?)?;
             }
             Ok(machine.left)
@@ -134,11 +139,34 @@ impl<'a, 'p> Machine<'a, 'p> {
         inputs: Vec<Array<'a>>,
         given: &'p Residuals,
     ) -> Result<Self> {
-        let working = program.working_type(&inputs)?;
+        let stored = program.working_type(&inputs)?;
+        let working = if program.widens { stored.accumulator() } else { stored };
         let mut registers = Vec::with_capacity(program.types.len());
-        registers.extend(inputs.into_iter().map(Register::Array));
+        for (register, input) in inputs.into_iter().enumerate() {
+            let dtype = program.types[register].dtype(working);
+            let is_ready = input.dtype() == dtype || program.is_lazy(register);
+            registers.push(Register::Array(if is_ready {
+                input
+            } else {
+                input.converted(ctx, dtype)?
+            }));
+        }
         let (destinations, left) = Default::default();
-        Ok(Self { program, ctx, working, registers, destinations, given, left })
+        Ok(Self { program, ctx, stored, working, registers, destinations, given, left })
+    }
+
+    /// The array in a register, in the dtype that the caller gets.
+    fn output(&self, register: usize) -> Result<Array<'a>> {
+        let (array, dtype) =
+            (self.array(register), self.program.types[register].dtype(self.stored));
+        if array.dtype() == dtype { Ok(array.clone()) } else { array.converted(self.ctx, dtype) }
+    }
+
+    fn lazy(&self, register: usize) -> LazyArray<'a> {
+        match &self.registers[register] {
+            Register::Lazy(array) => array.clone(),
+            _ => self.array(register).clone().into(),
+        }
     }
 
     fn array(&self, register: usize) -> &Array<'a> {
@@ -154,6 +182,9 @@ impl<'a, 'p> Machine<'a, 'p> {
         steps.iter().flat_map(|step| &step.inputs).chain(outputs).for_each(|&r| readers[r] += 1);
         for step in steps {
             match step.primitive.view() {
+                _ if self.program.is_lazy(step.outputs.start) => {
+                    self.defer(step, readers[step.inputs[0]])?
+                }
                 Some(view) => {
                     let (input, shape) =
                         (self.array(step.inputs[0]), types[step.outputs.start].shape());
@@ -175,6 +206,20 @@ impl<'a, 'p> Machine<'a, 'p> {
         Ok(())
     }
 
+    /// Fills a lazy register. The step's input has so many `readers` left, this one included.
+    fn defer(&mut self, step: &Step, readers: usize) -> Result<()> {
+        let (from, shape) = (step.inputs[0], self.program.types[step.outputs.start].shape());
+        let input = match std::mem::replace(&mut self.registers[from], Register::Freed) {
+            Register::Lazy(input) if readers == 1 => input,
+            shared => {
+                self.registers[from] = shared;
+                self.lazy(from)
+            }
+        };
+        self.registers.push(Register::Lazy(input.after(self.ctx, &*step.primitive, shape)?));
+        Ok(())
+    }
+
     /// Whether `input` is strided, and its `reshape` is read only by gathers of a few elements.
     /// Those accept any shape and strides, so the reshape is skipped and a broadcast operand is
     /// never copied in full.
@@ -183,7 +228,10 @@ impl<'a, 'p> Machine<'a, 'p> {
         let mut readers = steps.iter().filter(|step| step.inputs.contains(&register));
         input.irregular_strides().is_some()
             && !outputs.contains(&register)
-            && readers.all(|step| step.primitive.as_remap().is_some_and(Remap::picks_few))
+            && readers.all(|step| {
+                !self.program.is_lazy(step.outputs.start)
+                    && step.primitive.as_remap().is_some_and(Remap::picks_few)
+            })
     }
 
     fn compute(&mut self, step: &Step) -> Result<()> {
@@ -196,8 +244,12 @@ impl<'a, 'p> Machine<'a, 'p> {
         let picking = step.primitive.as_remap().filter(|remap| {
             remap.picks_few() && self.array(step.inputs[0]).irregular_strides().is_some()
         });
-        let contiguous = if picking.is_some() { &[] } else { &step.inputs[..] };
-        for &register in contiguous {
+        let lazy = step.primitive.as_lazy_kernel();
+        let stays =
+            |input: usize| picking.is_some() || lazy.is_some_and(|lazy| lazy.is_lazy(input));
+        let contiguous = step.inputs.iter().enumerate().filter(|input| !stays(input.0));
+        let contiguous = contiguous.map(|input| input.1);
+        for &register in contiguous.clone() {
             if let Register::Array(array) = &mut self.registers[register] {
                 array.make_row_major(self.ctx)?;
             }
@@ -208,13 +260,19 @@ impl<'a, 'p> Machine<'a, 'p> {
             match &self.registers[register] {
                 Register::State(state) => states.0.extend(state.clone()),
                 Register::Array(array) => arrays.push(array.input()?),
+                Register::Lazy(_) => unreachable!("only lazy kernels read lazy registers"),
                 Register::Freed => unreachable!("a register is freed after its last reader"),
             }
         }
-        let mut places = Vec::with_capacity(types.len());
+        // The caller's memory for 16-bit outputs is filled after the kernel.
+        let (mut places, mut narrower) = (Vec::with_capacity(types.len()), Vec::new());
         for (register, kind) in step.outputs.clone().zip(types) {
             let destination = self.destinations.iter_mut().find(|entry| entry.0 == register);
-            places.push(match destination.and_then(|entry| entry.1.take()) {
+            let mut destination = destination.and_then(|entry| entry.1.take());
+            if kind.dtype(working) != kind.dtype(self.stored) {
+                narrower.extend(destination.take().map(|bytes| (register, kind.shape(), bytes)));
+            }
+            places.push(match destination {
                 _ if *kind == Type::State => Place::None,
                 Some(bytes) => Place::Given(bytes),
                 None => Place::Fresh(Buffer::new(
@@ -233,9 +291,13 @@ impl<'a, 'p> Machine<'a, 'p> {
         });
         let inputs = Inputs { arrays: &arrays, states: &states, residuals: self.given };
         let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-        let made = match picking {
-            None => step.primitive.run(self.ctx, inputs, outputs)?,
-            Some(remap) => {
+        let made = match (picking, lazy) {
+            (_, Some(kernel)) => {
+                let inputs = step.inputs.iter().map(|&register| self.lazy(register));
+                kernel.run(self.ctx, inputs.collect(), outputs).map(|()| Residuals::default())?
+            }
+            (None, None) => step.primitive.run(self.ctx, inputs, outputs)?,
+            (Some(remap), None) => {
                 let (picks, out) = (remap.origins(self.ctx)?, outputs.remove(0));
                 self.array(step.inputs[0]).pick_to(self.ctx, &picks, remap.sources(), out)?;
                 Residuals::default()
@@ -255,6 +317,10 @@ impl<'a, 'p> Machine<'a, 'p> {
                 )),
                 Place::None => Register::State(made.next()),
             });
+        }
+        for (register, shape, bytes) in narrower {
+            let out = Output::from_bytes(self.stored, shape, bytes)?;
+            self.lazy(register).copy_to(self.ctx, out)?;
         }
         Ok(())
     }

@@ -95,7 +95,8 @@ impl Program {
             }
         };
         let (program, signature) = made.map_err(|error| error.or_during(self.name))?;
-        let made = Transformed { program: Arc::new(program), signature: Arc::new(signature) };
+        let program = Arc::new(program.widening(self.widens));
+        let made = Transformed { program, signature: Arc::new(signature) };
         let mut recent = self.transformed.lock();
         if recent.len() == Recent::MOST {
             recent.remove(0);

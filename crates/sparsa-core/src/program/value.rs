@@ -143,7 +143,7 @@ impl<'a> Array<'a> {
         }
     }
 
-    fn strides(&self) -> Vec<usize> {
+    pub(super) fn strides(&self) -> Vec<usize> {
         self.strides.clone().unwrap_or_else(|| shape::strides(&self.shape))
     }
 
@@ -158,6 +158,11 @@ impl<'a> Array<'a> {
             self.strides = None;
         }
         self
+    }
+
+    /// This memory in another shape, at strides that reach all of it.
+    pub(super) fn with_strides(self, shape: Vec<usize>, strides: Vec<usize>) -> Self {
+        Self { shape, strides: Some(strides), ..self }.simplified()
     }
 
     /// A view with the last axes in the order `order`.

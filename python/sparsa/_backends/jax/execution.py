@@ -58,9 +58,10 @@ class Bound:
 
     def through_host(self, *arrays: Array) -> Leaves:
         # The callback may run on a thread where 64-bit types are off, and JAX would narrow them.
-        # So arrays travel as 32-bit words. Every working dtype is a whole number of those.
-        inputs, word = self.split(arrays)[0], np.dtype(np.uint32)
+        # So arrays travel as words of at most 32 bits.
+        inputs = self.split(arrays)[0]
         dtype, shapes = inputs[0].dtype, [array.shape for array in inputs]
+        word = np.dtype(np.uint16 if dtype.itemsize == 2 else np.uint32)
         latest = [np.zeros(0, np.int64)]
 
         def on_words(*given: Array) -> Leaves:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 
 from ... import _core
 from ..arrays import Arrays
-from ..base import Array, Leaves
+from ..base import HALF, Array, Leaves
 from . import batches, dense, products, segments
 
 Forms = dict[str, Callable[..., Array]]
@@ -51,6 +51,9 @@ def interpret(
     xp: Arrays, program: _core.DeviceProgram, arrays: Leaves, forms: Forms
 ) -> list[Array]:
     """Runs each step by its function in `forms`, and frees each array after its last use."""
+    if program.widens and (half := xp.dtype(arrays[0])) in HALF:
+        outputs = interpret(xp, program, [xp.cast_operand(x, "float32") for x in arrays], forms)
+        return [xp.cast(output, half) for output in outputs]
     registers = dict(enumerate(arrays))
     for step in program.steps:
         # A step without inputs gets the program's first one, for its dtype and device.

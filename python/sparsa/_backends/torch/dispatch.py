@@ -41,6 +41,12 @@ class TorchDispatcher(Dispatcher):
         planned = native.plan(name, operands, arguments, mask, threads)
         return None if planned is None else _result(*planned)
 
+    def is_all_true(self, flags: Array) -> bool:
+        if not isinstance(flags, torch.Tensor):
+            return super().is_all_true(flags)
+        native = None if substitution.ACTIVE or private.is_watched() else kernel.NATIVE
+        return native is not None and native.is_all_true(flags)
+
 
 def _result(call: _core.Call, tensors: Leaves) -> Any:
     """Runs a call by the general route, and returns what `fast_path` does."""

@@ -47,9 +47,7 @@ pub fn pair_up(
     shared: bool,
 ) -> Result<Planned> {
     plan(ctx, "pair_up", |b| {
-        let (own, unread) = (b.sparse(a), b.full(0.0, &other.flat_shape()));
-        let mut pair =
-            [own, Sparse::new(other.pattern.clone(), &other.batch, &other.dense, unread)];
+        let mut pair = [b.sparse(a), b.without_values(other)];
         pair.rotate_left(side.into());
         let (first, shape) =
             (pair[0].pattern().clone(), shape::broadcast(&pair[0].shape(), &pair[1].shape())?);

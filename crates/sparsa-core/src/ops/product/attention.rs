@@ -6,10 +6,10 @@ use sparsa_base::shape;
 use sparsa_base::structure::{Operand, Structure};
 use sparsa_base::typing::Typing;
 
-use super::attention_axes::{Axes, Side};
+use super::attention_axes::Axes;
 use crate::dense::Arithmetic;
 use crate::ops::Planned;
-use crate::ops::planner::{Planner, Sparse, Value, plan};
+use crate::ops::planner::{Planner, Value, plan};
 use crate::primitive::attention::{AttentionPlan, SEED, Score};
 use crate::program::Var;
 
@@ -45,7 +45,7 @@ pub fn attention(
     let name =
         if let Scoring::Product { .. } = scoring { "attention" } else { "additive_attention" };
     plan(ctx, name, |b| {
-        (b.typing, b.real_only, b.is_product) = (Typing::Fraction, true, true);
+        (b.typing, b.real_only, b.is_product) = (Typing::Widening, true, true);
         let mut terms: Vec<_> = operands.iter().map(|operand| b.operand(operand)).collect();
         if !(0.0..=1.0).contains(&dropout) {
             return Err(Error::value("dropout_p", dropout, "a probability lies between 0 and 1"));
@@ -57,7 +57,7 @@ pub fn attention(
         };
         let is_weighted = matches!(scoring, Scoring::Weighted(_)) && terms.len() > 3;
         let weight = is_weighted.then(|| terms.remove(3));
-        let (dense, mut terms) = match &terms[..] {
+        let (dense, terms) = match &terms[..] {
             [Value::Dense(q), Value::Dense(k), Value::Dense(v), terms @ ..]
                 if terms.len() == booleans.len() =>
             {
@@ -67,20 +67,20 @@ pub fn attention(
         };
         let (mut dense, score) = scored(dense, scoring)?;
         let signs = weight.map(|weight| weighted(b, &mut dense, weight)).transpose()?;
-        let grouped_mask = match scoring {
-            Scoring::Product { grouped: true, .. } => group_heads(b, &mut dense, &mut terms, mask)?,
+        let heads = match scoring {
+            Scoring::Product { grouped: true, .. } => Some(grouped_heads(&dense)?),
             _ => None,
         };
-        let is_grouped = grouped_mask.is_some();
-        let mut axes =
-            Axes::new(ctx, &dense, &terms, grouped_mask.as_ref().unwrap_or(mask), is_grouped)?;
+        let mut axes = Axes::new(ctx, &dense, &terms, mask, heads)?;
         if let Score::Product { .. } = score {
             axes.keep_used_keys(b, &mut dense[1..])?;
         }
+        if let Some(heads) = heads {
+            dense[1..].iter_mut().for_each(|array| *array = repeat_heads(b, array, heads));
+        }
 
-        let sides = dense.iter().zip([Side::Queries, Side::Keys, Side::Keys]);
         let mut inputs =
-            sides.map(|(array, side)| axes.gathered(b, array, side)).collect::<Result<Vec<_>>>()?;
+            dense.iter().map(|array| axes.gathered(b, array)).collect::<Result<Vec<_>>>()?;
         let mut bias = None;
         for (term, &is_boolean) in terms.iter().zip(booleans) {
             let term = axes.on_mask(b, term.clone())?;
@@ -91,7 +91,7 @@ pub fn attention(
         let mask = axes.plan(ctx)?;
         // Weighted scores have a kernel of their own, and come in as a bias on scores of zero.
         if let (Some([u, v]), Score::Sum { slope }) = (signs, score) {
-            let signs = [axes.gathered(b, &u, Side::Queries)?, axes.gathered(b, &v, Side::Keys)?];
+            let signs = [axes.gathered(b, &u)?, axes.gathered(b, &v)?];
             let scores = b.rectified_scores(&mask, slope, &[&signs, &inputs[..2]].concat());
             let scores = b.permute(&scores, &[1, 0]);
             b.accumulate(&mut bias, scores)?;
@@ -108,13 +108,7 @@ pub fn attention(
         inputs.extend(bias);
         inputs.extend(seed);
         let result = b.attention(plan, &inputs);
-        let result = axes.scattered(b, &result);
-        Ok(match result.shape[..] {
-            [ref lead @ .., heads, group, rows, width] if is_grouped => {
-                result.reshaped([lead, &[heads * group, rows, width]].concat())
-            }
-            _ => result,
-        })
+        Ok(axes.scattered(b, &result))
     })
 }
 
@@ -161,81 +155,28 @@ fn scored([mut q, mut k, v]: [Var; 3], scoring: Scoring) -> Result<([Var; 3], Sc
     Ok(([q, k, v], score))
 }
 
-/// Splits the dimension of the query heads in two: the key heads, and the group of query heads that shares
-/// each. It returns the mask repeated along that group, or `None` if no head is shared.
-///
-/// The group becomes a sparse dimension of the mask. So its queries join the rows of one matrix, whose
-/// columns are the keys, and no key is copied.
-fn group_heads(
-    b: &mut Planner,
-    [q, k, v]: &mut [Var; 3],
-    terms: &mut [Value],
-    mask: &Structure,
-) -> Result<Option<Structure>> {
-    let heads_of = |shape: &[usize]| shape.len().checked_sub(3).map(|dim| shape[dim]);
-    let [Some(heads), Some(key_heads), Some(value_heads)] = [&*q, k, v].map(|x| heads_of(&x.shape))
-    else {
+/// The number of query heads, after checking that those of the keys and of the values divide it.
+fn grouped_heads(dense: &[Var; 3]) -> Result<usize> {
+    let heads_of = |array: &Var| array.shape.len().checked_sub(3).map(|dim| array.shape[dim]);
+    let [Some(heads), Some(key_heads), Some(value_heads)] = dense.each_ref().map(heads_of) else {
         let rule = "with enable_gqa the queries, keys and values need a dimension for their heads";
-        return Err(Error::mismatch(&q.shape, &k.shape, rule));
+        return Err(Error::mismatch(&dense[0].shape, &dense[1].shape, rule));
     };
-    if let Some(odd) = [&*k, v]
-        .into_iter()
-        .find(|x| !heads_of(&x.shape).is_some_and(|own| heads.is_multiple_of(own)))
-    {
-        let rule = "the heads of the keys and of the values must divide those of the queries";
-        return Err(Error::mismatch(&q.shape, &odd.shape, rule));
+    for (array, own) in dense[1..].iter().zip([key_heads, value_heads]) {
+        if !heads.is_multiple_of(own) {
+            let rule = "the heads of the keys and of the values must divide those of the queries";
+            return Err(Error::mismatch(&dense[0].shape, &array.shape, rule));
+        }
     }
-    if mask.ndim() < 2 {
-        return Err(Error::shape("the mask", &mask.shape(), "it needs rows and columns"));
-    }
-    if heads == 0 {
-        return Ok(None);
-    }
-    // `shape` with `sizes` in place of its heads.
-    let with_heads = |shape: &[usize], sizes: &[usize]| {
-        let shape = shape::padded(shape, 3);
-        [&shape[..shape.len() - 3], sizes, &shape[shape.len() - 2..]].concat()
-    };
-    // Keys and values with different numbers of heads are repeated up to a common one.
-    let shared = (1..=value_heads).map(|n| n * key_heads).find(|n| n.is_multiple_of(value_heads));
-    let shared = shared.expect("the product is a common multiple");
-    let group = heads / shared;
-    for (array, own) in [(k, key_heads), (v, value_heads)] {
-        let column = array.reshaped(with_heads(&array.shape, &[own, 1]));
-        let repeated = b.expand(&column, &with_heads(&array.shape, &[own, shared / own]));
-        let sizes = if group == 1 { &[shared][..] } else { &[shared, 1] };
-        *array = repeated.reshaped(with_heads(&array.shape, sizes));
-    }
-    if group == 1 {
-        return Ok(None);
-    }
-    let split = |b: &mut Planner, value: Value| -> Result<Value> {
-        let sizes = match heads_of(&value.shape()) {
-            None | Some(1) => [1, 1],
-            Some(own) if own == heads => [shared, group],
-            Some(own) => return Err(Error::mismatch(&[heads], &[own], "the heads must broadcast")),
-        };
-        let new = with_heads(&value.shape(), &sizes);
-        Ok(match value {
-            Value::Dense(array) => array.reshaped(new).into(),
-            Value::Sparse(sparse) => {
-                let new: Vec<_> = new.iter().map(|&size| size as i64).collect();
-                b.reshape(sparse, &new)?.into()
-            }
-        })
-    };
-    *q = q.reshaped(with_heads(&q.shape, &[shared, group]));
-    for term in terms {
-        *term = split(b, term.clone())?;
-    }
-    // Only the structure is needed, so nothing reads these values.
-    let unread = b.full(0.0, &mask.flat_shape());
-    let sparse = Sparse::new(mask.pattern.clone(), &mask.batch, &mask.dense, unread);
-    let mask = split(b, sparse.into())?.into_sparse(b.ctx, &mask.pattern)?;
-    let (mut sizes, ndim) = (mask.shape(), mask.structure.ndim());
-    let mask = b.absorb(mask, ndim - 3..ndim)?;
-    sizes[ndim - 3] = group;
-    Ok(Some(b.broadcast(mask, &sizes)?.structure))
+    Ok(heads)
+}
+
+/// Repeats each head of `array` until there are so many. The kernel reads the result where it lies.
+fn repeat_heads(b: &mut Planner, array: &Var, heads: usize) -> Var {
+    let (lead, &[own, rows, width]) = array.shape.split_last_chunk().expect("it has heads");
+    let with = |sizes: &[usize]| [lead, sizes, &[rows, width]].concat();
+    let repeated = b.expand(&array.reshaped(with(&[own, 1])), &with(&[own, heads / own.max(1)]));
+    repeated.reshaped(with(&[heads]))
 }
 
 /// Multiplies the first two operands by the weight, and returns them as they were.

@@ -22,8 +22,6 @@ const FEW_KEYS: usize = 4;
 /// rest are the batch members.
 pub(super) struct Axes {
     lead: Vec<usize>,
-    /// `lead` for the keys and values. It has size 1 along a group of query heads that share them.
-    key_lead: Vec<usize>,
     members: Vec<usize>,
     heads: Option<usize>,
     blocks: Vec<usize>,
@@ -33,21 +31,14 @@ pub(super) struct Axes {
     compacted: Pattern,
 }
 
-/// Whether an operand has a row for each query or for each key.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Side {
-    Queries,
-    Keys,
-}
-
 impl Axes {
-    /// With `is_grouped`, the last leading dimension runs over query heads that share a key head.
+    /// With `grouped_heads`, the keys and values will be repeated up to that many heads.
     pub fn new(
         ctx: &Context,
         dense: &[Var; 3],
         terms: &[Value],
         mask: &Structure,
-        is_grouped: bool,
+        grouped_heads: Option<usize>,
     ) -> Result<Self> {
         let split = |shape: &[usize]| {
             shape::padded(shape, 2)
@@ -74,8 +65,12 @@ impl Axes {
                 ));
             }
         }
-        let shapes =
-            dense.iter().map(|array| array.shape.clone()).chain(terms.iter().map(Value::shape));
+        let shapes = dense.iter().map(|array| {
+            let mut shape = array.shape.clone();
+            grouped_heads.into_iter().for_each(|heads| shape[array.shape.len() - 3] = heads);
+            shape
+        });
+        let shapes = shapes.chain(terms.iter().map(Value::shape));
         for (own, _) in shapes.chain([mask.shape()]).filter_map(|shape| split(&shape)) {
             lead = shape::broadcast(&lead, &own)
                 .map_err(|_| Error::mismatch(&lead, &own, "the batch dimensions must broadcast"))?;
@@ -88,16 +83,13 @@ impl Axes {
         let pattern =
             regridded(ctx, &mask.pattern, &[&shape::select(&lead, &blocks)[..], &matrix].concat())?
                 .pattern;
-        let mut key_lead = lead.clone();
-        if is_grouped {
-            key_lead[lead.len() - 1] = 1;
-        }
         let (heads, compacted) = (members.pop(), pattern.clone());
-        Ok(Self { lead, key_lead, members, heads, blocks, pattern, compacted })
+        Ok(Self { lead, members, heads, blocks, pattern, compacted })
     }
 
     /// If the mask touches few keys, as in a step of decoding, gathers those rows of `keys_and_values`.
-    /// Nothing else then reads the whole arrays, whatever their strides.
+    /// The kernel reads them in place even so. But its derivatives, a conversion and other devices then do
+    /// not read the whole arrays either.
     pub fn keep_used_keys(&mut self, b: &mut Planner, keys_and_values: &mut [Var]) -> Result<()> {
         let dim = self.blocks.len() + 1;
         let (keys, blocks) = (self.pattern.shape()[dim], self.count(&self.blocks)?);
@@ -113,19 +105,17 @@ impl Axes {
             let (outer, last) = array.shape.split_at(array.shape.len() - 2);
             *array = b.remap(array, &gather, [outer, &last[1..]])?;
         }
-        // The gathered rows lie head by head, so as batch members the heads need no transpose.
-        self.members.extend(self.heads.take());
         self.compacted = compacted;
         Ok(())
     }
 
     /// The mask as the matrix that the kernel reads.
     pub fn plan(&self, ctx: &Context) -> Result<MaskPlan> {
-        let (pattern, key_blocks) = (&self.compacted, shape::select(&self.key_lead, &self.blocks));
-        pattern.cached("attention", &key_blocks, &[], || {
+        let pattern = &self.compacted;
+        pattern.cached("attention", &[], &[], || {
             let (blocks, matrix) = pattern.shape().split_at(self.blocks.len());
             let rows = [blocks, &[matrix[0], 1]].concat();
-            let cols = [&key_blocks[..], &[1, matrix[1]]].concat();
+            let cols = [blocks, &[1, matrix[1]]].concat();
             SpmmPlan::over(ctx, pattern, &rows, &cols, false).map(MaskPlan::new)
         })
     }
@@ -140,10 +130,9 @@ impl Axes {
         shape::count(&shape::select(&self.lead, dims))
     }
 
-    /// An operand as `[members, rows, heads, width]`. This copies nothing if the heads of a row are
-    /// adjacent.
-    pub fn gathered(&self, b: &mut Planner, array: &Var, side: Side) -> Result<Var> {
-        let lead = if side == Side::Queries { &self.lead } else { &self.key_lead };
+    /// An operand as `[members, rows, heads, width]`.
+    pub fn gathered(&self, b: &mut Planner, array: &Var) -> Result<Var> {
+        let lead = &self.lead;
         let last = &array.shape[array.shape.len() - 2..];
         let array = b.permute(
             &array.reshaped(shape::padded(&array.shape, self.lead.len() + 2)),

@@ -1,6 +1,7 @@
 //! Fused sparse attention. Its gradient is a fused kernel too. All other derivatives come from its
 //! definition in simpler primitives, which also runs on devices that lack the fused form.
 
+mod dispatch;
 mod dropout;
 mod kernel;
 mod plan;
@@ -21,7 +22,7 @@ use super::product::{Product, Role};
 use super::softmax::Softmax;
 use crate::dense::Arithmetic;
 use crate::program::{
-    Builder, DeviceForm, Inputs, Mode, Primitive, Residuals, Site, Type, Var, filling,
+    Builder, DeviceForm, Inputs, LazyArray, LazyKernel, Mode, Primitive, Residuals, Site, Type, Var,
 };
 
 /// The index of the bias among the inputs, after the queries, keys and values.
@@ -93,6 +94,16 @@ impl AttentionPlan {
     }
 }
 
+impl LazyKernel for AttentionPlan {
+    fn is_lazy(&self, input: usize) -> bool {
+        input < BIAS
+    }
+
+    fn run(&self, ctx: &Context, inputs: Vec<LazyArray>, outputs: Vec<Output>) -> Result<()> {
+        self.compute(ctx, inputs, None, outputs)
+    }
+}
+
 impl Primitive for AttentionPlan {
     fn name(&self) -> &'static str {
         "attention"
@@ -102,8 +113,12 @@ impl Primitive for AttentionPlan {
         Some(self.form_for(Stage::Forward))
     }
 
-    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        filling(outputs, |out| self.forward(ctx, inputs.arrays, out))
+    fn run(&self, _: &Context, _: Inputs, _: Vec<Output>) -> Result<Residuals> {
+        unreachable!("the kernel is lazy")
+    }
+
+    fn as_lazy_kernel(&self) -> Option<&dyn LazyKernel> {
+        Some(self)
     }
 
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
@@ -156,6 +171,17 @@ impl Primitive for AttentionPlan {
 #[derive(Debug)]
 struct AttentionGradients(AttentionPlan);
 
+impl LazyKernel for AttentionGradients {
+    fn is_lazy(&self, input: usize) -> bool {
+        input < BIAS || input == self.0.arity()
+    }
+
+    fn run(&self, ctx: &Context, mut inputs: Vec<LazyArray>, outputs: Vec<Output>) -> Result<()> {
+        let cotangent = inputs.pop();
+        self.0.compute(ctx, inputs, cotangent, outputs)
+    }
+}
+
 impl Primitive for AttentionGradients {
     fn name(&self) -> &'static str {
         "attention_gradients"
@@ -165,9 +191,12 @@ impl Primitive for AttentionGradients {
         Some(self.0.form_for(Stage::Backward))
     }
 
-    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        let (inputs, rest) = inputs.arrays.split_at(self.0.arity());
-        self.0.gradients(ctx, inputs, &rest[0], outputs).map(|()| Residuals::default())
+    fn run(&self, _: &Context, _: Inputs, _: Vec<Output>) -> Result<Residuals> {
+        unreachable!("the kernel is lazy")
+    }
+
+    fn as_lazy_kernel(&self) -> Option<&dyn LazyKernel> {
+        Some(self)
     }
 
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {

@@ -2,16 +2,10 @@
 
 use std::sync::{Arc, OnceLock};
 
-use sparsa_base::array::{Input, Output};
 use sparsa_base::cache::{Scale, Weigh};
-use sparsa_base::error::{Error, Result};
+use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
-use sparsa_base::simd::real::Real;
-use sparsa_base::{shape, with_element};
 
-use super::BIAS;
-use super::dropout::{Dropout, SEED};
-use super::kernel::{Attention, Bias, GradientOutputs};
 use crate::primitive::softmax::Segments;
 use crate::primitive::spmm::SpmmPlan;
 
@@ -78,91 +72,6 @@ impl AttentionPlan {
     pub(crate) fn arity(&self) -> usize {
         3 + usize::from(self.has_bias) + usize::from(self.dropout.is_some())
     }
-
-    /// Computes the result.
-    pub(super) fn forward(&self, ctx: &Context, inputs: &[Input], out: Output) -> Result<()> {
-        with_element!(out.dtype(), T => {
-            let out = out.into_slice::<T>()?;
-            if self.is_empty(inputs) {
-                out.fill(0.0);
-                return Ok(());
-            }
-            let rows = self.mask.matrix.by_row(ctx)?.lanes;
-            self.with_kernel(inputs, |kernel| kernel.forward(ctx, rows, out))
-        }, [F32: f32, F64: f64], else Err(not_real(&inputs[0])))
-    }
-
-    /// Computes the gradients of the queries, the keys and the values. A fourth output, if there is one,
-    /// gets that of the bias for every batch member and head.
-    pub(super) fn gradients(
-        &self,
-        ctx: &Context,
-        inputs: &[Input],
-        cotangent: &Input,
-        outputs: Vec<Output>,
-    ) -> Result<()> {
-        with_element!(cotangent.dtype(), T => {
-            let outputs = outputs.into_iter().map(Output::into_slice::<T>);
-            let mut outputs = outputs.collect::<Result<Vec<_>>>()?;
-            if self.is_empty(inputs) {
-                outputs.iter_mut().for_each(|output| output.fill(0.0));
-                return Ok(());
-            }
-            let [queries, keys, values, bias @ ..] = &mut outputs[..] else {
-                unreachable!("the rule asks for at least three gradients")
-            };
-            let out = GradientOutputs { queries, keys, values, bias: bias.first_mut().map(|bias| &mut **bias) };
-            let (matrix, cotangent) = (&self.mask.matrix, cotangent.as_slice()?);
-            let (rows, columns) = (matrix.by_row(ctx)?.lanes, matrix.by_column(ctx)?.lanes);
-            self.with_kernel(inputs, |kernel| kernel.gradients(ctx, rows, columns, cotangent, out))
-        }, [F32: f32, F64: f64], else Err(not_real(&inputs[0])))
-    }
-
-    /// Whether all outputs are zero. Empty operands take no memory, so their batch may be too long to
-    /// loop over.
-    fn is_empty(&self, inputs: &[Input]) -> bool {
-        self.mask.matrix.nnz() == 0 || inputs[2].bytes().is_empty()
-    }
-
-    /// Calls `run` with the inputs as the kernel takes them.
-    fn with_kernel<T: Real>(
-        &self,
-        inputs: &[Input],
-        run: impl FnOnce(&Attention<T>) -> Result<()>,
-    ) -> Result<()> {
-        let (shape, slots) = (inputs[0].shape(), self.mask.matrix.nnz());
-        let &[.., each, _, heads, width] = shape else {
-            unreachable!("the planner gives four axes")
-        };
-        let arrays = inputs.iter().map(Input::as_slice::<T>).collect::<Result<Vec<_>>>()?;
-        let [bias_members, bias_heads] = match self.has_bias.then(|| inputs[BIAS].shape()) {
-            Some(&[.., members, heads, _]) => [members, heads],
-            _ => [1, 1],
-        };
-        let start = |member: usize| {
-            (member / each * bias_members + member % bias_members) * bias_heads * slots
-        };
-        let step = if bias_heads > 1 { slots } else { 0 };
-        let dropout = |member: usize| {
-            let seed = &arrays[self.arity() - 1][member / each * SEED..][..SEED];
-            Dropout::new(self.dropout.unwrap_or(0.0), seed).skip(member % each * heads * slots)
-        };
-        run(&Attention {
-            score: self.score,
-            members: shape::count(&shape[..shape.len() - 3])?,
-            heads,
-            widths: [width, inputs[2].shape()[shape.len() - 1]],
-            queries: arrays[0],
-            keys: arrays[1],
-            values: arrays[2],
-            bias: self.has_bias.then(|| Bias { numbers: arrays[BIAS], start: &start, step }),
-            dropout: self.dropout.and(Some(&dropout)),
-        })
-    }
-}
-
-fn not_real(input: &Input) -> Error {
-    Error::dtype("the input", input.dtype(), "float32 or float64 is needed")
 }
 
 impl Weigh for MaskPlan {

@@ -1,4 +1,4 @@
-//! Attention on runs, with and without handing weights over, and on panels.
+//! Attention entry by entry, with and without handing weights over, and on panels.
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -6,9 +6,8 @@ use sparsa_base::{Context, Input, Layout, Output, Pattern};
 
 use super::{AttentionPlan, MaskPlan, Score};
 use crate::primitive::spmm::SpmmPlan;
+use crate::program::{Array, LazyArray};
 use crate::testing::everywhere;
-
-const SHAPE: [usize; 2] = [41, 70];
 
 /// The result and the three gradients, from the queries, keys, values and a cotangent.
 fn by_definition(
@@ -25,7 +24,7 @@ fn by_definition(
     let dot = |[x, y]: [&[f64]; 2], [i, j]: [usize; 2], len: usize| {
         (0..len).map(|f| x[i * len + f] * y[j * len + f]).sum::<f64>()
     };
-    for i in 0..SHAPE[0] * heads {
+    for i in 0..plan.mask.matrix.shape()[0] * heads {
         let entries = rows.iter().zip(&cols).filter(|(row, _)| **row as usize == i / heads);
         let keys: Vec<_> = entries.map(|(_, &col)| col as usize * heads + i % heads).collect();
         let raw = |j: usize| if adds { q[i] + k[j] } else { dot([&q, &k], [i, j], width) };
@@ -49,19 +48,26 @@ fn by_definition(
     vec![dq, dk, dv, y]
 }
 
-fn check(stored: impl Fn(usize, usize) -> bool, has_panels: bool) {
+/// The heads, and the widths of the queries and of the values. Queries of width 1 have additive scores.
+const SIZES: [[usize; 3]; 6] =
+    [[1, 37, 2], [2, 1, 3], [3, 3, 1], [9, 16, 8], [17, 1, 1], [5, 40, 70]];
+
+fn check(
+    shape: [usize; 2],
+    sizes: &[[usize; 3]],
+    stored: impl Fn(usize, usize) -> bool,
+    has_panels: bool,
+) {
     let flags: Vec<_> =
-        (0..SHAPE[0] * SHAPE[1]).map(|k| stored(k / SHAPE[1], k % SHAPE[1]).into()).collect();
+        (0..shape[0] * shape[1]).map(|k| stored(k / shape[1], k % shape[1]).into()).collect();
     let (ctx, mut rng) = (&Context::alone(), StdRng::seed_from_u64(5));
     let matrix = SpmmPlan::of_matrix(
         ctx,
-        &Pattern::from_mask(ctx, &SHAPE, &flags, Layout::Csc.into()).unwrap(),
+        &Pattern::from_mask(ctx, &shape, &flags, Layout::Csc.into()).unwrap(),
     )
     .unwrap();
     assert_eq!(matrix.by_row(ctx).unwrap().lanes.panels(ctx).unwrap().is_some(), has_panels);
-    for sizes @ [heads, width, value_width] in
-        [[1, 37, 2], [2, 1, 3], [3, 3, 1], [9, 16, 8], [17, 1, 1]]
-    {
+    for &sizes @ [heads, width, value_width] in sizes {
         let score =
             if width == 1 { Score::Sum { slope: 0.2 } } else { Score::Product { scale: 0.7 } };
         let plan = AttentionPlan {
@@ -71,11 +77,12 @@ fn check(stored: impl Fn(usize, usize) -> bool, has_panels: bool) {
             dropout: None,
         };
         let shapes = [(0, width), (1, width), (1, value_width), (0, value_width)]
-            .map(|(side, width)| [1, SHAPE[side], heads, width]);
+            .map(|(side, width)| [1, shape[side], heads, width]);
         let data = shapes.map(|shape| {
             (0..shape.iter().product()).map(|_| rng.random_range(-1.0..1f32)).collect::<Vec<_>>()
         });
-        let inputs = [0, 1, 2, 3].map(|n| Input::new(&data[n], &shapes[n]).unwrap());
+        let input =
+            |n: usize| LazyArray::from(Array::from(Input::new(&data[n], &shapes[n]).unwrap()));
         let expected = by_definition(&plan, sizes, &data);
         for found in everywhere(|ctx| {
             let mut found = data.clone();
@@ -84,8 +91,8 @@ fn check(stored: impl Fn(usize, usize) -> bool, has_panels: bool) {
                 .zip(&shapes)
                 .map(|(array, shape)| Output::new(array, shape).unwrap())
                 .collect();
-            plan.forward(ctx, &inputs[..3], outputs.remove(3)).unwrap();
-            plan.gradients(ctx, &inputs[..3], &inputs[3], outputs).unwrap();
+            plan.compute(ctx, (0..3).map(input).collect(), None, outputs.split_off(3)).unwrap();
+            plan.compute(ctx, (0..3).map(input).collect(), Some(input(3)), outputs).unwrap();
             found
         }) {
             let mut pairs = found.iter().flatten().zip(expected.iter().flatten());
@@ -99,10 +106,25 @@ fn check(stored: impl Fn(usize, usize) -> bool, has_panels: bool) {
 
 #[test]
 fn on_a_graph_with_a_hub_and_empty_rows() {
-    check(|i, j| i == 7 || (i % 5 > 0 && (3 * i + j * j) % 19 == 0), false);
+    check([41, 70], &SIZES, |i, j| i == 7 || (i % 5 > 0 && (3 * i + j * j) % 19 == 0), false);
 }
 
 #[test]
 fn on_a_band_with_an_empty_panel() {
-    check(|i, j| i < 32 && i.abs_diff(j) < 12, true);
+    check([41, 70], &SIZES, |i, j| i < 32 && i.abs_diff(j) < 12, true);
+}
+
+#[test]
+fn on_a_band_in_several_strips() {
+    check([270, 290], &[[2, 8, 3]], |i, j| j == 0 || (i + 20).abs_diff(j) < 10, true);
+}
+
+#[test]
+fn on_short_rows_in_order_of_length() {
+    check([800, 30], &[[4, 8, 8], [4, 1, 2]], |i, j| (i * i + 7 * j) % 31 < i % 4, false);
+}
+
+#[test]
+fn on_a_few_long_rows() {
+    check([2, 300], &[[6, 20, 64]], |i, j| (i + j) % 7 > 0, false);
 }

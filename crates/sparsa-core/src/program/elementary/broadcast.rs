@@ -24,6 +24,10 @@ impl Primitive for Expand {
         Some(DeviceForm::Expand)
     }
 
+    fn is_expansion(&self) -> bool {
+        true
+    }
+
     fn is_dense(&self) -> bool {
         true
     }

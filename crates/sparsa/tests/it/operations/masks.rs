@@ -1,6 +1,9 @@
 //! A stored `false` is masked out, in every `mask` argument.
 
-use sparsa::{DType, Layout, Result, SparseTensor, Tensor, attention, grad, sparse_grad};
+use sparsa::{
+    Attention, DType, Layout, Result, Rng, SparseTensor, Tensor, attention, grad, sparse_grad,
+    window_mask,
+};
 
 use crate::{O, assert_near, assert_refused, matrix};
 
@@ -51,6 +54,25 @@ fn attention_never_attends_to_padding_unasked() -> Result<()> {
             assert_near(&attention(&q, &q, &v, &causal.mul(0)?)?, &[0.0, 5.0]);
         }
     }
+    Ok(())
+}
+
+#[test]
+fn attention_reads_a_grouped_cache_of_16_bit_floats() -> Result<()> {
+    let (mut rng, mask) = (Rng::new(0), window_mask(1, 200, 9, 0, 2)?);
+    let q = rng.normal(&[2, 4, 1, 20], DType::BF16)?;
+    let k = rng.normal(&[2, 2, 200, 20], DType::BF16)?;
+    let found = Attention::new().enable_gqa(true).apply(&q, &k, &k, &mask)?;
+    assert_eq!(found.dtype(), DType::BF16);
+    let q = q.to_dtype(DType::F64)?.reshape(&[2, 2, 2, 20])?;
+    let k = k.to_dtype(DType::F64)?;
+    let scores = q.matmul(k.transpose(-1, -2)?)?.div(20f64.sqrt())?;
+    let weights = mask.to_dense()?.if_else(&scores, f64::NEG_INFINITY)?.softmax(-1)?;
+    let [found, expected] = [found.to_dtype(DType::F64)?, weights.matmul(&k)?];
+    let mut pairs = found.to_vec::<f64>()?.into_iter().zip(expected.to_vec::<f64>()?);
+    assert!(
+        pairs.all(|(found, expected)| (found - expected).abs() < 1e-6 + expected.abs() / 256.0)
+    );
     Ok(())
 }
 
