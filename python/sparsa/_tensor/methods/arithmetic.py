@@ -63,7 +63,7 @@ def matmul(self: TensorBase, other: Any, reduce: str = "sum", *, sparse_grad: bo
     return self._apply("matmul", [self, other], reduce=reduce)
 
 
-def times(self: TensorBase, other: Any, /) -> Any:
+def times(self: TensorBase, other: Any) -> Any:
     """`self @ other`."""
     # On a small matrix `_apply` adds a quarter, so a plain array goes straight to the fast path.
     if not is_compiling() and (backend := BY_TYPE.get(type(other))):
