@@ -1,6 +1,6 @@
 """Looks for cliffs: times every operation in every mode beside the obvious alternative.
 
-    python benchmarks/sweep.py                       # about three minutes
+    python benchmarks/sweep.py                       # about two minutes
     python benchmarks/sweep.py matmul --group JAX    # only some operations, or some groups
     python benchmarks/sweep.py --all                 # every operation in the modes that compile
     python benchmarks/sweep.py --rust --write docs/performance.md
