@@ -7,8 +7,7 @@ from typing import Any
 from .._arguments.checks import real_number
 from .._backends.base import FLOAT, HALF, Array, is_compiling
 from .._backends.select import BY_TYPE, backend_of
-from .._engine.eager import Structure
-from .._engine.pattern import Pattern
+from .._engine.pattern import Pattern, Structure
 from .base import array_of
 from .masks import colocate, is_boolean, without_repeats
 from .tensor import SparseTensor
