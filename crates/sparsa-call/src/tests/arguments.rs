@@ -9,13 +9,13 @@ use crate::{Argument, Description, find_operation};
 /// Version 1 of descriptions lists each operation's arguments in this order. A line may only grow at
 /// its end.
 const VERSION_1: &str = "
-    matmul: reduce
-    sampled_matmul:
+    matmul: reduce storage
+    sampled_matmul: storage
     attention: scale dropout_p booleans enable_gqa
     additive_attention: negative_slope dropout_p booleans weighted
     whole_blocks:
-    einsum: equation
-    tensordot: dims
+    einsum: equation storage
+    tensordot: dims storage
     kron:
     add:
     sub:
