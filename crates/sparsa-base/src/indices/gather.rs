@@ -66,6 +66,9 @@ impl Positions {
             Self::Runs { starts, offsets } => copy_runs(starts, offsets, task, input, item, out),
             Self::Listed(list) => with_item!(item, T, inner => {
                 let (input, out) = cast::<T>(input, out);
+                if inner == 1 {
+                    return with_indices!(list, list => pick(input, &list[task], out));
+                }
                 with_indices!(list, list => for (k, (out, at)) in out.chunks_exact_mut(inner).zip(&list[task.clone()]).enumerate() {
                     if inner >= WIDE && let Some(later) = list.get(task.start + k + crate::simd::prefetch::AHEAD) {
                         crate::simd::prefetch::prefetch_row(&input[later.get() * inner..][..inner]);
@@ -139,6 +142,18 @@ impl Positions {
 
 fn cast<'a, T: Pod>(input: &'a [u8], out: &'a mut [u8]) -> (&'a [T], &'a mut [T]) {
     (bytemuck::cast_slice(input), bytemuck::cast_slice_mut(out))
+}
+
+/// `out[k] = input[list[k]]`.
+fn pick<T: Copy, I: Index>(input: &[T], list: &[I], out: &mut [T]) {
+    let (list, mut k) = (&list[..out.len()], 0);
+    while let (Some(&[a, b, c, d]), Some(four)) =
+        (list[k..].first_chunk(), out[k..].first_chunk_mut())
+    {
+        *four = [input[a.get()], input[b.get()], input[c.get()], input[d.get()]];
+        k += 4;
+    }
+    out[k..].iter_mut().zip(&list[k..]).for_each(|(out, at)| *out = input[at.get()]);
 }
 
 fn copy_runs(

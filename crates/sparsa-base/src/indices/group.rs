@@ -158,6 +158,8 @@ impl<'a, K: Index, I: Index> Counted<'a, K, I> {
         assert!(carried.is_none_or(|carried| carried.len() == len));
         ctx.map(shares, |(share, mut next)| {
             let (to_order, to_moved, next) = (to_order.start(), to_moved.start(), &mut next[..]);
+            // Copies stay in registers, where captured references would be read after each store.
+            let (carried, is_far) = (carried, is_far);
             macro_rules! place {
                 ($first:expr, $lanes:expr, $count:literal) => {{
                     let places: [I; $count] = take_places(next, $lanes);

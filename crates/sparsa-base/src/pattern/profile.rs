@@ -90,7 +90,7 @@ impl Lanes {
     }
 
     /// Whether `test` holds for a quarter of a sample of the lanes after the first.
-    fn often(&self, test: impl Fn(usize) -> bool) -> bool {
+    pub fn often(&self, test: impl Fn(usize) -> bool) -> bool {
         let sample = (1..self.count()).step_by(self.count() / 384 * 6 + 1);
         4 * sample.clone().filter(|&lane| test(lane)).count() >= sample.len().max(1)
     }

@@ -292,7 +292,7 @@ pub const fn lanes<T: Vectorised, S: Simd>() -> usize {
     size_of::<T::Vector<S>>() / size_of::<T>()
 }
 
-/// `vector` with zeros after its first `len` numbers. `len` may be from -64 to 64 bytes' worth.
+/// `vector` with zeros after its first `len` numbers. `len` may be from -128 to 128 bytes' worth.
 ///
 /// # Safety
 /// `len` must be in that range.
@@ -302,13 +302,13 @@ pub unsafe fn leading<T: Vectorised, S: Simd>(
     vector: T::Vector<S>,
     len: isize,
 ) -> T::Vector<S> {
-    static STEP: [[u8; 64]; 3] = [[u8::MAX; 64], [0; 64], [0; 64]];
+    static STEP: [[u8; 128]; 3] = [[u8::MAX; 128], [0; 128], [0; 128]];
     if const { lanes::<T, S>() == 1 } {
         return if len > 0 { vector } else { T::splat(simd, T::ZERO) };
     }
     // SAFETY: the mask lies inside the table, and vectors of several numbers are one register.
     unsafe {
-        let mask = STEP.as_ptr().cast::<u8>().offset(64 - len * size_of::<T>() as isize);
+        let mask = STEP.as_ptr().cast::<u8>().offset(128 - len * size_of::<T>() as isize);
         let mask = mask.cast::<S::u32s>().read_unaligned();
         std::mem::transmute_copy(&simd.and_u32s(std::mem::transmute_copy(&vector), mask))
     }

@@ -24,6 +24,14 @@ impl Planner<'_> {
         let dims = all.map(Structure::sparse_dims).fold(ndim - 2..ndim, hull);
         let (mut left, right) =
             (self.absorb(left, dims.clone())?, self.absorb(right, dims.clone())?);
+        if mask.is_none() && left.pattern().layout() == Layout::Csc {
+            // The kernels make rows, and the rows of `rightᵀ · leftᵀ` are the result's columns.
+            let order: Vec<_> = (0..ndim - 2).chain([ndim - 1, ndim - 2]).collect();
+            let (right, left) = (self.reorder(&right, &order)?, self.reorder(&left, &order)?);
+            let operands = [self.convert(right, Layout::Csr.into())?, left];
+            let transposed = self.multiply(operands, None)?;
+            return self.reorder(&transposed, &order);
+        }
         let (pattern, plan) = if let Some(Structure { pattern: mask, .. }) = mask {
             // Where only the mask has a batch dimension, its members repeat the left operand.
             let mut wide = left.pattern().shape().to_vec();

@@ -46,17 +46,27 @@ impl SpmmPlan {
     /// converting all operands first. Its kernels round each result once, so they take neither blocks
     /// nor rows that are summed in pieces.
     pub(crate) fn takes_halves(&self, ctx: &Context, omit: Role, width: usize) -> Result<bool> {
+        if self.native().0.block.len() > 1 {
+            return Ok(false);
+        }
+        if self.widens_vector(ctx, omit, width) {
+            return Ok(self.native().0.lanes.pieces()?.is_none());
+        }
+        // A part of a vector is slow to load, so narrow operands are converted unless they are large.
+        let [rows, cols] = self.shape();
+        let is_large = rows.saturating_add(cols).saturating_mul(width) > self.nnz();
+        Ok((width >= 8 || is_large) && self.reading(ctx, omit)?.lanes.pieces()?.is_none())
+    }
+
+    /// Whether a product of 16-bit floats is an SpMV that converts its vector first, and its values in
+    /// registers.
+    fn widens_vector(&self, ctx: &Context, omit: Role, width: usize) -> bool {
         let (stored, by_row) = self.native();
-        Ok(stored.block.len() == 1
-            && match (width, (omit == Role::Y) != by_row) {
-                (1, _) if omit == Role::A => false,
-                (1, is_transposed) => {
-                    vector::applies::<bf16>(ctx.isa, stored.lanes, is_transposed)
-                        && stored.lanes.pieces()?.is_none()
-                }
-                // A part of a vector is slow to load.
-                _ => width >= 8 && self.reading(ctx, omit)?.lanes.pieces()?.is_none(),
-            })
+        let is_transposed = (omit == Role::Y) != by_row;
+        width == 1
+            && omit != Role::A
+            && (is_transposed || stored.lanes.extent() <= self.nnz())
+            && vector::applies::<bf16>(ctx.isa, stored.lanes, is_transposed)
     }
 
     /// [`Self::compute`] on 16-bit floats, which are converted in registers. The matrix has no blocks.
@@ -69,8 +79,8 @@ impl SpmmPlan {
     ) -> Result<()> {
         let (stored, by_row) = self.native();
         let is_transposed = (wanted.role() == Role::Y) != by_row;
-        if let (Wanted::Y { a, x } | Wanted::X { a, y: x }, 1) = (wanted, width)
-            && vector::applies::<X>(ctx.isa, stored.lanes, is_transposed)
+        if let Wanted::Y { a, x } | Wanted::X { a, y: x } = wanted
+            && self.widens_vector(ctx, wanted.role(), width)
         {
             let mut vectors = Buffer::new(x.len() + out.len(), size_of::<f32>())?;
             let (wide, sums) = vectors.as_mut_slice::<f32>().split_at_mut(x.len());

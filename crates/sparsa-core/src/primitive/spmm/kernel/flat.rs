@@ -34,7 +34,9 @@ fn is_plain(isa: Isa, lanes: &Lanes) -> bool {
 
 /// Whether [`spmv`] is possible and fastest, for values of the real type `X`.
 pub fn takes_spmv<X: Element>(isa: Isa, lanes: &Lanes) -> bool {
-    is_plain(isa, lanes) && (half::is_half::<X>() || !lanes.has_repeated_lanes())
+    // Main memory limits a large product, so there the indices of 16 bits pay.
+    let pays = || (are_short(lanes) && lanes.is_irregular()) || lanes.len() > 1 << 22;
+    is_plain(isa, lanes) && (half::is_half::<X>() || (pays() && !lanes.has_repeated_lanes()))
 }
 
 /// Whether [`sddmm`] is possible and fastest, for the real type `T`.
@@ -79,7 +81,8 @@ pub fn spmv<X: Element<Accumulator = T>, T: Vectorised>(
 ) -> Result<()> {
     assert!(!half::is_half::<X>() || half::is_supported(X::DTYPE));
     let (terms, isa) = (Terms::new(lanes, x), ctx.isa.at_most_32_bytes());
-    let (starts, is_short) = (u32::view(lanes.offsets()), lanes.len() < 5 * lanes.count());
+    let (starts, is_short) =
+        (u32::view(lanes.offsets()), !lanes.often(|lane| lanes.range(lane).len() > 7));
     ctx.map(parts(out, lanes.split(ctx, 1), 1), |(task, out)| {
         let mut products = Vec::new();
         for (run, entries) in runs(lanes, task.clone()) {
@@ -91,8 +94,8 @@ pub fn spmv<X: Element<Accumulator = T>, T: Vectorised>(
             with_simd!(isa, simd => unsafe {
                 terms.multiply(simd, entries, values.as_ptr(), products.as_mut_ptr());
                 match is_short {
-                    true => sum_lanes::<T, _, 32>(simd, starts, products.as_ptr(), out),
-                    false => sum_lanes::<T, _, 64>(simd, starts, products.as_ptr(), out),
+                    true => sum_lanes::<T, _, 8>(simd, starts, products.as_ptr(), out),
+                    false => sum_lanes::<T, _, 16>(simd, starts, products.as_ptr(), out),
                 }
             });
         }
@@ -101,7 +104,7 @@ pub fn spmv<X: Element<Accumulator = T>, T: Vectorised>(
     .map(drop)
 }
 
-/// Adds up the `products` of each lane, `STEP` bytes at a time. Most lanes take one masked step.
+/// Adds up the `products` of each lane, where most have at most `STEP` and so take no branch.
 ///
 /// # Safety
 /// `starts` must not fall. `products` must be readable for their entries and the [`SLACK`] after.
@@ -113,30 +116,30 @@ unsafe fn sum_lanes<T: Vectorised, S: Simd, const STEP: usize>(
     out: &mut [T],
 ) {
     assert_eq!(starts.len(), out.len() + 1);
-    let (products, step) = (products.wrapping_sub(starts[0] as usize), STEP / size_of::<T>());
+    let products = products.wrapping_sub(starts[0] as usize);
     macro_rules! partial_sums {
         ($lane:expr) => {
             // SAFETY: the lane is in the run, and a step ends within the slack.
             unsafe {
-                let mut entry = starts.get_unchecked($lane).get();
-                let end = starts.get_unchecked($lane + 1).get();
-                let mut sums = [T::splat(simd, T::ZERO); 2];
-                while entry + step < end {
-                    for v in 0..step / lanes::<T, S>() {
-                        let from = products.wrapping_add(entry + v * lanes::<T, S>());
-                        sums[v % 2] = T::add(simd, sums[v % 2], half::read(simd, from));
+                let start = starts.get_unchecked($lane).get();
+                let (from, len) =
+                    (products.wrapping_add(start), starts.get_unchecked($lane + 1).get() - start);
+                if len <= STEP {
+                    step::<T, S, STEP>(simd, from, len)
+                } else {
+                    let whole = (len - 1) / 16 * 16;
+                    let mut sum = step::<T, S, 16>(simd, from.add(whole), len - whole);
+                    for first in (0..whole).step_by(16) {
+                        let mut more = half::read(simd, from.add(first));
+                        for next in (lanes::<T, S>()..16).step_by(lanes::<T, S>()) {
+                            more = T::add(simd, more, half::read(simd, from.add(first + next)));
+                        }
+                        sum = T::add(simd, sum, more);
+                        // Unrolling would add branches that cannot be predicted.
+                        std::hint::black_box(());
                     }
-                    entry += step;
-                    // Unrolling would add branches that cannot be predicted.
-                    std::hint::black_box(());
+                    sum
                 }
-                for v in 0..step / lanes::<T, S>() {
-                    let first = entry + v * lanes::<T, S>();
-                    let whole = half::read(simd, products.wrapping_add(first));
-                    let own = leading::<T, S>(simd, whole, end as isize - first as isize);
-                    sums[v % 2] = T::add(simd, sums[v % 2], own);
-                }
-                if step > lanes::<T, S>() { T::add(simd, sums[0], sums[1]) } else { sums[0] }
             }
         };
     }
@@ -153,6 +156,31 @@ unsafe fn sum_lanes<T: Vectorised, S: Simd, const STEP: usize>(
     }
     for (nth, out) in rest.iter_mut().enumerate() {
         *out = T::sum_four(simd, [partial_sums!(4 * fours.len() + nth); 4])[0];
+    }
+}
+
+/// Adds the first `len` of `STEP` numbers into one vector.
+///
+/// # Safety
+/// `STEP` numbers must be readable, and `len` must not exceed that.
+#[inline(always)]
+unsafe fn step<T: Vectorised, S: Simd, const STEP: usize>(
+    simd: S,
+    from: *const T,
+    len: usize,
+) -> T::Vector<S> {
+    // SAFETY: the caller vouches for the numbers, of which there are at most 128 bytes.
+    unsafe {
+        let mut sum = leading::<T, S>(simd, half::read(simd, from), len as isize);
+        for first in (lanes::<T, S>()..STEP).step_by(lanes::<T, S>()) {
+            let own = leading::<T, S>(
+                simd,
+                half::read(simd, from.add(first)),
+                len as isize - first as isize,
+            );
+            sum = T::add(simd, sum, own);
+        }
+        sum
     }
 }
 
