@@ -175,10 +175,15 @@ impl<'a> Context<'a> {
     /// The number of tasks into which to divide `work`, which is in the units of [`Self::grain`].
     #[inline]
     pub fn task_count(&self, work: usize) -> usize {
-        match self.executor.threads() {
-            1 => 1,
-            threads => (work / self.grain.max(1)).clamp(1, 8 * threads),
+        // A task moves several cache lines between cores, so a thread gets a second one only if
+        // each has about this much work.
+        const AMPLE: usize = 1 << 15;
+        let (threads, grain) = (self.executor.threads(), self.grain.max(1));
+        if threads == 1 || work / grain <= threads {
+            return (work / grain).clamp(1, threads);
         }
+        let ample = AMPLE.clamp(grain, grain.saturating_mul(8));
+        (work / ample / threads).clamp(1, 8) * threads
     }
 
     /// The outer and the inner context for a loop over `count` problems that cost `work` each. A
