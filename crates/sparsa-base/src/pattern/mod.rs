@@ -12,6 +12,7 @@ mod encoding;
 mod entries;
 mod format;
 mod join;
+mod kronecker;
 mod lanes;
 mod lookup;
 mod merge;

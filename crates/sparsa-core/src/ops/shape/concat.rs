@@ -2,7 +2,8 @@
 
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
-use sparsa_base::pattern::{Entries, Pattern};
+use sparsa_base::pattern::{Entries, Layout, Pattern};
+use sparsa_base::remap::Remap;
 use sparsa_base::shape;
 use sparsa_base::structure::Operand;
 
@@ -127,16 +128,27 @@ pub fn block(ctx: &Context, operands: &[Operand], present: &[Vec<bool>]) -> Resu
 pub fn kron(ctx: &Context, left: &Operand, right: &Operand) -> Result<Planned> {
     joining(ctx, "kron", &[left.clone(), right.clone()], |b, parts| {
         let ndim = parts[0].structure.ndim().max(parts[1].structure.ndim());
-        let parts = parts
+        let mut parts = parts
             .into_iter()
             .map(|part| b.absorb(part.padded(ndim), 0..ndim))
             .collect::<Result<Vec<_>>>()?;
+        // Two operands that are compressed alike give their product in order, with no sort.
+        let format = parts[0].pattern().format().inherited(ndim);
+        let by_lanes = format.layout() != Layout::Coo && parts[0].pattern().nnz() > 0;
+        if by_lanes {
+            parts[1] = b.convert(parts[1].clone(), format)?;
+        }
         let (left, right) = (parts[0].pattern(), parts[1].pattern());
         let derived = left.derive("kron", &[], &[right], || {
             let sizes = left.shape().iter().zip(right.shape());
             let shape = sizes
                 .map(|(&l, &r)| shape::size(l as u128 * r as u128))
                 .collect::<Result<Vec<_>>>()?;
+            if let (Some(outer), Some(inner), true) = (left.lanes(), right.lanes(), by_lanes) {
+                let (lanes, [own, other]) = outer.kronecker(ctx, inner)?;
+                let plans = [Remap::gather(outer.len(), own), Remap::gather(inner.len(), other)];
+                return Ok((Pattern::from_lanes(&shape, format, lanes)?, plans));
+            }
             let pairs = Entries::all(ctx, &[left.nnz(), right.nnz()])?;
             let (outer, inner) = (left.entries(ctx)?, right.entries(ctx)?);
             let entries = Entries::from_fn(ctx, &shape, pairs.len(), |dim, k| {
