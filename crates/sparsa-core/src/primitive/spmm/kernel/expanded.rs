@@ -24,6 +24,20 @@ use super::transposed::by_strips;
 /// How many bytes of values are prefetched ahead of their use.
 const AHEAD: usize = 1024;
 
+/// Whether `lanes` are dense enough, and values of the type `X` can be expanded.
+pub fn pays<X: Element>(lanes: &Lanes, is_transposed: bool) -> bool {
+    let least_density = match X::DTYPE {
+        DType::F32 => 0.35,
+        dtype if half::is_supported(dtype) => 0.25,
+        _ => return false,
+    };
+    // The alternative for a transpose is a scatter, which costs twice as much as a gather.
+    let cost = lanes.len() as f64 * if is_transposed { 2.0 } else { 1.0 };
+    lanes.extent() >= 64
+        && lanes.slots().is_none()
+        && cost > least_density * lanes.count() as f64 * lanes.extent() as f64
+}
+
 /// A matrix whose values are of the type `X`, by lanes.
 pub struct Expanded<'a, X> {
     simd: V3,
@@ -41,22 +55,12 @@ impl<'a, X: Element> Expanded<'a, X> {
         values: &'a [X],
         vector: &[f32],
     ) -> Result<Option<Self>> {
-        let least_density = match X::DTYPE {
-            DType::F32 => 0.35,
-            dtype if half::is_supported(dtype) => 0.25,
-            _ => return Ok(None),
-        };
-        let positions = lanes.count() as f64 * lanes.extent() as f64;
-        // A scatter costs twice as much as a gather.
-        let positions = if is_transposed { positions / 2.0 } else { positions };
-        let pays = lanes.extent() >= 64 && lanes.len() as f64 > least_density * positions;
-        let pulp::Arch::V3(simd) = ctx.isa.at_most_32_bytes().0 else { return Ok(None) };
-        if !pays
-            || lanes.slots().is_some()
-            || !vector.iter().fold(true, |all, x| all & x.is_finite())
-        {
+        let is_finite = || vector.iter().fold(true, |all, x| all & x.is_finite());
+        let (pulp::Arch::V3(simd), true) =
+            (ctx.isa.at_most_32_bytes().0, pays::<X>(lanes, is_transposed) && is_finite())
+        else {
             return Ok(None);
-        }
+        };
         assert_eq!(values.len(), lanes.len());
         Ok(lanes.bitmap(ctx)?.map(|bitmap| Self { simd, lanes, bitmap, values }))
     }

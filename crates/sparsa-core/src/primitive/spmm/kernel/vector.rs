@@ -7,7 +7,7 @@ use sparsa_base::pattern::Lanes;
 use sparsa_base::simd::{Isa, Vectorised};
 
 #[cfg(target_arch = "x86_64")]
-use super::expanded::Expanded;
+use super::expanded::{self, Expanded};
 use super::{flat, transposed};
 
 /// Whether [`spmv`] is possible and fastest, for values of the type `X`.
@@ -18,6 +18,11 @@ pub fn applies<X: Element<Accumulator: Vectorised>>(
 ) -> bool {
     if is_transposed {
         return lanes.slots().is_none();
+    }
+    // A vector that is not finite cannot be multiplied by expanded values, and takes the flat loop.
+    #[cfg(target_arch = "x86_64")]
+    if expanded::pays::<X>(lanes, false) {
+        return flat::is_plain(isa, lanes);
     }
     X::Accumulator::WIDEST_TILE > 4 && flat::takes_spmv::<X>(isa, lanes)
 }
