@@ -48,6 +48,7 @@ __all__ = [
     "cache_info",
     "checks_are_finished",
     "clear_caches",
+    "erf",
     "erfinv",
     "gradcheck",
     "hide_sequence_length",
