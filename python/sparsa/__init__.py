@@ -44,6 +44,7 @@ from ._tensor.functions import (
     where,
 )
 from ._tensor.generate import diags, eye, random, window_mask, zeros
+from ._tensor.graphs import partition, sample_neighbors
 from ._tensor.tensor import SparseTensor
 
 __all__ = [
@@ -78,7 +79,9 @@ __all__ = [
     "matmul",
     "maximum",
     "minimum",
+    "partition",
     "random",
+    "sample_neighbors",
     "sampled_add",
     "sampled_matmul",
     "save",

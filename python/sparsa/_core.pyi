@@ -13,6 +13,7 @@ _Operand: TypeAlias = tuple[Pattern | None, Sequence[int], Sequence[int]]
 _Ids: TypeAlias = NDArray[np.int32]
 _Factor: TypeAlias = tuple[_Shape, _Ids | None, NDArray[np.bool_] | None]
 _Shapes: TypeAlias = tuple[Sequence[int], Sequence[int]]
+_Sampled: TypeAlias = list[tuple[list[_Words], list[int]]]
 _Ran: TypeAlias = tuple[list[Any], _Words | None]
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "IndexArray",
     "Inferred",
     "JacobianPlan",
+    "NeighborSampler",
     "NumberArray",
     "Pattern",
     "PlanData",
@@ -54,6 +56,7 @@ __all__ = [
     "hide_sequence_length",
     "infer",
     "load",
+    "partition",
     "pattern_changed",
     "plan",
     "restore",
@@ -110,6 +113,15 @@ class Pattern:
     def compressed(self, by_column: bool, offsets: bool) -> _Words: ...
     def compacted(self, dim: int, threads: int) -> tuple[_Words, Pattern]: ...
     def dense_shape(self, values: Sequence[int], batch_dims: int) -> _Shape: ...
+
+@final
+class NeighborSampler:
+    def __new__(
+        cls, node_counts: Sequence[int], edges: Sequence[Any], options: Sequence[bool], threads: int
+    ) -> NeighborSampler: ...
+    def sample(
+        self, seeds: Sequence[Any], random_seed: int, threads: int
+    ) -> tuple[_Sampled, _Sampled]: ...
 
 @final
 class Assembly:
@@ -381,6 +393,7 @@ def adamw_rows(
     maximize: bool,
     threads: int,
 ) -> bool: ...
+def partition(pattern: Pattern, parts: int, threads: int) -> NDArray[np.int64]: ...
 def cache_info() -> tuple[int, int]: ...
 def set_cache_budget(bytes: int) -> None: ...
 def hide_sequence_length(cls: type) -> None: ...

@@ -11,7 +11,9 @@ pub mod field;
 pub mod gradcheck;
 pub mod jacobian;
 pub mod ops;
+pub mod partition;
 pub mod primitive;
 pub mod program;
+pub mod sampling;
 #[cfg(test)]
 mod testing;

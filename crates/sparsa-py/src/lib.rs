@@ -19,6 +19,7 @@ mod jacobian;
 mod operands;
 mod pattern;
 mod results;
+mod sampling;
 mod sequence;
 mod sparsity;
 mod special;
@@ -45,6 +46,7 @@ mod module {
         graph::{PyInferred, infer, restore},
         jacobian::{PyDerivative, PyPlan, checks_are_finished},
         pattern::{PyPattern, serve_compiler},
+        sampling::{PyNeighborSampler, partition},
         sequence::hide_sequence_length,
         sparsity::{PyRelation, PySets},
         special::{erf, erfinv},

@@ -28,6 +28,7 @@
 //! | differentiate as in PyTorch | [`Tensor::requires_grad`], [`Tensor::backward`], [`no_grad`] |
 //! | solve a linear system | [`linalg`] |
 //! | train | [`optim`], [`sparse_grad`], [`Rng`], [`Tensor::dropout`], [`Tensor::cross_entropy`] |
+//! | sample or partition a graph | [`SparseTensor::sample_neighbors`], [`sampling`], [`SparseTensor::partition`] |
 //! | add an operation | [`CustomOp`], [`gradcheck`] |
 //!
 //! Bad input is an [`Error`] that names the operation, the argument and the value; so is a
@@ -66,6 +67,7 @@ mod operators;
 pub mod optim;
 mod planned;
 mod random;
+pub mod sampling;
 mod setting;
 mod sparse;
 pub mod sparse_grad;

@@ -29,7 +29,7 @@ class Op:
 
     @property
     def builds_pattern(self):
-        return self.reads_values or self.name == "diags"
+        return self.reads_values or self.name.startswith(("diags", "sample_neighbors"))
 
     @property
     def layouts(self):

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+import sparsa
 from support.operands import Dense, M, N, Sparse
 
 from .common import HEADS, HYBRID, A, Entries
@@ -33,6 +34,21 @@ index("arrays apart", HYBRID, np.s_[[0, 1], :, [1, 0]])
 index("batch", HEADS, np.s_[1])
 index("batch and rows", HEADS, np.s_[[1, 0], [0, 5]])
 op("index_select", A, lambda a: a.index_select(1, [1, 1, 4]), lambda a: a[:, [1, 1, 4]])
+
+
+def sample(name, spec, nodes):
+    def oracle(a):
+        """The choice follows from the stored positions, whatever their layout and values."""
+        stored = np.array(a.stored.reshape(-1, *a.shape[-2:])[0].tolist())
+        drawn = sparsa.sample_neighbors(sparsa.to_sparse(stored), nodes, 2, seed=3).to_dense()
+        assert (drawn.sum(1) == stored[nodes].sum(1).clip(max=2)).all()
+        return a[..., nodes, :] * torch.tensor(drawn)
+
+    op(name, spec, lambda a: sparsa.sample_neighbors(a, nodes, 2, seed=3), oracle)
+
+
+sample("sample_neighbors", A, [4, 0, 4, -1])
+sample("sample_neighbors heads", HEADS, [5, 1, 2])
 
 
 def put(name, spec, key, shape, accumulate=False):

@@ -20,6 +20,9 @@ operations! { |ctx|
         plan: ops::index_select(ctx, input, dim, index.0),
         shape: with_size(input, dim, index.0.len().into())?,
     }
+    "sample_neighbors" [A: sparse] (nodes: IndexVector, k: usize, seed: i64) {
+        plan: ops::sample_neighbors(ctx, A, &nodes.0, k, seed as u64),
+    }
     "narrow" [input] (dim: i64, start: i64, length: usize) {
         plan: ops::narrow(ctx, input, dim, start, length),
         shape: with_size(input, dim, length.into())?,

@@ -46,6 +46,7 @@ const VERSION_1: &str = "
     keep_topk: k dim largest
     index: key
     index_select: dim index
+    sample_neighbors: nodes k seed
     narrow: dim start length
     index_put: accumulate key
     diagonal: offset dim1 dim2

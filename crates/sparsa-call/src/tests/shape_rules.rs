@@ -85,6 +85,7 @@ const CASES: &str = r#"
     index | (nm) | "key": [{"slice": [null, 99, null]}] | n
     index | (nm) | "key": [{"slice": [1, null, null]}] | new
     index_select | (nm)k | "dim": -1, "index": {"indices": {"shape": [3], "items": [0, 1, 0]}} |
+    sample_neighbors | b(nm)k | "nodes": {"indices": {"shape": [3], "items": [0, 1, 0]}}, "k": 2, "seed": 7 | new
     narrow | b(nm) | "dim": 0, "start": -1, "length": 1 |
     narrow | b(nm) | "dim": 1, "start": 0, "length": 7 | n
     index_put | (nm) . | "accumulate": false, "key": [0, 0] | new

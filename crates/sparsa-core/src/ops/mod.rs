@@ -21,6 +21,7 @@ pub use einsum::{adjacent_dims, einsum, einsum_shape, tensordot, tensordot_shape
 pub use elementwise::arithmetic::{arithmetic, broadcast_to, pair_up};
 pub use elementwise::mask::{extend, filter, prune, sampled_add, sparse_mask};
 pub use indexing::index::{index, index_select, narrow};
+pub use indexing::sample::sample_neighbors;
 pub use indexing::subscript::{Subscript, index_shape};
 pub use indexing::triangle::{diagonal, trace, tril, triu};
 pub use indexing::update::{diagonal_scatter, index_put};

@@ -7,6 +7,7 @@ mod compare;
 mod convert;
 mod entries;
 mod file;
+mod graph;
 mod pattern;
 mod reduce;
 mod shape;

@@ -75,7 +75,9 @@ class JaxArrays(Arrays):
 
     def random_bytes(self, operation: str, seed: Any, like: Array) -> Array:
         if seed is None:
-            raise ValueError(f"{operation}: under JAX, dropout needs a random key as `seed`")
+            raise ValueError(
+                f"{operation}: under JAX, drawing at random needs a random key as `seed`"
+            )
         if not isinstance(seed, jax.Array):
             return jnp.asarray(super().random_bytes(operation, seed, like))
         is_number = seed.ndim == 0 and jnp.issubdtype(seed.dtype, jnp.integer)

@@ -192,7 +192,13 @@ fn position(index: i64, dim: usize, size: usize) -> Result<usize> {
         .ok_or_else(|| Error::index(index, dim, size))
 }
 
-fn positions(ctx: &Context, indices: &[i64], dim: usize, size: usize) -> Result<Indices> {
+/// Checks `indices` against dimension `dim` of `size`. Negative ones count from the end.
+pub(super) fn positions(
+    ctx: &Context,
+    indices: &[i64],
+    dim: usize,
+    size: usize,
+) -> Result<Indices> {
     IndexSlice::I64(indices).validated(ctx, dim, size).or_else(|_| {
         indices.iter().try_for_each(|&index| position(index, dim, size).map(drop))?;
         Indices::tabulate(ctx, indices.len(), size, |k| {

@@ -3,6 +3,7 @@
 mod constructors;
 mod dtypes;
 mod elementwise;
+mod graphs;
 mod indexing;
 mod layouts;
 mod masks;

@@ -1,5 +1,5 @@
 use sparsa::linalg::{MatrixNorm, matrix_norm};
-use sparsa::{Complex64 as C, DType, Index, SparseTensor};
+use sparsa::{Complex64 as C, DType, Index, Layout, Rng, SparseTensor, Tensor};
 
 use super::Arg::{Dense, Sparse};
 use super::{A, CUBE, Entry, M, N, entries};
@@ -28,6 +28,16 @@ fn top_stored(t: &Twin) -> Nd {
         ranked(&t.x, row, |c| t.stored[[row, c]]).iter().take(2).any(|&c| c == column)
     };
     build(&[M, N], |i| t.x[i] * flag(kept(i[0], i[1])))
+}
+
+const NODES: [usize; 3] = [1, 0, 1];
+
+/// The choice of `sample_neighbors` follows from the stored positions, whatever their layout and values.
+fn sampled(t: &Twin) -> Nd {
+    let stored = Tensor::new(t.stored.clone()).unwrap().to_sparse(Layout::Csr).unwrap();
+    let drawn = stored.sample_neighbors(&NODES, 2, &mut Rng::new(3)).unwrap();
+    let drawn = drawn.to_dense().unwrap().to_vec::<bool>().unwrap();
+    build(&[3, N], |i| t.x[[NODES[i[0]], i[1]]] * flag(drawn[i[0] * N + i[1]]))
 }
 
 fn first(best: fn(&[C]) -> C) -> impl Fn(&[C]) -> C {
@@ -66,6 +76,7 @@ pub fn all() -> Vec<Vec<Entry>> {
         [CUBE] |a| a.s(0).filter(a.s(0).values().gt(0)?) => |t| choice(&t[0].x, &t[0].x, &number(0.0)), real();
         [A] |a| a.s(0).index(a.s(0).gt(0)?)
             => |t| t[0].x.iter().copied().filter(|x| x.re > 0.0).collect::<sparsa::ndarray::Array1<C>>().into_dyn(), real();
+        [A] |a| a.s(0).sample_neighbors(&NODES, 2, &mut Rng::new(3)) => |t| sampled(&t[0]);
         [A] |a| a.s(0).keep_topk(2, 1, true) => |t| top_stored(&t[0]), real();
         [A] |a| Ok(a.s(0).topk(3, 1, true)?.0) => |t| build(&[M, 3], |i| t[0].x[[i[0], ranked(&t[0].x, i[0], |_| true)[i[1]]]]), real();
         [A] |a| a.s(0).argmax(1) => |t| t[0].reduce(&[1], false, first(max)), real();
