@@ -75,6 +75,7 @@ CHANGES = {
     "a large row": changed([1e7, 1, 1], (1, 2), 1),
     "a small column": changed([1, 1, 1e-9], (0, 2), 1e-9),
     "an empty pattern": changed([0, 0], (0, 1), 5),
+    "a small entry": changed([1, 1, 1], (0, 2), 1e-6),
 }
 
 
@@ -111,6 +112,21 @@ def test_the_check_inside_jit_sees_every_row_and_column(change):
     np.testing.assert_array_equal(run(u, before), before)
     with pytest.raises(Exception, match=OUTSIDE):
         np.asarray(run(u, after))
+
+
+@modes(["torch", "torch export", "jax jit"])
+def test_a_term_far_below_rounding_is_found_if_several_rows_lack_it(mode):
+    xp, rows = framework(mode), np.arange(600)
+    band = sum(np.roll(np.eye(600), k, 0) for k in (-1, 0, 1))
+    J = sparsa.jacobian(
+        lambda u, c: u * xp.roll(u, 1) - xp.roll(u, -1) + c * xp.roll(u, 3),
+        pattern=sparsa.to_sparse(band),
+    )
+    u = xp.asarray(np.float32(2 + np.cos(rows)))
+    for lacking in (rows >= 0, (rows >= 500) & (rows < 560)):
+        c = xp.asarray(np.float32(1e-25 * lacking))
+        with pytest.raises(Exception, match=OUTSIDE):
+            RUN[mode](lambda u, c=c: J(u, c).values(), u)
 
 
 @modes(["jax jit"], ["torch compile", "root"])
@@ -258,7 +274,7 @@ def test_a_switch_between_differentiated_zeros_gives_each_its_gradient(mode, nam
         np.testing.assert_allclose(found, expected)
 
 
-def test_training_detects_once_and_a_check_takes_one_pass(monkeypatch):
+def test_training_detects_once_and_a_check_takes_three_passes(monkeypatch):
     backend, detections, evaluations = (
         sparsa._backends.select.backend_named("torch").detector,
         [],
@@ -275,7 +291,7 @@ def test_training_detects_once_and_a_check_takes_one_pass(monkeypatch):
     evaluations.clear()
     with torch.no_grad():
         J(torch.ones(9))
-    assert (len(detections), len(evaluations)) == (1, 2)
+    assert (len(detections), len(evaluations)) == (1, 4)
 
 
 @modes(["torch export"], ["torch compile"])

@@ -58,6 +58,15 @@ def test_an_omitted_zero_is_an_error_and_a_stored_one_has_its_gradient(mode, kin
         GRADIENTS[mode](loss(EYE), zeros)
 
 
+@modes(["torch"], GRADIENTS)
+def test_an_omitted_zero_is_an_error_however_small_its_derivative(mode):
+    xp = torch if mode.startswith("torch") else jnp
+    u = xp.asarray([1.0, 2.0], dtype=xp.float32)
+    J = sparsa.jacobian(lambda u, a: (1 + a) * u + 1e-20 * a * xp.roll(u, 1), pattern=EYE)
+    with pytest.raises(Exception, match=NEAR):
+        GRADIENTS[mode](lambda a: (J(u, a) @ u).sum(), 0 * u)
+
+
 def test_under_jit_only_the_inputs_that_are_differentiated_move():
     J = sparsa.jacobian(lambda u, W: W @ u**2, pattern=EYE)
     loss = jax.jit(lambda u, W: J(u, W).sum())
@@ -73,7 +82,7 @@ def test_a_jacobian_that_is_not_differentiated_takes_no_more_passes():
     calls.clear()
     with torch.no_grad():
         J(torch.ones(2))
-    assert len(calls) == 2
+    assert len(calls) == 4
     traced = jax.jit(sparsa.jacobian(jnp.sin, pattern=EYE)).lower(jnp.ones(2)).as_text()
     assert "probe" in traced and "displacement" not in traced
 

@@ -16,6 +16,7 @@ class Check:
 
     `products` takes a stack of seeds to their images in that mode. `shapes` are those of the
     function's output and input, and `precision` is the narrowest dtype in which it computes.
+    With `finds_small_entries`, two more passes look for entries that the first cannot resolve.
     """
 
     def __init__(
@@ -26,6 +27,7 @@ class Check:
         shapes: tuple[Shape, Shape],
         reverse: bool,
         precision: str,
+        finds_small_entries: bool = False,
     ) -> None:
         self._xp, self._products, self.reverse = xp, products, reverse
         self._jacobian = jacobian.detach()
@@ -33,6 +35,7 @@ class Check:
             "output_rank": len(shapes[0]),
             "reverse": reverse,
             "precision": precision,
+            "finds_small_entries": finds_small_entries,
         }
         (self._seed_shape, image_shape), size = shapes if reverse else shapes[::-1], 1
         for length in image_shape:
@@ -60,7 +63,7 @@ class Check:
         return SparseTensor._apply("probe", operands, **self._settings), reference
 
     def finish(self) -> None:
-        """Runs the further passes that the first one calls for. Usually there are none."""
+        """Runs the passes that follow the first."""
         while self.numbers is not None and not _core.checks_are_finished(self.numbers):
             self._advance((self.state, self._reference))
         if self.numbers is None:

@@ -271,7 +271,12 @@ class Evaluation:
         xp = self._xp
         passes = next((own for own in self._known_passes() if own.plan == plan), None)
         passes = passes or Passes(plan)
-        checked = passes.run(xp, self._repeatable(passes), self._x)
+        # The driver confirms the pattern of every traced result by detection, if it can detect.
+        detects = self._problem.given is None and xp.detector.can_detect()
+        is_detected = (
+            detects and not self._problem.is_detached and xp.tracing.unbatched(self._x) is None
+        )
+        checked = passes.run(xp, self._repeatable(passes), self._x, is_detected)
         values = checked.jacobian._array
         is_traced = xp.tracing.unbatched(values) is None
         is_constant = not (is_traced or xp.autodiff.has_derivative(values))

@@ -37,8 +37,13 @@ class Passes:
         """About how much memory its patterns take."""
         return 1024 + 24 * self.pattern.nnz + 16 * (math.prod(self.input) + math.prod(self.output))
 
-    def run(self, xp: Backend, f: Callable[[Array], Array], x: Array) -> Checked:
-        """The Jacobian of `f` at `x`, with its checks."""
+    def run(
+        self, xp: Backend, f: Callable[[Array], Array], x: Array, is_detected: bool = False
+    ) -> Checked:
+        """The Jacobian of `f` at `x`, with its checks.
+
+        `is_detected` says that this very call detects the pattern, so a shorter check suffices.
+        """
         products = {
             reverse: xp.autodiff.products(f, x, reverse, not self.is_batched)
             for reverse in self.checked_modes
@@ -71,7 +76,7 @@ class Passes:
         checks = []
         for reverse, product in products.items():
             shapes = (self.output, self.input)
-            checks.append(Check(xp, jacobian, product, shapes, reverse, precision))
+            checks.append(Check(xp, jacobian, product, shapes, reverse, precision, not is_detected))
             checks[-1].finish()
         return Checked(xp, jacobian, checks)
 

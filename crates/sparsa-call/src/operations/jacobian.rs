@@ -20,9 +20,10 @@ operations! { |ctx|
         output_rank: usize,
         reverse: bool,
         precision: DType,
+        finds_small_entries: bool = false,
     ) {
         plan: {
-            let settings = ProbeSettings { output_rank, reverse, precision };
+            let settings = ProbeSettings { output_rank, reverse, precision, finds_small_entries };
             check::probe(ctx, J, settings, !seed_and_image.is_empty())
         },
         shape: match seed_and_image {

@@ -83,7 +83,7 @@ const VERSION_1: &str = "
     eigsh: k sigma which maxiter return_eigenvectors on_failure
     svds: k maxiter return_singular_vectors on_failure
     decompress:
-    probe: output_rank reverse precision
+    probe: output_rank reverse precision finds_small_entries
     verdict: reverse is_given
     underived: reason
     newton: trial rtol maxiter

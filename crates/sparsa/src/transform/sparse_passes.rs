@@ -72,8 +72,12 @@ impl Checked {
             let precision =
                 PRECISIONS.into_iter().find(|dtype| dtypes.contains(dtype)).unwrap_or(x.dtype());
             for reverse in plan.checked_modes() {
-                let settings =
-                    ProbeSettings { output_rank: plan.output().len(), reverse, precision };
+                let settings = ProbeSettings {
+                    output_rank: plan.output().len(),
+                    reverse,
+                    precision,
+                    finds_small_entries: true,
+                };
                 let len = if reverse { x.numel() } else { plan.output().iter().product() };
                 checks.push((
                     reverse,

@@ -108,6 +108,9 @@ fn totals(terms: impl Iterator<Item = f64>) -> (f64, f64, Span) {
 pub(super) struct Comparison {
     /// The suspects: gross ones first, and then by decreasing gap.
     pub suspects: Vec<Suspect>,
+    /// Of the other rows that could lack an entry, the greatest ratio of gap to size, and its row. Without
+    /// any gap it is the middle row, which is the least likely to lie on a boundary.
+    pub worst: (f64, usize),
     /// The sizes of the rows that are finite.
     pub rows: Span,
     /// The magnitudes of the values times their elements of the direction.
@@ -127,7 +130,7 @@ pub(super) struct Matrix<'a, T> {
 }
 
 impl<T: Field> Matrix<'_, T> {
-    fn columns(&self, row: usize) -> impl Iterator<Item = usize> + Clone {
+    pub fn columns(&self, row: usize) -> impl Iterator<Item = usize> + Clone {
         self.lanes.range(row).map(|entry| self.lanes.indices().at(entry))
     }
 
@@ -145,6 +148,7 @@ impl<T: Field> Matrix<'_, T> {
         let (lanes, tolerance) = (self.lanes, self.tolerances.suspect);
         let empty = || Comparison {
             suspects: Vec::new(),
+            worst: (0.0, lanes.count() / 2),
             rows: Span::EMPTY,
             terms: Span::EMPTY,
             are_values_finite: true,
@@ -170,6 +174,9 @@ impl<T: Field> Matrix<'_, T> {
                 let (gap, most) = ((found - sum).abs(), terms.most);
                 // The second bound is near the Euclidean norm, which for a long row is tighter than the sum of magnitudes.
                 if gap <= tolerance * most || gap <= tolerance * most.sqrt() * size.sqrt() {
+                    if gap / size > part.worst.0 && lanes.range(row).len() < lanes.extent() {
+                        part.worst = (gap / size, row);
+                    }
                     continue;
                 }
                 // In an empty row, NaN is zero times the infinite derivative of a term that is not used.
@@ -185,6 +192,9 @@ impl<T: Field> Matrix<'_, T> {
         for part in parts {
             memory::reserve(&mut whole.suspects, part.suspects.len())?;
             whole.suspects.extend(part.suspects);
+            if part.worst.0 > whole.worst.0 {
+                whole.worst = part.worst;
+            }
             whole.rows = whole.rows.joined(part.rows);
             whole.terms = whole.terms.joined(part.terms);
             whole.are_values_finite &= part.are_values_finite;

@@ -112,12 +112,17 @@ impl Scaling {
         })
     }
 
-    /// Writes the direction. Its elements are exact in the function's precision, and none is zero.
-    pub fn direction<T: Field>(self, matrix: &Matrix<T>, out: &mut [T]) -> Result<()> {
-        let (bits, reach) = (matrix.tolerances.bits, matrix.tolerances.reach);
+    /// Writes the direction before its weights are applied.
+    pub fn unweighted<T: Field>(self, bits: u32, out: &mut [T]) {
         out.iter_mut()
             .enumerate()
             .for_each(|(column, out)| *out = component(self, column, bits).cast());
+    }
+
+    /// Writes the direction. Its elements are exact in the function's precision, and none is zero.
+    pub fn direction<T: Field>(self, matrix: &Matrix<T>, out: &mut [T]) -> Result<()> {
+        let (bits, reach) = (matrix.tolerances.bits, matrix.tolerances.reach);
+        self.unweighted(bits, out);
         let exponents = match self {
             Self::Plain => return Ok(()),
             Self::Columns => {

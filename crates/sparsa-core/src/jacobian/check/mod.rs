@@ -14,15 +14,17 @@
 //! ```
 //!
 //! The first seed is a random direction, and each row of its image must equal the product of the values
-//! with it. That usually ends the check. A row that differs is only a *suspect*, since the function may
+//! with it. A row that differs is only a *suspect*, since the function may
 //! have lost its digits to cancellation. Further passes then seed none of that row's own columns, so
 //! whatever reaches the row comes from outside the pattern. Where columns differ much in size, all this
-//! is repeated in directions that undo their scales.
+//! is repeated in directions that undo their scales. Two more isolating passes look for entries that are
+//! too small to make a suspect (`small_entries.rs`).
 
 mod comparison;
 mod directions;
 pub mod neighborhood;
 mod probe;
+mod small_entries;
 mod state;
 mod verdict;
 

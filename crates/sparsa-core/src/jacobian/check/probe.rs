@@ -11,6 +11,7 @@ use sparsa_base::{memory, shape, with_element};
 
 use super::comparison::{Comparison, Matrix, Suspect, Tolerances};
 use super::directions::Scaling;
+use super::small_entries::Target;
 use super::state::{CheckState, PROBE_STATE, Phase};
 use crate::field::Field;
 use crate::jacobian::coloring::as_matrix;
@@ -33,6 +34,8 @@ pub struct ProbeSettings {
     pub reverse: bool,
     /// The narrowest dtype in which the function is known to compute.
     pub precision: DType,
+    /// Whether two more passes look for small entries. A pattern that has just been detected needs none.
+    pub finds_small_entries: bool,
 }
 
 /// The primitive of [`probe`]. It checks each member of a batch on its own.
@@ -41,6 +44,7 @@ struct Probe {
     /// The pattern, with a row for each element of an image.
     matrix: SpmmPlan,
     precision: DType,
+    finds_small_entries: bool,
 }
 
 impl Primitive for Probe {
@@ -78,7 +82,9 @@ impl Probe {
                 }
                 match arrays.len() {
                     3 => seed(&matrix, state, own(2), out)?,
-                    _ => judge(&matrix, state, own(2), [own(3), own(4)])?.write(out),
+                    _ if state.is_finished() => state.write(out),
+                    _ if state.target != Target::Suspects => judge_small(&matrix, state, [own(3), own(4)]).write(out),
+                    _ => judge(&matrix, state, own(2), [own(3), own(4)], self.finds_small_entries)?.write(out),
                 }
             }
             Ok(())
@@ -96,8 +102,12 @@ fn seed<T: Field>(
         out.fill(0.0.cast());
         return Ok(());
     }
-    state.scaling.direction(matrix, out)?;
-    if matches!(state.phase, Phase::Isolate | Phase::Confirm) {
+    match state.target {
+        Target::Suspects => state.scaling.direction(matrix, out)?,
+        Target::WorstRow => matrix.seed_without((state.row..matrix.lanes.count()).take(1), out),
+        Target::Sample => matrix.seed_without(matrix.sampled_rows(), out),
+    }
+    if state.target == Target::Suspects && matches!(state.phase, Phase::Isolate | Phase::Confirm) {
         matrix.compare(out, reference, state.scaling == Scaling::Plain)?.isolate(
             matrix,
             state.round,
@@ -113,15 +123,37 @@ fn seed<T: Field>(
     Ok(())
 }
 
+/// Whether the `image` of a confirming pass repeats the element of the state. Rounding errors do not.
+fn is_confirmed<T: Field>(matrix: &Matrix<T>, state: CheckState, image: &[T]) -> bool {
+    image.get(state.row).is_some_and(|element| {
+        let change = (element.real() / INEXACT_FACTOR - state.element).abs();
+        change <= matrix.tolerances.repeatable * state.element.abs()
+    })
+}
+
+/// Judges a pass that looks for [small entries](super::small_entries).
+fn judge_small<T: Field>(matrix: &Matrix<T>, state: CheckState, pass: [&[T]; 2]) -> CheckState {
+    let (image, is_sample) = (pass[1], state.target == Target::Sample);
+    if state.phase == Phase::Isolate {
+        let rows =
+            if is_sample { 0..image.len() } else { state.row..image.len().min(state.row + 1) };
+        if let Some(row) = matrix.most_reached(rows, pass) {
+            return state.at(Phase::Confirm, row, image[row].real());
+        }
+    } else if is_confirmed(matrix, state, image) {
+        return state.at(Phase::Missing, state.row, 0.0);
+    }
+    let next = Some(state.scaling).filter(|&next| !is_sample && next != Scaling::Plain);
+    state.continued(next, !is_sample)
+}
+
 fn judge<T: Field>(
     matrix: &Matrix<T>,
     mut state: CheckState,
     reference: &[T],
     [seed, image]: [&[T]; 2],
+    finds_small_entries: bool,
 ) -> Result<CheckState> {
-    if state.is_finished() {
-        return Ok(state);
-    }
     let is_plain = state.scaling == Scaling::Plain;
     let comparison = match state.phase {
         Phase::Compare => matrix.compare(seed, image, is_plain)?,
@@ -161,8 +193,7 @@ fn judge<T: Field>(
             state.round += 1;
         }
         Phase::Confirm => {
-            let change = (element(state.row) / INEXACT_FACTOR - state.element).abs();
-            if change <= matrix.tolerances.repeatable * state.element.abs() {
+            if is_confirmed(matrix, state, image) {
                 return Ok(state.at(Phase::Missing, state.row, 0.0));
             }
             state.round += 1;
@@ -174,26 +205,30 @@ fn judge<T: Field>(
             if far.is_some_and(|suspect| change > (suspect.gap / 16.0).max(floor)) {
                 return Ok(state.at(Phase::Nonlinear, state.row, 0.0));
             }
-            return next_scaling(matrix, state, &comparison);
+            return next_stage(matrix, state, &comparison, finds_small_entries);
         }
         _ => {}
     }
     match far {
         _ if state.round < comparison.rounds() => Ok(state.at(Phase::Isolate, 0, 0.0)),
         Some(suspect) => Ok(state.at(Phase::Repeat, suspect.row, 0.0)),
-        None => next_scaling(matrix, state, &comparison),
+        None => next_stage(matrix, state, &comparison, finds_small_entries),
     }
 }
 
-fn next_scaling<T: Field>(
+/// What follows once the suspects of the comparison `done` are cleared.
+fn next_stage<T: Field>(
     matrix: &Matrix<T>,
     state: CheckState,
     done: &Comparison,
+    finds_small_entries: bool,
 ) -> Result<CheckState> {
-    Ok(match state.scaling.next(matrix, done)? {
-        Some(scaling) => CheckState { scaling, round: 0, ..state }.at(Phase::Compare, 0, 0.0),
-        None => state.at(Phase::Passed, 0, 0.0),
-    })
+    let next = state.scaling.next(matrix, done)?;
+    if finds_small_entries && state.scaling == Scaling::Plain {
+        let (scaling, target) = (next.unwrap_or(Scaling::Plain), Target::WorstRow);
+        return Ok(CheckState { scaling, target, ..state }.at(Phase::Isolate, done.worst.1, 0.0));
+    }
+    Ok(state.continued(next, finds_small_entries))
 }
 
 /// One step of a [check](super). Its operands are the state, the Jacobian and the reference image, and it
@@ -205,7 +240,7 @@ pub fn probe(
     judges: bool,
 ) -> Result<Planned> {
     plan(ctx, "jacobian", |b| {
-        let (pattern, ProbeSettings { output_rank, reverse, precision }) =
+        let (pattern, ProbeSettings { output_rank, reverse, precision, finds_small_entries }) =
             (&jacobian.pattern, settings);
         let shapes = pattern.shape().split_at_checked(output_rank);
         let Some((output, input)) = shapes.filter(|_| jacobian.ndim() == pattern.ndim()) else {
@@ -220,6 +255,10 @@ pub fn probe(
             inputs.extend([b.dense(&[columns]), b.dense(&[rows])]);
         }
         let len = if judges { PROBE_STATE } else { columns };
-        Ok(b.step(Probe { matrix, precision }, &inputs.iter().collect::<Vec<_>>(), vec![len]))
+        Ok(b.step(
+            Probe { matrix, precision, finds_small_entries },
+            &inputs.iter().collect::<Vec<_>>(),
+            vec![len],
+        ))
     })
 }

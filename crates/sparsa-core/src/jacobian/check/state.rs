@@ -1,21 +1,23 @@
 //! The state of a check, which travels between its steps as an array of numbers.
 
 use super::directions::Scaling;
+use super::small_entries::Target;
 use crate::field::Field;
 
 /// The length of the state. It starts as zeros, and its first number is the phase.
 pub const PROBE_STATE: usize = 9;
 /// The phase of a check that has passed. A lower phase needs another pass, and a higher one has failed.
 pub const PROBE_PASSED: u8 = Phase::Passed as u8;
-/// How many passes follow the first in a graph that cannot loop: one each to scale, isolate and confirm.
-pub const PROBE_STEPS_IN_GRAPH: usize = 3;
+/// How many passes follow the first in a graph that cannot loop: one for the worst row, and one each to
+/// scale, isolate and confirm.
+pub const PROBE_STEPS_IN_GRAPH: usize = 4;
 
 /// The seed that a check needs next, or how it ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
     /// A direction without zeros, which shows the suspects.
     Compare,
-    /// That direction without the columns of some suspects.
+    /// A direction without the columns of the rows that are its [`Target`].
     Isolate,
     /// The last seed times an inexact factor, to tell a small missing entry from rounding.
     Confirm,
@@ -35,7 +37,10 @@ pub(super) struct CheckState {
     pub has_large_gap: bool,
     pub has_finite_values: bool,
     pub has_finite_image: bool,
+    /// The weights of the direction. While the target is the worst row, those of the next comparison, or
+    /// `Plain` if none follows.
     pub scaling: Scaling,
+    pub target: Target,
     /// The number of the isolating pass.
     pub round: usize,
     /// The row that is being examined.
@@ -57,7 +62,8 @@ impl CheckState {
             has_large_gap: whole(1) != 0,
             has_finite_values: whole(2) == 0,
             has_finite_image: whole(3) == 0,
-            scaling: Scaling::ALL[whole(4).min(Scaling::ALL.len() - 1)],
+            scaling: Scaling::ALL[whole(4) % Scaling::ALL.len()],
+            target: Target::ALL[(whole(4) / Scaling::ALL.len()).min(Target::ALL.len() - 1)],
             round: whole(5),
             row: whole(6).saturating_mul(ROW_SPLIT).saturating_add(whole(7)),
             element: numbers[8].real(),
@@ -67,15 +73,25 @@ impl CheckState {
     pub fn write<T: Field>(&self, out: &mut [T]) {
         let [gap, values, image] =
             [self.has_large_gap, !self.has_finite_values, !self.has_finite_image].map(usize::from);
-        let (phase, scaling) = (self.phase as usize, self.scaling as usize);
+        let stage = self.target as usize * Scaling::ALL.len() + self.scaling as usize;
         let (high, low) = (self.row / ROW_SPLIT, self.row % ROW_SPLIT);
-        let wholes = [phase, gap, values, image, scaling, self.round, high, low];
+        let wholes = [self.phase as usize, gap, values, image, stage, self.round, high, low];
         let numbers = wholes.into_iter().map(|whole| whole as f64).chain([self.element]);
         out.iter_mut().zip(numbers).for_each(|(out, number)| *out = number.cast());
     }
 
     pub fn at(self, phase: Phase, row: usize, element: f64) -> Self {
         Self { phase, row, element, ..self }
+    }
+
+    /// Goes on to a comparison with the `next` scaling. Without one, the check `samples` the rows or ends.
+    pub fn continued(self, next: Option<Scaling>, samples: bool) -> Self {
+        let (phase, target) = match next {
+            Some(_) => (Phase::Compare, Target::Suspects),
+            None if samples => (Phase::Isolate, Target::Sample),
+            None => return self.at(Phase::Passed, 0, 0.0),
+        };
+        Self { scaling: next.unwrap_or(self.scaling), target, round: 0, ..self }.at(phase, 0, 0.0)
     }
 
     pub fn is_finished(&self) -> bool {
