@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{Index, Indices, are_scattered, offsets};
+use super::{Index, Indices, are_scattered, offsets, sort_lanes};
 use crate::error::Result;
 use crate::executor::{Context, Disjoint, parts};
 use crate::memory::Buffer;
@@ -39,6 +39,13 @@ pub fn group(
         let offsets = offsets::compress(ctx, count, lane_of)?;
         return Ok(Grouped { offsets, order: None, carried: carried.cloned() });
     }
+    if offsets::are_hollow(count, lane_of.len()) {
+        // A counter for each lane would cost more than a sort.
+        let whole = Indices::from_slice(&[0, lane_of.len()], lane_of.len())?;
+        let [sorted, order] = sort_lanes(ctx, &whole, lane_of.clone(), None)?;
+        let carried = carried.map(|carried| carried.take(ctx, &order)).transpose()?;
+        return Ok(Grouped { order: Some(order), carried, ..group(ctx, count, &sorted, None)? });
+    }
     let is_wide = matches!(carried, Some(Indices::Wide(_)));
     with_width!(if is_wide { usize::MAX } else { lane_of.len() }, I => {
         let carried = carried.map(I::view);
@@ -54,8 +61,9 @@ pub fn transpose(
     extent: usize,
 ) -> Result<Grouped> {
     let (count, len) = (starts.len() - 1, indices.len());
+    let needs_no_counts = offsets::are_hollow(extent, len) || indices.is_sorted(ctx);
     let (Indices::Narrow(narrow_starts), Indices::Narrow(narrow), Ok(_), false) =
-        (starts, indices, u32::try_from(count), indices.is_sorted(ctx))
+        (starts, indices, u32::try_from(count), needs_no_counts)
     else {
         return group(ctx, extent, indices, Some(&offsets::expand(ctx, starts)?));
     };

@@ -39,6 +39,7 @@ fn merge<O: Index, const UNION: bool>(
     let ends_by_task = parts(ends, tasks.clone(), usize::from(UNION));
     let is_wide = sides.iter().any(|side| matches!(side.1, Indices::Wide(_)));
     let is_short = sides[0].1.len() < 6 * sides[0].0.len();
+    let is_hollow = offsets::are_hollow(sides[0].0.len(), sides[0].1.len());
     let found = with_width!(if is_wide { usize::MAX } else { 0 }, K => {
         let keys = sides.map(|side| K::view(side.1));
         ctx.map(ends_by_task, |(lanes, ends)| {
@@ -49,10 +50,10 @@ fn merge<O: Index, const UNION: bool>(
                 let (mut flags, long, short) = (flags, &*keys[0], &*keys[1]);
                 for (nth, lane) in lanes.enumerate() {
                     let [own, other] = [offsets::span(sides[0].0, &(lane..lane + 1)), offsets::span(sides[1].0, &(lane..lane + 1))];
-                    let (long, short) = (&long[own.start..], &short[other]);
                     match is_short {
-                        true => merge_lane::<_, K, UNION, 8>(simd, long, own.len(), short, &mut flags),
-                        false => merge_lane::<_, K, UNION, 16>(simd, long, own.len(), short, &mut flags),
+                        _ if is_hollow && own.is_empty() && other.is_empty() => {}
+                        true => merge_lane::<_, K, UNION, 8>(simd, &long[own.start..], own.len(), &short[other], &mut flags),
+                        false => merge_lane::<_, K, UNION, 16>(simd, &long[own.start..], own.len(), &short[other], &mut flags),
                     }
                     if UNION {
                         ends[nth] = O::new(flags[0].len());

@@ -19,6 +19,61 @@ pub fn total(offsets: &Indices) -> usize {
     offsets.at(offsets.len() - 1)
 }
 
+/// Whether `count` lanes with `len` entries are *hollow*: so few hold an entry that it pays to search
+/// for those, and to skip the rest.
+#[inline]
+pub fn are_hollow(count: usize, len: usize) -> bool {
+    len < count / 16
+}
+
+/// Those of `lanes` that hold an entry, each with its entries. The others cost almost nothing.
+pub fn occupied(
+    offsets: &Indices,
+    Range { mut start, end }: Range<usize>,
+) -> impl Iterator<Item = (usize, Range<usize>)> {
+    const STRIDE: usize = 64;
+    std::iter::from_fn(move || {
+        let first = offsets.at(start);
+        while start + STRIDE <= end && offsets.at(start + STRIDE) == first {
+            start += STRIDE;
+        }
+        let after = offsets.lower_bound(start..end.min(start + STRIDE) + 1, first + 1);
+        start = after.min(end);
+        (after <= end).then(|| (after - 1, first..offsets.at(after)))
+    })
+}
+
+/// The offsets after `f` has renumbered the entries, where `f(0)` is 0. No result may exceed `most`.
+pub fn renumbered(
+    ctx: &Context,
+    offsets: &Indices,
+    most: usize,
+    f: impl Fn(usize) -> usize + Sync,
+) -> Result<Indices> {
+    let count = offsets.len() - 1;
+    if !are_hollow(count, total(offsets)) {
+        return offsets.map(ctx, most, f);
+    }
+    let ends = occupied(offsets, 0..count).map(|(lane, entries)| (lane, f(entries.end)));
+    from_ends(count, most, ends)
+}
+
+/// The offsets of `count` hollow lanes. `ends` gives rising lanes, each with the end of its entries; a
+/// lane that it leaves out is empty. No end may exceed `most`.
+fn from_ends(
+    count: usize,
+    most: usize,
+    ends: impl Iterator<Item = (usize, usize)>,
+) -> Result<Indices> {
+    with_width!(most, I => {
+        let (mut offsets, mut before) = (memory::reserved(count.saturating_add(1))?, 0);
+        for (lane, end) in ends.chain([(count, 0)]) {
+            offsets.resize(lane + 1, I::new(std::mem::replace(&mut before, end)));
+        }
+        Ok(I::share(offsets))
+    })
+}
+
 /// Cuts lanes into runs of equal work, where an entry costs `cost` and a lane as much as two.
 pub fn split(ctx: &Context, offsets: &Indices, cost: usize) -> Vec<Range<usize>> {
     split_by(ctx, offsets, |units| units.saturating_mul(cost))
@@ -96,8 +151,14 @@ pub fn repeat<T: Copy>(
             start = end;
         }
     }
-    let (mean, value) =
-        (span(offsets, &lanes).len() / lanes.len().max(1), |nth| value(lanes.start + nth));
+    let all = span(offsets, &lanes);
+    if are_hollow(lanes.len(), all.len()) {
+        for (lane, entries) in occupied(offsets, lanes) {
+            out[entries.start - all.start..entries.end - all.start].fill(value(lane));
+        }
+        return;
+    }
+    let (mean, value) = (all.len() / lanes.len().max(1), |nth| value(lanes.start + nth));
     with_indices!(offsets, offsets => match (&offsets[lanes.start..=lanes.end], mean) {
         (offsets, ..5) => by_bursts::<_, _, 8>(offsets, out, value),
         (offsets, ..11) => by_bursts::<_, _, 16>(offsets, out, value),
@@ -107,7 +168,10 @@ pub fn repeat<T: Copy>(
 
 /// The lane of each entry.
 pub fn expand(ctx: &Context, offsets: &Indices) -> Result<Indices> {
-    let tasks = split_by(ctx, offsets, |units| units / 4);
+    let tasks = match are_hollow(offsets.len() - 1, total(offsets)) {
+        true => into(offsets, ctx.task_count(4 * total(offsets))),
+        false => split_by(ctx, offsets, |units| units / 4),
+    };
     let shares = tasks.iter().map(|lanes| span(offsets, lanes)).collect();
     with_width!(offsets.len() - 1, I => memory::filled(ctx, shares, &|task, _, out| {
         repeat(offsets, tasks[task].clone(), out, I::new);
@@ -117,6 +181,9 @@ pub fn expand(ctx: &Context, offsets: &Indices) -> Result<Indices> {
 /// The offsets of `count` lanes, given the lane of each entry in rising order.
 pub fn compress(ctx: &Context, count: usize, lane_of: &Indices) -> Result<Indices> {
     let len = lane_of.len();
+    if are_hollow(count, len) {
+        return from_ends(count, len, lane_of.iter().zip(1..));
+    }
     let shares = ctx.split(count.saturating_add(1), len / 2 + count / 2);
     with_width!(len, I => memory::filled(ctx, shares, &|_, lanes, out: &mut [I]| {
         let [start, end] = [lanes.start, lanes.end - 1].map(|lane| lane_of.lower_bound(0..len, lane));
@@ -134,6 +201,11 @@ pub fn compress(ctx: &Context, count: usize, lane_of: &Indices) -> Result<Indice
 /// Whether the `indices` of every lane strictly increase. It counts the descents in the whole array,
 /// a loop that vectorises, and compares that with the descents at the starts of lanes.
 pub fn are_increasing(ctx: &Context, offsets: &Indices, indices: &Indices) -> bool {
+    if are_hollow(offsets.len() - 1, indices.len()) {
+        return with_indices!(indices, indices => {
+            occupied(offsets, 0..offsets.len() - 1).all(|(_, entries)| indices[entries].is_sorted_by(|a, b| a < b))
+        });
+    }
     ctx.all(offsets.len() - 1, indices.len() / 4 + offsets.len(), &|lanes| {
         let entries = span(offsets, &lanes);
         with_indices!(indices, indices => {

@@ -51,10 +51,12 @@ fn sorted<I: Index>(
     let tasks = offsets::split(ctx, offsets, 4);
     let shares: Vec<_> = tasks.iter().map(|lanes| offsets::span(offsets, lanes)).collect();
     let arrays = parts(&mut keys, shares.clone(), 1).zip(parts(&mut order, shares, 1));
-    ctx.map(tasks.into_iter().zip(arrays), |(lanes, ((share, keys), (_, order)))| {
+    ctx.map(tasks.into_iter().zip(arrays), |(mut lanes, ((share, keys), (_, order)))| {
         let mut radix = Radix { spare: [Vec::new(), Vec::new()], counts: Vec::new() };
+        let mut occupied = offsets::are_hollow(lanes.len(), share.len())
+            .then(|| offsets::occupied(offsets, lanes.clone()).map(|(lane, _)| lane));
         with_simd!(ctx.isa, simd => {
-            for lane in lanes {
+            while let Some(lane) = occupied.as_mut().map_or_else(|| lanes.next(), Iterator::next) {
                 let entries = offsets::span(offsets, &(lane..lane + 1));
                 let (start, len) = (entries.start - share.start, entries.len());
                 let (keys, order) = (&mut keys[start..], &mut order[start..]);

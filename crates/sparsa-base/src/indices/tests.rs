@@ -90,6 +90,42 @@ fn offsets_expand_and_compress() {
 }
 
 #[test]
+fn hollow_lanes_give_what_full_ones_do() {
+    everywhere(|ctx, rng| {
+        // Gaps around the stride of the search, and none or a long one at each end.
+        for ends in [0, 5000] {
+            let gaps = [ends, 0, 1, 62, 63, 64, 65, 127, 128, 9000];
+            let mut lanes = Vec::new();
+            for (nth, gap) in gaps.into_iter().enumerate() {
+                lanes.extend(vec![Vec::new(); gap]);
+                lanes.push((0..=nth * nth).map(|_| rng.random_range(0..1 << 30)).collect());
+            }
+            lanes.extend(vec![Vec::new(); ends]);
+            let ([offsets, keys], count) = (packed(&lanes), lanes.len());
+            assert!(offsets::are_hollow(count, keys.len()));
+            let lane_of = offsets::expand(ctx, &offsets).unwrap();
+            assert!(lane_of.iter().eq((0..count).flat_map(|lane| vec![lane; lanes[lane].len()])));
+            assert_eq!(offsets::compress(ctx, count, &lane_of).unwrap(), offsets);
+            let halved = offsets::renumbered(ctx, &offsets, keys.len(), |entry| entry / 2);
+            assert_eq!(halved, offsets.map(ctx, keys.len(), |entry| entry / 2));
+
+            let [sorted, _] = sort_lanes(ctx, &offsets, keys.clone(), None).unwrap();
+            lanes.iter_mut().for_each(|lane| lane.sort_unstable());
+            assert_eq!(values(&sorted), lanes.concat());
+            assert!(offsets::are_increasing(ctx, &offsets, &sorted));
+            assert!(!offsets::are_increasing(ctx, &offsets, &keys));
+
+            let reversed = list(&lane_of.iter().rev().collect::<Vec<_>>());
+            let grouped = group(ctx, count, &reversed, Some(&keys)).unwrap();
+            let mut order: Vec<_> = (0..keys.len()).collect();
+            order.sort_by_key(|&k| reversed.at(k));
+            assert_eq!(grouped.carried, keys.take(ctx, &list(&order)).ok());
+            assert_eq!((grouped.offsets, grouped.order), (offsets, Some(list(&order))));
+        }
+    });
+}
+
+#[test]
 fn grouping_and_sorting_are_stable() {
     everywhere(|ctx, rng| {
         for size in [3, 5000, 1 << 40] {
@@ -145,7 +181,8 @@ fn a_transpose_shares_the_arrays_of_a_symmetric_pattern_only() {
 #[test]
 fn merging_gives_the_union_and_the_intersection_of_sets() {
     everywhere(|ctx, rng| {
-        for (size, empty) in [(90, 0), (90, 200), (1500, 0), (1500, 200), (1 << 40, 0)] {
+        for (size, empty) in [(90, 0), (90, 200), (1500, 0), (1500, 200), (90, 9000), (1 << 40, 0)]
+        {
             let set = |lane: Vec<usize>| BTreeSet::from_iter(lane).into_iter().collect::<Vec<_>>();
             // Empty lanes lower the mean length, by which the window is chosen.
             let mut all = || lanes(rng, size).into_iter().chain(vec![vec![]; empty]).map(set);

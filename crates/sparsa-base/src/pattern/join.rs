@@ -25,9 +25,12 @@ impl Pattern {
         }
         let joint = Joint { parts, shape, format, corner: &|nth, dim| corners[nth * ndim + dim] };
         if parts.iter().all(|part| part.format() == format) {
-            let lanes = if dims.contains(&format.layout().major()) {
+            let (major, len) = (format.layout().major(), parts.iter().map(|part| part.nnz()).sum());
+            let lanes = if dims.contains(&major) {
                 return joint.appended(ctx);
-            } else if ndim == 2 {
+            } else if ndim == 2
+                && !offsets::are_hollow(shape[major].saturating_mul(parts.len()), len)
+            {
                 parts.iter().map(|part| part.offsets(ctx)).collect::<Result<Option<Vec<_>>>>()?
             } else {
                 None

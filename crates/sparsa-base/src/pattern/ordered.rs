@@ -62,6 +62,11 @@ impl Ordered {
         self.is_compressed.then(|| &self.arrays[0])
     }
 
+    /// Whether the first axis is compressed, and enough of its lanes hold entries to visit each.
+    pub fn has_full_lanes(&self) -> bool {
+        self.is_compressed && !offsets::are_hollow(self.sizes[0], self.len())
+    }
+
     /// The coordinates along `axis`, which is not a compressed one.
     #[inline]
     pub fn along(&self, axis: usize) -> &Indices {
@@ -146,7 +151,7 @@ impl Ordered {
         }
         let kept = Positions::Flagged(flags.clone());
         let first = match self.offsets() {
-            Some(offsets) => offsets.map(ctx, flags.count(), flags.rank())?,
+            Some(offsets) => offsets::renumbered(ctx, offsets, flags.count(), flags.rank())?,
             None => kept.take(ctx, &self.arrays[0])?,
         };
         self.taken(ctx, first, &kept)
@@ -156,7 +161,9 @@ impl Ordered {
     pub fn repeat(&self, ctx: &Context, copies: &Indices) -> Result<Self> {
         let repeats = Positions::Repeats(copies.clone());
         let first = match self.offsets() {
-            Some(offsets) => copies.take(ctx, offsets)?,
+            Some(offsets) => {
+                offsets::renumbered(ctx, offsets, repeats.len(), |entry| copies.at(entry))?
+            }
             None => repeats.take(ctx, &self.arrays[0])?,
         };
         self.taken(ctx, first, &repeats)

@@ -91,7 +91,8 @@ pub(super) fn canonical(
         let starts = lanes.map(|lane| offsets.at(lane)).take_while(|&start| start < range.end);
         starts.for_each(|start| flags[start - range.start] = 1);
     })?;
-    let (count, offsets) = (firsts.count() - 1, offsets.map(ctx, len, firsts.rank())?);
+    let (count, offsets) =
+        (firsts.count() - 1, offsets::renumbered(ctx, &offsets, len, firsts.rank())?);
     let copies = Positions::Flagged(firsts).listed(ctx, len)?;
     let indices = indices.take(ctx, &Positions::Range(0..count).take(ctx, &copies)?)?;
     Ok(([offsets, indices], Arrangement { len, order: Some(order), copies: Some(copies) }))

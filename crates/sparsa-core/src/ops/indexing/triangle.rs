@@ -3,7 +3,7 @@
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
 use sparsa_base::indices::{Bits, Index, Positions};
-use sparsa_base::pattern::{Entries, Pattern};
+use sparsa_base::pattern::{Entries, Ordered, Pattern};
 use sparsa_base::remap::Remap;
 use sparsa_base::structure::Structure;
 use sparsa_base::typing::Typing;
@@ -99,7 +99,7 @@ fn band_flags(ctx: &Context, entries: &Entries, [low, high]: [i64; 2]) -> Result
 }
 
 fn in_band(ctx: &Context, pattern: &Pattern, [low, high]: [i64; 2]) -> Result<(Pattern, Remap)> {
-    let Some(entries) = pattern.ordered().filter(|entries| entries.offsets().is_some()) else {
+    let Some(entries) = pattern.ordered().filter(Ordered::has_full_lanes) else {
         return filtered(ctx, pattern, band_flags(ctx, &pattern.entries(ctx)?, [low, high])?);
     };
     let (extent, indices) = (entries.sizes[1], entries.along(1));

@@ -134,7 +134,9 @@ pub fn kron(ctx: &Context, left: &Operand, right: &Operand) -> Result<Planned> {
             .collect::<Result<Vec<_>>>()?;
         // Two operands that are compressed alike give their product in order, with no sort.
         let format = parts[0].pattern().format().inherited(ndim);
-        let by_lanes = format.layout() != Layout::Coo && parts[0].pattern().nnz() > 0;
+        let by_lanes = format.layout() != Layout::Coo
+            && parts[0].pattern().nnz() > 0
+            && parts[0].pattern().ordered().is_none_or(|entries| entries.has_full_lanes());
         if by_lanes {
             parts[1] = b.convert(parts[1].clone(), format)?;
         }
