@@ -144,16 +144,15 @@ impl Lanes {
     /// long ones split into pieces, and the offsets of each lane's pieces.
     pub fn pieces(&self) -> Result<Option<&(Self, Indices)>> {
         const PIECE: usize = 1 << 12;
-        if let Some(pieces) = self.profile.pieces.get() {
-            return Ok(pieces.as_deref());
-        }
-        let long = (8 * PIECE).max(self.len() / 16);
-        let has_long = self.len() > long
-            && with_indices!(self.offsets(), offsets => {
-                offsets.iter().zip(&offsets[1..]).fold(0, |most, (start, end)| (end - start).max(most)).get() > long
-            });
-        let pieces = has_long.then(|| self.cut(PIECE).map(Box::new)).transpose()?;
-        Ok(self.profile.pieces.get_or_init(|| pieces).as_deref())
+        let make = || {
+            let long = (8 * PIECE).max(self.len() / 16);
+            let has_long = self.len() > long
+                && with_indices!(self.offsets(), offsets => {
+                    offsets.iter().zip(&offsets[1..]).fold(0, |most, (start, end)| (end - start).max(most)).get() > long
+                });
+            has_long.then(|| self.cut(PIECE).map(Box::new)).transpose()
+        };
+        kept(&self.profile.pieces, make).map(Option::as_deref)
     }
 
     /// The lanes as panels, if those are dense enough.

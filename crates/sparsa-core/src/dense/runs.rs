@@ -154,7 +154,8 @@ pub fn zip<T: Pod + Sync, U: Send>(
     })
 }
 
-/// [`half::convert`] on all threads.
+/// Converts between a type and that of its sums, on all threads. 16-bit floats take [`half::convert`]
+/// where the processor has it.
 pub fn convert<X, Y, T>(ctx: &Context, input: &[X], out: &mut [Y]) -> Result<()>
 where
     X: Element<Accumulator = T>,
@@ -163,7 +164,11 @@ where
 {
     let shares = ctx.split(input.len(), input.len() / 8);
     ctx.map(parts(out, shares, 1), |(share, out)| {
-        half::convert(ctx.isa, &input[share], out);
+        if [X::DTYPE, Y::DTYPE].into_iter().all(|own| own == T::DTYPE || half::is_supported(own)) {
+            half::convert(ctx.isa, &input[share], out);
+        } else {
+            out.iter_mut().zip(&input[share]).for_each(|(out, x)| *out = Y::narrow(x.widen()));
+        }
         Ok(())
     })
     .map(drop)

@@ -25,7 +25,7 @@ use sparsa_core::field::{all_finite, with_field};
 use sparsa_core::ops::Planned;
 use sparsa_core::ops::planner::plan;
 use sparsa_core::primitive::pointwise::scaled_by;
-use sparsa_core::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
+use sparsa_core::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling, unary};
 
 /// The order up to which the derivatives of a root are exact.
 pub const ROOT_ORDER: usize = 3;
@@ -73,7 +73,7 @@ impl Primitive for Fork {
     }
 
     fn jvp(&self, b: &mut Builder, _: Site, tangents: &[Option<Var>]) -> Result<Vec<Option<Var>>> {
-        Ok(vec![tangents[0].as_ref().map(|tangent| forked(b, tangent))])
+        unary(tangents, |tangent| Ok(forked(b, tangent)))
     }
 
     fn vjp(
@@ -83,7 +83,7 @@ impl Primitive for Fork {
         cotangents: &[Option<Var>],
         _: &[bool],
     ) -> Result<Vec<Option<Var>>> {
-        Ok(vec![cotangents[0].as_ref().map(|cotangent| joined(b, cotangent))])
+        unary(cotangents, |cotangent| Ok(joined(b, cotangent)))
     }
 
     fn dependence(
@@ -122,7 +122,7 @@ impl Primitive for Join {
     }
 
     fn jvp(&self, b: &mut Builder, _: Site, tangents: &[Option<Var>]) -> Result<Vec<Option<Var>>> {
-        Ok(vec![tangents[0].as_ref().map(|tangent| joined(b, tangent))])
+        unary(tangents, |tangent| Ok(joined(b, tangent)))
     }
 
     fn vjp(
@@ -132,7 +132,7 @@ impl Primitive for Join {
         cotangents: &[Option<Var>],
         _: &[bool],
     ) -> Result<Vec<Option<Var>>> {
-        Ok(vec![cotangents[0].as_ref().map(|cotangent| forked(b, cotangent))])
+        unary(cotangents, |cotangent| Ok(forked(b, cotangent)))
     }
 
     fn dependence(

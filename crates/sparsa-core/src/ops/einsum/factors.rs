@@ -15,7 +15,7 @@ use crate::ops::planner::Planner;
 use crate::ops::regroup::places;
 use crate::primitive::mttkrp::MttkrpPlan;
 use crate::primitive::product::{Product, Role};
-use crate::primitive::spmm::{SpmmPlan, panels_pay};
+use crate::primitive::spmm::{SpmmPlan, from_left_pays};
 use crate::program::Var;
 
 /// A pattern's projection onto some of its dimensions, and those dimensions.
@@ -103,7 +103,7 @@ impl Planner<'_> {
             && !features.is_empty()
             && factor.axes == [&features[..], &among(&hub.dims, factor.features())].concat()
             && let plan = oriented(ctx, pattern, [grid, columns])?
-            && panels_pay(&plan, sides[1])
+            && from_left_pays(&plan, sides[1])
         {
             let x = factor.values.reshaped([sides[1], plan.shape()[1]]);
             let y = self.spmm_from_left(plan, [&values, &x], vec![sides[1], sides[0]]);

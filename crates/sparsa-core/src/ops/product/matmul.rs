@@ -17,7 +17,7 @@ use crate::ops::planner::{Planner, Sparse, Value, plan};
 use crate::ops::regroup::{absorbed, first_pattern, hull};
 use crate::primitive::argmax::ArgmaxPlan;
 use crate::primitive::product::{Extreme, Product, Role};
-use crate::primitive::spmm::{SpmmPlan, panels_pay};
+use crate::primitive::spmm::{SpmmPlan, from_left_pays};
 use crate::program::Var;
 
 /// How a product combines the terms of the stored entries of a row. A row with none gives 0.
@@ -251,7 +251,7 @@ impl Planner<'_> {
             (plan.shape(), shape::count(&shape::select(&given, &features))?);
         let with_members =
             |sizes: &[usize], rest: &[usize]| [&shape::select(sizes, members), rest].concat();
-        if from_left && reduce == Reduce::Sum && kept.is_empty() && panels_pay(&plan, width) {
+        if from_left && reduce == Reduce::Sum && kept.is_empty() && from_left_pays(&plan, width) {
             let (values, x) = (a.flat().reshaped([plan.nnz()]), x.reshaped([width, depth]));
             let y = self.spmm_from_left(plan, [&values, &x], vec![width, height]);
             return Ok(y.reshaped(result));

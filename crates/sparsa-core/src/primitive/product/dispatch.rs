@@ -5,12 +5,11 @@ use sparsa_base::element::{Complex32, Complex64, DType, Element, bf16, f16};
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
 use sparsa_base::memory::Buffer;
-use sparsa_base::simd::half;
+use sparsa_base::simd::{Vectorised, half};
 use sparsa_base::{shape, with_element};
 
 use super::{Product, Role, Wanted};
-use crate::dense;
-use crate::dense::{CHEAP, over_members};
+use crate::dense::{convert, over_members};
 use crate::primitive::argmax::Selectors;
 use crate::primitive::spmm::Order;
 
@@ -68,7 +67,7 @@ impl Product {
         Ok(!is_summed && plan.takes_halves(ctx, omit, width)?)
     }
 
-    fn run_widened<X: Element>(
+    fn run_widened<X: Element<Accumulator: Vectorised>>(
         &self,
         ctx: &Context,
         omit: Role,
@@ -77,7 +76,7 @@ impl Product {
     ) -> Result<()> {
         let widened = |input: &Input| {
             let mut wide = Buffer::new(shape::count(input.shape())?, size_of::<X::Accumulator>())?;
-            dense::map(ctx, input.as_slice::<X>()?, wide.as_mut_slice(), 2 * CHEAP, X::widen)?;
+            convert(ctx, input.as_slice::<X>()?, wide.as_mut_slice::<X::Accumulator>())?;
             Ok(wide)
         };
         let numbers = inputs.iter().map(widened).collect::<Result<Vec<_>>>()?;
@@ -88,7 +87,7 @@ impl Product {
         let (wide, shape) = (wide.collect::<Result<Vec<_>>>()?, out.shape());
         let mut result = Buffer::new(shape::count(shape)?, size_of::<X::Accumulator>())?;
         self.run(ctx, omit, &wide, Output::new(result.as_mut_slice::<X::Accumulator>(), shape)?)?;
-        dense::map(ctx, result.as_slice(), out.into_slice()?, 4 * CHEAP, X::narrow)
+        convert(ctx, result.as_slice::<X::Accumulator>(), out.into_slice::<X>()?)
     }
 
     /// Computes the operand `omit`. `inputs` are the other two in the order of their roles, and
@@ -122,9 +121,6 @@ impl Product {
                     plan.compute_by_cells(ctx, (width, Order::RowMajor), wanted, out)
                 })
             }, [F16: f16, BF16: bf16, F32: f32, F64: f64], else refused())
-            }
-            Self::Spmm(plan) if half::is_supported(dtype) && plan.native().0.block.len() > 1 => {
-                Err(Error::dtype("an operand", dtype, "blocks have no kernel for it"))
             }
             Self::Spmm(plan) if half::is_supported(dtype) => with_element!(dtype, X => {
                 self.over_batch(ctx, omit, inputs, out, |ctx, [first, second], out: &mut [X]| {

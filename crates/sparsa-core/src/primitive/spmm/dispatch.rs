@@ -13,11 +13,49 @@ use super::kernel::cells::arithmetic::Bfloat16Pairs;
 use super::kernel::cells::arithmetic::{Arithmetic, Plain};
 use super::kernel::cells::{self, Order};
 use super::kernel::sddmm::sddmm;
-use super::kernel::{Fused, Sddmm, Spmm, fusing_pays, spmm, sweep, vector};
+use super::kernel::{Fused, Sddmm, Spmm, Spmv, block, fusing_pays, spmm, sweep};
 use crate::dense::convert;
 use crate::primitive::product::{BothGradients, Role, Wanted};
 
+/// The kernel that computes an operand, with its operands other than the `x` that both kernels read.
+enum Kernel<'a, X> {
+    Spmm(Spmm<'a, X>),
+    Sddmm(Sddmm<'a, X>),
+}
+
 impl SpmmPlan {
+    /// The kernel for `wanted` on the view that [reads](Self::reading) it, and the dense operand that has
+    /// a row for each index of that view.
+    fn kernel<'a, X>(&self, wanted: Wanted<'a, X>, out: &'a mut [X]) -> (Kernel<'a, X>, &'a [X]) {
+        match (wanted, self.native().1) {
+            (Wanted::A { x, y }, true) | (Wanted::A { x: y, y: x }, false) => {
+                (Kernel::Sddmm(Sddmm { y, out }), x)
+            }
+            (Wanted::Y { a, x } | Wanted::X { a, y: x }, _) => {
+                (Kernel::Spmm(Spmm { values: a, out }), x)
+            }
+        }
+    }
+
+    /// Whether the product for the operand `omit` is an SpMM with the transpose of the stored lanes.
+    fn is_transposed(&self, omit: Role) -> bool {
+        omit != Role::A && (omit == Role::Y) != self.native().1
+    }
+
+    /// The kernel that computes the operand `omit` as an SpMV on the stored lanes, if there is one.
+    fn spmv<X: Element<Accumulator: Vectorised>>(
+        &self,
+        ctx: &Context,
+        omit: Role,
+        width: usize,
+    ) -> Option<Spmv<'_>> {
+        let (stored, is_transposed) = (self.native().0, self.is_transposed(omit));
+        // For 16-bit values it converts the vector first, which only as many entries repay.
+        let pays = is_transposed || (half::is_half::<X>() && stored.lanes.extent() <= self.nnz());
+        (width == 1 && omit != Role::A && stored.block.len() == 1 && pays)
+            .then(|| Spmv::choose::<X>(ctx.isa, stored.lanes, is_transposed))?
+    }
+
     /// Computes one operand of `Σ a · x · y`, for dense rows of `width` features.
     pub(crate) fn compute<T: Vectorised>(
         &self,
@@ -26,50 +64,32 @@ impl SpmmPlan {
         wanted: Wanted<T>,
         out: &mut [T],
     ) -> Result<()> {
-        match (wanted, self.native()) {
-            (Wanted::Y { a, x: dense }, (stored, false))
-            | (Wanted::X { a, y: dense }, (stored, true))
-                if width == 1
-                    && stored.block.len() == 1
-                    && vector::applies::<T>(ctx.isa, stored.lanes, true) =>
-            {
-                vector::spmv(ctx, (stored.lanes, true), a, dense, out)
-            }
-            (Wanted::Y { a, x }, _) => spmm(ctx, self.by_row(ctx)?, width, a, x, out),
-            (Wanted::X { a, y }, _) => spmm(ctx, self.by_column(ctx)?, width, a, y, out),
-            (Wanted::A { x, y }, (rows, true)) => sddmm(ctx, rows, width, y, x, out),
-            (Wanted::A { x, y }, (columns, false)) => sddmm(ctx, columns, width, x, y, out),
+        let omit = wanted.role();
+        match self.kernel(wanted, out) {
+            (Kernel::Spmm(Spmm { values, out }), x) => match self.spmv::<T>(ctx, omit, width) {
+                Some(spmv) => spmv.run(ctx, values, x, out),
+                None => spmm(ctx, self.reading(ctx, omit)?, width, values, x, out),
+            },
+            (Kernel::Sddmm(Sddmm { y, out }), x) => sddmm(ctx, self.native().0, width, y, x, out),
         }
     }
 
     /// Whether [`Self::compute_halves`] can compute the operand `omit`, and is faster than
-    /// converting all operands first. Its kernels round each result once, so they take neither blocks
-    /// nor rows that are summed in pieces.
+    /// converting all operands first. Its kernels round each result once, so they take no rows that are
+    /// summed in pieces.
     pub(crate) fn takes_halves(&self, ctx: &Context, omit: Role, width: usize) -> Result<bool> {
-        if self.native().0.block.len() > 1 {
-            return Ok(false);
-        }
-        if self.widens_vector(ctx, omit, width) {
-            return Ok(self.native().0.lanes.pieces()?.is_none());
+        let stored = self.native().0;
+        if self.spmv::<bf16>(ctx, omit, width).is_some() {
+            return Ok(stored.lanes.pieces()?.is_none());
         }
         // A part of a vector is slow to load, so narrow operands are converted unless they are large.
         let [rows, cols] = self.shape();
         let is_large = rows.saturating_add(cols).saturating_mul(width) > self.nnz();
-        Ok((width >= 8 || is_large) && self.reading(ctx, omit)?.lanes.pieces()?.is_none())
+        Ok((width >= 8 || is_large)
+            && (stored.block.len() > 1 || self.reading(ctx, omit)?.lanes.pieces()?.is_none()))
     }
 
-    /// Whether a product of 16-bit floats is an SpMV that converts its vector first, and its values in
-    /// registers.
-    fn widens_vector(&self, ctx: &Context, omit: Role, width: usize) -> bool {
-        let (stored, by_row) = self.native();
-        let is_transposed = (omit == Role::Y) != by_row;
-        width == 1
-            && omit != Role::A
-            && (is_transposed || stored.lanes.extent() <= self.nnz())
-            && vector::applies::<bf16>(ctx.isa, stored.lanes, is_transposed)
-    }
-
-    /// [`Self::compute`] on 16-bit floats, which are converted in registers. The matrix has no blocks.
+    /// [`Self::compute`] on 16-bit floats, whose larger operands are converted in registers.
     pub(crate) fn compute_halves<X: Element<Accumulator = f32>>(
         &self,
         ctx: &Context,
@@ -77,25 +97,37 @@ impl SpmmPlan {
         wanted: Wanted<X>,
         out: &mut [X],
     ) -> Result<()> {
-        let (stored, by_row) = self.native();
-        let is_transposed = (wanted.role() == Role::Y) != by_row;
-        if let Wanted::Y { a, x } | Wanted::X { a, y: x } = wanted
-            && self.widens_vector(ctx, wanted.role(), width)
-        {
-            let mut vectors = Buffer::new(x.len() + out.len(), size_of::<f32>())?;
-            let (wide, sums) = vectors.as_mut_slice::<f32>().split_at_mut(x.len());
-            convert(ctx, x, wide)?;
-            vector::spmv(ctx, (stored.lanes, is_transposed), a, wide, sums)?;
-            return convert(ctx, sums, out);
-        }
-        let lanes = self.reading(ctx, wanted.role())?.lanes;
-        match (wanted, by_row) {
-            (Wanted::A { x, y }, true) | (Wanted::A { x: y, y: x }, false) => {
-                sweep(ctx, lanes, width, x, Sddmm { y, out })
+        let (omit, has_blocks) = (wanted.role(), self.native().0.block.len() > 1);
+        let floats = |len: usize| Buffer::new(len, size_of::<f32>());
+        match (self.kernel(wanted, out), self.spmv::<X>(ctx, omit, width)) {
+            ((Kernel::Spmm(Spmm { values, out }), x), Some(spmv)) => {
+                let mut vectors = floats(x.len() + out.len())?;
+                let (wide, sums) = vectors.as_mut_slice::<f32>().split_at_mut(x.len());
+                convert(ctx, x, wide)?;
+                spmv.run(ctx, values, wide, sums)?;
+                convert(ctx, sums, out)
             }
-            (Wanted::Y { a, x } | Wanted::X { a, y: x }, _) => {
-                sweep(ctx, lanes, width, x, Spmm { values: a, out })
+            ((Kernel::Spmm(Spmm { values, out }), x), _) if has_blocks => {
+                let mut wide = floats(values.len())?;
+                convert(ctx, values, wide.as_mut_slice::<f32>())?;
+                let product = Spmm { values: wide.as_slice(), out };
+                block::spmm(ctx, self.reading(ctx, omit)?, width, x, product)
             }
+            ((Kernel::Sddmm(Sddmm { y, out }), x), _) if has_blocks => {
+                let mut dots = floats(out.len())?;
+                block::sddmm(
+                    ctx,
+                    self.native().0,
+                    width,
+                    x,
+                    Sddmm { y, out: dots.as_mut_slice() },
+                )?;
+                convert(ctx, dots.as_slice::<f32>(), out)
+            }
+            ((Kernel::Spmm(spmm), x), _) => {
+                sweep(ctx, self.reading(ctx, omit)?.lanes, width, x, spmm)
+            }
+            ((Kernel::Sddmm(sddmm), x), _) => sweep(ctx, self.native().0.lanes, width, x, sddmm),
         }
     }
 
@@ -108,7 +140,8 @@ impl SpmmPlan {
         dtype: DType,
     ) -> Result<bool> {
         Ok((matches!(dtype, DType::F32 | DType::F64) || half::is_supported(dtype))
-            && cells::applies(ctx.isa, width.saturating_mul(dtype.accumulator().size()))
+            && ctx.isa.has_vectors()
+            && width.saturating_mul(dtype.accumulator().size()) > 64
             && self.native().0.block.len() == 1
             && Cells::pay(self.reading(ctx, omit)?.lanes))
     }
@@ -142,13 +175,9 @@ impl SpmmPlan {
         out: &mut [X],
     ) -> Result<()> {
         let lanes = self.reading(ctx, wanted.role())?.lanes;
-        match (wanted, self.native().1) {
-            (Wanted::A { x, y }, true) | (Wanted::A { x: y, y: x }, false) => {
-                cells::sddmm::<X, A>(ctx, lanes, dense, x, Sddmm { y, out })
-            }
-            (Wanted::Y { a, x } | Wanted::X { a, y: x }, _) => {
-                cells::spmm::<X, A>(ctx, lanes, dense, x, Spmm { values: a, out })
-            }
+        match self.kernel(wanted, out) {
+            (Kernel::Spmm(spmm), x) => cells::spmm::<X, A>(ctx, lanes, dense, x, spmm),
+            (Kernel::Sddmm(sddmm), x) => cells::sddmm::<X, A>(ctx, lanes, dense, x, sddmm),
         }
     }
 

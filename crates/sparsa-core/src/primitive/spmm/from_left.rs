@@ -28,7 +28,7 @@ const PACKED: usize = 256 << 10;
 
 /// Whether `x @ Aᵀ`, for `count` rows of `x`, is faster by panels. They must fit the caches, and
 /// the product must cost more than the transpositions, which a column-major `x` would not need.
-pub(crate) fn panels_pay(plan: &SpmmPlan, count: usize) -> bool {
+pub(crate) fn from_left_pays(plan: &SpmmPlan, count: usize) -> bool {
     let sides = plan.shape()[0].saturating_add(plan.shape()[1]);
     count > 1 && sides <= 1 << 16 && plan.nnz() > 4 * sides
 }

@@ -7,6 +7,6 @@ mod plan;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use from_left::panels_pay;
+pub(crate) use from_left::from_left_pays;
 pub(crate) use kernel::cells::Order;
 pub use plan::{CsrView, SpmmPlan};

@@ -230,8 +230,11 @@ fn a_very_long_row_is_summed_in_pieces() {
 }
 
 fn check_halves<X: Element<Accumulator = f32>>(is_finite: bool, widths: &[usize]) {
+    let mut plans = plans();
+    let with_blocks = plans.split_off(2).into_iter().filter(|plan| plan.native().0.block.len() > 1);
+    plans.extend(with_blocks.take(2));
     for (plan, width) in
-        plans()[..2].iter().flat_map(|plan| widths.iter().map(move |&width| (plan, width)))
+        plans.iter().flat_map(|plan| widths.iter().map(move |&width| (plan, width)))
     {
         let (product, shapes) = (
             Product::Spmm(plan.clone()),

@@ -1,9 +1,12 @@
 //! SpMM and SDDMM for BSR and BSC: a row of `x`, loaded once, serves several rows of a block.
+//!
+//! Dense arrays are stored as `X`, and are converted in registers if that is a 16-bit float.
 #![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use pulp::{Simd, WithSimd};
+use sparsa_base::element::Element;
 use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
 use sparsa_base::simd::tile::{Tile, for_each_tile};
@@ -17,12 +20,12 @@ use crate::primitive::spmm::CsrView;
 const ROWS: usize = 4;
 
 /// SpMM with a matrix of blocks.
-pub fn spmm<T: Vectorised>(
+pub fn spmm<X: Element<Accumulator = T>, T: Vectorised>(
     ctx: &Context,
     view: CsrView,
     width: usize,
-    x: &[T],
-    Spmm { values, out }: Spmm<T>,
+    x: &[X],
+    Spmm { values, out }: Spmm<X, T>,
 ) -> Result<()> {
     let tasks = view.lanes.split(ctx, cost(width) * view.block.len());
     ctx.map(parts(out, tasks, view.block.rows * width), |(range, out)| {
@@ -33,12 +36,12 @@ pub fn spmm<T: Vectorised>(
 }
 
 /// SDDMM on a pattern of blocks.
-pub fn sddmm<T: Vectorised>(
+pub fn sddmm<X: Element<Accumulator = T>, T: Vectorised>(
     ctx: &Context,
     view: CsrView,
     width: usize,
-    x: &[T],
-    Sddmm { y, out }: Sddmm<T>,
+    x: &[X],
+    Sddmm { y, out }: Sddmm<X, T>,
 ) -> Result<()> {
     let len = view.block.len();
     fill_by_lanes(ctx, view.lanes, len, cost(width) * len, out, |range, out| {
@@ -49,11 +52,11 @@ pub fn sddmm<T: Vectorised>(
 }
 
 /// The lanes `range` of an [`Spmm`] or an [`Sddmm`], whose output covers just those lanes.
-struct BlockTask<'a, T, P> {
+struct BlockTask<'a, X, P> {
     view: CsrView<'a>,
     range: Range<usize>,
     width: usize,
-    x: &'a [T],
+    x: &'a [X],
     product: P,
 }
 
@@ -69,7 +72,7 @@ trait BlockRows<T: Vectorised> {
     );
 }
 
-impl<T: Vectorised, P> WithSimd for BlockTask<'_, T, P>
+impl<X: Element<Accumulator = T>, T: Vectorised, P> WithSimd for BlockTask<'_, X, P>
 where
     Self: BlockRows<T>,
 {
@@ -91,7 +94,7 @@ where
     }
 }
 
-impl<T: Vectorised, P> BlockTask<'_, T, P>
+impl<X: Element<Accumulator = T>, T: Vectorised, P> BlockTask<'_, X, P>
 where
     Self: BlockRows<T>,
 {
@@ -116,7 +119,7 @@ fn of_row(row: usize, width: usize, features: &Range<usize>) -> Range<usize> {
     row * width + features.start..row * width + features.end
 }
 
-impl<T: Vectorised> BlockRows<T> for BlockTask<'_, T, Spmm<'_, T>> {
+impl<X: Element<Accumulator = T>, T: Vectorised> BlockRows<T> for BlockTask<'_, X, Spmm<'_, X, T>> {
     #[inline(always)]
     fn rows<S: Simd, const W: usize, const R: usize>(
         &mut self,
@@ -153,7 +156,9 @@ impl<T: Vectorised> BlockRows<T> for BlockTask<'_, T, Spmm<'_, T>> {
     }
 }
 
-impl<T: Vectorised> BlockRows<T> for BlockTask<'_, T, Sddmm<'_, T>> {
+impl<X: Element<Accumulator = T>, T: Vectorised> BlockRows<T>
+    for BlockTask<'_, X, Sddmm<'_, X, T>>
+{
     #[inline(always)]
     fn rows<S: Simd, const W: usize, const R: usize>(
         &mut self,

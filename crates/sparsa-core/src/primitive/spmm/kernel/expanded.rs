@@ -47,18 +47,16 @@ pub struct Expanded<'a, X> {
 }
 
 impl<'a, X: Element> Expanded<'a, X> {
-    /// The matrix, if this is the fastest way to multiply it by `vector`. That must be finite, since
-    /// it meets the zeros too.
+    /// The matrix, for which [`pays`] holds, if it can multiply `vector`. That must be finite, since it
+    /// meets the zeros too.
     pub fn new(
         ctx: &Context,
-        (lanes, is_transposed): (&'a Lanes, bool),
+        lanes: &'a Lanes,
         values: &'a [X],
         vector: &[f32],
     ) -> Result<Option<Self>> {
         let is_finite = || vector.iter().fold(true, |all, x| all & x.is_finite());
-        let (pulp::Arch::V3(simd), true) =
-            (ctx.isa.at_most_32_bytes().0, pays::<X>(lanes, is_transposed) && is_finite())
-        else {
+        let (pulp::Arch::V3(simd), true) = (ctx.isa.at_most_32_bytes().0, is_finite()) else {
             return Ok(None);
         };
         assert_eq!(values.len(), lanes.len());

@@ -25,7 +25,7 @@ pub mod sddmm;
 mod supernodes;
 mod sweep;
 mod transposed;
-pub(super) mod vector;
+mod vector;
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
@@ -36,6 +36,7 @@ use sparsa_base::simd::{Isa, Vectorised};
 pub(super) use self::operands::{Fused, Sddmm, Spmm};
 use self::sweep::L2_CACHE;
 pub(super) use self::sweep::sweep;
+pub(super) use self::vector::Spmv;
 use super::CsrView;
 
 /// Whether a `Fused` sweep beats separate SpMM and SDDMM, for rows of `x` of `row` bytes. It reads
@@ -65,8 +66,10 @@ pub fn spmm<T: Vectorised>(
         return block::spmm(ctx, view, width, x, Spmm { values, out });
     }
     let whole = |lanes, out: &mut [T]| {
-        if width == 1 && vector::applies::<T>(ctx.isa, lanes, false) {
-            return vector::spmv(ctx, (lanes, false), values, x, out);
+        if width == 1
+            && let Some(spmv) = Spmv::choose::<T>(ctx.isa, lanes, false)
+        {
+            return spmv.run(ctx, values, x, out);
         }
         sweep(ctx, lanes, width, x, Spmm { values, out })
     };

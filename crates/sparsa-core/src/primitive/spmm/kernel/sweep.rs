@@ -107,7 +107,7 @@ pub fn sweep<X: Element<Accumulator = T>, T: Vectorised, P: Products<X>>(
         let sddmm_out = sddmm_out.as_ref().filter(|_| P::SDDMM).map(Disjoint::start);
         let (mut gathered, mut unplaced) = (Vec::new(), Vec::new());
         let (mut widened, mut dots) = (Vec::new(), Vec::new());
-        for (range, spmm_out) in optional_parts(spmm_out, runs(task, step), width) {
+        for (range, spmm_out) in optional_parts(spmm_out, runs(task, step).collect(), width) {
             let entries = lanes.offsets().at(range.start)..lanes.offsets().at(range.end);
             let y = y.map(|y| &y[range.start * width..range.end * width]);
             let values = match (values, lanes.slots()) {
@@ -167,6 +167,6 @@ pub fn sweep<X: Element<Accumulator = T>, T: Vectorised, P: Products<X>>(
 }
 
 /// Cuts a task into runs of `step` lanes.
-fn runs(task: Range<usize>, step: usize) -> Vec<Range<usize>> {
-    task.clone().step_by(step).map(|start| start..task.end.min(start + step)).collect()
+pub fn runs(task: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
+    task.clone().step_by(step).map(move |start| start..task.end.min(start + step))
 }

@@ -7,7 +7,7 @@
 use sparsa_base::element::{Element, Scalar};
 use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
-use sparsa_base::indices::{Index, offsets};
+use sparsa_base::indices::Index;
 use sparsa_base::memory::Buffer;
 use sparsa_base::pattern::{Lanes, Strip};
 use sparsa_base::simd::{Vectorised, half};
@@ -92,13 +92,10 @@ fn add_terms<X: Element<Accumulator = T>, T: Vectorised>(
             continue;
         }
         // With `y[i]` repeated for all entries of lane `i`, no branch is left at the end of a lane.
-        let terms = flat::scratch(&mut repeated, entries.len())?;
+        let terms = flat::repeated(ctx.isa, (lanes, run), &mut repeated, move |lane| y[lane])?;
         ctx.isa.run(
             #[inline(always)]
-            || {
-                offsets::repeat(lanes.offsets(), run, terms, move |lane| y[lane]);
-                terms.iter_mut().zip(values).for_each(|(term, &value)| *term = value.times(*term));
-            },
+            || terms.iter_mut().zip(values).for_each(|(term, &value)| *term = value.times(*term)),
         );
         with_indices!(lanes.indices(), indices => {
             // Four indices are read before any sum is written, so that no load waits for the address of a store.

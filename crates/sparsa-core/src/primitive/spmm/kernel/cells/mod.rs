@@ -20,7 +20,7 @@ use sparsa_base::executor::{Context, Disjoint, parts};
 use sparsa_base::indices::Positions;
 use sparsa_base::memory::Buffer;
 use sparsa_base::pattern::{BAND, Lanes};
-use sparsa_base::simd::{Isa, half};
+use sparsa_base::simd::half;
 
 use self::arithmetic::Arithmetic;
 use self::loops::{CellSddmm, CellSpmm};
@@ -33,12 +33,6 @@ use crate::dense::convert;
 const ROW: usize = 256;
 /// Panels are made for this many bytes at a time, or else one for each thread.
 const PANELS: usize = 1 << 20;
-
-/// Whether this kernel suits dense rows of `row` bytes in the type of the sums. The matrix must
-/// also pass `Cells::pay`.
-pub fn applies(isa: Isa, row: usize) -> bool {
-    isa.has_vectors() && row > 64
-}
 
 /// The features of each group of tiles whose panels, of `count` rows, are made together.
 fn groups<P>(ctx: &Context, count: usize, width: usize) -> impl Iterator<Item = Range<usize>> {

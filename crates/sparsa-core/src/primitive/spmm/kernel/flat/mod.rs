@@ -20,7 +20,7 @@ use sparsa_base::simd::{Isa, half};
 pub use self::sddmm::sddmm;
 pub use self::spmv::spmv;
 use super::narrow;
-use super::sweep::RUN;
+use super::sweep::{self, RUN};
 
 /// Scratch memory reaches this many bytes past the last entry, for reads and writes of whole vectors.
 const SLACK: usize = 128;
@@ -58,10 +58,23 @@ pub fn runs(
 ) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
     let mean = offsets::span(lanes.offsets(), &task).len() / task.len().max(1);
     let step = RUN.div_ceil(mean + 1).next_multiple_of(4);
-    task.clone().step_by(step).map(move |start| {
-        let run = start..task.end.min(start + step);
-        (run.clone(), offsets::span(lanes.offsets(), &run))
-    })
+    sweep::runs(task, step).map(|run| (run.clone(), offsets::span(lanes.offsets(), &run)))
+}
+
+/// The `value` of each entry's lane, for the entries of `run`, in the [`scratch`] memory of `items`.
+#[inline(always)]
+pub fn repeated<'a, T: Pod>(
+    isa: Isa,
+    (lanes, run): (&Lanes, Range<usize>),
+    items: &'a mut Vec<T>,
+    value: impl Fn(usize) -> T,
+) -> Result<&'a mut [T]> {
+    let out = scratch(items, offsets::span(lanes.offsets(), &run).len())?;
+    isa.run(
+        #[inline(always)]
+        || offsets::repeat(lanes.offsets(), run, out, value),
+    );
+    Ok(out)
 }
 
 /// Room in `items` for `len` entries and the [`SLACK`] after them.

@@ -10,7 +10,7 @@ use sparsa_base::simd::tile::Tile;
 use sparsa_base::simd::{Vectorised, enabled, lanes, with_simd};
 
 use super::terms::Terms;
-use super::{runs, scratch};
+use super::{repeated, runs};
 use crate::primitive::spmm::kernel::rows::four_indices;
 use crate::primitive::spmm::kernel::sweep::prefetch_distance;
 use crate::primitive::spmm::kernel::{Sddmm, cost, narrow};
@@ -29,24 +29,21 @@ pub fn sddmm<T: Vectorised>(
     let terms = (width == 1).then(|| Terms::new(lanes, x));
     let ahead = prefetch_distance::<T>(lanes, width);
     ctx.map(tasks.into_iter().zip(parts(out, shares, 1)), |(task, (share, out))| {
-        let (mut repeated, mut numbers) = (Vec::new(), Vec::new());
+        let (mut scales, mut numbers) = (Vec::new(), Vec::new());
         for (run, entries) in runs(lanes, task) {
             let out = &mut out[entries.start - share.start..entries.end - share.start];
             if let Some(terms) = &terms {
-                let repeated = scratch(&mut repeated, entries.len())?;
-                with_simd!(ctx.isa.at_most_32_bytes(), simd => {
-                    offsets::repeat(lanes.offsets(), run, repeated, |lane| y[lane]);
+                let isa = ctx.isa.at_most_32_bytes();
+                let scales = repeated(isa, (lanes, run), &mut scales, |lane| y[lane])?;
+                with_simd!(isa, simd => {
                     // SAFETY: both arrays have an item for each entry.
-                    unsafe { terms.multiply(simd, entries, repeated.as_ptr(), out.as_mut_ptr()) };
+                    unsafe { terms.multiply(simd, entries, scales.as_ptr(), out.as_mut_ptr()) };
                 });
                 continue;
             }
-            let (starts, y) = (scratch(&mut numbers, entries.len())?, &y[run.start * width..]);
+            let y = &y[run.start * width..];
             let start_of = move |lane: usize| ((lane - run.start) * width) as u32;
-            ctx.isa.run(
-                #[inline(always)]
-                || offsets::repeat(lanes.offsets(), run.clone(), starts, start_of),
-            );
+            let starts = repeated(ctx.isa, (lanes, run.clone()), &mut numbers, start_of)?;
             let dots = Dots { starts, indices: &all[entries.start..], width, ahead, y, x, out };
             narrow::dispatch::<T, _>(ctx.isa, width, dots);
         }
