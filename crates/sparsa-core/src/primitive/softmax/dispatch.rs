@@ -1,11 +1,14 @@
 //! Runs the softmax kernels on arrays of shape `[…, entries, inner]`, one column at a time.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
 
 use sparsa_base::array::{Input, Output};
 use sparsa_base::error::{Error, Result};
-use sparsa_base::executor::{Context, parts};
-use sparsa_base::indices::offsets;
-use sparsa_base::memory;
+use sparsa_base::executor::{Context, Disjoint, parts};
+use sparsa_base::indices::{Index, offsets};
 use sparsa_base::simd::exponential::Exponential;
+use sparsa_base::{memory, with_indices};
 
 use super::kernel::{self, SegmentRange};
 use super::{Segments, Softmax};
@@ -80,40 +83,92 @@ impl Segments {
         if out.is_empty() {
             return Ok(());
         }
-        let column = |ctx: &Context, inputs: [&[T]; N], out: &mut [T]| {
-            let runs = offsets::split(ctx, offsets, 2);
-            let entries = |run: &std::ops::Range<usize>| offsets.at(run.start)..offsets.at(run.end);
-            let shares = if reduces { runs.clone() } else { runs.iter().map(entries).collect() };
-            ctx.map(runs.into_iter().zip(parts(out, shares, 1)), |(segments, (_, out))| {
-                let inputs = inputs.map(|input| &input[entries(&segments)]);
-                kernel(SegmentRange { offsets, segments }, inputs, out)
-            })
-        };
         let members = ctx.split(out.len() / (size * inner), 2 * inputs[0].len());
         let inside = if members.len() > 1 { ctx.serial() } else { *ctx };
+        let tasks = offsets::split(&inside, offsets, 2 * inner);
         ctx.map(parts(out, members, size * inner), |(members, out)| {
             for (member, out) in members.zip(out.chunks_exact_mut(size * inner)) {
                 let inputs = inputs.map(|input| &input[member * len * inner..][..len * inner]);
-                if order.is_none() && inner == 1 {
-                    column(&inside, inputs, out)?;
+                if order.is_some() || inner > 1 {
+                    let out = Disjoint::new(out);
+                    let copies = Copies { segments: self, inner, per, inputs, out: &out };
+                    inside.map(&tasks, |task| copies.compute(task.clone(), &kernel))?;
                     continue;
                 }
-                let place = |k: usize| sparsa_base::indices::at_or_identity(order, k) * inner;
-                let (mut result, mut ordered) = (memory::zeroed(size)?, [const { Vec::new() }; N]);
-                for c in 0..inner {
-                    for (ordered, input) in ordered.iter_mut().zip(inputs) {
-                        ordered.clear();
-                        memory::reserve(ordered, len)?;
-                        ordered.extend((0..len).map(|k| input[place(k) + c]));
-                    }
-                    column(&inside, ordered.each_ref().map(Vec::as_slice), &mut result)?;
-                    for (k, &value) in result.iter().enumerate() {
-                        out[if reduces { k * inner } else { place(k) } + c] = value;
-                    }
-                }
+                let entries = |task| offsets::span(offsets, task);
+                let shares =
+                    if reduces { tasks.clone() } else { tasks.iter().map(entries).collect() };
+                inside.map(tasks.iter().zip(parts(out, shares, 1)), |(task, (_, out))| {
+                    let inputs = inputs.map(|input| &input[entries(task)]);
+                    kernel(SegmentRange { offsets, segments: task.clone() }, inputs, out)
+                })?;
             }
             Ok(())
         })
         .map(drop)
+    }
+}
+
+/// One member whose columns must be copied into segment order. The copies are of a few segments at
+/// a time, whose rows stay in the cache from one column to the next.
+struct Copies<'a, T, const N: usize> {
+    segments: &'a Segments,
+    inner: usize,
+    per: Per,
+    inputs: [&'a [T]; N],
+    /// `inner` numbers for each entry or segment, as `per` says.
+    out: &'a Disjoint<'a, T>,
+}
+
+impl<T: Exponential, const N: usize> Copies<'_, T, N> {
+    /// About how many entries are copied at a time.
+    const ENTRIES: usize = 512;
+
+    /// Runs `kernel` on the segments of `task`, which no other task has.
+    fn compute(
+        &self,
+        task: Range<usize>,
+        kernel: &impl Fn(SegmentRange, [&[T]; N], &mut [T]) -> Result<()>,
+    ) -> Result<()> {
+        let (inner, per, (offsets, order)) = (self.inner, self.per, self.segments.members());
+        let (mut places, mut result, mut copies) =
+            (Vec::new(), Vec::new(), [const { Vec::new() }; N]);
+        let mut start = task.start;
+        while start < task.end {
+            let end = offsets.lower_bound(start + 1..task.end, offsets.at(start) + Self::ENTRIES);
+            let segments = std::mem::replace(&mut start, end)..end;
+            let entries = offsets::span(offsets, &segments);
+            let len = entries.len();
+            memory::resize(&mut places, len, 0)?;
+            match order {
+                Some(order) => with_indices!(order, order => {
+                    places.iter_mut().zip(&order[entries]).for_each(|(place, at)| *place = at.get() * inner);
+                }),
+                None => places.iter_mut().zip(entries).for_each(|(place, at)| *place = at * inner),
+            }
+            let size = if per == Per::Segment { segments.len() } else { len };
+            memory::resize(&mut result, size, T::ZERO)?;
+            for column in 0..inner {
+                for (copy, input) in copies.iter_mut().zip(self.inputs) {
+                    memory::resize(copy, len, T::ZERO)?;
+                    copy.iter_mut()
+                        .zip(&places)
+                        .for_each(|(copy, place)| *copy = input[place + column]);
+                }
+                let span = SegmentRange { offsets, segments: segments.clone() };
+                kernel(span, copies.each_ref().map(Vec::as_slice), &mut result)?;
+                let out = self.out.start();
+                // SAFETY: the segments, and so their entries, are in bounds and this task's alone.
+                let write =
+                    |(place, &value): (usize, &T)| unsafe { out.add(place + column).write(value) };
+                match per {
+                    Per::Entry => places.iter().copied().zip(&result).for_each(write),
+                    Per::Segment => {
+                        segments.clone().map(|at| at * inner).zip(&result).for_each(write)
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 }
