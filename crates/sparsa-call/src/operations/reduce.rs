@@ -10,7 +10,7 @@ use sparsa_core::primitive::product::Extreme;
 use crate::argument::Dims;
 use crate::declaration::operations;
 use crate::parameter::{Unused, parameter_group};
-use crate::shape_rules::with_size;
+use crate::shape_rules::{with_new_dim, with_size};
 
 /// The `dim` and `keepdim` with which the arguments of a reduction start.
 struct ReducedDims {
@@ -89,12 +89,12 @@ operations! { |ctx|
         plan: ops::norm(ctx, input, parts(input, imag)?, p, dims.over(false)),
         shape: dims.shape(input)?,
     }
-    "normalize" [input: sparse, imag @ ..] (dim: Option<Dims>, p: f64, eps: f64) {
+    "normalize" [input: sparse, imag @ ..] (dim: Option<Dims>, p: f64, eps: f64, stacks: bool = false) {
         plan: {
             let dims = dim.as_ref().map(|dims| &dims.0[..]);
-            ops::normalize(ctx, input, parts(input, imag)?, p, dims, eps)
+            ops::normalize(ctx, input, parts(input, imag)?, p, dims, eps, stacks)
         },
-        shape: input.clone(),
+        shape: if stacks { with_new_dim(input, 0, 1 + imag.len())? } else { input.clone() },
     }
     "softmax" [input: sparse] (dim: Option<Dims>) {
         plan: ops::softmax(ctx, input, &dim.unwrap_or_default().0, false),

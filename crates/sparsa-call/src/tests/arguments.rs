@@ -37,7 +37,7 @@ const VERSION_1: &str = "
     var: dim keepdim correction stored
     std: dim keepdim correction stored
     norm: dim keepdim p
-    normalize: dim p eps
+    normalize: dim p eps stacks
     softmax: dim
     log_softmax: dim
     argmax: dim keepdim dtype

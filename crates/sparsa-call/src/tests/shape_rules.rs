@@ -71,6 +71,7 @@ const CASES: &str = r#"
     std | (nm)k (nm)k | "dim": 2, "keepdim": true, "correction": 0, "stored": true |
     norm | b(nm) | "dim": [0, 2], "keepdim": false, "p": 3 |
     normalize | (bnm)k | "dim": 1, "p": 2, "eps": 0 |
+    normalize | (bnm)k | "dim": 1, "p": 2, "eps": 0, "stacks": true |
     softmax | b(nm)k | "dim": 2 |
     log_softmax | (nm) | "dim": null |
     argmax | b(nm) | "dim": 1, "keepdim": true, "dtype": "int64" |

@@ -107,15 +107,15 @@ impl SparseTensor {
     /// Divides by the [`norm`](Self::norm) over `dims`, or by `eps` if that is greater.
     pub fn normalize(&self, p: f64, dims: impl Dims, eps: f64) -> Result<Self> {
         let (ctx, dims) = (Context::default(), dims.axes().dims);
-        let plan = |parts| ops::normalize(&ctx, &self.structure, parts, p, Some(&dims), eps);
+        let plan = |parts, stacks| {
+            ops::normalize(&ctx, &self.structure, parts, p, Some(&dims), eps, stacks)
+        };
         if !self.dtype().is_complex() {
-            return self.planned(plan(Parts::Real));
+            return self.planned(plan(Parts::Real, false));
         }
-        let (planned, real, imag) =
-            (plan(Parts::Complex)?, self.values.real()?, self.values.imag()?);
-        let [real, imag] =
-            [[&real, &imag], [&imag, &real]].map(|parts| run(planned.clone(), &parts));
-        let pairs = Tensor::stack(&[real?.values().clone(), imag?.values().clone()], -1)?;
+        let parts =
+            run(plan(Parts::Complex, true)?, &[&self.values.real()?, &self.values.imag()?])?;
+        let pairs = Tensor::stack(&[parts.values().index(0)?, parts.values().index(1)?], -1)?;
         Ok(self.replaced(pairs.view_as_complex()?))
     }
 

@@ -302,8 +302,8 @@ def _order(operation: str, p: float | str | None) -> float:
 def normalize(self: T, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> T:
     """Divides by the `p`-norm along `dim`, or by `eps` if that is greater, as `F.normalize`."""
     parts, p, eps = real_parts(self), _order("normalize", p), real_number("normalize", "eps", eps)
-    quotient: T = self._apply("normalize", parts, dim=dim, p=p, eps=eps)
+    quotient: T = self._apply("normalize", parts, dim=dim, p=p, eps=eps, stacks=len(parts) > 1)
     if len(parts) == 1:
         return quotient
-    imaginary = self._apply("normalize", parts[::-1], dim=dim, p=p, eps=eps)
-    return self._like(quotient._array + 1j * imaginary._array)
+    real_part, imaginary_part = quotient._array
+    return self._like(real_part + 1j * imaginary_part)

@@ -24,8 +24,8 @@ pub fn norm(ctx: &Context, a: &Structure, parts: Parts, p: f64, over: Over) -> R
     })
 }
 
-/// The first part of `a` divided by the [`norm`] of `a` over `dims`, or by `eps` if that is greater. A norm
-/// does not change when the parts trade places, so a second run gives the imaginary part of the quotient.
+/// The first part of `a` divided by the [`norm`] of `a` over `dims`, or by `eps` if that is greater. If it
+/// `stacks`, it gives every part so divided, along a new first dimension.
 pub fn normalize(
     ctx: &Context,
     a: &Structure,
@@ -33,6 +33,7 @@ pub fn normalize(
     p: f64,
     dims: Option<&[i64]>,
     eps: f64,
+    stacks: bool,
 ) -> Result<Planned> {
     plan(ctx, "normalize", |b| {
         check_order(p)?;
@@ -44,8 +45,15 @@ pub fn normalize(
         let large = b.gate(false, &is_small, &norms)?;
         let divisors = b.arithmetic(Add, &large, &floors)?;
         let divisors = b.for_each_entry(&divisors, &groups)?;
-        let quotient = b.arithmetic(Div, &parts[0], &divisors)?;
-        Ok(Sparse::new(a.pattern.clone(), &a.batch, &a.dense, quotient))
+        let mut quotient = |part: &Var| b.arithmetic(Div, part, &divisors);
+        if !stacks {
+            return Ok(Sparse::new(a.pattern.clone(), &a.batch, &a.dense, quotient(&parts[0])?));
+        }
+        let shape = [&[1], &a.flat_shape()[..]].concat();
+        let quotients = parts.iter().map(|part| Ok(quotient(part)?.reshaped(&shape[..])));
+        let quotients = quotients.collect::<Result<Vec<_>>>()?;
+        let batch = [&[parts.len()], &a.batch[..]].concat();
+        Ok(Sparse::new(a.pattern.clone(), &batch, &a.dense, b.concat(&quotients, 0)?))
     })
 }
 
