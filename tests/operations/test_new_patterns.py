@@ -137,6 +137,37 @@ def test_one_pattern(layout):
     check(lambda a: a.prune(4), [layout], x, oracle=lambda x: x * (x > 4))
 
 
+@pytest.mark.parametrize("layout", ["csr", "csc"])
+def test_lanes_that_are_nearly_all_empty(layout):
+    x, y = (dense(seed, (6, 30_000)) * (torch.rand(30_000) < 0.01) for seed in (10, 11))
+    x, y = (x, y) if layout == "csc" else (x.T.contiguous(), y.T.contiguous())
+    picks = np.array([5, 0, 5, 3])
+    for f in (
+        lambda a: a.triu(1) + a.tril(-3),
+        lambda a: a.reshape(-1, 2 * a.shape[1]),
+        lambda a: a[picks] if layout == "csc" else a[:, picks],
+    ):
+        check(f, [layout], x)
+    small = torch.tensor([[1.0, 0], [2, 3]])
+    check(sparsa.kron, [layout] * 2, x, small, oracle=torch.kron)
+    for other in ("csr", "csc", "coo"):
+        check(lambda a, other=other: a.to_sparse(layout=other), [layout], x, oracle=torch.clone)
+    for f in (
+        torch.add,
+        torch.mul,
+        lambda *both: torch.cat(both),
+        lambda *both: torch.cat(both, 1),
+    ):
+        check(f, [layout] * 2, x, y)
+
+
+@pytest.mark.parametrize("scale", [1, 2**59])
+def test_sums_of_integers_in_short_and_long_rows_are_exact(scale):
+    x = torch.cat([dense(12), dense(13) * (torch.rand(SHAPE) < 0.1)]).long() * scale
+    assert torch.equal(sparse(x, "csr").sum(1), x.sum(1))
+    assert torch.equal(sparse(x, "csr").count_nonzero(1), x.count_nonzero(1))
+
+
 @pytest.mark.parametrize("shape", [(300, 40), (3, 90_000), (2**40, 50), (20, 30, 40), (70_000,)])
 def test_triplets_in_any_order_with_duplicates(shape):
     rng = np.random.default_rng(7)

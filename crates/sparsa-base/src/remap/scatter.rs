@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use crate::cache::{Scale, Weigh};
-use crate::element::{Element, Scalar};
+use crate::element::{DType, Element, Scalar};
 use crate::error::Result;
 use crate::executor::{Context, Disjoint, parts};
 use crate::indices::{Index, Indices, Positions, offsets};
@@ -140,6 +140,9 @@ fn sum_segments<T: Element>(
 ) -> Result<()> {
     let tasks = offsets::split(ctx, offsets, inner.div_ceil(8));
     ctx.map(parts(out, tasks, inner), |(segments, out)| {
+        if const { matches!(T::DTYPE, DType::I32 | DType::I64) } && inner == 1 {
+            return by_running_totals(offsets, segments.start, input, out);
+        }
         let mut sums = memory::zeroed::<T::Accumulator>(inner)?;
         for (segment, out) in segments.zip(out.chunks_exact_mut(inner)) {
             let entries = offsets::span(offsets, &(segment..segment + 1));
@@ -155,6 +158,44 @@ fn sum_segments<T: Element>(
         Ok(())
     })
     .map(drop)
+}
+
+/// Sums the segments of integers from `first` on, as differences of running totals. Those are exact, since
+/// integers wrap, and no branch depends on the length of a segment.
+fn by_running_totals<T: Element>(
+    offsets: &Indices,
+    first: usize,
+    input: &[T],
+    out: &mut [T],
+) -> Result<()> {
+    const SEGMENTS: usize = 256;
+    const MOST: usize = 32 * SEGMENTS;
+    let (mut totals, minus_one) = (Vec::new(), T::Accumulator::from_real(-1.0));
+    for (first, out) in (first..).step_by(SEGMENTS).zip(out.chunks_mut(SEGMENTS)) {
+        let entries = offsets::span(offsets, &(first..first + out.len()));
+        let spans = (first..).map(|segment| offsets::span(offsets, &(segment..segment + 1)));
+        if entries.len() > MOST {
+            out.iter_mut().zip(spans).for_each(|(out, own)| {
+                *out = T::narrow(
+                    input[own].iter().fold(Scalar::ZERO, |sum, item| item.widen().plus(sum)),
+                );
+            });
+            continue;
+        }
+        memory::resize(&mut totals, entries.len() + 1, Scalar::ZERO)?;
+        totals[1..].iter_mut().zip(&input[entries.clone()]).fold(
+            Scalar::ZERO,
+            |sum, (total, item)| {
+                *total = item.widen().plus(sum);
+                *total
+            },
+        );
+        for (out, own) in out.iter_mut().zip(spans) {
+            let [before, after] = [own.start, own.end].map(|entry| totals[entry - entries.start]);
+            *out = T::narrow(after.plus(before.times(minus_one)));
+        }
+    }
+    Ok(())
 }
 
 #[inline]

@@ -178,8 +178,13 @@ def nonzero_entries(self: T) -> T:
     """The elements that are not zero, with every dimension sparse and in row-major order."""
     with self._backend.untraced():
         truth = to_boolean(self)
-        kept = filter(truth, truth._array)
-        return kept if kept.layout == "csr" else kept._apply_sparse("to_flat_coo", hybrid=False)
+        is_flat = not (truth._batch or truth._dense)
+        if not (is_flat and self._backend.dispatcher.is_all_true(truth._checked("nonzero"))):
+            truth = filter(truth, truth._array)
+            is_flat = not (truth._batch or truth._dense)
+        if is_flat and truth._pattern._layout in ("coo", "csr"):
+            return truth
+        return truth._apply_sparse("to_flat_coo", hybrid=False)
 
 
 @uncompiled
