@@ -105,26 +105,38 @@ class SparseLinear(torch.nn.Module):
             # A `TransformerEncoder` whose first layer is dense packs padded sequences this way.
             parts = [self.forward(part) for part in input.unbind()]
             return torch.nested.as_nested_tensor(parts, layout=input.layout)
-        if input.ndim == 0 or input.shape[-1] != self.in_features:
+        shape = input.shape
+        if not shape or shape[-1] != self.in_features:
             raise ValueError(
-                f"SparseLinear: input has shape {tuple(input.shape)}, but its last dimension must "
+                f"SparseLinear: input has shape {tuple(shape)}, but its last dimension must "
                 f"be {self.in_features}"
             )
-        weight = self.weight()
-        weight = weight.T if self._transposed_kind is None else weight
+        weight, leading, is_transposed = (
+            self.weight(),
+            shape[:-1],
+            self._transposed_kind is not None,
+        )
+        is_plain = not (is_compiling() or private.is_watched())
+        output: torch.Tensor
         if isinstance(input, SparseTensor):
-            leading = input.shape[:-1]
             flat = input if input.ndim == 2 else input.reshape(math.prod(leading), self.in_features)
-            output: torch.Tensor = matmul(flat, weight).to_dense()
+            output = matmul(flat, weight if is_transposed else weight.T).to_dense()
             output = output if input.ndim == 2 else output.reshape(*leading, self.out_features)
+        elif is_plain and not is_transposed and math.prod(leading) == 1:
+            # For one token, transposing the weight would cost as much as calling the product.
+            output = self._biased(matmul(weight, input.ravel()), is_plain)
+            return output.view(*leading, self.out_features)
         else:
-            output = matmul(input, weight).contiguous()
+            output = matmul(input, weight if is_transposed else weight.T).contiguous()
+        return self._biased(output, is_plain)
+
+    def _biased(self, output: torch.Tensor, in_place: bool) -> torch.Tensor:
+        """Adds the bias; not `in_place` under `vmap`, which may batch the bias alone."""
         bias: torch.Tensor | None = self.bias
-        if bias is not None:
-            bias = bias if bias.dtype == output.dtype else bias.to(output.dtype)
-            # Under `vmap` the bias alone may be batched.
-            output = output + bias if is_compiling() or private.is_watched() else output.add_(bias)
-        return output
+        if bias is None:
+            return output
+        bias = bias if bias.dtype == output.dtype else bias.to(output.dtype)
+        return output.add_(bias) if in_place else output + bias
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
