@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +25,8 @@ RESIDUALS = jax.ShapeDtypeStruct((6,), np.uint32)
 """The type of an array that refers to residuals."""
 
 _TARGET = "sparsa_kernel"
+# A view is left to XLA, which may not have to copy it.
+_NATIVE = _core.Tensors.of_numpy(lambda call, arrays: [None])
 
 
 @private.held_weakly
@@ -90,12 +93,58 @@ def eagerly(*arrays: Array, bound: Bound) -> Leaves:
     where = _whole(max(placed, key=lambda sharding: sharding.num_devices)) if placed else None
     given = [] if residuals is None else np.asarray(residuals).view(np.int64).tolist()
     found, left = bound.call.run([np.asarray(array) for array in inputs], given, 0)
-    outputs = [jax.device_put(output, where) for output in found]
+    like = _on_one_cpu(inputs)
+    outputs = [
+        jax.device_put(output, where) if like is None else private.put_beside(output, like)
+        for output in found
+    ]
     if bound.keeps_residuals and left is not None:
         outputs.append(jax.device_put(left.view(RESIDUALS.dtype).copy(), where))
         # JAX's array owns nothing, so this keeps the residuals for as long as it lives.
         weakref.finalize(outputs[-1], id, left)
     return outputs
+
+
+def directly(name: str, operands: Sequence[Any], arguments: dict[str, Any], mask: Any) -> Any:
+    """`Dispatcher.fast_path`, for floating-point arrays on one CPU while no transform is active."""
+    if PORTABLE_ON_CPU or not private.is_untraced():
+        return None
+    arrays = [getattr(operand, "_array", operand) for operand in operands]
+    like = _on_one_cpu(arrays)
+    if like is None or like.dtype.kind not in "fc":
+        return None
+    views = [np.asarray(array) for array in arrays]
+    on_host = [
+        view if operand is array else operand._like(view)
+        for operand, array, view in zip(operands, arrays, views, strict=True)
+    ]
+    found = _NATIVE.apply(name, on_host, arguments, mask, 0, None)
+    structure, output = found if type(found) is tuple else (None, found)
+    if output is None:
+        return None
+    same = [array for array, view in zip(arrays, views, strict=True) if view is output]
+    output = same[0] if same else private.put_beside(output, like)
+    return output if structure is None else (structure, output)
+
+
+def _on_one_cpu(arrays: Leaves) -> Array:
+    """The array whose placement a result gets, if all are plain arrays on one CPU; else None."""
+    like = None
+    for array in arrays:
+        if isinstance(array, jax.core.Tracer) or not isinstance(array, jax.Array):
+            return None
+        if like is not None and (array.sharding != like.sharding or array.dtype != like.dtype):
+            return None
+        like = array if like is None or array.committed else like
+    is_plain = (
+        like is not None
+        and isinstance(like.sharding, jax.sharding.SingleDeviceSharding)
+        and like.device.platform == "cpu"
+        and isinstance(like.dtype, np.dtype)
+        and jax.dtypes.canonicalize_dtype(like.dtype) == like.dtype
+        and jax.sharding.get_abstract_mesh().empty
+    )
+    return like if is_plain else None
 
 
 def _whole(sharding: Any) -> Any:

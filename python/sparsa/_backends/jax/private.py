@@ -10,6 +10,7 @@ import inspect
 from typing import Any, TypeVar
 
 import jax
+from numpy.typing import NDArray
 
 from ..._imports import require_supported
 from ..base import Array, Leaves
@@ -25,6 +26,18 @@ _mark_varying = _SHARD_MAP.needs("jax._src.core.auto_insert_reshard")
 _value_of_tracer = Feature("reading traced arrays").needs("jax._src.core.to_concrete_value")
 _VMAP = Feature("jax.vmap")
 _BatchTracer = _VMAP.needs("jax._src.interpreters.batching.BatchTracer")
+_put_on_devices = optional("jax._src.interpreters.pxla.batched_device_put")
+
+is_untraced = optional("jax._src.core.trace_state_clean", lambda: False)
+"""Whether it is certain that no transform is active."""
+
+
+def put_beside(array: NDArray[Any], like: Array) -> Array:
+    """`jax.device_put` of a canonical dtype to the one device of `like`, in a fifth of the time."""
+    if _put_on_devices is None:
+        return jax.device_put(array, like.sharding if like.committed else None)
+    kind = jax.core.ShapedArray(array.shape, array.dtype)
+    return _put_on_devices(kind, like.sharding, [array], [like.device], like.committed)
 
 
 def held_weakly(cls: _C) -> _C:
