@@ -23,6 +23,7 @@ from ._tensor.constructors import (
     csr_tensor,
     to_sparse,
 )
+from ._tensor.edges import edge_dot, gather_mm, propagate, scatter, scatter_softmax
 from ._tensor.files import load, save
 from ._tensor.functions import (
     allclose,
@@ -67,9 +68,11 @@ __all__ = [
     "csc_tensor",
     "csr_tensor",
     "diags",
+    "edge_dot",
     "einsum",
     "equal",
     "eye",
+    "gather_mm",
     "gradcheck",
     "hessian",
     "jacobian",
@@ -80,11 +83,14 @@ __all__ = [
     "maximum",
     "minimum",
     "partition",
+    "propagate",
     "random",
     "sample_neighbors",
     "sampled_add",
     "sampled_matmul",
     "save",
+    "scatter",
+    "scatter_softmax",
     "set_cache_budget",
     "sparse_mask",
     "stack",

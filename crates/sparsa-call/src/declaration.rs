@@ -44,6 +44,8 @@ pub struct Properties {
     pub keeps_error_name: bool,
     /// A call whose result is one number is not cached: planning it is as quick as a lookup.
     pub skips_cache_for_scalars: bool,
+    /// Its last array holds indices of 32 or 64 bits, which take no part in dtype promotion.
+    pub takes_indices: bool,
 }
 
 impl Operation {
@@ -79,6 +81,14 @@ pub(crate) fn sparse<'a>(operand: &'a Operand, name: &'static str) -> Result<&'a
     }
 }
 
+/// The shape of an operand that must be dense.
+pub(crate) fn dense<'a>(operand: &'a Operand, name: &'static str) -> Result<&'a [usize]> {
+    match operand {
+        Operand::Dense(shape) => Ok(shape),
+        Operand::Sparse(_) => Err(Error::operand(name, "dense")),
+    }
+}
+
 /// Defines `operations()`, which lists the operations that are declared in the macro's body.
 ///
 /// ```text
@@ -92,7 +102,8 @@ pub(crate) fn sparse<'a>(operand: &'a Operand, name: &'static str) -> Result<&'a
 /// - The operands are a slice pattern, such as `[input: sparse, others @ ..]`. Masks come last.
 /// - Each argument is `name: Type` or `name: Type = default`. Graphs store arguments in this order, so
 ///   the list may only gain arguments with defaults, at its end.
-/// - `plan` calls the planner. An operand is an `&Operand`, or with `: sparse` a `&Structure`.
+/// - `plan` calls the planner. An operand is an `&Operand`, with `: sparse` a `&Structure`, and with
+///   `: dense` its shape.
 /// - `shape` is the result's shape, where each operand is a `Vec` of symbolic sizes; see
 ///   [`shape_rules`](crate::shape_rules). Without it a compiled graph is specialised to its sizes. An
 ///   operation that always makes a new pattern needs none.

@@ -14,6 +14,7 @@ mod description;
 mod inference;
 mod operations;
 mod parameter;
+mod recent;
 mod request;
 mod shape_rules;
 mod symbolic;

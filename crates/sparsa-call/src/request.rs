@@ -12,6 +12,7 @@ use sparsa_core::ops::Planned;
 use crate::argument::Argument;
 use crate::call::{Call, Node, Source};
 use crate::declaration::Operation;
+use crate::recent;
 
 /// A [`Planned`] operation in a pattern's cache, where it must not keep its operands' patterns alive.
 #[derive(Clone)]
@@ -92,8 +93,11 @@ impl CallRequest {
     pub fn cached(self) -> Result<Call, Box<Self>> {
         let find = || {
             let patterns = self.patterns();
-            let (owner, others) = patterns.split_first()?;
-            owner.find::<Cached>(self.operation.name, self.key.as_ref()?, others)?.planned()
+            let (name, key) = (self.operation.name, self.key.as_ref()?);
+            let Some((owner, others)) = patterns.split_first() else {
+                return recent::find(name, key);
+            };
+            owner.find::<Cached>(name, key, others)?.planned()
         };
         match find() {
             Some(planned) => Ok(self.into_call(planned)),
@@ -110,8 +114,12 @@ impl CallRequest {
         let skips_cache =
             properties.skips_cache_for_scalars && planned.result == Operand::Dense(Vec::new());
         let key = self.key.as_ref().filter(|_| !skips_cache);
-        if let Some((key, (owner, others))) = key.zip(patterns.split_first()) {
-            owner.insert(name, key, others, Cached::new(planned.clone(), &patterns));
+        match (key, patterns.split_first()) {
+            (Some(key), Some((owner, others))) => {
+                owner.insert(name, key, others, Cached::new(planned.clone(), &patterns));
+            }
+            (Some(key), None) if properties.takes_indices => recent::keep(name, key, &planned),
+            _ => {}
         }
         Ok(self.into_call(planned))
     }

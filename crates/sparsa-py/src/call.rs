@@ -110,6 +110,18 @@ impl PyCall {
         program.outputs().iter().map(own).collect()
     }
 
+    /// The input that holds indices, if there is one.
+    #[getter]
+    fn index_input(&self) -> Option<usize> {
+        self.0.program().index_input()
+    }
+
+    /// The first input that has the working dtype.
+    #[getter]
+    fn lead(&self) -> usize {
+        device::lead(self.0.program().inputs())
+    }
+
     /// Whether the operation's result may share memory with an operand.
     #[getter]
     fn may_alias(&self) -> bool {

@@ -30,6 +30,11 @@ pub fn lowered(program: &Program, forms: &Bound<PyDict>) -> PyResult<Option<PyDe
     Ok(Some(PyDeviceProgram { steps, outputs, widens, types }))
 }
 
+/// The first of the registers of these `types` that has the working dtype.
+pub fn lead(types: &[Type]) -> usize {
+    types.iter().position(|kind| matches!(kind, Type::Values(_))).unwrap_or(0)
+}
+
 /// A program whose steps are all device forms. Its inputs fill the first registers.
 #[pyclass(frozen, name = "DeviceProgram", module = "sparsa._core")]
 pub struct PyDeviceProgram {
@@ -46,6 +51,12 @@ pub struct PyDeviceProgram {
 
 #[pymethods]
 impl PyDeviceProgram {
+    /// The first input that has the working dtype.
+    #[getter]
+    fn lead(&self) -> usize {
+        lead(&self.types)
+    }
+
     /// The shape of the array in a register.
     fn shape(&self, register: usize) -> PyResult<&[usize]> {
         self.types.get(register).map(Type::shape).ok_or_else(|| PyIndexError::new_err(register))

@@ -25,6 +25,12 @@ pub fn restore(
     compute(py, threads, |ctx| description.call(ctx, &sizes, patterns.as_deref())).map(PyCall)
 }
 
+/// Whether the last array of the operation `name` holds indices.
+#[pyfunction]
+pub fn takes_indices(name: &str) -> PyResult<bool> {
+    Ok(find_operation(name).raise()?.properties.takes_indices)
+}
+
 /// A [`Form`]: a dense operand's rank, or a sparse one's pattern number, layout, block size, and its batch,
 /// sparse and dense ranks.
 #[derive(FromPyObject)]

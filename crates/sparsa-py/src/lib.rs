@@ -43,7 +43,7 @@ mod module {
         },
         files::{load, save},
         gradcheck::{gradcheck, pattern_changed},
-        graph::{PyInferred, infer, restore},
+        graph::{PyInferred, infer, restore, takes_indices},
         jacobian::{PyDerivative, PyPlan, checks_are_finished},
         pattern::{PyPattern, serve_compiler},
         sampling::{PyNeighborSampler, partition},

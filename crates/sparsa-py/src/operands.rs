@@ -100,7 +100,7 @@ fn round(ctx: &Context, input: Input, dtype: DType, out: &mut [u8]) -> sparsa_ba
 }
 
 impl Tensors {
-    fn index_array<'a>(&self, value: &'a Tensor) -> Option<Array<'a>> {
+    pub fn index_array<'a>(&self, value: &'a Tensor) -> Option<Array<'a>> {
         arrays::view(value, b"bi").or_else(|| self.view(value))
     }
 
@@ -196,16 +196,21 @@ impl Tensors {
         forms: &[Form],
     ) -> Option<CallRequest> {
         let mut operands = Vec::with_capacity(forms.len() + 1);
-        for (structure, form) in structures.into_iter().zip(forms) {
+        let operation = find_operation(name).ok()?;
+        let index = operation.properties.takes_indices.then(|| forms.len() - 1);
+        for (place, (structure, form)) in structures.into_iter().zip(forms).enumerate() {
+            let is_typed = match index == Some(place) {
+                true => matches!(form.dtype, DType::I32 | DType::I64),
+                false => form.dtype == forms[0].dtype,
+            };
             operands.push(match structure {
-                _ if form.dtype != forms[0].dtype => return None,
+                _ if !is_typed => return None,
                 Some(structure) if !fits(&structure, form.shape) => return None,
                 Some(structure) => Operand::Sparse(structure),
                 None => Operand::Dense(form.shape.to_vec()),
             });
         }
         operands.extend(mask.map(pattern::operand));
-        let operation = find_operation(name).ok()?;
         let bound = arguments::bound(operation, arguments, |value, _| Ok(self.argument(&value)));
         let mut bound = bound.ok()??;
         if forms.iter().any(|form| form.storage != Storage::Rows)

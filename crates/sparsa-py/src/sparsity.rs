@@ -191,11 +191,13 @@ impl PySets {
         py: Python<'py>,
         call: &PyCall,
         inputs: Vec<Option<Array>>,
+        index: Option<Array>,
     ) -> PyResult<Vec<Option<Bound<'py, PyAny>>>> {
+        let index = index.as_ref().map(Array::input).transpose()?;
         let inputs = inputs.iter().map(|ids| ids.as_ref().map(|ids| self.ids(ids)).transpose());
         let (inputs, sets) = (inputs.collect::<PyResult<_>>()?, &mut self.sets);
         let found =
-            compute(py, self.threads, |ctx| call.0.program().dependence(ctx, sets, inputs))?;
+            compute(py, self.threads, |ctx| call.0.program().dependence(ctx, sets, inputs, index))?;
         found.iter().map(|ids| ids.as_ref().map(|ids| exported(py, ids)).transpose()).collect()
     }
 

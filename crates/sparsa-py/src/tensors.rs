@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple, PyType};
 use sparsa_base::memory::Buffer;
 use sparsa_base::{DType, Operand, shape};
-use sparsa_call::Call;
+use sparsa_call::{Call, find_operation};
 use sparsa_core::ops::Storage;
 use sparsa_core::program::{Array, Mode, Residuals, Transform};
 
@@ -102,6 +102,16 @@ impl Tensors {
         for tensor in tensors {
             views.push(self.view(tensor)?);
         }
+        Some(views)
+    }
+
+    /// [`Self::views`] for NumPy's arrays, if the operation `name` takes the last as indices.
+    fn views_with_index<'a>(&self, name: &str, tensors: &'a [Tensor]) -> Option<Vec<Array<'a>>> {
+        let takes_indices = find_operation(name).ok()?.properties.takes_indices;
+        let (index, others) =
+            tensors.split_last().filter(|_| takes_indices && self.exchange.is_none())?;
+        let mut views = self.views(others)?;
+        views.push(self.index_array(index)?);
         Some(views)
     }
 
@@ -233,7 +243,10 @@ impl Tensors {
             return Ok(None);
         };
         self.convert_constants(&mut tensors, threads)?;
-        let Some(inputs) = self.views(&tensors) else { return Ok(None) };
+        let Some(inputs) = self.views(&tensors).or_else(|| self.views_with_index(name?, &tensors))
+        else {
+            return Ok(None);
+        };
         let call = match (name, &structures[..]) {
             (Some(name), _) => {
                 let forms: Vec<_> = inputs.iter().map(Form::of).collect();

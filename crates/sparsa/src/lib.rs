@@ -57,6 +57,7 @@ mod dense_ops;
 mod dims;
 mod display;
 mod dtype;
+mod edges;
 mod engine;
 mod index;
 #[cfg(any(feature = "faer", feature = "nalgebra-sparse", feature = "sprs"))]
@@ -80,6 +81,7 @@ pub use contraction::{einsum, tensordot};
 pub use dense_ops::CustomOp;
 pub use dims::{Dims, KeepDim};
 pub use dtype::{Element, Integer};
+pub use edges::{MessagePassing, edge_dot, gather_mm, propagate, scatter, scatter_softmax};
 pub use engine::no_grad;
 pub use index::{Index, Indices};
 pub use ndarray;
@@ -91,6 +93,8 @@ pub use sparsa_base::element::{Complex32, Complex64, bf16, f16};
 pub use sparsa_base::{Error, ErrorKind, Layout, Result};
 pub use sparsa_core::jacobian::coloring::JacobianMode;
 pub use sparsa_core::ops::Reduce;
+pub use sparsa_core::ops::edges::Activation;
+pub use sparsa_core::primitive::edges::Combine;
 pub use sparse::{Assembly, Pattern, SparseTensor, load, save};
 pub use tensor::{Data, Gradients, Tensor};
 pub use transform::{

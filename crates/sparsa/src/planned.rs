@@ -20,12 +20,30 @@ pub(crate) fn run_with(
     operands: &[&Tensor],
     given: &Residuals,
 ) -> Result<(AnyTensor, Residuals)> {
+    execute(planned, (operands, None), given)
+}
+
+/// [`run`] for an operation with a dense result, whose last input is `index`.
+pub(crate) fn run_indexed(
+    planned: Planned,
+    operands: &[&Tensor],
+    index: &Tensor,
+) -> Result<Tensor> {
+    execute(planned, (operands, Some(index)), &Residuals::default())?.0.dense()
+}
+
+fn execute(
+    planned: Planned,
+    (operands, index): (&[&Tensor], Option<&Tensor>),
+    given: &Residuals,
+) -> Result<(AnyTensor, Residuals)> {
     named(planned.program.name(), || {
         let common =
             operands.iter().map(|operand| operand.dtype()).fold(DType::Bool, dtype::promote);
         let [working, result] =
             planned.types(common, false, Conventions::TORCH)?.map(|dtype| dtype.unwrap_or(common));
         let inputs = operands.iter().map(|operand| operand.to_dtype(working));
+        let inputs = inputs.chain(index.cloned().map(Ok));
         let (outputs, left) =
             apply_program(&planned.program, &inputs.collect::<Result<Vec<_>>>()?, given)?;
         let values = outputs[0].to_dtype(result)?;

@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._backends.select import backend_of
+from .._backends.base import Array, is_compiling
+from .._backends.select import BY_TYPE, backend_of
 from .._errors import OutOfRangeError
-from .arrays import as_array
+from .arrays import as_array, dtype_of
+
+_READY = ("int64", "int32")
+"""The dtypes of indices that kernels read."""
 
 
 class SparseMask(NamedTuple):
@@ -40,6 +44,23 @@ def index_array(operation: str, argument: str, value: Any) -> NDArray[Any]:
     if array.dtype.kind != "i" and array.size:
         raise TypeError(f"{operation}: {argument} has type {array.dtype}, but integers are needed")
     return array
+
+
+def indices_as_data(operation: str, argument: str, value: Any, like: Any) -> Array:
+    """An operand of indices, as integers of 32 or 64 bits. It may be traced or on a device."""
+    own = None if is_compiling() else BY_TYPE.get(type(value))
+    needs_copy = own is not None and own.name == "numpy" and type(like) is not np.ndarray
+    if own is not None and not needs_copy and own.dtype(value) in _READY:
+        return value
+    array = as_array(operation, argument, value)
+    xp, dtype = backend_of(array), dtype_of(array)
+    if "int" not in dtype and 0 not in array.shape:
+        raise TypeError(f"{operation}: {argument} has type {dtype}, but integers are needed")
+    if xp.name == "numpy" and not is_compiling():
+        array = _read(operation, argument, array)
+        # The backward pass reads it, and no framework notices a change made through NumPy.
+        return array if backend_of(like).name == "numpy" else array.copy()
+    return array if dtype in _READY else xp.cast(array, xp.widest_int())
 
 
 def subscript(item: Any) -> Any:

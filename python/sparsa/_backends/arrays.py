@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import _core
+from .._errors import OutOfRangeError
 from .base import COMPLEX, HALF, INEXACT, Array, Leaves, Shape, dtype_name
 
 
@@ -157,6 +158,17 @@ class Arrays(ABC):
     def full(self, shape: Shape, value: float, like: Array) -> Array:
         """A new array with the dtype and device of `like`."""
         return self.module.full(shape, value, like.dtype)
+
+    def checked_indices(self, index: Array, size: int, ignored: int | None) -> Array:
+        """`index`, once it is sure that an item below 0 or from `size` on raises, unless `ignored`."""
+        wrong = index[self.are_out_of_range(index, size, ignored)]
+        if len(wrong):
+            raise OutOfRangeError(f"index {wrong[0]} is out of range for a size of {size}")
+        return index
+
+    def are_out_of_range(self, index: Array, size: int, ignored: int | None) -> Array:
+        flags = (index < 0) | (index >= size)
+        return flags if ignored is None else flags & (index != ignored)
 
     def gather(self, array: Array, index: Array) -> Array:
         """`array[..., index, :]`."""

@@ -31,8 +31,8 @@ def result_of(call: _core.Call) -> tuple[Pattern, Shape, Shape] | None:
     return None if result is None else (wrapped(result[0]), result[1], result[2])
 
 
-def together(xp: Backend, name: str, arrays: Leaves) -> tuple[Leaves, str]:
-    """The arrays, moved to one device, and the dtype to which they promote."""
+def together(xp: Backend, name: str, arrays: Leaves, count: int) -> tuple[Leaves, str]:
+    """The arrays, moved to one device, and the dtype to which the first `count` promote."""
     if len(arrays) == 1:
         return arrays, xp.dtype(arrays[0])
     devices = [] if xp.places_operands else [xp.device(array) for array in arrays]
@@ -43,7 +43,7 @@ def together(xp: Backend, name: str, arrays: Leaves) -> tuple[Leaves, str]:
         if len(found) > 1:
             raise ValueError(f"{name}: the operands are on different devices, {found}")
         arrays = [xp.to(array, device=found[0]) for array in arrays]
-    return arrays, xp.common_dtype(arrays)
+    return arrays, xp.common_dtype(arrays[:count])
 
 
 def finished(xp: Backend, is_product: bool, output: Array, dtype: str) -> Array:
@@ -57,11 +57,11 @@ def _types(xp: Backend, call: _core.Call, common: str) -> tuple[str, str]:
 
 
 def run(xp: Backend, call: _core.Call, arrays: Leaves, residuals: Array = None) -> Result:
-    arrays, common = together(xp, call.name, arrays)
+    count = len(arrays) - (call.index_input is not None)
+    arrays, common = together(xp, call.name, arrays, count)
     working, dtype = _types(xp, call, common)
-    outputs, left = xp.dispatcher.run(
-        call, [xp.cast_operand(array, working) for array in arrays], residuals
-    )
+    inputs = [*[xp.cast_operand(array, working) for array in arrays[:count]], *arrays[count:]]
+    outputs, left = xp.dispatcher.run(call, inputs, residuals)
     return result_of(call), finished(xp, call.is_product, outputs[0], dtype), left
 
 

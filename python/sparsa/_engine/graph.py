@@ -94,6 +94,11 @@ def _inferred(name: str, forms: Any, items: Any, examples: Any, common: str) -> 
         return None
 
 
+@private.constant_while_compiling
+def _takes_indices(name: str) -> bool:
+    return _core.takes_indices(name)
+
+
 class _Planned:
     """A call planned on real patterns. Dynamo keeps it, which keeps the result's pattern alive."""
 
@@ -207,8 +212,9 @@ def apply_in_graph(
         return None
     # Dynamo represents NumPy arrays as tensors.
     is_numpy = backend_of(arrays[0]).name == "numpy"
+    count = len(arrays) - _takes_indices(name)
     arrays, common = eager.together(
-        BACKEND, name, [torch.from_numpy(x) if is_numpy else x for x in arrays]
+        BACKEND, name, [torch.from_numpy(x) if is_numpy else x for x in arrays], count
     )
     items, (patterns, forms, sizes) = _fixed(items), _described(structures)
     inferred = _inferred(
@@ -225,7 +231,7 @@ def apply_in_graph(
         if result is not None and planned.same_as is not None:
             result = structures[planned.same_as][0], result[1], result[2]
 
-    inputs = [BACKEND.cast_operand(array, node.working) for array in arrays]
+    inputs = [*[BACKEND.cast_operand(x, node.working) for x in arrays[:count]], *arrays[count:]]
     if node.is_reshape and len(inputs) == 1:
         outputs = [inputs[0] if inputs[0].shape == shape else inputs[0].reshape(shape)]
     else:

@@ -21,6 +21,7 @@ from .methods import (
     display,
     indexing,
     inspection,
+    lookup,
     other_libraries,
     plotting,
     pointwise,
@@ -129,6 +130,8 @@ class SparseTensor(TensorBase):
 
     def __getitem__(self, key: Any) -> Any:
         """Indexes by NumPy's rules. The result is sparse unless no sparse dimension remains."""
+        if (found := lookup.at_traced_positions(self, key)) is not None:
+            return found
         return self._apply_view("index", key=indexing.subscripts(SparseTensor, key))
 
     def __len__(self) -> int:

@@ -9,6 +9,7 @@ from support.operands import LAYOUTS
 from . import (
     attention,
     contractions,
+    edges,
     conversions,
     elementwise,
     indexing,
@@ -29,6 +30,7 @@ SUBJECTS = (
     products,
     attention,
     contractions,
+    edges,
     linalg,
 )
 TABLE = [op for subject in SUBJECTS for op in subject.OPS]

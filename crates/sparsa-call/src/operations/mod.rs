@@ -4,6 +4,7 @@
 //! Stored graphs name operations and list their arguments in the declared order, so neither changes.
 
 mod construct;
+mod edges;
 mod elementwise;
 mod indexing;
 mod jacobian;
@@ -22,6 +23,7 @@ use crate::declaration::Operation;
 pub(crate) static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
     let subjects = [
         product::operations(),
+        edges::operations(),
         elementwise::operations(),
         reduce::operations(),
         indexing::operations(),

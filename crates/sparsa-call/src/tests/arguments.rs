@@ -17,6 +17,14 @@ const VERSION_1: &str = "
     einsum: equation storage
     tensordot: dims storage
     kron:
+    propagate: combine activation reduce ignore_index
+    scatter: dim reduce ignore_index
+    scatter_softmax: dim ignore_index
+    gather: ignore_index
+    edge_dot: ignore_index
+    edge_sum: activation ignore_index
+    gather_mm:
+    lookup: batch_dims
     add:
     sub:
     mul:

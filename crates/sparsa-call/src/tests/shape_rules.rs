@@ -30,6 +30,14 @@ const CASES: &str = r#"
     attention | b4nk b2mk 2md 41m (nm) | "scale": null, "dropout_p": 0, "booleans": [false], "enable_gqa": true |
     additive_attention | bn m md (nm) | "negative_slope": 0.2, "dropout_p": 0, "booleans": [] |
     additive_attention | nk mk md bk c1(nm) | "negative_slope": 0.2, "dropout_p": 0, "booleans": [], "weighted": true |
+    propagate | nbk db 2d m | "combine": "mul", "activation": null, "reduce": "sum", "ignore_index": null |
+    scatter | bdk d n | "dim": 1, "reduce": "max", "ignore_index": -1 |
+    scatter_softmax | dk d n | "dim": 0, "ignore_index": null |
+    gather | nk d | "ignore_index": null |
+    edge_dot | nbk mbk 2d | "ignore_index": null |
+    edge_sum | nk mk dk 2d | "activation": "relu", "ignore_index": null |
+    gather_mm | dk bkc d | |
+    lookup | b(nm)k 2d | "batch_dims": 1 |
     whole_blocks | (nm) | |
     einsum | (nm) bmk | "equation": "ij,...jk->k...i" |
     einsum | nk mk (nm) | "equation": "ir,jr,ij->ij" |

@@ -29,17 +29,27 @@ pub fn matmul(
     transposed: [bool; 2],
     out: Output,
 ) -> Result<()> {
-    with_element!(out.dtype(), T => multiply::<T>(ctx, operands, transposed, out, floating),
+    with_element!(out.dtype(), T => multiply::<T>(ctx, operands, transposed, out, floating_product),
         [F32: f32, F64: f64, C64: Complex32, C128: Complex64],
-        else with_element!(out.dtype(), T => multiply::<T>(ctx, operands, transposed, out, widened)))
+        else with_element!(out.dtype(), T => multiply::<T>(ctx, operands, transposed, out, widened_product)))
 }
 
-fn floating<T: Factorize>(left: Dense<T>, right: Dense<T>, out: &mut [T]) -> Result<()> {
+/// The product of two floating-point matrices, on one thread.
+pub(crate) fn floating_product<T: Factorize>(
+    left: Dense<T>,
+    right: Dense<T>,
+    out: &mut [T],
+) -> Result<()> {
     let bytes = size_of_val(right.values) as f64;
     T::product(left, right, out).map_err(|_| memory::exhausted(bytes))
 }
 
-fn widened<T: Element>(left: Dense<T>, right: Dense<T>, out: &mut [T]) -> Result<()> {
+/// The product of two matrices of any type, summed in its accumulator, on one thread.
+pub(crate) fn widened_product<T: Element>(
+    left: Dense<T>,
+    right: Dense<T>,
+    out: &mut [T],
+) -> Result<()> {
     let at = |matrix: &Dense<T>, row: usize, column: usize| {
         matrix.values[if matrix.transposed {
             column * matrix.stride + row

@@ -18,6 +18,7 @@ pub use arithmetic::{Arithmetic, arithmetic, complex_quotient, negate};
 pub use batch::over_members;
 pub use collect::collect;
 pub use fold::{fold, sum};
+pub(crate) use matmul::{floating_product, widened_product};
 pub use matmul::{matmul, matmul_shape};
 pub use movement::{StridedBytes, concat, copy, pick, split};
 pub use runs::{CHEAP, COSTLY, Runs, convert, map, zip};

@@ -66,6 +66,13 @@ impl Primitive for Gate {
 }
 
 impl Builder {
+    /// `max(x, 0)`, which keeps a NaN and has a zero derivative at zero.
+    pub fn relu(&mut self, x: &Var) -> Result<Var> {
+        let negated = self.negate(x);
+        let (is_kept, nonzero) = (self.by_sign(&negated, [0.0, 1.0]), self.gate(true, x, x)?);
+        self.gate(true, &is_kept, &nonzero)
+    }
+
     /// `where((flags != 0) == truth, values, 0)`. The inputs broadcast.
     pub fn gate(&mut self, truth: bool, flags: &Var, values: &Var) -> Result<Var> {
         let shape = shape::broadcast(&flags.shape, &values.shape)?;

@@ -16,6 +16,7 @@
 
 pub mod argmax;
 pub mod attention;
+pub mod edges;
 mod gate;
 mod lanes;
 mod magnitude;

@@ -179,7 +179,58 @@ device_forms! {
         /// Whether the cotangent of the result follows the inputs, and the outputs are the gradients.
         backward: bool,
     },
+    /// The sum of the products of one or two arrays over an edge list. The inputs are those factors, the
+    /// arrays of `message`, and the indices.
+    EdgeProduct = "edge_product" {
+        /// The sizes of the edge list.
+        edges: EdgeSizes,
+        /// For each factor, where its rows lie and how long they are.
+        factors: Vec<RowPlace>,
+        /// The same for the output.
+        result: RowPlace,
+        /// The same for each array of the message that `filter` tests.
+        message: Vec<RowPlace>,
+        /// Whether the message is the sum of its arrays, and not their product.
+        adds: bool,
+        /// `"relu"`, `"amax"` or `"amin"`, if only the terms whose message passes that count.
+        filter: Option<&'static str>,
+        /// Whether each term is divided by the number of its target's edges.
+        mean: bool,
+    },
+    /// The reduction of each target's messages, with the fields of [`Self::EdgeProduct`].
+    Aggregate = "aggregate" {
+        /// The sizes of the edge list.
+        edges: EdgeSizes,
+        /// The arrays of the message.
+        message: Vec<RowPlace>,
+        /// Whether the message is their sum.
+        adds: bool,
+        /// The activation or the extreme.
+        filter: Option<&'static str>,
+        /// Whether the reduction is a mean.
+        mean: bool,
+    },
+    /// The softmax over the edges of each target, from the scores and the indices.
+    EdgeSoftmax = "edge_softmax" {
+        /// The sizes of the edge list.
+        edges: EdgeSizes,
+    },
+    /// One array of `Σ x[k] · W[index[k]] · y[k]`, from the other two and the indices.
+    GatherMm = "gather_mm" {
+        /// The sizes of the index, whose targets are the matrices.
+        edges: EdgeSizes,
+        /// The shape of a matrix, which is flattened in `W`.
+        matrix: Vec<usize>,
+        /// The array that is computed: 0 for `x`, 1 for `W`, 2 for `y`.
+        omit: usize,
+    },
 }
+
+/// The numbers of sources and of targets, the ignored index, and the number of features.
+pub type EdgeSizes = (Option<usize>, usize, Option<isize>, usize);
+
+/// Where the rows of an array lie, `"source"`, `"target"` or `"edge"`, and their length.
+pub type RowPlace = (&'static str, usize);
 
 /// Indices of a plan. They are listed only when a front end first copies them to a device.
 pub struct IndexArray {
@@ -257,6 +308,18 @@ macro_rules! field_from {
 
 field_from!(Bool(bool), Signed(isize), Unsigned(usize), Float(f64), Text(&'static str));
 field_from!(Indices(IndexArray), Numbers(NumberArray), Terms(TermList));
+
+impl From<EdgeSizes> for FormField {
+    fn from((sources, targets, ignored, width): EdgeSizes) -> Self {
+        Self::List(vec![sources.into(), targets.into(), ignored.into(), width.into()])
+    }
+}
+
+impl From<RowPlace> for FormField {
+    fn from((at, len): RowPlace) -> Self {
+        Self::List(vec![at.into(), len.into()])
+    }
+}
 
 impl<T: Into<Self>> From<Option<T>> for FormField {
     fn from(value: Option<T>) -> Self {

@@ -79,6 +79,11 @@ impl Program {
         &self.types[..self.inputs]
     }
 
+    /// The input that holds indices, if there is one.
+    pub fn index_input(&self) -> Option<usize> {
+        self.inputs().iter().position(|kind| matches!(kind, Type::Indices(_)))
+    }
+
     /// The type of each register.
     pub fn types(&self) -> &[Type] {
         &self.types

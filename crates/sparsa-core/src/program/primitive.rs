@@ -86,6 +86,19 @@ pub trait Primitive: Any + Debug + Send + Sync {
         each.collect()
     }
 
+    /// [`Self::dependence`] for a primitive with one output of this `shape`, whose last input is the
+    /// constant `index`. With `None`, that general rule applies.
+    fn dependence_at(
+        &self,
+        ctx: &Context,
+        sets: &mut Sets,
+        (inputs, index): (&[Ids], Input),
+        shape: &[usize],
+    ) -> Result<Option<Ids>> {
+        let _ = (ctx, sets, inputs, index, shape);
+        Ok(None)
+    }
+
     /// Whether [`Self::jvp`] and [`Self::vjp`] are used although there is a definition, because
     /// they lead to fused kernels too.
     fn has_rules(&self) -> bool {

@@ -123,7 +123,7 @@ impl Program {
                 let expected = format!("the plan needs {:?}", kind.shape());
                 return refuse(Error::shape("an operand", input.shape(), expected));
             }
-            if input.dtype() != kind.dtype(working) {
+            if !kind.admits(input.dtype(), working) {
                 let expected = format!("the plan needs {}", kind.dtype(working));
                 return refuse(Error::dtype("an operand", input.dtype(), expected));
             }
@@ -143,8 +143,9 @@ impl<'a, 'p> Machine<'a, 'p> {
         let working = if program.widens { stored.accumulator() } else { stored };
         let mut registers = Vec::with_capacity(program.types.len());
         for (register, input) in inputs.into_iter().enumerate() {
-            let dtype = program.types[register].dtype(working);
-            let is_ready = input.dtype() == dtype || program.is_lazy(register);
+            let (kind, is_lazy) = (&program.types[register], program.is_lazy(register));
+            let (dtype, is_ready) =
+                (kind.dtype(working), is_lazy || kind.admits(input.dtype(), working));
             registers.push(Register::Array(if is_ready {
                 input
             } else {

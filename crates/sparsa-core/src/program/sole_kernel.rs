@@ -16,7 +16,7 @@ impl Program {
         let mut steps = self.moving_steps();
         let step = steps.next().filter(|step| step.primitive.view().is_none())?;
         let is_direct = steps.next().is_none()
-            && !self.widens
+            && !(self.widens && inputs.iter().any(|input| input.dtype().size() == 2))
             && step.primitive.as_lazy_kernel().is_none()
             && inputs.iter().all(|input| input.irregular_strides().is_none())
             && outputs.iter().map(|output| output.0.register).eq(step.outputs.clone());

@@ -21,6 +21,8 @@ pub enum Type {
     Values(Vec<usize>),
     /// An array with an element type of its own, such as indices or a mask.
     Fixed(DType, Vec<usize>),
+    /// An array of indices. An input may have 32 or 64 bits, and a step gives 64.
+    Indices(Vec<usize>),
     /// A [`State`].
     State,
 }
@@ -29,20 +31,30 @@ impl Type {
     /// The shape of an array. That of a state is empty.
     pub fn shape(&self) -> &[usize] {
         match self {
-            Self::Values(shape) | Self::Fixed(_, shape) => shape,
+            Self::Values(shape) | Self::Fixed(_, shape) | Self::Indices(shape) => shape,
             Self::State => &[],
         }
     }
 
     /// The element type of an array, in a run whose working type is `working`.
     pub fn dtype(&self, working: DType) -> DType {
-        if let Self::Fixed(dtype, _) = self { *dtype } else { working }
+        match self {
+            Self::Fixed(dtype, _) => *dtype,
+            Self::Indices(_) => DType::I64,
+            _ => working,
+        }
+    }
+
+    /// Whether an input may have this `dtype`, in a run whose working type is `working`.
+    pub(super) fn admits(&self, dtype: DType, working: DType) -> bool {
+        dtype == self.dtype(working) || (dtype == DType::I32 && matches!(self, Self::Indices(_)))
     }
 
     pub(super) fn with_shape(&self, shape: Vec<usize>) -> Self {
         match self {
             Self::Values(_) => Self::Values(shape),
             Self::Fixed(dtype, _) => Self::Fixed(*dtype, shape),
+            Self::Indices(_) => Self::Indices(shape),
             Self::State => Self::State,
         }
     }

@@ -173,7 +173,10 @@ pub(super) fn mark_outputs(
         return Ok(());
     };
     let ids = inputs.iter().map(|input| detection.ids(&input.array).cloned()).collect();
-    let found = detection.with_sets(|sets| program.dependence(&Context::default(), sets, ids))?;
+    let index = program.index_input().map(|input| &inputs[input].array);
+    let index = index.filter(|index| !index.is_varying()).map(Array::for_program);
+    let (ctx, index) = (Context::default(), index.as_ref().and_then(|index| index.contiguous()));
+    let found = detection.with_sets(|sets| program.dependence(&ctx, sets, ids, index))?;
     outputs
         .iter_mut()
         .zip(found)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -90,6 +91,18 @@ class JaxArrays(Arrays):
 
     def resident(self, array: NDArray[Any], like: Array) -> Array:
         return self.from_numpy(array)
+
+    def checked_indices(self, index: Array, size: int, ignored: int | None) -> Array:
+        check = functools.partial(super().checked_indices, size=size, ignored=ignored)
+        if not isinstance(index, jax.core.Tracer):
+            return check(index)
+        # XLA's gathers never fail. Only a wrong index goes to the host, which raises.
+        kind = jax.ShapeDtypeStruct(index.shape, index.dtype)
+        return lax.cond(
+            self.are_out_of_range(index, size, ignored).any(),
+            lambda: jax.pure_callback(check, kind, index, vmap_method="sequential"),
+            lambda: index,
+        )
 
     def gather(self, array: Array, index: Array) -> Array:
         *batch, size, width = array.shape

@@ -35,7 +35,8 @@ def _gathered(array: Array) -> Array:
     return jax.reshard(array, sharding.update(spec=jax.P()))
 
 
-def _types(first: Any, *others: Any, bound: Bound) -> list[Any]:
+def _types(*inputs: Any, bound: Bound) -> list[Any]:
+    first = inputs[bound.call.lead]
     like = first.update(weak_type=False, sharding=first.sharding.update(spec=jax.P()))
     types = [like.update(shape=shape, dtype=dtype) for shape, dtype in bound.outputs(first.dtype)]
     return (
@@ -44,7 +45,8 @@ def _types(first: Any, *others: Any, bound: Bound) -> list[Any]:
 
 
 def _are_given(arrays: Leaves) -> list[bool]:
-    return [type(array) is not ad.Zero for array in arrays]
+    """Which tangents are not known to be zero. That of an array of indices has the type float0."""
+    return [type(array) is not ad.Zero and array.dtype != jax.float0 for array in arrays]
 
 
 def _derivative(call: _core.Call, read: Leaves, seeds: Leaves, residuals: Array) -> Leaves:

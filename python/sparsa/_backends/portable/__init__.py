@@ -17,12 +17,12 @@ from collections.abc import Callable
 from ... import _core
 from ..arrays import Arrays
 from ..base import HALF, Array, Leaves
-from . import batches, dense, products, segments
+from . import batches, dense, edges, products, segments
 
 Forms = dict[str, Callable[..., Array]]
 """The implementation of each device form, by its name."""
 
-FORMS: Forms = {**dense.FORMS, **segments.FORMS, **products.FORMS}
+FORMS: Forms = {**dense.FORMS, **segments.FORMS, **products.FORMS, **edges.FORMS}
 
 
 def covers(call: _core.Call) -> bool:
@@ -51,13 +51,15 @@ def interpret(
     xp: Arrays, program: _core.DeviceProgram, arrays: Leaves, forms: Forms
 ) -> list[Array]:
     """Runs each step by its function in `forms`, and frees each array after its last use."""
-    if program.widens and (half := xp.dtype(arrays[0])) in HALF:
-        outputs = interpret(xp, program, [xp.cast_operand(x, "float32") for x in arrays], forms)
+    like = arrays[program.lead]
+    if program.widens and (half := xp.dtype(like)) in HALF:
+        wide = [xp.cast_operand(x, "float32") if xp.dtype(x) == half else x for x in arrays]
+        outputs = interpret(xp, program, wide, forms)
         return [xp.cast(output, half) for output in outputs]
     registers = dict(enumerate(arrays))
     for step in program.steps:
-        # A step without inputs gets the program's first one, for its dtype and device.
-        operands = [registers[register] for register in step.inputs] or arrays[:1]
+        # A step without inputs gets one of the program's, for its dtype and device.
+        operands = [registers[register] for register in step.inputs] or [like]
         made = forms[step.form](xp, operands, *step.shapes, **step.fields)
         registers.update(enumerate(made if isinstance(made, list) else [made], step.first_output))
         for register in step.freed:

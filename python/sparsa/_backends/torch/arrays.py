@@ -156,6 +156,13 @@ class TorchArrays(Arrays):
     def full(self, shape: Shape, value: float, like: Array) -> Array:
         return like.new_full(shape, value)
 
+    def checked_indices(self, index: Array, size: int, ignored: int | None) -> Array:
+        if index.is_cpu:
+            return super().checked_indices(index, size, ignored)
+        # A gather out of range is an assertion on the device, for which the host need not wait.
+        index.new_zeros(1).index_select(0, self.are_out_of_range(index, size, ignored).long())
+        return index
+
     def gather(self, array: Array, index: Array) -> Array:
         return array.index_select(-2, index)
 

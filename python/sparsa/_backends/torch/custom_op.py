@@ -219,7 +219,7 @@ def _fake(
     keep: bool,
 ) -> list[torch.Tensor]:
     call = deferred(text, sizes, shapes, patterns, inputs)
-    outputs = kernel.empty_outputs(call.template, call.shapes, inputs[0])
+    outputs = kernel.empty_outputs(call.template, call.shapes, inputs[call.template.lead])
     return outputs + (
         [inputs[0].new_empty(_REFERENCE_SIZE, dtype=torch.int64, device="cpu")] if keep else []
     )

@@ -53,7 +53,7 @@ def native_if_allowed() -> _core.Tensors | None:
 
 
 def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
-    first, threads = tensors[0], torch.get_num_threads()
+    first, threads = tensors[call.lead], torch.get_num_threads()
     if first.is_meta:
         return empty_outputs(call, call.shapes, first), None
     if PORTABLE_ON_CPU or not first.is_cpu:

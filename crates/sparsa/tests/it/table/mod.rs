@@ -3,6 +3,7 @@
 mod chains;
 mod checks;
 mod choices;
+mod edges;
 mod elementwise;
 mod linalg;
 mod products;
@@ -117,6 +118,7 @@ pub fn all() -> Vec<Entry> {
         structure::all(),
         linalg::all(),
         choices::all(),
+        edges::all(),
     ];
     groups.into_iter().flatten().flatten().collect()
 }

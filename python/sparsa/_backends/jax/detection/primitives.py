@@ -240,7 +240,11 @@ def _sparse_dot(site: Site) -> Ids | None:
 
 def _sparsa_call(site: Site) -> list[Any]:
     bound = site("bound")
-    return site.sets.through(bound.call, [value.ids for value in bound.split(site.inputs)[0]])
+    place, index = bound.call.index_input, None
+    if place is not None and (index := site.inputs[place].constant) is None:
+        site.report.varying_index()
+    ids = [value.ids for value in bound.split(site.inputs)[0]]
+    return site.sets.through(bound.call, ids, None if index is None else np.asarray(index))
 
 
 _NAMED: dict[str, Rule] = {

@@ -302,9 +302,12 @@ def _in_windows(site: Site, ids: Ids, shape: Shape, args: dict[str, Any], rank: 
 def _sparsa_call(site: Site) -> list[Any]:
     args, deps = site.args, site.deps
     call = custom_op.restored(args["call"], args["sizes"], args["shapes"], args["patterns"])
-    return site.sets.through(
-        call, [deps.of(x) if deps.is_tracked(x) else None for x in args["inputs"]]
-    )
+    index = None if call.index_input is None else args["inputs"][call.index_input]
+    if index is not None and deps.varies(index):
+        site.report.varying_index()
+        index = None
+    ids = [deps.of(x) if deps.is_tracked(x) else None for x in args["inputs"]]
+    return site.sets.through(call, ids, None if index is None else private.numpy_of(index))
 
 
 def _padding(kind: str) -> Rule:

@@ -1,0 +1,71 @@
+//! The slots of positions that are given as data.
+
+use std::sync::Arc;
+
+use sparsa_base::array::{Input, Output};
+use sparsa_base::element::{DType, Element};
+use sparsa_base::error::{Error, Result};
+use sparsa_base::executor::{Context, parts};
+use sparsa_base::pattern::Ordered;
+
+use crate::program::{Builder, Inputs, Primitive, Residuals, Type, Var, filling};
+
+/// From coordinates `[…, dimensions, positions]` to slots `[…, 1, positions]`, with −1 for a position
+/// that is not stored. A negative coordinate counts from the end.
+#[derive(Debug)]
+struct Locate(Ordered);
+
+impl Locate {
+    fn find<I: Element + Into<i64>>(
+        &self,
+        ctx: &Context,
+        coords: Input,
+        out: Output,
+    ) -> Result<()> {
+        let (entries, ndim) = (&self.0, self.0.sizes.len());
+        let (count, coords) = (coords.shape()[coords.shape().len() - 1], coords.as_slice::<I>()?);
+        let out = out.into_slice::<i64>()?;
+        let shares = ctx.split(out.len(), out.len().saturating_mul(16));
+        let done = ctx.map(parts(out, shares, 1), |(share, out)| {
+            let mut position = vec![0; ndim];
+            for (k, out) in share.zip(out) {
+                for (axis, (at, &size)) in position.iter_mut().zip(&entries.sizes).enumerate() {
+                    let dim = entries.dim(axis);
+                    let given: i64 = coords[(k / count * ndim + dim) * count + k % count].into();
+                    *at = size.wrapping_mul(usize::from(given < 0)).wrapping_add(given as usize);
+                    if *at >= size {
+                        return Err(Error::index(given, dim, size));
+                    }
+                }
+                *out = entries.find(|axis| position[axis]).map_or(-1, |slot| slot as i64);
+            }
+            Ok(())
+        });
+        done.map(drop)
+    }
+}
+
+impl Primitive for Locate {
+    fn name(&self) -> &'static str {
+        "locate"
+    }
+
+    fn is_constant(&self) -> bool {
+        true
+    }
+
+    fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
+        filling(outputs, |out| match inputs.arrays[0].dtype() {
+            DType::I32 => self.find::<i32>(ctx, inputs.arrays[0], out),
+            _ => self.find::<i64>(ctx, inputs.arrays[0], out),
+        })
+    }
+}
+
+impl Builder {
+    /// The slot among `entries` of each column of `coords`, or −1 if it is not stored.
+    pub fn locate(&mut self, entries: Ordered, coords: &Var) -> Var {
+        let slots = Type::Indices(vec![1, coords.shape[1]]);
+        self.call(Arc::new(Locate(entries)), std::slice::from_ref(coords), vec![slots]).remove(0)
+    }
+}
