@@ -113,7 +113,8 @@ fn one_missing_entry_near_the_rounding_of_its_row_is_an_error() -> Result<()> {
         let (n, k, before) = (problem.n, problem.missing, problem.matrix(&[])?);
         let epsilon = if problem.dtype == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
         let row = (k / n * n..).take(n).filter(|&k| problem.is_stored[k]);
-        problem.numbers[k] = 4.0 * epsilon * row.map(|k| problem.numbers[k].abs()).sum::<f64>();
+        // The direction can halve the entry's share, and its row and another each round by an epsilon.
+        problem.numbers[k] = 8.0 * epsilon * row.map(|k| problem.numbers[k].abs()).sum::<f64>();
         let (after, pattern) = (problem.matrix(&[k])?, before.to_sparse(Layout::Csr)?.pattern());
         let given = sparse_jacobian(|u: &Tensor| after.matmul(u)).with_pattern(&pattern);
         let found = given.with_mode(JacobianMode::Forward).at(&Tensor::ones(&[n], problem.dtype)?);
