@@ -51,7 +51,9 @@ def operations(nodes: int, count: int) -> dict[str, tuple[Any, Any, tuple[Any, .
 
     def greatest(e: Any, messages: Any) -> Any:
         start, index = messages.new_zeros(nodes, messages.shape[1]), e[1, :, None]
-        return start.scatter_reduce(0, index.expand_as(messages), messages, "amax", include_self=False)
+        return start.scatter_reduce(
+            0, index.expand_as(messages), messages, "amax", include_self=False
+        )
 
     def softmax(e: Any, s: Any) -> Any:
         powers = (s - greatest(e, s.detach()).index_select(0, e[1])).exp()
@@ -105,7 +107,10 @@ def operations(nodes: int, count: int) -> dict[str, tuple[Any, Any, tuple[Any, .
 def gcn_step(aggregate: Callable[..., Any], nodes: int, edges: list[Any]) -> Callable[[], Run]:
     """A jitted step of Adam on a GCN of three layers, which normalises each edge list itself."""
     keys = jax.random.split(jax.random.key(0), 5)
-    x, labels = jax.random.normal(keys[3], (nodes, WIDTH)), jax.random.randint(keys[4], nodes, 0, 16)
+    x, labels = (
+        jax.random.normal(keys[3], (nodes, WIDTH)),
+        jax.random.randint(keys[4], nodes, 0, 16),
+    )
     widths = zip(keys, [WIDTH, WIDTH, 16], strict=False)
     weights = [jax.random.normal(key, (WIDTH, width)) / 8 for key, width in widths]
     optimiser, stream = optax.adam(1e-3), itertools.cycle(edges)
@@ -143,7 +148,9 @@ def in_pytorch() -> str:
         for name, (*functions, operands) in operations(nodes, count).items():
             runs = [with_gradients(f, edges, *operands) for f in functions]
             rows.setdefault(name, [name]).append(cell(*runs))
-    return table(["With gradients", *[f"{count:,} edges (ms)" for _, count in SIZES]], rows.values())
+    return table(
+        ["With gradients", *[f"{count:,} edges (ms)" for _, count in SIZES]], rows.values()
+    )
 
 
 def in_jax() -> str:

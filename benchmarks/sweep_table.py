@@ -17,7 +17,7 @@ from sweep_cases import with_gradients as backward
 
 sys.path.append(str(ROOT / "tests"))
 from support.operands import LAYOUTS, SMALL, M, N, Sparse, sized
-from support.table import TABLE, linalg
+from support.table import TABLE, edges, linalg
 
 SIZES = {"small": SMALL, "large": {N: 6000, M: 12_000}}
 DENSE_SIZES = {N: 300, M: 600}
@@ -140,8 +140,8 @@ def rows_of(op: Any, number: int, size: str, selection: Selection) -> Iterator[R
                 yield Row(group, op.name, name, seconds(functools.partial(f, *own)), plain())
 
 
-FIXED_SIZE = {op.name for op in linalg.OPS} | {"by panels"}
-"""Entries that are built for small operands alone. `sweep_peers` has large solves."""
+FIXED_SIZE = {op.name for op in [*edges.OPS, *linalg.OPS]} | {"by panels"}
+"""Entries that are built for small operands alone. `sweep_peers` and `edges` time large ones."""
 
 
 def rows(selection: Selection) -> Iterator[Row]:

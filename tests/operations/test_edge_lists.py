@@ -170,7 +170,9 @@ def test_each_member_of_a_vmap_may_have_its_own_edges(route):
 
     gradient = func.grad(loss, (0, 1))
     expected = zip(*[gradient(x, *own) for own in zip(weights, edges, strict=True)], strict=True)
-    assert_close(func.vmap(gradient, (None, 0, 0))(x, weights, edges), [*map(torch.stack, expected)])
+    assert_close(
+        func.vmap(gradient, (None, 0, 0))(x, weights, edges), [*map(torch.stack, expected)]
+    )
     with pytest.raises(ValueError, match="scatter: index is traced, so dim_size is needed"):
         func.vmap(sparsa.scatter)(weights, edges[:, 0])
 

@@ -78,6 +78,10 @@ def test_graph_networks_learn_cora(example, name, data):
     assert script["train"](script["load_graph"](data / "graphs/cora")) > 0.8
 
 
+def test_a_jitted_network_learns_from_new_graphs_in_each_step(example):
+    assert example("jax_batches")["train"](100) < 0.2
+
+
 def test_the_source_of_a_nonlinear_equation_is_found_through_its_solution(example):
     truth = torch.tensor([0.3, 0.6, 1.5], dtype=torch.float64)
     torch.testing.assert_close(example("bratu")["fit"](16, truth), truth, atol=1e-4, rtol=0)

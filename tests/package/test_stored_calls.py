@@ -1,7 +1,7 @@
-"""Version 1 of the descriptions in stored graphs, for every operation that it had.
+"""Version 1 of the descriptions in stored graphs, for every operation.
 
-Each line of `stored/calls-1.jsonl` is a call that the first release described and ran: its text,
-sizes and patterns, its inputs and its output.
+Each line of `stored/calls-*.jsonl` is a call that was described and ran when its operation was new:
+its text, sizes and patterns, its inputs and its output.
 """
 
 import json
@@ -12,7 +12,8 @@ import pytest
 from sparsa import _core
 from support import STORED
 
-CALLS = [json.loads(line) for line in (STORED / "calls-1.jsonl").read_text().splitlines()]
+FILES = sorted(STORED.glob("calls-*.jsonl"))
+CALLS = [json.loads(line) for path in FILES for line in path.read_text().splitlines()]
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,21 @@ def test_one_compiled_graph_serves_all_sizes():
         compiled(inputs[0], torch.full((2, 5), 12), inputs[2])
 
 
+def test_the_number_of_edges_may_depend_on_data():
+    torch.compiler.reset()
+    layer = Layer()
+
+    def without_loops(x, edges, kinds):
+        return layer(x, edges[:, edges[0] != edges[1]], kinds)
+
+    compiled = torch.compile(without_loops, fullgraph=True, backend="aot_eager")
+    x, edges, kinds = batch(7, 6)
+    for kept in (6, 1, 0):
+        edges[1] = (edges[0] + (torch.arange(6) < kept)) % 7
+        inputs = x, edges, kinds
+        assert_close(step(compiled, layer, inputs), step(without_loops, layer, inputs))
+
+
 @pytest.mark.parametrize("strict", [False, True])
 def test_one_exported_graph_serves_all_sizes(strict):
     layer, file = Layer(), io.BytesIO()

@@ -160,7 +160,7 @@ class Arrays(ABC):
         return self.module.full(shape, value, like.dtype)
 
     def checked_indices(self, index: Array, size: int, ignored: int | None) -> Array:
-        """`index`, once it is sure that an item below 0 or from `size` on raises, unless `ignored`."""
+        """`index`, after a check that each item is `ignored` or in `range(size)`."""
         wrong = index[self.are_out_of_range(index, size, ignored)]
         if len(wrong):
             raise OutOfRangeError(f"index {wrong[0]} is out of range for a size of {size}")

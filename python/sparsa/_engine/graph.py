@@ -83,13 +83,18 @@ def _node(call: _core.Call, common: str) -> tuple[Any, ...]:
 @private.constant_while_compiling
 def _inferred(name: str, forms: Any, items: Any, examples: Any, common: str) -> Any:
     """The node and the fields of `_core.Inferred`, as the plain tuples that Dynamo accepts."""
-    sizes, symbolic = [size for size, _ in examples], [flag for _, flag in examples]
+    sizes, symbolic, unknown = zip(*examples, strict=True) if examples else ((), (), ())
+    # An edge list may have a length that depends on data, since its plan has the same steps at any.
+    if any(unknown) and not _core.takes_indices(name):
+        return None
     try:
         found = _core.infer(name, forms, dict(items), sizes, symbolic, subscript)
         if found is None:
             return None
         result = found.operand, found.is_transposed, found.batch, found.dense
-        return _node(found.call, common), result, found.guards
+        # A condition on such a size is left to the operator, which checks all shapes when it runs.
+        guards = [pair for pair in found.guards if not any(k < 0 and unknown[~k] for k in pair)]
+        return _node(found.call, common), result, guards
     except _PLANNING_ERRORS:
         return None
 

@@ -9,8 +9,8 @@ from support.operands import LAYOUTS
 from . import (
     attention,
     contractions,
-    edges,
     conversions,
+    edges,
     elementwise,
     indexing,
     linalg,

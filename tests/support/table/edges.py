@@ -21,7 +21,9 @@ def op(name, shapes, ours, oracle, edges=EDGES, **flags):
     """`ours` and `oracle` get the indices first."""
 
     def run(*arrays):
-        return ours((torch.tensor if isinstance(arrays[0], torch.Tensor) else np.array)(edges), *arrays)
+        return ours(
+            (torch.tensor if isinstance(arrays[0], torch.Tensor) else np.array)(edges), *arrays
+        )
 
     specs = tuple(Dense(shape) for shape in shapes)
     OPS.add(name, specs, run, lambda *arrays: oracle(edges, *arrays), dense=True, **flags)
@@ -30,7 +32,9 @@ def op(name, shapes, ours, oracle, edges=EDGES, **flags):
 def one_hot(edges, end, like):
     """A row for each edge, which is zero for padding."""
     rows = torch.tensor(edges)
-    flags = (rows[end, :, None] == torch.arange((SOURCES, TARGETS)[end])) & (rows >= 0).all(0)[:, None]
+    flags = (rows[end, :, None] == torch.arange((SOURCES, TARGETS)[end])) & (rows >= 0).all(0)[
+        :, None
+    ]
     return flags.to(like.dtype)
 
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::sort::canonical;
 use super::{Entries, Format, Lanes, Layout, Pattern, Storage};
+use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::executor::Context;
 use crate::indices::{Bits, Indices, Positions, offsets};
@@ -23,6 +24,12 @@ pub struct Ordered {
     arrays: Vec<Indices>,
     is_compressed: bool,
     by_column: bool,
+}
+
+impl Weigh for Ordered {
+    fn weigh(&self, scale: &mut Scale) {
+        self.arrays.weigh(scale);
+    }
 }
 
 impl Pattern {

@@ -208,7 +208,7 @@ pub fn propagate(
         let mut result = b.aggregate(edges, (message, &arrays), (filter, mean), &index)?;
         if extreme.is_some() && activation.is_some() {
             // A ReLU keeps the order of numbers, so it can follow the extreme.
-            result = b.relu(&result)?;
+            result = b.relu(&result);
         }
         Ok(result.reshaped([&[dim_size], features].concat()))
     })

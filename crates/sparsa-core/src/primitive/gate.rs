@@ -38,7 +38,7 @@ impl Primitive for Gate {
             with_element!(out.dtype(), T => {
                 let (zero, wanted) = (<T as bytemuck::Zeroable>::zeroed(), self.0);
                 let given = (&runs, [flags.as_slice::<T>()?, values.as_slice()?]);
-                dense::zip(ctx, given, out.into_slice::<T>()?, CHEAP, |flag, x| {
+                dense::zip(ctx, given, out.into_slice::<T>()?, CHEAP, move |flag, x| {
                     if (flag != zero) == wanted { x } else { zero }
                 })
             })
@@ -66,13 +66,6 @@ impl Primitive for Gate {
 }
 
 impl Builder {
-    /// `max(x, 0)`, which keeps a NaN and has a zero derivative at zero.
-    pub fn relu(&mut self, x: &Var) -> Result<Var> {
-        let negated = self.negate(x);
-        let (is_kept, nonzero) = (self.by_sign(&negated, [0.0, 1.0]), self.gate(true, x, x)?);
-        self.gate(true, &is_kept, &nonzero)
-    }
-
     /// `where((flags != 0) == truth, values, 0)`. The inputs broadcast.
     pub fn gate(&mut self, truth: bool, flags: &Var, values: &Var) -> Result<Var> {
         let shape = shape::broadcast(&flags.shape, &values.shape)?;

@@ -27,6 +27,7 @@ mod order_limit;
 pub mod pointwise;
 pub mod product;
 mod rectified;
+mod relu;
 mod remap;
 pub mod softmax;
 pub mod spgemm;

@@ -105,6 +105,8 @@ device_forms! {
         /// The result elsewhere.
         otherwise: f64,
     },
+    /// `max(x, 0)`.
+    Relu = "relu",
     /// `where((flags != 0) == truth, values, 0)`, from `flags` and `values`.
     Gate = "gate" {
         /// Whether the values pass where the flags are nonzero, or where they are zero.

@@ -63,13 +63,13 @@ class Bound:
         # The callback may run on a thread where 64-bit types are off, and JAX would narrow them.
         # So arrays travel as words of at most 32 bits.
         inputs = self.split(arrays)[0]
-        dtype, shapes = inputs[0].dtype, [array.shape for array in inputs]
+        dtype, kinds = inputs[self.call.lead].dtype, [(x.dtype, x.shape) for x in inputs]
         word = np.dtype(np.uint16 if dtype.itemsize == 2 else np.uint32)
         latest = [np.zeros(0, np.int64)]
 
         def on_words(*given: Array) -> Leaves:
-            pairs = zip(given, shapes, strict=True)
-            typed = [np.ascontiguousarray(each).view(dtype).reshape(shape) for each, shape in pairs]
+            pairs = zip(given, kinds, strict=True)
+            typed = [np.ascontiguousarray(x).view(own).reshape(shape) for x, (own, shape) in pairs]
             outputs, left = self.call.run(typed, latest[0].tolist(), 0)
             latest[:] = latest if left is None else [left]
             return [output.ravel().view(word) for output in outputs]
@@ -111,7 +111,10 @@ def directly(name: str, operands: Sequence[Any], arguments: dict[str, Any], mask
         return None
     arrays = [getattr(operand, "_array", operand) for operand in operands]
     like = _on_one_cpu(arrays)
-    if like is None or like.dtype.kind not in "fc":
+    if like is None or arrays[0].dtype.kind not in "fc":
+        return None
+    indexed = _core.takes_indices(name)
+    if any(array.dtype != arrays[0].dtype for array in arrays[1 : len(arrays) - indexed]):
         return None
     views = [np.asarray(array) for array in arrays]
     on_host = [
@@ -129,19 +132,20 @@ def directly(name: str, operands: Sequence[Any], arguments: dict[str, Any], mask
 
 def _on_one_cpu(arrays: Leaves) -> Array:
     """The array whose placement a result gets, if all are plain arrays on one CPU; else None."""
-    like = None
+    like: Array = None
     for array in arrays:
         if isinstance(array, jax.core.Tracer) or not isinstance(array, jax.Array):
             return None
-        if like is not None and (array.sharding != like.sharding or array.dtype != like.dtype):
+        if like is not None and array.sharding != like.sharding:
+            return None
+        dtype = array.dtype
+        if not isinstance(dtype, np.dtype) or jax.dtypes.canonicalize_dtype(dtype) != dtype:
             return None
         like = array if like is None or array.committed else like
     is_plain = (
         like is not None
         and isinstance(like.sharding, jax.sharding.SingleDeviceSharding)
         and like.device.platform == "cpu"
-        and isinstance(like.dtype, np.dtype)
-        and jax.dtypes.canonicalize_dtype(like.dtype) == like.dtype
         and jax.sharding.get_abstract_mesh().empty
     )
     return like if is_plain else None

@@ -22,12 +22,12 @@ def _note(context: Any) -> None:
     _NOTED.size = size.as_python_constant() if size.is_python_constant() else size.as_fake()
 
 
-def _described(size: Any) -> tuple[int, bool]:
-    return private.example_size(size), private.is_symbolic(size)
+def _described(size: Any) -> tuple[int, bool, bool]:
+    return private.example_size(size), private.is_symbolic(size), private.is_data_dependent(size)
 
 
 @private.constant_while_compiling
-def _noted() -> tuple[int, bool]:
+def _noted() -> tuple[int, bool, bool]:
     return _described(vars(_NOTED).pop("size"))
 
 
@@ -46,8 +46,8 @@ def mapped_axis(tensor: torch.Tensor) -> int:
     return _noted_axis()
 
 
-def example(size: int) -> tuple[int, bool]:
-    """A size's value in the traced example, and whether it is symbolic. It adds no guard."""
+def example(size: int) -> tuple[int, bool, bool]:
+    """A size's `example_size`, whether it is symbolic, and whether it depends on data."""
     if not torch.compiler.is_dynamo_compiling():
         return _described(size)
     _COMPTIME(_note)

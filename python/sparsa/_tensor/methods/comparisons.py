@@ -171,7 +171,7 @@ def pairwise(
             other = self._apply("sparse_mask", [other], mask=self._mask_structure(name, like))
     own = self._apply_unary("to_dense") if like is None else like._array
     xp, arrays = unified(name, [own, array_of(other)])
-    x, y = together(xp, name, arrays)[0]
+    x, y = together(xp, name, arrays, 2)[0]
     # JAX can be configured to refuse broadcasting between different ranks.
     x, y = [z[(None,) * (max(x.ndim, y.ndim) - z.ndim)] if z.ndim else z for z in (x, y)]
     result = f(x, y)

@@ -60,7 +60,7 @@ impl Primitive for EdgeSum {
     fn definition(&self, b: &mut Builder, site: Site) -> Result<Option<Vec<Var>>> {
         let arrays: Vec<_> = split_inputs(site.inputs).0.iter().cloned().map(Some).collect();
         let sum = self.sum(b, &arrays, site)?.expect("there are at least two arrays");
-        Ok(Some(vec![if self.relu { b.relu(&sum)? } else { sum }]))
+        Ok(Some(vec![if self.relu { b.relu(&sum) } else { sum }]))
     }
 
     fn has_rules(&self) -> bool {

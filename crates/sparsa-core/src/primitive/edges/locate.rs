@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sparsa_base::array::{Input, Output};
+use sparsa_base::cache::{Scale, Weigh};
 use sparsa_base::element::{DType, Element};
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::{Context, parts};
@@ -52,6 +53,10 @@ impl Primitive for Locate {
 
     fn is_constant(&self) -> bool {
         true
+    }
+
+    fn weigh(&self, scale: &mut Scale) {
+        self.0.weigh(scale);
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

@@ -40,10 +40,16 @@ def is_symbolic(size: Any) -> bool:
     return isinstance(size, torch.SymInt) and size.node.maybe_as_int() is None
 
 
+def is_data_dependent(size: Any) -> bool:
+    """Whether a size has no value while tracing, as that of `x[mask]`."""
+    return isinstance(size, torch.SymInt) and size.node.hint is None
+
+
 def example_size(size: Any) -> int:
-    """The value of a size in the example that is being traced. It adds a guard only if it must."""
-    hint: Any = size.node.hint if isinstance(size, torch.SymInt) else size
-    return operator.index(size if hint is None else hint)
+    """The value of a size in the traced example, or a stand-in if it has none. It adds no guard."""
+    if is_data_dependent(size):
+        return 101
+    return operator.index(size.node.hint if isinstance(size, torch.SymInt) else size)
 
 
 @contextlib.contextmanager

@@ -24,7 +24,7 @@ const PIECE: usize = 4096;
 /// Up to this many edges times features, sorting costs more than threads would gain.
 const SMALL: usize = 1 << 17;
 /// Rows that are read out of order from an array of more bytes than this are prefetched.
-const NEAR: usize = 256 << 10;
+const NEAR: usize = 32 << 10;
 
 /// An array with its place.
 #[derive(Clone, Copy)]
@@ -47,9 +47,7 @@ impl<'a> Block<'a> {
             _ => &self.order.ends[at as usize],
         };
         let numbers = &narrow(numbers)[self.range.start..];
-        let repeats = numbers[0].abs_diff(numbers[self.range.len() - 1]).get() < self.range.len()
-            && numbers[..self.range.len()].is_sorted();
-        Rows { data, numbers, stride: len, len, is_far: size_of_val(data) > NEAR && !repeats }
+        Rows { data, numbers, stride: len, len, is_far: size_of_val(data) > NEAR }
     }
 
     /// Two sets of intermediate rows, in the memory of `scratch`.
@@ -206,9 +204,13 @@ impl<'a> Traversal<'a> {
         out: &mut [T],
         body: &Body<T>,
     ) -> Result<()> {
-        let (len, start) = (self.edges.width, limit.unwrap_or(T::ZERO));
+        let len = self.edges.width;
+        let fill = |rows: &mut [T]| match limit {
+            Some(limit) => rows.fill(limit),
+            None => bytemuck::fill_zeroes(rows),
+        };
         let update = |order, range, (data, first): (&mut [T], usize), scratch: &mut [T]| {
-            data.fill(start);
+            fill(data);
             for block in self.blocks(order, range) {
                 let numbers = &narrow(&order.ends[by as usize])[block.range.clone()];
                 body(&block, &mut RowsMut { data, first, numbers, len }, scratch);
@@ -221,7 +223,7 @@ impl<'a> Traversal<'a> {
         let sorted = self.list.sorted(self.ctx, by)?;
         let (order, starts) = (&sorted.order, narrow(&sorted.offsets));
         let (out, rest) = out.split_at_mut((starts.len() - 1) * len);
-        rest.fill(start);
+        fill(rest);
         let span = |groups: Range<usize>| starts[groups.start].get()..starts[groups.end].get();
         let tasks = offsets::split(self.ctx, &sorted.offsets, cost(len));
         let done = self.ctx.map(parts(out, tasks, len), |(task, out)| {

@@ -25,6 +25,10 @@ pub trait Number: Vectorised {
     fn is_nan(self) -> bool {
         false
     }
+    /// This number, or NaN if `other` is.
+    fn or_nan(self, _other: Self) -> Self {
+        self
+    }
     /// Replaces numbers that are at most zero by their exponentials.
     fn exponentiate(_: Isa, _: &mut [Self]) {
         unreachable!("a softmax has real operands")
@@ -57,6 +61,10 @@ macro_rules! floats {
             #[inline(always)]
             fn is_nan(self) -> bool {
                 <$real>::is_nan(self)
+            }
+            #[inline(always)]
+            fn or_nan(self, other: Self) -> Self {
+                if other.is_nan() { Self::NAN } else { self }
             }
             fn exponentiate(isa: Isa, numbers: &mut [Self]) {
                 if !isa.has_vectors() {
