@@ -1,7 +1,6 @@
-"""Accelerated layers against PyG's own."""
+"""`accelerate`: the options and inputs of common layers, caches, copies, compiling and `report`."""
 
 import copy
-import gc
 import io
 import logging
 import pickle
@@ -12,13 +11,26 @@ import torch
 from torch_geometric import EdgeIndex, nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.explain import Explainer, GNNExplainer
+from torch_geometric.nn import global_max_pool
 
 import sparsa
-from sparsa.pyg import _graphs, accelerate, report
+from sparsa.pyg import _calls, _memo, _relations, accelerate, report
 from support import STORED
 from support.operands import assert_close
+from support.pyg import (  # noqa: F401
+    NODES,
+    TARGETS,
+    WIDTH,
+    agree,
+    edges,
+    features,
+    kernels,
+    no_graph_is_small,
+    outcome,
+    twins,
+    weights,
+)
 
-NODES, TARGETS, WIDTH = 9, 6, 4
 REDUCTIONS = ("sum", "mean", "max", "min")
 LAYERS = {
     "gcn": lambda **k: nn.GCNConv(WIDTH, 3, **k),
@@ -56,52 +68,12 @@ def of(*families):
 
 def pair(name, **options):
     torch.manual_seed(0)
-    theirs = LAYERS[name](**options).double()
-    return accelerate(copy.deepcopy(theirs)), theirs
-
-
-def edges(sources=NODES, targets=NODES, count=30):
-    """With repeats, a repeated loop, and a last node on each side that has no edge."""
-    drawn = torch.stack(
-        [torch.randint(sources - 1, (count,)), torch.randint(targets - 1, (count,))]
-    )
-    return torch.cat([drawn, drawn[:, :4], drawn[:, :2], torch.tensor([[1, 1, 2]] * 2)], 1)
-
-
-def features(*shape):
-    return torch.randn(*shape or [NODES], WIDTH, dtype=torch.float64, requires_grad=True)
-
-
-def weights(edge_index):
-    return torch.rand(edge_index.shape[1], dtype=torch.float64) + 0.5
-
-
-def outcome(layer, *args, **kwargs):
-    """The output, and the gradients of the arguments and parameters."""
-    torch.manual_seed(1)
-    output = layer(*args, **kwargs)
-    given = [*torch.utils._pytree.tree_leaves((args, kwargs)), *layer.parameters()]
-    leaves = [x for x in given if getattr(x, "requires_grad", False)]
-    grads = torch.autograd.grad(output.sin().sum(), leaves, materialize_grads=True)
-    return [output, *grads]
-
-
-@pytest.fixture
-def agree(caplog):
-    """Compares two layers, of which the first must take our path, unless a reason is given."""
-    caplog.set_level(logging.DEBUG, "sparsa")
-
-    def check(ours, theirs, *args, left=None, **kwargs):
-        caplog.clear()
-        assert_close(outcome(ours, *args, **kwargs), outcome(theirs, *args, **kwargs))
-        assert left in caplog.text if left else not caplog.text
-
-    return check
+    return twins(LAYERS[name](**options))
 
 
 @pytest.mark.parametrize("flow", ["source_to_target", "target_to_source"])
 @pytest.mark.parametrize("name", LAYERS)
-def test_results_and_gradients_are_those_of_pyg(name, flow, agree):
+def test_results_and_gradients_are_those_of_pyg(name, flow):
     ours, theirs = pair(name, flow=flow)
     assert list(ours.state_dict()) == list(theirs.state_dict())
     x, index = features(), edges()
@@ -118,7 +90,7 @@ def test_results_and_gradients_are_those_of_pyg(name, flow, agree):
 
 
 @pytest.mark.parametrize("name", of(*BIPARTITE))
-def test_two_kinds_of_nodes(name, agree):
+def test_two_kinds_of_nodes(name):
     ours, theirs = pair(name)
     x, y, index = features(), features(TARGETS), edges(NODES, TARGETS)
     agree(ours, theirs, (x, y), index)
@@ -129,19 +101,19 @@ def test_two_kinds_of_nodes(name, agree):
     elif name not in of("gatv2"):
         agree(ours, theirs, (x, None), index, size=(NODES, TARGETS))
         agree(ours, theirs, x=(x, None), edge_index=index)
-        with pytest.raises(ValueError, match="size is"):
+        with pytest.raises(ValueError, match="expected size"):
             ours((x, y), index, size=(NODES, NODES))
 
 
 @pytest.mark.parametrize("name", ["sage mean", "gatv2"])
-def test_a_reversed_pair_is_read_as_pyg_does_when_it_cannot_generate_code(name, agree, monkeypatch):
+def test_a_reversed_pair_is_read_as_pyg_does_when_it_cannot_generate_code(name, monkeypatch):
     ours, theirs = pair(name, flow="target_to_source")
     for method in ("propagate", "edge_updater"):
         monkeypatch.setattr(type(theirs), method, getattr(nn.MessagePassing, method))
     agree(ours, theirs, (features(), features()), edges())
 
 
-def test_a_batch_of_graphs_with_a_scale_for_each(agree):
+def test_a_batch_of_graphs_with_a_scale_for_each():
     graphs = [Data(features(count).detach(), edges(count, count, 5)) for count in (4, 6, 5)]
     batch, (ours, theirs) = Batch.from_data_list(graphs), pair("cheb rw")
     scales = torch.tensor([1.5, 2, 3], dtype=torch.float64)
@@ -149,54 +121,46 @@ def test_a_batch_of_graphs_with_a_scale_for_each(agree):
         agree(ours, theirs, batch.x, batch.edge_index, batch=batch.batch, lambda_max=scale)
 
 
-def test_repeated_edges_each_share_in_a_tie(agree):
+def test_repeated_edges_each_share_in_a_tie():
     x = torch.ones(3, WIDTH, dtype=torch.float64, requires_grad=True)
     agree(*pair("sage max"), x, torch.tensor([[0, 0, 1], [2, 2, 2]]))
 
 
-@pytest.mark.parametrize("name", ["gcn", "graph mean", "gat"])
-def test_graphs_are_shared_and_reused_until_they_change_in_any_way(name, agree, monkeypatch):
-    (ours, theirs), x, index, built = pair(name), features(), edges(), []
-    init, weight = _graphs.Graph.__init__, None if name == "gat" else weights(index)
-    monkeypatch.setattr(_graphs.Graph, "__init__", lambda *args: built.append(init(*args)))
+@pytest.mark.parametrize("name", ["gcn", "cheb sym", "gat"])
+def test_prepared_edges_are_shared_and_reused_until_they_change_in_any_way(name):
+    (ours, theirs), x, index = pair(name), features(), edges()
+    weight = None if name == "gat" else weights(index)
     with torch.inference_mode():
         pair(name)[0](x, index, weight)
     changes = [lambda: None, lambda: index[0].copy_(index[0].roll(1)), lambda: index.numpy().sort()]
-    for count, change in enumerate([*changes, sparsa.clear_caches], 1):
+    if weight is not None:
+        changes.append(lambda: weight.data[0].add_(1))
+    for change in [*changes, sparsa.clear_caches]:
         change()
         for _ in range(2):
             agree(ours, theirs, x, index, weight)
-            if weight is not None:
-                weight.data[0] += 1
-        assert len(built) == count
 
 
-def test_a_graph_dies_with_its_edges():
-    index = edges()
-    pair("lg")[0](features(), index)
+def test_a_remembered_result_is_computed_once_and_dies_with_its_edges():
+    index, calls = edges(), []
+
+    def doubled(index):
+        calls.append(None)
+        return (2 * index,)
+
+    _memo.remembered(doubled, [index])[0].zero_()
+    assert torch.equal(_memo.remembered(doubled, [index])[0], 2 * index) and len(calls) == 1
     storage = weakref.ref(index.untyped_storage())
-    assert storage() in _graphs._CACHES
+    assert storage() in _memo._CACHES
     del index
-    gc.collect()
     assert storage() is None
 
 
 @pytest.mark.parametrize("name", ["sage mean", "gat mean", "transformer"])
 @pytest.mark.parametrize("node", [-1, NODES])
 def test_an_edge_to_no_node_is_refused(name, node):
-    with pytest.raises(IndexError, match="edge_index: "):
+    with pytest.raises(IndexError):
         pair(name)[0](features(), torch.tensor([[node], [0]]))
-
-
-@pytest.mark.parametrize("name", ["gat", "gatv2", "transformer"])
-def test_dropout_is_unbiased_and_follows_the_seed(name):
-    (layer, _), x, index = pair(name, dropout=0.5), features(), edges()
-    layer.lin_beta = None
-    many = torch.cat([index + NODES * k for k in range(2000)], 1)
-    drawn = layer(x.repeat(2000, 1), many).unflatten(0, (2000, NODES))
-    assert drawn.std(0).max() > 0.1
-    assert_close(outcome(layer, x, index), outcome(layer, x, index))
-    assert_close(drawn.mean(0), layer.eval()(x, index), 0.1)
 
 
 @pytest.mark.parametrize("name", ["gcn", "sage max", "gatv2"])
@@ -216,21 +180,47 @@ def test_higher_derivatives_transforms_and_narrow_types(name):
     assert_close(ours.float(), theirs.float(), 0.05)
 
 
-def test_calls_that_are_left_to_pyg(agree):
-    x, index = features(), edges()
-    ours, theirs = pair("sage mean")
+def test_a_sparse_adjacency_is_left_to_pyg_and_the_report_says_so():
+    (ours, theirs), x, index = pair("gin"), features(), edges()
     adjacency = torch.sparse_coo_tensor(index, weights(index), (NODES, NODES)).to_sparse_csr()
-    agree(*pair("gin"), x, adjacency, left="not a list of edges")
-    hook = ours.register_message_forward_hook(lambda *args: 2 * args[2])
-    with theirs.register_message_forward_hook(lambda *args: 2 * args[2]):
-        agree(ours, theirs, x, index, left="hooks")
-    assert "hooks" in report(ours)[""]
-    hook.remove()
+    agree(ours, theirs, x, adjacency)
+    assert "not a list of edges" in report(ours)[""]
     agree(ours, theirs, x, index)
-    found = [layer(x, index, return_attention_weights=True) for layer in pair("gat")]
-    assert_close(*found)
-    with pytest.raises(ValueError, match="bipartite"):
-        pair("gcn")[0]((x, x), index)
+    assert report(ours) == {"": "accelerated"}
+
+
+@pytest.mark.parametrize("name", ["gat", "gatv2", "transformer"])
+def test_attention_weights_are_returned(name):
+    agree(*pair(name), features(), edges(), return_attention_weights=True)
+
+
+@pytest.mark.parametrize("step", ["propagate", "message", "aggregate", "edge_update"])
+def test_hooks_see_ordinary_tensors_and_take_effect(step, kernels):  # noqa: F811
+    (ours, theirs), seen = pair("gatv2"), set()
+
+    def doubled(layer, inputs, output):
+        seen.update(type(x) for x in [output, *inputs[-1].values()] if torch.is_tensor(x))
+        return 2 * output
+
+    for layer in (ours, theirs):
+        getattr(layer, f"register_{step}_forward_hook")(doubled)
+    agree(ours, theirs, features(), edges())
+    assert seen == {torch.Tensor} and {"gather", "scatter"} <= set(kernels)
+
+
+def test_decomposed_layers(kernels):  # noqa: F811
+    agree(*pair("gcn", decomposed_layers=2), features(), edges())
+    assert kernels == ["propagate"] * 2
+
+
+def test_a_small_graph_is_left_to_pygs_operations(kernels, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(_calls, "FEW_FOR_KERNELS", 1000)
+    monkeypatch.setattr(_calls, "FEW_FOR_FUSION", 2000)
+    ours, theirs = pair("sage sum")
+    agree(ours, theirs, features(), edges())
+    assert kernels == []
+    agree(ours, theirs, features(), edges(count=100))
+    assert kernels == ["propagate"]
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -268,9 +258,13 @@ def test_an_extreme_of_zero_has_the_gradient_of_finite_differences(name):
     assert torch.autograd.gradcheck(lambda x: ours(x, torch.tensor([[0], [1]])), x)
 
 
-def test_a_graph_that_a_reentrant_checkpoint_has_cached_serves_outside_it(agree):
-    (ours, theirs), x, index = pair("gcn max"), features(), edges()
-    torch.utils.checkpoint.checkpoint(ours, x, index, use_reentrant=True)
+@pytest.mark.parametrize("is_reentrant", [False, True])
+@pytest.mark.parametrize("name", ["gcn max", "gatv2"])
+def test_a_layer_runs_inside_a_checkpoint(name, is_reentrant):
+    (ours, theirs), x, index = pair(name), features(), edges()
+    y = torch.utils.checkpoint.checkpoint(ours, x, index, use_reentrant=is_reentrant)
+    y.sin().sum().backward()
+    assert_close([y, x.grad], outcome(theirs, x, index)[:2])
     agree(ours, theirs, x, index)
 
 
@@ -278,22 +272,61 @@ def test_the_report_says_what_was_left_and_why(caplog):
     class Mine(nn.GCNConv):
         pass
 
-    layers = [nn.GCNConv(2, 2), Mine(2, 2), nn.SAGEConv(2, 2, "median"), nn.ARMAConv(2, 2)]
-    layers += [nn.GATConv(2, 2, edge_dim=1), nn.LGConv(), torch.nn.ReLU()]
-    layers[5].message = lambda x_j: -x_j
+    class Pickled(nn.LGConv):
+        def __reduce__(self):
+            return nn.LGConv, ()
+
+    layers = [nn.GCNConv(2, 2), Mine(2, 2), nn.LGConv(), Pickled(), torch.nn.ReLU()]
+    layers[2].propagate = lambda edge_index, x, edge_weight: -x
     model = torch.nn.ModuleList(layers)
     assert "not been called" in report(model)["0"]
     with caplog.at_level(logging.INFO, "sparsa"):
         assert accelerate(accelerate(model)) is model
-    words = ["accelerated", "subclass", "'median'", "ARMAConv", "edge_dim", "`message`"]
+    words = ["accelerated", "accelerated", "`propagate`", "pickled"]
     assert all(word in text for word, text in zip(words, report(model).values(), strict=True))
-    assert "'2' is left to PyG" in caplog.text
+    assert "layer '2': its `propagate`" in caplog.text
     assert "accelerated GCNConv(2, 2)" in repr(model)
     with pytest.raises(TypeError, match="accelerate: model is a list"):
         accelerate(layers)
+    with pytest.warns(UserWarning, match="nothing has changed"):
+        accelerate(torch.nn.Linear(2, 2))
 
 
-def test_an_explanation_is_that_of_pyg_and_the_model_is_fast_again_after_it(agree):
+class Pooled(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.SAGEConv(-1, 3, ["mean", "max"])
+
+    def forward(self, x, index, batch):
+        x = self.layer(x, index)
+        return nn.global_add_pool(x, batch) + SCALE * global_max_pool(x, batch, size=3)
+
+
+SCALE = 1
+
+
+def test_a_model_pools_with_our_kernel_and_reads_its_globals_as_they_change(kernels, monkeypatch):  # noqa: F811
+    ours, given = accelerate(Pooled().double()), (features(), edges(), torch.arange(NODES) % 3)
+    ours(*given)
+    assert kernels == ["propagate", "propagate", "scatter"]
+    theirs = Pooled().double()
+    theirs.load_state_dict(ours.state_dict())
+    monkeypatch.setitem(globals(), "SCALE", 2)
+    agree(pickle.loads(pickle.dumps(ours)), theirs, *given)
+
+
+def test_a_layer_whose_forward_differs_in_this_pyg_keeps_it(monkeypatch):
+    class Changed(nn.RGCNConv):
+        pass
+
+    forward = nn.RGCNConv.forward
+    monkeypatch.setattr(nn.RGCNConv, "forward", lambda *args: 2 * forward(*args))
+    monkeypatch.setattr(_relations, "_agrees", _relations._agrees.__wrapped__)
+    index = edges()
+    agree(*twins(Changed(WIDTH, 3, 2)), features(), index, index[0] % 2)
+
+
+def test_an_explanation_is_that_of_pyg_and_the_model_is_fast_again_after_it(kernels):  # noqa: F811
     theirs, x, index = nn.GCN(WIDTH, 5, 2, 1).double(), features(), edges()
     ours, masks = accelerate(copy.deepcopy(theirs)), []
     assert report(type(ours.convs[0])(2, 2)) == {"": "accelerated"}
@@ -303,10 +336,12 @@ def test_an_explanation_is_that_of_pyg_and_the_model_is_fast_again_after_it(agre
         explainer = Explainer(model, GNNExplainer(2), "model", kind, edge_mask_type="object")
         masks.append(explainer(x.detach(), index, index=0).edge_mask)
     assert_close(*masks)
+    kernels.clear()
     agree(pickle.loads(pickle.dumps(ours)), theirs, x, index)
+    assert kernels == ["propagate"] * 2
 
 
-def test_a_model_for_many_kinds_of_edges(agree):
+def test_a_model_for_many_kinds_of_edges():
     kinds = [("a", "to", "b"), ("b", "to", "a")]
     theirs = nn.to_hetero(nn.GraphSAGE(WIDTH, 5, 2), (["a", "b"], kinds)).double()
     ours, index = accelerate(copy.deepcopy(theirs)), edges(NODES, TARGETS)
@@ -316,7 +351,7 @@ def test_a_model_for_many_kinds_of_edges(agree):
 
 
 @pytest.mark.parametrize("name", ["gcn cached", "gatv2 shared", "cheb sym"])
-def test_copies_and_pickles_stay_accelerated(name, agree):
+def test_copies_and_pickles_stay_accelerated(name):
     (ours, theirs), x, index, file = pair(name), features(), edges(), io.BytesIO()
     agree(ours, theirs, x, index)
     torch.save(ours, file)
@@ -326,10 +361,11 @@ def test_copies_and_pickles_stay_accelerated(name, agree):
         agree(again, theirs, x, index)
 
 
-def test_a_stored_layer_opens():
+def test_a_stored_layer_opens(kernels):  # noqa: F811
     layer = pickle.loads((STORED / "pyg-1.pickle").read_bytes())
     assert report(layer) == {"": "accelerated"}
     assert layer(torch.tensor([[1.0], [10]]), torch.tensor([[0], [1]])).tolist() == [[3], [32]]
+    assert kernels == ["propagate"]
 
 
 class Many(torch.nn.Module):

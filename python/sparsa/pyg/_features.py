@@ -12,11 +12,18 @@ from .._backends.base import uncompiled
 from .._tensor.constructors import to_sparse
 from .._tensor.tensor import SparseTensor
 from ..torch import SparseLinear
-from ._fallback import ATTENTION_LAYERS
 
 # The last pattern of each `torch.sparse` tensor. Reusing it reuses the plans cached in it.
 _PATTERNS: Any = WeakIdKeyDictionary()
-_TAKING_PAIRS = (*ATTENTION_LAYERS, nn.GINConv, nn.GraphConv, nn.SAGEConv)
+_TAKING_PAIRS = (
+    nn.GATConv,
+    nn.GATv2Conv,
+    nn.GINConv,
+    nn.GraphConv,
+    nn.SAGEConv,
+    nn.TransformerConv,
+)
+_LINEAR_FORWARDS = {kind.forward for kind in (*_TAKING_PAIRS, nn.ChebConv, nn.GCNConv, nn.SGConv)}
 
 
 def _is_sparse(x: Any) -> bool:
@@ -46,20 +53,25 @@ def _starts_linear(module: Any) -> bool:
 
 def _multiplies_by_weights(layer: Any) -> bool:
     """Whether the features, or their sums, go to a linear layer, which takes them sparse."""
-    if isinstance(layer, nn.GINConv):
-        return _starts_linear(layer.nn)
-    return not isinstance(layer, (nn.APPNP, nn.LGConv))
+    if layer._original.forward not in _LINEAR_FORWARDS or layer.explain:
+        return False
+    return not isinstance(layer, nn.GINConv) or _starts_linear(layer.nn)
+
+
+def has_sparse(x: Any) -> bool:
+    """Whether these features, or those of either side, are sparse."""
+    if isinstance(x, (tuple, list)):
+        return any([_is_sparse(side) for side in x])  # noqa: C419
+    return _is_sparse(x)
 
 
 def prepared(layer: Any, x: Any) -> Any:
-    """Converts sparse features to a form that the layer's `forward` can use."""
+    """Converts sparse features to a form that the `forward` of one of PyG's layers can use."""
     is_pair = isinstance(x, (tuple, list))
-    sides = list(x) if is_pair else [x]
-    if not any([_is_sparse(side) for side in sides]):  # noqa: C419
-        return x
-    sides = [_as_sparse_tensor(side) for side in sides]
+    sides = [_as_sparse_tensor(side) for side in (x if is_pair else [x])]
     if not _multiplies_by_weights(layer):
         sides = [side.to_dense() if _is_sparse(side) else side for side in sides]
+        return tuple(sides) if is_pair else sides[0]
     if is_pair:
         return tuple(sides)
     # These layers treat anything that is not a `Tensor` as a (source, target) pair.

@@ -3,56 +3,61 @@
 from __future__ import annotations
 
 import logging
+import warnings
 from typing import Any, TypeVar
 
 import torch
 from torch_geometric.nn import MessagePassing
 
 from ..torch._checks import module
-from ._fallback import layer_fallback, state_fallback
-from ._layers import ACCELERATED, Accelerated
+from ._calls import has_hooks
+from ._layers import STEPS, Accelerated, convert, has_own_pickling, is_pygs_propagate
+from ._passing import NOT_A_LIST, UNFUSED
 
 _M = TypeVar("_M", bound=torch.nn.Module)
 _LOG = logging.getLogger("sparsa")
+_ACCELERATED = "accelerated"
 
 
-def _layers(operation: str, model: torch.nn.Module) -> dict[str, Any]:
-    parts = module(operation, "model", model).named_modules()
-    return {name: part for name, part in parts if isinstance(part, MessagePassing)}
-
-
-def _why_skipped(layer: Any) -> str | None:
-    if type(layer) in ACCELERATED:
-        return layer_fallback(layer)
-    for base in ACCELERATED:
-        if isinstance(layer, base):
-            return f"{type(layer).__name__} is a subclass of {base.__name__}, and may differ"
-    return f"{type(layer).__name__} is not covered"
+def _status(layer: Any) -> str:
+    for name in STEPS:
+        if name in vars(layer) and not is_pygs_propagate(layer, vars(layer)[name]):
+            return f"its `{name}` has been replaced"
+    if not isinstance(layer, Accelerated):
+        if has_own_pickling(layer):
+            return "its class defines how it is pickled"
+        return "`accelerate` has not been called on it"
+    if layer in NOT_A_LIST:
+        return "its last graph was not a list of edges on the CPU, so PyG's own code ran"
+    if has_hooks(layer):
+        return "accelerated, but not fused: it has hooks on its message passing"
+    if layer in UNFUSED:
+        return f"accelerated, but not fused: {UNFUSED[layer]}"
+    return _ACCELERATED
 
 
 def accelerate(model: _M) -> _M:
-    """Makes the layers of a model, or one layer, pass messages with Sparsa's kernels, in place.
+    """Makes a model, or one layer, pass messages and pool with Sparsa's kernels, in place.
 
-    Calls, parameters and `state_dict` keys stay as they are, and so do results and gradients, up to
-    rounding and the random numbers of attention dropout. Where a maximum or minimum is 0, PyG loses
-    part of its gradient, and these layers do not. Features may be sparse, also as `torch.sparse`
+    It serves every `MessagePassing` layer, also subclasses of your own, and warns if it finds
+    nothing to serve. Calls, parameters and `state_dict` keys stay as they are, and so do results
+    and gradients, up to rounding. Where a maximum or minimum is 0, PyG loses part of its gradient,
+    and these layers do not. The features of PyG's layers may be sparse, also as `torch.sparse`
     tensors. `report` tells which layers still run PyG's own code.
     """
-    for name, layer in _layers("accelerate", model).items():
-        if isinstance(layer, Accelerated):
-            continue
-        if (reason := _why_skipped(layer)) is None:
-            layer.__class__ = ACCELERATED[type(layer)]
-        else:
-            _LOG.info("accelerate: %r is left to PyG: %s", name, reason)
+    parts = list(module("accelerate", "model", model).modules())
+    for part in parts:
+        convert(part)
+    for name, status in report(model).items():
+        if status != _ACCELERATED:
+            _LOG.info("accelerate: layer %r: %s", name, status)
+    if not any(isinstance(part, Accelerated) for part in parts):
+        message = f"accelerate: {type(model).__name__} has no message passing or pooling to serve"
+        warnings.warn(f"{message}, so nothing has changed", stacklevel=2)
     return model
 
 
 def report(model: torch.nn.Module) -> dict[str, str]:
     """For the name of each message-passing layer, `"accelerated"` or the reason why it is not."""
-    return {
-        name: state_fallback(layer) or "accelerated"
-        if isinstance(layer, Accelerated)
-        else _why_skipped(layer) or "`accelerate` has not been called on it"
-        for name, layer in _layers("report", model).items()
-    }
+    parts = module("report", "model", model).named_modules()
+    return {name: _status(part) for name, part in parts if isinstance(part, MessagePassing)}

@@ -51,6 +51,11 @@ def primal(tensor: torch.Tensor) -> torch.Tensor:
     return found
 
 
+def saved_tensor_hooks() -> Any:
+    """The innermost pair of functions that pack and unpack what autograd saves, or None."""
+    return _saved_tensor_hooks(False)
+
+
 def has_saved_tensor_hooks() -> bool:
     """Whether something packs the tensors that autograd saves, as `checkpoint` does."""
     return _saved_tensor_hooks(False) is not None

@@ -58,6 +58,10 @@ def has_forward_hooks(module: torch.nn.Module) -> bool:
     return bool(module._forward_hooks or module._forward_pre_hooks)
 
 
+def has_hooks(module: torch.nn.Module) -> bool:
+    return has_forward_hooks(module) or bool(module._backward_hooks or module._backward_pre_hooks)
+
+
 def remove_forward_hook(module: torch.nn.Module, hook: Any) -> None:
     """Removes a hook that takes keyword arguments. Its handle is lost once a module is copied."""
     for key in [key for key, own in module._forward_hooks.items() if own is hook]:

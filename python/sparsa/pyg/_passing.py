@@ -1,0 +1,113 @@
+"""Chooses how one call of a layer's `propagate` or `edge_updater` runs."""
+
+from __future__ import annotations
+
+import logging
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from .._backends.base import uncompiled
+from .._backends.torch import private
+from .._tensor.tensor import SparseTensor
+from ._calls import has_hooks, is_edge_list, is_real, is_small
+from ._deferred import Deferred, Scope, running
+from ._expressions import SparseStored, checked_gather
+from ._protocol import Round, round_of
+
+_LOG = logging.getLogger("sparsa")
+
+NOT_A_LIST: weakref.WeakSet[Any] = weakref.WeakSet()
+"""The layers whose last graph was no list of edges on the CPU."""
+UNFUSED: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+"""The layers whose messages have failed with deferred tensors, and why."""
+
+
+def operands_of(named: dict[str, Any]) -> list[Any]:
+    return [x for y in named.values() for x in (y if type(y) in (tuple, list) else (y,))]
+
+
+def _as_tensors(x: Any, scope: Scope | None) -> Any:
+    """An argument with each sparse tensor deferred, or else made dense."""
+    if type(x) in (tuple, list):
+        return type(x)(_as_tensors(item, scope) for item in x)
+    if not isinstance(x, SparseTensor):
+        return x
+    if scope is not None and scope.fuses and x.ndim == 2 and x.is_floating_point():
+        return scope.deferred(SparseStored(x))
+    return x.to_dense()
+
+
+def _is_worth_deferring(layer: Any, count: int, operands: list[Any]) -> bool:
+    """Whether an operand, if it had `count` rows, would be large."""
+    for x in operands:
+        if is_real(x) and x.ndim:
+            rows = x.shape[layer.node_dim if -x.ndim <= layer.node_dim < x.ndim else 0]
+            if not is_small(count * x.numel() // max(rows, 1), x.dtype, defers=True):
+                return True
+    return False
+
+
+@uncompiled
+def pass_messages(
+    layer: Any, name: str, method: Callable[..., Any], edge_index: Any, args: Any, kwargs: Any
+) -> Any:
+    """The result of PyG's `method`, which is `propagate` or `edge_updater` as `name` says."""
+    if not is_edge_list(edge_index):
+        _LOG.debug("a call of %s is left to PyG: no list of edges on the CPU", type(layer).__name__)
+        NOT_A_LIST.add(layer)
+        return method(layer, edge_index, *args, **kwargs)
+    if NOT_A_LIST:
+        NOT_A_LIST.discard(layer)
+
+    is_hidden = running.scope or private.is_intercepted() or private.is_wrapped(edge_index)
+    direct: Round | None = None if is_hidden or args else round_of(layer, name, edge_index, kwargs)
+    if direct is not None and (result := direct.weighted()) is not None:
+        return result
+    count, operands = edge_index.shape[1], operands_of(kwargs)
+    has_sparse = SparseTensor in map(type, operands)
+
+    def call(scope: Scope | None) -> Any:
+        if direct is not None and not has_sparse:
+            if scope is None:
+                return direct.run(direct.arguments(checked_gather))
+            return scope.run(direct.run, lambda: direct.arguments(scope.gather))
+
+        def given() -> Any:
+            return (
+                {key: _as_tensors(x, scope) for key, x in kwargs.items()} if has_sparse else kwargs
+            )
+
+        def run(named: Any) -> Any:
+            return method(layer, edge_index, *args, **named)
+
+        return run(given()) if scope is None else scope.run(run, given)
+
+    if is_hidden or not (has_sparse or _is_worth_deferring(layer, count, operands)):
+        return call(None)
+    can_defer = private.make_wrapper_tensor is not None and not private.in_transform()
+    if not can_defer or (direct is None and has_hooks(layer)) or (UNFUSED and layer in UNFUSED):
+        return call(Scope(count, fuses=False))
+    return _fused_if_possible(layer, call, count, operands)
+
+
+def _fused_if_possible(layer: Any, call: Callable[[Scope], Any], count: int, operands: Any) -> Any:
+    """Runs `call` with deferred tensors, and again without them if that could be wrong."""
+    scope = Scope(count, fuses=True)
+    try:
+        result = call(scope)
+        if scope.living() and Deferred in map(type, operands_of(vars(layer))):
+            scope.failure = "the layer keeps it"
+    except (RuntimeError, TypeError) as error:
+        # Native code refuses a deferred tensor with any message. A true error will recur.
+        if scope.has_written(operands):
+            raise
+        scope.failure = scope.failure or f"that raised {error!r}"
+    if scope.failure is None:
+        return result
+    if scope.has_written(operands):
+        scope.give_up(scope.failure)
+    result = call(Scope(count, fuses=False))
+    UNFUSED[layer] = f"a tensor of its messages was deferred, but {scope.failure}"
+    _LOG.info("%s is not fused: %s", type(layer).__name__, UNFUSED[layer])
+    return result
