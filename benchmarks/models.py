@@ -56,12 +56,10 @@ def recommender_table() -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--print", action="store_true", help="write nothing")
-    options = parser.parse_args()
+    parser.parse_args()
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
     sections = {"recommender": recommender_table()}
-    if not options.print:
-        sections["models machine"] = machine.described("torch", "torch-geometric")
-        report.write(Path(__file__).parents[1] / "docs/performance.md", sections)
+    sections["models machine"] = machine.described("torch")
+    report.write(Path(__file__).parents[1] / "docs/performance.md", sections)
     print(*sections.values(), sep="\n\n")

@@ -1,4 +1,4 @@
-"""Times whole training steps of PyTorch Geometric models, and writes those tables of the docs."""
+"""Times whole training steps of PyTorch Geometric models, with and without `accelerate`."""
 
 import argparse
 import copy
@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import machine
 import report
 import torch
 import torch.nn.functional as F
@@ -205,8 +206,9 @@ def links_table() -> str:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=["large", "molecules", "links"], help="and write nothing")
-    parser.add_argument("--models", nargs="+", choices=LAYERS, help="and write nothing")
+    parser.add_argument("--only", choices=["large", "molecules", "links"])
+    parser.add_argument("--models", nargs="+", choices=LAYERS)
+    parser.add_argument("--write", type=Path, help="a page whose tables are replaced")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
@@ -215,6 +217,7 @@ if __name__ == "__main__":
         sections["pyg"] = models_table(options.models or list(LAYERS), sizes)
     if options.only in (None, "links"):
         sections["links"] = links_table()
-    if not options.only and not options.models:
-        report.write(Path(__file__).parents[1] / "docs/performance.md", sections)
+    if options.write:
+        sections["steps machine"] = machine.described("torch", "torch-geometric")
+        report.write(options.write, sections)
     print(*sections.values(), sep="\n\n")

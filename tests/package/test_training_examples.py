@@ -84,6 +84,13 @@ def test_the_recommender_beats_the_mean_and_offers_only_new_items(source, reques
     assert not ratings[:20].to_dense().gather(1, offered).any()
 
 
+def test_the_accelerated_network_learns_a_property_of_molecules():
+    train = runpy.run_path(str(ROOT / "examples/molecules.py"))["train"]
+    torch.manual_seed(0)
+    error, baseline = train(500, epochs=6)
+    assert error < 0.7 * baseline
+
+
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested")
 def test_the_pruned_encoder_is_the_same_in_a_new_process_and_exported(capfd):
     runpy.run_path(str(ROOT / "examples/encoder.py"))["main"]("small", 0.9, 25)

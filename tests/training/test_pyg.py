@@ -216,11 +216,11 @@ def test_decomposed_layers(kernels):  # noqa: F811
 def test_a_small_graph_is_left_to_pygs_operations(kernels, monkeypatch):  # noqa: F811
     monkeypatch.setattr(_calls, "FEW_FOR_KERNELS", 1000)
     monkeypatch.setattr(_calls, "FEW_FOR_FUSION", 2000)
-    ours, theirs = pair("sage sum")
-    agree(ours, theirs, features(), edges())
-    assert kernels == []
-    agree(ours, theirs, features(), edges(count=100))
-    assert kernels == ["propagate"]
+    ours, theirs = twins(nn.GINEConv(torch.nn.Identity()))
+    for count, expected in [(30, []), (200, ["propagate"])]:
+        index = edges(count=count)
+        agree(ours, theirs, features(), index, features(index.shape[1]))
+        assert kernels == expected
 
 
 @pytest.mark.parametrize("name", LAYERS)

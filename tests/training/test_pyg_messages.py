@@ -114,8 +114,22 @@ def writes_to_a_weight(s, i, j, e):
     return h + j
 
 
+def writes_by_keyword(s, i, j, e):
+    h = e.detach() + 1
+    total = j + h
+    torch.nn.init.constant_(h, 2)
+    return total + h
+
+
 @pytest.mark.parametrize(
-    "message", [writes_to_a_view, writes_to_a_base, writes_to_an_operand, writes_to_a_weight]
+    "message",
+    [
+        writes_to_a_view,
+        writes_to_a_base,
+        writes_to_an_operand,
+        writes_to_a_weight,
+        writes_by_keyword,
+    ],
 )
 def test_a_write_in_place_shows_where_it_would_have(message, caplog):
     caplog.set_level(logging.INFO, "sparsa")
@@ -159,6 +173,13 @@ def without_gradient(s, i, j, e):
     return gate * j
 
 
+def writes_without_gradient(s, i, j, e):
+    h = e + 1
+    total = j + h
+    torch.nn.init.zeros_(h)
+    return total
+
+
 def force(s, i, j, e):
     difference = j - i
     energy = s.lin(difference).square().sum() + difference.sin().sum()
@@ -178,6 +199,7 @@ UNFUSED = {
     "checkpoint": lambda s, i, j, e: checkpoint(lambda h: s.lin(h).sin(), j, use_reentrant=False),
     "vmap": lambda s, i, j, e: torch.vmap(torch.sin)(j + i),
     "without gradient": without_gradient,
+    "writes without gradient": writes_without_gradient,
     "force": force,
     "hooked": hooked,
 }
@@ -192,6 +214,33 @@ def test_code_that_follows_gradients_itself_gets_ordinary_tensors(name, caplog, 
         agree(ours, theirs, *given())
     assert kernels == ["gather", "gather", "scatter"]
     assert caplog.text.count("is not fused") == 1
+
+
+def test_a_repeated_call_draws_the_same_numbers_and_updates_statistics_once():
+    layer = Layer(lambda s, i, j, e: F.dropout(s.norm(s.lin(i))) * Doubled.apply(j))
+    layer.norm = torch.nn.BatchNorm1d(W)
+    ours, theirs = twins(layer)
+    agree(ours, theirs, *given())
+    assert "not fused" in sparsa.pyg.report(ours)[""]
+    assert_close([*ours.buffers()], [*theirs.buffers()])
+
+
+def test_a_node_without_edges_may_hold_anything():
+    x, index, e = given()
+    x[0].data[-1], x[1].data[-1] = torch.nan, torch.inf
+    for name in ("network", "rectified gather", "constants", "dots"):
+        agree(*twins(Layer(MESSAGES[name])), x, index, e)
+
+
+def test_a_message_may_branch_on_an_argument_that_is_no_tensor():
+    class Signed(MessagePassing):
+        def forward(self, x, edge_index, negated):
+            return self.propagate(edge_index, x=x, negated=negated)
+
+        def message(self, x_j, negated):
+            return -x_j if negated is True else x_j
+
+    agree(*twins(Signed()), features(), edges(), True)
 
 
 def test_a_call_that_has_changed_its_input_is_not_repeated():

@@ -72,4 +72,4 @@ def reduction_of(layer: Any) -> str | None:
     module = layer.aggr_module
     if module is None or private.has_hooks(module):
         return None
-    return _REDUCTIONS.get(getattr(module, "_original", type(module)))
+    return _REDUCTIONS.get(getattr(module, "_unaccelerated", type(module)))

@@ -35,6 +35,7 @@ _GRADIENT_QUERIES = {
     Tensor.requires_grad_,
 }
 _IN_FUNCTION = "it is passed to an `autograd.Function`"
+_UPDATING_STATISTICS = {F.batch_norm, F.instance_norm}
 _META = torch.device("meta")
 _WRITING_OPERATORS = (
     "setitem iadd isub imul idiv itruediv ifloordiv imod ipow imatmul iand ior ixor"
@@ -87,9 +88,9 @@ class Deferred(Tensor):
         return self.expression
 
     # PyTorch would compute the value to answer these.
-    shape = property(lambda self: torch.Size(self._described().shape))  # type: ignore[assignment]
-    ndim = property(lambda self: len(self._described().shape))  # type: ignore[assignment]
-    dtype = property(lambda self: self._described().dtype)  # type: ignore[assignment]
+    shape = property(lambda self: torch.Size(self._described().shape))
+    ndim = property(lambda self: len(self._described().shape))
+    dtype = property(lambda self: self._described().dtype)
     device = torch.device("cpu")
     layout = torch.strided
 
@@ -107,7 +108,7 @@ class Deferred(Tensor):
         return math.prod(self.shape)
 
     def __len__(self) -> int:
-        return self.shape[0]
+        return int(self.shape[0])
 
     def is_floating_point(self) -> bool:
         return True
@@ -136,12 +137,16 @@ def _writes(func: Any) -> bool:
     return name in _WRITING_NAMES or (name.endswith("_") and not name.endswith("__"))
 
 
+def _dense(x: Any) -> list[Tensor]:
+    """The ordinary dense tensors in nested sequences."""
+    if isinstance(x, (tuple, list)):
+        return [tensor for item in x for tensor in _dense(item)]
+    return [x] if type(x) in PLAIN and x.layout == torch.strided else []
+
+
 def _memory(tensors: Any) -> set[int]:
     """The addresses of the storages of a tensor, or of those in a sequence."""
-    if isinstance(tensors, (tuple, list)):
-        return set().union(*map(_memory, tensors))
-    is_dense = type(tensors) in PLAIN and tensors.layout == torch.strided
-    return {tensors.untyped_storage().data_ptr()} if is_dense else set()
+    return {x.untyped_storage().data_ptr() for x in _dense(tensors)}
 
 
 def _current_context() -> tuple[Any, ...]:
@@ -164,8 +169,10 @@ class Scope(TorchFunctionMode):
     failure: str | None = None
     """Why the round has to be run again, without fusion."""
 
-    def __init__(self, count: int, fuses: bool) -> None:
-        self.count, self.fuses = count, fuses
+    def __init__(self, count: int, fuses: bool, module: torch.nn.Module | None = None) -> None:
+        """Writes to the parameters and buffers of `module` can be undone."""
+        self.count, self.fuses, self._module = count, fuses, module
+        self._overwritten: list[tuple[Tensor, Tensor]] = []
         self._tensors: list[weakref.ref[Deferred]] = []
         self._written: set[int] = set()
         self._context: tuple[Any, ...] | None = _current_context()
@@ -195,13 +202,17 @@ class Scope(TorchFunctionMode):
             if private.is_held_by_native_code(tensor):
                 self.give_up(_IN_FUNCTION)
             if not tensor.is_inference():
-                tensor.register_hook(lambda grad: self.give_up(_IN_FUNCTION))
+                tensor.register_hook(lambda grad: self.give_up(_IN_FUNCTION))  # type: ignore[no-untyped-call]
 
     def living(self) -> list[Deferred]:
         return [tensor for reference in self._tensors if (tensor := reference()) is not None]
 
     def has_written(self, tensors: Any) -> bool:
         return not self._written.isdisjoint(_memory(tensors))
+
+    def undo_writes(self) -> None:
+        for tensor, earlier in reversed(self._overwritten):
+            tensor.data.copy_(earlier)
 
     def deferred(self, expression: Expression) -> Deferred:
         # Since it requires a gradient, an `autograd.Function` that takes it holds on to it.
@@ -240,16 +251,22 @@ class Scope(TorchFunctionMode):
         """Computes the tensors that would otherwise read the targets after they have changed."""
         if not self.fuses:
             return
-        memory = _memory(replaced(targets, Deferred.value))
-        self._written |= memory
+        targets = _dense(replaced(targets, Deferred.value))
+        memory = _memory(targets)
         for tensor in self.living():
-            if not memory.isdisjoint(_memory(tensor.current().reads())):
+            expression = tensor.current()
+            if expression.known is None and not memory.isdisjoint(_memory(expression.reads())):
+                self.check_use(None)
                 tensor.value()
+        self._written |= memory
+        if self._module is not None:
+            state = _memory([*self._module.parameters(), *self._module.buffers()])
+            self._overwritten += [(x, x.detach().clone()) for x in targets if _memory(x) <= state]
 
     def _first_expression(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The expression of a gather, or of a linear layer on edge features."""
         if func is F.linear:
-            x = args[0] if args else None
+            x: Any = args[0] if args else None
             is_covered = is_real(x) and x.ndim == 2 and x.shape[0] == self.count and self.fuses
             if not is_covered or torch.is_autocast_enabled("cpu"):
                 return None
@@ -286,7 +303,13 @@ class Scope(TorchFunctionMode):
         if _writes(func) or kwargs.get("inplace") or kwargs.get("out") is not None:
             if Deferred in types:
                 self.check_use(func)
-            self._before_writing(kwargs.get("out", args[:1]))
+            # The functions of `torch.nn.init` pass their tensor by keyword.
+            out = kwargs.get("out")
+            self._before_writing((args[:1] or [*kwargs.values()]) if out is None else out)
+        elif func in _UPDATING_STATISTICS:
+            self._before_writing(
+                [*args[1:3], kwargs.get("running_mean"), kwargs.get("running_var")]
+            )
         elif func in _SOURCES or (Deferred in types and func in RULES):
             result = self._result(func, Deferred in types, args, kwargs)
             if result is not None:

@@ -44,6 +44,10 @@ def _gather(table: Tensor, index: Tensor) -> Tensor:
     return gathered
 
 
+def _is_finite(x: Tensor) -> bool:
+    return math.isfinite(x.detach().sum(dtype=torch.promote_types(x.dtype, torch.float32)))
+
+
 class Expression:
     """A tensor whose first dimension is the edges."""
 
@@ -153,16 +157,23 @@ class Stored(Expression):
 class Gathered(Expression):
     """`table[index]`."""
 
+    _is_copied = False
+
     def __init__(self, table: Tensor, index: Tensor, is_borrowed: bool = False) -> None:
         """A borrowed table is the caller's, who may write to it before the backward pass."""
         super().__init__((index.shape[0], *table.shape[1:]), table, table, index)
         self.table, self.index, self._is_borrowed = table, index, is_borrowed
-        self.is_affine = table.shape[0] <= self.shape[0]
+
+    @functools.cached_property
+    def is_affine(self) -> bool:  # type: ignore[override]
+        # A function of the table also reads nodes without edges, whose NaN would reach gradients.
+        is_short = self.table.shape[0] <= self.shape[0]
+        return is_short and (not self._is_borrowed or _is_finite(self.table))
 
     def own_table(self) -> Tensor:
         """The table, for an operation that saves it. The gather itself would not have."""
-        if self._is_borrowed and torch.is_grad_enabled():
-            self.table, self._is_borrowed = self.table.clone(), False
+        if self._is_borrowed and not self._is_copied and torch.is_grad_enabled():
+            self.table, self._is_copied = self.table.clone(), True
         return self.table
 
     def has_index_of(self, other: Gathered) -> bool:
@@ -246,7 +257,11 @@ class Sum(Expression):
 
     def __init__(self, terms: list[Expression]) -> None:
         super().__init__(terms[0].shape, terms[0], *terms)
-        self.terms, self.is_affine = terms, all(term.is_affine for term in terms)
+        self.terms = terms
+
+    @functools.cached_property
+    def is_affine(self) -> bool:  # type: ignore[override]
+        return all(term.is_affine for term in self.terms)
 
     def shifted(self, constant: Tensor) -> Expression:
         pending = [k for k, term in enumerate(self.terms) if term.known is None]
@@ -325,8 +340,9 @@ def are_like_gathers(a: Expression, b: Expression) -> bool:
         and isinstance(b, Gathered)
         and a.known is None
         and b.known is None
-        and a.is_affine
         and a.has_index_of(b)
+        and a.is_affine
+        and b.is_affine
     )
 
 

@@ -53,7 +53,7 @@ def _starts_linear(module: Any) -> bool:
 
 def _multiplies_by_weights(layer: Any) -> bool:
     """Whether the features, or their sums, go to a linear layer, which takes them sparse."""
-    if layer._original.forward not in _LINEAR_FORWARDS or layer.explain:
+    if layer._unaccelerated.forward not in _LINEAR_FORWARDS or layer.explain:
         return False
     return not isinstance(layer, nn.GINConv) or _starts_linear(layer.nn)
 

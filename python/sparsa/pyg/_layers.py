@@ -19,9 +19,9 @@ from .._tensor.tensor import SparseTensor
 from ._calls import is_edge_list, is_index, is_real, is_traced, reduction_of
 from ._deferred import running
 from ._features import has_sparse, prepared
-from ._functions import rebound
 from ._passing import operands_of, pass_messages
 from ._protocol import round_of
+from ._rebinding import rebound
 from ._relations import grouped_forward
 
 Method = Callable[..., Any]
@@ -29,24 +29,24 @@ STEPS = ("propagate", "edge_updater")
 
 
 class Accelerated:
-    """The first base class of an accelerated module. The second is its own, `_original`."""
+    """The first base class of an accelerated module. The second is its own, `_unaccelerated`."""
 
-    _original: ClassVar[Any]
+    _unaccelerated: ClassVar[Any]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._as_original("__init__", *args, **kwargs)
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        state = self._original.__getstate__(self)
-        return _unpickled, (self._original,), pickled(module=state)
+        state = self._unaccelerated.__getstate__(self)
+        return _unpickled, (self._unaccelerated,), pickled(module=state)
 
     def __setstate__(self, state: object) -> None:
-        (module,) = unpickled(self._original.__name__, state, module=object)
+        (module,) = unpickled(self._unaccelerated.__name__, state, module=object)
         self._as_original("__setstate__", module)
 
     def _as_original(self, method: str, *args: Any, **kwargs: Any) -> None:
         """Calls a method with the original class, since PyG generates code for `type(self)`."""
-        ours, self.__class__ = type(self), self._original
+        ours, self.__class__ = type(self), self._unaccelerated
         getattr(self, method)(*args, **kwargs)
         self.__class__ = ours
         aggregation = getattr(self, "aggr_module", None)
@@ -70,7 +70,7 @@ class AcceleratedLayer(Accelerated):
         super().__setattr__(name, value)
 
     def propagate(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
-        method = (MessagePassing if self._uses_base_propagate else self._original).propagate
+        method = (MessagePassing if self._uses_base_propagate else self._unaccelerated).propagate
         if not is_compiling() or SparseTensor in [type(x) for x in operands_of(kwargs)]:
             return pass_messages(self, "propagate", method, edge_index, args, kwargs)
         # Dynamo cannot follow deferred tensors, but fuses the gathers itself.
@@ -80,7 +80,7 @@ class AcceleratedLayer(Accelerated):
         return method(self, edge_index, *args, **kwargs) if result is None else result
 
     def edge_updater(self: Any, edge_index: Any, *args: Any, **kwargs: Any) -> Any:
-        method = self._original.edge_updater
+        method = self._unaccelerated.edge_updater
         if is_compiling():
             return method(self, edge_index, *args, **kwargs)
         return pass_messages(self, "edge_updater", method, edge_index, args, kwargs)
@@ -96,14 +96,14 @@ def _aggregate(self: Any, inputs: Any, index: Any, ptr: Any = None, dim_size: An
     is_covered = is_compiling() and _may_use_operators() and dim_size is not None
     if is_covered and is_real(inputs) and is_index(index) and (reduce := reduction_of(self)):
         return edges.scatter(inputs, index, self.node_dim, dim_size, reduce)
-    return self._original.aggregate(self, inputs, index, ptr, dim_size)
+    return self._unaccelerated.aggregate(self, inputs, index, ptr, dim_size)
 
 
 def is_pygs_propagate(layer: Any, method: Any) -> bool:
     """Whether this is the `propagate` of the layer's class or of `MessagePassing`, bound to it."""
     if getattr(method, "__self__", None) is not layer:
         return False
-    original = getattr(layer, "_original", type(layer))
+    original: Any = getattr(layer, "_unaccelerated", type(layer))
     return method.__func__ in (original.propagate, MessagePassing.propagate)
 
 
@@ -167,12 +167,12 @@ def _accelerated(original: Any) -> Any:
     if not members:
         return None
     base = AcceleratedLayer if issubclass(original, MessagePassing) else Accelerated
-    members.update(_original=original, __doc__=original.__doc__, __module__=__name__)
+    members.update(_unaccelerated=original, __doc__=original.__doc__, __module__=__name__)
     return type(original)(original.__name__, (base, original), members)
 
 
 def has_own_pickling(module: Any) -> bool:
-    kind = type(module)
+    kind: Any = type(module)
     return (
         kind.__reduce_ex__ is not object.__reduce_ex__ or kind.__reduce__ is not object.__reduce__
     )
@@ -182,7 +182,8 @@ def convert(module: Any) -> None:
     """Gives one module its accelerated class, if it has one."""
     if isinstance(module, Accelerated) or has_own_pickling(module):
         return
-    if isinstance(module, torch.jit.ScriptModule) or not (ours := _accelerated(type(module))):
+    kind: Any = type(module)
+    if isinstance(module, torch.jit.ScriptModule) or not (ours := _accelerated(kind)):
         return
     module.__class__ = ours
     if is_pygs_propagate(module, vars(module).get("propagate")):
@@ -192,7 +193,7 @@ def convert(module: Any) -> None:
 def _unpickled(original: Any) -> Any:
     """Creates an empty module. Pickles refer to this function, so its name must never change."""
     ours = _accelerated(original) or type(
-        original.__name__, (Accelerated, original), {"_original": original}
+        original.__name__, (Accelerated, original), {"_unaccelerated": original}
     )
     return object.__new__(ours)
 

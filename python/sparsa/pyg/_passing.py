@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from .._backends.base import uncompiled
 from .._backends.torch import private
 from .._tensor.tensor import SparseTensor
@@ -93,7 +95,8 @@ def pass_messages(
 
 def _fused_if_possible(layer: Any, call: Callable[[Scope], Any], count: int, operands: Any) -> Any:
     """Runs `call` with deferred tensors, and again without them if that could be wrong."""
-    scope = Scope(count, fuses=True)
+    scope = Scope(count, fuses=True, module=layer)
+    random_state = torch.get_rng_state()
     try:
         result = call(scope)
         if scope.living() and Deferred in map(type, operands_of(vars(layer))):
@@ -107,6 +110,9 @@ def _fused_if_possible(layer: Any, call: Callable[[Scope], Any], count: int, ope
         return result
     if scope.has_written(operands):
         scope.give_up(scope.failure)
+    # The second run must draw the same numbers, and must not count a batch twice in statistics.
+    torch.set_rng_state(random_state)
+    scope.undo_writes()
     result = call(Scope(count, fuses=False))
     UNFUSED[layer] = f"a tensor of its messages was deferred, but {scope.failure}"
     _LOG.info("%s is not fused: %s", type(layer).__name__, UNFUSED[layer])

@@ -117,7 +117,7 @@ def _weighting(kind: Any, absent: tuple[str, ...]) -> Weighting | None:
 
 def has_steps_of(layer: Any, owner: Any) -> bool:
     """Whether the layer passes messages exactly as one of the class `owner` does by default."""
-    kind = layer._original
+    kind = layer._unaccelerated
     is_same = all(getattr(kind, name) is getattr(owner, name) for name in _STEPS)
     is_covered = "propagate" not in vars(layer) and _signatures(kind, "propagate").is_covered
     return is_same and is_covered and _has_defaults(layer)
@@ -159,7 +159,9 @@ class Round:
         if not is_real(x) or layer.node_dim not in (0, -x.ndim):
             return None
         absent = tuple([name for name in signatures.passed if given[name] is None])
-        how, reduce = _weighting(layer._original, absent), reduction_of(layer)
+        if not all([name in absent or is_real(given[name]) for name in signatures.passed]):  # noqa: C419
+            return None
+        how, reduce = _weighting(layer._unaccelerated, absent), reduction_of(layer)
         if how is None or reduce is None:
             return None
         return weighted(self._edge_index, x, how, given, reduce, self._sizes[1])
@@ -201,7 +203,7 @@ def round_of(layer: Any, name: str, edge_index: Any, given: dict[str, Any]) -> R
 
     That includes invalid calls, for which PyG then raises its own errors.
     """
-    signatures, size = _signatures(layer._original, name), given.get("size")
+    signatures, size = _signatures(layer._unaccelerated, name), given.get("size")
     if type(edge_index) is not Tensor or not signatures.is_covered or not _has_defaults(layer):
         return None
     # PyG's two implementations of `edge_updater` disagree on whether `size` counts.

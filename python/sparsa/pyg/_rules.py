@@ -101,7 +101,7 @@ def _feature_axis(x: Expression, dim: Any, extra: int = 0) -> int | None:
 
 
 def _is_affine(x: Expression) -> bool:
-    return x.is_affine and x.known is None
+    return x.known is None and x.is_affine
 
 
 # Gathers
@@ -253,7 +253,7 @@ def _promoted(x: Expression, dtype: torch.dtype) -> Expression:
     if x.dtype == dtype:
         return x
     if isinstance(x, Gathered) and x.known is None:
-        return Gathered(x.table.to(dtype), x.index)
+        return Gathered(x.table.to(dtype), x.index, True)
     return Stored(x.value().to(dtype))
 
 
@@ -321,7 +321,7 @@ def _sum(x: Any, /, dim: Any, keepdim: Any = False) -> Any:
 def _multiplied(x: Expression, matrix: Tensor, bias: Tensor | None) -> Expression:
     """`x @ matrix + bias`. Whatever part of `x` is gathered is multiplied on the nodes."""
     if isinstance(x, Joined) and x.known is None and any(map(_is_affine, x.parts)):
-        blocks = matrix.split([part.shape[-1] for part in x.parts])
+        blocks = torch.split(matrix, [part.shape[-1] for part in x.parts])
         first = [*map(_is_affine, x.parts)].index(True)
         pairs = enumerate(zip(x.parts, blocks, strict=True))
         return added(*[_multiplied(*pair, bias if k == first else None) for k, pair in pairs])
@@ -345,7 +345,7 @@ def _widens_projection(x: Expression, matrix: Tensor) -> bool:
 def _are_factors(x: Any, matrix: Any) -> bool:
     if not _is_rows(x) or not is_real(matrix) or matrix.ndim != 2 or len(x.shape) < 2:
         return False
-    return x.dtype == matrix.dtype and matrix.numel() > 0
+    return bool(x.dtype == matrix.dtype and matrix.numel())
 
 
 @_rule(F.linear, within=AUTOCAST)
@@ -370,7 +370,7 @@ def _by_generated_matrices(x: Gathered, matrices: Projected) -> Expression | Non
             Stored(F.pad(inputs.value(), (0, 1), value=1)),
         )
     products = x.own_table()[:, 0] @ table.transpose(0, 1).flatten(1)
-    terms = Gathered(products.unflatten(1, (len(table), -1)), x.index)
+    terms = Gathered(torch.unflatten(products, 1, (len(table), -1)), x.index)
     weighted = Product(terms, Stored(inputs.value()[:, :, None]))
     return weighted.mapped(lambda rows: rows.sum(1, keepdim=True))
 
@@ -385,7 +385,7 @@ def _bmm(x: Any, matrices: Any, /) -> Any:
     if isinstance(matrices, Gathered):
         rows = x.value().squeeze(1)
         return edges.gather_mm(rows, matrices.own_table(), matrices.index).unsqueeze(1)
-    if isinstance(matrices, Projected) and isinstance(x, Gathered) and x.known is None:
+    if isinstance(matrices, Projected) and isinstance(x, Gathered) and _is_affine(x):
         return _by_generated_matrices(x, matrices)
     return None
 

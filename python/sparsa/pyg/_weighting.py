@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
 import torch
@@ -15,7 +15,6 @@ from torch import Tensor, fx
 
 from .._backends.base import is_compiling
 from .._tensor import edges
-from ._calls import is_real
 
 Weighting: TypeAlias = tuple[str | None, tuple[tuple[str, tuple[int, ...]], ...]]
 """The parameter that holds the weights, if any, and the calls of methods that reshape them."""
@@ -28,10 +27,13 @@ def weighting_of(
 ) -> Weighting | None:
     """How `message` weights its parameter `source`, when the parameters `absent` are None.
 
-    It is traced only if it names no global and no attribute but those of views. So its arguments
-    alone decide what it does.
+    It is traced only if it names no global and no attribute but those of views, and has at most one
+    other argument, which must be a tensor. So only that tensor's presence decides what it does.
     """
-    if message.__closure__ or not _VIEWS.issuperset(message.__code__.co_names):
+    code = message.__code__
+    if message.__closure__ or not _VIEWS.issuperset(code.co_names) or len(others) > len(absent) + 1:
+        return None
+    if any(isinstance(constant, CodeType) for constant in code.co_consts):
         return None
     graph = fx.Graph()
     given = {name: fx.Proxy(graph.placeholder(name)) for name in ["self", source, *others]}
@@ -45,7 +47,8 @@ def weighting_of(
     factors = [x for x in result.args if x is not given[source].node]
     if result.target is not operator.mul or len(factors) != 1:
         return None
-    weight, views = factors[0], []
+    weight = factors[0]
+    views: list[tuple[str, Any]] = []
     while isinstance(weight, fx.Node) and weight.op == "call_method" and not weight.kwargs:
         name, (weight, *sizes) = str(weight.target), weight.args
         if any(type(size) is not int for size in sizes):
@@ -66,7 +69,7 @@ def weighted(
     (name, views), weight = how, None
     if name is not None:
         weight = given[name]
-        if not is_real(weight) or weight.dtype != x.dtype:
+        if weight.dtype != x.dtype:
             return None
         for method, sizes in views:
             weight = getattr(weight, method)(*sizes)
