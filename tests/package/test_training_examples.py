@@ -84,8 +84,11 @@ def test_the_recommender_beats_the_mean_and_offers_only_new_items(source, reques
     assert not ratings[:20].to_dense().gather(1, offered).any()
 
 
-def test_the_accelerated_network_learns_a_property_of_molecules():
-    train = runpy.run_path(str(ROOT / "examples/molecules.py"))["train"]
+def test_the_accelerated_network_learns_a_property_of_molecules(monkeypatch):
+    # PyG looks up the module of a layer's class, so the example must be imported.
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    from molecules import train
+
     torch.manual_seed(0)
     error, baseline = train(500, epochs=6)
     assert error < 0.7 * baseline

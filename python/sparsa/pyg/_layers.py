@@ -163,10 +163,10 @@ def _members(original: Any) -> dict[str, Any]:
 @functools.cache
 def _accelerated(original: Any) -> Any:
     """The accelerated class for a class of modules, or None if it would not differ."""
-    members = _members(original)
-    if not members:
+    members, is_layer = _members(original), issubclass(original, MessagePassing)
+    if not (members or is_layer):
         return None
-    base = AcceleratedLayer if issubclass(original, MessagePassing) else Accelerated
+    base = AcceleratedLayer if is_layer else Accelerated
     members.update(_unaccelerated=original, __doc__=original.__doc__, __module__=__name__)
     return type(original)(original.__name__, (base, original), members)
 
