@@ -4,13 +4,15 @@ The matrix joins each point of a square grid to its four neighbours, and a share
 to one anywhere. Each rank builds its own rows and runs a product with both gradients. Both figures
 are the largest over the ranks, as Linux counts them: the growth of the peak resident memory, and
 the bytes written to sockets in one forward and backward pass.
+
+With `--shuffled` the points are numbered at random, and the product is measured on that order and
+on the one from `sparsa.partition`. Every rank then builds the whole matrix, so memory is left out.
 """
 
 import argparse
 import os
 import re
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -20,19 +22,26 @@ import torch.distributed as dist
 import sparsa
 from sparsa.torch import PartitionedMatrix
 
-Product = Callable[[torch.Tensor], torch.Tensor]
 
-
-def own_rows(side: int, far: float) -> sparsa.SparseTensor:
-    order, rank = side * side, dist.get_rank()
-    height = order // dist.get_world_size()
+def grid_rows(side: int, far: float, rank: int, ranks: int) -> sparsa.SparseTensor:
+    order = side * side
+    height = order // ranks
     rng, own = np.random.default_rng(rank), np.arange(height)
     linked = np.flatnonzero(rng.random(height) < far)
     near = [(own + rank * height + step) % order for step in (-side, -1, 0, 1, side)]
     rows = np.concatenate([*[own] * len(near), linked])
     cols = np.concatenate([*near, rng.integers(order, size=len(linked))])
-    matrix = sparsa.Assembly([rows, cols], (height, order), layout="csr")(torch.ones(len(rows)))
-    return matrix.requires_grad_()
+    return sparsa.Assembly([rows, cols], (height, order), layout="csr")(torch.ones(len(rows)))
+
+
+def shuffled_rows(side: int, far: float, rank: int, ranks: int, cut: bool) -> sparsa.SparseTensor:
+    """A rank's rows of the shuffled grid: consecutive ones, or with `cut` those of one part."""
+    numbers = np.random.default_rng(0).permutation(side * side)
+    matrix = grid_rows(side, far, 0, 1)[numbers][:, numbers]
+    consecutive = torch.arange(side * side) * ranks // (side * side)
+    parts = sparsa.partition(matrix, ranks) if cut else consecutive
+    order = parts.argsort(stable=True)
+    return matrix[order[parts[order] == rank]][:, order]
 
 
 class AllGather(torch.autograd.Function):
@@ -52,10 +61,8 @@ class AllGather(torch.autograd.Function):
         return parts.unflatten(0, (dist.get_world_size(), -1)).sum(0)
 
 
-METHODS: dict[str, Callable[[sparsa.SparseTensor], Product]] = {
-    "partitioned": lambda rows: PartitionedMatrix(rows).matmul,
-    "all-gather": lambda rows: lambda x: rows @ AllGather.apply(x),
-}
+METHODS = ("partitioned", "all-gather")
+SHUFFLED_METHODS = ("shuffled", "after `partition`")
 
 
 def counter(file: str, name: str) -> int:
@@ -64,11 +71,13 @@ def counter(file: str, name: str) -> int:
 
 def step(method: str, side: int, options: argparse.Namespace) -> int:
     """Returns the bytes that the product and its gradients sent."""
-    rows = own_rows(side, options.far)
-    product = METHODS[method](rows)
+    where = (side, options.far, dist.get_rank(), dist.get_world_size())
+    rows = shuffled_rows(*where, method != "shuffled") if options.shuffled else grid_rows(*where)
+    rows.requires_grad_()
+    matrix = rows if method == "all-gather" else PartitionedMatrix(rows)
     x = torch.ones(rows.shape[0], options.width, requires_grad=True)
     before = counter("io", "wchar")
-    y = product(x)
+    y = matrix @ (AllGather.apply(x) if method == "all-gather" else x)
     y.sum().backward()
     dist.barrier()
     sent = counter("io", "wchar") - before
@@ -88,7 +97,8 @@ def measure(rank: int, ranks: int, method: str, folder: str, options: argparse.N
     dist.all_reduce(figures, dist.ReduceOp.MAX)
     if rank == 0:
         memory, traffic = (figures / 1e6).tolist()
-        print(f"| {ranks} | {method} | {memory:.0f} | {traffic:.2f} |", flush=True)
+        shown = "" if options.shuffled else f"{memory:.0f}"
+        print(f"| {ranks} | {method} | {shown} | {traffic:.2f} |", flush=True)
     dist.destroy_process_group()
 
 
@@ -98,6 +108,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=64, help="columns of the dense operand")
     parser.add_argument("--far", type=float, default=0.01, help="share of points with a far link")
     parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2, 4, 8])
+    parser.add_argument("--shuffled", action="store_true", help="show what `partition` saves")
     options = parser.parse_args()
     if any(options.side % ranks for ranks in options.ranks):
         parser.error("every number of ranks must divide the side")
@@ -106,7 +117,7 @@ def main() -> None:
         flush=True,
     )
     for ranks in options.ranks:
-        for method in METHODS:
+        for method in SHUFFLED_METHODS if options.shuffled else METHODS:
             with tempfile.TemporaryDirectory() as folder:
                 torch.multiprocessing.start_processes(
                     measure, (ranks, method, folder, options), ranks, start_method="fork"

@@ -1,6 +1,7 @@
 """Trains the graph attention network of Veličković et al., with the heads as a batch."""
 
 import argparse
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -23,10 +24,19 @@ class Attention(torch.nn.Module):
         self.attend = weights(heads, width, 2)
         self.bias = torch.nn.Parameter(torch.zeros(heads * width))
 
-    def forward(self, edges: sparsa.Pattern, x: torch.Tensor | sparsa.SparseTensor) -> torch.Tensor:
+    def forward(
+        self,
+        edges: sparsa.Pattern,
+        x: torch.Tensor | sparsa.SparseTensor,
+        fetch: Callable[[torch.Tensor], torch.Tensor] | None = None,
+    ) -> torch.Tensor:
+        """If the columns of `edges` are other nodes than its rows, `fetch` gives their values."""
         projected = F.dropout(x, DROPOUT, self.training) @ self.project
         values = projected.unflatten(1, (len(self.attend), -1)).transpose(0, 1)
         own, other = (values @ self.attend).unbind(-1)  # each has a number for every head and node
+        if fetch is not None:
+            values = fetch(values)
+            other = (values @ self.attend)[..., 1]
         dropout = DROPOUT if self.training else 0
         mixed = sparsa.additive_attention(own, other, values, edges, dropout_p=dropout)
         return mixed.transpose(0, 1).flatten(1) + self.bias

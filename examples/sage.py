@@ -12,40 +12,26 @@ from graphs import Graph, load_graph
 import sparsa
 
 NODES = 100_000  # of the generated graph
+FANOUTS = (10, 25)  # the neighbours that each layer reads, at most
 
 
 class Layer(NamedTuple):
     """What one layer reads to update some of its input nodes."""
 
-    means: Any  # a row for each of those, which averages its sampled neighbours
+    edges: sparsa.SparseTensor  # a row for each of those, with its sampled neighbours
     own: torch.Tensor  # where they are among the input nodes
 
 
-class Sampler:
-    """Draws neighbours with replacement, from the last layer back to the first."""
-
-    def __init__(self, graph: Graph, fanouts: tuple[int, ...] = (10, 25)) -> None:
-        self.offsets, self.columns = graph.adjacency.crow_indices(), graph.adjacency.col_indices()
-        self.features, self.fanouts = graph.features, fanouts
-
-    def matrix(self, *arrays: Any) -> Any:
-        return sparsa.csr_tensor(*arrays)
-
-    def rows(self, nodes: torch.Tensor) -> Any:
-        return self.features[nodes]
-
-    def __call__(self, nodes: torch.Tensor) -> tuple[Any, list[Layer]]:
-        layers = []
-        for fanout in reversed(self.fanouts):
-            starts, count = self.offsets[nodes, None], len(nodes)
-            draws = torch.rand(count, fanout) * (self.offsets[nodes + 1, None] - starts)
-            neighbours = self.columns[starts + draws.long()].flatten()
-            nodes, places = torch.cat([nodes, neighbours]).unique(return_inverse=True)
-            # A neighbour that is drawn twice is summed into one entry.
-            offsets, weights = torch.arange(count + 1) * fanout, torch.ones(count * fanout) / fanout
-            means = self.matrix(offsets, places[count:], weights, (count, len(nodes)))
-            layers.insert(0, Layer(means, places[:count]))
-        return self.rows(nodes), layers
+def sample(graph: Graph, nodes: torch.Tensor) -> tuple[sparsa.SparseTensor, list[Layer]]:
+    """Draws neighbours from the last layer back to the first, and gives that one's features."""
+    layers = []
+    for fanout in reversed(FANOUTS):
+        drawn, count = sparsa.sample_neighbors(graph.adjacency, nodes, fanout), len(nodes)
+        nodes, places = torch.cat([nodes, drawn.col_indices()]).unique(return_inverse=True)
+        ones, shape = torch.ones(drawn.nnz), (count, len(nodes))
+        edges = sparsa.csr_tensor(drawn.crow_indices(), places[count:], ones, shape)
+        layers.insert(0, Layer(edges, places[:count]))
+    return graph.features[nodes], layers
 
 
 class SAGE(torch.nn.Module):
@@ -61,17 +47,17 @@ class SAGE(torch.nn.Module):
         for depth, (weight, layer) in enumerate(zip(self.weights, layers, strict=True)):
             x = F.dropout(x.relu(), 0.5, self.training) if depth else x
             own, others = (x @ weight).chunk(2, 1)
-            x = own.index_select(0, layer.own) + layer.means @ others
+            x = own.index_select(0, layer.own) + layer.edges.matmul(others, "mean")
         return x
 
 
-def stepper(model: SAGE, sample: Sampler, labels: torch.Tensor) -> Callable[[torch.Tensor], Any]:
+def stepper(model: SAGE, graph: Graph) -> Callable[[torch.Tensor], Any]:
     optimiser = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=5e-4)
 
     def step(nodes: torch.Tensor) -> torch.Tensor:
         optimiser.zero_grad()
-        scores = model(*sample(nodes))
-        F.cross_entropy(scores, labels[nodes]).backward()
+        scores = model(*sample(graph, nodes))
+        F.cross_entropy(scores, graph.labels[nodes]).backward()
         optimiser.step()
         return scores
 
@@ -80,19 +66,19 @@ def stepper(model: SAGE, sample: Sampler, labels: torch.Tensor) -> Callable[[tor
 
 def train(graph: Graph, compiled: bool = False, steps: int = 200, batch: int = 512) -> float:
     """Trains on every node outside the validation and test sets, and returns the test accuracy."""
-    model, sample = SAGE(graph.features.shape[1], graph.classes), Sampler(graph)
+    model = SAGE(graph.features.shape[1], graph.classes)
     if compiled:
         model.compile(dynamic=True, fullgraph=True)
     nodes = torch.arange(len(graph.labels))
     nodes = nodes[~torch.isin(nodes, torch.cat([graph.val, graph.test]))]
-    step, times = stepper(model, sample, graph.labels), []
+    step, times = stepper(model, graph), []
     for _ in range(steps):
         start = time.perf_counter()
         step(nodes[torch.randperm(len(nodes))[:batch]])
         times.append(time.perf_counter() - start)
     print(f"median step: {1000 * sorted(times)[steps // 2]:.2f} ms")
     with torch.no_grad():
-        scores = model.eval().forward(*sample(graph.test))
+        scores = model.eval().forward(*sample(graph, graph.test))
     return (scores.argmax(1) == graph.labels[graph.test]).float().mean().item()
 
 

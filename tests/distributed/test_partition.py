@@ -1,6 +1,7 @@
 """The row-partitioned product, against the dense one in a single process."""
 
 import copy
+import functools
 import os
 import pickle
 import signal
@@ -119,6 +120,53 @@ def test_forward_mode_vmap_and_compilation():
     check_on_ranks(3, transforms, SPLITS["three, the middle empty"])
 
 
+def with_gradients(layer, x, weights):
+    x = x.clone().requires_grad_()
+    y = layer(x)
+    return y, *torch.autograd.grad((y * weights).sum(), x)
+
+
+def attention(graph, queries, x):
+    """The heads come first."""
+    return sparsa.attention(queries, x, x.sin(), graph)
+
+
+def propagated(graph, _, x):
+    """The greatest message into each row, along the graph's edges with its values."""
+    edge_index, targets = graph.indices().flip(0), graph.shape[0]
+    weights, rows_first = graph.to_dense()[tuple(graph.indices())], x.transpose(0, 1)
+    found = sparsa.propagate(edge_index, rows_first, weights, reduce="max", dim_size=targets)
+    return found.transpose(0, 1)
+
+
+def layers_on_local_rows(rank, size, split):
+    torch.manual_seed(0)
+    rows, held = own(split[0], rank), own(split[1], rank)
+    x, queries, weights = (torch.randn(2, n, 3, dtype=torch.float64) for n in (12, 6, 6))
+    for layout in LAYOUTS:
+        a = random(layout)
+        matrix = PartitionedMatrix(share(a, rows), split[1][rank])
+        used = matrix.exchange(torch.arange(12)[held])
+        assert used.tolist() == share(a, rows).indices()[1].unique().tolist()
+        assert torch.equal(matrix.local.to_dense(), a.to_dense()[rows][:, used])
+        assert torch.equal(matrix.exchange(x.mT[..., held], dim=-1), x.mT[..., used])
+        nodes_first = x.transpose(0, 1)
+        assert torch.equal(matrix.exchange(nodes_first[held]), nodes_first[used])
+        for layer in (attention, propagated):
+
+            def ours(x, layer=layer, matrix=matrix):
+                return layer(matrix.local, queries[:, rows], matrix.exchange(x))
+
+            y, grad = with_gradients(ours, x[:, held], weights[:, rows])
+            whole, whole_grad = with_gradients(functools.partial(layer, a, queries), x, weights)
+            assert_close((y, grad), (whole[:, rows], whole_grad[:, held]))
+
+
+@pytest.mark.parametrize("split", ["three, the middle empty", "three, matrix and operand apart"])
+def test_layers_run_on_the_local_rows_and_the_exchanged_operand(split):
+    check_on_ranks(3, layers_on_local_rows, SPLITS[split])
+
+
 def subgroup(rank, size):
     group = dist.new_group([0, 2])
     if rank == 1:
@@ -180,6 +228,12 @@ def disagreements(rank, size):
     matrix, other = PartitionedMatrix(local), PartitionedMatrix(local.tril())
     with refused(r"shape \(3, 2\), but this rank holds 4", "rank 1 was given a bad argument"):
         matrix @ (x[1:] if odd else x)
+    with refused("which dimension 2 must have", "rank 1 was given a bad argument"):
+        matrix.exchange(x, dim=2 if odd else 0)
+    with refused("both of dimensions 0 and 1"):
+        matrix.exchange(torch.ones(len(x), len(x), 2))
+    with refused("neither of dimensions 0 and 1"):
+        matrix.exchange(x[None] if odd else x[:, None])
     with refused("is 2 on rank 0, but 1 on rank 1"):
         matrix @ (x[:, 1:] if odd else x)
     with refused("is float32 on rank 0, but int32 on rank 1"):

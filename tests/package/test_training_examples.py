@@ -46,6 +46,33 @@ def test_the_partitioned_network_learns_what_one_process_does():
     check_on_ranks(3, without_dropout, None)
 
 
+def attention_without_dropout(rank, size):
+    """Every weight ends as it does in one process, on the graph in its own order."""
+    sys.path.insert(0, str(ROOT / "examples"))
+    import gat
+    import gat_partitioned
+
+    gat.DROPOUT, graph, trained = 0.0, gat.load_graph(None), []
+    adam = torch.optim.Adam
+
+    def recording(parameters, **options):
+        trained.append(list(parameters))
+        return adam(trained[-1], **options)
+
+    torch.optim.Adam = recording
+    torch.set_default_dtype(torch.float64)
+    graph.features = graph.features.double()
+    found = gat_partitioned.train(graph, 0, epochs=15)
+    torch.manual_seed(0)
+    assert found == pytest.approx(gat.train(graph, epochs=15), abs=1e-6)
+    assert found > 0.6
+    torch.testing.assert_close(*trained)
+
+
+def test_partitioned_attention_learns_what_one_process_does():
+    check_on_ranks(3, attention_without_dropout)
+
+
 @only_exhaustive
 def test_the_partitioned_network_learns_cora_as_one_process_does(data):
     check_on_ranks(2, without_dropout, data / "graphs/cora")
@@ -58,15 +85,25 @@ def test_torchrun_trains_on_cora(data):
     assert float(re.search(r"test accuracy: ([\d.]+)", printed)[1]) > 0.79
 
 
+def benchmark_rows(*options, columns):
+    printed = output_of(ROOT / "benchmarks/partition.py", *options)
+    # Some releases of gloo print lines of their own.
+    rows = [line.split("|") for line in printed.splitlines() if line.startswith("|")][2:]
+    return [[float(row[column]) for column in columns] for row in rows]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 def test_the_benchmark_counts_less_than_an_all_gather():
-    printed = output_of(ROOT / "benchmarks/partition.py", "--side=240", "--ranks=4")
-    # Some releases of gloo print lines of their own.
-    rows = [line for line in printed.splitlines() if line.startswith("|")][2:]
-    ours, gathered = ([float(cell) for cell in row.split("|")[3:5]] for row in rows)
+    ours, gathered = benchmark_rows("--side=240", "--ranks=4", columns=[3, 4])
     assert ours[0] < gathered[0] and 0 < ours[1] < gathered[1] / 10
     # Each rank sends its quarter of the operand, and of the gradient, to three others.
     assert gathered[1] == pytest.approx(2 * 3 * 240**2 / 4 * 64 * 4 / 1e6, rel=0.01)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
+def test_the_benchmark_counts_less_after_partitioning_a_shuffled_mesh():
+    shuffled, cut = benchmark_rows("--side=90", "--ranks=3", "--far=0", "--shuffled", columns=[4])
+    assert 0 < cut[0] < shuffled[0] / 15
 
 
 @pytest.mark.parametrize("source", ["generated", "movietweetings"])

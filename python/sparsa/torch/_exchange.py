@@ -22,7 +22,7 @@ NAME = "PartitionedMatrix"
 # Every exchange starts with a header of this many integers from each rank. Its fixed size lets
 # ranks that are out of step detect that and raise.
 _HEADER = 5
-_REFUSED, _PLANNING, _FETCHING, _RETURNING = range(4)
+_REFUSED, _PLANNING, _FETCHING, _RETURNING, _CHOOSING = range(5)
 _AGREED: dict[str, Callable[[int], object]] = {
     "the matrix": "the one with plan {:#x}".format,
     "the number of elements in a row of the operand": int,
@@ -95,6 +95,20 @@ class Exchange:
         with communicating(NAME):
             for request in dist.batch_isend_irecv(operations) if operations else []:
                 request.wait()
+
+    def rows_axis(self, x: torch.Tensor) -> int:
+        """Which of the first and the last but one dimension has the held rows on every rank."""
+        axes = (0, x.ndim - 2)
+        fits = [x.shape[axis] == self.held for axis in axes]
+        table = _announce([_CHOOSING, *fits], self.group, x.device)
+        found = [axis for column, axis in enumerate(axes, 1) if all(row[column] for row in table)]
+        if len(found) != 1:
+            raise ValueError(
+                f"{NAME}: the operand has shape {tuple(x.shape)}, and this rank holds {self.held} "
+                f"rows. Over all ranks, {'both' if found else 'neither'} of dimensions {axes[0]} "
+                f"and {axes[1]} could be those rows; give `dim`"
+            )
+        return found[0]
 
     def agree(self, x: torch.Tensor, adjoint: bool, recorded: bool) -> None:
         """Raises on every rank unless all are about to make the same exchange."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 import torch.distributed as dist
 
+from .._arguments.checks import integer
 from .._backends.base import uncompiled
 from .._backends.torch.backend import BACKEND
 from .._engine.pattern import wrapped
@@ -28,8 +30,9 @@ class PartitionedMatrix:
     as many as it holds of the matrix. The values of `rows` are shared, not copied, and get the
     gradient.
 
-    Every rank of `group` must build the matrix, and later make each product and each backward pass
-    through it, in the same order. The gradients are those of the sum of the ranks' losses.
+    Every rank of `group` must build the matrix, and later make each product, each exchange and each
+    backward pass through them in the same order. The gradients are those of the sum of the ranks'
+    losses.
     """
 
     def __init__(
@@ -55,6 +58,15 @@ class PartitionedMatrix:
         needed, compact = rows.pattern._native.compacted(1, BACKEND.threads())
         self._local = SparseTensor._make(wrapped(compact), rows._batch, (), rows.values())
         self._exchange = Exchange(needed, held, width, group, device)
+
+    @property
+    def local(self) -> SparseTensor:
+        """This rank's rows, on only the columns that they use, which keep their order.
+
+        It shares the values of `rows`. The product is `local @ exchange(x)`, and any other
+        operation on a matrix or on its edges can take that operand too.
+        """
+        return self._local
 
     @property
     def rows_received(self) -> int:
@@ -89,33 +101,55 @@ class PartitionedMatrix:
         )
 
     @uncompiled
+    def exchange(self, x: torch.Tensor, dim: int | None = None) -> torch.Tensor:
+        """The rows of `x` that `local` has columns for, fetched from the ranks that hold them.
+
+        `x` is this rank's part, with its rows along `dim`. By default that is the first dimension,
+        as in `propagate`, or the last but one, as in `attention`: whichever has the right length on
+        every rank. It is an error if both have. The gradient of each row returns to its rank.
+        """
+        with self._failing_together():
+            _check_dense(x)
+            if dim is not None or x.ndim <= 2:
+                dim = self._checked_axis(x, 0 if dim is None else integer(NAME, "dim", dim))
+        return self._fetched(x, self._exchange.rows_axis(x) if dim is None else dim)
+
+    @uncompiled
     def matmul(self, other: torch.Tensor, reduce: str = "sum") -> torch.Tensor:
         """This rank's rows of the product, from its rows of the operand; see `sparsa.matmul`."""
-        exchange = self._exchange
-        with failing_together(exchange.group, torch.device(self._local.device)):
-            self._check(other)
-        axis = max(other.ndim - 2, 0)
-        needed = exchanged(exchange, other.movedim(axis, 0)).movedim(0, axis)
-        product: torch.Tensor = self._local.matmul(needed, reduce)
+        with self._failing_together():
+            _check_dense(other)
+            axis = self._checked_axis(other, max(other.ndim - 2, 0))
+        product: torch.Tensor = self._local.matmul(self._fetched(other, axis), reduce)
         return product
 
     def __matmul__(self, other: torch.Tensor) -> torch.Tensor:
         return self.matmul(other)
 
-    def _check(self, other: Any) -> None:
-        if not isinstance(other, torch.Tensor) or other.layout != torch.strided:
-            raise TypeError(
-                f"{NAME}: the operand is a {type(other).__name__}, but a dense tensor is needed"
-            )
-        BACKEND.dtype(other)
-        if other.ndim == 0 or other.shape[max(other.ndim - 2, 0)] != self._exchange.held:
+    def _failing_together(self) -> AbstractContextManager[None]:
+        return failing_together(self._exchange.group, torch.device(self._local.device))
+
+    def _fetched(self, x: torch.Tensor, axis: int) -> torch.Tensor:
+        return exchanged(self._exchange, x.movedim(axis, 0)).movedim(0, axis)
+
+    def _checked_axis(self, x: torch.Tensor, axis: int) -> int:
+        if not -x.ndim <= axis < x.ndim or x.shape[axis] != self._exchange.held:
             raise ValueError(
-                f"{NAME}: the operand has shape {tuple(other.shape)}, but this rank holds "
-                f"{self._exchange.held} of its rows"
+                f"{NAME}: the operand has shape {tuple(x.shape)}, but this rank holds "
+                f"{self._exchange.held} of its rows, which dimension {axis} must have"
             )
+        return axis
 
     def __repr__(self) -> str:
         return (
             f"PartitionedMatrix(rows={self._local.pattern.shape[0]}, nnz={self._local.nnz}, "
             f"rows_received={self.rows_received}, rows_sent={self.rows_sent})"
         )
+
+
+def _check_dense(x: Any) -> None:
+    if not isinstance(x, torch.Tensor) or x.layout != torch.strided:
+        raise TypeError(
+            f"{NAME}: the operand is a {type(x).__name__}, but a dense tensor is needed"
+        )
+    BACKEND.dtype(x)
