@@ -10,11 +10,12 @@ import copy
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import report
 import torch
 import torch.nn.functional as F
+from report import table, write
 
 import sparsa
 
@@ -109,12 +110,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=200_000)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--write", type=Path, help="a page whose tables are replaced")
     options = parser.parse_args()
     torch.manual_seed(0)
     data = graphs(options.nodes)
     header = ["Batch", "Edges", "Sampling, ms", "Batch, ms", "Accelerated step, ms"]
     header += ["PyG's step, ms", "Sampling / accelerated step", "Batch / accelerated step"]
-    print(report.table(header, [measure(name, *data, options.rounds) for name in CASES]))
+    text = table(header, [measure(name, *data, options.rounds) for name in CASES])
+    print(text)
+    if options.write:
+        write(options.write, {"sampling": text})
 
 
 if __name__ == "__main__":

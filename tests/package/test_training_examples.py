@@ -85,25 +85,28 @@ def test_torchrun_trains_on_cora(data):
     assert float(re.search(r"test accuracy: ([\d.]+)", printed)[1]) > 0.79
 
 
-def benchmark_rows(*options, columns):
+def benchmark_figures(*options):
+    """The first four figures after the number of ranks, in the table's only row."""
     printed = output_of(ROOT / "benchmarks/partition.py", *options)
     # Some releases of gloo print lines of their own.
-    rows = [line.split("|") for line in printed.splitlines() if line.startswith("|")][2:]
-    return [[float(row[column]) for column in columns] for row in rows]
+    [row] = [line.split("|") for line in printed.splitlines() if line.startswith("|")][2:]
+    return map(float, row[2:6])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 def test_the_benchmark_counts_less_than_an_all_gather():
-    ours, gathered = benchmark_rows("--side=240", "--ranks=4", columns=[3, 4])
-    assert ours[0] < gathered[0] and 0 < ours[1] < gathered[1] / 10
+    memory, all_memory, sent, all_sent = benchmark_figures(
+        "--side=240", "--ranks=4", "--only=ranks"
+    )
+    assert memory < all_memory and 0 < sent < all_sent / 10
     # Each rank sends its quarter of the operand, and of the gradient, to three others.
-    assert gathered[1] == pytest.approx(2 * 3 * 240**2 / 4 * 64 * 4 / 1e6, rel=0.01)
+    assert all_sent == pytest.approx(2 * 3 * 240**2 / 4 * 64 * 4 / 1e6, rel=0.01)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads Linux's counters")
 def test_the_benchmark_counts_less_after_partitioning_a_shuffled_mesh():
-    shuffled, cut = benchmark_rows("--side=90", "--ranks=3", "--far=0", "--shuffled", columns=[4])
-    assert 0 < cut[0] < shuffled[0] / 15
+    shuffled, cut, *_ = benchmark_figures("--side=90", "--ranks=3", "--only=partition")
+    assert 0 < cut < shuffled / 15
 
 
 @pytest.mark.parametrize("source", ["generated", "movietweetings"])
