@@ -240,6 +240,17 @@ def test_link_batches(kind, mode, options):
         check_hops(data, batch, [2, 2], None if times is None else times[ids], options)
 
 
+@pytest.mark.parametrize("kind", [None, WRITES, CITES])
+def test_both_ends_of_a_link_share_a_subgraph_with_a_fraction_of_negatives(kind):
+    data = heterogeneous() if kind else homogeneous()
+    negatives = NegativeSampling("binary", 0.5)
+    batch = LinkNeighborLoader(data, [2], kind, disjoint=True, neg_sampling=negatives)([0, 1, 2, 3])
+    _, sources, part, targets = next(own for own in relations(batch) if own[0] == kind)
+    row, col = part.edge_label_index
+    assert sources.batch[row].tolist() == targets.batch[col].tolist() == [0, 1, 2, 3, 0, 1]
+    check_subgraph(data, batch, distinct=False)
+
+
 def epoch(loader):
     return [(batch.n_id.tolist(), batch.e_id.tolist()) for batch in loader]
 
@@ -275,6 +286,17 @@ def test_a_sampler_can_be_pickled_for_spawned_workers_and_shared():
     first = epoch(loader)
     torch.manual_seed(0)
     assert epoch(copied) == first
+
+
+def test_a_shared_sampler_follows_the_generator_of_each_loader():
+    def loader(seed, **options):
+        generator = torch.Generator().manual_seed(seed)
+        return NeighborLoader(data, [2, 2], batch_size=8, generator=generator, **options)
+
+    data = homogeneous()
+    first = loader(1)
+    assert epoch(loader(2, neighbor_sampler=first.node_sampler)) == epoch(loader(2))
+    assert epoch(first) == epoch(loader(1))
 
 
 def test_a_feature_store_and_a_graph_store():
@@ -348,6 +370,8 @@ def test_a_sampler_refuses_other_settings():
         NeighborLoader(data, [3], neighbor_sampler=sampler)
     with pytest.raises(ValueError, match="time_attr differs"):
         NeighborLoader(data, [2], time_attr="time", neighbor_sampler=sampler)
+    with pytest.raises(ValueError, match="made for other nodes or edges"):
+        NeighborLoader(data.edge_subgraph(torch.randperm(160)), [2], neighbor_sampler=sampler)
 
 
 def test_a_graph_without_edges():
@@ -368,6 +392,10 @@ def test_a_graph_without_edges():
         ({}, {"input_nodes": torch.tensor([40]), "time_attr": "time"}, IndexError, "40"),
         ({}, {"input_nodes": torch.tensor([0.5])}, TypeError, "integers are needed"),
         ({}, {"input_nodes": [True] * 40}, TypeError, "a boolean tensor"),
+        ({}, {"input_nodes": torch.ones(40).byte()}, TypeError, "a boolean tensor"),
+        ({}, {"input_nodes": torch.ones(39).bool()}, ValueError, "a mask of 39 for 40 nodes"),
+        ({}, {"input_nodes": torch.ones(40, 3).bool()}, ValueError, "must be a vector"),
+        ({}, {"input_nodes": "paper"}, ValueError, "a Data has no types"),
         ({}, {"temporal_strategy": "first"}, ValueError, "'first'"),
         ({}, {"temporal_strategy": "last"}, ValueError, "needs time_attr"),
         ({}, {"time_attr": "age"}, ValueError, "either the nodes or the edges"),
@@ -383,7 +411,7 @@ def test_a_graph_without_edges():
         ({"num_nodes": 30}, {}, IndexError, "size 30"),
         ({"edge_index": torch.zeros(5, 2).long()}, {}, ValueError, r"shape \(5, 2\)"),
         ({"tags": sparsa.eye(41)}, {}, ValueError, "a row for each node or edge"),
-        ({"adj_t": torch.eye(40).to_sparse_csr()}, {}, TypeError, "give an `edge_index`"),
+        ({"adj_t": torch.eye(40).to_sparse()}, {}, TypeError, "give an `edge_index`"),
     ],
 )
 def test_what_cannot_be_honoured_raises(changes, options, error, message):
@@ -403,3 +431,19 @@ def test_what_cannot_be_honoured_raises(changes, options, error, message):
 def test_bad_links_raise(options, message):
     with pytest.raises(ValueError, match=f"neighbor sampling: .*{message}"):
         LinkNeighborLoader(homogeneous(), [2], **options)
+
+
+@pytest.mark.parametrize(
+    ("loader", "seeds", "message"),
+    [
+        (NeighborLoader, None, "must be a type"),
+        (NeighborLoader, "editor", "no nodes of type 'editor'"),
+        (NeighborLoader, ("paper", torch.ones(25).bool()), "a mask of 25 for 40 nodes"),
+        (LinkNeighborLoader, torch.zeros(2, 5).long(), "must be a type"),
+    ],
+)
+def test_bad_seeds_of_a_heterogeneous_graph_raise_and_leave_it_unchanged(loader, seeds, message):
+    data = heterogeneous()
+    with pytest.raises(ValueError, match=f"neighbor sampling: .*{message}"):
+        loader(data, [2], seeds)
+    assert data.metadata() == heterogeneous().metadata()

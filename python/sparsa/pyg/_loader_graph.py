@@ -27,6 +27,16 @@ class Graph:
     edge_times: dict[Any, torch.Tensor]
     weights: dict[Any, torch.Tensor]
 
+    def has_edges_of(self, other: Graph) -> bool:
+        """Whether both have the same nodes, and the same edges in the same order."""
+        if self.node_counts != other.node_counts or self.edges.keys() != other.edges.keys():
+            return False
+        return all(
+            np.array_equal(integers("edge_index", ours), integers("edge_index", theirs))
+            for kind, pair in self.edges.items()
+            for ours, theirs in zip(pair, other.edges[kind], strict=True)
+        )
+
     def times_of(self, edge_type: Any) -> NDArray[np.int64] | None:
         """The time of each edge, which may be that of its source."""
         if edge_type in self.edge_times:

@@ -66,12 +66,23 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
             raise AttributeError(f"{NAME}: {name} cannot be set on a sampler; make a new loader")
         super().__setattr__(name, value)
 
-    def check_shared(self, num_neighbors: Any, time_attr: str | None) -> None:
-        """Raises if another loader, which is given this sampler, asks for what it does not do."""
+    def shared(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        time_attr: str | None,
+        generator: torch.Generator | None,
+    ) -> NeighborSampler:
+        """A sampler on the same copy of the graph, for another loader and its generator."""
+        if not self._graph.has_edges_of(read_graph(data, None, None)):
+            raise ValueError(f"{NAME}: the neighbor_sampler was made for other nodes or edges")
         if self._fanouts_by_type(num_neighbors) != self._fanouts:
             raise ValueError(f"{NAME}: num_neighbors differs from that of the neighbor_sampler")
         if time_attr not in (None, self._time_attr):
             raise ValueError(f"{NAME}: time_attr differs from that of the neighbor_sampler")
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), _generator=generator)
+        return other
 
     def _fanouts_by_type(self, num_neighbors: Any) -> dict[Any, list[int | None]]:
         if isinstance(num_neighbors, NumNeighbors):
@@ -120,8 +131,10 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
     def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> Any:
         counts, times = self._graph.node_counts, self._graph.node_times
         sizes, node_time = (counts, times) if self._is_hetero else (counts[None], times.get(None))
+        is_binary = neg_sampling is not None and neg_sampling.is_binary()
+        sample = self._sample_pairs if is_binary and self._disjoint else self._sample
         with self._seeded():
-            out = edge_sample(index, self._sample, sizes, self._disjoint, node_time, neg_sampling)
+            out = edge_sample(index, sample, sizes, self._disjoint, node_time, neg_sampling)
         return self._finished(out)
 
     @contextlib.contextmanager
@@ -150,6 +163,18 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
             raise ValueError(f"{NAME}: the seed nodes have no times, so input_time is needed")
         limits = own if self._graph.limits_edges_by_time() else None
         return list(self._graph.node_counts).index(kind), ids, limits
+
+    def _sample_pairs(self, seed: Any, seed_time: Any = None) -> Any:
+        """Samples around all sources and then all targets, and gives a link's ends one `batch`.
+
+        PyG takes `batch` modulo the number of positive links. Without this step, a fractional
+        amount of negatives would put the two ends of a link in different subgraphs.
+        """
+        out = self._sample(seed, seed_time)
+        links = sum(map(len, seed.values() if self._is_hetero else [seed])) // 2
+        for batch in out.batch.values() if self._is_hetero else [out.batch]:
+            batch.remainder_(links)
+        return out
 
     def _sample(self, seed: Any, seed_time: Any = None) -> Any:
         """The subgraph around seed nodes, which for a heterogeneous graph are given by type."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
 import torch_geometric.loader
 from torch_geometric.sampler.base import SubgraphType
@@ -13,6 +12,7 @@ from torch_geometric.sampler.base import SubgraphType
 from ._loader_features import with_sparse_features
 from ._loader_graph import NAME
 from ._loader_sampler import NeighborSampler
+from ._loader_seeds import check_length, check_links, check_nodes
 
 
 def _sampler(
@@ -42,35 +42,8 @@ def _sampler(
         if name != "time_attr" and value not in defaults:
             raise ValueError(f"{NAME}: {name} cannot be given together with a neighbor_sampler")
     if isinstance(given, NeighborSampler):
-        given.check_shared(num_neighbors, options["time_attr"])
+        return given.shared(data, num_neighbors, options["time_attr"], kwargs.get("generator"))
     return given
-
-
-def _without_type(seeds: Any) -> Any:
-    """The indices in `input_nodes` or `edge_label_index`, or None if it gives only a type."""
-    if isinstance(seeds, (tuple, list)) and seeds and isinstance(seeds[0], (str, tuple)):
-        seeds = seeds[-1]
-    return None if isinstance(seeds, str) else seeds
-
-
-def _check_nodes(input_nodes: Any) -> None:
-    """PyG casts a list or a NumPy array to integers, so a mask would give the nodes 0 and 1."""
-    nodes = _without_type(input_nodes)
-    if isinstance(nodes, (list, tuple, np.ndarray)) and len(nodes):
-        dtype = np.asarray(nodes).dtype
-        if dtype.kind not in "iu":
-            raise TypeError(f"{NAME}: input_nodes holds {dtype}; give integers or a boolean tensor")
-
-
-def _check_links(edge_label_index: Any) -> None:
-    links = _without_type(edge_label_index)
-    if isinstance(links, torch.Tensor) and (links.ndim != 2 or len(links) != 2):
-        raise ValueError(f"{NAME}: edge_label_index has shape {tuple(links.shape)}, not (2, links)")
-
-
-def _check_length(argument: str, given: torch.Tensor | None, seeds: int) -> None:
-    if given is not None and len(given) != seeds:
-        raise ValueError(f"{NAME}: {argument} has {len(given)} items for {seeds} seeds")
 
 
 class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[misc]
@@ -101,7 +74,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[mis
         directed: bool = True,
         **kwargs: Any,
     ) -> None:
-        _check_nodes(input_nodes)
+        check_nodes(data, input_nodes)
         sampler = _sampler(
             neighbor_sampler,
             data,
@@ -128,7 +101,7 @@ class NeighborLoader(torch_geometric.loader.NeighborLoader):  # type: ignore[mis
             neighbor_sampler=sampler,
             **kwargs,
         )
-        _check_length("input_time", input_time, len(self.dataset))
+        check_length("input_time", input_time, len(self.dataset))
 
     def filter_fn(self, out: Any) -> Any:
         """Gathers the attributes of a sampled subgraph, sparse ones included, into a batch."""
@@ -161,7 +134,7 @@ class LinkNeighborLoader(torch_geometric.loader.LinkNeighborLoader):  # type: ig
         directed: bool = True,
         **kwargs: Any,
     ) -> None:
-        _check_links(edge_label_index)
+        check_links(data, edge_label_index)
         if neg_sampling is not None and neg_sampling_ratio:
             raise ValueError(f"{NAME}: give neg_sampling or neg_sampling_ratio, not both")
         sampler = _sampler(
@@ -193,8 +166,8 @@ class LinkNeighborLoader(torch_geometric.loader.LinkNeighborLoader):  # type: ig
             neighbor_sampler=sampler,
             **kwargs,
         )
-        _check_length("edge_label", edge_label, len(self.dataset))
-        _check_length("edge_label_time", edge_label_time, len(self.dataset))
+        check_length("edge_label", edge_label, len(self.dataset))
+        check_length("edge_label_time", edge_label_time, len(self.dataset))
 
     def filter_fn(self, out: Any) -> Any:
         """Gathers the attributes of a sampled subgraph, sparse ones included, into a batch."""
