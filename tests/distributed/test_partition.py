@@ -234,6 +234,8 @@ def disagreements(rank, size):
         matrix.exchange(torch.ones(len(x), len(x), 2))
     with refused("neither of dimensions 0 and 1"):
         matrix.exchange(x[None] if odd else x[:, None])
+    with refused("different shapes on ranks 0 and 1"):
+        matrix.exchange(torch.ones(len(x), *((2, 3) if odd else (3, 2))), dim=0)
     with refused("is 2 on rank 0, but 1 on rank 1"):
         matrix @ (x[:, 1:] if odd else x)
     with refused("is float32 on rank 0, but int32 on rank 1"):

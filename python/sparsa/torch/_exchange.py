@@ -21,7 +21,7 @@ from ._entries import Integers
 NAME = "PartitionedMatrix"
 # Every exchange starts with a header of this many integers from each rank. Its fixed size lets
 # ranks that are out of step detect that and raise.
-_HEADER = 5
+_HEADER = 6
 _REFUSED, _PLANNING, _FETCHING, _RETURNING, _CHOOSING = range(5)
 _AGREED: dict[str, Callable[[int], object]] = {
     "the matrix": "the one with plan {:#x}".format,
@@ -114,7 +114,9 @@ class Exchange:
         """Raises on every rank unless all are about to make the same exchange."""
         dtype = DTYPES.index(BACKEND.dtype(x))
         step, width = _RETURNING if adjoint else _FETCHING, math.prod(x.shape[1:])
-        table = _announce([step, self.identity, width, dtype, recorded], self.group, x.device)
+        shape = hash(tuple(size for size in x.shape[1:] if size != 1))
+        header = [step, self.identity, width, dtype, recorded, shape]
+        table = _announce(header, self.group, x.device)
         for column, (subject, shown) in enumerate(_AGREED.items(), 1):
             rank = first_mismatch(table, column)
             if rank is not None:
@@ -122,6 +124,12 @@ class Exchange:
                     f"{NAME}: {subject} is {shown(table[0][column])} on rank 0, but "
                     f"{shown(table[rank][column])} on rank {rank}"
                 )
+        rank = first_mismatch(table, len(header) - 1)
+        if rank is not None:
+            raise ValueError(
+                f"{NAME}: the operand's rows have different shapes on ranks 0 and {rank}; here "
+                f"they have shape {tuple(x.shape[1:])}"
+            )
 
     def fetch(self, x: torch.Tensor) -> torch.Tensor:
         """Gathers the rows that this rank needs. `x` has the rows that it holds."""
