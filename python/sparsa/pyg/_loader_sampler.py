@@ -80,7 +80,7 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
             raise ValueError(f"{NAME}: num_neighbors differs from that of the neighbor_sampler")
         if time_attr not in (None, self._time_attr):
             raise ValueError(f"{NAME}: time_attr differs from that of the neighbor_sampler")
-        other = object.__new__(type(self))
+        other = object.__new__(NeighborSampler)
         vars(other).update(vars(self), _generator=generator)
         return other
 
