@@ -80,8 +80,8 @@ class NeighborSampler(BaseSampler):  # type: ignore[misc]
             raise ValueError(f"{NAME}: num_neighbors differs from that of the neighbor_sampler")
         if time_attr not in (None, self._time_attr):
             raise ValueError(f"{NAME}: time_attr differs from that of the neighbor_sampler")
-        other = object.__new__(NeighborSampler)
-        vars(other).update(vars(self), _generator=generator)
+        other: NeighborSampler = object.__new__(type(self))
+        other.__dict__.update(vars(self), _generator=generator)
         return other
 
     def _fanouts_by_type(self, num_neighbors: Any) -> dict[Any, list[int | None]]:
