@@ -129,10 +129,11 @@ def step_times(kind: str, graphs: list[Data], depth: int, rounds: int) -> list[f
     times: list[list[float]] = [[], []]
     for done, graph in zip(range(rounds + 1), itertools.cycle(graphs)):
         waiting[:], losses = [graph], []
-        for step, found in zip(steps, times, strict=True):
+        # Whichever goes first brings the graph into the processor's caches for the other.
+        for side in (0, 1) if done % 2 else (1, 0):
             start = time.perf_counter()
-            losses.append(step())
-            found.append(time.perf_counter() - start)
+            losses.append(steps[side]())
+            times[side].append(time.perf_counter() - start)
         if not done:
             torch.testing.assert_close(*losses, rtol=1e-4, atol=0)
     return [statistics.median(each[1:]) for each in times]
@@ -140,11 +141,11 @@ def step_times(kind: str, graphs: list[Data], depth: int, rounds: int) -> list[f
 
 def models_table(kinds: list[str], sizes: list[str]) -> str:
     works = {
-        "large": lambda: ([with_features(torch.randint(NODES, (2, EDGES)), NODES, NODES)], 2, 3),
+        "large": lambda: ([with_features(torch.randint(NODES, (2, EDGES)), NODES, NODES)], 2, 5),
         "molecules": lambda: (
-            [Batch.from_data_list([molecule() for _ in range(MOLECULES)]) for _ in range(61)],
+            [Batch.from_data_list([molecule() for _ in range(MOLECULES)]) for _ in range(201)],
             3,
-            60,
+            200,
         ),
     }
     columns = []
@@ -152,7 +153,7 @@ def models_table(kinds: list[str], sizes: list[str]) -> str:
         graphs, depth, rounds = works[size]()
         times = []
         for kind in kinds:
-            # Each model meets each batch for the first time.
+            # No model may find the edges that an earlier one has prepared.
             sparsa.clear_caches()
             times.append(step_times(kind, graphs, depth, rounds))
         ratios = [peer / ours for ours, peer in times]

@@ -189,6 +189,13 @@ def test_a_sparse_adjacency_is_left_to_pyg_and_the_report_says_so():
     assert report(ours) == {"": "accelerated"}
 
 
+def test_the_report_says_that_pyg_has_multiplied_by_a_sorted_edge_index():
+    ours, theirs = pair("graph sum")
+    index = EdgeIndex(edges(), sparse_size=(NODES, NODES)).sort_by("col")[0]
+    agree(ours, theirs, features(), index)
+    assert "a sorted `EdgeIndex`" in report(ours)[""]
+
+
 @pytest.mark.parametrize("name", ["gat", "gatv2", "transformer"])
 def test_attention_weights_are_returned(name):
     agree(*pair(name), features(), edges(), return_attention_weights=True)
@@ -308,7 +315,7 @@ SCALE = 1
 def test_a_model_pools_with_our_kernel_and_reads_its_globals_as_they_change(kernels, monkeypatch):  # noqa: F811
     ours, given = accelerate(Pooled().double()), (features(), edges(), torch.arange(NODES) % 3)
     ours(*given)
-    assert kernels == ["propagate", "propagate", "scatter"]
+    assert kernels == ["propagate", "propagate", "scatter", "scatter"]
     theirs = Pooled().double()
     theirs.load_state_dict(ours.state_dict())
     monkeypatch.setitem(globals(), "SCALE", 2)
@@ -347,7 +354,7 @@ def test_a_model_for_many_kinds_of_edges():
     ours, index = accelerate(copy.deepcopy(theirs)), edges(NODES, TARGETS)
     assert list(report(ours).values()) == ["accelerated"] * 4
     given = {"a": features(), "b": features(TARGETS)}, {kinds[0]: index, kinds[1]: index.flip(0)}
-    assert_close(ours(*given)["a"], theirs(*given)["a"])
+    agree(ours, theirs, *given)
 
 
 @pytest.mark.parametrize("name", ["gcn cached", "gatv2 shared", "cheb sym"])

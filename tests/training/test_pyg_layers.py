@@ -6,6 +6,8 @@ import pytest
 import torch
 from torch.nn import Linear, ReLU, Sequential
 from torch_geometric import nn
+from torch_geometric.llm.models import protein_mpnn
+from torch_geometric.nn.models import lpformer, schnet, visnet
 
 from sparsa.pyg import report
 from support.pyg import (  # noqa: F401
@@ -90,15 +92,14 @@ LAYERS = {
     "SSGConv": [(W, W, 0.1, 2)],
     "SignedConv": [(W, W, True), (5, W, False)],
     "SimpleConv": [("max", "self_loop")],
+    "SplineConv": [(W, W, 3, 2)],
     "SuperGATConv": [(W, 5, 2), (W, 5, 2, {"attention_type": "SD"})],
     "TAGConv": [(W, W, 2)],
     "TransformerConv": [(W, 5, 2, {"dropout": 0.3}), (W, 5, 2, {"edge_dim": 3})],
     "WLConvContinuous": [()],
 }
 # These need a package with compiled code of its own, or pass no messages.
-UNTESTED = (
-    "CuGraphGATConv CuGraphRGCNConv CuGraphSAGEConv FusedGATConv PANConv SplineConv WLConv XConv"
-)
+UNTESTED = "CuGraphGATConv CuGraphRGCNConv CuGraphSAGEConv FusedGATConv PANConv WLConv XConv"
 
 
 def built(kind, arguments):
@@ -153,6 +154,15 @@ def nearest(x, y, *others):
     return torch.stack([torch.arange(len(y)).repeat_interleave(3), found.flatten()])
 
 
+def spline_basis(pseudo, *others):
+    """Stands in for another function of that package, as does `spline_weighting`."""
+    return pseudo.cos(), (pseudo > 0).long()
+
+
+def spline_weighting(x, weight, basis, index):
+    return torch.einsum("ea,ek,ekab->eb", x, basis, weight[index])
+
+
 @pytest.fixture(autouse=True)
 def float64():
     """Some layers make tensors of the default dtype."""
@@ -172,6 +182,8 @@ def test_layer(name, kernels, monkeypatch, caplog):  # noqa: F811
         for owner in (inspect.getmodule(getattr(nn, name)), torch.ops.pyg):
             monkeypatch.setattr(owner, "knn", nearest, raising=False)
         monkeypatch.setattr("torch_geometric.typing.WITH_KNN", True, raising=False)
+    for function in (spline_basis, spline_weighting):
+        monkeypatch.setattr(inspect.getmodule(nn.SplineConv), function.__name__, function)
     for arguments in LAYERS[name]:
         ours, theirs = twins(built(getattr(nn, name), arguments))
         kernels.clear()
@@ -250,8 +262,23 @@ def test_pooling_layer(make, kernels):  # noqa: F811
 
 def test_models_with_layers_of_their_own(kernels):  # noqa: F811
     index, batch = edges(), torch.tensor([0, 0, 0, 0, 1, 1, 1, 1, 1])
-    attentive = nn.AttentiveFP(W, W, 2, 3, 2, 2)
-    agree(*twins(attentive), features(), index, features(index.shape[1], width=3), batch)
-    filters = nn.models.schnet.InteractionBlock(W, 3, W, 5.0)
-    agree(*twins(filters), features(), index, weights(index), features(index.shape[1], width=3))
-    assert kernels[-1] == "propagate"
+    x, lengths, count = features(), weights(index), index.shape[1]
+    wide, narrow = features(count), features(count, width=3)
+    geometry = features(NODES, 3), index, lengths, wide, narrow
+    for model, *arguments in [
+        (nn.AttentiveFP(W, W, 2, 3, 2, 2), x, index, narrow, batch),
+        (nn.LINKX(NODES, W, W, W, 1), x, index, lengths),
+        (schnet.InteractionBlock(W, 3, W, 5.0), x, index, lengths, narrow),
+        (visnet.NeighborEmbedding(W, 3, 5.0), batch, x, index, lengths, narrow),
+        (visnet.ViS_MP(2, W, 5.0, None, False), x, *geometry),
+        (visnet.ViS_MP_Vertex(2, W, 5.0, None, False), x, *geometry),
+        (lpformer.LPAttLayer(W // 2, W, W, 1, 0.1), index, x, features(), wide),
+        (protein_mpnn.Encoder(3 * W, W), x, index, wide),
+        (protein_mpnn.Decoder(4 * W, W), x, index, wide, features(), narrow[:, :1]),
+    ]:
+        ours, theirs = twins(model)
+        kernels.clear()
+        agree(ours, theirs, *arguments)
+        assert kernels and set(report(ours).values()) == {"accelerated"}
+    labels = [model(batch, index) for model in twins(nn.LabelPropagation(2, 0.5))]
+    torch.testing.assert_close(*labels)

@@ -216,13 +216,39 @@ def test_code_that_follows_gradients_itself_gets_ordinary_tensors(name, caplog, 
     assert caplog.text.count("is not fused") == 1
 
 
-def test_a_repeated_call_draws_the_same_numbers_and_updates_statistics_once():
-    layer = Layer(lambda s, i, j, e: F.dropout(s.norm(s.lin(i))) * Doubled.apply(j))
-    layer.norm = torch.nn.BatchNorm1d(W)
+@pytest.mark.parametrize("name", ["straight through", "hooked"])
+def test_such_code_runs_inside_a_checkpoint(name):
+    layers, arguments = twins(Layer(UNFUSED[name])), given()
+    outputs = [checkpoint(layer, *arguments, use_reentrant=False) for layer in layers]
+    assert_close(*[torch.autograd.grad(y.sin().sum(), arguments[0]) for y in outputs])
+
+
+def test_a_repeated_call_draws_the_same_numbers_and_changes_the_layer_once():
+    def message(s, i, j, e):
+        s.calls += 1
+        s.total = s.total + 1
+        s.log.append(torch.rand((), generator=s.generator))
+        return F.dropout(s.norm(s.lin(i))) * Doubled.apply(j) * s.calls * sum(s.log)
+
+    layer = Layer(message)
+    layer.norm, layer.calls, layer.log = torch.nn.BatchNorm1d(W), 0, []
+    layer.generator = torch.Generator()
+    layer.register_buffer("total", torch.zeros(()))
     ours, theirs = twins(layer)
     agree(ours, theirs, *given())
     assert "not fused" in sparsa.pyg.report(ours)[""]
     assert_close([*ours.buffers()], [*theirs.buffers()])
+
+
+def test_a_lazy_module_in_a_message_is_initialised_once():
+    layer = Layer(lambda s, i, j, e: s.lazy(i) + Doubled.apply(j))
+    layer.lazy = torch.nn.LazyLinear(W)
+    agree(*twins(layer), *given())
+
+
+def test_an_infinite_factor_leaves_a_target_without_edges_at_zero():
+    (ours, theirs), arguments = twins(Layer(lambda s, i, j, e: j * e * torch.inf)), given()
+    torch.testing.assert_close(ours(*arguments), theirs(*arguments), equal_nan=True)
 
 
 def test_a_node_without_edges_may_hold_anything():
@@ -310,6 +336,24 @@ class Overriding(MessagePassing):
 def test_a_layer_that_overrides_every_step(flow, kernels):  # noqa: F811
     agree(*twins(Overriding(flow=flow)), features(), edges())
     assert kernels[:2] == ["edge_dot", "scatter_softmax"]
+
+
+def test_a_layer_with_its_own_aggregate_and_a_base_that_keeps_a_registry(kernels):  # noqa: F811
+    known = {}
+
+    class Registered(MessagePassing):
+        def __init_subclass__(cls, key):
+            known[key] = cls
+
+    class Twice(Registered, key="twice"):
+        def forward(self, x, edge_index):
+            return self.propagate(edge_index, x=x)
+
+        def aggregate(self, inputs, index, dim_size):
+            return 2 * super().aggregate(inputs, index, dim_size=dim_size)
+
+    agree(*twins(Twice()), features(), edges())
+    assert kernels == ["propagate"] and known == {"twice": Twice}
 
 
 @pytest.mark.parametrize("node_dim", [0, 1, -2, -1])

@@ -21,10 +21,10 @@ from torch.overrides import TorchFunctionMode
 from torch_geometric import Index
 
 from .._backends.torch import private
-from .._backends.torch.storage import PLAIN
 from ._calls import is_index, is_real
 from ._expressions import Expression, Stored
 from ._rules import AUTOCAST, RULES, VIEWS, gathered
+from ._snapshot import Snapshot, dense_tensors, memory_of
 
 # These ask for the gradient of a tensor, which fused operations may have bypassed.
 _GRADIENT_QUERIES = {
@@ -137,18 +137,6 @@ def _writes(func: Any) -> bool:
     return name in _WRITING_NAMES or (name.endswith("_") and not name.endswith("__"))
 
 
-def _dense(x: Any) -> list[Tensor]:
-    """The ordinary dense tensors in nested sequences."""
-    if isinstance(x, (tuple, list)):
-        return [tensor for item in x for tensor in _dense(item)]
-    return [x] if type(x) in PLAIN and x.layout == torch.strided else []
-
-
-def _memory(tensors: Any) -> set[int]:
-    """The addresses of the storages of a tensor, or of those in a sequence."""
-    return {x.untyped_storage().data_ptr() for x in _dense(tensors)}
-
-
 def _current_context() -> tuple[Any, ...]:
     """The settings under which an operation might give another value or gradient."""
     return (
@@ -169,10 +157,8 @@ class Scope(TorchFunctionMode):
     failure: str | None = None
     """Why the round has to be run again, without fusion."""
 
-    def __init__(self, count: int, fuses: bool, module: torch.nn.Module | None = None) -> None:
-        """Writes to the parameters and buffers of `module` can be undone."""
-        self.count, self.fuses, self._module = count, fuses, module
-        self._overwritten: list[tuple[Tensor, Tensor]] = []
+    def __init__(self, count: int, fuses: bool, snapshot: Snapshot | None = None) -> None:
+        self.count, self.fuses, self._snapshot = count, fuses, snapshot
         self._tensors: list[weakref.ref[Deferred]] = []
         self._written: set[int] = set()
         self._context: tuple[Any, ...] | None = _current_context()
@@ -208,11 +194,7 @@ class Scope(TorchFunctionMode):
         return [tensor for reference in self._tensors if (tensor := reference()) is not None]
 
     def has_written(self, tensors: Any) -> bool:
-        return not self._written.isdisjoint(_memory(tensors))
-
-    def undo_writes(self) -> None:
-        for tensor, earlier in reversed(self._overwritten):
-            tensor.data.copy_(earlier)
+        return not self._written.isdisjoint(memory_of(tensors))
 
     def deferred(self, expression: Expression) -> Deferred:
         # Since it requires a gradient, an `autograd.Function` that takes it holds on to it.
@@ -251,17 +233,16 @@ class Scope(TorchFunctionMode):
         """Computes the tensors that would otherwise read the targets after they have changed."""
         if not self.fuses:
             return
-        targets = _dense(replaced(targets, Deferred.value))
-        memory = _memory(targets)
+        targets = dense_tensors(replaced(targets, Deferred.value))
+        memory = memory_of(targets)
         for tensor in self.living():
             expression = tensor.current()
-            if expression.known is None and not memory.isdisjoint(_memory(expression.reads())):
+            if expression.known is None and not memory.isdisjoint(memory_of(expression.reads())):
                 self.check_use(None)
                 tensor.value()
         self._written |= memory
-        if self._module is not None:
-            state = _memory([*self._module.parameters(), *self._module.buffers()])
-            self._overwritten += [(x, x.detach().clone()) for x in targets if _memory(x) <= state]
+        if self._snapshot is not None:
+            self._snapshot.keep(targets)
 
     def _first_expression(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The expression of a gather, or of a linear layer on edge features."""

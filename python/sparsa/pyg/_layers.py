@@ -36,6 +36,9 @@ class Accelerated:
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._as_original("__init__", *args, **kwargs)
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        """Hides the new class from the original's bases, which may keep a registry."""
+
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         state = self._unaccelerated.__getstate__(self)
         return _unpickled, (self._unaccelerated,), pickled(module=state)

@@ -12,7 +12,7 @@ from torch_geometric.nn import MessagePassing
 from ..torch._checks import module
 from ._calls import has_hooks
 from ._layers import STEPS, Accelerated, convert, has_own_pickling, is_pygs_propagate
-from ._passing import NOT_A_LIST, UNFUSED
+from ._passing import LEFT_TO_PYG, UNFUSED
 
 _M = TypeVar("_M", bound=torch.nn.Module)
 _LOG = logging.getLogger("sparsa")
@@ -27,8 +27,8 @@ def _status(layer: Any) -> str:
         if has_own_pickling(layer):
             return "its class defines how it is pickled"
         return "`accelerate` has not been called on it"
-    if layer in NOT_A_LIST:
-        return "its last graph was not a list of edges on the CPU, so PyG's own code ran"
+    if layer in LEFT_TO_PYG:
+        return f"its last graph was {LEFT_TO_PYG[layer]}, so PyG's own code ran"
     if has_hooks(layer):
         return "accelerated, but not fused: it has hooks on its message passing"
     if layer in UNFUSED:

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import torch
+from torch.nn.parameter import UninitializedParameter
+from torch_geometric import EdgeIndex
 
 from .._backends.base import uncompiled
 from .._backends.torch import private
@@ -16,13 +17,15 @@ from ._calls import has_hooks, is_edge_list, is_real, is_small
 from ._deferred import Deferred, Scope, running
 from ._expressions import SparseStored, checked_gather
 from ._protocol import Round, round_of
+from ._snapshot import Snapshot
 
 _LOG = logging.getLogger("sparsa")
 
-NOT_A_LIST: weakref.WeakSet[Any] = weakref.WeakSet()
-"""The layers whose last graph was no list of edges on the CPU."""
+LEFT_TO_PYG: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+"""The layers whose last call ran PyG's own code, and what its graph was."""
 UNFUSED: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 """The layers whose messages have failed with deferred tensors, and why."""
+_NEVER_DEFERRED: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def operands_of(named: dict[str, Any]) -> list[Any]:
@@ -50,17 +53,26 @@ def _is_worth_deferring(layer: Any, count: int, operands: list[Any]) -> bool:
     return False
 
 
+def _unserved_graph(layer: Any, name: str, edge_index: Any) -> str | None:
+    if not is_edge_list(edge_index):
+        return "not a list of edges on the CPU"
+    is_sorted = type(edge_index) is EdgeIndex and edge_index.is_sorted_by_col
+    if is_sorted and name == "propagate" and getattr(layer, "SUPPORTS_FUSED_EDGE_INDEX", False):
+        return "a sorted `EdgeIndex`" if layer.fuse and not layer.explain else None
+    return None
+
+
 @uncompiled
 def pass_messages(
     layer: Any, name: str, method: Callable[..., Any], edge_index: Any, args: Any, kwargs: Any
 ) -> Any:
     """The result of PyG's `method`, which is `propagate` or `edge_updater` as `name` says."""
-    if not is_edge_list(edge_index):
-        _LOG.debug("a call of %s is left to PyG: no list of edges on the CPU", type(layer).__name__)
-        NOT_A_LIST.add(layer)
+    if graph := _unserved_graph(layer, name, edge_index):
+        _LOG.debug("a call of %s is left to PyG: its graph is %s", type(layer).__name__, graph)
+        LEFT_TO_PYG[layer] = graph
         return method(layer, edge_index, *args, **kwargs)
-    if NOT_A_LIST:
-        NOT_A_LIST.discard(layer)
+    if LEFT_TO_PYG:
+        LEFT_TO_PYG.pop(layer, None)
 
     is_hidden = running.scope or private.is_intercepted() or private.is_wrapped(edge_index)
     direct: Round | None = None if is_hidden or args else round_of(layer, name, edge_index, kwargs)
@@ -88,15 +100,18 @@ def pass_messages(
     if is_hidden or not (has_sparse or _is_worth_deferring(layer, count, operands)):
         return call(None)
     can_defer = private.make_wrapper_tensor is not None and not private.in_transform()
-    if not can_defer or (direct is None and has_hooks(layer)) or (UNFUSED and layer in UNFUSED):
+    if not can_defer or (direct is None and has_hooks(layer)) or layer in _NEVER_DEFERRED:
         return call(Scope(count, fuses=False))
     return _fused_if_possible(layer, call, count, operands)
 
 
 def _fused_if_possible(layer: Any, call: Callable[[Scope], Any], count: int, operands: Any) -> Any:
     """Runs `call` with deferred tensors, and again without them if that could be wrong."""
-    scope = Scope(count, fuses=True, module=layer)
-    random_state = torch.get_rng_state()
+    snapshot = Snapshot(layer)
+    if UninitializedParameter in map(type, snapshot.values):
+        # The initialisation of a lazy module cannot be undone.
+        return call(Scope(count, fuses=False))
+    scope = Scope(count, fuses=True, snapshot=snapshot)
     try:
         result = call(scope)
         if scope.living() and Deferred in map(type, operands_of(vars(layer))):
@@ -110,10 +125,11 @@ def _fused_if_possible(layer: Any, call: Callable[[Scope], Any], count: int, ope
         return result
     if scope.has_written(operands):
         scope.give_up(scope.failure)
-    # The second run must draw the same numbers, and must not count a batch twice in statistics.
-    torch.set_rng_state(random_state)
-    scope.undo_writes()
+    snapshot.restore()
     result = call(Scope(count, fuses=False))
+    # A checkpoint needs its recomputation to save what this call has, in both runs.
+    if not private.has_saved_tensor_hooks():
+        _NEVER_DEFERRED.add(layer)
     UNFUSED[layer] = f"a tensor of its messages was deferred, but {scope.failure}"
     _LOG.info("%s is not fused: %s", type(layer).__name__, UNFUSED[layer])
     return result

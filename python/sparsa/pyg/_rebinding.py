@@ -10,7 +10,7 @@ import builtins
 import dis
 import functools
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 REPLACEMENTS: dict[int, Any] = {}
@@ -19,6 +19,27 @@ REPLACEMENTS: dict[int, Any] = {}
 # Code with these would write to the copy's own namespace, or read it directly.
 _UNSAFE_OPERATIONS = {"STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _UNSAFE_NAMES = {"globals", "eval", "exec"}
+
+
+def _is_pygs_module(x: Any) -> bool:
+    return type(x) is ModuleType and x.__name__.partition(".")[0] == "torch_geometric"
+
+
+class _Module:
+    """One of PyG's modules with the replacements, for calls such as `nn.global_add_pool(...)`."""
+
+    def __init__(self, module: ModuleType) -> None:
+        vars(self)["_module"] = module
+
+    def __getattr__(self, name: str) -> Any:
+        return _replaced(getattr(self._module, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._module, name, value)
+
+
+def _replaced(x: Any) -> Any:
+    return _Module(x) if _is_pygs_module(x) else REPLACEMENTS.get(id(x), x)
 
 
 class _Globals(dict[str, Any]):
@@ -32,7 +53,7 @@ class _Globals(dict[str, Any]):
         found = self._names.get(name, self)
         if found is self:
             return vars(builtins)[name]
-        return REPLACEMENTS.get(id(found), found)
+        return _replaced(found)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -42,16 +63,24 @@ def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
             yield from _instructions(constant)
 
 
+def _globals_read(known: dict[str, Any], instructions: list[dis.Instruction]) -> Iterator[Any]:
+    """The global objects that the code reads, and the members of PyG's modules among them."""
+    found = None
+    for step in instructions:
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and _is_pygs_module(found):
+            found = vars(found).get(step.argval)
+        elif step.opname != "EXTENDED_ARG":
+            found = known.get(step.argval) if step.opname == "LOAD_GLOBAL" else None
+        yield found
+
+
 @functools.cache
 def rebound(function: FunctionType) -> FunctionType | None:
     """A copy of the function that calls the replacements, or None if it would call none."""
-    known = function.__globals__
-    if REPLACEMENTS.keys().isdisjoint(map(id, known.values())):
+    known, instructions = function.__globals__, list(_instructions(function.__code__))
+    if REPLACEMENTS.keys().isdisjoint(map(id, _globals_read(known, instructions))):
         return None
-    instructions = list(_instructions(function.__code__))
     names = {step.argval for step in instructions if step.opname == "LOAD_GLOBAL"}
-    if not any(id(known.get(name)) in REPLACEMENTS for name in names):
-        return None
     if names & _UNSAFE_NAMES or any(step.opname in _UNSAFE_OPERATIONS for step in instructions):
         return None
     copy = FunctionType(

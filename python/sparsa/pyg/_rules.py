@@ -84,7 +84,7 @@ def _rows_like(x: Any, other: Expression) -> Expression | None:
 def _is_constant(x: Any, other: Expression) -> bool:
     """Whether `x` is the same for all edges, and broadcasts to the shape and dtype of `other`."""
     if type(x) in (int, float):
-        return True
+        return math.isfinite(x)
     if not is_real(x) or x.dtype != other.dtype:
         return False
     room = (1, *other.shape[1:])
