@@ -190,9 +190,9 @@ def test_a_sparse_adjacency_is_left_to_pyg_and_the_report_says_so():
 
 
 def test_the_report_says_that_pyg_has_multiplied_by_a_sorted_edge_index():
-    ours, theirs = pair("graph sum")
+    ours, theirs = (layer.float() for layer in pair("graph sum"))
     index = EdgeIndex(edges(), sparse_size=(NODES, NODES)).sort_by("col")[0]
-    agree(ours, theirs, features(), index)
+    agree(ours, theirs, features().float(), index)
     assert "a sorted `EdgeIndex`" in report(ours)[""]
 
 
@@ -314,6 +314,8 @@ SCALE = 1
 
 def test_a_model_pools_with_our_kernel_and_reads_its_globals_as_they_change(kernels, monkeypatch):  # noqa: F811
     ours, given = accelerate(Pooled().double()), (features(), edges(), torch.arange(NODES) % 3)
+    ours(*given)  # A lazy layer is fused from its second call on.
+    kernels.clear()
     ours(*given)
     assert kernels == ["propagate", "propagate", "scatter", "scatter"]
     theirs = Pooled().double()

@@ -220,7 +220,7 @@ def test_code_that_follows_gradients_itself_gets_ordinary_tensors(name, caplog, 
 def test_such_code_runs_inside_a_checkpoint(name):
     layers, arguments = twins(Layer(UNFUSED[name])), given()
     outputs = [checkpoint(layer, *arguments, use_reentrant=False) for layer in layers]
-    assert_close(*[torch.autograd.grad(y.sin().sum(), arguments[0]) for y in outputs])
+    assert_close(*[torch.autograd.grad(y.sin().sum(), arguments[0][0]) for y in outputs])
 
 
 def test_a_repeated_call_draws_the_same_numbers_and_changes_the_layer_once():

@@ -38,12 +38,18 @@ def is_small(elements: int, dtype: torch.dtype, defers: bool = False) -> bool:
 
 
 def is_real(x: Any) -> bool:
-    """Whether this is an ordinary dense tensor of floating-point numbers on the CPU."""
-    return type(x) in PLAIN and x.is_floating_point() and x.is_cpu and x.layout == torch.strided
+    """Whether this is an ordinary dense tensor of floating-point numbers."""
+    is_dense = type(x) in PLAIN and x.layout == torch.strided and not x.is_meta
+    return is_dense and bool(x.is_floating_point())
+
+
+def is_real_like(x: Any, other: Any) -> bool:
+    """Whether `x` is such a tensor, with the dtype and the device of `other`."""
+    return is_real(x) and x.dtype == other.dtype and x.device == other.device
 
 
 def is_index(x: Any) -> bool:
-    return type(x) is Tensor and x.ndim == 1 and x.dtype in _INDEX_TYPES and x.is_cpu
+    return type(x) is Tensor and x.ndim == 1 and x.dtype in _INDEX_TYPES and not x.is_meta
 
 
 def is_edge_list(edge_index: Any) -> bool:
@@ -53,8 +59,12 @@ def is_edge_list(edge_index: Any) -> bool:
         and edge_index.ndim == 2
         and edge_index.shape[0] == 2
         and edge_index.dtype in _INDEX_TYPES
-        and edge_index.is_cpu
+        and not edge_index.is_meta
     )
+
+
+def is_autocast(device: torch.device) -> bool:
+    return torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
 
 
 def is_traced() -> bool:

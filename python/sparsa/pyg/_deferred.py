@@ -21,7 +21,7 @@ from torch.overrides import TorchFunctionMode
 from torch_geometric import Index
 
 from .._backends.torch import private
-from ._calls import is_index, is_real
+from ._calls import is_autocast, is_index, is_real
 from ._expressions import Expression, Stored
 from ._rules import AUTOCAST, RULES, VIEWS, gathered
 from ._snapshot import Snapshot, dense_tensors, memory_of
@@ -91,7 +91,7 @@ class Deferred(Tensor):
     shape = property(lambda self: torch.Size(self._described().shape))
     ndim = property(lambda self: len(self._described().shape))
     dtype = property(lambda self: self._described().dtype)
-    device = torch.device("cpu")
+    device = property(lambda self: self._described().device)
     layout = torch.strided
 
     def _described(self) -> Any:
@@ -137,10 +137,19 @@ def _writes(func: Any) -> bool:
     return name in _WRITING_NAMES or (name.endswith("_") and not name.endswith("__"))
 
 
-def _current_context() -> tuple[Any, ...]:
+def _subscripted(table: Any, index: Tensor) -> Expression | None:
+    """`table[index]`, where a negative index counts from the end."""
+    if index.is_cpu:
+        return gathered(table, 0, index) if index.min() >= 0 else None
+    # To look at the indices, the host would have to wait for the device.
+    is_table = is_real(table) and table.ndim
+    return gathered(table, 0, index.where(index >= 0, index + len(table))) if is_table else None
+
+
+def _current_context(device: torch.device) -> tuple[Any, ...]:
     """The settings under which an operation might give another value or gradient."""
     return (
-        torch.is_autocast_enabled("cpu"),
+        is_autocast(device),
         torch.is_grad_enabled(),
         private.forward_gradients_are_enabled(),
         private.saved_tensor_hooks(),
@@ -149,7 +158,7 @@ def _current_context() -> tuple[Any, ...]:
 
 
 class Scope(TorchFunctionMode):
-    """One round of message passing, in which gathers and linear maps of `count` rows are deferred.
+    """One round of message passing, in which gathers and linear maps of edges are deferred.
 
     Without `fuses`, each gather is computed at once, by Sparsa's kernel.
     """
@@ -157,11 +166,12 @@ class Scope(TorchFunctionMode):
     failure: str | None = None
     """Why the round has to be run again, without fusion."""
 
-    def __init__(self, count: int, fuses: bool, snapshot: Snapshot | None = None) -> None:
-        self.count, self.fuses, self._snapshot = count, fuses, snapshot
+    def __init__(self, edge_index: Tensor, fuses: bool, snapshot: Snapshot | None = None) -> None:
+        self.count, self.device = edge_index.shape[1], edge_index.device
+        self.fuses, self._snapshot = fuses, snapshot
         self._tensors: list[weakref.ref[Deferred]] = []
         self._written: set[int] = set()
-        self._context: tuple[Any, ...] | None = _current_context()
+        self._context: tuple[Any, ...] | None = _current_context(self.device)
 
     def run(self, function: Callable[[Any], Any], argument: Callable[[], Any]) -> Any:
         """`function(argument())` in this scope. Afterwards each tensor that is left has its value.
@@ -224,7 +234,7 @@ class Scope(TorchFunctionMode):
         if func in _GRADIENT_QUERIES:
             self.give_up("its gradient is asked for")
         if self._context is not None:
-            if self._context != _current_context():
+            if self._context != _current_context(self.device):
                 self.give_up("it is used in an `autograd.Function` or under other settings")
         elif not private.forward_gradients_are_enabled() and not torch.is_inference_mode_enabled():
             self.give_up(_IN_FUNCTION)
@@ -249,26 +259,25 @@ class Scope(TorchFunctionMode):
         if func is F.linear:
             x: Any = args[0] if args else None
             is_covered = is_real(x) and x.ndim == 2 and x.shape[0] == self.count and self.fuses
-            if not is_covered or torch.is_autocast_enabled("cpu"):
+            if not is_covered or x.device != self.device or is_autocast(self.device):
                 return None
             return RULES[func]([Stored(x), *args[1:]], kwargs)
         if kwargs or len(args) != (2 if func is Tensor.__getitem__ else 3):
             return None
         table, index = args[0], plain_index(args[-1])
-        if not is_index(index) or index.shape[0] != self.count:
+        if not is_index(index) or index.shape[0] != self.count or index.device != self.device:
             return None
         if func is Tensor.__getitem__:
-            # Here a negative index counts from the end.
-            return gathered(table, 0, index) if self.count and index.min() >= 0 else None
+            return _subscripted(table, index) if self.count else None
         return gathered(table.current() if type(table) is Deferred else table, args[1], index)
 
     def _result(self, func: Any, has_deferred: bool, args: Any, kwargs: dict[str, Any]) -> Any:
         """The result of a function by its rule, or None."""
-        if self._context != _current_context():
+        if self._context != _current_context(self.device):
             return None
         found = self._first_expression(func, args, kwargs) if func in _SOURCES else None
         if found is None and has_deferred and func in RULES:
-            if func in AUTOCAST and torch.is_autocast_enabled("cpu"):
+            if func in AUTOCAST and is_autocast(self.device):
                 return None
             found = RULES[func](replaced(list(args), Deferred.current), kwargs)
             if found is not None and func in VIEWS:

@@ -48,6 +48,12 @@ def _is_finite(x: Tensor) -> bool:
     return math.isfinite(x.detach().sum(dtype=torch.promote_types(x.dtype, torch.float32)))
 
 
+def _without_unread(table: Tensor, index: Tensor) -> Tensor:
+    """A copy of the table, with zeros in the rows that are not in `index`."""
+    is_read = table.new_zeros(len(table), *[1] * (table.ndim - 1), dtype=torch.bool)
+    return table.where(is_read.index_fill_(0, index.long(), True), 0)
+
+
 class Expression:
     """A tensor whose first dimension is the edges."""
 
@@ -57,7 +63,7 @@ class Expression:
     """Whether `mapped` and `shifted` change a small table, and so cost nothing for each edge."""
 
     def __init__(self, shape: Sequence[int], like: Any, *operands: Any) -> None:
-        self.shape, self.dtype = tuple(shape), like.dtype
+        self.shape, self.dtype, self.device = tuple(shape), like.dtype, like.device
         self._operands = operands
 
     @property
@@ -78,7 +84,7 @@ class Expression:
 
     def lookup(self) -> tuple[Tensor, Tensor]:
         """An index and a table whose rows at that index are the value, for a fused operation."""
-        return torch.arange(self.shape[0], device="cpu"), self.value()
+        return torch.arange(self.shape[0], device=self.device), self.value()
 
     def mapped(self, function: FeatureMap, only_moves: bool = False) -> Expression:
         """`function` of this. With `only_moves`, it rearranges the features and computes none."""
@@ -167,8 +173,12 @@ class Gathered(Expression):
     @functools.cached_property
     def is_affine(self) -> bool:  # type: ignore[override]
         # A function of the table also reads nodes without edges, whose NaN would reach gradients.
-        is_short = self.table.shape[0] <= self.shape[0]
-        return is_short and (not self._is_borrowed or _is_finite(self.table))
+        if self.table.shape[0] > self.shape[0]:
+            return False
+        if self._is_borrowed and not self.table.is_cpu:
+            # To look for a NaN, the host would have to wait for the device.
+            self.table, self._is_borrowed = _without_unread(self.table, self.index), False
+        return not self._is_borrowed or _is_finite(self.table)
 
     def own_table(self) -> Tensor:
         """The table, for an operation that saves it. The gather itself would not have."""
@@ -403,7 +413,7 @@ class Mapped(Expression):
     """A linear function of each row. It follows the reduction where the two commute."""
 
     def __init__(self, inner: Expression, function: FeatureMap, only_moves: bool) -> None:
-        empty = function(torch.empty(0, *inner.shape[1:], dtype=inner.dtype, device="cpu"))
+        empty = function(torch.empty(0, *inner.shape[1:], dtype=inner.dtype, device=inner.device))
         super().__init__((inner.shape[0], *empty.shape[1:]), inner, inner)
         self._inner, self._function, self._only_moves = inner, function, only_moves
 
@@ -454,7 +464,7 @@ class SparseGathered(Expression):
         assembly = assembled(index, self._index, (size, self._table.shape[0]))
         # A 16-bit float could not count the edges exactly.
         wide = torch.promote_types(self.dtype, torch.float32)
-        ones = torch.ones(self.shape[0], dtype=wide, device="cpu")
+        ones = torch.ones(self.shape[0], dtype=wide, device=self.device)
         matrix = assembly(ones if weight is None else weight.to(wide))
         if reduce == "mean":
             matrix = matrix / assembly(ones).sum(1, keepdim=True)

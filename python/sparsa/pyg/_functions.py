@@ -66,7 +66,8 @@ def _axis(src: Any, index: Any, dim: Any) -> int | None:
     is_covered = (type(src) is Deferred or is_real(src)) and is_index(index) and type(dim) is int
     if not is_covered or not -src.ndim <= dim < src.ndim or private.is_wrapped(index):
         return None
-    return dim % src.ndim if src.shape[dim] == index.shape[0] else None
+    is_alike = src.shape[dim] == index.shape[0] and src.device == index.device
+    return dim % src.ndim if is_alike else None
 
 
 def _size(index: Tensor, size: Any) -> int:
@@ -133,13 +134,14 @@ def _remembering(original: Any) -> None:
 
     def is_constant(x: Any) -> bool:
         if isinstance(x, Tensor):
-            return is_real(x) and not private.has_derivative(x)
+            return is_real(x) and x.is_cpu and not private.has_derivative(x)
         return x is None or isinstance(x, (int, float, str, torch.dtype))
 
     @functools.wraps(original)
     def replacement(*args: Any, **kwargs: Any) -> Any:
         edge_index, others = args[0] if args else None, [*args[1:], *kwargs.values()]
-        is_covered = type(edge_index) is Tensor and is_edge_list(edge_index)
+        # On a device, to compare the arguments the host would have to wait.
+        is_covered = type(edge_index) is Tensor and is_edge_list(edge_index) and edge_index.is_cpu
         if not is_covered or private.in_transform() or not all(map(is_constant, others)):
             return original(*args, **kwargs)
         return remembered(call, (edge_index, tuple(kwargs), *others))

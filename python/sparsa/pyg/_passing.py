@@ -55,7 +55,7 @@ def _is_worth_deferring(layer: Any, count: int, operands: list[Any]) -> bool:
 
 def _unserved_graph(layer: Any, name: str, edge_index: Any) -> str | None:
     if not is_edge_list(edge_index):
-        return "not a list of edges on the CPU"
+        return "not a list of edges"
     is_sorted = type(edge_index) is EdgeIndex and edge_index.is_sorted_by_col
     if is_sorted and name == "propagate" and getattr(layer, "SUPPORTS_FUSED_EDGE_INDEX", False):
         return "a sorted `EdgeIndex`" if layer.fuse and not layer.explain else None
@@ -101,17 +101,19 @@ def pass_messages(
         return call(None)
     can_defer = private.make_wrapper_tensor is not None and not private.in_transform()
     if not can_defer or (direct is None and has_hooks(layer)) or layer in _NEVER_DEFERRED:
-        return call(Scope(count, fuses=False))
-    return _fused_if_possible(layer, call, count, operands)
+        return call(Scope(edge_index, fuses=False))
+    return _fused_if_possible(layer, call, edge_index, operands)
 
 
-def _fused_if_possible(layer: Any, call: Callable[[Scope], Any], count: int, operands: Any) -> Any:
+def _fused_if_possible(
+    layer: Any, call: Callable[[Scope], Any], edge_index: Any, operands: Any
+) -> Any:
     """Runs `call` with deferred tensors, and again without them if that could be wrong."""
-    snapshot = Snapshot(layer)
+    snapshot = Snapshot(layer, edge_index.device)
     if UninitializedParameter in map(type, snapshot.values):
         # The initialisation of a lazy module cannot be undone.
-        return call(Scope(count, fuses=False))
-    scope = Scope(count, fuses=True, snapshot=snapshot)
+        return call(Scope(edge_index, fuses=False))
+    scope = Scope(edge_index, fuses=True, snapshot=snapshot)
     try:
         result = call(scope)
         if scope.living() and Deferred in map(type, operands_of(vars(layer))):
@@ -126,7 +128,7 @@ def _fused_if_possible(layer: Any, call: Callable[[Scope], Any], count: int, ope
     if scope.has_written(operands):
         scope.give_up(scope.failure)
     snapshot.restore()
-    result = call(Scope(count, fuses=False))
+    result = call(Scope(edge_index, fuses=False))
     # A checkpoint needs its recomputation to save what this call has, in both runs.
     if not private.has_saved_tensor_hooks():
         _NEVER_DEFERRED.add(layer)

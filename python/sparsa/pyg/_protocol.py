@@ -156,7 +156,9 @@ class Round:
         if not signatures.is_one_source:
             return None
         x: Any = self._tables[0]
-        if not is_real(x) or layer.node_dim not in (0, -x.ndim):
+        if not is_real(x) or x.device != self._edge_index.device:
+            return None
+        if layer.node_dim not in (0, -x.ndim):
             return None
         absent = tuple([name for name in signatures.passed if given[name] is None])
         if not all([name in absent or is_real(given[name]) for name in signatures.passed]):  # noqa: C419

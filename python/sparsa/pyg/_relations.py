@@ -16,7 +16,7 @@ from torch import Tensor
 from torch_geometric import nn
 
 from .._tensor import edges
-from ._calls import is_edge_list, is_index, is_real, reduction_of
+from ._calls import is_autocast, is_edge_list, is_index, is_real, is_real_like, reduction_of
 from ._protocol import has_steps_of
 
 _LOG = logging.getLogger("sparsa")
@@ -58,20 +58,22 @@ def _is_relational(layer: Any, x: Any, edge_index: Any, edge_type: Any = None) -
         all(_is_matrix_for(side, layer.weight) for side in sides)
         # PyG starts from zeros of the default dtype.
         and layer.weight.dtype.itemsize >= torch.get_default_dtype().itemsize
-        and _are_types(edge_type, edge_index.shape[1], layer.num_relations)
+        and edge_index.device == layer.weight.device
+        and _are_types(edge_type, edge_index[0], layer.num_relations)
     )
 
 
 def _is_matrix_for(x: Any, weight: Tensor) -> bool:
-    is_alike = is_real(x) and x.ndim == 2 and is_real(weight) and x.dtype == weight.dtype
-    return is_alike and not torch.is_autocast_enabled("cpu")
+    return is_real(weight) and is_real_like(x, weight) and x.ndim == 2 and not is_autocast(x.device)
 
 
-def _are_types(types: Any, length: int, count: int) -> bool:
-    if not is_index(types) or types.shape[0] != length or not length:
+def _are_types(types: Any, rows: Tensor, count: int) -> bool:
+    if not is_index(types) or (len(types), types.device) != (len(rows), rows.device):
+        return False
+    if not len(types):
         return False
     least, greatest = types.aminmax()
-    return int(least) >= 0 and int(greatest) < count
+    return bool((least >= 0) & (greatest < count))
 
 
 def _typed(layer: Any, x: Tensor, type_vec: Tensor) -> Tensor:
@@ -82,7 +84,7 @@ def _typed(layer: Any, x: Tensor, type_vec: Tensor) -> Tensor:
 def _is_typed(layer: Any, x: Any, type_vec: Any) -> bool:
     return (
         _is_matrix_for(x, layer.weight)
-        and _are_types(type_vec, len(x), layer.num_types)
+        and _are_types(type_vec, x, layer.num_types)
         and not (layer.is_sorted and (type_vec[1:] < type_vec[:-1]).any())
     )
 

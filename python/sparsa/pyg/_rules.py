@@ -17,7 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._tensor import edges
-from ._calls import is_real
+from ._calls import is_real, is_real_like
 from ._expressions import (
     Activated,
     Batched,
@@ -78,14 +78,14 @@ def _rows_like(x: Any, other: Expression) -> Expression | None:
     if is_real(x):
         x = Stored(x)
     is_alike = _is_rows(x) and len(x.shape) == len(other.shape) and x.shape[0] == other.shape[0]
-    return x if is_alike else None
+    return x if is_alike and x.device == other.device else None
 
 
 def _is_constant(x: Any, other: Expression) -> bool:
     """Whether `x` is the same for all edges, and broadcasts to the shape and dtype of `other`."""
     if type(x) in (int, float):
         return math.isfinite(x)
-    if not is_real(x) or x.dtype != other.dtype:
+    if not is_real_like(x, other):
         return False
     room = (1, *other.shape[1:])
     return x.ndim <= len(room) and _broadcasts(x.shape, room[len(room) - x.ndim :])
@@ -113,7 +113,7 @@ def gathered(table: Any, dim: Any, index: Tensor) -> Expression | None:
         return SparseGathered(table, index) if dim in (0, -2) else None
     if not is_real(table) or type(dim) is not int or not -table.ndim <= dim < table.ndim:
         return None
-    if not table.numel():
+    if not table.numel() or table.device != index.device:
         return None
     if axis := dim % table.ndim:
         return Batched(Gathered(table.movedim(axis, 0), index, True), axis)
@@ -122,7 +122,7 @@ def gathered(table: Any, dim: Any, index: Tensor) -> Expression | None:
 
 def _new(name: str) -> Rule:
     def rule(args: list[Any], kwargs: dict[str, Any]) -> Any:
-        like = torch.empty(0, dtype=args[0].dtype, device="cpu")
+        like = torch.empty(0, dtype=args[0].dtype, device=args[0].device)
         return getattr(like, name)(*args[1:], **kwargs)
 
     return rule
@@ -228,8 +228,12 @@ def _add(a: Any, b: Any, /) -> Any:
     if not _is_rows(a):
         return None
     if _is_constant(b, a):
-        constant = torch.as_tensor(b, dtype=a.dtype, device="cpu").clone()
-        return a.shifted(constant) if _is_affine(a) else None
+        if not _is_affine(a):
+            return None
+        is_tensor = isinstance(b, Tensor)
+        return a.shifted(
+            b.clone() if is_tensor else torch.full((), b, dtype=a.dtype, device=a.device)
+        )
     other = _rows_like(b, a)
     if other is None or (other.shape, other.dtype) != (a.shape, a.dtype):
         return None
@@ -259,7 +263,7 @@ def _promoted(x: Expression, dtype: torch.dtype) -> Expression:
 
 def _repeated(row: Tensor, like: Expression) -> Gathered:
     table = row.expand(1, *like.shape[1:]).contiguous()
-    return Gathered(table, torch.zeros(like.shape[0], dtype=torch.int32, device="cpu"))
+    return Gathered(table, row.new_zeros(like.shape[0], dtype=torch.int32))
 
 
 @_rule(Tensor.mul, Tensor.__mul__, Tensor.__rmul__, torch.mul)
@@ -343,18 +347,16 @@ def _widens_projection(x: Expression, matrix: Tensor) -> bool:
 
 
 def _are_factors(x: Any, matrix: Any) -> bool:
-    if not _is_rows(x) or not is_real(matrix) or matrix.ndim != 2 or len(x.shape) < 2:
+    if not _is_rows(x) or not is_real_like(matrix, x):
         return False
-    return bool(x.dtype == matrix.dtype and matrix.numel())
+    return bool(matrix.ndim == 2 and len(x.shape) >= 2 and matrix.numel())
 
 
 @_rule(F.linear, within=AUTOCAST)
 def linear(x: Any, /, weight: Any, bias: Any = None) -> Any:
     if not _are_factors(x, weight) or weight.shape[1] != x.shape[-1]:
         return None
-    if bias is not None and not (is_real(bias) and bias.shape == weight.shape[:1]):
-        return None
-    if bias is not None and bias.dtype != x.dtype:
+    if bias is not None and not (is_real_like(bias, x) and bias.shape == weight.shape[:1]):
         return None
     return _settled(_multiplied(x, weight.t(), bias))
 

@@ -22,13 +22,20 @@ def memory_of(tensors: Any) -> set[int]:
     return {x.untyped_storage().data_ptr() for x in dense_tensors(tensors)}
 
 
+def _random_state(device: torch.device) -> Any:
+    """The state of a device's own generator. It cannot be read while a CUDA graph is captured."""
+    if device.type == "cpu" or (device.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+        return None
+    return torch.get_device_module(device).get_rng_state(device)
+
+
 class Snapshot:
     """PyTorch's random state, and the attributes of a module and of all modules in it.
 
     Of an attribute that is a list, dictionary, generator or tensor, it also covers the contents.
     """
 
-    def __init__(self, module: torch.nn.Module) -> None:
+    def __init__(self, module: torch.nn.Module, device: torch.device) -> None:
         own = [vars(part) for part in module.modules()]
         found = [x for attributes in own for x in attributes.values()]
         # Parameters and buffers are in dictionaries.
@@ -39,6 +46,7 @@ class Snapshot:
         self._lists = [(x, len(x)) for x in found if type(x) is list]
         generators = [torch.default_generator, *[x for x in found if type(x) is torch.Generator]]
         self._generators = [(x, x.get_state()) for x in generators]
+        self._device, self._device_state = device, _random_state(device)
         self._tensors: list[tuple[Tensor, Tensor]] = []
 
     def keep(self, targets: list[Tensor]) -> None:
@@ -54,5 +62,7 @@ class Snapshot:
             del items[length:]
         for generator, state in self._generators:
             generator.set_state(state)
+        if self._device_state is not None:
+            torch.get_device_module(self._device).set_rng_state(self._device_state, self._device)
         for tensor, values in reversed(self._tensors):
             tensor.data.copy_(values)

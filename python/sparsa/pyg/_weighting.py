@@ -69,7 +69,7 @@ def weighted(
     (name, views), weight = how, None
     if name is not None:
         weight = given[name]
-        if weight.dtype != x.dtype:
+        if weight.dtype != x.dtype or weight.device != x.device:
             return None
         for method, sizes in views:
             weight = getattr(weight, method)(*sizes)
