@@ -1,9 +1,11 @@
 """The Triton kernels: on CUDA if there is a device, and otherwise in Triton's interpreter."""
 
+import itertools
 import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,15 +30,57 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Other operations meet the kernels in a remap alone, of which `sum` and `to_dense` have all kinds.
 WITH_KERNELS = (
     "matmul|sampled|attention|softmax|logsumexp|am(ax|in)|mean|^sum|to_dense|Assembly|^einsum i"
+    "|scatter|propagate|edge|gather"
 )
+HALVES = [torch.float16, torch.bfloat16]
 
 
 def choose_triton(monkeypatch):
-    """With tiles and pieces so short that small operands have several, on several levels."""
+    """With tiles and pieces so short that small operands have several, on several levels.
+
+    The result collects the name of each kernel that runs, with the dtypes of its arrays.
+    """
     monkeypatch.setattr(kernel, "TRITON", True)
     monkeypatch.setattr(kernel, "PORTABLE_ON_CPU", True)
-    monkeypatch.setattr(schedule, "PIECE", 3)
+    monkeypatch.setattr(schedule, "BITS", 2)
     monkeypatch.setattr(launch, "WIDEST", 16)
+    launched, run = {}, launch.launch
+
+    def noted(function, programs, *arguments):
+        dtypes = {x.dtype for x in arguments if isinstance(x, torch.Tensor)}
+        launched.setdefault(function.__name__, set()).update(dtypes)
+        run(function, programs, *arguments)
+
+    monkeypatch.setattr(launch, "launch", noted)
+    return launched
+
+
+def numbers(shapes, dtype=torch.float32):
+    generator = torch.Generator().manual_seed(0)
+    return [torch.randn(shape, generator=generator).to(dtype) for shape in shapes]
+
+
+def pulled_back(f, operands):
+    """The result and its gradients, for a cotangent that every dtype holds exactly."""
+    result, pull = func.vjp(f, *operands)
+    (cotangent,) = numbers([result.shape])
+    return [result, *pull(((8 * cotangent).round() / 8).to(result))]
+
+
+def check(ours, oracle, operands, monkeypatch, digits=None):
+    """Compares a result and its gradients with the oracle's in float64. See `choose_triton`."""
+    expected, dtype = pulled_back(oracle, [x.double() for x in operands]), operands[0].dtype
+    # Sums are in at least float32, so 16-bit floats are only rounded.
+    digits = digits or dtype
+    tolerance = (2 if digits.itemsize == 2 else 8) * torch.finfo(digits).eps
+    launched = choose_triton(monkeypatch)
+    found = pulled_back(ours, [x.to(DEVICE) for x in operands])
+    for own, other in zip(found, expected, strict=True):
+        assert own.dtype == dtype
+        limit = tolerance * other.abs().max().item()
+        torch.testing.assert_close(own.cpu().double(), other, rtol=0, atol=limit)
+    assert launched
+    return launched
 
 
 def test_each_declared_form_is_implemented_with_its_fields():
@@ -57,7 +101,6 @@ def test_the_operations_that_have_kernels(op, monkeypatch):
     modes = {**FIRST_ORDER, **BATCHED_MODES}
     other = ["forward_ad", "double backward", "vmap of grad"][number % 3]
     choose_triton(monkeypatch)
-    monkeypatch.setattr(schedule, "PIECE", 5)
     names = ["backward", other] if EXHAUSTIVE or number % 2 else ["backward"]
     compare({name: modes[name] for name in names}, on_device(dense), oracle, values)
 
@@ -106,12 +149,10 @@ def step(f, a, x, y):
     return result, *pull(result.cos())
 
 
-# The planners convert the 16-bit operands of the other steps.
-HALVES = [(name, own) for name in ("product", "sampled") for own in (torch.float16, torch.bfloat16)]
-
-
-@pytest.mark.parametrize(
-    ("name", "dtype"), [*[(own, torch.float32) for own in STEPS], *HALVES], ids=str
+@sampled(
+    ("name", "dtype"),
+    list(itertools.product(STEPS, [torch.float32, *HALVES])),
+    default=[*itertools.product(STEPS, [torch.float32]), ("sampled", torch.bfloat16)],
 )
 def test_a_batch_that_crosses_every_edge_of_a_tile(name, dtype, monkeypatch):
     expected = step(STEPS[name], *operands(dtype, "cpu"))
@@ -166,4 +207,7 @@ def test_each_kernel_compiles_ahead_of_time(capability, tmp_path):
         stdout=subprocess.PIPE,
         check=True,
     )
-    assert done.stdout == b"attend attend_back normalize_entries reduce_pieces sample_entries\n"
+    sources = "".join(path.read_text() for path in Path(gpu.__file__).parent.glob("*kernels.py"))
+    # Only a kernel that is launched has arguments that are not specialised.
+    kernels = re.findall(r"do_not_specialize.*?\ndef (\w+)", sources, re.DOTALL)
+    assert done.stdout.decode().split() == sorted(kernels)

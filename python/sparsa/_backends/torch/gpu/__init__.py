@@ -8,10 +8,13 @@ from .... import _core
 from ... import portable
 from ...arrays import Arrays
 from ...base import Array, Leaves
-from . import attention, forms
+from . import attention, edges, forms
+from .program import interpret
 
-_UNFUSED: portable.Forms = {**portable.FORMS, **forms.FORMS}
-FORMS: portable.Forms = {**_UNFUSED, **attention.FORMS}
+KERNELS: portable.Forms = {**forms.FORMS, **edges.FORMS, **attention.FORMS}
+"""The forms that have kernels. They take a `program.Run` in the place of `xp`."""
+FORMS: portable.Forms = {**portable.FORMS, **KERNELS}
+_UNFUSED: portable.Forms = {name: f for name, f in FORMS.items() if name not in attention.FORMS}
 
 
 def steps_of(call: _core.Call, like: Array) -> _core.DeviceProgram | None:
@@ -26,4 +29,4 @@ def run(xp: Arrays, program: _core.DeviceProgram, tensors: Leaves) -> list[Array
     """The outputs, on the device of the inputs. They may share memory with the inputs."""
     # Triton launches on the current device. A negative index leaves that unchanged.
     with torch.cuda.device(tensors[0].device.index if tensors[0].is_cuda else -1):
-        return portable.interpret(xp, program, tensors, FORMS)
+        return interpret(xp, program, tensors, KERNELS)

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from .... import _core
-from ...arrays import Arrays
 from ...base import Array, Leaves, Shape
-from ...portable.transfers import derived_on_device
+from ...portable import transfers
 from . import attention_kernels as kernels
-from .launch import lanes_for, launch, padded, reduce
-from .schedule import Level, schedule
+from . import launch, tile_kernels, tiles
+from .launch import accumulator, in_units, lanes_for, padded
+from .program import Run
+from .schedule import Level, Schedule, schedule
 
 WIDEST = 256
 """The widest head that a lane can hold. Wider ones run as separate products and a softmax."""
+_ROW_BYTES = 512
+"""The longest rows whose tiles fit in shared memory. At half of that, the largest tiles fit."""
 
 
 def supports(program: _core.DeviceProgram) -> bool:
@@ -28,103 +31,158 @@ def supports(program: _core.DeviceProgram) -> bool:
 
 
 class _Attention:
-    """The inputs of one step, as arguments of the kernels."""
+    """The inputs of one step, as arguments of the kernels.
+
+    Arrays are kept as `[members, rows × heads, width]`. If the heads of the values lie before their
+    rows, as a transformer's do, each head is a member, so that nothing is copied.
+    """
 
     def __init__(
         self,
-        xp: Arrays,
+        run: Run,
         arrays: Leaves,
         rows: _core.IndexArray,
         columns: _core.IndexArray,
         additive: bool,
-        slopes: list[float],
-        has_bias: bool,
-        dropout: float | None,
+        dense: Leaves,
     ) -> None:
-        self.rows, self.columns = rows, columns
-        self.q, self.k, self.v = (array.contiguous() for array in arrays[:3])
-        *batch, _, self.heads, key_width = self.q.shape
-        self.members, self.device = math.prod(batch), self.q.device
-        self.entries = len(schedule(rows, columns, self.device)[0].slots) if self.q.numel() else 0
+        self.xp, self.rows, self.columns, self.additive = run.xp, rows, columns, additive
+        v = arrays[2]
+        *self.batch, _, self.all_heads, self.width = v.shape
+        self.key_width, self.dtype = arrays[0].shape[-1], accumulator(v.dtype)
+        self.heads_first = v.stride(-2) > v.stride(-3) and not v.is_contiguous()
+        self.heads = 1 if self.heads_first else self.all_heads
+        self.members = math.prod(self.batch) * (self.all_heads if self.heads_first else 1)
+        self.qkv = [self.laid_out(x) for x in arrays[:3]]
+        row_bytes = padded(max(self.key_width, self.width)) * v.dtype.itemsize
+        self.tiles = None
+        if not additive and row_bytes <= _ROW_BYTES:
+            largest = tiles.LARGEST if 2 * row_bytes <= _ROW_BYTES else tiles.LARGEST // 2
+            narrowest = min(self.key_width, self.width)
+            self.tiles = tiles.of(run.xp, rows, columns, dense, narrowest, largest)
+        self.widths = tuple(
+            number
+            for own in (self.key_width, self.width)
+            for number in (*in_units(own), padded(own))
+        )
+        self.scoring: tuple[Any, ...] = ()
+
+    def score_by(
+        self, slopes: list[float], bias: Array | None, seeds: Array | None, dropout: float | None
+    ) -> None:
+        """Sets the kernels' arguments from `bias` to `each`."""
+        xp, like, p = self.xp, self.qkv[0], dropout or 0.0
         # Triton would round a number that is an argument to single precision.
-        factor = 0.0 if dropout in (None, 1) else 1 / (1 - dropout)
-        numbers = np.array([*slopes, factor], xp.dtype(self.q))
-        key = f"{numbers.tolist()} in {numbers.dtype}"
-        self.given: dict[str, Any] = {
-            "queries": self.q, "keys": self.k, "values": self.v,
-            "numbers": derived_on_device(xp, rows, key, self.q, lambda: numbers),
-            "heads": self.heads, "entries": self.entries, "each": batch[-1],
-            "key_width": key_width, "width": self.v.shape[-1], "ADDITIVE": additive,
-            "bias": None, "bias_member_step": 0, "bias_head_step": 0, "bias_slot_step": 1,
-            "seeds": None, "threshold": None,
-        }  # fmt: skip
-        if has_bias:
-            bias = arrays[3]
-            is_shared = math.prod(bias.shape[:-2]) == 1
-            self.given["bias"] = (bias if is_shared else bias.expand(*batch, -1, -1)).contiguous()
-            self.given["bias_member_step"] = 0 if is_shared else bias.shape[-2] * self.entries
-            self.given["bias_head_step"] = self.entries if bias.shape[-2] > 1 else 0
-        if dropout is not None:
-            # The bytes of a seed are in big-endian order.
-            self.given["seeds"] = arrays[3 + has_bias].flip(-1).to(torch.uint8).view(torch.int64)
-            threshold = np.array([min(int(dropout * 2**64), 2**64 - 1)], np.uint64).view(np.int64)
-            self.given["threshold"] = derived_on_device(
-                xp, rows, f"dropout {dropout}", self.q, lambda: threshold
+        numbers = transfers.derived_on_device(
+            xp,
+            self.rows,
+            f"{slopes} and {p} in {self.dtype}",
+            like,
+            lambda: np.array([*slopes, 0 if p == 1 else 1 / (1 - p)], f"f{self.dtype.itemsize}"),
+        )
+        member_step = head_step = 0
+        if bias is not None:
+            bias, member_step = launch.stepped(bias, tuple(self.batch))
+            member_step *= bias.shape[-1]
+            head_step = bias.shape[-1] if bias.shape[-2] > 1 else 0
+        threshold = None
+        if seeds is not None:
+            seeds = seeds.expand(*self.batch[:-1], -1).contiguous()
+            least = [min(int(p * 2**64), 2**64 - 1)]
+            threshold = transfers.derived_on_device(
+                xp, self.rows, f"dropout {p}", like, lambda: np.array(least, "u8").view("i8")
             )
+        entries = (
+            self.tiles.entries if self.tiles else len(cast(Array, self._levels(False)[0].sources))
+        )
+        sizes = self.all_heads, entries, self.batch[-1] * self.all_heads
+        self.scoring = bias, member_step, head_step, numbers, seeds, threshold, *sizes
 
-    def _launch(self, kernel: Any, level: Level, given: dict[str, Any]) -> None:
-        wide = {"KEY_WIDE": padded(given["key_width"]), "WIDE": padded(given["width"])}
-        lanes = lanes_for(2 * max(wide.values()))
-        programs = self.members * self.heads * -(-level.table.shape[1] // lanes)
-        launch(kernel, programs, LANES=lanes, **wide, **level.arguments(), **given)
+    def laid_out(self, x: Array) -> Array:
+        """An array of the shape `[*batch, rows, heads, width]` in the kernels' memory order."""
+        own = (x.transpose(-2, -3) if self.heads_first else x).contiguous()
+        return own.view(self.members, x.shape[-3] * self.heads, x.shape[-1])
 
-    def _empty(self, rows: int, *width: int) -> Array:
-        return self.q.new_empty((*self.q.shape[:-3], rows, self.heads, *width))
+    def restored(self, x: Array, rows: int) -> Array:
+        """The inverse of `laid_out`."""
+        if self.heads_first:
+            return x.view(*self.batch, self.all_heads, rows, x.shape[-1]).transpose(-2, -3)
+        return x.view(*self.batch, rows, self.all_heads, x.shape[-1])
 
-    def forward(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def _levels(self, by_column: bool) -> Schedule:
+        if self.tiles:
+            return self.tiles.by_column if by_column else self.tiles.by_row
+        ends = (self.columns, self.rows) if by_column else (self.rows, self.columns)
+        return schedule(self.xp, *ends, self.qkv[0])
+
+    def _empty(self, rows: int, width: int, dtype: torch.dtype) -> Array:
+        return self.qkv[0].new_empty((self.members, rows, width), dtype=dtype)
+
+    def _lanes(self, level: Level, heads: int) -> tuple[int, int]:
+        """The programs of a launch without tiles, and the lanes of each."""
+        lanes = lanes_for(2 * max(self.widths[2::3]))
+        return self.members * -(-level.pieces * heads // lanes), lanes
+
+    def _launch(self, pair: tuple[Any, Any], level: Level, by_column: bool, *arrays: Any) -> None:
+        """Launches the first level, with the second kernel of `pair` if there are tiles."""
+        rows, others = self.qkv[by_column].shape[1], self.qkv[not by_column].shape[1]
+        given = *level, *self.qkv, *self.scoring, rows, others, self.heads, *self.widths, *arrays
+        if self.tiles:
+            programs = self.members * level.pieces * self.heads
+            launch.launch(pair[1], programs, *given, self.tiles.size, self.tiles.table)
+        else:
+            programs, lanes = self._lanes(level, self.heads)
+            launch.launch(pair[0], programs, *given, lanes, self.additive)
+
+    @property
+    def _group(self) -> int:
+        """The rows of an array that make a group of the schedules."""
+        return self.heads * (self.tiles.size if self.tiles else 1)
+
+    def forward(self, dtype: torch.dtype) -> tuple[Array, Array]:
         """The result, and the logarithm of the sum of each row's softmax."""
-        rows, others, width = self.rows.bound, self.columns.bound, self.v.shape[-1]
-        out, logs = self._empty(rows, width), self._empty(rows)
-        given = {**self.given, "out": out, "logs": logs, "rows": rows, "others": others}
-        for level in schedule(self.rows, self.columns, self.device):
-            partial, partial_logs = self._empty(level.partials, width), self._empty(level.partials)
-            self._launch(
-                kernels.attend, level, {**given, "partial": partial, "partial_logs": partial_logs}
-            )
-            given |= dict.fromkeys(["queries", "keys", "seeds", "threshold"])
-            given |= {"values": partial, "bias": partial_logs, "others": level.partials}
-            given |= {"bias_member_step": level.partials * self.heads, "bias_head_step": 1}
-            given |= {"bias_slot_step": self.heads, "ADDITIVE": False}
+        rows, group, (first, *others) = self.qkv[0].shape[1], self._group, self._levels(False)
+        out, logs = self._empty(rows, self.width, dtype), self._empty(rows, 1, self.dtype)
+
+        def outputs(level: Level) -> tuple[Array, ...]:
+            if not level.cuts:
+                # The kernel stores no partial result, and only takes its dtype from there.
+                return out, logs, logs, logs
+            partials = [self._empty(level.cuts * group, own, self.dtype) for own in (self.width, 1)]
+            return out, partials[0], logs, partials[1]
+
+        made = outputs(first)
+        self._launch((kernels.attend, tile_kernels.attend_tiles), first, False, *made)
+        for level in others:
+            (_, partial, _, partial_logs), made = made, outputs(level)
+            given = None, None, partial, partial_logs, 0, 0, None, None, None, 0, 0, 0
+            sizes = rows, partial.shape[1], group, *self.widths
+            programs, lanes = self._lanes(level, group)
+            launch.launch(kernels.attend, programs, *level, *given, *sizes, *made, lanes, False)
         return out, logs
 
-    def gradients(self, cotangent: torch.Tensor, shapes: list[Shape]) -> Leaves:
-        (out, logs), outputs = self.forward(), [self.q.new_empty(shape) for shape in shapes]
-        shared = {**self.given, "cotangent": cotangent.contiguous(), "logs": logs}
-        shared["means"] = out.mul_(cotangent).sum(-1)
-        for by_column, wholes in enumerate([outputs[:1], outputs[1:3]]):
-            groups, sources = (self.columns, self.rows) if by_column else (self.rows, self.columns)
-            levels = schedule(groups, sources, self.device)
-            if not levels:
-                continue
-            partials = [self._empty(levels[0].partials, whole.shape[-1]) for whole in wholes]
-            given = {
-                "out": wholes[0],
-                "partial": partials[0],
-                "value_out": None,
-                "value_partial": None,
-            }
-            given["bias_out"] = outputs[3] if len(outputs) > 3 and not by_column else None
-            if by_column:
-                given |= {"value_out": wholes[1], "value_partial": partials[1]}
-            sizes = {"rows": groups.bound, "others": sources.bound}
-            self._launch(kernels.attend_back, levels[0], {**shared, **given, **sizes})
-            for whole, partial in zip(wholes, partials, strict=True):
-                reduce(levels[1:], whole.flatten(-2), x=partial.flatten(-2))
-        return outputs
+    def gradients(self, cotangent: Array, shapes: list[Shape], dtypes: list[torch.dtype]) -> Leaves:
+        (out, logs), cotangent = self.forward(self.dtype), self.laid_out(cotangent)
+        shared = cotangent, logs, out.mul_(cotangent).sum(-1)
+        wholes = [torch.empty_like(x, dtype=own) for x, own in zip(self.qkv, dtypes, strict=False)]
+        of_bias = [out.new_empty(shapes[3], dtype=dtypes[3])] if len(shapes) > 3 else []
+        for by_column, own in ((False, wholes[:1]), (True, wholes[1:])):
+            levels = self._levels(by_column)
+            count = levels[0].cuts * self._group
+            pairs = [(x, self._empty(count, x.shape[-1], self.dtype)) for x in own]
+            rest = (*pairs[1], None) if by_column else (None, None, *(of_bias or [None]))
+            both = kernels.attend_back, tile_kernels.attend_tiles_back
+            self._launch(both, levels[0], by_column, *shared, *pairs[0], *rest)
+            for whole, partial in pairs:
+                launch.combine(levels, whole, partial, self._group)
+        return [
+            *(self.restored(x, own[-3]) for x, own in zip(wholes, shapes, strict=False)),
+            *of_bias,
+        ]
 
 
 def _attention(
-    xp: Arrays,
+    run: Run,
     arrays: Leaves,
     *shapes: Shape,
     rows: _core.IndexArray,
@@ -135,8 +193,13 @@ def _attention(
     dropout: float | None,
     backward: bool,
 ) -> Leaves:
-    step = _Attention(xp, arrays, rows, columns, additive, slopes, has_bias, dropout)
-    return step.gradients(arrays[-1], list(shapes)) if backward else [step.forward()[0]]
+    dense = [*arrays[:3], arrays[-1]] if backward else arrays[:3]
+    step = _Attention(run, arrays, rows, columns, additive, dense)
+    seeds = None if dropout is None else arrays[3 + has_bias]
+    step.score_by(slopes, arrays[3] if has_bias else None, seeds, dropout)
+    if backward:
+        return step.gradients(arrays[-1], list(shapes), run.dtypes)
+    return [step.restored(step.forward(run.dtypes[0])[0], rows.bound)]
 
 
 FORMS: dict[str, Callable[..., Any]] = {"attention": _attention}

@@ -2,52 +2,60 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import torch
 
 from .... import _core
-from ... import portable
-from ...arrays import Arrays
 from ...base import Array, Leaves, Shape
 from ...portable.batches import to_batch
 from ...portable.products import initial_extremes, zero_counts
 from ...portable.transfers import on_device
-from . import kernels
-from .launch import NO_SELECTORS, Operands, accumulator, batch_of, reduce, stepped, tiled
-from .schedule import schedule
+from . import tiles
+from .launch import COLUMN, ENTRY, ROW, Operand, Terms, accumulator, batch_of, listed, reduce
+from .program import Run
+from .schedule import Schedule, schedule
+
+
+def _factors(omit: int, first: Array, second: Array) -> list[Operand]:
+    """The two operands of `Σ a · x · y` that are not `omit`. Values become a column."""
+    if omit == 0:
+        return [(first, COLUMN), (second, ROW)]
+    return [(second, ROW if omit == 1 else COLUMN), (first[..., None], ENTRY)]
 
 
 def _contract(
-    xp: Arrays,
+    run: Run,
     rows: _core.IndexArray,
     columns: _core.IndexArray,
     omit: int,
-    pair: Leaves,
-    selectors: Operands,
-    dtype: torch.dtype,
+    terms: Terms,
+    shape: Shape,
 ) -> Array:
-    """The operand `omit` of `Σ a · x · y`, for each member of the batch. Values are a column."""
-    first, second = pair
-    operands: Operands = {"weights": first, "x": second} if omit else {"x": first, "y": second}
-    batch, width = batch_of(operands | selectors), second.shape[-1]
-    if omit:
+    """The operand `omit` of `Σ a · x · y`."""
+    xp, dtype, x = run.xp, run.dtypes[0], terms.factors[0][0]
+    batch = batch_of(*[array for array, _ in terms.factors + terms.message])
+    wanted = shape[:-2] if omit else shape[:-1]
+    # A sum over the batch is rounded once, and not for each member.
+    own = dtype if batch == wanted else accumulator(dtype)
+    out = x.new_empty((*batch, *(shape[-2:] if omit else (shape[-1], 1))), dtype=own)
+    pair = [array for array, _ in terms.factors]
+    found = None if terms.message else tiles.of(xp, rows, columns, pair, x.shape[-1], tiles.LARGEST)
+    if found is not None:
+        tiles.product(found, omit, pair, out)
+    elif omit:
         groups, sources = (columns, rows) if omit == 1 else (rows, columns)
-        out = second.new_empty((*batch, groups.bound, width), dtype=dtype)
-        levels = schedule(groups, sources, out.device)
-        transposed = omit == 1 and selectors is not NO_SELECTORS
-        return reduce(levels, out, "sum", transposed=transposed, **operands, **selectors)
-    row, column = on_device(xp, rows, first), on_device(xp, columns, first)
-    out = first.new_empty((*batch, len(row), 1), dtype=dtype)
-    given = stepped(operands | selectors, batch)
-    given |= {"rows": row, "columns": column, "entries": len(row), "out": out, "width": width}
-    tiled(kernels.sample_entries, math.prod(batch), len(row), splits_features=False, **given)
-    return out
+        reduce(schedule(xp, groups, sources, x), out, terms, by_column=omit == 1)
+    else:
+        row, column = on_device(xp, rows, x), on_device(xp, columns, x)
+        listed(row, column, rows.bound, out, terms, x.shape[-1])
+    if batch != wanted:
+        out = to_batch(xp, out, wanted).to(dtype)
+    return out if omit else out[..., 0]
 
 
 def _spmm(
-    xp: Arrays,
+    run: Run,
     arrays: Leaves,
     shape: Shape,
     *,
@@ -55,17 +63,11 @@ def _spmm(
     columns: _core.IndexArray,
     omit: int,
 ) -> Array:
-    first, second = arrays
-    batch, pair = shape[: -2 if omit else -1], [first[..., None] if omit else first, second]
-    # A sum over the batch is rounded once, and not for each member.
-    is_summed = batch_of(dict(zip("ab", pair, strict=True))) != batch
-    dtype = accumulator(first) if is_summed else first.dtype
-    whole = _contract(xp, rows, columns, omit, pair, NO_SELECTORS, dtype)
-    return to_batch(xp, whole, batch).reshape(shape).to(first.dtype)
+    return _contract(run, rows, columns, omit, Terms(_factors(omit, *arrays), []), shape)
 
 
 def _argmax(
-    xp: Arrays,
+    run: Run,
     arrays: Leaves,
     shape: Shape,
     *,
@@ -75,59 +77,55 @@ def _argmax(
     reduction: str,
     zeros: _core.NumberArray,
 ) -> Array:
-    first, second, values, x = arrays
-    selectors: Operands = {"selector_weights": values[..., None], "selector_x": x}
-    levels, batch = schedule(rows, columns, x.device), shape[: -2 if omit else -1]
-    wide = accumulator(x)
-    best = x.new_empty((*batch_of(selectors), rows.bound, x.shape[-1]), dtype=wide)
-    reduce(levels, best, reduction, x=x, weights=values[..., None])
-    start, counts = initial_extremes(xp, rows, reduction, zeros, best), zero_counts(xp, zeros, best)
+    xp, (first, second, values, x) = run.xp, arrays
+    message, levels = _factors(2, values, x), schedule(xp, rows, columns, x)
+    sizes = *batch_of(x, message[1][0]), rows.bound, x.shape[-1]
+    best = x.new_empty(sizes, dtype=accumulator(x.dtype))
+    reduce(levels, best, Terms([], message), reduction)
+    start = initial_extremes(xp, rows, reduction, zeros, best)
     best = (torch.maximum if reduction == "amax" else torch.minimum)(best, start)
-    selectors["best"] = best
     if omit == 2 and first is values and second is x:
-        return to_batch(xp, best, batch).to(x.dtype)
-    ties = reduce(levels, torch.empty_like(best), "sum", transposed=False, **selectors)
-    ties = ties + torch.where(best == 0, counts, 0)
-    ties, first = ties.clamp(min=1), first[..., None] if omit else first
-    pair = [first, second if omit == 2 else second / ties]
-    whole = _contract(xp, rows, columns, omit, pair, selectors, wide)
-    return to_batch(xp, whole / ties if omit == 2 else whole, batch).reshape(shape).to(x.dtype)
+        return to_batch(xp, best, shape[:-2]).to(run.dtypes[0])
+    ties = reduce(levels, torch.empty_like(best), Terms([], message, rule="ties", best=best))
+    ties += torch.where(best == 0, zero_counts(xp, zeros, best), 0)
+    terms = Terms(_factors(omit, first, second), message, False, "winners", best, ties)
+    return _contract(run, rows, columns, omit, terms, shape)
 
 
 def _remap(
-    xp: Arrays,
+    run: Run,
     arrays: Leaves,
     shape: Shape,
     *,
     sources: _core.IndexArray | None,
-    targets: _core.IndexArray | None,
+    targets: _core.IndexArray,
 ) -> Array:
+    """A remap without targets sums nothing, and is left to PyTorch's gather."""
     (x,) = arrays
-    if targets is None:
-        # A gather sums nothing, and PyTorch does it in one kernel.
-        return portable.FORMS["remap"](xp, arrays, shape, sources=sources, targets=None)
-    return reduce(schedule(targets, sources, x.device), x.new_empty(shape), x=x)
+    out = run.empty(x, shape)
+    return reduce(schedule(run.xp, targets, sources, x), out, Terms([(x, COLUMN)], []))
+
+
+def softmax_terms(levels: Schedule, x: Array, batch: Shape, kind: str) -> Terms:
+    """The terms of a softmax of `x` over each group, with the maxima and sums that they need."""
+    scores, sizes = [(x, ENTRY)], (*batch, levels[0].groups, x.shape[-1])
+    maxima = reduce(
+        levels, x.new_empty(sizes, dtype=accumulator(x.dtype)), Terms([], scores), "amax"
+    )
+    sums = reduce(levels, torch.empty_like(maxima), Terms([], scores, rule="exp", best=maxima))
+    return Terms([], scores, False, kind, maxima, sums)
 
 
 def _softmax(
-    xp: Arrays, arrays: Leaves, shape: Shape, *, kind: str, segments: _core.IndexArray
+    run: Run, arrays: Leaves, shape: Shape, *, kind: str, segments: _core.IndexArray
 ) -> Array:
-    x, count = arrays[0].contiguous(), segments.bound
-    *batch, entries, width = x.shape
-    levels = schedule(segments, None, x.device)
-    maxima = reduce(levels, x.new_empty((*batch, count, width), dtype=accumulator(x)), "amax", x=x)
-    sums = reduce(levels, torch.empty_like(maxima), "exp", x=x, best=maxima)
+    xp, x = run.xp, arrays[0].contiguous()
+    terms = softmax_terms(schedule(xp, segments, None, x), x, shape[:-2], kind)
     if kind == "logsumexp":
-        return (maxima + sums.log()).to(x.dtype)
-    # An infinite maximum gives NaN, unless it means that the whole segment is masked out.
-    if kind == "masked_softmax":
-        maxima = torch.where(maxima == -math.inf, 0, maxima)
-    sums, out = torch.where(maxima.isinf(), math.nan, sums), torch.empty_like(x)
-    groups = on_device(xp, segments, x)
-    given = {"groups": groups, "entries": entries, "count": count, "out": out, "width": width}
-    given |= {"x": x, "maxima": maxima, "sums": sums, "LOG": kind == "log_softmax"}
-    tiled(kernels.normalize_entries, math.prod(batch), entries, splits_features=True, **given)
-    return out
+        assert terms.best is not None and terms.divisor is not None
+        return (terms.best + terms.divisor.log()).to(run.dtypes[0])
+    out = run.empty(x, shape)
+    return listed(on_device(xp, segments, x), None, segments.bound, out, terms, shape[-1])
 
 
 FORMS: dict[str, Callable[..., Array]] = {

@@ -1,88 +1,127 @@
-"""Load balancing for segmented reductions: a group of entries, such as a row, is cut into pieces.
+"""Load balancing for segmented reductions: a long group of entries is cut into pieces.
 
-A lane of a kernel reduces one piece, in order. A group of several pieces leaves partial results,
-which the next level takes as its entries. So no atomics are needed, and results are deterministic.
+A lane of a kernel reduces one piece. A group of at most `2**BITS` entries, such as a row, is one
+piece. A longer one has a piece for each multiple of `2**BITS` among its positions, its *cuts*.
+Their partial results are the items of the next level, which does the same. So no atomics are
+needed, and results are deterministic. Kernels find the pieces from the offsets
+(`kernels.read_pieces`), and their number follows from the sizes alone, so the host never has to
+read an index on the device.
 """
 
 from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from .... import _core
-from ...portable.transfers import cached
+from ...arrays import Arrays
+from ...portable import transfers
 
-PIECE = 64
-"""The most entries of a piece."""
+BITS = 6
+"""The binary logarithm of the distance between the cuts of the first level."""
 
 
 class Level(NamedTuple):
-    """The pieces of one kernel launch."""
+    """The pieces of one launch. The fields are the first arguments of a kernel."""
 
-    table: torch.Tensor
-    """Four rows: the first entry of each piece, its length, its group, and the place of its partial
-    result or −1. The pieces are sorted by length, the longest first."""
-    slots: torch.Tensor
-    """For each entry, the index of its value."""
-    sources: torch.Tensor
-    """For each entry, the row of the dense operand that it reads."""
-    partials: int
-    """The number of partial results."""
-
-    @property
-    def nbytes(self) -> int:
-        return self.table.nbytes + self.slots.nbytes + self.sources.nbytes
-
-    def arguments(self) -> dict[str, Any]:
-        return {
-            "table": self.table,
-            "slots": self.slots,
-            "sources": self.sources,
-            "pieces": self.table.shape[1],
-            "partial_rows": self.partials,
-        }
+    offsets: torch.Tensor
+    """The position of each group's first entry, and then the end of the last group."""
+    owners: torch.Tensor | None
+    """The group at each cut of the first level. It is `groups` for padding."""
+    ranking: torch.Tensor | None
+    """The groups by falling size, so that the lanes of a program finish together."""
+    slots: torch.Tensor | None
+    """The entry at each position, or None if that is the position."""
+    sources: torch.Tensor | None
+    """The other index of the entry at each position, or None if that is the entry's number."""
+    groups: int
+    cuts: int
+    """The number of partial results. The pieces at cuts come first."""
+    pieces: int
+    base: int
+    """Binary logarithms of the entries between the cuts of the first level, and then of the entries
+    in an item of the previous level, of this one and of the next."""
+    finer: int | None
+    shift: int
+    coarser: int
 
 
-def _levels(groups: torch.Tensor, count: int, sources: torch.Tensor | None) -> list[Level]:
-    device, levels = groups.device, []
-    largest = max(count, len(groups), 0 if sources is None or not len(sources) else sources.max())
-    dtype = torch.int32 if largest < 2**31 else torch.int64
-    slots = groups.argsort(stable=True)
-    sources = slots if sources is None else sources[slots]
-    sizes, owners = groups.bincount(minlength=count), torch.arange(count, device=device)
-    while len(sizes):
-        counts = ((sizes + PIECE - 1) // PIECE).clamp(min=1)
-        group = torch.repeat_interleave(counts)
-        before = PIECE * (
-            torch.arange(len(group), device=device) - (counts.cumsum(0) - counts)[group]
-        )
-        starts, lengths = (
-            (sizes.cumsum(0) - sizes)[group] + before,
-            (sizes[group] - before).clamp(max=PIECE),
-        )
-        is_partial = (counts > 1)[group]
-        places = torch.where(is_partial, is_partial.cumsum(0) - 1, -1)
-        table = torch.stack([starts, lengths, owners[group], places])
-        table = table[:, lengths.argsort(descending=True, stable=True)].to(dtype).contiguous()
-        levels.append(Level(table, slots.to(dtype), sources.to(dtype), int(is_partial.sum())))
-        sizes, owners = counts[counts > 1], owners[counts > 1]
-        slots = sources = torch.arange(levels[-1].partials, device=device)
-    return levels
+Schedule = list[Level]
+
+
+def _ceiling(count: int, bits: int) -> int:
+    return -(-count >> bits)
+
+
+def levels(first: Level, entries: int, longest: int) -> Schedule:
+    """At most three levels, for groups of at most `longest` entries."""
+    if longest <= 1 << first.base:
+        return [first._replace(owners=None)]
+    cuts = _ceiling(entries, first.base)
+    made = [first._replace(cuts=cuts, pieces=cuts + first.groups)]
+    bits = max(BITS, ((_ceiling(longest, first.base) - 1).bit_length() + 1) // 2)
+    while items := made[-1].cuts:
+        finer, shift = made[-1].shift, made[-1].coarser
+        cuts = _ceiling(items, bits) if longest > 1 << (shift + bits) else 0
+        sizes = first.groups, cuts, cuts + items, first.base, finer, shift, shift + bits
+        made.append(Level(first.offsets, first.owners, None, None, None, *sizes))
+    return made
+
+
+def of_sorted(
+    keys: torch.Tensor, groups: int, slots: torch.Tensor, sources: torch.Tensor | None, bits: int
+) -> Schedule:
+    """The schedule of entries whose sorted groups, `keys`, are known only on the device."""
+    offsets = torch.searchsorted(
+        keys, torch.arange(groups + 1, dtype=keys.dtype, device=keys.device)
+    )
+    owners = keys[:: 1 << bits].contiguous()
+    first = Level(offsets, owners, None, slots, sources, groups, 0, groups, bits, None, 0, bits)
+    return levels(first, len(keys), len(keys))
+
+
+def of_offsets(
+    xp: Arrays,
+    offsets: NDArray[Any],
+    grouped: tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None],
+    like: torch.Tensor,
+) -> Schedule:
+    """The schedule of groups whose `offsets` the host knows.
+
+    `grouped` holds the offsets, the slots and the sources on the device.
+    """
+    sizes, entries, piece = np.diff(offsets), int(offsets[-1]), 1 << BITS
+    groups, longest = len(sizes), int(sizes.max(initial=0))
+    dtype = np.int32 if groups < 2**31 else np.int64
+    owners = ranking = None
+    if longest > piece:
+        found = np.searchsorted(offsets, np.arange(0, entries, piece), side="right") - 1
+        owners = xp.resident(found.astype(dtype), like)
+    # A long group has no piece of its own. Sorting bytes is a counting sort.
+    unused = np.where(sizes > piece, piece, piece - sizes).astype(np.uint8)
+    if (unused[1:] < unused[:-1]).any():
+        ranking = xp.resident(np.argsort(unused, kind="stable").astype(dtype), like)
+    first = Level(grouped[0], owners, ranking, *grouped[1:], groups, 0, groups, BITS, None, 0, BITS)
+    return levels(first, entries, longest)
 
 
 def schedule(
-    groups: _core.IndexArray, sources: _core.IndexArray | None, device: torch.device
-) -> list[Level]:
-    """The levels of a reduction, cached with the plan.
+    xp: Arrays, groups: _core.IndexArray, sources: _core.IndexArray | None, like: torch.Tensor
+) -> Schedule:
+    """The schedule of a plan's entries, cached with the plan.
 
-    Entry `k` belongs to the group `groups[k]` and reads the row `sources[k]`, or else row `k`.
+    Entry `k` belongs to the group `groups[k]`, and its other index is `sources[k]`, or else `k`.
     """
 
-    def moved(indices: _core.IndexArray) -> torch.Tensor:
-        return torch.from_numpy(indices.read()).to(device)
+    def make() -> Schedule:
+        own = groups.read()
+        order = np.argsort(own, kind="stable")
+        offsets = np.searchsorted(own[order], np.arange(groups.bound + 1))
+        others = None if sources is None else xp.resident(sources.read()[order], like)
+        grouped = xp.resident(offsets, like), xp.resident(order, like), others
+        return of_offsets(xp, offsets, grouped, like)
 
-    def make() -> list[Level]:
-        return _levels(moved(groups), groups.bound, None if sources is None else moved(sources))
-
-    return cached(groups, ("levels", PIECE, device), make)
+    return transfers.cached(groups, ("schedule", BITS, sources is None, like.device), make)
