@@ -8,6 +8,7 @@ import weakref
 
 import pytest
 import torch
+from torch.nn.utils import parametrize
 from torch_geometric import EdgeIndex, nn
 from torch_geometric.data import Batch, Data
 from torch_geometric.explain import Explainer, GNNExplainer
@@ -224,10 +225,10 @@ def test_a_small_graph_is_left_to_pygs_operations(kernels, monkeypatch):  # noqa
     monkeypatch.setattr(_calls, "FEW_FOR_KERNELS", 1000)
     monkeypatch.setattr(_calls, "FEW_FOR_FUSION", 2000)
     ours, theirs = twins(nn.GINEConv(torch.nn.Identity()))
-    for count, expected in [(30, []), (200, ["propagate"])]:
+    for count, expected, status in [(30, [], "save time"), (200, ["propagate"], "accelerated")]:
         index = edges(count=count)
         agree(ours, theirs, features(), index, features(index.shape[1]))
-        assert kernels == expected
+        assert kernels == expected and report(ours)[""].endswith(status)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -314,7 +315,8 @@ SCALE = 1
 
 def test_a_model_pools_with_our_kernel_and_reads_its_globals_as_they_change(kernels, monkeypatch):  # noqa: F811
     ours, given = accelerate(Pooled().double()), (features(), edges(), torch.arange(NODES) % 3)
-    ours(*given)  # A lazy layer is fused from its second call on.
+    ours(*given)
+    assert "lazy parameters" in report(ours)["layer"]
     kernels.clear()
     ours(*given)
     assert kernels == ["propagate", "propagate", "scatter", "scatter"]
@@ -333,6 +335,54 @@ def test_a_layer_whose_forward_differs_in_this_pyg_keeps_it(monkeypatch):
     monkeypatch.setattr(_relations, "_agrees", _relations._agrees.__wrapped__)
     index = edges()
     agree(*twins(Changed(WIDTH, 3, 2)), features(), index, index[0] % 2)
+
+
+def test_methods_that_change_after_the_first_call_take_effect():
+    class Edited(nn.MessagePassing):
+        def forward(self, x, index, batch):
+            return nn.global_add_pool(self.propagate(index, x=x), batch)
+
+        def message(self, x_j):
+            return x_j
+
+    class Typed(nn.RGCNConv):
+        pass
+
+    (ours, theirs), x, index = twins(Edited()), features(), edges()
+    # This is how a notebook reloads a module.
+    for method, new in [
+        (Edited.message, Edited.message),
+        (Edited.message, lambda self, x_j: -x_j),
+        (Edited.forward, lambda self, x, index, batch: self.propagate(index, x=x)),
+    ]:
+        method.__code__ = new.__code__
+        agree(ours, theirs, x, index, torch.arange(NODES) % 3)
+    for layer in (ours, theirs):
+        layer.aggr_module.forward = nn.MeanAggregation().forward
+    agree(ours, theirs, x, index, None)
+    layers = twins(Typed(WIDTH, 3, 2))
+    Typed.forward = lambda self, x, edge_index, edge_type: 3 * x
+    agree(*layers, x, index, index[0] % 2)
+
+
+def test_a_subclass_of_an_accelerated_class_keeps_its_methods_also_in_a_copy():
+    ours, theirs = pair("gcn")
+    for layer in (ours, theirs):
+        members = {"message": lambda self, x_j, edge_weight: -x_j}
+        layer.__class__ = type("Negated", (type(layer),), members)
+    for layer in (ours, copy.deepcopy(ours)):
+        agree(layer, theirs, features(), edges())
+
+
+def test_a_parametrisation_can_be_removed_from_an_accelerated_layer(kernels):  # noqa: F811
+    ours, theirs = pair("gatv2")[1], pair("gatv2")[1]
+    for layer in (ours, theirs):
+        parametrize.register_parametrization(layer, "att", torch.nn.Tanh())
+    agree(accelerate(ours), theirs, features(), edges())
+    for layer in (ours, theirs):
+        parametrize.remove_parametrizations(layer, "att")
+    agree(pickle.loads(pickle.dumps(ours)), theirs, features(), edges())
+    assert kernels.count("propagate") == 2
 
 
 def test_an_explanation_is_that_of_pyg_and_the_model_is_fast_again_after_it(kernels):  # noqa: F811
@@ -357,6 +407,18 @@ def test_a_model_for_many_kinds_of_edges():
     assert list(report(ours).values()) == ["accelerated"] * 4
     given = {"a": features(), "b": features(TARGETS)}, {kinds[0]: index, kinds[1]: index.flip(0)}
     agree(ours, theirs, *given)
+
+
+def test_a_model_whose_kinds_of_edges_share_bases(kernels):  # noqa: F811
+    class Model(torch.nn.Module):
+        def forward(self, x, edge_index):
+            return self.layer(x, edge_index)
+
+    model, kinds = Model(), [("a", "to", "b"), ("b", "to", "a")]
+    model.layer = nn.SAGEConv(WIDTH, 5)
+    layers, index = twins(nn.to_hetero_with_bases(model, (["a", "b"], kinds), 2)), edges()
+    agree(*layers, {"a": features(), "b": features()}, dict.fromkeys(kinds, index))
+    assert kernels
 
 
 @pytest.mark.parametrize("name", ["gcn cached", "gatv2 shared", "cheb sym"])

@@ -193,6 +193,20 @@ def test_layer(name, kernels, monkeypatch, caplog):  # noqa: F811
         assert list(ours.state_dict()) == list(theirs.state_dict())
 
 
+def test_the_features_of_typed_layers_may_be_overwritten_before_the_backward_pass():
+    x, index = features(), edges()
+    for layer, *others in [
+        (nn.HeteroLinear(W, W, 3), torch.arange(NODES) % 3),
+        (nn.RGCNConv(W, W, 3, aggr="max", root_weight=False), index, index[0] % 3),
+    ]:
+        found = []
+        for model in twins(layer):
+            h = x + 0
+            h += model(h, *others)
+            found.append(torch.autograd.grad(h.sin().sum(), x))
+        torch.testing.assert_close(*found)
+
+
 # The operations of a layer's forward pass. `gather` and `edge_sum` make a row for each edge.
 FUSED = {
     ("AGNNConv", 0): "edge_dot scatter_softmax propagate",

@@ -2,6 +2,7 @@
 
 import copy
 import logging
+from collections import namedtuple
 
 import pytest
 import torch
@@ -67,6 +68,7 @@ MESSAGES = {
     "dots": lambda s, i, j, e: (i * j).sum(-1, keepdim=True) * ((i + e) * s.scale).sum(1)[:, None],
     "network": lambda s, i, j, e: s.lin(s.wide(torch.cat([i, j - i, e], -1)).relu()),
     "nested": lambda s, i, j, e: s.wide(torch.cat([torch.cat([e, j.exp()], 1), s.lin(e)], 1)),
+    "named tuple": lambda s, i, j, e: torch.hstack(namedtuple("Ends", "i j")(i, j)),
     "linear twice": lambda s, i, j, e: s.lin(s.lin(e)) @ s.lin.weight + j,
     "edges alone": lambda s, i, j, e: (s.lin(e) + e + s.lin(2 * e)).sigmoid() + s.scale,
     "shared": lambda s, i, j, e: (h := i + j) * h.relu() + h.sin() + h,
@@ -121,6 +123,14 @@ def writes_by_keyword(s, i, j, e):
     return total + h
 
 
+def writes_through_numpy(s, i, j, e):
+    h = e.detach() + 1
+    before, array = j + h, h.numpy()
+    after = s.lin(i) + h
+    array[:] = 0
+    return before + after
+
+
 @pytest.mark.parametrize(
     "message",
     [
@@ -129,6 +139,7 @@ def writes_by_keyword(s, i, j, e):
         writes_to_an_operand,
         writes_to_a_weight,
         writes_by_keyword,
+        writes_through_numpy,
     ],
 )
 def test_a_write_in_place_shows_where_it_would_have(message, caplog):

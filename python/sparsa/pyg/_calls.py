@@ -67,6 +67,11 @@ def is_autocast(device: torch.device) -> bool:
     return torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
 
 
+def saveable(x: Tensor) -> Tensor:
+    """`x` for an operation that saves it, where PyG saves a gather and lets `x` be overwritten."""
+    return x.clone() if torch.is_grad_enabled() and not is_compiling() else x
+
+
 def is_traced() -> bool:
     """Whether a compiler or another tracer sees the running code."""
     return is_compiling() or private.is_intercepted()
@@ -80,6 +85,8 @@ def has_hooks(layer: Any) -> bool:
 def reduction_of(layer: Any) -> str | None:
     """Sparsa's name for the layer's aggregation, if it is a basic one without hooks."""
     module = layer.aggr_module
-    if module is None or private.has_hooks(module):
+    if module is None or private.has_hooks(module) or getattr(module, "_is_derived", False):
+        return None
+    if "forward" in vars(module) or "reduce" in vars(module):
         return None
     return _REDUCTIONS.get(getattr(module, "_unaccelerated", type(module)))

@@ -36,6 +36,8 @@ _GRADIENT_QUERIES = {
 }
 _IN_FUNCTION = "it is passed to an `autograd.Function`"
 _UPDATING_STATISTICS = {F.batch_norm, F.instance_norm}
+# Through the results of these, code that PyTorch does not see may write to a tensor at any time.
+_EXPOSING = {Tensor.numpy, Tensor.__array__, Tensor.__dlpack__}
 _META = torch.device("meta")
 _WRITING_OPERATORS = (
     "setitem iadd isub imul idiv itruediv ifloordiv imod ipow imatmul iand ior ixor"
@@ -121,6 +123,8 @@ def replaced(x: Any, function: Callable[[Deferred], Any]) -> Any:
         return function(x)
     if kind is tuple or kind is list:
         return kind([replaced(item, function) for item in x])
+    if isinstance(x, tuple) and hasattr(kind, "_make"):
+        return kind._make([replaced(item, function) for item in x])
     if kind is dict:
         return {key: replaced(item, function) for key, item in x.items()}
     return x
@@ -168,7 +172,7 @@ class Scope(TorchFunctionMode):
 
     def __init__(self, edge_index: Tensor, fuses: bool, snapshot: Snapshot | None = None) -> None:
         self.count, self.device = edge_index.shape[1], edge_index.device
-        self.fuses, self._snapshot = fuses, snapshot
+        self.fuses, self._defers, self._snapshot = fuses, fuses, snapshot
         self._tensors: list[weakref.ref[Deferred]] = []
         self._written: set[int] = set()
         self._context: tuple[Any, ...] | None = _current_context(self.device)
@@ -220,7 +224,7 @@ class Scope(TorchFunctionMode):
         found = gathered(table, dim, index)
         if found is None:
             return table.index_select(dim, index)
-        return self.deferred(found) if self.fuses else found.value()
+        return self.deferred(found) if self._defers else found.value()
 
     def give_up(self, reason: str) -> None:
         self.failure = self.failure or reason
@@ -254,6 +258,14 @@ class Scope(TorchFunctionMode):
         if self._snapshot is not None:
             self._snapshot.keep(targets)
 
+    def _stop_deferring(self) -> None:
+        """Computes every tensor now, so that no later write can change its value."""
+        for tensor in self.living():
+            if tensor.current().known is None:
+                self.check_use(None)
+                tensor.value()
+        self._defers = False
+
     def _first_expression(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         """The expression of a gather, or of a linear layer on edge features."""
         if func is F.linear:
@@ -286,7 +298,7 @@ class Scope(TorchFunctionMode):
                 return view
         if not isinstance(found, Expression):
             return found
-        return self.deferred(found) if self.fuses else found.value()
+        return self.deferred(found) if self._defers else found.value()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -300,6 +312,8 @@ class Scope(TorchFunctionMode):
             self._before_writing(
                 [*args[1:3], kwargs.get("running_mean"), kwargs.get("running_var")]
             )
+        elif func in _EXPOSING and self.fuses:
+            self._stop_deferring()
         elif func in _SOURCES or (Deferred in types and func in RULES):
             result = self._result(func, Deferred in types, args, kwargs)
             if result is not None:

@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any, ClassVar
 
 import torch
+from torch.nn.utils import parametrize
 from torch_geometric.nn import MessagePassing
 
 from .._backends.base import is_compiling
@@ -32,20 +33,26 @@ class Accelerated:
     """The first base class of an accelerated module. The second is its own, `_unaccelerated`."""
 
     _unaccelerated: ClassVar[Any]
+    _is_derived: ClassVar[bool] = False
+    """Whether the class is a subclass of an accelerated one, and so may override any method."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._as_original("__init__", *args, **kwargs)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         """Hides the new class from the original's bases, which may keep a registry."""
+        cls._is_derived = "_unaccelerated" not in vars(cls)
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._is_derived:
+            return super().__reduce_ex__(protocol)
         state = self._unaccelerated.__getstate__(self)
         return _unpickled, (self._unaccelerated,), pickled(module=state)
 
     def __setstate__(self, state: object) -> None:
-        (module,) = unpickled(self._unaccelerated.__name__, state, module=object)
-        self._as_original("__setstate__", module)
+        if not self._is_derived:
+            (state,) = unpickled(self._unaccelerated.__name__, state, module=object)
+        self._as_original("__setstate__", state)
 
     def _as_original(self, method: str, *args: Any, **kwargs: Any) -> None:
         """Calls a method with the original class, since PyG generates code for `type(self)`."""
@@ -116,7 +123,17 @@ def _with_replacements(original: Any, name: str, function: Method, copy: Method)
         current = getattr(original, name)
         # Dynamo would take the copy for the function, whose code it shares.
         is_own = is_traced() or private.frame_hook() or current is not function
+        # A notebook that reloads a module replaces the code of its functions.
+        is_own = is_own or function.__code__ is not copy.__code__
         return (current if is_own else copy)(self, *args, **kwargs)
+
+    return method
+
+
+def _inherited_forward(original: Any) -> Method:
+    @functools.wraps(original.forward)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return original.forward(self, *args, **kwargs)
 
     return method
 
@@ -133,11 +150,13 @@ def _with_sparse_features(forward: Method) -> Method:
     return method
 
 
-def _with_groups(forward: Method, is_covered: Method, grouped: Method) -> Method:
+def _with_groups(original: Any, forward: Method, is_covered: Method, grouped: Method) -> Method:
+    known = original.forward
+
     @functools.wraps(forward)
     def method(self: Any, *args: Any, **kwargs: Any) -> Any:
         is_hidden = is_traced() or private.in_transform() or running.scope
-        if is_hidden or not is_covered(self, *args, **kwargs):
+        if is_hidden or original.forward is not known or not is_covered(self, *args, **kwargs):
             return forward(self, *args, **kwargs)
         return grouped(self, *args, **kwargs)
 
@@ -151,9 +170,9 @@ def _members(original: Any) -> dict[str, Any]:
         function = inspect.getattr_static(original, name)
         if isinstance(function, FunctionType) and (copy := rebound(function)):
             members[name] = _with_replacements(original, name, function, copy)
-    forward = members.get("forward", original.forward)
+    forward = members.get("forward") or _inherited_forward(original)
     if grouped := grouped_forward(original):
-        forward = members["forward"] = _with_groups(forward, *grouped)
+        forward = members["forward"] = _with_groups(original, forward, *grouped)
     if issubclass(original, MessagePassing):
         if original.aggregate is MessagePassing.aggregate:
             members["aggregate"] = _aggregate
@@ -185,9 +204,12 @@ def convert(module: Any) -> None:
     """Gives one module its accelerated class, if it has one."""
     if isinstance(module, Accelerated) or has_own_pickling(module):
         return
-    kind: Any = type(module)
+    kind: Any = parametrize.type_before_parametrizations(module)
     if isinstance(module, torch.jit.ScriptModule) or not (ours := _accelerated(kind)):
         return
+    if type(module) is not kind:
+        # PyTorch removes parametrisations from the module's own class, and then goes to its base.
+        ours = type(ours)(type(module).__name__, (ours,), dict(vars(type(module))))
     module.__class__ = ours
     if is_pygs_propagate(module, vars(module).get("propagate")):
         module.propagate = vars(module).pop("propagate")

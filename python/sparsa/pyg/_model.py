@@ -12,7 +12,7 @@ from torch_geometric.nn import MessagePassing
 from ..torch._checks import module
 from ._calls import has_hooks
 from ._layers import STEPS, Accelerated, convert, has_own_pickling, is_pygs_propagate
-from ._passing import LEFT_TO_PYG, UNFUSED
+from ._passing import LAST_CALL, NOT_FUSED, UNFUSED
 
 _M = TypeVar("_M", bound=torch.nn.Module)
 _LOG = logging.getLogger("sparsa")
@@ -27,12 +27,12 @@ def _status(layer: Any) -> str:
         if has_own_pickling(layer):
             return "its class defines how it is pickled"
         return "`accelerate` has not been called on it"
-    if layer in LEFT_TO_PYG:
-        return f"its last graph was {LEFT_TO_PYG[layer]}, so PyG's own code ran"
+    if layer in LAST_CALL:
+        return LAST_CALL[layer]
     if has_hooks(layer):
-        return "accelerated, but not fused: it has hooks on its message passing"
+        return f"{NOT_FUSED}: it has hooks on its message passing"
     if layer in UNFUSED:
-        return f"accelerated, but not fused: {UNFUSED[layer]}"
+        return f"{NOT_FUSED}: {UNFUSED[layer]}"
     return _ACCELERATED
 
 
@@ -58,6 +58,9 @@ def accelerate(model: _M) -> _M:
 
 
 def report(model: torch.nn.Module) -> dict[str, str]:
-    """For the name of each message-passing layer, `"accelerated"` or the reason why it is not."""
+    """For the name of each message-passing layer, `"accelerated"` or the reason why it is not.
+
+    A reason that depends on the graph, such as its size or format, is that of the last eager call.
+    """
     parts = module("report", "model", model).named_modules()
     return {name: _status(part) for name, part in parts if isinstance(part, MessagePassing)}

@@ -21,11 +21,12 @@ from ._snapshot import Snapshot
 
 _LOG = logging.getLogger("sparsa")
 
-LEFT_TO_PYG: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
-"""The layers whose last call ran PyG's own code, and what its graph was."""
+LAST_CALL: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
+"""The layers whose last call was not fused because of its graph or its settings, and why."""
 UNFUSED: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 """The layers whose messages have failed with deferred tensors, and why."""
 _NEVER_DEFERRED: weakref.WeakSet[Any] = weakref.WeakSet()
+NOT_FUSED = "accelerated, but not fused"
 
 
 def operands_of(named: dict[str, Any]) -> list[Any]:
@@ -69,10 +70,10 @@ def pass_messages(
     """The result of PyG's `method`, which is `propagate` or `edge_updater` as `name` says."""
     if graph := _unserved_graph(layer, name, edge_index):
         _LOG.debug("a call of %s is left to PyG: its graph is %s", type(layer).__name__, graph)
-        LEFT_TO_PYG[layer] = graph
+        LAST_CALL[layer] = f"its last graph was {graph}, so PyG's own code ran"
         return method(layer, edge_index, *args, **kwargs)
-    if LEFT_TO_PYG:
-        LEFT_TO_PYG.pop(layer, None)
+    if layer in LAST_CALL:
+        del LAST_CALL[layer]
 
     is_hidden = running.scope or private.is_intercepted() or private.is_wrapped(edge_index)
     direct: Round | None = None if is_hidden or args else round_of(layer, name, edge_index, kwargs)
@@ -97,10 +98,20 @@ def pass_messages(
 
         return run(given()) if scope is None else scope.run(run, given)
 
-    if is_hidden or not (has_sparse or _is_worth_deferring(layer, count, operands)):
+    if is_hidden:
+        # Inside another layer's message, that layer's scope serves this one too.
+        if running.scope is None:
+            LAST_CALL[layer] = (
+                "its last call was traced or mapped over edges, so PyG's own code ran"
+            )
         return call(None)
-    can_defer = private.make_wrapper_tensor is not None and not private.in_transform()
-    if not can_defer or (direct is None and has_hooks(layer)) or layer in _NEVER_DEFERRED:
+    if not (has_sparse or _is_worth_deferring(layer, count, operands)):
+        LAST_CALL[layer] = f"{NOT_FUSED}: its last graph was too small for that to save time"
+        return call(None)
+    if private.make_wrapper_tensor is None or private.in_transform():
+        LAST_CALL[layer] = f"{NOT_FUSED}: PyTorch could not defer tensors in its last call"
+        return call(Scope(edge_index, fuses=False))
+    if (direct is None and has_hooks(layer)) or layer in _NEVER_DEFERRED:
         return call(Scope(edge_index, fuses=False))
     return _fused_if_possible(layer, call, edge_index, operands)
 
@@ -112,6 +123,7 @@ def _fused_if_possible(
     snapshot = Snapshot(layer, edge_index.device)
     if UninitializedParameter in map(type, snapshot.values):
         # The initialisation of a lazy module cannot be undone.
+        LAST_CALL[layer] = f"{NOT_FUSED}: its last call had lazy parameters"
         return call(Scope(edge_index, fuses=False))
     scope = Scope(edge_index, fuses=True, snapshot=snapshot)
     try:

@@ -100,14 +100,18 @@ class Signatures:
         return weighting_of(self._first, self.gathered[0][0], self.passed, absent)
 
 
-_cached_signatures = functools.cache(Signatures)
+@functools.cache
+def _cached_signatures(kind: type, method: Any, steps: tuple[Any, ...], code: Any) -> Signatures:
+    """`code` is in the key, since a notebook that reloads a module replaces it in each function."""
+    return Signatures(kind, method, steps)
 
 
 @constant_while_compiling
 def _signatures(kind: Any, name: str) -> Signatures:
     is_propagate = name == "propagate"
     steps = (kind.message, kind.aggregate, kind.update) if is_propagate else (kind.edge_update,)
-    return _cached_signatures(kind, getattr(kind, name), steps)
+    code = tuple([getattr(step, "__code__", None) for step in steps])
+    return _cached_signatures(kind, getattr(kind, name), steps, code)
 
 
 @constant_while_compiling
@@ -127,7 +131,8 @@ def _has_defaults(layer: Any) -> bool:
     """Whether no setting, hook or replaced method of the layer changes how it passes messages."""
     own = vars(layer)
     return not (
-        layer.explain
+        layer._is_derived
+        or layer.explain
         or layer.decomposed_layers != 1
         or layer.flow != "source_to_target"
         or has_hooks(layer)

@@ -16,7 +16,15 @@ from torch import Tensor
 from torch_geometric import nn
 
 from .._tensor import edges
-from ._calls import is_autocast, is_edge_list, is_index, is_real, is_real_like, reduction_of
+from ._calls import (
+    is_autocast,
+    is_edge_list,
+    is_index,
+    is_real,
+    is_real_like,
+    reduction_of,
+    saveable,
+)
 from ._protocol import has_steps_of
 
 _LOG = logging.getLogger("sparsa")
@@ -31,6 +39,8 @@ def _relational(layer: Any, x: Any, edge_index: Tensor, edge_type: Tensor) -> Te
     if layer.num_bases is not None:
         weight = (layer.comp @ weight.flatten(1)).view(count, *weight.shape[1:])
     pairs, reduce = edge_index[1].long() * count + edge_type, reduction_of(layer) or ""
+    if reduce in ("max", "min"):
+        sources = saveable(sources)
     out: Tensor
     if height * count <= _DENSE_PAIRS * len(pairs):
         rows = edges.propagate(
@@ -77,7 +87,7 @@ def _are_types(types: Any, rows: Tensor, count: int) -> bool:
 
 
 def _typed(layer: Any, x: Tensor, type_vec: Tensor) -> Tensor:
-    out: Tensor = edges.gather_mm(x, layer.weight, type_vec)
+    out: Tensor = edges.gather_mm(saveable(x), layer.weight, type_vec)
     return out if layer.bias is None else out + edges.gather(layer.bias, type_vec)
 
 

@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
-import torch
 from torch import Tensor, fx
 
-from .._backends.base import is_compiling
 from .._tensor import edges
+from ._calls import saveable
 
 Weighting: TypeAlias = tuple[str | None, tuple[tuple[str, tuple[int, ...]], ...]]
 """The parameter that holds the weights, if any, and the calls of methods that reshape them."""
@@ -75,10 +74,8 @@ def weighted(
             weight = getattr(weight, method)(*sizes)
         if not fits(weight.shape, (edge_index.shape[1], *x.shape[1:])):
             return None
-    is_saved = reduce in ("max", "min") or (weight is not None and weight.requires_grad)
-    if is_saved and torch.is_grad_enabled() and not is_compiling():
-        # PyG saves only a gathered copy, so the caller may write to `x` before the backward pass.
-        x = x.clone()
+    if reduce in ("max", "min") or (weight is not None and weight.requires_grad):
+        x = saveable(x)
     reduced: Tensor = edges.propagate(edge_index, x, weight, reduce=reduce, dim_size=size)
     return reduced
 
