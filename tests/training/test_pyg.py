@@ -231,6 +231,14 @@ def test_a_small_graph_is_left_to_pygs_operations(kernels, monkeypatch):  # noqa
         assert kernels == expected and report(ours)[""].endswith(status)
 
 
+def test_a_small_graph_is_fused_if_each_edge_gets_a_matrix(kernels, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(_calls, "FEW_FOR_KERNELS", 1000)
+    monkeypatch.setattr(_calls, "FEW_FOR_FUSION", 1000)
+    layer, index = nn.NNConv(WIDTH, WIDTH, torch.nn.Linear(3, WIDTH**2)), edges()
+    agree(*twins(layer), features(), index, features(index.shape[1], width=3))
+    assert kernels == ["propagate"]
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_sparse_features(name, caplog):
     caplog.set_level(logging.DEBUG, "sparsa")

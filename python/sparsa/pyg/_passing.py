@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import logging
+import math
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch.nn.parameter import UninitializedParameter
 from torch_geometric import EdgeIndex
 
@@ -26,6 +28,7 @@ LAST_CALL: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 UNFUSED: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 """The layers whose messages have failed with deferred tensors, and why."""
 _NEVER_DEFERRED: weakref.WeakSet[Any] = weakref.WeakSet()
+_WIDEST_ROWS: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 NOT_FUSED = "accelerated, but not fused"
 
 
@@ -44,14 +47,26 @@ def _as_tensors(x: Any, scope: Scope | None) -> Any:
     return x.to_dense()
 
 
+def _widest_row(layer: Any) -> int:
+    """The most numbers that a parameter can give for an edge: as a linear map, or as one matrix."""
+    width = _WIDEST_ROWS.get(layer)
+    if width is None:
+        shapes = [p.shape for p in layer.parameters() if is_real(p) and p.ndim > 1]
+        widths = [shape[0] if len(shape) == 2 else math.prod(shape[1:]) for shape in shapes]
+        width = _WIDEST_ROWS[layer] = max(widths, default=0)
+    return width
+
+
 def _is_worth_deferring(layer: Any, count: int, operands: list[Any]) -> bool:
-    """Whether an operand, if it had `count` rows, would be large."""
+    """Whether an operand would be large if it had `count` rows, or a parameter's result would."""
     for x in operands:
         if is_real(x) and x.ndim:
             rows = x.shape[layer.node_dim if -x.ndim <= layer.node_dim < x.ndim else 0]
             if not is_small(count * x.numel() // max(rows, 1), x.dtype, defers=True):
                 return True
-    return False
+    # The parameter may be applied only to the nodes, so this takes the higher limit.
+    elements = count * _widest_row(layer)
+    return elements > 0 and not is_small(elements, torch.float32)
 
 
 def _unserved_graph(layer: Any, name: str, edge_index: Any) -> str | None:

@@ -18,7 +18,7 @@ from torch_geometric.nn import MessagePassing
 from .._backends.base import constant_while_compiling
 from ._calls import has_hooks, is_real, reduction_of
 from ._functions import reduced
-from ._weighting import Weighting, weighted, weighting_of
+from ._weighting import Weighting, may_only_weight, weighted, weighting_of
 
 _STEPS = ("message", "aggregate", "update", "edge_update")
 _BASE = {name: getattr(MessagePassing, name) for name in ("propagate", "edge_updater", *_STEPS)}
@@ -88,11 +88,13 @@ class Signatures:
             and all(p.kind is p.POSITIONAL_OR_KEYWORD for each in found for p in each)
             and not {*wanted} & {"aggr", *MessagePassing.special_args}
         )
-        self.is_one_source = (
-            self.is_propagate
+        self.may_only_weight = (
+            self.is_covered
+            and self.is_propagate
             and self.has_own[1:] == (False, False)
             and [side for _, _, side in self.gathered] == [0]
             and not _SPECIAL.intersection(self.names[0])
+            and may_only_weight(self._first)
         )
 
     @functools.cache  # noqa: B019
@@ -158,7 +160,7 @@ class Round:
     def weighted(self) -> Tensor | None:
         """The result, if one kernel computes it from the features and the edges' weights."""
         layer, signatures, given = self._layer, self._signatures, self._given
-        if not signatures.is_one_source:
+        if not signatures.may_only_weight:
             return None
         x: Any = self._tables[0]
         if not is_real(x) or x.device != self._edge_index.device:

@@ -21,18 +21,22 @@ Weighting: TypeAlias = tuple[str | None, tuple[tuple[str, tuple[int, ...]], ...]
 _VIEWS = {"view", "reshape", "unsqueeze"}
 
 
+def may_only_weight(message: FunctionType) -> bool:
+    """Whether `message` has no inner function, and names no global or attribute but for views."""
+    code = message.__code__
+    has_inner = any(isinstance(constant, CodeType) for constant in code.co_consts)
+    return not (message.__closure__ or has_inner) and _VIEWS.issuperset(code.co_names)
+
+
 def weighting_of(
     message: FunctionType, source: str, others: Sequence[str], absent: Sequence[str]
 ) -> Weighting | None:
     """How `message` weights its parameter `source`, when the parameters `absent` are None.
 
-    It is traced only if it names no global and no attribute but those of views, and has at most one
-    other argument, which must be a tensor. So only that tensor's presence decides what it does.
+    It must pass `may_only_weight`, and is traced only if it has at most one other argument, which
+    must be a tensor. So only that tensor's presence decides what it does.
     """
-    code = message.__code__
-    if message.__closure__ or not _VIEWS.issuperset(code.co_names) or len(others) > len(absent) + 1:
-        return None
-    if any(isinstance(constant, CodeType) for constant in code.co_consts):
+    if len(others) > len(absent) + 1:
         return None
     graph = fx.Graph()
     given = {name: fx.Proxy(graph.placeholder(name)) for name in ["self", source, *others]}
