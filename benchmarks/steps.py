@@ -141,7 +141,7 @@ def step_times(kind: str, graphs: list[Data], depth: int, rounds: int) -> list[f
 
 def models_table(kinds: list[str], sizes: list[str]) -> str:
     works = {
-        "large": lambda: ([with_features(torch.randint(NODES, (2, EDGES)), NODES, NODES)], 2, 5),
+        "large": lambda: ([with_features(torch.randint(NODES, (2, EDGES)), NODES, NODES)], 2, 4),
         "molecules": lambda: (
             [Batch.from_data_list([molecule() for _ in range(MOLECULES)]) for _ in range(201)],
             3,
