@@ -7,11 +7,11 @@ use crate::executor::Context;
 use crate::indices::{Index, offsets};
 use crate::{memory, with_indices};
 
-/// Whole bytes for each lane. Bit `k` of byte `b` is set if the lane stores the index `8b + k`. Kernels
+/// Whole words for each lane. Bit `k` of word `w` is set if the lane stores the index `64w + k`. Kernels
 /// rely on each lane having as many set bits as entries.
 #[derive(Debug)]
 pub struct Bitmap {
-    bytes: Vec<u8>,
+    words: Vec<u64>,
     step: usize,
 }
 
@@ -21,29 +21,29 @@ impl Bitmap {
         if !offsets::are_increasing(ctx, lanes.offsets(), lanes.indices()) {
             return Ok(None);
         }
-        let (step, tasks) = (lanes.extent().div_ceil(8), lanes.split(ctx, 1));
-        memory::check(lanes.count() as f64, step)?;
+        let (step, tasks) = (lanes.extent().div_ceil(64), lanes.split(ctx, 1));
+        memory::check(lanes.count() as f64, 8 * step)?;
         let shares = tasks.iter().map(|task| task.start * step..task.end * step).collect();
-        let bytes = memory::filled(ctx, shares, &|task, _, bytes: &mut [u8]| {
-            for (lane, bytes) in tasks[task].clone().zip(bytes.chunks_exact_mut(step.max(1))) {
+        let words = memory::filled(ctx, shares, &|task, _, words: &mut [u64]| {
+            for (lane, words) in tasks[task].clone().zip(words.chunks_exact_mut(step.max(1))) {
                 with_indices!(lanes.indices(), indices => for index in &indices[lanes.range(lane)] {
-                    bytes[index.get() / 8] |= 1 << (index.get() % 8);
+                    words[index.get() / 64] |= 1 << (index.get() % 64);
                 });
             }
         })?;
-        crate::cache::grew(bytes.len());
-        Ok(Some(Self { bytes, step }))
+        crate::cache::grew(size_of_val(&words[..]));
+        Ok(Some(Self { words, step }))
     }
 
-    /// The bytes of one lane.
+    /// The words of one lane.
     #[inline]
-    pub fn lane(&self, lane: usize) -> &[u8] {
-        &self.bytes[lane * self.step..][..self.step]
+    pub fn lane(&self, lane: usize) -> &[u64] {
+        &self.words[lane * self.step..][..self.step]
     }
 }
 
 impl Weigh for Bitmap {
     fn weigh(&self, scale: &mut Scale) {
-        self.bytes.weigh(scale);
+        self.words.weigh(scale);
     }
 }

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Bitmap, Cells, Lanes, Panels, ShortIndices};
+use super::{Bitmap, Cells, Ends, Lanes, Panels, ShortIndices};
 use crate::cache::{Scale, Weigh};
 use crate::error::Result;
 use crate::executor::Context;
@@ -29,6 +29,7 @@ pub(super) struct Profile {
     short_indices: OnceLock<Option<ShortIndices>>,
     cells: OnceLock<Cells>,
     bitmap: OnceLock<Option<Bitmap>>,
+    ends: OnceLock<Ends>,
     strips: OnceLock<Vec<Strip>>,
     pieces: OnceLock<Option<Box<(Lanes, Indices)>>>,
     panels: OnceLock<Option<Panels>>,
@@ -114,6 +115,11 @@ impl Lanes {
     /// The positions as bits, if the indices of every lane strictly increase.
     pub fn bitmap(&self, ctx: &Context) -> Result<Option<&Bitmap>> {
         kept(&self.profile.bitmap, || Bitmap::new(ctx, self)).map(Option::as_ref)
+    }
+
+    /// Where the lanes end, as masks.
+    pub fn ends(&self) -> Result<&Ends> {
+        kept(&self.profile.ends, || Ends::new(self))
     }
 
     /// The lanes sorted by length within each window, if lengths are short and irregular. In that
@@ -269,6 +275,7 @@ impl Weigh for Profile {
         self.short_indices.weigh(scale);
         self.cells.weigh(scale);
         self.bitmap.weigh(scale);
+        self.ends.weigh(scale);
         self.pieces.get().into_iter().flatten().for_each(|pieces| pieces.weigh(scale));
     }
 }

@@ -1,9 +1,12 @@
-//! Expanding the stored values of eight neighbouring columns into one AVX2 vector of `f32`.
+//! Expanding the stored values of neighbouring columns into one AVX2 or AVX-512 vector of `f32`.
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
+use std::mem::transmute_copy;
 
-use super::half;
+use pulp::Simd;
+
+use super::{Vectorised, avx512, half};
 use crate::DType;
 use crate::element::Element;
 
@@ -33,13 +36,31 @@ static BF16: Shuffles =
 static F16: Shuffles = shuffles!(|before, b| 2 * before + b, 2 bytes each);
 static F32: Shuffles = shuffles!(|before, b| if b == 0 { before } else { 0 }, 4 bytes each);
 
-/// The first of `values` at the places of the set bits of `flags`, and zeros elsewhere.
+/// The first of `values` at the places of the set bits of `flags`, and zeros elsewhere. Bits beyond the
+/// length of a vector are ignored.
 ///
 /// # Safety
-/// The machine must have AVX2, and eight values must be readable. `X` must be `f32` or a
+/// `S` must be AVX2 or AVX-512, and a whole vector of values must be readable. `X` must be `f32` or a
 /// [supported](half::is_supported) 16-bit float.
 #[inline(always)]
-pub unsafe fn expand<X: Element>(flags: u8, values: *const X) -> __m256 {
+pub unsafe fn expand<X: Element<Accumulator: Vectorised>, S: Simd>(
+    simd: S,
+    flags: u16,
+    values: *const X,
+) -> S::f32s {
+    // SAFETY: the caller vouches for the values, and the size of a vector tells the instruction set.
+    unsafe {
+        if const { size_of::<S::f32s>() == 64 } {
+            transmute_copy(&avx512::expand(flags, transmute_copy(&half::read(simd, values))))
+        } else {
+            transmute_copy(&by_table(flags as u8, values))
+        }
+    }
+}
+
+/// [`expand`] under AVX2.
+#[inline(always)]
+unsafe fn by_table<X: Element>(flags: u8, values: *const X) -> __m256 {
     // SAFETY: the caller vouches for all but the tables, which have an aligned vector for each byte.
     unsafe {
         let shuffle = |table: &Shuffles| table.0[usize::from(flags)].as_ptr().cast::<__m256i>();

@@ -122,6 +122,23 @@ fn a_reused_spmv_reads_indices_of_16_bits_where_they_fit() {
 }
 
 #[test]
+fn an_spmv_keeps_its_lanes_apart_at_every_length() {
+    // Empty lanes, several ends in one vector, several runs, and a last vector that is not whole.
+    for (size, longest) in [(9001, 1), (5003, 7), (1201, 40), (701, 70), (401, 300)] {
+        let plan = irregular(size, longest, 150);
+        check_spmm(std::slice::from_ref(&plan), &[1], |rng| f32::from(small(rng)));
+        let shapes = [vec![plan.nnz()], vec![size, 1], vec![size, 1]];
+        let mut data = random(&shapes, |rng| rng.random::<f32>());
+        data[0].iter_mut().step_by(193).for_each(|value| *value = f32::INFINITY);
+        let (lanes, product) = (plan.native().0.lanes, Product::Spmm(plan.clone()));
+        let holds_one = |lane| lanes.range(lane).any(|entry| entry % 193 == 0);
+        for sums in everywhere(|ctx| one_role(ctx, &product, Role::Y, &shapes, &data)) {
+            assert!(sums.iter().map(|sum| !sum.is_finite()).eq((0..size).map(holds_one)));
+        }
+    }
+}
+
+#[test]
 fn a_nearly_dense_spmv_multiplies_no_unstored_position_by_an_infinity() {
     // `check_spmm` and `check_halves` cover these plans with finite vectors, which are expanded.
     for plan in &plans()[..2] {

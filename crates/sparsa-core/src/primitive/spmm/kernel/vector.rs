@@ -28,7 +28,7 @@ impl<'a> Spmv<'a> {
         is_transposed: bool,
     ) -> Option<Self> {
         #[cfg(target_arch = "x86_64")]
-        let expands = expanded::pays::<X>(lanes, is_transposed);
+        let expands = expanded::pays::<X>(isa, lanes, is_transposed);
         let applies = match () {
             () if is_transposed => lanes.slots().is_none(),
             // A vector that is not finite cannot be multiplied by expanded values, and takes the flat loop.

@@ -3,6 +3,8 @@
 //! A mispredicted end of a lane costs as much as twenty entries here. So one pass computes a number
 //! for each entry, and a separate pass with few branches moves numbers between entries and lanes.
 
+#[cfg(target_arch = "x86_64")]
+mod scan;
 mod sddmm;
 mod spmv;
 mod terms;
@@ -38,6 +40,8 @@ pub fn is_plain(isa: Isa, lanes: &Lanes) -> bool {
 pub fn takes_spmv<X: Element>(isa: Isa, lanes: &Lanes) -> bool {
     // Main memory limits a large product, so there the indices of 16 bits pay.
     let pays = || (are_short(lanes) && lanes.is_irregular()) || lanes.len() > 1 << 22;
+    #[cfg(target_arch = "x86_64")]
+    let pays = || scan::applies::<X>(isa, lanes).is_some() || pays();
     is_plain(isa, lanes) && (half::is_half::<X>() || (pays() && !lanes.has_repeated_lanes()))
 }
 

@@ -21,6 +21,13 @@ pub fn spmv<X: Element<Accumulator = T>, T: Vectorised>(
     out: &mut [T],
 ) -> Result<()> {
     assert!(!half::is_half::<X>() || half::is_supported(X::DTYPE));
+    #[cfg(target_arch = "x86_64")]
+    if const { matches!(T::DTYPE, sparsa_base::DType::F32) }
+        && let Some(simd) = super::scan::applies::<X>(ctx.isa, lanes)
+    {
+        let (x, out) = (bytemuck::cast_slice(x), bytemuck::cast_slice_mut(out));
+        return super::scan::spmv((ctx, simd), lanes, values, x, out);
+    }
     let (terms, isa) = (Terms::new(lanes, x), ctx.isa.at_most_32_bytes());
     let (starts, is_short) =
         (u32::view(lanes.offsets()), !lanes.often(|lane| lanes.range(lane).len() > 7));

@@ -14,10 +14,30 @@ use crate::primitive::spmm::kernel::sweep::L2_CACHE;
 
 /// The operands of `a(i, j) · x[j]` that are the same for all runs.
 pub struct Terms<'a, T> {
-    indices: &'a [u32],
-    short: Option<&'a ShortIndices>,
-    x: &'a [T],
+    pub(super) indices: &'a [u32],
+    pub(super) short: Option<&'a ShortIndices>,
+    pub(super) x: &'a [T],
 }
+
+/// Evaluates `$body` for each piece of `$entries`, with its first entry, its indices of 16 or 32 bits, and
+/// the address in `x` from which they count. Pieces are cut at multiples of 1,024 entries.
+macro_rules! each_piece {
+    ($terms:expr, $entries:expr, |$first:ident, $indices:ident, $x:ident| $body:expr) => {
+        if let Some(short) = $terms.short {
+            for ($first, base, $indices) in short.pieces($entries.clone()) {
+                let $x = $terms.x[base..].as_ptr();
+                $body
+            }
+        } else {
+            let ($first, $indices) = ($entries.start, &$terms.indices[$entries.clone()]);
+            let $x = $terms.x.as_ptr();
+            $body
+        }
+    };
+}
+
+#[cfg(target_arch = "x86_64")]
+pub(super) use each_piece;
 
 impl<'a, T: Vectorised> Terms<'a, T> {
     pub fn new(lanes: &'a Lanes, x: &'a [T]) -> Self {
@@ -41,17 +61,11 @@ impl<'a, T: Vectorised> Terms<'a, T> {
         a: *const X,
         out: *mut T,
     ) {
-        let x = self.x.as_ptr();
-        // SAFETY: the caller vouches for the entries, and indices are below the length of `x`.
-        unsafe {
-            let Some(short) = self.short else {
-                return multiply(simd, &self.indices[entries], x, a, out);
-            };
-            for (first, base, distances) in short.pieces(entries.clone()) {
-                let skipped = first - entries.start;
-                multiply(simd, distances, x.add(base), a.add(skipped), out.add(skipped));
-            }
-        }
+        each_piece!(self, entries, |first, indices, x| {
+            let skipped = first - entries.start;
+            // SAFETY: the caller vouches for the entries, and indices are below the length of `x`.
+            unsafe { multiply(simd, indices, x, a.add(skipped), out.add(skipped)) };
+        });
     }
 }
 
