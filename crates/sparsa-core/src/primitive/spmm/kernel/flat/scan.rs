@@ -142,20 +142,22 @@ impl<X: Element<Accumulator: Vectorised>> Scan<'_, X> {
             let last = &self.ends.last()[block..][..indices.len()];
             let Some(steps) = self.ends.steps() else {
                 for ((indices, values), &last) in indices.iter().zip(values).zip(last) {
-                    let (terms, mut last, mut left) = (product(indices, values), last, u16::MAX);
-                    // A second round is needed only if two lanes end in the block.
-                    loop {
-                        let (own, ends) = (left & (last ^ last.wrapping_sub(1)), last != 0);
-                        open = _mm512_mask_add_ps(open, own, open, terms);
-                        _mm512_storeu_ps(to, open);
-                        to = to.add(16 * usize::from(ends));
-                        open = _mm512_maskz_mov_ps(u16::from(ends).wrapping_sub(1), open);
-                        (left, last) = (left & !own, last & last.wrapping_sub(1));
-                        if last == 0 {
-                            break;
-                        }
+                    let (mut terms, mut last) = (product(indices, values), u32::from(last));
+                    let up_to_first = |last: u32| (last ^ last.wrapping_sub(1)) as u16;
+                    // Two long lanes rarely end in one block.
+                    while last & last.wrapping_sub(1) != 0 {
+                        _mm512_storeu_ps(
+                            to,
+                            _mm512_mask_add_ps(open, up_to_first(last), open, terms),
+                        );
+                        terms = _mm512_maskz_mov_ps(!up_to_first(last), terms);
+                        (open, to, last) = (zeros, to.add(16), last & (last - 1));
                     }
-                    open = _mm512_mask_add_ps(open, left, open, terms);
+                    let (own, goes_on) = (up_to_first(last), (last.wrapping_sub(1) >> 16) as u16);
+                    let sum = _mm512_mask_add_ps(open, own, open, terms);
+                    _mm512_storeu_ps(to, sum);
+                    to = to.add(usize::from(!goes_on & 16));
+                    open = _mm512_mask_mov_ps(_mm512_maskz_mov_ps(!own, terms), goes_on, sum);
                 }
                 return *state = State { open, to };
             };
