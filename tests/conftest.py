@@ -16,7 +16,8 @@ vars(torch.jit).setdefault("script", lambda function: function)
 def pytest_ignore_collect(collection_path):
     if collection_path.name == "test_cuda.py":
         return not torch.cuda.is_available() or None
-    return None
+    # That device changes PyTorch for the whole process, so its tests run only when they are named.
+    return collection_path.name.startswith("test_simulated") or None
 
 
 def pytest_collection_finish():

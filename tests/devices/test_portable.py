@@ -15,7 +15,7 @@ import sparsa
 from sparsa import _core
 from sparsa._backends import portable
 from sparsa._backends.numpy import BACKEND as NUMPY
-from sparsa._backends.torch import csr, kernel
+from sparsa._backends.torch import csr, kernel, plain_products
 from support.exhaustive import EXHAUSTIVE
 from support.operands import assert_close, densified
 from support.plans import product_fields
@@ -23,23 +23,12 @@ from support.table import TABLE
 from support.torch_modes import BATCHED_MODES, FIRST_ORDER, compare, prepared
 
 every_op = pytest.mark.parametrize("op", TABLE, ids=lambda op: op.name)
+NATIVE = kernel.NATIVE
 PRODUCTS = [op for op in TABLE if re.search("mat|dot|sampled", op.name)]
 
 
 def force(monkeypatch, library=False):
-    """Sends the CPU down the portable path, and fails if a kernel that has a form there runs."""
-    to_numpy = kernel._to_numpy
-
-    def guarded(call, *args):
-        if portable.covers(call):
-            monkeypatch.setattr(kernel, "_to_numpy", None)
-        try:
-            return run(call, *args)
-        finally:
-            monkeypatch.setattr(kernel, "_to_numpy", to_numpy)
-
-    run = kernel.run
-    monkeypatch.setattr(kernel, "run", guarded)
+    """Sends the CPU down the portable path. `test_simulated` checks what goes to the host."""
     monkeypatch.setattr(kernel, "NATIVE", None)
     monkeypatch.setattr(kernel, "PORTABLE_ON_CPU", True)
     monkeypatch.setattr(csr, "DEVICES", {"cpu"} if library else set())
@@ -48,7 +37,7 @@ def force(monkeypatch, library=False):
 def check(op, layout, monkeypatch, **options):
     _, dense, oracle, values = prepared(op, layout)
     # Complex numbers meet the same indices, so one layout is enough.
-    in_complex = layout == op.layouts[len(op.layouts) // 2] and not op.real_only
+    in_complex = layout == op.layouts[-1] and not op.real_only
     twin = prepared(op, layout, dtype=np.complex128)[1:] if in_complex else None
     with monkeypatch.context() as patch:
         force(patch, **options)
@@ -62,8 +51,8 @@ def check(op, layout, monkeypatch, **options):
 
 @every_op
 def test_the_table_by_gathers(op, monkeypatch):
-    """The default run takes COO, CSC and BSC. The portable path sees only index arrays."""
-    for layout in op.layouts if EXHAUSTIVE else op.layouts[::2]:
+    """The default run takes COO and BSC, and `test_simulated` takes CSR and CSC."""
+    for layout in op.layouts if EXHAUSTIVE else op.layouts[::4]:
         # Small enough to cut these operands into several chunks.
         monkeypatch.setattr(portable.batches, "CHUNK", 23 if layout in ("csr", "bsc") else 1 << 22)
         check(op, layout, monkeypatch)
@@ -78,13 +67,10 @@ def test_the_products_by_the_sparse_library(op, monkeypatch):
 @every_op
 def test_the_portable_path_runs_on_numpy(op, monkeypatch):
     ours, _, oracle, values = prepared(op, "csr")
-    on_host = NUMPY.dispatcher.run
 
     def run(call, arrays, residuals=None):
-        if not portable.covers(call):
-            return on_host(call, arrays, residuals)
         with np.errstate(all="ignore"):
-            return portable.run(NUMPY, call, arrays), None
+            return portable.run(NUMPY, call, arrays), np.zeros(3, np.int64)
 
     monkeypatch.setattr(NUMPY.dispatcher, "run", run)
     assert_close(densified(ours(*[value.numpy() for value in values])), oracle(*values))
@@ -177,6 +163,7 @@ def watched(monkeypatch):
             return run(*args)
 
     monkeypatch.setattr(portable, "run", run_watched)
+    monkeypatch.setattr(plain_products, "run", lambda call, tensors: None)
     return watch
 
 
@@ -204,6 +191,24 @@ def test_the_library_takes_the_product_and_both_gradients(monkeypatch):
     assert y.dtype == torch.bfloat16
     assert {"mm", "sparse_sampled_addmm"} <= watch.names
     assert "index_add_" not in watch.names
+
+
+@pytest.mark.parametrize("library", [False, True])
+@pytest.mark.parametrize("shape", [(40,), (40, 1), (40, 40)])
+def test_the_fast_path_for_plain_products(library, shape, monkeypatch):
+    a, x = full(40).double(), torch.rand(shape, dtype=torch.float64, requires_grad=True)
+
+    def step():
+        y = (a @ x).mul_(2)
+        return y, torch.autograd.grad(y.square().sum(), [a.values(), x])
+
+    a = a.detach().requires_grad_()
+    expected = step()
+    force(monkeypatch, library)
+    monkeypatch.setattr(portable.batches, "CHUNK", 2000)
+    monkeypatch.setattr(kernel, "run", None)
+    monkeypatch.setattr(kernel, "NATIVE", NATIVE)
+    assert_close(step(), expected)
 
 
 def test_a_result_may_be_changed_in_place(monkeypatch):
@@ -247,7 +252,12 @@ def test_plans_share_a_cache_when_they_hold_the_same_indices():
 
 def implemented_fields(forms):
     """The keyword-only parameters of each form."""
-    parameters = {name: inspect.signature(f).parameters.values() for name, f in forms.items()}
+
+    def listed(f):
+        own = [*inspect.signature(f, follow_wrapped=False).parameters.values()]
+        return own + (listed(f.__wrapped__) if hasattr(f, "__wrapped__") else [])
+
+    parameters = {name: listed(f) for name, f in forms.items()}
     return {
         name: [p.name for p in own if p.kind == p.KEYWORD_ONLY] for name, own in parameters.items()
     }

@@ -44,6 +44,23 @@ def test_other_platforms_get_no_kernel(platform):
     assert "custom_call" not in text
 
 
+def test_a_program_for_a_device_holds_each_index_array_once_and_loops_over_chunks(monkeypatch, x64):
+    monkeypatch.setattr(execution, "PORTABLE_ON_CPU", True)
+    monkeypatch.setattr(portable.batches, "CHUNK", 70)
+    a = sparsa.random((60, 60), 0.3, seed=0).to_sparse(layout="csr")
+    x = np.random.default_rng(0).random((60, 2))
+    step = jax.jit(jax.value_and_grad(lambda a, x: (a @ jnp.sin(a @ x)).sum(), (0, 1)))
+    found = step(a.to_backend("jax"), x)
+    text = step.lower(a.to_backend("jax"), x).as_text()
+    constants = [line for line in text.splitlines() if 'dense<"0x' in line]
+    assert len(constants) == 2
+    assert "indices_are_sorted = true" in text
+    assert text.count("stablehlo.gather") < 30
+    expected = step(jnp.asarray(a.to_dense()), x)
+    assert_close(found[1][0], expected[1][0] * (a.to_dense() != 0))
+    assert_close(found[1][1], expected[1][1])
+
+
 def test_a_long_sparse_product_is_not_written_into_the_program(monkeypatch):
     monkeypatch.setattr(execution, "PORTABLE_ON_CPU", True)
     monkeypatch.setattr(portable.batches, "CHUNK", 2)

@@ -157,6 +157,20 @@ def test_preconditioners_do_their_work_in_both_passes(method, preconditioner, ma
     assert residual(matrix.conj().T, b.grad.resolve_conj(), np.ones(len(b))) <= 1e-10
 
 
+@pytest.mark.parametrize("method", ["cg", "minres", "bicgstab", "gmres"])
+def test_an_approximate_inverse_works_in_both_passes(method):
+    matrix = poisson(8, 8).toarray() * (1 + 0j)
+    matrix += (0.3j if method in ("cg", "minres") else 0.3) * (np.eye(64, k=1) - np.eye(64, k=-1))
+    a, b = ours(matrix, "torch"), torch.tensor(wave(64) + 0j, requires_grad=True)
+    inverse = ours(np.linalg.inv(matrix).round(5), "torch")
+    x = solve(a, b, method, preconditioner=inverse, maxiter=4)
+    x.real.sum().backward()
+    assert residual(matrix, x.detach(), b.detach().numpy()) <= 1e-10
+    assert residual(matrix.conj().T, b.grad.resolve_conj(), np.ones(64)) <= 1e-10
+    with pytest.raises(ValueError, match="preconditioner"):
+        solve(a, b, method, preconditioner=inverse[1:, 1:])
+
+
 def test_factors_of_a_similar_matrix_and_a_guess_save_iterations():
     matrix, b = poisson(40, 40), wave(1600)
     newer = sp.csr_array(matrix + sp.diags_array(0.002 * wave(1600) ** 2))

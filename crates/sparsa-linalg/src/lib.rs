@@ -41,6 +41,7 @@ pub use matrix::view::Matrix;
 pub use norm::matrix_norm;
 pub use settings::{Method, Preconditioner, Settings};
 pub use solver::bound::{BoundSolver, MatrixKernel, SolverConfig};
+pub use solver::interface::OnDevice;
 pub use solver::interface::{
     AnySolver, ApproximateSolve, DynEq, LinearSolver, Prepared, Report, SolveTask,
 };

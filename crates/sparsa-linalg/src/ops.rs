@@ -10,9 +10,11 @@ use sparsa_base::structure::{Operand, Structure};
 use sparsa_core::ops::Planned;
 
 use crate::direct::{determinant, selected_inverse as inverse};
-use crate::krylov::preconditioner::operand::OperandInverse;
+use crate::krylov::preconditioner::operand::{Multiplier, OperandInverse};
 use crate::settings::{Method, Settings};
 use crate::solver;
+use crate::solver::bound::SolverConfig;
+use crate::solver::options::OnFailure;
 
 pub use crate::direct::sample::sample;
 pub use crate::direct::triangular::solve_triangular;
@@ -29,8 +31,9 @@ pub struct Extras<'a> {
     pub adjoint: bool,
     /// The initial guess of an iterative method.
     pub guess: Option<&'a Operand>,
-    /// A matrix whose factors, by this direct method, precondition an iterative method.
-    pub preconditioner: Option<(&'a Structure, Method)>,
+    /// A matrix that preconditions an iterative method: by its factors from this direct method, or without
+    /// one as an approximate inverse.
+    pub preconditioner: Option<(&'a Structure, Option<Method>)>,
 }
 
 /// Solves `a x = rhs`, with the shapes of [`solve_with`].
@@ -49,7 +52,7 @@ pub fn solve(
         let Some((matrix, method)) = preconditioner else {
             return solve_with(ctx, a, rhs, settings.solver()?, inputs);
         };
-        if method.is_iterative() {
+        if method.is_some_and(Method::is_iterative) {
             let expected = "a Factorization needs a direct method";
             return Err(Error::value("preconditioner", "an iteration", expected));
         }
@@ -59,7 +62,8 @@ pub fn solve(
             return Err(Error::mismatch(&shape, &given, rule));
         }
         let config = settings.solver_with(Arc::new(OperandInverse { operand: 0 }))?;
-        let operands = &[(matrix, Settings::from(method).solver()?)];
+        let multiplier = Ok(SolverConfig::new(Multiplier, OnFailure::Raise));
+        let operands = &[(matrix, method.map_or(multiplier, |own| Settings::from(own).solver())?)];
         solve_with(ctx, a, rhs, config, SolveInputs { operands, ..inputs })
     })
 }

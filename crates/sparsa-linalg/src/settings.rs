@@ -108,7 +108,7 @@ impl FromStr for Preconditioner {
             _ => Err(Error::value(
                 "preconditioner",
                 format!("{name:?}"),
-                "it must be jacobi, ic, ilu, amg or a Factorization",
+                "it must be jacobi, ic, ilu, amg, a Factorization or a sparse matrix",
             )),
         }
     }

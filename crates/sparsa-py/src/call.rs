@@ -9,10 +9,9 @@ use sparsa_base::cache::Key;
 use sparsa_base::typing::{Conventions, Typing};
 use sparsa_base::{DType, Operand, Result};
 use sparsa_call::{Call, CallRequest, find_operation};
-use sparsa_core::program::{Mode, Residuals, Transform, Type};
+use sparsa_core::program::{Mode, Program, Residuals, Transform, Type};
 
 use crate::arrays::Strided;
-use crate::device::PyDeviceProgram;
 use crate::errors::Raise;
 use crate::handle::Handle;
 use crate::pattern::{Described, PyPattern};
@@ -43,9 +42,9 @@ pub fn plan(
         .map(PyCall)
 }
 
-/// A handle to the residuals that a run has `left`, if the call has residuals.
-pub fn residuals_handle(call: &Call, left: Residuals) -> Option<Arc<Handle>> {
-    call.program().has_residuals().then(|| Handle::of_residuals(left))
+/// A handle to the residuals that a run has `left`, if the program has residuals.
+pub fn residuals_handle(program: &Program, left: Residuals) -> Option<Arc<Handle>> {
+    program.has_residuals().then(|| Handle::of_residuals(left))
 }
 
 /// The result of a run in Python: the outputs, and the reference to the residuals.
@@ -223,9 +222,10 @@ impl PyCall {
         ))
     }
 
-    /// The program in the device forms that are keys of `forms`, or `None` if a step needs the host.
-    fn lowered(&self, forms: &Bound<PyDict>) -> PyResult<Option<PyDeviceProgram>> {
-        device::lowered(self.0.program(), forms)
+    /// The program for a device that has the forms that are keys of `forms`. It is cached by the identity
+    /// of that dictionary.
+    fn lowered<'py>(&self, forms: &Bound<'py, PyDict>) -> PyResult<Bound<'py, PyAny>> {
+        device::lowered(&self.0, forms)
     }
 
     /// Keeps residuals in the first pattern's cache, until newer ones replace them or they are evicted.
@@ -244,24 +244,35 @@ impl PyCall {
         residuals: Vec<i64>,
         threads: usize,
     ) -> PyResult<Ran<'py>> {
-        let inputs = arrays.iter().map(Strided::array).collect();
-        let given = Handle::residuals_of(&residuals);
-        let (outputs, left) = compute(py, threads, |ctx| {
-            let (outputs, left) = self.0.program().run(ctx, inputs, &given)?;
-            let owned = outputs.into_iter().map(|output| {
-                Ok((output.dtype(), output.shape().to_vec(), output.into_owned(ctx)?))
-            });
-            Ok((owned.collect::<Result<Vec<_>>>()?, residuals_handle(&self.0, left)))
-        })?;
-        let outputs = outputs.into_iter().map(|(dtype, shape, (buffer, strides))| {
-            // Several NumPy dtypes map to one of the core's, so an input's dtype is reused.
-            let like = arrays.iter().find(|array| array.dtype == dtype).map(Strided::descr);
-            let descr = like.map_or_else(|| arrays::descr(py, dtype), Ok)?;
-            arrays::owned(buffer, descr, &shape, strides.as_deref())
-        });
-        Ok((
-            outputs.collect::<PyResult<_>>()?,
-            left.map(|handle| arrays::reference(py, handle)).transpose()?,
-        ))
+        run(py, self.0.program(), &arrays, &residuals, threads)
     }
+}
+
+/// Runs a program on NumPy's arrays, with the residuals that `residuals` refers to.
+pub fn run<'py>(
+    py: Python<'py>,
+    program: &Program,
+    arrays: &[Strided<'py>],
+    residuals: &[i64],
+    threads: usize,
+) -> PyResult<Ran<'py>> {
+    let inputs = arrays.iter().map(Strided::array).collect();
+    let given = Handle::residuals_of(residuals);
+    let (outputs, left) = compute(py, threads, |ctx| {
+        let (outputs, left) = program.run(ctx, inputs, &given)?;
+        let owned = outputs
+            .into_iter()
+            .map(|output| Ok((output.dtype(), output.shape().to_vec(), output.into_owned(ctx)?)));
+        Ok((owned.collect::<Result<Vec<_>>>()?, residuals_handle(program, left)))
+    })?;
+    let outputs = outputs.into_iter().map(|(dtype, shape, (buffer, strides))| {
+        // Several NumPy dtypes map to one of the core's, so an input's dtype is reused.
+        let like = arrays.iter().find(|array| array.dtype == dtype).map(Strided::descr);
+        let descr = like.map_or_else(|| arrays::descr(py, dtype), Ok)?;
+        arrays::owned(buffer, descr, &shape, strides.as_deref())
+    });
+    Ok((
+        outputs.collect::<PyResult<_>>()?,
+        left.map(|handle| arrays::reference(py, handle)).transpose()?,
+    ))
 }

@@ -39,7 +39,8 @@ mod module {
         caches::{PyCache, cache_info, clear_caches, set_cache_budget},
         call::{PyCall, plan},
         device::{
-            PyDeviceProgram, PyDeviceStep, PyIndexArray, PyNumberArray, PyPlanData, PyTermList,
+            PyDeviceProgram, PyDeviceStep, PyHostFunction, PyHostStep, PyIndexArray, PyNumberArray,
+            PyPlanData, PyTermList,
         },
         files::{load, save},
         gradcheck::{gradcheck, pattern_changed},

@@ -153,7 +153,7 @@ impl Tensors {
                 outputs.push(arrays::owned(buffer, arrays::descr(py, dtype)?, shape, strides)?);
             }
         }
-        let left = residuals_handle(call, left).map(|handle| arrays::reference(py, handle));
+        let left = residuals_handle(program, left).map(|handle| arrays::reference(py, handle));
         Ok((outputs, left.transpose()?))
     }
 }

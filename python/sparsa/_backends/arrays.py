@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from .. import _core
 from .._errors import OutOfRangeError
 from .base import COMPLEX, HALF, INEXACT, Array, Leaves, Shape, dtype_name
+
+_T = TypeVar("_T")
 
 
 class Arrays(ABC):
@@ -25,6 +27,8 @@ class Arrays(ABC):
     """Whether the framework itself moves the operands of an operation to one device."""
     sums_as_numpy = True
     """Whether a sum of unsigned integers is unsigned, as in NumPy."""
+    gains_from_order = False
+    """Whether `scatter` is faster if it is told that its indices are sorted."""
 
     # Conversion, dtypes and devices
 
@@ -174,7 +178,9 @@ class Arrays(ABC):
         """`array[..., index, :]`."""
         return array[..., index, :]
 
-    def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
+    def scatter(
+        self, total: Array, index: Array, terms: Array, reduce: str = "sum", is_sorted: bool = False
+    ) -> Array:
         """Combines `terms` into `total[..., index, :]` by `"sum"`, `"amax"` or `"amin"`.
 
         The other axes agree, an index may repeat, and NaN propagates. `total` may be overwritten.
@@ -182,6 +188,68 @@ class Arrays(ABC):
         combine: Any = {"sum": np.add, "amax": np.maximum, "amin": np.minimum}[reduce]
         combine.at(total, (..., index, slice(None)), terms)
         return total
+
+    def folded(
+        self, count: int, length: int, step: Callable[[Array, slice], Array], total: Array
+    ) -> Array:
+        """`total` after a `step` for each chunk of `length` entries. There is at least one."""
+        for start in range(0, max(count, 1), length):
+            total = step(total, slice(start, start + length))
+        return total
+
+    def joined(self, count: int, length: int, part: Callable[[slice], Array]) -> Array:
+        """The `part` of each chunk of `length` entries, one after the other."""
+        parts = [part(slice(start, start + length)) for start in range(0, max(count, 1), length)]
+        return parts[0] if len(parts) == 1 else self.module.concatenate(parts, -2)
+
+    def arange(self, count: int, like: Array) -> Array:
+        """The widest integers from 0 to `count - 1`, on the device of `like`."""
+        return self.module.arange(count)
+
+    def argsort(self, array: Array) -> Array:
+        """The order of a stable sort along the last axis."""
+        return self.module.argsort(array, stable=True)
+
+    def take_along(self, array: Array, index: Array) -> Array:
+        """The elements at `index` along the last axis."""
+        return self.module.take_along_axis(array, index, -1)
+
+    def has_float64(self, like: Array) -> bool:
+        """Whether the device of `like` can compute in double precision."""
+        return self.default_float() == "float64"
+
+    def wide_integers(self) -> contextlib.AbstractContextManager[Any]:
+        """A context in which integers may have 64 bits."""
+        return contextlib.nullcontext()
+
+    def is_traced(self, array: Array) -> bool:
+        """Whether the array has no numbers yet."""
+        return False
+
+    def loop(
+        self, proceeds: Callable[[_T], Array], body: Callable[[_T], _T], state: _T, stride: int
+    ) -> _T:
+        """Applies `body` while `proceeds`, which may be asked only once in `stride` steps."""
+        while proceeds(state):
+            for _ in range(stride):
+                state = body(state)
+        return state
+
+    def either(self, flag: Array, outputs: Leaves, otherwise: Callable[[], Leaves]) -> Leaves:
+        """`outputs` if the boolean array `flag` holds."""
+        return outputs if flag else otherwise()
+
+    def fetched(self, array: Array) -> NDArray[Any]:
+        """The array on the host, as the core's kernels read it."""
+        return np.asarray(array)
+
+    def returned(self, array: NDArray[Any], like: Array) -> Array:
+        """A kernel's result on the device of `like`."""
+        return self.resident(array, like)
+
+    def called_back(self, step: _core.HostStep, arrays: Leaves) -> Leaves:
+        """The outputs of a step on the host, for traced arrays."""
+        raise NotImplementedError
 
     def library_product(
         self, rows: _core.IndexArray, columns: _core.IndexArray, omit: int, *operands: Array

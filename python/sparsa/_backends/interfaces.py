@@ -101,8 +101,13 @@ class Autodiff:
         """Whether `slices` can give a leaf a sparse gradient under the active transforms."""
         return False
 
-    def slices(self, table: Array, axis: int, positions: NDArray[np.int64]) -> Array:
-        """The slices of `table` along `axis` at `positions`, which must increase."""
+    def slices(
+        self, table: Array, axis: int, positions: NDArray[np.int64], cache: dict[Any, Any]
+    ) -> Array:
+        """The slices of `table` along `axis` at `positions`, which must increase.
+
+        The `cache` belongs to these positions, and may keep a copy of them on a device.
+        """
         return np.take(table, positions, axis)
 
     def corrected(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:

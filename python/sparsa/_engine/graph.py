@@ -67,9 +67,12 @@ class _Node(NamedTuple):
     is_reshape: bool
 
 
+_RESHAPE = {"reshape": None}
+
+
 def _node(call: _core.Call, common: str) -> tuple[Any, ...]:
     types = call.types(common, BACKEND.default_float(), BACKEND.widest_int(), BACKEND.sums_as_numpy)
-    is_reshape = call.may_alias and call.lowered({"reshape": None}) is not None
+    is_reshape = call.may_alias and not call.lowered(_RESHAPE).needs_host
     return (
         call.describe()[0],
         *types,

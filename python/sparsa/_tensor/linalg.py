@@ -20,7 +20,7 @@ def solve(
     rtol: float | None = None,
     maxiter: int | None = None,
     x0: Any = None,
-    preconditioner: str | Factorization | None = None,
+    preconditioner: str | Factorization | SparseTensor | None = None,
     on_failure: str = "raise",
 ) -> Array:
     """The dense `x` with `A @ x == b`.
@@ -35,7 +35,7 @@ def solve(
     and must reach `‖b − A x‖ ≤ rtol ‖b‖` (by default 1e-10 in double precision and otherwise 1e-6),
     and about the same with the rows equilibrated, within `maxiter` steps (by default ten for each
     row, and at least 100). The `preconditioner` is `"jacobi"` (the default), `"ic"`, `"ilu"`,
-    `"amg"` or the `Factorization` of a similar matrix.
+    `"amg"`, the `Factorization` of a similar matrix, or a sparse tensor that approximates `A⁻¹`.
 
     With `on_failure="nan"`, a matrix on which the arithmetic fails gives NaN and not an error.
     """
@@ -46,10 +46,15 @@ def solve(
         "maxiter": maxiter,
         "on_failure": on_failure,
     }
+    if isinstance(preconditioner, SparseTensor):
+        operands.append(preconditioner.detach())
+        return SparseTensor._apply("solve", operands, has_inverse=True, **arguments)
     if not isinstance(preconditioner, Factorization):
         if not (preconditioner is None or isinstance(preconditioner, str)):
             kind = type(preconditioner).__name__
-            raise TypeError(f"solve: preconditioner is a {kind}, not a name or a Factorization")
+            raise TypeError(
+                f"solve: preconditioner is a {kind}, not a name, a Factorization or a SparseTensor"
+            )
         return SparseTensor._apply("solve", operands, preconditioner=preconditioner, **arguments)
     operands.append(preconditioner._matrix.detach())
     arguments["preconditioner_method"] = preconditioner._arguments()["method"]

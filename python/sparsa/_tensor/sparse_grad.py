@@ -60,16 +60,18 @@ def _sampled(kind: type[TensorBase], operands: list[Any], mask: Structure) -> An
     tables, compact = list(operands), mask
     for side, axis in enumerate((-2, -1)):
         if not isinstance(tables[side], TensorBase):
-            tables[side], compact = _touched(tables[side], axis, compact, axis)
+            tables[side], compact = _touched(tables[side], axis, compact, axis, mask[0])
     found = kind._apply("sampled_matmul", tables, mask=compact)
     pattern: Any = mask[0]
     return kind._make(pattern, found._batch, found._dense, found._array)
 
 
-def _touched(table: Array, axis: int, structure: Any, dim: int) -> tuple[Array, Any]:
+def _touched(
+    table: Array, axis: int, structure: Any, dim: int, owner: Any = None
+) -> tuple[Array, Any]:
     """The slices of `table` along `axis` that the structure's `dim` uses, and the new structure.
 
-    `axis` and `dim` are negative.
+    `axis` and `dim` are negative. `owner` is a longer-lived pattern that uses the same slices.
     """
     pattern, batch, dense = structure
     shape, xp = batch + pattern.shape + dense, backend_of(table)
@@ -77,6 +79,8 @@ def _touched(table: Array, axis: int, structure: Any, dim: int) -> tuple[Array, 
         raise ValueError("the sizes differ")
     sparse_dim = len(shape) + dim - len(batch)
     if not 0 <= sparse_dim < len(pattern.shape):
-        return xp.autodiff.slices(table, table.ndim + axis, np.arange(shape[dim])), structure
+        return xp.autodiff.slices(table, table.ndim + axis, np.arange(shape[dim]), {}), structure
     positions, compact = pattern._native.compacted(sparse_dim, xp.threads())
-    return xp.autodiff.slices(table, table.ndim + axis, positions), (wrapped(compact), batch, dense)
+    cache = vars(owner or pattern).setdefault(f"_used along {sparse_dim}", {})
+    taken = xp.autodiff.slices(table, table.ndim + axis, positions, cache)
+    return taken, (wrapped(compact), batch, dense)

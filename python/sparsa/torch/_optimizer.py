@@ -92,13 +92,13 @@ def _descend_rows(
     numbers = [group["lr"], *group["betas"], group["eps"], group["weight_decay"], step.item() + 1]
     settings = [float(number) for number in numbers], bool(group["maximize"])
     if tables.adamw_rows(tensors, grad, *settings) or (
-        tables.adamw_rows(tensors, grad := grad.coalesce(), *settings)
+        grad.is_cpu and tables.adamw_rows(tensors, grad := grad.coalesce(), *settings)
     ):
         step.fill_(numbers[-1])
         return
-    places = tuple(grad.indices())
+    places, values = tables.with_totals(grad)
     parts = [table[places] for table in tensors]
-    _descend(parts, grad.values(), step, group)
+    _descend(parts, values, step, group)
     for table, part in zip(tensors, parts, strict=True):
         table[places] = part
 

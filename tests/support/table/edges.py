@@ -21,9 +21,9 @@ def op(name, shapes, ours, oracle, edges=EDGES, **flags):
     """`ours` and `oracle` get the indices first."""
 
     def run(*arrays):
-        return ours(
-            (torch.tensor if isinstance(arrays[0], torch.Tensor) else np.array)(edges), *arrays
-        )
+        if not isinstance(arrays[0], torch.Tensor):
+            return ours(np.array(edges), *arrays)
+        return ours(torch.tensor(edges, device=arrays[0].device), *arrays)
 
     specs = tuple(Dense(shape) for shape in shapes)
     OPS.add(name, specs, run, lambda *arrays: oracle(edges, *arrays), dense=True, **flags)

@@ -134,6 +134,10 @@ def preconditioned(a, b):
     return sparsa.linalg.solve(a, b, "gmres", rtol=1e-14, x0=b, preconditioner=factors)
 
 
+def with_inverse(a, b):
+    return sparsa.linalg.solve(a, b, "cg", rtol=1e-14, preconditioner=(2 * SHIFT - a) / 25)
+
+
 def rebuilt(left, values, right):
     """A matrix that depends on each pair, but not on the phase of a vector."""
     return (left * values[..., None, :] ** 2 / 16) @ right
@@ -187,6 +191,7 @@ WIDE = (np.eye(6, 12) * np.array([[3], [8], [3], [3], [6], [3]])).astype(np.int8
 SPARSE_GRADES, SPARSE_WIDE = sparsa.to_sparse(GRADES), sparsa.to_sparse(WIDE)
 linalg("solve ldl", (SQUARE, RHS), solver("ldl"), solved, indefinite)
 linalg("solve minres", (SQUARE, RHS), solver("minres", rtol=1e-14), solved, indefinite)
+linalg("solve with an approximate inverse", (SQUARE, RHS), with_inverse, solved, definite)
 linalg("solve gmres from older factors", (SQUARE, RHS), preconditioned, solved)
 linalg(
     "solve adjoint",

@@ -1,16 +1,12 @@
 //! Data that a front end attaches to a plan, such as a copy of its indices on another device.
 
 use std::any::Any;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
-
-use super::{Scale, Weigh};
-use crate::cache;
 
 /// A slot that all copies of one plan share, and that is freed with the last of them.
 ///
 /// Two live plans with the same slot compute the same thing, so its address identifies them. Its
-/// content must not hold the plan.
+/// content must not hold the plan, and does not count towards the budget of the host's caches.
 pub type Memo = Arc<Slot>;
 
 /// The storage behind a [`Memo`].
@@ -18,21 +14,6 @@ pub type Memo = Arc<Slot>;
 pub struct Slot {
     /// The data that the front end has attached.
     pub content: OnceLock<Box<dyn Any + Send + Sync>>,
-    bytes: AtomicUsize,
-}
-
-impl Slot {
-    /// Counts more of the content's memory against the budget.
-    pub fn grew(&self, bytes: usize) {
-        self.bytes.fetch_add(bytes, Ordering::Relaxed);
-        cache::grew(bytes);
-    }
-}
-
-impl Weigh for Slot {
-    fn weigh(&self, scale: &mut Scale) {
-        scale.add(self.bytes.load(Ordering::Relaxed));
-    }
 }
 
 #[derive(Debug)]
@@ -60,12 +41,5 @@ impl Memos {
             variants.push(Variant { key: key.to_vec(), numbers, memo: memo.clone() });
             memo
         })
-    }
-}
-
-impl Weigh for Memos {
-    fn weigh(&self, scale: &mut Scale) {
-        let variants = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        variants.iter().for_each(|variant| variant.memo.weigh(scale));
     }
 }

@@ -10,6 +10,6 @@ mod table;
 mod weigh;
 
 pub use budget::{clear, grew, set_budget, size};
-pub use memo::{Memo, Memos};
+pub use memo::{Memo, Memos, Slot};
 pub use table::{Cache, Cacheable, Key, mix};
 pub use weigh::{Scale, Weigh};

@@ -258,7 +258,6 @@ impl Weigh for Orientations {
     fn weigh(&self, scale: &mut Scale) {
         self.native.weigh(scale);
         self.transposed.weigh(scale);
-        self.memos.weigh(scale);
     }
 }
 

@@ -298,7 +298,6 @@ impl Weigh for Side {
     fn weigh(&self, scale: &mut Scale) {
         self.positions.weigh(scale);
         self.scatter.weigh(scale);
-        self.memo.weigh(scale);
     }
 }
 

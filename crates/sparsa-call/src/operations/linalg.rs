@@ -31,13 +31,15 @@ parameter_group!(Settings, (
 });
 
 operations! { |ctx|
-    // `others` may hold a guess, and then a matrix that `preconditioner_method` factorises.
+    // `others` may hold a guess, and then a matrix that `preconditioner_method` factorises, or an approximate
+    // inverse.
     "solve" [A: sparse, b, others @ ..] (
         settings: Settings,
         adjoint: bool = false,
         preconditioner_method: Option<Method> = None,
+        has_inverse: bool = false,
     ) {
-        plan: ops::solve(ctx, A, b, settings, extras(others, adjoint, preconditioner_method)?),
+        plan: ops::solve(ctx, A, b, settings, extras(others, adjoint, preconditioner_method, has_inverse)?),
         shape: solution_shape(A, b)?,
     }
     "factorize" [A: sparse] (settings: Settings) {
@@ -121,13 +123,16 @@ operations! { |ctx|
     }
 }
 
-fn extras(others: &[Operand], adjoint: bool, method: Option<Method>) -> Result<Extras<'_>> {
-    let (guess, preconditioner) = match (others, method) {
-        (guess, None) => (guess, None),
-        ([guess @ .., matrix], Some(method)) => {
-            (guess, Some((sparse(matrix, "preconditioner")?, method)))
-        }
-        ([], Some(_)) => return Err(Error::operand("preconditioner", "given with its method")),
+fn extras(
+    others: &[Operand],
+    adjoint: bool,
+    method: Option<Method>,
+    has_inverse: bool,
+) -> Result<Extras<'_>> {
+    let (guess, preconditioner) = match (others, method.is_some() || has_inverse) {
+        (guess, false) => (guess, None),
+        ([guess @ .., matrix], true) => (guess, Some((sparse(matrix, "preconditioner")?, method))),
+        ([], true) => return Err(Error::operand("preconditioner", "given with its method")),
     };
     Ok(Extras { adjoint, guess: guess.first(), preconditioner })
 }

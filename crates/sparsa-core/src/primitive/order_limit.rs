@@ -6,7 +6,7 @@ use sparsa_base::executor::Context;
 
 use super::pointwise::scaled_by;
 use crate::dense::Arithmetic;
-use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
+use crate::program::{Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling};
 
 /// Zeros in the shape of its input, with derivatives that are zero up to the order `most`. A higher
 /// derivative fails when it runs and not when it is planned, since a framework may plan derivatives
@@ -21,6 +21,10 @@ struct OrderLimit {
 impl Primitive for OrderLimit {
     fn name(&self) -> &'static str {
         "order_limit"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        (self.order <= self.most).then_some(DeviceForm::Filled { value: 0.0, limit: None })
     }
 
     fn run(&self, _: &Context, _: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

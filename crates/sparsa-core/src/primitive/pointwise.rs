@@ -7,7 +7,9 @@ use sparsa_base::executor::Context;
 use crate::dense;
 use crate::dense::{Arithmetic, CHEAP};
 use crate::field::{Field, with_field};
-use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling, unary};
+use crate::program::{
+    Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, unary,
+};
 
 #[derive(Debug, Clone, Copy)]
 enum Pointwise {
@@ -23,6 +25,13 @@ impl Primitive for Pointwise {
 
     fn is_dense(&self) -> bool {
         true
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(match self {
+            Self::Conj => DeviceForm::Conj,
+            Self::Sqrt => DeviceForm::Sqrt,
+        })
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

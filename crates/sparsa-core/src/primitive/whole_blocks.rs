@@ -4,7 +4,7 @@ use sparsa_base::array::Output;
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
 
-use crate::program::{Builder, Inputs, Primitive, Residuals, Var, filling};
+use crate::program::{Builder, DeviceForm, Inputs, Primitive, Residuals, Var, filling};
 
 /// Checks that booleans of shape `[…, entries]` are all true, and fails otherwise. The output, of
 /// shape `[…]`, is true.
@@ -18,6 +18,10 @@ impl Primitive for WholeBlocks {
 
     fn is_constant(&self) -> bool {
         true
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::AllTrue)
     }
 
     fn run(&self, _: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

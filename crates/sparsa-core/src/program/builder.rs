@@ -173,7 +173,8 @@ impl Builder {
         let outputs: Vec<_> = outputs.iter().map(|&register| numbers[register]).collect();
         let (lazy, transformed) =
             (lazy_registers(&steps, &outputs, types.len()), Default::default());
-        (Program { name, inputs, types, steps, outputs, lazy, widens: false, transformed }, live)
+        let (widens, memo) = (false, Default::default());
+        (Program { name, inputs, types, steps, outputs, lazy, widens, transformed, memo }, live)
     }
 }
 

@@ -31,7 +31,7 @@ pub use elementary::View;
 pub use lazy::{LazyArray, LazyKernel};
 pub use placement::Placement;
 pub use primitive::{Fusion, Inputs, Primitive, Site, filling, per_input, sum_of_terms, unary};
-use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::cache::{Scale, Slot, Weigh};
 pub use transform::{Mode, Signature, Transform, Transformed};
 pub use value::{Array, Residuals, State, Type};
 
@@ -66,6 +66,8 @@ pub struct Program {
     lazy: Vec<bool>,
     widens: bool,
     transformed: transform::Recent,
+    /// Where a front end keeps the program in its own form.
+    pub memo: Slot,
 }
 
 impl Program {

@@ -60,7 +60,7 @@ pub trait Primitive: Any + Debug + Send + Sync {
     }
 
     /// The operation that stands in for this primitive on a device without our kernels. With `None`
-    /// its [definition](Self::definition) runs there, and without that too, the host runs the program.
+    /// its [definition](Self::definition) runs there, and without that too, the host runs this step.
     fn device_form(&self) -> Option<DeviceForm> {
         None
     }

@@ -7,11 +7,10 @@
 use sparsa_base::error::{Error, Result, SolverError};
 use sparsa_core::field::{Field, largest};
 
-use super::equilibration::SLACK;
 use super::iteration::Iteration;
 use crate::matrix::scaling::scale_for;
 use crate::matrix::vectors::{combine, copy, length};
-use crate::solver::options::Purpose;
+use crate::solver::options::{Purpose, SLACK};
 
 /// How many consecutive restarts may fail to halve the residual.
 const PATIENCE: usize = 4;
@@ -100,8 +99,7 @@ impl<W: Field> Iteration<'_, W> {
 
     /// Iterates from `guess`, or from zero, until the true residual passes the test.
     pub(super) fn solve(mut self, mut b: Vec<W>, guess: Option<Vec<W>>) -> Result<Vec<W>> {
-        let default_rtol = if self.system.precision > f64::EPSILON { 1e-6 } else { 1e-10 };
-        let rtol = self.options.stopping.rtol.unwrap_or(default_rtol);
+        let rtol = self.options.stopping.rtol_for(self.system.precision);
         let equilibration = &self.system.equilibration;
         let goal = Target {
             plain: length(self.ctx, &b)?.max(f64::MIN_POSITIVE),

@@ -11,12 +11,8 @@ use sparsa_core::field::{Field, largest};
 use crate::matrix::csr::Csr;
 use crate::matrix::scaling::{exponent, spread};
 use crate::matrix::vectors::weighted_square;
+use crate::solver::options::{BADLY_SCALED, SLACK};
 
-/// A weighted residual may exceed the tolerance by this factor. So rows that differ by no more need
-/// no weights.
-pub(super) const SLACK: f64 = 4.0;
-/// Magnitudes that differ by more than this factor count as bad scaling.
-const BADLY_SCALED: f64 = 64.0;
 /// The iteration for the column scales ends after `SWEEPS` sweeps, or once no scale moves by
 /// `SETTLED` bits.
 const SWEEPS: usize = 64;

@@ -101,7 +101,7 @@ impl<'a, W: Field> Iteration<'a, W> {
             workspace: system.preconditioner.workspace()?,
             weights,
             norm_weights,
-            maxiter: options.stopping.maxiter.unwrap_or(order.saturating_mul(10).max(100)),
+            maxiter: options.stopping.maxiter_for(order),
             iterations: 0,
             target: 0.0,
         })

@@ -11,12 +11,16 @@ use sparsa_core::field::{Field, all_finite, largest};
 use super::equilibration::Equilibration;
 use super::iteration::{Iteration, KrylovMethod, MatrixClass, MethodTable, PreconditionedMatrix};
 use super::null_space::ConstantNullSpace;
+use super::preconditioner::jacobi::Jacobi;
+use super::preconditioner::operand::OperandInverse;
 use super::preconditioner::{AnyPreconditioner, Precondition, Setup};
 use crate::matrix::csr::Csr;
 use crate::matrix::error::is_numerical;
 use crate::matrix::square::get_or_try_init;
 use crate::matrix::view::Matrix;
-use crate::solver::interface::{ApproximateSolve, LinearSolver, Prepared, Report, SolveTask};
+use crate::solver::interface::{
+    ApproximateSolve, LinearSolver, OnDevice, Prepared, Report, SolveTask,
+};
 use crate::solver::options::OnFailure;
 
 /// The iterative solver with the Krylov method `M`.
@@ -53,6 +57,12 @@ where
             preconditioner,
             operands,
         )?))
+    }
+
+    fn on_device(&self) -> Option<OnDevice> {
+        let preconditioner = &*self.preconditioner as &dyn Any;
+        (preconditioner.is::<Jacobi>() || preconditioner.is::<OperandInverse>())
+            .then_some(OnDevice::Iteration(M::NAME))
     }
 }
 

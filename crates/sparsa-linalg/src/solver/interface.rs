@@ -55,6 +55,20 @@ pub trait LinearSolver<T: Field>: DynEq {
         let _ = (prepared, origin);
         false
     }
+
+    /// How a device can do this solver's work. By default the host does it.
+    fn on_device(&self) -> Option<OnDevice> {
+        None
+    }
+}
+
+/// The work of a solver that a device can do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OnDevice {
+    /// The Krylov method of this name. Its preconditioner is the auxiliary matrix, or else the diagonal.
+    Iteration(&'static str),
+    /// The product with the matrix itself.
+    Product,
 }
 
 /// A [`LinearSolver`] for all four element types, as a planner holds it.

@@ -65,7 +65,22 @@ impl Stopping {
     pub const fn maxiter(self, maxiter: usize) -> Self {
         Self { maxiter: Some(maxiter), ..self }
     }
+
+    /// The tolerance for a dtype whose machine epsilon is `precision`.
+    pub(crate) fn rtol_for(self, precision: f64) -> f64 {
+        self.rtol.unwrap_or(if precision > f64::EPSILON { 1e-6 } else { 1e-10 })
+    }
+
+    pub(crate) fn maxiter_for(self, order: usize) -> usize {
+        self.maxiter.unwrap_or(order.saturating_mul(10).max(100))
+    }
 }
+
+/// An iteration's residual may exceed the tolerance by this factor once the rows are equilibrated. So rows
+/// that differ by no more need no weights.
+pub(crate) const SLACK: f64 = 4.0;
+/// Magnitudes that differ by more than this factor count as bad scaling.
+pub(crate) const BADLY_SCALED: f64 = 64.0;
 
 /// Fails unless a relative tolerance lies strictly between 0 and 1.
 pub(crate) fn check_rtol(rtol: Option<f64>) -> Result<()> {

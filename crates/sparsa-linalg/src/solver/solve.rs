@@ -10,11 +10,13 @@ use sparsa_core::dependence::{Ids, Relation, Sets};
 use sparsa_core::field::Field;
 use sparsa_core::primitive::product::{Product, Role};
 use sparsa_core::primitive::spmm::SpmmPlan;
-use sparsa_core::program::{Builder, Inputs, Primitive, Residuals, Site, Var, sum_of_terms};
+use sparsa_core::program::{
+    Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, sum_of_terms,
+};
 
 use super::bound::{BoundSolver, MatrixKernel, SolverConfig};
-use super::interface::{Prepared, SolveTask};
-use super::options::{Purpose, SolveOptions};
+use super::interface::{LinearSolver, OnDevice, Prepared, SolveTask};
+use super::options::{BADLY_SCALED, Purpose, SLACK, SolveOptions};
 use crate::matrix::stack::Extent;
 use crate::matrix::view::Matrix;
 
@@ -47,8 +49,11 @@ impl Solve {
 
     /// The product plan of the matrix that this solve inverts.
     fn matrix(&self) -> SpmmPlan {
-        let whole = &self.solver.stack.whole;
-        if self.options.transposed { whole.transposed() } else { whole.clone() }
+        self.oriented(&self.solver.stack.whole)
+    }
+
+    fn oriented(&self, plan: &SpmmPlan) -> SpmmPlan {
+        if self.options.transposed { plan.transposed() } else { plan.clone() }
     }
 }
 
@@ -78,6 +83,31 @@ impl MatrixKernel for Solve {
 impl Primitive for Solve {
     fn name(&self) -> &'static str {
         "solve"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        let BoundSolver { stack, config, operands, .. } = &*self.solver;
+        let role = |config: &SolverConfig| LinearSolver::<f64>::on_device(&*config.solver);
+        let (Some(OnDevice::Iteration(method)), [_]) = (role(config), &stack.squares[..]) else {
+            return None;
+        };
+        let inverse = match &operands[..] {
+            [] => Vec::new(),
+            [own] if role(&own.config) == Some(OnDevice::Product) => {
+                self.oriented(&own.stack.whole).device_coordinates().into()
+            }
+            _ => return None,
+        };
+        let stopping = self.options.stopping;
+        Some(DeviceForm::Krylov {
+            matrix: self.matrix().device_coordinates().into(),
+            inverse,
+            method,
+            rtol: [f32::EPSILON.into(), f64::EPSILON].map(|own| stopping.rtol_for(own)).into(),
+            maxiter: stopping.maxiter_for(stack.order),
+            slack: SLACK,
+            badly_scaled: BADLY_SCALED,
+        })
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

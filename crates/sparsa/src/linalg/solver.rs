@@ -28,6 +28,7 @@ pub struct Solver {
     settings: Settings,
     x0: Option<Tensor>,
     older: Option<Factorization>,
+    inverse: Option<SparseTensor>,
 }
 
 impl Solver {
@@ -42,6 +43,7 @@ impl Solver {
         Self {
             settings: Settings { preconditioner: Some(preconditioner), ..self.settings },
             older: None,
+            inverse: None,
             ..self
         }
     }
@@ -49,7 +51,13 @@ impl Solver {
     /// Preconditions the iteration of [`Self::solve`] with the factors of a similar matrix, which gets no gradient.
     #[must_use]
     pub fn preconditioned_by(self, factors: &Factorization) -> Self {
-        Self { older: Some(factors.clone()), ..self }
+        Self { older: Some(factors.clone()), inverse: None, ..self }
+    }
+
+    /// Preconditions the iteration of [`Self::solve`] by products with an approximate inverse, which gets no gradient.
+    #[must_use]
+    pub fn approximate_inverse(self, inverse: &SparseTensor) -> Self {
+        Self { older: None, inverse: Some(inverse.clone()), ..self }
     }
 
     /// Starts the iteration of [`Self::solve`] here, and not at zero. It gets no gradient.
@@ -68,14 +76,14 @@ impl Solver {
     pub fn solve(&self, a: &SparseTensor, b: impl TensorOperand) -> Result<Tensor> {
         let (b, guess, older) =
             (b.value()?.tensor, self.x0.clone().map(AnyTensor::from), self.older.as_ref());
-        let (shape, values) = (
-            guess.as_ref().map(AnyTensor::planned),
-            older.map(|older| older.matrix.values().detach()),
-        );
+        let matrix = older.map(|older| &older.matrix).or(self.inverse.as_ref());
+        let (shape, values) =
+            (guess.as_ref().map(AnyTensor::planned), matrix.map(|matrix| matrix.values().detach()));
         let extras = Extras {
             adjoint: false,
             guess: shape.as_ref(),
-            preconditioner: older.map(|older| (&older.matrix.structure, older.settings.method)),
+            preconditioner: matrix
+                .map(|own| (&own.structure, older.map(|older| older.settings.method))),
         };
         let planned = sparsa_linalg::ops::solve(
             &Context::default(),

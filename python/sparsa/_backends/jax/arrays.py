@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +14,13 @@ import numpy as np
 from jax import lax
 from numpy.typing import NDArray
 
+from ... import _core
 from ..._errors import OutOfRangeError, traced_pattern
 from ..arrays import Arrays
-from ..base import DTYPES, Array, Shape, dtype_name
+from ..base import DTYPES, Array, Leaves, Shape, dtype_name
 from . import private
 
+_T = TypeVar("_T")
 _SCATTERS = {"sum": lax.scatter_add, "amax": lax.scatter_max, "amin": lax.scatter_min}
 _TRUSTED = lax.GatherScatterMode.PROMISE_IN_BOUNDS
 
@@ -26,6 +29,7 @@ class JaxArrays(Arrays):
     name = "jax"
     module = jnp
     places_operands = True
+    gains_from_order = True
 
     def from_numpy(self, array: NDArray[Any], device: Any = None) -> Array:
         # A constant that is committed to no device moves to that of the other operands. JAX may
@@ -111,11 +115,79 @@ class JaxArrays(Arrays):
         dims = lax.GatherDimensionNumbers(*_indexed_axes(array))
         return lax.gather(array, index[:, None], dims, (*batch, 1, width), mode=_TRUSTED)
 
-    def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
+    def scatter(
+        self, total: Array, index: Array, terms: Array, reduce: str = "sum", is_sorted: bool = False
+    ) -> Array:
         if not terms.size:
             return total
         dims = lax.ScatterDimensionNumbers(*_indexed_axes(total))
-        return _SCATTERS[reduce](total, index[:, None], terms, dims, mode=_TRUSTED)
+        combine = _SCATTERS[reduce]
+        return combine(
+            total, index[:, None], terms, dims, indices_are_sorted=is_sorted, mode=_TRUSTED
+        )
+
+    def folded(
+        self, count: int, length: int, step: Callable[[Array, Any], Array], total: Array
+    ) -> Array:
+        if not self._rolls(count, length):
+            return super().folded(count, length, step, total)
+        whole = count // length
+        total = lax.fori_loop(0, whole, lambda k, own: step(own, jax.ds(k * length, length)), total)
+        return step(total, slice(whole * length, count)) if count % length else total
+
+    def joined(self, count: int, length: int, part: Callable[[Any], Array]) -> Array:
+        if not self._rolls(count, length):
+            return super().joined(count, length, part)
+
+        def step(rows: Array, chunk: Any) -> Array:
+            return lax.dynamic_update_slice_in_dim(rows, part(chunk), chunk.start, rows.ndim - 2)
+
+        kind = jax.eval_shape(lambda: part(slice(length)))
+        empty = jnp.zeros((*kind.shape[:-2], count, kind.shape[-1]), kind.dtype)
+        return self.folded(count, length, step, empty)
+
+    def _rolls(self, count: int, length: int) -> bool:
+        """Whether chunks become a loop of the program. Outside one, a loop would be compiled."""
+        return count > 2 * length and self.is_traced(jnp.zeros(()))
+
+    def wide_integers(self) -> contextlib.AbstractContextManager[Any]:
+        context: contextlib.AbstractContextManager[Any] = jax.enable_x64(True)
+        return context
+
+    def is_traced(self, array: Array) -> bool:
+        return isinstance(array, jax.core.Tracer)
+
+    def loop(
+        self, proceeds: Callable[[_T], Array], body: Callable[[_T], _T], state: _T, stride: int
+    ) -> _T:
+        if any(map(self.is_traced, jax.tree.leaves(state))):
+            return lax.while_loop(proceeds, body, state)
+        return super().loop(proceeds, body, state, stride)
+
+    def either(self, flag: Array, outputs: Leaves, otherwise: Callable[[], Leaves]) -> Leaves:
+        if not self.is_traced(flag):
+            return super().either(flag, outputs, otherwise)
+        chosen: Leaves = lax.cond(flag, lambda: outputs, otherwise)
+        return chosen
+
+    def called_back(self, step: _core.HostStep, arrays: Leaves) -> Leaves:
+        # The callback may run on a thread where 64-bit types are off, and JAX would narrow them.
+        # So arrays travel as bytes.
+        kinds = [(x.dtype, x.shape) for x in arrays]
+        latest = [np.zeros(0, np.int64)]
+
+        def on_bytes(*given: Array) -> Leaves:
+            pairs = zip(given, kinds, strict=True)
+            typed = [np.ascontiguousarray(x).view(own).reshape(shape) for x, (own, shape) in pairs]
+            outputs, left = step.run(typed, latest[0].tolist(), 0)
+            latest[:] = latest if left is None else [left]
+            return [output.ravel().view(np.uint8) for output in outputs]
+
+        wanted = [(np.dtype(own or arrays[0].dtype), tuple(shape)) for shape, own in step.outputs]
+        sizes = [math.prod(shape) * own.itemsize for own, shape in wanted]
+        types = [jax.ShapeDtypeStruct((size,), np.uint8) for size in sizes]
+        outputs = jax.pure_callback(on_bytes, types, *[x.ravel().view(np.uint8) for x in arrays])
+        return [x.view(own).reshape(shape) for x, (own, shape) in zip(outputs, wanted, strict=True)]
 
 
 def _indexed_axes(array: Array) -> tuple[Shape, Shape, Shape]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from jax.interpreters import mlir
 from ... import _core
 from .. import portable
 from ..base import Array, Leaves, Shape
-from . import private
+from . import constants, private
 from .arrays import ARRAYS
 
 PORTABLE_ON_CPU = False
@@ -52,34 +51,12 @@ class Bound:
         dtypes = [working if own is None else np.dtype(own) for own in self.call.dtypes]
         return list(zip(self.call.shapes, dtypes, strict=True))
 
-    def _without_residuals(self, outputs: Leaves) -> Leaves:
-        return [*outputs, *[np.zeros(RESIDUALS.shape, RESIDUALS.dtype)] * self.keeps_residuals]
-
     def portably(self, *arrays: Array) -> Leaves:
+        """The outputs for a compiled graph. Its steps on the host keep their own residuals."""
+        forms, inputs = portable.forms_for_graph(self.call), self.split(arrays)[0]
         with jax.numpy_rank_promotion("allow"):
-            return self._without_residuals(portable.run(ARRAYS, self.call, self.split(arrays)[0]))
-
-    def through_host(self, *arrays: Array) -> Leaves:
-        # The callback may run on a thread where 64-bit types are off, and JAX would narrow them.
-        # So arrays travel as words of at most 32 bits.
-        inputs = self.split(arrays)[0]
-        dtype, kinds = inputs[self.call.lead].dtype, [(x.dtype, x.shape) for x in inputs]
-        word = np.dtype(np.uint16 if dtype.itemsize == 2 else np.uint32)
-        latest = [np.zeros(0, np.int64)]
-
-        def on_words(*given: Array) -> Leaves:
-            pairs = zip(given, kinds, strict=True)
-            typed = [np.ascontiguousarray(x).view(own).reshape(shape) for x, (own, shape) in pairs]
-            outputs, left = self.call.run(typed, latest[0].tolist(), 0)
-            latest[:] = latest if left is None else [left]
-            return [output.ravel().view(word) for output in outputs]
-
-        wanted = self.outputs(dtype)
-        sizes = [math.prod(shape) * own.itemsize // word.itemsize for shape, own in wanted]
-        types = [jax.ShapeDtypeStruct((size,), word) for size in sizes]
-        outputs = jax.pure_callback(on_words, types, *[x.ravel().view(word) for x in inputs])
-        pairs = zip(outputs, wanted, strict=True)
-        return self._without_residuals([x.view(own).reshape(shape) for x, (shape, own) in pairs])
+            outputs = portable.interpret(ARRAYS, self.call.lowered(forms), inputs, forms)
+        return [*outputs, *[np.zeros(RESIDUALS.shape, RESIDUALS.dtype)] * self.keeps_residuals]
 
 
 def eagerly(*arrays: Array, bound: Bound) -> Leaves:
@@ -88,16 +65,21 @@ def eagerly(*arrays: Array, bound: Bound) -> Leaves:
     placed = [array.sharding for array in inputs if getattr(array, "committed", False)]
     devices = {device for array in inputs for device in getattr(array, "devices", tuple)()}
     on_cpu = not PORTABLE_ON_CPU and all(device.platform == "cpu" for device in devices)
-    if not on_cpu and portable.covers(bound.call):
-        return [*map(jax.numpy.asarray, bound.portably(*map(jax.numpy.asarray, arrays)))]
     where = _whole(max(placed, key=lambda sharding: sharding.num_devices)) if placed else None
     given = [] if residuals is None else np.asarray(residuals).view(np.int64).tolist()
-    found, left = bound.call.run([np.asarray(array) for array in inputs], given, 0)
-    like = _on_one_cpu(inputs)
-    outputs = [
-        jax.device_put(output, where) if like is None else private.put_beside(output, like)
-        for output in found
-    ]
+    if on_cpu:
+        found, left = bound.call.run([np.asarray(array) for array in inputs], given, 0)
+        like = _on_one_cpu(inputs)
+        outputs = [
+            jax.device_put(output, where) if like is None else private.put_beside(output, like)
+            for output in found
+        ]
+    else:
+        host = portable.Host(given)
+        with jax.numpy_rank_promotion("allow"):
+            found = portable.run(ARRAYS, bound.call, [*map(jax.numpy.asarray, inputs)], host)
+        outputs = [jax.device_put(output, where) for output in found]
+        left = host.residuals[-1] if host.residuals else np.zeros(3, np.int64)
     if bound.keeps_residuals and left is not None:
         outputs.append(jax.device_put(left.view(RESIDUALS.dtype).copy(), where))
         # JAX's array owns nothing, so this keeps the residuals for as long as it lives.
@@ -169,8 +151,7 @@ def lowered_for_cpu(ctx: mlir.LoweringRuleContext, *operands: Any, bound: Bound)
 
 
 def lowered_portably(ctx: mlir.LoweringRuleContext, *operands: Any, bound: Bound) -> Any:
-    form = bound.portably if portable.fits_in_a_program(bound.call) else bound.through_host
-    return mlir.lower_fun(form)(ctx, *operands)
+    return mlir.lower_fun(constants.with_shared(bound.portably))(ctx, *operands)
 
 
 def _register_handler() -> None:

@@ -5,63 +5,70 @@ The core declares a *device form* for each primitive that can run this way: a na
 
     def form(xp, arrays, *output_shapes, **fields)
 
-that returns the output, or a list of them. Forms are never differentiated, and their control flow
-does not depend on values, so they can be traced. A program with a step that has neither a form nor
-a definition in simpler steps runs on the CPU instead.
+that returns the output, or a list of them. Forms are never differentiated, and they can be traced.
+A step that has neither a form nor a definition in simpler steps runs on the host. So does one whose
+form declines, by returning None or an `Attempt` that does not hold.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 
 from ... import _core
 from ..arrays import Arrays
 from ..base import HALF, Array, Leaves
-from . import batches, dense, edges, products, segments
+from . import batches, checks, dense, edges, krylov, products, segments, selection
+from .host import Attempt
+from .host import Host as Host
 
 Forms = dict[str, Callable[..., Array]]
-"""The implementation of each device form, by its name."""
+"""The implementation of each device form, by its name. A call is lowered once for each."""
 
-FORMS: Forms = {**dense.FORMS, **segments.FORMS, **products.FORMS, **edges.FORMS}
+FORMS: Forms = {
+    name: form
+    for module in (checks, dense, edges, krylov, products, segments, selection)
+    for name, form in module.FORMS.items()
+}
+_WITHOUT_SPGEMM = {name: form for name, form in FORMS.items() if name != "spgemm"}
 
 
-def covers(call: _core.Call) -> bool:
-    """Whether `run` can run the call, so that no step of it needs the CPU."""
-    return call.lowered(FORMS) is not None
-
-
-def fits_in_a_program(call: _core.Call) -> bool:
-    """Whether `run` can run the call, with few enough indices to embed them in a compiled graph."""
-    program = call.lowered(FORMS)
-    if program is None:
-        return False
-    fields = (field for step in program.steps for field in step.fields.values())
+def forms_for_graph(call: _core.Call) -> Forms:
+    """The forms, but for any whose indices are too many to embed in a compiled graph."""
+    fields = (field for step in call.lowered(FORMS).steps for field in step.fields.values())
     lists = (field for field in fields if isinstance(field, _core.TermList))
-    return all(terms.read(0, batches.CHUNK)[1] is None for terms in lists)
+    fit = all(terms.read(0, batches.CHUNK)[1] is None for terms in lists)
+    return FORMS if fit else _WITHOUT_SPGEMM
 
 
-def run(xp: Arrays, call: _core.Call, arrays: Leaves) -> list[Array]:
+def run(xp: Arrays, call: _core.Call, arrays: Leaves, host: Host | None = None) -> list[Array]:
     """The outputs of a call, on the device of its inputs. They may share memory with the inputs."""
-    program = call.lowered(FORMS)
-    assert program is not None, "the caller checks `covers`"
-    return interpret(xp, program, arrays, FORMS)
+    return interpret(xp, call.lowered(FORMS), arrays, FORMS, host)
 
 
 def interpret(
-    xp: Arrays, program: _core.DeviceProgram, arrays: Leaves, forms: Forms
+    xp: Arrays, program: _core.DeviceProgram, arrays: Leaves, forms: Forms, host: Host | None = None
 ) -> list[Array]:
     """Runs each step by its function in `forms`, and frees each array after its last use."""
     like = arrays[program.lead]
     if program.widens and (half := xp.dtype(like)) in HALF:
         wide = [xp.cast_operand(x, "float32") if xp.dtype(x) == half else x for x in arrays]
-        outputs = interpret(xp, program, wide, forms)
+        outputs = interpret(xp, program, wide, forms, host)
         return [xp.cast(output, half) for output in outputs]
     registers = dict(enumerate(arrays))
     for step in program.steps:
         # A step without inputs gets one of the program's, for its dtype and device.
         operands = [registers[register] for register in step.inputs] or [like]
-        made = forms[step.form](xp, operands, *step.shapes, **step.fields)
-        registers.update(enumerate(made if isinstance(made, list) else [made], step.first_output))
+        form = forms.get(step.form)
+        made = form and form(xp, operands, *step.shapes, **step.fields)
+        if made is None or type(made) is Attempt:
+            host = host or Host()
+            on_host = functools.partial(host.run, xp, program, step, operands, like)
+            made = on_host() if made is None else xp.either(made.holds, [made.output], on_host)
+        if type(made) is list:
+            registers.update(enumerate(made, step.first_output))
+        else:
+            registers[step.first_output] = made
         for register in step.freed:
             del registers[register]
     return [registers[register] for register in program.outputs]

@@ -15,13 +15,9 @@ CHUNK = 1 << 22
 
 def chunk_length(arrays: Leaves, shape: Shape) -> int:
     """The entries in a chunk, given the batch axes and width of the inputs and of the output."""
-    sizes = np.broadcast_shapes(*[(*s[:-2], s[-1]) for s in (*(a.shape for a in arrays), shape)])
+    shapes = {(*s[:-2], s[-1]) for s in (*(a.shape for a in arrays), shape)}
+    sizes = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
     return max(1, CHUNK // max(1, math.prod(sizes)))
-
-
-def chunks(count: int, length: int) -> list[slice]:
-    """Slices of `length` entries that cover `count`. There is always at least one."""
-    return [slice(start, start + length) for start in range(0, max(count, 1), length)]
 
 
 def to_batch(xp: Arrays, terms: Array, batch: Shape) -> Array:
@@ -34,3 +30,18 @@ def to_batch(xp: Arrays, terms: Array, batch: Shape) -> Array:
     terms = xp.expand(terms, (*full, entries, width))
     summed = tuple(axis for axis, size in enumerate(full) if size != kept[axis])
     return (terms.sum(summed) if summed else xp.copy(terms)).reshape(*batch, entries, width)
+
+
+def flat(xp: Arrays, vector: Array, index: Array) -> Array:
+    """`vector[index]`, for an index of any shape."""
+    return xp.gather(vector[:, None], index.reshape(-1)).reshape(index.shape)
+
+
+def reduced(xp: Arrays, size: int, index: Array, terms: Array, reduce: str = "sum") -> Array:
+    """A vector of zeros into which the vector `terms` is combined at `index`."""
+    return xp.scatter(xp.full((size, 1), 0, terms), index, terms[:, None], reduce)[:, 0]
+
+
+def are_equal(left: Array, right: Array) -> Array:
+    """Whether all elements are equal, or are NaN in both."""
+    return ((left == right) | ((left != left) & (right != right))).all()

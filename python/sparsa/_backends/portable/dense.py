@@ -98,6 +98,8 @@ FORMS: dict[str, Callable[..., Array]] = {
     "gate": _gate,
     "matmul": _matmul,
     "exp": lambda xp, arrays, shape: xp.module.exp(arrays[0]),
+    "sqrt": lambda xp, arrays, shape: xp.module.sqrt(arrays[0]),
+    "conj": lambda xp, arrays, shape: xp.module.conj(arrays[0]),
     "relu": lambda xp, arrays, shape: xp.function("relu")(arrays[0]),
     "div": _operator(operator.truediv),
     **{name: _operator(getattr(operator, name)) for name in ("add", "sub", "mul", "neg")},

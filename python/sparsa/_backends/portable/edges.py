@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from ..arrays import Arrays
 from ..base import INEXACT, Array, Leaves, Shape
-from .batches import CHUNK, chunks
+from . import batches
 
 Place: TypeAlias = Sequence[Any]
 """Where the rows of an array lie, `"source"`, `"target"` or `"edge"`, and their length."""
@@ -43,8 +43,10 @@ class _Edges:
             row = xp.checked_indices(xp.cast(row, xp.widest_int()), size, ignored)
             self.ends[end] = row if ignored is None else xp.module.where(self.is_real, row, size)
 
-    def chunks(self) -> Iterator[slice]:
-        yield from chunks(self.count, max(1, CHUNK // max(1, math.prod(self.batch) * self.width)))
+    @property
+    def chunks(self) -> tuple[int, int]:
+        """The number of edges, and of those in a chunk."""
+        return self.count, max(1, batches.CHUNK // max(1, math.prod(self.batch) * self.width))
 
     def reader(self, array: Array, place: Place) -> Terms:
         """Reads the row that each edge uses, with a head's number repeated for its features."""
@@ -83,14 +85,17 @@ class _Edges:
             limits = (-math.inf, math.inf) if dtype in INEXACT else _integer_limits(dtype)
             start = limits[reduce == "amin"]
         total = xp.full((*self.batch, size + (self.is_real is not None), self.width), start, like)
-        for chunk in self.chunks():
-            total = xp.scatter(total, self.ends[at][chunk], self._whole(terms(chunk)), reduce)
-        return total[..., :size, :]
+
+        def step(total: Array, chunk: slice) -> Array:
+            return xp.scatter(total, self.ends[at][chunk], self._whole(terms(chunk)), reduce)
+
+        return xp.folded(*self.chunks, step, total)[..., :size, :]
 
     def listed(self, terms: Terms, length: int) -> Array:
         """The terms of each edge, summed within each of `length` heads."""
-        parts = [self._heads(self._whole(terms(chunk)), length) for chunk in self.chunks()]
-        rows = self.xp.module.concatenate(parts, -2)
+        rows = self.xp.joined(
+            *self.chunks, lambda own: self._heads(self._whole(terms(own)), length)
+        )
         is_real = self.is_real
         return rows if is_real is None else self.xp.module.where(is_real[:, None], rows, 0)
 
@@ -114,6 +119,7 @@ def _integer_limits(dtype: str) -> tuple[float, float]:
 def _form(compute: Callable[..., Array]) -> Callable[..., Array]:
     """The device form of `compute`, which takes one edge list and arrays in their accumulator."""
 
+    @functools.wraps(compute)
     def form(xp: Arrays, arrays: Leaves, shape: Shape, *, edges: Any, **fields: Any) -> Array:
         *values, index = arrays
         if math.prod(index.shape[:-2]) != 1 and 0 not in shape:
@@ -210,13 +216,15 @@ def _gather_mm(on: _Edges, arrays: Leaves, *, matrix: Sequence[int], omit: int) 
 
         return on.reduced(outer, "target", x)
     weights, rows = arrays if omit == 0 else arrays[::-1]
-    chosen, parts = on.reader(weights, ("target", on.width)), []
-    for chunk in on.chunks():
+    chosen = on.reader(weights, ("target", on.width))
+
+    def products(chunk: slice) -> Array:
         own = chosen(chunk)
         own = own.reshape(*own.shape[:-1], *matrix)
         vectors = rows[..., chunk, None, :] if omit == 0 else rows[..., chunk, :, None]
-        parts.append((own * vectors).sum(-1 if omit == 0 else -2))
-    return on.xp.module.concatenate(parts, -2)
+        return (own * vectors).sum(-1 if omit == 0 else -2)
+
+    return on.xp.joined(*on.chunks, products)
 
 
 FORMS: dict[str, Callable[..., Array]] = {

@@ -6,6 +6,8 @@ values `a` of the sparse matrix, 1 for `x` and 2 for `y`, and `omit` is the one 
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,8 +17,8 @@ from numpy.typing import NDArray
 from ... import _core
 from ..arrays import Arrays
 from ..base import INEXACT, Array, Leaves, Shape
-from .batches import chunk_length, chunks, to_batch
-from .transfers import cached, derived_on_device, device_key, on_device
+from .batches import are_equal, chunk_length, to_batch
+from .transfers import cached, derived_on_device, device_key, is_sorted, keep, narrowed, on_device
 
 
 def _given(omit: int) -> list[int]:
@@ -31,25 +33,32 @@ def _widened(xp: Arrays, arrays: Leaves, are_values: list[bool]) -> Leaves:
 
 
 class _Entries:
-    """The stored entries of a matrix on the device, in chunks."""
+    """The entries on the device, in chunks. `indices` has their rows in each dense operand."""
 
     def __init__(
-        self,
-        xp: Arrays,
-        rows: _core.IndexArray,
-        columns: _core.IndexArray,
-        arrays: Leaves,
-        shape: Shape,
+        self, xp: Arrays, indices: dict[int, _core.IndexArray], arrays: Leaves, shape: Shape
     ) -> None:
-        self.xp = xp
-        self.index = {2: on_device(xp, rows, arrays[0]), 1: on_device(xp, columns, arrays[0])}
-        self.chunks = chunks(len(self.index[2]), chunk_length(arrays, shape))
+        self.xp, self._indices = xp, indices
+        self.index = {own: on_device(xp, array, arrays[0]) for own, array in indices.items()}
+        self._chunks = self.index[1].shape[0], chunk_length(arrays, shape)
 
     def read(self, operand: int, array: Array, chunk: slice) -> Array:
         """For each entry of a chunk, its row of `array`, which is shaped like that operand."""
         if operand == 0:
             return array[..., chunk, :]
         return self.xp.gather(array, self.index[operand][chunk])
+
+    def combined(
+        self, operand: int, total: Array, terms: Callable[[slice], Array], reduce: str = "sum"
+    ) -> Array:
+        """`total`, which is shaped like a dense operand, with the terms of all entries in it."""
+        xp, index = self.xp, self.index[operand]
+        in_order = is_sorted(xp, self._indices[operand])
+
+        def step(total: Array, chunk: slice) -> Array:
+            return xp.scatter(total, index[chunk], terms(chunk), reduce, in_order)
+
+        return xp.folded(*self._chunks, step, total)
 
     def contract(
         self,
@@ -58,23 +67,20 @@ class _Entries:
         shape: Shape,
         weighted: Callable[[Array, slice], Array] = lambda terms, chunk: terms,
     ) -> Array:
-        """The operand `omit` from the first two arrays. `weighted` may scale each term."""
-        xp = self.xp
+        """The operand `omit` from the first of `arrays`. `weighted` may scale each term."""
+        xp, given = self.xp, [own for own in range(len(self.index) + 1) if own != omit]
 
         def terms(chunk: slice) -> Array:
-            first, second = (self.read(own, arrays[k], chunk) for k, own in enumerate(_given(omit)))
-            each = weighted(first * second, chunk)
+            factors = (self.read(own, arrays[k], chunk) for k, own in enumerate(given))
+            each = weighted(functools.reduce(operator.mul, factors), chunk)
             return to_batch(xp, each if omit else each.sum(-1)[..., None], shape[:-2])
 
         if omit == 0:
-            return xp.module.concatenate([terms(chunk) for chunk in self.chunks], -2)
-        total = xp.full(shape, 0, arrays[0])
-        for chunk in self.chunks:
-            total = xp.scatter(total, self.index[omit][chunk], terms(chunk))
-        return total
+            return xp.joined(*self._chunks, terms)
+        return self.combined(omit, xp.full(shape, 0, arrays[0]), terms)
 
 
-def _spmm(
+def spmm(
     xp: Arrays,
     arrays: Leaves,
     shape: Shape,
@@ -86,7 +92,7 @@ def _spmm(
     wide, full = _widened(xp, arrays, [omit != 0, False]), shape if omit else (*shape, 1)
     result = xp.library_product(rows, columns, omit, *wide)
     if result is None:
-        result = _Entries(xp, rows, columns, wide, full).contract(omit, wide, full)
+        result = _Entries(xp, {1: columns, 2: rows}, wide, full).contract(omit, wide, full)
     return xp.cast(to_batch(xp, result, full[:-2]).reshape(shape), xp.dtype(arrays[0]))
 
 
@@ -103,8 +109,11 @@ def _argmax(
 ) -> Array:
     wide = _widened(xp, arrays, [omit != 0, False, True, False])
     (first, second, values, x), full = wide, shape if omit else (*shape, 1)
-    entries, where, dtype = _Entries(xp, rows, columns, wide, full), xp.module.where, xp.dtype(x)
-    row = entries.index[2]
+    entries, where, dtype = (
+        _Entries(xp, {1: columns, 2: rows}, wide, full),
+        xp.module.where,
+        xp.dtype(x),
+    )
 
     def finished(result: Array) -> Array:
         return xp.cast(result.reshape(shape), xp.dtype(arrays[0]))
@@ -119,15 +128,13 @@ def _argmax(
     batch = np.broadcast_shapes(tuple(values.shape[:-2]), tuple(x.shape[:-2]))
     start = initial_extremes(xp, rows, reduction, zeros, x)
     best = xp.full((*batch, rows.bound, x.shape[-1]), 0, x) + start
-    for chunk in entries.chunks:
-        best = xp.scatter(best, row[chunk], candidates(chunk), reduction)
+    best = entries.combined(2, best, candidates, reduction)
     if dtype not in INEXACT:
         # Integers have no derivatives, so the operands are always the selectors themselves.
         return finished(to_batch(xp, best, full[:-2]))
 
     ties = where(best == 0, zero_counts(xp, zeros, x), 0)
-    for chunk in entries.chunks:
-        ties = xp.scatter(ties, row[chunk], xp.cast(wins(chunk), dtype))
+    ties = entries.combined(2, ties, lambda chunk: xp.cast(wins(chunk), dtype))
 
     def shared(terms: Array, chunk: slice) -> Array:
         # A term that does not attain the extreme gives zero, even if it is infinite.
@@ -137,12 +144,8 @@ def _argmax(
     if omit != 2 or np.broadcast_shapes(tuple(first.shape[:-2]), tuple(second.shape[:-2])) != batch:
         return finished(result)
     # If the operands are the selectors, the mean of the tied terms is `best`, without rounding.
-    exact = _same(first, values) & _same(second, x)
+    exact = are_equal(first, values) & are_equal(second, x)
     return finished(where(exact, to_batch(xp, best, full[:-2]), result))
-
-
-def _same(left: Array, right: Array) -> Array:
-    return ((left == right) | ((left != left) & (right != right))).all()
 
 
 def initial_extremes(
@@ -190,18 +193,32 @@ def _term_chunks(
 ) -> Iterator[list[Array]]:
     """The slots of the terms, a chunk at a time. They are cached only if one chunk holds all."""
     key = device_key(xp, "terms", like)
-    if key in terms.cache:
-        slots = terms.cache[key]
-        yield from ([each[chunk] for each in slots] for chunk in chunks(len(slots[0]), length))
+    if slots := cached(terms, key, list[Array]):
+        starts = range(0, max(len(slots[0]), 1), length)
+        yield from ([each[first : first + length] for each in slots] for first in starts)
         return
     start: int | None = 0
     while start is not None:
         listed, following = terms.read(start, length)
-        slots = [xp.resident(each, like) for each in listed]
+        slots = [xp.resident(narrowed(each), like) for each in listed]
         if start == 0 and following is None:
-            cached(terms, key, slots.copy)
+            keep(terms, key, slots)
         yield slots
         start = following
 
 
-FORMS: dict[str, Callable[..., Array]] = {"spmm": _spmm, "argmax": _argmax, "spgemm": _spgemm}
+def _mttkrp(
+    xp: Arrays, arrays: Leaves, shape: Shape, *, rows: list[_core.IndexArray], omit: int
+) -> Array:
+    given = [operand for operand in range(len(rows) + 1) if operand != omit]
+    wide, full = _widened(xp, arrays, [not own for own in given]), shape if omit else (*shape, 1)
+    entries = _Entries(xp, dict(enumerate(rows, 1)), wide, full)
+    return xp.cast(entries.contract(omit, wide, full).reshape(shape), xp.dtype(arrays[0]))
+
+
+FORMS: dict[str, Callable[..., Array]] = {
+    "spmm": spmm,
+    "argmax": _argmax,
+    "spgemm": _spgemm,
+    "mttkrp": _mttkrp,
+}

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from ... import _core
 from ..arrays import Arrays
 from ..base import INEXACT, Array, Leaves, Shape
-from .batches import chunk_length, chunks
-from .transfers import on_device
+from .batches import chunk_length
+from .transfers import is_sorted, on_device
 
 
 def _remap(
@@ -21,16 +21,20 @@ def _remap(
     targets: _core.IndexArray | None,
 ) -> Array:
     x, dtype = arrays[0], xp.dtype(arrays[0])
-    src, dst = (None if side is None else on_device(xp, side, x) for side in (sources, targets))
-    if dst is not None or dtype not in INEXACT:
+    src = None if sources is None else on_device(xp, sources, x)
+    if targets is not None or dtype not in INEXACT:
         x = xp.cast(x, xp.accumulator(dtype))
-    if dst is None:
+    if targets is None:
         return xp.cast(xp.copy(x) if src is None else xp.gather(x, src), dtype)
-    total = xp.full(shape, 0, x)
-    for chunk in chunks(len(dst), chunk_length([], total.shape)):
+    ends, in_order = on_device(xp, targets, x), is_sorted(xp, targets)
+
+    def added(total: Array, chunk: slice) -> Array:
         terms = x[..., chunk, :] if src is None else xp.gather(x, src[chunk])
-        total = xp.scatter(total, dst[chunk], terms)
-    return xp.cast(total, dtype)
+        return xp.scatter(total, ends[chunk], terms, "sum", in_order)
+
+    return xp.cast(
+        xp.folded(len(ends), chunk_length([], shape), added, xp.full(shape, 0, x)), dtype
+    )
 
 
 def _per_segment(
@@ -40,7 +44,7 @@ def _per_segment(
     segment = on_device(xp, segments, entries)
     shape = (*entries.shape[:-2], segments.bound, entries.shape[-1])
     start = xp.full(shape, 0 if reduce == "sum" else -math.inf, entries)
-    totals = xp.scatter(start, segment, entries, reduce)
+    totals = xp.scatter(start, segment, entries, reduce, is_sorted(xp, segments))
     return totals, xp.gather(totals, segment)
 
 

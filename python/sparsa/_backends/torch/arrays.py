@@ -103,7 +103,7 @@ class TorchArrays(Arrays):
 
     def product_dtype(self, array: Array, dtype: str) -> str:
         device = array.device.type
-        if dtype in ("float32", "float16", "bfloat16") and _autocasts(device):
+        if dtype in ("float32", "float16", "bfloat16") and autocasts(device):
             return _NAMES[torch.get_autocast_dtype(device)]
         return dtype
 
@@ -166,18 +166,41 @@ class TorchArrays(Arrays):
     def gather(self, array: Array, index: Array) -> Array:
         return array.index_select(-2, index)
 
-    def scatter(self, total: Array, index: Array, terms: Array, reduce: str = "sum") -> Array:
+    def scatter(
+        self, total: Array, index: Array, terms: Array, reduce: str = "sum", is_sorted: bool = False
+    ) -> Array:
         if reduce == "sum":
             return total.index_add_(-2, index, terms)
-        return total.scatter_reduce_(-2, index[:, None].expand(terms.shape), terms, reduce)
+        return total.scatter_reduce_(-2, index.long()[:, None].expand(terms.shape), terms, reduce)
+
+    def arange(self, count: int, like: Array) -> Array:
+        return torch.arange(count, device=like.device)
+
+    def take_along(self, array: Array, index: Array) -> Array:
+        return array.gather(-1, index)
+
+    def has_float64(self, like: Array) -> bool:
+        return not like.is_mps
+
+    def fetched(self, array: Array) -> NDArray[Any]:
+        # NumPy has no bfloat16.
+        if array.dtype == torch.bfloat16:
+            return private.numpy_of(array.detach().resolve_neg().view(torch.int16)).view("V2")
+        return private.numpy_of(array)
+
+    def returned(self, array: NDArray[Any], like: Array) -> Array:
+        is_bfloat16 = array.dtype.kind == "V"
+        tensor = torch.from_numpy(array.view("i2") if is_bfloat16 else array)
+        # Only a storage that PyTorch has allocated can be resized.
+        return (tensor.view(torch.bfloat16) if is_bfloat16 else tensor).to(like.device, copy=True)
 
     def library_product(
         self, rows: _core.IndexArray, columns: _core.IndexArray, omit: int, *operands: Array
     ) -> Array:
-        return csr.product(rows, columns, omit, *operands)
+        return csr.product(self, rows, columns, omit, *operands)
 
 
-def _autocasts(device: str) -> bool:
+def autocasts(device: str) -> bool:
     return _has_autocast(device) and bool(torch.is_autocast_enabled(device))
 
 

@@ -39,8 +39,8 @@ class TorchAutodiff(Autodiff):
             return False
         return is_compiling() or not (private.is_intercepted() and private.is_recorded())
 
-    def slices(self, table: Array, axis: int, positions: Any) -> Array:
-        return tables.slices(table, axis, torch.from_numpy(positions).to(table.device))
+    def slices(self, table: Array, axis: int, positions: Any, cache: dict[Any, Any]) -> Array:
+        return tables.slices(table, axis, tables.beside(table, positions, cache))
 
     def corrected(self, f: Callable[[Array], Array]) -> Callable[[Array], Array]:
         return formula_mode.with_formulas(f)

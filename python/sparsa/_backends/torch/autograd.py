@@ -16,7 +16,7 @@ import torch
 from ... import _core
 from .. import portable
 from ..base import Array, Leaves, Ran, uncompiled
-from . import custom_op, kernel, private
+from . import custom_op, kernel, plain_products, private
 
 Call: TypeAlias = _core.Call | custom_op.Deferred
 
@@ -64,6 +64,13 @@ def run(call: Call, tensors: Leaves, residuals: Array = None, in_graph: bool = F
         return outputs, left
     with private.single_level_functions():
         return _recorded(call, tensors, (outputs, left), level.kind == "jvp", in_graph), left
+
+
+def run_plainly(call: _core.Call, tensors: Leaves) -> Leaves | None:
+    """`run` by the fast path for products on a device, or None."""
+    with torch.set_grad_enabled(False):
+        outputs = plain_products.run(call, tensors)
+    return outputs and _recorded(call, tensors, (outputs, None), False, False)
 
 
 def _batched(level: Any, call: Call, tensors: Leaves, residuals: Array, in_graph: bool) -> Ran:
@@ -141,12 +148,19 @@ class _Record(private.SingleLevelFunction):  # type: ignore[misc]
         if not (
             private.is_dynamo_compiling()
             or torch.is_grad_enabled()
-            or (native := kernel.native_if_allowed()) is None
+            or private.is_watched()
             or type(vjp) is not _core.Call
         ):
-            count = len(ctx.needs_input_grad)
-            found = native.backward(vjp, saved, grads, count, torch.get_num_threads())
-            if found is not None:
+            count, first = len(ctx.needs_input_grad), grads[0]
+            if first is not None and (kernel.PORTABLE_ON_CPU or not first.is_cpu):
+                given = len(grads) == 1 and plain_products.run(vjp, [*saved[1:], first])
+                found = given and (None, *_placed(given, vjp.yields, count - 1))
+            else:
+                native = None if kernel.PORTABLE_ON_CPU else kernel.NATIVE
+                found = native and native.backward(
+                    vjp, saved, grads, count, torch.get_num_threads()
+                )
+            if found:
                 return found
         return None, *_gradients(ctx, saved[0], saved[1:], grads)
 

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from ... import _core
-from ..portable.transfers import cached
+from ..arrays import Arrays
+from ..portable.transfers import cached, grouped
 
 DEVICES = {"cuda"}
 """The device types whose sparse library is faster than gathers and scatters."""
@@ -23,9 +24,9 @@ _MOST_MEMBERS = 16
 class _Structure(NamedTuple):
     shape: tuple[int, int]
     offsets: torch.Tensor
-    columns: torch.Tensor
     order: torch.Tensor | None
     """For each CSR entry the index of its value, or None if the values are in CSR order."""
+    columns: torch.Tensor
 
     def matrix(self, entries: torch.Tensor) -> torch.Tensor:
         return torch.sparse_csr_tensor(
@@ -33,48 +34,45 @@ class _Structure(NamedTuple):
         )
 
 
-def _structure(
-    row_indices: _core.IndexArray, column_indices: _core.IndexArray, device: torch.device
-) -> _Structure | None:
-    """The CSR indices, or None if a position repeats (as after broadcasting), which CSR forbids."""
-    rows, cols = row_indices.read(), column_indices.read()
-    shape = row_indices.bound, column_indices.bound
-    order = np.lexsort((cols, rows))
-    rows, cols = rows[order], cols[order]
-    if ((rows[1:] == rows[:-1]) & (cols[1:] == cols[:-1])).any():
-        return None
-    offsets = np.searchsorted(rows, np.arange(shape[0] + 1))
-    dtype = torch.int32 if max(len(rows), *shape) < 2**31 else torch.int64
-    in_order = bool((order[1:] > order[:-1]).all())
-    structure = _Structure(
-        shape,
-        torch.from_numpy(offsets).to(device, dtype),
-        torch.from_numpy(cols).to(device, dtype),
-        None if in_order else torch.from_numpy(order).to(device),
-    )
+def _is_csr(rows: _core.IndexArray, columns: _core.IndexArray) -> bool:
+    """Whether the columns of each row strictly increase, which they do not after broadcasting."""
+    (offsets, order), listed = rows.grouped(), columns.read()
+    listed = listed if order is None else listed[order]
+    rises = np.concatenate([[True], listed[1:] > listed[:-1], [True]])
+    rises[offsets] = True
     # PyTorch warns, once, that its layout is in beta. Our users did not choose it.
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        structure.matrix(torch.empty(len(rows), device=device))
-    return structure
+        torch.zeros(1, 1).to_sparse_csr()
+    return bool(len(listed) and listed.dtype == offsets.dtype and rises.all())
 
 
-def _spmm(structure: _Structure, values: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
-    entries = values[:, 0] if structure.order is None else values[structure.order, 0]
+def spmm(structure: _Structure, values: torch.Tensor, dense: torch.Tensor) -> torch.Tensor:
+    entries = values if structure.order is None else values.index_select(0, structure.order)
     return torch.mm(structure.matrix(entries.contiguous()), dense.contiguous())
 
 
-def _sddmm(structure: _Structure, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
-    mask = structure.matrix(x.new_zeros(len(structure.columns)))
+def sddmm(structure: _Structure, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
+    mask = structure.matrix(x.new_zeros(structure.columns.shape))
     entries: torch.Tensor = torch.sparse.sampled_addmm(
         mask, y.contiguous(), x.contiguous().T, beta=0
     ).values()
-    if structure.order is not None:
-        entries = torch.empty_like(entries).index_copy_(0, structure.order, entries)
-    return entries[:, None]
+    if structure.order is None:
+        return entries
+    return torch.zeros_like(entries).index_add_(0, structure.order, entries)
+
+
+def structure_of(
+    xp: Arrays, rows: _core.IndexArray, columns: _core.IndexArray, like: torch.Tensor
+) -> _Structure | None:
+    """The matrix with these coordinates, if the library of the device of `like` takes it."""
+    if like.device.type in DEVICES and cached(rows, "is csr", lambda: _is_csr(rows, columns)):
+        return _Structure((rows.bound, columns.bound), *grouped(xp, rows, columns, like))
+    return None
 
 
 def product(
+    xp: Arrays,
     rows: _core.IndexArray,
     columns: _core.IndexArray,
     omit: int,
@@ -82,20 +80,18 @@ def product(
     second: torch.Tensor,
 ) -> torch.Tensor | None:
     """See `Arrays.library_product`."""
-    device, inexact = first.device, first.is_floating_point() or first.is_complex()
-    if device.type not in DEVICES or not inexact or not first.numel() or not second.numel():
-        return None
+    inexact = first.is_floating_point() or first.is_complex()
     batch = np.broadcast_shapes(tuple(first.shape[:-2]), tuple(second.shape[:-2]))
-    if math.prod(batch) > _MOST_MEMBERS:
+    if not (inexact and first.numel() and second.numel()) or math.prod(batch) > _MOST_MEMBERS:
         return None
-    if omit == 1:
-        rows, columns = columns, rows
-    structure = cached(rows, ("csr", device), lambda: _structure(rows, columns, device))
-    if structure is None or not len(structure.columns):
+    structure = structure_of(xp, *((columns, rows) if omit == 1 else (rows, columns)), first)
+    if structure is None:
         return None
     first, second = (array.expand(*batch, -1, -1) for array in (first, second))
     members = [
-        (_spmm if omit else _sddmm)(structure, first[member], second[member])
+        spmm(structure, first[member][:, 0], second[member])
+        if omit
+        else sddmm(structure, first[member], second[member])[:, None]
         for member in itertools.product(*map(range, batch))
     ]
     whole = members[0] if len(members) == 1 else torch.stack(members)

@@ -29,17 +29,17 @@ class TorchDispatcher(Dispatcher):
         # Inside an `autograd.Function`, the general route must check for untracked arguments.
         if not (private.forward_gradients_are_enabled() or torch.is_inference_mode_enabled()):
             return None
-        threads = torch.get_num_threads()
-        if not (kernel.PORTABLE_ON_CPU or private.is_watched()):
+        threads, is_watched = torch.get_num_threads(), private.is_watched()
+        if not (kernel.PORTABLE_ON_CPU or is_watched):
             record = autograd.record if torch.is_grad_enabled() else None
             found = native.apply(name, operands, arguments, mask, threads, record)
             if found is not None:
                 return found
         # Under a transform or autocast, and on other devices, only the planning is native.
-        if name is None or private.frame_hook() or private.is_intercepted():
+        if name is None or (is_watched and (private.frame_hook() or private.is_intercepted())):
             return None
         planned = native.plan(name, operands, arguments, mask, threads)
-        return None if planned is None else _result(*planned)
+        return None if planned is None else _result(*planned, is_watched)
 
     def is_all_true(self, flags: Array) -> bool:
         if not isinstance(flags, torch.Tensor):
@@ -48,12 +48,16 @@ class TorchDispatcher(Dispatcher):
         return native is not None and native.is_all_true(flags)
 
 
-def _result(call: _core.Call, tensors: Leaves) -> Any:
-    """Runs a call by the general route, and returns what `fast_path` does."""
+def _result(call: _core.Call, tensors: Leaves, is_watched: bool) -> Any:
+    """Runs a call that the native module cannot, and returns what `fast_path` does."""
     if call.is_view:
         kernel.check_storages(call, tensors)
-    output, structure = autograd.run(call, tensors)[0][0], call.result
-    if call.is_product:
+    # PyTorch's test for any autocast leaves out Apple's devices.
+    first = tensors[0]
+    is_plain = not (is_watched or first.is_mps) and (kernel.PORTABLE_ON_CPU or not first.is_cpu)
+    outputs = (is_plain and autograd.run_plainly(call, tensors)) or autograd.run(call, tensors)[0]
+    output, structure = outputs[0], call.result
+    if not is_plain and call.is_product:
         xp = kernel.ARRAYS
         output = xp.cast(output, xp.product_dtype(output, xp.dtype(output)))
     return output if structure is None else (structure, output)

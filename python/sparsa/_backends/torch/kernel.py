@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
-from numpy.typing import NDArray
 
 from ... import _core
 from .. import portable
 from ..base import Array, Leaves, Ran, Shape
-from . import private, storage
-from .arrays import TorchArrays
+from . import private, storage, streams  # noqa: F401
+from .arrays import TorchArrays, autocasts
 from .storage import PLAIN as PLAIN
 
 
@@ -56,22 +53,13 @@ def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     first, threads = tensors[call.lead], torch.get_num_threads()
     if first.is_meta:
         return empty_outputs(call, call.shapes, first), None
-    if PORTABLE_ON_CPU or not first.is_cpu:
-        check_storages(call, tensors)
-    if TRITON and (first.is_cuda or (first.is_cpu and PORTABLE_ON_CPU)):
-        from . import gpu
-
-        if (listed := gpu.steps_of(call, first)) is not None:
-            return _on_device(gpu.run, listed, tensors), None
-    if (PORTABLE_ON_CPU or not first.is_cpu) and portable.covers(call):
-        return _on_device(portable.run, call, tensors), None
     given = [] if residuals is None or residuals.is_meta else residuals.tolist()
-    ran = None if NATIVE is None else NATIVE.run(call, tensors, given, threads)
-    if ran is None:
+    if PORTABLE_ON_CPU or not first.is_cpu:
+        ran = _on_device(call, tensors, given)
+    elif NATIVE is None or (ran := NATIVE.run(call, tensors, given, threads)) is None:
         check_storages(call, tensors)
-        arrays, left = call.run([_to_numpy(tensor) for tensor in tensors], given, threads)
-        # Only a storage that PyTorch has allocated can be resized.
-        ran = [_from_numpy(array).to(first.device, copy=True) for array in arrays], left
+        arrays, left = call.run([ARRAYS.fetched(tensor) for tensor in tensors], given, threads)
+        ran = [ARRAYS.returned(array, first) for array in arrays], left
     return ran[0], None if ran[1] is None else torch.from_numpy(ran[1])
 
 
@@ -85,30 +73,33 @@ def empty_outputs(call: _core.Call, shapes: Sequence[Shape], like: Array) -> lis
     return [like.new_empty(shape, dtype=dtype) for shape, dtype in zip(shapes, dtypes, strict=True)]
 
 
-def _to_numpy(tensor: torch.Tensor) -> NDArray[Any]:
-    # NumPy has no bfloat16.
-    if tensor.dtype == torch.bfloat16:
-        return private.numpy_of(tensor.detach().resolve_neg().view(torch.int16)).view("V2")
-    return private.numpy_of(tensor)
+def _on_device(call: _core.Call, tensors: Leaves, residuals: list[int]) -> Ran:
+    first = tensors[call.lead]
+    device = first.device.type
+    if autocasts(device):
+        # The dtype is already chosen, so autocast must not change it.
+        with torch.autocast(device, enabled=False):
+            return _on_device(call, tensors, residuals)
+    check_storages(call, tensors)
+    arrays, program = [_resolved(tensor.detach()) for tensor in tensors], None
+    if TRITON and device in ("cuda", "cpu"):
+        from . import gpu
 
-
-def _from_numpy(array: NDArray[Any]) -> torch.Tensor:
-    if array.dtype.kind == "V":
-        return torch.from_numpy(array.view("i2")).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def _on_device(run: Callable[..., list[Array]], program: Any, tensors: Leaves) -> Leaves:
-    device = tensors[0].device.type
-    arrays = [tensor.detach().resolve_conj().resolve_neg() for tensor in tensors]
-    # The dtype is already chosen, so autocast must not change it.
-    autocasts = torch.amp.is_autocast_available(device)
-    with torch.autocast(device, enabled=False) if autocasts else contextlib.nullcontext():
-        outputs = run(ARRAYS, program, arrays)
+        program = gpu.steps_of(call, first)
+    host = portable.Host(residuals) if call.has_residuals else None
+    if program is None or host is not None:
+        outputs = portable.run(ARRAYS, call, arrays, host)
+    else:
+        outputs = gpu.run(ARRAYS, program, arrays)
     # Autograd assumes that no output aliases another tensor, and forbids in-place writes to views.
     storages = [array.untyped_storage() for array in arrays]
     for place, output in enumerate(outputs):
-        is_shared = any(output.untyped_storage() is other for other in storages)
-        outputs[place] = (output.clone() if is_shared else output).contiguous().detach()
-        storages.append(outputs[place].untyped_storage())
-    return outputs
+        memory = output.untyped_storage()
+        is_shared = memory in storages
+        outputs[place] = _resolved(output.clone() if is_shared else output).contiguous().detach()
+        storages.append(memory)
+    return outputs, host.residuals[-1] if host and host.residuals else None
+
+
+def _resolved(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.resolve_conj().resolve_neg() if tensor.is_conj() or tensor.is_neg() else tensor

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ... import _core
+from ..portable.transfers import derived_on_device, narrowed
 from . import kernel, private
+
+
+def beside(table: torch.Tensor, positions: NDArray[np.int64], cache: Any) -> torch.Tensor:
+    """The positions on the device of `table`, to which they are copied once for each `cache`."""
+    if table.is_cpu or table.is_meta or private.is_intercepted():
+        return torch.from_numpy(positions).to(table.device)
+    owner: Any = SimpleNamespace(cache=cache)
+    kept = derived_on_device(kernel.ARRAYS, owner, "used", table, lambda: narrowed(positions))
+    # A gradient holds the result, and must not share memory with the cache.
+    wide: torch.Tensor = kept.to(torch.int64, copy=True)
+    return wide
 
 
 def _rows(table: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:
@@ -28,6 +43,23 @@ def adamw_rows(
     done = _core.adamw_rows(native, tables, indices[0], values, numbers, maximize, threads)
     torch.autograd.graph.increment_version(tables if done else [])
     return done
+
+
+def with_totals(grad: torch.Tensor) -> tuple[tuple[torch.Tensor, ...], torch.Tensor]:
+    """The places of a sparse gradient, which may repeat, and the whole gradient at each.
+
+    For rows this neither sorts nor waits for a device, as `coalesce` would.
+    """
+    if grad.is_cpu or grad.sparse_dim() != 1:
+        grad = grad.coalesce()
+    indices, values = private.coo_parts(grad)
+    if not grad.is_coalesced():
+        # One of the entries in a row stands for all of them.
+        leaders = indices.new_empty(grad.shape[0])
+        leaders[indices[0]] = torch.arange(len(values), device=grad.device)
+        leader = leaders[indices[0]]
+        values = torch.zeros_like(values).index_add_(0, leader, values).index_select(0, leader)
+    return tuple(indices), values
 
 
 class _Slices(torch.autograd.Function):

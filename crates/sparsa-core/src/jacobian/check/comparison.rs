@@ -146,15 +146,7 @@ impl<T: Field> Matrix<'_, T> {
     /// the frameworks turn the rest of the row into NaN.
     pub fn compare(&self, direction: &[T], image: &[T], is_plain: bool) -> Result<Comparison> {
         let (lanes, tolerance) = (self.lanes, self.tolerances.suspect);
-        let empty = || Comparison {
-            suspects: Vec::new(),
-            worst: (0.0, lanes.count() / 2),
-            rows: Span::EMPTY,
-            terms: Span::EMPTY,
-            are_values_finite: true,
-            is_image_finite: true,
-            far: self.tolerances.far,
-        };
+        let empty = || Comparison::empty(lanes.count(), self.tolerances);
         let parts = self.ctx.map(lanes.split(self.ctx, 4), |run| {
             let mut part = empty();
             with_indices!(lanes.indices(), columns => for row in run {
@@ -208,6 +200,19 @@ impl<T: Field> Matrix<'_, T> {
 }
 
 impl Comparison {
+    /// The comparison of none of so many `rows`.
+    pub fn empty(rows: usize, tolerances: Tolerances) -> Self {
+        Self {
+            suspects: Vec::new(),
+            worst: (0.0, rows / 2),
+            rows: Span::EMPTY,
+            terms: Span::EMPTY,
+            are_values_finite: true,
+            is_image_finite: true,
+            far: tolerances.far,
+        }
+    }
+
     /// Whether a finite `magnitude` is large beside a suspect's row, and not tiny beside the largest row.
     pub fn is_far(&self, suspect: &Suspect, magnitude: f64) -> bool {
         magnitude.is_finite() && magnitude > self.far * (suspect.size + self.far * self.rows.most)

@@ -44,7 +44,7 @@ fn component(scaling: Scaling, column: usize, bits: u32) -> f64 {
 
 impl<T: Field> Matrix<'_, T> {
     /// The largest finite magnitude in each column.
-    fn column_sizes(&self) -> Result<Vec<f64>> {
+    pub fn column_sizes(&self) -> Result<Vec<f64>> {
         let (lanes, mut sizes) = (self.lanes, memory::zeroed::<f64>(self.lanes.extent())?);
         for entry in 0..lanes.len() {
             let (size, column) = (self.values[lanes.slot(entry)].size(), lanes.indices().at(entry));
@@ -97,14 +97,17 @@ impl Scaling {
     pub const ALL: [Self; 3] = [Self::Plain, Self::Columns, Self::Forest];
 
     /// The next scaling to try, if one could reveal an entry that the comparison `done` would have missed.
-    pub fn next<T: Field>(self, matrix: &Matrix<T>, done: &Comparison) -> Result<Option<Self>> {
-        let tolerance = matrix.tolerances.suspect;
-        let (narrow, columns) = (MARGIN * tolerance, || matrix.column_sizes());
+    /// `columns` gives the span of the largest magnitudes of the columns.
+    pub fn next(
+        self,
+        tolerance: f64,
+        done: &Comparison,
+        columns: impl FnOnce() -> Result<Span>,
+    ) -> Result<Option<Self>> {
+        let narrow = MARGIN * tolerance;
         Ok(match self {
             Self::Plain if !done.terms.exceeds(2.0 * narrow) => None,
-            Self::Plain if columns()?.into_iter().fold(Span::EMPTY, Span::with).exceeds(narrow) => {
-                Some(Self::Columns)
-            }
+            Self::Plain if columns()?.exceeds(narrow) => Some(Self::Columns),
             // One large row may give every column its size.
             Self::Plain => done.rows.exceeds(tolerance).then_some(Self::Forest),
             Self::Columns => done.terms.exceeds(tolerance).then_some(Self::Forest),

@@ -21,6 +21,7 @@
 //! too small to make a suspect (`small_entries.rs`).
 
 mod comparison;
+mod device;
 mod directions;
 pub mod neighborhood;
 mod probe;

@@ -15,32 +15,40 @@
 //! back the error until such a derivative is computed, so the values alone are never refused.
 
 use sparsa_base::array::Output;
-use sparsa_base::cache::mix;
+use sparsa_base::cache::{Memo, mix};
 use sparsa_base::element::Complex64;
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
-use sparsa_base::shape;
 use sparsa_base::typing::Typing;
+use sparsa_base::{memory, shape};
 
-use super::state::PROBE_STATE;
+use super::state::{PROBE_PASSED, PROBE_STATE};
 use super::verdict::Verdict;
 use crate::dense::Arithmetic;
 use crate::field::{Field, with_field};
 use crate::ops::Planned;
 use crate::ops::planner::plan;
-use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling};
+use crate::program::device::NumberArray;
+use crate::program::{Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling};
 
 /// The finite step `t`. An entry that grows as `t²` is then large enough to be seen in single precision.
 pub const NEIGHBORHOOD_STEP: f64 = 1.0 / 32.0;
 
 /// See [`displacement`].
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 struct Displacement {
     len: usize,
     input: usize,
+    memo: Memo,
 }
 
 impl Displacement {
+    /// Two pseudo-random numbers from 1 to 2 for the element `k`.
+    fn factors(&self, k: usize) -> [f64; 2] {
+        let word = mix(mix(mix(2, self.input), k), k);
+        [word >> 40, (word >> 16) & 0xff_ffff].map(|bits| 1.0 + bits as f64 / f64::from(1 << 24))
+    }
+
     fn write<T: Field>(&self, point: &[T], out: &mut [T]) {
         let sizes = point.iter().map(|x| x.size()).filter(|size| size.is_finite());
         let (largest, negligible) = (sizes.fold(0.0, f64::max), T::EPSILON.sqrt());
@@ -48,9 +56,7 @@ impl Displacement {
         let unit = if largest > negligible { largest } else { 1.0 };
         for (k, (x, out)) in point.iter().zip(out).enumerate() {
             let size = if x.size() > negligible * unit { x.size().min(unit) } else { unit };
-            let word = mix(mix(mix(2, self.input), k), k);
-            let [re, im] = [word >> 40, (word >> 16) & 0xff_ffff]
-                .map(|bits| size * (1.0 + bits as f64 / f64::from(1 << 24)));
+            let [re, im] = self.factors(k).map(|factor| size * factor);
             *out = Complex64::new(if x.real() < 0.0 { -re } else { re }, im).cast();
         }
     }
@@ -63,6 +69,12 @@ impl Primitive for Displacement {
 
     fn is_constant(&self) -> bool {
         true
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        let own = self.clone();
+        let read = Box::new(move || memory::collected((0..own.len).map(|k| own.factors(k)[0])));
+        Some(DeviceForm::Displacement { factors: NumberArray { memo: self.memo.clone(), read } })
     }
 
     fn run(&self, _: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
@@ -84,7 +96,7 @@ pub fn displacement(ctx: &Context, shape: &[usize], input: usize) -> Result<Plan
     plan(ctx, "jacobian", |b| {
         b.typing = Typing::Accumulate;
         let (point, len) = (b.dense(shape), shape::count(shape)?);
-        Ok(b.step(Displacement { len, input }, &[&point], shape.to_vec()))
+        Ok(b.step(Displacement { len, input, memo: Memo::default() }, &[&point], shape.to_vec()))
     })
 }
 
@@ -99,6 +111,13 @@ struct Guard {
 impl Primitive for Guard {
     fn name(&self) -> &'static str {
         "guard"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Filled {
+            value: 0.0,
+            limit: (self.order == 0).then_some(PROBE_PASSED.into()),
+        })
     }
 
     fn run(&self, _: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

@@ -9,7 +9,8 @@ use sparsa_base::structure::Structure;
 use sparsa_base::typing::Typing;
 use sparsa_base::{memory, shape, with_element};
 
-use super::comparison::{Comparison, Matrix, Suspect, Tolerances};
+use super::comparison::{Comparison, Matrix, Span, Suspect, Tolerances};
+use super::device;
 use super::directions::Scaling;
 use super::small_entries::Target;
 use super::state::{CheckState, PROBE_STATE, Phase};
@@ -18,7 +19,7 @@ use crate::jacobian::coloring::as_matrix;
 use crate::ops::Planned;
 use crate::ops::planner::plan;
 use crate::primitive::spmm::SpmmPlan;
-use crate::program::{Inputs, Primitive, Residuals, filling};
+use crate::program::{DeviceForm, Inputs, Primitive, Residuals, filling};
 
 /// A factor that is no ratio of small integers, so rounding errors do not scale with it.
 const INEXACT_FACTOR: f64 = 1.372_817_993_164_062_5;
@@ -54,6 +55,10 @@ impl Primitive for Probe {
 
     fn is_constant(&self) -> bool {
         true
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(device::form(&self.matrix, self.precision, self.finds_small_entries))
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
@@ -143,8 +148,7 @@ fn judge_small<T: Field>(matrix: &Matrix<T>, state: CheckState, pass: [&[T]; 2])
     } else if is_confirmed(matrix, state, image) {
         return state.at(Phase::Missing, state.row, 0.0);
     }
-    let next = Some(state.scaling).filter(|&next| !is_sample && next != Scaling::Plain);
-    state.continued(next, !is_sample)
+    state.after_small_entries()
 }
 
 fn judge<T: Field>(
@@ -223,12 +227,9 @@ fn next_stage<T: Field>(
     done: &Comparison,
     finds_small_entries: bool,
 ) -> Result<CheckState> {
-    let next = state.scaling.next(matrix, done)?;
-    if finds_small_entries && state.scaling == Scaling::Plain {
-        let (scaling, target) = (next.unwrap_or(Scaling::Plain), Target::WorstRow);
-        return Ok(CheckState { scaling, target, ..state }.at(Phase::Isolate, done.worst.1, 0.0));
-    }
-    Ok(state.continued(next, finds_small_entries))
+    let columns = || Ok(matrix.column_sizes()?.into_iter().fold(Span::EMPTY, Span::with));
+    let next = state.scaling.next(matrix.tolerances.suspect, done, columns)?;
+    Ok(state.after_comparison(next, done.worst.1, finds_small_entries))
 }
 
 /// One step of a [check](super). Its operands are the state, the Jacobian and the reference image, and it

@@ -85,13 +85,34 @@ impl CheckState {
     }
 
     /// Goes on to a comparison with the `next` scaling. Without one, the check `samples` the rows or ends.
-    pub fn continued(self, next: Option<Scaling>, samples: bool) -> Self {
+    fn continued(self, next: Option<Scaling>, samples: bool) -> Self {
         let (phase, target) = match next {
             Some(_) => (Phase::Compare, Target::Suspects),
             None if samples => (Phase::Isolate, Target::Sample),
             None => return self.at(Phase::Passed, 0, 0.0),
         };
         Self { scaling: next.unwrap_or(self.scaling), target, round: 0, ..self }.at(phase, 0, 0.0)
+    }
+
+    /// What follows a comparison whose suspects are cleared. The row `worst` came closest to being one.
+    pub fn after_comparison(
+        self,
+        next: Option<Scaling>,
+        worst: usize,
+        finds_small_entries: bool,
+    ) -> Self {
+        if finds_small_entries && self.scaling == Scaling::Plain {
+            let (scaling, target) = (next.unwrap_or(Scaling::Plain), Target::WorstRow);
+            return Self { scaling, target, ..self }.at(Phase::Isolate, worst, 0.0);
+        }
+        self.continued(next, finds_small_entries)
+    }
+
+    /// What follows a pass that has looked for small entries and found none.
+    pub fn after_small_entries(self) -> Self {
+        let is_sample = self.target == Target::Sample;
+        let next = Some(self.scaling).filter(|&next| !is_sample && next != Scaling::Plain);
+        self.continued(next, !is_sample)
     }
 
     pub fn is_finished(&self) -> bool {

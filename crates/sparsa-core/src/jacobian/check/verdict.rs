@@ -5,11 +5,11 @@ use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
 use sparsa_base::typing::Typing;
 
-use super::state::{CheckState, PROBE_STATE, Phase};
+use super::state::{CheckState, PROBE_PASSED, PROBE_STATE, Phase};
 use crate::field::{Field, with_field};
 use crate::ops::Planned;
 use crate::ops::planner::plan;
-use crate::program::{Inputs, Primitive, Residuals, filling};
+use crate::program::{DeviceForm, Inputs, Primitive, Residuals, filling};
 
 /// What the error of a failed check needs to know.
 #[derive(Debug, Clone, Copy)]
@@ -59,6 +59,10 @@ impl Primitive for Verdict {
 
     fn is_constant(&self) -> bool {
         true
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Filled { value: 1.0, limit: Some(PROBE_PASSED.into()) })
     }
 
     fn run(&self, _: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

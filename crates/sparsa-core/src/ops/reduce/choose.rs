@@ -192,7 +192,14 @@ impl Planner<'_> {
             _ => a.pattern.entries(self.ctx)?.coords()[along].clone(),
         };
         let indices = entries.map_or(Ok(indices.clone()), |order| indices.take(self.ctx, order))?;
-        let ranking = Ranking { offsets: offsets.clone(), indices, extent, k, order };
+        let ranking = Ranking {
+            offsets: offsets.clone(),
+            indices,
+            extent,
+            k,
+            order,
+            memos: Default::default(),
+        };
         Ok((ranking, Remap::new(nnz, entries.cloned(), nnz, None)))
     }
 

@@ -8,7 +8,7 @@ use sparsa_base::shape;
 use sparsa_base::simd::real::Real;
 
 use crate::field::with_real;
-use crate::program::{Inputs, Primitive, Residuals, filling};
+use crate::program::{DeviceForm, Inputs, Primitive, Residuals, filling};
 
 /// The number of bytes in a seed. Each is stored as one element, since every dtype holds a byte
 /// exactly.
@@ -63,6 +63,10 @@ pub(super) struct DropoutFactors(pub f64);
 impl Primitive for DropoutFactors {
     fn name(&self) -> &'static str {
         "dropout"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Dropout { probability: self.0 })
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

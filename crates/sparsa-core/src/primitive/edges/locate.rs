@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use sparsa_base::array::{Input, Output};
-use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::cache::{Memos, Scale, Weigh};
 use sparsa_base::element::{DType, Element};
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::{Context, parts};
+use sparsa_base::indices::offsets;
 use sparsa_base::pattern::Ordered;
 
-use crate::program::{Builder, Inputs, Primitive, Residuals, Type, Var, filling};
+use crate::program::device::IndexArray;
+use crate::program::{Builder, DeviceForm, Inputs, Primitive, Residuals, Type, Var, filling};
 
 /// From coordinates `[…, dimensions, positions]` to slots `[…, 1, positions]`, with −1 for a position
 /// that is not stored. A negative coordinate counts from the end.
 #[derive(Debug)]
-struct Locate(Ordered);
+struct Locate(Ordered, Memos);
 
 impl Locate {
     fn find<I: Element + Into<i64>>(
@@ -59,6 +61,22 @@ impl Primitive for Locate {
         self.0.weigh(scale);
     }
 
+    fn device_form(&self) -> Option<DeviceForm> {
+        let axes = 0..self.0.sizes.len();
+        let coordinates = axes.clone().map(|axis| {
+            let entries = self.0.clone();
+            IndexArray::of(entries.sizes[axis], self.1.get(&[axis], None), move |ctx| match entries
+                .offsets()
+                .filter(|_| axis == 0)
+            {
+                Some(starts) => offsets::expand(ctx, starts),
+                None => Ok(entries.along(axis).clone()),
+            })
+        });
+        let dims = axes.map(|axis| self.0.dim(axis)).collect();
+        Some(DeviceForm::Locate { coordinates: coordinates.collect(), dims })
+    }
+
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
         filling(outputs, |out| match inputs.arrays[0].dtype() {
             DType::I32 => self.find::<i32>(ctx, inputs.arrays[0], out),
@@ -71,6 +89,11 @@ impl Builder {
     /// The slot among `entries` of each column of `coords`, or −1 if it is not stored.
     pub fn locate(&mut self, entries: Ordered, coords: &Var) -> Var {
         let slots = Type::Indices(vec![1, coords.shape[1]]);
-        self.call(Arc::new(Locate(entries)), std::slice::from_ref(coords), vec![slots]).remove(0)
+        self.call(
+            Arc::new(Locate(entries, Memos::default())),
+            std::slice::from_ref(coords),
+            vec![slots],
+        )
+        .remove(0)
     }
 }

@@ -16,7 +16,7 @@ use sparsa_base::executor::Context;
 
 use crate::dense::Arithmetic;
 use crate::program::{
-    Builder, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
+    Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, filling, per_input, sum_of_terms,
 };
 
 #[derive(Debug, Clone)]
@@ -29,6 +29,10 @@ struct Mttkrp {
 impl Primitive for Mttkrp {
     fn name(&self) -> &'static str {
         "mttkrp"
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(DeviceForm::Mttkrp { rows: self.plan.device_rows(), omit: self.omit })
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

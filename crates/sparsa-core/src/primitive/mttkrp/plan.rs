@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 
 use sparsa_base::array::{Input, Output};
-use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::cache::{Memos, Scale, Weigh};
 use sparsa_base::element::{Complex32, Complex64};
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
@@ -16,6 +16,7 @@ use sparsa_base::{cache, memory, with_element};
 
 use super::kernel::{DenseFactors, mttkrp, sampled};
 use crate::dense::over_members;
+use crate::program::device::IndexArray;
 
 /// The entries in the order in which a kernel reads them.
 #[derive(Debug)]
@@ -34,6 +35,7 @@ pub(crate) struct MttkrpPlan {
     /// For each factor, the entries sorted by its rows, and last the entries in slot order. Each is
     /// built on first use.
     orders: Vec<OnceLock<Fibres>>,
+    memos: Memos,
 }
 
 impl MttkrpPlan {
@@ -48,13 +50,25 @@ impl MttkrpPlan {
                 size,
                 "a fused product takes at most 2³² − 1 entries or rows",
             )),
-            None => Ok(Self { orders: (0..=rows.len()).map(|_| OnceLock::new()).collect(), rows }),
+            None => Ok(Self {
+                orders: (0..=rows.len()).map(|_| OnceLock::new()).collect(),
+                rows,
+                memos: Memos::default(),
+            }),
         }
     }
 
     /// For each factor, the remap that takes the row of each slot.
     pub fn gathers(&self) -> impl Iterator<Item = Remap> {
         self.rows.iter().map(|(rows, height)| Remap::gather(*height, rows.clone()))
+    }
+
+    /// For each factor, the row of each slot, for a device form.
+    pub fn device_rows(&self) -> Vec<IndexArray> {
+        let each = self.rows.iter().cloned().enumerate().map(|(nth, (rows, height))| {
+            IndexArray::of(height, self.memos.get(&[nth], None), move |_| Ok(rows.clone()))
+        });
+        each.collect()
     }
 
     fn fibres(&self, ctx: &Context, omit: Option<usize>) -> Result<&Fibres> {

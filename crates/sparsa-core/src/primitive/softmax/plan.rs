@@ -123,7 +123,6 @@ impl Weigh for Inner {
         self.offsets.weigh(scale);
         self.order.weigh(scale);
         self.sums.weigh(scale);
-        self.memo.weigh(scale);
     }
 }
 

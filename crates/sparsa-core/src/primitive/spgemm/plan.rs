@@ -141,6 +141,5 @@ impl SpgemmPlan {
 impl Weigh for SpgemmPlan {
     fn weigh(&self, scale: &mut Scale) {
         self.matrices.weigh(scale);
-        self.memo.weigh(scale);
     }
 }

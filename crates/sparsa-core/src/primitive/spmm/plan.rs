@@ -8,7 +8,7 @@ use std::sync::Arc;
 use sparsa_base::cache::{Memo, Scale, Weigh};
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
-use sparsa_base::indices::Indices;
+use sparsa_base::indices::{Grouped, Indices, offsets};
 use sparsa_base::pattern::{Lanes, Orientations, Pattern};
 use sparsa_base::{memory, shape};
 
@@ -153,19 +153,47 @@ impl SpmmPlan {
     /// The cache for device copies that belongs to this matrix, or to its argmax product with
     /// `extreme` and `zeros`.
     pub fn memo(&self, extreme: Option<Extreme>, zeros: Option<&Arc<Vec<f64>>>) -> Memo {
+        self.memo_for(&[extreme.map_or(0, |extreme| 1 + extreme as usize)], zeros)
+    }
+
+    /// The cache for device copies of whatever `key` and `numbers` stand for in this matrix.
+    pub(crate) fn memo_for(&self, key: &[usize], numbers: Option<&Arc<Vec<f64>>>) -> Memo {
         let Block { rows, cols, row_stride, col_stride } = self.block;
-        let kind = extreme.map_or(0, |extreme| 1 + extreme as usize);
-        let key = [rows, cols, row_stride, col_stride, usize::from(self.native_by_row), kind];
-        self.orientations.memos.get(&key, zeros)
+        let own = [rows, cols, row_stride, col_stride, usize::from(self.native_by_row)];
+        self.orientations.memos.get(&[&own, key].concat(), numbers)
     }
 
     /// The row and the column of each slot, for a device form. A matrix and its transpose share both.
-    pub(crate) fn device_coordinates(&self) -> [IndexArray; 2] {
-        [self.clone(), self.transposed()].map(|plan| IndexArray {
-            bound: plan.shape()[0],
-            memo: plan.memo(None, None),
-            read: Box::new(move || plan.coordinates().map(|[rows, _]| rows)),
+    pub fn device_coordinates(&self) -> [IndexArray; 2] {
+        [self.clone(), self.transposed()].map(|plan| {
+            let own = plan.clone();
+            let list = move |ctx: &Context| own.rows_of_slots(ctx);
+            let mut rows = IndexArray::of(plan.shape()[0], plan.memo(None, None), list);
+            if plan.block.len() == 1 {
+                rows.grouped = Arc::new(move |ctx| {
+                    let lanes = plan.by_row(ctx)?.lanes;
+                    let (offsets, order) = (lanes.offsets().clone(), lanes.slots().cloned());
+                    Ok(Grouped { offsets, order, carried: None })
+                });
+            }
+            rows
         })
+    }
+
+    fn rows_of_slots(&self, ctx: &Context) -> Result<Indices> {
+        match self.native() {
+            (CsrView { lanes, block }, by_row) if block.len() == 1 && lanes.slots().is_none() => {
+                if by_row {
+                    offsets::expand(ctx, lanes.offsets())
+                } else {
+                    Ok(lanes.indices().clone())
+                }
+            }
+            _ => {
+                let [rows, _] = self.coordinates()?;
+                Indices::tabulate(ctx, rows.len(), self.shape()[0], |slot| rows[slot] as usize)
+            }
+        }
     }
 
     /// The matrix in the orientation in which it is stored, and whether its lanes are the rows.

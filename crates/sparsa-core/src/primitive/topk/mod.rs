@@ -4,13 +4,14 @@
 //! The first input decides which elements are selected, and has no derivative. The elements that
 //! are gathered or scattered come from a second input, in which the primitive is linear.
 
+mod device;
 mod dispatch;
 pub(crate) mod kernel;
 
 use std::sync::Arc;
 
 use sparsa_base::array::Output;
-use sparsa_base::cache::{Scale, Weigh};
+use sparsa_base::cache::{Memos, Scale, Weigh};
 use sparsa_base::element::DType;
 use sparsa_base::error::{Error, Result};
 use sparsa_base::executor::Context;
@@ -19,7 +20,7 @@ use sparsa_base::with_element;
 
 use self::kernel::Order;
 use crate::dependence::{Ids, Relation, Sets};
-use crate::program::{Builder, Inputs, Primitive, Residuals, Site, Type, Var, filling};
+use crate::program::{Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Type, Var, filling};
 
 /// The plan of top-k: the lines, and how many elements of each are selected.
 #[derive(Debug, Clone)]
@@ -32,6 +33,8 @@ pub(crate) struct Ranking {
     pub extent: usize,
     pub k: usize,
     pub order: Order,
+    /// The caches of its arrays on devices.
+    pub memos: Arc<Memos>,
 }
 
 /// What the primitive outputs about the selected elements.
@@ -58,6 +61,10 @@ impl Primitive for TopK {
 
     fn is_constant(&self) -> bool {
         matches!(self.1, Chosen::Flags | Chosen::Indices(_))
+    }
+
+    fn device_form(&self) -> Option<DeviceForm> {
+        Some(device::form(&self.0, self.1))
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {

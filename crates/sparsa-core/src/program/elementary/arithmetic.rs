@@ -154,7 +154,6 @@ impl Primitive for Constant {
 
     fn weigh(&self, scale: &mut Scale) {
         self.numbers.weigh(scale);
-        self.memo.weigh(scale);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Preconditioning with another matrix, such as one whose `Factorization` the user has kept.
+//! Preconditioning with another matrix, which is factorised or is an approximate inverse itself.
 
 use std::sync::Arc;
 
@@ -9,7 +9,10 @@ use sparsa_core::field::{Field, largest};
 
 use super::{ApproximateInverse, Precondition, Setup};
 use crate::matrix::csr::Csr;
-use crate::solver::interface::ApproximateSolve;
+use crate::matrix::view::Matrix;
+use crate::solver::interface::{
+    ApproximateSolve, LinearSolver, OnDevice, Prepared, Report, SolveTask,
+};
 
 /// Applies the approximate inverse of one of the solve's auxiliary matrices.
 #[derive(Debug, PartialEq)]
@@ -61,6 +64,35 @@ impl<T: Field> ApproximateInverse<T::Double> for ScaledInverse<T> {
 
     /// The operand's own state is weighed separately.
     fn stored_values(&self) -> usize {
+        0
+    }
+}
+
+/// The solver of an auxiliary matrix that already approximates an inverse. It multiplies by that matrix.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Multiplier;
+
+impl<T: Field> LinearSolver<T> for Multiplier {
+    fn prepare(
+        &self,
+        _: &Context,
+        _: Matrix<T>,
+        _: &[Arc<dyn ApproximateSolve<T>>],
+    ) -> Result<Box<dyn Prepared<T>>> {
+        Ok(Box::new(Self))
+    }
+
+    fn on_device(&self) -> Option<OnDevice> {
+        Some(OnDevice::Product)
+    }
+}
+
+impl<T: Field> Prepared<T> for Multiplier {
+    fn solve(&self, ctx: &Context, task: SolveTask<T>, x: &mut [T]) -> Result<Report> {
+        task.matrix.apply(ctx, task.options.transposed, task.b, x).map(|()| Report::default())
+    }
+
+    fn bytes(&self, _: usize) -> usize {
         0
     }
 }

@@ -22,7 +22,7 @@ def steps_of(call: _core.Call, like: Array) -> _core.DeviceProgram | None:
     if not like.is_floating_point():
         return None
     program = call.lowered(FORMS)
-    return program if program is None or attention.supports(program) else call.lowered(_UNFUSED)
+    return program if attention.supports(program) else call.lowered(_UNFUSED)
 
 
 def run(xp: Arrays, program: _core.DeviceProgram, tensors: Leaves) -> list[Array]:

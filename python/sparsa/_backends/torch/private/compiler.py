@@ -49,7 +49,8 @@ def example_size(size: Any) -> int:
     """The value of a size in the traced example, or a stand-in if it has none. It adds no guard."""
     if is_data_dependent(size):
         return 101
-    return operator.index(size.node.hint if isinstance(size, torch.SymInt) else size)
+    example: Any = size.node.hint if isinstance(size, torch.SymInt) else size
+    return operator.index(example)
 
 
 @contextlib.contextmanager

@@ -35,7 +35,8 @@ _FORWARD: Any = (
     forward_ad if exists("torch.autograd.forward_ad._current_level") else fallbacks.ForwardLevel()
 )
 _is_autocasting = optional(
-    "torch._C._is_any_autocast_enabled", lambda: torch.is_autocast_enabled("cpu")
+    "torch._C._is_any_autocast_enabled",
+    lambda: any(map(torch.is_autocast_enabled, ("cpu", "cuda"))),
 )
 _dispatch_modes = optional("torch._C._len_torch_dispatch_stack") or fallbacks.dispatch_mode_probe()
 _PRE_DISPATCH = optional("torch._C.DispatchKey.PreDispatch")

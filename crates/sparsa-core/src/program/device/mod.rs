@@ -2,20 +2,19 @@
 //!
 //! A primitive returns its [`DeviceForm`] from [`Primitive::device_form`], and a front end implements
 //! each form with its framework's own operations. A primitive without a form is replaced by its
-//! [definition](Primitive::definition). If it has none either, the program must run on the host.
+//! [definition](Primitive::definition). If it has none either, that step runs on the host. So does a step
+//! whose form *declines*, as some may when they meet an error or a rare case.
 //!
 //! To add a form, list it below, return it from the primitive, and implement it in Python's
 //! `_backends/portable` with its fields as keyword arguments. The bindings need no change.
 
-use std::ops::Range;
+mod fields;
+mod lowering;
 
-use sparsa_base::cache::Memo;
-use sparsa_base::error::Result;
-use sparsa_base::executor::Context;
-use sparsa_base::indices::Indices;
-use sparsa_base::memory;
-
-use super::{Primitive, Program, Type, Unfused};
+pub use fields::{
+    EdgeSizes, FormField, HostFunction, IndexArray, NumberArray, RowPlace, TermChunk, TermList,
+};
+pub use lowering::{DeviceProgram, DeviceStep};
 
 macro_rules! device_forms {
     ($(
@@ -91,6 +90,20 @@ device_forms! {
     Neg = "neg",
     /// `exp(x)`.
     Exp = "exp",
+    /// `sqrt(x)`.
+    Sqrt = "sqrt",
+    /// The complex conjugate.
+    Conj = "conj",
+    /// An array of one number. It declines if a check has failed: its last input, if there is a `limit`,
+    /// must start with a number that does not exceed that.
+    Filled = "filled" {
+        /// The number.
+        value: f64,
+        /// The greatest first number that passes.
+        limit: Option<f64>,
+    },
+    /// An array of trues. It declines unless all of its input is true.
+    AllTrue = "all_true",
     /// `abs(x)` of one real input, or `hypot(x, y)` of two.
     Magnitude = "magnitude",
     /// `where(x == 0, 0, x ** exponent)`.
@@ -181,6 +194,85 @@ device_forms! {
         /// Whether the cotangent of the result follows the inputs, and the outputs are the gradients.
         backward: bool,
     },
+    /// The factors of dropout for the last three axes, from the bytes of a seed. It may decline.
+    Dropout = "dropout" {
+        /// The probability of a zero.
+        probability: f64,
+    },
+    /// The first `k` of each line of `[…, entries, inner]`. The *candidates* of a line are its entries and
+    /// any unstored zeros that could be chosen, in the order of their indices. Ties go to the first.
+    TopK = "topk" {
+        /// The line of each candidate. They do not fall.
+        lines: IndexArray,
+        /// The entry of each candidate, or the number of entries for an unstored zero.
+        entries: IndexArray,
+        /// The index of each candidate in its line.
+        indices: IndexArray,
+        /// Where the chosen candidates lie once each line is sorted.
+        ranks: IndexArray,
+        /// Whether the greatest come first.
+        descending: bool,
+        /// Whether NaN comes first.
+        nan_first: bool,
+        /// `"flags"` of the chosen entries; their indices, as `"int32"` or `"int64"`; a `"gather"` of the
+        /// second input; or its transpose, a `"scatter"`.
+        gives: &'static str,
+    },
+    /// One operand of `Σ a[e] · Π factorₖ[rowsₖ[e], r]` from the others, with batch axes as in [`Self::Spmm`].
+    Mttkrp = "mttkrp" {
+        /// For each factor, the row that each entry reads.
+        rows: Vec<IndexArray>,
+        /// The operand that is computed: 0 for `a`, and `k + 1` for the factor `k`.
+        omit: usize,
+    },
+    /// The slot of each column of coordinates, or −1. A negative coordinate counts from the end.
+    Locate = "locate" {
+        /// The coordinates of the entries, which are sorted by the first of these arrays, then by the next.
+        coordinates: Vec<IndexArray>,
+        /// The row of the input that belongs to each array.
+        dims: Vec<usize>,
+    },
+    /// A Krylov iteration on `A x = b`. The inputs are the values of `A`, `b`, perhaps a guess, the values
+    /// again, and those of any approximate inverse. It declines unless the true residual passes, and for
+    /// matrices that need the host's treatment of null spaces or of badly scaled columns.
+    Krylov = "krylov" {
+        /// The row and the column of each value of `A`.
+        matrix: Vec<IndexArray>,
+        /// The same for an approximate inverse, or nothing for the inverse of the diagonal.
+        inverse: Vec<IndexArray>,
+        /// `"cg"`, `"minres"`, `"bicgstab"` or `"gmres"`.
+        method: &'static str,
+        /// The tolerance for inputs in single precision, and in double.
+        rtol: Vec<f64>,
+        /// The most iterations.
+        maxiter: usize,
+        /// The factor by which the residual may exceed the tolerance once the rows are equilibrated.
+        slack: f64,
+        /// Magnitudes that differ by more than this factor count as bad scaling.
+        badly_scaled: f64,
+    },
+    /// A step of the check of a Jacobian, with the inputs of its primitive. The device forms seeds and
+    /// summarises their images, and the host decides. It declines once a row is under suspicion.
+    Probe = "probe" {
+        /// The row and the column of each value.
+        matrix: Vec<IndexArray>,
+        /// The plain direction, the one that takes the weights of the columns, and the seed of the sample.
+        seeds: Vec<NumberArray>,
+        /// A row whose gap exceeds this fraction of its norm is a suspect.
+        tolerance: f64,
+        /// The greatest exponent of a column's weight.
+        reach: usize,
+        /// From the state, the number of the task and its row; see `jacobian/check/device.rs`.
+        request: HostFunction,
+        /// From the state and the summary, the next state.
+        decide: HostFunction,
+    },
+    /// The direction in which a point moves, from its last axes of as many elements as `factors` has. It
+    /// declines complex points.
+    Displacement = "displacement" {
+        /// The multiple of each element's size.
+        factors: NumberArray,
+    },
     /// The sum of the products of one or two arrays over an edge list. The inputs are those factors, the
     /// arrays of `message`, and the indices.
     EdgeProduct = "edge_product" {
@@ -228,157 +320,18 @@ device_forms! {
     },
 }
 
-/// The numbers of sources and of targets, the ignored index, and the number of features.
-pub type EdgeSizes = (Option<usize>, usize, Option<isize>, usize);
-
-/// Where the rows of an array lie, `"source"`, `"target"` or `"edge"`, and their length.
-pub type RowPlace = (&'static str, usize);
-
-/// Indices of a plan. They are listed only when a front end first copies them to a device.
-pub struct IndexArray {
-    /// The length of the axis that they index.
-    pub bound: usize,
-    /// Where the front end caches its copies. Arrays with the same memo have the same elements.
-    pub memo: Memo,
-    /// Lists the indices.
-    pub read: Reader<i64>,
-}
-
-impl IndexArray {
-    /// The array of the indices that `list` gives.
-    pub fn of(
-        bound: usize,
-        memo: Memo,
-        list: impl Fn(&Context) -> Result<Indices> + Send + Sync + 'static,
-    ) -> Self {
-        let read = move || memory::collected(list(&Context::alone())?.iter().map(|at| at as i64));
-        Self { bound, memo, read: Box::new(read) }
-    }
-}
-
-/// Real numbers of a plan, which are listed on demand like an [`IndexArray`].
-pub struct NumberArray {
-    /// Where the front end caches its copies.
-    pub memo: Memo,
-    /// Lists the numbers.
-    pub read: Reader<f64>,
-}
-
-/// A function that lists the elements of an array.
-pub type Reader<T> = Box<dyn Fn() -> Result<Vec<T>> + Send + Sync>;
-
-/// The terms of a product of sparse matrices. They may not fit in memory, so they are read in chunks.
-pub struct TermList {
-    /// Where the front end caches its copies.
-    pub memo: Memo,
-    /// `read(start, budget)` lists about `budget` terms. The first chunk has the `start` 0.
-    pub read: Box<dyn Fn(usize, usize) -> Result<TermChunk> + Send + Sync>,
-}
-
-/// A part of a [`TermList`].
-pub struct TermChunk {
-    /// For each of the three operands, the index of the value that each term reads.
-    pub slots: [Vec<i64>; 3],
-    /// The `start` of the next chunk, unless this is the last.
-    pub next: Option<usize>,
-}
-
-/// The value of a field of a [`DeviceForm`], in the few types that bindings have to convert.
-#[expect(missing_docs, reason = "each variant is named after its type")]
-pub enum FormField {
-    None,
-    Bool(bool),
-    Signed(isize),
-    Unsigned(usize),
-    Float(f64),
-    Text(&'static str),
-    List(Vec<Self>),
-    Indices(IndexArray),
-    Numbers(NumberArray),
-    Terms(TermList),
-}
-
-macro_rules! field_from {
-    ($($variant:ident($type:ty)),+) => {$(
-        impl From<$type> for FormField {
-            fn from(value: $type) -> Self {
-                Self::$variant(value)
-            }
-        }
-    )+};
-}
-
-field_from!(Bool(bool), Signed(isize), Unsigned(usize), Float(f64), Text(&'static str));
-field_from!(Indices(IndexArray), Numbers(NumberArray), Terms(TermList));
-
-impl From<EdgeSizes> for FormField {
-    fn from((sources, targets, ignored, width): EdgeSizes) -> Self {
-        Self::List(vec![sources.into(), targets.into(), ignored.into(), width.into()])
-    }
-}
-
-impl From<RowPlace> for FormField {
-    fn from((at, len): RowPlace) -> Self {
-        Self::List(vec![at.into(), len.into()])
-    }
-}
-
-impl<T: Into<Self>> From<Option<T>> for FormField {
-    fn from(value: Option<T>) -> Self {
-        value.map_or(Self::None, Into::into)
-    }
-}
-
-impl<T: Into<Self>> From<Vec<T>> for FormField {
-    fn from(values: Vec<T>) -> Self {
-        Self::List(values.into_iter().map(Into::into).collect())
-    }
-}
-
-/// A program whose steps are all device forms. Its inputs fill the first registers.
-pub struct DeviceProgram {
-    /// The type of each register.
-    pub types: Vec<Type>,
-    /// The steps in order.
-    pub steps: Vec<DeviceStep>,
-    /// The register of each output.
-    pub outputs: Vec<usize>,
-    /// See [`Program::widens`].
-    pub widens: bool,
-}
-
-/// One step of a [`DeviceProgram`].
-pub struct DeviceStep {
-    /// What the step computes.
-    pub form: DeviceForm,
-    /// The registers that the step reads.
-    pub inputs: Vec<usize>,
-    /// The registers that the step fills.
-    pub outputs: Range<usize>,
-    /// The inputs that are not needed after this step.
-    pub freed: Vec<usize>,
-}
-
-impl Program {
-    /// This program for a front end that `implements` the forms of some names, or `None` if a step
-    /// needs the host.
-    pub fn lowered(&self, implements: impl Fn(&str) -> bool) -> Result<Option<DeviceProgram>> {
-        let form = |primitive: &dyn Primitive| {
-            primitive.device_form().filter(|form| implements(form.name()))
-        };
-        let Unfused { types, steps, outputs } =
-            self.with_definitions(&|primitive| form(primitive).is_none())?;
-        let mut is_needed = vec![false; types.len()];
-        outputs.iter().for_each(|&register| is_needed[register] = true);
-        let backwards = steps.into_iter().rev().map(|step| {
-            let mut freed = step.inputs.clone();
-            freed.retain(|&register| !std::mem::replace(&mut is_needed[register], true));
-            let form = form(&*step.primitive)?;
-            Some(DeviceStep { form, inputs: step.inputs, outputs: step.outputs, freed })
-        });
-        Ok(backwards.collect::<Option<Vec<_>>>().map(|mut steps| {
-            steps.reverse();
-            DeviceProgram { types, steps, outputs, widens: self.widens }
-        }))
+impl DeviceForm {
+    /// Whether a front end may leave the step to the host after all.
+    fn may_decline(&self) -> bool {
+        use DeviceForm::*;
+        matches!(
+            self,
+            Filled { .. }
+                | AllTrue
+                | Dropout { .. }
+                | Krylov { .. }
+                | Probe { .. }
+                | Displacement { .. }
+        )
     }
 }
