@@ -94,8 +94,8 @@ def steps(index, width):
     types = index[1].clamp(min=0)
 
     def softmax(x):
-        powers = spread(groups, x.exp(), 0)
-        return (powers / powers.sum(1, keepdim=True).clamp(min=1e-300)).sum(0)
+        present = groups[groups.any(1)]
+        return spread(present, x, -torch.inf).softmax(1).sum(0)
 
     return {
         **{
