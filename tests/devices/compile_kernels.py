@@ -100,6 +100,9 @@ def check_all_variants():
             compiled(step, f, *operands(dtype, "cpu"))
         for case in edges.steps(EDGES, 6).values():
             of_case(case, dtype)
+    # Triton 3.6 has failed to choose layouts at these widths.
+    of_case(patterns.steps(GRAPH, 64)["product"], torch.float32)
+    of_case(patterns.steps(GRAPH, 16)["attention"], torch.float32)
     for width, dtype in ((6, torch.float32), (100, torch.float16), (200, torch.bfloat16)):
         check_vector_loads(patterns.steps(GRAPH, width)["product"], width, dtype)
         check_vector_loads(edges.steps(EDGES, width)["propagate"], width, dtype)

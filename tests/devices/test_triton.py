@@ -30,7 +30,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Other operations meet the kernels in a remap alone, of which `sum` and `to_dense` have all kinds.
 WITH_KERNELS = (
     "matmul|sampled|attention|softmax|logsumexp|am(ax|in)|mean|^sum|to_dense|Assembly|^einsum i"
-    "|scatter|propagate|edge|gather"
+    "|^scatter|propagate|edge|gather"
 )
 HALVES = [torch.float16, torch.bfloat16]
 

@@ -10,7 +10,17 @@ the whole batch, of which each member of the bias has `all_heads`.
 import triton
 import triton.language as tl
 
-from .kernels import LEVEL, blocks_of, deliver, fetch, locate, read_entries, read_pieces, widened
+from .kernels import (
+    LEVEL,
+    blocks_of,
+    deliver,
+    fetch,
+    locate,
+    read_entries,
+    read_pieces,
+    steps,
+    widened,
+)
 
 SIZES = [*LEVEL, "bias_member_step", "bias_head_step", "all_heads", "entries", "each"]
 SIZES += ["out_rows", "other_rows"]
@@ -152,7 +162,6 @@ def attend(
         offsets, owners, ranking, groups, cuts, pieces, base, finer, shift, coarser, piece
     )
     exists &= group * heads + head < out_rows
-    length = tl.where(exists, length, 0)
     own, plane = member * out_rows + group * heads + head, member * heads + head
     if queries is not None:
         query = row_of(queries, own, exists, key_width, KEY_WIDE)
@@ -163,10 +172,9 @@ def attend(
     total = tl.zeros([LANES, WIDE], partial.dtype.element_ty)
     sums = tl.zeros([LANES], total.dtype)
     peak = sums - float("inf")
-    step, longest = 0, tl.max(length, 0)
-    while step < longest:
+    for step in steps(tl.max(length, 0)):
         is_left = step < length
-        slot, source = read_entries(slots, sources, start + step, is_left)
+        slot, source = read_entries(slots, sources, start + step, start + length)
         other = member * other_rows + source * heads + head
         if queries is None:
             score = fetch(bias + other, is_left)
@@ -185,7 +193,6 @@ def attend(
             weight *= dropped(state, threshold, numbers, draws + slot)
         value = row_of(values, other, is_left, width, WIDE)
         total = total * fading[:, None] + weight[:, None] * value
-        step += 1
     spare, is_cut = member * cuts * heads + lanes, piece < cuts
     total /= tl.where(sums == 0, 1, sums)[:, None]
     deliver_rows(total, out, partial, own, spare, is_cut, exists, width, WIDE)
@@ -263,10 +270,9 @@ def attend_back(
         state, draws = seeded(seeds, member * heads, each), plane % each * entries
     total = tl.zeros([LANES, KEY_WIDE], near.dtype)
     value_total = tl.zeros([LANES, WIDE], near.dtype)
-    step, longest = 0, tl.max(length, 0)
-    while step < longest:
+    for step in steps(tl.max(length, 0)):
         is_left = step < length
-        slot, source = read_entries(slots, sources, start + step, is_left)
+        slot, source = read_entries(slots, sources, start + step, start + length)
         other = member * other_rows + source * heads + head
         if value_out is None:
             far = row_of(keys, other, is_left, key_width, KEY_WIDE)
@@ -292,7 +298,6 @@ def attend_back(
         total += (change * slope)[:, None] if ADDITIVE else (change * slope)[:, None] * far
         if value_out is not None:
             value_total += used[:, None] * met
-        step += 1
     spare, is_cut = member * cuts * heads + lanes, piece < cuts
     deliver_rows(total, out, partial, own, spare, is_cut, exists, key_width, KEY_WIDE)
     if value_out is not None:

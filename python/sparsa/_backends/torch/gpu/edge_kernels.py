@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .kernels import LEVEL, deliver, dot, locate, read_pieces, repeated, widened
+from .kernels import LEVEL, deliver, dot, locate, read_pieces, repeated, steps, widened
 
 
 @triton.jit(
@@ -92,12 +92,12 @@ def multiply_rows(
         offsets, owners, ranking, groups, cuts, pieces, base, finer, shift, coarser, piece
     )
     span, matrix = tl.arange(0, SIZE), member * matrix_count + group
-    features, step = part * SIZE + span, 0
-    while step < length:
+    features = part * SIZE + span
+    for step in steps(0, length, SIZE):
         is_left = step + span < length
         slot = tl.load(slots + start + step + span, is_left, other=0).to(tl.int64)
-        total, done = widened(tl.zeros([SIZE, SIZE], out.dtype.element_ty)), 0
-        while done < tl.cdiv(inner, SIZE):
+        total = widened(tl.zeros([SIZE, SIZE], out.dtype.element_ty))
+        for done in steps(tl.cdiv(inner, SIZE)):
             terms = done * SIZE + span
             if TRANSPOSED:
                 right = block_of(
@@ -108,11 +108,9 @@ def multiply_rows(
                 right = block_of(matrices, matrix * inner + terms, terms < inner, features, width)
             left = block_of(x, member * x_rows + slot, is_left, terms, inner)
             total = dot(left, right, total, PRECISION)
-            done += 1
         places = out + (member * count + slot)[:, None] * width + features[None, :]
         inside = is_left[:, None] & (features[None, :] < width)
         tl.store(places, total.to(out.dtype.element_ty), inside)
-        step += SIZE
 
 
 @triton.jit(do_not_specialize=[*LEVEL, "x_rows", "y_rows"])
@@ -151,14 +149,13 @@ def sum_outer_products(
     )
     span = tl.arange(0, SIZE)
     terms, features = part // across * SIZE + span, part % across * SIZE + span
-    total, step = tl.zeros([SIZE, SIZE], partial.dtype.element_ty), 0
-    while step < length:
+    total = tl.zeros([SIZE, SIZE], partial.dtype.element_ty)
+    for step in steps(0, length, SIZE):
         is_left = step + span < length
         slot = tl.load(slots + start + step + span, is_left, other=0).to(tl.int64)
         left = block_of(x, member * x_rows + slot, is_left, terms, inner)
         right = block_of(y, member * y_rows + slot, is_left, features, width)
         total = dot(tl.trans(left), right, total, PRECISION)
-        step += SIZE
     deliver(
         total,
         out + ((member * groups + group) * inner + terms)[:, None] * width + features[None, :],

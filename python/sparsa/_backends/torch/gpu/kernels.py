@@ -10,6 +10,8 @@ passed as `units` of `UNIT` features, which shows the compiler that rows are ali
 loads. Sums are in float32, or in float64 for float64 inputs.
 """
 
+from typing import Any
+
 import triton
 import triton.language as tl
 
@@ -23,6 +25,15 @@ LEVEL = ["groups", "cuts", "pieces", "base", "finer", "shift", "coarser"]
 _ROWS = ["a_rows", "b_rows", "m_rows", "n_rows", "best_rows", "divisor_rows"]
 
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+
+
+def _interpreted_steps(*bounds: Any) -> range:
+    # The interpreter of Triton 3.6 cannot turn a scalar into an index with NumPy 2.4.
+    return range(*[x.handle.data.item() if isinstance(x, tl.tensor) else x for x in bounds])
+
+
+steps = _interpreted_steps if INTERPRETED else tl.range
+"""`range` in a kernel."""
 
 
 @triton.jit
@@ -113,10 +124,11 @@ def read_pieces(
 
 @triton.jit
 def read_entries(
-    slots: tl.tensor, sources: tl.tensor, position: tl.tensor, mask: tl.tensor
+    slots: tl.tensor, sources: tl.tensor, position: tl.tensor, end: tl.tensor
 ) -> tuple[tl.tensor, ...]:
-    """The entry at a position of a schedule, and its other index."""
-    slot = position
+    """The entry at a position of a schedule, and its other index, if that is before `end`."""
+    # Triton 3.6 fails at some widths if these loads share a mask with the loads of the rows.
+    slot, mask = position, position < end
     if slots is not None:
         slot = tl.load(slots + position, mask, other=0).to(tl.int64)
     other = slot
@@ -293,10 +305,9 @@ def reduce_pieces(
         total -= float("inf")
     if MODE == "amin":
         total += float("inf")
-    step, longest = 0, tl.max(length, 0)
-    while step < longest:
+    for step in steps(0, tl.max(length, 0), ALONG):
         is_left = step + along < length
-        slot, other = read_entries(slots, sources, start + step + along, is_left)
+        slot, other = read_entries(slots, sources, start + step + along, start + length)
         at = (other, group, slot, is_left) if BY_COLUMN else (group, other, slot, is_left)
         terms = terms_of(
             a, a_rows, A, b, b_rows, B, m, m_rows, M, n, n_rows, N, best, best_rows,
@@ -309,7 +320,6 @@ def reduce_pieces(
         else:
             wins = terms > total if MODE == "amax" else terms < total
             total = tl.where(is_left[:, None] & (wins | (terms != terms)), terms, total)
-        step += ALONG
     if ALONG > 1:
         total = across(total, MODE, ALONG)
     if MODE != "sum":
@@ -364,7 +374,7 @@ def map_entries(
     """The terms of each entry, or their `SUMS` over each head. Padding has the row `row_count`."""
     width = units * UNIT
     parts = 1 if SUMS else tl.cdiv(width, WIDE)
-    member, block, part = locate(blocks_of(entries, heads, LANES), parts)
+    member, block, first = locate(blocks_of(entries, heads, LANES), parts)
     lanes = block * LANES + tl.arange(0, LANES)
     entry, head, own = lanes // heads, lanes % heads, member * entries * heads + lanes
     exists = entry < entries
@@ -375,7 +385,7 @@ def map_entries(
     is_real = exists & (row < row_count)
     at = row, column, entry, is_real
     total = widened(tl.zeros([LANES, WIDE], out.dtype.element_ty))
-    while part < (tl.cdiv(width, WIDE) if SUMS else tl.program_id(0) % parts + 1):
+    for part in steps(first, tl.cdiv(width, WIDE) if SUMS else first + 1):
         features = (part * WIDE + tl.arange(0, WIDE))[None, :]
         tile = member, head, heads, features, width
         terms = terms_of(
@@ -394,6 +404,5 @@ def map_entries(
                 exists[:, None] & (features < width),
             )
             tl.store(places, terms.to(out.dtype.element_ty), inside)
-        part += 1
     if SUMS:
         tl.store(out + own, tl.sum(total, 1).to(out.dtype.element_ty), exists)

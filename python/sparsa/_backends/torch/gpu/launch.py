@@ -18,8 +18,8 @@ WIDEST = 128
 """The most features in a tile, for kernels that can split the features."""
 NARROWEST = 8
 """Where rows are narrower, several lanes share a piece. Eight floats are a sector of memory."""
-OPTIONS = {"enable_fp_fusion": True}
-"""The options of Triton's compiler."""
+OPTIONS = {"enable_fp_fusion": True, "num_stages": 1}
+"""The options of Triton's compiler. Each further stage of a loop would need more shared memory."""
 
 ROW, COLUMN, ENTRY, _PER_HEAD, _PER_ROW = (
     int(place.value)

@@ -21,6 +21,7 @@ from .kernels import (
     read_entries,
     read_pieces,
     repeated,
+    steps,
     widened,
 )
 
@@ -44,14 +45,13 @@ def add_product(
 ) -> tl.tensor:
     """`total + weights @ x`, where `weights` is zero at unstored positions."""
     if CAREFUL:
-        span, k = tl.arange(0, x.shape[0]), 0
-        while k < x.shape[0]:
+        span = tl.arange(0, x.shape[0])
+        for k in steps(x.shape[0]):
             is_own = span[None, :] == k
             column = tl.sum(tl.where(is_own, widened(weights), 0), 1)
             counts = tl.max((is_own & is_stored).to(tl.int32), 1) > 0
             row = tl.sum(tl.where(span[:, None] == k, widened(x), 0), 0)
             total += tl.where(counts[:, None], column[:, None] * row[None, :], 0)
-            k += 1
     else:
         total = dot(weights.to(x.dtype), x, total, "tf32")
     return total
@@ -107,15 +107,14 @@ def multiply_tiles(
     own = group * SIZE + span[:, None]
     for CAREFUL in tl.static_range(2):
         if is_due:
-            total, step = tl.zeros([SIZE, WIDE], tl.float32), 0
-            while step < length:
-                tile, source = read_entries(slots, sources, start + step, is_due)
+            total = tl.zeros([SIZE, WIDE], tl.float32)
+            for step in steps(length):
+                tile, source = read_entries(slots, sources, start + step, start + length)
                 slot, other = read_tile(table, tile, SIZE, BY_COLUMN), source * SIZE + span[:, None]
                 weights = tl.load(values + member * value_rows + slot, slot >= 0, other=0)
                 inside = (other < other_rows) & (features < width)
                 rows = tl.load(x + (member * x_rows + other) * width + features, inside, other=0)
                 total = add_product(total, weights, slot >= 0, rows, CAREFUL)
-                step += 1
             is_done = is_due if CAREFUL else is_finite(total)
             deliver(
                 total,
@@ -151,15 +150,14 @@ def sample_tiles(
     member, tile, _ = locate(count, 1)
     row = tl.load(rows + tile).to(tl.int64) * SIZE + span
     column = tl.load(columns + tile).to(tl.int64) * SIZE + span
-    total, part = tl.zeros([SIZE, SIZE], tl.float32), 0
-    while part < tl.cdiv(width, WIDE):
+    total = tl.zeros([SIZE, SIZE], tl.float32)
+    for part in steps(tl.cdiv(width, WIDE)):
         features = (part * WIDE + tl.arange(0, WIDE))[None, :]
         inside = (row < row_count) & (features < width)
         left = tl.load(y + (member * y_rows + row) * width + features, inside, other=0)
         inside = (column < column_count) & (features < width)
         right = tl.load(x + (member * x_rows + column) * width + features, inside, other=0)
         total = dot(left, tl.trans(right), total, "tf32")
-        part += 1
     slot = read_tile(table, tile, SIZE, False)
     tl.store(out + member * entries + slot, total.to(out.dtype.element_ty), slot >= 0)
 
@@ -237,9 +235,9 @@ def attend_tiles(
         if is_due:
             query = stored_rows(queries, own, exists, key_width, KEY_WIDE)
             total, sums = tl.zeros([SIZE, WIDE], tl.float32), tl.zeros([SIZE], tl.float32)
-            peak, step = sums - float("inf"), 0
-            while step < length:
-                tile, source = read_entries(slots, sources, start + step, is_due)
+            peak = sums - float("inf")
+            for step in steps(length):
+                tile, source = read_entries(slots, sources, start + step, start + length)
                 slot = read_tile(table, tile, SIZE, False)
                 other, inside = rows_in(source, member, other_rows, heads, head, SIZE)
                 score = pairwise(query, stored_rows(keys, other, inside, key_width, KEY_WIDE))
@@ -256,7 +254,6 @@ def attend_tiles(
                     weight *= dropped(state, threshold, numbers, draws + slot)
                 value = stored_rows(values, other, inside, width, WIDE)
                 total = add_product(total * fading[:, None], weight, slot >= 0, value, CAREFUL)
-                step += 1
             is_done = is_due if CAREFUL else is_finite(total)
             total /= tl.where(sums == 0, 1, sums)[:, None]
             mask = exists & repeated(is_done, SIZE)
@@ -332,10 +329,10 @@ def attend_tiles_back(
             else:
                 near = stored_rows(keys, own, exists, key_width, KEY_WIDE)
                 kept = stored_rows(values, own, exists, width, WIDE)
-            total, step = tl.zeros([SIZE, KEY_WIDE], tl.float32), 0
+            total = tl.zeros([SIZE, KEY_WIDE], tl.float32)
             value_total = tl.zeros([SIZE, WIDE], tl.float32)
-            while step < length:
-                tile, source = read_entries(slots, sources, start + step, is_due)
+            for step in steps(length):
+                tile, source = read_entries(slots, sources, start + step, start + length)
                 slot = read_tile(table, tile, SIZE, value_out is not None)
                 other, inside = rows_in(source, member, other_rows, heads, head, SIZE)
                 if value_out is None:
@@ -363,7 +360,6 @@ def attend_tiles_back(
                 total = add_product(total, change, slot >= 0, far, CAREFUL)
                 if value_out is not None:
                     value_total = add_product(value_total, used, slot >= 0, met, CAREFUL)
-                step += 1
             is_done = is_due if CAREFUL else is_finite(total) & is_finite(value_total)
             total, mask = total * tl.load(numbers), exists & repeated(is_done, SIZE)
             deliver_rows(total, out, partial, own, spare, is_cut, mask, key_width, KEY_WIDE)
