@@ -43,7 +43,7 @@ def compiled(f, *arguments):
     found = []
 
     def build(function, programs, *given):
-        found.append(launch.run_compiled(function, programs, given, warmup=True))
+        found.append(function.run(*given, grid=(programs,), warmup=True, **launch.OPTIONS))
 
     launch.launch = build
     f(*arguments)

@@ -6,7 +6,6 @@ import re
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -86,26 +85,6 @@ def check(ours, oracle, operands, monkeypatch, digits=None):
 
 def test_each_declared_form_is_implemented_with_its_fields():
     assert implemented_fields(gpu.FORMS) == _core.DEVICE_FORMS
-
-
-def test_a_variant_that_fails_to_compile_takes_other_warps_from_then_on(monkeypatch):
-    tried = []
-
-    class Kernel:
-        params = (SimpleNamespace(do_not_specialize=False),)
-
-        def run(self, most, num_warps, **options):
-            tried.append(num_warps)
-            if num_warps > most:
-                raise RuntimeError("PassManager::run failed")
-
-    monkeypatch.setattr(launch, "_FAILURES", {})
-    function = Kernel()
-    for most in (2, 2, 4):
-        launch.run_compiled(function, 1, [most])
-    assert tried == [4, 8, 2, 2, 4]
-    with pytest.raises(RuntimeError, match="PassManager"):
-        launch.run_compiled(function, 1, [0])
 
 
 def on_device(f):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +18,8 @@ WIDEST = 128
 """The most features in a tile, for kernels that can split the features."""
 NARROWEST = 8
 """Where rows are narrower, several lanes share a piece. Eight floats are a sector of memory."""
-_OPTIONS = {"enable_fp_fusion": True, "num_stages": 1}
+OPTIONS = {"enable_fp_fusion": True, "num_stages": 1}
 """The options of Triton's compiler. Each further stage of a loop would need more shared memory."""
-_WARPS = 4, 8, 2, 1
-_FAILURES: dict[Any, dict[object, int]] = {}
-"""For each kernel and variant, how many of `_WARPS` have failed to compile."""
 
 ROW, COLUMN, ENTRY, _PER_HEAD, _PER_ROW = (
     int(place.value)
@@ -109,7 +105,9 @@ def in_units(width: int) -> tuple[int, int]:
 
 def lanes_for(wide: int) -> int:
     # With a lane for each thread, Triton passes the indices of wider rows through shared memory.
-    return 128 if wide == 1 else min(max(TILE // wide, 2), 64)
+    lanes = 128 if wide == 1 else min(max(TILE // wide, 2), 64)
+    # With 16 lanes, Triton 3.6 fails to choose the layouts of some variants.
+    return 32 if lanes == 16 else lanes
 
 
 def launch(kernel: Any, programs: int, *arguments: Any) -> None:
@@ -118,29 +116,7 @@ def launch(kernel: Any, programs: int, *arguments: Any) -> None:
         with np.errstate(all="ignore"):
             kernel[(programs,)](*arguments)
     elif programs:
-        run_compiled(kernel, programs, arguments)
-
-
-def run_compiled(kernel: Any, programs: int, arguments: Sequence[Any], warmup: bool = False) -> Any:
-    """Compiles a kernel if it must, and launches it unless `warmup`.
-
-    Triton 3.6 fails to choose the layouts of a few variants. Those take another number of warps.
-    """
-    failures = _FAILURES.get(kernel)
-    tried = failures.get(_variant(kernel, arguments), 0) if failures else 0
-    try:
-        options = {"grid": (programs,), "warmup": warmup, "num_warps": _WARPS[tried]}
-        return kernel.run(*arguments, **options, **_OPTIONS)
-    except RuntimeError as error:
-        if "PassManager" not in str(error) or tried + 1 == len(_WARPS):
-            raise
-    _FAILURES.setdefault(kernel, {})[_variant(kernel, arguments)] = tried + 1
-    return run_compiled(kernel, programs, arguments, warmup)
-
-
-def _variant(kernel: Any, arguments: Sequence[Any]) -> object:
-    pairs = zip(kernel.params, arguments, strict=True)
-    return tuple(x is None if at.do_not_specialize else getattr(x, "dtype", x) for at, x in pairs)
+        kernel.run(*arguments, grid=(programs,), warmup=False, **OPTIONS)
 
 
 def reduce(
