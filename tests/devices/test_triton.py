@@ -197,6 +197,19 @@ def test_what_no_kernel_covers_takes_the_portable_path(monkeypatch):
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_check_among_the_kernels_passes_or_raises(dtype, monkeypatch):
+    dense, qkv = torch.ones(4, 4).to(DEVICE, dtype), numbers([(4, 2)] * 3, dtype)
+
+    def attend(*qkv):
+        return sparsa.attention(*qkv, sparsa.to_sparse(dense, layout="bsr", blocksize=(2, 2)))
+
+    check(attend, lambda q, k, v: (q @ k.T / 2**0.5).softmax(1) @ v, qkv, monkeypatch)
+    dense[0, 1] = 0
+    with pytest.raises(ValueError, match="zero"):
+        attend(*[x.to(DEVICE) for x in qkv])
+
+
 @sampled("capability", [80, 90], default=[90])
 def test_each_kernel_compiles_ahead_of_time(capability, tmp_path):
     settings = {"TRITON_INTERPRET": "0", "SPARSA_KERNELS": "triton", "CUDA_VISIBLE_DEVICES": ""}

@@ -18,7 +18,7 @@ _UNFUSED: portable.Forms = {name: f for name, f in FORMS.items() if name not in 
 
 
 def steps_of(call: _core.Call, like: Array) -> _core.DeviceProgram | None:
-    """The program for `run`, or None if the kernels lack the dtype or a step needs the CPU."""
+    """The program for `run`, or None if the kernels lack the dtype."""
     if not like.is_floating_point():
         return None
     program = call.lowered(FORMS)

@@ -11,6 +11,7 @@ from .... import _core
 from ... import portable
 from ...arrays import Arrays
 from ...base import Array, Leaves, Shape
+from ...portable.host import Attempt
 
 _MOVES = {"reshape", "permute", "expand", "split"}
 _EXACT = (0, 1, -1, math.inf, -math.inf)
@@ -55,7 +56,7 @@ def interpret(
     xp: Arrays, program: _core.DeviceProgram, arrays: Leaves, kernels: portable.Forms
 ) -> list[Array]:
     """`portable.interpret`, with `kernels` in the place of the portable forms of their names."""
-    like, steps = arrays[program.lead], program.steps
+    like, steps, host = arrays[program.lead], program.steps, portable.Host()
     run, registers, stored = Run(xp, like.dtype), dict(enumerate(arrays)), like.dtype
     widens = program.widens and stored.itemsize == 2
     wide = _computed_with(steps) if widens else set()
@@ -67,11 +68,17 @@ def interpret(
                 run.dtypes = [torch.float32 if own in wide else stored for own in outputs]
             made = kernels[step.form](run, operands, *step.shapes, **step.fields)
         else:
-            # A step without inputs gets one of the program's, for its dtype and device.
+            own = like
             if widens and not _is_exact(step):
                 operands = [x.float() if x.dtype == stored else x for x in operands]
-                operands = operands or [like.new_empty(0, dtype=torch.float32)]
-            made = portable.FORMS[step.form](xp, operands or [like], *step.shapes, **step.fields)
+                own = like.new_empty(0, dtype=torch.float32)
+            # A step without inputs gets one of the program's, for its dtype and device.
+            operands, form = operands or [own], portable.FORMS.get(step.form)
+            made = form and form(xp, operands, *step.shapes, **step.fields)
+            if isinstance(made, Attempt):
+                made = made.output if made.holds else None
+            if made is None:
+                made = host.run(xp, program, step, operands, own)
         registers.update(enumerate(made if isinstance(made, list) else [made], first))
         for register in step.freed:
             del registers[register]

@@ -83,19 +83,25 @@ def of_sorted(
     return levels(first, len(keys), len(keys))
 
 
-def of_offsets(
-    xp: Arrays,
-    offsets: NDArray[Any],
-    grouped: tuple[torch.Tensor, torch.Tensor | None, torch.Tensor | None],
-    like: torch.Tensor,
-) -> Schedule:
-    """The schedule of groups whose `offsets` the host knows.
+class Balance(NamedTuple):
+    """What a schedule needs beside the entries in the order of their groups. See `Level`."""
 
-    `grouped` holds the offsets, the slots and the sources on the device.
-    """
+    owners: torch.Tensor | None
+    ranking: torch.Tensor | None
+    entries: int
+    longest: int
+
+    def levels(self, grouped: transfers.Grouped) -> Schedule:
+        (offsets, slots, sources), groups = grouped, len(grouped.offsets) - 1
+        sizes = groups, 0, groups, BITS, None, 0, BITS
+        first = Level(offsets, self.owners, self.ranking, slots, sources, *sizes)
+        return levels(first, self.entries, self.longest)
+
+
+def balance(xp: Arrays, offsets: NDArray[Any], like: torch.Tensor) -> Balance:
+    """The balance of groups whose `offsets` the host knows."""
     sizes, entries, piece = np.diff(offsets), int(offsets[-1]), 1 << BITS
-    groups, longest = len(sizes), int(sizes.max(initial=0))
-    dtype = np.int32 if groups < 2**31 else np.int64
+    longest, dtype = int(sizes.max(initial=0)), np.int32 if len(sizes) < 2**31 else np.int64
     owners = ranking = None
     if longest > piece:
         found = np.searchsorted(offsets, np.arange(0, entries, piece), side="right") - 1
@@ -104,24 +110,16 @@ def of_offsets(
     unused = np.where(sizes > piece, piece, piece - sizes).astype(np.uint8)
     if (unused[1:] < unused[:-1]).any():
         ranking = xp.resident(np.argsort(unused, kind="stable").astype(dtype), like)
-    first = Level(grouped[0], owners, ranking, *grouped[1:], groups, 0, groups, BITS, None, 0, BITS)
-    return levels(first, entries, longest)
+    return Balance(owners, ranking, entries, longest)
 
 
 def schedule(
     xp: Arrays, groups: _core.IndexArray, sources: _core.IndexArray | None, like: torch.Tensor
 ) -> Schedule:
-    """The schedule of a plan's entries, cached with the plan.
+    """The schedule of a plan's entries, in the order that the core has given them.
 
     Entry `k` belongs to the group `groups[k]`, and its other index is `sources[k]`, or else `k`.
     """
-
-    def make() -> Schedule:
-        own = groups.read()
-        order = np.argsort(own, kind="stable")
-        offsets = np.searchsorted(own[order], np.arange(groups.bound + 1))
-        others = None if sources is None else xp.resident(sources.read()[order], like)
-        grouped = xp.resident(offsets, like), xp.resident(order, like), others
-        return of_offsets(xp, offsets, grouped, like)
-
-    return transfers.cached(groups, ("schedule", BITS, sources is None, like.device), make)
+    key = "balance", BITS, like.device
+    found = transfers.cached(groups, key, lambda: balance(xp, groups.grouped()[0], like))
+    return found.levels(transfers.grouped(xp, groups, sources, like))

@@ -77,7 +77,8 @@ def _find(
 
     def scheduled(groups: NDArray[Any], bound: int, slots: Any, sources: Any) -> Schedule:
         offsets = np.searchsorted(groups, np.arange(-(-bound // size) + 1))
-        return schedule.of_offsets(xp, offsets, (moved(offsets), slots, sources), like)
+        grouped = transfers.Grouped(moved(offsets), slots, sources)
+        return schedule.balance(xp, offsets, like).levels(grouped)
 
     own_columns = moved(tile_columns)
     by_row = scheduled(tile_rows, rows.bound, None, own_columns)
