@@ -54,6 +54,7 @@ def run(call: _core.Call, tensors: Leaves, residuals: Array) -> Ran:
     if first.is_meta:
         return empty_outputs(call, call.shapes, first), None
     given = [] if residuals is None or residuals.is_meta else residuals.tolist()
+    ran: Ran | None
     if PORTABLE_ON_CPU or not first.is_cpu:
         ran = _on_device(call, tensors, given)
     elif NATIVE is None or (ran := NATIVE.run(call, tensors, given, threads)) is None:
