@@ -398,7 +398,7 @@ def test_bad_arguments(xp):
         (lambda: sparsa.jacobian(np.sin)(np.ones(3)), TypeError, "PyTorch or JAX"),
         (lambda: sparsa.jacobian(xp.sin)(xp.arange(3)), TypeError, "real floating"),
         (lambda: sparsa.jacobian(xp.sin)(u * 1j), TypeError, "real floating"),
-        (lambda: sparsa.jacobian(lambda u: (u, u))(u), TypeError, "result of f is a tuple"),
+        (lambda: sparsa.jacobian(lambda u: (u, "u"))(u), TypeError, "result of f is a str"),
         (lambda: sparsa.jacobian(sparsa.diags)(u), TypeError, "values()"),
         (lambda: sparsa.hessian(xp.sin)(u), ValueError, "hessian: .* one number"),
     ]:

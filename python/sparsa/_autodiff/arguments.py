@@ -65,24 +65,35 @@ def signature(value: Any, exactly: bool) -> Any:
     return value if isinstance(value, Hashable) else object()
 
 
-def replaced(value: Any, replace: Callable[[Any], Any], host_values: bool) -> Any:
-    """The tree with `replace` applied to each array, and to each host value if `host_values`."""
+def with_leaves(value: Any, replace: Callable[[Any], Any]) -> Any:
+    """A tree of tuples, lists, dictionaries and dataclasses with `replace` applied to each leaf.
+
+    None is no leaf, and a sparse tensor is one.
+    """
     if isinstance(value, (tuple, list)):
-        items = [replaced(item, replace, host_values) for item in value]
+        items = [with_leaves(item, replace) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     if isinstance(value, SparseTensor):
-        return value._like(replace(value._array))
+        return replace(value)
     if isinstance(value, dict):
         made = copy.copy(value)
-        made.update({key: replaced(item, replace, host_values) for key, item in value.items()})
+        made.update({key: with_leaves(item, replace) for key, item in value.items()})
         return made
     if (fields := _fields(value)) is not None:
         made = copy.copy(value)
         for name in fields:
-            object.__setattr__(made, name, replaced(getattr(value, name), replace, host_values))
+            object.__setattr__(made, name, with_leaves(getattr(value, name), replace))
         return made
-    return (
-        replace(value)
-        if (host_values and is_host_value(value)) or backend_of(value).name != "numpy"
-        else value
-    )
+    return None if value is None else replace(value)
+
+
+def replaced(value: Any, replace: Callable[[Any], Any], host_values: bool) -> Any:
+    """The tree with `replace` applied to each array, and to each host value if `host_values`."""
+
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, SparseTensor):
+            return leaf._like(replace(leaf._array))
+        is_array = (host_values and is_host_value(leaf)) or backend_of(leaf).name != "numpy"
+        return replace(leaf) if is_array else leaf
+
+    return with_leaves(value, visit)

@@ -10,34 +10,19 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .. import _core
-from .._backends.base import FLOAT, Array, Leaves, Shape, uncompiled
+from .._backends.base import Array, Leaves, Shape, uncompiled
 from .._backends.detection import Report
-from .._backends.interfaces import Backend, JacobianOf, Replace
-from .._backends.select import backend_of
+from .._backends.interfaces import JacobianOf, Replace
 from .._engine.pattern import Pattern
 from .._errors import reported_as
 from .._tensor.tensor import SparseTensor
 from .arguments import is_host_value, replaced, shape_of, signature
 from .check import Check, Checked
+from .flat import Flat, flat_result, with_aux
 from .neighborhood import with_guarded_derivatives
 from .passes import Passes, passes_while_compiling
 
 Arguments: TypeAlias = tuple[list[Any], dict[str, Any]]
-
-
-def real_array(operation: str, what: str, value: Any) -> Backend:
-    """The backend of `value`, which must be a dense, real array that can be differentiated."""
-    xp = backend_of(value)
-    if xp.name == "numpy" or SparseTensor._coerce(value) is not value:
-        raise TypeError(
-            f"{operation}: {what} is a {type(value).__name__}, but one dense array of PyTorch or "
-            "JAX is needed; of a sparse tensor take `values()`, and join several arrays into one"
-        )
-    if xp.dtype(value) not in FLOAT:
-        raise TypeError(
-            f"{operation}: {what} has type {xp.dtype(value)}, but a real floating type is needed"
-        )
-    return xp
 
 
 @dataclass(eq=False)
@@ -51,6 +36,7 @@ class Problem:
     mode: str | None
     """None for a Hessian."""
     given: Pattern | None
+    has_aux: bool = False
     is_detached: bool = False
     """Whether no result is ever differentiated, as in `root`."""
     guess: Passes | None = None
@@ -76,9 +62,10 @@ def _underived(array: Array, reason: str) -> Array:
 class Evaluation:
     """The derivative of `problem` at `x`. In `arguments`, None holds the place of `x`."""
 
-    def __init__(self, problem: Problem, x: Array, arguments: Arguments) -> None:
-        self._problem, self._x, self._arguments = problem, x, arguments
-        self._xp = real_array(problem.name, "the argument", x)
+    def __init__(self, problem: Problem, x: Any, arguments: Arguments) -> None:
+        self._unknowns = unknowns = Flat(problem.name, "the argument", x)
+        self._problem, self._arguments = problem, arguments
+        self._xp, self._x = unknowns.xp, unknowns.array
         self._key = self._key_of(False)
         if self._key not in problem.by_arguments and self._key in problem.needs_host_values:
             self._key = self._key_of(True)
@@ -88,8 +75,13 @@ class Evaluation:
 
     def _key_of(self, with_host_values: bool) -> Any:
         settings = self._arguments if self._problem.given is None else None
-        shape = shape_of(self._x)
-        return self._xp.name, shape, with_host_values, signature(settings, with_host_values)
+        shape, tree = shape_of(self._x), self._unknowns.key()
+        return self._xp.name, shape, with_host_values, signature(settings, with_host_values), tree
+
+    def aux(self, x: Any) -> Any:
+        """The auxiliary result of `f` at the tree `x`, with the derivative's random numbers."""
+        self._rewind()
+        return with_aux(self._problem.name, self._call(self._arguments, x), True)[1]
 
     def in_graph(self) -> SparseTensor | None:
         """The result as Dynamo traces it, or None if the call must leave the graph."""
@@ -179,14 +171,17 @@ class Evaluation:
 
     # The function in its several forms
 
+    def _call(self, arguments: Arguments, x: Any) -> Any:
+        (args, kwargs), place = arguments, self._problem.argnum % len(arguments[0])
+        return self._problem.f(*args[:place], x, *args[place + 1 :], **kwargs)
+
     def _primal(self, arguments: Arguments, output: Shape | None) -> Callable[[Array], Array]:
         """The user's function of one array. Its result must have the shape `output`, if given."""
         problem = self._problem
-        (args, kwargs), place = arguments, problem.argnum % len(arguments[0])
 
         def f(x: Array) -> Array:
-            y = problem.f(*args[:place], x, *args[place + 1 :], **kwargs)
-            real_array(problem.name, "the result of f", y)
+            result = self._call(arguments, self._unknowns.tree(x))
+            y = flat_result(problem.name, result, problem.has_aux)
             if problem.mode is None:
                 if math.prod(y.shape) != 1:
                     raise ValueError(

@@ -28,6 +28,7 @@ class SparseDerivative:
         *,
         pattern: Any = None,
         mode: str | None = "auto",
+        has_aux: bool = False,
     ) -> None:
         name, given = "hessian" if mode is None else "jacobian", None
         f, argnums = checked_function(name, f), integer(name, "argnums", argnums)
@@ -35,7 +36,7 @@ class SparseDerivative:
             given, batch, dense = reported_as(name)(SparseTensor._mask_structure)(name, pattern)
             if batch or dense:
                 raise ValueError(f"{name}: every dimension of the pattern must be sparse")
-        self._problem = Problem(name, f, argnums, mode, given)
+        self._problem = Problem(name, f, argnums, mode, given, bool(has_aux))
 
     @property
     def pattern(self) -> Pattern | None:
@@ -58,15 +59,18 @@ class SparseDerivative:
 
     def __getstate__(self) -> dict[str, Any]:
         own = self._problem
-        return pickled(f=own.f, argnums=own.argnum, pattern=own.given, mode=own.mode)
+        return pickled(
+            f=own.f, argnums=own.argnum, pattern=own.given, mode=own.mode, has_aux=own.has_aux
+        )
 
     def __setstate__(self, state: object) -> None:
         f, argnums, pattern, mode = unpickled(
             "SparseDerivative", state, f=object, argnums=int, pattern=object, mode=object
         )
-        SparseDerivative.__init__(self, f, argnums, pattern=pattern, mode=mode)
+        has_aux = isinstance(state, dict) and state.get("has_aux", False)
+        SparseDerivative.__init__(self, f, argnums, pattern=pattern, mode=mode, has_aux=has_aux)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> SparseTensor:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
         problem = self._problem
         if not -len(args) <= problem.argnum < len(args):
             raise OutOfRangeError(
@@ -77,16 +81,25 @@ class SparseDerivative:
         others = [*args[:place], None, *args[place + 1 :]]
         evaluation = Evaluation(problem, args[place], (others, kwargs))
         result = evaluation.in_graph() if is_compiling() else None
-        return evaluation.eagerly() if result is None else result
+        if result is None:
+            result = evaluation.eagerly()
+        return (result, evaluation.aux(args[place])) if problem.has_aux else result
 
 
 def jacobian(
-    f: Callable[..., Any], argnums: int = 0, *, pattern: Any = None, mode: str = "auto"
+    f: Callable[..., Any],
+    argnums: int = 0,
+    *,
+    pattern: Any = None,
+    mode: str = "auto",
+    has_aux: bool = False,
 ) -> SparseDerivative:
     """The sparse Jacobian of `f` in its argument number `argnums`, as a function of all arguments.
 
     That argument and the result of `f` are real arrays of PyTorch or JAX. The Jacobian has the
-    shape `output.shape + input.shape`, in CSR if that is a matrix and otherwise in COO.
+    shape `output.shape + input.shape`, in CSR if that is a matrix and otherwise in COO. Either may
+    be a tree of arrays, which counts as the vector of its leaves, raveled in the tree's order. With
+    `has_aux`, `f` returns `(output, aux)`, and the result is `(jacobian, aux)`.
 
     The first call for a shape detects a pattern that holds for every input, unless `pattern` gives
     one, and colours it. `mode` is `"forward"` to colour columns, `"reverse"` for rows, `"both"`, or
@@ -96,13 +109,15 @@ def jacobian(
         raise ValueError(
             f"jacobian: mode is {mode!r}, but it must be auto, forward, reverse or both"
         )
-    return SparseDerivative(f, argnums, pattern=pattern, mode=mode)
+    return SparseDerivative(f, argnums, pattern=pattern, mode=mode, has_aux=has_aux)
 
 
-def hessian(f: Callable[..., Any], argnums: int = 0, *, pattern: Any = None) -> SparseDerivative:
+def hessian(
+    f: Callable[..., Any], argnums: int = 0, *, pattern: Any = None, has_aux: bool = False
+) -> SparseDerivative:
     """The sparse Hessian of a function whose result is one number. It is used like `jacobian`.
 
     The result has the shape `input.shape + input.shape`, and is exactly symmetric. A given
     `pattern` gains the mirror images that it lacks.
     """
-    return SparseDerivative(f, argnums, pattern=pattern, mode=None)
+    return SparseDerivative(f, argnums, pattern=pattern, mode=None, has_aux=has_aux)

@@ -16,7 +16,7 @@ from .._errors import reported_as
 from .._tensor.factorization import Factorization
 from .._tensor.tensor import SparseTensor
 from .arguments import signature
-from .evaluation import real_array
+from .flat import Flat, flat_result, with_aux
 from .jacobian import SparseDerivative
 
 # The passes of each function, kept while it lives and the cache budget has room. Their key is a
@@ -47,28 +47,32 @@ def _flat_pattern(xp: Backend, pattern: Any, x: Array) -> Any:
 @uncompiled
 def root(
     f: Callable[..., Any],
-    x0: Array,
+    x0: Any,
     *args: Any,
     rtol: float | None = None,
     maxiter: int | None = None,
     pattern: Any = None,
-) -> Array:
+    has_aux: bool = False,
+) -> Any:
     """The `x` near `x0` with `f(x, *args) == 0`, by Newton's method with a line search.
 
     `f` gives as many elements as `x0` has. Its sparse Jacobian is that of `sparsa.jacobian`, to
     which `pattern` is passed. The result is differentiable in `args` and in what `f` captures:
     implicitly, in both modes, and up to the third order.
 
+    `x0` and the result of `f` may be trees of arrays, and the root has the structure of `x0`. With
+    `has_aux`, `f` returns `(residual, aux)`, and the result is the root and the `aux` there.
+
     It succeeds once the step of each unknown is at most `rtol` times that unknown, by default the
     square root of the dtype's epsilon, or once the residual is down to rounding. Otherwise it
     raises `numpy.linalg.LinAlgError`, at the latest after `maxiter` steps, by default 100.
     """
-    xp, shape = real_array("root", "x0", x0), tuple(x0.shape)
+    unknowns = Flat("root", "x0", x0)
+    xp, x0, shape = unknowns.xp, unknowns.array, tuple(unknowns.array.shape)
     checked_function("root", f)
 
     def flat(x: Array, *args: Any) -> Array:
-        y = f(x.reshape(shape), *args)
-        real_array("root", "the result of f", y)
+        y = flat_result("root", f(unknowns.tree(x.reshape(shape)), *args), has_aux)
         if math.prod(y.shape) != math.prod(shape):
             raise ValueError(
                 f"root: f gives shape {tuple(y.shape)} for shape {shape}, but as many elements are "
@@ -82,7 +86,8 @@ def root(
     )
     problem = jacobian._problem
     problem.name, problem.is_detached = "root", True
-    settings = (xp.name, getattr(f, "__name__", ""), shape, problem.given, signature(args, False))
+    shapes = unknowns.key(), signature(args, False)
+    settings = (xp.name, getattr(f, "__name__", ""), shapes, problem.given)
     cache, key = _cache_of(f), [hash(settings) % sys.maxsize]
     # In a graph, a guess that is wrong could not be replaced.
     is_eager = xp.tracing.unbatched(xp.detach(flat(start, *args))) is not None
@@ -136,4 +141,5 @@ def root(
         rows = SparseTensor._apply("root_fork", [flat(x, *args)])
         rows = xp.module.stack([reported_as("root")(factors.solve)(rows[0]), rows[1]])
         x = x - SparseTensor._apply("root_join", [SparseTensor._apply("root_step", [rows])])
-    return SparseTensor._apply("root", [x]).reshape(shape)
+    found = unknowns.tree(SparseTensor._apply("root", [x]).reshape(shape))
+    return (found, with_aux("root", f(found, *args), True)[1]) if has_aux else found
