@@ -108,7 +108,11 @@ _hooks.install()
 
 
 def __getattr__(name: str) -> object:
-    """Loads `sparsa.torch` or `sparsa.pyg`, and with it the framework, when it is first used."""
+    """Loads `sparsa.jax`, `sparsa.torch` or `sparsa.pyg`, with its framework, on first use."""
+    if name == "jax":
+        import sparsa.jax
+
+        return sparsa.jax
     if name == "torch":
         import sparsa.torch
 

@@ -18,7 +18,7 @@ LAYERS = [
     {"_engine", "_caches"},
     {"_tensor"},
     {"_interop", "_autodiff", "linalg"},
-    {"torch"},
+    {"jax", "torch"},
     {"pyg"},
     {"__init__"},
 ]
@@ -40,7 +40,8 @@ def imports_of(module):
         elif isinstance(node, (ast.Import, ast.ImportFrom)):
             names = [getattr(node, "module", None) or alias.name for alias in node.names]
             # The package loads these when they are asked for, and they import the rest.
-            assert {n for n in names if n.startswith("sparsa")} <= {"sparsa.torch", "sparsa.pyg"}
+            lazy = {"sparsa.jax", "sparsa.torch", "sparsa.pyg"}
+            assert {n for n in names if n.startswith("sparsa")} <= lazy
 
 
 GRAPH = {module: set(imports_of(module)) for module in FILES}

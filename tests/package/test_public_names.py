@@ -1,5 +1,6 @@
 """The public names and signatures. `stored/api.txt` may only gain lines and optional arguments."""
 
+import importlib.util
 import inspect
 import io
 import pickle
@@ -13,6 +14,9 @@ from sparsa.torch import SparseLinear
 from support import STORED
 
 MODULES = (sparsa, sparsa.linalg, sparsa.torch, sparsa.pyg)
+# The oldest supported Python has no JAX.
+HAS_LINEAX = importlib.util.find_spec("lineax") is not None
+MODULES += (sparsa.jax,) if HAS_LINEAX else ()
 
 
 def members(kind):
@@ -42,12 +46,18 @@ def signature(item):
 
 def test_the_public_names_and_signatures_are_those_released():
     found = [path + signature(item) for path, item in public()]
-    assert found == (STORED / "api.txt").read_text().splitlines()
+    released = (STORED / "api.txt").read_text().splitlines()
+    assert found == [line for line in released if HAS_LINEAX or not line.startswith("sparsa.jax.")]
 
 
 @pytest.mark.parametrize("module", MODULES)
 def test_no_name_is_public_by_accident(module):
-    assert {name for name in dir(module) if name[0] != "_"} <= {*module.__all__, "torch", "pyg"}
+    assert {name for name in dir(module) if name[0] != "_"} <= {
+        *module.__all__,
+        "jax",
+        "torch",
+        "pyg",
+    }
 
 
 def test_everything_public_has_a_docstring():
