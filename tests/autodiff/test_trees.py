@@ -14,6 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 import sparsa
 from sparsa.linalg import root
+from support.exhaustive import EXHAUSTIVE
 
 pytestmark = pytest.mark.usefixtures("x64")
 both = pytest.mark.parametrize("xp", [torch, jnp], ids=["torch", "jax"])
@@ -74,7 +75,7 @@ def test_derivatives_of_trees_are_those_of_their_vectors(xp, mode):
     assert sparse.pattern.nnz == np.count_nonzero(dense(v))
 
 
-@pytest.mark.parametrize("is_given", [False, True])
+@pytest.mark.parametrize("is_given", [False, *[True] * EXHAUSTIVE])
 def test_trees_compile_without_a_graph_break(is_given):
     v = torch.asarray(POINT).requires_grad_()
     sparse = sparsa.jacobian(coupled, has_aux=True)
@@ -148,8 +149,8 @@ def test_any_pytree_of_jax_is_a_tree():
     layer = equinox.nn.Linear(2, 3, key=jax.random.key(0))
     vector, unravel = ravel_pytree(layer)
     x = jnp.array([2.0, 5.0])
-    expected = jax.jacrev(lambda v: unravel(v)(x))(vector)
-    assert_close(sparsa.jacobian(lambda layer: layer(x))(layer).to_dense(), expected)
+    expected = jax.jit(jax.jacrev(lambda v: unravel(v)(x)))(vector)
+    assert_close(jax.jit(sparsa.jacobian(lambda layer: layer(x)))(layer).to_dense(), expected)
 
 
 def test_aux_has_the_random_numbers_of_the_jacobian():

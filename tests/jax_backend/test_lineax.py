@@ -17,6 +17,7 @@ from sparsa.jax import LinearSolver
 from support.exhaustive import EXHAUSTIVE
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.filterwarnings("error:LinearSolver")]
+exhaustive = pytest.mark.skipif(not EXHAUSTIVE, reason="SPARSA_EXHAUSTIVE is not set")
 
 
 def assert_close(found, expected, rtol=1e-9):
@@ -67,6 +68,7 @@ def test_solves_and_their_derivatives(shape, dtype):
     assert_close(jax.jit(lambda: results(sparse))(), jax.jit(lambda: results(dense))())
 
 
+@exhaustive
 def test_an_operator_on_trees_and_its_transposed_and_conjugated_states():
     def linear(x):
         return 2j * x["a"] + x["b"], (x["b"] * (1 + 1j) - x["a"][0, 0])[None]
@@ -82,7 +84,7 @@ def test_an_operator_on_trees_and_its_transposed_and_conjugated_states():
         assert_close(solver.compute(changed, own.mv(expected), {})[0], expected)
 
 
-@pytest.mark.parametrize("rows", [2, 3])
+@pytest.mark.parametrize("rows", [2, *[3] * EXHAUSTIVE])
 def test_failures_are_reported_for_each_member(rows):
     def solve(matrix, b, throw=False):
         operator = lineax.MatrixLinearOperator(matrix)
@@ -165,13 +167,13 @@ def gradient(find):
 @pytest.mark.parametrize(
     ("run", "kind"),
     [
-        (integrated, diffrax.Kvaerno3),
+        (integrated, diffrax.ImplicitEuler),
         *[
             (optimised, optimistix.Newton),
             (optimised, optimistix.LevenbergMarquardt),
             (optimised, optimistix.Chord),
             (optimised, optimistix.GaussNewton),
-            (integrated, diffrax.ImplicitEuler),
+            (integrated, diffrax.Kvaerno3),
             (integrated, diffrax.Kvaerno5),
             (partial(integrated, finder=partial(optimistix.Newton, 1e-9, 1e-9)), diffrax.Kvaerno3),
         ]
@@ -189,12 +191,16 @@ def test_gradients_are_right_and_neither_pass_forms_a_dense_matrix(run, kind):
     assert_close(found, traced.lower().compile()(3.0), 1e-8)
 
 
-def test_the_gradient_of_a_least_squares_fit_forms_no_dense_matrix():
+@pytest.mark.parametrize(
+    ("run", "kind"), [(optimised, optimistix.LevenbergMarquardt), (integrated, diffrax.Kvaerno3)]
+)
+def test_fits_and_runge_kutta_stages_trace_no_dense_matrix(run, kind):
     n = 200
-    fit = gradient(optimised(optimistix.LevenbergMarquardt, LinearSolver(), n))
-    assert largest_array(jax.make_jaxpr(fit)(3.0).jaxpr) < 30 * n
+    program = jax.make_jaxpr(gradient(run(kind, LinearSolver(), n)))(3.0)
+    assert largest_array(program.jaxpr) < 30 * n
 
 
+@exhaustive
 def test_forward_mode_under_vmap_through_an_integrator_with_a_given_pattern():
     n, rates, step = 6, jnp.array([1.0, 3.0]), 1e-4
     solver = LinearSolver(pattern=sparsa.jacobian(heat)(jnp.ones(n), 1.0))
