@@ -13,6 +13,7 @@ from . import _imports
 from ._autodiff.root import root
 from ._tensor.factorization import Factorization, SlogdetResult
 from ._tensor.linalg import (
+    SolveInfo,
     expm_multiply,
     factorize,
     logdet,
@@ -21,13 +22,18 @@ from ._tensor.linalg import (
     selected_inverse,
     slogdet,
     solve,
+    solve_ex,
     solve_triangular,
 )
+from ._tensor.preconditioners import Multigrid, amg
 from ._tensor.spectrum import eigsh, svds
 
 __all__ = [
     "Factorization",
+    "Multigrid",
     "SlogdetResult",
+    "SolveInfo",
+    "amg",
     "eigsh",
     "expm_multiply",
     "factorize",
@@ -38,6 +44,7 @@ __all__ = [
     "selected_inverse",
     "slogdet",
     "solve",
+    "solve_ex",
     "solve_triangular",
     "svds",
 ]

@@ -165,5 +165,5 @@ def test_messages_advise_what_has_not_failed():
     for call in (lambda: solve(operator, np.ones(4)), lambda: eigsh(a, 1, operator)):
         with pytest.raises(TypeError, match="LinearOperator has no stored entries"):
             call()
-    with pytest.raises(TypeError, match="name or a Factorization"):
+    with pytest.raises(TypeError, match="not a name, a Factorization"):
         solve(a, np.ones(4), "cg", preconditioner=operator)

@@ -336,7 +336,6 @@ def test_bad_settings():
         "preconditioners need cg": lambda: solve(a, b, preconditioner="ilu"),
         "x0 and preconditioners need": lambda: solve(a, b, "lu", x0=b),
         "x0 has shape": lambda: solve(a, b, "cg", x0=np.ones(3)),
-        "needs a direct method": lambda: solve(a, b, "cg", preconditioner=factorize(a, "cg")),
         "the shape of A": lambda: solve(a, b, "cg", preconditioner=factorize(ours(poisson(3)))),
         'on_failure is "warn"': lambda: solve(a, b, on_failure="warn"),
         "auto, cholesky, ldl or lu": lambda: logdet(a, "cg"),

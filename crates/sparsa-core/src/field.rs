@@ -11,6 +11,8 @@ use sparsa_factor::Factorize;
 pub trait Field: Vectorised + Factorize + NumAssign + Neg<Output = Self> {
     /// The real or complex type of double precision, whichever this type is.
     type Double: Field<Double = Self::Double>;
+    /// The real or complex type of single precision, whichever this type is.
+    type Single: Field;
     /// The gap between 1 and the next number.
     const EPSILON: f64;
     /// The least positive number that has all its digits.
@@ -75,9 +77,10 @@ pub trait Field: Vectorised + Factorize + NumAssign + Neg<Output = Self> {
 }
 
 macro_rules! fields {
-    ($($type:ty, $double:ty, $real:ty, $to:expr, $from:expr;)+) => {$(
+    ($($type:ty, $double:ty, $single:ty, $real:ty, $to:expr, $from:expr;)+) => {$(
         impl Field for $type {
             type Double = $double;
+            type Single = $single;
             const EPSILON: f64 = <$real>::EPSILON as f64;
             const TINY: f64 = <$real>::MIN_POSITIVE as f64;
             #[inline(always)]
@@ -93,11 +96,11 @@ macro_rules! fields {
 }
 
 fields! {
-    f32, f64, f32, |x: f32| Complex64::from(f64::from(x)), |z: Complex64| z.re as f32;
-    f64, f64, f64, Complex64::from, |z: Complex64| z.re;
-    Complex32, Complex64, f32, |z: Complex32| Complex64::new(z.re.into(), z.im.into()),
+    f32, f64, f32, f32, |x: f32| Complex64::from(f64::from(x)), |z: Complex64| z.re as f32;
+    f64, f64, f32, f64, Complex64::from, |z: Complex64| z.re;
+    Complex32, Complex64, Complex32, f32, |z: Complex32| Complex64::new(z.re.into(), z.im.into()),
         |z: Complex64| Complex32::new(z.re as f32, z.im as f32);
-    Complex64, Complex64, f64, Complex64::from, Complex64::from;
+    Complex64, Complex64, Complex32, f64, Complex64::from, Complex64::from;
 }
 
 /// Runs `$body` with `$T` as the [`Field`] of `$dtype`.

@@ -1,7 +1,5 @@
 //! The pattern of a matrix.
 
-use faer::sparse::SymbolicSparseColMatRef;
-
 /// No node, such as the parent of a root.
 pub(crate) const NONE: usize = usize::MAX;
 
@@ -11,7 +9,7 @@ pub struct Columns {
     /// Where each column starts, and where the last ends.
     pub starts: Vec<usize>,
     /// The row of each entry, ascending within a column.
-    pub rows: Vec<usize>,
+    pub rows: Vec<u32>,
 }
 
 impl Columns {
@@ -19,15 +17,17 @@ impl Columns {
         self.starts.len() - 1
     }
 
+    /// The rows above the diagonal in a column of an upper triangle.
+    #[inline]
+    pub(crate) fn above(&self, column: usize) -> &[u32] {
+        let rows = &self.rows[self.starts[column]..self.starts[column + 1]];
+        rows.strip_suffix(&[column as u32]).unwrap_or(rows)
+    }
+
     /// The row and the column of each entry.
     pub fn positions(&self) -> impl Iterator<Item = (usize, usize)> + '_ {
         self.starts.windows(2).enumerate().flat_map(|(column, bounds)| {
-            self.rows[bounds[0]..bounds[1]].iter().map(move |&row| (row, column))
+            self.rows[bounds[0]..bounds[1]].iter().map(move |&row| (row as usize, column))
         })
-    }
-
-    pub(crate) fn view(&self) -> SymbolicSparseColMatRef<'_, usize> {
-        let order = self.order();
-        SymbolicSparseColMatRef::new_checked(order, order, &self.starts, None, &self.rows)
     }
 }

@@ -1,5 +1,6 @@
 //! The threads of a long step, and the ways in which it can fail.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use faer::Par;
@@ -61,5 +62,16 @@ impl Control<'_> {
 
     pub(crate) fn check(self) -> Result<()> {
         if self.stop.load(Ordering::Relaxed) { Err(Failure::Stopped) } else { Ok(()) }
+    }
+}
+
+/// Releases the threads that wait for work if this thread panics, by setting their failure.
+pub(crate) struct Abandon<'a>(pub &'a OnceLock<Failure>);
+
+impl Drop for Abandon<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0.get_or_init(|| Failure::Stopped);
+        }
     }
 }

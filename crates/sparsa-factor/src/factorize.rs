@@ -24,6 +24,15 @@ pub trait Factorize: Sized {
         control: Control,
     ) -> Result<Box<dyn Factors<Self>>>;
 
+    /// [`Self::frontal`] for several matrices at once, in the lanes of vector registers, and with the
+    /// same results. A matrix that is too large for that, or needs pivoting, gets `None`.
+    fn together(
+        analysis: &Arc<SymmetricAnalysis>,
+        pivoting: Pivoting,
+        values: &[&[Self]],
+        control: Control,
+    ) -> Result<Vec<Option<Box<dyn Factors<Self>>>>>;
+
     /// Factorises by faer's LU with partial pivoting. A zero pivot may go unreported, and solutions
     /// are then not finite.
     fn lu(
@@ -48,6 +57,17 @@ macro_rules! factorize {
                 control: Control,
             ) -> Result<Box<dyn Factors<Self>>> {
                 Ok(Box::new(frontal::Frontal::new(analysis, pivoting, delays, values, control)?))
+            }
+
+            #[inline(never)]
+            fn together(
+                analysis: &Arc<SymmetricAnalysis>,
+                pivoting: Pivoting,
+                values: &[&[Self]],
+                control: Control,
+            ) -> Result<Vec<Option<Box<dyn Factors<Self>>>>> {
+                let each = frontal::Frontal::if_small(analysis, pivoting, values, control)?.into_iter();
+                Ok(each.map(|own| own.map(|own| Box::new(own) as _)).collect())
             }
 
             #[inline(never)]

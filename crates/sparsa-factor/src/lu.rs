@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use faer::dyn_stack::MemStack;
-use faer::sparse::SparseColMatRef;
 use faer::sparse::linalg::LuError;
 use faer::sparse::linalg::lu::{LuRef, NumericLu, SymbolicLu, factorize_symbolic_lu};
+use faer::sparse::{SparseColMatRef, SymbolicSparseColMat};
 use faer::{Conj, MatMut, Par};
 
 use crate::columns::Columns;
@@ -27,7 +27,7 @@ impl From<LuError> for Failure {
 /// The column ordering for LU with partial pivoting, and its supernodes.
 #[derive(Debug)]
 pub struct LuAnalysis {
-    pattern: Columns,
+    pattern: SymbolicSparseColMat<usize>,
     symbolic: SymbolicLu<usize>,
 }
 
@@ -37,9 +37,12 @@ impl LuAnalysis {
         // COLAMD aborts if an allocation fails, and allocates while holding its scratch memory.
         // Check for both first.
         workspace::need_headroom(
-            size_of::<usize>() * (4 * pattern.rows.len() + 24 * pattern.order()),
+            size_of::<usize>() * (5 * pattern.rows.len() + 24 * pattern.order()),
         )?;
-        let symbolic = factorize_symbolic_lu(pattern.view(), Default::default())?;
+        let (order, rows) =
+            (pattern.order(), pattern.rows.iter().map(|&row| row as usize).collect());
+        let pattern = SymbolicSparseColMat::new_checked(order, order, pattern.starts, None, rows);
+        let symbolic = factorize_symbolic_lu(pattern.as_ref(), Default::default())?;
         Ok(Self { pattern, symbolic })
     }
 }
@@ -56,11 +59,11 @@ impl<T: Number> Lu<T> {
         let (symbolic, mut numeric) = (&analysis.symbolic, NumericLu::new());
         let mut memory =
             scratch(symbolic.factorize_numeric_lu_scratch::<T>(par, Default::default()))?;
-        workspace::prepare_for(analysis.pattern.order(), par)?;
+        workspace::prepare_for(analysis.pattern.nrows(), par)?;
         control.check()?;
         symbolic.factorize_numeric_lu(
             &mut numeric,
-            SparseColMatRef::new(analysis.pattern.view(), values),
+            SparseColMatRef::new(analysis.pattern.as_ref(), values),
             par,
             MemStack::new(&mut memory),
             Default::default(),

@@ -9,31 +9,76 @@ use sparsa_base::executor::Context;
 use sparsa_base::structure::{Operand, Structure};
 use sparsa_core::ops::Planned;
 
-use crate::direct::{determinant, selected_inverse as inverse};
+use crate::direct::{determinant, facts, selected_inverse as inverse};
+use crate::krylov::kept::Cycle;
 use crate::krylov::preconditioner::operand::{Multiplier, OperandInverse};
+use crate::planning::batch_and_order;
 use crate::settings::{Method, Settings};
 use crate::solver;
 use crate::solver::bound::SolverConfig;
 use crate::solver::options::OnFailure;
 
+pub use crate::direct::facts::{Fact, RADIX};
 pub use crate::direct::sample::sample;
 pub use crate::direct::triangular::solve_triangular;
 pub use crate::eigen::plan::{eigsh, svds};
 pub use crate::expm::plan::expm_multiply;
 pub use crate::lstsq::plan::lstsq;
-pub use crate::planning::solution_shape;
-pub use crate::solver::plan::{SolveInputs, solve_with};
+pub use crate::planning::{holds_vectors, solution_shape};
+pub use crate::solver::plan::{Auxiliary, SolveInputs, solve_with};
 
 /// The optional arguments of [`solve`]. Their operands follow `a` and `rhs`, in this order.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Extras<'a> {
     /// Whether to solve with the conjugate transpose.
     pub adjoint: bool,
+    /// See [`SolveInputs::reports`].
+    pub reports: bool,
     /// The initial guess of an iterative method.
     pub guess: Option<&'a Operand>,
-    /// A matrix that preconditions an iterative method: by its factors from this direct method, or without
-    /// one as an approximate inverse.
-    pub preconditioner: Option<(&'a Structure, Option<Method>)>,
+    /// The diagonal blocks of the preconditioner of an iterative method.
+    pub preconditioner: &'a [Block<'a>],
+}
+
+/// A square matrix, and how it gives an approximate inverse.
+pub type Block<'a> = (&'a Structure, Inversion<'a>);
+
+/// How a matrix gives an approximate inverse.
+#[derive(Debug, Clone, Copy)]
+pub enum Inversion<'a> {
+    /// It is one already.
+    Given,
+    /// By the factors of a direct method, or the preconditioner of an iterative one.
+    Solver(Settings),
+    /// By a cycle of multigrid, with the unknowns at a node and perhaps near-null vectors, whose operand
+    /// follows the matrix. By default a block of the layout is a node.
+    Multigrid(Option<usize>, Option<&'a Operand>),
+}
+
+/// The unknowns at a node, by the layout's square blocks.
+fn node_size(a: &Structure) -> usize {
+    let [rows, columns] = a.pattern.blocksize();
+    if rows == columns && a.dense.is_empty() { rows } else { 1 }
+}
+
+fn auxiliary<'a>(&(matrix, inversion): &Block<'a>) -> Result<Auxiliary<'a>> {
+    let (config, vectors) = match inversion {
+        Inversion::Given => (SolverConfig::new(Multiplier, OnFailure::Raise), None),
+        Inversion::Solver(settings) => (settings.solver_for(node_size(matrix))?, None),
+        Inversion::Multigrid(blocksize, vectors) => {
+            let (blocksize, order) =
+                (blocksize.unwrap_or(node_size(matrix)), batch_and_order(matrix)?.1);
+            if blocksize == 0 || order % blocksize != 0 {
+                return Err(Error::value(
+                    "blocksize",
+                    blocksize,
+                    format!("it must divide the order, {order}"),
+                ));
+            }
+            (SolverConfig::new(Cycle { blocksize }, OnFailure::Raise), vectors)
+        }
+    };
+    Ok(Auxiliary { matrix, config, vectors })
 }
 
 /// Solves `a x = rhs`, with the shapes of [`solve_with`].
@@ -42,28 +87,24 @@ pub fn solve(
     a: &Structure,
     rhs: &Operand,
     settings: Settings,
-    Extras { adjoint, guess, preconditioner }: Extras,
+    Extras { adjoint, reports, guess, preconditioner }: Extras,
 ) -> Result<Planned> {
     named("solve", || {
-        if guess.is_some() || preconditioner.is_some() {
+        if guess.is_some() || !preconditioner.is_empty() {
             settings.method.check_iterative("x0 and preconditioners")?;
         }
-        let inputs = SolveInputs { adjoint, guess, operands: &[] };
-        let Some((matrix, method)) = preconditioner else {
-            return solve_with(ctx, a, rhs, settings.solver()?, inputs);
+        let inputs = SolveInputs { adjoint, reports, guess, operands: &[] };
+        let Some((first, _)) = preconditioner.first() else {
+            return solve_with(ctx, a, rhs, settings.solver_for(node_size(a))?, inputs);
         };
-        if method.is_some_and(Method::is_iterative) {
-            let expected = "a Factorization needs a direct method";
-            return Err(Error::value("preconditioner", "an iteration", expected));
+        let orders = preconditioner.iter().map(|block| batch_and_order(block.0).map(|own| own.1));
+        let orders = orders.collect::<Result<Vec<_>>>().unwrap_or_default();
+        if orders.iter().sum::<usize>() != batch_and_order(a)?.1 || orders.is_empty() {
+            let rule = "a preconditioner needs the shape of A, or that of one matrix, and the orders of its blocks must add up to that";
+            return Err(Error::mismatch(&a.shape(), &first.shape(), rule));
         }
-        let (shape, given) = (a.shape(), matrix.shape());
-        if given != shape && !(given.len() == 2 && shape.ends_with(&given)) {
-            let rule = "a preconditioner needs the shape of A, or that of one matrix";
-            return Err(Error::mismatch(&shape, &given, rule));
-        }
-        let config = settings.solver_with(Arc::new(OperandInverse { operand: 0 }))?;
-        let multiplier = Ok(SolverConfig::new(Multiplier, OnFailure::Raise));
-        let operands = &[(matrix, method.map_or(multiplier, |own| Settings::from(own).solver())?)];
+        let operands = &preconditioner.iter().map(auxiliary).collect::<Result<Vec<_>>>()?;
+        let config = settings.solver_with(Arc::new(OperandInverse { orders }))?;
         solve_with(ctx, a, rhs, config, SolveInputs { operands, ..inputs })
     })
 }
@@ -71,7 +112,28 @@ pub fn solve(
 /// Factorises `a`, or sets up an iterative method, or fails. The result is empty: the residuals
 /// of the run hold the factors, for later runs of [`solve`].
 pub fn factorize(ctx: &Context, a: &Structure, settings: Settings) -> Result<Planned> {
-    solver::plan::factorize(ctx, a, named("factorize", || settings.solver())?)
+    let own = named("factorize", || auxiliary(&(a, Inversion::Solver(settings))))?;
+    solver::plan::factorize(ctx, "factorize", &own)
+}
+
+/// [`factorize`] for [`Inversion::Multigrid`].
+pub fn amg(
+    ctx: &Context,
+    a: &Structure,
+    blocksize: Option<usize>,
+    vectors: Option<&Operand>,
+) -> Result<Planned> {
+    solver::plan::factorize(
+        ctx,
+        "amg",
+        &named("amg", || auxiliary(&(a, Inversion::Multigrid(blocksize, vectors))))?,
+    )
+}
+
+/// A count for each matrix, as its two digits in base [`RADIX`] along a new first dimension.
+pub fn fact(ctx: &Context, a: &Structure, settings: Settings, fact: Fact) -> Result<Planned> {
+    let method = if settings.method.is_iterative() { Method::Auto } else { settings.method };
+    facts::fact(ctx, a, Settings::from(method).solver()?, fact)
 }
 
 /// The logarithm of the determinant of each matrix. It is an error if there is none.

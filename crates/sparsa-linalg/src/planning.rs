@@ -43,7 +43,7 @@ pub(crate) fn square_matrices(b: &mut Planner, a: Sparse) -> Result<Sparse> {
 
 /// As in `torch.linalg.solve`, `b` holds vectors if it has one dimension, or the shape of `a` without its
 /// last. Otherwise it holds matrices.
-fn holds_vectors<S: Size>(a: &[S], b: &[S]) -> bool {
+pub fn holds_vectors<S: Size>(a: &[S], b: &[S]) -> bool {
     b.len() == 1 || (b.len() + 1 == a.len() && shape::starts_with(a, b))
 }
 

@@ -24,7 +24,7 @@ use crate::solver::options::{OnFailure, Stopping, check_rtol};
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 #[non_exhaustive]
 pub enum Method {
-    /// Cholesky if the matrix is positive definite, LDLᴴ if it is Hermitian, and otherwise LU.
+    /// Cholesky if the matrix is positive definite, LDLᴴ if it is Hermitian or complex symmetric, and otherwise LU.
     #[default]
     Auto,
     /// Cholesky factorisation, for a Hermitian positive definite matrix.
@@ -35,7 +35,7 @@ pub enum Method {
     Cg(Stopping),
     /// BiCGSTAB, for any matrix.
     Bicgstab(Stopping),
-    /// LDLᴴ factorisation with 1×1 and 2×2 pivots, for a Hermitian matrix.
+    /// LDLᴴ factorisation with 1×1 and 2×2 pivots, for a Hermitian matrix; LDLᵀ for a complex symmetric one.
     Ldl,
     /// MINRES, for a Hermitian matrix.
     Minres(Stopping),
@@ -54,7 +54,7 @@ pub enum Preconditioner {
     Ic,
     /// Incomplete LU.
     Ilu,
-    /// A V-cycle of smoothed-aggregation multigrid, for elliptic equations.
+    /// A cycle of smoothed-aggregation multigrid, for elliptic equations.
     Amg,
 }
 
@@ -108,19 +108,19 @@ impl FromStr for Preconditioner {
             _ => Err(Error::value(
                 "preconditioner",
                 format!("{name:?}"),
-                "it must be jacobi, ic, ilu, amg, a Factorization or a sparse matrix",
+                "it must be jacobi, ic, ilu or amg",
             )),
         }
     }
 }
 
 impl Preconditioner {
-    fn implementation(self) -> Arc<dyn AnyPreconditioner> {
+    fn implementation(self, blocksize: usize) -> Arc<dyn AnyPreconditioner> {
         match self {
             Self::Jacobi => Arc::new(Jacobi),
             Self::Ic => Arc::new(IncompleteCholesky),
             Self::Ilu => Arc::new(IncompleteLu),
-            Self::Amg => Arc::new(SmoothedAggregation),
+            Self::Amg => Arc::new(SmoothedAggregation { blocksize }),
         }
     }
 }
@@ -179,9 +179,14 @@ impl Method {
 impl Settings {
     /// The solver that these settings describe.
     pub fn solver(self) -> Result<SolverConfig> {
+        self.solver_for(1)
+    }
+
+    /// [`Self::solver`] for a matrix with `blocksize` unknowns at a node.
+    pub(crate) fn solver_for(self, blocksize: usize) -> Result<SolverConfig> {
         match self.preconditioner {
-            Some(preconditioner) => self.solver_with(preconditioner.implementation()),
-            None => self.config(Preconditioner::default().implementation(), false),
+            Some(preconditioner) => self.solver_with(preconditioner.implementation(blocksize)),
+            None => self.config(Preconditioner::default().implementation(1), false),
         }
     }
 
@@ -196,7 +201,7 @@ impl Settings {
         if self.method.is_iterative() {
             return Err(direct_method_needed());
         }
-        self.config(Preconditioner::default().implementation(), true)
+        self.config(Preconditioner::default().implementation(1), true)
     }
 
     fn config(

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from .._arguments.arrays import unified
 from .._backends.base import Array, Leaves, is_compiling
+from .._backends.select import backend_of
 from . import eager
 from .eager import Arguments, Result
 from .pattern import Structure
@@ -26,6 +27,9 @@ def apply(
 
         check_exportable(name, arrays)
     xp, arrays = unified(name, arrays)
+    # The core also finds a state by its values, as it must if that was made on another backend.
+    if residuals is not None and backend_of(residuals) is not xp:
+        residuals = None
     if name in ("matmul", "sampled_matmul", "einsum", "tensordot"):
         storage = tuple([xp.memory_order(array) for array in arrays])
         if storage != ("rows",) * len(storage):

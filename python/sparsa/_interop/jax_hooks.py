@@ -7,7 +7,6 @@ from typing import Any
 import jax
 
 from .._backends.select import backend_named
-from .._tensor.factorization import Factorization
 from .._tensor.tensor import SparseTensor
 from . import structure
 
@@ -29,14 +28,18 @@ def register() -> None:
         serialize_auxdata=lambda context: structure.dumps(context).encode(),
         deserialize_auxdata=structure.loads,
     )
-    jax.tree_util.register_pytree_with_keys(
-        Factorization,
-        lambda own: ([(jax.tree_util.GetAttrKey("_matrix"), own._matrix)], own._settings),
-        Factorization._unflatten,
-    )
-    jax.export.register_pytree_node_serialization(
-        Factorization,
-        serialized_name=structure.FACTORIZATION,
-        serialize_auxdata=lambda settings: structure.dumps_settings(settings).encode(),
-        deserialize_auxdata=structure.loads_settings,
-    )
+    for kind, name in structure.PREPARED.items():
+        jax.tree_util.register_pytree_with_keys(
+            kind,
+            lambda own: (
+                [(jax.tree_util.GetAttrKey(leaf), getattr(own, leaf)) for leaf in own._LEAVES],
+                own._settings,
+            ),
+            kind._unflatten,
+        )
+        jax.export.register_pytree_node_serialization(
+            kind,
+            serialized_name=name,
+            serialize_auxdata=lambda settings: structure.dumps_settings(settings).encode(),
+            deserialize_auxdata=structure.loads_settings,
+        )

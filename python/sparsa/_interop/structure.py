@@ -13,12 +13,17 @@ from .._backends.base import Shape, is_compiling
 from .._backends.select import backend_of
 from .._engine.pattern import Pattern, wrapped
 from .._pickling import pickled, unpickled
+from .._tensor.factorization import Factorization
+from .._tensor.preconditioners import Multigrid
 from .._tensor.tensor import SparseTensor
 
 Context: TypeAlias = tuple[Pattern, Shape, Shape]
 
 NAME = "sparsa.SparseTensor"
-FACTORIZATION = "sparsa.linalg.Factorization"
+PREPARED: dict[Any, str] = {
+    Factorization: "sparsa.linalg.Factorization",
+    Multigrid: "sparsa.linalg.Multigrid",
+}
 
 
 def flatten(tensor: SparseTensor) -> tuple[list[Any], Context]:
@@ -94,7 +99,7 @@ def loads(text: str | bytes) -> Context:
 
 
 def dumps_settings(settings: tuple[Any, ...]) -> str:
-    """Serialises the context of a `Factorization`, whose only child is its matrix."""
+    """Serialises the context of a `Factorization` or a `Multigrid`."""
     return json.dumps(pickled(settings=settings))
 
 

@@ -69,24 +69,27 @@ def register() -> None:
         from_dumpable_context=structure.loads,
         flatten_with_keys_fn=_flatten_with_keys,
     )
-    private.register_pytree_node(
-        Factorization,
-        Factorization._flatten,
-        lambda children, settings: Factorization._unflatten(settings, children),
-        serialized_type_name=structure.FACTORIZATION,
-        to_dumpable_context=structure.dumps_settings,
-        from_dumpable_context=structure.loads_settings,
-        flatten_with_keys_fn=lambda own: (
-            [(private.GetAttrKey("_matrix"), own._matrix)],
-            own._settings,
-        ),
-    )
+    for kind, name in structure.PREPARED.items():
+        private.register_pytree_node(
+            kind,
+            kind._flatten,
+            lambda children, settings, kind=kind: kind._unflatten(settings, children),
+            serialized_type_name=name,
+            to_dumpable_context=structure.dumps_settings,
+            from_dumpable_context=structure.loads_settings,
+            flatten_with_keys_fn=lambda own: (
+                [(private.GetAttrKey(leaf), getattr(own, leaf)) for leaf in own._LEAVES],
+                own._settings,
+            ),
+        )
     torch_outputs.show_to_searches(SparseTensor, "_array")
     torch_outputs.show_to_searches(Factorization, "_matrix")
     # The documentation of `default_collate` says to extend this table.
     private.collate_functions.update(dict.fromkeys([SparseTensor, rows.PendingRow], _stacked))
     # These classes validate their state, which is plain data, so `torch.load` may unpickle them.
     # A layout is pickled as a call of `str`.
-    torch.serialization.add_safe_globals([Assembly, Factorization, Pattern, SparseTensor, str])
+    torch.serialization.add_safe_globals(
+        [Assembly, *structure.PREPARED, Pattern, SparseTensor, str]
+    )
     torch_masked.register()
     wrapt.register_post_import_hook(lambda module: private.patch_dynamo(), private.DYNAMO)

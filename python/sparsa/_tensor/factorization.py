@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
-from .._backends.base import COMPLEX, Array, is_compiling
+import numpy as np
+from numpy.typing import NDArray
+
+from .._backends.base import COMPLEX, HALF, Array, is_compiling
 from .._backends.select import backend_of
 from .._engine.eager import Arguments, Result
 from .._pickling import pickled, unpickled
 from .tensor import SparseTensor
 
-Settings: TypeAlias = tuple[str, float | None, int | None, str | None, str]
+_DIRECT = ("cholesky", "ldl", "lu")
 _SETTINGS = ("method", "rtol", "maxiter", "preconditioner", "on_failure")
 
 
@@ -29,7 +32,43 @@ def slogdet_result(both: Array) -> SlogdetResult:
     return SlogdetResult(sign, log)
 
 
-class Factorization:
+class Prepared:
+    """A matrix with the state that the core has made from it, which is looked up by its values."""
+
+    _LEAVES: tuple[str, ...] = ("_matrix",)
+    _matrix: SparseTensor
+    _settings: tuple[Any, ...]
+    _factors: Array
+
+    def _prepared(self) -> Array:
+        """The residuals of the operation that makes the state."""
+        raise NotImplementedError
+
+    @classmethod
+    def _unflatten(cls, settings: Any, children: Any) -> Any:
+        """Rebuilds it from a pytree. The state is looked up or computed on first use."""
+        made = cls.__new__(cls)
+        for name, child in zip(cls._LEAVES, children, strict=True):
+            setattr(made, name, child)
+        made._settings, made._factors = tuple(settings), None
+        return made
+
+    def _flatten(self) -> tuple[list[Any], tuple[Any, ...]]:
+        return [getattr(self, name) for name in self._LEAVES], self._settings
+
+    def _residuals(self) -> Array:
+        if self._factors is None and not is_compiling():
+            tracing = self._matrix._backend.tracing
+            if tracing.is_concrete(self._matrix.detach()._array):
+                factors = self._prepared()
+                # Inside a trace, even known values give a tracer, which must not outlive it.
+                if factors is None or not tracing.is_concrete(factors):
+                    return factors
+                self._factors = factors
+        return self._factors
+
+
+class Factorization(Prepared):
     """A matrix with its factors, from `factorize`. Each result is differentiable in the matrix.
 
     It owns a copy of the values, so later changes to the matrix do not reach it. As a pytree it has
@@ -49,18 +88,11 @@ class Factorization:
     ) -> None:
         A = SparseTensor._coerce(A)
         self._matrix = A.clone() if isinstance(A, SparseTensor) else A
-        self._settings: Settings = (method, rtol, maxiter, preconditioner, on_failure)
+        self._settings = (method, rtol, maxiter, preconditioner, on_failure)
         self._factors = SparseTensor._run("factorize", [self._matrix], self._arguments())[2]
 
-    @classmethod
-    def _unflatten(cls, settings: Any, children: Any) -> Factorization:
-        """Rebuilds it from a pytree. The factors are looked up or computed on first use."""
-        made = cls.__new__(cls)
-        (made._matrix,), made._settings, made._factors = children, tuple(settings), None
-        return made
-
-    def _flatten(self) -> tuple[list[Any], Settings]:
-        return [self._matrix], self._settings
+    def _prepared(self) -> Array:
+        return SparseTensor._run("factorize", [self._matrix.detach()], self._arguments())[2]
 
     @property
     def _sparse_values(self) -> SparseTensor:
@@ -70,17 +102,6 @@ class Factorization:
     def _arguments(self) -> Arguments:
         """The settings by name. Pickles and pytrees hold them as a tuple."""
         return {name: self._settings[k] for k, name in enumerate(_SETTINGS)}
-
-    def _residuals(self) -> Array:
-        if self._factors is None and not is_compiling():
-            matrix = self._matrix.detach()
-            if matrix._backend.tracing.is_concrete(matrix._array):
-                factors = SparseTensor._run("factorize", [matrix], self._arguments())[2]
-                # Inside a trace, even known values give a tracer, which must not outlive it.
-                if factors is None or not matrix._backend.tracing.is_concrete(factors):
-                    return factors
-                self._factors = factors
-        return self._factors
 
     def _run(self, name: str, others: list[Any], arguments: Arguments) -> Result:
         """Runs an operation on the matrix and the `others`, with the factors as its residuals."""
@@ -94,6 +115,38 @@ class Factorization:
         if factors is not None and not is_compiling():
             self._factors = factors
         return x
+
+    def _counts(self, fact: str) -> NDArray[np.int64]:
+        matrix = self._matrix.detach()
+        xp = matrix._backend
+        wide = matrix.to("float32") if xp.dtype(matrix._array) in HALF else matrix
+        arguments = {**self._arguments(), "fact": fact}
+        digits = SparseTensor._run("factor_fact", [wide], arguments, (), self._residuals())[1]
+        high, low = xp.to_numpy(digits, "Factorization").real.astype(np.int64)
+        return np.asarray((high << 24) + low)
+
+    @property
+    def method(self) -> Any:
+        """The name of the method that was chosen. For a batch, this and the next two are lists."""
+        if self._settings[0] not in ("auto", *_DIRECT):
+            return np.full(self._matrix.shape[:-2], self._settings[0]).tolist()
+        return np.array(_DIRECT)[self._counts("method")].tolist()
+
+    @property
+    def nnz(self) -> Any:
+        """The entries of the triangular factors, or None for an iteration or partial pivoting."""
+        is_direct = self._settings[0] in ("auto", *_DIRECT)
+        counts = self._counts("entries") if is_direct else np.zeros(self._matrix.shape[:-2], int)
+        return np.where(counts > 0, counts, np.array(None)).tolist()
+
+    def inertia(self) -> tuple[Any, Any, Any]:
+        """The numbers of positive, negative and zero eigenvalues of a Hermitian matrix.
+
+        To count those of a singular one, factorise it with `on_failure="nan"`.
+        """
+        positive, negative = self._counts("positive"), self._counts("negative")
+        zero = self._matrix.shape[-1] - positive - negative
+        return positive.tolist(), negative.tolist(), zero.tolist()
 
     def logdet(self) -> Array:
         """As `sparsa.linalg.logdet`."""

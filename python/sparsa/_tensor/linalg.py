@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._arguments.checks import is_scalar, real_number
 from .._backends.base import Array
+from .._backends.select import backend_of
 from .factorization import Factorization, SlogdetResult, slogdet_result
 from .methods.reductions import real_parts
+from .preconditioners import Block, as_blocks
 from .tensor import SparseTensor
 
 
@@ -20,7 +22,7 @@ def solve(
     rtol: float | None = None,
     maxiter: int | None = None,
     x0: Any = None,
-    preconditioner: str | Factorization | SparseTensor | None = None,
+    preconditioner: str | Block | Sequence[Block] | None = None,
     on_failure: str = "raise",
 ) -> Array:
     """The dense `x` with `A @ x == b`.
@@ -28,37 +30,66 @@ def solve(
     `b` holds vectors if it has one dimension or the shape `A.shape[:-1]`, and otherwise matrices.
     Batch dimensions broadcast.
 
-    `"auto"` takes `"cholesky"` where `A` is positive definite, `"ldl"` where it is Hermitian, and
-    otherwise `"lu"`. Their answers have a small componentwise backward error.
+    `"auto"` takes `"cholesky"` where `A` is positive definite, `"ldl"` where it is Hermitian or
+    complex symmetric, and otherwise `"lu"`. Their answers have a small componentwise backward
+    error.
 
     The iterative methods are `"cg"`, `"minres"`, `"bicgstab"` and `"gmres"`. Each starts at `x0`
     and must reach `‖b − A x‖ ≤ rtol ‖b‖` (by default 1e-10 in double precision and otherwise 1e-6),
     and about the same with the rows equilibrated, within `maxiter` steps (by default ten for each
     row, and at least 100). The `preconditioner` is `"jacobi"` (the default), `"ic"`, `"ilu"`,
-    `"amg"`, the `Factorization` of a similar matrix, or a sparse tensor that approximates `A⁻¹`.
+    `"amg"`, the result of `amg`, the `Factorization` of a similar matrix, a sparse matrix that
+    approximates `A⁻¹`, or a list of the last three for a block diagonal.
 
     With `on_failure="nan"`, a matrix on which the arithmetic fails gives NaN and not an error.
     """
-    operands = [A, b] if x0 is None else [A, b, x0]
-    arguments: dict[str, Any] = {
-        "method": method,
-        "rtol": rtol,
-        "maxiter": maxiter,
-        "on_failure": on_failure,
-    }
-    if isinstance(preconditioner, SparseTensor):
-        operands.append(preconditioner.detach())
-        return SparseTensor._apply("solve", operands, has_inverse=True, **arguments)
-    if not isinstance(preconditioner, Factorization):
-        if not (preconditioner is None or isinstance(preconditioner, str)):
-            kind = type(preconditioner).__name__
-            raise TypeError(
-                f"solve: preconditioner is a {kind}, not a name, a Factorization or a SparseTensor"
-            )
-        return SparseTensor._apply("solve", operands, preconditioner=preconditioner, **arguments)
-    operands.append(preconditioner._matrix.detach())
-    arguments["preconditioner_method"] = preconditioner._arguments()["method"]
-    return SparseTensor._run("solve", operands, arguments, (), preconditioner._residuals())[1]
+    settings = {"method": method, "rtol": rtol, "maxiter": maxiter, "on_failure": on_failure}
+    return _solved("solve", [A, b] if x0 is None else [A, b, x0], preconditioner, settings)
+
+
+def _solved(name: str, operands: list[Any], preconditioner: Any, settings: dict[str, Any]) -> Array:
+    if preconditioner is None or isinstance(preconditioner, str):
+        return SparseTensor._apply(name, operands, preconditioner=preconditioner, **settings)
+    others, blocks, residuals = as_blocks(preconditioner)
+    arguments = {**settings, "blocks": blocks}
+    return SparseTensor._run(name, operands + others, arguments, (), residuals)[1]
+
+
+class SolveInfo(NamedTuple):
+    """The report of `solve_ex`. Each array has an element for each right-hand side."""
+
+    converged: Array
+    iterations: Array
+    """The steps that were taken, which are none for a direct method."""
+    residual: Array
+    """`‖b − A x‖ / ‖b‖`."""
+
+
+def solve_ex(
+    A: SparseTensor,
+    b: Any,
+    method: str = "auto",
+    *,
+    rtol: float | None = None,
+    maxiter: int | None = None,
+    x0: Any = None,
+    preconditioner: str | Block | Sequence[Block] | None = None,
+    on_failure: str = "raise",
+) -> tuple[Array, SolveInfo]:
+    """`solve` with a report.
+
+    An iteration that does not converge gives its last iterate and no error. Differentiating such an
+    `x` is an error.
+    """
+    settings = {"method": method, "rtol": rtol, "maxiter": maxiter, "on_failure": on_failure}
+    A, b = SparseTensor._coerce(A), SparseTensor._operand("solve_ex", "b", b)
+    parts = _solved("solve_ex", [A, b] if x0 is None else [A, b, x0], preconditioner, settings)
+    xp, is_vector = backend_of(parts), b.ndim == 1 or tuple(b.shape) == tuple(A.shape[:-1])
+    rows = xp.detach(parts)[1:].real
+    failed, steps, residual = rows[..., :1].sum(-1) if is_vector else rows[..., :1, :].sum(-2)
+    # A matrix that has failed as a whole gives NaN throughout.
+    steps = xp.cast(xp.module.where(steps > 0, steps, 0), xp.widest_int())
+    return parts[0], SolveInfo(failed == 0, steps, residual)
 
 
 def solve_triangular(

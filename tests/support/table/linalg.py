@@ -138,6 +138,11 @@ def with_inverse(a, b):
     return sparsa.linalg.solve(a, b, "cg", rtol=1e-14, preconditioner=(2 * SHIFT - a) / 25)
 
 
+def with_multigrid(a, b):
+    blocks = [sparsa.linalg.amg(a[:4, :4], MIX[:4, :2], blocksize=2), SHIFT[:2, :2] / 25]
+    return sparsa.linalg.solve(a, b, "cg", rtol=1e-14, preconditioner=blocks)
+
+
 def rebuilt(left, values, right):
     """A matrix that depends on each pair, but not on the phase of a vector."""
     return (left * values[..., None, :] ** 2 / 16) @ right
@@ -192,6 +197,13 @@ SPARSE_GRADES, SPARSE_WIDE = sparsa.to_sparse(GRADES), sparsa.to_sparse(WIDE)
 linalg("solve ldl", (SQUARE, RHS), solver("ldl"), solved, indefinite)
 linalg("solve minres", (SQUARE, RHS), solver("minres", rtol=1e-14), solved, indefinite)
 linalg("solve with an approximate inverse", (SQUARE, RHS), with_inverse, solved, definite)
+linalg(
+    "solve_ex",
+    (SQUARE, RHS),
+    lambda a, b: sparsa.linalg.solve_ex(a, b, "gmres", rtol=1e-14)[0],
+    solved,
+)
+linalg("solve with multigrid", (SQUARE, RHS), with_multigrid, solved, definite)
 linalg("solve gmres from older factors", (SQUARE, RHS), preconditioned, solved)
 linalg(
     "solve adjoint",

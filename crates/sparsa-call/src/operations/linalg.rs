@@ -1,10 +1,12 @@
 //! Linear algebra.
 
+use std::str::FromStr;
+
 use sparsa_base::error::{Error, Result};
 use sparsa_base::shape::Size;
 use sparsa_base::structure::Operand;
 use sparsa_core::ops::reduced_shape;
-use sparsa_linalg::ops::{self, Extras, solution_shape};
+use sparsa_linalg::ops::{self, Block, Extras, Fact, Inversion, solution_shape};
 use sparsa_linalg::{
     EigshOptions, Method, OnFailure, Preconditioner, Settings, Stopping, SvdsOptions, Triangular,
     Which,
@@ -16,7 +18,7 @@ use crate::declaration::{operations, sparse};
 use crate::parameter::parameter_group;
 use crate::shape_rules::{broadcast, leading, sum};
 
-from_name!(Method, OnFailure, Preconditioner, Which);
+from_name!(Fact, Method, OnFailure, Preconditioner, Recipe, Which);
 
 parameter_group!(Settings, (
     method: Method = Method::Auto,
@@ -31,19 +33,41 @@ parameter_group!(Settings, (
 });
 
 operations! { |ctx|
-    // `others` may hold a guess, and then a matrix that `preconditioner_method` factorises, or an approximate
-    // inverse.
+    // `others` may hold a guess, and then the operands of the preconditioner's `blocks`. Stored graphs may
+    // name the direct method of a single block instead.
     "solve" [A: sparse, b, others @ ..] (
         settings: Settings,
         adjoint: bool = false,
         preconditioner_method: Option<Method> = None,
-        has_inverse: bool = false,
+        blocks: Vec<Recipe> = Vec::new(),
     ) {
-        plan: ops::solve(ctx, A, b, settings, extras(others, adjoint, preconditioner_method, has_inverse)?),
+        plan: {
+            let factors = preconditioner_method.map(|method| Recipe::Solver(method.into()));
+            let (guess, preconditioner) = split(others, factors.iter().chain(&blocks))?;
+            let extras = Extras { adjoint, reports: false, guess: guess.first(), preconditioner: &preconditioner };
+            ops::solve(ctx, A, b, settings, extras)
+        },
         shape: solution_shape(A, b)?,
+    }
+    "solve_ex" [A: sparse, b, others @ ..] (settings: Settings, blocks: Vec<Recipe> = Vec::new()) {
+        plan: {
+            let (guess, preconditioner) = split(others, blocks.iter())?;
+            let extras = Extras { adjoint: false, reports: true, guess: guess.first(), preconditioner: &preconditioner };
+            ops::solve(ctx, A, b, settings, extras)
+        },
+        shape: [vec![4.into()], solution_shape(A, b)?].concat(),
+    }
+    "factor_fact" [A: sparse] (settings: Settings, fact: Fact) {
+        plan: ops::fact(ctx, A, settings, fact),
+        shape: [&[2.into()], leading(A, 2)].concat(),
     }
     "factorize" [A: sparse] (settings: Settings) {
         plan: ops::factorize(ctx, A, settings),
+        shape: [leading(A, 1), &[0.into()]].concat(),
+        properties: [may_alias, keeps_state],
+    }
+    "amg" [A: sparse, vectors @ ..] (blocksize: Option<usize> = None) {
+        plan: ops::amg(ctx, A, blocksize, vectors.first()),
         shape: [leading(A, 1), &[0.into()]].concat(),
         properties: [may_alias, keeps_state],
     }
@@ -123,18 +147,56 @@ operations! { |ctx|
     }
 }
 
-fn extras(
-    others: &[Operand],
-    adjoint: bool,
-    method: Option<Method>,
-    has_inverse: bool,
-) -> Result<Extras<'_>> {
-    let (guess, preconditioner) = match (others, method.is_some() || has_inverse) {
-        (guess, false) => (guess, None),
-        ([guess @ .., matrix], true) => (guess, Some((sparse(matrix, "preconditioner")?, method))),
-        ([], true) => return Err(Error::operand("preconditioner", "given with its method")),
+/// An [`Inversion`] by its name: `"inverse"`; a method, perhaps with its preconditioner, as in `"cg ic"`; or
+/// `"amg"` with the blocksize or `"None"`, and with `"B"` if it has vectors.
+#[derive(Debug, Clone, Copy)]
+enum Recipe {
+    Given,
+    Solver(Settings),
+    Multigrid(Option<usize>, bool),
+}
+
+impl FromStr for Recipe {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        Ok(match Vec::from_iter(name.split(' '))[..] {
+            ["inverse"] => Self::Given,
+            ["amg", blocksize, ref vectors @ ..] => {
+                Self::Multigrid(blocksize.parse().ok(), vectors == ["B"])
+            }
+            [method, preconditioner] => {
+                let preconditioner = Some(preconditioner.parse()?);
+                Self::Solver(Settings { preconditioner, ..method.parse::<Method>()?.into() })
+            }
+            _ => Self::Solver(name.parse::<Method>()?.into()),
+        })
+    }
+}
+
+/// Takes the operands of the blocks of a preconditioner from the end of `others`, and returns the rest too.
+fn split<'a, 'b>(
+    mut others: &'a [Operand],
+    recipes: impl DoubleEndedIterator<Item = &'b Recipe>,
+) -> Result<(&'a [Operand], Vec<Block<'a>>)> {
+    let mut last = || {
+        others
+            .split_off_last()
+            .ok_or_else(|| Error::operand("preconditioner", "given with its method"))
     };
-    Ok(Extras { adjoint, guess: guess.first(), preconditioner })
+    let blocks = recipes.rev().map(|recipe| {
+        let inversion = match *recipe {
+            Recipe::Given => Inversion::Given,
+            Recipe::Solver(settings) => Inversion::Solver(settings),
+            Recipe::Multigrid(blocksize, has_vectors) => {
+                Inversion::Multigrid(blocksize, has_vectors.then(&mut last).transpose()?)
+            }
+        };
+        Ok((sparse(last()?, "preconditioner")?, inversion))
+    });
+    let mut blocks = blocks.collect::<Result<Vec<_>>>()?;
+    blocks.reverse();
+    Ok((others, blocks))
 }
 
 /// A row of `k` values, and below it, with `vectors`, a block of vectors for each of `lengths`.

@@ -78,8 +78,11 @@ const VERSION_1: &str = "
     to_flat_coo: hybrid
     assemble: batch_dims blocks dense
     diags: offsets shape layout blocksize
-    solve: method rtol maxiter preconditioner on_failure adjoint preconditioner_method
+    solve: method rtol maxiter preconditioner on_failure adjoint preconditioner_method blocks
+    solve_ex: method rtol maxiter preconditioner on_failure blocks
+    factor_fact: method rtol maxiter preconditioner on_failure fact
     factorize: method rtol maxiter preconditioner on_failure
+    amg: blocksize
     solve_triangular: upper unitriangular on_failure
     logdet: method rtol maxiter preconditioner on_failure
     slogdet: method rtol maxiter preconditioner on_failure

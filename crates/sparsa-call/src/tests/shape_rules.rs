@@ -128,6 +128,9 @@ const CASES: &str = r#"
     diags | n | "offsets": [0], "shape": null, "layout": "csr" | new
     solve | (nn) n | |
     solve | b(nn) bn | |
+    solve_ex | b(nn) bnk | "method": "cg" |
+    factor_fact | b(nn) | "fact": "entries" |
+    amg | (nn) nk | |
     solve | b(nn) nk | "adjoint": true |
     solve | (nn) bnk nk (nn)' | "method": "cg", "preconditioner_method": "lu" |
     factorize | b(nn) | |

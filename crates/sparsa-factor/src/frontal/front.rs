@@ -4,10 +4,12 @@
 use std::ops::Range;
 
 use faer::Par;
+use sparsa_base::simd::Isa;
 
 use super::Label;
 use crate::control::{Control, Result};
 use crate::factors::Pivoting;
+use crate::kernels::subtract_product;
 use crate::number::Number;
 
 /// A panel of at most this many columns is eliminated column by column, without matrix products.
@@ -17,22 +19,26 @@ const NARROW: usize = 8;
 pub(super) const SMALL_PRODUCT: usize = 1 << 10;
 const PARALLEL_PRODUCT: usize = 1 << 22;
 
-/// A dense, column-major frontal matrix. If it is Hermitian, only the lower triangle is valid.
+/// A dense, column-major frontal matrix. If it is symmetric, only the lower triangle is valid.
 pub(super) struct Front<'a, T> {
+    /// The fully summed columns.
     pub values: &'a mut [T],
+    /// The other columns. If the matrix is symmetric they hold only their own rows, and are overwritten.
+    pub rest: &'a mut [T],
     pub size: usize,
     /// A label for each fully summed row and column. Those come first in the front.
     pub labels: &'a mut [Label],
     /// The number of columns eliminated so far.
     pub done: usize,
     pub pivoting: Pivoting,
-    /// The diagonal and the subdiagonal of `D`, for a Hermitian matrix.
+    /// The diagonal and the subdiagonal of `D`, for a symmetric matrix.
     pub blocks: &'a mut Vec<[T; 2]>,
     pub inverses: &'a mut Vec<[T; 2]>,
     pub pivots: &'a mut Vec<T>,
     pub scratch: &'a mut Vec<T>,
     pub par: Par,
     pub control: Control<'a>,
+    pub isa: Isa,
 }
 
 /// The largest magnitude among `values`.
@@ -46,12 +52,6 @@ pub(super) fn largest<T: Number>(values: &[T]) -> f64 {
     most.into_iter().chain(rest.iter().map(|value| value.size())).fold(0.0, greater)
 }
 
-/// `target −= factor · source`.
-#[inline(always)]
-pub(super) fn subtract<T: Number>(target: &mut [T], factor: T, source: &[T]) {
-    target.iter_mut().zip(source).for_each(|(target, &value)| *target -= factor * value);
-}
-
 impl<T: Number> Front<'_, T> {
     #[inline(always)]
     pub fn at(&self, row: usize, column: usize) -> T {
@@ -63,11 +63,12 @@ impl<T: Number> Front<'_, T> {
         &self.values[column * self.size..][..self.size]
     }
 
-    /// The column `source`, and the later column `target` mutably.
+    /// Subtracts `factor` times the column `source` from the later column `target`, from the row `top` on.
     #[inline(always)]
-    pub fn pair(&mut self, source: usize, target: usize) -> (&[T], &mut [T]) {
+    pub fn subtract(&mut self, [source, target]: [usize; 2], top: usize, factor: T) {
         let (before, rest) = self.values.split_at_mut(target * self.size);
-        (&before[source * self.size..][..self.size], &mut rest[..self.size])
+        let (own, target) = (&before[source * self.size + top..], &mut rest[top..self.size]);
+        subtract_product(self.isa, target, (own, 0), &[factor]);
     }
 
     pub fn parallelism(&self, multiplications: usize) -> Par {
@@ -85,7 +86,7 @@ impl<T: Number> Front<'_, T> {
     /// pivot so far. All of them must be up to date.
     fn halves(&mut self, fresh: Range<usize>) -> Result<()> {
         if fresh.len() <= NARROW {
-            return pulp::Arch::new().dispatch(
+            return self.isa.run(
                 #[inline(always)]
                 || self.window(fresh),
             );
@@ -120,7 +121,7 @@ impl<T: Number> Front<'_, T> {
         if pivots.is_empty() || columns.is_empty() {
             return Ok(());
         }
-        pulp::Arch::new().dispatch(
+        self.isa.run(
             #[inline(always)]
             || match self.pivoting {
                 Pivoting::Lu(_) => {

@@ -71,7 +71,10 @@ impl<T: Number> Frontal<T> {
                         [entry.row, entry.column].map(|place| place as usize + known.delayed);
                     let pair = [known.at(column, row), known.at(row, column)];
                     (0..2).for_each(|side| {
-                        found.set(2 * entry.source + side, pair[side ^ usize::from(entry.mirrored)])
+                        found.set(
+                            2 * entry.source as usize + side,
+                            pair[side ^ usize::from(entry.mirrored)],
+                        )
                     });
                 }
                 if panel.node.parent != NONE && analysis.nodes[panel.node.parent].children == 1 {
@@ -133,7 +136,7 @@ impl<T: Number> Frontal<T> {
     /// Computes the pivot rows and columns of `z` from its trailing block.
     fn recur(&self, panel: &Panel<T>, mut z: MatMut<T>, par: Par) {
         let (size, width, no) = (panel.height(), panel.width(), Conj::No);
-        let conj = if self.is_hermitian() { Conj::Yes } else { no };
+        let conj = if self.pivoting.conjugates::<T>() { Conj::Yes } else { no };
         let [(l, below_l), (u, below_u)] = panel
             .sides
             .map(|side| MatRef::from_column_major_slice(side, size, width).split_at_row(width));
@@ -150,8 +153,10 @@ impl<T: Number> Frontal<T> {
             par,
         );
         solve_upper(u.transpose(), conj, right.rb_mut(), par);
-        if self.is_hermitian() {
+        if conj == Conj::Yes {
             under.copy_from(right.rb().adjoint());
+        } else if self.pivoting.is_symmetric() {
+            under.copy_from(right.rb().transpose());
         } else {
             matmul_with_conj(
                 under.rb_mut(),
@@ -169,7 +174,7 @@ impl<T: Number> Frontal<T> {
         for (k, &[diagonal, next]) in panel.inverses.iter().enumerate() {
             own[(k, k)] = diagonal;
             if next != T::zero_impl() {
-                (own[(k + 1, k)], own[(k, k + 1)]) = (next, T::conj_impl(&next));
+                (own[(k + 1, k)], own[(k, k + 1)]) = (next, self.pivoting.image(next));
             }
         }
         solve_upper(l.transpose(), no, own.rb_mut().transpose_mut(), par);

@@ -8,14 +8,20 @@
 
 mod assemble;
 mod front;
-mod hermitian;
 mod inverse;
+mod room;
 mod schedule;
+mod small;
 mod solve;
+mod symmetric;
 mod unsymmetric;
+mod update;
 
 use std::sync::Arc;
 
+use sparsa_base::memory::Buffer;
+
+pub use self::small::LANES;
 use crate::analysis::{Node, SymmetricAnalysis};
 use crate::control::{Control, Result};
 use crate::factors::{Factors, Pivoting};
@@ -27,14 +33,16 @@ pub(crate) struct Frontal<T> {
     pivoting: Pivoting,
     /// The factors of each task.
     parts: Vec<Part<T>>,
+    /// For each node, the columns of `L` and then, for LU, those of `U`. Each column is as tall as
+    /// the front.
+    values: Buffer,
 }
 
 /// The factors of the nodes of one task.
 struct Part<T> {
     shapes: Vec<Shape>,
-    /// For each node, the columns of `L` and then, for LU, those of `U`. Each column is as tall as
-    /// the front.
-    values: Vec<T>,
+    /// The columns for which delayed pivots have left no room in [`Frontal::values`].
+    spilled: Vec<T>,
     labels: Vec<Label>,
     /// The diagonal and the subdiagonal of `D⁻¹`. The latter is zero outside a 2×2 pivot.
     inverses: Vec<[T; 2]>,
@@ -49,6 +57,7 @@ struct Shape {
     summed: usize,
     pivots: usize,
     values: usize,
+    is_spilled: bool,
     labels: usize,
     inverses: usize,
 }
@@ -65,10 +74,11 @@ struct Label {
 /// The factors of one node.
 struct Panel<'a, T> {
     node: &'a Node,
+    pivoting: Pivoting,
     labels: &'a [Label],
     below: &'a [u32],
     inverses: &'a [[T; 2]],
-    /// `L` and `U`. For a Hermitian matrix the second is `L` too, and must be conjugated on use.
+    /// `L` and `U`. For a symmetric matrix the second is `L` too, and is mirrored on use.
     sides: [&'a [T]; 2],
 }
 
@@ -83,23 +93,22 @@ impl<T> Panel<'_, T> {
 }
 
 impl<T: Number> Frontal<T> {
-    fn is_hermitian(&self) -> bool {
-        self.pivoting.is_hermitian()
-    }
-
     #[inline(always)]
     fn panels(&self, task: usize) -> impl DoubleEndedIterator<Item = Panel<'_, T>> {
         let (part, nodes) = (&self.parts[task], self.analysis.tasks[task].nodes.clone());
+        let (values, pivoting) = (self.values.as_slice(), self.pivoting);
         part.shapes.iter().zip(&self.analysis.nodes[nodes]).map(move |(shape, node)| {
             let below = self.analysis.below(node);
             let len = (shape.summed + below.len()) * shape.pivots;
-            let side = |side: usize| &part.values[shape.values + side * len..][..len];
+            let values = if shape.is_spilled { &part.spilled } else { values };
+            let side = |side: usize| &values[shape.values + side * len..][..len];
             Panel {
                 node,
+                pivoting,
                 labels: &part.labels[shape.labels..][..shape.summed],
                 below,
                 inverses: &part.inverses[shape.inverses..][..shape.pivots],
-                sides: [side(0), side(usize::from(!self.is_hermitian()))],
+                sides: [side(0), side(usize::from(!pivoting.is_symmetric()))],
             }
         })
     }
@@ -124,7 +133,38 @@ impl<T: Number> Factors<T> for Frontal<T> {
     }
 
     fn len(&self) -> Option<usize> {
-        Some(self.parts.iter().map(|part| part.values.len()).sum())
+        Some(
+            self.values.as_slice::<T>().len()
+                + self.parts.iter().map(|part| part.spilled.len()).sum::<usize>(),
+        )
+    }
+
+    fn entries(&self) -> Option<usize> {
+        let sides = 2 - usize::from(self.pivoting.is_symmetric());
+        let panels = (0..self.parts.len()).flat_map(|task| self.panels(task));
+        let each = |own: Panel<T>| {
+            own.width() + sides * own.width() * (2 * own.height() - own.width() - 1) / 2
+        };
+        Some(panels.filter(|panel| panel.width() > 0).map(each).sum())
+    }
+
+    fn negative_pivots(&self) -> Option<usize> {
+        // A 2×2 pivot is listed as a positive number and its determinant over that.
+        let count = |part: &Part<T>| {
+            let each = part.inverses.iter().zip(&part.pivots).enumerate();
+            let is_negative = |(k, (inverse, pivot)): (usize, (&[T; 2], &T))| match inverse[1]
+                == T::zero_impl()
+            {
+                true if k == 0 || part.inverses[k - 1][1] == T::zero_impl() => {
+                    pivot.real_part() < 0.0
+                }
+                true => pivot.real_part() < 0.0 || inverse[0].real_part() < 0.0,
+                false => part.pivots[k + 1].real_part() > 0.0 && inverse[0].real_part() < 0.0,
+            };
+            each.filter(|&own| is_negative(own)).count()
+        };
+        matches!(self.pivoting, Pivoting::Cholesky | Pivoting::Ldl)
+            .then(|| self.parts.iter().map(count).sum())
     }
 
     fn determinant(&self, factor: &mut dyn FnMut(T)) -> Result<bool> {

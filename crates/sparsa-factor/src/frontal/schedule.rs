@@ -8,7 +8,7 @@ use faer::Par;
 
 use crate::analysis::Task;
 use crate::columns::NONE;
-use crate::control::{Control, Failure, Result};
+use crate::control::{Abandon, Control, Result};
 use crate::memory::{reserve, reserved};
 use crate::number::Number;
 
@@ -143,15 +143,4 @@ pub(super) fn downward<M: Send + Clone>(
     work(true);
     control.share(tasks.len(), &|| work(false));
     failure.into_inner().map_or(Ok(()), Err)
-}
-
-/// Releases the waiting threads if this thread panics.
-struct Abandon<'a>(&'a OnceLock<Failure>);
-
-impl Drop for Abandon<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.0.get_or_init(|| Failure::Stopped);
-        }
-    }
 }

@@ -1,17 +1,18 @@
 //! Forward and backward substitution through the assembly tree.
 
-use faer::linalg::matmul::matmul_with_conj;
+use faer::linalg::matmul::matmul;
 use faer::linalg::triangular_solve::{
-    solve_unit_lower_triangular_in_place, solve_unit_upper_triangular_in_place_with_conj,
+    solve_unit_lower_triangular_in_place, solve_unit_upper_triangular_in_place,
 };
 use faer::reborrow::{Reborrow, ReborrowMut};
-use faer::{Accum, Conj, MatMut, MatRef, Par};
+use faer::{Accum, MatMut, MatRef, Par};
+use sparsa_base::simd::Isa;
 
-use super::front::subtract;
 use super::schedule::{self, Shared};
 use super::{Frontal, Panel};
 use crate::columns::NONE;
 use crate::control::{Control, Result};
+use crate::kernels::{STREAMS, dots, subtract_product};
 use crate::memory::{copied, grow, reserve, reserved};
 use crate::number::Number;
 use crate::workspace;
@@ -20,31 +21,6 @@ use crate::workspace;
 /// number is at least `LARGE`.
 const WIDE: usize = 4;
 const LARGE: usize = 1 << 10;
-
-/// The number of a panel's columns that are applied together, so that a right-hand side is read
-/// once for all of them.
-const GROUP: usize = 4;
-
-/// `Σ left · right` for each of `lefts`, which are conjugated if asked.
-#[inline(always)]
-fn dots<T: Number, const N: usize>(lefts: [&[T]; N], conjugated: bool, right: &[T]) -> [T; N] {
-    let term = |left: &T, right: &T| *right * if conjugated { T::conj_impl(left) } else { *left };
-    let ((chunks, rest), mut totals) = (right.as_chunks::<4>(), [T::zero_impl(); N]);
-    if !chunks.is_empty() {
-        let mut sums = [[T::zero_impl(); 4]; N];
-        for (at, right) in chunks.iter().enumerate() {
-            for (sums, left) in sums.iter_mut().zip(&lefts) {
-                let left = &left[..4 * chunks.len()].as_chunks::<4>().0[at];
-                (0..4).for_each(|k| sums[k] += term(&left[k], &right[k]));
-            }
-        }
-        totals.iter_mut().zip(sums).for_each(|(total, [a, b, c, d])| *total = (a + b) + (c + d));
-    }
-    for (at, right) in (4 * chunks.len()..).zip(rest) {
-        totals.iter_mut().zip(&lefts).for_each(|(total, left)| *total += term(&left[at], right));
-    }
-    totals
-}
 
 impl<T: Number> Panel<'_, T> {
     fn by_blocks(&self, count: usize) -> bool {
@@ -56,106 +32,58 @@ impl<T: Number> Panel<'_, T> {
             .split_at_row(self.width())
     }
 
-    /// The [`GROUP`] columns from `first` on, each split into the rows of the group's pivots and
-    /// the rows below.
-    #[inline(always)]
-    fn group(&self, side: usize, first: usize) -> [[&[T]; GROUP]; 2] {
-        let (height, [mut triangle, mut below]) = (self.height(), [[&[][..]; GROUP]; 2]);
-        for k in 0..GROUP {
-            (triangle[k], below[k]) =
-                self.sides[side][(first + k) * height..][first..height].split_at(GROUP);
-        }
-        [triangle, below]
-    }
-
-    /// Forward substitution with `L` (`side` 0) or `U` (`side` 1). The columns of `x` are as tall
+    /// Forward substitution with `L` (`side` 0) or `U` (`side` 1). The `count` columns are as tall
     /// as the front.
     #[inline(always)]
-    fn forward(&self, side: usize, x: &mut [T]) {
-        let (height, count) = (self.height(), x.len() / self.height());
+    fn forward(&self, isa: Isa, side: usize, count: usize, all: &mut [T]) {
+        let height = self.height();
         if self.by_blocks(count) {
             let (triangle, below) = self.halves(side);
-            let (mut own, rest) = MatMut::from_column_major_slice_mut(x, height, count)
+            let (mut own, rest) = MatMut::from_column_major_slice_mut(all, height, count)
                 .split_at_row_mut(self.width());
             solve_unit_lower_triangular_in_place(triangle, own.rb_mut(), Par::Seq);
-            return matmul_with_conj(
-                rest,
-                Accum::Add,
-                below,
-                Conj::No,
-                own.rb(),
-                Conj::No,
-                -T::one_impl(),
-                Par::Seq,
-            );
+            return matmul(rest, Accum::Add, below, own.rb(), -T::one_impl(), Par::Seq);
         }
-        let (column, grouped) =
-            (|k: usize| &self.sides[side][k * height..][..height], self.width() / GROUP * GROUP);
-        for x in x.chunks_exact_mut(height) {
-            for first in (0..grouped).step_by(GROUP) {
-                let (own, rest) = x[first..].split_at_mut(GROUP);
-                let [triangle, below] = self.group(side, first);
-                for k in 0..GROUP {
-                    let solved = own[k];
-                    subtract(&mut own[k + 1..], solved, &triangle[k][k + 1..]);
+        for first in (0..self.width()).step_by(STREAMS) {
+            let (own, width) =
+                (&self.sides[side][first * height + first..], STREAMS.min(self.width() - first));
+            for x in (0..count).map(|k| k * height) {
+                let (top, below) = all[x + first..x + height].split_at_mut(width);
+                for k in 1..width {
+                    top[k] = (0..k).fold(top[k], |left, j| left - own[j * height + k] * top[j]);
                 }
-                let (solved, [a, b, c, d]) = ([own[0], own[1], own[2], own[3]], below);
-                for ((((x, &a), &b), &c), &d) in rest.iter_mut().zip(a).zip(b).zip(c).zip(d) {
-                    *x -= (solved[0] * a + solved[1] * b) + (solved[2] * c + solved[3] * d);
-                }
-            }
-            for k in grouped..self.width() {
-                let solved = x[k];
-                subtract(&mut x[k + 1..], solved, &column(k)[k + 1..]);
+                subtract_product(isa, below, (&own[width..], height), top);
             }
         }
     }
 
-    /// Backward substitution with the transpose of `L` or `U`, or its adjoint if `conjugated`.
+    /// Backward substitution with the transpose of `L` or `U`.
     #[inline(always)]
-    fn backward(&self, side: usize, conjugated: bool, x: &mut [T]) {
-        let (height, count) = (self.height(), x.len() / self.height());
+    fn backward(&self, isa: Isa, side: usize, count: usize, all: &mut [T]) {
+        let height = self.height();
         if self.by_blocks(count) {
-            let ((triangle, below), conj) =
-                (self.halves(side), if conjugated { Conj::Yes } else { Conj::No });
-            let (mut own, rest) = MatMut::from_column_major_slice_mut(x, height, count)
+            let (triangle, below) = self.halves(side);
+            let (mut own, rest) = MatMut::from_column_major_slice_mut(all, height, count)
                 .split_at_row_mut(self.width());
-            matmul_with_conj(
+            matmul(
                 own.rb_mut(),
                 Accum::Add,
                 below.transpose(),
-                conj,
                 rest.rb(),
-                Conj::No,
                 -T::one_impl(),
                 Par::Seq,
             );
-            return solve_unit_upper_triangular_in_place_with_conj(
-                triangle.transpose(),
-                conj,
-                own,
-                Par::Seq,
-            );
+            return solve_unit_upper_triangular_in_place(triangle.transpose(), own, Par::Seq);
         }
-        let (column, grouped) =
-            (|k: usize| &self.sides[side][k * height..][..height], self.width() / GROUP * GROUP);
-        for x in x.chunks_exact_mut(height) {
-            for k in (grouped..self.width()).rev() {
-                let [known] = dots([&column(k)[k + 1..]], conjugated, &x[k + 1..]);
-                x[k] -= known;
-            }
-            for first in (0..grouped / GROUP).rev().map(|group| group * GROUP) {
-                let (own, rest) = x[first..].split_at_mut(GROUP);
-                let [triangle, below] = self.group(side, first);
-                let known = dots(below, conjugated, rest);
-                for k in (0..GROUP).rev() {
-                    own[k] -= known[k];
-                    for later in (k + 1..GROUP).rev() {
-                        let entry = triangle[k][later];
-                        let term =
-                            own[later] * if conjugated { T::conj_impl(&entry) } else { entry };
-                        own[k] -= term;
-                    }
+        for first in (0..self.width().div_ceil(4)).rev().map(|group| 4 * group) {
+            let (own, width) =
+                (&self.sides[side][first * height + first..], 4.min(self.width() - first));
+            for x in (0..count).map(|k| k * height) {
+                let (top, below) = all[x + first..x + height].split_at_mut(width);
+                let known = dots(isa, (&own[width..], height), width, below);
+                for k in (0..width).rev() {
+                    top[k] = (k + 1..width)
+                        .rfold(top[k] - known[k], |left, j| left - own[k * height + j] * top[j]);
                 }
             }
         }
@@ -168,7 +96,7 @@ impl<T: Number> Panel<'_, T> {
         for (k, &[diagonal, next]) in self.inverses.iter().enumerate() {
             let mut value = diagonal * x[k] + std::mem::replace(&mut carried, T::zero_impl());
             if next != T::zero_impl() {
-                (value, carried) = (value + T::conj_impl(&next) * x[k + 1], next * x[k]);
+                (value, carried) = (value + self.pivoting.image(next) * x[k + 1], next * x[k]);
             }
             out(k, value);
         }
@@ -187,11 +115,11 @@ impl<T: Number> Frontal<T> {
         control: Control,
     ) -> Result<()> {
         let flip = |columns: &mut [T]| {
-            if transposed && self.is_hermitian() && !T::IS_REAL {
+            if transposed && self.pivoting.conjugates::<T>() {
                 columns.iter_mut().for_each(|value| *value = T::conj_impl(value));
             }
         };
-        let side = usize::from(transposed && !self.is_hermitian());
+        let side = usize::from(transposed && !self.pivoting.is_symmetric());
         flip(columns);
         let halfway = self.forward(side, columns, control)?;
         self.backward(1 - side, &halfway, columns, control)?;
@@ -222,7 +150,7 @@ impl<T: Number> Frontal<T> {
     /// tree, as updates do.
     fn forward(&self, side: usize, b: &[T], control: Control) -> Result<Vec<Vec<T>>> {
         let (analysis, len) = (&*self.analysis, self.analysis.order.len());
-        let count = b.len() / len;
+        let (count, isa) = (b.len() / len, Isa::best());
         schedule::upward::<Sums<T>, _>(&analysis.tasks, control, &|task, given| {
             self.prepare(count)?;
             let mut solved = reserved(self.parts[task].inverses.len() * count)?;
@@ -235,7 +163,7 @@ impl<T: Number> Frontal<T> {
                 waiting.push((node, delayed, stack.len()));
                 stack.extend(sums);
             }
-            pulp::Arch::new().dispatch(
+            isa.run(
                 #[inline(always)]
                 || {
                     for (panel, number) in self.panels(task).zip(analysis.tasks[task].nodes.clone())
@@ -274,7 +202,7 @@ impl<T: Number> Frontal<T> {
                         }
                         stack.truncate(children.first().map_or(stack.len(), |first| first.2));
                         waiting.truncate(waiting.len() - panel.node.children);
-                        panel.forward(side, x);
+                        panel.forward(isa, side, count, x);
                         reserve(&mut stack, (height - panel.width()) * count)?;
                         if panel.node.parent != NONE {
                             reserve(&mut waiting, 1)?;
@@ -306,12 +234,13 @@ impl<T: Number> Frontal<T> {
         control: Control,
     ) -> Result<()> {
         let (analysis, len) = (&*self.analysis, self.analysis.order.len());
-        let (count, conjugated) = (out.len() / len, self.is_hermitian() && !T::IS_REAL);
+        // `Lᴴ x = y` is `Lᵀ conj(x) = conj(y)`.
+        let (count, isa, kind) = (out.len() / len, Isa::best(), self.pivoting);
         let solution = Shared::new(out.len())?;
         schedule::downward::<()>(&analysis.tasks, control, &|task, _| {
             self.prepare(count)?;
             let (mut x, mut given) = (Vec::new(), &halfway[task][..]);
-            pulp::Arch::new().dispatch(
+            isa.run(
                 #[inline(always)]
                 || {
                     for panel in self.panels(task).rev().filter(|panel| panel.width() > 0) {
@@ -325,7 +254,7 @@ impl<T: Number> Frontal<T> {
                         for (k, (x, own)) in
                             x.chunks_exact_mut(height).zip(own.chunks_exact(width)).enumerate()
                         {
-                            x[..width].copy_from_slice(own);
+                            x.iter_mut().zip(own).for_each(|(x, &own)| *x = kind.image(own));
                             let known = |place: u32| solution.get(k * len + place as usize);
                             x[width..]
                                 .iter_mut()
@@ -336,7 +265,7 @@ impl<T: Number> Frontal<T> {
                                 .zip(panel.below)
                                 .for_each(|(x, &place)| *x = known(place));
                         }
-                        panel.backward(side, conjugated, x);
+                        panel.backward(isa, side, count, x);
                         for (k, x) in x.chunks_exact(height).enumerate() {
                             pivots.iter().zip(x).for_each(|(label, &x)| {
                                 solution.set(k * len + label.places[side] as usize, x)
@@ -352,7 +281,7 @@ impl<T: Number> Frontal<T> {
                 .order
                 .iter()
                 .enumerate()
-                .for_each(|(place, &row)| out[row] = solution.get(k * len + place));
+                .for_each(|(place, &row)| out[row] = kind.image(solution.get(k * len + place)));
         }
         Ok(())
     }

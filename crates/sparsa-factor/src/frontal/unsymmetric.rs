@@ -8,8 +8,9 @@ use faer::linalg::triangular_solve::solve_unit_lower_triangular_in_place;
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, MatMut, MatRef};
 
-use super::front::{Front, SMALL_PRODUCT, largest, subtract};
+use super::front::{Front, SMALL_PRODUCT, largest};
 use crate::control::{Failure, Result};
+use crate::kernels::subtract_product;
 use crate::number::Number;
 
 impl<T: Number> Front<'_, T> {
@@ -19,10 +20,14 @@ impl<T: Number> Front<'_, T> {
         if first == second {
             return;
         }
-        let [across, along] = if side == 0 { [1, self.size] } else { [self.size, 1] };
-        (0..self.size).for_each(|k| {
-            self.values.swap(first * across + k * along, second * across + k * along)
-        });
+        let size = self.size;
+        if side == 0 {
+            let columns =
+                self.values.chunks_exact_mut(size).chain(self.rest.chunks_exact_mut(size));
+            columns.for_each(|column| column.swap(first, second));
+        } else {
+            (0..size).for_each(|row| self.values.swap(first * size + row, second * size + row));
+        }
         let [one, other] = [self.labels[first], self.labels[second]];
         for (place, label) in [(first, other), (second, one)] {
             (self.labels[place].places[side], self.labels[place].origins[side]) =
@@ -60,9 +65,7 @@ impl<T: Number> Front<'_, T> {
             .iter_mut()
             .for_each(|value| *value *= scale);
         for later in k + 1..end {
-            let (own, target) = self.pair(k, later);
-            let factor = target[k];
-            subtract(&mut target[k + 1..], factor, &own[k + 1..]);
+            self.subtract([k, later], k + 1, self.at(k, later));
         }
         self.inverses.push([scale, T::zero_impl()]);
         self.pivots.push(pivot);
@@ -73,16 +76,25 @@ impl<T: Number> Front<'_, T> {
     #[inline(always)]
     pub(super) fn update_all(&mut self, pivots: Range<usize>, columns: Range<usize>) {
         let (size, width, height) = (self.size, pivots.len(), self.size - pivots.start);
-        if width * columns.len() * height < SMALL_PRODUCT || width == 1 {
-            for (later, k) in columns.flat_map(|later| pivots.clone().map(move |k| (later, k))) {
-                let (own, target) = self.pair(k, later);
-                let factor = target[k];
-                subtract(&mut target[k + 1..], factor, &own[k + 1..]);
+        let par = self.parallelism(width * columns.len() * height);
+        let (before, later) = self.values.split_at_mut(columns.start * size);
+        let rest = if later.is_empty() { &mut *self.rest } else { later };
+        let is_small = width * columns.len() * height < SMALL_PRODUCT;
+        if is_small || width <= 8 {
+            let own = &before[pivots.start * size + pivots.start..];
+            for target in rest.chunks_exact_mut(size).take(columns.len()) {
+                let (top, below) = target[pivots.start..].split_at_mut(width);
+                for k in 1..width {
+                    top[k] = (0..k).fold(top[k], |left, j| left - own[j * size + k] * top[j]);
+                }
+                if is_small {
+                    subtract_product(self.isa, below, (&own[width..], size), top);
+                }
             }
+        }
+        if is_small {
             return;
         }
-        let par = self.parallelism(width * columns.len() * height);
-        let (before, rest) = self.values.split_at_mut(columns.start * size);
         let left = MatRef::from_column_major_slice(before, size, columns.start).submatrix(
             pivots.start,
             pivots.start,
@@ -97,7 +109,9 @@ impl<T: Number> Front<'_, T> {
         .subrows_mut(pivots.start, height);
         let ((mut top, bottom), (triangle, below)) =
             (target.split_at_row_mut(width), left.split_at_row(width));
-        solve_unit_lower_triangular_in_place(triangle, top.rb_mut(), par);
+        if width > 8 {
+            solve_unit_lower_triangular_in_place(triangle, top.rb_mut(), par);
+        }
         matmul(bottom, Accum::Add, below, top.rb(), -T::one_impl(), par);
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use sparsa_factor::{SymmetricAnalysis, is_odd};
+use sparsa_factor::{Control, SymmetricAnalysis, is_odd};
 
-use crate::oracle::{grid, random_edges, upper_triangle};
+use crate::oracle::{SERIAL, grid, random_edges, upper_triangle};
 
 fn analysed(order: usize, edges: &[(usize, usize)]) -> SymmetricAnalysis {
-    let analysis = SymmetricAnalysis::new(&upper_triangle(order, edges)).unwrap();
+    let analysis = SymmetricAnalysis::new(&upper_triangle(order, edges), SERIAL).unwrap();
     let mut rows = analysis.order().to_vec();
     rows.sort_unstable();
     assert!(rows.into_iter().eq(0..order), "the ordering is not a permutation");
@@ -61,10 +61,46 @@ fn the_ordering_reduces_fill() {
 }
 
 #[test]
-fn a_graph_that_is_costly_enough_for_nested_dissection_gets_a_valid_ordering() {
-    let edges = random_edges(2500, 7500, 0);
-    // Above 2e4 multiplications per entry, the analysis has tried nested dissection.
-    assert!(analysed(2500, &edges).work() > 2e4 * (2500 + edges.len()) as f64);
+fn large_graphs_get_valid_orderings_that_do_not_depend_on_the_threads() {
+    let (side, order) = (48, 48 * 48);
+    let apart = grid(side).into_iter().flat_map(|(a, b)| [(a, b), (order + a, order + b)]);
+    let hub = grid(side).into_iter().chain((0..order).map(|k| (k, order)));
+    let cases =
+        [(order, grid(side)), (2 * order + 50, apart.collect()), (order + 1, hub.collect())];
+    let team = |workers: usize, work: &(dyn Fn(usize) + Sync)| {
+        std::thread::scope(|scope| (0..workers).for_each(|k| drop(scope.spawn(move || work(k)))));
+    };
+    for (order, edges) in cases.into_iter().chain([(1500, random_edges(1500, 6000, 0))]) {
+        let (analysis, control) =
+            (analysed(order, &edges), Control { threads: 3, team: Some(&team), ..SERIAL });
+        let threaded = SymmetricAnalysis::new(&upper_triangle(order, &edges), control).unwrap();
+        assert_eq!(analysis.order(), threaded.order());
+        if order > 1500 {
+            let exact = exact_fill(analysis.order(), &edges);
+            assert!(BTreeSet::from_iter(analysis.fill()).is_superset(&exact));
+            assert!(exact.len() < 18 * order, "the natural order has 48 entries in a column");
+        }
+    }
+}
+
+#[test]
+fn equal_rows_stay_together_however_they_are_numbered() {
+    let (nodes, loops) = (64, (0..64).map(|node| (node, node)));
+    let edges = Vec::from_iter(grid(8).into_iter().chain(loops));
+    for strides in [[3, 1], [1, nodes]] {
+        let row = |node: usize, own: usize| node * strides[0] + own * strides[1];
+        let all =
+            edges.iter().flat_map(|&(a, b)| (0..9).map(move |k| (row(a, k / 3), row(b, k % 3))));
+        let all = Vec::from_iter(all);
+        let analysis = analysed(3 * nodes, &all);
+        assert!(
+            BTreeSet::from_iter(analysis.fill()).is_superset(&exact_fill(analysis.order(), &all))
+        );
+        let node = |row: &usize| row / strides[0] % nodes;
+        assert!(
+            analysis.order().chunks(3).all(|own| own.iter().all(|row| node(row) == node(&own[0])))
+        );
+    }
 }
 
 #[test]

@@ -10,10 +10,10 @@ use crate::oracle::{
 
 const LU: Pivoting = Pivoting::Lu(0.1);
 
-/// Orders with edges: a scalar, a diagonal, a forest, a grid, and a graph with one large front.
-fn graphs() -> [(usize, Vec<(usize, usize)>); 5] {
+/// Orders with edges: a scalar, a diagonal, a forest, a grid, and graphs with one and with several large fronts.
+fn graphs() -> [(usize, Vec<(usize, usize)>); 6] {
     let random = |order, count| (order, random_edges(order, count, 0));
-    [random(1, 0), random(5, 0), random(20, 12), (25, grid(5)), random(40, 400)]
+    [random(1, 0), random(5, 0), random(20, 12), (25, grid(5)), random(40, 400), random(110, 500)]
 }
 
 /// Solves with the matrix and its transpose. Five columns take the blocked path.
@@ -47,7 +47,7 @@ fn cholesky_agrees_with_dense_elimination() {
     fn run<T: Scalar>() {
         for (order, edges) in graphs() {
             let matrix = Matrix::definite::<T>(order, &edges);
-            let analysed = SymmetricAnalysis::new(&matrix.upper()).unwrap().factor_len();
+            let analysed = SymmetricAnalysis::new(&matrix.upper(), SERIAL).unwrap().factor_len();
             assert_eq!(check::<T>(&matrix, Pivoting::Cholesky).len(), Some(analysed));
         }
     }
@@ -60,9 +60,12 @@ fn ldl_agrees_with_dense_elimination_when_it_delays_pivots() {
         let mut has_delayed = false;
         for (half, edges) in graphs().into_iter().take(4).chain([(20, random_edges(20, 150, 0))]) {
             let matrix = Matrix::saddle_point::<T>(half, &edges);
-            let analysed = SymmetricAnalysis::new(&matrix.upper()).unwrap().factor_len();
-            has_delayed |= check::<T>(&matrix, Pivoting::Ldl).len() != Some(analysed);
+            let analysed = SymmetricAnalysis::new(&matrix.upper(), SERIAL).unwrap().factor_len();
+            let factors = check::<T>(&matrix, Pivoting::Ldl);
+            has_delayed |= factors.len() > Some(analysed + analysed / 8);
+            assert_eq!(factors.negative_pivots(), Some(half));
             check::<T>(&Matrix::definite::<T>(half, &edges), Pivoting::Ldl);
+            check::<T>(&matrix.symmetrized(), Pivoting::Symmetric);
         }
         assert!(has_delayed);
     }

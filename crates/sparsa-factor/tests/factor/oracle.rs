@@ -99,7 +99,7 @@ fn by_columns(order: usize, positions: impl Iterator<Item = (usize, usize)>) -> 
     let sorted = Vec::from_iter(sorted);
     Columns {
         starts: (0..=order).map(|column| sorted.partition_point(|at| at.0 < column)).collect(),
-        rows: sorted.iter().map(|at| at.1).collect(),
+        rows: sorted.iter().map(|at| at.1 as u32).collect(),
     }
 }
 
@@ -153,6 +153,12 @@ impl Matrix {
         self
     }
 
+    /// The complex symmetric matrix with this upper triangle.
+    pub fn symmetrized(&self) -> Self {
+        let entries = self.entries.keys().map(|&(i, j)| ((i, j), self.at(i.min(j), i.max(j))));
+        Self { order: self.order, entries: entries.collect() }
+    }
+
     /// Moves each row down by `shift`, cyclically, so that LU must exchange rows.
     pub fn rotated(self, shift: usize) -> Self {
         let moved = |((row, column), value)| (((row + shift) % self.order, column), value);
@@ -177,7 +183,7 @@ impl Matrix {
         let values = upper.positions().flat_map(|(row, column)| {
             [self.at(row, column), self.at(column, row)].into_iter().take(sides).map(T::narrow)
         });
-        let analysis = Arc::new(SymmetricAnalysis::new(&upper)?);
+        let analysis = Arc::new(SymmetricAnalysis::new(&upper, control)?);
         T::frontal(&analysis, pivoting, delays, &Vec::from_iter(values), control)
     }
 

@@ -37,7 +37,7 @@ fn check_on_any_threads<T: Scalar>(matrix: &Matrix, pivoting: Pivoting) {
 
 #[test]
 fn results_are_identical_on_any_threads() {
-    let (order, edges) = (24 * 24, grid(24));
+    let (order, edges) = (48 * 48, grid(48));
     check_on_any_threads::<f64>(&Matrix::definite::<f64>(order, &edges), Pivoting::Cholesky);
     check_on_any_threads::<f32>(&Matrix::saddle_point::<f32>(order, &edges), Pivoting::Ldl);
     check_on_any_threads::<C>(&Matrix::dominant::<C>(order, &edges), Pivoting::Lu(0.1));

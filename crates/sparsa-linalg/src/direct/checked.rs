@@ -157,6 +157,20 @@ impl<T: Field> CheckedFactors<T> {
         }
     }
 
+    /// The kind and the entries of the factors that a solve starts with.
+    pub fn in_use(&self, ctx: &Context, matrix: Matrix<T>) -> Result<(FactorKind, Option<usize>)> {
+        if let Some((first, _)) = self.usable_first(ctx, matrix)? {
+            return Ok((first.kind, first.entries()));
+        }
+        let factors = &self.usable_fallback(ctx, matrix, 0)?.1.0.factors;
+        Ok((factors.kind, factors.entries()))
+    }
+
+    /// The number of negative eigenvalues, if the first factors are Hermitian and pass their trial solve.
+    pub fn negative_pivots(&self, ctx: &Context, matrix: Matrix<T>) -> Result<Option<usize>> {
+        Ok(self.usable_first(ctx, matrix)?.and_then(|first| first.0.negative_pivots()))
+    }
+
     /// Turns the standard normal columns of the row-major `z` into draws whose covariance is `A⁻¹`.
     pub fn sample(&self, ctx: &Context, matrix: Matrix<T>, z: &[T], x: &mut [T]) -> Result<()> {
         self.verify(ctx, matrix)?;
@@ -242,9 +256,10 @@ impl<T: Field> CheckedFactors<T> {
     fn for_inverse<'a>(&'a self, ctx: &Context, matrix: Matrix<'a, T>) -> Result<Chosen<'a, T>> {
         let is_fit = |first: &ScaledFactors<T>| {
             let is_hermitian = matches!(first.kind, FactorKind::Cholesky | FactorKind::Ldl);
+            let is_symmetric = is_hermitian || first.kind == FactorKind::Symmetric;
             Ok((first.kind == FactorKind::Cholesky
                 || first.scales.spread() <= T::EPSILON.powf(-0.4))
-                && (!is_hermitian || matrix.has_hermitian_inverse()?))
+                && (!is_symmetric || matrix.has_symmetric_inverse(is_hermitian)?))
         };
         let choice = get_or_try_init(&self.for_inverse, || {
             self.verify(ctx, matrix)?;

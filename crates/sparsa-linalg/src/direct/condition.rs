@@ -14,6 +14,7 @@ use sparsa_core::field::{Field, all_finite, dot, largest, norm, scramble, scramb
 use super::backward_error::{ScaledSystem, tolerance};
 use super::scaled::{FactorKind, ScaledFactors};
 use crate::matrix::scaling::scale_for;
+use crate::matrix::vectors::BLOCK;
 use crate::matrix::view::Matrix;
 
 /// A random vector is this close to orthogonal to a null vector about once in 10⁴ times.
@@ -119,11 +120,17 @@ pub(super) fn probe<T: Field>(
         return Err(precision.singular(matrix));
     }
     // Cholesky is backward stable whenever it succeeds, so its residual needs no check.
-    let (mut error, mut left) = (0.0f64, 0.0);
-    for (row, &b) in b.iter().enumerate().filter(|_| factors.kind != FactorKind::Cholesky) {
-        let equation = system.equation(row, b, |column| x[column]);
-        (error, left) = (error.max(equation.error), left + equation.residual.size().powi(2));
-    }
+    let (len, rows) = (b.len(), if factors.kind == FactorKind::Cholesky { 0 } else { b.len() });
+    let shares = ctx.split(rows.div_ceil(BLOCK), 4 * matrix.values.len());
+    let of_block = |block: usize| {
+        (block * BLOCK..len.min((block + 1) * BLOCK)).fold((0.0f64, 0.0), |(error, left), row| {
+            let equation = system.equation(row, b[row], |column| x[column]);
+            (error.max(equation.error), left + equation.residual.size().powi(2))
+        })
+    };
+    let found = ctx.map(shares, |share| memory::collected(share.map(of_block)))?;
+    let (error, left) =
+        found.iter().flatten().fold((0.0f64, 0.0f64), |all, own| (all.0.max(own.0), all.1 + own.1));
     // A singular matrix leaves part of `b` unsolved, so a small residual suffices even if the
     // backward error is large.
     let is_met = error <= tolerance::<T>() || left.sqrt() <= CHANCE;

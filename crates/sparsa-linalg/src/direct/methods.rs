@@ -3,12 +3,14 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use sparsa_base::error::{ErrorKind, Result, SolverError};
+use sparsa_base::error::{Error, ErrorKind, Result, SolverError};
 use sparsa_base::executor::Context;
 use sparsa_core::field::Field;
 
 use super::checked::CheckedFactors;
+use super::pivoting::Recipe;
 use super::scaled::{FactorKind, ScaledFactors};
+use crate::matrix::error::{is_numerical, keep_numerical};
 use crate::matrix::view::Matrix;
 use crate::solver::interface::{ApproximateSolve, DynEq, LinearSolver, Prepared};
 
@@ -16,7 +18,7 @@ use crate::solver::interface::{ApproximateSolve, DynEq, LinearSolver, Prepared};
 #[derive(Debug, PartialEq)]
 pub(crate) struct Cholesky;
 
-/// LDLᴴ factorisation.
+/// LDLᴴ factorisation, or LDLᵀ of a complex symmetric matrix.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Ldl;
 
@@ -44,6 +46,9 @@ pub(crate) trait DirectMethod: DynEq {
         matrix: Matrix<T>,
     ) -> Result<Option<ScaledFactors<T>>>;
 
+    /// The first multifrontal factorisation that [`Self::first_factors`] tries.
+    fn recipe<T: Field>(&self, ctx: &Context, matrix: Matrix<T>) -> Result<Option<Recipe<T>>>;
+
     /// Whether this method would compute the same factors as `origin`, given that their kind is
     /// `kind`.
     fn agrees_with(&self, origin: &dyn Any, kind: FactorKind) -> bool;
@@ -63,6 +68,20 @@ impl<T: Field, M: DirectMethod> LinearSolver<T> for M {
         Ok(Box::new(self.factorize(ctx, matrix)?))
     }
 
+    fn prepare_together(
+        &self,
+        ctx: &Context,
+        matrices: &[Matrix<T>],
+    ) -> Result<Vec<Option<Box<dyn Prepared<T>>>>> {
+        let recipe =
+            |&matrix: &Matrix<T>| matrix.check_finite().and_then(|()| self.recipe(ctx, matrix));
+        let recipes =
+            matrices.iter().map(|matrix| Ok(keep_numerical(recipe(matrix))?.ok().flatten()));
+        let all =
+            ScaledFactors::together(ctx, matrices, recipes.collect::<Result<_>>()?)?.into_iter();
+        Ok(all.map(|own| own.map(|own| Box::new(CheckedFactors::new(Some(own))) as _)).collect())
+    }
+
     fn can_reuse(&self, prepared: &dyn Prepared<T>, origin: &dyn Any) -> bool {
         let kind = CheckedFactors::of(prepared).ok().and_then(CheckedFactors::kind);
         kind.is_some_and(|kind| self.agrees_with(origin, kind))
@@ -76,6 +95,10 @@ impl DirectMethod for Cholesky {
         matrix: Matrix<T>,
     ) -> Result<Option<ScaledFactors<T>>> {
         ScaledFactors::cholesky(ctx, matrix).map(Some)
+    }
+
+    fn recipe<T: Field>(&self, ctx: &Context, matrix: Matrix<T>) -> Result<Option<Recipe<T>>> {
+        Recipe::cholesky(ctx, matrix).map(Some)
     }
 
     fn agrees_with(&self, _: &dyn Any, kind: FactorKind) -> bool {
@@ -92,8 +115,12 @@ impl DirectMethod for Ldl {
         ScaledFactors::ldl(ctx, matrix)
     }
 
+    fn recipe<T: Field>(&self, ctx: &Context, matrix: Matrix<T>) -> Result<Option<Recipe<T>>> {
+        Recipe::ldl(ctx, matrix).map(Some)
+    }
+
     fn agrees_with(&self, _: &dyn Any, kind: FactorKind) -> bool {
-        kind == FactorKind::Ldl
+        matches!(kind, FactorKind::Ldl | FactorKind::Symmetric)
     }
 }
 
@@ -106,10 +133,30 @@ impl DirectMethod for Lu {
         ScaledFactors::lu(ctx, matrix, self.needs_pivots)
     }
 
+    fn recipe<T: Field>(&self, ctx: &Context, matrix: Matrix<T>) -> Result<Option<Recipe<T>>> {
+        Recipe::lu(ctx, matrix, self.needs_pivots)
+    }
+
     fn agrees_with(&self, _: &dyn Any, kind: FactorKind) -> bool {
         // The other kinds of LU depend on `needs_pivots`.
         kind == FactorKind::Lu
     }
+}
+
+/// The choice of [`Auto`], from the way in which each method refuses a matrix.
+fn first_that_suits<T: Field, R>(
+    cholesky: impl FnOnce() -> Result<R>,
+    ldl: impl FnOnce() -> Result<R>,
+    lu: impl FnOnce() -> Result<R>,
+) -> Result<R> {
+    let is_unsymmetric =
+        |error: &Error| matches!(error.kind(), ErrorKind::Solver(SolverError::NotHermitian { .. }));
+    let found = cholesky().or_else(|error| {
+        let is_hopeless =
+            !is_numerical(&error) || (is_unsymmetric(&error) && !T::DTYPE.is_complex());
+        if is_hopeless { Err(error) } else { ldl() }
+    });
+    found.or_else(|error| if is_unsymmetric(&error) { lu() } else { Err(error) })
 }
 
 impl DirectMethod for Auto {
@@ -118,17 +165,24 @@ impl DirectMethod for Auto {
         ctx: &Context,
         matrix: Matrix<T>,
     ) -> Result<Option<ScaledFactors<T>>> {
-        Cholesky.first_factors(ctx, matrix).or_else(|error| match error.kind() {
-            ErrorKind::Solver(SolverError::NotPositiveDefinite { .. }) => {
-                Ldl.first_factors(ctx, matrix)
-            }
-            ErrorKind::Solver(_) => ScaledFactors::lu(ctx, matrix, self.needs_pivots),
-            _ => Err(error),
-        })
+        first_that_suits::<T, _>(
+            || Cholesky.first_factors(ctx, matrix),
+            || Ldl.first_factors(ctx, matrix),
+            || ScaledFactors::lu(ctx, matrix, self.needs_pivots),
+        )
+    }
+
+    fn recipe<T: Field>(&self, ctx: &Context, matrix: Matrix<T>) -> Result<Option<Recipe<T>>> {
+        first_that_suits::<T, _>(
+            || Cholesky.recipe(ctx, matrix),
+            || Ldl.recipe(ctx, matrix),
+            || Recipe::lu(ctx, matrix, self.needs_pivots),
+        )
     }
 
     fn agrees_with(&self, origin: &dyn Any, kind: FactorKind) -> bool {
         kind == FactorKind::Cholesky
-            || (origin.is::<Self>() && matches!(kind, FactorKind::Ldl | FactorKind::Lu))
+            || (origin.is::<Self>()
+                && matches!(kind, FactorKind::Ldl | FactorKind::Symmetric | FactorKind::Lu))
     }
 }

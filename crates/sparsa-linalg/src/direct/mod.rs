@@ -9,6 +9,7 @@ pub(crate) mod checked;
 mod condition;
 pub(crate) mod determinant;
 mod eliminate;
+pub(crate) mod facts;
 mod fill;
 mod inverse_products;
 pub(crate) mod methods;

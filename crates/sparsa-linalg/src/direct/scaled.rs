@@ -37,6 +37,8 @@ pub(crate) struct ScaledFactors<T> {
 pub(crate) enum FactorKind {
     Cholesky,
     Ldl,
+    /// `L D Lᵀ` of a complex symmetric matrix.
+    Symmetric,
     /// Multifrontal LU, on a nearly symmetric pattern.
     Lu,
     /// Multifrontal LU, after permuting the rows by a [`RowOrder`].
@@ -70,6 +72,16 @@ impl<T: Field> ScaledFactors<T> {
     /// not report the fill of partial pivoting, so that case is a guess.
     pub fn bytes(&self, entries: usize) -> usize {
         self.factors.len().unwrap_or(16 * entries) * size_of::<T>()
+    }
+
+    /// The entries of the triangular factors, unless faer hides them.
+    pub fn entries(&self) -> Option<usize> {
+        self.factors.entries()
+    }
+
+    /// The number of negative eigenvalues, if these factors are Hermitian.
+    pub fn negative_pivots(&self) -> Option<usize> {
+        self.factors.negative_pivots()
     }
 
     /// The scales of the rows and of the columns, of the matrix or of its transpose.
@@ -171,7 +183,7 @@ impl<T: Field> ScaledFactors<T> {
         let mirror = square.mirror()?;
         mirror.upper.positions().enumerate().for_each(|(entry, (row, column))| {
             for (side, (row, column)) in [(row, column), (column, row)].into_iter().enumerate() {
-                if let Some(out) = out.get_mut(mirror.slots[entry][side]) {
+                if let Some(out) = out.get_mut(mirror.slots[entry][side] as usize) {
                     let row = matched.map_or(row, |matched| matched.rows[row]);
                     *out = self.scales.apply(pairs[entry][side], row, column);
                 }

@@ -4,11 +4,12 @@
 //! The scales are powers of two, so scaling causes no rounding.
 
 use sparsa_base::error::Result;
-use sparsa_base::memory;
+use sparsa_base::executor::Context;
+use sparsa_base::indices::Index;
+use sparsa_base::{memory, with_indices};
 use sparsa_core::field::Field;
 
 use crate::matrix::scaling::{scale_for, spread};
-use crate::matrix::square::entries;
 use crate::matrix::vectors::copy;
 use crate::matrix::view::Matrix;
 
@@ -22,20 +23,17 @@ impl Scales {
         Ok(Self([memory::collected(roots.iter().copied())?, roots]))
     }
 
-    /// The scales of the Hermitian matrix with this `upper` triangle, by a few rounds of Ruiz's
-    /// iteration.
-    pub fn balanced<T: Field>(matrix: Matrix<T>, upper: &[T]) -> Result<Self> {
-        let mirror = matrix.square.mirror()?;
+    /// The scales of a symmetric matrix, by a few rounds of Ruiz's iteration. A zero row is an error if
+    /// it `is_strict`.
+    pub fn balanced<T: Field>(ctx: &Context, matrix: Matrix<T>, is_strict: bool) -> Result<Self> {
         let mut scales = memory::collected(std::iter::repeat_n(1.0, matrix.square.order()))?;
-        for _ in 0..12 {
-            let mut sizes = memory::zeroed::<f64>(scales.len())?;
-            mirror.upper.positions().enumerate().for_each(|(entry, (row, column))| {
-                let size = upper[entry].size() * scales[row] * scales[column];
-                (sizes[row], sizes[column]) = (sizes[row].max(size), sizes[column].max(size));
-            });
-            if let Some(row) = sizes.iter().position(|&size| size == 0.0) {
+        for round in 0..12 {
+            let mut sizes = matrix.row_maxima(ctx, (round > 0).then_some(&scales))?;
+            sizes.iter_mut().zip(&scales).for_each(|(size, scale)| *size *= scale);
+            if is_strict && let Some(row) = sizes.iter().position(|&size| size == 0.0) {
                 return Err(matrix.singular(format!("row {row} is zero")));
             }
+            sizes.iter_mut().filter(|size| **size == 0.0).for_each(|size| *size = 1.0);
             if sizes.iter().all(|size| (0.25..4.0).contains(size)) {
                 break;
             }
@@ -45,24 +43,24 @@ impl Scales {
     }
 
     /// The scales that divide each row by its largest entry, and then each column by its largest.
-    pub fn general<T: Field>(matrix: Matrix<T>) -> Result<Self> {
-        let mut scales = [Vec::new(), Vec::new()];
-        for (side, name) in ["row", "column"].into_iter().enumerate() {
-            let lanes = matrix.square.rows(side == 1)?;
-            let mut own = memory::reserved(lanes.count())?;
-            for lane in 0..lanes.count() {
-                let size = entries(lanes, lane).fold(0.0, |most, (row, slot)| {
-                    let scale = if side == 0 { 1.0 } else { scales[0][row] };
-                    f64::max(matrix.values[slot].size() * scale, most)
-                });
-                if size == 0.0 {
-                    return Err(matrix.singular(format!("{name} {lane} is zero")));
-                }
-                own.push(scale_for(size));
+    pub fn general<T: Field>(ctx: &Context, matrix: Matrix<T>) -> Result<Self> {
+        let inverted = |mut sizes: Vec<f64>, name: &str| {
+            if let Some(lane) = sizes.iter().position(|&size| size == 0.0) {
+                return Err(matrix.singular(format!("{name} {lane} is zero")));
             }
-            scales[side] = own;
-        }
-        Ok(Self(scales))
+            sizes.iter_mut().for_each(|size| *size = scale_for(*size));
+            Ok(sizes)
+        };
+        let (rows, scales) =
+            (matrix.square.rows(false)?, inverted(matrix.row_maxima(ctx, None)?, "row")?);
+        let mut sizes = memory::zeroed::<f64>(scales.len())?;
+        with_indices!(rows.indices(), columns => for (row, scale) in scales.iter().enumerate() {
+            for entry in rows.range(row) {
+                let (most, size) = (&mut sizes[columns[entry].get()], matrix.values[rows.slot(entry)].size() * scale);
+                *most = if size > *most { size } else { *most };
+            }
+        });
+        Ok(Self([scales, inverted(sizes, "column")?]))
     }
 
     /// The scales with these binary exponents. `None` if one would be near the limits of `f64`.

@@ -16,9 +16,10 @@ use sparsa_core::field::{Field, largest, scramble_from};
 use sparsa_factor::symmetric_eigen;
 
 use super::problem::{End, unresolved};
+use super::schedule::Schedule;
 use crate::matrix::error::out_of_memory;
 use crate::matrix::scaling::scale_for;
-use crate::matrix::vectors::{combinations, combine, inner, orthogonalize, slices};
+use crate::matrix::vectors::{combine, inner, orthogonalize, recombine, slices};
 
 /// The tightest tolerance on a residual, relative to its eigenvalue.
 pub(super) const FINEST: f64 = 1e-14;
@@ -34,6 +35,8 @@ const DOUBT: f64 = 1e-4;
 const CROWDING: f64 = 1e3;
 /// The maximum number of unwanted pairs that a graded search deflates.
 const MAX_DEFLATED: usize = 256;
+/// From this order on, orthogonalising takes most of the time.
+const LARGE: usize = 1 << 12;
 
 /// A linear map that is self-adjoint in the inner product of some `M`.
 pub(super) trait Operator<W> {
@@ -143,14 +146,13 @@ impl<W: Field> Basis<W> {
     }
 
     /// Replaces the vectors from `first` on by their linear combinations with these `columns` of
-    /// coefficients.
-    fn recombine(&mut self, ctx: &Context, first: usize, columns: &[f64]) -> Result<()> {
-        let old = self.split_off(first);
-        self.vectors.extend(combinations(ctx, &slices(&old.vectors), columns)?);
-        if !old.duals.is_empty() {
-            self.duals.extend(combinations(ctx, &slices(&old.duals), columns)?);
+    /// coefficients. Returns the vectors that are left over.
+    fn recombine(&mut self, ctx: &Context, first: usize, columns: &[f64]) -> Result<Vec<Vec<W>>> {
+        let kept = columns.len() / (self.len() - first);
+        for all in [&mut self.vectors, &mut self.duals].into_iter().filter(|all| !all.is_empty()) {
+            recombine(ctx, &mut all[first..], columns)?;
         }
-        Ok(())
+        Ok(self.split_off(first + kept).vectors)
     }
 }
 
@@ -177,6 +179,9 @@ struct Progress<W> {
     /// The largest component in this round that an exactly self-adjoint operator would not have
     /// produced.
     asymmetry: f64,
+    schedule: Schedule,
+    /// Vectors whose memory can be used again.
+    spare: Vec<Vec<W>>,
 }
 
 impl<W> Progress<W> {
@@ -189,6 +194,15 @@ impl<W> Progress<W> {
 impl<W: Field> Search<'_, W> {
     /// The `k` best pairs, and perhaps more.
     pub fn run(&self, k: usize) -> Result<Found<W>> {
+        let is_exact = !(self.is_graded || self.operator.is_inverse());
+        match self.attempt(k, is_exact && self.operator.order() >= LARGE)? {
+            (_, true) => Ok(self.attempt(k, false)?.0),
+            (found, false) => Ok(found),
+        }
+    }
+
+    /// [`Self::run`], which `may_skip` reorthogonalisations. It also tells whether that has spoilt the pairs.
+    fn attempt(&self, k: usize, may_skip: bool) -> Result<(Found<W>, bool)> {
         let mut state = Progress {
             basis: Basis::new(self.is_graded),
             values: Vec::new(),
@@ -196,6 +210,8 @@ impl<W: Field> Search<'_, W> {
             overall: 0.0,
             steps: 0,
             asymmetry: 0.0,
+            schedule: Schedule::new(may_skip),
+            spare: Vec::new(),
         };
         self.find(&mut state, k)?;
         while state.values.len() < self.operator.order() {
@@ -218,7 +234,10 @@ impl<W: Field> Search<'_, W> {
         }
         let ranked = state.ranked(self.end);
         let values = ranked.iter().map(|&j| state.values[j]).collect();
-        Ok(Found { values, basis: state.basis.taken(&ranked), next: state.next })
+        Ok((
+            Found { values, basis: state.basis.taken(&ranked), next: state.next },
+            state.schedule.is_spoilt,
+        ))
     }
 
     /// Finds the `count` best remaining pairs that one starting vector reveals, and any larger
@@ -284,15 +303,24 @@ impl<W: Field> Search<'_, W> {
         }
         state.steps += 1;
         let (last, basis) = (state.basis.len() - 1, &mut state.basis);
-        let mut image = memory::zeroed(self.operator.order())?;
+        let mut image =
+            state.spare.pop().map_or_else(|| memory::zeroed(self.operator.order()), Ok)?;
         self.operator.apply(self.ctx, basis.pair(last), &mut image)?;
         let alpha = inner(self.ctx, basis.pair(last)[1], &image)?.real();
         let near = [
             ((-alpha).cast(), &basis.vectors[last][..]),
             ((-coupled).cast(), &basis.vectors[last.saturating_sub(1)][..]),
         ];
-        combine(self.ctx, &mut image, W::one(), &near)?;
-        let (parts, left) = basis.project(self.ctx, last + 1, &mut image)?;
+        let mut left = combine(self.ctx, &mut image, W::one(), &near)?;
+        let mut parts = vec![W::ZERO; last + 1];
+        // A small remainder has magnified all earlier losses.
+        let is_due = state.schedule.is_full(coupled == 0.0 || left < 0.05 * *size);
+        if is_due {
+            (parts, left) = basis.project(self.ctx, last + 1, &mut image)?;
+        }
+        if is_due && coupled != 0.0 {
+            state.schedule.measured(largest(&parts) / size.max(alpha.abs()));
+        }
         let alpha = alpha + parts[last].real();
         // Only the first step after a restart should have components along the earlier vectors of
         // its round.
@@ -366,6 +394,9 @@ impl<W: Field> Search<'_, W> {
                 self.push_random(state)?;
             }
             let [alpha, next] = self.step(state, beta, &mut size, worst)?;
+            if len + 3 == most {
+                state.schedule.hasten();
+            }
             (projected[len * (most + 2)], projected[len * (most + 2) + 1], beta) =
                 (alpha, next, next);
             len += 1;
@@ -413,7 +444,7 @@ impl<W: Field> Search<'_, W> {
                 (0..kept.len() * len).map(|at| ritz[kept[at / len] * len + at % len]),
             )?;
             let residual = state.basis.split_off(first + len);
-            state.basis.recombine(self.ctx, first, &columns)?;
+            state.spare = state.basis.recombine(self.ctx, first, &columns)?;
             if is_done {
                 let of = |&j: &usize| Ritz {
                     value: values[j],

@@ -10,5 +10,6 @@ pub(crate) mod plan;
 pub(crate) mod problem;
 mod repeated;
 mod residual;
+mod schedule;
 mod singular;
 mod subspace;

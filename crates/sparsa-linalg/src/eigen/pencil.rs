@@ -71,7 +71,11 @@ impl<W: Field> Pencil<W> {
         problem: &EigenProblem,
     ) -> Result<Self> {
         let (square, member) = (a.square, a.member);
-        let (a, m) = (a.symmetrized::<W>(ctx)?, m.symmetrized::<W>(ctx)?);
+        let m = match problem.generalized {
+            true => m.symmetrized::<W>(ctx),
+            false => memory::collected(m.values.iter().map(|value| value.cast())),
+        };
+        let (a, m) = (a.symmetrized::<W>(ctx)?, m?);
         // An even power of two keeps the square root of the scale of `M` exact.
         let scales = [&a, &m].map(|values| scale_for(largest(values).sqrt().max(1e-150)).powi(2));
         let of = |values: &[W], scale: f64| {

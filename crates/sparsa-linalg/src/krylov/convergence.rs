@@ -97,8 +97,13 @@ impl<W: Field> Iteration<'_, W> {
         Ok(left / scale)
     }
 
-    /// Iterates from `guess`, or from zero, until the true residual passes the test.
-    pub(super) fn solve(mut self, mut b: Vec<W>, guess: Option<Vec<W>>) -> Result<Vec<W>> {
+    /// Iterates from `guess`, or from zero, until the true residual passes the test. Also returns the
+    /// steps, and whether it has passed.
+    pub(super) fn solve(
+        mut self,
+        mut b: Vec<W>,
+        guess: Option<Vec<W>>,
+    ) -> Result<(Vec<W>, (usize, bool))> {
         let rtol = self.options.stopping.rtol_for(self.system.precision);
         let equilibration = &self.system.equilibration;
         let goal = Target {
@@ -118,7 +123,10 @@ impl<W: Field> Iteration<'_, W> {
         let (mut best, mut failures) = ([left, f64::INFINITY], 0);
         while left.is_nan() || left > rtol {
             if failures > PATIENCE || self.iterations >= self.maxiter {
-                return Err(self.not_converged(left, rtol));
+                return match self.options.may_fall_short {
+                    true => Ok((x, (self.iterations, false))),
+                    false => Err(self.not_converged(left, rtol)),
+                };
             }
             let factor =
                 if self.iterations == 0 { rtol / left } else { (0.5 * rtol / left).max(DEEPEST) };
@@ -131,7 +139,7 @@ impl<W: Field> Iteration<'_, W> {
                 }
             }
         }
-        Ok(x)
+        Ok((x, (self.iterations, true)))
     }
 
     /// The error for an iteration that stopped at this relative `residual`, with advice.

@@ -6,7 +6,9 @@
 mod convergence;
 mod equilibration;
 mod iteration;
+pub(crate) mod kept;
 pub(crate) mod method;
 mod null_space;
+mod packed;
 pub(crate) mod preconditioner;
 pub(crate) mod solver;

@@ -33,16 +33,16 @@ impl ConstantNullSpace {
         let row_sum = |row: usize| {
             matrix.values[matrix.lanes().range(row)].iter().fold(W::ZERO, |sum, &value| sum + value)
         };
-        let sums = memory::collected((0..order).map(row_sum))?;
+        let sums = matrix.per_row(ctx, row_sum)?;
         // Allow for the rounding of a long row's sum, both here and where its diagonal was
         // computed.
         let slack =
             |row: usize| matrix.lanes().range(row).len() as f64 * f64::EPSILON / 8.0 * sizes[row];
         let is_level = |row: usize| sums[row].size() <= 4.0 * precision * sizes[row] + slack(row);
-        // A row that links to one with a nonzero sum is in no such component. One sweep usually
-        // rules out every row.
+        // A row that links to one with a nonzero sum is in no such component. A few sweeps usually
+        // rule out every row.
         let mut spoilt = memory::collected((0..order).map(|row| !is_level(row)))?;
-        for row in 0..order {
+        for row in (0..order).chain((0..order).rev()).chain(0..order) {
             spoilt[row] = spoilt[row]
                 || matrix.row(row).any(|(column, value)| spoilt[column] && value != W::ZERO);
         }

@@ -11,10 +11,10 @@ use sparsa_core::field::{Field, all_finite, largest};
 use super::equilibration::Equilibration;
 use super::iteration::{Iteration, KrylovMethod, MatrixClass, MethodTable, PreconditionedMatrix};
 use super::null_space::ConstantNullSpace;
+use super::packed::{Packing, Workspaces, check_hermitian};
 use super::preconditioner::jacobi::Jacobi;
 use super::preconditioner::operand::OperandInverse;
 use super::preconditioner::{AnyPreconditioner, Precondition, Setup};
-use crate::matrix::csr::Csr;
 use crate::matrix::error::is_numerical;
 use crate::matrix::square::get_or_try_init;
 use crate::matrix::view::Matrix;
@@ -69,8 +69,8 @@ where
 /// A matrix that is set up for iterations.
 struct PreparedIteration<W: Field> {
     method: MethodTable<W>,
-    /// The matrix was divided by this, so that no inner product overflows or underflows.
-    scale: f64,
+    packing: Packing,
+    workspaces: Workspaces<W>,
     system: PreconditionedMatrix<W>,
     /// Built for the first transposed solve, unless the matrix is Hermitian.
     adjoint: OnceLock<PreconditionedMatrix<W>>,
@@ -91,32 +91,31 @@ impl<W: Field> PreparedIteration<W> {
             MatrixClass::PositiveDefinite => given.not_positive_definite(),
             _ => SolverError::UnfitPreconditioner { member, method: method.name }.into(),
         };
+        let (packing, matrix) = Packing::of(ctx, given, preconditioner.renumbers())?;
+        let (scale, diagonal) =
+            (packing.scale, matrix.per_row(ctx, |row| matrix.on_diagonal(row))?);
         if is_hermitian || needs_definite {
-            given.hermitian::<T>(ctx).map_err(|error| {
+            check_hermitian(ctx, given, &matrix, &diagonal).map_err(|error| {
                 if is_hermitian || !is_numerical(&error) { error } else { not_definite() }
             })?;
         }
-        let scale = largest(given.values).max(f64::MIN_POSITIVE);
-        let scaled = |slot: usize| W::from_complex(given.values[slot].to_complex() / scale);
-        let matrix = Csr::new(ctx, given.square.rows(false)?, scaled)?.sliced(ctx)?;
         // A zero row, such as an isolated vertex of a graph, is allowed: it is in the null space.
         let is_unfit = |(row, value): (usize, W)| {
             value.real() <= 0.0 && matrix.row(row).any(|entry| entry.1 != W::ZERO)
         };
-        if needs_definite && matrix.diagonal()?.into_iter().enumerate().any(is_unfit) {
+        if needs_definite && diagonal.into_iter().enumerate().any(is_unfit) {
             return Err(not_definite());
         }
         let not_definite = &not_definite;
         let setup = Setup { ctx, matrix: &matrix, scale, is_hermitian, operands, not_definite };
         let preconditioner = preconditioner.set_up(setup)?;
-        let sizes = matrix.row_sizes()?;
+        let sizes = matrix.per_row(ctx, |row| matrix.row_size(row))?;
         let null_space = ConstantNullSpace::of(ctx, &matrix, &sizes, precision)?;
         let equilibration = Equilibration::of(&matrix, sizes)?;
         let left_null_space = if is_hermitian {
             null_space.clone()
         } else {
-            let transpose =
-                Csr::<W>::new(ctx, given.square.rows(true)?, |slot| given.values[slot].cast())?;
+            let transpose = matrix.adjoint(ctx)?;
             ConstantNullSpace::of(ctx, &transpose, &transpose.row_sizes()?, precision)?
         };
         let system = PreconditionedMatrix {
@@ -128,7 +127,13 @@ impl<W: Field> PreparedIteration<W> {
             precision,
             member,
         };
-        Ok(Self { method, scale, system, adjoint: OnceLock::new() })
+        Ok(Self {
+            method,
+            packing,
+            workspaces: Workspaces(Default::default()),
+            system,
+            adjoint: OnceLock::new(),
+        })
     }
 
     fn adjoint(&self, ctx: &Context) -> Result<&PreconditionedMatrix<W>> {
@@ -158,9 +163,8 @@ impl<T: Field> Prepared<T> for PreparedIteration<T::Double> {
         let (outside, inside) = ctx.nest(width, system.matrix.values.len().saturating_mul(order));
         let solutions = outside.map(0..width, |k| {
             let column = |array: &[T]| {
-                memory::collected(
-                    array[k..].iter().step_by(width).map(|value| conjugated(value.cast())),
-                )
+                let each = |place| conjugated(array[self.packing.row(place) * width + k].cast());
+                memory::collected((0..order).map(each))
             };
             let mut b = column(b)?;
             if !all_finite(&b) {
@@ -170,24 +174,49 @@ impl<T: Field> Prepared<T> for PreparedIteration<T::Double> {
             b.iter_mut()
                 .for_each(|value| *value = T::Double::from_complex(value.to_complex() / size));
             let mut guess = guess.map(column).transpose()?;
-            guess.iter_mut().flatten().for_each(|value| *value = value.scaled(self.scale / size));
+            guess
+                .iter_mut()
+                .flatten()
+                .for_each(|value| *value = value.scaled(self.packing.scale / size));
             let iteration = Iteration::new(&inside, self.method, system, options)?;
             match iteration.solve(b, guess.filter(|guess| all_finite(guess))) {
                 Err(error) if options.on_failure.forgives(&error) => Ok(None),
                 found => {
-                    let scaled = |value| conjugated(value).scaled(size / self.scale).cast::<T>();
-                    let found = memory::collected(found?.into_iter().map(scaled))?;
-                    Ok(Some(found)
-                        .filter(|found| options.on_failure != OnFailure::Nan || all_finite(found)))
+                    let scaled =
+                        |value| conjugated(value).scaled(size / self.packing.scale).cast::<T>();
+                    let (found, steps) = found?;
+                    let found = memory::collected(found.into_iter().map(scaled))?;
+                    Ok(Some((found, steps)).filter(|found| {
+                        options.on_failure != OnFailure::Nan || all_finite(&found.0)
+                    }))
                 }
             }
         })?;
         let failed_columns = solutions.iter().filter(|solution| solution.is_none()).count();
+        let iterations = memory::collected(
+            solutions.iter().map(|own| own.as_ref().map_or((0, false), |own| own.1)),
+        )?;
         for (k, solution) in solutions.into_iter().enumerate() {
-            let values = solution.into_iter().flatten().chain(std::iter::repeat(T::nan()));
-            x[k..].iter_mut().step_by(width).zip(values).for_each(|(x, value)| *x = value);
+            let values =
+                solution.into_iter().flat_map(|own| own.0).chain(std::iter::repeat(T::nan()));
+            (0..order)
+                .zip(values)
+                .for_each(|(place, value)| x[self.packing.row(place) * width + k] = value);
         }
-        Ok(Report { failed_columns })
+        Ok(Report { failed_columns, iterations })
+    }
+
+    /// Applies the preconditioner once.
+    fn approximate(&self, ctx: &Context, task: SolveTask<T>, x: &mut [T]) -> Result<()> {
+        let transposed = task.options.transposed;
+        let system =
+            if transposed && !self.method.is_hermitian { self.adjoint(ctx)? } else { &self.system };
+        let packed = (&self.packing, &system.matrix, &*system.preconditioner);
+        if x.is_empty() {
+            Ok(())
+        } else {
+            self.workspaces.apply(ctx, packed, transposed, task.b, x)
+        }
     }
 
     fn bytes(&self, _: usize) -> usize {

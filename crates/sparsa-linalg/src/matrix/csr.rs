@@ -21,12 +21,16 @@ use super::vectors::{blocks, inner};
 pub struct Csr<W> {
     /// The pattern. It needs no slot permutation, since the values are in CSR order.
     plan: SpmmPlan,
+    /// The rows of that plan, which are quicker to reach here.
+    lanes: Lanes,
     /// The values in CSR order.
     pub values: Vec<W>,
     /// A copy by diagonals for fast matrix-vector products. Once it exists, `values` must not
     /// change.
     sliced: Option<Sliced<W>>,
 }
+
+type Rows<'a, W> = dyn Fn(Range<usize>, &mut CsrBuilder<W>) -> Result<()> + Sync + 'a;
 
 /// Builds a [`Csr`] row by row.
 pub(crate) struct CsrBuilder<W> {
@@ -70,7 +74,7 @@ impl<W: Field> CsrBuilder<W> {
 
 impl<W: Field> Csr<W> {
     fn of(plan: SpmmPlan, values: Vec<W>) -> Self {
-        Self { plan, values, sliced: None }
+        Self { lanes: plan.native().0.lanes.clone(), plan, values, sliced: None }
     }
 
     /// The matrix with the pattern `rows`, where `value` gives the value of each slot.
@@ -80,6 +84,45 @@ impl<W: Field> Csr<W> {
                 out.iter_mut().zip(share).for_each(|(out, entry)| *out = value(rows.slot(entry)));
             })?;
         Ok(Self::of(SpmmPlan::from_rows(rows.clone().without_slots()), values))
+    }
+
+    /// The matrix of this `shape` to which `body` appends ranges of rows, in parallel. `work` is about the
+    /// number of entries that it reads.
+    pub(crate) fn by_rows(
+        ctx: &Context,
+        shape: [usize; 2],
+        work: usize,
+        body: &Rows<W>,
+    ) -> Result<Self> {
+        let shares = ctx.split(shape[0], 4 * work);
+        let capacity = work.min(8 * shape[0]) / shares.len();
+        let pieces = ctx.map(shares, |share| {
+            let mut rows = CsrBuilder::new(capacity)?;
+            body(share, &mut rows).map(|()| rows)
+        })?;
+        let (len, mut starts, mut end) =
+            (pieces.iter().map(|own| own.values.len()).sum(), memory::reserved(shape[0] + 1)?, 0);
+        starts.push(0);
+        let mut shares = Vec::new();
+        for own in &pieces {
+            starts.extend(own.starts[1..].iter().map(|start| end + start));
+            shares.push(end..end + own.values.len());
+            end += own.values.len();
+        }
+        let values = memory::filled(ctx, shares.clone(), &|piece, _, out| {
+            out.copy_from_slice(&pieces[piece].values)
+        })?;
+        let columns = with_width!(shape[1].max(len), I => I::share(memory::filled(ctx, shares, &|piece, _, out| {
+            out.iter_mut().zip(&pieces[piece].columns).for_each(|(out, &column)| *out = I::new(column));
+        })?));
+        let arrays = [Indices::from_slice(&starts, shape[1].max(len))?, columns];
+        Ok(Self::of(SpmmPlan::from_rows(Lanes::new(ctx, arrays, shape[1])?), values))
+    }
+
+    /// This matrix in another type.
+    pub(crate) fn cast<U: Field>(&self, ctx: &Context) -> Result<Csr<U>> {
+        let cast = Csr::new(ctx, self.lanes(), |entry| self.values[entry].cast())?;
+        if self.sliced.is_some() { cast.sliced(ctx) } else { Ok(cast) }
     }
 
     /// Prepares for many matrix-vector products, by adding a `Sliced` copy if the pattern suits
@@ -94,8 +137,9 @@ impl<W: Field> Csr<W> {
     }
 
     /// The row offsets and column indices.
+    #[inline]
     pub fn lanes(&self) -> &Lanes {
-        self.view().lanes
+        &self.lanes
     }
 
     /// The pattern, as the SpMM and SDDMM kernels take it.
@@ -115,20 +159,62 @@ impl<W: Field> Csr<W> {
         lanes.range(row).map(|entry| (lanes.indices().at(entry), self.values[entry]))
     }
 
+    /// A number for each row, computed in parallel.
+    pub(crate) fn per_row<U: bytemuck::Pod + Send>(
+        &self,
+        ctx: &Context,
+        each: impl Fn(usize) -> U + Sync,
+    ) -> Result<Vec<U>> {
+        memory::filled(ctx, self.lanes.split(ctx, 2), &|_, share, out| {
+            out.iter_mut().zip(share).for_each(|(out, row)| *out = each(row))
+        })
+    }
+
+    /// The diagonal entry of a row, or zero if it is not stored.
+    #[inline]
+    pub(crate) fn on_diagonal(&self, row: usize) -> W {
+        let entries = self.lanes.range(row);
+        let found = with_indices!(self.lanes.indices(), columns => columns[entries.clone()].iter().position(|own| own.get() == row));
+        found.map_or(W::ZERO, |at| self.values[entries.start + at])
+    }
+
     /// The diagonal, with zeros where it is not stored.
     pub fn diagonal(&self) -> Result<Vec<W>> {
-        let each = |row: usize| {
-            self.row(row).find(|entry| entry.0 == row).map_or(W::ZERO, |entry| entry.1)
-        };
-        memory::collected((0..self.shape()[0]).map(each))
+        self.per_row(&Context::alone(), |row| self.on_diagonal(row))
+    }
+
+    /// The 1-norm of a row.
+    #[inline]
+    pub(crate) fn row_size(&self, row: usize) -> f64 {
+        self.values[self.lanes.range(row)].iter().map(|value| value.modulus()).sum()
     }
 
     /// The 1-norm of each row.
     pub fn row_sizes(&self) -> Result<Vec<f64>> {
-        let each = |row: usize| {
-            self.values[self.lanes().range(row)].iter().map(|value| value.modulus()).sum()
-        };
-        memory::collected((0..self.shape()[0]).map(each))
+        self.per_row(&Context::alone(), |row| self.row_size(row))
+    }
+
+    /// Whether each entry has a mirror image, from whose conjugate it differs by at most `tolerance` times
+    /// the geometric mean of their `diagonal` entries.
+    pub(crate) fn is_hermitian(&self, diagonal: &[W], tolerance: f64) -> Result<bool> {
+        // For each earlier row, its first entry right of the diagonal that has not met its image.
+        let (lanes, mut unmet) = (&self.lanes, memory::reserved::<usize>(diagonal.len())?);
+        let roots =
+            memory::collected(diagonal.iter().map(|value| (tolerance * value.size()).sqrt()))?;
+        with_indices!(lanes.indices(), columns => for row in 0..diagonal.len() {
+            let mut own = lanes.range(row);
+            while let Some(column) = columns[own.clone()].first().map(|own| own.get()).filter(|&own| own <= row) {
+                let image = unmet.get_mut(column).map_or(own.start, |next| std::mem::replace(next, *next + 1));
+                if columns.get(image).map(|own| own.get()) != Some(row)
+                    || (self.values[image].conjugate() - self.values[own.start]).size() > roots[row] * roots[column]
+                {
+                    return Ok(false);
+                }
+                own.start += 1;
+            }
+            unmet.push(own.start);
+        });
+        Ok(unmet.iter().enumerate().all(|(row, &next)| next == lanes.range(row).end))
     }
 
     /// One row of `|A| |x|`.

@@ -15,10 +15,12 @@ use sparsa_factor::{Columns, LuAnalysis, SymmetricAnalysis};
 
 use super::error::out_of_memory;
 use super::job::Job;
+use super::locality::Renumbered;
 use super::matching::structural;
+use super::mirror::{Mirror, UNSTORED};
 
 /// With at least this many entries, computing an ordering may take long.
-const LONG_ORDERING: usize = 1 << 17;
+const LONG_ORDERING: usize = 1 << 19;
 /// A row counts as dense if it has more than `DENSE_ROW[0]` entries, and more than `DENSE_ROW[1]`
 /// times the mean.
 const DENSE_ROW: [usize; 2] = [64, 8];
@@ -38,6 +40,7 @@ pub(crate) struct SquarePattern {
     matched: OnceLock<Option<Arc<RowOrder>>>,
     /// The row order of the most recent weighted matching, which depends on the values.
     weighted: Mutex<Option<Arc<RowOrder>>>,
+    renumbered: Mutex<Option<Arc<Renumbered>>>,
 }
 
 /// A permutation of the rows that leaves no structural zero on the diagonal.
@@ -48,46 +51,9 @@ pub(crate) struct RowOrder {
     square: OnceLock<Box<SquarePattern>>,
 }
 
-/// The upper triangle of the pattern of `A + Aᵀ` in CSC form, including the whole diagonal.
-#[derive(Debug)]
-pub(crate) struct Mirror {
-    pub upper: Arc<Columns>,
-    /// The slots of `A[i, j]` and of its mirror image `A[j, i]`, or `usize::MAX` where one is not
-    /// stored.
-    pub slots: Vec<[usize; 2]>,
-}
-
 impl RowOrder {
     fn new(rows: Vec<usize>) -> Arc<Self> {
         Arc::new(Self { rows, square: OnceLock::new() })
-    }
-}
-
-impl Mirror {
-    fn new(rows: &Lanes, columns: &Lanes) -> Result<Self> {
-        let most = rows.len() + rows.count();
-        let mut upper =
-            Columns { starts: memory::reserved(rows.count() + 1)?, rows: memory::reserved(most)? };
-        let mut slots = memory::reserved(most)?;
-        upper.starts.push(0);
-        for lane in 0..rows.count() {
-            let mut sides = [columns, rows].map(|lanes| entries(lanes, lane).peekable());
-            loop {
-                let next = sides.iter_mut().filter_map(|side| Some(side.peek()?.0));
-                let row = next.fold(lane, usize::min);
-                upper.rows.push(row);
-                slots.push(sides.each_mut().map(|side| {
-                    side.next_if(|entry| entry.0 == row).map_or(usize::MAX, |entry| entry.1)
-                }));
-                if row == lane {
-                    break;
-                }
-            }
-            upper.starts.push(upper.rows.len());
-        }
-        upper.rows.shrink_to_fit();
-        slots.shrink_to_fit();
-        Ok(Self { upper: Arc::new(upper), slots })
     }
 }
 
@@ -115,8 +81,8 @@ pub(crate) fn get_or_try_init<T>(
 impl SquarePattern {
     /// A pattern with no analysis computed yet.
     pub fn new(plan: SpmmPlan, slots: Range<usize>) -> Self {
-        let (mirror, symmetric, lu, matched, weighted) = Default::default();
-        Self { plan, slots, mirror, symmetric, lu, matched, weighted }
+        let (mirror, symmetric, lu, matched, weighted, renumbered) = Default::default();
+        Self { plan, slots, mirror, symmetric, lu, matched, weighted, renumbered }
     }
 
     /// The number of rows, which is also the number of columns.
@@ -132,17 +98,16 @@ impl SquarePattern {
 
     /// The symmetrised pattern, which pairs each entry with its mirror image.
     pub fn mirror(&self) -> Result<&Mirror> {
-        get_or_try_init(&self.mirror, || Mirror::new(self.rows(false)?, self.rows(true)?))
+        get_or_try_init(&self.mirror, || Mirror::new(self.rows(false)?, || self.rows(true)))
     }
 
-    /// Whether at least half of the diagonal is stored, and at least half of the other entries have
+    /// Whether at least half of the diagonal is stored, and whether at least half of the other entries have
     /// a mirror image.
-    pub fn is_nearly_symmetric(&self) -> Result<bool> {
-        let Mirror { upper, slots } = self.mirror()?;
-        let diagonal =
-            upper.starts[1..].iter().filter(|&&end| slots[end - 1][0] != usize::MAX).count();
-        Ok(2 * diagonal >= self.order()
-            && 4 * (slots.len() - self.order()) <= 3 * (self.slots.len() - diagonal))
+    pub fn likeness(&self) -> Result<[bool; 2]> {
+        let mirror = self.mirror()?;
+        let diagonal = mirror.diagonal().filter(|&slot| slot != UNSTORED).count();
+        let pairs = mirror.slots.len() - self.order();
+        Ok([2 * diagonal >= self.order(), 4 * pairs <= 3 * (self.slots.len() - diagonal)])
     }
 
     /// The rows that are far longer than the mean, as `(row, length)`.
@@ -162,7 +127,8 @@ impl SquarePattern {
     pub fn symmetric(&self, ctx: &Context) -> Result<&Arc<SymmetricAnalysis>> {
         get_or_try_init(&self.symmetric, || {
             let upper = self.mirror()?.upper.clone();
-            let analysis = self.ordering().run(ctx, move |_| SymmetricAnalysis::new(&upper))?;
+            let job = Job { parallel: true, ..self.ordering() };
+            let analysis = job.run(ctx, move |control| SymmetricAnalysis::new(&upper, control))?;
             analysis.map(Arc::new).map_err(out_of_memory(self.slots.len()))
         })
     }
@@ -170,9 +136,9 @@ impl SquarePattern {
     /// The column ordering for LU with partial pivoting.
     pub fn lu(&self, ctx: &Context) -> Result<&Arc<LuAnalysis>> {
         get_or_try_init(&self.lu, || {
-            let (columns, copy) =
-                (self.rows(true)?, |indices: &Indices| memory::collected(indices.iter()));
-            let (starts, rows) = (copy(columns.offsets())?, copy(columns.indices())?);
+            let columns = self.mirror().and(self.rows(true))?;
+            let starts = memory::collected(columns.offsets().iter())?;
+            let rows = memory::collected(columns.indices().iter().map(|row| row as u32))?;
             let analysis =
                 self.ordering().run(ctx, |_| LuAnalysis::new(Columns { starts, rows }))?;
             analysis.map(Arc::new).map_err(out_of_memory(self.slots.len()))
@@ -184,6 +150,17 @@ impl SquarePattern {
     pub fn matched(&self, ctx: &Context) -> Result<Option<&Arc<RowOrder>>> {
         let make = || Ok(structural(ctx, self.rows(false)?)?.map(RowOrder::new));
         Ok(get_or_try_init(&self.matched, make)?.as_ref())
+    }
+
+    /// The pattern in an order that suits products, in which each `group` of rows stays together.
+    pub fn renumbered(&self, ctx: &Context, group: usize) -> Result<Option<Arc<Renumbered>>> {
+        let kept = lock_briefly(&self.renumbered).and_then(|kept| kept.clone());
+        if kept.as_ref().is_some_and(|kept| kept.group == group) {
+            return Ok(kept);
+        }
+        let made = Renumbered::new(ctx, self.rows(false)?, group)?.map(Arc::new);
+        lock_briefly(&self.renumbered).into_iter().for_each(|mut kept| kept.clone_from(&made));
+        Ok(made)
     }
 
     /// Wraps the row order `rows`. If it equals the previous one, its symbolic analysis is reused.
@@ -239,11 +216,15 @@ impl Weigh for SquarePattern {
             matched.square.get().iter().for_each(|square| square.weigh(scale));
         }
         // An analysis holds a few words for each entry.
-        let analyses =
-            [self.mirror.get().is_some(), self.symmetric.get().is_some(), self.lu.get().is_some()];
+        let analyses = [
+            self.mirror.get().is_some(),
+            self.symmetric.get().is_some(),
+            self.lu.get().is_some(),
+            lock_briefly(&self.renumbered).is_some_and(|own| own.is_some()),
+        ];
         scale.add(
             size_of::<Self>()
-                + 24 * self.slots.len() * analyses.iter().filter(|&&made| made).count(),
+                + 16 * self.slots.len() * analyses.iter().filter(|&&made| made).count(),
         );
     }
 }

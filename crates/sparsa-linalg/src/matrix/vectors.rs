@@ -7,6 +7,9 @@ use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
 use sparsa_base::memory;
 use sparsa_core::field::{Field, dot};
+use sparsa_factor::Dense;
+
+use super::error::out_of_memory;
 
 /// Vectors are processed in blocks of this many elements, so that several passes stay in the L1
 /// cache.
@@ -107,9 +110,9 @@ pub(crate) fn coefficients<W: Field>(
         ctx.isa.run(
             #[inline(always)]
             || {
-                sums.iter_mut()
-                    .zip(basis)
-                    .for_each(|(sum, own)| *sum = dot(&own[block.clone()], &vector[block.clone()]));
+                for (sum, own) in sums.iter_mut().zip(basis) {
+                    *sum = dot(&own[block.clone()], &vector[block.clone()]);
+                }
             },
         )
     })
@@ -164,41 +167,47 @@ pub(crate) fn orthogonalize<W: Field>(
     Ok((total, left))
 }
 
-/// The linear combinations of `basis` whose coefficients are the columns of the column-major
-/// `columns`.
-pub(crate) fn combinations<W: Field>(
+/// Overwrites the first vectors of `basis` with the linear combinations of all of them whose coefficients
+/// are the columns of the column-major `columns`.
+pub(crate) fn recombine<W: Field>(
     ctx: &Context,
-    basis: &[&[W]],
+    basis: &mut [Vec<W>],
     columns: &[f64],
-) -> Result<Vec<Vec<W>>> {
-    const AT_ONCE: usize = 4;
-    let (len, mut made) = (basis[0].len(), Vec::new());
-    // Computing several combinations together reads the basis from memory only once.
-    for group in columns.chunks(AT_ONCE * basis.len()) {
-        let mut outs = [const { Vec::new() }; AT_ONCE];
-        outs.iter_mut().try_for_each(|out| memory::zeroed(len).map(|zeros| *out = zeros))?;
-        blocks(
-            ctx,
-            [len, 0, AT_ONCE * basis.len()],
-            outs.each_mut().map(|out| &mut out[..]),
-            &|block, mut outs, _| {
-                ctx.isa.run(
-                    #[inline(always)]
-                    || {
-                        for (k, own) in basis.iter().enumerate() {
-                            for (out, column) in outs.iter_mut().zip(group.chunks(basis.len())) {
-                                out.iter_mut()
-                                    .zip(&own[block.clone()])
-                                    .for_each(|(out, value)| *out += value.scaled(column[k]));
-                            }
-                        }
-                    },
-                )
-            },
-        )?;
-        made.extend(outs.into_iter().take(group.len() / basis.len()));
-    }
-    Ok(made)
+) -> Result<()> {
+    let (len, count, kept) = (basis[0].len(), basis.len(), columns.len() / basis.len());
+    let factors = memory::collected(columns.iter().map(|factor| factor.cast::<W>()))?;
+    let mut rests: Vec<_> = basis.iter_mut().map(Vec::as_mut_slice).collect();
+    let tasks =
+        ctx.split(len.div_ceil(BLOCK), len.saturating_mul(count)).into_iter().map(|share| {
+            let rows = len.min(share.end * BLOCK) - share.start * BLOCK;
+            Vec::from_iter(
+                rests.iter_mut().map(|rest| rest.split_off_mut(..rows).unwrap_or_default()),
+            )
+        });
+    let done = ctx.map(tasks, |mut own| {
+        let most = BLOCK.min(own[0].len());
+        let (mut given, mut made) = (memory::reserved(count * most)?, memory::zeroed(kept * most)?);
+        for start in (0..own[0].len()).step_by(BLOCK) {
+            let rows = start..own[0].len().min(start + BLOCK);
+            given.clear();
+            own.iter().for_each(|vector| given.extend_from_slice(&vector[rows.clone()]));
+            let dense = |values, shape: [usize; 2]| Dense {
+                values,
+                shape,
+                stride: shape[1],
+                transposed: false,
+            };
+            let (left, right) =
+                (dense(&factors, [kept, count]), dense(&given, [count, rows.len()]));
+            let made = &mut made[..kept * rows.len()];
+            W::product(left, right, made).map_err(out_of_memory(len))?;
+            own.iter_mut()
+                .zip(made.chunks_exact(rows.len()))
+                .for_each(|(vector, made)| vector[rows.clone()].copy_from_slice(made));
+        }
+        Ok(())
+    });
+    done.map(drop)
 }
 
 pub(crate) fn slices<W>(vectors: &[Vec<W>]) -> Vec<&[W]> {

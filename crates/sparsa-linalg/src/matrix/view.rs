@@ -4,16 +4,18 @@ use std::sync::Arc;
 
 use sparsa_base::error::{Error, Result, SolverError};
 use sparsa_base::executor::Context;
-use sparsa_base::memory;
+use sparsa_base::indices::Index;
+use sparsa_base::{memory, with_indices};
 use sparsa_core::field::{Field, all_finite};
 use sparsa_core::primitive::spmm::kernel as spmm;
 
-use super::square::{Mirror, RowOrder, SquarePattern, entries};
+use super::mirror::{Mirror, UNSTORED};
+use super::square::{RowOrder, SquarePattern, entries};
 
 /// How far `A[i, j]` and `conj(A[j, i])` may differ in a Hermitian matrix, in units of ε times
 /// their own magnitude or that of the diagonal. Assembly leaves such differences, and the rounding
 /// errors of Cholesky are as large.
-const ASYMMETRY: f64 = 16.0;
+pub(crate) const ASYMMETRY: f64 = 16.0;
 
 /// A borrowed square sparse matrix.
 #[derive(Clone, Copy)]
@@ -91,8 +93,8 @@ impl<'a, T: Field> Matrix<'a, T> {
     /// The value in a slot of [`SquarePattern::mirror`], which is zero for an entry that is not
     /// stored.
     #[inline]
-    pub(crate) fn at(&self, slot: usize) -> T {
-        self.values.get(slot).copied().unwrap_or(T::ZERO)
+    pub(crate) fn at(&self, slot: u32) -> T {
+        self.values.get(slot as usize).copied().unwrap_or(T::ZERO)
     }
 
     /// `out = A x`, or `out = Aᵀ x`, for a row-major `x`.
@@ -105,52 +107,61 @@ impl<'a, T: Field> Matrix<'a, T> {
     /// The upper triangle of `(A + Aᴴ) / 2`, in the order of [`SquarePattern::mirror`]. Fails
     /// unless the matrix is Hermitian to within rounding.
     pub(crate) fn hermitian<U: Field>(&self, ctx: &Context) -> Result<Vec<U>> {
+        self.upper_triangle(ctx, true)
+    }
+
+    /// [`Self::hermitian`], or unless it `conjugates` the same for `(A + Aᵀ) / 2`.
+    pub(crate) fn upper_triangle<U: Field>(
+        &self,
+        ctx: &Context,
+        conjugates: bool,
+    ) -> Result<Vec<U>> {
         let mirror = self.square.mirror()?;
-        let (starts, rows) = (&mirror.upper.starts, &mirror.upper.rows);
-        let root = |end: &usize| self.at(mirror.slots[end - 1][0]).size().sqrt();
-        let (roots, mut upper) =
-            (memory::collected(starts[1..].iter().map(root))?, memory::zeroed::<U>(rows.len())?);
-        let mut rest = &mut upper[..];
-        let tasks = ctx.split(roots.len(), rows.len()).into_iter().map(|columns| {
-            (
-                rest.split_off_mut(..starts[columns.end] - starts[columns.start])
-                    .unwrap_or_default(),
-                columns,
-            )
-        });
-        ctx.map(tasks, |(means, columns)| {
-            let first = starts[columns.start];
-            for column in columns {
-                for entry in starts[column]..starts[column + 1] {
-                    let (row, [own, image]) =
-                        (rows[entry], mirror.slots[entry].map(|slot| self.at(slot)));
-                    let gap = image.conjugate() - own;
-                    if gap.size()
+        let roots = memory::collected(mirror.diagonal().map(|slot| self.at(slot).size().sqrt()))?;
+        let mut upper = memory::zeroed::<U>(mirror.slots.len())?;
+        mirror.for_each_column(ctx, &mut upper, &|column, entries, means| {
+            let pairs = mirror.upper.rows[entries.clone()].iter().zip(&mirror.slots[entries]);
+            for (mean, (&row, slots)) in means.iter_mut().zip(pairs) {
+                let (row, [own, image]) = (row as usize, slots.map(|slot| self.at(slot)));
+                let gap = if conjugates { image.conjugate() } else { image } - own;
+                if gap != T::ZERO
+                    && gap.size()
                         > ASYMMETRY * T::EPSILON * own.size().max(roots[row] * roots[column])
-                    {
-                        let (member, advice) =
-                            (self.member, ", or to solve use the method lu, gmres or bicgstab");
-                        return Err(
-                            SolverError::NotHermitian { member, row, column, advice }.into()
-                        );
-                    }
-                    means[entry - first] = own.cast::<U>() + gap.cast::<U>().scaled(0.5);
+                {
+                    let (member, advice) =
+                        (self.member, ", or to solve use the method lu, gmres or bicgstab");
+                    return Err(SolverError::NotHermitian { member, row, column, advice }.into());
                 }
+                *mean = own.cast::<U>() + gap.cast::<U>().scaled(0.5);
             }
             Ok(())
         })?;
         Ok(upper)
     }
 
+    /// For each row, the largest magnitude of an entry times the scale of its column, if there are `scales`.
+    pub(crate) fn row_maxima(&self, ctx: &Context, scales: Option<&[f64]>) -> Result<Vec<f64>> {
+        let rows = self.square.rows(false)?;
+        memory::filled(ctx, rows.split(ctx, 1), &|_, share, out| {
+            with_indices!(rows.indices(), columns => for (row, out) in share.zip(out) {
+                *out = rows.range(row).fold(0.0, |most, entry| {
+                    let size = self.values[rows.slot(entry)].size() * scales.map_or(1.0, |own| own[columns[entry].get()]);
+                    if size > most { size } else { most }
+                });
+            });
+        })
+    }
+
     /// Whether the asymmetry of each mirrored pair is too small to show in either its row or its
-    /// column of the inverse. [`Self::hermitian`] allows more asymmetry where the diagonal varies
+    /// column of the inverse. [`Self::upper_triangle`] allows more asymmetry where the diagonal varies
     /// in magnitude.
-    pub(crate) fn has_hermitian_inverse(&self) -> Result<bool> {
+    pub(crate) fn has_symmetric_inverse(&self, conjugates: bool) -> Result<bool> {
         let Mirror { upper, slots } = self.square.mirror()?;
         let diagonal = |row: usize| self.at(slots[upper.starts[row + 1] - 1][0]).size();
         Ok(upper.positions().zip(slots).all(|((row, column), pair)| {
             let [own, image] = pair.map(|slot| self.at(slot));
-            let gap = (image.conjugate() - own).size() / (ASYMMETRY * T::EPSILON);
+            let gap = (if conjugates { image.conjugate() } else { image } - own).size()
+                / (ASYMMETRY * T::EPSILON);
             gap <= own.size() || gap <= diagonal(row).min(diagonal(column))
         }))
     }
@@ -161,8 +172,8 @@ impl<'a, T: Field> Matrix<'a, T> {
         for (mean, &[own, image]) in
             self.hermitian::<U>(ctx)?.into_iter().zip(&self.square.mirror()?.slots)
         {
-            if own.max(image) < values.len() {
-                (values[image], values[own]) = (mean.conjugate(), mean);
+            if own.max(image) != UNSTORED {
+                (values[image as usize], values[own as usize]) = (mean.conjugate(), mean);
             }
         }
         Ok(values)

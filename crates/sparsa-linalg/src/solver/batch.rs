@@ -21,6 +21,8 @@ pub(crate) struct PreparedBatch<T: Field> {
     pub operands: Vec<Arc<Self>>,
     /// A copy of the values, by which a later run recognises this state.
     pub values: Vec<T>,
+    /// A copy of the dense vectors that came with the matrices.
+    pub vectors: Vec<T>,
     /// Each prepared matrix, or its numerical failure.
     pub matrices: Vec<Result<Box<dyn Prepared<T>>>>,
 }
@@ -30,11 +32,11 @@ impl<T: Field> PreparedBatch<T> {
         self.matrices[number].as_deref().map_err(Clone::clone)
     }
 
-    /// Whether this is exactly what `solver` would prepare from these `values` and `operands`.
+    /// Whether this is exactly what `solver` would prepare from these `values`, `vectors` and `operands`.
     pub fn matches(
         &self,
         solver: &(impl LinearSolver<T> + ?Sized),
-        values: &[T],
+        [values, vectors]: [&[T]; 2],
         operands: &[Arc<Self>],
     ) -> bool {
         let (origin, bytes) = (&*self.solver as &dyn Any, bytemuck::cast_slice::<T, u8>);
@@ -42,6 +44,7 @@ impl<T: Field> PreparedBatch<T> {
         self.operands.iter().map(Arc::as_ptr).eq(operands.iter().map(Arc::as_ptr))
             && (solver.dyn_eq(origin) || (0..self.matrices.len()).all(is_reusable))
             && bytes(&self.values) == bytes(values)
+            && bytes(&self.vectors) == bytes(vectors)
     }
 }
 
@@ -51,7 +54,9 @@ impl<T: Field> Weigh for PreparedBatch<T> {
     fn weigh(&self, scale: &mut Scale) {
         let entries = self.values.len() / self.matrices.len().max(1);
         let bytes = self.matrices.iter().flatten().map(|prepared| prepared.bytes(entries));
-        scale.add(size_of_val(&self.values[..]) + bytes.sum::<usize>());
+        scale.add(
+            size_of_val(&self.values[..]) + size_of_val(&self.vectors[..]) + bytes.sum::<usize>(),
+        );
     }
 }
 

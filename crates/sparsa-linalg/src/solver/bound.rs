@@ -10,6 +10,7 @@ use sparsa_base::pattern::Pattern;
 use sparsa_base::{cache, memory, shape};
 use sparsa_core::field::{Field, with_field};
 use sparsa_core::program::{Builder, Inputs, Primitive, Residuals, State, Type, Var, filling};
+use sparsa_factor::LANES;
 
 use super::batch::{BatchOperand, PreparedBatch};
 use super::interface::{AnySolver, ApproximateSolve, LinearSolver, Prepared};
@@ -46,6 +47,8 @@ pub struct BoundSolver {
     pub(crate) config: SolverConfig,
     /// The solvers of the auxiliary matrices, such as one whose factors are the preconditioner.
     pub(crate) operands: Vec<Self>,
+    /// The number of elements of the dense vectors that follow the values, or 0 without such an input.
+    pub(crate) vectors: usize,
 }
 
 impl BoundSolver {
@@ -56,7 +59,13 @@ impl BoundSolver {
         pattern: &Pattern,
         config: SolverConfig,
     ) -> Result<Self> {
-        Ok(Self { name, stack: MatrixStack::of(ctx, pattern)?, config, operands: Vec::new() })
+        Ok(Self {
+            name,
+            stack: MatrixStack::of(ctx, pattern)?,
+            config,
+            operands: Vec::new(),
+            vectors: 0,
+        })
     }
 
     /// Adds the step that prepares the matrices, and returns its state. `values` are those of the
@@ -96,14 +105,20 @@ impl BoundSolver {
         if count == 0 || stack.order == 0 {
             return Ok(None);
         }
-        let mut operands = Vec::new();
-        for (operand, &input) in self.operands.iter().zip(&inputs[1..]) {
+        let (mut operands, mut members, mut rest) = (Vec::new(), Vec::new(), &inputs[1..]);
+        let vectors = if self.vectors > 0 { rest[0].as_slice::<T>()? } else { &[] };
+        if vectors.len() != self.vectors {
+            return Err(Error::value("B", "batched", "all matrices share their near-null vectors"));
+        }
+        for operand in &self.operands {
+            let own = rest.split_off(..1 + usize::from(operand.vectors > 0)).unwrap_or_default();
             let empty = || Error::value("the order of a preconditioner", 0, "it must be positive");
-            operands.push(operand.batch::<T>(ctx, &[input], given)?.ok_or_else(empty)?);
+            operands.push(operand.batch::<T>(ctx, own, given)?.ok_or_else(empty)?);
+            members.push(own[0]);
         }
         let matches = |batch: &Arc<PreparedBatch<T>>| {
             (batch.pattern, batch.matrices.len()) == (stack.pattern, count)
-                && batch.matches(&**solver, values, &operands)
+                && batch.matches(&**solver, [values, vectors], &operands)
         };
         let alive = || stack.registry.candidates(values).into_iter().find(matches);
         if let Some(batch) = given.of_type().find(matches).or_else(alive) {
@@ -112,17 +127,33 @@ impl BoundSolver {
         memory::check(count as f64, PREPARED_BYTES)?;
         let (values, (outside, inside)) =
             (copy(values)?, ctx.nest(count, 64 * values.len() / count));
-        let matrices = outside.map(0..count, |number| {
-            let own = self.operands_of(number, &operands, inputs);
-            keep_numerical(checked_prepare(
-                &inside,
-                &**solver,
-                stack.matrix(&values, number, count),
-                &own,
-            ))
+        let is_many = stack.squares.len() == 1 && stack.order <= SMALL_ORDER && count >= 2 * LANES;
+        let group = if is_many && operands.is_empty() { LANES } else { 1 };
+        let groups = outside.map((0..count).step_by(group), |first| {
+            let numbers = first..count.min(first + group);
+            let own: Vec<_> =
+                numbers.clone().map(|number| stack.matrix(&values, number, count)).collect();
+            let mut together =
+                if group > 1 { solver.prepare_together(&inside, &own)? } else { Vec::new() };
+            together.resize_with(own.len(), || None);
+            let each = numbers.zip(own).zip(together).map(|((number, matrix), made)| match made {
+                Some(prepared) => Ok(Ok(prepared)),
+                None if self.vectors > 0 => keep_numerical(
+                    solver
+                        .check(matrix)
+                        .and_then(|()| solver.prepare_with(&inside, matrix, vectors)),
+                ),
+                None => {
+                    let own = self.operands_of(number, &operands, (inputs[0], &members));
+                    keep_numerical(checked_prepare(&inside, &**solver, matrix, &own))
+                }
+            });
+            each.collect::<Result<Vec<_>>>()
         })?;
-        let (pattern, solver) = (stack.pattern, solver.clone());
-        let batch = Arc::new(PreparedBatch { pattern, solver, operands, values, matrices });
+        let matrices = memory::gathered(groups.into_iter().flatten())?;
+        let (pattern, solver, vectors) = (stack.pattern, solver.clone(), copy(vectors)?);
+        let batch =
+            Arc::new(PreparedBatch { pattern, solver, operands, values, vectors, matrices });
         stack.registry.add(&batch.values, &batch);
         // The first factorisation has also added a symbolic analysis to the pattern's cache.
         cache::grew(48 * stack.whole.nnz());
@@ -134,12 +165,12 @@ impl BoundSolver {
         &self,
         number: usize,
         batches: &[Arc<PreparedBatch<T>>],
-        inputs: &[Input],
+        (own, others): (Input, &[Input]),
     ) -> Vec<Arc<dyn ApproximateSolve<T>>> {
-        let members = |input: usize| Extent::PerEntry.split(inputs[input].shape()).0;
+        let members = Extent::PerEntry.split(own.shape()).0;
         let each = self.operands.iter().zip(batches).enumerate().map(|(k, (operand, batch))| {
-            let strides = shape::strides(members(k + 1));
-            let member = shape::offset(number / self.stack.squares.len(), members(0), &strides);
+            let strides = shape::strides(Extent::PerEntry.split(others[k].shape()).0);
+            let member = shape::offset(number / self.stack.squares.len(), members, &strides);
             let (stack, squares) = (operand.stack.clone(), operand.stack.squares.len());
             let number = member * squares + number % squares;
             Arc::new(BatchOperand { stack, batch: batch.clone(), number }) as _
@@ -184,6 +215,8 @@ impl BoundSolver {
 
 /// About the least memory that a prepared matrix takes, however small the matrix is.
 const PREPARED_BYTES: usize = 256;
+/// Matrices of a higher order are never prepared together.
+const SMALL_ORDER: usize = 1 << 11;
 
 fn checked_prepare<T: Field>(
     ctx: &Context,

@@ -38,6 +38,29 @@ pub trait LinearSolver<T: Field>: DynEq {
         operands: &[Arc<dyn ApproximateSolve<T>>],
     ) -> Result<Box<dyn Prepared<T>>>;
 
+    /// [`Self::prepare`] for an auxiliary matrix that comes with dense `vectors`, as the columns of a
+    /// row-major array. By default they are ignored.
+    fn prepare_with(
+        &self,
+        ctx: &Context,
+        matrix: Matrix<T>,
+        vectors: &[T],
+    ) -> Result<Box<dyn Prepared<T>>> {
+        let _ = vectors;
+        self.prepare(ctx, matrix, &[])
+    }
+
+    /// Checks and prepares a few small matrices with one pattern, where that is faster than one by one.
+    /// Those that get no result, as by default, go to [`Self::prepare`].
+    fn prepare_together(
+        &self,
+        ctx: &Context,
+        matrices: &[Matrix<T>],
+    ) -> Result<Vec<Option<Box<dyn Prepared<T>>>>> {
+        let _ = (ctx, matrices);
+        Ok(Vec::new())
+    }
+
     /// Validates a matrix before [`Self::prepare`]. By default all its values must be finite.
     fn check(&self, matrix: Matrix<T>) -> Result<()> {
         matrix.check_finite()
@@ -118,11 +141,13 @@ impl<'a, T> SolveTask<'a, T> {
 }
 
 /// What a solver reports along with its solution.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Report {
     /// How many columns the solver filled with NaN on purpose. If there are none, a solution that
     /// is not finite counts as an overflow.
     pub failed_columns: usize,
+    /// For each column of an iteration, its steps and whether it has converged.
+    pub iterations: Vec<(usize, bool)>,
 }
 
 /// An auxiliary matrix of a solve, together with what its own solver has prepared.

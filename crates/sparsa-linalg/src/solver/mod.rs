@@ -5,6 +5,7 @@
 //! outputs a state. The second solves with that state. The state has no derivative: the rules are
 //! implicit, from `A x = b`, and pass the same state to every solve that they add.
 
+mod attempt;
 pub(crate) mod batch;
 pub(crate) mod bound;
 pub(crate) mod interface;

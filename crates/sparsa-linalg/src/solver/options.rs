@@ -113,6 +113,8 @@ pub struct SolveOptions {
     pub purpose: Purpose,
     /// The stopping criteria, which a direct solver ignores.
     pub stopping: Stopping,
+    /// Whether an iteration that does not converge gives its last iterate, and says so in its report.
+    pub may_fall_short: bool,
     /// With [`OnFailure::Nan`], a solver may fill single columns with NaN. If it returns a
     /// numerical error instead, all its columns become NaN.
     pub on_failure: OnFailure,

@@ -10,6 +10,7 @@ use sparsa_core::ops::Planned;
 use sparsa_core::ops::planner::{Planner, Sparse, Value, plan};
 use sparsa_core::program::Var;
 
+use super::attempt::PARTS;
 use super::bound::{BoundSolver, MatrixKernel, SolverConfig};
 use super::solve::Solve;
 use crate::planning::{
@@ -21,11 +22,55 @@ use crate::planning::{
 pub struct SolveInputs<'a> {
     /// Whether to solve with the conjugate transpose.
     pub adjoint: bool,
+    /// Whether an iteration may run out of steps. The result then has a new first dimension: the solution,
+    /// and in each of its rows whether the column has failed, the steps, and the relative residual.
+    pub reports: bool,
     /// The initial guess of an iterative method.
     pub guess: Option<&'a Operand>,
-    /// Auxiliary square matrices, each with the solver that prepares it. Each is a single matrix
-    /// or has the batch dimensions of `a`. They get no gradient.
-    pub operands: &'a [(&'a Structure, SolverConfig)],
+    /// Auxiliary square matrices. Each is a single matrix or has the batch dimensions of `a`. They get no gradient.
+    pub operands: &'a [Auxiliary<'a>],
+}
+
+/// An auxiliary square matrix of a solve.
+#[derive(Debug, Clone)]
+pub struct Auxiliary<'a> {
+    /// The matrix.
+    pub matrix: &'a Structure,
+    /// The solver that prepares it.
+    pub config: SolverConfig,
+    /// Vectors for [`prepare_with`](crate::LinearSolver::prepare_with), whose operand follows the matrix.
+    pub vectors: Option<&'a Operand>,
+}
+
+/// Adds the operands of an auxiliary matrix.
+fn operands_of(b: &mut Planner, own: &Auxiliary) -> (Sparse, Option<Value>) {
+    (b.sparse(own.matrix), own.vectors.map(|vectors| b.operand(vectors)))
+}
+
+/// The solver of a square `matrix`, and the elements of its `vectors` as a flat array.
+fn bound(
+    ctx: &Context,
+    b: &mut Planner,
+    name: &'static str,
+    matrix: &Sparse,
+    config: &SolverConfig,
+    vectors: Option<Value>,
+) -> Result<(BoundSolver, Option<Var>)> {
+    let mut solver = BoundSolver::new(ctx, name, matrix.pattern(), config.clone())?;
+    let Some(vectors) = vectors.map(|own| b.densified(own)).transpose()? else {
+        return Ok((solver, None));
+    };
+    let order = solver.stack.order;
+    if !matches!(vectors.shape[..], [rows] | [rows, (1..)] if rows == order && order > 0) {
+        return Err(Error::shape(
+            "B",
+            &vectors.shape,
+            format!("it needs {order} rows, and a column for each vector"),
+        ));
+    }
+    solver.vectors = vectors.shape.iter().product();
+    let flat = vectors.reshaped([solver.vectors]);
+    Ok((solver, Some(flat)))
 }
 
 /// Solves `a x = rhs` with any solver. The result is dense.
@@ -43,17 +88,21 @@ pub fn solve_with(
     plan(ctx, NAME, |b| {
         let (a, rhs) = (b.sparse(a), b.operand(rhs));
         let guess = inputs.guess.map(|guess| b.operand(guess));
-        let operands: Vec<_> = inputs.operands.iter().map(|own| b.sparse(own.0)).collect();
+        let operands: Vec<_> = inputs.operands.iter().map(|own| operands_of(b, own)).collect();
         let a = square_matrices(b, a)?;
         let (mut solver, mut auxiliary) =
             (BoundSolver::new(ctx, NAME, a.pattern(), config)?, vec![]);
-        for (operand, (_, config)) in operands.into_iter().zip(inputs.operands) {
+        for ((operand, vectors), Auxiliary { config, .. }) in
+            operands.into_iter().zip(inputs.operands)
+        {
             let operand = batched_like(b, &a, operand)?;
-            solver.operands.push(BoundSolver::new(ctx, NAME, operand.pattern(), config.clone())?);
+            let (own, vectors) = bound(ctx, b, NAME, &operand, config, vectors)?;
+            solver.operands.push(own);
             let members = operand.structure.batch.iter().copied().filter(|&size| size != 1);
             auxiliary.push(
                 operand.flat().reshaped(Vec::from_iter(members.chain([operand.pattern().nnz()]))),
             );
+            auxiliary.extend(vectors);
         }
         let columns = as_columns(b, &a, rhs)?;
         let mut arrays = vec![columns.array.clone()];
@@ -63,27 +112,52 @@ pub fn solve_with(
             if inputs.adjoint { b.conj(array) } else { array.clone() }
         };
         let arrays: Vec<_> = arrays.iter().map(|array| conjugated(b, array)).collect();
+        let repeated = |b: &mut Planner, own: &Var| match inputs.reports {
+            true => b.expand(own, &[&[PARTS], &own.shape[..]].concat()),
+            false => own.clone(),
+        };
+        let arrays: Vec<_> = arrays.iter().map(|array| repeated(b, array)).collect();
         let solve = Solve::new(Arc::new(solver));
         let solve = if inputs.adjoint { solve.transposed() } else { solve };
-        let x = apply_to_columns(b, &a, &arrays, |b, values, arrays| {
-            let padded = |own: &Var| own.reshaped(shape::padded(&own.shape, values.shape.len()));
-            let all: Vec<_> = std::iter::once(&values).chain(&auxiliary).map(padded).collect();
-            let state = solve.solver().prepare_step(b, &all);
-            solve.step(b, &[state, values], arrays)
-        })?;
+        let x = solved(b, &solve, (&a, &auxiliary), &arrays, inputs.reports)?;
         Ok(columns.result(&conjugated(b, &x)))
     })
 }
 
-/// Prepares `a` and solves for no right-hand sides, so that any failure of the matrix shows.
-pub(crate) fn factorize(ctx: &Context, a: &Structure, config: SolverConfig) -> Result<Planned> {
-    const NAME: &str = "factorize";
-    plan(ctx, NAME, |b| {
-        let (sparse, (batch, order)) = (b.sparse(a), batch_and_order(a)?);
+/// Prepares `a` with the `others` among its solver's inputs, and solves.
+fn solved(
+    b: &mut Planner,
+    solve: &Solve,
+    (a, others): (&Sparse, &[Var]),
+    arrays: &[Var],
+    reports: bool,
+) -> Result<Var> {
+    apply_to_columns(b, a, arrays, |b, values, arrays| {
+        let padded = |own: &Var| own.reshaped(shape::padded(&own.shape, values.shape.len()));
+        let all: Vec<_> = std::iter::once(&values).chain(others).map(padded).collect();
+        let state = solve.solver().prepare_step(b, &all);
+        let matrix = &[state, values];
+        if reports { solve.reported(b, matrix, arrays) } else { solve.step(b, matrix, arrays) }
+    })
+}
+
+/// Prepares a matrix and solves for no right-hand sides, so that any failure of the matrix shows.
+pub(crate) fn factorize(ctx: &Context, name: &'static str, own: &Auxiliary) -> Result<Planned> {
+    plan(ctx, name, |b| {
+        let ((sparse, vectors), (batch, order)) =
+            (operands_of(b, own), batch_and_order(own.matrix)?);
         let a = square_matrices(b, sparse)?;
-        let solve = Solve::new(Arc::new(BoundSolver::new(ctx, NAME, a.pattern(), config)?));
+        let (solver, vectors) = bound(ctx, b, name, &a, &own.config, vectors)?;
         let nothing = b.constant(Arc::default(), [&vec![1; batch.len()][..], &[order, 0]].concat());
-        apply_kernel(b, &solve, &a, nothing.into())
+        let columns = as_columns(b, &a, nothing.into())?;
+        let arrays = std::slice::from_ref(&columns.array);
+        Ok(columns.result(&solved(
+            b,
+            &Solve::new(Arc::new(solver)),
+            (&a, vectors.as_slice()),
+            arrays,
+            false,
+        )?))
     })
 }
 

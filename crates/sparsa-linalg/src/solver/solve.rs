@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sparsa_base::array::Output;
 use sparsa_base::cache::{Scale, Weigh};
-use sparsa_base::error::Result;
+use sparsa_base::error::{Result, SolverError};
 use sparsa_base::executor::Context;
 use sparsa_core::dependence::{Ids, Relation, Sets};
 use sparsa_core::field::Field;
@@ -14,6 +14,7 @@ use sparsa_core::program::{
     Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, sum_of_terms,
 };
 
+use super::attempt::{Attempt, PARTS};
 use super::bound::{BoundSolver, MatrixKernel, SolverConfig};
 use super::interface::{LinearSolver, OnDevice, Prepared, SolveTask};
 use super::options::{BADLY_SCALED, Purpose, SLACK, SolveOptions};
@@ -25,12 +26,55 @@ use crate::matrix::view::Matrix;
 pub struct Solve {
     solver: Arc<BoundSolver>,
     options: SolveOptions,
+    role: Stage,
+}
+
+/// The place of a solve in `solve_ex`. There its last operand flags the columns that have not converged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Alone,
+    /// It returns its guess, which an [`Attempt`] has found, and so gives that its derivatives.
+    Adopting,
+    /// It belongs to such a derivative, and fails for a flagged column.
+    Following,
 }
 
 impl Solve {
     pub(crate) fn new(solver: Arc<BoundSolver>) -> Self {
         let SolverConfig { stopping, on_failure, .. } = solver.config;
-        Self { solver, options: SolveOptions { stopping, on_failure, ..SolveOptions::default() } }
+        Self {
+            solver,
+            options: SolveOptions { stopping, on_failure, ..SolveOptions::default() },
+            role: Stage::Alone,
+        }
+    }
+
+    /// Adds the steps of `solve_ex`, whose result has the columns of an [`Attempt`]. So have the `operands`.
+    pub(super) fn reported(
+        &self,
+        b: &mut Builder,
+        matrix: &[Var],
+        operands: &[Var],
+    ) -> Result<Var> {
+        let found = Attempt { solver: self.solver.clone(), options: self.options }
+            .step(b, matrix, operands)?;
+        let (mut parts, rhs) =
+            (b.split_evenly(&found, PARTS), b.split_evenly(&operands[0], PARTS).remove(0));
+        let adopting = Self { role: Stage::Adopting, ..self.clone() };
+        parts[0] = adopting.step(b, matrix, &[rhs, parts[0].clone(), parts[1].clone()])?;
+        b.concat(&parts, found.shape.len() - 1)
+    }
+
+    /// Adds this solve as a step of a derivative at `site`.
+    fn derived(mut self, b: &mut Builder, site: Site, of_matrix: bool, rhs: Var) -> Result<Var> {
+        self.options.purpose =
+            if of_matrix { Purpose::MatrixDerivative } else { Purpose::RhsDerivative };
+        let mut operands = vec![rhs];
+        if self.role != Stage::Alone {
+            self.role = Stage::Following;
+            operands.extend(site.inputs.last().cloned());
+        }
+        self.step(b, site.inputs, &operands)
     }
 
     /// The solve with the transposed matrix, which uses the same state.
@@ -38,13 +82,6 @@ impl Solve {
     pub fn transposed(&self) -> Self {
         let options = SolveOptions { transposed: !self.options.transposed, ..self.options };
         Self { options, ..self.clone() }
-    }
-
-    /// This solve as part of a derivative, which may be one with respect to the matrix.
-    fn for_derivative(mut self, of_matrix: bool) -> Self {
-        self.options.purpose =
-            if of_matrix { Purpose::MatrixDerivative } else { Purpose::RhsDerivative };
-        self
     }
 
     /// The product plan of the matrix that this solve inverts.
@@ -73,7 +110,22 @@ impl MatrixKernel for Solve {
         operands: &[&[T]],
         x: &mut [T],
     ) -> Result<()> {
-        let (b, guess) = (operands[0], operands.get(1).copied());
+        let (b, guess) =
+            (operands[0], operands.get(1).copied().filter(|_| self.role == Stage::Alone));
+        if self.role == Stage::Adopting {
+            x.copy_from_slice(operands[1]);
+            return Ok(());
+        }
+        if self.role == Stage::Following && operands[1].iter().any(|&flag| flag != T::ZERO) {
+            let advice =
+                "the iteration has not converged, so x has none; raise maxiter, or detach x";
+            return Err(SolverError::Unresolved {
+                member: matrix.member,
+                subject: "the derivatives",
+                advice,
+            }
+            .into());
+        }
         let report =
             prepared?.solve(ctx, SolveTask { matrix, b, guess, options: self.options }, x)?;
         if report.failed_columns > 0 { Ok(()) } else { matrix.check_result(operands, x) }
@@ -88,7 +140,9 @@ impl Primitive for Solve {
     fn device_form(&self) -> Option<DeviceForm> {
         let BoundSolver { stack, config, operands, .. } = &*self.solver;
         let role = |config: &SolverConfig| LinearSolver::<f64>::on_device(&*config.solver);
-        let (Some(OnDevice::Iteration(method)), [_]) = (role(config), &stack.squares[..]) else {
+        let (Some(OnDevice::Iteration(method)), [_], Stage::Alone) =
+            (role(config), &stack.squares[..], self.role)
+        else {
             return None;
         };
         let inverse = match &operands[..] {
@@ -130,8 +184,8 @@ impl Primitive for Solve {
                 b.product(Product::Spmm(self.matrix()), Role::Y, [tangent, x], x.shape.clone());
             Ok(b.negate(&change))
         })?;
-        let solve = self.clone().for_derivative(tangents[1].is_some());
-        Ok(vec![rhs.map(|rhs| solve.step(b, site.inputs, &[rhs])).transpose()?])
+        let solved = |rhs| self.clone().derived(b, site, tangents[1].is_some(), rhs);
+        Ok(vec![rhs.map(solved).transpose()?])
     }
 
     /// `db = A⁻ᵀ g`, and `dA = −db xᵀ` on the pattern.
@@ -145,8 +199,7 @@ impl Primitive for Solve {
         let (a, x, Some(g)) = (&site.inputs[1], &site.outputs[0], &given[0]) else {
             return Ok(Vec::new());
         };
-        let solve = self.transposed().for_derivative(wanted[1]);
-        let db = solve.step(b, site.inputs, std::slice::from_ref(g))?;
+        let db = self.transposed().derived(b, site, wanted[1], g.clone())?;
         let negated = b.negate(&db);
         let da = b.product(Product::Spmm(self.matrix()), Role::A, [x, &negated], a.shape.clone());
         Ok(vec![None, Some(da), Some(db)])

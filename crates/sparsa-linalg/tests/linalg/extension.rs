@@ -7,7 +7,7 @@ use sparsa_base::{Context, ErrorKind, Input, Layout, Operand, Pattern, Result, S
 use sparsa_core::field::{Field, largest};
 use sparsa_core::ops::Planned;
 use sparsa_core::program::{Array, Mode, Transform};
-use sparsa_linalg::ops::{SolveInputs, solve, solve_with};
+use sparsa_linalg::ops::{Auxiliary, SolveInputs, solve, solve_with};
 use sparsa_linalg::{
     ApproximateInverse, ApproximateSolve, Csr, LinearSolver, Matrix, Method, OnFailure,
     Precondition, Prepared, Report, Settings, Setup, SolveTask, SolverConfig, Stopping,
@@ -152,7 +152,11 @@ fn a_new_preconditioner_is_one_type() {
     let settings = Settings::from(Method::Gmres(Stopping::new().maxiter(1)));
     let (ctx, rhs) = (Context::alone(), Operand::Dense(vec![4]));
 
-    let operands = &[(); 2].map(|()| (&block, Settings::default().solver().unwrap()));
+    let operands = &[(); 2].map(|()| Auxiliary {
+        matrix: &block,
+        config: Settings::default().solver().unwrap(),
+        vectors: None,
+    });
     let config = settings.solver_with(Arc::new(BlockDiagonal)).unwrap();
     let planned =
         solve_with(&ctx, &a, &rhs, config, SolveInputs { operands, ..Default::default() });

@@ -23,12 +23,14 @@
 //! # Ok::<(), sparsa::Error>(())
 //! ```
 
+mod preconditioner;
 mod root;
 mod solver;
 mod spectrum;
 
+pub use preconditioner::{ApproximateInverse, amg};
 pub use root::{Root, root};
-pub use solver::{Factorization, Solver};
+pub use solver::{Factorization, SolveInfo, Solver};
 pub use sparsa_base::error::SolverError;
 use sparsa_base::error::named;
 use sparsa_base::{Context, Operand};

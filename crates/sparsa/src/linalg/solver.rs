@@ -6,11 +6,11 @@ use sparsa_base::Context;
 use sparsa_core::ops::Planned;
 use sparsa_core::program::Residuals;
 use sparsa_linalg::Settings;
-use sparsa_linalg::ops::Extras;
+use sparsa_linalg::ops::{Extras, Fact, RADIX};
 
-use super::{Method, OnFailure, Preconditioner};
+use super::{ApproximateInverse, Method, OnFailure, Preconditioner};
 use crate::planned::run_with;
-use crate::{AnyTensor, Complex64, Result, SparseTensor, Tensor, TensorOperand};
+use crate::{AnyTensor, Complex64, DType, Result, SparseTensor, Tensor, TensorOperand};
 
 /// The settings of a solve or a factorisation.
 ///
@@ -27,8 +27,19 @@ use crate::{AnyTensor, Complex64, Result, SparseTensor, Tensor, TensorOperand};
 pub struct Solver {
     settings: Settings,
     x0: Option<Tensor>,
-    older: Option<Factorization>,
-    inverse: Option<SparseTensor>,
+    blocks: Vec<ApproximateInverse>,
+}
+
+/// The report of [`Solver::solve_ex`], with an element for each right-hand side.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SolveInfo {
+    /// Whether the solution has passed its test.
+    pub converged: Tensor,
+    /// The steps that were taken, which are none for a direct method.
+    pub iterations: Tensor,
+    /// `‖b − A x‖ / ‖b‖`.
+    pub residual: Tensor,
 }
 
 impl Solver {
@@ -42,22 +53,22 @@ impl Solver {
     pub fn preconditioner(self, preconditioner: Preconditioner) -> Self {
         Self {
             settings: Settings { preconditioner: Some(preconditioner), ..self.settings },
-            older: None,
-            inverse: None,
+            blocks: Vec::new(),
             ..self
         }
     }
 
-    /// Preconditions the iteration of [`Self::solve`] with the factors of a similar matrix, which gets no gradient.
+    /// Preconditions the iteration of [`Self::solve`] by a [`Factorization`], the result of
+    /// [`amg`](super::amg), or a sparse approximate inverse. It gets no gradient.
     #[must_use]
-    pub fn preconditioned_by(self, factors: &Factorization) -> Self {
-        Self { older: Some(factors.clone()), inverse: None, ..self }
+    pub fn preconditioned_by(self, inverse: impl Into<ApproximateInverse>) -> Self {
+        self.block_diagonal([inverse.into()])
     }
 
-    /// Preconditions the iteration of [`Self::solve`] by products with an approximate inverse, which gets no gradient.
+    /// [`Self::preconditioned_by`] with one approximate inverse for each diagonal block.
     #[must_use]
-    pub fn approximate_inverse(self, inverse: &SparseTensor) -> Self {
-        Self { older: None, inverse: Some(inverse.clone()), ..self }
+    pub fn block_diagonal(self, blocks: impl IntoIterator<Item = ApproximateInverse>) -> Self {
+        Self { blocks: blocks.into_iter().collect(), ..self }
     }
 
     /// Starts the iteration of [`Self::solve`] here, and not at zero. It gets no gradient.
@@ -74,17 +85,31 @@ impl Solver {
 
     /// See [`solve`](super::solve).
     pub fn solve(&self, a: &SparseTensor, b: impl TensorOperand) -> Result<Tensor> {
-        let (b, guess, older) =
-            (b.value()?.tensor, self.x0.clone().map(AnyTensor::from), self.older.as_ref());
-        let matrix = older.map(|older| &older.matrix).or(self.inverse.as_ref());
-        let (shape, values) =
-            (guess.as_ref().map(AnyTensor::planned), matrix.map(|matrix| matrix.values().detach()));
-        let extras = Extras {
-            adjoint: false,
-            guess: shape.as_ref(),
-            preconditioner: matrix
-                .map(|own| (&own.structure, older.map(|older| older.settings.method))),
+        self.solved(a, b.value()?.tensor, false)
+    }
+
+    /// [`Self::solve`] with a report. Running out of steps is no error, but differentiating such a solution is.
+    pub fn solve_ex(&self, a: &SparseTensor, b: impl TensorOperand) -> Result<(Tensor, SolveInfo)> {
+        let b = b.value()?.tensor;
+        let is_vector = sparsa_linalg::ops::holds_vectors(a.shape(), b.shape());
+        let all = self.solved(a, b, true)?;
+        let rows = all.ndim() as i64 - if is_vector { 2 } else { 3 };
+        let part = |k: i64| {
+            let own = all.detach().index(k)?.real()?;
+            own.narrow(rows, 0, own.shape()[rows as usize].min(1) as _)?.sum(rows)
         };
+        let info = SolveInfo {
+            converged: part(1)?.eq(0)?,
+            iterations: part(2)?.to_dtype(DType::I64)?,
+            residual: part(3)?,
+        };
+        Ok((all.index(0)?, info))
+    }
+
+    fn solved(&self, a: &SparseTensor, b: AnyTensor, reports: bool) -> Result<Tensor> {
+        let guess = self.x0.clone().map(|guess| AnyTensor::from(guess).planned());
+        let preconditioner = &Vec::from_iter(self.blocks.iter().map(ApproximateInverse::planned));
+        let extras = Extras { adjoint: false, reports, guess: guess.as_ref(), preconditioner };
         let planned = sparsa_linalg::ops::solve(
             &Context::default(),
             &a.structure,
@@ -92,11 +117,11 @@ impl Solver {
             self.settings,
             extras,
         )?;
-        let operands: Vec<_> =
-            [a.values(), b.values()].into_iter().chain(&self.x0).chain(&values).collect();
-        run_with(planned, &operands, &older.map(|older| older.factors.clone()).unwrap_or_default())?
-            .0
-            .dense()
+        let others =
+            self.x0.iter().chain(self.blocks.iter().flat_map(ApproximateInverse::operands));
+        let operands: Vec<_> = [a.values(), b.values()].into_iter().chain(others).collect();
+        let kept = self.blocks.first().map(|block| block.state.clone());
+        run_with(planned, &operands, &kept.unwrap_or_default())?.0.dense()
     }
 
     /// See [`factorize`](super::factorize). For an iteration it keeps the preconditioner.
@@ -136,9 +161,9 @@ impl Solver {
 /// factorised again in that type.
 #[derive(Clone)]
 pub struct Factorization {
-    matrix: SparseTensor,
-    settings: Settings,
-    factors: Residuals,
+    pub(super) matrix: SparseTensor,
+    pub(super) settings: Settings,
+    pub(super) factors: Residuals,
 }
 
 impl Factorization {
@@ -187,6 +212,57 @@ impl Factorization {
             Some(&z),
         )?
         .dense()
+    }
+
+    fn counts(&self, fact: Fact) -> Result<Vec<usize>> {
+        let planned = sparsa_linalg::ops::fact(
+            &Context::default(),
+            &self.matrix.structure,
+            self.settings,
+            fact,
+        )?;
+        let values = self.matrix.values().detach();
+        let wide = if values.dtype().size() == 2 { values.to_dtype(DType::F32)? } else { values };
+        let digits =
+            run_with(planned, &[&wide], &self.factors)?.0.dense()?.real()?.to_vec::<f64>()?;
+        let (high, low) = digits.split_at(digits.len() / 2);
+        Ok(high.iter().zip(low).map(|(&high, &low)| high as usize * RADIX + low as usize).collect())
+    }
+
+    /// The method that each matrix of the batch has got.
+    pub fn methods(&self) -> Result<Vec<Method>> {
+        if self.settings.method.is_iterative() {
+            return Ok(vec![
+                self.settings.method;
+                self.matrix.shape().iter().rev().skip(2).product()
+            ]);
+        }
+        Ok(self
+            .counts(Fact::Method)?
+            .into_iter()
+            .map(|code| [Method::Cholesky, Method::Ldl, Method::Lu][code])
+            .collect())
+    }
+
+    /// The entries of the factors of each matrix. They are not known for an iteration or partial pivoting.
+    pub fn nnz(&self) -> Result<Vec<Option<usize>>> {
+        if self.settings.method.is_iterative() {
+            return Ok(vec![None; self.methods()?.len()]);
+        }
+        Ok(self
+            .counts(Fact::Entries)?
+            .into_iter()
+            .map(|count| (count > 0).then_some(count))
+            .collect())
+    }
+
+    /// The numbers of positive, negative and zero eigenvalues of each matrix, which must be Hermitian.
+    pub fn inertia(&self) -> Result<Vec<[usize; 3]>> {
+        let order = self.matrix.shape().last().copied().unwrap_or(0);
+        let both = self.counts(Fact::Positive)?.into_iter().zip(self.counts(Fact::Negative)?);
+        Ok(both
+            .map(|(positive, negative)| [positive, negative, order - positive - negative])
+            .collect())
     }
 
     /// As [`logdet`](super::logdet).

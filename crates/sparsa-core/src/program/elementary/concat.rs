@@ -168,6 +168,13 @@ impl Primitive for Split {
 }
 
 impl Builder {
+    /// Cuts an array into `count` equal parts along its last axis.
+    pub fn split_evenly(&mut self, whole: &Var, count: usize) -> Vec<Var> {
+        let mut shape = whole.shape.clone();
+        shape[whole.shape.len() - 1] /= count;
+        self.call(Arc::new(Split(0)), std::slice::from_ref(whole), vec![Type::Values(shape); count])
+    }
+
     /// Joins arrays, of which there is at least one, along `axis`.
     pub fn concat(&mut self, parts: &[Var], axis: usize) -> Result<Var> {
         let mut shape = parts[0].shape.clone();

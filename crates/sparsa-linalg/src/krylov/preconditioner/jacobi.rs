@@ -16,21 +16,22 @@ pub(crate) struct Jacobi;
 struct Diagonal<W>(Vec<W>);
 
 /// The inverse of the diagonal, with ones in place of its zeros.
-pub(super) fn inverse_diagonal<W: Field>(matrix: &Csr<W>) -> Result<Vec<W>> {
-    let mut diagonal = matrix.diagonal()?;
-    diagonal.iter_mut().for_each(|value| {
-        *value = if *value == W::ZERO { W::one() } else { W::one().over(*value) }
-    });
-    Ok(diagonal)
+pub(super) fn inverse_diagonal<W: Field>(ctx: &Context, matrix: &Csr<W>) -> Result<Vec<W>> {
+    let inverse = |value: W| if value == W::ZERO { W::one() } else { W::one().over(value) };
+    matrix.per_row(ctx, |row| inverse(matrix.on_diagonal(row)))
 }
 
 impl<T: Field> Precondition<T> for Jacobi {
     fn set_up(&self, setup: Setup<T>) -> Result<Box<dyn ApproximateInverse<T::Double>>> {
-        let mut diagonal = inverse_diagonal(setup.matrix)?;
+        let mut diagonal = inverse_diagonal(setup.ctx, setup.matrix)?;
         if setup.is_hermitian {
             diagonal.iter_mut().for_each(|value| *value = value.modulus().cast());
         }
         Ok(Box::new(Diagonal(diagonal)))
+    }
+
+    fn renumbers(&self) -> Option<usize> {
+        Some(1)
     }
 }
 

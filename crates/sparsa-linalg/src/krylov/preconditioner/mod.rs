@@ -27,6 +27,11 @@ pub trait Precondition<T: Field>: DynEq {
         let _ = is_hermitian;
         false
     }
+
+    /// If the matrix may be renumbered for speed, the number of consecutive rows that must stay together.
+    fn renumbers(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// A preconditioner for all four element types, as a solver holds it.

@@ -1,4 +1,4 @@
-//! Preconditioning with another matrix, which is factorised or is an approximate inverse itself.
+//! Preconditioning with other matrices, which are prepared by their own solvers, as a block diagonal.
 
 use std::sync::Arc;
 
@@ -14,26 +14,26 @@ use crate::solver::interface::{
     ApproximateSolve, LinearSolver, OnDevice, Prepared, Report, SolveTask,
 };
 
-/// Applies the approximate inverse of one of the solve's auxiliary matrices.
+/// Applies the approximate inverse of each of the solve's auxiliary matrices to its own rows.
 #[derive(Debug, PartialEq)]
 pub(crate) struct OperandInverse {
-    /// The index of that matrix.
-    pub operand: usize,
+    /// The order of each of those matrices.
+    pub orders: Vec<usize>,
 }
 
-/// An operand's inverse, which works in the user's dtype, adapted to the scaled matrix.
+/// The operands' inverses, which work in the user's dtype, adapted to the scaled matrix.
 struct ScaledInverse<T> {
-    inverse: Arc<dyn ApproximateSolve<T>>,
+    blocks: Vec<(usize, Arc<dyn ApproximateSolve<T>>)>,
     scale: f64,
     is_adjoint: bool,
 }
 
 impl<T: Field> Precondition<T> for OperandInverse {
     fn set_up(&self, setup: Setup<T>) -> Result<Box<dyn ApproximateInverse<T::Double>>> {
-        let inverse = setup.operands[self.operand].clone();
         // Unusable factors should fail here, and not in the middle of an iteration.
-        inverse.verify(setup.ctx)?;
-        Ok(Box::new(ScaledInverse { inverse, scale: setup.scale, is_adjoint: false }))
+        setup.operands.iter().try_for_each(|inverse| inverse.verify(setup.ctx))?;
+        let blocks = self.orders.iter().copied().zip(setup.operands.iter().cloned()).collect();
+        Ok(Box::new(ScaledInverse { blocks, scale: setup.scale, is_adjoint: false }))
     }
 }
 
@@ -51,7 +51,16 @@ impl<T: Field> ApproximateInverse<T::Double> for ScaledInverse<T> {
         let size = largest(b).max(f64::MIN_POSITIVE);
         let b = memory::collected(b.iter().map(|b| conjugated(b.scaled(1.0 / size).cast())))?;
         let mut found = memory::zeroed(b.len())?;
-        self.inverse.apply(ctx, self.is_adjoint, &b, &mut found)?;
+        let mut start = 0;
+        for (order, inverse) in &self.blocks {
+            inverse.apply(
+                ctx,
+                self.is_adjoint,
+                &b[start..][..*order],
+                &mut found[start..][..*order],
+            )?;
+            start += order;
+        }
         for (x, value) in x.iter_mut().zip(found) {
             *x = conjugated(value.scaled(self.scale)).cast::<T::Double>().scaled(size);
         }
@@ -59,7 +68,7 @@ impl<T: Field> ApproximateInverse<T::Double> for ScaledInverse<T> {
     }
 
     fn adjoint(&self, _: &Context) -> Result<Box<dyn ApproximateInverse<T::Double>>> {
-        Ok(Box::new(Self { inverse: self.inverse.clone(), is_adjoint: !self.is_adjoint, ..*self }))
+        Ok(Box::new(Self { blocks: self.blocks.clone(), is_adjoint: !self.is_adjoint, ..*self }))
     }
 
     /// The operand's own state is weighed separately.

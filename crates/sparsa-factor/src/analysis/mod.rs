@@ -2,12 +2,16 @@
 //!
 //! A *place* is an index in the order of elimination.
 
-use std::ops::Range;
+mod simplicial;
 
+use std::ops::Range;
+use std::sync::OnceLock;
+
+pub(crate) use self::simplicial::Simplicial;
 use crate::columns::{Columns, NONE};
-use crate::control::Result;
+use crate::control::{Control, Result};
 use crate::memory::filled;
-use crate::ordering::{Ordered, multiplications};
+use crate::ordering::{Supernodes, multiplications, ordered};
 
 /// The tree is split into about `TASKS` tasks, unless each would have less work than `LEAST_TASK`.
 const TASKS: f64 = 48.0;
@@ -28,6 +32,9 @@ pub struct SymmetricAnalysis {
     relative: Vec<u32>,
     entries: Vec<Entry>,
     work: f64,
+    widest: usize,
+    /// Made for the first factorisation, if all fronts are small.
+    pub(crate) simplicial: OnceLock<Simplicial>,
 }
 
 /// A supernode. Its *front* is the dense matrix on its own columns and then the rows below.
@@ -43,7 +50,7 @@ pub(crate) struct Node {
 /// An entry of the analysed upper triangle, with its position in the lower triangle of its front.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Entry {
-    pub source: usize,
+    pub source: u32,
     pub row: u32,
     pub column: u32,
     /// Whether that position holds the transpose of the entry.
@@ -63,35 +70,31 @@ pub(crate) struct Task {
 
 impl SymmetricAnalysis {
     /// Analyses a matrix from the pattern of its upper triangle. It must have at least one row.
-    pub fn new(upper: &Columns) -> Result<Self> {
-        u32::try_from(upper.order()).map_err(|_| crate::control::Failure::Memory)?;
-        let ordered = Ordered::new(upper)?;
-        let (places, mut owners) = (&ordered.order[1], filled(upper.order(), 0)?);
-        let mut nodes = filled(ordered.supernodes().len(), Node::default())?;
-        let (mut below, mut end) =
-            (filled(ordered.supernodes().map(|node| node.1.len()).sum(), 0)?, 0);
-        for (number, (columns, rows)) in ordered.supernodes().enumerate() {
-            owners[columns.clone()].fill(number);
-            below[end..].iter_mut().zip(rows).for_each(|(place, &row)| *place = row as u32);
-            nodes[number] = Node { columns, below: end..end + rows.len(), ..Node::default() };
-            end += rows.len();
+    pub fn new(upper: &Columns, control: Control) -> Result<Self> {
+        let Supernodes { order, ranges, below } = ordered(upper, control)?;
+        let (mut places, mut owners) = (filled(order.len(), 0)?, filled(order.len(), 0u32)?);
+        order.iter().zip(0u32..).for_each(|(&row, place)| places[row] = place);
+        let mut nodes = filled(ranges.len(), Node::default())?;
+        for (number, [columns, below]) in ranges.into_iter().enumerate() {
+            owners[columns.clone()].fill(number as u32);
+            nodes[number] = Node { columns, below, ..Node::default() };
         }
 
+        // The entries are sorted by the column of the front that they go to.
         let lower = || upper.positions().map(|(row, column)| (places[row], places[column]));
-        lower().for_each(|(row, column)| nodes[owners[row.min(column)]].entries.end += 1);
-        end = 0;
+        let mut next = filled(order.len() + 1, 0u32)?;
+        lower().for_each(|(row, column)| next[row.min(column) as usize + 1] += 1);
+        (1..next.len()).for_each(|k| next[k] += next[k - 1]);
         for node in &mut nodes {
-            (node.entries, end) = (end..end, end + node.entries.end);
+            node.entries = next[node.columns.start] as usize..next[node.columns.end] as usize;
         }
-        let mut entries = filled(end, Entry::default())?;
-        for (source, (row, column)) in lower().enumerate() {
-            let (low, high, node) =
-                (row.min(column), row.max(column), &mut nodes[owners[row.min(column)]]);
-            let own = (low - node.columns.start) as u32;
-            entries[node.entries.end] =
-                Entry { source, row: high as u32, column: own, mirrored: row < column };
-            node.entries.end += 1;
-        }
+        let mut entries = filled(upper.rows.len(), Entry::default())?;
+        lower().enumerate().for_each(|(source, (row, column))| {
+            let (low, high, source) = (row.min(column), row.max(column), source as u32);
+            entries[next[low as usize] as usize] =
+                Entry { source, row: high, column: low, mirrored: row < column };
+            next[low as usize] += 1;
+        });
 
         // `local` maps places to the rows of one front at a time.
         let (mut relative, mut local) = (filled(below.len(), 0)?, filled(upper.order(), 0)?);
@@ -100,14 +103,17 @@ impl SymmetricAnalysis {
             let Node { columns, below: own, entries: listed, .. } = nodes[number].clone();
             let rows = columns.chain(below[own.clone()].iter().map(|&row| row as usize));
             rows.zip(0..).for_each(|(row, place)| local[row] = place);
-            entries[listed].iter_mut().for_each(|entry| entry.row = local[entry.row as usize]);
+            for entry in &mut entries[listed] {
+                (entry.row, entry.column) =
+                    (local[entry.row as usize], local[entry.column as usize]);
+            }
             for child in
                 std::iter::successors(Some(youngest[number]), |&child| siblings.get(child).copied())
                     .take_while(|&child| child != NONE)
             {
                 nodes[child].below.clone().for_each(|k| relative[k] = local[below[k] as usize]);
             }
-            let parent = below[own].first().map_or(NONE, |&row| owners[row as usize]);
+            let parent = below[own].first().map_or(NONE, |&row| owners[row as usize] as usize);
             nodes[number].parent = parent;
             if parent != NONE {
                 nodes[parent].children += 1;
@@ -116,8 +122,20 @@ impl SymmetricAnalysis {
         }
         let work =
             nodes.iter().map(|node| multiplications(node.columns.len(), node.below.len())).sum();
-        let (tasks, [order, _]) = (tasks(&nodes)?, ordered.order);
-        Ok(Self { order, nodes, tasks, below, relative, entries, work })
+        let tasks = tasks(&nodes)?;
+        let widest =
+            nodes.iter().map(|node| node.columns.len() + node.below.len()).max().unwrap_or(0);
+        Ok(Self {
+            order,
+            nodes,
+            tasks,
+            below,
+            relative,
+            entries,
+            work,
+            widest,
+            simplicial: OnceLock::new(),
+        })
     }
 
     /// The number of values stored for one triangular factor, if no pivot is delayed.
@@ -139,7 +157,12 @@ impl SymmetricAnalysis {
 
     /// The order of the largest front.
     pub fn widest(&self) -> usize {
-        self.nodes.iter().map(|node| node.columns.len() + node.below.len()).max().unwrap_or(0)
+        self.widest
+    }
+
+    /// Whether all fronts are so small that matrices can be factorised [together](crate::Factorize::together).
+    pub fn is_small(&self) -> bool {
+        self.widest <= Simplicial::WIDEST && self.tasks.len() == 1
     }
 
     /// The row of the matrix that is eliminated at each place.
