@@ -1,4 +1,4 @@
-"""Times iterations, eigenpairs, least squares and exponentials beside SciPy and PyAMG.
+"""Times iterations, least squares and exponentials beside SciPy.
 
 Every time includes the set-up from the values. The pattern has been seen before, except in the
 column for the first call. Results must agree.
@@ -34,14 +34,6 @@ def converged(result: tuple[Any, int]) -> Any:
     return result[0]
 
 
-def pyamg_cg(a: Any, b: Any) -> Any:
-    try:
-        import pyamg
-    except ImportError:
-        raise Unavailable("not installed") from None
-    return pyamg.smoothed_aggregation_solver(a).solve(b, tol=RTOL, accel="cg")
-
-
 def scipy_cg(a: Any, b: Any) -> Any:
     return converged(scipy_linalg.cg(a, b, rtol=RTOL, M=sp.diags_array(1 / a.diagonal())))
 
@@ -60,16 +52,7 @@ def iterating(method: str, preconditioner: str) -> Solve:
 
 
 def cases(folder: Path | None) -> Iterator[tuple[str, Any, Solve, str, Solve]]:
-    square, cube = poisson(600, 600), poisson(64, 64, 64)
-    for name, matrix in {"600²": square, "64³": cube}.items():
-        yield f"Multigrid CG, Poisson {name}", matrix, iterating("cg", "amg"), "PyAMG", pyamg_cg
-    yield (
-        "8 lowest eigenpairs, Poisson 200²",
-        poisson(200, 200),
-        lambda a, b: linalg.eigsh(a, 8, sigma=0)[0],
-        "`eigsh`",
-        lambda a, b: np.sort(scipy_linalg.eigsh(a, 8, sigma=0)[0]),
-    )
+    cube = poisson(64, 64, 64)
     for name, matrix in {"300²": poisson(300, 300), "64³": cube}.items():
         yield f"CG, Poisson {name}", matrix, iterating("cg", "jacobi"), "`cg`", scipy_cg
     unsymmetric = {"convection 300²": convection(300)}

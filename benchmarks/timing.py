@@ -75,6 +75,7 @@ def interleaved(
     rounds: int = ROUNDS,
     tolerance: float = 1e-3,
     unchecked: Collection[str] = (),
+    budget: float = BUDGET,
 ) -> dict[str, Result]:
     """Each contender's best burst, over rounds in which they take turns.
 
@@ -101,7 +102,7 @@ def interleaved(
         results[name], timers[name] = np.inf, timer
     for done in range(rounds):
         for name, timer in timers.items():
-            if done == 0 or done * float(results[name]) < BUDGET:
+            if done == 0 or done * float(results[name]) < budget:
                 results[name] = min(float(results[name]), timer())
     return results
 

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import warnings
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from timing import Run, Started, Unavailable, burst, sample
@@ -56,11 +57,19 @@ class Server:
         self.module = f"contenders.{module}"
         self.runs: dict[str, Run] = {}
 
-    def start(self, function: str, arguments: tuple[Any, ...]) -> Any:
+    def _imported(self) -> Any:
         try:
-            module = importlib.import_module(self.module)
+            return importlib.import_module(self.module)
         except ModuleNotFoundError as error:
             raise Unavailable(f"{error.name} is not installed") from None
+
+    def load(self) -> float:
+        """Imports the library, and gives the `memory` so far."""
+        self._imported()
+        return self.memory()
+
+    def start(self, function: str, arguments: tuple[Any, ...]) -> Any:
+        module = self._imported()
         run = self.runs[function] = getattr(module, function)(*arguments)
         result = run()
         if not isinstance(result, (list, tuple)):
@@ -69,6 +78,11 @@ class Server:
 
     def time(self, function: str) -> float:
         return burst(self.runs[function])
+
+    def memory(self) -> float:
+        """The most that this process has held, in bytes."""
+        status = Path("/proc/self/status").read_text()
+        return 1024 * float(status.partition("VmHWM:")[2].split()[0])
 
     def clear(self) -> None:
         self.runs.clear()
