@@ -18,6 +18,7 @@ _Ran: TypeAlias = tuple[list[Any], _Words | None]
 
 __all__ = [
     "DEVICE_FORMS",
+    "MARQUARDT_STATE",
     "NEIGHBORHOOD_STEP",
     "NEWTON_DONE",
     "NEWTON_SEARCHING",
@@ -75,6 +76,7 @@ __all__ = [
 __version__: str
 DEVICE_FORMS: dict[str, list[str]]
 NEIGHBORHOOD_STEP: float
+MARQUARDT_STATE: int
 NEWTON_DONE: int
 NEWTON_SEARCHING: int
 NEWTON_STATE: int

@@ -10,6 +10,7 @@ converge, raise `numpy.linalg.LinAlgError`.
 """
 
 from . import _imports
+from ._autodiff.least_squares import least_squares
 from ._autodiff.root import root
 from ._tensor.factorization import Factorization, SlogdetResult
 from ._tensor.linalg import (
@@ -26,7 +27,7 @@ from ._tensor.linalg import (
     solve_triangular,
 )
 from ._tensor.preconditioners import Multigrid, amg
-from ._tensor.spectrum import eigsh, svds
+from ._tensor.spectrum import eigs, eigsh, svds
 
 __all__ = [
     "Factorization",
@@ -34,9 +35,11 @@ __all__ = [
     "SlogdetResult",
     "SolveInfo",
     "amg",
+    "eigs",
     "eigsh",
     "expm_multiply",
     "factorize",
+    "least_squares",
     "logdet",
     "lstsq",
     "matrix_norm",

@@ -4,6 +4,7 @@ use faer::dyn_stack::MemStack;
 use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
 use faer::linalg::matmul::matmul;
 use faer::{Accum, MatMut, MatRef, Par};
+use num_complex::Complex64;
 
 use crate::control::{Failure, Result};
 use crate::number::Number;
@@ -46,9 +47,26 @@ pub(crate) fn product<T: Number>(left: Dense<T>, right: Dense<T>, out: &mut [T])
 /// The ascending eigenvalues of a symmetric matrix of this `order`. Only the lower triangle of the
 /// column-major `matrix` is read, and it is overwritten with the eigenvectors.
 pub fn symmetric_eigen(order: usize, matrix: &mut [f64]) -> Result<Vec<f64>> {
+    eigen(order, matrix)
+}
+
+/// [`symmetric_eigen`] for a Hermitian matrix. The vectors of a real one are real.
+pub fn hermitian_eigen(order: usize, matrix: &mut [Complex64]) -> Result<Vec<f64>> {
+    if matrix.iter().any(|own| own.im != 0.0) {
+        return Ok(eigen(order, matrix)?.into_iter().map(|own| own.re).collect());
+    }
+    let mut real = crate::memory::filled(matrix.len(), 0.0)?;
+    real.iter_mut().zip(&*matrix).for_each(|(real, own)| *real = own.re);
+    let values = eigen(order, &mut real)?;
+    matrix.iter_mut().zip(real).for_each(|(own, real)| own.re = real);
+    Ok(values)
+}
+
+fn eigen<T: Number>(order: usize, matrix: &mut [T]) -> Result<Vec<T>> {
     workspace::prepare_for(order, Par::Seq)?;
-    let (given, mut values) = (crate::memory::copied(matrix)?, crate::memory::filled(order, 0.0)?);
-    let request = self_adjoint_evd_scratch::<f64>(
+    let (given, mut values) =
+        (crate::memory::copied(matrix)?, crate::memory::filled(order, T::zero_impl())?);
+    let request = self_adjoint_evd_scratch::<T>(
         order,
         ComputeEigenvectors::Yes,
         Par::Seq,

@@ -20,7 +20,7 @@ mod workspace;
 pub use analysis::SymmetricAnalysis;
 pub use columns::Columns;
 pub use control::{Control, Failure, Result, Team};
-pub use dense::{Dense, symmetric_eigen};
+pub use dense::{Dense, hermitian_eigen, symmetric_eigen};
 pub use factorize::Factorize;
 pub use factors::{Delays, Factors, Pivoting};
 pub use frontal::{LANES, is_odd};

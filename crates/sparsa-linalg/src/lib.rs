@@ -34,6 +34,7 @@ pub use direct::selected_inverse::SelectedInverse;
 pub use direct::triangular::Triangular;
 pub use eigen::plan::{EigshOptions, SvdsOptions};
 pub use eigen::problem::Which;
+pub use eigen::unsymmetric::plan::{EigsOptions, WhichComplex};
 pub use krylov::preconditioner::{AnyPreconditioner, ApproximateInverse, Precondition, Setup};
 pub use matrix::csr::Csr;
 pub use matrix::stack::Extent;

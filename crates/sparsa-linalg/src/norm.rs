@@ -81,6 +81,12 @@ fn spectral(b: &mut Planner, a: &Structure, values: &[Var], dims: [usize; 2]) ->
     let order: Vec<_> = others.chain(dims).map(|dim| dim as i64).collect();
     let moved =
         b.include(ops::permute(b.ctx, a, &order)?, values)?.into_sparse(b.ctx, &a.pattern)?;
-    let options = SvdsOptions { k: 1, maxiter: None, vectors: false, on_failure: OnFailure::Raise };
+    let options = SvdsOptions {
+        k: 1,
+        which: crate::Which::LargestMagnitude,
+        maxiter: None,
+        vectors: false,
+        on_failure: OnFailure::Raise,
+    };
     b.include(svds(b.ctx, &moved.structure, options)?, &[moved.flat()])
 }

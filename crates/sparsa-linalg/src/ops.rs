@@ -10,18 +10,20 @@ use sparsa_base::structure::{Operand, Structure};
 use sparsa_core::ops::Planned;
 
 use crate::direct::{determinant, facts, selected_inverse as inverse};
+use crate::eigen::plan::{EigshOptions, Guesses};
 use crate::krylov::kept::Cycle;
 use crate::krylov::preconditioner::operand::{Multiplier, OperandInverse};
 use crate::planning::batch_and_order;
-use crate::settings::{Method, Settings};
+use crate::settings::{Method, Preconditioner, Settings};
 use crate::solver;
 use crate::solver::bound::SolverConfig;
-use crate::solver::options::OnFailure;
+use crate::solver::options::{OnFailure, Stopping};
 
 pub use crate::direct::facts::{Fact, RADIX};
 pub use crate::direct::sample::sample;
 pub use crate::direct::triangular::solve_triangular;
-pub use crate::eigen::plan::{eigsh, svds};
+pub use crate::eigen::plan::svds;
+pub use crate::eigen::unsymmetric::plan::eigs;
 pub use crate::expm::plan::expm_multiply;
 pub use crate::lstsq::plan::lstsq;
 pub use crate::planning::{holds_vectors, solution_shape};
@@ -93,20 +95,63 @@ pub fn solve(
         if guess.is_some() || !preconditioner.is_empty() {
             settings.method.check_iterative("x0 and preconditioners")?;
         }
-        let inputs = SolveInputs { adjoint, reports, guess, operands: &[] };
-        let Some((first, _)) = preconditioner.first() else {
-            return solve_with(ctx, a, rhs, settings.solver_for(node_size(a))?, inputs);
-        };
-        let orders = preconditioner.iter().map(|block| batch_and_order(block.0).map(|own| own.1));
-        let orders = orders.collect::<Result<Vec<_>>>().unwrap_or_default();
-        if orders.iter().sum::<usize>() != batch_and_order(a)?.1 || orders.is_empty() {
-            let rule = "a preconditioner needs the shape of A, or that of one matrix, and the orders of its blocks must add up to that";
-            return Err(Error::mismatch(&a.shape(), &first.shape(), rule));
-        }
-        let operands = &preconditioner.iter().map(auxiliary).collect::<Result<Vec<_>>>()?;
-        let config = settings.solver_with(Arc::new(OperandInverse { orders }))?;
-        solve_with(ctx, a, rhs, config, SolveInputs { operands, ..inputs })
+        let (config, operands) = preconditioned(a, settings, preconditioner)?;
+        solve_with(
+            ctx,
+            a,
+            rhs,
+            config,
+            SolveInputs { adjoint, reports, guess, operands: &operands },
+        )
     })
+}
+
+/// The solver of `a` with these `blocks` as its preconditioner, if there are any, and its auxiliary matrices.
+fn preconditioned<'a>(
+    a: &Structure,
+    settings: Settings,
+    blocks: &[Block<'a>],
+) -> Result<(SolverConfig, Vec<Auxiliary<'a>>)> {
+    let Some((first, _)) = blocks.first() else {
+        return Ok((settings.solver_for(node_size(a))?, Vec::new()));
+    };
+    let orders = blocks.iter().map(|block| batch_and_order(block.0).map(|own| own.1));
+    let orders = orders.collect::<Result<Vec<_>>>().unwrap_or_default();
+    if orders.iter().sum::<usize>() != batch_and_order(a)?.1 || orders.is_empty() {
+        let rule = "a preconditioner needs the shape of A, or that of one matrix, and the orders of its blocks must add up to that";
+        return Err(Error::mismatch(&a.shape(), &first.shape(), rule));
+    }
+    let operands = blocks.iter().map(auxiliary).collect::<Result<_>>()?;
+    Ok((settings.solver_with(Arc::new(OperandInverse { orders }))?, operands))
+}
+
+/// The optional arguments of [`eigsh`]. Their operands follow `a`, in this order.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct EigshInputs<'a> {
+    /// The matrix `M`.
+    pub mass: Option<&'a Structure>,
+    /// A starting vector, or several as columns.
+    pub start: Option<&'a Operand>,
+    /// A preconditioner to build from `a`.
+    pub preconditioner: Option<Preconditioner>,
+    /// The diagonal blocks of a given preconditioner.
+    pub blocks: &'a [Block<'a>],
+}
+
+/// The `k` eigenvalues of `a v = λ m v` as `[…, 1, k]`, in ascending order. With `vectors`, the
+/// `n` rows of the eigenvectors follow.
+pub fn eigsh(
+    ctx: &Context,
+    a: &Structure,
+    options: EigshOptions,
+    inputs: EigshInputs,
+) -> Result<Planned> {
+    let EigshInputs { mass, start, preconditioner, blocks } = inputs;
+    let settings = Settings { preconditioner, ..Method::Minres(Stopping::new()).into() };
+    let is_given = preconditioner.is_some() || !blocks.is_empty();
+    let preconditioner =
+        named("eigsh", || is_given.then(|| preconditioned(a, settings, blocks)).transpose())?;
+    crate::eigen::plan::eigsh(ctx, a, mass, options, Guesses { start, preconditioner })
 }
 
 /// Factorises `a`, or sets up an iterative method, or fails. The result is empty: the residuals

@@ -16,6 +16,7 @@ use crate::threads::compute;
 /// Adds the constants of the loops that Python runs. `torch.compile` can read those, but cannot call us.
 pub fn add_constants(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("NEIGHBORHOOD_STEP", check::neighborhood::NEIGHBORHOOD_STEP)?;
+    module.add("MARQUARDT_STATE", newton::MARQUARDT_STATE)?;
     module.add("NEWTON_DONE", newton::Phase::Done as u8)?;
     module.add("NEWTON_SEARCHING", newton::Phase::Searching as u8)?;
     module.add("NEWTON_STATE", newton::STATE)?;

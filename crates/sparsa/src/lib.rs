@@ -99,7 +99,7 @@ pub use sparse::{Assembly, Pattern, SparseTensor, load, save};
 pub use tensor::{Data, Gradients, Tensor};
 pub use transform::{
     Gradcheck, Pullback, SparseDerivative, Tree, Walker, grad, gradcheck, hessian, hvp, jacobian,
-    jvp, sparse_hessian, sparse_jacobian, value_and_grad, vjp,
+    jvp, ravel, sparse_hessian, sparse_jacobian, unravel, value_and_grad, vjp,
 };
 
 #[cfg(doctest)]

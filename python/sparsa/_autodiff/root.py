@@ -2,46 +2,18 @@
 
 from __future__ import annotations
 
-import math
-import sys
-import weakref
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from .. import _core
-from .._arguments.checks import checked_function
 from .._backends.base import Array, uncompiled
-from .._backends.interfaces import Backend
 from .._errors import reported_as
 from .._tensor.factorization import Factorization
 from .._tensor.tensor import SparseTensor
-from .arguments import signature
-from .flat import Flat, flat_result, with_aux
-from .jacobian import SparseDerivative
-
-# The passes of each function, kept while it lives and the cache budget has room. Their key is a
-# hash, so no argument is kept alive. They are only a guess, which every Jacobian checks.
-_KNOWN: weakref.WeakKeyDictionary[Any, _core.Cache] = weakref.WeakKeyDictionary()
-
-
-def _cache_of(f: Callable[..., Any]) -> _core.Cache:
-    try:
-        return _KNOWN.setdefault(getattr(f, "__self__", f), _core.Cache())
-    except TypeError:
-        # The function is not hashable, or allows no weak reference.
-        return _core.Cache()
-
-
-def _flat_pattern(xp: Backend, pattern: Any, x: Array) -> Any:
-    """`pattern` as a square matrix, if it has the shape of `x` twice."""
-    given, size = SparseTensor._mask_structure("root", pattern)[0], math.prod(x.shape)
-    if given is None or given.shape != 2 * tuple(x.shape):
-        return pattern
-    return (
-        SparseTensor(given, xp.constant(given._values_shape, 0, x, "bool"))
-        .reshape(size, size)
-        .pattern
-    )
+from .nonlinear import Equations
 
 
 @uncompiled
@@ -53,6 +25,8 @@ def root(
     maxiter: int | None = None,
     pattern: Any = None,
     has_aux: bool = False,
+    on_failure: str = "raise",
+    jac: Callable[..., Any] | Factorization | None = None,
 ) -> Any:
     """The `x` near `x0` with `f(x, *args) == 0`, by Newton's method with a line search.
 
@@ -65,81 +39,142 @@ def root(
 
     It succeeds once the step of each unknown is at most `rtol` times that unknown, by default the
     square root of the dtype's epsilon, or once the residual is down to rounding. Otherwise it
-    raises `numpy.linalg.LinAlgError`, at the latest after `maxiter` steps, by default 100.
+    raises `numpy.linalg.LinAlgError`, at the latest after `maxiter` steps, by default 100. With
+    `on_failure="nan"` it gives NaN instead.
+
+    `jac` is a guess at the Jacobian: a function of the arguments of `f` that gives a sparse matrix,
+    or the `Factorization` of one. Where it does not serve, the exact Jacobian takes over, and the
+    derivatives are exact either way.
     """
-    unknowns = Flat("root", "x0", x0)
-    xp, x0, shape = unknowns.xp, unknowns.array, tuple(unknowns.array.shape)
-    checked_function("root", f)
+    equations = Equations("root", f, x0, args, has_aux)
+    xp, x, state = equations.xp, equations.start, equations.new_state(_core.NEWTON_STATE)
+    jacobian = equations.derivative(equations, pattern)
+    stopping = {"rtol": rtol, "maxiter": maxiter}
+    if on_failure not in ("raise", "nan"):
+        raise ValueError(f"root: on_failure is {on_failure!r}, but it must be raise or nan")
 
-    def flat(x: Array, *args: Any) -> Array:
-        y = flat_result("root", f(unknowns.tree(x.reshape(shape)), *args), has_aux)
-        if math.prod(y.shape) != math.prod(shape):
-            raise ValueError(
-                f"root: f gives shape {tuple(y.shape)} for shape {shape}, but as many elements are "
-                "needed"
-            )
-        return xp.cast(y.reshape(-1), xp.dtype(x))
+    def residual(x: Array) -> Array:
+        return equations(x, *args)
 
-    start = xp.detach(x0).reshape(-1)
-    jacobian = SparseDerivative(
-        flat, pattern=None if pattern is None else _flat_pattern(xp, pattern, x0)
-    )
-    problem = jacobian._problem
-    problem.name, problem.is_detached = "root", True
-    shapes = unknowns.key(), signature(args, False)
-    settings = (xp.name, getattr(f, "__name__", ""), shapes, problem.given)
-    cache, key = _cache_of(f), [hash(settings) % sys.maxsize]
-    # In a graph, a guess that is wrong could not be replaced.
-    is_eager = xp.tracing.unbatched(xp.detach(flat(start, *args))) is not None
-    problem.guess = cache.find(key) if is_eager else None
+    if jac is None:
+        x, state, factors = _newton(equations, jacobian, (x, state), stopping, on_failure)
+        x = equations.refined(residual, x, factors or equations.factorized(jacobian(x)), on_failure)
+        return equations.result(x, state[1] if on_failure == "nan" else None)
+    if isinstance(jac, Factorization):
+        guess = jac._detached()
+        _check_guess(equations, guess._matrix)
+    elif callable(jac):
 
-    def factorized(matrix: SparseTensor) -> Factorization:
-        # Newton's method raises the error of a failed solve, unless the start is a root already.
-        return reported_as("root")(Factorization)(matrix, on_failure="nan")
+        def given(x: Array) -> SparseTensor:
+            return _check_guess(equations, SparseTensor._coerce(jac(equations.tree(x), *args)))
 
-    def judged(trial: bool, *arrays: Array) -> Array:
-        return reported_as("root")(SparseTensor._apply)(
-            "newton", arrays, trial=trial, rtol=rtol, maxiter=maxiter
+        x, _, factors = _newton(equations, given, (x, state), stopping, "nan")
+        guess = factors or equations.factorized(given(x))
+    else:
+        raise TypeError(f"root: jac is a {type(jac).__name__}, not a function or a Factorization")
+    found, is_root = _chord(equations, equations.at, guess.solve, x, rtol)
+    state = xp.module.concatenate([state[:1] + is_root * _core.NEWTON_DONE, state[1:]])
+    carry = xp.module.where(is_root, found, equations.start), state
+    x, state, _ = _newton(equations, jacobian, carry, stopping, on_failure)
+
+    def solved(product: Callable[[Array], Array], b: Array, adjoint: bool) -> Array:
+        """Solves with the Jacobian that `product` applies, which the factors only approximate."""
+        tight = float(np.finfo(xp.accumulator(xp.dtype(b))).eps) ** (2 / 3)
+        for attempt in range(2):
+            factors = equations.factorized(jacobian(plain)) if attempt else guess
+            solve = functools.partial(factors.solve, adjoint=adjoint)
+            y, holds = _chord(equations, lambda y: product(y) - b, solve, 0 * b, tight)
+            if holds:
+                return y
+        if on_failure == "nan" or not xp.module.isfinite(b).all():
+            return b * np.nan
+        raise np.linalg.LinAlgError(
+            "root: the Jacobian at the root has no inverse, or is too near to that for `jac`; or "
+            "what f captures has changed since the call"
         )
 
+    plain = x
+    if not equations.is_constant:
+        x = xp.autodiff.deferred_root(residual, x, solved)
+        if x is None:
+            factors = equations.factorized(jacobian(plain))
+            x = equations.with_derivatives(residual, plain, factors, on_failure)
+    return equations.result(x, state[1] if on_failure == "nan" else None)
+
+
+def _check_guess(equations: Equations, matrix: Any) -> SparseTensor:
+    if not isinstance(matrix, SparseTensor):
+        raise TypeError(f"root: jac gives a {type(matrix).__name__}, but a sparse matrix is needed")
+    square, size = equations.as_matrix(matrix.detach()), equations.start.shape[0]
+    if square.shape != (size, size):
+        raise ValueError(f"root: jac has shape {matrix.shape}, but there are {size} unknowns")
+    return square
+
+
+def _newton(
+    equations: Equations,
+    jacobian: Callable[[Array], SparseTensor],
+    carry: tuple[Array, Array],
+    stopping: dict[str, Any],
+    on_failure: str,
+) -> tuple[Array, Array, Factorization | None]:
+    """Newton's method from `x` and a state. It also gives the last factors, if it has them."""
+    xp = equations.xp
     latest: list[Factorization] = []
+
+    def judged(trial: bool, *arrays: Array) -> Array:
+        return equations.apply("newton", *arrays, trial=trial, **stopping, on_failure=on_failure)
 
     def stepped(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         x, state = carry
-        residual = xp.detach(flat(x, *args))
-        matrix = jacobian(x, *args).detach()
-        latest[:] = [factors := factorized(matrix)]
-        step, terms = factors.solve(residual), abs(matrix) @ abs(x)
+        residual, matrix = equations.at(x), jacobian(x)
+        latest[:] = [factors := equations.factorized(matrix)]
+
+        def solved(b: Array) -> Array:
+            return xp.cast(factors.solve(b), xp.dtype(x))
+
+        step, terms = solved(residual), xp.cast(abs(matrix) @ abs(x), xp.dtype(x))
 
         def moved(state: Array) -> Array:
-            return xp.module.where(state[1] == 0, x, x - xp.cast(state[1], xp.dtype(x)) * step)
-
-        def tried(state: Array) -> Array:
-            return judged(
-                True, state, x, step, factors.solve(xp.detach(flat(moved(state), *args))), terms
-            )
+            return xp.module.where(state[1] > 0, x - xp.cast(state[1], xp.dtype(x)) * step, x)
 
         state = xp.tracing.iterate(
             lambda state: state[0] == _core.NEWTON_SEARCHING,
-            tried,
+            lambda state: judged(True, state, x, step, solved(equations.at(moved(state))), terms),
             judged(False, state, x, step, residual, terms),
         )
         return moved(state), state
 
-    state = xp.constant((_core.NEWTON_STATE,), 0, start, xp.accumulator(xp.dtype(start)))
-    x, state = xp.tracing.iterate(
-        lambda carry: carry[1][0] != _core.NEWTON_DONE, stepped, (start, state)
-    )
+    x, state = xp.tracing.iterate(lambda carry: carry[1][0] != _core.NEWTON_DONE, stepped, carry)
     # The factors of a compiled loop do not leave it.
-    factors = (
-        latest[0] if xp.tracing.is_concrete(state) else factorized(jacobian(x, *args).detach())
-    )
-    if is_eager and (passes := problem.latest) is not None and passes is not problem.guess:
-        cache.keep(key, passes, passes.nbytes)
-    # The core's `newton/refinement.rs` explains these steps, which give the root its derivatives.
-    for _ in range(_core.ROOT_ORDER):
-        rows = SparseTensor._apply("root_fork", [flat(x, *args)])
-        rows = xp.module.stack([reported_as("root")(factors.solve)(rows[0]), rows[1]])
-        x = x - SparseTensor._apply("root_join", [SparseTensor._apply("root_step", [rows])])
-    found = unknowns.tree(SparseTensor._apply("root", [x]).reshape(shape))
-    return (found, with_aux("root", f(found, *args), True)[1]) if has_aux else found
+    return x, state, latest[0] if latest and xp.tracing.is_concrete(state) else None
+
+
+def _chord(
+    equations: Equations,
+    f: Callable[[Array], Array],
+    solve: Callable[[Array], Array],
+    x: Array,
+    rtol: float | None,
+) -> tuple[Array, Array]:
+    """The chord method of the core's `newton/chord.rs`: a point, and whether it is a root."""
+    xp = equations.xp
+
+    def evaluated(x: Array) -> tuple[Array, Array, Array]:
+        residual = f(x)
+        return x, xp.cast(reported_as("root")(solve)(residual), xp.dtype(x)), residual
+
+    def iterated(state: Array, point: Any, *responses: Array) -> Any:
+        def judged(state: Array, point: Any) -> tuple[Array, Any]:
+            return equations.apply("chord", state, *point, *responses, rtol=rtol), point
+
+        def stepped(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+            state, (x, step, _) = carry
+            return judged(state, evaluated(xp.module.where(state[0] == 0, x - step, x)))
+
+        return xp.tracing.iterate(lambda carry: carry[0][0] == 0, stepped, judged(state, point))
+
+    state, point = iterated(equations.new_state(_core.NEWTON_STATE), evaluated(x))
+    probes = [equations.apply("chord_probe", point[0], number=number) for number in range(2)]
+    state, (x, step, _) = iterated(state, point, *[f(probe) - point[2] for probe in probes])
+    return x - step, state[0] == _core.NEWTON_DONE

@@ -75,6 +75,10 @@ returned array raises, or `at_once` the array itself.
 """
 
 
+Solve: TypeAlias = Callable[[Callable[[Array], Array], Array, bool], Array]
+"""`solve(product, b, adjoint)` solves with what `product` applies: `J`, or its transpose."""
+
+
 class Autodiff:
     """A framework's automatic differentiation."""
 
@@ -126,6 +130,14 @@ class Autodiff:
         If `plainly`, it loops in Python and avoids the transforms, which some rules do not support.
         """
         raise NotImplementedError
+
+    def only_derivatives(self, value: Array, source: Array) -> Array:
+        """`source`, which equals `value`. A compiler need only compute it for a derivative."""
+        return source
+
+    def deferred_root(self, f: Callable[[Array], Array], x: Array, solve: Solve) -> Array | None:
+        """The root `x` of `f` with its derivatives, if their solves can wait for a use."""
+        return None
 
     def guard_derivatives(
         self, values: Array, function: JacobianOf, x: Array, guard: Guard

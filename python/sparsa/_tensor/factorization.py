@@ -99,6 +99,14 @@ class Factorization(Prepared):
         """What `torch_tracking` looks for among the arguments of an `autograd.Function`."""
         return self._matrix
 
+    def _detached(self) -> Factorization:
+        """The same factors, of a constant matrix and with NaN for their failures."""
+        made: Factorization = self._unflatten(
+            (*self._settings[:-1], "nan"), [self._matrix.detach()]
+        )
+        made._factors = self._residuals()
+        return made
+
     def _arguments(self) -> Arguments:
         """The settings by name. Pickles and pytrees hold them as a tuple."""
         return {name: self._settings[k] for k, name in enumerate(_SETTINGS)}

@@ -95,7 +95,7 @@ _FUNCTIONS = {
     **dict.fromkeys(["bmat", "block_array"], "block(blocks)"),
     **dict.fromkeys(["rand", "random_array"], "random(shape, density)"),
     **dict.fromkeys(["mm", "mv"], "matmul(A, X)"),
-    **{name: f"linalg.{name}(A, k)" for name in ("eigsh", "svds")},
+    **{name: f"linalg.{name}(A, k)" for name in ("eigs", "eigsh", "svds")},
     **dict.fromkeys(["lsqr", "lsmr"], "linalg.lstsq(A, b)"),
     "spsolve": "linalg.solve(A, b)",
     "vstack": "cat(tensors, 0)",

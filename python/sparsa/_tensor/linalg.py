@@ -10,7 +10,7 @@ from .._backends.base import Array
 from .._backends.select import backend_of
 from .factorization import Factorization, SlogdetResult, slogdet_result
 from .methods.reductions import real_parts
-from .preconditioners import Block, as_blocks
+from .preconditioners import Block, run_preconditioned
 from .tensor import SparseTensor
 
 
@@ -44,15 +44,9 @@ def solve(
     With `on_failure="nan"`, a matrix on which the arithmetic fails gives NaN and not an error.
     """
     settings = {"method": method, "rtol": rtol, "maxiter": maxiter, "on_failure": on_failure}
-    return _solved("solve", [A, b] if x0 is None else [A, b, x0], preconditioner, settings)
-
-
-def _solved(name: str, operands: list[Any], preconditioner: Any, settings: dict[str, Any]) -> Array:
-    if preconditioner is None or isinstance(preconditioner, str):
-        return SparseTensor._apply(name, operands, preconditioner=preconditioner, **settings)
-    others, blocks, residuals = as_blocks(preconditioner)
-    arguments = {**settings, "blocks": blocks}
-    return SparseTensor._run(name, operands + others, arguments, (), residuals)[1]
+    return run_preconditioned(
+        "solve", [A, b] if x0 is None else [A, b, x0], preconditioner, settings
+    )
 
 
 class SolveInfo(NamedTuple):
@@ -83,7 +77,9 @@ def solve_ex(
     """
     settings = {"method": method, "rtol": rtol, "maxiter": maxiter, "on_failure": on_failure}
     A, b = SparseTensor._coerce(A), SparseTensor._operand("solve_ex", "b", b)
-    parts = _solved("solve_ex", [A, b] if x0 is None else [A, b, x0], preconditioner, settings)
+    parts = run_preconditioned(
+        "solve_ex", [A, b] if x0 is None else [A, b, x0], preconditioner, settings
+    )
     xp, is_vector = backend_of(parts), b.ndim == 1 or tuple(b.shape) == tuple(A.shape[:-1])
     rows = xp.detach(parts)[1:].real
     failed, steps, residual = rows[..., :1].sum(-1) if is_vector else rows[..., :1, :].sum(-2)

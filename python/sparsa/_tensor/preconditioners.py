@@ -8,7 +8,6 @@ from .._arguments.checks import integer
 from .._backends.base import COMPLEX, INEXACT, Array
 from .._backends.select import backend_of
 from .._pickling import pickled, unpickled
-from .base import TensorBase
 from .factorization import Factorization, Prepared
 from .tensor import SparseTensor
 
@@ -25,7 +24,9 @@ class Multigrid(Prepared):
         A = SparseTensor._coerce(A)
         self._matrix = A.detach().clone() if isinstance(A, SparseTensor) else A
         self._settings = (None if blocksize is None else integer("amg", "blocksize", blocksize),)
-        self._vectors = None if B is None or not isinstance(A, SparseTensor) else _like(A, B)
+        self._vectors = (
+            None if B is None or not isinstance(A, SparseTensor) else like(A, B, "amg", "B")
+        )
         if blocksize is not None and blocksize < 1:
             raise ValueError(f"amg: blocksize is {blocksize}, but it must be positive")
         self._factors = self._prepared()
@@ -50,16 +51,16 @@ class Multigrid(Prepared):
         self._vectors, self._factors = vectors[0] if vectors else None, None
 
 
-def _like(A: SparseTensor, B: Any) -> Array:
+def like(A: SparseTensor, B: Any, operation: str, name: str) -> Array:
     """A copy of `B` that does not widen the dtype of a solve with `A`."""
-    xp, given = A._backend, SparseTensor._operand("amg", "B", B)
-    given = given.to_dense() if isinstance(given, TensorBase) else given
+    xp, given = A._backend, SparseTensor._operand(operation, name, B)
+    given = given.to_dense() if isinstance(given, SparseTensor) else given
     own = backend_of(given)
     if own is not xp:
-        given = xp.from_numpy(own.to_numpy(given, "amg"), xp.device(A._array))
+        given = xp.from_numpy(own.to_numpy(given, operation), xp.device(A._array))
     dtype = xp.dtype(A._array)
     if xp.dtype(given) in COMPLEX and dtype not in COMPLEX:
-        raise TypeError("amg: B is complex, but A is real")
+        raise TypeError(f"{operation}: {name} is complex, but A is real")
     return xp.copy(xp.cast(xp.detach(given), dtype if dtype in INEXACT else xp.default_float()))
 
 
@@ -83,14 +84,25 @@ def _as_sparse(block: Any) -> Any:
         return None
 
 
-def as_blocks(preconditioner: Any) -> tuple[list[Any], tuple[str, ...], Array]:
+def run_preconditioned(
+    name: str, operands: list[Any], preconditioner: Any, settings: dict[str, Any]
+) -> Array:
+    """Runs an operation that takes a `preconditioner`."""
+    if preconditioner is None or isinstance(preconditioner, str):
+        return SparseTensor._apply(name, operands, preconditioner=preconditioner, **settings)
+    others, blocks, residuals = _as_blocks(name, preconditioner)
+    arguments = {**settings, "blocks": blocks}
+    return SparseTensor._run(name, operands + others, arguments, (), residuals)[1]
+
+
+def _as_blocks(operation: str, preconditioner: Any) -> tuple[list[Any], tuple[str, ...], Array]:
     """The operands of a preconditioner, the core's name for each of its blocks, and residuals.
 
     The state of the other blocks is found by their values, for as long as they live.
     """
     blocks = preconditioner if isinstance(preconditioner, (list, tuple)) else [preconditioner]
     if not blocks:
-        raise ValueError("solve: preconditioner is an empty list")
+        raise ValueError(f"{operation}: preconditioner is an empty list")
     operands, names, states = [], [], []
     for block in blocks:
         if isinstance(block, Multigrid):
@@ -105,8 +117,8 @@ def as_blocks(preconditioner: Any) -> tuple[list[Any], tuple[str, ...], Array]:
             names.append("inverse")
         else:
             raise TypeError(
-                f"solve: preconditioner is a {type(block).__name__}, not a name, a Factorization, "
-                "a Multigrid, a sparse matrix or a list of the last three"
+                f"{operation}: preconditioner is a {type(block).__name__}, not a name, a "
+                "Factorization, a Multigrid, a sparse matrix or a list of the last three"
             )
         states += [block._residuals()] if isinstance(block, Prepared) else []
     return operands, tuple(names), states[0] if states else None

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 import sparsa
+from sparsa._backends.base import HALF
 from support.operands import Dense, M, N, Sparse
 
 from .common import A, Entries
@@ -244,4 +245,74 @@ op(
     lambda a, b, damp: sparsa.linalg.lstsq(a, b, damp.real),
     lambda a, b, damp: solved(a.mH @ a + damp.real**2 * torch.eye(6, dtype=a.dtype), a.mH @ b),
     dense=True,
+)
+
+
+def least(a):
+    return rebuilt(*sparsa.linalg.svds(a, 2, which="SM"))
+
+
+def dense_least(a):
+    values, vectors = eigh(a @ a.mH)
+    left, values = vectors[..., :2], values[..., :2].sqrt()
+    return rebuilt(left, values, left.mH @ a / values[..., None])
+
+
+def graded(a):
+    """With singular values and eigenvalues that all lie apart."""
+    steps = np.eye(*a.shape[-2:], dtype=np.int8) * np.array(
+        [[3], [18], [6], [12], [9], [15]], np.int8
+    )
+    return a + (torch.tensor(steps) if isinstance(a, torch.Tensor) else sparsa.to_sparse(steps))
+
+
+def buckled(a, m):
+    values, vectors = sparsa.linalg.eigsh(definite(a), 2, indefinite(m), 0.0)
+    return rebuilt(vectors, values, adjoint(vectors))
+
+
+def dense_buckled(a, m):
+    root = torch.linalg.inv(torch.linalg.cholesky(definite(a)))
+    inverses, vectors = eigh(root @ indefinite(m) @ root.mH)
+    chosen = torch.eye(6)[:, [0, 5]].to(a.dtype)
+    vectors, inverses = root.mH @ vectors @ chosen, inverses @ chosen.real
+    return rebuilt(
+        vectors / inverses.abs().sqrt()[..., None, :],
+        1 / inverses,
+        (vectors / inverses.abs().sqrt()[..., None, :]).mH,
+    )
+
+
+def dominant(a):
+    """Depends on two pairs, but not on the phases of their vectors."""
+    values, vectors = sparsa.linalg.eigs(a, 2)
+    found, xp = rebuilt(vectors, values, adjoint(vectors)).real, a._backend
+    # No complex type is as narrow as a 16-bit float.
+    return xp.cast(found, xp.dtype(a.values().real)) if xp.dtype(a.values()) in HALF else found
+
+
+def dense_dominant(a):
+    """By a fixed-point iteration, as in `eigh`."""
+    a = a * (1 + 0j)
+    centres, basis = torch.linalg.eig(a.detach())
+    eye = torch.eye(6, dtype=a.dtype)
+    change, mixing = torch.linalg.inv(basis) @ a @ basis - centres[..., None] * eye, eye
+    for _ in range(3):
+        image = change @ mixing
+        values = centres + image.diagonal(0, -2, -1)
+        mixing = eye + (1 - eye) * image / (values[..., None, :] - centres[..., None] + eye)
+    vectors, is_wanted = basis @ mixing, centres.real > 13.5
+    vectors = vectors / (vectors * vectors.conj()).real.sum(-2, True).sqrt()
+    return rebuilt(vectors, values * is_wanted, vectors.mH).real
+
+
+linalg("svds least", A, least, dense_least, graded)
+linalg("eigs", Sparse((N, N), (2,)), dominant, dense_dominant, graded)
+op("eigsh buckling", (SQUARE, SQUARE), buckled, dense_buckled, dense=True)
+linalg(
+    "eigsh preconditioned",
+    SQUARE,
+    lambda a: lowest(a, which="SA", v0=MIX[:, :2], preconditioner="jacobi"),
+    dense_lowest,
+    indefinite,
 )

@@ -64,7 +64,7 @@ pub enum SolverError {
         method: &'static str,
     },
     /// The second matrix of a generalised eigenproblem must be positive definite.
-    #[error("M is not positive definite for {}, or hardly so; if it is singular, give a sigma and a k within its rank", matrix(*member))]
+    #[error("M is not positive definite for {}, or hardly so; give a sigma, and a k within its rank; if it is indefinite, A must be definite", matrix(*member))]
     IndefiniteMass {
         /// The matrix at fault.
         member: Option<usize>,
@@ -167,6 +167,19 @@ pub enum SolverError {
         step: f64,
         /// What that had to reach.
         rtol: f64,
+        /// Why it stopped, and what may help.
+        advice: &'static str,
+    },
+    /// The Levenberg–Marquardt method stopped short of a minimiser.
+    #[error(
+        "no minimiser was found{} after {iterations} steps: {advice}",
+        member.map(|member| format!(" for member {member} of the batch")).unwrap_or_default()
+    )]
+    NoMinimum {
+        /// The member at fault.
+        member: Option<usize>,
+        /// How many steps were made.
+        iterations: usize,
         /// Why it stopped, and what may help.
         advice: &'static str,
     },

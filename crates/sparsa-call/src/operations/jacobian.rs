@@ -4,10 +4,14 @@ use sparsa_base::element::DType;
 use sparsa_base::shape;
 use sparsa_core::jacobian::check::{self, PROBE_STATE, ProbeSettings, Verdict, neighborhood};
 use sparsa_core::jacobian::coloring;
-use sparsa_linalg::newton::{self, Newton, STATE};
+use sparsa_linalg::OnFailure;
+use sparsa_linalg::newton::{self, Loss, Marquardt, Newton, STATE};
 
+use crate::argument::from_name;
 use crate::declaration::operations;
 use crate::shape_rules::product;
+
+from_name!(Loss);
 
 operations! { |ctx|
     "decompress" [results @ .., target: sparse, sources: sparse] () {
@@ -51,12 +55,37 @@ operations! { |ctx|
         },
         shape: input.clone(),
     }
-    "newton" [state, x, others @ ..] (trial: bool, rtol: Option<f64>, maxiter: Option<usize>) {
+    "newton" [state, x, others @ ..] (
+        trial: bool,
+        rtol: Option<f64>,
+        maxiter: Option<usize>,
+        on_failure: OnFailure = OnFailure::Raise,
+    ) {
         plan: {
-            let newton = Newton { trial, rtol, maxiter };
+            let newton = Newton { trial, rtol, maxiter, on_failure };
             newton::newton(ctx, shape::count(&x.shape())?, newton)
         },
         shape: vec![STATE.into()],
+    }
+    "chord" [state, x, step, residual, responses @ ..] (rtol: Option<f64>) {
+        plan: newton::chord(ctx, shape::count(&x.shape())?, !responses.is_empty(), rtol),
+        shape: vec![STATE.into()],
+    }
+    "chord_probe" [x] (number: usize) {
+        plan: newton::chord_probe(ctx, shape::count(&x.shape())?, number),
+        shape: vec![product(x)],
+    }
+    "marquardt" [state, J: sparse, x, residual, trial @ ..] (
+        loss: Loss,
+        f_scale: f64,
+        rtol: Option<f64>,
+        maxiter: Option<usize>,
+        on_failure: OnFailure = OnFailure::Raise,
+    ) {
+        plan: {
+            let settings = Marquardt { loss, f_scale, rtol, maxiter, on_failure };
+            newton::marquardt(ctx, J, !trial.is_empty(), settings)
+        },
     }
     "root_fork" [residual] () {
         plan: newton::root_fork(ctx, shape::count(&residual.shape())?),
@@ -66,8 +95,8 @@ operations! { |ctx|
         plan: newton::root_join(ctx, rows.shape().last().copied().unwrap_or(0)),
         shape: rows.last().cloned().into_iter().collect(),
     }
-    "root_step" [step] () {
-        plan: newton::root_step(ctx, &step.shape()),
+    "root_step" [step] (on_failure: OnFailure = OnFailure::Raise, is_minimum: bool = false) {
+        plan: newton::root_step(ctx, &step.shape(), on_failure, is_minimum),
         shape: step.clone(),
     }
     "root" [root] () {

@@ -2,14 +2,15 @@
 
 use std::str::FromStr;
 
+use sparsa_base::element::Complex64;
 use sparsa_base::error::{Error, Result};
 use sparsa_base::shape::Size;
 use sparsa_base::structure::Operand;
 use sparsa_core::ops::reduced_shape;
-use sparsa_linalg::ops::{self, Block, Extras, Fact, Inversion, solution_shape};
+use sparsa_linalg::ops::{self, Block, EigshInputs, Extras, Fact, Inversion, solution_shape};
 use sparsa_linalg::{
-    EigshOptions, Method, OnFailure, Preconditioner, Settings, Stopping, SvdsOptions, Triangular,
-    Which,
+    EigsOptions, EigshOptions, Method, OnFailure, Preconditioner, Settings, Stopping, SvdsOptions,
+    Triangular, Which, WhichComplex,
 };
 
 use super::reduce::parts;
@@ -18,7 +19,7 @@ use crate::declaration::{operations, sparse};
 use crate::parameter::parameter_group;
 use crate::shape_rules::{broadcast, leading, sum};
 
-from_name!(Fact, Method, OnFailure, Preconditioner, Recipe, Which);
+from_name!(Fact, Method, OnFailure, Preconditioner, Recipe, Which, WhichComplex);
 
 parameter_group!(Settings, (
     method: Method = Method::Auto,
@@ -115,33 +116,59 @@ operations! { |ctx|
         plan: sparsa_linalg::matrix_norm(ctx, A, parts(A, imag)?, ord, dim, keepdim),
         shape: reduced_shape(A, &dim, keepdim)?,
     }
-    "eigsh" [A: sparse, M @ ..] (
+    // `others` may hold `M`, then `v0`, and then the operands of the preconditioner's `blocks`.
+    "eigsh" [A: sparse, others @ ..] (
         k: usize,
         sigma: Option<f64>,
         which: Which = Which::LargestMagnitude,
         maxiter: Option<usize>,
         return_eigenvectors: bool,
         on_failure: OnFailure = OnFailure::Raise,
+        tol: Option<f64> = None,
+        has_start: bool = false,
+        preconditioner: Option<Preconditioner> = None,
+        blocks: Vec<Recipe> = Vec::new(),
     ) {
         plan: {
-            let M = M.first().map(|M| sparse(M, "M")).transpose()?;
-            let vectors = return_eigenvectors;
-            ops::eigsh(ctx, A, M, EigshOptions { k, which, sigma, maxiter, vectors, on_failure })
+            let (mut rest, blocks) = split(others, blocks.iter())?;
+            let start = has_start.then(|| rest.split_off_last()).flatten();
+            let mass = rest.first().map(|M| sparse(M, "M")).transpose()?;
+            let options = EigshOptions { k, which, sigma, maxiter, tol, vectors: return_eigenvectors, on_failure };
+            ops::eigsh(ctx, A, options, EigshInputs { mass, start, preconditioner, blocks: &blocks })
         },
         shape: {
+            let vectors = blocks.iter().filter(|own| matches!(own, Recipe::Multigrid(_, true))).count();
+            let M = &others[..others.len().saturating_sub(blocks.len() + vectors + usize::from(has_start))];
             let batch = broadcast(M.iter().chain([A]).map(|matrix| leading(matrix, 2)))?;
             spectrum_shape(&batch, &A[A.len() - 1..], k, return_eigenvectors)
         },
+    }
+    // `sigma` has a real and an imaginary part.
+    "eigs" [A: sparse] (
+        k: usize,
+        sigma: Option<[f64; 2]>,
+        which: WhichComplex,
+        maxiter: Option<usize>,
+        is_real: bool,
+        return_eigenvectors: bool,
+        on_failure: OnFailure = OnFailure::Raise,
+    ) {
+        plan: {
+            let (sigma, vectors) = (sigma.map(|[re, im]| Complex64::new(re, im)), return_eigenvectors);
+            ops::eigs(ctx, A, EigsOptions { k, which, sigma, maxiter, is_real, vectors, on_failure })
+        },
+        shape: spectrum_shape(leading(A, 2), &A[A.len() - 1..], k, return_eigenvectors),
     }
     "svds" [A: sparse] (
         k: usize,
         maxiter: Option<usize>,
         return_singular_vectors: bool,
         on_failure: OnFailure = OnFailure::Raise,
+        which: Which = Which::LargestMagnitude,
     ) {
         plan: {
             let vectors = return_singular_vectors;
-            ops::svds(ctx, A, SvdsOptions { k, maxiter, vectors, on_failure })
+            ops::svds(ctx, A, SvdsOptions { k, which, maxiter, vectors, on_failure })
         },
         shape: spectrum_shape(leading(A, 2), &A[A.len() - 2..], k, return_singular_vectors),
     }

@@ -91,18 +91,22 @@ const VERSION_1: &str = "
     lstsq: damp on_failure
     expm_multiply:
     matrix_norm: ord dim keepdim
-    eigsh: k sigma which maxiter return_eigenvectors on_failure
-    svds: k maxiter return_singular_vectors on_failure
+    eigsh: k sigma which maxiter return_eigenvectors on_failure tol has_start preconditioner blocks
+    eigs: k sigma which maxiter is_real return_eigenvectors on_failure
+    svds: k maxiter return_singular_vectors on_failure which
     decompress:
     probe: output_rank reverse precision finds_small_entries
     verdict: reverse is_given
     underived: reason
-    newton: trial rtol maxiter
+    newton: trial rtol maxiter on_failure
     displacement: number
     guard: order reverse is_given
+    chord: rtol
+    chord_probe: number
+    marquardt: loss f_scale rtol maxiter on_failure
     root_fork:
     root_join:
-    root_step:
+    root_step: on_failure is_minimum
     root:";
 
 #[test]

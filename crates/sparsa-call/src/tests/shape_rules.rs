@@ -146,6 +146,8 @@ const CASES: &str = r#"
     matrix_norm | b(nm) | "ord": 2, "dim": [-2, -1], "keepdim": false |
     eigsh | (nn) b(nn) | "k": 1, "sigma": null, "maxiter": null, "return_eigenvectors": false |
     eigsh | b(nn) | "k": 1, "sigma": null, "maxiter": null, "return_eigenvectors": true | n
+    eigsh | b(nn) nk (nn)' | "k": 1, "sigma": null, "which": "SA", "maxiter": null, "return_eigenvectors": false, "has_start": true, "blocks": ["lu"] |
+    eigs | b(nn) | "k": 1, "sigma": null, "which": "LM", "maxiter": null, "is_real": true, "return_eigenvectors": true | n
     svds | b(nm) | "k": 1, "maxiter": null, "return_singular_vectors": false |
     svds | b(nm) | "k": 1, "maxiter": null, "return_singular_vectors": true | mn
     decompress | k (nm) (zk) | |
@@ -158,6 +160,9 @@ const CASES: &str = r#"
     newton | . n n n n | "trial": false, "rtol": null, "maxiter": null |
     displacement | nk | "number": 0 |
     guard | nk . | "order": 1 |
+    chord | . n n n | "rtol": null |
+    chord_probe | n | "number": 0 |
+    marquardt | . (nm) m n | "loss": "huber", "f_scale": 1, "rtol": null, "maxiter": null | mn
     root_fork | n | |
     root_join | 2n | |
     root_step | nk | |

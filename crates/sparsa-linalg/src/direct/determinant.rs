@@ -197,7 +197,7 @@ pub(crate) fn slogdet(ctx: &Context, a: &Structure, config: SolverConfig) -> Res
         let sparse = b.sparse(a);
         let sparse = square_matrices(b, sparse)?;
         let solver = Arc::new(BoundSolver::new(ctx, "slogdet", sparse.pattern(), config)?);
-        let matrix = [solver.prepare_step(b, &[sparse.flat()]), sparse.flat()];
+        let matrix = [solver.prepare_step(b, &sparse.flat(), &[]), sparse.flat()];
         let sign = DeterminantSign(solver.clone()).step(b, &matrix, &[])?;
         let log = LogDet { solver, requires_logarithm: false }.step(b, &matrix, &[])?;
         let row = [&[1][..], &batch_and_order(a)?.0].concat();

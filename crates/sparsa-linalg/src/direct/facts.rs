@@ -166,7 +166,7 @@ pub(crate) fn fact(
         let sparse = b.sparse(a);
         let sparse = square_matrices(b, sparse)?;
         let solver = Arc::new(BoundSolver::new(ctx, NAME, sparse.pattern(), config)?);
-        let matrix = [solver.prepare_step(b, &[sparse.flat()]), sparse.flat()];
+        let matrix = [solver.prepare_step(b, &sparse.flat(), &[]), sparse.flat()];
         let row = [&[1][..], &batch_and_order(a)?.0].concat();
         let mut digit = |unit| {
             Result::<_>::Ok(

@@ -3,7 +3,8 @@
 //! The rules are those of an invariant subspace, `A V = M V Λ` with `Vᴴ M V = I`, where `Λ` has a
 //! block for each cluster of close eigenvalues. That is smooth to any order. Only the last step, to
 //! individual values and vectors, may have no derivative, and [`Repeated`] decides that. Arrays are
-//! `[…, matrices, rows, k]`.
+//! `[…, matrices, rows, k]`. If `M` is indefinite, `Vᴴ M V` has signs on its diagonal, and each `Vᴴ` below
+//! takes them too.
 
 use std::sync::Arc;
 
@@ -18,47 +19,9 @@ use sparsa_core::program::{Builder, Inputs, Primitive, Residuals, Site, Type, Va
 use super::problem::phase_weights;
 use super::repeated::{Repeated, solve_between_clusters};
 use super::subspace::InvariantSubspace;
-
-type Linear = Option<Var>;
-
-/// Builds linear expressions in which `None` stands for zero.
-struct Terms<'a>(&'a mut Builder);
+use super::terms::{Linear, Terms};
 
 impl Terms<'_> {
-    fn times(&mut self, left: Option<&Var>, right: Option<&Var>) -> Result<Linear> {
-        left.zip(right).map(|(left, right)| self.0.matmul([left, right], [false; 2])).transpose()
-    }
-
-    /// `leftᴴ right`.
-    fn inner(&mut self, left: Option<&Var>, right: Option<&Var>) -> Result<Linear> {
-        let left = left.map(|left| self.0.conj(left));
-        left.as_ref()
-            .zip(right)
-            .map(|(left, right)| self.0.matmul([left, right], [true, false]))
-            .transpose()
-    }
-
-    /// `Σ plus − Σ minus`.
-    fn sum<const P: usize, const M: usize>(
-        &mut self,
-        plus: [Linear; P],
-        minus: [Linear; M],
-    ) -> Result<Linear> {
-        let mut sum = None;
-        let negated: Vec<_> = minus.iter().flatten().map(|term| self.0.negate(term)).collect();
-        plus.into_iter()
-            .flatten()
-            .chain(negated)
-            .try_for_each(|term| self.0.accumulate(&mut sum, term))?;
-        Ok(sum)
-    }
-
-    /// `Λ C − C Λ`.
-    fn commutator(&mut self, values: Option<&Var>, other: Option<&Var>) -> Result<Linear> {
-        let (first, second) = (self.times(values, other)?, self.times(other, values)?);
-        self.sum([first], [second])
-    }
-
     /// The Hermitian part of the matrix with these `values`, times `x`.
     fn apply(
         &mut self,
@@ -91,16 +54,10 @@ impl Terms<'_> {
         Ok([self.sum([by_a], [weighted])?, by_m])
     }
 
-    /// Adds a step whose last input is `rhs` and whose output has the same shape. A zero `rhs`
-    /// gives zero.
-    fn solved(&mut self, primitive: impl Primitive, others: &[Var], rhs: Linear) -> Linear {
-        rhs.map(|rhs| {
-            self.0.step(
-                primitive,
-                &others.iter().chain([&rhs]).collect::<Vec<_>>(),
-                rhs.shape.clone(),
-            )
-        })
+    /// `J leftᴴ right`, where the diagonal `J = Vᴴ M V` has these `signs`.
+    fn signed(&mut self, signs: &Var, left: Option<&Var>, right: Option<&Var>) -> Result<Linear> {
+        let plain = self.inner(left, right)?;
+        self.each(Some(signs), plain.as_ref())
     }
 }
 
@@ -122,27 +79,29 @@ fn hermitian_vjp(
     Ok([vec![None; last], vec![solved.map(|solved| b.conj(&solved))]].concat())
 }
 
-/// The inputs are the values of `A` and `M`. The outputs are `Λ`, `V`, the three arrays that
-/// describe the clusters, and the state.
+/// The outputs are `Λ`, `V`, the three arrays that describe the clusters, the signs, and the state.
 impl Primitive for InvariantSubspace {
     fn name(&self) -> &'static str {
         "eigsh"
     }
 
     fn run(&self, ctx: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        Self::run(self, ctx, inputs.arrays, inputs.residuals, outputs)
+        Self::run(self, ctx, inputs, outputs)
     }
 
     /// With `G = dA V − dM V Λ`, the tangent of `V` is `V C − Y`, where `Y` is the
     /// [`ComplementSolve`] of `G`. Between clusters `C Λ − Λ C = Vᴴ G`, and within a cluster
     /// `C = −Vᴴ dM V / 2`.
     fn jvp(&self, b: &mut Builder, site: Site, tangents: &[Linear]) -> Result<Vec<Linear>> {
-        let (t, [values, vectors, same, _, gaps, state]) = (&mut Terms(b), site.outputs) else {
-            unreachable!("it has six outputs")
+        let (t, [values, vectors, same, _, gaps, signs, state]) = (&mut Terms(b), site.outputs)
+        else {
+            unreachable!("it has seven outputs")
         };
         let [moved, by_m] = t.moved(self, tangents, vectors, values)?;
-        let (projected, stretch) =
-            (t.inner(Some(vectors), moved.as_ref())?, t.inner(Some(vectors), by_m.as_ref())?);
+        let (projected, stretch) = (
+            t.signed(signs, Some(vectors), moved.as_ref())?,
+            t.signed(signs, Some(vectors), by_m.as_ref())?,
+        );
         let mut blocks = |matrix: &Linear| {
             matrix.as_ref().map(|matrix| t.0.gate(true, same, matrix)).transpose()
         };
@@ -157,7 +116,7 @@ impl Primitive for InvariantSubspace {
         let inside = t.times(Some(vectors), mixing.as_ref())?;
         let outside = t.solved(
             ComplementSolve(self.clone()),
-            &[site.inputs, &[values.clone(), vectors.clone(), state.clone()]].concat(),
+            &[&site.inputs[..2], &[values, vectors, state, signs].map(Var::clone)].concat(),
             moved,
         );
         Ok(vec![t.sum([rates, turn], [])?, t.sum([inside], [outside])?])
@@ -171,6 +130,10 @@ impl Primitive for InvariantSubspace {
         wanted: &[bool],
     ) -> Result<Vec<Linear>> {
         b.transposed_jvp(self, site, &given[..2], wanted)
+    }
+
+    fn broadcasts(&self) -> bool {
+        true
     }
 
     fn weigh(&self, scale: &mut Scale) {
@@ -216,7 +179,7 @@ impl Primitive for BetweenClusters {
 }
 
 /// Solves `A Y − M Y Λ = G − M V Vᴴ G` for the `Y` with `Vᴴ M Y = 0`. The inputs are the values of
-/// `A` and `M`, `Λ`, `V`, the state and `G`.
+/// `A` and `M`, `Λ`, `V`, the state, the signs and `G`.
 #[derive(Debug, Clone)]
 struct ComplementSolve(InvariantSubspace);
 
@@ -230,28 +193,31 @@ impl Primitive for ComplementSolve {
             self.0.solve_in_complement(
                 ctx,
                 inputs.states,
-                [inputs.arrays[3], inputs.arrays[4]],
+                [inputs.arrays[3], inputs.arrays[5]],
                 out,
             )
         })
     }
 
     fn jvp(&self, b: &mut Builder, site: Site, tangents: &[Linear]) -> Result<Vec<Linear>> {
-        let (t, y, [_, m, values, vectors, _, rhs]) =
+        let (t, y, [_, m, values, vectors, _, signs, rhs]) =
             (&mut Terms(b), &site.outputs[0], site.inputs)
         else {
-            unreachable!("it has six inputs")
+            unreachable!("it has seven inputs")
         };
         let [dm, dvalues, dvectors] = [1, 2, 3].map(|k| tangents[k].as_ref());
         let ([moved, dm_y], m_y) =
             (t.moved(&self.0, tangents, y, values)?, t.apply(&self.0, Some(m), Some(y))?);
         let duals = [t.apply(&self.0, dm, Some(vectors))?, t.apply(&self.0, Some(m), dvectors)?];
-        let (duals, parts) = (t.sum(duals, [])?, t.inner(Some(vectors), Some(rhs))?);
+        let (duals, parts) = (t.sum(duals, [])?, t.signed(signs, Some(vectors), Some(rhs))?);
         let (shifted, projected) =
             (t.times(m_y.as_ref(), dvalues)?, t.times(duals.as_ref(), parts.as_ref())?);
-        let rhs = t.sum([tangents[5].clone(), shifted], [moved, projected])?;
-        let outside = t.solved(self.clone(), &site.inputs[..5], rhs);
-        let overlaps = [t.inner(dvectors, m_y.as_ref())?, t.inner(Some(vectors), dm_y.as_ref())?];
+        let rhs = t.sum([tangents[6].clone(), shifted], [moved, projected])?;
+        let outside = t.solved(self.clone(), &site.inputs[..6], rhs);
+        let overlaps = [
+            t.signed(signs, dvectors, m_y.as_ref())?,
+            t.signed(signs, Some(vectors), dm_y.as_ref())?,
+        ];
         let overlap = t.sum(overlaps, [])?;
         let inside = t.times(Some(vectors), overlap.as_ref())?;
         Ok(vec![t.sum([outside], [inside])?])
@@ -430,30 +396,34 @@ impl Primitive for Repeated {
     }
 }
 
-/// The `[…, matrices, 1, k]` eigenvalues and the `[…, matrices, rows, k]` vectors, from the values
-/// of `A` and `M`.
+/// The `[…, matrices, 1, k]` eigenvalues and the `[…, matrices, rows, k]` vectors, from the inputs
+/// of an [`InvariantSubspace`].
 pub(super) fn eigenpairs(
     b: &mut Builder,
     eigen: InvariantSubspace,
-    pencil: &[Var; 2],
+    pencil: &[Var],
 ) -> Result<[Var; 2]> {
     let (lead, [count, order], k) =
         (&pencil[0].shape[..pencil[0].shape.len() - 1], eigen.sizes(), eigen.problem.k);
-    let types = [k, order, k, 1, k].map(|rows| Type::Values([lead, &[count, rows, k]].concat()));
+    let types = [[k, k], [order, k], [k, k], [1, k], [k, k], [k, 1]]
+        .map(|own| Type::Values([lead, &[count], &own].concat()));
     let made = b.call(Arc::new(eigen), pencil, [&types[..], &[Type::State]].concat());
     let inputs = [0, 2, 3, 4, 1].map(|place| made[place].clone());
     let single = b.call(Arc::new(SinglePairs), &inputs, vec![types[3].clone(), types[1].clone()]);
-    // The weighted sum of each vector is already positive, so this phase is 1. Its derivative keeps
-    // the sum positive.
-    let weights = b.constant(
-        Arc::new(phase_weights(order)?),
-        [&vec![1; lead.len() + 2][..], &[order]].concat(),
-    );
-    let sums = b.matmul([&weights, &single[1]], [false; 2])?;
+    let vectors = with_fixed_phase(b, &single[1])?;
+    let site = Site { inputs: &inputs, outputs: &single };
+    Ok([single[0].clone(), Repeated::Vectors.on(b, site, &vectors, &[&made[0]])])
+}
+
+/// Multiplies `vectors` by the phases that make their weighted sums positive. Those are already 1, but their
+/// derivatives keep the sums positive.
+pub(super) fn with_fixed_phase(b: &mut Builder, vectors: &Var) -> Result<Var> {
+    let (ndim, order) = (vectors.shape.len(), vectors.shape[vectors.shape.len() - 2]);
+    let weights =
+        b.constant(Arc::new(phase_weights(order)?), [&vec![1; ndim - 1][..], &[order]].concat());
+    let sums = b.matmul([&weights, vectors], [false; 2])?;
     let conjugated = b.conj(&sums);
     let square = b.arithmetic(Div, &conjugated, &sums)?;
     let phase = b.sqrt(&square);
-    let vectors = b.arithmetic(Mul, &single[1], &phase)?;
-    let site = Site { inputs: &inputs, outputs: &single };
-    Ok([single[0].clone(), Repeated::Vectors.on(b, site, &vectors, &[&made[0]])])
+    b.arithmetic(Mul, vectors, &phase)
 }

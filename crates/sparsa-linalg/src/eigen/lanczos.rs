@@ -12,14 +12,16 @@
 use sparsa_base::error::{Result, SolverError};
 use sparsa_base::executor::Context;
 use sparsa_base::memory;
-use sparsa_core::field::{Field, largest, scramble_from};
+use sparsa_core::field::{Field, largest};
 use sparsa_factor::symmetric_eigen;
 
+use super::basis::{Basis, random_vector};
+use super::operator::{Operator, Ritz};
 use super::problem::{End, unresolved};
 use super::schedule::Schedule;
 use crate::matrix::error::out_of_memory;
 use crate::matrix::scaling::scale_for;
-use crate::matrix::vectors::{combine, inner, orthogonalize, recombine, slices};
+use crate::matrix::vectors::{combine, copy, inner};
 
 /// The tightest tolerance on a residual, relative to its eigenvalue.
 pub(super) const FINEST: f64 = 1e-14;
@@ -38,44 +40,6 @@ const MAX_DEFLATED: usize = 256;
 /// From this order on, orthogonalising takes most of the time.
 const LARGE: usize = 1 << 12;
 
-/// A linear map that is self-adjoint in the inner product of some `M`.
-pub(super) trait Operator<W> {
-    /// The length of a vector.
-    fn order(&self) -> usize;
-    /// Applies the operator. `vector` is `[v, M v]`.
-    fn apply(&self, ctx: &Context, vector: [&[W]; 2], out: &mut [W]) -> Result<()>;
-    /// `M v`, called the *dual* of `v`, or `None` if `M` is the identity.
-    fn dual(&self, ctx: &Context, vector: &[W]) -> Result<Option<Vec<W>>>;
-    /// Scales a random vector so that each unknown has about the same share of its `M`-norm.
-    fn balance(&self, _vector: &mut [W]) -> Result<()> {
-        Ok(())
-    }
-    /// Whether the operator is a linear solve. With a nearly singular system, its errors far exceed
-    /// [`Self::noise`].
-    fn is_inverse(&self) -> bool {
-        false
-    }
-    /// The rounding error of one application. `here` is the largest eigenvalue of this round, and
-    /// `overall` the largest of all.
-    fn noise(&self, here: f64, overall: f64) -> f64;
-    /// The magnitude of the terms summed in applying the operator to `vector`, ignoring
-    /// cancellation.
-    fn reach(&self, vector: &[W]) -> f64;
-    /// The interval of eigenvalues that cannot be distinguished from the `ritz` value, whose vector
-    /// is `vector`.
-    fn tie(&self, ritz: Ritz, vector: &[W]) -> [f64; 2];
-}
-
-/// A Ritz value: an approximate eigenvalue of the operator.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Ritz {
-    pub value: f64,
-    /// The norm of its residual, not counting rounding errors.
-    pub residual: f64,
-    /// The magnitude to which its rounding errors are proportional.
-    pub scale: f64,
-}
-
 /// The pairs that a search has found, with the best first.
 pub(super) struct Found<W> {
     pub values: Vec<Ritz>,
@@ -84,84 +48,16 @@ pub(super) struct Found<W> {
     pub next: Option<f64>,
 }
 
-/// `M`-orthonormal vectors, with their products with `M` unless that is the identity.
-pub(super) struct Basis<W> {
-    pub vectors: Vec<Vec<W>>,
-    pub duals: Vec<Vec<W>>,
-    /// Whether each projection is always repeated, which leaves components far below rounding
-    /// level.
-    pub is_graded: bool,
-}
-
-impl<W: Field> Basis<W> {
-    pub fn new(is_graded: bool) -> Self {
-        Self { vectors: Vec::new(), duals: Vec::new(), is_graded }
-    }
-
-    pub fn len(&self) -> usize {
-        self.vectors.len()
-    }
-
-    pub fn duals(&self) -> &[Vec<W>] {
-        if self.duals.is_empty() { &self.vectors } else { &self.duals }
-    }
-
-    pub fn pair(&self, k: usize) -> [&[W]; 2] {
-        [&self.vectors[k], &self.duals()[k]]
-    }
-
-    fn split_off(&mut self, at: usize) -> Self {
-        Self {
-            vectors: self.vectors.split_off(at),
-            duals: self.duals.split_off(at.min(self.duals.len())),
-            is_graded: self.is_graded,
-        }
-    }
-
-    /// Moves the vectors at these `places` into a new basis.
-    pub fn taken(&mut self, places: &[usize]) -> Self {
-        let [vectors, duals] = [&mut self.vectors, &mut self.duals]
-            .map(|all| places.iter().filter_map(|&j| all.get_mut(j).map(std::mem::take)).collect());
-        Self { vectors, duals, is_graded: self.is_graded }
-    }
-
-    fn append(&mut self, other: Self) {
-        self.vectors.extend(other.vectors);
-        self.duals.extend(other.duals);
-    }
-
-    /// Orthogonalises `vector` against the first `count` vectors. Returns the coefficients and the
-    /// remaining norm.
-    pub fn project(&self, ctx: &Context, count: usize, vector: &mut [W]) -> Result<(Vec<W>, f64)> {
-        let both = [&slices(&self.vectors[..count])[..], &slices(&self.duals()[..count])];
-        let (parts, left) = orthogonalize(ctx, both, vector, 0.5)?;
-        Ok((parts, if self.is_graded { self.purge(ctx, count, vector)? } else { left }))
-    }
-
-    /// Orthogonalises several times, for components that may exceed the rest of `vector` by far
-    /// more than `1 / ε`.
-    pub fn purge(&self, ctx: &Context, count: usize, vector: &mut [W]) -> Result<f64> {
-        let both = [&slices(&self.vectors[..count])[..], &slices(&self.duals()[..count])];
-        (0..2).try_fold(0.0, |_, _| Ok(orthogonalize(ctx, both, vector, f64::INFINITY)?.1))
-    }
-
-    /// Replaces the vectors from `first` on by their linear combinations with these `columns` of
-    /// coefficients. Returns the vectors that are left over.
-    fn recombine(&mut self, ctx: &Context, first: usize, columns: &[f64]) -> Result<Vec<Vec<W>>> {
-        let kept = columns.len() / (self.len() - first);
-        for all in [&mut self.vectors, &mut self.duals].into_iter().filter(|all| !all.is_empty()) {
-            recombine(ctx, &mut all[first..], columns)?;
-        }
-        Ok(self.split_off(first + kept).vectors)
-    }
-}
-
 /// The settings of one search for eigenpairs.
 pub(super) struct Search<'a, W> {
     pub ctx: &'a Context<'a>,
     pub operator: &'a dyn Operator<W>,
     pub end: End,
+    /// The first starting vector, which must not be zero.
+    pub start: Option<&'a [W]>,
     pub tolerance: f64,
+    /// Values that differ by more than this fraction are never taken for copies, unless rounding explains it.
+    pub widest_tie: f64,
     pub is_graded: bool,
     pub maxiter: usize,
     pub member: Option<usize>,
@@ -218,7 +114,13 @@ impl<W: Field> Search<'_, W> {
             let ranked = state.ranked(self.end);
             let last = ranked[k - 1];
             let [low, high] = self.operator.tie(state.values[last], &state.basis.vectors[last]);
-            let keys = [low, state.values[last].value, high].map(|value| self.end.key(value));
+            let own = state.values[last].value;
+            let reach = (self.widest_tie * own.abs())
+                .max(1e3 * self.operator.noise(own.abs(), state.overall));
+            let is_limited = self.widest_tie.is_finite();
+            let limited =
+                |value: f64| if is_limited { value.clamp(own - reach, own + reach) } else { value };
+            let keys = [low, own, high].map(|value| self.end.key(limited(value)));
             // Look for another copy of the k-th value only until one is known.
             let twin = keys.into_iter().fold(f64::INFINITY, f64::min);
             let has_twin =
@@ -253,30 +155,16 @@ impl<W: Field> Search<'_, W> {
         Ok(())
     }
 
-    /// Normalises `vector`, whose Euclidean norm is `plain`, and appends it to the basis. Returns
-    /// its former `M`-norm.
-    fn push(&self, basis: &mut Basis<W>, mut vector: Vec<W>, plain: f64) -> Result<f64> {
-        let mut dual = self.operator.dual(self.ctx, &vector)?;
-        let square = dual
-            .as_ref()
-            .map_or(Ok(plain * plain), |dual| inner(self.ctx, &vector, dual).map(Field::real))?;
-        if square <= 0.0 || !square.is_finite() {
-            return Err(SolverError::NotPositiveDefinite { member: self.member }.into());
-        }
-        for own in std::iter::once(&mut vector).chain(&mut dual) {
-            combine(self.ctx, own, square.sqrt().recip().cast(), &[])?;
-        }
-        basis.vectors.push(vector);
-        basis.duals.extend(dual);
-        Ok(square.sqrt())
+    fn push(&self, basis: &mut Basis<W>, vector: Vec<W>, plain: f64) -> Result<f64> {
+        basis.push(self.ctx, self.operator, (vector, plain), self.member)
     }
 
     fn push_random(&self, state: &mut Progress<W>) -> Result<()> {
-        let mut vector = memory::zeroed::<W>(self.operator.order())?;
-        scramble_from(1 + state.steps + state.basis.len(), &mut vector);
-        // Vary the magnitudes, so that the elements cannot cancel by chance.
-        vector.iter_mut().for_each(|value| *value = value.scaled(value.size() - 1.0));
+        let mut vector = random_vector(self.operator.order(), state.steps + state.basis.len())?;
         self.operator.balance(&mut vector)?;
+        if let (Some(start), 0) = (self.start, state.steps) {
+            vector = copy(start)?;
+        }
         let left = state.basis.project(self.ctx, state.basis.len(), &mut vector)?.1;
         self.push(&mut state.basis, vector, left)?;
         if self.is_graded && state.basis.len() == state.values.len() + 1 {

@@ -1,9 +1,12 @@
-//! A few eigenpairs of Hermitian matrices, and singular triplets, computed in double precision.
+//! A few eigenpairs and singular triplets, computed in double precision.
 
+mod basis;
 mod clusters;
 mod complement;
 mod derivatives;
 mod lanczos;
+mod lobpcg;
+mod operator;
 mod pairs;
 mod pencil;
 pub(crate) mod plan;
@@ -13,3 +16,5 @@ mod residual;
 mod schedule;
 mod singular;
 mod subspace;
+mod terms;
+pub(crate) mod unsymmetric;

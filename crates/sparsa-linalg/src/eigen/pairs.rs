@@ -2,15 +2,19 @@
 
 use sparsa_base::error::{ErrorKind, Result, SolverError};
 use sparsa_base::executor::Context;
-use sparsa_core::field::{Field, all_finite};
+use sparsa_core::field::{Field, all_finite, largest};
 
+use super::basis::Basis;
 use super::clusters::Clusters;
-use super::lanczos::{Basis, FINEST, Found, Operator, Search};
-use super::pencil::{Pencil, PencilOperator};
-use super::problem::{Accuracy, EigenProblem, End, phase_weights, unresolved};
+use super::lanczos::{FINEST, Found, Search};
+use super::lobpcg::Lobpcg;
+use super::operator::Operator;
+use super::pencil::{Pencil, PencilOperator, Route};
+use super::problem::{Accuracy, EigenProblem, End, Which, phase_weights, smaller_side, unresolved};
 use super::residual::worst_residual;
-use super::singular::{Gram, negative_partner, singular_value};
+use super::singular::{Gram, InverseGram, negative_partner, singular_value};
 use crate::matrix::error::is_numerical;
+use crate::matrix::vectors::add;
 use crate::matrix::view::Matrix;
 
 /// The `k` wanted pairs of the scaled pencil in ascending order, followed by the other pairs that
@@ -23,7 +27,7 @@ pub(super) struct Pairs<W: Field> {
     pub thetas: Vec<f64>,
     pub basis: Basis<W>,
     pub clusters: Clusters,
-    pub maxiter: usize,
+    pub problem: EigenProblem,
     pub member: Option<usize>,
 }
 
@@ -56,16 +60,42 @@ impl<W: Field> Candidates<W> {
         operator: &PencilOperator<W>,
         problem: &EigenProblem,
         strategy: Strategy,
+        start: &[Vec<W>],
         member: Option<usize>,
     ) -> Result<Self> {
         let (pencil, k, is_graded) = (operator.pencil, problem.k, strategy != Strategy::Plain);
-        let tolerance = if is_graded { FINEST } else { (pencil.precision / 16.0).max(FINEST) };
-        let maxiter = problem.most_steps(operator.order());
+        let finest = (pencil.precision / 16.0).max(FINEST);
+        let tolerance = if is_graded {
+            FINEST
+        } else {
+            problem.tol.map_or(finest, |tol| finest.max(tol / 4.0))
+        };
+        let (maxiter, widest_tie) =
+            (problem.most_steps(operator.order()), problem.tol.unwrap_or(f64::INFINITY));
+        let mut sum = start.first().cloned().unwrap_or_default();
+        start.iter().skip(1).for_each(|own| add(&mut sum, W::one(), own));
         let search = |operator: &dyn Operator<W>| {
-            Search { ctx, operator, end: pencil.end, tolerance, is_graded, maxiter, member }.run(k)
+            let (end, start) =
+                (pencil.end, Some(&sum[..]).filter(|own| !is_graded && largest(own) > 1e-8));
+            Search { ctx, operator, end, start, tolerance, widest_tie, is_graded, maxiter, member }
+                .run(k)
         };
         let (values, thetas, accuracies, basis, next): (Vec<_>, Vec<_>, _, _, _);
-        if let Some(rows) = problem.singular {
+        if let Route::Preconditioned(inverse) = &pencil.route {
+            (values, accuracies, basis) =
+                Lobpcg { ctx, operator, inverse, problem, member }.run(start)?;
+            (thetas, next) = (values.clone(), None);
+        } else if let (Some(rows), &Route::Augmented(diagonal)) = (problem.singular, &pencil.route)
+        {
+            let gram = InverseGram {
+                whole: operator,
+                small: smaller_side(rows, operator.order()),
+                diagonal,
+            };
+            let found = search(&gram)?;
+            (values, accuracies, basis) = gram.completed(ctx, &found)?;
+            (thetas, next) = (values.clone(), found.next.map(|theta| gram.value(theta)));
+        } else if let Some(rows) = problem.singular {
             let gram = Gram::new(ctx, &pencil.a, rows, strategy == Strategy::Transposed)?;
             let found = gram.completed(ctx, search(&gram)?, is_graded)?;
             (values, accuracies) = found.values.into_iter().map(singular_value).unzip();
@@ -80,7 +110,10 @@ impl<W: Field> Candidates<W> {
             (basis, next) = (own, theta.map(|theta| pencil.value(theta)));
         }
         for ((&value, vector), dual) in values[..k].iter().zip(&basis.vectors).zip(&basis.duals) {
-            if !pencil.has_pair(ctx, value, [vector, dual])? {
+            if !pencil.buckles()
+                && problem.tol.is_none_or(|tol| tol < 1e-7)
+                && !pencil.has_pair(ctx, value, [vector, dual])?
+            {
                 return Err(SolverError::IndefiniteMass { member }.into());
             }
         }
@@ -98,16 +131,18 @@ impl<W: Field> Candidates<W> {
         ctx: &Context,
         operator: &PencilOperator<W>,
         problem: &EigenProblem,
+        start: &[Vec<W>],
         member: Option<usize>,
     ) -> Result<Self> {
-        let mut best = Self::new(ctx, operator, problem, Strategy::Plain, member)?;
+        let mut best = Self::new(ctx, operator, problem, Strategy::Plain, start, member)?;
         for strategy in
             [Strategy::Graded].into_iter().chain(problem.singular.map(|_| Strategy::Transposed))
         {
-            if best.residual[0] <= 1.0 {
+            if best.residual[0] <= 1.0 || matches!(operator.pencil.route, Route::Preconditioned(_))
+            {
                 break;
             }
-            match Self::new(ctx, operator, problem, strategy, member) {
+            match Self::new(ctx, operator, problem, strategy, start, member) {
                 Ok(found) if found.residual[1] < best.residual[1] => best = found,
                 Err(error) if !is_numerical(&error) => return Err(error),
                 _ => {}
@@ -122,9 +157,36 @@ impl<W: Field> Pairs<W> {
         ctx: &Context,
         matrices: [Matrix<T>; 2],
         problem: &EigenProblem,
+        (route, start): (Route<W>, &[Vec<W>]),
     ) -> Result<Self> {
+        let may_buckle = matches!(route, Route::Lanczos)
+            && problem.generalized
+            && problem.sigma.is_some()
+            && problem.which != Which::SmallestMagnitude;
+        let found = Self::found(ctx, matrices, problem, (route, start)).or_else(|error| {
+            use SolverError::{IndefiniteMass, NotPositiveDefinite, Unresolved};
+            let blames_mass = matches!(
+                error.kind(),
+                ErrorKind::Solver(
+                    IndefiniteMass { .. } | NotPositiveDefinite { .. } | Unresolved { .. }
+                )
+            );
+            if !(may_buckle && blames_mass) {
+                return Err(error);
+            }
+            Self::found(ctx, matrices, problem, (Route::Buckling(1.0), start)).map_err(|second| {
+                match second.kind() {
+                    ErrorKind::Solver(
+                        NotPositiveDefinite { .. }
+                        | Unresolved { .. }
+                        | SolverError::Singular { .. },
+                    ) => error,
+                    _ => second,
+                }
+            })
+        });
         // The advice in a factorisation's error is meant for `solve`, so replace it.
-        Self::found(ctx, matrices, problem).map_err(|error| match *error.kind() {
+        found.map_err(|error| match *error.kind() {
             ErrorKind::Solver(SolverError::NotHermitian { member, row, column, .. }) => {
                 let advice = match problem.generalized {
                     true => " of A and of M",
@@ -150,15 +212,37 @@ impl<W: Field> Pairs<W> {
         ctx: &Context,
         matrices: [Matrix<T>; 2],
         problem: &EigenProblem,
+        (route, start): (Route<W>, &[Vec<W>]),
     ) -> Result<Self> {
         match problem.singular {
             Some(rows) => matrices[0].check_finite_augmented(rows, false)?,
             None => matrices.iter().try_for_each(Matrix::check_finite)?,
         }
         let (Matrix { square, member, .. }, k) = (matrices[0], problem.k);
-        let pencil = Pencil::<W>::new(ctx, matrices, problem)?;
-        let mut found =
-            Candidates::checked(ctx, &PencilOperator { pencil: &pencil, square }, problem, member)?;
+        let pencil = Pencil::<W>::new(ctx, matrices, problem, route)?;
+        let mut found = Candidates::checked(
+            ctx,
+            &PencilOperator { pencil: &pencil, square },
+            problem,
+            start,
+            member,
+        )?;
+        if matches!(pencil.route, Route::Preconditioned(_)) && problem.which != Which::Smallest {
+            let sigma = problem.sigma.unwrap_or(0.0) * pencil.scales[0] / pencil.scales[1];
+            // Only then are the lowest values also the nearest to the shift.
+            if sigma - found.values[0]
+                > (found.values[k.min(found.values.len() - 1)] - sigma)
+                    .max(found.accuracies[0].unresolved())
+            {
+                let advice = "a preconditioner finds the lowest values, and others are nearer to sigma or to zero; leave it out";
+                return Err(SolverError::Unresolved {
+                    member,
+                    subject: "the wanted values",
+                    advice,
+                }
+                .into());
+            }
+        }
         let mut order: Vec<_> = (0..found.values.len()).collect();
         order[..k].sort_by(|&a, &b| found.values[a].total_cmp(&found.values[b]));
         let [mut values, thetas] = [&found.values, &found.thetas]
@@ -191,8 +275,7 @@ impl<W: Field> Pairs<W> {
                 values.push(-values[j]);
             }
         }
-        let maxiter = problem.most_steps(square.order());
-        Ok(Self { pencil, values, thetas, basis, clusters, maxiter, member })
+        Ok(Self { pencil, values, thetas, basis, clusters, problem: *problem, member })
     }
 
     /// How many pairs are wanted.
@@ -205,17 +288,22 @@ impl<W: Field> Pairs<W> {
         2 * self.basis.len() * self.pencil.a.shape()[0] + 16 * self.pencil.a.values.len()
     }
 
-    /// Writes the eigenvalues as a diagonal `[k, k]` matrix, the `[n, k]` vectors, and the three
-    /// arrays of [`Clusters::write`].
-    pub fn write<T: Field>(&self, [values, vectors, flags @ ..]: [&mut [T]; 5]) -> Result<()> {
+    /// Writes the eigenvalues as a diagonal `[k, k]` matrix, the `[n, k]` vectors, the three
+    /// arrays of [`Clusters::write`], and the sign of each `vᴴ M v`.
+    pub fn write<T: Field>(
+        &self,
+        [values, vectors, flags @ .., signs]: [&mut [T]; 6],
+    ) -> Result<()> {
         let ([a, m], k) = (self.pencil.scales, self.k());
         values.fill(T::ZERO);
         let diagonal = values.iter_mut().step_by(k + 1).zip(&self.values);
         diagonal.for_each(|(out, value)| *out = (value * m / a).cast());
+        let masses = || self.values[..k].iter().map(|&value| self.pencil.mass_of(value));
+        signs.iter_mut().zip(masses()).for_each(|(out, mass)| *out = mass.signum().cast());
+        let factors = Vec::from_iter(masses().map(|mass| (m / mass.abs()).sqrt()));
         for (row, out) in vectors.chunks_exact_mut(k).enumerate() {
-            out.iter_mut()
-                .zip(&self.basis.vectors)
-                .for_each(|(out, vector)| *out = vector[row].scaled(m.sqrt()).cast());
+            let each = out.iter_mut().zip(&self.basis.vectors).zip(&factors);
+            each.for_each(|((out, vector), &factor)| *out = vector[row].scaled(factor).cast());
         }
         self.clusters.write(|i, j| (self.values[j] - self.values[i]) * m / a, flags);
         match all_finite(values) && all_finite(vectors) {

@@ -1,15 +1,16 @@
 //! The spectral transformation of the pencil `A v = λ M v`: an operator whose extreme eigenvalues
 //! `θ` correspond to the wanted `λ`.
 //!
-//! It is `M⁻¹ A`, or with a shift `(A − σ M)⁻¹ M`, for which `θ = 1 / (λ − σ)`.
+//! It is `M⁻¹ A`, or with a shift `(A − σ M)⁻¹ M`, for which `θ = 1 / (λ − σ)`. That is self-adjoint in the inner
+//! product of `M`, and also in that of `A`, which serves in buckling problems, where `M` is indefinite.
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
 use sparsa_base::memory;
 use sparsa_core::field::{Field, largest};
 
-use super::lanczos::{Operator, Ritz};
-use super::problem::{Accuracy, EigenProblem, End, Which};
+use super::operator::{Operator, Ritz};
+use super::problem::{Accuracy, EigenProblem, End, Which, smaller_side};
 use crate::direct::checked::CheckedFactors;
 use crate::direct::methods::{Auto, Cholesky, DirectMethod};
 use crate::matrix::csr::Csr;
@@ -26,10 +27,29 @@ const AFFORDABLE: f64 = 1e5;
 /// Rows whose magnitudes differ by less than this factor count as well scaled.
 const MILD: f64 = 1e4;
 
+/// A preconditioner: an approximate inverse of `A`, up to a positive factor.
+pub(super) type Inverse<W> = Box<dyn Fn(&Context, &[W]) -> Result<Vec<W>> + Send + Sync>;
+
+/// How the pairs of a pencil are found.
+pub(super) enum Route<W> {
+    /// By the Lanczos method.
+    Lanczos,
+    /// By that method, in the inner product of `A` times this sign.
+    Buckling(f64),
+    /// By LOBPCG.
+    Preconditioned(Inverse<W>),
+    /// The least singular values of `B`, from the factors of `[c I, B; Bᴴ, −d I]`, with `c` on the longer side.
+    Augmented([f64; 2]),
+}
+
+/// The `[c, d]` of [`Route::Augmented`] that are tried in turn. The last suits a `B` without full rank.
+const DIAGONALS: [[f64; 2]; 3] = [[1e-2, 0.0], [1e-6, 0.0], [1e-6, 1e-6]];
+
 /// `A` and `M`, each scaled to entries near 1, with the chosen shift and its factors.
 pub(super) struct Pencil<W: Field> {
     pub a: Csr<W>,
     pub m: Option<Csr<W>>,
+    pub route: Route<W>,
     /// The inverse square root of each diagonal entry of `M`, which gives a residual the units of
     /// an eigenvalue.
     weights: Vec<f64>,
@@ -69,6 +89,7 @@ impl<W: Field> Pencil<W> {
         ctx: &Context,
         [a, m]: [Matrix<T>; 2],
         problem: &EigenProblem,
+        mut route: Route<W>,
     ) -> Result<Self> {
         let (square, member) = (a.square, a.member);
         let m = match problem.generalized {
@@ -82,16 +103,24 @@ impl<W: Field> Pencil<W> {
             Csr::new(ctx, square.rows(false)?, |slot| values[slot].scaled(scale))?.sliced(ctx)
         };
         let mass = problem.generalized.then(|| of(&m, scales[1])).transpose()?;
-        let masses = mass.as_ref().map(Csr::diagonal).transpose()?.unwrap_or_default();
-        if masses.iter().any(|value| value.real() < 0.0) {
-            return Err(Matrix { square, values: &m, member }.not_positive_definite());
+        let stiffness = of(&a, scales[0])?;
+        let mut masses = mass.as_ref().map(Csr::diagonal).transpose()?.unwrap_or_default();
+        if let Route::Buckling(sign) = &mut route {
+            masses = stiffness.diagonal()?;
+            *sign = masses[0].real().signum();
+            masses.iter_mut().for_each(|own| *own = own.scaled(*sign));
         }
         let heaviest = largest(&masses);
+        if masses.iter().any(|value| value.real() < 0.0) || (problem.generalized && heaviest == 0.0)
+        {
+            return Err(Matrix { square, values: &m, member }.not_positive_definite());
+        }
         let weight =
             |mass: &W| if *mass == W::ZERO { heaviest } else { mass.real() }.sqrt().recip();
         let mut pencil = Self {
-            a: of(&a, scales[0])?,
+            a: stiffness,
             m: mass,
+            route,
             weights: memory::collected(masses.iter().map(weight))?,
             sizes: Sizes::default(),
             resolution: 0.0,
@@ -102,12 +131,13 @@ impl<W: Field> Pencil<W> {
             scales,
             precision: T::EPSILON,
         };
-        let factorized = |parts: [f64; 2], is_definite: bool| {
-            let both = a
-                .iter()
-                .zip(&m)
-                .map(|(a, m)| a.scaled(parts[0] * scales[0]) + m.scaled(parts[1] * scales[1]));
-            let values = memory::collected(both)?;
+        let combined = |parts: [f64; 2]| {
+            let both = a.iter().zip(&m);
+            memory::collected(
+                both.map(|(a, m)| a.scaled(parts[0] * scales[0]) + m.scaled(parts[1] * scales[1])),
+            )
+        };
+        let factors_of = |values: Vec<W>, is_definite: bool| {
             let matrix = Matrix { square, values: &values, member };
             let factors = if is_definite {
                 Cholesky.factorize(ctx, matrix)?
@@ -117,9 +147,34 @@ impl<W: Field> Pencil<W> {
             factors.verify(ctx, matrix)?;
             Result::<_>::Ok(Some((values, factors)))
         };
+        let factorized = |parts, is_definite| factors_of(combined(parts)?, is_definite);
         let sigma = problem.sigma.map(|sigma| sigma * scales[0] / scales[1]);
         pencil.sizes = pencil.measured(sigma)?;
+        let is_preconditioned = matches!(pencil.route, Route::Preconditioned(_));
+        if let Route::Buckling(sign) = pencil.route {
+            factorized([sign, 0.0], true)?;
+        }
+        if let (Some(rows), Which::SmallestMagnitude) = (problem.singular, problem.which) {
+            let (mut made, small) = (Ok(None), smaller_side(rows, square.order()));
+            for [c, d] in DIAGONALS {
+                let mut values = combined([1.0, 0.0])?;
+                for (row, slot) in square.mirror()?.diagonal().enumerate() {
+                    values[slot as usize] = if small.contains(&row) { -d } else { c }.cast();
+                }
+                (made, pencil.route) = (factors_of(values, false), Route::Augmented([c, d]));
+                if !made.as_ref().is_err_and(is_numerical) {
+                    break;
+                }
+            }
+            return Ok(Self {
+                factors: made?,
+                end: End::Largest,
+                resolution: pencil.sizes.rows[0],
+                ..pencil
+            });
+        }
         let (end, shift, is_definite) = match (problem.which, sigma) {
+            _ if is_preconditioned => (End::Smallest, None, true),
             (Which::SmallestMagnitude, Some(sigma)) => (End::Magnitude(sigma), None, false),
             (Which::SmallestMagnitude, None) => (End::Magnitude(0.0), Some(0.0), false),
             (Which::LargestMagnitude, _) => (End::Magnitude(0.0), sigma, false),
@@ -172,8 +227,27 @@ impl<W: Field> Pencil<W> {
         if is_definite && shift.is_none() {
             pencil.resolution = trusted;
         }
-        pencil.factors = if problem.generalized { factorized([0.0, 1.0], true)? } else { None };
+        pencil.factors = if problem.generalized && !is_preconditioned {
+            factorized([0.0, 1.0], true)?
+        } else {
+            None
+        };
         Ok(pencil)
+    }
+
+    /// Whether the vectors are orthonormal in the inner product of `A`.
+    pub fn buckles(&self) -> bool {
+        matches!(self.route, Route::Buckling(_))
+    }
+
+    /// `vᴴ M v` for the vector of `value`, if that has norm 1 in the inner product of the search.
+    pub fn mass_of(&self, value: f64) -> f64 {
+        if let Route::Buckling(sign) = self.route { sign / value } else { 1.0 }
+    }
+
+    /// The magnitude of the terms of `vᴴ A v`.
+    pub fn size_along(&self, vector: &[W]) -> f64 {
+        (0..vector.len()).map(|row| vector[row].size() * self.a.abs_product(row, vector)).sum()
     }
 
     /// The weight of a row of a residual.
@@ -249,8 +323,8 @@ impl<W: Field> Pencil<W> {
         let Some(shift) = self.shift else {
             return Accuracy { residual: ritz.residual, size: ritz.scale };
         };
-        let of_row = |row: usize| vector[row].size() * self.a.abs_product(row, vector);
-        let size = (0..vector.len()).map(of_row).sum::<f64>() + shift.abs();
+        let size =
+            self.size_along(vector) / self.mass_of(self.value(ritz.value)).abs() + shift.abs();
         Accuracy { residual: ritz.residual / ritz.value / ritz.value, size }
     }
 }
@@ -275,6 +349,10 @@ impl<W: Field> Operator<W> for PencilOperator<'_, W> {
     }
 
     fn apply(&self, ctx: &Context, [vector, dual]: [&[W]; 2], out: &mut [W]) -> Result<()> {
+        if let Some(m) = self.pencil.m.as_ref().filter(|_| self.pencil.buckles()) {
+            m.apply(ctx, vector, out)?;
+            return self.solve(ctx, &copy(out)?, out);
+        }
         if self.pencil.shift.is_some() {
             return self.solve(ctx, dual, out);
         }
@@ -285,10 +363,21 @@ impl<W: Field> Operator<W> for PencilOperator<'_, W> {
     fn dual(&self, ctx: &Context, vector: &[W]) -> Result<Option<Vec<W>>> {
         let Some(m) = &self.pencil.m else { return Ok(None) };
         let mut dual = memory::zeroed(vector.len())?;
-        m.apply(ctx, vector, &mut dual).map(|()| Some(dual))
+        let Route::Buckling(sign) = self.pencil.route else {
+            return m.apply(ctx, vector, &mut dual).map(|()| Some(dual));
+        };
+        self.pencil.a.apply(ctx, vector, &mut dual)?;
+        combine(ctx, &mut dual, sign.cast(), &[]).map(|_| Some(dual))
     }
 
     fn balance(&self, vector: &mut [W]) -> Result<()> {
+        if self.pencil.buckles() {
+            vector
+                .iter_mut()
+                .zip(&self.pencil.weights)
+                .for_each(|(own, &weight)| *own = own.scaled(weight));
+            return Ok(());
+        }
         let masses = self.pencil.m.as_ref().map(Csr::diagonal).transpose()?;
         for (value, mass) in vector.iter_mut().zip(masses.iter().flatten()) {
             *value = value.scaled(if mass.real() > 0.0 { mass.real().sqrt().recip() } else { 0.0 });

@@ -1,5 +1,6 @@
 //! The description of an eigenproblem, and what its solvers share.
 
+use std::ops::Range;
 use std::str::FromStr;
 
 use sparsa_base::error::{Error, Result, SolverError};
@@ -96,7 +97,7 @@ impl Accuracy {
 
 /// The error for eigenpairs that fail their residual check.
 pub(super) fn unresolved(member: Option<usize>) -> Error {
-    let advice = "some are lost in the rounding of far larger entries; ask for fewer, scale the matrix, or give eigsh a sigma near them";
+    let advice = "some are lost in the rounding of far larger entries; ask for fewer, scale the matrix, or give a sigma near them";
     SolverError::Unresolved { member, subject: "the wanted values", advice }.into()
 }
 
@@ -134,6 +135,8 @@ pub(super) struct EigenProblem {
     pub sigma: Option<f64>,
     /// The maximum number of products or solves.
     pub maxiter: Option<usize>,
+    /// The relative accuracy of the values, if less than full precision is enough.
+    pub tol: Option<f64>,
     /// Whether `M` is not the identity.
     pub generalized: bool,
     /// For singular values, where the matrix is `[0 B; Bᴴ 0]`: the number of rows of `B`.
@@ -141,17 +144,25 @@ pub(super) struct EigenProblem {
 }
 
 impl EigenProblem {
-    /// `maxiter`, or its default for a matrix of this `order`.
     pub fn most_steps(&self, order: usize) -> usize {
-        self.maxiter.unwrap_or(order.saturating_mul(20).max(10_000))
+        most_steps(self.maxiter, order)
     }
+}
 
-    /// Refuses a `k` that is not between 1 and `most`.
-    pub fn checked(self, most: usize) -> Result<Self> {
-        if (1..=most).contains(&self.k) {
-            Ok(self)
-        } else {
-            Err(Error::value("k", self.k, format!("it must lie between 1 and {most}")))
-        }
+/// The rows of `[0 B; Bᴴ 0]` that belong to the shorter side of `B`, which has this many `rows`.
+pub(super) fn smaller_side(rows: usize, order: usize) -> Range<usize> {
+    if 2 * rows < order { 0..rows } else { rows..order }
+}
+
+/// `maxiter`, or its default for a matrix of this `order`.
+pub(super) fn most_steps(maxiter: Option<usize>, order: usize) -> usize {
+    maxiter.unwrap_or(order.saturating_mul(20).max(10_000))
+}
+
+/// Refuses a `k` that is not between 1 and `most`.
+pub(super) fn check_count(k: usize, most: usize) -> Result<()> {
+    match (1..=most).contains(&k) {
+        true => Ok(()),
+        false => Err(Error::value("k", k, format!("it must lie between 1 and {most}"))),
     }
 }

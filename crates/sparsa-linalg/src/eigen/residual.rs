@@ -8,22 +8,23 @@
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
 use sparsa_base::memory;
-use sparsa_core::field::{Field, dot};
+use sparsa_core::field::{Field, dot, largest};
 
-use super::lanczos::{Basis, Operator};
+use super::basis::Basis;
+use super::operator::Operator;
 use super::pencil::{Pencil, PencilOperator, Sizes};
 use super::problem::EigenProblem;
 use super::singular::negative_partner;
 use crate::matrix::vectors::{combine, copy, inner};
 
 /// The relative rounding error of a row.
-const ROUNDING: f64 = 256.0 * f64::EPSILON;
+pub(super) const ROUNDING: f64 = 256.0 * f64::EPSILON;
 /// Entries up to this many times larger than the smallest may leave their rounding error in any
 /// row.
-const RANGE: f64 = 1e3;
+pub(super) const RANGE: f64 = 1e3;
 /// The target for the relative residual, and the looser tolerance that is accepted if no search
 /// reaches the target.
-const TOLERANCES: [f64; 2] = [1e-9, 1e-6];
+pub(super) const TOLERANCES: [f64; 2] = [1e-9, 1e-6];
 /// A residual's component along a pair whose `θ` is this many times larger causes only a
 /// second-order error.
 const DOMINANT: f64 = 16.0;
@@ -41,6 +42,14 @@ impl<W: Field> Pencil<W> {
             residual.iter().enumerate().map(|(row, own)| (own.size() * self.weight(row)).powi(2));
         let norm = squares.sum::<f64>().sqrt();
         if norm.is_nan() { f64::INFINITY } else { norm }
+    }
+
+    /// The residual that gives `value`, one of the `wanted`, the relative accuracy `tol`, and is small relative to
+    /// a row. An error is about the residual's square over the `gap` to the pairs that are not known.
+    pub fn allowed_by(&self, tol: f64, value: f64, wanted: &[f64], gap: f64) -> f64 {
+        let (greatest, row) = (largest(wanted), self.sizes.rows[1].min(RANGE * self.sizes.rows[0]));
+        let error = tol * value.abs().max(tol * greatest);
+        (tol * value.abs()).max((error * gap.min(greatest)).sqrt().min(tol * row))
     }
 
     /// `(A − λ M) v`.
@@ -102,11 +111,21 @@ pub(super) fn worst_residual<W: Field>(
     let floor =
         ROUNDING * greatest.min(RANGE * least_entry) + ROUNDING.max(precision) * pencil.resolution;
     for (j, (&value, vector)) in values.iter().zip(&basis.vectors).enumerate().take(problem.k) {
+        let asked = problem
+            .tol
+            .map_or(0.0, |tol| pencil.allowed_by(tol, value, &values[..problem.k], f64::INFINITY));
+        let floor = if pencil.buckles() { 0.0 } else { floor + asked };
         let allowed = [0, 1].map(|k| {
-            TOLERANCES[k].max([1.0, 32.0][k] * precision) * value.abs() + [1.0, 32.0][k] * floor
+            let relative =
+                TOLERANCES[k].max([1.0, 32.0][k] * precision).max(problem.tol.unwrap_or(0.0));
+            relative * value.abs() + floor + [0.0, 31.0][k] * (floor - asked).max(0.0)
         });
         let mut error = pencil.weighted_norm(&pencil.shifted(ctx, value, vector)?);
-        if error > allowed[0] {
+        if pencil.buckles() {
+            // In the norm of `A`, only a solve gives a residual the units of an eigenvalue.
+            let residual = Residual::new(ctx, pencil, value, vector)?;
+            error = deflated(ctx, operator, problem, ([values, thetas], basis), j, residual)?;
+        } else if error > allowed[0] {
             let residual = Residual::new(ctx, pencil, value, vector)?;
             // The rounding error of the eigenvalue reaches every row, but may not outweigh the
             // smallest row.

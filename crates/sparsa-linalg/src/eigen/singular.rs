@@ -1,15 +1,20 @@
-//! Singular triplets of `B`, as the greatest eigenpairs of `[0 B; Bᴴ 0]`. They are found from
-//! `Bᴴ B` or `B Bᴴ`.
+//! Singular triplets of `B`, as eigenpairs of `[0 B; Bᴴ 0]`. The greatest are found from `Bᴴ B` or `B Bᴴ`, and
+//! the least from the inverse of that.
+
+use std::ops::Range;
 
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
 use sparsa_base::memory;
-use sparsa_core::field::{Field, scramble_from};
+use sparsa_core::field::Field;
 
-use super::lanczos::{Basis, Found, Operator, Ritz};
+use super::basis::{Basis, random_vector};
+use super::lanczos::Found;
+use super::operator::{Operator, Ritz};
+use super::pencil::PencilOperator;
 use super::problem::Accuracy;
 use crate::matrix::csr::Csr;
-use crate::matrix::vectors::{combine, length};
+use crate::matrix::vectors::{combine, copy, length};
 
 /// The Gram matrix `Bᴴ B`, or `B Bᴴ`, as a Lanczos [`Operator`].
 pub(super) struct Gram<W> {
@@ -56,9 +61,7 @@ impl<W: Field> Gram<W> {
             self.sides[0].apply(ctx, vector, &mut other)?;
             ritz.value = others.project(ctx, k, &mut other)?.1.powi(2);
             if ritz.value <= (f64::EPSILON.powi(2) * self.reach(vector)).max(f64::MIN_POSITIVE) {
-                scramble_from(k + 1, &mut other);
-                // Vary the magnitudes, so that the elements cannot cancel by chance.
-                other.iter_mut().for_each(|value| *value = value.scaled(value.size() - 1.0));
+                other = random_vector(height, k)?;
                 others.project(ctx, k, &mut other)?;
             }
             let scale = length(ctx, &other)?.recip();
@@ -102,5 +105,114 @@ impl<W: Field> Operator<W> for Gram<W> {
     fn tie(&self, ritz: Ritz, _: &[W]) -> [f64; 2] {
         let (value, accuracy) = singular_value(ritz);
         [(value - accuracy.unresolved()).max(0.0).powi(2), (value + accuracy.unresolved()).powi(2)]
+    }
+}
+
+/// The inverse of the smaller Gram matrix plus `c d I`, by the factors of
+/// [`Route::Augmented`](super::pencil::Route::Augmented). The Gram matrix is never formed.
+pub(super) struct InverseGram<'a, W: Field> {
+    pub whole: &'a PencilOperator<'a, W>,
+    /// The rows of the shorter side.
+    pub small: Range<usize>,
+    /// `[c, d]`.
+    pub diagonal: [f64; 2],
+}
+
+impl<W: Field> InverseGram<'_, W> {
+    /// Solves for a right-hand side that is `vector` from the row `start` on, and zero elsewhere.
+    fn solved(&self, ctx: &Context, start: usize, vector: &[W]) -> Result<Vec<W>> {
+        let (mut b, mut x) =
+            (memory::zeroed(self.whole.order())?, memory::zeroed(self.whole.order())?);
+        b[start..][..vector.len()].copy_from_slice(vector);
+        self.whole.solve(ctx, &b, &mut x).map(|()| x)
+    }
+
+    /// The singular value that belongs to `theta`.
+    pub fn value(&self, theta: f64) -> f64 {
+        (theta.recip() - self.diagonal[0] * self.diagonal[1]).max(0.0).sqrt()
+    }
+
+    fn accuracy(&self, ritz: Ritz, value: f64) -> Accuracy {
+        let square = ritz.residual / ritz.value / ritz.value;
+        Accuracy {
+            residual: (square / value).min(square.sqrt()),
+            size: self.whole.pencil.sizes.rows[1],
+        }
+    }
+
+    /// The singular values that were `found`, with the eigenvectors of `[0 B; Bᴴ 0]`.
+    pub fn completed(
+        &self,
+        ctx: &Context,
+        found: &Found<W>,
+    ) -> Result<(Vec<f64>, Vec<Accuracy>, Basis<W>)> {
+        let large = if self.small.start == 0 {
+            self.small.end..self.whole.order()
+        } else {
+            0..self.small.start
+        };
+        let (mut values, mut accuracies, mut others, mut both) =
+            (Vec::new(), Vec::new(), Basis::new(true), Basis::new(true));
+        for (k, (&ritz, vector)) in found.values.iter().zip(&found.basis.vectors).enumerate() {
+            // The longer side of the solution is `θ σ u`. Unlike `B v`, it damps the errors of `v`.
+            let mut whole = self.solved(ctx, self.small.start, vector)?;
+            let mut left = others.project(ctx, k, &mut whole[large.clone()])?.1;
+            values.push(left / ritz.value);
+            if self.diagonal[1] > 0.0 && values[k] <= 64.0 * f64::EPSILON {
+                whole = random_vector(whole.len(), k)?;
+                for _ in 0..3 {
+                    whole = self.solved(ctx, large.start, &whole[large.clone()])?;
+                    left = others.project(ctx, k, &mut whole[large.clone()])?.1;
+                }
+            }
+            combine(ctx, &mut whole[large.clone()], left.recip().cast(), &[])?;
+            others.vectors.push(copy(&whole[large.clone()])?);
+            whole[self.small.clone()].copy_from_slice(vector);
+            combine(ctx, &mut whole, 0.5f64.sqrt().cast(), &[])?;
+            both.vectors.push(whole);
+            accuracies.push(self.accuracy(ritz, values[k]));
+        }
+        Ok((values, accuracies, both))
+    }
+}
+
+impl<W: Field> Operator<W> for InverseGram<'_, W> {
+    fn order(&self) -> usize {
+        self.small.len()
+    }
+
+    fn apply(&self, ctx: &Context, [vector, _]: [&[W]; 2], out: &mut [W]) -> Result<()> {
+        let whole = self.solved(ctx, self.small.start, vector)?;
+        combine(
+            ctx,
+            out,
+            W::ZERO,
+            &[((-1.0 / self.diagonal[0]).cast(), &whole[self.small.clone()])],
+        )
+        .map(drop)
+    }
+
+    fn dual(&self, _: &Context, _: &[W]) -> Result<Option<Vec<W>>> {
+        Ok(None)
+    }
+
+    fn is_inverse(&self) -> bool {
+        true
+    }
+
+    fn noise(&self, here: f64, _: f64) -> f64 {
+        4.0 * f64::EPSILON * here
+    }
+
+    fn reach(&self, _: &[W]) -> f64 {
+        0.0
+    }
+
+    fn tie(&self, ritz: Ritz, _: &[W]) -> [f64; 2] {
+        let value = self.value(ritz.value);
+        let margin =
+            self.accuracy(ritz, value).unresolved() * (2.0 * value).max(f64::EPSILON) * ritz.value
+                + 1e-9;
+        [1.0 - margin.min(0.5), 1.0 + margin].map(|factor| factor * ritz.value)
     }
 }

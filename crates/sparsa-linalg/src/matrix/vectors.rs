@@ -172,7 +172,7 @@ pub(crate) fn orthogonalize<W: Field>(
 pub(crate) fn recombine<W: Field>(
     ctx: &Context,
     basis: &mut [Vec<W>],
-    columns: &[f64],
+    columns: &[impl Field],
 ) -> Result<()> {
     let (len, count, kept) = (basis[0].len(), basis.len(), columns.len() / basis.len());
     let factors = memory::collected(columns.iter().map(|factor| factor.cast::<W>()))?;
@@ -208,6 +208,23 @@ pub(crate) fn recombine<W: Field>(
         Ok(())
     });
     done.map(drop)
+}
+
+/// The inner product of each of `left` with each of `right`, by rows.
+pub(crate) fn gram<W: Field>(ctx: &Context, left: &[&[W]], right: &[&[W]]) -> Result<Vec<W>> {
+    let sizes = [left[0].len(), left.len() * right.len(), left.len() + right.len()];
+    blocks(ctx, sizes, [], &|block, [], sums| {
+        ctx.isa.run(
+            #[inline(always)]
+            || {
+                for (own, sums) in left.iter().zip(sums.chunks_exact_mut(right.len())) {
+                    for (other, sum) in right.iter().zip(sums) {
+                        *sum = dot(&own[block.clone()], &other[block.clone()]);
+                    }
+                }
+            },
+        )
+    })
 }
 
 pub(crate) fn slices<W>(vectors: &[Vec<W>]) -> Vec<&[W]> {

@@ -14,23 +14,29 @@
 //! A trial must shorten the step that the same Jacobian would take next (Deuflhard's natural
 //! monotonicity test). Unlike a norm of the residual, that ignores how the equations are scaled.
 
+mod chord;
+mod marquardt;
+mod members;
 mod refinement;
 
+pub use chord::{chord, chord_probe};
+pub use marquardt::{Loss, MARQUARDT_STATE, Marquardt, marquardt};
 pub use refinement::{ROOT_ORDER, root, root_fork, root_join, root_step};
-use sparsa_base::array::{Input, Output};
+use sparsa_base::array::Output;
 use sparsa_base::error::{Error, Result, SolverError};
 use sparsa_base::executor::Context;
 use sparsa_base::typing::Typing;
-use sparsa_base::{shape, with_element};
-use sparsa_core::field::{Field, all_finite, largest};
+use sparsa_core::field::{all_finite, largest};
 use sparsa_core::ops::Planned;
 use sparsa_core::ops::planner::plan;
 use sparsa_core::program::{Inputs, Primitive, Residuals, filling};
 
-use crate::solver::options::check_rtol;
+use self::members::for_each_member;
+use crate::solver::options::{OnFailure, check_rtol};
 
 /// The length of the state, an array that starts as zeros. It holds the [`Phase`], the length of the
-/// step, the count of steps, and the last step's size, residual and backward error.
+/// step, the count of steps, and the last step's size, residual and backward error. After a
+/// forgiven failure the phase is [`Phase::Done`] and the length is NaN.
 pub const STATE: usize = 6;
 
 /// What the method needs next.
@@ -42,6 +48,8 @@ pub enum Phase {
     Searching,
     /// Nothing: `x` is the root.
     Done,
+    /// Another method, since the [`chord`] method has given up.
+    Failed,
 }
 
 /// The primitive that judges a new step, or a trial of the line search. It leaves a state in any other
@@ -55,11 +63,13 @@ pub struct Newton {
     pub rtol: Option<f64>,
     /// The method fails after this many steps. The default is 100.
     pub maxiter: Option<usize>,
+    /// What happens if it fails.
+    pub on_failure: OnFailure,
 }
 
 /// The Euclidean norm in units of `unit`.
-fn length<T: Field>(vector: &[T], unit: f64) -> f64 {
-    vector.iter().map(|x| (x.size() / unit).powi(2)).sum::<f64>().sqrt()
+fn length(vector: &[f64], unit: f64) -> f64 {
+    vector.iter().map(|x| (x.abs() / unit).powi(2)).sum::<f64>().sqrt()
 }
 
 /// Gives the next state of Newton's method, from the state and four vectors of `len` elements.
@@ -82,30 +92,28 @@ impl Primitive for Newton {
     }
 
     fn run(&self, _: &Context, inputs: Inputs, outputs: Vec<Output>) -> Result<Residuals> {
-        filling(outputs, |out| self.judge_members(inputs.arrays, out))
+        let decide = |arrays: &[&[f64]], precision, member, out: &mut [f64]| {
+            let state = std::array::from_fn(|k| arrays[0][k]);
+            let next = match self.judge(state, [1, 2, 3, 4].map(|k| arrays[k]), precision, member) {
+                Err(_) if self.on_failure == OnFailure::Nan => {
+                    [f64::from(Phase::Done as u8), f64::NAN, 0.0, 0.0, 0.0, 0.0]
+                }
+                next => next?,
+            };
+            out.copy_from_slice(&next);
+            Ok(())
+        };
+        filling(outputs, |out| for_each_member(inputs.arrays, out, &decide))
     }
 }
 
 impl Newton {
-    fn judge_members(&self, inputs: &[Input], out: Output) -> Result<()> {
-        let members = shape::count(out.shape())? / STATE;
-        with_element!(out.dtype(), T => {
-            let arrays = inputs.iter().map(Input::as_slice::<T>).collect::<Result<Vec<_>>>()?;
-            for (member, out) in out.into_slice::<T>()?.chunks_exact_mut(STATE).enumerate() {
-                let own = |k: usize| &arrays[k][member * (arrays[k].len() / members)..][..arrays[k].len() / members];
-                let state = std::array::from_fn(|k| own(0)[k].cast());
-                let next = self.judge(state, [own(1), own(2), own(3), own(4)], (members > 1).then_some(member))?;
-                out.copy_from_slice(&next.map(Field::cast));
-            }
-            Ok(())
-        }, [F32: f32, F64: f64], else Err(Error::dtype("x0", out.dtype(), "a real floating type is needed")))
-    }
-
     /// `other` is the residual, or in a trial the step that would come next. `terms` is `|J| |x|`.
-    fn judge<T: Field>(
+    fn judge(
         &self,
         state: [f64; STATE],
-        [x, step, other, terms]: [&[T]; 4],
+        [x, step, other, terms]: [&[f64]; 4],
+        precision: f64,
         member: Option<usize>,
     ) -> Result<[f64; STATE]> {
         let [phase, part, steps, before, residual, error] = state;
@@ -113,12 +121,12 @@ impl Newton {
             return Ok(state);
         }
         let (rtol, size, change) =
-            (self.rtol.unwrap_or(T::EPSILON.sqrt()), largest(x), largest(step));
-        let worst = |parts: &[T], wholes: &[T]| {
+            (self.rtol.unwrap_or(precision.sqrt()), largest(x), largest(step));
+        let worst = |parts: &[f64], wholes: &[f64]| {
             parts
                 .iter()
                 .zip(wholes)
-                .fold(0.0, |most, (part, whole)| (part.size() / whole.size()).max(most))
+                .fold(0.0, |most, (part, whole)| (part.abs() / whole.abs()).max(most))
         };
         // The backward error is the fraction by which the terms of an equation must change for it to hold.
         let (residual, error) =
@@ -127,9 +135,9 @@ impl Newton {
             Ok([f64::from(phase as u8), part, steps, change, residual, error])
         };
         // Where rounding stops all progress, an unknown near zero need not be small beside its step.
-        let is_slight = change <= 1e3 * T::EPSILON;
+        let is_slight = change <= 1e3 * precision;
         let is_rounding = (change <= rtol * size && error <= rtol)
-            || (is_slight && change <= 1e3 * T::EPSILON * size);
+            || (is_slight && change <= 1e3 * precision * size);
         let failed = |advice| match is_rounding {
             true => next(Phase::Done, 0.0, steps),
             false => {
@@ -139,14 +147,14 @@ impl Newton {
         };
         if self.trial {
             // A root at zero gives no scale. Rounding shows there as a residual that the step does not change.
-            if is_slight && part >= 64.0 * T::EPSILON && other == step {
+            if is_slight && part >= 64.0 * precision && other == step {
                 return next(Phase::Done, 0.0, steps);
             }
             // A step that is negligible beside the largest unknown cannot be judged by a norm.
             let is_better = length(other, change) < (1.0 - part / 4.0) * length(step, change);
             return match is_better || (change <= rtol * size && all_finite(other)) {
                 true => next(Phase::Stepping, part, steps),
-                false if part * change > T::EPSILON * size && part > 1e-18 => {
+                false if part * change > precision * size && part > 1e-18 => {
                     next(Phase::Searching, part / 2.0, steps)
                 }
                 false => failed(
@@ -167,7 +175,7 @@ impl Newton {
             let reason = format!("the Jacobian after {steps} steps {cause}; start from another x0");
             Err(SolverError::Singular { member, reason }.into())
         } else if (worst(step, x) <= rtol && has_settled)
-            || (error <= 4.0 * T::EPSILON && change <= rtol * size)
+            || (error <= 4.0 * precision && change <= rtol * size)
             || (has_stalled && is_rounding)
         {
             next(Phase::Done, 0.0, steps)

@@ -27,6 +27,8 @@ use sparsa_core::ops::planner::plan;
 use sparsa_core::primitive::pointwise::scaled_by;
 use sparsa_core::program::{Builder, Inputs, Primitive, Residuals, Site, Var, filling, unary};
 
+use crate::solver::options::OnFailure;
+
 /// The order up to which the derivatives of a root are exact.
 pub const ROOT_ORDER: usize = 3;
 
@@ -152,6 +154,10 @@ impl Primitive for Join {
 struct FiniteStep {
     /// Whether it computes its own derivative instead: ones, or an error where the step is not finite.
     is_slope: bool,
+    /// Whether that derivative is NaN in place of the error.
+    on_failure: OnFailure,
+    /// Whether the root is that of a gradient, for the message.
+    is_minimum: bool,
 }
 
 impl Primitive for FiniteStep {
@@ -171,6 +177,10 @@ impl Primitive for FiniteStep {
                         (false, true) => step,
                         (false, false) => 0.0,
                         (true, true) => 1.0,
+                        (true, false) if self.on_failure == OnFailure::Nan => T::NAN,
+                        (true, false) if self.is_minimum => return Err(Error::no_derivative(
+                            "the minimiser is not isolated, or nearly so: some change of the unknowns leaves the residuals as they are; fix those unknowns, or add a prior on them"
+                        )),
                         (true, false) => return Err(Error::no_derivative("the Jacobian at the root has no inverse")),
                     };
                 }
@@ -185,7 +195,7 @@ impl Primitive for FiniteStep {
         site: Site,
         tangents: &[Option<Var>],
     ) -> Result<Vec<Option<Var>>> {
-        scaled_by(b, Self { is_slope: true }, site, tangents)
+        scaled_by(b, Self { is_slope: true, ..*self }, site, tangents)
     }
 
     fn vjp(
@@ -209,11 +219,16 @@ pub fn root_fork(ctx: &Context, len: usize) -> Result<Planned> {
 }
 
 /// Replaces what a failed solve has left in an array of `shape` by zeros, whose derivative is an error.
-pub fn root_step(ctx: &Context, shape: &[usize]) -> Result<Planned> {
+pub fn root_step(
+    ctx: &Context,
+    shape: &[usize],
+    on_failure: OnFailure,
+    is_minimum: bool,
+) -> Result<Planned> {
     plan(ctx, "root", |b| {
         b.typing = Typing::Accumulate;
         let step = b.dense(shape);
-        Ok(b.step(FiniteStep { is_slope: false }, &[&step], shape.to_vec()))
+        Ok(b.step(FiniteStep { is_slope: false, on_failure, is_minimum }, &[&step], shape.to_vec()))
     })
 }
 

@@ -61,7 +61,7 @@ impl<T: Field> Weigh for PreparedBatch<T> {
 }
 
 /// One matrix of a prepared batch, as the operand of another solver.
-pub(super) struct BatchOperand<T: Field> {
+pub(crate) struct BatchOperand<T: Field> {
     pub stack: Arc<MatrixStack>,
     pub batch: Arc<PreparedBatch<T>>,
     pub number: usize,

@@ -68,10 +68,17 @@ impl BoundSolver {
         })
     }
 
-    /// Adds the step that prepares the matrices, and returns its state. `values` are those of the
-    /// matrices, followed by those of each auxiliary matrix.
-    pub(crate) fn prepare_step(self: &Arc<Self>, b: &mut Builder, values: &[Var]) -> Var {
-        b.call(Arc::new(Prepare(self.clone())), values, vec![Type::State]).remove(0)
+    /// Adds the step that prepares the matrices with these `values`, and returns its state. The `others` are the
+    /// arrays of the auxiliary matrices.
+    pub(crate) fn prepare_step(
+        self: &Arc<Self>,
+        b: &mut Builder,
+        values: &Var,
+        others: &[Var],
+    ) -> Var {
+        let padded = |own: &Var| own.reshaped(shape::padded(&own.shape, values.shape.len()));
+        let all: Vec<_> = std::iter::once(values).chain(others).map(padded).collect();
+        b.call(Arc::new(Prepare(self.clone())), &all, vec![Type::State]).remove(0)
     }
 
     /// Prepares the matrices with the values `inputs[0]`, and the auxiliary ones with the values
@@ -307,7 +314,7 @@ pub trait MatrixKernel: Primitive + Clone {
 
     /// Adds a step that prepares the matrices with these `values`, and then this primitive.
     fn prepared_step(&self, b: &mut Builder, values: Var, operands: &[Var]) -> Result<Var> {
-        let state = self.solver().prepare_step(b, std::slice::from_ref(&values));
+        let state = self.solver().prepare_step(b, &values, &[]);
         self.step(b, &[state, values], operands)
     }
 

@@ -43,8 +43,34 @@ pub struct Auxiliary<'a> {
 }
 
 /// Adds the operands of an auxiliary matrix.
-fn operands_of(b: &mut Planner, own: &Auxiliary) -> (Sparse, Option<Value>) {
-    (b.sparse(own.matrix), own.vectors.map(|vectors| b.operand(vectors)))
+pub(crate) fn operands_of(b: &mut Planner, own: &Auxiliary) -> Declared {
+    (b.sparse(own.matrix), own.vectors.map(|vectors| b.operand(vectors)), own.config.clone())
+}
+
+/// An auxiliary matrix, its vectors and its solver.
+type Declared = (Sparse, Option<Value>, SolverConfig);
+
+/// The solver of the square `a`, and the arrays that follow its values when it is prepared.
+pub(crate) fn with_operands(
+    b: &mut Planner,
+    name: &'static str,
+    a: &Sparse,
+    config: SolverConfig,
+    operands: Vec<Declared>,
+) -> Result<(BoundSolver, Vec<Var>)> {
+    let (mut solver, mut arrays) =
+        (BoundSolver::new(b.ctx, name, a.pattern(), config)?, Vec::new());
+    for (operand, vectors, config) in operands {
+        let operand = batched_like(b, a, operand)?;
+        let (own, vectors) = bound(b.ctx, b, name, &operand, &config, vectors)?;
+        solver.operands.push(own);
+        let members = operand.structure.batch.iter().copied().filter(|&size| size != 1);
+        arrays.push(
+            operand.flat().reshaped(Vec::from_iter(members.chain([operand.pattern().nnz()]))),
+        );
+        arrays.extend(vectors);
+    }
+    Ok((solver, arrays))
 }
 
 /// The solver of a square `matrix`, and the elements of its `vectors` as a flat array.
@@ -90,20 +116,7 @@ pub fn solve_with(
         let guess = inputs.guess.map(|guess| b.operand(guess));
         let operands: Vec<_> = inputs.operands.iter().map(|own| operands_of(b, own)).collect();
         let a = square_matrices(b, a)?;
-        let (mut solver, mut auxiliary) =
-            (BoundSolver::new(ctx, NAME, a.pattern(), config)?, vec![]);
-        for ((operand, vectors), Auxiliary { config, .. }) in
-            operands.into_iter().zip(inputs.operands)
-        {
-            let operand = batched_like(b, &a, operand)?;
-            let (own, vectors) = bound(ctx, b, NAME, &operand, config, vectors)?;
-            solver.operands.push(own);
-            let members = operand.structure.batch.iter().copied().filter(|&size| size != 1);
-            auxiliary.push(
-                operand.flat().reshaped(Vec::from_iter(members.chain([operand.pattern().nnz()]))),
-            );
-            auxiliary.extend(vectors);
-        }
+        let (solver, auxiliary) = with_operands(b, NAME, &a, config, operands)?;
         let columns = as_columns(b, &a, rhs)?;
         let mut arrays = vec![columns.array.clone()];
         arrays.extend(guess.map(|guess| guess_like(b, &columns, guess)).transpose()?);
@@ -133,9 +146,7 @@ fn solved(
     reports: bool,
 ) -> Result<Var> {
     apply_to_columns(b, a, arrays, |b, values, arrays| {
-        let padded = |own: &Var| own.reshaped(shape::padded(&own.shape, values.shape.len()));
-        let all: Vec<_> = std::iter::once(&values).chain(others).map(padded).collect();
-        let state = solve.solver().prepare_step(b, &all);
+        let state = solve.solver().prepare_step(b, &values, others);
         let matrix = &[state, values];
         if reports { solve.reported(b, matrix, arrays) } else { solve.step(b, matrix, arrays) }
     })
@@ -144,7 +155,7 @@ fn solved(
 /// Prepares a matrix and solves for no right-hand sides, so that any failure of the matrix shows.
 pub(crate) fn factorize(ctx: &Context, name: &'static str, own: &Auxiliary) -> Result<Planned> {
     plan(ctx, name, |b| {
-        let ((sparse, vectors), (batch, order)) =
+        let ((sparse, vectors, _), (batch, order)) =
             (operands_of(b, own), batch_and_order(own.matrix)?);
         let a = square_matrices(b, sparse)?;
         let (solver, vectors) = bound(ctx, b, name, &a, &own.config, vectors)?;

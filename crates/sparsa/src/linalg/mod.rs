@@ -23,11 +23,14 @@
 //! # Ok::<(), sparsa::Error>(())
 //! ```
 
+mod least_squares;
+mod nonlinear;
 mod preconditioner;
 mod root;
 mod solver;
 mod spectrum;
 
+pub use least_squares::{LeastSquares, least_squares};
 pub use preconditioner::{ApproximateInverse, amg};
 pub use root::{Root, root};
 pub use solver::{Factorization, SolveInfo, Solver};
@@ -37,8 +40,9 @@ use sparsa_base::{Context, Operand};
 use sparsa_core::ops::{Parts, Planned};
 #[doc(inline)]
 pub use sparsa_linalg::Method;
-pub use sparsa_linalg::{OnFailure, Preconditioner, Stopping, Which};
-pub use spectrum::{Eigsh, Svds, eigsh, svds};
+pub use sparsa_linalg::newton::Loss;
+pub use sparsa_linalg::{OnFailure, Preconditioner, Stopping, Which, WhichComplex};
+pub use spectrum::{Eigs, Eigsh, Svds, eigs, eigsh, svds};
 
 use crate::planned::{run, run_on_parts};
 use crate::{Error, Result, SparseTensor, Tensor, TensorOperand};

@@ -1,18 +1,20 @@
 //! Roots of nonlinear systems.
 
-use sparsa_base::Context;
-use sparsa_linalg::newton::{self, Newton, Phase, ROOT_ORDER, STATE};
+use std::fmt;
+use std::sync::Arc;
 
-use super::{OnFailure, Solver, Stopping};
-use crate::planned::run;
-use crate::transform::need_real_float;
-use crate::{DType, Error, Pattern, Result, SparseTensor, Tensor, no_grad, sparse_jacobian};
+use sparsa_base::Context;
+use sparsa_linalg::newton::{self, Newton, Phase, STATE};
+
+use super::nonlinear::{Function, Refinement, as_matrix, decided, factorized, on_vectors};
+use super::{Factorization, OnFailure, Stopping};
+use crate::{Error, Pattern, Result, SparseTensor, Tensor, Tree, no_grad, sparse_jacobian};
 
 /// The `x` near `x0` with `f(x) = 0`, by Newton's method with a line search, on the
 /// [sparse Jacobian](sparse_jacobian) of `f`.
 ///
 /// It is differentiable in whatever `f` captures: implicitly, in both modes, and up to the third
-/// order. `f` gives as many elements as it takes. See [`Root`] for the settings.
+/// order. `f` gives as many elements as it takes, and both may be [trees](Tree). See [`Root`] for the settings.
 ///
 /// ```
 /// # use sparsa::linalg::root;
@@ -22,7 +24,7 @@ use crate::{DType, Error, Pattern, Result, SparseTensor, Tensor, no_grad, sparse
 /// assert!((slope.item::<f64>()? - 1.0 / 12.0).abs() < 1e-14);
 /// # Ok::<(), sparsa::Error>(())
 /// ```
-pub fn root(f: impl Fn(&Tensor) -> Result<Tensor>, x0: &Tensor) -> Result<Tensor> {
+pub fn root<X: Tree, Y: Tree>(f: impl Fn(&X) -> Result<Y>, x0: &X) -> Result<X> {
     Root::new().find(f, x0)
 }
 
@@ -31,6 +33,23 @@ pub fn root(f: impl Fn(&Tensor) -> Result<Tensor>, x0: &Tensor) -> Result<Tensor
 pub struct Root {
     stopping: Stopping,
     pattern: Option<Pattern>,
+    on_failure: OnFailure,
+    guess: Option<Guess>,
+}
+
+/// A guess at the Jacobian.
+#[derive(Clone)]
+enum Guess {
+    Factors(Factorization),
+    Function(Arc<Jacobian>),
+}
+
+type Jacobian = dyn Fn(&Tensor) -> Result<SparseTensor> + Send + Sync;
+
+impl fmt::Debug for Guess {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if matches!(self, Self::Factors(_)) { "Factors" } else { "Function" })
+    }
 }
 
 impl Root {
@@ -54,76 +73,148 @@ impl Root {
         Self { pattern: Some(pattern.clone()), ..self }
     }
 
-    /// Finds a root as [`root`] does, with these settings.
-    pub fn find(&self, f: impl Fn(&Tensor) -> Result<Tensor>, x0: &Tensor) -> Result<Tensor> {
-        let blamed = |error: Error| match error.operation() {
-            "factorize" | "solve" | "sparse_jacobian" => error.during("root"),
-            _ => error.or_during("root"),
-        };
-        self.newton(f, x0).map_err(blamed)
+    /// Chooses what becomes of a search that fails.
+    #[must_use]
+    pub fn on_failure(self, on_failure: OnFailure) -> Self {
+        Self { on_failure, ..self }
     }
 
-    fn newton(&self, f: impl Fn(&Tensor) -> Result<Tensor>, x0: &Tensor) -> Result<Tensor> {
-        let (ctx, len, Stopping { rtol, maxiter, .. }) =
-            (&Context::default(), x0.numel(), self.stopping);
-        let flat = |x: &Tensor| match f(&x.reshaped(x0.shape())?)? {
-            y if y.numel() == len => {
-                need_real_float("the function's output", &y)?;
-                y.flatten()?.to_dtype(x.dtype())
-            }
-            y => Err(Error::mismatch(
-                y.shape(),
-                x0.shape(),
-                "f must give as many elements as it takes",
-            )),
-        };
-        need_real_float("x0", x0)?;
-        let mut jacobian = sparse_jacobian(&flat).detached();
+    /// Steps with these `factors` of a matrix near the Jacobian, such as an earlier one. Where they do not serve,
+    /// the exact Jacobian takes over, and the derivatives are exact either way.
+    #[must_use]
+    pub fn reusing(self, factors: &Factorization) -> Self {
+        let factors = Factorization { matrix: factors.matrix.detach(), ..factors.clone() };
+        Self { guess: Some(Guess::Factors(factors)), ..self }
+    }
+
+    /// As [`Self::reusing`], with a function that gives such a matrix for the [raveled](crate::ravel) unknowns.
+    #[must_use]
+    pub fn jacobian(
+        self,
+        jacobian: impl Fn(&Tensor) -> Result<SparseTensor> + Send + Sync + 'static,
+    ) -> Self {
+        Self { guess: Some(Guess::Function(Arc::new(jacobian))), ..self }
+    }
+
+    /// Finds a root as [`root`] does, with these settings.
+    pub fn find<X: Tree, Y: Tree>(&self, f: impl Fn(&X) -> Result<Y>, x0: &X) -> Result<X> {
+        on_vectors("root", f, x0, |f, start| {
+            let square = |x: &Tensor| match f(x)? {
+                y if y.shape() == x.shape() => Ok(y),
+                y => Err(Error::mismatch(
+                    y.shape(),
+                    x.shape(),
+                    "f must give as many elements as it takes",
+                )),
+            };
+            self.solve(&square, &start)
+        })
+    }
+
+    fn solve(&self, f: &Function, start: &Tensor) -> Result<Tensor> {
+        let mut jacobian = sparse_jacobian(f).detached();
         if let Some(pattern) = &self.pattern {
-            jacobian = jacobian.with_pattern(&flattened(pattern, x0)?);
+            jacobian = jacobian.with_pattern(&as_matrix(pattern, start.numel())?);
         }
-        let (mut x, mut state) =
-            (x0.detach().flatten()?, Tensor::zeros(&[STATE], x0.dtype().accumulator())?);
+        let guessed = no_grad(|| match &self.guess {
+            None => Ok(None),
+            Some(Guess::Factors(factors)) => self.chord(f, start.clone(), factors),
+            Some(Guess::Function(given)) => {
+                let (x, factors, _) =
+                    self.newton(f, &mut |x| given(x), start.clone(), OnFailure::Nan)?;
+                self.chord(f, x, &factors)
+            }
+        })?;
+        let refinement = Refinement {
+            on_failure: self.on_failure,
+            is_minimum: false,
+            keeps_value: guessed.is_some(),
+        };
+        match guessed {
+            Some(x) if !f(&x)?.is_tracked() => Ok(x),
+            Some(x) => refinement.of(f, x.clone(), &factorized(&no_grad(|| jacobian.at(&x))?)?),
+            None => {
+                let search =
+                    || self.newton(f, &mut |x| jacobian.at(x), start.clone(), self.on_failure);
+                let (x, factors, has_failed) = no_grad(search)?;
+                let x = refinement.of(f, x, &factors)?;
+                if has_failed { x.mul(f64::NAN) } else { Ok(x) }
+            }
+        }
+    }
+
+    /// Newton's method from `x`: its end, its last factors, and whether it has failed.
+    fn newton(
+        &self,
+        f: &Function,
+        jacobian: &mut dyn FnMut(&Tensor) -> Result<SparseTensor>,
+        mut x: Tensor,
+        on_failure: OnFailure,
+    ) -> Result<(Tensor, Factorization, bool)> {
+        let (ctx, len, Stopping { rtol, maxiter, .. }) =
+            (&Context::default(), x.numel(), self.stopping);
+        let mut state = Tensor::zeros(&[STATE], x.dtype().accumulator())?;
         let mut judge = |trial: bool, [x, step, other, terms]: [&Tensor; 4]| {
-            let plan = newton::newton(ctx, len, Newton { trial, rtol, maxiter })?;
-            state = run(plan, &[&state, x, step, other, terms])?.dense()?;
+            let plan = newton::newton(ctx, len, Newton { trial, rtol, maxiter, on_failure });
+            state = decided(plan, &[&state, x, step, other, terms])?;
             let numbers = state.to_vec::<f64>()?;
             Result::<_>::Ok((numbers[0] as u8, numbers[1]))
         };
-        let solver = Solver::default().on_failure(OnFailure::Nan);
-        let factors = no_grad(|| {
-            loop {
-                let (residual, matrix) = (flat(&x)?, jacobian.at(&x)?.detach());
-                let (factors, terms) =
-                    (solver.factorize(&matrix)?, matrix.abs()?.matmul(x.abs()?)?);
-                let step = factors.solve(&residual)?;
-                let (mut phase, mut length) = judge(false, [&x, &step, &residual, &terms])?;
-                while phase == Phase::Searching as u8 {
-                    let next = factors.solve(flat(&x.sub(step.mul(length)?)?)?)?;
-                    (phase, length) = judge(true, [&x, &step, &next, &terms])?;
-                }
-                if phase == Phase::Done as u8 {
-                    break Result::<_>::Ok(factors);
-                }
-                x = x.sub(step.mul(length)?)?;
+        loop {
+            let (residual, matrix) = (f(&x)?.detach(), jacobian(&x)?.detach());
+            let (factors, terms) =
+                (factorized(&matrix)?, matrix.abs()?.matmul(x.abs()?)?.to_dtype(x.dtype())?);
+            let solved = |b: &Tensor| factors.solve(b.detach())?.to_dtype(b.dtype());
+            let step = solved(&residual)?;
+            let (mut phase, mut length) = judge(false, [&x, &step, &residual, &terms])?;
+            while phase == Phase::Searching as u8 {
+                let next = solved(&f(&x.sub(step.mul(length)?)?)?)?;
+                (phase, length) = judge(true, [&x, &step, &next, &terms])?;
             }
-        })?;
-        for _ in 0..ROOT_ORDER {
-            let rows = run(newton::root_fork(ctx, len)?, &[&flat(&x)?])?.dense()?;
-            let rows = Tensor::stack(&[factors.solve(rows.index(0)?)?, rows.index(1)?], 0)?;
-            let rows = run(newton::root_step(ctx, rows.shape())?, &[&rows])?.dense()?;
-            let step = run(newton::root_join(ctx, len)?, &[&rows])?.dense()?;
-            x = x.sub(step.to_dtype(x.dtype())?)?;
+            if phase == Phase::Done as u8 {
+                return Ok((x, factors, length.is_nan()));
+            }
+            x = x.sub(step.mul(length)?)?;
         }
-        run(newton::root(ctx, &[len])?, &[&x])?.dense()?.reshaped(x0.shape())
     }
-}
 
-/// `pattern` as a square matrix, if it has the shape of `x0` twice.
-fn flattened(pattern: &Pattern, x0: &Tensor) -> Result<Pattern> {
-    if x0.ndim() == 1 || pattern.shape() != x0.shape().repeat(2) {
-        return Ok(pattern.clone());
+    /// The chord method from `x`. `None` if it gives up.
+    fn chord(
+        &self,
+        f: &Function,
+        mut x: Tensor,
+        factors: &Factorization,
+    ) -> Result<Option<Tensor>> {
+        let (ctx, len) = (&Context::default(), x.numel());
+        let (mut state, mut responses) =
+            (Tensor::zeros(&[STATE], x.dtype().accumulator())?, Vec::new());
+        loop {
+            let residual = f(&x)?.detach();
+            let step = factors.solve(&residual)?.to_dtype(x.dtype())?;
+            let phase = loop {
+                let operands =
+                    Vec::from_iter([&state, &x, &step, &residual].into_iter().chain(&responses));
+                state = decided(
+                    newton::chord(ctx, len, !responses.is_empty(), self.stopping.rtol),
+                    &operands,
+                )?;
+                match state.index(0)?.item::<f64>()? as u8 {
+                    phase if phase != Phase::Searching as u8 => break phase,
+                    _ => {
+                        let probe = |number| {
+                            decided(newton::chord_probe(ctx, len, number), &[&x])?
+                                .to_dtype(x.dtype())
+                        };
+                        responses = (0..2)
+                            .map(|k| f(&probe(k)?)?.detach().sub(&residual))
+                            .collect::<Result<_>>()?;
+                    }
+                }
+            };
+            x = x.sub(step)?;
+            if phase != Phase::Stepping as u8 {
+                return Ok((phase == Phase::Done as u8).then_some(x));
+            }
+        }
     }
-    let flags = Tensor::zeros(&pattern.0.values_shape(), DType::Bool)?;
-    Ok(SparseTensor::new(pattern, &flags)?.reshape(&[x0.numel() as i64; 2])?.pattern())
 }

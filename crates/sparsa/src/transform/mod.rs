@@ -3,6 +3,7 @@
 mod gradcheck;
 mod jacobian;
 mod matching;
+mod ravel;
 mod sparse;
 mod sparse_passes;
 mod tree;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 pub use gradcheck::{Gradcheck, gradcheck};
 pub use jacobian::{hessian, hvp, jacobian};
 pub(crate) use matching::Fit;
+pub use ravel::{ravel, unravel};
 use sparsa_base::error::named;
 pub use sparse::{SparseDerivative, sparse_hessian, sparse_jacobian};
 pub(crate) use sparse_passes::need_real_float;

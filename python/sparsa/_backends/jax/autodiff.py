@@ -11,6 +11,9 @@ from ..base import Array, Leaves, Pullback
 from ..interfaces import Autodiff, Guard, JacobianOf
 from . import derivative_guard, private
 
+_only_derivatives: jax.custom_jvp[Array] = jax.custom_jvp(lambda value, _: value)
+_only_derivatives.defjvp(lambda primals, tangents: (_only_derivatives(*primals), tangents[1]))
+
 
 class JaxAutodiff(Autodiff):
     def has_derivative(self, array: Array) -> bool:
@@ -58,6 +61,9 @@ class JaxAutodiff(Autodiff):
             return jax.jvp(f, (x,), (seed,))[1] if pullback is None else pullback(seed)[0]
 
         return (lambda seeds: jnp.stack([*map(product, seeds)])) if plainly else jax.vmap(product)
+
+    def only_derivatives(self, value: Array, source: Array) -> Array:
+        return _only_derivatives(value, source)
 
     def guard_derivatives(
         self, values: Array, function: JacobianOf, x: Array, guard: Guard

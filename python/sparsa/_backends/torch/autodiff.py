@@ -11,8 +11,9 @@ from torch.overrides import TorchFunctionMode
 
 from ... import _core
 from ..base import Array, Leaves, Pullback, is_compiling
-from ..interfaces import Autodiff, Guard, JacobianOf
+from ..interfaces import Autodiff, Guard, JacobianOf, Solve
 from . import autograd, formula_mode, private, substitution, tables
+from .deferred_root import deferred_root
 
 
 class TorchAutodiff(Autodiff):
@@ -57,6 +58,10 @@ class TorchAutodiff(Autodiff):
         if torch.compiler.is_dynamo_compiling() or not private.is_exporting():
             return _products(f, x, reverse, plainly)
         return _exported_products(f, x, reverse, plainly)
+
+    def deferred_root(self, f: Callable[[Array], Array], x: Array, solve: Solve) -> Array | None:
+        is_plain = not (private.is_watched() or private.has_saved_tensor_hooks())
+        return deferred_root(f, x, solve) if is_plain else None
 
     def guard_derivatives(
         self, values: Array, function: JacobianOf, x: Array, guard: Guard

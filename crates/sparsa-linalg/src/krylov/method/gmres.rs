@@ -9,7 +9,7 @@ use crate::matrix::vectors::{combine, copy, orthogonalize, slices};
 
 /// GMRES restarts after `RESTART[0]` steps. A cycle that does not halve the residual doubles that,
 /// up to `RESTART[1]`, as long as the basis has fewer than `RESTART[2]` elements.
-const RESTART: [usize; 3] = [30, 480, 1 << 27];
+pub(crate) const RESTART: [usize; 3] = [30, 480, 1 << 27];
 
 /// GMRES, preconditioned from the right, so that it minimises the true residual.
 #[derive(Debug, PartialEq)]
@@ -49,15 +49,13 @@ fn cycle<W: Field>(
     basis: &mut Vec<Vec<W>>,
 ) -> Result<()> {
     let ([mut work], ctx, zero) = (it.vectors()?, it.ctx, W::ZERO);
-    // The columns of the Hessenberg matrix after the rotations that make it triangular.
-    let (mut columns, mut rotations) = (Vec::<Vec<Complex64>>::new(), Vec::<[Complex64; 2]>::new());
-    let mut rest = vec![Complex64::from(left)];
+    let mut rotations = Rotations::new(left);
     if basis.is_empty() {
         basis.extend(it.vectors::<1>()?);
     }
     combine(ctx, &mut basis[0], zero, &[((1.0 / left).cast(), residual)])?;
-    while columns.len() < restart && it.proceeds(rest[columns.len()].norm())? {
-        let k = columns.len();
+    while rotations.columns.len() < restart && it.proceeds(rotations.residual())? {
+        let k = rotations.columns.len();
         if basis.len() < k + 2 {
             basis.extend(it.vectors::<1>()?);
         }
@@ -65,36 +63,67 @@ fn cycle<W: Field>(
         it.precondition(&known[k], &mut work)?;
         it.apply(&work, &mut next[0])?;
         let (parts, below) = orthogonalize(ctx, [&slices(known); 2], &mut next[0], 0.05)?;
-        let mut column: Vec<_> = parts.iter().map(|part| part.to_complex()).collect();
-        for (j, [cosine, sine]) in rotations.iter().enumerate() {
+        if !rotations.push(parts.iter().map(|part| part.to_complex()).collect(), below) {
+            break;
+        }
+        combine(ctx, &mut next[0], (1.0 / below.max(f64::MIN_POSITIVE)).cast(), &[])?;
+    }
+    let terms =
+        Vec::from_iter(rotations.solution().into_iter().map(Field::cast).zip(slices(basis)));
+    combine(ctx, &mut work, zero, &terms)?;
+    it.precondition(&work, &mut basis[0])?;
+    combine(ctx, x, W::one(), &[(W::one(), &basis[0])]).map(drop)
+}
+
+/// The small least-squares problem of GMRES, which rotations keep triangular.
+pub(crate) struct Rotations {
+    /// The columns of the Hessenberg matrix, after the rotations.
+    columns: Vec<Vec<Complex64>>,
+    rotations: Vec<[Complex64; 2]>,
+    /// The right-hand side, after the rotations.
+    rest: Vec<Complex64>,
+}
+
+impl Rotations {
+    /// For a first residual of this `norm`.
+    pub fn new(norm: f64) -> Self {
+        Self { columns: Vec::new(), rotations: Vec::new(), rest: vec![norm.into()] }
+    }
+
+    /// The norm of the least residual.
+    pub fn residual(&self) -> f64 {
+        self.rest[self.columns.len()].norm()
+    }
+
+    /// Adds a `column` with the element `below` its diagonal, unless it depends on the others.
+    pub fn push(&mut self, mut column: Vec<Complex64>, below: f64) -> bool {
+        for (j, [cosine, sine]) in self.rotations.iter().enumerate() {
             (column[j], column[j + 1]) = (
                 cosine.conj() * column[j] + sine * column[j + 1],
                 cosine * column[j + 1] - sine * column[j],
             );
         }
+        let k = self.columns.len();
         let pivot = column[k].norm().hypot(below);
-        if !pivot.is_normal() {
-            break;
+        if pivot.is_normal() {
+            let (cosine, sine) = (column[k] / pivot, Complex64::from(below / pivot));
+            column[k] = pivot.into();
+            self.rest.push(-sine * self.rest[k]);
+            self.rest[k] *= cosine.conj();
+            self.columns.push(column);
+            self.rotations.push([cosine, sine]);
         }
-        let (cosine, sine) = (column[k] / pivot, Complex64::from(below / pivot));
-        column[k] = pivot.into();
-        rest.push(-sine * rest[k]);
-        rest[k] *= cosine.conj();
-        columns.push(column);
-        rotations.push([cosine, sine]);
-        combine(ctx, &mut next[0], (1.0 / below.max(f64::MIN_POSITIVE)).cast(), &[])?;
+        pivot.is_normal()
     }
-    for (k, column) in columns.iter().enumerate().rev() {
-        rest[k] /= column[k].re;
-        (0..k).for_each(|j| rest[j] = rest[j] - column[j] * rest[k]);
+
+    /// The coefficients of the basis vectors.
+    pub fn solution(self) -> Vec<Complex64> {
+        let Self { columns, mut rest, .. } = self;
+        rest.truncate(columns.len());
+        for (k, column) in columns.iter().enumerate().rev() {
+            rest[k] /= column[k].re;
+            (0..k).for_each(|j| rest[j] = rest[j] - column[j] * rest[k]);
+        }
+        rest
     }
-    let terms: Vec<_> = rest
-        .iter()
-        .zip(&*basis)
-        .take(columns.len())
-        .map(|(&y, own)| (y.cast(), &own[..]))
-        .collect();
-    combine(ctx, &mut work, zero, &terms)?;
-    it.precondition(&work, &mut basis[0])?;
-    combine(ctx, x, W::one(), &[(W::one(), &basis[0])]).map(drop)
 }

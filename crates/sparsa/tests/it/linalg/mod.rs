@@ -3,3 +3,4 @@
 mod failures;
 mod hard_solves;
 mod hard_spectra;
+mod nonlinear;
