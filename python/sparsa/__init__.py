@@ -23,6 +23,7 @@ from ._tensor.constructors import (
     csr_tensor,
     to_sparse,
 )
+from ._tensor.conv import conv, conv_transpose, max_pool, voxelize
 from ._tensor.edges import edge_dot, gather_mm, propagate, scatter, scatter_softmax
 from ._tensor.files import load, save
 from ._tensor.functions import (
@@ -64,6 +65,8 @@ __all__ = [
     "cache_info",
     "cat",
     "clear_caches",
+    "conv",
+    "conv_transpose",
     "coo_tensor",
     "csc_tensor",
     "csr_tensor",
@@ -80,6 +83,7 @@ __all__ = [
     "linalg",
     "load",
     "matmul",
+    "max_pool",
     "maximum",
     "minimum",
     "partition",
@@ -98,6 +102,7 @@ __all__ = [
     "to_sparse",
     "transpose",
     "vjp",
+    "voxelize",
     "where",
     "window_mask",
     "zeros",

@@ -69,6 +69,7 @@ __all__ = [
     "share_openmp",
     "simd",
     "table_rows",
+    "voxels",
     "xla_attributes",
     "xla_capsules",
 ]
@@ -426,6 +427,13 @@ def adamw_rows(
     maximize: bool,
     threads: int,
 ) -> bool: ...
+def voxels(
+    points: NDArray[np.float64],
+    voxel_size: list[float],
+    batch: NDArray[np.int64] | None,
+    shape: Any,
+    threads: int,
+) -> tuple[Pattern, NDArray[np.int64]]: ...
 def partition(pattern: Pattern, parts: int, threads: int) -> NDArray[np.int64]: ...
 def cache_info() -> tuple[int, int]: ...
 def set_cache_budget(bytes: int) -> None: ...

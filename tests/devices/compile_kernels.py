@@ -12,6 +12,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 import sparsa
+from devices import test_triton_conv as conv
 from devices import test_triton_edges as edges
 from devices import test_triton_patterns as patterns
 from devices.test_triton import HALVES, STEPS, numbers, operands, pulled_back, step
@@ -132,6 +133,7 @@ check_width_1()
 check_tensor_cores(edges.steps(EDGES, 20)["gather_mm"], torch.float16)
 for name in ("product", "attention"):
     check_tensor_cores(patterns.steps(patterns.MASKS["blocks"][:, :32], 20)[name], torch.bfloat16)
+of_case(conv.case(5, 20), torch.float32)
 if EXHAUSTIVE:
     schedule.BITS = 2
     check_all_variants()

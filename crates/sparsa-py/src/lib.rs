@@ -26,6 +26,7 @@ mod special;
 mod tables;
 mod tensors;
 mod threads;
+mod voxels;
 mod xla;
 
 // Reading a tensor's metadata and borrowing an array rely on the GIL to keep other threads out.
@@ -54,6 +55,7 @@ mod module {
         tables::{adamw_rows, table_rows},
         tensors::Tensors,
         threads::{share_openmp, simd},
+        voxels::voxels,
         xla::{xla_attributes, xla_capsules},
     };
 

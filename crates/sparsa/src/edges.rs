@@ -61,7 +61,7 @@ fn run(planned: Planned, operands: &[&Tensor], index: &Tensor) -> Result<Tensor>
 }
 
 /// `index` in a dtype that programs take.
-fn as_indices(index: &Tensor) -> Result<Tensor> {
+pub(crate) fn as_indices(index: &Tensor) -> Result<Tensor> {
     match index.dtype() {
         DType::I32 | DType::I64 => Ok(index.clone()),
         DType::U8 | DType::I8 | DType::I16 => index.to_dtype(DType::I32),

@@ -41,6 +41,8 @@ class SparseLinear(torch.nn.Module):
     _was_dense = _is_in_place = False
     # The class of that dense layer, if its weight is `(in_features, out_features)`, as in `Conv1D`.
     _transposed_kind: Any = None
+    # The dimensions of the dense weight after those of the matrix.
+    _KERNEL: tuple[int, ...] = ()
 
     def __init__(
         self,
@@ -157,15 +159,16 @@ class SparseLinear(torch.nn.Module):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *others: Any) -> None:
         """Also accepts the checkpoint of a dense layer, with its pruning mask if it has one."""
         name, pattern = prefix + "weight", self.weight.pattern
+        shape = (*pattern.shape, *self._KERNEL)
         for names in _DENSE_KEYS:
             keys = [prefix + key for key in names]
             if not all(key in state_dict for key in keys):
                 continue
             found = [state_dict.pop(key) for key in keys]
-            if not all(isinstance(x, torch.Tensor) and x.shape == pattern.shape for x in found):
+            if not all(isinstance(x, torch.Tensor) and x.shape == shape for x in found):
                 shapes = [tuple(getattr(x, "shape", ())) for x in found]
                 others[-1].append(
-                    f"SparseLinear: cannot load {keys} of shapes {shapes} into {pattern.shape}"
+                    f"SparseLinear: cannot load {keys} of shapes {shapes} into {shape}"
                 )
                 continue
             mask = found[1] if len(found) > 1 else None

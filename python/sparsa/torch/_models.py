@@ -20,12 +20,14 @@ from . import _pruning
 from ._checks import fraction, module
 from ._linear import SparseLinear
 from ._parameter import SparseParameter
+from ._pointwise import DENSEST, PointwiseConv2d, is_pointwise
 from ._referrers import Referrers
 from ._replicas import is_sharded
 from ._weight import SparseWeight
 
 _M = TypeVar("_M", bound=torch.nn.Module)
 _LOG = logging.getLogger("sparsa")
+_SPARSE = SparseLinear, PointwiseConv2d
 
 
 def _kind(layer: torch.nn.Module) -> type:
@@ -59,13 +61,11 @@ def _computes_product(layer: Any) -> bool:
 
 def _parameter(layer: Any) -> torch.Tensor:
     """The parameter that trains the layer's weight."""
-    return (
-        layer.weight.values if type(layer) is SparseLinear else _pruning.masked(layer, "weight")[0]
-    )
+    return layer.weight.values if type(layer) in _SPARSE else _pruning.masked(layer, "weight")[0]
 
 
 def _why_skipped(layer: Any, referrers: Referrers) -> str | None:
-    is_plain = _kind(layer) in (torch.nn.Linear, SparseLinear) or (
+    is_plain = _kind(layer) in (torch.nn.Linear, torch.nn.Conv2d, *_SPARSE) or (
         _kind(layer).__name__ == "Conv1D" and _is_conv1d(layer) and _computes_product(layer)
     )
     if not is_plain:
@@ -82,7 +82,7 @@ def _sparse_weight(
     layer: Any, sparsity: float | None, layout: Any, blocksize: Sequence[int] | None
 ) -> SparseTensor | None:
     """The layer's new weight, or None if it stays as it is."""
-    is_sparse = type(layer) is SparseLinear
+    is_sparse = type(layer) in _SPARSE
     if layout is None and (blocksize is not None or not is_sparse):
         # The kernels are fastest when the weights of each output are stored together.
         is_transposed = layer._transposed_kind is not None if is_sparse else _is_conv1d(layer)
@@ -94,6 +94,8 @@ def _sparse_weight(
     else:
         weight = _pruning.stored(*_pruning.masked(layer, "weight"), layout, blocksize)
     weight = weight if sparsity is None else _pruning.largest(weight, sparsity)
+    if is_pointwise(layer) and weight.pattern.nnz > DENSEST * layer.weight.numel():
+        return None
     return None if is_sparse and weight.pattern == layer.weight.pattern else weight.clone()
 
 
@@ -113,6 +115,8 @@ def sparsify(
     layers. The layout is CSR by default, and CSC for the transposed weight of a `Conv1D`.
     Optimisers go on training the weights, and keep their state at the positions that stay.
 
+    A `torch.nn.Conv2d` with a 1 × 1 kernel is converted too, if at most 30% of its weights remain.
+
     A layer is left as it is if its weight is tied or computed, or if its class is a subclass. The
     logger `"sparsa"` then warns, as it does if no layer changes.
     """
@@ -123,7 +127,11 @@ def sparsify(
     layout = reported_as("sparsify")(layout_name)(layout)
     referrers, weights, left = Referrers("sparsify", model), {}, []
     for name, layer in model.named_modules():
-        if not (isinstance(layer, (torch.nn.Linear, SparseLinear)) or _is_conv1d(layer)):
+        if not (
+            isinstance(layer, (torch.nn.Linear, SparseLinear))
+            or _is_conv1d(layer)
+            or is_pointwise(layer)
+        ):
             continue
         if filter is not None and not filter(name, layer):
             continue
@@ -156,7 +164,7 @@ def _warn(changed: int, left: list[str]) -> None:
 
 def _install(layer: Any, weight: SparseTensor, referrers: Referrers) -> None:
     parameter = _parameter(layer)
-    if type(layer) is SparseLinear:
+    if type(layer) in _SPARSE:
         optimizer_groups = referrers.move(parameter, layer.weight._saved().detach(), weight)
         layer.weight._set_pattern(weight.pattern)
         layer.weight._note_states(optimizer_groups)
@@ -166,6 +174,9 @@ def _install(layer: Any, weight: SparseTensor, referrers: Referrers) -> None:
         layer.in_features, layer.out_features = weight.shape
         if not hasattr(layer, "bias"):
             layer.register_parameter("bias", None)
+    kind = PointwiseConv2d if is_pointwise(layer) else SparseLinear
+    if kind is PointwiseConv2d:
+        layer.out_features, layer.in_features = weight.shape[:2]
     if parametrize.is_parametrized(layer):
         # Copies of a parametrised layer share its class, which `remove_parametrizations` would
         # change.
@@ -173,7 +184,7 @@ def _install(layer: Any, weight: SparseTensor, referrers: Referrers) -> None:
     elif "weight_orig" in layer._parameters:
         prune.remove(layer, "weight")  # type: ignore[no-untyped-call]
     optimizer_groups = referrers.move(parameter, None, weight)
-    layer.__class__ = SparseLinear
+    layer.__class__ = kind
     layer._parameters.pop("weight", None)
     layer.weight = SparseWeight._holding(parameter, weight).train(layer.training)
     layer.weight._note_states(optimizer_groups)
@@ -183,11 +194,11 @@ def _install(layer: Any, weight: SparseTensor, referrers: Referrers) -> None:
 def densify(model: _M) -> _M:
     """Turns a model's `SparseLinear` layers into dense ones, in place.
 
-    Each becomes a `torch.nn.Linear`, or the `Conv1D` that it was. Optimisers go on training the
-    weights.
+    Each becomes a `torch.nn.Linear`, or the `Conv1D` or `Conv2d` that it was. Optimisers go on
+    training the weights.
     """
     layers: list[Any] = [
-        m for m in module("densify", "model", model).modules() if type(m) is SparseLinear
+        m for m in module("densify", "model", model).modules() if type(m) in _SPARSE
     ]
     if any(is_sharded(layer.weight.values) for layer in layers):
         raise ValueError("densify: the weights are sharded; call it on a model that is not")
@@ -204,7 +215,7 @@ def densify(model: _M) -> _M:
         del layer.weight
         for name in ("_was_dense", "_is_in_place", "_transposed_kind"):
             vars(layer).pop(name, None)
-        layer.__class__ = kind or torch.nn.Linear
+        layer.__class__ = torch.nn.Conv2d if layer._KERNEL else kind or torch.nn.Linear
         # An optimiser's checkpoint identifies parameters by their order, so the weight comes first.
         others = dict(layer._parameters)
         layer._parameters.clear()

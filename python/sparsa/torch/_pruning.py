@@ -35,6 +35,12 @@ def stored(
 ) -> SparseTensor:
     """The weights that the mask keeps, or without a mask the non-zero ones, as a sparse tensor."""
     weight = weight.detach() if mask is None else weight.detach() * mask
+    if weight.ndim > 2:
+        # The kernel of a pointwise convolution stays, as dense dimensions of size 1.
+        matrix = stored(
+            weight.flatten(1), None if mask is None else mask.flatten(1), layout, blocksize
+        )
+        return matrix.with_values(matrix.values()[..., None, None])
     kept = to_sparse(weight if mask is None else mask, layout=layout, blocksize=blocksize)
     return sparse_mask(weight, kept)
 

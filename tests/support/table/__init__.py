@@ -10,6 +10,7 @@ from . import (
     attention,
     contractions,
     conversions,
+    convolutions,
     edges,
     elementwise,
     indexing,
@@ -32,6 +33,7 @@ SUBJECTS = (
     contractions,
     edges,
     linalg,
+    convolutions,
 )
 TABLE = [op for subject in SUBJECTS for op in subject.OPS]
 

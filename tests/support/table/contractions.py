@@ -24,6 +24,8 @@ einsum("ij,jk,ki->", A, Sparse((M, N)), Sparse((N, N)))
 einsum("ijk,jr,kr->ir", CUBE, Dense((N, RANK)), Dense((M, RANK)))
 einsum("ir,jr,kr,ijk->ijk", Dense((2, RANK)), Dense((N, RANK)), Dense((M, RANK)), CUBE)
 einsum("rij,jd,rde->ie", CUBE, Dense((M, RANK)), Dense((2, RANK, 2)))
+einsum("ij,id,jde->ie", A, Dense((N, RANK)), Dense((M, RANK, 2)))
+einsum("rij,dj,red->ei", Sparse((N, N, M)), Dense((RANK, M)), Dense((N, 2, RANK)))
 einsum("hij,jk,ii->khi", HEADS, Sparse((M, N)), Sparse((N, N)))
 op(
     "tensordot",

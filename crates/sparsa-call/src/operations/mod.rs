@@ -4,6 +4,7 @@
 //! Stored graphs name operations and list their arguments in the declared order, so neither changes.
 
 mod construct;
+mod conv;
 mod edges;
 mod elementwise;
 mod indexing;
@@ -29,6 +30,7 @@ pub(crate) static OPERATIONS: LazyLock<Vec<Operation>> = LazyLock::new(|| {
         indexing::operations(),
         shape::operations(),
         construct::operations(),
+        conv::operations(),
         linalg::operations(),
         jacobian::operations(),
     ];

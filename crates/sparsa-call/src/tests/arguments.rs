@@ -78,6 +78,11 @@ const VERSION_1: &str = "
     to_flat_coo: hybrid
     assemble: batch_dims blocks dense
     diags: offsets shape layout blocksize
+    conv: stride padding dilation
+    submanifold_conv: stride padding dilation
+    conv_transpose: stride padding dilation output_padding
+    masked_conv_transpose: stride padding dilation output_padding
+    max_pool: kernel_size stride padding
     solve: method rtol maxiter preconditioner on_failure adjoint preconditioner_method blocks
     solve_ex: method rtol maxiter preconditioner on_failure blocks
     factor_fact: method rtol maxiter preconditioner on_failure fact

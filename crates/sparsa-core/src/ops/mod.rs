@@ -5,6 +5,7 @@
 //! The first argument is a [`Context`](sparsa_base::Context), on whose threads new patterns are built.
 
 mod construct;
+pub mod conv;
 pub mod edges;
 mod einsum;
 mod elementwise;

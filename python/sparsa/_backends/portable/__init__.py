@@ -18,7 +18,7 @@ from collections.abc import Callable
 from ... import _core
 from ..arrays import Arrays
 from ..base import HALF, Array, Leaves
-from . import batches, checks, dense, edges, krylov, products, segments, selection
+from . import batches, checks, dense, edges, krylov, products, routes, segments, selection
 from .host import Attempt
 from .host import Host as Host
 
@@ -27,7 +27,7 @@ Forms = dict[str, Callable[..., Array]]
 
 FORMS: Forms = {
     name: form
-    for module in (checks, dense, edges, krylov, products, segments, selection)
+    for module in (checks, dense, edges, krylov, products, routes, segments, selection)
     for name, form in module.FORMS.items()
 }
 _WITHOUT_SPGEMM = {name: form for name, form in FORMS.items() if name != "spgemm"}

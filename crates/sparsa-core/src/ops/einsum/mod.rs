@@ -11,6 +11,7 @@ mod factors;
 mod join;
 mod order;
 mod patterns;
+mod routes;
 mod term;
 mod wide;
 
@@ -173,6 +174,9 @@ impl Planner<'_> {
             let kept = others.fold(set(&equation.output), |kept, other| kept | other.1.labels());
             let dense = becomes_dense(&terms[place], kept, terms.len() == 1);
             terms[place] = self.reduced(terms[place].clone(), kept, dense)?;
+        }
+        if !is_sparse && let Some(product) = self.by_routes(&terms, set(&equation.output))? {
+            return Ok(product);
         }
         while terms.len() > 1 {
             let order::ContractionStep { terms: chosen, masks, kept } =

@@ -225,6 +225,20 @@ device_forms! {
         /// The operand that is computed: 0 for `a`, and `k + 1` for the factor `k`.
         omit: usize,
     },
+    /// One array of `Σ a[p] · x[rows₀[p]] · W[matrix of p] · y[rows₁[p]]` from the others, which come in the order
+    /// `x`, `W`, `y`, `a`. Batch axes are as in [`Self::Spmm`].
+    Routed = "routed" {
+        /// For each route, its row of `x`, of `y`, and of `a` if there is one.
+        rows: Vec<IndexArray>,
+        /// Where the routes of each matrix start, and where the last end.
+        starts: Vec<usize>,
+        /// The shape of a matrix, which is flattened in `W`.
+        matrix: Vec<usize>,
+        /// Whether the routes of each matrix are known to have distinct rows.
+        distinct: bool,
+        /// The place in that order of the array that is computed.
+        omit: usize,
+    },
     /// The slot of each column of coordinates, or −1. A negative coordinate counts from the end.
     Locate = "locate" {
         /// The coordinates of the entries, which are sorted by the first of these arrays, then by the next.

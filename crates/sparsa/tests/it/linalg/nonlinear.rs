@@ -60,7 +60,7 @@ fn the_least_values_have_their_derivatives() -> Result<()> {
         .preconditioner(Preconditioner::Jacobi)
         .tol(1e-10)
         .v0(&Tensor::new([1.0, 0.0, 0.0])?);
-    let ways: [&dyn Fn(&SparseTensor) -> Result<Tensor>; 3] =
+    let ways: [&dyn Fn(&SparseTensor) -> _; 3] =
         [&|a| lowest.values(a), &|a| Eigs::new(1).sigma(0.0).values(a)?.real(), &|a| {
             Svds::new(1).which(Which::SmallestMagnitude).values(a)
         }];

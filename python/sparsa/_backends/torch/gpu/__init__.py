@@ -8,10 +8,10 @@ from .... import _core
 from ... import portable
 from ...arrays import Arrays
 from ...base import Array, Leaves
-from . import attention, edges, forms
+from . import attention, edges, forms, routes
 from .program import interpret
 
-KERNELS: portable.Forms = {**forms.FORMS, **edges.FORMS, **attention.FORMS}
+KERNELS: portable.Forms = {**forms.FORMS, **edges.FORMS, **routes.FORMS, **attention.FORMS}
 """The forms that have kernels. They take a `program.Run` in the place of `xp`."""
 FORMS: portable.Forms = {**portable.FORMS, **KERNELS}
 _UNFUSED: portable.Forms = {name: f for name, f in FORMS.items() if name not in attention.FORMS}

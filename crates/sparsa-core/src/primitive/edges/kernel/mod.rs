@@ -1,11 +1,9 @@
 //! The traversals of an edge list: they cut it into tasks and blocks, for the steps of [`rows`].
 
-mod number;
 pub mod rows;
 
 use std::ops::Range;
 
-pub use number::Number;
 use rows::{BLOCK, Rows, RowsMut, Step};
 use sparsa_base::error::Result;
 use sparsa_base::executor::{Context, parts};
@@ -15,6 +13,7 @@ use sparsa_base::simd::Isa;
 
 use super::list::{EdgeList, Order, narrow};
 use super::{At, Combine, Edges, Filter, Message, Place};
+pub use crate::primitive::number::Number;
 use crate::primitive::spmm::kernel::cost;
 
 /// The numbers in a block of intermediate rows.

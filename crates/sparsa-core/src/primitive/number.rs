@@ -1,4 +1,4 @@
-//! The types in which kernels on edges compute.
+//! The types in which kernels on edges and routes compute.
 
 use sparsa_base::element::{Complex32, Complex64};
 use sparsa_base::error::Result;

@@ -1,27 +1,21 @@
 //! One array of `Σ x[k] · W[index[k]] · y[k]` from the other two: each row `k` has a matrix of its own
 //! choice.
 
-mod kernel;
-
 use sparsa_base::array::{Input, Output};
 use sparsa_base::error::Result;
 use sparsa_base::executor::Context;
+use sparsa_base::memory;
 
-use super::dispatch::lead;
+use super::dispatch::{Kernel, lead};
+use super::list::EdgeList;
 use super::product::Relations;
 use super::{At, Edges, Place};
 use crate::dependence::{Ids, Sets};
+use crate::primitive::number::Number;
+use crate::primitive::routed::{Role, RouteList, Routing};
 use crate::program::{
     Builder, DeviceForm, Inputs, Primitive, Residuals, Site, Var, per_input, sum_of_terms,
 };
-
-/// The array that is computed, from the other two in this order.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Role {
-    X,
-    Weights,
-    Y,
-}
 
 /// The rows are the edges, and the matrices lie at the targets. The `width` of `edges` is the size
 /// of a matrix.
@@ -30,6 +24,7 @@ struct Matrices {
     edges: Edges,
     /// The lengths of the rows of `x` and `y`.
     shape: [usize; 2],
+    /// The array that is computed, from the other two in the order of their roles.
     role: Role,
 }
 
@@ -38,7 +33,7 @@ impl Matrices {
         match self.role {
             Role::X => [Role::Weights, Role::Y],
             Role::Weights => [Role::X, Role::Y],
-            Role::Y => [Role::X, Role::Weights],
+            _ => [Role::X, Role::Weights],
         }
     }
 
@@ -46,7 +41,7 @@ impl Matrices {
         match role {
             Role::X => Place { at: At::Edge, len: self.shape[0] },
             Role::Weights => self.edges.full(At::Target),
-            Role::Y => Place { at: At::Edge, len: self.shape[1] },
+            _ => Place { at: At::Edge, len: self.shape[1] },
         }
     }
 
@@ -129,6 +124,33 @@ impl Primitive for Matrices {
         }
         let whole = [&shape[..shape.len() - 1], &result].concat();
         Ok(Some(sets.union(ctx, &[&terms[0], &terms[1]], &whole)?.reshaped(shape)))
+    }
+}
+
+/// Each row is a route to itself.
+impl Kernel for Matrices {
+    fn compute<T: Number>(
+        &self,
+        ctx: &Context,
+        list: &EdgeList,
+        arrays: &[&[T]],
+        out: &mut [T],
+    ) -> Result<()> {
+        let sorted = list.sorted(ctx, At::Target)?;
+        let rows = || {
+            memory::collected(
+                (0..sorted.order.len()).map(|at| sorted.order.row(At::Edge, at) as u32),
+            )
+        };
+        let mut starts = memory::collected(sorted.offsets.iter())?;
+        memory::resize(&mut starts, self.edges.targets + 1, sorted.order.len())?;
+        let (list, mut all) =
+            (&RouteList { starts, rows: [rows()?, rows()?], slots: None }, [&[][..]; 4]);
+        self.operands()
+            .into_iter()
+            .zip(arrays)
+            .for_each(|(role, array)| all[role as usize] = array);
+        Routing { list, shape: self.shape }.compute(ctx, self.role, all, out)
     }
 }
 
