@@ -65,11 +65,9 @@ def residuals(poses: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
 
 
 def fitted(graph: Graph) -> Tensor:
-    """The loss tightens in stages, so that the true closures pull the path in from afar."""
-    path, fit = dead_reckoning(graph), sparsa.linalg.least_squares
-    with torch.no_grad():
-        path = fit(residuals, path, graph, loss="cauchy", f_scale=10.0, rtol=1e-3)
-    return fit(residuals, path, graph, loss="cauchy", f_scale=3.0)
+    """A robust loss has local minima, so the fit starts from the odometry."""
+    start = dead_reckoning(graph).detach()
+    return sparsa.linalg.least_squares(residuals, start, graph, loss="cauchy", f_scale=3.0)
 
 
 def error(poses: Tensor, graph: Graph) -> float:
@@ -78,7 +76,7 @@ def error(poses: Tensor, graph: Graph) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--poses", type=int, default=1200)
+    parser.add_argument("--poses", type=int, default=400)
     parser.add_argument("--picture", help="a file to draw in")
     args = parser.parse_args()
     graph = drive(args.poses)

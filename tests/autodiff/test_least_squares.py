@@ -181,5 +181,5 @@ def test_the_pose_example_ignores_false_closures():
     example = runpy.run_path(str(ROOT / "examples/poses.py"))
     graph, error = example["drive"](400), example["error"]
     assert (
-        error(example["fitted"](graph), graph) < error(example["dead_reckoning"](graph), graph) / 2
+        error(example["fitted"](graph), graph) < error(example["dead_reckoning"](graph), graph) / 10
     )
