@@ -5,6 +5,7 @@ for a dense function that does nothing, and twice its own time for a backward pa
 """
 
 import functools
+import re
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -90,7 +91,8 @@ def overhead(mode: Mode) -> float:
 
 @functools.cache
 def template(shape: tuple[int, ...], layout: str, seed: int) -> Any:
-    return random_tensor(shape, PER_ROW * int(np.prod(shape[:-1])) + 4, layout, seed)
+    rows = min(int(np.prod(shape[:-1])), max(shape))
+    return random_tensor(shape, PER_ROW * rows + 4, layout, seed)
 
 
 def prepared(op: Any, sizes: dict[str, int], layout: str) -> tuple[Function, list[torch.Tensor]]:
@@ -147,6 +149,8 @@ FIXED_SIZE = {op.name for op in [*edges.OPS, *linalg.OPS]} | {"by panels"}
 def rows(selection: Selection) -> Iterator[Row]:
     torch.manual_seed(0)
     for number, op in enumerate(TABLE):
+        if not re.search(selection.operations, op.name):
+            continue
         for size in ["small"] if op.name in FIXED_SIZE else SIZES:
             try:
                 yield from rows_of(op, number, size, selection)

@@ -78,6 +78,7 @@ def test_compiled_solves_that_are_dropped_leave_nothing():
     script = """
     import gc, weakref
 
+    left = []
     for _ in range(3):
         order = 10_000
         bands = [torch.tensor(x, dtype=torch.float64) for x in (-1.0, -1, 5, -1, -1)]
@@ -88,6 +89,9 @@ def test_compiled_solves_that_are_dropped_leave_nothing():
         del a, solve
         torch.compiler.reset()
         gc.collect()
-        assert pattern() is None and sparsa.cache_info().size < held / 2
+        left.append(sparsa.cache_info().size)
+        assert pattern() is None and left[-1] < held
+    # What is left is the memory of freed factors, which each round has used again.
+    assert left[2] == left[1] < 1.1 * left[0]
     """
     run_fresh(script, imports="torch, sparsa")

@@ -5,7 +5,7 @@ import torch
 
 import sparsa
 from sparsa._backends.base import HALF
-from support.operands import Dense, M, N, Sparse
+from support.operands import SMALL, Dense, M, N, Sparse
 
 from .common import A, Entries
 
@@ -258,12 +258,18 @@ def dense_least(a):
     return rebuilt(left, values, left.mH @ a / values[..., None])
 
 
+STEPS = {
+    width: np.eye(6, width, dtype=np.int8) * np.array([[3], [18], [6], [12], [9], [15]], np.int8)
+    for width in (6, SMALL[M])
+}
+SQUARE_STEPS, WIDE_STEPS = (sparsa.to_sparse(steps) for steps in STEPS.values())
+
+
 def graded(a):
     """With singular values and eigenvalues that all lie apart."""
-    steps = np.eye(*a.shape[-2:], dtype=np.int8) * np.array(
-        [[3], [18], [6], [12], [9], [15]], np.int8
-    )
-    return a + (torch.tensor(steps) if isinstance(a, torch.Tensor) else sparsa.to_sparse(steps))
+    if isinstance(a, torch.Tensor):
+        return a + torch.tensor(STEPS[a.shape[-1]])
+    return a + (SQUARE_STEPS if a.shape[-1] == 6 else WIDE_STEPS)
 
 
 def buckled(a, m):

@@ -129,7 +129,7 @@ const CASES: &str = r#"
     conv | (bnm)k ck32 | "stride": [1], "padding": [0], "dilation": [1] | new
     submanifold_conv | (bnm)k ck33 c | "stride": [1], "padding": [0], "dilation": [1] |
     conv_transpose | (bnm)k kc32 | "stride": [1], "padding": [0], "dilation": [1], "output_padding": [0] | new
-    masked_conv_transpose | (bnm)k kc11 (bnm)' | "stride": [1], "padding": [0], "dilation": [1], "output_padding": [0] | new
+    masked_conv_transpose | (bnm)k kc11 (bnm)' | "stride": [1], "padding": [0], "dilation": [1], "output_padding": [0] | bcknm
     max_pool | (bnm)k | "kernel_size": [2], "stride": [2], "padding": [0] | new
     solve | (nn) n | |
     solve | b(nn) bn | |

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ _PIECES = 64
 """The most partial sums of one matrix's gradient."""
 
 
+@functools.wraps(routed, assigned=())
 def _routed(run: Run, arrays: Leaves, shape: Shape, **fields: Any) -> Array:
     """Scales, batches and rows that several routes of a matrix share take the portable form."""
     rows, omit, (inner, outer) = fields["rows"], fields["omit"], fields["matrix"]
