@@ -41,8 +41,8 @@ class TorchTracing(Tracing):
     ) -> Any:
         if private.is_exporting():
             raise TypeError(
-                "root: torch.export cannot hold a loop that ends by its values; write a fixed "
-                "number of Newton's steps with `jacobian` and `solve`"
+                "root, least_squares: torch.export cannot hold a loop that ends by its values; "
+                "write a fixed number of steps with `jacobian` and `solve`"
             )
         while True:
             # The number of steps has no bearing on a pattern that is being detected.
