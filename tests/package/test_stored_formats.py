@@ -7,6 +7,7 @@ import pickle
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 
 import sparsa
@@ -50,6 +51,17 @@ def test_a_whole_module_and_its_state_open():
     layer(x).sum().backward()
     assert layer.weight.rewire(1, None) == 1
     assert layer.weight().indices().tolist() == [[0, 1, 1], [2, 0, 2]]
+
+
+@pytest.mark.parametrize("name", ["layers-1", "layers-torch-1"])
+def test_checkpoints_are_shared_with_rust(name):
+    """`save_tree` wrote the first and PyTorch the second. The tests of `load_tree` read both."""
+    layers = [SparseLinear(4, 2, density=1), SparseLinear(2, 1, bias=False, density=1)]
+    model = torch.nn.Sequential(layers[0], torch.nn.ReLU(), layers[1])
+    stored = safetensors.torch.load_file(STORED / f"{name}.safetensors")
+    model.load_state_dict(stored)
+    assert model(torch.ones(4)).tolist() == [-8]
+    torch.testing.assert_close(dict(model.state_dict()), stored, rtol=0, atol=0)
 
 
 def test_factorizations_and_assemblies_open_with_their_settings():

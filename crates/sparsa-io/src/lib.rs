@@ -1,4 +1,4 @@
-//! Reading and writing sparse tensors: Matrix Market, FROSTT and SciPy's `.npz`.
+//! Reading and writing sparse tensors: Matrix Market, FROSTT, SciPy's `.npz`, and checkpoints.
 //!
 //! This crate serves the `sparsa` crate and the Python package; it is not a stable API.
 //!
@@ -6,6 +6,7 @@
 //! and with the machine's memory.
 
 mod assemble;
+pub mod checkpoint;
 mod fault;
 mod flatten;
 mod frostt;

@@ -9,27 +9,19 @@ pub mod graph;
 
 use graph::{Graph, glorot, report};
 use sparsa::optim::Adam;
-use sparsa::{Attention, Result, Rng, SparseTensor, Tensor, Tree, Walker, value_and_grad};
+use sparsa::{Attention, Result, Rng, SparseTensor, Tensor, Tree, value_and_grad};
 
 const HEADS: usize = 8;
 const HIDDEN: usize = 8;
 const DROPOUT: f64 = 0.6;
 const EPOCHS: usize = 200;
 
+#[derive(Tree)]
 struct Layer {
     /// `[inputs, heads × outputs]`.
     weight: Tensor,
     /// `[heads, outputs, 2]`: how a node scores as the receiver of an edge, and as its sender.
     attention: Tensor,
-}
-
-impl Tree for Layer {
-    fn walk(&self, walker: &mut Walker) -> Self {
-        Self {
-            weight: walker.field("weight", &self.weight),
-            attention: walker.field("attention", &self.attention),
-        }
-    }
 }
 
 impl Layer {

@@ -128,34 +128,60 @@ impl MessagePassing {
         Self { ignore_index: Some(ignore_index), ..self }
     }
 
-    fn operand<'a>(&self, index: &'a Tensor) -> IndexOperand<'a> {
-        IndexOperand { shape: index.shape(), ignored: self.ignore_index }
+    pub(crate) fn operand<'a>(&self, shape: &'a [usize]) -> IndexOperand<'a> {
+        IndexOperand { shape, ignored: self.ignore_index }
     }
 
-    /// The indices with the number of targets, by default the greatest index plus one.
-    fn sized<'a>(
-        &self,
-        name: &'static str,
-        index: &'a Tensor,
-    ) -> Result<(IndexOperand<'a>, usize)> {
+    /// These settings with a number of targets, by default the greatest index plus one.
+    fn sized(&self, name: &'static str, index: &Tensor) -> Result<Self> {
         let needed = || {
             let all = as_indices(index)?.to_dtype(DType::I64)?.to_vec::<i64>()?;
             let most = all.into_iter().filter(|&own| Some(own) != self.ignore_index).max();
             Ok(most.and_then(|most| usize::try_from(most).ok()).map_or(0, |most| most + 1))
         };
-        Ok((self.operand(index), self.dim_size.map_or_else(|| named(name, needed), Ok)?))
+        Ok(self.dim_size(self.dim_size.map_or_else(|| named(name, needed), Ok)?))
+    }
+
+    fn targets(&self, name: &'static str) -> Result<usize> {
+        let missing = || Error::value("dim_size", "not set", "a plan needs it").during(name);
+        self.dim_size.ok_or_else(missing)
+    }
+
+    pub(crate) fn plan_scatter(&self, src: &[usize], index: &[usize], dim: i64) -> Result<Planned> {
+        let index = (self.operand(index), self.targets("scatter")?);
+        edges::scatter(&Context::default(), (src, dim), index, self.messages.reduce)
+    }
+
+    pub(crate) fn plan_scatter_softmax(
+        &self,
+        src: &[usize],
+        index: &[usize],
+        dim: i64,
+    ) -> Result<Planned> {
+        let index = (self.operand(index), self.targets("scatter_softmax")?);
+        edges::scatter_softmax(&Context::default(), (src, dim), index)
+    }
+
+    pub(crate) fn plan_propagate(
+        &self,
+        x: &[usize],
+        edge_attr: Option<&[usize]>,
+        edge_index: &[usize],
+    ) -> Result<Planned> {
+        let index = (self.operand(edge_index), self.dim_size.or(x.first().copied()).unwrap_or(0));
+        edges::propagate(&Context::default(), (x, edge_attr), index, self.messages)
     }
 
     /// [`scatter`] with these settings.
     pub fn scatter(&self, src: &Tensor, index: &Tensor, dim: i64) -> Result<Tensor> {
-        let (ctx, sized) = (Context::default(), self.sized("scatter", index)?);
-        run(edges::scatter(&ctx, (src.shape(), dim), sized, self.messages.reduce)?, &[src], index)
+        let sized = self.sized("scatter", index)?;
+        run(sized.plan_scatter(src.shape(), index.shape(), dim)?, &[src], index)
     }
 
     /// [`scatter_softmax`] with these settings.
     pub fn scatter_softmax(&self, src: &Tensor, index: &Tensor, dim: i64) -> Result<Tensor> {
-        let (ctx, sized) = (Context::default(), self.sized("scatter_softmax", index)?);
-        run(edges::scatter_softmax(&ctx, (src.shape(), dim), sized)?, &[src], index)
+        let sized = self.sized("scatter_softmax", index)?;
+        run(sized.plan_scatter_softmax(src.shape(), index.shape(), dim)?, &[src], index)
     }
 
     /// [`propagate`] with these settings.
@@ -165,16 +191,14 @@ impl MessagePassing {
         x: &Tensor,
         edge_attr: Option<&Tensor>,
     ) -> Result<Tensor> {
-        let targets = self.dim_size.or(x.shape().first().copied()).unwrap_or(0);
-        let (shapes, index) =
-            ((x.shape(), edge_attr.map(Tensor::shape)), (self.operand(edge_index), targets));
-        let planned = edges::propagate(&Context::default(), shapes, index, self.messages)?;
+        let planned =
+            self.plan_propagate(x.shape(), edge_attr.map(Tensor::shape), edge_index.shape())?;
         run(planned, &[x].into_iter().chain(edge_attr).collect::<Vec<_>>(), edge_index)
     }
 
     /// [`edge_dot`] with these settings.
     pub fn edge_dot(&self, edge_index: &Tensor, x: &Tensor, y: &Tensor) -> Result<Tensor> {
-        let (shapes, index) = ([x.shape(), y.shape()], self.operand(edge_index));
+        let (shapes, index) = ([x.shape(), y.shape()], self.operand(edge_index.shape()));
         run(edges::edge_dot(&Context::default(), shapes, index)?, &[x, y], edge_index)
     }
 }

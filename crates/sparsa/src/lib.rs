@@ -23,13 +23,15 @@
 //! | To | Use |
 //! |---|---|
 //! | build a sparse tensor | [`SparseTensor::coo`], [`SparseTensor::csr`], [`Assembly`], [`Tensor::to_sparse`], [`load`] |
-//! | differentiate a function | [`grad`], [`vjp`], [`jvp`], [`jacobian`], [`hessian`], [`hvp`], over any [`Tree`] |
+//! | differentiate a function | [`grad`], [`vjp`], [`jvp`], [`jacobian`], [`hessian`], [`hvp`], over any [`Tree`](trait@Tree) |
 //! | get a sparse derivative of a dense function | [`sparse_jacobian`], [`sparse_hessian`] |
 //! | differentiate as in PyTorch | [`Tensor::requires_grad`], [`Tensor::backward`], [`no_grad`] |
 //! | solve a linear system | [`linalg`] |
 //! | train | [`optim`], [`sparse_grad`], [`Rng`], [`Tensor::dropout`], [`Tensor::cross_entropy`] |
+//! | save a model and its optimiser | [`save_tree`], [`load_tree`], [`#[derive(Tree)]`](trait@Tree) |
 //! | sample or partition a graph | [`SparseTensor::sample_neighbors`], [`sampling`], [`SparseTensor::partition`] |
 //! | add an operation | [`CustomOp`], [`gradcheck`] |
+//! | run the kernels under another framework | [`plan`] |
 //!
 //! Bad input is an [`Error`] that names the operation, the argument and the value; so is a
 //! derivative that cannot be given. Only the operators `+ - * /` panic, with the same message.
@@ -52,6 +54,8 @@ macro_rules! for_each_tuple {
 mod array;
 mod attention;
 mod caches;
+#[cfg(feature = "io")]
+mod checkpoint;
 mod contraction;
 mod conv;
 mod dense_ops;
@@ -63,10 +67,12 @@ mod engine;
 mod index;
 #[cfg(any(feature = "faer", feature = "nalgebra-sparse", feature = "sprs"))]
 mod interop;
+#[cfg(feature = "linalg")]
 pub mod linalg;
 mod operand;
 mod operators;
 pub mod optim;
+pub mod plan;
 mod planned;
 mod random;
 pub mod sampling;
@@ -78,6 +84,8 @@ mod transform;
 
 pub use attention::{Attention, attention, window_mask};
 pub use caches::{CacheInfo, cache_info, clear_caches, set_cache_budget};
+#[cfg(feature = "io")]
+pub use checkpoint::{load_tree, save_tree};
 pub use contraction::{einsum, tensordot};
 pub use conv::{Conv, conv, conv_transpose, max_pool, voxelize};
 pub use dense_ops::CustomOp;
@@ -97,7 +105,10 @@ pub use sparsa_core::jacobian::coloring::JacobianMode;
 pub use sparsa_core::ops::Reduce;
 pub use sparsa_core::ops::edges::Activation;
 pub use sparsa_core::primitive::edges::Combine;
-pub use sparse::{Assembly, Pattern, SparseTensor, load, save};
+pub use sparsa_derive::Tree;
+pub use sparse::{Assembly, Pattern, SparseTensor};
+#[cfg(feature = "io")]
+pub use sparse::{load, save};
 pub use tensor::{Data, Gradients, Tensor};
 pub use transform::{
     Gradcheck, Pullback, SparseDerivative, Tree, Walker, grad, gradcheck, hessian, hvp, jacobian,

@@ -79,3 +79,35 @@ impl Rng {
         array.cast(dtype).map(Tensor::constant)
     }
 }
+
+#[cfg(feature = "io")]
+mod checkpoint {
+    use super::{Rng, SeedableRng, Xoshiro256PlusPlus};
+    use crate::checkpoint::{Entries, State, refusal};
+    use crate::{Error, Result, Tensor, Tree, Walker};
+
+    /// [`save_tree`](crate::save_tree) stores its state. Transforms pass over it.
+    impl Tree for Rng {
+        fn walk(&self, walker: &mut Walker) -> Self {
+            walker.state(self)
+        }
+    }
+
+    /// The four words of xoshiro256++, which `rand` shows only to a serialiser.
+    impl State for Rng {
+        fn save(&self, name: &str, entries: &mut Entries) -> Result<()> {
+            let words: [u64; 4] = serde_json::to_value(&self.0)
+                .and_then(|mut fields| serde_json::from_value(fields["s"].take()))
+                .map_err(Error::custom)?;
+            entries.put(name, Tensor::new(words.map(u64::cast_signed))?)
+        }
+
+        fn load(&mut self, name: &str, entries: &mut Entries) -> Result<()> {
+            let bytes = entries.take_words(name)?.into_iter().flat_map(i64::to_le_bytes);
+            let seed = bytes.collect::<Vec<_>>().try_into();
+            let seed = seed.map_err(|_| refusal(name, "a random source needs four integers"))?;
+            self.0 = Xoshiro256PlusPlus::from_seed(seed);
+            Ok(())
+        }
+    }
+}

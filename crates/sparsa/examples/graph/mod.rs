@@ -11,8 +11,10 @@ pub type Fallible<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// Some nodes and their classes.
 pub struct Split {
-    nodes: Vec<usize>,
-    labels: Tensor,
+    /// Their numbers.
+    pub nodes: Vec<usize>,
+    /// The class of each.
+    pub labels: Tensor,
 }
 
 impl Split {

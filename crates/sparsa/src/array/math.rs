@@ -36,6 +36,9 @@ pub(crate) enum Function {
     Softplus,
     Erf,
     Erfinv,
+    Lgamma,
+    /// The derivative of `Lgamma` of one order more than this.
+    Polygamma(u8),
 }
 
 /// A function of one real number that is constant between its jumps.
@@ -56,6 +59,7 @@ pub(crate) enum Binary {
     Mul,
     Div,
     Pow,
+    Atan2,
     Extreme(Extreme),
 }
 
@@ -157,7 +161,7 @@ macro_rules! functions {
 }
 
 /// Applies a function in double precision.
-fn precisely<T: Float>(x: T, f: fn(f64) -> f64) -> T {
+fn precisely<T: Float>(x: T, f: impl Fn(f64) -> f64) -> T {
     x.to_f64().and_then(|x| T::from(f(x))).unwrap_or_else(T::nan)
 }
 
@@ -170,6 +174,8 @@ fn real_function<T: Float>(function: Function) -> fn(T) -> T {
         Function::Softplus => |x| x.max(T::zero()) + (-x.abs()).exp().ln_1p(),
         Function::Erf => |x| precisely(x, libm::erf),
         Function::Erfinv => |x| precisely(x, dense::erfinv),
+        Function::Lgamma => |x| precisely(x, libm::lgamma),
+        Function::Polygamma(_) => unreachable!("it needs its order"),
     })
 }
 
@@ -193,7 +199,7 @@ fn complex_function<T: Float>(function: Function) -> Option<ComplexFunction<T>> 
             sum => sum.ln() * complex_quotient(z, sum - T::one()),
         },
         Function::Sigmoid => |z| complex_quotient(Complex::one(), (-z).exp() + T::one()),
-        Function::Softplus | Function::Erf | Function::Erfinv => return None,
+        _ => return None,
     }))
 }
 
@@ -217,6 +223,9 @@ impl Array {
         };
         with_element!(dtype, T => match function {
             Function::Sqrt => self.map(2 * CHEAP, <T>::sqrt),
+            Function::Polygamma(order) => {
+                self.map(4 * COSTLY, |x: T| precisely(x, |x| dense::polygamma(order, x)))
+            }
             _ => self.map(COSTLY, real_function::<T>(function)),
         }, [F32: f32, F64: f64], else complex())
     }
@@ -287,6 +296,8 @@ impl Array {
             Binary::Mul => self.arithmetic(Arithmetic::Mul, other),
             Binary::Div => self.arithmetic(Arithmetic::Div, other),
             Binary::Pow => with_accumulator!(dtype, T => self.zip(other, COSTLY, <T>::power)),
+            Binary::Atan2 => with_element!(dtype, T => self.zip(other, COSTLY, <T>::atan2),
+                [F32: f32, F64: f64], else Err(not_real(dtype))),
             Binary::Extreme(Extreme::Max) => {
                 with_ordered!(dtype, T => self.zip(other, CHEAP, greater::<T>))
             }

@@ -4,11 +4,12 @@
 //! modes: the reverse rule evaluates it at the conjugate point.
 
 use std::f64::consts::FRAC_2_SQRT_PI;
+use std::slice::from_ref;
 
 use sparsa_core::primitive::product::Extreme;
 
 use crate::array::{Array, Binary, Function};
-use crate::engine::{Application, DenseOp, Dependence, Reverse, per_input, sum_of_terms};
+use crate::engine::{Application, DenseOp, Dependence, Reverse, apply, per_input, sum_of_terms};
 use crate::{Result, Tensor};
 
 impl Function {
@@ -50,6 +51,8 @@ impl Function {
             Self::Softplus => t.mul(at.sigmoid()?),
             Self::Erf => t.mul(at.square()?.neg()?.exp()?.mul(FRAC_2_SQRT_PI)?),
             Self::Erfinv => t.mul(at.square()?.exp()?.div(FRAC_2_SQRT_PI)?),
+            Self::Lgamma => t.mul(apply(&Self::Polygamma(0), from_ref(at))?),
+            Self::Polygamma(order) => t.mul(apply(&Self::Polygamma(order + 1), from_ref(at))?),
         }
     }
 }
@@ -100,7 +103,7 @@ impl Binary {
     fn points(self, call: Application) -> Vec<Tensor> {
         let count = match self {
             Self::Add | Self::Sub => 0,
-            Self::Mul | Self::Extreme(_) => 2,
+            Self::Mul | Self::Atan2 | Self::Extreme(_) => 2,
             Self::Div | Self::Pow => 3,
         };
         call.inputs.iter().chain([call.output]).take(count).cloned().collect()
@@ -132,6 +135,18 @@ impl Binary {
             (Self::Pow, _) => {
                 let base = at(0)?;
                 t.mul(base.eq(0)?.if_else(1, base)?.log()?.mul(at(2)?)?)
+            }
+            (Self::Atan2, _) => {
+                // A constant scale keeps the squares in range. At 0 and infinity the slope is 0.
+                let (y, x) = (at(0)?, at(1)?);
+                let scale = y.detach().abs()?.maximum(x.detach().abs()?)?;
+                let is_flat = scale.eq(0)?.add(scale.isinf()?)?;
+                let scale = is_flat.if_else(1, scale)?;
+                let [y, x] = [y, x].map(|part| is_flat.if_else(1, part)?.div(&scale));
+                let (y, x) = (y?, x?);
+                let squared = y.square()?.add(x.square()?)?;
+                let slope = if input == 0 { x } else { y.neg()? }.div(squared)?.div(scale)?;
+                t.mul(is_flat.if_else(0, slope)?)
             }
             (Self::Extreme(extreme), _) => {
                 let (own, other) = (at(input)?, at(1 - input)?);

@@ -23,6 +23,7 @@
 //! # Ok::<(), sparsa::Error>(())
 //! ```
 
+mod dense;
 mod least_squares;
 mod nonlinear;
 mod preconditioner;

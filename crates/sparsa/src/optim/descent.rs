@@ -18,8 +18,8 @@ pub(super) struct Descent {
     pub weight_decay: f64,
     pub decoupled_weight_decay: f64,
     /// The shapes and patterns of the parameters, once a step has been taken.
-    forms: Option<Vec<Operand>>,
-    states: Vec<ParameterState>,
+    pub forms: Option<Vec<Operand>>,
+    pub states: Vec<ParameterState>,
 }
 
 /// What a step does to one parameter and its state.
@@ -56,6 +56,7 @@ impl Descent {
             ));
         }
         self.states.resize(forms.len(), ParameterState::default());
+        flat.values().zip(&mut self.states).try_for_each(|(x, state)| state.follow(x))?;
         let each = flat.values().zip(gradients).zip(&self.states);
         let changes = each.map(|((x, gradient), state)| match gradient {
             None => Ok(Change::None),

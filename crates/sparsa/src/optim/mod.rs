@@ -22,6 +22,8 @@
 //! # Ok::<(), sparsa::Error>(())
 //! ```
 
+#[cfg(feature = "io")]
+mod checkpoint;
 mod descent;
 mod lbfgs;
 mod rows;

@@ -6,6 +6,7 @@ mod choose;
 mod compare;
 mod convert;
 mod entries;
+#[cfg(feature = "io")]
 mod file;
 mod graph;
 mod pattern;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 
 pub(crate) use arithmetic::{arithmetic, matmul};
 pub use build::Assembly;
+#[cfg(feature = "io")]
 pub use file::{load, save};
 pub use pattern::Pattern;
 use sparsa_base::error::named;

@@ -6,8 +6,7 @@ use sparsa_base::typing::Typing;
 
 use crate::array::Array;
 use crate::dense_ops::Linear;
-use crate::linalg::Method;
-use crate::{DType, Error, Layout, Result, SparseTensor, Tensor, linalg};
+use crate::{DType, Error, Layout, Result, SparseTensor, Tensor};
 
 impl Tensor {
     /// A matrix with ones on its main diagonal.
@@ -47,13 +46,6 @@ impl Tensor {
     pub fn cumsum(&self, dim: i64) -> Result<Self> {
         self.typed("cumsum", Typing::Count, |x| {
             Linear::Cumsum { axis: shape::dim(dim, x.ndim())?, backwards: false }.apply(&x)
-        })
-    }
-
-    /// The `x` with `self @ x = b`, for dense matrices, by the rules of [`linalg::solve`].
-    pub fn solve(&self, b: &Self) -> Result<Self> {
-        named("solve", || {
-            linalg::solve(&SparseTensor::storing_all(self.clone().into())?, b, Method::Auto)
         })
     }
 }

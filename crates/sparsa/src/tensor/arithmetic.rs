@@ -23,6 +23,7 @@ pub(crate) fn binary(op: Binary, left: &dyn Sealed, right: &dyn Sealed) -> Resul
         Binary::Mul => ("mul", Typing::Accumulate),
         Binary::Div => ("div", Typing::Fraction),
         Binary::Pow => ("pow", Typing::Accumulate),
+        Binary::Atan2 => ("atan2", Typing::Fraction),
         Binary::Extreme(Extreme::Max) => ("maximum", Typing::Accumulate),
         Binary::Extreme(Extreme::Min) => ("minimum", Typing::Accumulate),
     };
@@ -94,6 +95,8 @@ impl Tensor {
         div(DenseOperand) = Binary::Div;
         /// `self` to the power `other`.
         pow(DenseOperand) = Binary::Pow;
+        /// The angle of the real point `(other, self)`, from −π to π. At the origin its derivative is 0.
+        atan2(DenseOperand) = Binary::Atan2;
         /// The greater of each pair of elements. A tie shares the derivative equally.
         maximum(DenseOperand) = Binary::Extreme(Extreme::Max);
         /// The lesser of each pair of elements. A tie shares the derivative equally.

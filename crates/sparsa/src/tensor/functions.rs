@@ -60,6 +60,7 @@ impl Tensor {
         softplus Softplus "`log(1 + exp(x))` of real numbers, without overflow.";
         erf Erf "The error function of real numbers.";
         erfinv Erfinv "The inverse error function of real numbers.";
+        lgamma Lgamma "The logarithm of the gamma function's magnitude, of real numbers.";
     }
 
     roundings! {

@@ -1,9 +1,10 @@
-//! Dropout and losses.
+//! Dropout, normalisation and losses.
 
 use sparsa_base::error::named;
 use sparsa_base::typing::Typing;
 
-use crate::{Error, Result, Rng, Tensor, dtype};
+use crate::setting::need_below;
+use crate::{Dims, Error, KeepDim, Result, Rng, Tensor, dtype};
 
 /// Each loss is a mean, and takes `self` as the prediction.
 impl Tensor {
@@ -19,6 +20,18 @@ impl Tensor {
             x.mul(rng.draw(x.shape(), dtype::real(x.dtype()), |rng| {
                 if rng.fraction() < p { 0.0 } else { scale }
             })?)
+        })
+    }
+
+    /// Real numbers shifted and scaled to mean 0 and variance 1 over `dims`, with `eps` added to the
+    /// variance. A layer multiplies the result by its weight and adds its bias.
+    pub fn layer_norm(&self, dims: impl Dims, eps: f64) -> Result<Self> {
+        self.typed("layer_norm", Typing::Fraction, |x| {
+            dtype::need_real(x.dtype())?;
+            need_below("eps", eps, f64::INFINITY)?;
+            let dims = dims.axes().dims;
+            let centred = x.sub(x.mean(KeepDim(&dims[..]))?)?;
+            centred.div(centred.square()?.mean(KeepDim(&dims[..]))?.add(eps)?.sqrt()?)
         })
     }
 

@@ -9,8 +9,9 @@ use sparsa_core::primitive::product::Extreme;
 use crate::dense_ops::Best;
 use crate::dims::Axes;
 use crate::engine::apply;
+use crate::operand::sealed::Outcome;
 use crate::planned::run_on_parts;
-use crate::{Dims, KeepDim, Result, Tensor, dtype};
+use crate::{Dims, KeepDim, Result, SparseTensor, Tensor, dtype};
 
 impl Tensor {
     pub(crate) fn reduce(&self, reduction: Reduction, axes: &Axes) -> Result<Self> {
@@ -55,6 +56,23 @@ impl Tensor {
     /// The mean over `dims`.
     pub fn mean(&self, dims: impl Dims) -> Result<Self> {
         self.reduce(Reduction::Mean { stored: false }, &dims.axes())
+    }
+
+    /// The product over `dims`, whose derivatives are right at zeros too. Integers and booleans give
+    /// `i64`.
+    pub fn prod(&self, dims: impl Dims) -> Result<Self> {
+        named("prod", || {
+            SparseTensor::storing_all(self.clone().into())?.prod(dims)?.into_any().to_dense()
+        })
+    }
+
+    /// The variance over `dims`. The divisor is the number of elements less `correction`: 1 for a
+    /// sample, and 0 for a population.
+    pub fn var(&self, dims: impl Dims, correction: f64) -> Result<Self> {
+        named("var", || {
+            let whole = SparseTensor::storing_all(self.clone().into())?;
+            whole.var(dims, correction)?.into_any().to_dense()
+        })
     }
 
     /// The greatest element over `dims`. Ties share the derivative equally.

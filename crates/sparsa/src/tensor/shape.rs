@@ -8,7 +8,7 @@ use sparsa_core::ops;
 
 use crate::dense_ops::{Concat, Linear};
 use crate::engine::apply;
-use crate::{DType, Error, Integer, Result, Tensor, dtype};
+use crate::{DType, Error, Index, Integer, Result, SparseTensor, Tensor, dtype};
 
 /// The dimensions of a tensor from last to first.
 pub(crate) fn reversed_dims(ndim: usize) -> Vec<i64> {
@@ -89,6 +89,37 @@ impl Tensor {
     /// Swaps the last two dimensions.
     pub fn mt(&self) -> Result<Self> {
         named("mt", || self.transpose(-2, -1))
+    }
+
+    /// Reverses the order of the elements along each of `dims`.
+    pub fn flip(&self, dims: &[i64]) -> Result<Self> {
+        named("flip", || {
+            let dims = shape::dims(dims, self.ndim())?;
+            let step = |dim| Index::step(if dims.contains(&dim) { -1 } else { 1 });
+            self.index((0..self.ndim()).map(step).collect::<Vec<_>>())
+        })
+    }
+
+    /// Moves the elements `shift` places on along `dim`. Those that pass the end come in at the start.
+    pub fn roll(&self, shift: i64, dim: i64) -> Result<Self> {
+        named("roll", || {
+            let size = self.shape()[shape::dim(dim, self.ndim())?];
+            let tail = shift.checked_rem_euclid(size as i64).unwrap_or(0) as usize;
+            Self::cat(
+                &[self.narrow(dim, size - tail, tail)?, self.narrow(dim, 0, size - tail)?],
+                dim,
+            )
+        })
+    }
+
+    /// The diagonal `offset` of two dimensions, as a new last dimension. Positive offsets lie above
+    /// the main diagonal.
+    pub fn diagonal(&self, offset: i64, first: i64, second: i64) -> Result<Self> {
+        named("diagonal", || {
+            SparseTensor::storing_all(self.clone().into())?
+                .diagonal(offset, first, second)?
+                .to_dense()
+        })
     }
 
     /// Joins tensors along a dimension.

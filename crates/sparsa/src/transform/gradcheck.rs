@@ -1,12 +1,11 @@
 //! Checking derivatives against finite differences. The core decides, and this evaluates the function.
 
-use sparsa_base::error::named;
+use sparsa_base::error::{SolverError, named};
 use sparsa_base::structure::Operand;
 use sparsa_core::gradcheck::{self, Array, Derivative, Failure, Function, Leaf, Settings};
 
 use super::{Flat, differentiable, jvp, vjp};
 use crate::dtype::is_differentiable;
-use crate::linalg::SolverError;
 use crate::{Complex64, Error, ErrorKind, Result, Tensor, Tree, no_grad};
 
 /// Checks the first and second derivatives of `f` at `input`, in forward and reverse mode and every

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 
 use sparsa_base::shape;
 
-use super::tree::{Flat, Key, Outline};
+use super::tree::{Flat, Key, Outline, Part};
 use crate::{AnyTensor, Error, Result, Tensor, Tree, dtype};
 
 /// How closely two trees must agree. `None` stands for zero under all of them.
@@ -69,7 +69,9 @@ impl Flat {
 fn describe(outline: &Outline) -> &'static str {
     match outline {
         Outline::Absent => "`None`",
-        Outline::Leaf(_) => "a tensor",
+        Outline::Part(Part::Leaf(_)) => "a tensor",
+        #[cfg(feature = "io")]
+        Outline::Part(Part::State(_)) => "an optimiser or a random source",
         Outline::Branch(children) => match children.first() {
             Some((Key::Position(_), _)) => "a sequence",
             Some((Key::Name(_), _)) => "a map",
@@ -94,7 +96,9 @@ impl<'a> Pairing<'a> {
         match (own, given) {
             (_, Outline::Absent) => Ok(()),
             (Outline::Absent, _) if self.fit == Fit::Lenient => Ok(()),
-            (&Outline::Leaf(own), &Outline::Leaf(given)) => {
+            #[cfg(feature = "io")]
+            (Outline::Part(Part::State(_)), Outline::Part(Part::State(_))) => Ok(()),
+            (&Outline::Part(Part::Leaf(own)), &Outline::Part(Part::Leaf(given))) => {
                 self.paired[own] = Some(self.read(&self.own[own], &self.given[given])?);
                 Ok(())
             }

@@ -19,6 +19,8 @@ use sparsa_base::error::named;
 pub use sparse::{SparseDerivative, sparse_hessian, sparse_jacobian};
 pub(crate) use sparse_passes::need_real_float;
 pub(crate) use tree::Flat;
+#[cfg(feature = "io")]
+pub(crate) use tree::{Part, joined};
 pub use tree::{Tree, Walker};
 
 use crate::engine::{Link, Mode, Node, Scope, propagate};

@@ -1,37 +1,56 @@
 //! Trees: nested containers of tensors, which transforms and optimisers take apart and rebuild.
 
+#[cfg(feature = "io")]
+use std::any::Any;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::{self, Debug, Display};
 use std::hash::{BuildHasher, Hash};
 
+#[cfg(feature = "io")]
+use crate::checkpoint::State;
 use crate::{AnyTensor, Error, Result, SparseTensor, Tensor};
 
 /// A tensor, or a container of trees: a tuple, array, `Vec`, `Option`, `BTreeMap`, `HashMap`, or a
-/// struct of your own.
+/// struct or enum of your own.
+///
+/// In `#[derive(Tree)]`, a field with `#[tree(skip)]` is cloned, and is neither differentiated nor
+/// saved. `#[tree(rename = "...")]` gives a field another name.
 ///
 /// ```
-/// use sparsa::{SparseTensor, Tensor, Tree, Walker};
+/// use sparsa::{DType, Layout, SparseTensor, Tensor, Tree};
 ///
+/// #[derive(Tree)]
 /// struct Layer {
 ///     weight: SparseTensor,
 ///     bias: Option<Tensor>,
+///     #[tree(skip)]
 ///     dropout: f64,
 /// }
 ///
-/// impl Tree for Layer {
-///     fn walk(&self, walker: &mut Walker) -> Self {
-///         Self {
-///             weight: walker.field("weight", &self.weight),
-///             bias: walker.field("bias", &self.bias),
-///             dropout: self.dropout,
-///         }
-///     }
-/// }
+/// let weight = SparseTensor::eye(2, 2, DType::F32, Layout::Csr)?;
+/// let layers = vec![Layer { weight, bias: None, dropout: 0.1 }];
+/// assert_eq!(layers.named_leaves()[0].0, "0.weight");
+/// # Ok::<(), sparsa::Error>(())
 /// ```
+#[diagnostic::on_unimplemented(
+    note = "derive `Tree` for a type of your own; mark a field that is a setting with `#[tree(skip)]`"
+)]
 pub trait Tree: Sized {
     /// Rebuilds `self` with each child passed through `walker`, in the same order every time.
     /// Whatever bypasses the walker is not differentiated, and appears unchanged in a gradient.
     fn walk(&self, walker: &mut Walker) -> Self;
+
+    /// Each tensor with its name: the fields, keys and positions that lead to it, joined by dots.
+    fn named_leaves(&self) -> Vec<(String, AnyTensor)> {
+        let mut walker = Walker::new([]);
+        self.walk(&mut walker);
+        let leaf = |(name, part)| match part {
+            Part::Leaf(number) => Some((name, walker.flat.leaves[number].clone())),
+            #[cfg(feature = "io")]
+            Part::State(_) => None,
+        };
+        walker.flat.named_parts().into_iter().filter_map(leaf).collect()
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -49,22 +68,47 @@ impl Display for Key {
     }
 }
 
+/// The name of the child `key` of the subtree `parent`.
+pub(crate) fn joined(parent: &str, key: impl Display) -> String {
+    if parent.is_empty() { key.to_string() } else { format!("{parent}.{key}") }
+}
+
+/// The tensor or the state with this number.
+#[derive(Clone, Copy)]
+pub(crate) enum Part {
+    Leaf(usize),
+    #[cfg(feature = "io")]
+    State(usize),
+}
+
 /// The shape of a tree, whatever its Rust type.
 pub(super) enum Outline {
     Absent,
-    /// The tensor with this number.
-    Leaf(usize),
+    Part(Part),
     Branch(Vec<(Key, Outline)>),
+}
+
+impl Default for Outline {
+    fn default() -> Self {
+        Self::Branch(Vec::new())
+    }
 }
 
 /// Visits the children of a [`Tree`].
 pub struct Walker {
-    /// Of the subtree that is being visited.
-    outline: Outline,
-    leaves: Vec<AnyTensor>,
-    replacements: std::vec::IntoIter<Tensor>,
+    /// What has been visited, with the outline of the present subtree.
+    flat: Flat,
+    replacements: std::vec::IntoIter<Replacement>,
+    #[cfg(feature = "io")]
+    states: std::vec::IntoIter<Box<dyn State>>,
     /// Whether two children were given one place.
     ambiguous: bool,
+}
+
+enum Replacement {
+    Values(Tensor),
+    #[cfg(feature = "io")]
+    Whole(AnyTensor),
 }
 
 impl Debug for Walker {
@@ -74,9 +118,14 @@ impl Debug for Walker {
 }
 
 impl Walker {
-    fn new(replacements: Vec<Tensor>) -> Self {
-        let (outline, replacements) = (Outline::Branch(Vec::new()), replacements.into_iter());
-        Self { outline, leaves: Vec::new(), replacements, ambiguous: false }
+    fn new(replacements: impl IntoIterator<Item = Replacement>) -> Self {
+        Self {
+            flat: Flat::default(),
+            replacements: Vec::from_iter(replacements).into_iter(),
+            #[cfg(feature = "io")]
+            states: Vec::new().into_iter(),
+            ambiguous: false,
+        }
     }
 
     /// Visits a child that has a name. Two keys are the same if they print the same.
@@ -90,10 +139,10 @@ impl Walker {
     }
 
     fn child<T: Tree>(&mut self, name: Option<String>, child: &T) -> T {
-        let parent = std::mem::replace(&mut self.outline, Outline::Branch(Vec::new()));
+        let parent = std::mem::take(&mut self.flat.outline);
         let rebuilt = child.walk(self);
-        let outline = std::mem::replace(&mut self.outline, parent);
-        match &mut self.outline {
+        let outline = std::mem::replace(&mut self.flat.outline, parent);
+        match &mut self.flat.outline {
             Outline::Branch(children) => {
                 children.push((name.map_or(Key::Position(children.len()), Key::Name), outline));
             }
@@ -104,16 +153,30 @@ impl Walker {
 
     fn settle(&mut self, outline: Outline) {
         self.ambiguous |=
-            !matches!(&self.outline, Outline::Branch(children) if children.is_empty());
-        self.outline = outline;
+            !matches!(&self.flat.outline, Outline::Branch(children) if children.is_empty());
+        self.flat.outline = outline;
     }
 
-    /// The values that take the place of this tensor's.
-    fn leaf(&mut self, tensor: AnyTensor) -> Tensor {
-        self.settle(Outline::Leaf(self.leaves.len()));
-        let values = self.replacements.next().unwrap_or_else(|| tensor.values().clone());
-        self.leaves.push(tensor);
-        values
+    /// The tensor that takes the place of this one.
+    fn leaf(&mut self, tensor: AnyTensor) -> AnyTensor {
+        self.settle(Outline::Part(Part::Leaf(self.flat.leaves.len())));
+        let next = match self.replacements.next() {
+            None => tensor.clone(),
+            Some(Replacement::Values(values)) => tensor.replaced(values),
+            #[cfg(feature = "io")]
+            Some(Replacement::Whole(whole)) => whole,
+        };
+        self.flat.leaves.push(tensor);
+        next
+    }
+
+    /// The state that takes the place of this one.
+    #[cfg(feature = "io")]
+    pub(crate) fn state<T: State + Clone>(&mut self, state: &T) -> T {
+        self.settle(Outline::Part(Part::State(self.flat.states.len())));
+        self.flat.states.push(Box::new(state.clone()));
+        let next = self.states.next().and_then(|next| (next as Box<dyn Any>).downcast().ok());
+        next.map_or_else(|| state.clone(), |next| *next)
     }
 }
 
@@ -123,50 +186,80 @@ impl Outline {
         let mut seen = HashSet::new();
         children.iter().any(|(key, child)| !seen.insert(key) || child.repeats_a_key())
     }
+
+    fn name_parts(&self, name: String, named: &mut Vec<(String, Part)>) {
+        match self {
+            Self::Absent => {}
+            Self::Part(part) => named.push((name, *part)),
+            Self::Branch(children) => children.iter().for_each(|(key, child)| {
+                let name = match key {
+                    Key::Position(position) => joined(&name, position),
+                    Key::Name(printed) => joined(&name, printed.trim_matches('"')),
+                };
+                child.name_parts(name, named);
+            }),
+        }
+    }
 }
 
 /// A tree taken apart.
+#[derive(Default)]
 pub(crate) struct Flat {
     pub(super) outline: Outline,
     pub leaves: Vec<AnyTensor>,
+    #[cfg(feature = "io")]
+    pub states: Vec<Box<dyn State>>,
 }
 
 impl Flat {
     pub fn of(tree: &impl Tree) -> Result<Self> {
-        let mut walker = Walker::new(Vec::new());
+        let mut walker = Walker::new([]);
         tree.walk(&mut walker);
-        if walker.ambiguous || walker.outline.repeats_a_key() {
+        if walker.ambiguous || walker.flat.outline.repeats_a_key() {
             let reason = "each child must go through `field`, with a key of its own, or `item`";
             return Err(Error::tree("a tree", reason));
         }
-        Ok(Self { outline: walker.outline, leaves: walker.leaves })
+        Ok(walker.flat)
     }
 
     /// `tree` with other values in its tensors, in order, each of the same shape as before.
     pub fn rebuild<T: Tree>(tree: &T, values: Vec<Tensor>) -> T {
-        tree.walk(&mut Walker::new(values))
+        tree.walk(&mut Walker::new(values.into_iter().map(Replacement::Values)))
+    }
+
+    /// The `tree` that this was taken from, with the tensors and states that this has now.
+    #[cfg(feature = "io")]
+    pub fn assembled<T: Tree>(self, tree: &T) -> T {
+        let walker = Walker::new(self.leaves.into_iter().map(Replacement::Whole));
+        tree.walk(&mut Walker { states: self.states.into_iter(), ..walker })
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Tensor> {
         self.leaves.iter().map(AnyTensor::values)
     }
+
+    pub fn named_parts(&self) -> Vec<(String, Part)> {
+        let mut named = Vec::new();
+        self.outline.name_parts(String::new(), &mut named);
+        named
+    }
 }
 
 impl Tree for Tensor {
     fn walk(&self, walker: &mut Walker) -> Self {
-        walker.leaf(self.clone().into())
+        walker.leaf(self.clone().into()).values().clone()
     }
 }
 
 impl Tree for SparseTensor {
     fn walk(&self, walker: &mut Walker) -> Self {
-        self.replaced(walker.leaf(self.clone().into()))
+        walker.leaf(self.clone().into()).sparse().expect("a tree is walked in one order")
     }
 }
 
 impl Tree for AnyTensor {
     fn walk(&self, walker: &mut Walker) -> Self {
-        self.replaced(walker.leaf(self.clone()))
+        walker.leaf(self.clone())
     }
 }
 

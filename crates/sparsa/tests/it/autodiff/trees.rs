@@ -118,3 +118,33 @@ fn a_tree_whose_children_cannot_be_told_apart_is_refused() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_derived_tree_names_and_differentiates_its_fields() -> Result<()> {
+    #[derive(Tree)]
+    struct Unit;
+    #[derive(Tree)]
+    struct Pair<T, S>(T, #[tree(skip)] Vec<S>);
+    #[derive(Tree)]
+    enum Module<T> {
+        Nothing(Unit),
+        Scale {
+            r#type: T,
+            #[tree(rename = "0")]
+            walker: Pair<T, u8>,
+        },
+        Chain(BTreeMap<String, Module<T>>),
+    }
+
+    let (x, y) = (Tensor::new(2.0)?, Tensor::new(5.0)?);
+    let scale = Module::Scale { r#type: x, walker: Pair(y, vec![7]) };
+    let model = Module::Chain([("é".into(), scale), ("b".into(), Module::Nothing(Unit))].into());
+    let product = |model: &Module<Tensor>| {
+        let leaves = model.named_leaves();
+        leaves[0].1.values().mul(leaves[1].1.values())
+    };
+    let found = grad(product, &model)?.named_leaves().into_iter();
+    let found: Vec<_> = found.map(|(name, leaf)| (name, leaf.values().item().unwrap())).collect();
+    assert_eq!(found, [("0.é.type".to_owned(), 5.0), ("0.é.0.0".to_owned(), 2.0)]);
+    Ok(())
+}

@@ -3,3 +3,4 @@
 mod crates;
 mod display;
 mod files;
+mod plans;

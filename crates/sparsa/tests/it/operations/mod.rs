@@ -1,6 +1,7 @@
 //! What the table of operations cannot check: known answers, structures and dtypes.
 
 mod constructors;
+mod dense;
 mod dtypes;
 mod elementwise;
 mod graphs;

@@ -12,7 +12,9 @@ use crate::table::{self, Arg, Entry, M, N};
 type Verdict = Result<Option<String>>;
 
 fn for_each_entry(check: impl Fn(&Entry, u64) -> Verdict) {
-    let faults = table::all().into_iter().zip(0..).filter_map(|(entry, seed)| {
+    let faults = table::all().into_iter().filter_map(|entry| {
+        // By name, so that a new entry does not change the operands of the others.
+        let seed = entry.name.bytes().filter(u8::is_ascii_graphic).map(u64::from).sum();
         let fault = check(&entry, seed).unwrap_or_else(|error| Some(error.to_string()))?;
         Some(format!("{}: {fault}", entry.name))
     });

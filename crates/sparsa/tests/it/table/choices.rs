@@ -2,7 +2,7 @@ use sparsa::linalg::{MatrixNorm, matrix_norm};
 use sparsa::{Complex64 as C, DType, Index, Layout, Rng, SparseTensor, Tensor};
 
 use super::Arg::{Dense, Sparse};
-use super::{A, CUBE, Entry, M, N, entries};
+use super::{A, CUBE, Entry, M, N, X, entries};
 use crate::support::oracle::{
     Nd, Twin, at, broadcast, build, cat, flag, max, mean, min, norm, reshape, sum, zip,
 };
@@ -89,6 +89,13 @@ pub fn all() -> Vec<Vec<Entry>> {
         [CUBE] |a| a.s(0).prod(0) => |t| t[0].reduce(&[0], false, |x| x.iter().product());
         [A] |a| a.s(0).prod_stored(1) => |t| t[0].reduce(&[1], true, |x| x.iter().product());
         [CUBE] |a| a.s(0).var(0, 1.0) => |t| t[0].reduce(&[0], false, variance(1.0));
+        [X] |a| a.d(0).var(1, 1.0) => |t| t[0].reduce(&[1], false, variance(1.0));
+        [X] |a| a.d(0).var(sparsa::KeepDim(..), 0.0) => |t| t[0].reduce_kept(&[0, 1], false, variance(0.0));
+        [X] |a| a.d(0).prod(0) => |t| t[0].reduce(&[0], false, |x| x.iter().product());
+        [X] |a| a.d(0).layer_norm(-1, 0.5) => |t| {
+            let centred = &t[0].x - t[0].reduce_kept(&[1], false, crate::support::oracle::mean);
+            centred / t[0].reduce_kept(&[1], false, variance(0.0)).mapv(|z| (z + 0.5).sqrt())
+        }, real();
         [A] |a| a.s(0).var_stored(0, 0.0) => |t| t[0].reduce(&[0], true, variance(0.0));
         [A] |a| a.s(0).std(.., 1.0) => |t| t[0].reduce(&[0, 1], false, variance(1.0)).mapv(C::sqrt);
         [A] |a| a.s(0).normalize(2.0, 1, 0.01)

@@ -17,6 +17,14 @@ fn erf(x: f64) -> f64 {
     terms.sum::<f64>() * std::f64::consts::FRAC_2_SQRT_PI
 }
 
+/// By Stirling's series, after 20 steps of the recurrence.
+fn lgamma(x: f64) -> f64 {
+    let (z, steps) = (x + 20.0, (0..20).map(|k| (x + f64::from(k)).abs().ln()).sum::<f64>());
+    let series =
+        [1188.0, -1680.0, 1260.0, -360.0, 12.0].iter().fold(0.0, |s, c| s / (z * z) + 1.0 / c);
+    (z - 0.5) * z.ln() - z + std::f64::consts::TAU.ln() / 2.0 + series / z - steps
+}
+
 fn sigmoid(z: C) -> C {
     1.0 / (1.0 + (-z).exp())
 }
@@ -105,6 +113,8 @@ pub fn all() -> Vec<Vec<Entry>> {
         [X] |a| a.d(0).acosh() => |t| t[0].map(C::acosh), within(AboveOne);
         [X] |a| a.d(0).sigmoid() => |t| t[0].map(sigmoid);
         [X] |a| a.d(0).softplus() => |t| t[0].map(|z| (z.exp() + 1.0).ln()), real();
+        [X] |a| a.d(0).lgamma() => |t| t[0].map(real(lgamma)), real(), within(Positive);
+        [X, Dense(&[5])] |a| a.d(0).atan2(a.d(1)) => |t| zip(&t[0].x, &t[1].x, |y, x| C::new(x.re, y.re).ln().im.into()), real();
         [X] |a| a.d(0).reciprocal() => |t| t[0].map(|z| 1.0 / z), within(Positive);
         [X] |a| a.d(0).logical_not() => |t| t[0].map(|z| flag(z == C::ZERO));
         [X] |a| a.d(0).dropout(0.25, &mut Rng::new(1))

@@ -138,6 +138,8 @@ pub fn all() -> Vec<Vec<Entry>> {
         [SQUARE, RHS] |a| expm_multiply(&a.s(0).div(4.0)?, a.d(1)) => |t| exponential(&(&t[0].x / C::from(4.0)), &t[1].x);
         [SQUARE] |a| greatest_pair(a.s(0)) => |t| { let whole = steep(&t[0]) + adjoint(&t[0].x); times(&whole, &dominant(&whole)) };
         [SQUARE] |a| svds(&graded(a.s(0))?, 1).and_then(|(u, s, vh)| u.mul(s)?.matmul(vh)) => |t| times(&dominant(&times(&steep(&t[0]), &adjoint(&steep(&t[0])))), &steep(&t[0]));
+        [Dense(&[3, 3, 3])] |a| a.d(0).add(Tensor::eye(3, 3, DType::I8)?.mul(16)?)?.inv() => |t| solved(&heavy(&t[0]), &identity());
+        [Dense(&[2, 3, 3])] |a| a.d(0).add(Tensor::eye(3, 3, DType::I8)?.mul(16)?)?.div(-16)?.det() => |t| det(&(heavy(&t[0]) / C::from(-SHIFT)));
         [STACK] |a| logdet(&shifted(a.s(0))?) => |t| det(&heavy(&t[0])).mapv(C::ln);
         [SQUARE] |a| logdet(&definite(a.s(0))?) => |t| det(&hermitian(&t[0])).mapv(C::ln);
         [STACK] |a| slogdet(&shifted(a.s(0))?.neg()?).and_then(|(sign, log)| sign.mul(log)) => |t| det(&-heavy(&t[0])).mapv(|z| z / z.norm() * z.norm().ln());

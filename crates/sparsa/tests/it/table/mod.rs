@@ -3,6 +3,7 @@
 mod chains;
 mod checks;
 mod choices;
+mod conv;
 mod edges;
 mod elementwise;
 mod linalg;
@@ -119,6 +120,7 @@ pub fn all() -> Vec<Entry> {
         linalg::all(),
         choices::all(),
         edges::all(),
+        conv::all(),
     ];
     groups.into_iter().flatten().flatten().collect()
 }
