@@ -16,9 +16,15 @@ fn pattern(layout: Layout) -> Pattern {
     sparsa::Tensor::new(STORED).unwrap().to_sparse(layout).unwrap().pattern()
 }
 
+/// The rows of the entries, and then their columns.
+fn indices(pattern: &Pattern) -> Vec<i64> {
+    let ones = sparsa::Tensor::new([1; NNZ]).unwrap();
+    sparsa::SparseTensor::new(pattern, &ones).unwrap().indices().unwrap().to_vec().unwrap()
+}
+
 /// The dense matrix with `values` on `pattern`, by candle alone.
 fn dense(pattern: &Pattern, values: &Tensor) -> Result<Tensor> {
-    let indices = pattern.indices().and_then(|all| all.to_vec::<i64>()).for_candle()?;
+    let indices = indices(pattern);
     let places = (0..NNZ).map(|k| indices[k] * N as i64 + indices[NNZ + k]);
     let places = Tensor::from_iter(places, &Device::Cpu)?;
     let zeros = Tensor::zeros(N * N, values.dtype(), &Device::Cpu)?;
@@ -52,7 +58,7 @@ fn settings() -> MessagePassing {
 
 /// With a heavy diagonal, on the same pattern.
 fn heavy(p: &Pattern, values: &Tensor) -> Result<SparseTensor> {
-    let indices = p.indices().and_then(|all| all.to_vec::<i64>()).for_candle()?;
+    let indices = indices(p);
     let shift = (0..NNZ).map(|k| if indices[k] == indices[NNZ + k] { 8.0 } else { 0.0 });
     let shift = Tensor::from_iter(shift, &Device::Cpu)?.to_dtype(values.dtype())?;
     SparseTensor::new(p, &(values + shift)?)

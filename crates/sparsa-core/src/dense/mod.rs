@@ -10,6 +10,7 @@ mod gamma;
 mod matmul;
 mod movement;
 mod runs;
+mod small;
 mod special;
 pub mod transpose;
 
@@ -24,4 +25,5 @@ pub(crate) use matmul::{floating_product, widened_product};
 pub use matmul::{matmul, matmul_shape};
 pub use movement::{StridedBytes, concat, copy, pick, split};
 pub use runs::{CHEAP, COSTLY, Runs, convert, map, zip};
+pub use small::{Eliminated, SMALL_ORDER, eliminate};
 pub use special::erfinv;

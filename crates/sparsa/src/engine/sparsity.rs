@@ -26,6 +26,9 @@ pub(crate) enum Dependence<'a> {
     Cumulative(usize, bool),
     /// A matrix product of operands that are transposed if their flags are set.
     Matmul([bool; 2]),
+    /// Each result depends on the whole of its matrix, in the last two axes.
+    #[cfg(feature = "linalg")]
+    Matrices,
     /// A user's operation of this name, whose forward rule may be traced if the flag is set.
     Custom(&'static str, bool),
 }
@@ -118,6 +121,11 @@ fn by_rule(
             [one] => sets.reduced(ctx, one, shape),
             _ => sets.union(ctx, &tracked, shape),
         },
+        #[cfg(feature = "linalg")]
+        Dependence::Matrices => {
+            let members = [&shape[..shape.len() - 2], &[1, 1]].concat();
+            sets.reduced(ctx, tracked[0], &members)?.expanded(ctx, shape)
+        }
         Dependence::Product => {
             let flags = [flags(array(0))?, flags(array(1))?];
             sets.product(ctx, [0, 1].map(|k| factor(array(k), ids[k], &flags[k])))

@@ -8,7 +8,7 @@ use sparsa_core::ops;
 
 use crate::dense_ops::{Concat, Linear};
 use crate::engine::apply;
-use crate::{DType, Error, Index, Integer, Result, SparseTensor, Tensor, dtype};
+use crate::{DType, Error, Index, Integer, Result, Tensor, dtype};
 
 /// The dimensions of a tensor from last to first.
 pub(crate) fn reversed_dims(ndim: usize) -> Vec<i64> {
@@ -116,9 +116,20 @@ impl Tensor {
     /// the main diagonal.
     pub fn diagonal(&self, offset: i64, first: i64, second: i64) -> Result<Self> {
         named("diagonal", || {
-            SparseTensor::storing_all(self.clone().into())?
-                .diagonal(offset, first, second)?
-                .to_dense()
+            let ends = shape::dims(&[first, second], self.ndim())?;
+            let (first, second) =
+                (shape::dim(first, self.ndim())?, shape::dim(second, self.ndim())?);
+            let start = |offset: i64| offset.max(0) as usize;
+            let starts = [(first, start(offset.saturating_neg())), (second, start(offset))];
+            let [rows, cols] = starts.map(|(dim, start)| self.shape()[dim].saturating_sub(start));
+            let mut items = vec![Index::step(1); self.ndim()];
+            for (dim, start) in starts {
+                items[dim] = Index::List((0..rows.min(cols)).map(|k| (start + k) as i64).collect());
+            }
+            // Lists that are neighbours leave their dimension in place, and others put it first.
+            let place = if first.abs_diff(second) == 1 { ends[0].min(ends[1]) } else { 0 };
+            let others = (0..self.ndim() - 1).filter(|&dim| dim != place);
+            Linear::Permute(others.chain([place]).collect()).apply(&self.index(items)?)
         })
     }
 

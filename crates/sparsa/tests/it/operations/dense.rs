@@ -1,6 +1,6 @@
 //! Dense functions at the edges of their domains.
 
-use sparsa::{DType, Result, Tensor, grad, gradcheck};
+use sparsa::{DType, Result, Rng, Tensor, grad, gradcheck};
 
 use crate::{assert_near, assert_refused};
 
@@ -30,6 +30,9 @@ fn empty_dimensions_and_far_shifts_work() -> Result<()> {
     assert_eq!(empty.roll(3, 1)?.flip(&[1])?.shape(), [2, 0]);
     assert_near(&empty.prod(1)?, &[1.0, 1.0]);
     assert_near(&x.roll(i64::MIN, 0)?, &[3.0, 1.0, 2.0]);
+    let row = x.unsqueeze(0)?;
+    assert_eq!(row.diagonal(i64::MIN, 0, 1)?.numel() + row.diagonal(i64::MAX, 0, 1)?.numel(), 0);
+    assert!(row.diagonal(0, 1, -1).is_err());
     assert_near(&x.flip(&[])?, &[1.0, 2.0, 3.0]);
     assert_near(&(x + 1e9).var(.., 1.0)?, &[1.0]);
     assert_near(&Tensor::zeros(&[2, 0, 0], DType::F64)?.det()?, &[1.0, 1.0]);
@@ -46,5 +49,22 @@ fn a_singular_matrix_has_no_inverse_and_a_zero_determinant() -> Result<()> {
         assert_refused!("inv", Shape, Tensor::ones(shape, DType::F64)?.inv());
         assert_refused!("det", Shape, Tensor::ones(shape, DType::F64)?.det());
     }
+    Ok(())
+}
+
+#[test]
+fn small_matrices_get_what_the_solvers_give() -> Result<()> {
+    let mut rng = Rng::new(0);
+    for order in 1..=9 {
+        let a = rng.normal(&[3000 / order / order, order, order], DType::F64)?;
+        let (complex, relative) = (a.to_dtype(DType::C128)?, |x: Tensor, y: Tensor| {
+            x.sub(&y)?.abs()?.amax(..)?.div(y.abs()?.amax(..)?)?.item::<f64>()
+        });
+        assert!(relative(a.inv()?, complex.inv()?)? < 1e-10, "{order}");
+        assert!(relative(a.det()?, complex.det()?)? < 1e-13, "{order}");
+    }
+    // Elimination without scaling would pick the wrong pivot here.
+    let scaled = Tensor::new([[2.0, 2e20], [1.0, 1.0]])?;
+    assert_near(&scaled.inv()?.mul(Tensor::new([2e20, 1.0])?)?, &[-1.0, 1.0, 1.0, -1e-20]);
     Ok(())
 }

@@ -39,6 +39,7 @@ pub fn all() -> Vec<Vec<Entry>> {
     let constructors = entries! {
         [X] |a| a.d(0).roll(-7, 1) => |t| build(&[3, 5], |i| t[0].x[[i[0], (i[1] + 7) % 5]]);
         [Dense(&[2, 3, 5])] |a| a.d(0).flip(&[-1, 0]) => |t| build(&[2, 3, 5], |i| t[0].x[[1 - i[0], i[1], 4 - i[2]]]);
+        [Dense(&[2, 3, 5, 2])] |a| a.d(0).diagonal(-1, 2, 1) => |t| diagonal(&t[0].x.clone().permuted_axes(vec![0, 3, 2, 1]), -1);
         [Dense(&[3, 2, 5])] |a| a.d(0).diagonal(1, 0, 2) => |t| diagonal(&t[0].x.clone().permuted_axes(vec![1, 0, 2]), 1);
         [Dense(&[5])] |a| SparseTensor::coo(&[ROWS, COLS], &a.d(0), None) => |t| assembled(ROWS, &t[0].x);
         [Dense(&[5, 2])] |a| SparseTensor::coo(&[ROWS, COLS], &a.d(0), Some(&[3, 4, 2])) => |t| assembled(ROWS, &t[0].x);
