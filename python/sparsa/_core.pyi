@@ -69,6 +69,7 @@ __all__ = [
     "share_openmp",
     "simd",
     "table_rows",
+    "takes_indices",
     "voxels",
     "xla_attributes",
     "xla_capsules",

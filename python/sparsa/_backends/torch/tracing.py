@@ -41,7 +41,7 @@ class TorchTracing(Tracing):
     ) -> Any:
         if private.is_exporting():
             raise TypeError(
-                "root, least_squares: torch.export cannot hold a loop that ends by its values; "
+                "least_squares, root: torch.export cannot hold a loop that ends by its values; "
                 "write a fixed number of steps with `jacobian` and `solve`"
             )
         while True:
