@@ -171,6 +171,9 @@ _METADATA = {
 }
 _everything, _aten = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
 _aten.impl("_copy_from", _copy, "PrivateUse1")
+# PyTorch would resolve a lazy conjugate or negative by another copy, without end.
+for _key in "Conjugate", "Negative":
+    _aten.impl("_copy_from", torch.library.fallthrough_kernel, _key)
 for _layout, _names in _METADATA.items():
     _everything.fallback(_compute, f"{_layout}PrivateUse1")
     for _name in _names.split():
