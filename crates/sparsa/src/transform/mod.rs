@@ -17,6 +17,7 @@ pub(crate) use matching::Fit;
 pub use ravel::{ravel, unravel};
 use sparsa_base::error::named;
 pub use sparse::{SparseDerivative, sparse_hessian, sparse_jacobian};
+#[cfg(feature = "linalg")]
 pub(crate) use sparse_passes::need_real_float;
 pub(crate) use tree::Flat;
 #[cfg(feature = "io")]

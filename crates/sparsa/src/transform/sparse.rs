@@ -93,6 +93,7 @@ impl<F> SparseDerivative<F> {
     }
 
     /// Declares that no result will be differentiated, which saves verifying the pattern for that.
+    #[cfg(feature = "linalg")]
     pub(crate) fn detached(self) -> Self {
         Self { is_detached: true, ..self }
     }
