@@ -86,9 +86,7 @@ def test_the_table_in_one_full_graph(layout):
 def test_the_table_in_forward_mode_within_a_graph(backend, first, monkeypatch):
     """A graph enters forward mode without telling Python. Every twelfth operation is sampled."""
     # Under a transform, Dynamo fails its own guard on a NumPy array that is captured.
-    for name, value in vars(table.linalg).items():
-        if isinstance(value, sparsa.SparseTensor):
-            monkeypatch.setattr(table.linalg, name, value.to_backend("torch"))
+    table.linalg.use_torch_constants(monkeypatch)
     for k, op in enumerate(TRACEABLE if EXHAUSTIVE else TRACEABLE[first::24]):
         operands = op.operands(LAYOUTS[k % len(LAYOUTS)])
         values = tuple(torch.tensor(operand.values) for operand in operands)

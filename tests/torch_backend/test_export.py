@@ -96,8 +96,8 @@ STRICT = ("coo", "csc", "bsc") if EXHAUSTIVE else ("csc",)
 def test_the_table_is_exported_with_its_gradients(layout, strict, monkeypatch):
     # An older Dynamo breaks the graph at `@` between two sparse tensors.
     strict = strict and torch.__version__ >= "2.16"
-    for name in ("SHIFT", "SPARSE_MIX", "SPARSE_GRADES", "SPARSE_WIDE") if strict else ():
-        monkeypatch.setattr(table.linalg, name, getattr(table.linalg, name).to_backend("torch"))
+    if strict:
+        table.linalg.use_torch_constants(monkeypatch)
     cases = share_of_the_table(layout)
     values = [[torch.tensor(x.values, requires_grad=True) for x in xs] for _, xs in cases]
     inputs = [

@@ -260,6 +260,8 @@ def epoch(loader):
 def test_seeds_repeat_an_epoch_and_nothing_else_does(workers):
     def loader(**options):
         links = data.edge_index[:, [0] * 4]
+        # A worker that imports PyG anew would lack what `conftest` adds to PyTorch.
+        options["multiprocessing_context"] = "fork" if workers else None
         return LinkNeighborLoader(
             data, [2, 2], links, neg_sampling="binary", num_workers=workers, **options
         )

@@ -17,6 +17,15 @@ SQUARE = Sparse((N, N))
 SHIFT = sparsa.eye(6) * 5
 MIX = np.diag([-1.0, 1, 1, 1, 1, 1])[[0, 2, 3, 1, 4, 5]]
 SPARSE_MIX = sparsa.to_sparse(MIX)
+GUESS = MIX[:, :2]
+
+
+def use_torch_constants(monkeypatch):
+    """Moves the constants that our side of an entry captures from NumPy to PyTorch."""
+    monkeypatch.setitem(globals(), "GUESS", torch.tensor(GUESS))
+    for name, value in globals().items():
+        if isinstance(value, sparsa.SparseTensor):
+            monkeypatch.setitem(globals(), name, value.to_backend("torch"))
 
 
 def invertible(a):
@@ -140,7 +149,7 @@ def with_inverse(a, b):
 
 
 def with_multigrid(a, b):
-    blocks = [sparsa.linalg.amg(a[:4, :4], MIX[:4, :2], blocksize=2), SHIFT[:2, :2] / 25]
+    blocks = [sparsa.linalg.amg(a[:4, :4], GUESS[:4], blocksize=2), SHIFT[:2, :2] / 25]
     return sparsa.linalg.solve(a, b, "cg", rtol=1e-14, preconditioner=blocks)
 
 
@@ -318,7 +327,7 @@ op("eigsh buckling", (SQUARE, SQUARE), buckled, dense_buckled, dense=True)
 linalg(
     "eigsh preconditioned",
     SQUARE,
-    lambda a: lowest(a, which="SA", v0=MIX[:, :2], preconditioner="jacobi"),
+    lambda a: lowest(a, which="SA", v0=GUESS, preconditioner="jacobi"),
     dense_lowest,
     indefinite,
 )

@@ -142,9 +142,12 @@ impl<T: Field> CheckedFactors<T> {
         matrix: Matrix<T>,
     ) -> Result<Option<(&ScaledFactors<T>, Probe)>> {
         let Some(first) = &self.first else { return Ok(None) };
+        let is_cholesky = first.factors.kind == FactorKind::Cholesky;
         match first.probe::<T>(ctx, matrix)? {
+            // So large a solution is due to singularity or to scaling, and better scales tell which.
+            Ok(probe) if !is_cholesky && probe.size * T::EPSILON > 1.0 => Ok(None),
             Ok(probe) => Ok(Some((&first.factors, *probe))),
-            Err(error) if first.factors.kind == FactorKind::Cholesky => Err(error.clone()),
+            Err(error) if is_cholesky => Err(error.clone()),
             Err(_) => Ok(None),
         }
     }
@@ -210,8 +213,9 @@ impl<T: Field> CheckedFactors<T> {
                 T::EPSILON == f64::EPSILON || least_pivot >= noise
             } else {
                 // A small pivot means that the matrix is ill conditioned, or badly scaled.
+                let allowed = T::EPSILON.powf(0.7).min(64.0 * T::EPSILON * matrix.order() as f64);
                 least_pivot >= T::EPSILON.powf(0.25).max(1e-3)
-                    && matches!(first.probe::<T>(ctx, matrix)?, Ok(probe) if probe.error <= T::EPSILON.powf(0.7))
+                    && matches!(first.probe::<T>(ctx, matrix)?, Ok(probe) if probe.error <= allowed)
             };
             if is_accurate {
                 return Ok(None);

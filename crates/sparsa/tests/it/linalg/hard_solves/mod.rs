@@ -24,6 +24,10 @@ const FAMILIES: [Family; 8] = [
     Family::Dominant,
 ];
 
+/// Seeds that a short run must not miss: a determinant from factors with growth, and a singular matrix
+/// whose condition number the first factors underestimate.
+const RARE: [u64; 2] = [51_174, 188_825];
+
 /// How many results of each kind were right, and how many refused, with the problems on which one was neither.
 #[derive(Default)]
 struct Tally {
@@ -42,7 +46,9 @@ impl Tally {
             Self::default(),
             if std::env::var_os("SPARSA_EXHAUSTIVE").is_some() { 25_000 } else { 50 },
         );
-        for (seed, &family) in (0..count * families.len() as u64).zip(families.iter().cycle()) {
+        let rare = RARE.iter().filter(|_| families == FAMILIES).copied();
+        for seed in (0..count * families.len() as u64).chain(rare) {
+            let family = families[seed as usize % families.len()];
             let (problem, known) = (Problem::new(seed, family, is_symmetric), tally.faults.len());
             check(&mut tally, &problem, seed / families.len() as u64)?;
             tally.faults[known..]
