@@ -55,7 +55,10 @@ def test_a_program_for_a_device_holds_each_index_array_once_and_loops_over_chunk
     constants = [line for line in text.splitlines() if 'dense<"0x' in line]
     assert len(constants) == 2
     assert "indices_are_sorted = true" in text
-    assert text.count("stablehlo.gather") < 30
+    monkeypatch.setattr(portable.batches, "CHUNK", 7)
+    finer = jax.jit(lambda *both: step.__wrapped__(*both)).lower(a.to_backend("jax"), x).as_text()
+    assert finer != text
+    assert finer.count("stablehlo.gather") <= text.count("stablehlo.gather")
     expected = step(jnp.asarray(a.to_dense()), x)
     assert_close(found[1][0], expected[1][0] * (a.to_dense() != 0))
     assert_close(found[1][1], expected[1][1])

@@ -61,7 +61,8 @@ def test_each_part_of_the_spectrum(which, dtype):
 
 def test_random_matrices_are_right_or_refused():
     refused = 0
-    for seed in range(ROUNDS):
+    # With the last seed, the wanted values are two of three equal ones.
+    for seed in [*range(ROUNDS), 913]:
         rng = np.random.default_rng(seed)
         n, dtype = rng.integers(1, 90), (float, complex)[seed % 3 == 0]
         inner = scattered(n, n, 4, seed, dtype) + sp.diags_array(rng.normal(size=n))

@@ -114,9 +114,13 @@ impl Search<'_> {
 
     /// Whether the first `count` Schur vectors span an invariant subspace, to within the tolerance.
     fn has_converged<W: Field>(&self, it: &Arnoldi<W>, schur: &Schur, count: usize) -> bool {
-        schur.vectors.chunks_exact(schur.order).take(count).enumerate().all(|(place, parts)| {
-            it.residual(parts) <= (self.tolerance * schur.value(place).norm()).max(it.noise())
-        })
+        let allowed = |place: usize| (self.tolerance * schur.value(place).norm()).max(it.noise());
+        let mut vectors = schur.vectors.chunks_exact(schur.order).take(count).enumerate();
+        // A failure to allocate is left for the locking to report.
+        vectors.all(|(place, parts)| it.residual(parts) <= allowed(place))
+            && (W::DTYPE.is_complex()
+                || it.residual_when_locked(schur, count).unwrap_or(0.0)
+                    <= 1e3 * (0..count).map(allowed).fold(0.0, f64::max))
     }
 
     /// The `k` best pairs. An `is_inverse` operator is applied once more to their vectors, which damps the
