@@ -57,6 +57,9 @@ class NumpyBackend(Backend):
             raise ValueError(f"to: NumPy has no device {device!r}; use `to_backend` first")
         return np.asarray(array, None if dtype is None else dtype_name(dtype))
 
+    def argsort(self, array: Array) -> Array:
+        return np.argsort(array, kind="stable")
+
     def device(self, array: Array) -> Any:
         return "cpu" if is_compiling() else HOST
 

@@ -205,7 +205,7 @@ class Scope(TorchFunctionMode):
                 tensor.register_hook(lambda grad: self.give_up(_IN_FUNCTION))  # type: ignore[no-untyped-call]
 
     def living(self) -> list[Deferred]:
-        return [tensor for reference in self._tensors if (tensor := reference()) is not None]
+        return [tensor for tensor in map(private.dereferenced, self._tensors) if tensor is not None]
 
     def has_written(self, tensors: Any) -> bool:
         return not self._written.isdisjoint(memory_of(tensors))

@@ -186,7 +186,7 @@ class _Inverse(_Convolution):
                 "both layers one key, or leave it out and pass `mask`"
             )
         if origin is not None:
-            if origin[1] != self.kernel_size:
+            if list(origin[1]) != list(self.kernel_size):
                 raise ValueError(
                     f"{name}: kernel_size must be that of the layer {key!r}, {origin[1]}"
                 )

@@ -21,7 +21,7 @@ from .schedule import Level, Schedule, schedule
 WIDEST = 256
 """The widest head that a lane can hold. Wider ones run as separate products and a softmax."""
 _ROW_BYTES = 512
-"""The longest rows whose tiles fit in shared memory. At half of that, the largest tiles fit."""
+"""The longest rows whose tiles fit in shared memory. Shorter rows allow the largest tiles."""
 
 
 def supports(program: _core.DeviceProgram) -> bool:
@@ -57,7 +57,9 @@ class _Attention:
         row_bytes = padded(max(self.key_width, self.width)) * v.dtype.itemsize
         self.tiles = None
         if not additive and row_bytes <= _ROW_BYTES:
-            largest = tiles.LARGEST if 2 * row_bytes <= _ROW_BYTES else tiles.LARGEST // 2
+            # The tiles of scores grow with the element size too.
+            is_narrow = v.dtype.itemsize * row_bytes <= _ROW_BYTES
+            largest = tiles.LARGEST if is_narrow else tiles.LARGEST // 2
             narrowest = min(self.key_width, self.width)
             self.tiles = tiles.of(run.xp, rows, columns, dense, narrowest, largest)
         self.widths = tuple(

@@ -71,6 +71,20 @@ def version(tensor: torch.Tensor) -> float:
     return tensor._version if _HAS_VERSIONS else math.nan
 
 
+_fix_weakref: Callable[[torch.Tensor], None] = optional("torch.Tensor._fix_weakref", lambda _: None)
+
+
+def dereferenced(reference: Callable[[], Any]) -> Any:
+    """The tensor of a weak reference, or None.
+
+    An older PyTorch hands a Python object over to the native code that alone holds its tensor. It
+    must be told when Python holds the object again, or it miscounts the tensor's owners.
+    """
+    if (tensor := reference()) is not None:
+        _fix_weakref(tensor)
+    return tensor
+
+
 def is_held_by_native_code(tensor: torch.Tensor) -> bool:
     """Whether a graph or DDP's reducer may hold the tensor, besides its Python object."""
     return _use_count is None or bool(_use_count(tensor) > 1)
