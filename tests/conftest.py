@@ -37,8 +37,7 @@ def data():
 @pytest.fixture
 def x64():
     """Enables JAX's 64-bit dtypes."""
-    import jax
-
+    jax = pytest.importorskip("jax")
     with jax.enable_x64(True):
         yield
 

@@ -193,6 +193,7 @@ def test_the_library_takes_the_product_and_both_gradients(monkeypatch):
     assert "index_add_" not in watch.names
 
 
+@pytest.mark.skipif(NATIVE is None, reason="this PyTorch has no fast path")
 @pytest.mark.parametrize("library", [False, True])
 @pytest.mark.parametrize("shape", [(40,), (40, 1), (40, 40)])
 def test_the_fast_path_for_plain_products(library, shape, monkeypatch):

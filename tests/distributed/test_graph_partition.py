@@ -79,6 +79,7 @@ def test_the_result_follows_from_the_positions_alone():
             sparsa.partition(a.to_sparse(layout=layout, blocksize=blocksize), 5) == expected
         ).all()
     assert torch.equal(sparsa.partition(-a.to_backend("torch"), 5), torch.from_numpy(expected))
+    pytest.importorskip("jax")
     assert (sparsa.partition(a.to_backend("jax"), 5) == expected).all()
 
 

@@ -36,7 +36,7 @@ def test_other_readers_take_our_text_files(tmp_path):
     a = example("csr")
     for name in ("a.mtx", "a.tns"):
         sparsa.save(tmp_path / name, a)
-    assert_close(scipy.io.mmread(tmp_path / "a.mtx", spmatrix=False).toarray(), a, 0)
+    assert_close(scipy.io.mmread(tmp_path / "a.mtx").toarray(), a, 0)
     # As in SPLATT, a line that starts with `#` is skipped.
     *indices, values = np.loadtxt(tmp_path / "a.tns").T
     assert_close(sparsa.coo_tensor(np.array(indices, int) - 1, values, a.shape), a, 0)

@@ -9,10 +9,10 @@ from numpy.linalg import LinAlgError
 
 from sparsa.linalg import eigsh, selected_inverse, slogdet, solve
 from support import meshes
+from support.meshes import mesh
 from support.operands import assert_close
 from support.problems import scattered, wave
 
-from .test_multigrid import mesh
 from .test_solvers import ours
 
 

@@ -1,7 +1,6 @@
 """Multigrid on unstructured meshes, and preconditioners that are kept and composed."""
 
 import copy
-import functools
 import pickle
 
 import jax
@@ -14,15 +13,11 @@ from numpy.linalg import LinAlgError
 import sparsa
 from sparsa.linalg import amg, factorize, solve
 from support import STORED, meshes
+from support.meshes import mesh
 from support.operands import assert_close
 from support.problems import poisson, wave
 
 from .test_solvers import ours, residual
-
-
-@functools.cache
-def mesh(points, *sides):
-    return meshes.Mesh(points, sides)
 
 
 def check_both_passes(matrix, method, preconditioner, most):

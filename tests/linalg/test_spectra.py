@@ -155,7 +155,7 @@ def test_a_crowded_end_in_single_precision_has_the_gradients_of_double():
 
 
 def test_close_values_keep_their_own_rates():
-    import jax
+    jax = pytest.importorskip("jax")
 
     def least(diagonal):
         return eigsh(sparsa.diags(diagonal), 2, which="SA")[0]

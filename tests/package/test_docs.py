@@ -18,6 +18,8 @@ BLOCKS = {
 
 @pytest.mark.parametrize("page", [page for page in BLOCKS if BLOCKS[page]], ids=lambda p: p.name)
 def test_the_code_on_a_page_runs_from_top_to_bottom(page, tmp_path, monkeypatch):
+    if any("import jax" in block for block in BLOCKS[page]):
+        pytest.importorskip("jax")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
     for block in BLOCKS[page]:
@@ -78,7 +80,7 @@ def test_graph_networks_learn_cora(example, name, data):
     assert script["train"](script["load_graph"](data / "graphs/cora")) > 0.8
 
 
-def test_a_jitted_network_learns_from_new_graphs_in_each_step(example):
+def test_a_jax_network_learns_from_new_graphs_in_each_step(example):
     assert example("jax_batches")["train"](100) < 0.2
 
 

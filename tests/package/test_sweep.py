@@ -2,10 +2,13 @@
 
 import sys
 
+import pytest
+
 from support import ROOT
 
 
 def test_the_sweep_writes_its_section(monkeypatch, tmp_path):
+    pytest.importorskip("jax")
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     import sweep
 

@@ -1,5 +1,6 @@
 """Finite elements on Delaunay meshes of random points, as SciPy's matrices."""
 
+import functools
 import itertools
 import math
 
@@ -106,3 +107,8 @@ def stokes(mesh):
     whole = sp.block_array([[velocity, gradient], [gradient.T, None]], format="csr")
     is_held = np.append(mesh.is_held, mesh.is_held[edges // count] & mesh.is_held[edges % count])
     return without(whole, np.append(is_held.repeat(mesh.dim), np.zeros(count, bool)))
+
+
+@functools.cache
+def mesh(points, *sides):
+    return Mesh(points, sides)

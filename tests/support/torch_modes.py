@@ -166,5 +166,5 @@ def compare(modes, dense, oracle, values):
         try:
             assert_close(mode(dense, values), mode(oracle, values))
         except Exception as error:
-            error.add_note(f"mode: {name}")
+            error.__notes__ = [f"mode: {name}"]
             raise

@@ -108,14 +108,18 @@ def test_the_table_in_forward_mode_within_a_graph(backend, first, monkeypatch):
 def test_nested_and_plain_forward_mode_within_a_graph(backend):
     a, x, dual = matrix(0, count=12).detach(), X[0].clone(), torch.autograd.forward_ad
 
+    # An older Dynamo breaks the graph at `@` inside a Jacobian.
+    times = operator.matmul if torch.__version__ >= "2.16" else sparsa.matmul
+
     def energy(x):
-        return ((a * x).softmax(1) @ x).sin().sum()
+        return times((a * x).softmax(1), x).sin().sum()
 
     def plain(x):
         with dual.dual_level():
             return dual.unpack_dual(energy(dual.make_dual(x, X[1]))).tangent
 
-    J, H = sparsa.jacobian(lambda x: a @ x + x**3, mode="forward"), sparsa.hessian(energy)
+    J = sparsa.jacobian(lambda x: times(a, x) + x**3, mode="forward")
+    H = sparsa.hessian(energy)
     for f in (plain, torch.func.hessian(energy), J, H):
         expected = f(x)
         compiled = torch.compile(lambda x, f=f: densified(f(x)), backend=backend, fullgraph=True)

@@ -42,6 +42,8 @@ def test_one_compiled_graph_serves_all_sizes():
         compiled(inputs[0], torch.full((2, 5), 12), inputs[2])
 
 
+# An older Dynamo must be told to capture a size that depends on data.
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_the_number_of_edges_may_depend_on_data():
     torch.compiler.reset()
     layer = Layer()

@@ -467,6 +467,8 @@ class Many(torch.nn.Module):
         return torch.cat([*weighted, *[layer(x, index) for layer in self.layers[4:]]], 1)
 
 
+# An older Dynamo must be told to capture a size that depends on data.
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_one_compiled_graph_serves_all_edges():
     theirs, graphs, compiled = Many().double(), [], []
 

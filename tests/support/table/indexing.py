@@ -39,7 +39,9 @@ op("index_select", A, lambda a: a.index_select(1, [1, 1, 4]), lambda a: a[:, [1,
 def sample(name, spec, nodes):
     def oracle(a):
         """The choice follows from the stored positions, whatever their layout and values."""
-        stored = np.array(a.stored.reshape(-1, *a.shape[-2:])[0].tolist())
+        stored = np.array(
+            [[bool(x) for x in row] for row in a.stored.reshape(-1, *a.shape[-2:])[0]]
+        )
         drawn = sparsa.sample_neighbors(sparsa.to_sparse(stored), nodes, 2, seed=3).to_dense()
         assert (drawn.sum(1) == stored[nodes].sum(1).clip(max=2)).all()
         return a[..., nodes, :] * torch.tensor(drawn)
