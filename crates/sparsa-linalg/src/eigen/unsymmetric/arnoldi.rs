@@ -124,20 +124,23 @@ impl<'a, W: Field> Arnoldi<'a, W> {
             .norm()
     }
 
-    /// The largest residual that [`Self::lock`] would leave. It takes a real basis for a real matrix, which
-    /// is not invariant if the first `count` Schur vectors split a cluster of values.
-    pub fn residual_when_locked(&self, schur: &Schur, count: usize) -> Result<f64> {
+    /// Whether the span of the first `count` Schur vectors can be kept. For a real matrix that takes a real
+    /// basis, which is not invariant under `H` if they split a cluster of values.
+    pub fn can_keep(&self, schur: &Schur, count: usize) -> Result<bool> {
+        if W::DTYPE.is_complex() {
+            return Ok(true);
+        }
         let (len, basis) = (self.len(), schur.real_basis(count)?);
         let residuals = basis.chunks_exact(len).map(|parts| {
             let row = |row| parts.iter().enumerate().map(move |(k, x)| self.element(row, k) * x);
-            let mut image: Vec<C> = (0..=len).map(|own| row(own).sum()).collect();
+            let mut image: Vec<C> = (0..len).map(|own| row(own).sum()).collect();
             for own in basis.chunks_exact(len) {
-                let part = dot(own, &image[..len]);
+                let part = dot(own, &image);
                 image.iter_mut().zip(own).for_each(|(image, own)| *image -= part * own);
             }
             image.iter().map(C::norm_sqr).sum::<f64>().sqrt()
         });
-        Ok(residuals.fold(0.0, f64::max))
+        Ok(residuals.fold(0.0, f64::max) <= 1e-11 * self.size)
     }
 
     /// Keeps the span of the first `count` Schur vectors.

@@ -107,20 +107,19 @@ impl Search<'_> {
             }
             if len >= most {
                 residual = it.residual(&schur.vectors[(wanted - 1) * len..][..len]) / it.size;
-                it.restart(&schur, kept)?;
+                let mut cuts = ends.iter().rev().filter(|&end| (wanted..=kept).contains(end));
+                let cut = cuts.find(|&&end| it.can_keep(&schur, end).unwrap_or(true));
+                it.restart(&schur, *cut.unwrap_or(&kept))?;
             }
         }
     }
 
     /// Whether the first `count` Schur vectors span an invariant subspace, to within the tolerance.
     fn has_converged<W: Field>(&self, it: &Arnoldi<W>, schur: &Schur, count: usize) -> bool {
-        let allowed = |place: usize| (self.tolerance * schur.value(place).norm()).max(it.noise());
-        let mut vectors = schur.vectors.chunks_exact(schur.order).take(count).enumerate();
         // A failure to allocate is left for the locking to report.
-        vectors.all(|(place, parts)| it.residual(parts) <= allowed(place))
-            && (W::DTYPE.is_complex()
-                || it.residual_when_locked(schur, count).unwrap_or(0.0)
-                    <= 1e3 * (0..count).map(allowed).fold(0.0, f64::max))
+        schur.vectors.chunks_exact(schur.order).take(count).enumerate().all(|(place, parts)| {
+            it.residual(parts) <= (self.tolerance * schur.value(place).norm()).max(it.noise())
+        }) && it.can_keep(schur, count).unwrap_or(true)
     }
 
     /// The `k` best pairs. An `is_inverse` operator is applied once more to their vectors, which damps the
