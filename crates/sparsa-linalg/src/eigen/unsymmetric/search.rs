@@ -107,19 +107,25 @@ impl Search<'_> {
             }
             if len >= most {
                 residual = it.residual(&schur.vectors[(wanted - 1) * len..][..len]) / it.size;
-                let mut cuts = ends.iter().rev().filter(|&end| (wanted..=kept).contains(end));
-                let cut = cuts.find(|&&end| it.can_keep(&schur, end).unwrap_or(true));
-                it.restart(&schur, *cut.unwrap_or(&kept))?;
+                // A cut that would split a cluster moves on to its end.
+                let mut cut = kept;
+                if !it.can_keep(&schur, kept)? {
+                    schur = it.schur(self.member)?;
+                    schur.reorder(&places);
+                    let mut later = ends.iter().filter(|&&end| end > kept && end + 2 < len);
+                    let found = later.find(|&&end| it.can_keep(&schur, end).unwrap_or(true));
+                    cut = *found.unwrap_or(&kept);
+                }
+                it.restart(&schur, cut)?;
             }
         }
     }
 
     /// Whether the first `count` Schur vectors span an invariant subspace, to within the tolerance.
     fn has_converged<W: Field>(&self, it: &Arnoldi<W>, schur: &Schur, count: usize) -> bool {
-        // A failure to allocate is left for the locking to report.
         schur.vectors.chunks_exact(schur.order).take(count).enumerate().all(|(place, parts)| {
             it.residual(parts) <= (self.tolerance * schur.value(place).norm()).max(it.noise())
-        }) && it.can_keep(schur, count).unwrap_or(true)
+        })
     }
 
     /// The `k` best pairs. An `is_inverse` operator is applied once more to their vectors, which damps the
